@@ -1,0 +1,1 @@
+"""The backend interface, the compile pipeline and the NumPy interpreter."""

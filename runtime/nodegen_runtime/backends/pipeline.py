@@ -1,0 +1,185 @@
+"""`compile`: the stages that take a function to a program."""
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import TypeAlias
+
+from nodegen_runtime.backends.backend import Backend
+from nodegen_runtime.backends.program import Program
+from nodegen_runtime.errors import CompileError, NodegenError, choices
+from nodegen_runtime.graph.function import Function
+from nodegen_runtime.graph.lowering import lower
+from nodegen_runtime.graph.module import Module
+from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.graph.rewriter import Rewriter
+from nodegen_runtime.graph.scheduler import schedule
+from nodegen_runtime.graph.storage import SaveNode
+from nodegen_runtime.ir import cleanup, sharing
+from nodegen_runtime.ir.function import IRFunction
+from nodegen_runtime.ir.irgen import IRGen, cases_for
+from nodegen_runtime.tensor import Array, TensorType
+
+Observer: TypeAlias = Callable[[str, Function | IRFunction], None]
+
+_IR_PASSES = {
+    "dead-stores": cleanup.remove_dead_stores,
+    "expose-copies": sharing.expose_copies,
+    "read-through": sharing.read_through_copies,
+    "write-through": sharing.write_through_copies,
+    "in-place": sharing.run_in_place,
+}
+STAGES = ("input", "simplify", "lower", "layout", "fuse", "graph", "irgen", *_IR_PASSES, "ir")
+
+
+def compile(
+    function: Function,
+    backend: str | Backend = "interpreter",
+    optimize: bool = True,
+    *,
+    observer: Observer | None = None,
+) -> Program:
+    """Compile a function, leaving it as it was.
+
+    `observer(stage, subject)` sees the graph or the IR after each of `STAGES` that runs.
+    """
+    if not isinstance(function, Function):
+        raise CompileError(f"compile takes a Function, found {type(function).__name__}")
+    chosen = _find_backend(function, backend)
+    accepted = {name: node.type for name, node in function.module.placeholders.items()}
+    with _collector_paused():
+        work = Module().create_function(function.name)
+        work.add_copies(function, function.verify(), {})
+        _prepare_graph(work, chosen, optimize, observer or _ignore)
+        return _generate(work, chosen, optimize, accepted, observer)
+
+
+def evaluate(values: Sequence[Value]) -> list[Array]:
+    """Compute values that depend on constants alone, with the interpreter's kernels."""
+    work = Module().create_function("evaluate")
+    mapping: dict[Value, Value] = {}
+    for source in {value.node.parent: None for value in values}:
+        if isinstance(source, Function):
+            work.add_copies(source, source.ordered(value.node for value in values), mapping)
+    for index, value in enumerate(values):
+        output = work.module.create_placeholder(f"<result {index}>", *value.type)
+        work.add(SaveNode((mapping.get(value) or work.module.adopt(value), output)))
+    for node in work.nodes:
+        node.rewire(node.inputs, None)
+    _prepare_graph(work, Backend(), False, _ignore)
+    arrays = list(_generate(work, Backend(), False, {}).run().values())
+    for constant in list(work.module.constants.values()):
+        # The little program is garbage now, but its cycles would keep the payloads alive.
+        del constant.payload
+    return arrays
+
+
+def _ignore(stage: str, subject: object) -> None:
+    pass
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes many objects that all stay, so collections would only cost time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _find_backend(function: Function, backend: str | Backend) -> Backend:
+    if isinstance(backend, Backend):
+        return backend
+    paths = {Backend.name: f"{Backend.__module__}.Backend"}
+    for opset in function.opsets.values():
+        paths.update(opset.backends)
+    if backend not in paths:
+        raise CompileError(f"no backend is named {backend!r}; {choices(backend, paths)}")
+    module, _, name = paths[backend].rpartition(".")
+    found: Backend = getattr(import_module(module), name)()
+    return found
+
+
+def _fold(node: Node) -> list[Array] | None:
+    if not node.is_canonical:
+        return None
+    try:
+        return evaluate(node.results)
+    except NodegenError:
+        # The node stays, and fails with its own name when the program runs.
+        return None
+
+
+def _prepare_graph(work: Function, backend: Backend, optimize: bool, observe: Observer) -> None:
+    cases = cases_for(work.opsets.values(), backend.name)
+
+    def lower_all() -> list[Node]:
+        return lower(work, lambda node: backend.should_lower(node, type(node) in cases))
+
+    observe("input", work)
+    if not optimize:
+        lower_all()
+        observe("lower", work)
+        observe("graph", work)
+        return
+    # A pack's rules go before those of the op sets that it extends, unless priorities differ.
+    rules = [
+        (rule, opset.builder(work))
+        for opset in reversed(work.opsets.values())
+        for rule in opset.rules
+        if rule.backend in (None, backend.name)
+    ]
+    rules.sort(key=lambda entry: -entry[0].priority)
+    rewriter = Rewriter(work, _fold)
+
+    def rewrite(stage: str, seeds: list[Node]) -> None:
+        rewriter.run([entry for entry in rules if entry[0].stage in ("simplify", stage)], seeds)
+        observe(stage, work)
+
+    # Rules and lowerings never interleave, so a rule may fuse what a lowering takes apart.
+    rewrite("simplify", work.ordered())
+    touched = lower_all()
+    observe("lower", work)
+    rewrite("layout", touched)
+    rewrite("fuse", [])
+    rewriter.run([], lower_all())
+    backend.transform(work)
+    observe("graph", work)
+
+
+def _generate(
+    work: Function,
+    backend: Backend,
+    optimize: bool,
+    accepted: dict[str, TensorType],
+    observer: Observer | None = None,
+) -> Program:
+    observe = observer or _ignore
+    irgen = IRGen(work, cases_for(work.opsets.values(), backend.name))
+    ir = irgen.run(schedule(work, work.verify()), backend.generate)
+    observe("irgen", ir)
+    if optimize:
+        for stage, run_pass in _IR_PASSES.items():
+            run_pass(ir)
+            if observer is not None:
+                cleanup.place_declarations(ir)
+                observer(stage, ir)
+        cleanup.place_declarations(ir)
+    ir.verify()
+    backend.verify(ir)
+    observe("ir", ir)
+    inputs = {
+        name: node.type
+        for name, node in work.module.placeholders.items()
+        if any(
+            not isinstance(user, SaveNode) or places != [1]
+            for user, places in node.result.uses.items()
+        )
+    }
+    outputs = {value.name: value.type for node in work.effects for value in node.overwritten}
+    recipe = (_generate, (work, backend, optimize, accepted))
+    return Program(ir, backend.load(ir), accepted, inputs, outputs, recipe)

@@ -1,0 +1,34 @@
+"""The errors that a user of the runtime can cause."""
+
+from collections.abc import Iterable
+
+
+class NodegenError(Exception):
+    """The base of every error that nodegen raises on purpose."""
+
+
+class GraphError(NodegenError):
+    """A node, function or module is not valid."""
+
+
+class CompileError(NodegenError):
+    """A valid function cannot be turned into a program."""
+
+
+class RunError(NodegenError):
+    """A feed is wrong, or a kernel failed."""
+
+
+class ModelError(NodegenError):
+    """A model file cannot be read or written."""
+
+
+def choices(name: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or a list."""
+    import difflib
+
+    names = list(known)
+    if close := difflib.get_close_matches(str(name), names, n=1):
+        return f"did you mean {close[0]!r}?"
+    more = ", ..." if len(names) > 12 else ""
+    return f"known: {', '.join(map(repr, names[:12])) or 'none'}{more}"

@@ -1,0 +1,114 @@
+"""The fields that a node or instruction class declares. Everything generic derives from them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Generic, Self, TypeAlias, TypeVar, overload
+
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.members import MemberType
+
+T = TypeVar("T")
+F = TypeVar("F", bound="Field[Any]")
+
+Groups: TypeAlias = tuple[int, ...] | None
+"""How many entries of a flat list each field has. None means one each."""
+
+
+class Field(Generic[T]):
+    """Read on an object it gives the value; on the class, the field and its `index`."""
+
+    name = ""
+    index = 0
+    variadic = False
+    optional = False
+
+    def read(self, owner: Any) -> Any:
+        raise NotImplementedError
+
+    @overload
+    def __get__(self, owner: None, cls: type) -> Self: ...
+    @overload
+    def __get__(self, owner: object, cls: type) -> T: ...
+    def __get__(self, owner: object, cls: type) -> Any:
+        return self if owner is None else self.read(owner)
+
+    def pick(self, flat: Sequence[Any], groups: Groups) -> Any:
+        """This field's share of a flat list: an entry, None, or a tuple if it is variadic."""
+        if groups is None:
+            return flat[self.index]
+        start, count = sum(groups[: self.index]), groups[self.index]
+        if self.variadic:
+            return tuple(flat[start : start + count])
+        return flat[start] if count else None
+
+
+class Member(Field[T]):
+    """A constant parameter of a node or an instruction."""
+
+    def __init__(self, type: MemberType[T]) -> None:
+        self.type = type
+
+    def read(self, owner: Any) -> Any:
+        return owner.members[self.name]
+
+
+def collect(cls: type, kind: type[F], inherited: tuple[F, ...]) -> tuple[F, ...]:
+    """Name and number the fields of one kind in a class body."""
+    fields = list(inherited)
+    for name, field in vars(cls).items():
+        if isinstance(field, kind):
+            field.name, field.index = name, len(fields)
+            fields.append(field)
+    return tuple(fields)
+
+
+def is_plain(fields: Sequence[Field[Any]]) -> bool:
+    return not any(field.variadic or field.optional for field in fields)
+
+
+def flatten(kind: str, fields: Sequence[Field[Any]], given: Sequence[Any]) -> tuple[Any, Groups]:
+    """One entry per field, as a flat list and its groups."""
+    flat: list[Any] = []
+    groups = []
+    for field, entry in zip(fields, given, strict=True):
+        if entry is None and field.optional:
+            entry = ()
+        elif not field.variadic:
+            entry = (entry,)
+        elif type(entry) not in (list, tuple) and not hasattr(entry, "_asdict"):
+            raise GraphError(f"{kind}: {field.name!r} expects a list, found {entry!r}")
+        flat.extend(entry)
+        groups.append(len(entry))
+    return flat, None if is_plain(fields) else tuple(groups)
+
+
+def spread(fields: Sequence[F], groups: Groups) -> Sequence[F]:
+    """The field of each entry of a flat list."""
+    if groups is None:
+        return fields
+    return [field for field, count in zip(fields, groups, strict=True) for _ in range(count)]
+
+
+def labels(fields: Sequence[Field[Any]], groups: Groups) -> list[str]:
+    """The name of each entry of a flat list, such as `bias` or `tensors[2]`."""
+    return [
+        f"{field.name}[{i}]" if field.variadic else field.name
+        for field in fields
+        for i in range(1 if groups is None else groups[field.index])
+    ]
+
+
+def convert_members(
+    kind: str, fields: Sequence[Member[Any]], given: dict[str, Any]
+) -> dict[str, Any]:
+    names = [field.name for field in fields]
+    if given.keys() != set(names):
+        raise GraphError(f"{kind}: expected the members {names}, found {list(given)}")
+    members = {}
+    for field in fields:
+        try:
+            members[field.name] = field.type.convert(given[field.name])
+        except GraphError as error:
+            raise GraphError(f"{kind}: member {field.name!r}: {error}") from None
+    return members

@@ -1,0 +1,1 @@
+"""The dataflow graph: nodes, functions, modules and the passes over them."""

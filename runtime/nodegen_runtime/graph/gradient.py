@@ -1,0 +1,64 @@
+"""The base of generated gradient nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.fields import spread
+from nodegen_runtime.graph.node import Node, Types, Value
+from nodegen_runtime.graph.signature import Sig
+
+
+class GradNode(Node):
+    """Reads a node's inputs, its results and their gradients; gives gradients of its inputs.
+
+    The input fields come in that order. The result for input `x` is named `x_grad`.
+    """
+
+    __slots__ = ()
+    forward_class: ClassVar[type[Node]]
+
+    def __init_subclass__(cls, forward: type[Node]) -> None:
+        super().__init_subclass__()
+        cls.forward_class = forward
+        forward.gradient_node = cls
+
+    @classmethod
+    def of(cls, node: Node, grads: Sequence[Value]) -> Self:
+        """The detached gradient node of `node`, given a gradient for each of its results."""
+        results = [field.read(node) for field in node.result_fields]
+        grouped = [field.pick(grads, node.result_groups) for field in node.result_fields]
+        return cls([*node.grouped_inputs, *results, *grouped], node.members)
+
+    def forward_node(self) -> Node:
+        """A detached node like the one that this is the gradient of."""
+        inputs = self.grouped_inputs[: len(self.forward_class.input_fields)]
+        return self.forward_class(inputs, self.members)
+
+    @property
+    def differentiated(self) -> list[Value]:
+        """The forward input that each result is the gradient of."""
+        each = spread(self.input_fields, self.input_groups)
+        names = {field.name.removesuffix("_grad") for field in self.result_fields}
+        return [v for field, v in zip(each, self.inputs, strict=True) if field.name in names]
+
+    def signature(self) -> Sig:
+        return self.forward_node().signature()
+
+    def infer(self, sig: Sig) -> Types:
+        forward = self.forward_node()
+        expected = [value.type for value in forward.results] * 2
+        found = [value.type for value in self.inputs[len(forward.inputs) :]]
+        if found != expected:
+            raise GraphError(f"the results and their gradients must be {expected}, found {found}")
+        names = [field.name.removesuffix("_grad") for field in self.result_fields]
+        return [types_of(getattr(self, name)) for name in names]
+
+
+def types_of(entry: Any) -> Any:
+    """The type of a value, the types of a group of values, or None for an absent one."""
+    if isinstance(entry, list | tuple):
+        return [value.type for value in entry]
+    return None if entry is None else entry.type

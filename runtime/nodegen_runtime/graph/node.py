@@ -1,0 +1,336 @@
+"""Nodes and the values that flow between them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
+
+from nodegen_runtime import fields
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.fields import Field, Groups, Member
+from nodegen_runtime.graph.signature import Dim, Matcher, Sig
+from nodegen_runtime.members import members_key, show_members
+from nodegen_runtime.tensor import BOOL, DType, TensorType, Typed
+
+if TYPE_CHECKING:
+    from nodegen_runtime.graph.function import Function
+    from nodegen_runtime.graph.gradient import GradNode
+    from nodegen_runtime.graph.module import Module
+    from nodegen_runtime.graph.opset import OpSet
+
+T = TypeVar("T")
+Types: TypeAlias = Sequence[TensorType | Sequence[TensorType] | None]
+Values: TypeAlias = Sequence["Value"]
+Replacement: TypeAlias = "Value | Node | Sequence[Value | Values | None] | None"
+"""What stands in for a node: one entry per result field, or the value of its only result."""
+NO_MEMBERS: dict[str, Any] = {}
+_MEMO_SIZE = 256
+
+
+class Value(Typed):
+    """One result of a node. `uses` says where in each user's `dependencies` it stands."""
+
+    __slots__ = ("index", "node", "uses")
+
+    def __init__(self, node: Node, index: int, type: TensorType) -> None:
+        self.node = node
+        self.index = index
+        self.type = type
+        self.uses: dict[Node, list[int]] = {}
+
+    @property
+    def name(self) -> str:
+        node = self.node
+        return node.name if len(node.results) == 1 else f"{node.name}:{self.index}"
+
+    @property
+    def users(self) -> list[Node]:
+        return list(self.uses)
+
+    def replace_all_uses_with(self, other: Value) -> None:
+        """Make the users of this value read `other` instead, but for `other`'s own node."""
+        if other.type != self.type:
+            raise GraphError(f"cannot replace {self!r} with {other!r}: the types differ")
+        for user in self.users:
+            if user is not other.node:
+                places = self.uses.pop(user)
+                other.uses.setdefault(user, []).extend(places)
+                for place in places:
+                    if place < len(user.inputs):
+                        user.inputs[place] = other
+                    else:
+                        user.predicate = other
+
+    def __repr__(self) -> str:
+        return f"%{self.name}: {self.type}"
+
+
+class Input(Field[T]):
+    """An input and its signature: a dtype or type variable, then the dimensions."""
+
+    def __init__(
+        self,
+        dtype: str = "",
+        *dims: Dim,
+        variadic: bool = False,
+        optional: bool = False,
+        overwritten: bool = False,
+    ) -> None:
+        self.dtype, self.dims = dtype, dims
+        self.variadic, self.optional, self.overwritten = variadic, optional, overwritten
+
+    def read(self, owner: Node) -> Any:
+        return self.pick(owner.inputs, owner.input_groups)
+
+
+class Result(Field[T]):
+    """A named result, or a group of them."""
+
+    def __init__(self, *, variadic: bool = False, optional: bool = False) -> None:
+        self.variadic, self.optional = variadic, optional
+
+    def read(self, owner: Node) -> Any:
+        return self.pick(owner.results, owner.result_groups)
+
+
+class Node:
+    """An op applied to values. A subclass declares its fields and infers its result types."""
+
+    __slots__ = (
+        "input_groups",
+        "inputs",
+        "members",
+        "name",
+        "parent",
+        "predicate",
+        "result_groups",
+        "results",
+    )
+
+    kind: ClassVar[str]
+    opset: ClassVar[OpSet | None] = None
+    gradient_node: ClassVar[type[GradNode] | None] = None
+    input_fields: ClassVar[tuple[Input[Any], ...]] = ()
+    member_fields: ClassVar[tuple[Member[Any], ...]] = ()
+    result_fields: ClassVar[tuple[Result[Any], ...]] = ()
+    type_variables: ClassVar[Mapping[str, frozenset[DType]]] = {}
+    default_name: ClassVar[str] = "node"
+    only_backend: ClassVar[str | None] = None
+    broadcasts: ClassVar[bool] = False
+    has_side_effects: ClassVar[bool] = False
+    is_data_parallel: ClassVar[bool] = False
+    is_commutative: ClassVar[bool] = False
+    is_unique: ClassVar[bool] = False
+    is_serializable: ClassVar[bool] = True
+    is_canonical: ClassVar[bool] = True
+    is_mutable: ClassVar[bool] = False
+    has_lowering: ClassVar[bool] = False
+    _plain: ClassVar[bool]
+    _memo: ClassVar[dict[Hashable, tuple[list[TensorType], Groups]]]
+
+    def __init_subclass__(cls) -> None:
+        cls.kind = cls.__name__.removesuffix("Node")
+        cls.input_fields = fields.collect(cls, Input, cls.input_fields)
+        cls.member_fields = fields.collect(cls, Member, cls.member_fields)
+        cls.result_fields = fields.collect(cls, Result, cls.result_fields)
+        cls.has_lowering = cls.lower is not Node.lower
+        cls.is_canonical = cls.only_backend is None
+        cls._plain = fields.is_plain(cls.input_fields)
+        cls._memo = {}
+
+    def __init__(
+        self, inputs: Sequence[Any], members: dict[str, Any] = NO_MEMBERS, name: str | None = None
+    ) -> None:
+        """Check one entry per input field and infer the results. `Function.add` attaches it."""
+        self.name = name or self.default_name
+        self.parent: Function | Module | None = None
+        self.predicate: Value | None = None
+        self.inputs: list[Value] = [*inputs]
+        self.input_groups: Groups = None
+        if not self._plain:
+            self.inputs, self.input_groups = fields.flatten(self.kind, self.input_fields, inputs)
+        if self.member_fields or members:
+            members = fields.convert_members(self.kind, self.member_fields, members)
+        self.members = members
+        types, self.result_groups = self._result_types()
+        self.results = [Value(self, index, type) for index, type in enumerate(types)]
+
+    def infer(self, sig: Sig) -> Types:
+        """Check the op's conditions and give the type of each result field."""
+        return ()
+
+    def lower(self, g: Any) -> Replacement:
+        """Build simpler ops with the op set's builder and give one entry per result field."""
+        raise GraphError(f"{self.kind} has no lowering")
+
+    def signature(self) -> Sig:
+        """What the inputs bind the signature's names to."""
+        matcher = Matcher(self.type_variables, self.broadcasts)
+        each = fields.spread(self.input_fields, self.input_groups)
+        for label, field, value in zip(self.input_names, each, self.inputs, strict=True):
+            if field.dtype:
+                matcher.match(label, field.dtype, field.dims, value.type)
+        return matcher.sig
+
+    def _result_types(self) -> tuple[list[TensorType], Groups]:
+        # Inference depends on types and members alone, and networks repeat both.
+        key: Hashable = tuple([value.type for value in self.inputs])
+        if self.members or self.input_groups:
+            key = (key, self.input_groups, members_key(self.members.values()))
+        found = self._memo.get(key)
+        if found is None:
+            if len(self._memo) >= _MEMO_SIZE:
+                self._memo.clear()
+            found = self._memo[key] = self._infer_checked()
+        return found
+
+    def _infer_checked(self) -> tuple[list[TensorType], Groups]:
+        try:
+            for field, count in zip(self.input_fields, self.input_groups or (), strict=False):
+                if not count and not field.optional:
+                    raise GraphError(f"input {field.name!r} needs at least one value")
+            return fields.flatten(self.kind, self.result_fields, self.infer(self.signature()))
+        except (GraphError, ArithmeticError, LookupError, ValueError, TypeError) as error:
+            given = [f"{n}: {v.type}" for n, v in zip(self.input_names, self.inputs, strict=True)]
+            call = ", ".join(filter(None, [*given[:12], show_members(self.members)]))
+            cause = None if isinstance(error, GraphError) else error
+            raise GraphError(f"{self.kind}: {error}\n  in {self.kind}({call})") from cause
+
+    def verify(self) -> None:
+        """Raise GraphError unless the node is valid as it stands."""
+        if self._result_types()[0] != [value.type for value in self.results]:
+            raise GraphError(f"{self}: the inputs and members give {self._result_types()[0]}")
+        if self.has_side_effects:
+            for value in self.overwritten:
+                if not value.node.is_mutable:
+                    raise GraphError(
+                        f"{self.kind}: can only overwrite a placeholder, found {value}"
+                    )
+        if self.predicate is not None and self.predicate.dtype not in BOOL:
+            raise GraphError(f"{self.kind}: a predicate must be bool, found {self.predicate}")
+
+    @property
+    def input_names(self) -> list[str]:
+        return fields.labels(self.input_fields, self.input_groups)
+
+    @property
+    def result_names(self) -> list[str]:
+        return fields.labels(self.result_fields, self.result_groups)
+
+    @property
+    def grouped_inputs(self) -> list[Any]:
+        """One entry per input field, as the constructor takes them."""
+        return [field.read(self) for field in self.input_fields]
+
+    @property
+    def dependencies(self) -> Values:
+        """The inputs and the predicate."""
+        return self.inputs if self.predicate is None else [*self.inputs, self.predicate]
+
+    @property
+    def overwritten(self) -> Values:
+        each = fields.spread(self.input_fields, self.input_groups)
+        return [value for field, value in zip(each, self.inputs, strict=True) if field.overwritten]
+
+    def rewire(self, inputs: Values, predicate: Value | None) -> None:
+        """Change what the node reads, keeping use lists right. Nothing is checked."""
+        if self.parent is not None:
+            for value in self.dependencies:
+                value.uses.pop(self, None)
+        self.inputs, self.predicate = [*inputs], predicate
+        if self.parent is not None:
+            for place, value in enumerate(self.dependencies):
+                value.uses.setdefault(self, []).append(place)
+
+    def _change(self, inputs: Values, predicate: Value | None, members: dict[str, Any]) -> None:
+        self.clone(inputs, predicate, members).verify()
+        self.members = members
+        self.rewire(inputs, predicate)
+
+    def set_input(self, index: int, value: Value) -> None:
+        """Replace one input. The result types must stay as they are."""
+        if not 0 <= index < len(self.inputs):
+            raise GraphError(f"{self.kind} has {len(self.inputs)} inputs, so no input {index}")
+        inputs = [*self.inputs[:index], value, *self.inputs[index + 1 :]]
+        self._change(inputs, self.predicate, self.members)
+
+    def set_predicate(self, predicate: Value | None) -> None:
+        """Let the node be skipped when no element of `predicate` is true."""
+        self._change(self.inputs, predicate, self.members)
+
+    def set_member(self, name: str, value: Any) -> None:
+        """Change one member. The result types must stay as they are."""
+        changed = {**self.members, name: value}
+        members = fields.convert_members(self.kind, self.member_fields, changed)
+        self._change(self.inputs, self.predicate, members)
+
+    def clone(
+        self,
+        inputs: Values | None = None,
+        predicate: Value | None = None,
+        members: dict[str, Any] | None = None,
+    ) -> Self:
+        """A detached copy. With `inputs` it reads those and `predicate` instead, unchecked."""
+        copy = object.__new__(type(self))
+        copy.name, copy.parent = self.name, None
+        copy.members = self.members if members is None else members
+        if inputs is None:
+            inputs, predicate = self.inputs, self.predicate
+        copy.inputs, copy.predicate = [*inputs], predicate
+        copy.input_groups, copy.result_groups = self.input_groups, self.result_groups
+        copy.results = [Value(copy, value.index, value.type) for value in self.results]
+        return copy
+
+    def structural_key(self) -> tuple[Any, ...]:
+        """Everything that decides what the node computes."""
+        return (
+            type(self),
+            tuple(self.inputs),
+            self.input_groups,
+            self.predicate,
+            members_key(self.members.values()) if self.members else None,
+            tuple([value.type for value in self.results]),
+        )
+
+    def is_equal(self, other: Node) -> bool:
+        return self.structural_key() == other.structural_key()
+
+    def structural_hash(self) -> int:
+        return hash(self.structural_key())
+
+    def visit(self, walker: Walker) -> None:
+        """Walk depth first from here through inputs and predicates."""
+        stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter([self]))]
+        while stack:
+            parent, children = stack[-1]
+            child = next(children, None)
+            if child is None:
+                stack.pop()
+                if parent is not None:
+                    walker.post(stack[-1][0], parent)
+            elif walker.should_visit(parent, child):
+                walker.pre(parent, child)
+                stack.append((child, iter([value.node for value in child.dependencies])))
+
+    def __repr__(self) -> str:
+        given = [f"{n}: %{v.name}" for n, v in zip(self.input_names, self.inputs, strict=True)]
+        call = ", ".join(filter(None, [*given, show_members(self.members)]))
+        types = ", ".join(str(value.type) for value in self.results)
+        text = f"%{self.name} = {self.kind}({call})" + (f" : {types}" if types else "")
+        return text if self.predicate is None else f"{text} if %{self.predicate.name}"
+
+
+class Walker:
+    """Callbacks for `Node.visit`. By default each node is visited once."""
+
+    def should_visit(self, parent: Node | None, node: Node) -> bool:
+        seen: set[Node] = vars(self).setdefault("_seen", set())
+        is_new = node not in seen
+        seen.add(node)
+        return is_new
+
+    def pre(self, parent: Node | None, node: Node) -> None:
+        """Called before the node's dependencies."""
+
+    def post(self, parent: Node | None, node: Node) -> None:
+        """Called after the node's dependencies."""

@@ -1,0 +1,84 @@
+"""Matches a node's inputs against its signature, binding type variables and dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.tensor import DTYPES, DType, Shape, TensorType, describe_dtypes
+
+Dim: TypeAlias = str | int
+Sig: TypeAlias = dict[str, Any]
+"""What a signature bound: a dtype per type variable, an int per name, a tuple per `*name`."""
+
+
+class Matcher:
+    """Binds the names of one node's signature, one input at a time."""
+
+    def __init__(self, types: Mapping[str, frozenset[DType]], broadcasts: bool) -> None:
+        self.sig: Sig = {}
+        self._types = types
+        self._broadcasts = broadcasts
+        self._bound_by: dict[str, str] = {}
+
+    def match(self, label: str, dtype: str, dims: Sequence[Dim], found: TensorType) -> None:
+        problem = self._dtype(label, dtype, found.dtype) or self._shape(label, dims, found.shape)
+        if problem:
+            expected = f"{dtype}[{', '.join(map(str, dims))}]"
+            raise GraphError(f"input {label!r} expects {expected}, found {found}: {problem}")
+
+    def _dtype(self, label: str, name: str, found: DType) -> str | None:
+        if name in DTYPES:
+            return None if found == DTYPES[name] else "the element type differs"
+        if found not in self._types[name]:
+            return f"{name} must be {describe_dtypes(self._types[name])}"
+        return self._bind(label, name, found)
+
+    def _shape(self, label: str, dims: Sequence[Dim], shape: Shape) -> str | None:
+        starred = [isinstance(dim, str) and dim.startswith("*") for dim in dims]
+        spare = len(shape) - len(dims) + any(starred)
+        if spare < 0 or (spare and not any(starred)):
+            least = "at least " if any(starred) else ""
+            return f"the rank must be {least}{len(dims) - any(starred)}"
+        axis = 0
+        for dim, star in zip(dims, starred, strict=True):
+            if isinstance(dim, int):
+                problem = None if shape[axis] == dim else f"axis {axis} must be {dim}"
+            elif star:
+                problem = self._bind(label, dim[1:], shape[axis : axis + spare])
+            else:
+                problem = self._bind(label, dim, shape[axis])
+            if problem:
+                return problem
+            axis += spare if star else 1
+        return None
+
+    def _bind(self, label: str, name: str, found: Any) -> str | None:
+        if name == "_":
+            return None
+        known: Any = self.sig.setdefault(name, found)
+        source = self._bound_by.setdefault(name, label)
+        if known == found:
+            return None
+        if not isinstance(found, tuple):
+            return f"{name} is {known} from {source!r}"
+        if self._broadcasts and (both := broadcast_shapes(known, found)) is not None:
+            self.sig[name] = both
+            return None
+        verb = "broadcast with" if self._broadcasts else "equal"
+        return f"{name} must {verb} {list(known)} from {source!r}"
+
+
+def broadcast_shapes(a: Shape, b: Shape) -> Shape | None:
+    """The shape that both broadcast to, or None."""
+    a, b = (1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b
+    if any(x != y and 1 not in (x, y) for x, y in zip(a, b, strict=True)):
+        return None
+    return tuple(y if x == 1 else x for x, y in zip(a, b, strict=True))
+
+
+def require(holds: object, condition: str) -> None:
+    """Refuse the node that is being checked unless a condition holds."""
+    if not holds:
+        raise GraphError(f"requires {condition}")

@@ -1,0 +1,75 @@
+"""The nodes that the core knows: constants, placeholders and saves."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from nodegen_runtime.graph.node import Input, Node, Result, Types, Value
+from nodegen_runtime.graph.signature import Sig
+from nodegen_runtime.tensor import ANY, Array, TensorType
+
+
+class StorageNode(Node):
+    """A tensor that a module owns and its functions share."""
+
+    __slots__ = ("type",)
+    result = Result[Value]()
+
+    def __init__(self, name: str, type: TensorType) -> None:
+        self.type = type
+        self.name, self.parent, self.predicate = name, None, None
+        self.inputs, self.members = [], {}
+        self.input_groups = self.result_groups = None
+        self.results = [Value(self, 0, type)]
+
+    def verify(self) -> None:
+        """Storage is valid by construction."""
+
+    def structural_key(self) -> tuple[Any, ...]:
+        return (type(self), self.name, self.type)
+
+
+class ConstantNode(StorageNode):
+    """A tensor whose read-only `payload` is known when the function is compiled."""
+
+    __slots__ = ("payload",)
+
+    def __init__(self, name: str, payload: Array) -> None:
+        super().__init__(name, TensorType(payload.dtype, payload.shape))
+        self.payload = payload
+
+    def clone(self, *_: Any, **__: Any) -> Self:
+        return type(self)(self.name, self.payload)
+
+
+class PlaceholderNode(StorageNode):
+    """An input, an output or a piece of state."""
+
+    __slots__ = ("trainable",)
+    is_mutable = True
+
+    def __init__(self, name: str, type: TensorType, trainable: bool = False) -> None:
+        super().__init__(name, type)
+        self.trainable = trainable
+
+    def clone(self, *_: Any, **__: Any) -> Self:
+        return type(self)(self.name, self.type, self.trainable)
+
+
+class SaveNode(Node):
+    """Writes a value to a placeholder."""
+
+    __slots__ = ()
+    default_name = "save"
+    type_variables = {"T": ANY}
+    has_side_effects = True
+    input = Input[Value]("T", "*shape")
+    output = Input[Value]("T", "*shape", overwritten=True)
+
+    def infer(self, sig: Sig) -> Types:
+        return ()
+
+
+def payload(value: Value) -> Array | None:
+    """The array behind a constant, or None for any other value."""
+    return value.node.payload if isinstance(value.node, ConstantNode) else None

@@ -1,0 +1,1 @@
+"""The instruction IR: buffers, instructions, IRGen, memory passes and the arena plan."""

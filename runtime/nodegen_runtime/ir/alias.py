@@ -1,0 +1,70 @@
+"""The one alias analysis: every buffer is a byte range of a root, a weight or an activation."""
+
+from collections.abc import Iterable
+
+from nodegen_runtime.ir.instruction import Buffer, Instruction, View
+
+NEVER = 1 << 60
+
+
+def root_of(buffer: Buffer) -> Buffer:
+    while type(buffer) is View:
+        buffer = buffer.base
+    return buffer
+
+
+def resolve(buffer: Buffer) -> tuple[Buffer, int]:
+    """The root of a buffer, and the byte of the root at which it starts."""
+    offset = 0
+    while type(buffer) is View:
+        offset += buffer.offset
+        buffer = buffer.base
+    return buffer, offset
+
+
+def overlap(a: Buffer, b: Buffer) -> bool:
+    (root_a, start_a), (root_b, start_b) = resolve(a), resolve(b)
+    return root_a is root_b and max(start_a, start_b) < min(start_a + a.nbytes, start_b + b.nbytes)
+
+
+def identical(a: Buffer, b: Buffer) -> bool:
+    """Whether two buffers are the same elements in the same shape."""
+    return a is b or (a.type == b.type and resolve(a) == resolve(b))
+
+
+def is_whole(buffer: Buffer) -> bool:
+    return type(buffer) is not View or buffer.nbytes == root_of(buffer).nbytes
+
+
+class Life:
+    """The positions at which a root is first and last accessed, and first and last written."""
+
+    __slots__ = ("first", "first_write", "last", "last_write")
+
+    def __init__(self, first: int) -> None:
+        self.first = self.last = first
+        self.first_write, self.last_write = NEVER, -1
+
+    def absorb(self, other: "Life") -> None:
+        self.first, self.last = min(self.first, other.first), max(self.last, other.last)
+        self.first_write = min(self.first_write, other.first_write)
+        self.last_write = max(self.last_write, other.last_write)
+
+
+def lives(instructions: Iterable[Instruction]) -> dict[Buffer, Life]:
+    """The life of each root among instructions that are not declarations."""
+    found: dict[Buffer, Life] = {}
+    for position, inst in enumerate(instructions):
+        specs = inst.operand_specs
+        for index, buffer in enumerate(inst.buffers):
+            while type(buffer) is View:
+                buffer = buffer.base
+            life = found.get(buffer)
+            if life is None:
+                life = found[buffer] = Life(position)
+            life.last = position
+            if index < len(specs) and specs[index].writes:
+                if life.last_write < 0:
+                    life.first_write = position
+                life.last_write = position
+    return found

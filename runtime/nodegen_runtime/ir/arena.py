@@ -1,0 +1,120 @@
+"""Plans where in one arena each activation lives."""
+
+from bisect import bisect_left, insort
+from typing import NamedTuple
+
+import numpy as np
+
+from nodegen_runtime.errors import CompileError
+from nodegen_runtime.ir.function import IRFunction
+from nodegen_runtime.ir.instruction import Buffer
+from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst
+
+ALIGNMENT = 64
+MAX_BYTES = 1 << 40
+_SEARCH_LIMIT = 4000
+"""The search compares all pairs of blocks, so larger programs keep the one-sweep plan."""
+
+
+class Block(NamedTuple):
+    """An activation, its aligned size, and the numbers of its alloc and dealloc."""
+
+    buffer: Buffer
+    size: int
+    start: int
+    end: int
+
+
+class ArenaPlan(NamedTuple):
+    """`peak` is the most bytes that are live at once, which no plan can beat."""
+
+    size: int
+    peak: int
+    blocks: list[Block]
+    offsets: dict[Buffer, int]
+
+
+def plan_arena(ir: IRFunction) -> ArenaPlan:
+    blocks, peak = _blocks(ir)
+    plans = [_sweep(blocks)]
+    orders = (
+        lambda block: -block.size,
+        lambda block: -block.size * (block.end - block.start),
+        lambda block: (-block.end, -block.size),
+    )
+    for order in orders if len(blocks) <= _SEARCH_LIMIT else ():
+        if min(size for size, _ in plans) > peak:
+            plans.append(_lowest_fit(sorted(blocks, key=order)))
+    size, offsets = min(plans, key=lambda plan: plan[0])
+    return ArenaPlan(size, peak, blocks, offsets)
+
+
+def _blocks(ir: IRFunction) -> tuple[list[Block], int]:
+    blocks, starts = [], {}
+    live = peak = 0
+    for number, inst in enumerate(ir):
+        if type(inst) is AllocActivationInst:
+            size = -(-inst.operands[0].nbytes // ALIGNMENT) * ALIGNMENT
+            starts[inst.operands[0]] = size, number
+            live += size
+            peak = max(peak, live)
+            if live > MAX_BYTES:
+                raise CompileError(f"{inst} takes the arena past its limit of 1 TiB")
+        elif type(inst) is DeallocActivationInst:
+            blocks.append(Block(inst.operands[0], *starts[inst.operands[0]], number))
+            live -= blocks[-1].size
+    return blocks, peak
+
+
+def _sweep(blocks: list[Block]) -> tuple[int, dict[Buffer, int]]:
+    """Allocate in program order, each block in the smallest gap that holds it."""
+    offsets: dict[Buffer, int] = {}
+    gaps: list[tuple[int, int]] = []
+    gap_at: dict[int, int] = {}
+    gap_before: dict[int, int] = {}
+    top = 0
+
+    def take(start: int) -> int:
+        size = gap_at.pop(start)
+        del gap_before[start + size], gaps[bisect_left(gaps, (size, start))]
+        return size
+
+    def release(start: int, end: int) -> None:
+        if start < end:
+            gap_at[start], gap_before[end] = end - start, start
+            insort(gaps, (end - start, start))
+
+    events = {block.start: block for block in blocks} | {block.end: block for block in blocks}
+    for number in sorted(events):
+        buffer, size, born, _ = events[number]
+        if not size:
+            offsets[buffer] = 0
+        elif number == born:
+            fit = bisect_left(gaps, (size, 0))
+            start = offsets[buffer] = gaps[fit][1] if fit < len(gaps) else gap_before.get(top, top)
+            if start in gap_at:
+                release(start + size, start + take(start))
+            top = max(top, start + size)
+        else:
+            start, end = offsets[buffer], offsets[buffer] + size
+            if end in gap_at:
+                end += take(end)
+            if start in gap_before:
+                start = gap_before[start]
+                take(start)
+            release(start, end)
+    return top, offsets
+
+
+def _lowest_fit(blocks: list[Block]) -> tuple[int, dict[Buffer, int]]:
+    """Place blocks in the given order, each as low as those that live beside it allow."""
+    sizes, starts, ends = np.array([block[1:] for block in blocks], np.int64).T
+    placed = np.zeros(len(blocks), np.int64)
+    for i, block in enumerate(blocks):
+        beside = np.flatnonzero((starts[:i] < block.end) & (ends[:i] > block.start))
+        beside = beside[np.argsort(placed[beside])]
+        floors = np.maximum.accumulate(np.append(0, placed[beside] + sizes[beside]))
+        fits = np.append(placed[beside] - floors[:-1] >= block.size, True)
+        placed[i] = floors[fits.argmax()]
+    offsets = {block.buffer: int(offset) for block, offset in zip(blocks, placed, strict=True)}
+    return int((placed + sizes).max()), offsets

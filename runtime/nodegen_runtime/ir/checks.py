@@ -1,0 +1,33 @@
+"""The operand checks that an instruction's `verify` list can name."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.graph.signature import broadcast_shapes
+from nodegen_runtime.ir.instruction import Buffer, Instruction
+
+
+def _same(what: str, key: Callable[[Buffer], Any]) -> Callable[..., None]:
+    def check(inst: Instruction, *names: str) -> None:
+        pairs = zip(inst.operand_specs, inst.operands, strict=True)
+        buffers = [buffer for field, buffer in pairs if field.name in names]
+        for buffer in buffers:
+            if key(buffer) != key(buffers[0]):
+                raise GraphError(f"{', '.join(names)} must have one {what}, found {buffers}")
+
+    return check
+
+
+same_shape = _same("shape", lambda buffer: buffer.type.shape)
+same_type = _same("type", lambda buffer: buffer.type)
+same_element_type = _same("element type", lambda buffer: buffer.type.dtype)
+
+
+def broadcast_to_first(inst: Instruction) -> None:
+    """Every operand must broadcast to the shape of the first."""
+    shape = inst.operands[0].type.shape
+    for buffer in inst.operands:
+        other = buffer.type.shape
+        if other and other != shape and broadcast_shapes(other, shape) != shape:
+            raise GraphError(f"{buffer!r} does not broadcast to {list(shape)}")

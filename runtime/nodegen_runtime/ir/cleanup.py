@@ -1,0 +1,71 @@
+"""IR passes that drop dead work and tighten lifetimes."""
+
+from nodegen_runtime.ir.alias import is_whole, lives, root_of
+from nodegen_runtime.ir.function import IRFunction
+from nodegen_runtime.ir.instruction import Buffer, Instruction, View
+from nodegen_runtime.ir.memory import DeallocActivationInst, TensorViewInst
+
+
+def remove_dead_stores(ir: IRFunction) -> None:
+    """Drop no-ops, instructions whose outputs are never read, and such optional outputs."""
+    live: set[Buffer] = set(ir.weights)
+    for inst in reversed(ir.body):
+        pairs = list(zip(inst.operand_specs, inst.operands, strict=True))
+        needed = inst.has_side_effects
+        unread = []
+        for spec, buffer in pairs:
+            if spec.writes:
+                if root_of(buffer) in live:
+                    needed = True
+                elif spec.optional and spec.kind == "out" and not spec.variadic:
+                    unread.append(spec)
+        if not needed or inst.is_no_op:
+            ir.erase(inst)
+            continue
+        for spec in unread:
+            inst.drop_operand(spec)
+        if inst.predicate is None:
+            for spec, buffer in pairs:
+                if not spec.reads and is_whole(buffer):
+                    live.discard(root_of(buffer))
+        else:
+            live.add(root_of(inst.predicate))
+        for spec, buffer in pairs:
+            if spec.reads:
+                live.add(root_of(buffer))
+
+
+def place_declarations(ir: IRFunction) -> None:
+    """Define each buffer just before its first use and free it just after its last.
+
+    Unused buffers go, and views that have no definition yet get one.
+    """
+    starts: dict[Buffer, Instruction] = {}
+    ends: dict[Buffer, Instruction] = {}
+    body = []
+    for inst in ir:
+        if not inst.is_declaration:
+            body.append(inst)
+        else:
+            (ends if type(inst) is DeallocActivationInst else starts)[inst.operands[0]] = inst
+    defined: set[Buffer] = set(ir.weights)
+    for inst in body:
+        for buffer in inst.buffers:
+            missing = []
+            while buffer not in defined:
+                defined.add(buffer)
+                missing.append(buffer)
+                if type(buffer) is View:
+                    buffer = buffer.base
+            for buffer in reversed(missing):
+                if buffer in starts:
+                    ir.move(starts.pop(buffer), inst)
+                elif isinstance(buffer, View):
+                    ir.insert(TensorViewInst((buffer, buffer.base)), inst)
+    for root, life in lives(body).items():
+        if root in ends:
+            ir.move(ends.pop(root), body[life.last].next)
+    for unused in (*starts.values(), *ends.values()):
+        ir.remove(unused)
+    ir.weights = [weight for weight in ir.weights if weight.uses or not weight.is_constant]
+    ir.storage = {n: w for n, w in ir.storage.items() if w.uses or not w.is_constant}

@@ -1,0 +1,67 @@
+"""The instructions that the core knows: alloc, dealloc, view and copy."""
+
+from collections.abc import Sequence
+from functools import partial
+from operator import setitem
+
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction, Operand, Step, View
+from nodegen_runtime.tensor import Array
+
+
+class AllocActivationInst(Instruction):
+    """Starts the life of an activation."""
+
+    __slots__ = ()
+    is_declaration = True
+    buffer = Operand[Activation]("out")
+
+    def __repr__(self) -> str:
+        return f"%{self.buffer.name} = allocactivation {self.buffer.type}"
+
+
+class DeallocActivationInst(Instruction):
+    """Ends the life of an activation and of its views."""
+
+    __slots__ = ()
+    is_declaration = True
+    buffer = Operand[Activation]("out")
+
+    def __repr__(self) -> str:
+        return f"deallocactivation %{self.buffer.name}"
+
+
+class TensorViewInst(Instruction):
+    """Defines a view."""
+
+    __slots__ = ()
+    is_declaration = True
+    buffer = Operand[View]("out")
+    base = Operand[Buffer]("in")
+
+    def check(self) -> None:
+        view = self.buffer
+        require(view.base is self.base, "the operand to be the view's base")
+        require(0 <= view.offset <= view.base.nbytes - view.nbytes, "a range inside its base")
+        require(view.offset % view.dtype.itemsize == 0, "an offset aligned to the element type")
+
+    def __repr__(self) -> str:
+        view = self.buffer
+        return f"%{view.name} = tensorview %{view.base.name} + {view.offset} : {view.type}"
+
+
+class CopyInst(Instruction):
+    """Copies one buffer to another of the same type."""
+
+    __slots__ = ()
+    default_name = "copy"
+    is_data_parallel = True
+    in_place = {"dest": ("src",)}
+    dest = Operand[Buffer]("out")
+    src = Operand[Buffer]("in")
+
+    def check(self) -> None:
+        require(self.operands[0].type == self.operands[1].type, "dest and src of one type")
+
+    def bind(self, arrays: Sequence[Array]) -> Step:
+        return partial(setitem, arrays[0], ..., arrays[1])

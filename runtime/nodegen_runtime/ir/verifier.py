@@ -1,0 +1,57 @@
+"""Checks an IR function as a whole."""
+
+from collections.abc import Iterable
+
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.ir.alias import identical, overlap, root_of
+from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction, View, WeightVar
+from nodegen_runtime.ir.memory import DeallocActivationInst
+
+
+def _fail(inst: Instruction, problem: str) -> GraphError:
+    return GraphError(f"{problem}\n{inst.in_context()}")
+
+
+def verify_function(weights: Iterable[WeightVar], instructions: Iterable[Instruction]) -> None:
+    live: set[Buffer] = set(weights)
+    for inst in instructions:
+        inst.verify()
+        if not inst.is_declaration:
+            _verify_operands(inst, live)
+            continue
+        buffer = inst.operands[0]
+        if type(inst) is DeallocActivationInst:
+            if buffer not in live or not isinstance(buffer, Activation):
+                raise _fail(inst, f"%{buffer.name} is not allocated")
+            live.remove(buffer)
+        elif buffer in live:
+            raise _fail(inst, f"%{buffer.name} is defined twice")
+        elif isinstance(buffer, View) and not (buffer.base in live and root_of(buffer) in live):
+            raise _fail(inst, f"%{buffer.base.name} is not live")
+        else:
+            live.add(buffer)
+    if leaked := sorted(buffer.name for buffer in live if isinstance(buffer, Activation)):
+        raise GraphError(f"%{leaked[0]} is never deallocated")
+
+
+def _verify_operands(inst: Instruction, live: set[Buffer]) -> None:
+    sharing: dict[Buffer, list[int]] = {}
+    for index, buffer in enumerate(inst.buffers):
+        root = root_of(buffer)
+        if buffer not in live or root not in live:
+            raise _fail(inst, f"%{buffer.name} is not live")
+        sharing.setdefault(root, []).append(index)
+    operands = inst.operands
+    for index, spec in enumerate(inst.operand_specs):
+        if not spec.writes:
+            continue
+        written = operands[index]
+        root = root_of(written)
+        if isinstance(root, WeightVar) and root.is_constant:
+            raise _fail(inst, f"%{root.name} is constant")
+        for other in sharing[root]:
+            if other == index or other == len(operands):
+                continue
+            reused = identical(written, operands[other]) and inst.is_in_place(index, other)
+            if not reused and overlap(written, operands[other]):
+                raise _fail(inst, f"%{written.name} overlaps %{operands[other].name}")

@@ -1,0 +1,147 @@
+"""Member types: each converts what a caller gave to one immutable form, or says what it wanted."""
+
+import enum
+import numbers
+import struct
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.tensor import DType, Shape, TensorType, as_dtype, as_shape
+
+T = TypeVar("T")
+
+
+class MemberType(Generic[T]):
+    """A member type of the spec language, by its name there."""
+
+    def __init__(
+        self,
+        name: str,
+        convert: Callable[[Any], T],
+        cases: tuple[str, ...] = (),
+        custom: type | None = None,
+    ) -> None:
+        self.name = name
+        self.convert = convert
+        self.cases = cases
+        self.custom = custom
+
+
+def _expect(ok: bool, expected: str, found: object) -> None:
+    if not ok:
+        raise GraphError(f"expected {expected}, found {found!r}")
+
+
+def _bool(given: Any) -> bool:
+    _expect(isinstance(given, bool | np.bool_), "True or False", given)
+    return bool(given)
+
+
+def _int(given: Any) -> int:
+    _expect(isinstance(given, int | np.integer) and type(given) is not bool, "an integer", given)
+    _expect(-(1 << 63) <= given < 1 << 63, "an integer of 64 bits", given)
+    return int(given)
+
+
+def _unsigned(given: Any) -> int:
+    _expect(_int(given) >= 0, "an integer that is not negative", given)
+    return int(given)
+
+
+def _float(given: Any) -> float:
+    _expect(type(given) is not bool and isinstance(given, numbers.Real), "a number", given)
+    return float(given)
+
+
+def _sequence(item: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
+    def convert(given: Any) -> tuple[T, ...]:
+        is_vector = isinstance(given, np.ndarray) and given.ndim == 1
+        _expect(is_vector or isinstance(given, list | tuple | range), "a list", given)
+        return tuple(map(item, given))
+
+    return convert
+
+
+def _instance(cls: type[T]) -> Callable[[Any], T]:
+    def convert(given: Any) -> T:
+        _expect(isinstance(given, cls), f"a {cls.__name__}", given)
+        _expect(isinstance(given, Hashable), f"a hashable {cls.__name__}", given)
+        value: T = given
+        return value
+
+    return convert
+
+
+BOOL_MEMBER = MemberType("bool", _bool)
+INT_MEMBER = MemberType("int", _int)
+UNSIGNED_MEMBER = MemberType("unsigned", _unsigned)
+FLOAT_MEMBER = MemberType("float", _float)
+STRING_MEMBER = MemberType("string", _instance(str))
+DTYPE_MEMBER: MemberType[DType] = MemberType("dtype", as_dtype)
+TYPE_MEMBER = MemberType("type", _instance(TensorType))
+INTS_MEMBER = MemberType("ints", _sequence(_int))
+UNSIGNEDS_MEMBER = MemberType("unsigneds", _sequence(_unsigned))
+FLOATS_MEMBER = MemberType("floats", _sequence(_float))
+DIMS_MEMBER: MemberType[Shape] = MemberType("dims", lambda v: as_shape(INTS_MEMBER.convert(v)))
+
+
+def enum_member(*cases: T) -> MemberType[T]:
+    def convert(given: Any) -> T:
+        _expect(isinstance(given, str) and given in cases, " or ".join(map(repr, cases)), given)
+        return cases[cases.index(given)]
+
+    return MemberType("enum", convert, cases=tuple(map(str, cases)))
+
+
+def custom_member(cls: type[T]) -> MemberType[T]:
+    return MemberType("custom", _instance(cls), custom=cls)
+
+
+def from_data(cls: Any, data: Any) -> Any:
+    """An instance of a user's member class from plain data, as specs and saved files hold it."""
+    if hasattr(cls, "from_data"):
+        return cls.from_data(data)
+    if issubclass(cls, enum.Enum):
+        return cls[data]
+    return cls(**{name: _frozen(item) for name, item in data.items()})
+
+
+def to_data(value: Any) -> Any:
+    """The inverse of `from_data`."""
+    if hasattr(value, "to_data"):
+        return value.to_data()
+    if isinstance(value, enum.Enum):
+        return value.name
+    if hasattr(value, "_asdict"):
+        return value._asdict()
+    import dataclasses
+
+    expected = "an enum, a dataclass, a named tuple or a class with to_data and from_data"
+    _expect(dataclasses.is_dataclass(value), expected, value)
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def _frozen(data: Any) -> Any:
+    return tuple(map(_frozen, data)) if isinstance(data, list) else data
+
+
+def members_key(values: Iterable[Any]) -> tuple[Hashable, ...]:
+    """Members in a form whose `==` compares floats by their bits."""
+    return tuple(
+        struct.pack("d", v) if type(v) is float else members_key(v) if type(v) is tuple else v
+        for v in values
+    )
+
+
+def show_members(members: Mapping[str, Any]) -> str:
+    """Members as the dumps print them."""
+
+    def show(value: Any) -> str:
+        if isinstance(value, np.dtype):
+            return value.name
+        return repr(list(value) if type(value) is tuple else value)
+
+    return ", ".join(f"{name}={show(value)}" for name, value in members.items())
