@@ -1,0 +1,3 @@
+from nodegen.cli import main
+
+raise SystemExit(main())

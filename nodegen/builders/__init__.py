@@ -1,0 +1,1 @@
+"""Builds the typed model of an op set from spec entries. All checks happen here."""

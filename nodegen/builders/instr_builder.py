@@ -1,0 +1,234 @@
+"""The InstrBuilder: instructions from `instrs` entries, from nodes, and for gradients."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from nodegen.builders import names
+from nodegen.builders.members import shared_keys
+from nodegen.builders.node_builder import field_names, section
+from nodegen.diagnostics import Report, SpecError, unknown
+from nodegen.formula.expr import Expr, Form, Sort
+from nodegen.formula.resolve import Scope
+from nodegen.model import Check, Field, InstrDef, Namespace, NodeDef, OperandDef
+from nodegen.spec.tree import Table, Text
+
+
+class InstrBuilder:
+    """Builds the instructions of one op set."""
+
+    def __init__(self, package: str, space: Namespace, report: Report) -> None:
+        self.package, self.space, self.report = package, space, report
+
+    def scope(self, fields: Iterable[Field]) -> Scope:
+        return Scope(field_names(fields), self.space, allow_ops=False)
+
+    def from_entry(self, key: Text, entry: Table, family: str) -> InstrDef:
+        claims = names.Claims()
+        shared = shared_keys(entry, self.report, claims)
+        method = entry.get("method", Text(names.snake_case(key.value), key.at))
+        instr = InstrDef(
+            name=names.class_name(key, "an instruction"),
+            at=key.at,
+            package=self.package,
+            family=family,
+            method="" if shared["handwritten"] else _method(method),
+            kernel=names.optional_reference(entry.get("kernel")),
+            copies=names.optional_reference(entry.get("copies")),
+            no_op=entry.get("no_op", False),
+            **shared,
+        )
+        if not (instr.kernel or instr.no_op or instr.backend or instr.handwritten):
+            raise SpecError(key.at, f"the instruction {instr.name} needs a `kernel`")
+        operands = []
+        for name, each in section(entry, "operands").entries():
+            claims.claim(f"the name {name.value!r}", name.at)
+            operands.append(_operand(name, each))
+        visible = self.scope([*(o for o in operands if o.kind != "scratch"), *instr.members])
+        for index, operand in enumerate(operands):
+            if operand.kind == "scratch":
+                size = visible.formula(entry["operands"][operand.name]["bytes"], Sort.PLAIN)
+                operands[index] = replace(operand, nbytes=size.expr)
+        if not instr.handwritten and not instr.side_effects and not _outputs(operands):
+            raise SpecError(key.at, f"{instr.name} has no `out` operand and no side effects")
+        scope = self.scope([*operands, *instr.members])
+        own_type = scope.formula(entry["type"]).expr if "type" in entry else None
+        if own_type and own_type.sort is Sort.TENSOR:
+            own_type = own_type.attribute("type")
+        return replace(
+            instr,
+            operands=tuple(operands),
+            in_place=_in_place(section(entry, "in_place"), operands),
+            checks=tuple(self._checks(entry.get("verify", ()), operands, scope)),
+            backend_checks=tuple(self._checks(entry.get("backend_verify", ()), operands, scope)),
+            type=own_type,
+        )
+
+    def _checks(
+        self, entries: Sequence[Text | Table], operands: list[OperandDef], scope: Scope
+    ) -> Iterator[Check]:
+        for entry in entries:
+            if isinstance(entry, Text):
+                if len(entries) > 1:
+                    raise SpecError(entry.at, "`no_verify` cannot stand beside other checks")
+                continue
+            for kind, value in entry.items():
+                with self.report.catching():
+                    if kind == "hook":
+                        yield Check(kind, hook=names.reference(value))
+                    elif kind == "type_check":
+                        yield Check(kind, formula=scope.formula(value, Sort.PLAIN))
+                    else:
+                        yield Check(kind, tuple(_find(name, operands).name for name in value))
+
+    def _scratch(self, table: Table, visible: Sequence[Field]) -> list[OperandDef]:
+        scope, found = self.scope(visible), []
+        for key, text in table.entries():
+            if key.value in scope.names:
+                raise SpecError(key.at, f"the name {key.value!r} is taken")
+            name, size = names.field_name(key, "an operand"), scope.formula(text, Sort.PLAIN)
+            found.append(OperandDef(name=name, at=key.at, kind="scratch", nbytes=size.expr))
+        return found
+
+    def from_node(self, node: NodeDef, entry: Table, compute: Expr | None) -> InstrDef:
+        """The instruction of a node with `compute` or `kernel`: results, inputs, then scratch."""
+        operands = [
+            OperandDef(name=r.name, at=r.at, kind="out", variadic=r.variadic, optional=r.droppable)
+            for r in node.results
+        ]
+        for each in node.inputs:
+            kind = "inout" if each.overwritten else "in"
+            operand = OperandDef(name=each.name, at=each.at, kind=kind)
+            operands.append(replace(operand, variadic=each.variadic, optional=each.optional))
+        members = tuple(replace(m, setter=False) for m in node.members if not m.implicit)
+        operands += self._scratch(section(entry, "scratch"), [*operands, *members])
+        in_place = _in_place(section(entry, "in_place"), operands)
+        if compute is not None:
+            in_place = {node.results[0].name: tuple(each.name for each in node.inputs)}
+        return InstrDef(
+            name=node.name,
+            at=node.at,
+            package=node.package,
+            family=node.family,
+            method=_method(Text(node.method, node.at)),
+            doc=f"The instruction of {node.name}Node.",
+            members=members,
+            fused_activation=node.fused_activation,
+            data_parallel=node.data_parallel,
+            side_effects=node.side_effects,
+            backend=node.backend,
+            operands=tuple(operands),
+            in_place=in_place,
+            kernel=names.optional_reference(entry.get("kernel")),
+            compute=compute,
+        )
+
+    def gradient(self, forward: InstrDef, entry: Table) -> InstrDef:
+        """The originals become `in`; each twin has `in` and `out` swapped."""
+        if "kernel" not in entry and not forward.backend:
+            raise SpecError(entry.at, f"the gradient of {forward.name} needs a `kernel`")
+        kept = [_find(name, forward.operands) for name in entry.get("original", ())]
+        twinned = [_find(name, forward.operands) for name in entry.get("grads", ())]
+        droppable = [_find(name, twinned) for name in entry.get("optional", ())]
+        if odd := [each for each in (*kept, *twinned) if each.kind in ("scratch", "inout")]:
+            message = f"a gradient cannot use the {odd[0].kind} operand {odd[0].name!r}"
+            raise SpecError(entry.at, message)
+        operands = [
+            replace(each, kind="in", optional=each.optional and each.kind == "in") for each in kept
+        ]
+        for each in twinned:
+            optional = each.kind == "in" and (each.optional or each in droppable)
+            kind = "out" if each.kind == "in" else "in"
+            operands.append(replace(each, name=f"{each.name}_grad", kind=kind, optional=optional))
+        claims = names.Claims()
+        for field in (*operands, *forward.members):
+            claims.claim(f"the name {field.name!r}", field.at)
+        if not _outputs(operands):
+            raise SpecError(entry.at, "`grads` must name at least one `in` operand")
+        stand_ins = {each.name: [f"{each.name}_grad"] for each in twinned}
+        for each in kept:
+            stand_ins.setdefault(each.name, []).insert(0, each.name)
+        operands += self._scratch(section(entry, "scratch"), [*operands, *forward.members])
+        return replace(
+            forward,
+            name=f"{forward.name}Grad",
+            at=entry.at,
+            method=_method(Text(f"{forward.method.removeprefix('create_')}_grad", entry.at)),
+            doc=f"The gradient of {forward.name}Inst.",
+            operands=tuple(operands),
+            in_place={},
+            checks=tuple(self._carried(forward, stand_ins, droppable)),
+            backend_checks=(),
+            data_parallel=False,
+            methods={},
+            type=None,
+            kernel=names.optional_reference(entry.get("kernel")),
+            copies=None,
+            no_op=False,
+        )
+
+    def _carried(
+        self, forward: InstrDef, stand_ins: Mapping[str, list[str]], droppable: list[OperandDef]
+    ) -> Iterator[Check]:
+        """The forward checks, as far as the gradient has the operands that they name."""
+        scope = self.scope(forward.members)
+        known = dict(scope.names)
+        for each in forward.operands:
+            first = stand_ins.get(each.name, [None])[0]
+            if first and (first == each.name or each not in droppable):
+                known[each.name] = Expr(Form.FIELD, first, sort=each.sort)
+        for check in forward.checks:
+            operands = tuple(twin for name in check.operands for twin in stand_ins.get(name, ()))
+            if len(operands) > 1:
+                yield Check(check.kind, operands)
+            elif check.formula is not None:
+                text = Text(check.formula.text, check.formula.at)
+                with suppress(SpecError):
+                    yield Check(check.kind, formula=replace(scope, names=known).formula(text))
+
+
+def _method(text: Text) -> str:
+    hint = "; choose another with `method:`"
+    if text.value in names.IR_METHOD_RESERVED:
+        raise SpecError(text.at, f"the IRBuilder has its own create_{text.value}{hint}")
+    return names.identifier(Text(f"create_{text.value}", text.at), "a method")
+
+
+def _operand(key: Text, entry: Table) -> OperandDef:
+    kind = entry["kind"].value
+    if (kind == "scratch") != ("bytes" in entry):
+        raise SpecError(key.at, "a scratch operand, and no other, has its size in `bytes`")
+    for option, kinds in (
+        ("type", ("out",)),
+        ("result", ("inout",)),
+        ("variadic", ("in", "out", "inout")),
+        ("optional", ("in", "out")),
+    ):
+        if option in entry and kind not in kinds:
+            raise SpecError(entry.key_at[option], f"a {kind} operand cannot have `{option}`")
+    return OperandDef(
+        name=names.field_name(key, "an operand"),
+        at=key.at,
+        kind=kind,
+        variadic=entry.get("variadic", False),
+        optional=entry.get("optional", False),
+    )
+
+
+def _outputs(operands: Iterable[OperandDef]) -> list[OperandDef]:
+    return [each for each in operands if each.kind in ("out", "inout")]
+
+
+def _find(name: Text, operands: Sequence[OperandDef]) -> OperandDef:
+    for operand in operands:
+        if operand.name == name.value:
+            return operand
+    raise unknown(name.at, "operand", name.value, [each.name for each in operands])
+
+
+def _in_place(table: Table, operands: Sequence[OperandDef]) -> dict[str, tuple[str, ...]]:
+    for output, inputs in table.entries():
+        for name, kind in ((output, "out"), *((each, "in") for each in inputs)):
+            if _find(name, operands).kind != kind:
+                raise SpecError(name.at, f"{name.value!r} is not an `{kind}` operand")
+    return {output: tuple(each.value for each in inputs) for output, inputs in table.items()}

@@ -1,0 +1,69 @@
+"""Loads an op set and those that it extends."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from nodegen.builders.opset_builder import OpSetBuilder, lineage
+from nodegen.diagnostics import CommandError, Report, SpecError
+from nodegen.model import OpSetDef
+from nodegen.spec.files import SPEC_FOLDER, find_specs, package_folder, read_specs
+from nodegen.spec.tree import Text
+
+STANDARD = "nodegen_ops"
+
+
+def load_opset(places: Iterable[Path], package: str) -> OpSetDef:
+    """The checked model of the specs in some files and folders. Raises CommandError."""
+    return _Loader().load(places, package)
+
+
+def load_package(package: str) -> OpSetDef:
+    """The model of a generated package, from the specs that it carries."""
+    return load_opset([_specs_of(package)], package)
+
+
+def _specs_of(package: str) -> Path:
+    folder = package_folder(package)
+    if folder is None or not (folder / SPEC_FOLDER).is_dir():
+        raise CommandError(f"error: no generated package named {package!r} can be imported here")
+    return folder / SPEC_FOLDER
+
+
+class _Loader:
+    def __init__(self) -> None:
+        self._loaded: dict[str, OpSetDef | None] = {}
+
+    def load(self, places: Iterable[Path], package: str) -> OpSetDef:
+        self._loaded[package] = None
+        report = Report()
+        files = read_specs(find_specs(places), report)
+        lists = [doc["extends"] for file in files for doc in file.documents if "extends" in doc]
+        parents: list[OpSetDef] = []
+        for name in (name for each in lists for name in each):
+            with report.catching():
+                parents.append(self._parent(name))
+        if not lists:
+            parents.append(self._loaded.get(STANDARD) or self.load([_specs_of(STANDARD)], STANDARD))
+        if len(parents) < sum(map(len, lists)):
+            report.raise_errors()
+        ancestors = {each for parent in parents for each in lineage(parent.extends)}
+        extends = [parent for parent in dict.fromkeys(parents) if parent not in ancestors]
+        with report.catching():
+            self._loaded[package] = OpSetBuilder(package, files, extends, report).build()
+        report.raise_errors()
+        opset = self._loaded[package]
+        if opset is None:
+            raise CommandError(f"error: cannot build {package}")
+        return opset
+
+    def _parent(self, name: Text) -> OpSetDef:
+        if name.value not in self._loaded:
+            try:
+                specs = _specs_of(name.value)
+            except CommandError as error:
+                raise SpecError(name.at, str(error).removeprefix("error: ")) from None
+            return self.load([specs], name.value)
+        found = self._loaded[name.value]
+        if found is None:
+            raise SpecError(name.at, f"{name.value} would extend itself")
+        return found

@@ -1,0 +1,260 @@
+"""Builds a whole op set from its files, and checks what spans several entries."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from nodegen.builders import cases, gradients, names
+from nodegen.builders.instr_builder import InstrBuilder
+from nodegen.builders.node_builder import NodeBuilder, section
+from nodegen.builders.rule_builder import build_rule
+from nodegen.diagnostics import FollowOnError, Report, SpecError, unknown
+from nodegen.formula.expr import Form
+from nodegen.formula.inline import inline
+from nodegen.formula.resolve import Scope, checked_size
+from nodegen.model import CaseDef, Formula, InstrDef, Namespace, NodeDef, OpSetDef, PyRef
+from nodegen.spec.bases import with_bases
+from nodegen.spec.files import SpecFile
+from nodegen.spec.tree import Table, Text
+
+
+def lineage(opsets: Sequence[OpSetDef]) -> list[OpSetDef]:
+    """These op sets and all that they extend. A later one wins, as in Python's method order."""
+    return list(
+        {each: None for opset in reversed(opsets) for each in (*lineage(opset.extends), opset)}
+    )
+
+
+def _inherit(extends: Sequence[OpSetDef]) -> Namespace:
+    space = Namespace()
+    for opset in lineage(extends):
+        for table in fields(Namespace)[:-1]:
+            theirs, before = (getattr(s, table.name) for s in (opset.namespace, opset.inherited))
+            own = {name: each for name, each in theirs.items() if before.get(name) is not each}
+            getattr(space, table.name).update(own)
+    return space
+
+
+class OpSetBuilder:
+    def __init__(
+        self, package: str, files: Sequence[SpecFile], extends: Sequence[OpSetDef], report: Report
+    ) -> None:
+        self.package, self.files, self.extends, self.report = package, files, extends, report
+        self.inherited, self.space = _inherit(extends), _inherit(extends)
+        self.claims = names.Claims()
+        self.instr_builder = InstrBuilder(package, self.space, report)
+        self.nodes: dict[str, NodeDef] = {}
+        self.pending: dict[str, tuple[Table, Scope]] = {}
+        self.instrs: dict[str, InstrDef] = {}
+        self.cases: dict[tuple[str, str, str | None], CaseDef] = {}
+        self.promised: set[str] = set()
+
+    def entries(self, part: str, what: str) -> Iterator[tuple[Text, Any, str]]:
+        """The entries of one top-level key in all files, each name once."""
+        for file in self.files:
+            for document in file.documents:
+                for key, entry in section(document, part).entries():
+                    with self.report.catching():
+                        self.claims.claim(f"the {what} {key.value}", key.at)
+                        yield key, entry, file.family
+
+    def references(self, part: str, what: str) -> dict[str, PyRef]:
+        found = {}
+        for key, text, _ in self.entries(part, what):
+            with self.report.catching():
+                reserved = names.GRAPH_METHOD_RESERVED if part == "builder_methods" else ()
+                name = (
+                    key.value
+                    if part == "backends"
+                    else names.identifier(key, f"a {what}", reserved)
+                )
+                found[name] = names.reference(text)
+        return found
+
+    def build(self) -> OpSetDef:
+        space, report = self.space, self.report
+        functions = self.references("functions", "function")
+        builder_methods = self.references("builder_methods", "builder method")
+        space.functions.update(functions)
+        space.builder_methods.update(builder_methods)
+        space.bases.update((key.value, base) for key, base, _ in self.entries("bases", "base"))
+        shared = self.entries("instr_bases", "instruction base")
+        space.instr_bases.update((key.value, base) for key, base, _ in shared)
+        self.build_nodes()
+        self.reduce_computes()
+        for key, entry, family in self.entries("instrs", "instruction"):
+            with report.catching():
+                self.add_instr_entry(key, with_bases(entry, space.instr_bases), family)
+        for name, (entry, scope) in self.pending.items():
+            with report.catching():
+                self.add_behaviour(self.nodes[name], entry)
+                if "gradient" in entry:
+                    self.add_gradient(self.nodes[name], entry["gradient"], scope)
+        self.check_lowering_cycles()
+        rules = []
+        for key, entry, family in self.entries("rewrites", "rewrite"):
+            with report.catching():
+                rules.append(build_rule(key, entry, family, space, report))
+                self.claims.claim(f"the function {rules[-1].function_name}", key.at)
+        for name in (*functions, *builder_methods):
+            if name in self.inherited.ops and space.ops[name] is self.inherited.ops[name]:
+                del space.ops[name]
+        values = [(family, text) for _, text, family in self.entries("values", "value")]
+        return OpSetDef(
+            name=self.package,
+            extends=tuple(self.extends),
+            files=tuple(self.files),
+            nodes=tuple(self.nodes.values()),
+            instrs=tuple(self.instrs.values()),
+            cases=tuple(self.cases.values()),
+            rules=tuple(rules),
+            values=tuple((family, names.reference(text)) for family, text in values),
+            functions=functions,
+            builder_methods=builder_methods,
+            backends=self.references("backends", "backend"),
+            inherited=self.inherited,
+            namespace=space,
+        )
+
+    def build_nodes(self) -> None:
+        space, builders = self.space, []
+        for key, entry, family in self.entries("nodes", "node"):
+            marks = {NodeBuilder.method_of(key, entry).value, key.value} - space.broken
+            space.broken.update(marks)
+            with self.report.catching():
+                merged = with_bases(entry, space.bases)
+                builder = NodeBuilder(key, merged, self.package, family, self.report)
+                node = builder.interface
+                if node.method:
+                    self.claims.claim(f"the builder method {node.method}", key.at)
+                    if node.method in space.builder_methods:
+                        message = (
+                            f"the GraphBuilder has its own {node.method}; choose another `method`"
+                        )
+                        raise SpecError(key.at, message)
+                    space.ops[node.method] = node
+                space.nodes[node.name] = node
+                space.broken.difference_update(marks)
+                builders.append(builder)
+        for builder in builders:
+            with self.report.catching():
+                scope = builder.scope(space, self.inherited)
+                node = builder.build(scope)
+                self.nodes[node.name] = node
+                self.pending[node.name] = builder.entry, scope
+
+    def calls(self, formulas: Sequence[Formula]) -> list[str]:
+        """The op set's own nodes that some formulas use."""
+        ops = [e.head for formula in formulas for e in formula.expr.walk() if e.form is Form.OP]
+        return [op.name for op in ops if op.package == self.package]
+
+    def in_order(self, uses: Mapping[str, list[str]], what: str) -> list[str]:
+        try:
+            return [name for name in TopologicalSorter(uses).static_order() if name in uses]
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            notes = [(self.nodes[name].at, f"{name} is defined here") for name in cycle[1:-1][:5]]
+            self.report.error(
+                self.nodes[cycle[0]].at, f"a {what} cycle: {' -> '.join(cycle)}", *notes
+            )
+            return []
+
+    def reduce_computes(self) -> None:
+        formulas = {name: node.compute for name, node in self.nodes.items() if node.compute}
+        uses = {name: self.calls([formula]) for name, formula in formulas.items()}
+        for name in self.in_order(uses, "compute"):
+            with self.report.catching():
+                formula = formulas[name]
+                reduced = inline(formula.expr, self.space.computes)
+                self.space.computes[self.package, name] = checked_size(
+                    reduced, Text("", formula.at)
+                )
+
+    def check_lowering_cycles(self) -> None:
+        uses = {
+            name: self.calls(node.lower)
+            for name, node in self.nodes.items()
+            if isinstance(node.lower, tuple) and (self.package, name, None) not in self.cases
+        }
+        self.in_order(uses, "lowering")
+
+    def add_instr(self, instr: InstrDef, *, claimed: bool = False) -> None:
+        if not claimed:
+            self.claims.claim(f"the instruction {instr.name}", instr.at)
+        if instr.method:
+            self.claims.claim(f"the IRBuilder method {instr.method}", instr.at)
+            self.space.instr_methods[instr.method] = instr
+        self.instrs[instr.name] = instr
+
+    def add_case(self, case: CaseDef) -> None:
+        node = case.node
+        where = f" for backend {case.backend}" if case.backend else ""
+        self.claims.claim(f"the IRGen case of {node.package}.{node.name}{where}", case.at)
+        self.cases[node.package, node.name, case.backend] = case
+
+    def add_instr_entry(self, key: Text, entry: Table, family: str) -> None:
+        source: Text | None = entry.get("auto_irgen")
+        self.promised.add(source.value if source else "")
+        instr = self.instr_builder.from_entry(key, entry, family)
+        self.add_instr(instr, claimed=True)
+        if "gradient" in entry:
+            self.add_instr(self.instr_builder.gradient(instr, entry["gradient"]))
+        if source is None:
+            return
+        if source.value in self.space.broken:
+            raise FollowOnError
+        node = self.space.nodes.get(source.value)
+        if node is None or not instr.method:
+            self.promised.update(self.nodes)
+            if node is not None:
+                raise SpecError(source.at, "a handwritten instruction cannot have `auto_irgen`")
+            raise unknown(source.at, "node", source.value, self.space.nodes)
+        if node.package != self.package and not instr.backend:
+            message = f"{node.name} belongs to {node.package}; name the `backend` that this is for"
+            raise SpecError(source.at, message)
+        self.add_case(
+            cases.auto_case(node, instr, section(entry, "operands"), source.at, self.space)
+        )
+
+    def add_behaviour(self, node: NodeDef, entry: Table) -> None:
+        if "compute" in entry or "kernel" in entry:
+            compute = self.space.computes.get((self.package, node.name))
+            if compute is None and "compute" in entry:
+                raise FollowOnError
+            instr = self.instr_builder.from_node(node, entry, compute)
+            self.add_instr(instr)
+            self.add_case(cases.auto_case(node, instr, Table(node.at), node.at, self.space))
+        if "irgen" in entry:
+            function = names.reference(entry["irgen"])
+            self.add_case(
+                CaseDef(
+                    node=node,
+                    family=node.family,
+                    at=function.at,
+                    backend=node.backend,
+                    function=function,
+                )
+            )
+        is_defined = {"compute", "kernel", "lower", "irgen", "handwritten", "backend"} & set(entry)
+        if not is_defined and node.name not in self.promised:
+            ways = "`compute`, `lower`, `kernel` or `irgen`, or an instruction with `auto_irgen`"
+            raise SpecError(node.at, f"{node.name} has no behaviour; give it {ways}")
+
+    def add_gradient(self, node: NodeDef, given: Text | Table, scope: Scope) -> None:
+        if isinstance(given, Text) and given.value == "instr":
+            case = self.cases.get((self.package, node.name, node.backend))
+            if case is None and node.name in self.promised and self.report.errors:
+                raise FollowOnError
+            instr = self.instrs.get(f"{case.instr.name}Grad") if case and case.instr else None
+            if case is None or instr is None:
+                message = (
+                    f"`gradient: instr` needs an `instrs` entry for {node.name} with a `gradient`"
+                )
+                raise SpecError(given.at, message)
+            grad = gradients.from_instr(case, instr, given.at)
+            self.add_case(cases.gradient_case(case, grad, instr))
+        else:
+            grad = gradients.from_formulas(node, given, scope, self.report)
+        self.claims.claim(f"the node {grad.name}", given.at)
+        self.nodes[grad.name] = replace(grad, lets=node.lets)

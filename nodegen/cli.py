@@ -1,0 +1,54 @@
+"""The command line. A command's module is imported only when it runs."""
+
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from nodegen.commands import model_options
+from nodegen.diagnostics import CommandError
+
+
+def make_parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="nodegen", description="One YAML entry is a whole op.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    generate = commands.add_parser("generate", help="generate a package from specs")
+    generate.add_argument("specs", nargs="*", type=Path, metavar="SPEC", help="a file or a folder")
+    generate.add_argument("--out", type=Path, metavar="DIR", help="the package's own folder")
+    generate.add_argument("--reference", type=Path, metavar="FILE", help="also write Markdown docs")
+    mode = generate.add_mutually_exclusive_group()
+    mode.add_argument("--check", action="store_true", help="write nothing; fail if out of date")
+    mode.add_argument("--watch", action="store_true", help="generate whenever a spec changes")
+
+    test = commands.add_parser("test", help="test every op and rule of a package from its spec")
+    test.add_argument("package", metavar="PACKAGE")
+    test.add_argument("--op", action="append", metavar="NAME", help="only this op or rule")
+    test.add_argument("--seed", type=int, default=0)
+    test.add_argument("--draws", type=int, default=20, help="random cases for each op")
+    test.add_argument("--backend", help="also compare this backend with the interpreter")
+
+    init = commands.add_parser("init", help="start a project with its own ops")
+    init.add_argument("folder", type=Path, metavar="DIR")
+
+    commands.add_parser("schema", help="print the JSON Schema of spec files, for editors")
+    model_options.add_commands(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = make_parser().parse_args(argv)
+    try:
+        status: int = import_module(f"nodegen.commands.{args.command}").run(args)
+    except CommandError as error:
+        print(error, file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        print(f"{error.filename or 'nodegen'}: error: {error.strerror or error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status

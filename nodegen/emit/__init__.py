@@ -1,0 +1,1 @@
+"""Prints the model through templates, formats the result and writes it."""

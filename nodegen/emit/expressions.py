@@ -1,0 +1,257 @@
+"""Prints formulas as Python: builder calls, NumPy calls or calls of a target's primitives."""
+
+from collections.abc import Iterable, Mapping
+
+from nodegen.emit.literals import Literals, tuple_of
+from nodegen.formula.expr import Expr, Form
+from nodegen.formula.pattern import ROOT
+from nodegen.model import InputDef, Namespace, NodeDef
+
+_PRECEDENCE = {
+    symbol: level
+    for level, symbols in enumerate(
+        [
+            "or",
+            "and",
+            "not",
+            "<,<=,>,>=,==,!=,in,not in,is,is not",
+            "|",
+            "^",
+            "&",
+            "+,-",
+            "*,/,//,%,@",
+        ],
+        start=1,
+    )
+    for symbol in symbols.split(",")
+} | {"**": 11}
+_COMPARISON, _UNARY, _ATOM = 4, 10, 12
+
+_NUMPY = {
+    "sub": "subtract",
+    "mul": "multiply",
+    "neg": "negative",
+    "round": "rint",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "eq": "equal",
+    "ne": "not_equal",
+    "bitwise_not": "invert",
+} | {f"a{name}{h}": f"arc{name}{h}" for name in ("sin", "cos", "tan") for h in ("", "h")}
+_HELPERS = {"div": "div", "pow": "power", "where": "where", "cast": "cast", "erf": "erf"}
+_FLOAT_UFUNCS = {"div": "divide", "pow": "power"}
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_MATH = ("prod", "sqrt", "exp", "log", "floor", "ceil")
+_RUNTIME = ("is_constant", "is_number", "uniform", "unshared")
+_LOCALS = ("self", "g", "sig", "node", "root", "rt", "np", "math", "builtins", "prims", "irgen")
+_CALLED = ("builder", "tuple", "isinstance", "int", "float", "list")
+
+
+def _certain(expr: Expr) -> dict[Expr, None]:
+    """The `let` names that evaluating an expression is sure to need, inner ones first."""
+    is_lazy = expr.form is Form.CHOICE or (
+        expr.form is Form.OPERATOR and expr.head in ("and", "or")
+    )
+    found = {let: None for arg in expr.args[: 1 if is_lazy else None] for let in _certain(arg)}
+    return found | {expr: None} if expr.form is Form.LET else found
+
+
+class Printer:
+    """Prints the expressions of one function body.
+
+    Fields are read from `owner`, or are parameters if it is empty. `target` is `numpy` or
+    `prims`, for primitives. `statements` hands out the assignments that `let` names need.
+    """
+
+    def __init__(
+        self,
+        literals: Literals,
+        space: Namespace,
+        owner: str = "self",
+        parameters: Iterable[str] = (),
+        target: str = "",
+        spellings: Mapping[str, str] | None = None,
+    ) -> None:
+        self._literals, self._imports, self._space = literals, literals.imports, space
+        self._owner, self._target = owner, target
+        self._taken = {*_LOCALS, *_CALLED, *parameters}
+        self._lets: dict[Expr, str] = {}
+        self._variables = {ROOT: "root"}
+        self._statements: list[str] = []
+        self._spellings = spellings or {}
+        self._lazy = 0
+
+    def statements(self) -> list[str]:
+        pending, self._statements = self._statements, []
+        return pending
+
+    def variable(self, name: str) -> str:
+        if name not in self._variables:
+            self._variables[name] = self._fresh(name)
+        return self._variables[name]
+
+    def _fresh(self, wanted: str) -> str:
+        stem = name = wanted.lstrip("_")
+        count = 1
+        while name in self._taken:
+            count += 1
+            name = f"{stem}_{count}"
+        self._taken.add(name)
+        return name
+
+    def text(self, expr: Expr, least: int = 0) -> str:
+        """The expression, in parentheses if it binds less tightly than `least`."""
+        text, level = self._print(expr)
+        return text if level >= least else f"({text})"
+
+    def negated(self, expr: Expr) -> str:
+        opposite = {"==": "!=", "!=": "==", "is": "is not", "is not": "is", "in": "not in"}
+        if expr.form is Form.OPERATOR and expr.head in opposite:
+            return self.text(Expr(Form.OPERATOR, opposite[expr.head], expr.args))
+        if expr.form is Form.OPERATOR and expr.head == "not":
+            return self.text(expr.args[0])
+        return f"not {self.text(expr, _UNARY)}"
+
+    def store(self, expr: Expr, out: str) -> str:
+        """A NumPy statement that writes an element-wise formula to an array."""
+        if expr.form is not Form.PRIMITIVE:
+            return f"rt.store({out}, {self.text(expr)})"
+        casting = "" if expr.head in _HELPERS else ', casting="unsafe"'
+        return f"{self._numpy(expr.head)}({self._arguments(expr)}, out={out}{casting})"
+
+    def ufunc_call(self, expr: Expr, tensors: Iterable[str]) -> str:
+        """For one ufunc on tensors and numbers: the tuple that binds it directly. Else nothing."""
+        if expr.form is not Form.PRIMITIVE or expr.head in _HELPERS.keys() - _FLOAT_UFUNCS.keys():
+            return ""
+        for arg in expr.args:
+            is_number = arg.form is Form.CONST and type(arg.head) in (int, float)
+            if not is_number and not (arg.form is Form.FIELD and arg.head in tensors):
+                return ""
+        name = _FLOAT_UFUNCS.get(expr.head) or _NUMPY.get(expr.head, expr.head)
+        return f"({self._imports.use('np')}.{name}, {self._arguments(expr)})"
+
+    def _numpy(self, primitive: str) -> str:
+        if primitive in _HELPERS:
+            return f"rt.{_HELPERS[primitive]}"
+        return f"{self._imports.use('np')}.{_NUMPY.get(primitive, primitive)}"
+
+    def _arguments(self, expr: Expr) -> str:
+        names = expr.names or ("",) * len(expr.args)
+        pairs = zip(names, expr.args, strict=True)
+        return ", ".join(f"{name}=" * bool(name) + self.text(arg) for name, arg in pairs)
+
+    def _guarded(self, expr: Expr, least: int) -> str:
+        """Print an operand that may not be evaluated, so its `let` names must not be hoisted."""
+        self._lazy += not self._target
+        text = self.text(expr, least)
+        self._lazy -= not self._target
+        return text
+
+    def _print(self, expr: Expr) -> tuple[str, int]:
+        head, args = expr.head, expr.args
+        match expr.form:
+            case Form.CONST | Form.DEFAULT:
+                is_const, literals = expr.form is Form.CONST, self._literals
+                text = (
+                    literals.value(head) if is_const else literals.member_value(head, head.default)
+                )
+                return text, _UNARY if text.startswith("-") else _ATOM
+            case Form.FIELD:
+                return (
+                    f"{self._owner}.{head}" if self._owner else self._spellings.get(head, head)
+                ), _ATOM
+            case Form.BOUND:
+                return f"sig[{head!r}]", _ATOM
+            case Form.VARIABLE:
+                return self.variable(head), _ATOM
+            case Form.LET:
+                return self._let(expr)
+            case Form.LIST if len(args) == 1 and args[0].form is Form.STAR:
+                inner = args[0].args[0]
+                is_tuple = inner.form in (Form.BOUND, Form.FIELD)
+                return self.text(inner) if is_tuple else f"tuple({self.text(inner)})", _ATOM
+            case Form.LIST:
+                return tuple_of(map(self.text, args)), _ATOM
+            case Form.STAR:
+                return f"*{self.text(args[0], _ATOM)}", _ATOM
+            case Form.ATTRIBUTE:
+                return f"{self.text(args[0], _ATOM)}.{head}", _ATOM
+            case Form.INDEX:
+                return f"{self.text(args[0], _ATOM)}[{self.text(args[1])}]", _ATOM
+            case Form.SLICE:
+                ends = [self.text(arg, 1) for arg in args]
+                return (
+                    ":".join("" if end == "None" else end for end in ends).removesuffix(":"),
+                    _ATOM,
+                )
+            case Form.OPERATOR:
+                return self._operator(head, args)
+            case Form.CHOICE:
+                test = self.text(args[0], 1)
+                in_both = _certain(args[1]).keys() & _certain(args[2]).keys()
+                for let in filter(in_both.__contains__, _certain(args[1])):
+                    self.text(let)
+                return f"{self._guarded(args[1], 1)} if {test} else {self._guarded(args[2], 0)}", 0
+            case Form.BUILTIN:
+                return self._builtin(expr)
+            case Form.FUNCTION:
+                return f"{self._imports.ref(head)}({self._arguments(expr)})", _ATOM
+            case Form.METHOD:
+                return f"g.{head}({self._arguments(expr)})", _ATOM
+            case Form.OP:
+                return self._op(expr), _ATOM
+            case Form.PRIMITIVE if self._target == "prims":
+                return f"prims.{head}({self._arguments(expr)})", _ATOM
+            case Form.PRIMITIVE if head in _INFIX:
+                return self._operator(_INFIX[head], args)
+            case Form.PRIMITIVE:
+                return f"{self._numpy(head)}({self._arguments(expr)})", _ATOM
+
+    def _let(self, expr: Expr) -> tuple[str, int]:
+        if expr not in self._lets:
+            if self._lazy:
+                return self._print(expr.args[0])
+            value = self.text(expr.args[0])
+            self._lets[expr] = self._fresh(expr.head)
+            self._statements.append(f"{self._lets[expr]} = {value}")
+        return self._lets[expr], _ATOM
+
+    def _operator(self, symbol: str, args: tuple[Expr, ...]) -> tuple[str, int]:
+        if len(args) == 1:
+            level = _PRECEDENCE["not"] if symbol == "not" else _UNARY
+            return f"{symbol}{' ' * (symbol == 'not')}{self.text(args[0], level)}", level
+        level = _PRECEDENCE[symbol]
+        first = self.text(args[0], level + (level == _COMPARISON or symbol == "**"))
+        show = self._guarded if symbol in ("and", "or") else self.text
+        return f" {symbol} ".join([first, *(show(arg, level + 1) for arg in args[1:])]), level
+
+    def _builtin(self, expr: Expr) -> tuple[str, int]:
+        name = expr.head
+        if name == "is_float":
+            return f"rt.as_dtype({self._arguments(expr)}) in rt.FLOAT", _COMPARISON
+        if name in _MATH:
+            name = f"{self._imports.use('math')}.{name}"
+        elif name in _RUNTIME or name == "tensor_type":
+            name = f"rt.{'TensorType' if name == 'tensor_type' else name}"
+        elif name in self._taken and name not in _CALLED:
+            name = f"{self._imports.use('builtins')}.{name}"
+        self._taken.add(name)
+        text = f"{name}({self._arguments(expr)})"
+        return f"tuple({text})" if expr.head in ("sorted", "reversed", "range") else text, _ATOM
+
+    def _op(self, expr: Expr) -> str:
+        op: NodeDef = expr.head
+        current = self._space.ops.get(op.method)
+        is_visible = current is not None and current.package == op.package
+        builder = "g" if is_visible else f"g.function.builder({op.package!r})"
+        leading: list[InputDef] = []
+        for field, name in zip(op.inputs, expr.names, strict=False):
+            if field.name != name:
+                break
+            leading.append(field)
+        names = ("",) * len(leading) + expr.names[len(leading) :]
+        return (
+            f"{builder}.{op.method}({self._arguments(Expr(Form.OP, op, expr.args, names=names))})"
+        )

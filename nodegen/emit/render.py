@@ -1,0 +1,97 @@
+"""Runs the templates over the model. Gives unformatted files, by their path in the package."""
+
+from collections import defaultdict
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from nodegen.emit import literals
+from nodegen.emit.cache import cache_folder
+from nodegen.emit.expressions import Printer
+from nodegen.emit.imports import Imports
+from nodegen.formula.expr import Form
+from nodegen.model import OpSetDef, PyRef
+from nodegen.spec.files import MARK, SPEC_FOLDER
+
+INTERFACE_VERSION = 1
+BREAK = "\0"
+"""Templates print this between top-level definitions, which are formatted one by one."""
+
+
+@cache
+def environment(use_cache: bool = False) -> jinja2.Environment:
+    package = Path(__file__).parents[1]
+    folder = cache_folder() if use_cache else None
+    env = jinja2.Environment(
+        # A wheel has the templates inside the package, a checkout beside it.
+        loader=jinja2.FileSystemLoader([package / "templates", package.parent / "templates"]),
+        bytecode_cache=jinja2.FileSystemBytecodeCache(str(folder)) if folder else None,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    env.filters.update(repr=repr, tuple=literals.tuple_of, docstring=literals.docstring)
+    env.filters.update(dtype_set=literals.dtype_set, suffixed=str.__add__)
+    env.tests.update(reference=lambda value: isinstance(value, PyRef))
+    env.tests.update(uses_signature=lambda e: any(x.form is Form.BOUND for x in e.walk()))
+    env.globals.update(BREAK=BREAK, INTERFACE_VERSION=INTERFACE_VERSION)
+    return env
+
+
+def render_package(opset: OpSetDef, use_cache: bool) -> dict[str, str]:
+    env = environment(use_cache)
+
+    def module(template: str, doc: str, imports: Imports | None = None, **context: Any) -> str:
+        printers = literals.Literals(imports or Imports(opset.name))
+        body = env.get_template(template).render(
+            opset=opset,
+            imports=printers.imports,
+            py=printers,
+            printer=partial(Printer, printers, opset.namespace),
+            **context,
+        )
+        block = printers.imports.block() if imports else ""
+        return env.get_template("module.py.j2").render(mark=MARK, doc=doc, imports=block, body=body)
+
+    families = _families(opset)
+    rules = {name: family.pop("rules") for name, family in families.items() if "rules" in family}
+    families = {name: family for name, family in families.items() if family}
+    files = {"py.typed": f"# {MARK}\n"}
+    for name, family in families.items():
+        doc = f"The ops of the {name} family."
+        imports = Imports(opset.name, name, depth=2)
+        files[f"families/{name}.py"] = module("family.py.j2", doc, imports, family=family)
+    for name, each in rules.items():
+        doc = f"The rewrites of the {name} family."
+        files[f"rules/{name}.py"] = module(
+            "rules.py.j2", doc, Imports(opset.name, depth=2), rules=each
+        )
+    for folder in {path.partition("/")[0] for path in files if "/" in path}:
+        files[f"{folder}/__init__.py"] = f"# {MARK}\n"
+    tables: dict[str, Any] = {"families": families, "rule_families": list(rules)}
+    files["builder.py"] = module(
+        "builder.py.j2", "The op set and its builders.", Imports(opset.name), **tables
+    )
+    files["_interface.py"] = module(
+        "interface.py.j2", "Checks the runtime before anything uses it."
+    )
+    files["__init__.py"] = module("package.py.j2", "A generated op set.", **tables)
+    doc = "Loads and saves ONNX files that use this op set."
+    files["onnx.py"] = module("onnx.py.j2", doc, Imports(opset.name))
+    for file in opset.files:
+        files[f"{SPEC_FOLDER}/{file.path.stem}.yaml"] = f"# {MARK}\n{file.text}"
+    return dict(sorted(files.items()))
+
+
+def _families(opset: OpSetDef) -> dict[str, dict[str, list[Any]]]:
+    families: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for part in ("nodes", "instrs", "cases", "rules"):
+        for each in getattr(opset, part):
+            families[each.family][part].append(each)
+    for family, ref in opset.values:
+        families[family]["values"].append(ref)
+    return dict(sorted(families.items()))

@@ -1,0 +1,1 @@
+"""Parses formulas, signatures and patterns into a form that is free of any target."""

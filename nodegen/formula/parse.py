@@ -1,0 +1,62 @@
+"""Turns a formula's text into Python syntax. Nothing is ever evaluated."""
+
+import ast
+import re
+import warnings
+from typing import Any
+
+from nodegen.diagnostics import Location, SpecError
+from nodegen.spec.tree import Text
+
+MAX_LENGTH = 4000
+MAX_DEPTH = 64
+
+
+class Parsed:
+    """A formula's syntax tree, and the place in the spec of each part.
+
+    `start` skips the first characters of the text.
+    """
+
+    def __init__(self, text: Text, start: int = 0) -> None:
+        if len(text.value) > MAX_LENGTH:
+            raise SpecError(text.at, f"the formula is past the limit of {MAX_LENGTH} characters")
+        line = re.sub(r"\s", " ", text.value[start:])
+        self.text, self._line = text, line.lstrip()
+        self._start = start + len(line) - len(self._line)
+        if not self._line:
+            raise SpecError(text.at, "expected a formula")
+        if "#" in re.sub(r"""(".*?"|'.*?')""", "", self._line):
+            raise SpecError(text.locate(text.value.index("#")), "a formula cannot hold a comment")
+        too_deep = SpecError(text.at, f"the formula nests past the limit of {MAX_DEPTH} levels")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self.tree = ast.parse(self._line, mode="eval").body
+        except (RecursionError, MemoryError):
+            raise too_deep from None
+        except (SyntaxError, ValueError) as error:
+            column = getattr(error, "offset", None) or len(self._line) + 1
+            message = f"cannot parse this formula: {getattr(error, 'msg', error)}"
+            raise SpecError(text.locate(self._start + column - 1), message) from None
+        level: list[ast.AST] = [self.tree]
+        for _ in range(MAX_DEPTH + 1):
+            level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if level:
+            raise too_deep
+
+    def at(self, node: Any) -> Location:
+        before = self._line.encode()[: node.col_offset].decode()
+        return self.text.locate(self._start + len(before))
+
+    def error(self, node: Any, message: str) -> SpecError:
+        return SpecError(self.at(node), message)
+
+
+def split_signature(text: Text) -> tuple[str, Parsed, list[ast.expr]]:
+    """The element type and the dimensions of `T[m, n]`."""
+    found = re.fullmatch(r"\s*(\w+)\s*(\[.*\])\s*", text.value, re.DOTALL)
+    if found:
+        parsed = Parsed(text, found.start(2))
+        if isinstance(parsed.tree, ast.List):
+            return found[1], parsed, parsed.tree.elts
+    raise SpecError(text.at, "expected a signature such as T[m, n], T[*shape] or int64[]")

@@ -1,0 +1,248 @@
+"""Checks a formula's syntax against the allowed forms and known names, giving an Expr."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+from nodegen.diagnostics import FollowOnError, SpecError, unknown
+from nodegen.formula import calls
+from nodegen.formula.expr import Expr, Form, Sort, const, operator
+from nodegen.formula.parse import MAX_DEPTH, Parsed
+from nodegen.formula.vocabulary import BUILTINS, CONSTANTS, OPERATORS, PRIMITIVES, TENSOR_ATTRIBUTES
+from nodegen.model import Formula, Namespace, NodeDef
+from nodegen.spec.tree import Text
+
+MAX_SIZE = 20_000
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a formula can name.
+
+    `dtype` is the element type of numbers that meet no tensor. `own` is the method of the op
+    being defined, which in its `compute` or `lower` means the one in `inherited`.
+    """
+
+    names: Mapping[str, Expr]
+    space: Namespace
+    inherited: Namespace = field(default_factory=Namespace)
+    lets: Mapping[str, Text] = field(default_factory=dict)
+    allow_ops: bool = True
+    elementwise: bool = False
+    dtype: Expr | None = None
+    own: str = ""
+    _resolved: dict[str, Expr | None] = field(default_factory=dict, init=False)
+
+    def plain(self) -> Scope:
+        return replace(self, allow_ops=False)
+
+    def formula(self, text: Text, *sorts: Sort) -> Formula:
+        """Resolve a text whose value has one of `sorts`. A number will do for a tensor."""
+        parsed = Parsed(text)
+        expr = Resolver(parsed, self).visit(parsed.tree)
+        if Sort.TENSOR in sorts and expr.sort is Sort.PLAIN and self.dtype is not None:
+            expr = calls.as_tensor(expr, self.dtype, self.elementwise)
+        if sorts and expr.sort not in sorts:
+            raise SpecError(text.at, f"expected {sorts[0].value}, found {expr.sort.value}")
+        return Formula(" ".join(text.value.split()), checked_size(expr, text), text.at)
+
+    def let(self, name: str) -> Expr:
+        text = self.lets[name]
+        if name not in self._resolved:
+            if sum(expr is None for expr in self._resolved.values()) > 8:
+                raise SpecError(text.at, "`let` names nest too deeply; define each before its use")
+            self._resolved[name] = None
+            try:
+                value = self.formula(text).expr
+            finally:
+                del self._resolved[name]
+            self._resolved[name] = Expr(Form.LET, name, (value,), value.sort)
+        found = self._resolved[name]
+        if found is None:
+            raise SpecError(text.at, f"{name!r} is defined in terms of itself")
+        return found
+
+
+def checked_size(expr: Expr, text: Text) -> Expr:
+    if expr.depth > 2 * MAX_DEPTH or expr.size > MAX_SIZE:
+        limits = f"{2 * MAX_DEPTH} levels or {MAX_SIZE:,} terms"
+        raise SpecError(text.at, f"written out in full, the formula is past {limits}")
+    return expr
+
+
+class Resolver:
+    def __init__(self, parsed: Parsed, scope: Scope) -> None:
+        self.parsed, self.scope = parsed, scope
+
+    def visit(self, node: ast.expr) -> Expr:
+        match node:
+            case ast.Constant(value=value) if isinstance(value, int | float | str | None):
+                if isinstance(value, int) and value.bit_length() > 64:
+                    raise self.parsed.error(node, "this integer does not fit in 64 bits")
+                return const(value)
+            case ast.Name():
+                return self.name(node)
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return self.items(items)
+            case ast.Attribute():
+                return self.attribute(node)
+            case ast.Subscript():
+                return self.subscript(node)
+            case ast.UnaryOp(op=op, operand=operand):
+                return self.operator(node, op, [self.visit(operand)])
+            case ast.BinOp(left=left, op=op, right=right):
+                return self.operator(node, op, [self.visit(left), self.visit(right)])
+            case ast.BoolOp(op=op, values=values):
+                return self.operator(node, op, [self.visit(value) for value in values])
+            case ast.Compare():
+                return self.comparison(node)
+            case ast.IfExp():
+                return self.choice(node)
+            case ast.Call(func=ast.Name(id=name)):
+                if any(keyword.arg is None for keyword in node.keywords):
+                    raise self.parsed.error(node, "a formula cannot use **arguments")
+                given = [calls.Argument("", self.visit(arg), arg) for arg in node.args]
+                given += [
+                    calls.Argument(k.arg or "", self.visit(k.value), k) for k in node.keywords
+                ]
+                return self.call(node, name, given)
+        what = "a call of anything but a name" if isinstance(node, ast.Call) else "this"
+        raise self.parsed.error(node, f"a formula cannot hold {what} ({type(node).__name__})")
+
+    def plain(self, node: ast.expr) -> Expr:
+        expr = self.visit(node)
+        if expr.sort is not Sort.PLAIN:
+            hint = "; `where` chooses between elements" if expr.sort is Sort.TENSOR else ""
+            message = f"expected {Sort.PLAIN.value}, found {expr.sort.value}{hint}"
+            raise self.parsed.error(node, message)
+        return expr
+
+    def name(self, node: ast.Name) -> Expr:
+        scope = self.scope
+        if node.id in scope.names:
+            return scope.names[node.id]
+        if node.id in scope.lets:
+            return scope.let(node.id)
+        if node.id in CONSTANTS:
+            return const(CONSTANTS[node.id])
+        raise unknown(self.parsed.at(node), "name", node.id, [*scope.names, *scope.lets])
+
+    def items(self, nodes: Sequence[ast.expr]) -> Expr:
+        items = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                inner = self.visit(node.value)
+                if inner.sort is Sort.TENSOR:
+                    raise self.parsed.error(node, "cannot unpack a tensor")
+                items.append(Expr(Form.STAR, None, (inner,), inner.sort))
+            else:
+                items.append(self.visit(node))
+        has_tensors = any(item.sort is not Sort.PLAIN for item in items)
+        return Expr(Form.LIST, None, tuple(items), Sort.TENSORS if has_tensors else Sort.PLAIN)
+
+    def attribute(self, node: ast.Attribute) -> Expr:
+        base = self.visit(node.value)
+        known: dict[str, Sort] = {}
+        if base.sort is Sort.TENSOR:
+            names = ("dtype",) if self.scope.elementwise else TENSOR_ATTRIBUTES
+            known = dict.fromkeys(names, Sort.PLAIN)
+        elif base.sort is Sort.RESULTS:
+            op: NodeDef = next(expr.head for expr in base.walk() if expr.form is Form.OP)
+            known = {result.name: result.sort for result in op.results}
+        elif base.sort is Sort.PLAIN and base.form is not Form.CONST and node.attr[0] != "_":
+            known = {node.attr: Sort.PLAIN}
+        if node.attr not in known:
+            raise unknown(self.parsed.at(node), "attribute", node.attr, known)
+        return base.attribute(node.attr, known[node.attr])
+
+    def subscript(self, node: ast.Subscript) -> Expr:
+        base, part = self.visit(node.value), node.slice
+        if base.sort not in (Sort.PLAIN, Sort.TENSORS) or base.form is Form.CONST:
+            raise self.parsed.error(node, f"cannot index {base.sort.value}")
+        if isinstance(part, ast.Slice):
+            ends = [
+                self.plain(e) if e else const(None) for e in (part.lower, part.upper, part.step)
+            ]
+            return Expr(Form.INDEX, None, (base, Expr(Form.SLICE, None, tuple(ends))), base.sort)
+        sort = Sort.TENSOR if base.sort is Sort.TENSORS else Sort.PLAIN
+        return Expr(Form.INDEX, None, (base, self.plain(part)), sort)
+
+    def operator(self, node: ast.expr, op: ast.AST, args: list[Expr]) -> Expr:
+        if type(op) not in OPERATORS:
+            raise self.parsed.error(node, "a formula cannot hold this operator")
+        symbol, method = OPERATORS[type(op)]
+        if symbol in ("is", "is not"):
+            if args[1].form is not Form.CONST or args[1].head is not None:
+                raise self.parsed.error(node, f"`{symbol}` only compares with None")
+            return operator(symbol, *args)
+        if all(arg.sort is Sort.PLAIN for arg in args):
+            if len(args) == 1 and symbol == "-" and type(args[0].head) in (int, float):
+                return const(-args[0].head)
+            return operator(symbol, *args)
+        if method is None:
+            hint = "; use &, | and ~" if symbol in ("and", "or", "not") else ""
+            raise self.parsed.error(node, f"`{symbol}` does not apply to tensors{hint}")
+        return self.call(node, method, [calls.Argument("", arg, node) for arg in args])
+
+    def comparison(self, node: ast.Compare) -> Expr:
+        terms = [self.visit(term) for term in (node.left, *node.comparators)]
+        pairs = [self.operator(node, op, terms[i : i + 2]) for i, op in enumerate(node.ops)]
+        if all(pair.sort is Sort.PLAIN for pair in pairs):
+            return operator("and", *pairs) if len(pairs) > 1 else pairs[0]
+        return reduce(lambda a, b: self.operator(node, ast.BitAnd(), [a, b]), pairs)
+
+    def choice(self, node: ast.IfExp) -> Expr:
+        test, arms = self.plain(node.test), [self.visit(node.body), self.visit(node.orelse)]
+        sorts = {arm.sort for arm in arms if arm.form is not Form.CONST or arm.head is not None}
+        if sorts == {Sort.TENSOR, Sort.PLAIN} and (dtype := self.scope.dtype):
+            wrap = self.scope.elementwise
+            arms = [a if a.sort is Sort.TENSOR else calls.as_tensor(a, dtype, wrap) for a in arms]
+            sorts = {Sort.TENSOR}
+        if len(sorts) > 1:
+            found = " and ".join(arm.sort.value for arm in arms)
+            raise self.parsed.error(node, f"the two sides of `if` are {found}")
+        return Expr(Form.CHOICE, None, (test, *arms), sorts.pop() if sorts else Sort.PLAIN)
+
+    def call(self, node: ast.expr, name: str, given: list[calls.Argument]) -> Expr:
+        scope, space = self.scope, self.scope.space
+        args, names = tuple(a.expr for a in given), tuple(a.keyword for a in given)
+        site = calls.Site(self.parsed, node, name, given)
+        is_plain = all(arg.sort is Sort.PLAIN for arg in args)
+        if name in BUILTINS and (is_plain or (name == "len" and args[0].sort is Sort.TENSORS)):
+            site.check_count(*BUILTINS[name])
+            return Expr(Form.BUILTIN, name, args)
+        if name in space.broken:
+            raise FollowOnError
+        op = (scope.inherited if name == scope.own else space).ops.get(name)
+        if name in space.functions and name not in space.ops:
+            return Expr(Form.FUNCTION, space.functions[name].path, args, names=names)
+        if not scope.allow_ops:
+            if op is None and name not in PRIMITIVES:
+                raise unknown(self.parsed.at(node), "function", name, [*BUILTINS, *space.functions])
+            message = f"{name} builds a tensor, but only shapes, types and members are known here"
+            raise self.parsed.error(node, message)
+        if op is not None and (op.has_compute or not scope.elementwise):
+            return site.op_call(op, scope.dtype, scope.elementwise)
+        if scope.elementwise and name in PRIMITIVES:
+            site.check_count(PRIMITIVES[name], PRIMITIVES[name])
+            return Expr(Form.PRIMITIVE, name, args, Sort.TENSOR)
+        if op is not None:
+            message = f"{name} is not element-wise, so `compute` cannot use it; use `lower`"
+            raise self.parsed.error(node, message)
+        if name == scope.own:
+            raise self.parsed.error(node, f"a lowering cycle: {name} is defined by itself")
+        if not scope.elementwise and (name in space.builder_methods or name == "scalar"):
+            return Expr(Form.METHOD, name, args, Sort.TENSOR, names)
+        if name in BUILTINS:
+            hint = f"; use {name}imum" if name in ("min", "max") else ""
+            raise self.parsed.error(node, f"{name} does not apply to tensors{hint}")
+        known = [
+            *space.ops,
+            *space.functions,
+            *BUILTINS,
+            *(PRIMITIVES if scope.elementwise else ()),
+        ]
+        raise unknown(self.parsed.at(node), "function", name, known)

@@ -1,0 +1,66 @@
+"""The operators, functions and constants of the formula language."""
+
+import ast
+import math
+
+from nodegen.spec.schema import DTYPES
+
+# Each operator's symbol on plain values, and the op that it is on tensors.
+OPERATORS: dict[type[ast.AST], tuple[str, str | None]] = {
+    ast.Add: ("+", "add"),
+    ast.Sub: ("-", "sub"),
+    ast.Mult: ("*", "mul"),
+    ast.Div: ("/", "div"),
+    ast.FloorDiv: ("//", None),
+    ast.Mod: ("%", "remainder"),
+    ast.Pow: ("**", "pow"),
+    ast.MatMult: ("@", "matmul"),
+    ast.BitAnd: ("&", "logical_and"),
+    ast.BitOr: ("|", "logical_or"),
+    ast.BitXor: ("^", "logical_xor"),
+    ast.Invert: ("~", "logical_not"),
+    ast.USub: ("-", "neg"),
+    ast.UAdd: ("+", None),
+    ast.Not: ("not", None),
+    ast.And: ("and", None),
+    ast.Or: ("or", None),
+    ast.Lt: ("<", "lt"),
+    ast.LtE: ("<=", "le"),
+    ast.Gt: (">", "gt"),
+    ast.GtE: (">=", "ge"),
+    ast.Eq: ("==", "eq"),
+    ast.NotEq: ("!=", "ne"),
+    ast.In: ("in", None),
+    ast.NotIn: ("not in", None),
+    ast.Is: ("is", None),
+    ast.IsNot: ("is not", None),
+}
+
+CONSTANTS: dict[str, object] = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
+CONSTANTS |= {name: name for name in DTYPES}
+
+TENSOR_ATTRIBUTES = ("shape", "dtype", "ndim", "size", "nbytes", "type")
+
+# Functions on plain values, with their least and greatest number of arguments.
+BUILTINS = {
+    **dict.fromkeys(["len", "abs", "int", "float", "sum", "prod", "all", "any"], (1, 1)),
+    **dict.fromkeys(["sorted", "reversed", "sqrt", "exp", "log", "floor", "ceil"], (1, 1)),
+    **dict.fromkeys(["min", "max"], (1, 16)),
+    "is_float": (1, 1),
+    "range": (1, 3),
+    "tensor_type": (2, 2),
+}
+
+# What `compute` bottoms out in, with the number of arguments. Every target implements these.
+PRIMITIVES = {
+    **dict.fromkeys(["neg", "abs", "sign", "floor", "ceil", "round", "trunc", "sqrt"], 1),
+    **dict.fromkeys(["exp", "expm1", "log", "log1p", "erf", "isnan", "isinf"], 1),
+    **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan"], 1),
+    **dict.fromkeys(["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"], 1),
+    **dict.fromkeys(["logical_not", "bitwise_not"], 1),
+    **dict.fromkeys(["add", "sub", "mul", "div", "pow", "remainder", "fmod"], 2),
+    **dict.fromkeys(["maximum", "minimum", "lt", "le", "gt", "ge", "eq", "ne", "cast"], 2),
+    **dict.fromkeys(["logical_and", "logical_or", "logical_xor"], 2),
+    **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"], 2),
+    "where": 3,
+}

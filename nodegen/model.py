@@ -1,0 +1,282 @@
+"""The typed, frozen model of an op set. Builders make it and templates print it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from nodegen.diagnostics import Location
+from nodegen.formula.expr import Expr, Form, Sort
+from nodegen.spec.files import SpecFile
+from nodegen.spec.tree import Table
+
+
+@dataclass(frozen=True)
+class PyRef:
+    """The dotted name of something written by hand."""
+
+    path: str
+    at: Location
+
+
+@dataclass(frozen=True)
+class Formula:
+    """An expression and the text that it came from."""
+
+    text: str
+    expr: Expr
+    at: Location
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Field:
+    name: str
+    at: Location
+    doc: str = ""
+    variadic: bool = False
+    optional: bool = False
+
+    @property
+    def sort(self) -> Sort:
+        return Sort.TENSORS if self.variadic else Sort.TENSOR
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MemberDef(Field):
+    """`default` is plain data, or None if there is none. A `type` is (dtype, shape)."""
+
+    type: str
+    cases: tuple[str, ...] = ()
+    custom: PyRef | None = None
+    default: Any = None
+    setter: bool = False
+    implicit: bool = False
+
+    @property
+    def sort(self) -> Sort:
+        return Sort.PLAIN
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class InputDef(Field):
+    """Each of `dims` is an int, a name or a `*name`; `_` stands for one that is not bound."""
+
+    signature: str = ""
+    dtype: str = ""
+    dims: tuple[str | int, ...] = ()
+    overwritten: bool = False
+    domain: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ResultDef(Field):
+    """`type` is None where a function or the gradient machinery infers it."""
+
+    signature: str = ""
+    dtype: str = ""
+    type: Expr | None = None
+    droppable: bool = False
+
+
+@dataclass(frozen=True)
+class RandomTensor:
+    """An example's tensor of which only the shape, and perhaps the dtype, is given."""
+
+    shape: tuple[int, ...]
+    dtype: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Example:
+    """Tensors are nested lists or RandomTensors; a variadic field has a list of those."""
+
+    at: Location
+    given: Mapping[str, Any]
+    expect: Mapping[str, Any]
+    types: Mapping[str, str]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OnnxMapping:
+    at: Location
+    op: str
+    domain: str
+    since: int | None
+    until: int | None
+    attributes: Mapping[str, str]
+    members: Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Kind:
+    """What nodes and instructions have in common."""
+
+    name: str
+    at: Location
+    package: str
+    family: str
+    method: str
+    doc: str = ""
+    members: tuple[MemberDef, ...] = ()
+    fused_activation: bool = False
+    data_parallel: bool = False
+    side_effects: bool = False
+    backend: str | None = None
+    methods: Mapping[str, PyRef] = field(default_factory=dict)
+    handwritten: PyRef | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NodeDef(Kind):
+    """A gradient node has `forward` set. `lower` has a formula per result."""
+
+    types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    inputs: tuple[InputDef, ...] = ()
+    results: tuple[ResultDef, ...] = ()
+    broadcast: bool = False
+    commutative: bool = False
+    unique: bool = False
+    serialize: bool = True
+    has_compute: bool = False
+    lets: Mapping[str, str] = field(default_factory=dict)
+    requires: tuple[Formula, ...] = ()
+    infer: PyRef | None = None
+    verify: PyRef | None = None
+    compute: Formula | None = None
+    lower: tuple[Formula, ...] | PyRef | None = None
+    forward: str | None = None
+    examples: tuple[Example, ...] = ()
+    onnx: tuple[OnnxMapping, ...] = ()
+
+    def dtypes(self, name: str) -> tuple[str, ...]:
+        """The element types that a signature's first word allows."""
+        return self.types.get(name, (name,))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OperandDef(Field):
+    kind: str
+    nbytes: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    """A `same_*` check of operands, a `type_check` or a `hook`."""
+
+    kind: str
+    operands: tuple[str, ...] = ()
+    formula: Formula | None = None
+    hook: PyRef | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class InstrDef(Kind):
+    """`compute` holds primitives alone."""
+
+    operands: tuple[OperandDef, ...] = ()
+    in_place: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    checks: tuple[Check, ...] = ()
+    backend_checks: tuple[Check, ...] = ()
+    type: Expr | None = None
+    kernel: PyRef | None = None
+    compute: Expr | None = None
+    copies: PyRef | None = None
+    no_op: bool = False
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Where an IRGen case gets one operand from. `field` and `source` are the node's."""
+
+    operand: OperandDef
+    how: Literal["buffer", "target", "allocate", "updated", "temporary", "forward"]
+    field: str = ""
+    source: str = ""
+    type: Expr | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CaseDef:
+    """An IRGen case: a function written by hand, or an instruction and its bindings."""
+
+    node: NodeDef
+    family: str
+    at: Location
+    backend: str | None = None
+    function: PyRef | None = None
+    instr: InstrDef | None = None
+    bindings: tuple[Binding, ...] = ()
+    forward: InstrDef | None = None
+
+
+@dataclass(frozen=True)
+class MatchStep:
+    """One line of a matcher. It binds `names` from `exprs`, or gives up unless they hold."""
+
+    kind: Literal["bind", "test", "node", "either"]
+    names: tuple[str, ...]
+    exprs: tuple[Expr, ...]
+    node: NodeDef | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RuleDef:
+    """`variables` gives the input or member at which each name of the pattern is bound."""
+
+    name: str
+    at: Location
+    family: str
+    function_name: str
+    doc: str
+    roots: tuple[NodeDef | str, ...]
+    match: Formula | None
+    variables: Mapping[str, Field]
+    steps: tuple[MatchStep, ...]
+    when: tuple[Formula, ...]
+    replace: tuple[Formula, ...] | PyRef
+    stage: str
+    priority: int
+    backend: str | None
+    examples: tuple[Example, ...]
+
+    def reads(self, variable: str) -> bool:
+        """Whether anything looks at a variable once the pattern has bound it."""
+        if isinstance(self.replace, PyRef):
+            return True
+        exprs = [formula.expr for formula in (*self.when, *self.replace)]
+        exprs += [expr for step in self.steps for expr in step.exprs]
+        return any(e.form is Form.VARIABLE and e.head == variable for x in exprs for e in x.walk())
+
+
+@dataclass(frozen=True)
+class Namespace:
+    """What an op set's formulas and entries can name: its own, over what it inherits."""
+
+    ops: dict[str, NodeDef] = field(default_factory=dict)
+    nodes: dict[str, NodeDef] = field(default_factory=dict)
+    instr_methods: dict[str, InstrDef] = field(default_factory=dict)
+    functions: dict[str, PyRef] = field(default_factory=dict)
+    builder_methods: dict[str, PyRef] = field(default_factory=dict)
+    bases: dict[str, Table] = field(default_factory=dict)
+    instr_bases: dict[str, Table] = field(default_factory=dict)
+    computes: dict[tuple[str, str], Expr] = field(default_factory=dict)
+    broken: set[str] = field(default_factory=set)
+    """Names whose entries had errors. Using one is no further error."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OpSetDef:
+    name: str
+    extends: tuple[OpSetDef, ...]
+    files: tuple[SpecFile, ...]
+    nodes: tuple[NodeDef, ...]
+    instrs: tuple[InstrDef, ...]
+    cases: tuple[CaseDef, ...]
+    rules: tuple[RuleDef, ...]
+    values: tuple[tuple[str, PyRef], ...]
+    functions: Mapping[str, PyRef]
+    builder_methods: Mapping[str, PyRef]
+    backends: Mapping[str, PyRef]
+    inherited: Namespace
+    namespace: Namespace

@@ -1,0 +1,1 @@
+"""Reads spec files into checked, positioned data."""

@@ -1,0 +1,150 @@
+"""The vocabulary of the schema. A form reads a YAML tree and describes itself as JSON Schema."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from nodegen.diagnostics import Report, SpecError, unknown
+from nodegen.spec import scalars
+from nodegen.spec.tree import Items, Table, Text, Tree
+
+
+class Form(Protocol):
+    def read(self, tree: Tree, report: Report) -> Any: ...
+    def json(self) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Scalar:
+    convert: Callable[[Tree], Any]
+    json_types: tuple[str, ...]
+
+    def read(self, tree: Tree, report: Report) -> Any:
+        return self.convert(tree)
+
+    def json(self) -> dict[str, Any]:
+        return {"type": list(self.json_types)} if self.json_types else {}
+
+
+TEXT = Scalar(scalars.as_text, ("string", "number", "boolean", "null"))
+BOOL = Scalar(scalars.as_bool, ("boolean",))
+INT = Scalar(scalars.as_int, ("integer",))
+NUMBER = Scalar(scalars.as_number, ("number",))
+DATA = Scalar(lambda tree: tree, ())
+"""Left as a tree, for a builder that knows what type it must have."""
+
+
+@dataclass(frozen=True)
+class Word:
+    """One of a few words."""
+
+    what: str
+    words: tuple[str, ...]
+
+    def read(self, tree: Tree, report: Report) -> Text:
+        text = scalars.as_text(tree, f"a {self.what}")
+        if text.value not in self.words:
+            raise unknown(text.at, self.what, text.value, self.words)
+        return text
+
+    def json(self) -> dict[str, Any]:
+        return {"enum": list(self.words)}
+
+
+@dataclass(frozen=True)
+class ListOf:
+    """A list. One item may stand without brackets, and nothing at all is an empty list."""
+
+    item: Form
+
+    def read(self, tree: Tree, report: Report) -> Items:
+        items = Items(tree.at)
+        if not (isinstance(tree, Text) and tree.is_null):
+            for each in tree if isinstance(tree, Items) else [tree]:
+                with report.catching():
+                    items.append(self.item.read(each, report))
+        return items
+
+    def json(self) -> dict[str, Any]:
+        return {"anyOf": [{"type": "array", "items": self.item.json()}, self.item.json()]}
+
+
+def _as_table(tree: Tree) -> Table:
+    if isinstance(tree, Text) and tree.is_null:
+        return Table(tree.at)
+    if not isinstance(tree, Table):
+        found = f"{tree.value[:40]!r}" if isinstance(tree, Text) else "a list"
+        raise SpecError(tree.at, f"expected a mapping of `key: value` lines, found {found}")
+    return tree
+
+
+@dataclass(frozen=True)
+class MapOf:
+    """A mapping whose keys the user chooses."""
+
+    value: Form
+
+    def read(self, tree: Tree, report: Report) -> Table:
+        table = Table(tree.at)
+        for key, each in _as_table(tree).entries():
+            with report.catching():
+                table.put(key.value, self.value.read(each, report), key.at)
+        return table
+
+    def json(self) -> dict[str, Any]:
+        return {"type": ["object", "null"], "additionalProperties": self.value.json()}
+
+
+@dataclass(frozen=True)
+class Record:
+    """A mapping with known keys, each with its form and its help.
+
+    A scalar in its place is short for the key `short`, which is then required.
+    """
+
+    keys: Mapping[str, tuple[Form, str]]
+    short: str = ""
+
+    def read(self, tree: Tree, report: Report) -> Table:
+        table = Table(tree.at)
+        if self.short and isinstance(tree, Text):
+            table.put(self.short, self.keys[self.short][0].read(tree, report), tree.at)
+            return table
+        given = _as_table(tree)
+        for key, each in given.entries():
+            with report.catching():
+                if key.value in self.keys:
+                    table.put(key.value, self.keys[key.value][0].read(each, report), key.at)
+                elif not key.value.startswith("x-"):
+                    raise unknown(key.at, "key", key.value, self.keys)
+        if self.short and self.short not in given:
+            raise SpecError(tree.at, f"this entry needs the key {self.short!r}")
+        return table
+
+    def json(self) -> dict[str, Any]:
+        keys = {k: {**form.json(), "description": text} for k, (form, text) in self.keys.items()}
+        record = {
+            "type": ["object", "null"],
+            "properties": keys,
+            "patternProperties": {"^(x-|<<$)": {}},
+            "additionalProperties": False,
+        }
+        if not self.short:
+            return record
+        return {"anyOf": [self.keys[self.short][0].json(), {**record, "required": [self.short]}]}
+
+
+@dataclass(frozen=True)
+class Either:
+    """One form for a scalar and another for anything else."""
+
+    scalar: Form
+    other: Form
+
+    def read(self, tree: Tree, report: Report) -> Any:
+        return (self.scalar if isinstance(tree, Text) else self.other).read(tree, report)
+
+    def json(self) -> dict[str, Any]:
+        return {"anyOf": [self.scalar.json(), self.other.json()]}

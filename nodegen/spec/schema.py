@@ -1,0 +1,193 @@
+"""Every key of the spec language. The loader and the JSON Schema both come from here."""
+
+from nodegen.spec.forms import (
+    BOOL,
+    DATA,
+    INT,
+    NUMBER,
+    TEXT,
+    Either,
+    Form,
+    ListOf,
+    MapOf,
+    Record,
+    Word,
+)
+
+VERSION = 1
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+INTS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+DTYPES = (*FLOATS, *INTS, "bool")
+TYPE_CLASSES = {"float": FLOATS, "int": INTS, "number": FLOATS + INTS, "any": DTYPES}
+STAGES = ("simplify", "layout", "fuse")
+
+_Keys = dict[str, tuple[Form, str]]
+_NAMES = ListOf(TEXT)
+_FORMULAS = Either(TEXT, MapOf(TEXT))
+_DOC: _Keys = {"doc": (TEXT, "What it is, for docstrings and the reference.")}
+_GROUP: _Keys = {
+    "variadic": (BOOL, "It is a list."),
+    "optional": (BOOL, "It may be absent."),
+}
+
+MEMBER = Record(
+    {
+        "type": (TEXT, "A member type, or the dotted name of your own class."),
+        "default": (DATA, "The value when the caller gives none."),
+        "cases": (_NAMES, "The names of an enum."),
+        "setter": (BOOL, "Generate `set_<member>`."),
+        **_DOC,
+    },
+    short="type",
+)
+INPUT = Record(
+    {
+        "type": (TEXT, "A signature such as T[*batch, n]."),
+        **_GROUP,
+        "overwritten": (BOOL, "The op writes to this placeholder."),
+        "domain": (ListOf(NUMBER), "[low, high]: where `nodegen test` draws elements from."),
+        **_DOC,
+    },
+    short="type",
+)
+RESULT = Record(
+    {
+        "type": (TEXT, "A signature, `inferred` (by `infer`) or `caller`."),
+        "count": (TEXT, "A formula: the result is a list of this many tensors."),
+        "variadic": (BOOL, "The result is a list whose length `infer` decides."),
+        "optional": (BOOL, "The kernel takes None for it when nothing reads it."),
+        **_DOC,
+    },
+    short="type",
+)
+EXAMPLE = Record(
+    {
+        "given": (MapOf(DATA), "Inputs and members. `{shape: [...]}` is a random tensor."),
+        "expect": (MapOf(DATA), "Results."),
+        "types": (MapOf(Word("dtype", DTYPES)), "The dtype of each type variable."),
+    }
+)
+ONNX = Record(
+    {
+        "op": (TEXT, "The ONNX operator that this op imports directly."),
+        "domain": (TEXT, "Its domain, if not the standard one."),
+        "since": (INT, "The first opset for which the mapping holds."),
+        "until": (INT, "The last opset for which the mapping holds."),
+        "attributes": (
+            MapOf(TEXT),
+            "The attribute or input behind each member, if named otherwise.",
+        ),
+        "members": (MapOf(DATA), "Members that have one fixed value."),
+    },
+    short="op",
+)
+_SHARED: _Keys = {
+    "base": (_NAMES, "Entries of `bases` that supply keys."),
+    **_DOC,
+    "members": (MapOf(MEMBER), "Constant parameters."),
+    "fused_activation": (BOOL, "Add the members fused_activation and fused_activation_args."),
+    "kernel": (TEXT, "The dotted name of the NumPy kernel."),
+    "in_place": (MapOf(_NAMES), "For each output, the inputs whose memory it may reuse."),
+    "data_parallel": (BOOL, "Each output element depends on the same input elements alone."),
+    "side_effects": (BOOL, "Never removed, merged or reordered."),
+    "backend": (TEXT, "The one backend that has it."),
+    "methods": (MapOf(TEXT), "Python functions that become methods of the class."),
+    "handwritten": (TEXT, "The dotted name of a class to list in place of a generated one."),
+}
+_NODE: _Keys = {
+    **_SHARED,
+    "method": (TEXT, "The builder method, if not the name in snake case."),
+    "types": (MapOf(ListOf(Word("type", (*TYPE_CLASSES, *DTYPES)))), "What each variable may be."),
+    "inputs": (MapOf(INPUT), "Input tensors, in order."),
+    "results": (MapOf(RESULT), "Result tensors, in order."),
+    "broadcast": (BOOL, "Uses of one *name broadcast instead of being equal."),
+    "let": (MapOf(TEXT), "Named formulas that the op's other formulas can use."),
+    "require": (ListOf(TEXT), "Conditions on dimensions and members."),
+    "infer": (TEXT, "A function from input types and members to result types."),
+    "verify": (TEXT, "A function that checks input types and members."),
+    "compute": (TEXT, "An element-wise formula."),
+    "lower": (_FORMULAS, "A formula over other ops, one per result, or a function."),
+    "scratch": (MapOf(TEXT), "Scratch operands of `kernel`, each with its size in bytes."),
+    "irgen": (TEXT, "An IRGen case written by hand."),
+    "gradient": (_FORMULAS, "A formula per input, `instr`, or a function."),
+    "commutative": (BOOL, "The first two inputs may swap."),
+    "unique": (BOOL, "Equal nodes are not merged or folded, and results are unspecified."),
+    "serialize": (BOOL, "False if the node cannot be saved."),
+    "onnx": (ListOf(ONNX), "The ONNX operators that map straight to this op."),
+    "examples": (ListOf(EXAMPLE), "Inputs and the results that they give."),
+}
+OPERAND = Record(
+    {
+        "kind": (Word("operand kind", ("in", "out", "inout", "scratch")), "How it is accessed."),
+        **_GROUP,
+        "bytes": (TEXT, "A formula for the size of a scratch operand."),
+        "type": (TEXT, "A formula for the type of an `out` operand that is no result."),
+        "result": (TEXT, "The result that an `inout` operand becomes."),
+    },
+    short="kind",
+)
+CHECK = Either(
+    Word("check", ("no_verify",)),
+    Record(
+        {
+            "same_shape": (_NAMES, "These operands have one shape."),
+            "same_type": (_NAMES, "These operands have one type."),
+            "same_element_type": (_NAMES, "These operands have one element type."),
+            "type_check": (TEXT, "A formula over operands and members that must hold."),
+            "hook": (TEXT, "A function that is given the instruction."),
+        }
+    ),
+)
+INSTR_GRADIENT = Record(
+    {
+        "original": (_NAMES, "Forward operands that the gradient reads."),
+        "grads": (_NAMES, "Operands that get a `_grad` twin."),
+        "optional": (_NAMES, "Of those, the ones whose twin is None when nothing reads it."),
+        "scratch": (MapOf(TEXT), "Scratch operands, each with its size in bytes."),
+        "kernel": (TEXT, "The dotted name of the NumPy kernel."),
+    }
+)
+_INSTR: _Keys = {
+    **_SHARED,
+    "method": (TEXT, "What follows `create_`, if not the name in snake case."),
+    "operands": (MapOf(OPERAND), "Buffers, in order."),
+    "type": (TEXT, "A formula for the instruction's own type."),
+    "verify": (ListOf(CHECK), "Checks of the operands."),
+    "backend_verify": (ListOf(CHECK), "Checks that the backend makes on the final IR."),
+    "auto_irgen": (TEXT, "The node that this instruction is generated from."),
+    "gradient": (INSTR_GRADIENT, "The gradient instruction."),
+    "copies": (TEXT, "A function that says when the instruction is a plain copy."),
+    "no_op": (BOOL, "It needs no kernel, and only marks its outputs as written."),
+}
+REWRITE = Record(
+    {
+        **_DOC,
+        "match": (TEXT, "A pattern of ops."),
+        "roots": (_NAMES, "In place of `match`: the ops or traits that a function is tried on."),
+        "let": (MapOf(TEXT), "Named formulas for `when` and `replace`."),
+        "when": (ListOf(TEXT), "Conditions on what the pattern bound."),
+        "replace": (_FORMULAS, "A formula, one per result, or a function."),
+        "shared": (BOOL, "Also match where inner values have other users."),
+        "stage": (Word("stage", STAGES), "When the rule runs."),
+        "priority": (INT, "Higher goes first. Equals go in file order."),
+        "backend": (TEXT, "The one backend that uses the rule."),
+        "examples": (ListOf(EXAMPLE), "Values of the pattern's variables on which it fires."),
+    }
+)
+NODE, INSTR = Record(_NODE), Record(_INSTR)
+FILE = Record(
+    {
+        "version": (INT, "The version of the spec language."),
+        "extends": (_NAMES, "The packages that this op set builds on."),
+        "bases": (MapOf(NODE), "Keys that nodes share."),
+        "instr_bases": (MapOf(INSTR), "Keys that instructions share."),
+        "functions": (MapOf(TEXT), "Python functions that formulas may call on non-tensors."),
+        "builder_methods": (MapOf(TEXT), "Python functions that become GraphBuilder methods."),
+        "backends": (MapOf(TEXT), "Backend classes, by the name that `compile` takes."),
+        "nodes": (MapOf(NODE), "Ops of the graph."),
+        "instrs": (MapOf(INSTR), "Instructions of the IR."),
+        "values": (MapOf(TEXT), "Buffer classes that are written by hand."),
+        "rewrites": (MapOf(REWRITE), "Rules of the optimizer."),
+    }
+)
