@@ -1,0 +1,1 @@
+"""Kernels, type rules and IRGen cases of the standard ops, one module per spec file."""

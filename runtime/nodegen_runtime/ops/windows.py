@@ -1,0 +1,97 @@
+"""The geometry of a window that slides over spatial axes, for convolution and pooling."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.tensor import Array, Shape
+
+
+def channels_last(array: Array, layout: str) -> Array:
+    """A view with the axes [batch, *spatial, channels]."""
+    return array if layout == "NHWC" else array.transpose(0, *range(2, array.ndim), 1)
+
+
+def split_shape(shape: Shape, layout: str) -> tuple[int, int, Shape]:
+    """The batch, the channels and the spatial sizes."""
+    if layout == "NHWC":
+        return shape[0], shape[-1], shape[1:-1]
+    return shape[0], shape[1], shape[2:]
+
+
+def join_shape(batch: int, channels: int, spatial: Shape, layout: str) -> Shape:
+    return (batch, *spatial, channels) if layout == "NHWC" else (batch, channels, *spatial)
+
+
+class Window(NamedTuple):
+    """Each field has one entry per spatial axis. `counts` is how many positions there are."""
+
+    sizes: Shape
+    kernels: Shape
+    strides: Shape
+    dilations: Shape
+    before: Shape
+    after: Shape
+    counts: Shape
+
+    @property
+    def padded(self) -> Shape:
+        return tuple(map(sum, zip(self.before, self.sizes, self.after, strict=True)))
+
+    def taps(self) -> Iterator[tuple[Shape, tuple[Any, ...], tuple[Any, ...]]]:
+        """Each kernel element that ever lies on the input, with the positions at which it does
+        and the input elements that it meets there. Both index channels-last arrays."""
+        axes = []
+        for size, kernel, stride, dilation, before, _, count in zip(*self, strict=True):
+            reach = []
+            for tap in range(kernel):
+                shift = tap * dilation - before
+                first, end = max(-(shift // stride), 0), min(
+                    (size - 1 - shift) // stride + 1, count
+                )
+                if first < end:
+                    met = slice(first * stride + shift, (end - 1) * stride + shift + 1, stride)
+                    reach.append((tap, slice(first, end), met))
+            axes.append(reach)
+        for combination in product(*axes):
+            element, positions, elements = zip(*combination, strict=True)
+            yield element, (slice(None), *positions), (slice(None), *elements)
+
+    def unfold(self, padded: Array) -> Array:
+        """A view [batch, *counts, *kernels, channels] of a padded channels-last array."""
+        batch, *steps, channel = padded.strides
+        shape = (len(padded), *self.counts, *self.kernels, padded.shape[-1])
+        moves = [s * k for s, k in zip(steps * 2, self.strides + self.dilations, strict=True)]
+        return np.lib.stride_tricks.as_strided(padded, shape, (batch, *moves, channel))
+
+
+def window(
+    sizes: Shape,
+    kernels: Shape,
+    strides: Shape,
+    pads: Shape,
+    dilations: Shape,
+    ceil_mode: bool = False,
+) -> Window:
+    """Check a window's members. An empty one stands for its usual value."""
+    rank = len(sizes)
+    strides, dilations, pads = (
+        strides or (1,) * rank,
+        dilations or (1,) * rank,
+        pads or (0,) * 2 * rank,
+    )
+    require(len(kernels) == rank, f"a kernel of {rank} spatial axes")
+    require(len(strides) == len(dilations) == rank, f"{rank} strides and dilations")
+    require(len(pads) == 2 * rank, f"{2 * rank} pads")
+    require(0 not in kernels + strides + dilations, "kernels, strides and dilations of at least 1")
+    counts = []
+    for axis, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
+        room = size + pads[axis] + pads[rank + axis] - (kernels[axis] - 1) * dilations[axis] - 1
+        count = (room + (stride - 1) * ceil_mode) // stride + 1
+        # Rounding up never adds a window that starts past the input.
+        counts.append(count - (ceil_mode and (count - 1) * stride >= size + pads[axis]))
+        require(counts[-1] > 0, f"a window that fits the padded input in spatial axis {axis}")
+    return Window(sizes, kernels, strides, dilations, pads[:rank], pads[rank:], tuple(counts))

@@ -1,0 +1,149 @@
+nodes:
+  Relu:
+    base: unary
+    doc: Replaces negative elements by zero.
+    types: {T: number}
+    compute: maximum(input, 0)
+    gradient:
+      input: where(result > 0, grad, 0)
+    onnx: Relu
+    examples:
+      - given: {input: [-1, 0, 2]}
+        expect: {result: [0, 0, 2]}
+
+  LeakyRelu:
+    base: unary
+    doc: Scales negative elements by `alpha`.
+    members:
+      alpha: {type: float, default: 0.01}
+    compute: where(input < 0, input * alpha, input)
+    gradient:
+      input: where(input < 0, grad * alpha, grad)
+    onnx: LeakyRelu
+    examples:
+      - given: {input: [-2, 3], alpha: 0.5}
+        expect: {result: [-1, 3]}
+
+  PRelu:
+    base: unary
+    doc: Scales negative elements by a learned slope.
+    method: prelu
+    types: {T: number}
+    inputs:
+      slope: T[*shape]
+    compute: where(input < 0, input * slope, input)
+    gradient:
+      input: where(input < 0, grad * slope, grad)
+      slope: grad * minimum(input, 0)
+    onnx: PRelu
+    examples:
+      - given: {input: [-2, 3], slope: [0.25, 0.25]}
+        expect: {result: [-0.5, 3]}
+
+  Clip:
+    base: unary
+    doc: Limits each element to a range. If `min` exceeds `max`, all become `max`.
+    members:
+      min: {type: float, default: -.inf}
+      max: {type: float, default: .inf}
+    compute: minimum(maximum(input, min), max)
+    gradient:
+      input: where(min <= input <= max, grad, 0)
+    examples:
+      - given: {input: [-2, 0.5, 7], min: 0, max: 6}
+        expect: {result: [0, 0.5, 6]}
+
+  Sigmoid:
+    base: unary
+    doc: The logistic function.
+    compute: 1 / (1 + exp(-input))
+    gradient:
+      input: grad * result * (1 - result)
+    onnx: Sigmoid
+    examples:
+      - given: {input: [0, 2]}
+        expect: {result: [0.5, 0.8807971]}
+
+  Swish:
+    base: unary
+    doc: Computes `input * sigmoid(input)`.
+    method: silu
+    compute: input / (1 + exp(-input))
+    gradient:
+      input: grad * (result + sigmoid(input) * (1 - result))
+    examples:
+      - given: {input: [0, 2]}
+        expect: {result: [0, 1.761594]}
+
+  SoftPlus:
+    base: unary
+    doc: Computes `log(1 + exp(input))`, without overflow.
+    method: softplus
+    compute: maximum(input, 0) + log1p(exp(-abs(input)))
+    gradient:
+      input: grad * sigmoid(input)
+    onnx: Softplus
+    examples:
+      - given: {input: [0, 100]}
+        expect: {result: [0.6931472, 100]}
+
+  Elu:
+    base: unary
+    doc: Bends negative elements towards `-alpha`.
+    members:
+      alpha: {type: float, default: 1}
+    compute: where(input < 0, alpha * expm1(input), input)
+    gradient:
+      input: where(input < 0, grad * (result + alpha), grad)
+    onnx: Elu
+    examples:
+      - given: {input: [-1, 2]}
+        expect: {result: [-0.6321206, 2]}
+
+  HardSigmoid:
+    base: unary
+    doc: Computes `alpha * input + beta`, limited to the range from 0 to 1.
+    method: hardsigmoid
+    members:
+      alpha: {type: float, default: 0.16666666666666666}
+      beta: {type: float, default: 0.5}
+    compute: clip(alpha * input + beta, 0, 1)
+    gradient:
+      input: where(0 < result < 1, grad * alpha, 0)
+    onnx: HardSigmoid
+    examples:
+      - given: {input: [-5, 1, 5], alpha: 0.25}
+        expect: {result: [0, 0.75, 1]}
+
+  HardSwish:
+    base: unary
+    doc: Computes `input * hardsigmoid(input)`.
+    method: hardswish
+    compute: input * hardsigmoid(input)
+    gradient:
+      input: grad * where(abs(input) < 3, input / 3 + 0.5, hardsigmoid(input))
+    onnx: HardSwish
+    examples:
+      - given: {input: [-4, 1.5, 4]}
+        expect: {result: [0, 1.125, 4]}
+
+  Gelu:
+    base: unary
+    doc: Computes `input` times the normal distribution function, or a tanh curve close to that.
+    members:
+      approximate: {type: enum, cases: [none, tanh], default: none}
+    let:
+      curve: >-
+        erf(input * sqrt(0.5)) if approximate == "none"
+        else tanh(input * (sqrt(2 / pi) + 0.044715 * sqrt(2 / pi) * input * input))
+      cdf: 0.5 + 0.5 * curve
+      density: >-
+        exp(-0.5 * input * input) / sqrt(2 * pi) if approximate == "none"
+        else (1 - curve * curve) * (1 + 3 * 0.044715 * input * input) / sqrt(2 * pi)
+    compute: input * cdf
+    gradient:
+      input: grad * (cdf + input * density)
+    onnx: Gelu
+    examples:
+      - given: {input: [0, 1, -1]}
+        expect: {result: [0, 0.8413447, -0.1586553]}

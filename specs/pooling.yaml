@@ -1,0 +1,102 @@
+functions:
+  pooled: nodegen_runtime.ops.pooling.pooled
+  resized: nodegen_runtime.ops.pooling.resized
+
+bases:
+  pool:
+    inputs:
+      input: T[n, a, b, *rest]
+    members: &window
+      kernels: unsigneds
+      strides: {type: unsigneds, default: [], doc: None given means 1 for each axis.}
+      pads: {type: unsigneds, default: [], doc: "Before each spatial axis, then after each."}
+      dilations: {type: unsigneds, default: []}
+      ceil_mode: {type: bool, default: false, doc: Keep a last window that overhangs the pads.}
+      layout: &layout {type: enum, cases: [NCHW, NHWC], default: NCHW}
+    let:
+      shape: pooled(input.shape, kernels, strides, pads, dilations, ceil_mode, layout)
+    results:
+      result: T[*shape]
+    gradient: instr
+
+nodes:
+  MaxPool:
+    base: pool
+    doc: The largest element of each window, and where it is.
+    types: {T: number}
+    results:
+      argmax:
+        type: int64[*shape]
+        doc: The flat index in `input` of the first largest element; -1 for a window of pads alone.
+    examples:
+      - given: {input: [[[[1, 5, 2, 0], [3, 4, 8, 6]]]], kernels: [2, 2], strides: [2, 2]}
+        expect: {result: [[[[5, 8]]]], argmax: [[[[1, 6]]]]}
+
+  AvgPool:
+    base: pool
+    doc: The mean of each window.
+    types: {T: float}
+    members:
+      count_include_pads: &count_pads {type: bool, default: true, doc: Pads count as zeros.}
+    examples:
+      - given: {input: [[[2, 4, 9]]], kernels: [2], pads: [1, 0]}
+        expect: {result: [[[1, 3, 6.5]]]}
+      - given: {input: [[[2, 4, 9]]], kernels: [2], pads: [1, 0], count_include_pads: false}
+        expect: {result: [[[2, 3, 6.5]]]}
+
+  AdaptiveAvgPool:
+    doc: >-
+      Averages the spatial axes down, or up, to `sizes`. Of `s` elements, cell `i` of `k` covers
+      those from floor(i * s / k) up to ceil((i + 1) * s / k).
+    types: {T: float}
+    inputs:
+      input: T[n, a, b, *rest]
+    members: {sizes: dims, layout: *layout}
+    results:
+      result: T[*resized(input.shape, sizes, layout)]
+    gradient: instr
+    examples:
+      - given: {input: [[[1, 2, 6]]], sizes: [2]}
+        expect: {result: [[[1.5, 4]]]}
+
+instrs:
+  MaxPool:
+    doc: Finds each window's largest element.
+    operands:
+      dest: out
+      argmax: {kind: out, optional: true}
+      src: in
+    members: *window
+    verify:
+      - same_element_type: [dest, src]
+      - same_shape: [dest, argmax]
+    auto_irgen: MaxPool
+    kernel: nodegen_runtime.ops.pooling.max_pool
+    gradient:
+      original: [argmax]
+      grads: [dest, src]
+      kernel: nodegen_runtime.ops.pooling.max_pool_grad
+
+  AvgPool:
+    doc: Averages each window.
+    operands: {dest: out, src: in}
+    members: {<<: *window, count_include_pads: *count_pads}
+    verify:
+      - same_element_type: [dest, src]
+    auto_irgen: AvgPool
+    kernel: nodegen_runtime.ops.pooling.avg_pool
+    gradient:
+      grads: [dest, src]
+      kernel: nodegen_runtime.ops.pooling.avg_pool_grad
+
+  AdaptiveAvgPool:
+    doc: Averages cells of the spatial axes.
+    operands: {dest: out, src: in}
+    members: {layout: *layout}
+    verify:
+      - same_element_type: [dest, src]
+    auto_irgen: AdaptiveAvgPool
+    kernel: nodegen_runtime.ops.pooling.adaptive_avg_pool
+    gradient:
+      grads: [dest, src]
+      kernel: nodegen_runtime.ops.pooling.adaptive_avg_pool_grad

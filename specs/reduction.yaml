@@ -1,0 +1,113 @@
+functions:
+  reduced: nodegen_runtime.ops.reduction.reduced
+  reduced_count: nodegen_runtime.ops.reduction.reduced_count
+
+bases:
+  reduction:
+    types: {T: number}
+    inputs:
+      input: T[*shape]
+    members:
+      axes: {type: ints, doc: A negative axis counts from the back. No axes means no reduction.}
+      keepdims: {type: bool, default: false}
+    results:
+      result: T[*reduced(shape, axes, keepdims)]
+    let:
+      kept: reduced(shape, axes, True)
+  extremum:
+    base: reduction
+    types: {T: any}
+    let:
+      hit: convert_to(input == reshape(result, kept), T)
+    gradient:
+      input: hit * (reshape(grad, kept) / sum(hit, axes, keepdims=True))
+  arg_extremum:
+    types: {T: number}
+    inputs:
+      input: T[*shape]
+    members:
+      axis: int
+      keepdims: {type: bool, default: false}
+      select_last_index: {type: bool, default: false}
+    results:
+      result: int64[*reduced(shape, [axis], keepdims)]
+    require:
+      - reduced_count(shape, [axis]) > 0
+
+nodes:
+  BatchedReduceAdd:
+    base: reduction
+    doc: The sum over some axes.
+    method: sum
+    kernel: nodegen_runtime.ops.reduction.reduce_add
+    gradient:
+      input: reshape(grad, kept)
+    examples:
+      - given: {input: [[1, 2], [3, 4]], axes: [1]}
+        expect: {result: [3, 7]}
+
+  BatchedReduceMean:
+    base: reduction
+    doc: The mean over some axes.
+    method: mean
+    types: {T: float}
+    kernel: nodegen_runtime.ops.reduction.reduce_mean
+    gradient:
+      input: reshape(grad, kept) * (1 / max(reduced_count(shape, axes), 1))
+    examples:
+      - given: {input: [[1, 2], [3, 4]], axes: [0], keepdims: true}
+        expect: {result: [[2, 3]]}
+
+  BatchedReduceProd:
+    base: reduction
+    doc: The product over some axes.
+    method: prod
+    kernel: nodegen_runtime.ops.reduction.reduce_prod
+    let:
+      zero: convert_to(input == 0, T)
+      others_zero: sum(zero, axes, keepdims=True) - zero
+      nonzero: input + zero
+    gradient:
+      input: >-
+        where(others_zero == 0, reshape(grad, kept) * prod(nonzero, axes, True) / nonzero, 0)
+    examples:
+      - given: {input: [[1, 2], [3, 4]], axes: [-1]}
+        expect: {result: [2, 12]}
+
+  BatchedReduceMax:
+    base: extremum
+    doc: The largest element over some axes. Of none, it is the type's lowest value.
+    method: amax
+    kernel: nodegen_runtime.ops.reduction.reduce_max
+    examples:
+      - given: {input: [[1, 5], [3, 4]], axes: [1]}
+        expect: {result: [5, 4]}
+
+  BatchedReduceMin:
+    base: extremum
+    doc: The smallest element over some axes. Of none, it is the type's highest value.
+    method: amin
+    kernel: nodegen_runtime.ops.reduction.reduce_min
+    examples:
+      - given: {input: [[1, 5], [3, 4]], axes: [1]}
+        expect: {result: [1, 3]}
+
+  ArgMax:
+    base: arg_extremum
+    doc: The index of the largest element along an axis.
+    method: argmax
+    kernel: nodegen_runtime.ops.reduction.argmax
+    onnx: ArgMax
+    examples:
+      - given: {input: [[1, 5, 5], [3, 2, 1]], axis: 1}
+        expect: {result: [1, 0]}
+
+  ArgMin:
+    base: arg_extremum
+    doc: The index of the smallest element along an axis.
+    method: argmin
+    kernel: nodegen_runtime.ops.reduction.argmin
+    onnx: ArgMin
+    examples:
+      - given: {input: [2, 1, 1], axis: 0, select_last_index: true}
+        expect: {result: 2}

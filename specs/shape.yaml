@@ -1,0 +1,91 @@
+functions:
+  axis_index: nodegen_runtime.ops.shape.axis_index
+  reshaped: nodegen_runtime.ops.shape.reshaped
+  permuted: nodegen_runtime.ops.shape.permuted
+  inverse_perm: nodegen_runtime.ops.shape.inverse_perm
+  broadcasts_to: nodegen_runtime.ops.shape.broadcasts_to
+  holds_number: nodegen_runtime.ops.shape.holds_number
+
+nodes:
+  Splat:
+    doc: A tensor whose elements all equal `value`.
+    members:
+      shape: dims
+      value: float
+      dtype: {type: dtype, default: float32}
+    results:
+      result: dtype[*shape]
+    require:
+      - holds_number(dtype, value)
+    kernel: nodegen_runtime.ops.shape.splat
+    examples:
+      - given: {shape: [2, 2], value: 7}
+        expect: {result: [[7, 7], [7, 7]]}
+
+  Touch:
+    doc: A tensor whose elements are unspecified, to be filled by inserts.
+    members:
+      shape: dims
+      dtype: {type: dtype, default: float32}
+    results:
+      result: dtype[*shape]
+    unique: true
+    examples:
+      - given: {shape: [0]}
+        expect: {result: []}
+
+  Broadcast:
+    doc: Repeats a tensor to fill `shape`, by NumPy's rules.
+    types: {T: any}
+    inputs:
+      input: T[*given]
+    members: {shape: dims}
+    results:
+      result: T[*shape]
+    require:
+      - broadcasts_to(given, shape)
+    kernel: nodegen_runtime.ops.shape.broadcast
+    gradient:
+      input: grad
+    examples:
+      - given: {input: [1, 2], shape: [2, 2]}
+        expect: {result: [[1, 2], [1, 2]]}
+
+  Reshape:
+    doc: The same elements in another shape. One dimension may be -1, for whatever is left.
+    types: {T: any}
+    inputs:
+      input: T[*given]
+    members: {shape: ints}
+    results:
+      result: T[*reshaped(given, shape)]
+    irgen: nodegen_runtime.ops.shape.irgen_reshape
+    gradient:
+      input: reshape(grad, given)
+    examples:
+      - given: {input: [[1, 2, 3], [4, 5, 6]], shape: [3, -1]}
+        expect: {result: [[1, 2], [3, 4], [5, 6]]}
+
+  Transpose:
+    doc: Reorders the axes. Axis `i` of the result is axis `perm[i]` of the input.
+    types: {T: any}
+    inputs:
+      input: T[*shape]
+    members: {perm: unsigneds}
+    results:
+      result: T[*permuted(shape, perm)]
+    require:
+      - sorted(perm) == range(len(shape))
+    kernel: nodegen_runtime.ops.shape.transpose
+    gradient:
+      input: transpose(grad, inverse_perm(perm))
+    examples:
+      - given: {input: [[1, 2, 3], [4, 5, 6]], perm: [1, 0]}
+        expect: {result: [[1, 4], [2, 5], [3, 6]]}
+
+instrs:
+  Touch:
+    doc: Marks a buffer as written, and does nothing.
+    operands: {dest: out}
+    no_op: true
+    auto_irgen: Touch
