@@ -5,19 +5,25 @@
 from __future__ import annotations
 
 import nodegen_runtime.ops.autodiff as _autodiff
+import nodegen_runtime.ops.training as _training
 import nodegen_runtime.opdef as rt
 
 from .families import activation as activation_ops
 from .families import arithmetic as arithmetic_ops
 from .families import convolution as convolution_ops
 from .families import core as core_ops
+from .families import effects as effects_ops
+from .families import indexing as indexing_ops
 from .families import linalg as linalg_ops
+from .families import local_response as local_response_ops
 from .families import logic as logic_ops
 from .families import normalization as normalization_ops
 from .families import pooling as pooling_ops
+from .families import recommendation as recommendation_ops
 from .families import reduction as reduction_ops
 from .families import shape as shape_ops
 from .families import slicing as slicing_ops
+from .families import training as training_ops
 from .families import transcendental as transcendental_ops
 
 OPSET = rt.OpSet(
@@ -28,13 +34,18 @@ OPSET = rt.OpSet(
         arithmetic_ops.FAMILY,
         convolution_ops.FAMILY,
         core_ops.FAMILY,
+        effects_ops.FAMILY,
+        indexing_ops.FAMILY,
         linalg_ops.FAMILY,
+        local_response_ops.FAMILY,
         logic_ops.FAMILY,
         normalization_ops.FAMILY,
         pooling_ops.FAMILY,
+        recommendation_ops.FAMILY,
         reduction_ops.FAMILY,
         shape_ops.FAMILY,
         slicing_ops.FAMILY,
+        training_ops.FAMILY,
         transcendental_ops.FAMILY,
     ],
     rules=[],
@@ -47,13 +58,18 @@ class GraphBuilder(
     arithmetic_ops.GraphMethods,
     convolution_ops.GraphMethods,
     core_ops.GraphMethods,
+    effects_ops.GraphMethods,
+    indexing_ops.GraphMethods,
     linalg_ops.GraphMethods,
+    local_response_ops.GraphMethods,
     logic_ops.GraphMethods,
     normalization_ops.GraphMethods,
     pooling_ops.GraphMethods,
+    recommendation_ops.GraphMethods,
     reduction_ops.GraphMethods,
     shape_ops.GraphMethods,
     slicing_ops.GraphMethods,
+    training_ops.GraphMethods,
     transcendental_ops.GraphMethods,
     rt.BaseGraphBuilder,
     opset=OPSET,
@@ -62,6 +78,7 @@ class GraphBuilder(
 
     gradients = _autodiff.gradients
     unbroadcast = _autodiff.unbroadcast
+    differentiate = _training.differentiate
 
 
 class IRBuilder(
@@ -69,13 +86,18 @@ class IRBuilder(
     arithmetic_ops.IRMethods,
     convolution_ops.IRMethods,
     core_ops.IRMethods,
+    effects_ops.IRMethods,
+    indexing_ops.IRMethods,
     linalg_ops.IRMethods,
+    local_response_ops.IRMethods,
     logic_ops.IRMethods,
     normalization_ops.IRMethods,
     pooling_ops.IRMethods,
+    recommendation_ops.IRMethods,
     reduction_ops.IRMethods,
     shape_ops.IRMethods,
     slicing_ops.IRMethods,
+    training_ops.IRMethods,
     transcendental_ops.IRMethods,
     rt.BaseIRBuilder,
     opset=OPSET,

@@ -19,17 +19,22 @@ def standard_builder(function: Function) -> Any:
     return function.builder("nodegen_ops")
 
 
+def check_values(caller: str, function: Function, values: Sequence[Value]) -> None:
+    if not isinstance(values, list | tuple):
+        raise GraphError(f"{caller}: expected a list of values, found {values!r}")
+    for value in values:
+        if not isinstance(value, Value) or value.node.parent not in (function, function.module):
+            raise GraphError(f"{caller}: {value!r} is not a value of function {function.name!r}")
+
+
 def gradients(self: BaseGraphBuilder, loss: Value, values: Sequence[Value]) -> list[Value]:
     """The gradient of a one-element `loss` with respect to each of `values`.
 
     It is zeros for an integer value, and for one that the loss does not depend on.
     """
     function = self.function
-    if not isinstance(values, list | tuple):
-        raise GraphError(f"gradients: expected a list of values, found {values!r}")
-    for value in (loss, *values):
-        if not isinstance(value, Value) or value.node.parent not in (function, function.module):
-            raise GraphError(f"gradients: {value!r} is not a value of function {function.name!r}")
+    check_values("gradients", function, [loss])
+    check_values("gradients", function, values)
     if loss.size != 1 or loss.dtype not in FLOAT:
         raise GraphError(f"gradients: the loss must be one float, found {loss!r}; sum it first")
     before = set(function.nodes)

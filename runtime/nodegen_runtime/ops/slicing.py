@@ -11,6 +11,7 @@ from nodegen_runtime.errors import RunError
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.ir.irgen import IRGen
+from nodegen_runtime.ops.numerics import widened
 from nodegen_runtime.ops.shape import axis_index
 from nodegen_runtime.tensor import Array, Shape, TensorType
 
@@ -146,6 +147,14 @@ def check_indices(indices: Array, size: int, *, negative: bool = True) -> None:
         raise RunError(f"index {bad} is out of range for a dimension of size {size}")
 
 
+def add_rows(table: Array, rows: Array, updates: Array) -> None:
+    """Do `table[rows] += updates` so that repeated rows add up."""
+    total = widened(table)
+    np.add.at(total, rows, widened(updates))
+    if total is not table:
+        table[...] = total
+
+
 def gather(dest: Array, data: Array, indices: Array, *, axis: int) -> None:
     check_indices(indices, data.shape[axis])
     if dest.size:
@@ -156,8 +165,10 @@ def gather(dest: Array, data: Array, indices: Array, *, axis: int) -> None:
 def gather_grad(indices: Array, dest_grad: Array, data_grad: Array, *, axis: int) -> None:
     check_indices(indices, data_grad.shape[axis])
     data_grad[...] = 0
-    index: Any = (slice(None),) * (axis % data_grad.ndim) + (indices,)
-    np.add.at(data_grad, index, dest_grad)
+    axis %= data_grad.ndim
+    picks = range(axis, axis + indices.ndim)
+    updates = np.moveaxis(dest_grad, picks, range(indices.ndim))
+    add_rows(np.moveaxis(data_grad, axis, 0), indices, updates)
 
 
 def pad_type(input: TensorType, *, pads: Shape, mode: str, value: float) -> TensorType:

@@ -1,0 +1,109 @@
+"""Serves specs/indexing.yaml."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nodegen_runtime.graph.node import Value
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.ops.numerics import accumulator, widened
+from nodegen_runtime.ops.slicing import add_rows, check_indices
+from nodegen_runtime.tensor import Array, TensorType
+
+
+def scatter_data(data: Array, indices: Array, slices: Array, *, cumulative: bool) -> None:
+    k = indices.shape[-1]
+    indices = indices.reshape(math.prod(indices.shape[:-1]), k)
+    rows = np.zeros(len(indices), np.int64)
+    for column, size in zip(indices.T, data.shape[:k], strict=True):
+        check_indices(column, size)
+        rows = rows * size + column % size
+    width = math.prod(data.shape[k:])
+    table, updates = data.reshape(math.prod(data.shape[:k]), width), slices.reshape(
+        len(rows), width
+    )
+    if cumulative:
+        add_rows(table, rows, updates)
+    else:
+        table[rows] = updates
+
+
+def _pick(g: Any, data: Value, indices: Value) -> Any:
+    """The slices of `data` that a scatter with these indices writes to."""
+    *picks, k = indices.shape
+    rows = g.splat(picks, 0, "int64")
+    for axis, size in enumerate(data.shape[:k]):
+        # A look-up, unlike a product, refuses an index that is out of range.
+        offsets = g.constant("offsets", np.arange(size) * math.prod(data.shape[axis + 1 : k]))
+        rows = g.add(rows, g.gather(offsets, g.gather(indices, axis, -1)))
+    return g.gather(g.reshape(data, [math.prod(data.shape[:k]), *data.shape[k:]]), rows)
+
+
+def scatter_gradient(g: Any, node: Any) -> list[Value]:
+    grad, indices = node.grad, node.indices
+    picked = _pick(g, grad, indices)
+    if node.cumulative:
+        return [grad, picked]
+    *picks, k = indices.shape
+    # A slice that a later one overwrites has no effect, so find which was written last.
+    order = g.constant("order", np.arange(math.prod(picks)).reshape(picks))
+    last = _pick(g, g.scatter_data(g.splat(grad.shape[:k], 0, "int64"), indices, order), indices)
+    stays = g.reshape(g.eq(last, order), [*picks, *[1] * (grad.ndim - k)])
+    zeros = g.splat(picked.shape, 0, grad.dtype)
+    return [g.scatter_data(grad, indices, zeros), g.where(stays, picked, zeros)]
+
+
+def topk_scratch(src: TensorType) -> int:
+    return math.prod(src.shape) * accumulator(src.dtype).itemsize
+
+
+def _ranked(keys: Array, k: int, largest: bool) -> Array:
+    """The indices of the first `k` along the last axis, with the lower index first on ties."""
+    order: Array = np.argsort(keys[..., ::-1] if largest else keys, kind="stable")
+    return np.subtract(keys.shape[-1] - 1, order[..., : -k - 1 : -1]) if largest else order[..., :k]
+
+
+def topk(
+    values: Array, indices: Array, src: Array, work: Array, *, axis: int, largest: bool
+) -> None:
+    if not values.size:
+        return
+    rows, k = src.swapaxes(axis, -1), values.shape[axis]
+    keys = work.view(accumulator(src.dtype)).reshape(rows.shape)
+    keys[...] = rows
+    edge = keys.shape[-1] - k if largest else k - 1
+    keys.partition(edge)
+    beaten = (np.less if largest else np.greater)(widened(rows), keys[..., edge, None])
+    if beaten.size - np.count_nonzero(beaten) == values.size:
+        # No tie or NaN blurs the edge, so only the winners need sorting.
+        winners = np.nonzero(~beaten)[-1].reshape(*rows.shape[:-1], k)
+        order = _ranked(widened(np.take_along_axis(rows, winners, -1)), k, largest)
+        found = np.take_along_axis(winners, order, -1)
+    else:
+        found = _ranked(widened(rows), k, largest)
+    indices[...] = found.swapaxes(axis, -1)
+    values[...] = np.take_along_axis(src, indices, axis)
+
+
+def topk_grad(
+    indices: Array, values_grad: Array, src_grad: Array, *, axis: int, largest: bool
+) -> None:
+    src_grad[...] = 0
+    np.put_along_axis(src_grad, indices, values_grad, axis)
+
+
+def verify_proposals(
+    boxes: Sequence[TensorType], scores: Sequence[TensorType], **members: int
+) -> None:
+    fits = [each.shape[:1] for each in boxes] == [each.shape for each in scores]
+    require(fits, "a score for each box of each level")
+
+
+def collect_rpn_proposals(
+    result: Array, boxes: Sequence[Array], scores: Sequence[Array], *, count: int, **levels: int
+) -> None:
+    best = _ranked(widened(np.concatenate(scores)), count, True)
+    result[: len(best)] = np.concatenate(boxes)[best]
+    result[len(best) :] = 0

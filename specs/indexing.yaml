@@ -1,0 +1,105 @@
+functions:
+  topk_scratch: nodegen_runtime.ops.indexing.topk_scratch
+
+nodes:
+  ScatterData:
+    doc: >-
+      `data` with `slices` written at `indices`, whose last axis indexes the first `k` axes of
+      `data`. A negative index counts from the end. Of repeated indices, the last wins.
+    types: {T: any, I: [int32, int64]}
+    inputs:
+      data: T[*shape]
+      indices: I[*picks, k]
+      slices: T[*given]
+    members: &scatter
+      cumulative: {type: bool, default: false, doc: Add every slice to `data` instead.}
+    results:
+      result: T[*shape]
+    require:
+      - k <= len(shape)
+      - given == [*picks, *shape[k:]]
+    gradient: nodegen_runtime.ops.indexing.scatter_gradient
+    examples:
+      - given: {data: [[1, 2], [3, 4], [5, 6]], indices: [[1], [0]], slices: [[7, 8], [9, 9]]}
+        expect: {result: [[9, 9], [7, 8], [5, 6]]}
+      - given: {data: [[1, 2], [3, 4]], indices: [[1, 0], [-1, 0]], slices: [5, 2], cumulative: true}
+        expect: {result: [[1, 2], [10, 4]]}
+
+  TopK:
+    doc: >-
+      The `k` largest elements along an axis, largest first, and their indices. Of equal elements
+      the lower index goes first. NaN counts as larger than any number.
+    method: topk
+    types: {T: number}
+    inputs:
+      input: T[*shape]
+    members:
+      k: unsigned
+      axis: {type: int, default: -1}
+      largest: {type: bool, default: true, doc: "If false, the smallest elements, smallest first."}
+    let:
+      at: axis_index(axis, len(shape))
+    results:
+      values: T[*shape[:at], k, *shape[at + 1:]]
+      indices: int64[*shape[:at], k, *shape[at + 1:]]
+    require:
+      - k <= shape[at]
+    gradient: instr
+    examples:
+      - given: {input: [[1, 7, 3, 5], [8, 2, 4, 6]], k: 2}
+        expect: {values: [[7, 5], [8, 6]], indices: [[1, 3], [0, 3]]}
+      - given: {input: [[1, 7], [4, 2], [3, 5]], k: 1, axis: 0, largest: false}
+        expect: {values: [[1, 2]], indices: [[0, 1]]}
+
+  CollectRpnProposals:
+    doc: >-
+      The `count` boxes with the highest scores, best first, from a tensor of boxes and one of
+      scores for each level from `min_level` to `max_level`. Missing rows are zero.
+    types: {T: float}
+    inputs:
+      boxes: {type: "T[_, width]", variadic: true}
+      scores: {type: "T[_]", variadic: true}
+    members: {min_level: int, max_level: int, count: unsigned}
+    results:
+      result: T[count, width]
+    require:
+      - len(boxes) == len(scores) == max_level - min_level + 1
+    verify: nodegen_runtime.ops.indexing.verify_proposals
+    kernel: nodegen_runtime.ops.indexing.collect_rpn_proposals
+    examples:
+      - given:
+          boxes: [[[0, 0, 1, 1], [2, 2, 3, 3]], [[4, 4, 8, 8]]]
+          scores: [[0.1, 0.9], [0.5]]
+          min_level: 2
+          max_level: 3
+          count: 2
+        expect: {result: [[2, 2, 3, 3], [4, 4, 8, 8]]}
+
+instrs:
+  ScatterData:
+    doc: Writes or adds `slices` into `data`.
+    operands: {data: inout, indices: in, slices: in}
+    members: *scatter
+    verify:
+      - same_element_type: [data, slices]
+    auto_irgen: ScatterData
+    kernel: nodegen_runtime.ops.indexing.scatter_data
+
+  TopK:
+    doc: Sorts along an axis, and keeps as many elements as `values` has room for.
+    method: topk
+    operands:
+      values: out
+      indices: out
+      src: in
+      work: {kind: scratch, bytes: topk_scratch(src.type)}
+    members: {axis: int, largest: bool}
+    verify:
+      - same_element_type: [values, src]
+      - same_shape: [values, indices]
+    auto_irgen: TopK
+    kernel: nodegen_runtime.ops.indexing.topk
+    gradient:
+      original: [indices]
+      grads: [values, src]
+      kernel: nodegen_runtime.ops.indexing.topk_grad

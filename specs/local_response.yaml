@@ -1,0 +1,45 @@
+functions:
+  response_scale: nodegen_runtime.ops.local_response.scale_type
+
+nodes:
+  LocalResponseNormalization:
+    doc: >-
+      Computes `input * scale ** -beta`, where `scale` is `k + alpha / (2 * half_window + 1) * s`
+      and `s` sums the squares of the channels at most `half_window` away.
+    method: local_response_norm
+    types: {T: float}
+    inputs:
+      input: T[*shape]
+    members: &members
+      half_window: {type: unsigned, default: 2}
+      alpha: {type: float, default: 1e-4}
+      beta: {type: float, default: 0.75}
+      k: {type: float, default: 1}
+      axis: {type: int, default: 1, doc: The axis of the channels.}
+    results:
+      result: T[*shape]
+    require:
+      - -len(shape) <= axis < len(shape)
+    gradient: instr
+    examples:
+      - given: {input: [[1, 2, 3]], half_window: 1, alpha: 3, beta: 1, k: 2}
+        expect: {result: [[0.14285714, 0.125, 0.2]]}
+
+instrs:
+  LocalResponseNormalization:
+    doc: Normalizes over neighbouring channels, and keeps `scale` for the gradient.
+    method: local_response_norm
+    operands:
+      dest: out
+      src: in
+      scale: {kind: out, type: response_scale(src.type)}
+    members: *members
+    verify:
+      - same_type: [dest, src]
+      - same_shape: [src, scale]
+    auto_irgen: LocalResponseNormalization
+    kernel: nodegen_runtime.ops.local_response.normalize
+    gradient:
+      original: [dest, src, scale]
+      grads: [dest, src]
+      kernel: nodegen_runtime.ops.local_response.normalize_grad

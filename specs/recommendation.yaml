@@ -1,0 +1,87 @@
+bases:
+  sparse_lengths:
+    types: {T: float, I: [int32, int64], L: [int32, int64]}
+    results:
+      result: T[segments, *row]
+    gradient: instr
+
+nodes:
+  SparseLengthsSum:
+    base: sparse_lengths
+    doc: >-
+      Row `i` sums the next `lengths[i]` rows of `data[indices]`. Indices that are left over are
+      padding, and are not read.
+    inputs:
+      data: T[rows, *row]
+      indices: I[n]
+      lengths: L[segments]
+    examples:
+      - given: {data: [[1, 2], [3, 4], [5, 6]], indices: [2, 0, 2], lengths: [2, 0, 1]}
+        expect: {result: [[6, 8], [0, 0], [5, 6]]}
+
+  SparseLengthsWeightedSum:
+    base: sparse_lengths
+    doc: >-
+      Row `i` sums the next `lengths[i]` rows of `data[indices]`, each times its weight. Indices
+      that are left over are padding, and are not read.
+    inputs:
+      data: T[rows, *row]
+      weights: T[n]
+      indices: I[n]
+      lengths: L[segments]
+    examples:
+      - given: {data: [[1, 2], [3, 4]], weights: [2, 1, -1], indices: [1, 0, 1], lengths: [2, 1]}
+        expect: {result: [[7, 10], [-3, -4]]}
+
+  BatchedPairwiseDotProduct:
+    doc: The dot product of the rows of each pair of tensors, in the order (1,0), (2,0), (2,1), ...
+    types: {T: float}
+    inputs:
+      tensors: {type: "T[batch, d]", variadic: true}
+    results:
+      result: T[batch, len(tensors) * (len(tensors) - 1) // 2]
+    gradient: instr
+    examples:
+      - given: {tensors: [[[1, 2]], [[3, 4]], [[0, -1]]]}
+        expect: {result: [[11, -2, -4]]}
+
+instrs:
+  SparseLengthsSum:
+    doc: Sums runs of looked-up rows.
+    operands: {dest: out, data: in, indices: in, lengths: in}
+    verify:
+      - same_element_type: [dest, data]
+    auto_irgen: SparseLengthsSum
+    kernel: nodegen_runtime.ops.recommendation.lengths_sum
+    gradient:
+      original: [indices, lengths]
+      grads: [dest, data]
+      kernel: nodegen_runtime.ops.recommendation.lengths_sum_grad
+
+  SparseLengthsWeightedSum:
+    doc: Sums runs of looked-up rows, each times its weight.
+    operands: {dest: out, data: in, weights: in, indices: in, lengths: in}
+    verify:
+      - same_element_type: [dest, data, weights]
+      - same_shape: [weights, indices]
+    auto_irgen: SparseLengthsWeightedSum
+    kernel: nodegen_runtime.ops.recommendation.weighted_sum
+    gradient:
+      original: [data, weights, indices, lengths]
+      grads: [dest, data, weights]
+      optional: [data, weights]
+      kernel: nodegen_runtime.ops.recommendation.weighted_sum_grad
+
+  BatchedPairwiseDotProduct:
+    doc: Multiplies the rows of each pair of tensors.
+    operands:
+      dest: out
+      tensors: {kind: in, variadic: true}
+    verify:
+      - same_element_type: [dest, tensors]
+    auto_irgen: BatchedPairwiseDotProduct
+    kernel: nodegen_runtime.ops.recommendation.pairwise_dot
+    gradient:
+      original: [tensors]
+      grads: [dest, tensors]
+      kernel: nodegen_runtime.ops.recommendation.pairwise_dot_grad
