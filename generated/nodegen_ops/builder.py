@@ -25,6 +25,9 @@ from .families import shape as shape_ops
 from .families import slicing as slicing_ops
 from .families import training as training_ops
 from .families import transcendental as transcendental_ops
+from .rules import fusion as fusion_rules
+from .rules import layout as layout_rules
+from .rules import simplify as simplify_rules
 
 OPSET = rt.OpSet(
     __name__.removesuffix(".builder"),
@@ -48,7 +51,7 @@ OPSET = rt.OpSet(
         training_ops.FAMILY,
         transcendental_ops.FAMILY,
     ],
-    rules=[],
+    rules=[*fusion_rules.RULES, *layout_rules.RULES, *simplify_rules.RULES],
     backends={},
 )
 

@@ -43,6 +43,9 @@ def build_rule(key: Text, entry: Table, family: str, space: Namespace, report: R
         else:
             replacement = tuple(per_result(entry["replace"], pattern.root.results, scope))
     variables = pattern.fields if pattern else {}
+    parts = pattern.formula.expr.walk() if pattern else ()
+    derived = {part.head for part in parts if part.form is Form.VARIABLE and part.args}
+    free = {name: field for name, field in variables.items() if name not in derived}
     types = pattern.root.types if pattern else {}
     return RuleDef(
         name=name,
@@ -59,7 +62,7 @@ def build_rule(key: Text, entry: Table, family: str, space: Namespace, report: R
         stage=text_of(entry, "stage") or "simplify",
         priority=entry.get("priority", 0),
         backend=text_of(entry, "backend") or None,
-        examples=read_examples(entry.get("examples", ()), variables, {}, types, report),
+        examples=read_examples(entry.get("examples", ()), free, {}, types, report),
     )
 
 

@@ -45,6 +45,12 @@ class Pattern:
     def _test(self, condition: Expr) -> None:
         self.steps.append(MatchStep("test", (), (condition,)))
 
+    def _equals(self, member: Expr, value: Expr) -> None:
+        if value.form is Form.CONST and isinstance(value.head, bool):
+            self._test(member if value.head else operator("not", member))
+        else:
+            self._test(operator("==", member, value))
+
     def _site(self, node: ast.expr) -> tuple[NodeDef, calls.Site] | None:
         """The op and arguments of a call or an operator."""
         match node:
@@ -82,7 +88,8 @@ class Pattern:
             elif each in bound:
                 args[each.name] = self._input(each, bound[each].expr, place)
             elif isinstance(each, MemberDef):
-                self._test(operator("==", place, Expr(Form.DEFAULT, each)))
+                is_flag = each.type == "bool"
+                self._equals(place, const(each.default) if is_flag else Expr(Form.DEFAULT, each))
             elif each.variadic:
                 self._test(operator("not", place))
             else:
@@ -111,7 +118,7 @@ class Pattern:
             return self._variable(arg.expr, member, at)
         literal = self._literals.plain(arg.expr)
         site.check_member(member, arg._replace(expr=literal))
-        self._test(operator("==", at, literal))
+        self._equals(at, literal)
         return literal
 
     def _input(self, field: Field, node: ast.expr, place: Expr) -> Expr:

@@ -24,3 +24,7 @@ class Names:
         if not (wanted.isidentifier() and wanted.isascii()):
             wanted = _ILLEGAL.sub("_", wanted) or "_"
         return self.unique(wanted)
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nodegen_runtime.backends.frame import aligned_empty
+from nodegen_runtime.backends.frame import aligned_zeros
 from nodegen_runtime.errors import GraphError, RunError
+from nodegen_runtime.graph.function import Function
 from nodegen_runtime.tensor import Array, TensorType
 
 
@@ -20,11 +21,23 @@ class Bindings(MutableMapping[str, Array]):
         self._arrays: dict[str, Array] = {}
         self.update(arrays or {})
 
+    def allocate(self, function: Function) -> None:
+        """Bind zeros to the state that a function both reads and writes, such as velocities.
+
+        What is bound already stays. Trainable placeholders are left for the caller to set.
+        """
+        if not isinstance(function, Function):
+            raise RunError(f"allocate takes a Function, found {type(function).__name__}")
+        read, placeholders = function.inputs, function.module.placeholders
+        for name, written in function.outputs.items():
+            if name in read and name not in self and not placeholders[name].trainable:
+                self._arrays[name] = aligned_zeros(written)
+
     def __setitem__(self, name: str, data: Any) -> None:
         given, held = np.asarray(data), self._arrays.get(name)
         if held is None or (held.dtype, held.shape) != (given.dtype, given.shape):
             try:
-                held = self._arrays[name] = aligned_empty(TensorType(given.dtype, given.shape))
+                held = self._arrays[name] = aligned_zeros(TensorType(given.dtype, given.shape))
             except GraphError as error:
                 raise RunError(f"binding {name!r}: {error}") from None
         held[...] = given

@@ -1,6 +1,7 @@
 """The memory of one run, and the steps that are bound to it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,8 +12,11 @@ from nodegen_runtime.ir.arena import ALIGNMENT, ArenaPlan
 from nodegen_runtime.ir.instruction import Buffer, Instruction, Step, WeightVar
 from nodegen_runtime.tensor import Array, TensorType
 
+Externals: TypeAlias = Mapping[str, Callable[..., Any]]
+"""The caller's functions by name, for instructions with a `bind_external` method."""
 
-def aligned_empty(type: TensorType) -> Array:
+
+def aligned_zeros(type: TensorType) -> Array:
     try:
         raw = np.zeros(type.nbytes + ALIGNMENT, np.uint8)
     except MemoryError:
@@ -25,7 +29,7 @@ class Memory(dict[Buffer, Array]):
 
     def __init__(self, plan: ArenaPlan, state: Mapping[str, Array]) -> None:
         self._offsets, self._state = plan.offsets, state
-        self._arena = aligned_empty(TensorType("uint8", (plan.size,)))
+        self._arena = aligned_zeros(TensorType("uint8", (plan.size,)))
 
     def __missing__(self, buffer: Buffer) -> Array:
         root, offset = resolve(buffer)
@@ -41,7 +45,7 @@ class Memory(dict[Buffer, Array]):
         elif root.placeholder in self._state:
             array = self._state[root.placeholder]
         else:
-            array = aligned_empty(root.type)
+            array = aligned_zeros(root.type)
         self[buffer] = array
         return array
 
@@ -54,13 +58,18 @@ class Frame:
         body: list[Instruction],
         plan: ArenaPlan,
         executor: Executor,
+        externals: Externals,
         state: Mapping[str, Array],
     ) -> None:
         self.state = dict(state)
         self.memory = memory = Memory(plan, self.state)
         self.steps: list[Step] = []
         for inst in body:
-            step = executor.bind(inst, [memory[buffer] for buffer in inst.operands])
+            arrays = [memory[buffer] for buffer in inst.operands]
+            bind_external = getattr(inst, "bind_external", None)
+            step = (
+                bind_external(arrays, externals) if bind_external else executor.bind(inst, arrays)
+            )
             if inst.predicate is not None:
                 step = _guarded(step, memory[inst.predicate])
             self.steps.append(step)

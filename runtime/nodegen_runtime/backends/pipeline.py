@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TypeAlias
 
 from nodegen_runtime.backends.backend import Backend
+from nodegen_runtime.backends.frame import Externals
 from nodegen_runtime.backends.program import Program
 from nodegen_runtime.errors import CompileError, NodegenError, choices
 from nodegen_runtime.graph.function import Function
@@ -38,10 +39,12 @@ def compile(
     backend: str | Backend = "interpreter",
     optimize: bool = True,
     *,
+    externals: Externals | None = None,
     observer: Observer | None = None,
 ) -> Program:
     """Compile a function, leaving it as it was.
 
+    `externals` holds the functions that ExternalFunctionCall nodes name.
     `observer(stage, subject)` sees the graph or the IR after each of `STAGES` that runs.
     """
     if not isinstance(function, Function):
@@ -52,7 +55,7 @@ def compile(
         work = Module().create_function(function.name)
         work.add_copies(function, function.verify(), {})
         _prepare_graph(work, chosen, optimize, observer or _ignore)
-        return _generate(work, chosen, optimize, accepted, observer)
+        return _generate(work, chosen, optimize, accepted, dict(externals or {}), observer)
 
 
 def evaluate(values: Sequence[Value]) -> list[Array]:
@@ -68,7 +71,7 @@ def evaluate(values: Sequence[Value]) -> list[Array]:
     for node in work.nodes:
         node.rewire(node.inputs, None)
     _prepare_graph(work, Backend(), False, _ignore)
-    arrays = list(_generate(work, Backend(), False, {}).run().values())
+    arrays = list(_generate(work, Backend(), False, {}, {}).run().values())
     for constant in list(work.module.constants.values()):
         # The little program is garbage now, but its cycles would keep the payloads alive.
         del constant.payload
@@ -156,6 +159,7 @@ def _generate(
     backend: Backend,
     optimize: bool,
     accepted: dict[str, TensorType],
+    externals: Externals,
     observer: Observer | None = None,
 ) -> Program:
     observe = observer or _ignore
@@ -172,14 +176,5 @@ def _generate(
     ir.verify()
     backend.verify(ir)
     observe("ir", ir)
-    inputs = {
-        name: node.type
-        for name, node in work.module.placeholders.items()
-        if any(
-            not isinstance(user, SaveNode) or places != [1]
-            for user, places in node.result.uses.items()
-        )
-    }
-    outputs = {value.name: value.type for node in work.effects for value in node.overwritten}
-    recipe = (_generate, (work, backend, optimize, accepted))
-    return Program(ir, backend.load(ir), accepted, inputs, outputs, recipe)
+    recipe = (_generate, (work, backend, optimize, accepted, externals))
+    return Program(ir, backend.load(ir), externals, accepted, work.inputs, work.outputs, recipe)

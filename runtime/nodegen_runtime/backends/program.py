@@ -11,7 +11,7 @@ import numpy as np
 
 from nodegen_runtime.backends.backend import Executor
 from nodegen_runtime.backends.bindings import Bindings
-from nodegen_runtime.backends.frame import Frame
+from nodegen_runtime.backends.frame import Externals, Frame
 from nodegen_runtime.backends.hooks import Debugger, Hook, Profile
 from nodegen_runtime.errors import NodegenError, RunError, choices
 from nodegen_runtime.ir.arena import plan_arena
@@ -32,13 +32,14 @@ class Program:
         self,
         ir: IRFunction,
         executor: Executor,
+        externals: Externals,
         accepted: Mapping[str, TensorType],
         inputs: Mapping[str, TensorType],
         outputs: Mapping[str, TensorType],
         recipe: tuple[Callable[..., Program], tuple[Any, ...]],
     ) -> None:
         self.ir = ir
-        self.executor = executor
+        self.executor, self._externals = executor, externals
         self.plan = plan_arena(ir)
         self._body = [inst for inst in ir.body if not inst.is_no_op]
         self._weights = {weight.placeholder: weight for weight in ir.placeholders}
@@ -46,12 +47,18 @@ class Program:
         self.inputs = dict(inputs)
         self.outputs = dict(outputs)
         self._lock = threading.Lock()
-        self._idle = [Frame(self._body, self.plan, executor, {})]
+        self._idle = [Frame(self._body, self.plan, executor, externals, {})]
 
     @property
     def activation_bytes(self) -> int:
         """The size of the arena."""
         return self.plan.size
+
+    def memory_svg(self) -> str:
+        """A picture of where and when each activation lives in the arena."""
+        from nodegen_runtime.pictures.arena import draw
+
+        return draw(self.ir, self.plan)
 
     def run(
         self,
@@ -132,7 +139,7 @@ class Program:
                     return frame
             # A frame for other state gives way, so that old bindings do not pile up arenas.
             del self._idle[:-1]
-        return Frame(self._body, self.plan, self.executor, state)
+        return Frame(self._body, self.plan, self.executor, self._externals, state)
 
     def _execute(self, frame: Frame, hooks: list[Hook]) -> None:
         steps = iter(frame.steps)

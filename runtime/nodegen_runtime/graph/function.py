@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph import dump
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.graph.storage import StorageNode
+from nodegen_runtime.graph.storage import SaveNode, StorageNode
 from nodegen_runtime.names import Names
+from nodegen_runtime.tensor import TensorType
 
 if TYPE_CHECKING:
     from nodegen_runtime.graph.module import Module
@@ -131,6 +132,23 @@ class Function:
         used = (value.node for node in self._nodes for value in node.dependencies)
         return list({node: None for node in used if isinstance(node, StorageNode)})
 
+    @property
+    def inputs(self) -> dict[str, TensorType]:
+        """The placeholders that the function reads."""
+        return {
+            name: node.type
+            for name, node in self.module.placeholders.items()
+            if any(
+                user.parent is self and not (isinstance(user, SaveNode) and places == [1])
+                for user, places in node.result.uses.items()
+            )
+        }
+
+    @property
+    def outputs(self) -> dict[str, TensorType]:
+        """The placeholders that the function writes."""
+        return {value.name: value.type for node in self.effects for value in node.overwritten}
+
     def verify(self) -> list[Node]:
         """Raise GraphError unless all nodes and use lists are valid. Gives `ordered()`."""
         for node in self._nodes:
@@ -161,7 +179,13 @@ class Function:
 
     def to_dot(self) -> str:
         """The graph in Graphviz's language."""
-        return dump.graph_dot(self)
+        return dump.graph_diagram(self).to_dot()
+
+    def to_svg(self) -> str:
+        """A picture of the graph. Jupyter shows it for a function."""
+        return dump.graph_diagram(self).to_svg()
+
+    _repr_svg_ = to_svg
 
     def __str__(self) -> str:
         return dump.graph_text(self)

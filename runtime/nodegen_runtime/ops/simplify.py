@@ -1,0 +1,66 @@
+"""Serves specs/simplify.yaml. These rules work on any element-wise op, a pack's too."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.tensor import Shape
+
+
+def moves_no_data(shape: Shape, perm: Sequence[int]) -> bool:
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def producer(g: Any, value: Value, kind: str) -> Any:
+    """The node behind a value if it is the standard op of that kind, else None."""
+    return value.node if type(value.node) is g.opset.nodes[kind] else None
+
+
+def is_pointwise(node: Node) -> bool:
+    """Whether each result element comes from the matching element of each input, and no more."""
+    dims = {field.dims for field in node.input_fields}
+    is_one_star = len(dims) == 1 and [str(dim)[0] for dim in dims.pop()] == ["*"]
+    return node.is_data_parallel and is_one_star and len(node.results) == 1
+
+
+def reapplied(g: Any, node: Node, inputs: Sequence[Value]) -> Value | None:
+    """The same op on other inputs, or None if it does not take their shapes."""
+    grouped = [field.pick(inputs, node.input_groups) for field in node.input_fields]
+    try:
+        result: Value = g.create(type(node), grouped, node.members).results[0]
+    except GraphError:
+        return None
+    return result
+
+
+def narrow_inputs(g: Any, node: Node) -> Any:
+    for value in node.inputs:
+        if value.node.kind in ("Splat", "Broadcast"):
+            break
+    else:
+        return None
+    if not node.broadcasts or not is_pointwise(node):
+        return None
+    inputs = list(node.inputs)
+    for index, value in enumerate(inputs):
+        if splat := producer(g, value, "Splat"):
+            inputs[index] = g.scalar(splat.value, splat.dtype)
+        elif broadcast := producer(g, value, "Broadcast"):
+            inputs[index] = broadcast.input
+    narrow = reapplied(g, node, inputs) if inputs != node.inputs else None
+    shape = node.results[0].shape
+    return narrow if narrow is None or narrow.shape == shape else g.broadcast(narrow, shape)
+
+
+def sink_reshape(g: Any, node: Any) -> Any:
+    middle: Node = node.input.node
+    if not is_pointwise(middle) or len(node.input.uses) > 1:
+        return None
+    wide = [value for value in middle.inputs if value.ndim]
+    first = producer(g, wide[0], "Reshape") if len(set(wide)) == 1 else None
+    if first is None:
+        return None
+    early = reapplied(g, middle, [first.input if v.ndim else v for v in middle.inputs])
+    return early and g.reshape(early, node.result.shape)

@@ -1,0 +1,1 @@
+"""Pictures of graphs and memory plans, as Graphviz text and as SVG."""

@@ -1,0 +1,63 @@
+# Convolutions run channels-last. Each gets a transpose on either side; those after it sink
+# through what follows until they meet the next convolution's, and cancel.
+functions:
+  to_last: nodegen_runtime.ops.layout.to_last
+  to_first: nodegen_runtime.ops.layout.to_first
+  is_unused: nodegen_runtime.ops.layout.is_unused
+
+rewrites:
+  ChannelsLastConvolution:
+    stage: layout
+    match: convolution(x, constant(w), b, strides, pads, dilations, group, "NCHW", act, args)
+    let:
+      last: to_last(x.ndim)
+    replace: >-
+      transpose(
+        convolution(
+          transpose(x, last), transpose(w, last), b, strides, pads, dilations, group, "NHWC", act, args
+        ),
+        to_first(x.ndim)
+      )
+    examples:
+      - given: {x: {shape: [2, 3, 5, 6]}, w: {shape: [4, 3, 2, 3]}, b: {shape: [4]}}
+
+  ChannelsLastMaxPool:
+    doc: The argmax depends on the layout, so this is for pools whose argmax nothing reads.
+    stage: layout
+    match: max_pool(transpose(x, perm), kernels, strides, pads, dilations, ceil, "NCHW")
+    when: perm == to_first(x.ndim) and is_unused(argmax)
+    shared: true
+    let:
+      pool: max_pool(x, kernels, strides, pads, dilations, ceil, "NHWC")
+    replace:
+      result: transpose(pool.result, perm)
+      argmax: touch(argmax.shape, int64)
+
+  ChannelsLastAvgPool:
+    stage: layout
+    match: avg_pool(transpose(x, perm), kernels, strides, pads, dilations, ceil, "NCHW", count)
+    when: perm == to_first(x.ndim)
+    shared: true
+    replace: transpose(avg_pool(x, kernels, strides, pads, dilations, ceil, "NHWC", count), perm)
+    examples:
+      - given: {x: {shape: [2, 4, 5, 3]}, perm: [0, 3, 1, 2], kernels: [2, 3]}
+
+  ChannelsLastAdaptiveAvgPool:
+    stage: layout
+    match: adaptive_avg_pool(transpose(x, perm), sizes, "NCHW")
+    when: perm == to_first(x.ndim)
+    shared: true
+    replace: transpose(adaptive_avg_pool(x, sizes, "NHWC"), perm)
+    examples:
+      - given: {x: {shape: [2, 4, 5, 3]}, perm: [0, 3, 1, 2], sizes: [2, 3]}
+
+  SinkTranspose:
+    doc: An element-wise op or a concat of transposed values goes before the transpose.
+    stage: layout
+    roots: [data_parallel, concat]
+    replace: nodegen_runtime.ops.layout.sink_transpose
+
+  ReduceBeforeTranspose:
+    stage: layout
+    roots: [sum, mean, amax, amin]
+    replace: nodegen_runtime.ops.layout.reduce_first
