@@ -4,6 +4,158 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+import nodegen_runtime.onnx as _onnx
 import nodegen_runtime.opdef as rt
 
-__all__ = ["rt"]
+from .families.activation import (
+    EluNode,
+    GeluNode,
+    HardSigmoidNode,
+    HardSwishNode,
+    LeakyReluNode,
+    PReluNode,
+    ReluNode,
+    SigmoidNode,
+    SoftPlusNode,
+)
+from .families.arithmetic import (
+    AbsNode,
+    AddNode,
+    CeilNode,
+    DivNode,
+    FloorNode,
+    MulNode,
+    NegNode,
+    ReciprocalNode,
+    RoundNode,
+    SignNode,
+    SubNode,
+)
+from .families.logic import (
+    AndNode,
+    CmpEQNode,
+    CmpLTENode,
+    CmpLTNode,
+    GreaterNode,
+    GreaterOrEqualNode,
+    IsNaNNode,
+    NotNode,
+    OrNode,
+    SelectNode,
+    XorNode,
+)
+from .families.normalization import LogSoftMaxNode, SoftMaxNode
+from .families.reduction import ArgMaxNode, ArgMinNode
+from .families.slicing import ConcatNode, GatherNode
+from .families.transcendental import (
+    AcosNode,
+    AcoshNode,
+    AsinNode,
+    AsinhNode,
+    AtanNode,
+    AtanhNode,
+    CosNode,
+    CoshNode,
+    ErfNode,
+    ExpNode,
+    LogNode,
+    SinNode,
+    SinhNode,
+    SqrtNode,
+    TanNode,
+    TanhNode,
+)
+
+from .builder import OPSET
+
+if TYPE_CHECKING:
+    from nodegen_runtime import Module
+
+__all__ = ["backend", "load"]
+
+
+_OPSET: rt.OpSet = OPSET
+DIALECT = _onnx.Dialect(
+    _OPSET,
+    extends=[],
+    mappings=[
+        _onnx.Direct("Relu", ReluNode),
+        _onnx.Direct("LeakyRelu", LeakyReluNode, defaults={"alpha": 0.01}),
+        _onnx.Direct("PRelu", PReluNode),
+        _onnx.Direct("Sigmoid", SigmoidNode),
+        _onnx.Direct("Softplus", SoftPlusNode),
+        _onnx.Direct("Elu", EluNode, defaults={"alpha": 1.0}),
+        _onnx.Direct(
+            "HardSigmoid", HardSigmoidNode, defaults={"alpha": 0.16666666666666666, "beta": 0.5}
+        ),
+        _onnx.Direct("HardSwish", HardSwishNode),
+        _onnx.Direct("Gelu", GeluNode, defaults={"approximate": "none"}),
+        _onnx.Direct("Add", AddNode),
+        _onnx.Direct("Sub", SubNode),
+        _onnx.Direct("Mul", MulNode),
+        _onnx.Direct("Div", DivNode),
+        _onnx.Direct("Neg", NegNode),
+        _onnx.Direct("Abs", AbsNode),
+        _onnx.Direct("Sign", SignNode),
+        _onnx.Direct("Reciprocal", ReciprocalNode),
+        _onnx.Direct("Floor", FloorNode),
+        _onnx.Direct("Ceil", CeilNode),
+        _onnx.Direct("Round", RoundNode),
+        _onnx.Direct("Equal", CmpEQNode),
+        _onnx.Direct("Less", CmpLTNode),
+        _onnx.Direct("LessOrEqual", CmpLTENode),
+        _onnx.Direct("Greater", GreaterNode),
+        _onnx.Direct("GreaterOrEqual", GreaterOrEqualNode),
+        _onnx.Direct("And", AndNode),
+        _onnx.Direct("Or", OrNode),
+        _onnx.Direct("Xor", XorNode),
+        _onnx.Direct("Not", NotNode),
+        _onnx.Direct("IsNaN", IsNaNNode),
+        _onnx.Direct("Where", SelectNode),
+        _onnx.Direct("Softmax", SoftMaxNode, since=13, defaults={"axis": -1}),
+        _onnx.Direct("LogSoftmax", LogSoftMaxNode, since=13, defaults={"axis": -1}),
+        _onnx.Direct(
+            "ArgMax", ArgMaxNode, defaults={"keepdims": False, "select_last_index": False}
+        ),
+        _onnx.Direct(
+            "ArgMin", ArgMinNode, defaults={"keepdims": False, "select_last_index": False}
+        ),
+        _onnx.Direct("Concat", ConcatNode, defaults={"axis": 0}),
+        _onnx.Direct("Gather", GatherNode, defaults={"axis": 0}),
+        _onnx.Direct("Sqrt", SqrtNode),
+        _onnx.Direct("Exp", ExpNode),
+        _onnx.Direct("Log", LogNode),
+        _onnx.Direct("Erf", ErfNode),
+        _onnx.Direct("Sin", SinNode),
+        _onnx.Direct("Cos", CosNode),
+        _onnx.Direct("Tan", TanNode),
+        _onnx.Direct("Asin", AsinNode),
+        _onnx.Direct("Acos", AcosNode),
+        _onnx.Direct("Atan", AtanNode),
+        _onnx.Direct("Sinh", SinhNode),
+        _onnx.Direct("Cosh", CoshNode),
+        _onnx.Direct("Tanh", TanhNode),
+        _onnx.Direct("Asinh", AsinhNode),
+        _onnx.Direct("Acosh", AcoshNode),
+        _onnx.Direct("Atanh", AtanhNode),
+    ],
+)
+
+
+def load(
+    path: _onnx.Path, shapes: _onnx.Shapes | None = None, *, packs: _onnx.Packs = ()
+) -> Module:
+    """Read a saved module, or a standard model as the function `main`.
+
+    `shapes` maps symbolic dimensions to sizes, or inputs to shapes. `packs` are further generated
+    packages whose ops the file may use.
+    """
+    return _onnx.load(DIALECT, path, shapes, packs)
+
+
+class backend(_onnx.Backend):
+    """ONNX's Backend API for this op set."""
+
+    dialect = DIALECT

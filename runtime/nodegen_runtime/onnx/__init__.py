@@ -1,0 +1,16 @@
+"""What the `onnx` module of a generated package is made from. Use that module, not this one."""
+
+from nodegen_runtime.errors import ModelError
+
+try:
+    from nodegen_runtime.onnx.api import Packs, Path, Shapes, load
+    from nodegen_runtime.onnx.backend import Backend
+    from nodegen_runtime.onnx.dialect import Dialect, Direct
+except ModuleNotFoundError as error:
+
+    class MissingExtraError(ModelError, ImportError):
+        """The `onnx` package is not installed."""
+
+    raise MissingExtraError(f"{error}; models need: pip install 'nodegen[onnx]'") from error
+
+__all__ = ["Backend", "Dialect", "Direct", "Packs", "Path", "Shapes", "load"]

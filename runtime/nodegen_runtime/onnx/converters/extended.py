@@ -1,0 +1,5 @@
+"""The table of the less common op families."""
+
+from nodegen_runtime.onnx.operator import Converter
+
+CONVERTERS: dict[str, Converter] = {}

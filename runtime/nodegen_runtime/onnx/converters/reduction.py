@@ -1,0 +1,54 @@
+"""Reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from nodegen_runtime.graph.node import Value
+from nodegen_runtime.onnx.converters.common import cast, reshape, widened
+from nodegen_runtime.onnx.operator import Converter, Operator, Outputs
+from nodegen_runtime.ops.shape import axis_index
+from nodegen_runtime.tensor import FLOAT
+
+if TYPE_CHECKING:
+    from nodegen_ops import GraphBuilder
+
+_Reduce = Callable[["GraphBuilder", Value, Sequence[int], bool], Value]
+
+
+def _reduction(function: _Reduce, *, real: bool = False) -> Converter:
+    """With `real`, integers are reduced as floats."""
+
+    def convert(g: GraphBuilder, op: Operator) -> Outputs:
+        x, is_noop = op[0], op.attr("noop_with_empty_axes")
+        axes = op.ints("axes") or ([] if is_noop else range(x.ndim))
+        if real:
+            x = widened(g, x) if x.dtype in FLOAT else g.convert_to(x, "float64")
+        unique = sorted({axis_index(axis, x.ndim) for axis in axes})
+        return cast(g, function(g, x, unique, bool(op.attr("keepdims"))), op[0].dtype)
+
+    return convert
+
+
+def _log_sum_exp(g: GraphBuilder, x: Value, axes: Sequence[int], keep: bool) -> Value:
+    peak = g.amax(x, axes, keepdims=True)
+    shift = g.where(g.isinf(peak), 0, peak)
+    result = g.log(g.sum(g.exp(g.sub(x, shift)), axes, keep))
+    return g.add(result, reshape(g, shift, result.shape))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "GlobalAveragePool": lambda g, op: g.mean(op[0], range(2, op[0].ndim), keepdims=True),
+    "GlobalMaxPool": lambda g, op: g.amax(op[0], range(2, op[0].ndim), keepdims=True),
+    "ReduceL1": _reduction(lambda g, x, *how: g.sum(g.abs(x), *how)),
+    "ReduceL2": _reduction(lambda g, x, *how: g.sqrt(g.sum(g.mul(x, x), *how)), real=True),
+    "ReduceLogSum": _reduction(lambda g, x, *how: g.log(g.sum(x, *how)), real=True),
+    "ReduceLogSumExp": _reduction(_log_sum_exp, real=True),
+    "ReduceMax": _reduction(lambda g, x, *how: g.amax(x, *how)),
+    "ReduceMean": _reduction(lambda g, x, *how: g.mean(x, *how), real=True),
+    "ReduceMin": _reduction(lambda g, x, *how: g.amin(x, *how)),
+    "ReduceProd": _reduction(lambda g, x, *how: g.prod(x, *how)),
+    "ReduceSum": _reduction(lambda g, x, *how: g.sum(x, *how)),
+    "ReduceSumSquare": _reduction(lambda g, x, *how: g.sum(g.mul(x, x), *how)),
+}

@@ -1,0 +1,70 @@
+"""Computes, during an import, the values that decide shapes and members."""
+
+from collections.abc import Mapping
+
+from nodegen_runtime.backends.pipeline import evaluate
+from nodegen_runtime.errors import ModelError
+from nodegen_runtime.graph.function import Function
+from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.tensor import Array
+
+
+class OpenValueError(ModelError):
+    """A value is needed now, but depends on these placeholders."""
+
+    def __init__(self, message: str, names: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.names = names
+
+
+class KnownValues:
+    """Folds on demand. It may read `feeds`, and lists the ones that it did in `specialised`."""
+
+    def __init__(self, function: Function, feeds: Mapping[str, Array]) -> None:
+        self.specialised: list[str] = []
+        self._function, self._feeds = function, feeds
+        self._folded: dict[Value, Value] = {}
+        self._varying: set[Node] = set()
+        self._new: list[Node] = []
+        function.journal = self._new
+
+    def current(self, value: Value) -> Value:
+        """The constant that has replaced a value, or else the value."""
+        return self._folded.get(value, value)
+
+    def is_constant(self, value: Value) -> bool:
+        for node in self._new:
+            sources = (each.node for each in node.dependencies)
+            if node.is_unique or any(n.is_mutable or n in self._varying for n in sources):
+                self._varying.add(node)
+        self._new.clear()
+        node = self.current(value).node
+        return not node.is_mutable and node not in self._varying
+
+    def array(self, value: Value, what: str) -> Array:
+        if not self.is_constant(value):
+            self._specialise(self.current(value), what)
+        value = self.current(value)
+        array = payload(value)
+        if array is None:
+            (array,) = evaluate([value])
+            self._replace(value, array)
+        return array
+
+    def _specialise(self, value: Value, what: str) -> None:
+        read = [value, *(v for n in self._function.ordered([value.node]) for v in n.dependencies)]
+        inputs = {each.name: each for each in read if each.node.is_mutable}
+        if lacking := tuple(name for name in inputs if name not in self._feeds):
+            raise OpenValueError(
+                f"{what} must be known at import, but depends on the value of input "
+                f"{', '.join(map(repr, lacking))}; `backend` runs such a model",
+                lacking,
+            )
+        for name, placeholder in inputs.items():
+            self._replace(placeholder, self._feeds[name].copy())
+            self.specialised.append(name)
+
+    def _replace(self, value: Value, array: Array) -> None:
+        self._folded[value] = self._function.module.literal(array)
+        value.replace_all_uses_with(self._folded[value])
