@@ -64,6 +64,12 @@ def inherit(function: Function, added: list[Node], node: Node) -> None:
             new.rewire(new.inputs, new.predicate or node.predicate)
 
 
+def pass_name_on(node: Node, values: list[Value], added: list[Node]) -> None:
+    """Let a node's name live on in its replacement, for profiles and messages."""
+    if values and values[0].node in added:
+        values[0].node.name = node.name
+
+
 def lower(function: Function, should_lower: Callable[[Node], bool]) -> list[Node]:
     """Lower until no node is left that should be. Gives the nodes that are new or changed."""
     touched: list[Node] = []
@@ -75,6 +81,7 @@ def lower(function: Function, should_lower: Callable[[Node], bool]) -> list[Node
         if depth > _MAX_DEPTH:
             raise CompileError(f"lowering does not end: {node.kind} keeps coming back")
         values, added = expand(function, node)
+        pass_name_on(node, values, added)
         touched += added
         for old, new in zip(node.results, values, strict=True):
             touched += old.uses

@@ -6,7 +6,7 @@ from typing import Any
 
 from nodegen_runtime.errors import CompileError, GraphError
 from nodegen_runtime.graph.function import Function
-from nodegen_runtime.graph.lowering import as_results, inherit
+from nodegen_runtime.graph.lowering import as_results, inherit, pass_name_on
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.opset import Rule
 from nodegen_runtime.graph.signature import broadcast_shapes
@@ -98,6 +98,7 @@ class Rewriter:
         if self._budget < 0:
             raise CompileError(f"these rules loop: {', '.join(sorted(set(self._recent)))}")
         inherit(function, added, node)
+        pass_name_on(node, values, added)
         self._replace(node, values, added)
         return True
 
