@@ -60,12 +60,16 @@ nodes:
       boxes: {type: "T[_, width]", variadic: true}
       scores: {type: "T[_]", variadic: true}
     members: {min_level: int, max_level: int, count: unsigned}
+    let:
+      candidates: concat(scores)
+      found: min(count, candidates.size)
     results:
       result: T[count, width]
     require:
       - len(boxes) == len(scores) == max_level - min_level + 1
     verify: nodegen_runtime.ops.indexing.verify_proposals
     kernel: nodegen_runtime.ops.indexing.collect_rpn_proposals
+    lower: pad(gather(concat(boxes), topk(candidates, found).indices), [0, 0, count - found, 0])
     examples:
       - given:
           boxes: [[[0, 0, 1, 1], [2, 2, 3, 3]], [[4, 4, 8, 8]]]

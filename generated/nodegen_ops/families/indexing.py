@@ -89,6 +89,14 @@ class CollectRpnProposalsNode(rt.Node):
         )
         return (rt.TensorType(sig["T"], (self.count, sig["width"])),)
 
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        candidates = g.concat(self.scores)
+        found = min(self.count, candidates.size)
+        return g.pad(
+            g.gather(g.concat(self.boxes), g.topk(candidates, k=found).indices),
+            pads=(0, 0, self.count - found, 0),
+        )
+
 
 class ScatterDataGradNode(rt.GradNode, forward=ScatterDataNode):
     """The gradient of ScatterDataNode."""
