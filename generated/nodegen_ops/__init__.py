@@ -42,6 +42,23 @@ from .families.activation import (
     SwishInst,
     SwishNode,
 )
+from .families.addressing import (
+    FlipNode,
+    GatherElementsNode,
+    GatherNDNode,
+    IndexReduceInst,
+    IndexReduceNode,
+)
+from .families.algebra import (
+    DetInst,
+    DetNode,
+    DFTGradNode,
+    DFTInst,
+    DFTNode,
+    EinsumNode,
+    MatMulIntegerInst,
+    MatMulIntegerNode,
+)
 from .families.arithmetic import (
     AbsGradNode,
     AbsInst,
@@ -95,11 +112,35 @@ from .families.arithmetic import (
     TruncateInst,
     TruncateNode,
 )
+from .families.bitwise import (
+    BitCastInst,
+    BitCastNode,
+    BitwiseAndInst,
+    BitwiseAndNode,
+    BitwiseNotInst,
+    BitwiseNotNode,
+    BitwiseOrInst,
+    BitwiseOrNode,
+    BitwiseXorInst,
+    BitwiseXorNode,
+    LeftShiftInst,
+    LeftShiftNode,
+    RightShiftInst,
+    RightShiftNode,
+)
 from .families.convolution import (
     ConvolutionGradInst,
     ConvolutionGradNode,
     ConvolutionInst,
     ConvolutionNode,
+)
+from .families.cumulative import (
+    CumProdGradNode,
+    CumProdInst,
+    CumProdNode,
+    CumSumGradNode,
+    CumSumInst,
+    CumSumNode,
 )
 from .families.effects import (
     ExternalFunctionCallInst,
@@ -225,6 +266,8 @@ from .families.reduction import (
     BatchedReduceProdInst,
     BatchedReduceProdNode,
 )
+from .families.resize import ResizeNode
+from .families.sampling import GridSampleNode, ROIAlignInst, ROIAlignNode
 from .families.shape import (
     BroadcastGradNode,
     BroadcastInst,
@@ -320,6 +363,7 @@ from .families.transcendental import (
     TanInst,
     TanNode,
 )
+from .families.upsampling import Col2ImGradNode, Col2ImInst, Col2ImNode, ConvTransposeNode
 
 __all__ = [
     "OPSET",
@@ -358,6 +402,19 @@ __all__ = [
     "HardSigmoidInst",
     "HardSwishInst",
     "GeluInst",
+    "FlipNode",
+    "GatherElementsNode",
+    "GatherNDNode",
+    "IndexReduceNode",
+    "IndexReduceInst",
+    "EinsumNode",
+    "DetNode",
+    "DFTNode",
+    "MatMulIntegerNode",
+    "DFTGradNode",
+    "DetInst",
+    "DFTInst",
+    "MatMulIntegerInst",
     "AddNode",
     "SubNode",
     "MulNode",
@@ -409,10 +466,30 @@ __all__ = [
     "CeilInst",
     "RoundInst",
     "TruncateInst",
+    "BitwiseAndNode",
+    "BitwiseOrNode",
+    "BitwiseXorNode",
+    "BitwiseNotNode",
+    "LeftShiftNode",
+    "RightShiftNode",
+    "BitCastNode",
+    "BitwiseAndInst",
+    "BitwiseOrInst",
+    "BitwiseXorInst",
+    "BitwiseNotInst",
+    "LeftShiftInst",
+    "RightShiftInst",
+    "BitCastInst",
     "ConvolutionNode",
     "ConvolutionGradNode",
     "ConvolutionInst",
     "ConvolutionGradInst",
+    "CumSumNode",
+    "CumProdNode",
+    "CumSumGradNode",
+    "CumProdGradNode",
+    "CumSumInst",
+    "CumProdInst",
     "QuantizationProfileNode",
     "TraceEventNode",
     "ExternalFunctionCallNode",
@@ -519,6 +596,10 @@ __all__ = [
     "BatchedReduceMinInst",
     "ArgMaxInst",
     "ArgMinInst",
+    "ResizeNode",
+    "GridSampleNode",
+    "ROIAlignNode",
+    "ROIAlignInst",
     "SplatNode",
     "TouchNode",
     "BroadcastNode",
@@ -606,6 +687,10 @@ __all__ = [
     "AsinhInst",
     "AcoshInst",
     "AtanhInst",
+    "Col2ImNode",
+    "ConvTransposeNode",
+    "Col2ImGradNode",
+    "Col2ImInst",
 ]  # noqa: RUF022, RUF100
 
 if TYPE_CHECKING:

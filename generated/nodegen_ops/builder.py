@@ -9,9 +9,13 @@ import nodegen_runtime.ops.training as _training
 import nodegen_runtime.opdef as rt
 
 from .families import activation as activation_ops
+from .families import addressing as addressing_ops
+from .families import algebra as algebra_ops
 from .families import arithmetic as arithmetic_ops
+from .families import bitwise as bitwise_ops
 from .families import convolution as convolution_ops
 from .families import core as core_ops
+from .families import cumulative as cumulative_ops
 from .families import effects as effects_ops
 from .families import indexing as indexing_ops
 from .families import linalg as linalg_ops
@@ -21,10 +25,13 @@ from .families import normalization as normalization_ops
 from .families import pooling as pooling_ops
 from .families import recommendation as recommendation_ops
 from .families import reduction as reduction_ops
+from .families import resize as resize_ops
+from .families import sampling as sampling_ops
 from .families import shape as shape_ops
 from .families import slicing as slicing_ops
 from .families import training as training_ops
 from .families import transcendental as transcendental_ops
+from .families import upsampling as upsampling_ops
 from .rules import fusion as fusion_rules
 from .rules import layout as layout_rules
 from .rules import simplify as simplify_rules
@@ -34,9 +41,13 @@ OPSET = rt.OpSet(
     extends=[],
     families=[
         activation_ops.FAMILY,
+        addressing_ops.FAMILY,
+        algebra_ops.FAMILY,
         arithmetic_ops.FAMILY,
+        bitwise_ops.FAMILY,
         convolution_ops.FAMILY,
         core_ops.FAMILY,
+        cumulative_ops.FAMILY,
         effects_ops.FAMILY,
         indexing_ops.FAMILY,
         linalg_ops.FAMILY,
@@ -46,10 +57,13 @@ OPSET = rt.OpSet(
         pooling_ops.FAMILY,
         recommendation_ops.FAMILY,
         reduction_ops.FAMILY,
+        resize_ops.FAMILY,
+        sampling_ops.FAMILY,
         shape_ops.FAMILY,
         slicing_ops.FAMILY,
         training_ops.FAMILY,
         transcendental_ops.FAMILY,
+        upsampling_ops.FAMILY,
     ],
     rules=[*fusion_rules.RULES, *layout_rules.RULES, *simplify_rules.RULES],
     backends={},
@@ -58,9 +72,13 @@ OPSET = rt.OpSet(
 
 class GraphBuilder(
     activation_ops.GraphMethods,
+    addressing_ops.GraphMethods,
+    algebra_ops.GraphMethods,
     arithmetic_ops.GraphMethods,
+    bitwise_ops.GraphMethods,
     convolution_ops.GraphMethods,
     core_ops.GraphMethods,
+    cumulative_ops.GraphMethods,
     effects_ops.GraphMethods,
     indexing_ops.GraphMethods,
     linalg_ops.GraphMethods,
@@ -70,10 +88,13 @@ class GraphBuilder(
     pooling_ops.GraphMethods,
     recommendation_ops.GraphMethods,
     reduction_ops.GraphMethods,
+    resize_ops.GraphMethods,
+    sampling_ops.GraphMethods,
     shape_ops.GraphMethods,
     slicing_ops.GraphMethods,
     training_ops.GraphMethods,
     transcendental_ops.GraphMethods,
+    upsampling_ops.GraphMethods,
     rt.BaseGraphBuilder,
     opset=OPSET,
 ):
@@ -86,9 +107,13 @@ class GraphBuilder(
 
 class IRBuilder(
     activation_ops.IRMethods,
+    addressing_ops.IRMethods,
+    algebra_ops.IRMethods,
     arithmetic_ops.IRMethods,
+    bitwise_ops.IRMethods,
     convolution_ops.IRMethods,
     core_ops.IRMethods,
+    cumulative_ops.IRMethods,
     effects_ops.IRMethods,
     indexing_ops.IRMethods,
     linalg_ops.IRMethods,
@@ -98,10 +123,13 @@ class IRBuilder(
     pooling_ops.IRMethods,
     recommendation_ops.IRMethods,
     reduction_ops.IRMethods,
+    resize_ops.IRMethods,
+    sampling_ops.IRMethods,
     shape_ops.IRMethods,
     slicing_ops.IRMethods,
     training_ops.IRMethods,
     transcendental_ops.IRMethods,
+    upsampling_ops.IRMethods,
     rt.BaseIRBuilder,
     opset=OPSET,
 ):

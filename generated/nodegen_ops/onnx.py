@@ -20,6 +20,8 @@ from .families.activation import (
     SigmoidNode,
     SoftPlusNode,
 )
+from .families.addressing import GatherElementsNode, GatherNDNode
+from .families.algebra import DetNode, EinsumNode
 from .families.arithmetic import (
     AbsNode,
     AddNode,
@@ -33,6 +35,7 @@ from .families.arithmetic import (
     SignNode,
     SubNode,
 )
+from .families.bitwise import BitwiseAndNode, BitwiseNotNode, BitwiseOrNode, BitwiseXorNode
 from .families.logic import (
     AndNode,
     CmpEQNode,
@@ -92,6 +95,10 @@ DIALECT = _onnx.Dialect(
         ),
         _onnx.Direct("HardSwish", HardSwishNode),
         _onnx.Direct("Gelu", GeluNode, defaults={"approximate": "none"}),
+        _onnx.Direct("GatherElements", GatherElementsNode, defaults={"axis": 0}),
+        _onnx.Direct("GatherND", GatherNDNode, defaults={"batch_dims": 0}),
+        _onnx.Direct("Einsum", EinsumNode),
+        _onnx.Direct("Det", DetNode),
         _onnx.Direct("Add", AddNode),
         _onnx.Direct("Sub", SubNode),
         _onnx.Direct("Mul", MulNode),
@@ -103,6 +110,10 @@ DIALECT = _onnx.Dialect(
         _onnx.Direct("Floor", FloorNode),
         _onnx.Direct("Ceil", CeilNode),
         _onnx.Direct("Round", RoundNode),
+        _onnx.Direct("BitwiseAnd", BitwiseAndNode),
+        _onnx.Direct("BitwiseOr", BitwiseOrNode),
+        _onnx.Direct("BitwiseXor", BitwiseXorNode),
+        _onnx.Direct("BitwiseNot", BitwiseNotNode),
         _onnx.Direct("Equal", CmpEQNode),
         _onnx.Direct("Less", CmpLTNode),
         _onnx.Direct("LessOrEqual", CmpLTENode),

@@ -1,0 +1,13 @@
+"""Serves specs/bitwise.yaml."""
+
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.tensor import NUMBER, Array, DType, TensorType
+
+
+def verify_bitcast(input: TensorType, *, dtype: DType) -> None:
+    width = input.dtype.itemsize
+    require(dtype in NUMBER and dtype.itemsize == width, f"a number type of {8 * width} bits")
+
+
+def bitcast(result: Array, input: Array, *, dtype: DType) -> None:
+    result[...] = input.view(dtype)

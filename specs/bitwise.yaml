@@ -1,0 +1,83 @@
+bases:
+  bitwise:
+    base: binary
+    types: {T: int}
+
+nodes:
+  BitwiseAnd:
+    base: bitwise
+    doc: The bits that are set in both.
+    commutative: true
+    compute: bitwise_and(lhs, rhs)
+    onnx: BitwiseAnd
+    examples:
+      - given: {lhs: [12, -1], rhs: [10, 5]}
+        expect: {result: [8, 5]}
+
+  BitwiseOr:
+    base: bitwise
+    doc: The bits that are set in either.
+    commutative: true
+    compute: bitwise_or(lhs, rhs)
+    onnx: BitwiseOr
+    examples:
+      - given: {lhs: [12, 0], rhs: [10, 5]}
+        expect: {result: [14, 5]}
+
+  BitwiseXor:
+    base: bitwise
+    doc: The bits that are set in just one.
+    commutative: true
+    compute: bitwise_xor(lhs, rhs)
+    onnx: BitwiseXor
+    examples:
+      - given: {lhs: [12, 5], rhs: [10, 5]}
+        expect: {result: [6, 0]}
+
+  BitwiseNot:
+    base: unary
+    doc: Inverts every bit.
+    types: {T: int}
+    compute: bitwise_not(input)
+    onnx: BitwiseNot
+    examples:
+      - types: {T: uint8}
+        given: {input: [0, 15]}
+        expect: {result: [255, 240]}
+
+  LeftShift:
+    base: bitwise
+    doc: Moves the bits up by `rhs`. A count that is negative, or the width or more, gives 0.
+    method: bitwise_left_shift
+    compute: left_shift(lhs, rhs)
+    examples:
+      - types: {T: uint8}
+        given: {lhs: [1, 129, 1], rhs: [3, 1, 8]}
+        expect: {result: [8, 2, 0]}
+
+  RightShift:
+    base: bitwise
+    doc: >-
+      Moves the bits down by `rhs`, and keeps the sign. A count that is negative, or the width or
+      more, leaves only the sign.
+    method: bitwise_right_shift
+    compute: right_shift(lhs, rhs)
+    examples:
+      - types: {T: int8}
+        given: {lhs: [12, -7, -7], rhs: [2, 1, 8]}
+        expect: {result: [3, -4, -1]}
+
+  BitCast:
+    base: unary
+    doc: The same bits, read as another number type of the same width.
+    method: bitcast
+    types: {T: number}
+    members: {dtype: dtype}
+    results:
+      result: dtype[*shape]
+    verify: nodegen_runtime.ops.bitwise.verify_bitcast
+    kernel: nodegen_runtime.ops.bitwise.bitcast
+    examples:
+      - types: {T: int32}
+        given: {input: [0, 1065353216], dtype: float32}
+        expect: {result: [0, 1]}

@@ -1,0 +1,41 @@
+bases:
+  cumulative:
+    base: unary
+    types: {T: number}
+    members:
+      axis: int
+      exclusive: {type: bool, default: false, doc: An element takes no part in its own result.}
+      reverse: {type: bool, default: false, doc: Start at the end of the axis.}
+    require:
+      - -len(shape) <= axis < len(shape)
+
+nodes:
+  CumSum:
+    base: cumulative
+    doc: The running sum along an axis.
+    method: cumsum
+    kernel: nodegen_runtime.ops.cumulative.cumsum
+    gradient:
+      input: cumsum(grad, axis, exclusive, not reverse)
+    examples:
+      - given: {input: [1, 2, 3], axis: 0}
+        expect: {result: [1, 3, 6]}
+      - given: {input: [1, 2, 3], axis: 0, exclusive: true, reverse: true}
+        expect: {result: [5, 3, 0]}
+
+  CumProd:
+    base: cumulative
+    doc: The running product along an axis.
+    method: cumprod
+    kernel: nodegen_runtime.ops.cumulative.cumprod
+    let:
+      zero: convert_to(input == 0, T)
+      earlier_zeros: cumsum(zero, axis, True, reverse)
+      past_first_zero: cumprod(where(earlier_zeros == 0, input + zero, input), axis, exclusive, reverse)
+      at_zero: cumsum(grad * past_first_zero, axis, exclusive, not reverse)
+      elsewhere: cumsum(grad * result, axis, exclusive, not reverse) / (input + zero)
+    gradient:
+      input: where(earlier_zeros == 0, where(input == 0, at_zero, elsewhere), 0)
+    examples:
+      - given: {input: [2, 3, 4], axis: 0}
+        expect: {result: [2, 6, 24]}

@@ -1,0 +1,49 @@
+nodes:
+  GridSample:
+    doc: >-
+      Samples NCHW images at the points of a grid. A point has a coordinate from -1 to 1 for each
+      spatial axis, the last axis first.
+    types: {T: float}
+    inputs:
+      input: T[n, c, *sizes]
+      grid: {type: "T[n, *points, rank]", domain: [-1.2, 1.2]}
+    members:
+      mode: {type: enum, cases: [linear, nearest, cubic], default: linear}
+      padding_mode: {type: enum, cases: [zeros, border, reflection], default: zeros}
+      align_corners: {type: bool, default: false, doc: -1 and 1 are the outer elements' centres.}
+    results:
+      result: T[n, c, *points]
+    require:
+      - rank == len(sizes)
+      - rank > 0
+      - prod(sizes) > 0
+    lower: nodegen_runtime.ops.sampling.lower_grid_sample
+    examples:
+      - given: {input: [[[10, 20]]], grid: [[[-0.5], [0], [1]]]}
+        expect: {result: [[[10, 15, 10]]]}
+
+  ROIAlign:
+    doc: >-
+      Pools boxes of NCHW images to `height` by `width` cells, from bilinear samples. A box is
+      [x1, y1, x2, y2]. As in ONNX, `max` takes the largest weighted neighbour of any sample.
+    method: roi_align
+    types: {T: float, I: [int32, int64]}
+    inputs:
+      input: T[n, c, h, w]
+      boxes: T[r, 4]
+      batch_indices: I[r]
+    members:
+      height: unsigned
+      width: unsigned
+      mode: {type: enum, cases: [avg, max], default: avg}
+      sampling_ratio: {type: unsigned, default: 0, doc: Samples along a cell. 0 is one per pixel.}
+      spatial_scale: {type: float, default: 1, doc: Multiplies the boxes.}
+      aligned: {type: bool, default: true, doc: A pixel's centre is half a unit from its corner.}
+    results:
+      result: T[r, c, height, width]
+    require:
+      - min(h, w, height, width) > 0
+    kernel: nodegen_runtime.ops.sampling.roi_align
+    examples:
+      - given: {input: [[[[1, 2], [3, 4]]]], boxes: [[0, 0, 2, 2]], batch_indices: [0], height: 1, width: 2}
+        expect: {result: [[[[2, 3]]]]}

@@ -1,0 +1,45 @@
+nodes:
+  Col2Im:
+    doc: >-
+      Adds up windows into images of the spatial `sizes`. The input is
+      [batch, channels * kernel elements, window positions]. The other members are a pool's.
+    method: fold
+    types: {T: number}
+    inputs:
+      input: T[n, rows, positions]
+    members:
+      sizes: dims
+      kernels: unsigneds
+      strides: &list {type: unsigneds, default: []}
+      pads: *list
+      dilations: *list
+    results: {result: inferred}
+    infer: nodegen_runtime.ops.upsampling.fold_type
+    kernel: nodegen_runtime.ops.upsampling.fold
+    gradient: nodegen_runtime.ops.upsampling.fold_gradient
+    examples:
+      - given: {input: [[[1, 2], [10, 20]]], sizes: [3], kernels: [2]}
+        expect: {result: [[[1, 12, 20]]]}
+
+  ConvTranspose:
+    doc: >-
+      The transpose of an NCHW convolution: each element adds a scaled filter to the result. The
+      filter is [in, out / group, *kernel]. `output_pads` lengthens the end of each spatial axis,
+      and `pads` then crops before each and after each.
+    types: {T: float}
+    inputs:
+      input: T[n, c, _, *_]
+      filter: T[c, _, _, *_]
+      bias: {type: "T[m]", optional: true}
+    members:
+      strides: *list
+      pads: *list
+      dilations: *list
+      group: {type: unsigned, default: 1}
+      output_pads: *list
+    results: {result: inferred}
+    infer: nodegen_runtime.ops.upsampling.conv_transpose_type
+    lower: nodegen_runtime.ops.upsampling.lower_conv_transpose
+    examples:
+      - given: {input: [[[1, 2]]], filter: [[[1, 10, 100]]], bias: [1], strides: [2]}
+        expect: {result: [[[2, 11, 103, 21, 201]]]}
