@@ -40,7 +40,7 @@ nodes:
       - mode == "nearest" or is_float(T)
       - len(scales) in [0, len(shape)]
       - len(region) == (2 * len(shape) if coordinates == "tf_crop_and_resize" else 0)
-      - -1 <= cubic_coefficient <= 0
+      - abs(cubic_coefficient) <= 2
       - holds_number(T, fill)
     verify: nodegen_runtime.ops.resize.verify_resize
     lower: nodegen_runtime.ops.resize.lower_resize

@@ -84,10 +84,7 @@ class ResizeNode(rt.Node):
             == (2 * builtins.len(self.shape) if self.coordinates == "tf_crop_and_resize" else 0),
             'len(region) == (2 * len(shape) if coordinates == "tf_crop_and_resize" else 0)',
         )
-        rt.require(
-            -1 <= self.cubic_coefficient and self.cubic_coefficient <= 0,
-            "-1 <= cubic_coefficient <= 0",
-        )
+        rt.require(abs(self.cubic_coefficient) <= 2, "abs(cubic_coefficient) <= 2")
         rt.require(_shape.holds_number(sig["T"], self.fill), "holds_number(T, fill)")
         _resize.verify_resize(
             self.input.type,

@@ -10,6 +10,7 @@ import numpy as np
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.graph.signature import require
+from nodegen_runtime.ops.numerics import widened
 from nodegen_runtime.tensor import Array, Shape, TensorType
 
 _TERM = r"[A-Za-z]*(?:\.\.\.[A-Za-z]*)?"
@@ -107,7 +108,8 @@ def det(result: Array, input: Array) -> None:
 
 
 def fft(result: Array, input: Array, *, inverse: bool) -> None:
-    numbers = np.ascontiguousarray(input, np.float64).view(np.complex128)[..., 0]
+    parts = np.ascontiguousarray(widened(input))
+    numbers = parts.view(np.result_type(parts, 1j))[..., 0]
     spectrum = np.fft.ifft(numbers) if inverse else np.fft.fft(numbers)
     result[..., 0], result[..., 1] = spectrum.real, spectrum.imag
 

@@ -1,5 +1,29 @@
 """The table of the less common op families."""
 
-from nodegen_runtime.onnx.operator import Converter
+from typing import Any
 
-CONVERTERS: dict[str, Converter] = {}
+from nodegen_runtime.onnx.converters import (
+    addressing,
+    bits,
+    images,
+    quantization,
+    recurrent,
+    spectral,
+)
+from nodegen_runtime.onnx.operator import Converter, Operator
+
+
+def _cumulative_members(op: Operator) -> tuple[Any, bool, bool]:
+    return op.array("axis").item(), bool(op.attr("exclusive")), bool(op.attr("reverse"))
+
+
+CONVERTERS: dict[str, Converter] = {
+    **addressing.CONVERTERS,
+    **bits.CONVERTERS,
+    **images.CONVERTERS,
+    **quantization.CONVERTERS,
+    **recurrent.CONVERTERS,
+    **spectral.CONVERTERS,
+    "CumProd": lambda g, op: g.cumprod(op[0], *_cumulative_members(op)),
+    "CumSum": lambda g, op: g.cumsum(op[0], *_cumulative_members(op)),
+}
