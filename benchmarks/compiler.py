@@ -96,10 +96,14 @@ def _arenas() -> None:
     report("arena / peak of live bytes, ResNet-18", plan.size / 1e6, plan.peak / 1e6, "MB", 1.1)
     g = _start()[0]
     names = g.function.module.placeholders
-    logits = resnet18(lambda *s: g.placeholder(f"w{len(names)}", "float32", s, trainable=True), g, 8)
+    logits = resnet18(
+        lambda *s: g.placeholder(f"w{len(names)}", "float32", s, trainable=True), g, 8
+    )
     step = g.differentiate(g.mean(g.log_softmax(logits), [0, 1]), learning_rate=0.1, momentum=0.9)
     plan = rt.compile(step).plan
-    report("arena / peak, its training step at batch 8", plan.size / 1e6, plan.peak / 1e6, "MB", 1.1)
+    report(
+        "arena / peak, its training step at batch 8", plan.size / 1e6, plan.peak / 1e6, "MB", 1.1
+    )
 
 
 def main() -> None:
@@ -110,7 +114,9 @@ def main() -> None:
         compiles = (partial(rt.compile, shape(count)) for count in (NODES, NODES // 10))
         large, small = fastest(*compiles, repeats=3)
         if shape is chain:
-            report("compile it / xDSL's build and verify", large * per_node, peer * per_node, "us", 2)
+            report(
+                "compile it / xDSL's build and verify", large * per_node, peer * per_node, "us", 2
+            )
         report(f"compile 100,000 nodes / 10,000, {shape.__name__}", large, small, "s", 13)
     feeds = {"x": np.ones(8, np.float32), "y": np.full(8, 0.5, np.float32)}
     program, session = rt.compile(chain(1000)), _onnxruntime_chain(1000)

@@ -33,7 +33,9 @@ def _after_an_edit(folder: Path) -> None:
     ours, imports = fastest(
         edit_and_generate, partial(_python, "-c", "import black, jinja2, yaml"), repeats=7
     )
-    report("generate after an edit / (1.5 x its imports + 0.5 s)", ours, 1.5 * imports + 0.5, "s", 1)
+    report(
+        "generate after an edit / (1.5 x its imports + 0.5 s)", ours, 1.5 * imports + 0.5, "s", 1
+    )
 
 
 def _generate_pack(folder: Path, count: int) -> None:

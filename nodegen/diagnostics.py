@@ -64,6 +64,8 @@ class Report:
     def __init__(self) -> None:
         self.errors: dict[tuple[Location, str], SpecError] = {}
         self.warnings: list[str] = []
+        self.abandoned = 0
+        """How many blocks `catching` has cut short. What they were building is incomplete."""
 
     def add(self, error: SpecError) -> None:
         self.errors.setdefault((error.at, error.message), error)
@@ -79,9 +81,10 @@ class Report:
         try:
             yield
         except SpecError as error:
+            self.abandoned += 1
             self.add(error)
         except FollowOnError:
-            pass
+            self.abandoned += 1
 
     def raise_errors(self) -> None:
         if self.errors:
@@ -90,13 +93,18 @@ class Report:
             raise CommandError("\n".join([*map(str, errors), count]))
 
 
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    folded = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(name[:80].lower(), folded, n=1)
+    return folded[close[0]] if close else None
+
+
 def unknown(at: Location, what: str, name: str, known: Iterable[str]) -> SpecError:
     """The error for an unknown name, with the nearest known one or a short list of them."""
     names = list(known)
     message = f"unknown {what} {name[:80]!r}"
-    folded = {each.lower(): each for each in names}
-    if close := difflib.get_close_matches(name[:80].lower(), folded, n=1):
-        message += f"; did you mean {folded[close[0]]!r}?"
+    if close := nearest(name, names):
+        message += f"; did you mean {close!r}?"
     elif 0 < len(names) <= 16:
         message += f"; expected one of: {', '.join(names)}"
     return SpecError(at, message)

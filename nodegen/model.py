@@ -9,6 +9,7 @@ from typing import Any, Literal
 from nodegen.diagnostics import Location
 from nodegen.formula.expr import Expr, Form, Sort
 from nodegen.spec.files import SpecFile
+from nodegen.spec.schema import DTYPES
 from nodegen.spec.tree import Table
 
 
@@ -151,7 +152,7 @@ class NodeDef(Kind):
 
     def dtypes(self, name: str) -> tuple[str, ...]:
         """The element types that a signature's first word allows."""
-        return self.types.get(name, (name,))
+        return DTYPES if name == "_" else self.types.get(name, (name,))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -62,9 +62,9 @@ class NodeBuilder:
     def __init__(self, key: Text, entry: Table, package: str, family: str, report: Report) -> None:
         self.entry, self.report = entry, report
         self._claims = names.Claims()
-        errors = len(report.errors)
+        abandoned = report.abandoned
         self.interface = self._declare(key, package, family)
-        if len(report.errors) > errors:
+        if report.abandoned > abandoned:
             raise FollowOnError
 
     @staticmethod
@@ -80,7 +80,6 @@ class NodeBuilder:
             hint = "; choose another with `method:`"
             wanted = self.method_of(key, entry)
             method = names.identifier(wanted, "a builder method", names.GRAPH_METHOD_RESERVED, hint)
-        shared = shared_keys(entry, self.report, self._claims)
         types = self._types()
         for let, _ in section(entry, "let").entries():
             self._claims.claim(f"the name {names.identifier(let, 'a `let` name')!r}", let.at)
@@ -91,6 +90,7 @@ class NodeBuilder:
         for field, each in section(entry, "results").entries():
             with self.report.catching():
                 results.append(self._result(field, each))
+        shared = shared_keys(entry, self.report, self._claims)
         for result in results:
             if result.signature == "caller":
                 member = MemberDef(
@@ -139,7 +139,7 @@ class NodeBuilder:
             name for part in ("members", "let", "inputs") for name in section(self.entry, part)
         }
         dtype, dims = signatures.input_pattern(text, types, known)
-        if dtype not in types and dtype not in DTYPES:
+        if dtype not in (*types, *DTYPES, "_"):
             error = unknown(text.at, "element type", dtype, [*types, *DTYPES])
             raise SpecError(text.at, f"{error.message} (type variables are declared in `types`)")
         domain = entry.get("domain")

@@ -85,11 +85,12 @@ class OpSetBuilder:
         self.reduce_computes()
         for key, entry, family in self.entries("instrs", "instruction"):
             with report.catching():
-                self.add_instr_entry(key, with_bases(entry, space.instr_bases), family)
+                self.add_instr_entry(key, entry, family)
         for name, (entry, scope) in self.pending.items():
             with report.catching():
                 self.add_behaviour(self.nodes[name], entry)
-                if "gradient" in entry:
+            if "gradient" in entry:
+                with report.catching():
                     self.add_gradient(self.nodes[name], entry["gradient"], scope)
         self.check_lowering_cycles()
         rules = []
@@ -194,6 +195,8 @@ class OpSetBuilder:
         self.cases[node.package, node.name, case.backend] = case
 
     def add_instr_entry(self, key: Text, entry: Table, family: str) -> None:
+        self.promised.add(entry["auto_irgen"].value if "auto_irgen" in entry else "")
+        entry = with_bases(entry, self.space.instr_bases)
         source: Text | None = entry.get("auto_irgen")
         self.promised.add(source.value if source else "")
         instr = self.instr_builder.from_entry(key, entry, family)

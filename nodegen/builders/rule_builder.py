@@ -16,6 +16,8 @@ _TRAITS = {"data_parallel": "is_data_parallel", "commutative": "is_commutative"}
 
 def build_rule(key: Text, entry: Table, family: str, space: Namespace, report: Report) -> RuleDef:
     name = names.class_name(key, "a rewrite")
+    if not entry.is_whole:
+        raise FollowOnError
     if ("match" in entry) == ("roots" in entry) or "replace" not in entry:
         raise SpecError(key.at, "a rewrite has `replace`, and one of `match` and `roots`")
     pattern = Pattern(entry["match"], space) if "match" in entry else None

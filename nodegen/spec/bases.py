@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from nodegen.diagnostics import SpecError, unknown
+from nodegen.diagnostics import FollowOnError, SpecError, unknown
 from nodegen.spec.tree import Items, Table
 
 _MAX_BASES = 64
@@ -13,6 +13,8 @@ def with_bases(entry: Table, bases: Mapping[str, Table]) -> Table:
     """Mappings merge by key and `require` and `verify` lists join; otherwise the entry wins."""
     merged = Table(entry.at)
     for layer in _layers(entry, bases, (), {}).values():
+        if not layer.is_whole:
+            raise FollowOnError
         for key, value in layer.entries():
             earlier = merged.get(key.value)
             if isinstance(earlier, Table) and isinstance(value, Table):

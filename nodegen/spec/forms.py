@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from nodegen.diagnostics import Report, SpecError, unknown
+from nodegen.diagnostics import FollowOnError, Report, SpecError, nearest, unknown
 from nodegen.spec import scalars
 from nodegen.spec.tree import Items, Table, Text, Tree
 
@@ -112,14 +112,23 @@ class Record:
         if self.short and isinstance(tree, Text):
             table.put(self.short, self.keys[self.short][0].read(tree, report), tree.at)
             return table
-        given = _as_table(tree)
+        given, abandoned = _as_table(tree), report.abandoned
         for key, each in given.entries():
+            name = key.value
+            if name.startswith("x-"):
+                continue
+            if name not in self.keys:
+                report.add(unknown(key.at, "key", name, self.keys))
+                # Go on as if a misspelt key were right, to find the errors below it too.
+                name = nearest(name, self.keys) or ""
+                if not name or name in given:
+                    continue
             with report.catching():
-                if key.value in self.keys:
-                    table.put(key.value, self.keys[key.value][0].read(each, report), key.at)
-                elif not key.value.startswith("x-"):
-                    raise unknown(key.at, "key", key.value, self.keys)
-        if self.short and self.short not in given:
+                table.put(name, self.keys[name][0].read(each, report), key.at)
+        table.is_whole = report.abandoned == abandoned
+        if self.short and self.short not in table:
+            if not table.is_whole:
+                raise FollowOnError
             raise SpecError(tree.at, f"this entry needs the key {self.short!r}")
         return table
 

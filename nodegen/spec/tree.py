@@ -61,6 +61,8 @@ class Table(dict[str, Any]):
     def __init__(self, at: Location) -> None:
         self.at = at
         self.key_at: dict[str, Location] = {}
+        self.is_whole = True
+        """False if a part could not be read. Building on it would only add follow-on errors."""
 
     def put(self, key: str, value: Any, at: Location) -> None:
         self[key], self.key_at[key] = value, at

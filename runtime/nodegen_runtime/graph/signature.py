@@ -31,7 +31,7 @@ class Matcher:
     def _dtype(self, label: str, name: str, found: DType) -> str | None:
         if name in DTYPES:
             return None if found == DTYPES[name] else "the element type differs"
-        if found not in self._types[name]:
+        if name != "_" and found not in self._types[name]:
             return f"{name} must be {describe_dtypes(self._types[name])}"
         return self._bind(label, name, found)
 

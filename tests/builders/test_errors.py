@@ -1,0 +1,165 @@
+"""A bad spec and its message, side by side."""
+
+import pytest
+from specs import SCALE, build
+
+import nodegen_runtime as rt
+from nodegen.builders import names
+from nodegen.diagnostics import CommandError
+from nodegen_runtime import opdef
+
+
+def errors(folder, text, **others):
+    with pytest.raises(CommandError) as caught:
+        build(folder, text, **others)
+    return str(caught.value).replace(f"{folder}/", "")
+
+
+def op(*lines, name="A", base="unary"):
+    return f"  {name}:\n    base: {base}\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def node(*lines, **options):
+    return "nodes:\n" + op(*lines, **options)
+
+
+def instr(*lines, of=()):
+    body = "".join(f"    {line}\n" for line in ("kernel: m.k", "auto_irgen: A", *lines))
+    return f"{node(*of)}instrs:\n  A:\n{body}"
+
+
+def rule(match, replace="x", *lines):
+    body = "".join(f"    {line}\n" for line in (f"match: {match}", f"replace: {replace}", *lines))
+    return f"rewrites:\n  R:\n{body}"
+
+
+def test_all_errors_come_at_once_with_carets_and_suggestions(tmp_path):
+    text = """\
+        nodes:
+          A:
+            base: unary
+            requires: [1]
+            compute: >-
+              input +
+                tanhh(input)
+            gradient: {input: "grad * resul"}
+        """
+    assert errors(tmp_path, text).splitlines() == [
+        "ops.yaml:4:5: error: unknown key 'requires'; did you mean 'require'?",
+        "    4 |     requires: [1]",
+        "      |     ^",
+        "ops.yaml:7:9: error: unknown function 'tanhh'; did you mean 'tanh'?",
+        "    7 |         tanhh(input)",
+        "      |         ^",
+        "ops.yaml:8:31: error: unknown name 'resul'; did you mean 'result'?",
+        '    8 |     gradient: {input: "grad * resul"}',
+        "      |                               ^",
+        "3 errors",
+    ]
+
+
+def test_duplicates_show_both_places(tmp_path):
+    found = errors(tmp_path, SCALE + "    inputs: {}\n", other=SCALE)
+    assert "ops.yaml:12:5: error: duplicate key 'inputs'" in found
+    assert "ops.yaml:5:5: note: first given here" in found
+    assert "other.yaml:2:3: error: the node Scale is defined twice" in found
+    assert "ops.yaml:2:3: note: first defined here" in found
+
+
+DEST_SRC = "operands: {dest: out, src: in}"
+CASES = [
+    (node(), "A has no behaviour"),
+    (node("compute: input", base="unar"), "unknown base 'unar'; did you mean 'unary'?"),
+    ("bases: {a: {base: b}, b: {base: a}}\n" + node(base="a"), "bases form a cycle"),
+    (node("compute: input", name="Save"), "'save' cannot be a builder method"),
+    (node("compute: input", name="Gradients"), "the GraphBuilder has its own gradients"),
+    (node("compute: input", name="Lambda"), "it is a Python keyword; choose another"),
+    (node("compute: input", name="Copy"), "the IRBuilder has its own create_copy"),
+    (node("compute: input", name="lower"), "'lower' cannot name a node"),
+    (
+        node("compute: input") + op("lower: input", "method: a", name="B"),
+        "method a is defined twice",
+    ),
+    (
+        node("compute: input", "gradient: {input: grad}") + op("lower: input", name="AGrad"),
+        "AGrad is defined twice",
+    ),
+    (node("lower: b(input)") + op("lower: a(input)", name="B"), "a lowering cycle: "),
+    (node("lower: a(input)"), "a lowering cycle: a is defined by itself"),
+    (node("compute: b(input)") + op("compute: a(input)", name="B"), "a compute cycle: "),
+    (node("compute: sum(input, [0])"), "sum is not element-wise"),
+    (node("compute: max(input, 0)"), "use maximum"),
+    (node("compute: input and input"), "use &, | and ~"),
+    (node("compute: 1 if input > 0 else 0"), "`where` chooses between elements"),
+    (node("compute: input +"), "cannot parse this formula"),
+    (node("compute: __import__('os').system('ls')"), "a call of anything but a name"),
+    (node("compute: input.__class__"), "unknown attribute '__class__'"),
+    (
+        node("compute: (lambda x=input: x)").replace("(lambda x=input: x)", '"lambda: 1"'),
+        "(Lambda)",
+    ),
+    (node("lower: sum(input, axis=[0])"), "unknown argument of sum 'axis'; did you mean 'axes'?"),
+    (node("lower: sum(input)"), "sum needs the argument 'axes'"),
+    (node("lower: sum(input, 0)"), "'axes' of sum is a member of type ints, found 0"),
+    (node("lower: gelu(input, 'tan')"), "did you mean 'tanh'?"),
+    (node("lower: max_pool(input, [1])"), "expected a tensor, found several named results"),
+    (node("let: {a: b, b: a}", "lower: a"), "is defined in terms of itself"),
+    (node("require: [relu(input)]", "lower: input"), "relu builds a tensor"),
+    (node("results: {result: 'T[shape]'}", "lower: input"), "write *shape"),
+    (node("results: {result: 'T[n]'}", "lower: input"), "unknown name 'n'"),
+    (node("inputs: {input: 'U[n]'}", "lower: input"), "unknown element type 'U'"),
+    (node("inputs: {input: 'T[*a, *b]'}", "lower: input"), "only one *name"),
+    (node("inputs: {input: T}", "lower: input"), "expected a signature"),
+    (node("types: {T: flaot}", "lower: input"), "did you mean 'float'?"),
+    (node("members: {m: {type: unsigned, default: -1}}", "lower: input"), "not negative"),
+    (node("members: {m: enum}", "lower: input"), "has a list of `cases`"),
+    (node("members: {input: int}", "lower: input"), "the name 'input' is defined twice"),
+    (node("compute: input", "gradient: {inptu: grad}"), "did you mean 'input'?"),
+    (node("compute: input", "gradient: instr"), "`gradient: instr` needs an `instrs` entry"),
+    (node("kernel: nodots"), "expected a dotted name"),
+    (
+        node("compute: input", "examples: [{given: {input: [[1], []]}}]"),
+        "rows of this tensor differ",
+    ),
+    (
+        instr("operands: {dest: out, source: in}"),
+        "A does not fit the node A: unknown input 'source'",
+    ),
+    (instr("operands: {dest: out}"), "'input' has no operand"),
+    (instr(DEST_SRC, "members: {lag: int}"), "does not fit the node A: unknown member 'lag'"),
+    (instr(DEST_SRC, "members: {k: int}", of=["members: {k: float}"]), "the member 'k' differ"),
+    (instr(DEST_SRC, "in_place: {src: dest}"), "'src' is not an `out` operand"),
+    (instr(DEST_SRC, "verify: [{same_shape: [dest, scr]}]"), "did you mean 'src'?"),
+    (instr("operands: {dest: out, src: in, work: scratch}"), "has its size in `bytes`"),
+    (rule("x"), "a pattern starts with an op"),
+    (rule("rleu(x)"), "unknown op 'rleu'; did you mean 'relu'?"),
+    (rule("relu(x)", "y"), "unknown name 'y'"),
+    (rule("leaky_relu(x, x)"), "'x' is a tensor elsewhere in the pattern"),
+    (rule("relu(max_pool(x, k))"), "choose a result of max_pool: .result, .argmax"),
+]
+
+
+@pytest.mark.parametrize("text, message", CASES, ids=[message for _, message in CASES])
+def test_one_fault_gives_one_error(tmp_path, text, message):
+    found = errors(tmp_path, text)
+    assert found.startswith("ops.yaml:")
+    assert message in found.splitlines()[0]
+    assert found.endswith("\n1 error")
+
+
+@pytest.mark.parametrize(
+    "name", ["from", "2d", "name", "results", "self", "np", "_x", "é", "ANode"]
+)
+@pytest.mark.parametrize("entry", ["members: {%s: int}", "inputs: {%s: 'T[]'}"])
+def test_a_name_that_would_break_the_output_is_refused(tmp_path, name, entry):
+    assert f"{name!r} cannot be" in errors(tmp_path, node(entry % name, "compute: input"))
+
+
+def test_the_reserved_names_cover_the_runtime():
+    def public(*classes):
+        return {name for cls in classes for name in dir(cls) if not name.startswith("_")}
+
+    assert public(rt.Node, opdef.GradNode, opdef.ComputeInstruction) <= names.FIELD_RESERVED
+    assert public(opdef.BaseGraphBuilder) <= names.GRAPH_METHOD_RESERVED
+    creators = {name[7:] for name in public(opdef.BaseIRBuilder) if name.startswith("create_")}
+    assert creators == names.IR_METHOD_RESERVED
