@@ -76,7 +76,7 @@ from .builder import OPSET
 if TYPE_CHECKING:
     from nodegen_runtime import Module
 
-__all__ = ["backend", "load"]
+__all__ = ["backend", "load", "save"]
 
 
 _OPSET: rt.OpSet = OPSET
@@ -164,6 +164,11 @@ def load(
     packages whose ops the file may use.
     """
     return _onnx.load(DIALECT, path, shapes, packs)
+
+
+def save(module: Module, path: _onnx.Path) -> None:
+    """Write a module with all its functions. An earlier file stays until the new one is whole."""
+    _onnx.save(module, path)
 
 
 class backend(_onnx.Backend):

@@ -3,7 +3,7 @@
 from nodegen_runtime.errors import ModelError
 
 try:
-    from nodegen_runtime.onnx.api import Packs, Path, Shapes, load
+    from nodegen_runtime.onnx.api import Packs, Path, Shapes, load, save
     from nodegen_runtime.onnx.backend import Backend
     from nodegen_runtime.onnx.dialect import Dialect, Direct
 except ModuleNotFoundError as error:
@@ -13,4 +13,4 @@ except ModuleNotFoundError as error:
 
     raise MissingExtraError(f"{error}; models need: pip install 'nodegen[onnx]'") from error
 
-__all__ = ["Backend", "Dialect", "Direct", "Packs", "Path", "Shapes", "load"]
+__all__ = ["Backend", "Dialect", "Direct", "Packs", "Path", "Shapes", "load", "save"]

@@ -2,24 +2,51 @@
 
 import os
 import pathlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import TypeAlias
 
+from nodegen_runtime.errors import ModelError
 from nodegen_runtime.graph.module import Module
-from nodegen_runtime.onnx import files
+from nodegen_runtime.onnx import files, saved
 from nodegen_runtime.onnx.dialect import Dialect
 from nodegen_runtime.onnx.importer import Importer
 from nodegen_runtime.onnx.inputs import Shapes as Shapes
 from nodegen_runtime.onnx.tensors import TensorReader
+from nodegen_runtime.onnx.writer import write_module
+from nodegen_runtime.tensor import Array
 
 Path: TypeAlias = str | os.PathLike[str]
 Packs: TypeAlias = Iterable[ModuleType]
 
 
-def load(dialect: Dialect, path: Path, shapes: Shapes | None, packs: Packs) -> Module:
-    dialect = dialect.with_packs(packs)
-    with files.naming(path):
-        file = pathlib.Path(path)
+def load(
+    dialect: Dialect,
+    path: Path,
+    shapes: Shapes | None,
+    packs: Packs,
+    feeds: Mapping[str, Array] | None = None,
+) -> Module:
+    """A standard model takes shapes from `feeds` too, and values where those decide a shape."""
+    dialect, file = dialect.with_packs(packs), _as_path(path)
+    with files.naming(file):
         model = files.read_model(file)
-        return Importer(dialect, model, TensorReader(file)).run(shapes or {})
+        if not saved.is_saved_module(model):
+            return Importer(dialect, model, TensorReader(file), feeds).run(shapes or {})
+        if shapes:
+            raise ModelError("a saved module has its shapes already, so it takes no `shapes`")
+        return saved.to_module(model, dialect.opsets, TensorReader(file))
+
+
+def save(module: Module, path: Path) -> None:
+    if not isinstance(module, Module):
+        raise ModelError(f"save takes a Module, found {type(module).__name__}")
+    file = _as_path(path)
+    with files.naming(file):
+        write_module(module, file)
+
+
+def _as_path(path: object) -> pathlib.Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ModelError(f"expected a path, found {type(path).__name__}")
+    return pathlib.Path(path)

@@ -24,6 +24,7 @@ from nodegen_runtime.onnx import files
 from nodegen_runtime.onnx.dialect import Dialect
 from nodegen_runtime.onnx.importer import Importer
 from nodegen_runtime.onnx.inputs import fed_inputs
+from nodegen_runtime.onnx.saved import is_saved_module
 from nodegen_runtime.onnx.tensors import TensorReader, declared_dtype
 from nodegen_runtime.tensor import Array
 
@@ -41,6 +42,8 @@ class PreparedModel(base.BackendRep):
         self._reader = TensorReader(self._path)
         with self._naming():
             self._model = files.read_model(model) if isinstance(model, Path) else model
+            if is_saved_module(self._model):
+                raise ModelError("this is a saved module: `load` it, and compile a function")
             Importer(dialect, self._model, self._reader).check()
             graph = self._model.graph
             self._dtypes = {info.name: declared_dtype(info.type) for info in graph.input}
@@ -78,8 +81,7 @@ class PreparedModel(base.BackendRep):
         return feeds
 
     def _program(self, feeds: dict[str, Array]) -> Program:
-        shapes = {name: array.shape for name, array in feeds.items()}
-        signature = frozenset(shapes.items())
+        signature = frozenset((name, array.shape) for name, array in feeds.items())
 
         def key(names: tuple[str, ...]) -> tuple[Hashable, tuple[str, ...], Hashable]:
             return signature, names, tuple(feeds[name].tobytes() for name in names)
@@ -91,7 +93,7 @@ class PreparedModel(base.BackendRep):
                     return self._programs[each]
             importer = Importer(self._dialect, self._model, self._reader, feeds)
             with self._naming():
-                module = importer.run(shapes)
+                module = importer.run({})
             program = compile(module.functions["main"], **self._options)
             self._programs[key(tuple(importer.known.specialised))] = program
             if len(self._programs) > CACHE_SIZE:

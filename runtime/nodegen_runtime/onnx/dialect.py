@@ -37,6 +37,10 @@ class Direct:
         return self.since <= version and (self.until is None or version <= self.until)
 
     @property
+    def is_from_pack(self) -> bool:
+        return self.node.opset is None or self.node.opset.name != STANDARD
+
+    @property
     def sources(self) -> list[str]:
         """The attributes and inputs that members are read from."""
         names = [member.name for member in self.node.member_fields]

@@ -2,42 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Generator, Mapping, Sequence
+from typing import TypeAlias
 
 import onnx
-from onnx import AttributeProto, FunctionProto, NodeProto
+from onnx import NodeProto
 from onnx.defs import OpSchema
 
-from nodegen_runtime.errors import ModelError, NodegenError
+from nodegen_runtime.errors import ModelError, NodegenError, choices
 from nodegen_runtime.graph.module import Module
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.onnx import schemas
+from nodegen_runtime.onnx.control import CONTROL, Inlining
 from nodegen_runtime.onnx.converters import CONVERTERS
-from nodegen_runtime.onnx.dialect import STANDARD, Dialect, Direct, domain_of
-from nodegen_runtime.onnx.files import MALFORMED, describe
+from nodegen_runtime.onnx.dialect import STANDARD, Dialect, domain_of
 from nodegen_runtime.onnx.inputs import Shapes, fed_inputs, input_shapes
-from nodegen_runtime.onnx.known import KnownValues, OpenValueError
+from nodegen_runtime.onnx.known import KnownValues
 from nodegen_runtime.onnx.operator import Converter, Operator
+from nodegen_runtime.onnx.problems import Problems
+from nodegen_runtime.onnx.scope import Scope, versions_of
 from nodegen_runtime.onnx.tensors import TensorReader, declared_dtype, static_type
-from nodegen_runtime.tensor import Array, TensorType
+from nodegen_runtime.tensor import Array
 
-MAX_CALL_DEPTH = 100
-MAX_EXPANDED_NODES = 1_000_000
+MAX_DEPTH = 100
+MAX_INLINED_NODES = 500_000
 
-
-@dataclass
-class _Scope:
-    """The main graph, or one call of a function. A value is None if it could not be imported."""
-
-    nodes: Iterator[NodeProto]
-    versions: dict[str, int]
-    values: dict[str, Value | None] = field(default_factory=dict)
-    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
-    absent: frozenset[str] = frozenset()
-    caller: NodeProto | None = None
-    returns: Sequence[str] = ()
+Results: TypeAlias = Sequence[Value | None]
+Task: TypeAlias = Generator[tuple[Scope, NodeProto], Results, Results]
+"""Yields each scope to inline, with the node that calls for it, and is sent its results."""
 
 
 class Importer:
@@ -50,7 +42,7 @@ class Importer:
         reader: TensorReader,
         feeds: Mapping[str, Array] | None = None,
     ) -> None:
-        self._dialect, self._model, self._reader = dialect, model, reader
+        self._dialect, self._graph, self._reader = dialect, model.graph, reader
         self._feeds = feeds or {}
         self._module = Module()
         self._function = self._module.create_function("main")
@@ -60,241 +52,192 @@ class Importer:
         self._g = dialect.opsets.get(STANDARD, dialect.opset).builder(self._function)
         self.known = KnownValues(self._function, self._feeds)
         self._locals = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
-        self._stack = [_Scope(iter(model.graph.node), _versions(model))]
+        self._main = Scope(iter(model.graph.node), versions_of(model))
         self._declared = {i.name: i.type for i in (*model.graph.value_info, *model.graph.output)}
-        self._problems: dict[tuple[str, str], list[str]] = {}
-        self._stand_ins: set[str] = set()
-        self._expanded = 0
+        self._problems = Problems()
 
     def run(self, shapes: Shapes) -> Module:
-        graph = self._model.graph
-        inputs = {info.name: info for info in fed_inputs(graph)}
-        inputs.update((info.name, info) for info in graph.input if info.name in self._feeds)
-        self._add_initializers()
-        self._add_inputs(list(inputs.values()), shapes)
-        self._add_nodes()
-        self._add_outputs()
-        self._raise_problems()
+        inputs = {info.name: info for info in fed_inputs(self._graph)}
+        inputs.update((info.name, info) for info in self._graph.input if info.name in self._feeds)
+        if self._feeds:
+            for name in self._feeds.keys() - inputs.keys():
+                raise ModelError(f"no input is named {name!r}; {choices(name, inputs)}")
+            shapes = {**shapes, **{name: array.shape for name, array in self._feeds.items()}}
+        try:
+            found = input_shapes(
+                [i for i in inputs.values() if i.type.HasField("tensor_type")], shapes
+            )
+        except ModelError:
+            # No shape would help a model that is unsupported, so that is said first.
+            self.check()
+            raise
+        self._add_graph(list(inputs.values()), found)
         self._prune()
         return self._module
 
     def check(self) -> None:
         """Raise for what is unsupported whatever the shapes of the inputs are."""
-        self._add_initializers()
-        for info in fed_inputs(self._model.graph):
-            self._stack[0].values[info.name] = None
-            with self._noting("input", info.name):
-                declared_dtype(info.type)
+        self._add_graph(fed_inputs(self._graph), {})
+
+    def _add_graph(
+        self, inputs: list[onnx.ValueInfoProto], shapes: Mapping[str, Sequence[int]]
+    ) -> None:
+        values = self._main.values
+        self._add_initializers(self._graph, self._main)
+        for info in inputs:
+            name, values[info.name] = info.name, None
+            with self._problems.noting("input", name):
+                dtype = declared_dtype(info.type)
+                if name in shapes:
+                    values[name] = self._module.create_placeholder(name, dtype, shapes[name])
         self._add_nodes()
-        self._add_outputs()
-        self._raise_problems()
+        for name, info in {info.name: info for info in self._graph.output}.items():
+            with self._problems.noting("output", name):
+                self._add_output(info)
+        self._problems.raise_if_any()
 
-    @contextmanager
-    def _noting(self, subject: str, name: str) -> Iterator[None]:
-        try:
-            yield
-        except (*MALFORMED, MemoryError) as error:
-            if not (isinstance(error, OpenValueError) and self._stand_ins & {*error.names}):
-                self._problems.setdefault((subject, describe(error)), []).append(name)
-
-    def _raise_problems(self) -> None:
-        lines = []
-        for (subject, problem), names in self._problems.items():
-            more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-            lines.append(f"{subject} {names[0]!r}{more}: {problem}".replace("\n", "\n  "))
-        if lines:
-            raise ModelError("\n  ".join(["cannot import the model:", *lines]))
-
-    def _add_initializers(self) -> None:
-        graph, values = self._model.graph, self._stack[0].values
+    def _add_initializers(self, graph: onnx.GraphProto, scope: Scope) -> None:
         sparse = [(each.values.name, each) for each in graph.sparse_initializer]
         for name, tensor in (*((each.name, each) for each in graph.initializer), *sparse):
-            values[name] = None
-            with self._noting("initializer", name):
-                array = self._reader.initializer(name, tensor)
-                values[name] = self._module.create_constant(name, array, copy=False)
+            scope.values[name] = None
+            with self._problems.noting("initializer", name):
+                is_main, reader = scope is self._main, self._reader
+                array = reader.initializer(name, tensor) if is_main else reader.read(tensor)
+                scope.values[name] = self._module.create_constant(name, array, copy=False)
 
-    def _add_inputs(self, inputs: list[onnx.ValueInfoProto], shapes: Shapes) -> None:
-        values, dtypes = self._stack[0].values, {}
-        for info in inputs:
-            values[info.name] = None
-            with self._noting("input", info.name):
-                dtypes[info.name] = declared_dtype(info.type)
-        try:
-            found = input_shapes([info for info in inputs if info.name in dtypes], shapes)
-        except ModelError:
-            # No shape would help a model that is unsupported.
-            self._add_nodes()
-            self._raise_problems()
-            raise
-        for name, dtype in dtypes.items():
-            values[name] = self._module.create_placeholder(name, dtype, found[name])
+    def _add_output(self, info: onnx.ValueInfoProto) -> None:
+        value = self._lookup(self._main, info.name)
+        is_other = info.type.WhichOneof("value") not in (None, "tensor_type")
+        if is_other or info.type.tensor_type.elem_type:
+            dtype = declared_dtype(info.type)
+            if value and value.dtype != dtype:
+                raise ModelError(f"declared as {dtype.name}, but is {value.type}")
+        if value:
+            self._g.save(info.name, value)
 
     def _add_nodes(self) -> None:
-        stack = self._stack
-        while True:
-            scope = stack[-1]
-            node = next(scope.nodes, None)
-            if node is not None:
-                self._add_node(scope, node)
-            elif scope.caller is None:
-                return
-            else:
-                with self._noting(self._subject(scope.caller), _name(scope.caller)):
-                    stack.pop()
-                    results = [self._lookup(scope, name) for name in scope.returns]
-                    stack[-1].values.update(zip(scope.caller.output, results, strict=False))
+        """Run the scopes from a stack, so that nesting needs no recursion."""
+        stack: list[tuple[Task, NodeProto | None]] = [(self._walk(self._main, None), None)]
+        results: Results | None = None
+        inlined = 0
+        while stack:
+            task, outermost = stack[-1]
+            try:
+                scope, caller = next(task) if results is None else task.send(results)
+            except StopIteration as stop:
+                stack.pop()
+                results = stop.value
+                continue
+            inlined += scope.size + 1
+            if inlined > MAX_INLINED_NODES or len(stack) > MAX_DEPTH:
+                raise ModelError(
+                    f"{caller.op_type} expands past the limit of {MAX_DEPTH} nested calls or "
+                    f"{MAX_INLINED_NODES} nodes"
+                )
+            stack.append((self._walk(scope, outermost or caller), outermost or caller))
+            results = None
 
-    def _subject(self, node: NodeProto) -> str:
-        op = f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
-        caller = self._stack[1].caller if len(self._stack) > 1 else None
-        return f"{op} in {caller.op_type}" if caller and caller is not node else f"{op} node"
+    def _walk(self, scope: Scope, outermost: NodeProto | None) -> Task:
+        """Problems inside a body are reported under the main graph's node that led there."""
+        for node in scope.nodes:
+            op = f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
+            subject = f"{op} in {outermost.op_type} node" if outermost else f"{op} node"
+            results: Results | None = None
+            with self._problems.noting(subject, _name(outermost or node)):
+                results = yield from self._convert(scope, scope.bind(node))
+            if not results and self._problems:
+                results = self._stand_ins(scope, node)
+            scope.values.update(dict.fromkeys(node.output))
+            scope.values.update(zip(node.output, results or (), strict=False))
+        if outermost:
+            with self._problems.noting(f"{outermost.op_type} node", _name(outermost)):
+                return [self._lookup(scope, name) for name in scope.returns]
+        return ()
 
-    def _lookup(self, scope: _Scope, name: str) -> Value | None:
-        if name not in scope.values:
+    def _lookup(self, scope: Scope, name: str) -> Value | None:
+        if name and name not in scope.values:
             raise ModelError(f"nothing before it defines {name!r}")
-        value = scope.values[name]
+        value = scope.values[name] if name else None
         return value and self.known.current(value)
 
-    def _add_node(self, scope: _Scope, node: NodeProto) -> None:
-        outermost = self._stack[1].caller if len(self._stack) > 1 else None
-        if scope.caller is not None:
-            node = _bind(node, scope)
-        results: Sequence[Value | None] = ()
-        with self._noting(self._subject(node), _name(outermost or node)):
-            results = self._convert(scope, node)
-        if self._expanded > MAX_EXPANDED_NODES or len(self._stack) > MAX_CALL_DEPTH:
-            raise ModelError(
-                f"function {node.op_type!r} expands past the limit of {MAX_CALL_DEPTH} nested "
-                f"calls or {MAX_EXPANDED_NODES} nodes"
-            )
-        if not results and scope is self._stack[-1] and self._problems:
-            results = self._stand_ins_for(scope, node)
-        scope.values.update(dict.fromkeys(node.output))
-        scope.values.update(zip(node.output, results, strict=False))
-
-    def _convert(self, scope: _Scope, node: NodeProto) -> Sequence[Value | None]:
-        """The node's outputs. None yet if it calls a function or lacks one of its inputs."""
+    def _convert(self, scope: Scope, node: NodeProto) -> Task:
+        """The node's outputs, or none if one of its inputs could not be imported."""
         domain = domain_of(node.domain)
         if domain not in scope.versions:
             raise ModelError(f"the model imports no opset of domain {domain!r}")
         version = scope.versions[domain]
         schema = schemas.find_schema(domain, node.op_type, version)
         local = self._locals.get((domain, node.op_type, node.overload))
-        attributes = {attribute.name: attribute for attribute in node.attribute}
-        converter = self._converter(domain, node.op_type, version, schema, local)
-        if schema and not local:
-            schemas.check_node(schema, node, attributes)
-        elif isinstance(converter, Direct) and (extra := {*attributes} - {*converter.sources}):
-            raise schemas.unsupported_attributes(list(extra))
-        inputs = [self._lookup(scope, name) if name else None for name in node.input]
-        if local and not converter:
-            self._call(local, node, inputs, {a.name: a for a in local.attribute_proto})
-            return ()
+        if local and not self._dialect.direct(domain, node.op_type, version):
+            inputs = [self._lookup(scope, name) for name in node.input]
+            defaults = {each.name: each for each in local.attribute_proto}
+            return (yield scope.call(local, node, inputs, defaults), node)
+        converters = self._converters(node, version, schema)
+        inputs = [self._lookup(scope, name) for name in node.input]
         if any(name and value is None for name, value in zip(node.input, inputs, strict=True)):
             return ()
-        if converter:
-            op = Operator(
-                node, attributes, inputs, version, schema, self._function, self.known, self._reader
-            )
-            results = converter(self._g, op)
-            if results is not None:
+        op = Operator(node, inputs, version, schema, self._module, self.known, self._reader)
+        for converter in converters:
+            if (results := converter(self._g, op)) is not None:
                 return _checked(op, [results] if isinstance(results, Value) else results)
+        if not domain and node.op_type in CONTROL:
+            steps = CONTROL[node.op_type](self._g, op)  # type: ignore[arg-type]
+            inlined = yield from self._inline(scope, node, steps)
+            return inlined and _checked(op, inlined)
         if schema is None or not schemas.has_body(schema):
             raise ModelError("this form of the op is not supported")
+        body = schemas.function_body(schema, version, node, inputs)
         defaults = {name: each.default_value for name, each in schema.attributes.items()}
-        self._call(schemas.function_body(schema, version, node, inputs), node, inputs, defaults)
-        return ()
+        return (yield scope.call(body, node, inputs, defaults), node)
 
-    def _converter(
-        self,
-        domain: str,
-        op: str,
-        version: int,
-        schema: OpSchema | None,
-        local: FunctionProto | None,
-    ) -> Converter | None:
-        """None stands for a function body."""
+    def _converters(
+        self, node: NodeProto, version: int, schema: OpSchema | None
+    ) -> list[Converter]:
+        """Those to try, in order. Raises for what can be refused without knowing the inputs."""
+        domain, op = domain_of(node.domain), node.op_type
         if not domain:
             schemas.check_version(op, schema, version)
-        if direct := self._dialect.direct(domain, op, version):
-            return direct
-        if local:
-            return None
-        key = f"{domain}.{op}" if domain else op
-        if key in CONVERTERS and STANDARD in self._dialect.opsets and (schema or domain):
-            return CONVERTERS[key]
-        if schemas.has_body(schema):
-            return None
+        key, direct = f"{domain}.{op}" if domain else op, self._dialect.direct(domain, op, version)
+        found: list[Converter] = [direct] if direct else []
+        is_standard = STANDARD in self._dialect.opsets and (schema or domain)
+        if is_standard and key in CONVERTERS and not (direct and direct.is_from_pack):
+            found.insert(0, CONVERTERS[key])
+        if not found and not (is_standard and (key in CONTROL or schemas.has_body(schema))):
+            hint = "; load it with a pack that maps it" if domain else f" in opset {version}"
+            raise ModelError(f"the op is not supported{'' if schema else hint}")
         if schema:
-            raise ModelError("the op is not supported")
-        if domain:
-            raise ModelError("the op is not supported; load it with a pack that maps it")
-        raise ModelError(f"the op is not supported: opset {version} does not define it")
-
-    def _call(
-        self,
-        body: FunctionProto,
-        node: NodeProto,
-        inputs: list[Value | None],
-        defaults: dict[str, AttributeProto],
-    ) -> None:
-        if extra := {a.name for a in node.attribute} - {*body.attribute, *defaults}:
+            schemas.check_node(schema, node)
+        elif direct and (extra := {each.name for each in node.attribute} - {*direct.sources}):
             raise schemas.unsupported_attributes(list(extra))
-        if len(inputs) > len(body.input) or any(node.output[len(body.output) :]):
-            raise ModelError(f"expected {len(body.input)} inputs and {len(body.output)} outputs")
-        given = zip(body.input, node.input, inputs, strict=False)
-        values = {formal: value for formal, actual, value in given if actual}
-        attributes = {name: each for name, each in defaults.items() if each.type}
-        attributes.update((each.name, each) for each in node.attribute)
-        wanted = zip(body.output, node.output, strict=False)
-        self._expanded += len(body.node) + 1
-        self._stack.append(
-            _Scope(
-                iter(body.node),
-                self._stack[-1].versions | _versions(body),
-                {"": None, **values},
-                attributes,
-                frozenset(body.input).difference(values),
-                node,
-                [formal if actual else "" for formal, actual in wanted],
-            )
-        )
+        return found
 
-    def _stand_ins_for(self, scope: _Scope, node: NodeProto) -> list[Value | None]:
-        """Placeholders for the outputs of a refused node, where their types can be found."""
-        domain = domain_of(node.domain)
-        inputs = [scope.values.get(name) for name in node.input]
-        results: list[Value | None] = []
+    def _inline(self, scope: Scope, node: NodeProto, steps: Inlining) -> Task:
+        graph, inputs = next(steps)
+        while True:
+            inner = scope.nested(graph, inputs)
+            self._add_initializers(graph, inner)
+            results = yield inner, node
+            if not results or not all(results):
+                return ()
+            try:
+                graph, inputs = steps.send([value for value in results if value])
+            except StopIteration as stop:
+                return list(stop.value)
+
+    def _stand_ins(self, scope: Scope, node: NodeProto) -> Results:
+        """Values for the outputs of a refused node, where their types can be found."""
+        domain, inputs = domain_of(node.domain), [scope.values.get(name) for name in node.input]
         try:
             schema = schemas.find_schema(domain, node.op_type, scope.versions.get(domain, 0))
             complete = all(v or not name for name, v in zip(node.input, inputs, strict=True))
             types = schemas.inferred_types(schema, node, inputs) if schema and complete else {}
             for name in node.output:
-                type = types.get(name)
-                if type is None and scope.caller is None and name in self._declared:
-                    type = static_type(self._declared[name])
-                results.append(type and self._stand_in(type))
+                if not types.get(name) and scope is self._main and name in self._declared:
+                    types[name] = static_type(self._declared[name])
         except (NodegenError, TypeError):
-            return []
-        return results
-
-    def _stand_in(self, type: TensorType) -> Value:
-        name = f"<refused {len(self._stand_ins)}>"
-        self._stand_ins.add(name)
-        return self._module.create_placeholder(name, *type)
-
-    def _add_outputs(self) -> None:
-        for name, info in {info.name: info for info in self._model.graph.output}.items():
-            with self._noting("output", name):
-                value = self._lookup(self._stack[0], name)
-                is_typed = info.type.WhichOneof("value") not in (None, "tensor_type")
-                if is_typed or info.type.tensor_type.elem_type:
-                    dtype = declared_dtype(info.type)
-                    if value and value.dtype != dtype:
-                        raise ModelError(f"declared as {dtype.name}, but is {value.type}")
-                if value:
-                    self._g.save(name, value)
+            return ()
+        found = [types.get(name) for name in node.output]
+        return [type and self._problems.stand_in(self._module, type) for type in found]
 
     def _prune(self) -> None:
         """Drop the shape arithmetic that was folded, and whatever else no output needs."""
@@ -308,31 +251,11 @@ class Importer:
                 self._module.erase_constant(constant)
 
 
-def _versions(proto: onnx.ModelProto | FunctionProto) -> dict[str, int]:
-    return {domain_of(entry.domain): entry.version for entry in proto.opset_import}
-
-
 def _name(node: NodeProto) -> str:
     return node.name or next(iter(node.output), "")
 
 
-def _bind(node: NodeProto, scope: _Scope) -> NodeProto:
-    """A node of a function body with the attributes and the absent inputs of one call."""
-    if scope.absent.isdisjoint(node.input) and not any(a.ref_attr_name for a in node.attribute):
-        return node
-    bound = NodeProto()
-    bound.CopyFrom(node)
-    bound.input[:] = ["" if name in scope.absent else name for name in node.input]
-    del bound.attribute[:]
-    for each in node.attribute:
-        actual = scope.attributes.get(each.ref_attr_name) if each.ref_attr_name else each
-        if actual is not None:
-            bound.attribute.append(actual)
-            bound.attribute[-1].name = each.name
-    return bound
-
-
-def _checked(op: Operator, results: Sequence[Value | None]) -> Sequence[Value | None]:
+def _checked(op: Operator, results: Results) -> Results:
     if op.unread:
         raise schemas.unsupported_attributes(list(op.unread))
     for index, name in enumerate(op.outputs):

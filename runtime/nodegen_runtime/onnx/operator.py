@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +11,7 @@ from onnx import AttributeProto, helper
 from onnx.defs import OpSchema
 
 from nodegen_runtime.errors import ModelError
-from nodegen_runtime.graph.function import Function
+from nodegen_runtime.graph.module import Module
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.onnx.known import KnownValues
 from nodegen_runtime.onnx.tensors import TensorReader
@@ -19,7 +19,8 @@ from nodegen_runtime.tensor import Array, DTypeLike
 
 Outputs: TypeAlias = Value | Sequence[Value | None] | None
 Converter: TypeAlias = Callable[[Any, "Operator"], Outputs]
-"""Takes a builder and gives the outputs, or None to leave it to ONNX's function body."""
+"""Takes a builder and gives the outputs, or None to leave the op to its `onnx` key or else
+to ONNX's function body."""
 
 
 class Operator:
@@ -31,20 +32,19 @@ class Operator:
     def __init__(
         self,
         node: onnx.NodeProto,
-        attributes: Mapping[str, AttributeProto],
         inputs: Sequence[Value | None],
         version: int,
         schema: OpSchema | None,
-        function: Function,
+        module: Module,
         known: KnownValues,
         reader: TensorReader,
     ) -> None:
         self.type, self.version, self.schema = node.op_type, version, schema
         self.inputs = list(inputs)
         self.outputs = list(node.output)
-        self.unread = dict(attributes)
-        self._attributes = attributes
-        self._function, self._known, self._reader = function, known, reader
+        self._attributes = {each.name: each for each in node.attribute}
+        self.unread = dict(self._attributes)
+        self._module, self._known, self._reader = module, known, reader
 
     def __getitem__(self, key: int | str) -> Value:
         """An input that must be there."""
@@ -125,7 +125,7 @@ class Operator:
 
     def constant(self, data: Any, dtype: DTypeLike | None = None) -> Value:
         """A constant that takes `data` over."""
-        return self._function.module.literal(np.asarray(data, dtype))
+        return self._module.literal(np.asarray(data, dtype))
 
     def _label(self, key: int | str) -> str:
         if isinstance(key, int) and self.schema and key < len(self.schema.inputs):

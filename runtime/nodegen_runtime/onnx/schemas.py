@@ -1,11 +1,11 @@
 """What ONNX's operator schemas say about a node: whether it is valid, and its function body."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import onnx
-from onnx import AttributeProto, defs
+from onnx import defs
 from onnx.defs import OpSchema
 
 from nodegen_runtime.errors import ModelError
@@ -29,9 +29,8 @@ def check_version(op: str, schema: OpSchema | None, version: int) -> None:
         raise ModelError(f"opset {version} is not supported, only {OLDEST_OPSET} to {newest}")
 
 
-def check_node(
-    schema: OpSchema, node: onnx.NodeProto, attributes: Mapping[str, AttributeProto]
-) -> None:
+def check_node(schema: OpSchema, node: onnx.NodeProto) -> None:
+    attributes = {each.name: each for each in node.attribute}
     formal: dict[str, Any] = schema.attributes
     if unknown := [name for name in attributes if name not in formal]:
         raise unsupported_attributes(unknown)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from nodegen_runtime.errors import ModelError
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.onnx.converters.common import reshape
 from nodegen_runtime.onnx.operator import Converter, Operator, Outputs
+from nodegen_runtime.tensor import FLOAT
 
 if TYPE_CHECKING:
     from nodegen_ops import GraphBuilder
@@ -22,15 +24,26 @@ def matmul(g: GraphBuilder, lhs: Value, rhs: Value) -> Value:
     return reshape(g, product, [*batch, *[m] * (lhs.ndim > 1), *[n] * (rhs.ndim > 1)])
 
 
+def _scaled(g: GraphBuilder, x: Value, factor: float) -> Value:
+    if x.dtype in FLOAT or factor.is_integer():
+        return g.mul(x, factor)
+    raise ModelError(f"a factor of {factor} for {x.dtype.name} is not supported")
+
+
 def gemm(g: GraphBuilder, op: Operator) -> Outputs:
-    require(op[0].ndim == op[1].ndim == 2, "two matrices")
+    lhs, rhs = op[0], op[1]
+    require(rhs.ndim == 2 and (lhs.ndim == 2 or op.version >= 29), "two matrices")
     alpha, beta, bias = op.attr("alpha"), op.attr("beta"), op.get(2)
-    result = g.matmul(op[0], op[1], bool(op.attr("transA")), bool(op.attr("transB")))
+    flip_lhs, flip_rhs = bool(op.attr("transA")), bool(op.attr("transB"))
+    if lhs.ndim == 1:
+        result = g.reshape(g.matmul(g.reshape(lhs, (1, lhs.size)), rhs, False, flip_rhs), [-1])
+    else:
+        result = g.matmul(lhs, rhs, flip_lhs, flip_rhs)
     if alpha != 1:
-        result = g.mul(result, alpha)
+        result = _scaled(g, result, alpha)
     if bias is None or beta == 0:
         return result
-    return g.add(result, bias if beta == 1 else g.mul(bias, beta))
+    return g.add(result, bias if beta == 1 else _scaled(g, bias, beta))
 
 
 CONVERTERS: dict[str, Converter] = {

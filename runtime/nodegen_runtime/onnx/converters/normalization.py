@@ -1,4 +1,4 @@
-"""Normalizations, and the softmaxes of opsets before 13."""
+"""Normalizations, and the forms of the softmaxes that are not ours."""
 
 from __future__ import annotations
 
@@ -16,9 +16,16 @@ if TYPE_CHECKING:
     from nodegen_ops import GraphBuilder
 
 
-def flat_softmax(g: GraphBuilder, op: Operator) -> Outputs:
-    """These work on all axes from `axis` on."""
+def softmax(g: GraphBuilder, op: Operator) -> Outputs:
     x = op[0]
+    if op.version >= 13:
+        if op.type != "Softmax" or x.dtype != "float16":
+            return None
+        # ONNX defines it by steps that each round to float16, where our kernel rounds once.
+        axes = [op.attr("axis")]
+        powers = g.exp(g.sub(x, g.amax(x, axes, keepdims=True)))
+        return g.div(powers, g.sum(powers, axes, keepdims=True))
+    # The older opsets work on all axes from `axis` on.
     axis = axis_index(op.attr("axis"), x.ndim)
     rows = reshape(g, x, (*x.shape[:axis], math.prod(x.shape[axis:])))
     return reshape(g, (g.softmax if op.type == "Softmax" else g.log_softmax)(rows), x.shape)
@@ -95,7 +102,7 @@ CONVERTERS: dict[str, Converter] = {
     "GroupNormalization": group_normalization,
     "InstanceNormalization": group_normalization,
     "LayerNormalization": layer_normalization,
-    "LogSoftmax": flat_softmax,
+    "LogSoftmax": softmax,
     "LpNormalization": lp_normalization,
-    "Softmax": flat_softmax,
+    "Softmax": softmax,
 }

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nodegen_runtime.errors import ModelError
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.onnx.operator import Converter, Operator, Outputs
+from nodegen_runtime.ops.pooling import pooled
 
 if TYPE_CHECKING:
     from nodegen_ops import GraphBuilder
@@ -42,7 +44,7 @@ def conv(g: GraphBuilder, op: Operator) -> Outputs:
     return g.convolution(op[0], op[1], op.get(2), *window(op, kernels), op.attr("group"))
 
 
-def _pool_members(op: Operator) -> tuple[list[int], list[int], list[int], list[int], bool]:
+def _pool_members(op: Operator) -> tuple[Any, Any, Any, Any, bool]:
     kernels = op.attr("kernel_shape")
     # With auto_pad, ONNX's formulas give one size for both rounding modes.
     ceil_mode = bool(op.attr("ceil_mode")) and op.attr("auto_pad") in ("NOTSET", "")
@@ -51,7 +53,16 @@ def _pool_members(op: Operator) -> tuple[list[int], list[int], list[int], list[i
 
 def average_pool(g: GraphBuilder, op: Operator) -> Outputs:
     count_pads = bool(op.attr("count_include_pad"))
-    return g.avg_pool(op[0], *_pool_members(op), count_include_pads=count_pads)
+    kernels, strides, pads, dilations, ceil_mode = members = _pool_members(op)
+    if count_pads and ceil_mode and max(dilations) > 1:
+        # ONNX's reference counts what overhangs the pads and onnxruntime does not. Without
+        # dilations PyTorch, whose exports these are, settles it.
+        inside = pooled(op[0].shape, kernels, strides, pads, dilations, False, "NCHW")
+        if inside != pooled(op[0].shape, *members, "NCHW"):
+            raise ModelError(
+                "count_include_pad is not supported for a dilated window that overhangs the pads"
+            )
+    return g.avg_pool(op[0], *members, count_include_pads=count_pads)
 
 
 def max_pool(g: GraphBuilder, op: Operator) -> Outputs:
