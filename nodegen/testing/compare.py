@@ -1,0 +1,86 @@
+"""Compares two ways of computing one case, allowing for rounding and for nothing else."""
+
+from collections.abc import Callable, Mapping
+from random import Random
+from typing import TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from nodegen.testing.cases import Case
+from nodegen.testing.data import type_of
+from nodegen.testing.findings import Fault
+from nodegen_runtime import RunError
+from nodegen_runtime.tensor import FLOAT, Array
+
+Arrays: TypeAlias = Mapping[str, Array]
+
+_TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+
+
+def tolerance(*arrays: Array) -> float:
+    """The relative error that the coarsest of some arrays' types explains."""
+    return max((_TOLERANCES.get(array.dtype.name, 0) for array in arrays), default=0)
+
+
+def differing(found: Array, expected: Array, relative: float, slack: Array | float = 0) -> Array:
+    """Where two arrays of one shape disagree. NaN equals NaN."""
+    if expected.dtype not in FLOAT and found.dtype not in FLOAT:
+        return np.asarray((found != expected) & (np.asarray(slack) == 0))
+    a, b = found.astype(np.float64), expected.astype(np.float64)
+    with np.errstate(all="ignore"):
+        is_near = np.isfinite(b) & (np.abs(a - b) <= relative * (1 + np.abs(b)) + slack)
+    return np.asarray(~(is_near | (a == b) | (np.isnan(a) & np.isnan(b)) | np.isinf(slack)))
+
+
+def element(name: str, where: Array) -> tuple[str, tuple[int, ...]]:
+    """The name and the index of the first marked element."""
+    index = tuple(int(i) for i in np.argwhere(where)[0])
+    return f"{name}{list(index) if index else ''}", index
+
+
+def require_same(
+    found: Arrays,
+    expected: Arrays,
+    sides: tuple[str, str],
+    case: Case,
+    reference: Callable[[Case], Arrays] | None = None,
+) -> None:
+    """Raise a Fault unless all of `found` is as expected. `sides` says who computed each.
+
+    `reference` computes `expected` for a case. It shows which elements are so sensitive to
+    their inputs that rounding explains more than the usual error.
+    """
+    for name, array in found.items():
+        wanted = expected[name]
+        if type_of(array) != type_of(wanted):
+            raise Fault(f"{name} is {type_of(array)} {sides[0]}, but {type_of(wanted)} {sides[1]}")
+        relative = tolerance(wanted, *case.arrays.values())
+        wrong = differing(array, wanted, relative)
+        if wrong.any() and reference is not None:
+            wrong = differing(array, wanted, relative, _spread(name, wanted, case, reference))
+        if wrong.any():
+            label, index = element(name, wrong)
+            raise Fault(f"{label} is {array[index]!s} {sides[0]}, but {wanted[index]!s} {sides[1]}")
+
+
+def _spread(name: str, wanted: Array, case: Case, reference: Callable[[Case], Arrays]) -> Array:
+    """How far each element moves when the inputs move by a few units in the last place."""
+    generator = np.random.default_rng(Random(name).getrandbits(32))
+    centre, spread = wanted.astype(np.float64), np.zeros(wanted.shape)
+    floats = {n: a for n, a in case.arrays.items() if a.dtype in FLOAT}
+    for _ in range(12):
+        moved = {}
+        with np.errstate(all="ignore"):
+            for leaf, array in floats.items():
+                if case.leaves[leaf].number is None:
+                    steps = generator.integers(-2, 3, array.shape)
+                    factor = 1 + float(ml_dtypes.finfo(array.dtype).eps) * steps
+                    moved[leaf] = np.asarray(array.astype(np.float64) * factor).astype(array.dtype)
+            try:
+                other = reference(case.holding(moved))[name].astype(np.float64)
+            except RunError:
+                continue
+            gap = np.nan_to_num(np.abs(other - centre), nan=np.inf, posinf=np.inf)
+        spread = np.maximum(spread, np.where(differing(other, centre, 0), gap, 0))
+    return 4 * spread

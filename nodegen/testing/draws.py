@@ -1,0 +1,305 @@
+"""Draws the input types and members of an op: from its signature, or by varying a valid call.
+
+A draft maps each input to its type (or a list of types, or None) and each member to its value.
+The op's own builder method judges whether a draft is valid.
+"""
+
+import enum
+import math
+import pkgutil
+from collections.abc import Iterator, Mapping, Sequence
+from random import Random
+from typing import Any, TypeAlias
+
+import nodegen_runtime as rt
+from nodegen.model import Example, InputDef, MemberDef, NodeDef
+from nodegen.spec.schema import DTYPES
+from nodegen.testing.cases import Graph, case_of, each_of, items_of
+from nodegen.testing.data import example_array, example_dtypes, type_of
+from nodegen.testing.findings import checking
+from nodegen_runtime.tensor import Array
+
+Draft: TypeAlias = dict[str, Any]
+
+_SIZES = (1, 2, 2, 3, 3, 4, 5)
+_FLOATS = (0.0, 1.0, 0.5, 2.0, 0.25, 3.0, -1.0, -0.75)
+_MAX_ELEMENTS = 2000
+
+
+def example_arrays(
+    op: NodeDef, given: Mapping[str, Any], types: Mapping[str, str], rng: Random
+) -> dict[str, Any]:
+    """The entry of arrays for each input that an example gives."""
+    dtypes = example_dtypes(op, given, types)
+
+    def read(each: InputDef, data: Any) -> Array:
+        return example_array(data, each, dtypes.get(each.dtype, each.dtype), rng)
+
+    return {
+        each.name: (
+            [read(each, data) for data in given[each.name]]
+            if each.variadic
+            else read(each, given[each.name])
+        )
+        for each in op.inputs
+        if each.name in given
+    }
+
+
+def example_draft(op: NodeDef, example: Example, arrays: Mapping[str, Any]) -> Draft:
+    draft = {m.name: example.given.get(m.name, m.default) for m in op.members}
+    for each in op.inputs:
+        draft[each.name] = each_of(arrays.get(each.name, [] if each.variadic else None), type_of)
+    return draft
+
+
+class Drawer:
+    """Draws calls of one op. `numbers` are values that its members should often take."""
+
+    def __init__(self, package: str, op: NodeDef, rng: Random, numbers: Sequence[float] = ()):
+        self.package, self.op, self.rng, self.numbers = package, op, rng, numbers
+        self.pool: list[Draft] = []
+        self.refusal = ""
+        self._limit = _MAX_ELEMENTS
+        for example in op.examples:
+            try:
+                arrays = example_arrays(op, example.given, example.types, rng)
+            except ValueError:
+                # The check of the examples reports it.
+                continue
+            self.pool.append(example_draft(op, example, arrays))
+            self._limit = max(self._limit, *(2 * t.size for t in self._types(self.pool[-1])), 0)
+
+    def drafts(self, count: int) -> Iterator[Draft]:
+        """`count` free draws, then corner cases and each allowed dtype that those missed."""
+        found = [draft for _ in range(count) if (draft := self.draw()) is not None]
+        yield from found
+        for style in ("scalar", "empty", "broadcast", "large"):
+            if (style != "broadcast" or self.op.broadcast) and (
+                draft := self.draw(style=style, tries=30)
+            ) is not None:
+                yield draft
+        for variable, allowed in self.op.types.items():
+            inputs = [each.name for each in self.op.inputs if each.dtype == variable]
+            seen = {
+                t.dtype.name for d in found for name in inputs for t in items_of(d[name]) if t.size
+            }
+            for dtype in allowed:
+                if dtype not in seen and (draft := self.draw(bound={variable: dtype}, tries=30)):
+                    yield draft
+
+    def draw(
+        self,
+        fixed: Mapping[str, Any] | None = None,
+        bound: Mapping[str, Any] | None = None,
+        style: str = "",
+        tries: int = 200,
+    ) -> Draft | None:
+        """A valid draft with the `fixed` entries, or None. `bound` presets signature names."""
+        fixed, bound = fixed or {}, bound or {}
+        for _ in range(tries):
+            if self.pool and style in ("", "empty", "large") and self.rng.random() < 0.5:
+                draft = self._varied(self.rng.choice(self.pool), style)
+                for variable in self.op.types.keys() & bound.keys():
+                    self._retype(draft, variable, bound[variable])
+            else:
+                draft = self._fresh(fixed, dict(bound), style)
+            draft |= fixed
+            graph = self.built(draft)
+            values = graph.values.values() if graph else ()
+            if graph and all(value.size <= self._limit for value in values):
+                # Empty tensors meet most conditions, and so would crowd out the others.
+                if all(value.size for value in values):
+                    self.pool.append(draft)
+                elif style != "empty" and not fixed and self.rng.random() < 0.95:
+                    continue
+                return draft
+        return None
+
+    def built(self, draft: Draft) -> Graph | None:
+        """The call's graph, or None if the op refuses it."""
+        if missing := [m.name for m in self.op.members if draft[m.name] is None]:
+            self.refusal = f"no value is known for the member {missing[0]!r}"
+            return None
+        case = case_of(self.package, self.op, draft)
+        with checking("building the node", case):
+            try:
+                return case.build()
+            except rt.GraphError as error:
+                self.refusal = str(error).partition("\n")[0]
+                return None
+
+    def _types(self, draft: Draft) -> list[rt.TensorType]:
+        return [type_ for each in self.op.inputs for type_ in items_of(draft[each.name])]
+
+    def _fresh(self, fixed: Mapping[str, Any], bound: dict[str, Any], style: str) -> Draft:
+        rng, draft = self.rng, {}
+        for each in self.op.inputs:
+            for type_ in items_of(fixed.get(each.name)):
+                _bind(each, type_, bound)
+        # Few distinct sizes make it likely that the dimensions which a condition ties agree.
+        sizes = [rng.choice(_SIZES) for _ in range(rng.choice((1, 2, 6)))]
+        sizes += [size for key, size in bound.items() if type(size) is int]
+        sizes = {"empty": [*sizes[:2], 0], "large": [3, 4, 5, 7]}.get(style, sizes)
+        for each in self.op.inputs:
+            if each.name in fixed:
+                draft[each.name] = fixed[each.name]
+            elif each.variadic:
+                count = rng.randint(not each.optional, 3)
+                draft[each.name] = [self._type(each, bound, sizes, style) for _ in range(count)]
+            else:
+                is_absent = each.optional and rng.random() < 0.4
+                draft[each.name] = None if is_absent else self._type(each, bound, sizes, style)
+        types = self._types(draft)
+        keep = rng.choice((0.2, 0.5, 0.8))
+        for member in self.op.members:
+            is_kept = member.default is not None and rng.random() < keep
+            draft[member.name] = member.default if is_kept else self._member(member, types)
+        return draft
+
+    def _type(
+        self, each: InputDef, bound: dict[str, Any], sizes: list[int], style: str
+    ) -> rt.TensorType:
+        rng, allowed = self.rng, self.op.dtypes(each.dtype)
+        if bound.get(each.dtype) not in allowed:
+            usual = [name for name in ("float32", "float64") if name in allowed]
+            bound[each.dtype] = rng.choice(usual if usual and rng.random() < 0.7 else allowed)
+        shape: list[int] = []
+        for dim in each.dims:
+            if isinstance(dim, int):
+                shape.append(dim)
+            elif not dim.startswith("*"):
+                size = rng.choice(sizes)
+                shape.append(size if dim == "_" else bound.setdefault(dim, size))
+            else:
+                ranks = (0, 1, 1, 2, 2, 3, 4) if len(each.dims) == 1 else (0, 1, 1, 2)
+                rank = {"scalar": 0, "large": rng.randint(1, 2)}.get(style, rng.choice(ranks))
+                dims = tuple(rng.choice(sizes) for _ in range(rank))
+                if dim != "*_" or rng.random() < 0.5:
+                    dims = bound.setdefault(dim, dims)
+                if self.op.broadcast and rng.random() < (0.7 if style == "broadcast" else 0.25):
+                    dims = dims[rng.randint(0, len(dims)) :] if rng.random() < 0.5 else dims
+                    dims = tuple(1 if rng.random() < 0.4 else size for size in dims)
+                shape += dims
+        return rt.TensorType(bound[each.dtype], shape)
+
+    def _member(self, member: MemberDef, types: list[rt.TensorType]) -> Any:
+        rng = self.rng
+        like = rng.choice(types or [rt.TensorType("float32", rng.sample(_SIZES, rng.randrange(4)))])
+        known = [d[member.name] for d in self.pool[: len(self.op.examples)]] + [member.default]
+        whole = [int(n) for n in self.numbers if math.isfinite(n) and n == int(n) and abs(n) < 99]
+        match member.type:
+            case "bool":
+                return rng.random() < 0.5
+            case "enum":
+                return rng.choice(member.cases)
+            case "dtype":
+                return rng.choice([like.dtype.name, "float32", rng.choice(DTYPES), *known[:-1]])
+            case "type":
+                dtype = rng.choice([like.dtype.name, like.dtype.name, rng.choice(DTYPES)])
+                return dtype, rng.choice([like.shape, self._integers(like.shape, False)])
+            case "int":
+                return rng.choice([0, 1, -1, 2, *range(-like.ndim, like.ndim), *like.shape, *whole])
+            case "unsigned":
+                return rng.choice([0, 1, 1, 2, 3, *like.shape, *map(abs, whole)])
+            case "float":
+                return rng.choice([*_FLOATS, *map(float, self.numbers), *known[:-1]])
+            case "floats":
+                length = rng.choice([0, 1, 2, like.ndim])
+                return tuple(rng.choice(_FLOATS) for _ in range(length))
+            case "ints" | "unsigneds" | "dims":
+                return self._integers(like.shape, member.type == "ints")
+        cls = pkgutil.resolve_name(member.custom.path) if member.custom else str
+        if issubclass(cls, enum.Enum) and not hasattr(cls, "from_data"):
+            return rng.choice(list(cls)).name
+        return rng.choice([value for value in known if value is not None] or [None])
+
+    def _integers(self, shape: tuple[int, ...], is_signed: bool) -> tuple[int, ...]:
+        """A list such as ops take: axes, a shape, or a few numbers for each axis."""
+        rng, rank = self.rng, len(shape)
+        axes, cut = rng.sample(range(rank), rank), rng.randint(0, rank)
+        length = rng.choice([rank, rank, 2 * rank, rank - 2, 2 * (rank - 2), 1, 2])
+        low = rng.randint(0, 1)
+        return tuple(
+            rng.choice(
+                [
+                    axes,
+                    [axis - rank * (is_signed and rng.random() < 0.4) for axis in axes[:cut]],
+                    shape,
+                    [shape[axis] for axis in axes],
+                    [math.prod(shape[:cut]), *shape[cut:]],
+                    [rng.choice(_SIZES), *(s if s != 1 else rng.choice(_SIZES) for s in shape)],
+                    [rng.randint(0, size) for size in shape],
+                    [low] * length,
+                    [rng.randint(low, low + 1) for _ in range(length)],
+                    [rng.randint(low, 3) for _ in range(length)],
+                ]
+            )
+        )
+
+    def _varied(self, draft: Draft, style: str) -> Draft:
+        rng, draft = self.rng, dict(draft)
+        if style:
+            self._resize(draft, 0 if style == "empty" else rng.randint(4, 7))
+        for _ in range(rng.randint(not style, 4)):
+            roll = rng.random()
+            optional = [each for each in self.op.inputs if each.optional or each.variadic]
+            if roll < 0.45 and self.op.members:
+                member = rng.choice(self.op.members)
+                draft[member.name] = self._nudged(member, draft)
+            elif roll < 0.55 and self.op.types:
+                variable = rng.choice(list(self.op.types))
+                self._retype(draft, variable, rng.choice(self.op.types[variable]))
+            elif roll < 0.65 and optional:
+                name = rng.choice(optional).name
+                draft[name] = self._fresh({n: e for n, e in draft.items() if n != name}, {}, "")[
+                    name
+                ]
+            else:
+                self._resize(draft, rng.randint(1, 6))
+        return draft
+
+    def _nudged(self, member: MemberDef, draft: Draft) -> Any:
+        value, rng = draft[member.name], self.rng
+        if member.type in ("ints", "unsigneds", "dims") and value and rng.random() < 0.6:
+            at = rng.randrange(len(value))
+            return (*value[:at], value[at] + rng.choice((-1, 1, 1, 2)), *value[at + 1 :])
+        return self._member(member, self._types(draft))
+
+    def _retype(self, draft: Draft, variable: str, dtype: str) -> None:
+        for each in self.op.inputs:
+            if each.dtype == variable:
+                draft[each.name] = each_of(
+                    draft[each.name], lambda type_: rt.TensorType(dtype, type_.shape)
+                )
+
+    def _resize(self, draft: Draft, size: int) -> None:
+        """Change one dimension, and at random others that had the same size."""
+        rng = self.rng
+        places = [(t, axis) for t in self._types(draft) for axis in range(t.ndim)]
+        if not places:
+            return
+        chosen, axis = rng.choice(places)
+        old, share = chosen.shape[axis], rng.choice((0, 0.5, 1))
+
+        def resized(type_: rt.TensorType) -> rt.TensorType:
+            shape = [size if s == old and rng.random() < share else s for s in type_.shape]
+            if type_ is chosen or type_.shape == chosen.shape:
+                shape[axis] = size
+            return rt.TensorType(type_.dtype, shape)
+
+        for each in self.op.inputs:
+            draft[each.name] = each_of(draft[each.name], resized)
+
+
+def _bind(each: InputDef, type_: rt.TensorType, bound: dict[str, Any]) -> None:
+    """Record what a given input makes of the signature's names. A `*name` keeps its star."""
+    bound[each.dtype] = type_.dtype.name
+    spare, axis = type_.ndim - len(each.dims) + 1, 0
+    for dim in each.dims if spare >= 0 else ():
+        is_star = str(dim).startswith("*")
+        if is_star:
+            bound[str(dim)] = type_.shape[axis : axis + spare]
+        elif axis < type_.ndim:
+            bound[f"_{axis}" if dim == "_" else str(dim)] = type_.shape[axis]
+        axis += spare if is_star else 1

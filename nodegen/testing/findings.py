@@ -1,0 +1,53 @@
+"""What a check can find: a fault, or something that it cannot judge."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from traceback import extract_tb
+
+from nodegen.diagnostics import Location
+from nodegen.testing.cases import Case
+from nodegen_runtime import NodegenError
+
+
+class CheckError(NodegenError):
+    """An op or a rule does not do what its spec says."""
+
+
+class Fault(Exception):
+    """One failed check. `at` is given where a line says more than the entry's first one."""
+
+    def __init__(self, message: str, at: Location | None = None) -> None:
+        super().__init__(message)
+        self.at = at
+        self.case: Case | None = None
+
+
+@contextmanager
+def checking(what: str, case: Case, at: Location | None = None) -> Iterator[None]:
+    """Blame `case` for whatever goes wrong in the block, where any of a user's code may run."""
+    try:
+        try:
+            yield
+        except Fault:
+            raise
+        except Exception as error:
+            raise Fault(f"{what} fails: {describe(error)}") from error
+    except Fault as fault:
+        fault.case, fault.at = fault.case or case, fault.at or at
+        raise
+
+
+def first_cause(error: BaseException) -> BaseException:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return error
+
+
+def describe(error: BaseException) -> str:
+    """An error's message and, unless it was raised on purpose, its line of Python."""
+    cause = first_cause(error)
+    text = str(error) if isinstance(error, NodegenError) else f"{type(error).__name__}: {error}"
+    frames = [f for f in extract_tb(cause.__traceback__) if not f.filename.startswith("<")]
+    if isinstance(cause, NodegenError | SyntaxError) or not frames:
+        return text
+    return f"{text}\n  raised at {frames[-1].filename}:{frames[-1].lineno}"

@@ -1,0 +1,94 @@
+"""Checks that a rewrite rule keeps the result."""
+
+from contextlib import suppress
+from importlib import import_module
+from random import Random
+from typing import Any
+
+import nodegen_runtime as rt
+from nodegen.model import Example, RuleDef
+from nodegen.testing.cases import Case
+from nodegen.testing.compare import require_same
+from nodegen.testing.data import filled, with_special_values
+from nodegen.testing.findings import Fault, checking
+from nodegen.testing.patterns import NoInstance, PatternDrawer
+from nodegen.testing.running import Reference
+from nodegen_runtime.graph.rewriter import Rewriter
+
+_TRIES = 15
+"""Attempts for each case on which the rule is to fire."""
+_PATIENCE = 150
+
+
+class RuleCheck:
+    """`run` raises a Fault, or gives what it could not check."""
+
+    def __init__(self, package: str, rule: RuleDef, rng: Random) -> None:
+        self._package, self._rule, self._rng = package, rule, rng
+        self._reference = Reference(rule.backend)
+
+    def run(self, draws: int) -> list[str]:
+        rule = self._rule
+        if rule.match is None:
+            return ["it has `roots`, so no pattern says what to try it on"]
+        drawer = PatternDrawer(self._package, rule, rule.match.expr, self._rng)
+        checked = sum(self._check_example(drawer, example) for example in rule.examples)
+        cases: list[Case] = []
+        for attempt in range(max(draws * _TRIES, _PATIENCE)):
+            if len(cases) >= max(draws, 1) or (attempt >= _PATIENCE and checked and not cases):
+                break
+            with suppress(NoInstance):
+                case = drawer.draw()
+                if self._rewritten(filled(case, self._rng)) is not None:
+                    cases.append(case)
+        checked += sum(map(self._check, sorted(cases, key=lambda case: case.size)))
+        return [] if checked else ["it fired on no random case; give it `examples`"]
+
+    def _check_example(self, drawer: PatternDrawer, example: Example) -> bool:
+        problem = ""
+        for _ in range(_PATIENCE):
+            try:
+                case = drawer.draw(example)
+            except NoInstance as error:
+                problem = problem or f"the example is not valid: {error}"
+                continue
+            try:
+                if self._check(case):
+                    return True
+            except Fault as fault:
+                fault.at = example.at
+                raise
+            problem = "the rule does not fire on its example"
+        raise Fault(problem, example.at)
+
+    def _check(self, open_case: Case) -> bool:
+        """Compare the results before and after. False if the rule did not fire."""
+        with checking("running the pattern", open_case):
+            case, _ = next(self._reference.workable(open_case, self._rng), (None, None))
+        if case is None or (function := self._rewritten(case)) is None:
+            return False
+        with checking("running the replacement", case):
+            program = rt.compile(function, self._reference.backend, optimize=False)
+        for each in (case, with_special_values(case, self._rng)):
+            with checking("running the replacement", each):
+                try:
+                    expected = self._reference(each)
+                except rt.RunError:
+                    continue
+                sides = ("after the rewrite", "before it")
+                require_same(program.run(each.feeds), expected, sides, each, self._reference)
+        return True
+
+    def _rewritten(self, case: Case) -> rt.Function | None:
+        """The function once this rule alone has replaced its root, if it does."""
+        rule = next(r for r in import_module(self._package).OPSET.rules if r.name == self._rule.name)
+        with checking("the rule", case):
+            graph = case.build()
+            function, root = graph.saved(), graph.root
+
+            def apply(g: Any, node: rt.Node) -> Any:
+                return rule.apply(g, node) if node is root else None
+
+            Rewriter(function, lambda node: None).run([(rule._replace(apply=apply), graph.g)], [root])
+            function.verify()
+        return function if root.parent is None else None

@@ -1,0 +1,17 @@
+"""Every standard op and rule passes the checks that its spec implies."""
+
+import pytest
+
+from nodegen.builders.load import load_package
+from nodegen.testing import check, names
+
+
+@pytest.mark.parametrize("name", names("nodegen_ops"))
+def test_from_spec(name):
+    check("nodegen_ops", name, draws=5)
+
+
+def test_every_op_has_a_doc_and_an_example():
+    ops = [op for op in load_package("nodegen_ops").nodes if op.method and not op.forward]
+    assert len(ops) > 50
+    assert [op.name for op in ops if not op.doc or not op.examples] == []
