@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from random import Random
 from typing import TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from nodegen.testing.cases import Case
@@ -15,6 +14,7 @@ from nodegen_runtime.tensor import FLOAT, Array
 
 Arrays: TypeAlias = Mapping[str, Array]
 
+_FRACTION_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
 _TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 
 
@@ -75,7 +75,7 @@ def _spread(name: str, wanted: Array, case: Case, reference: Callable[[Case], Ar
             for leaf, array in floats.items():
                 if case.leaves[leaf].number is None:
                     steps = generator.integers(-2, 3, array.shape)
-                    factor = 1 + float(ml_dtypes.finfo(array.dtype).eps) * steps
+                    factor = 1 + 2.0 ** -_FRACTION_BITS[array.dtype.name] * steps
                     moved[leaf] = np.asarray(array.astype(np.float64) * factor).astype(array.dtype)
             try:
                 other = reference(case.holding(moved))[name].astype(np.float64)

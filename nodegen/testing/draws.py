@@ -209,9 +209,9 @@ class Drawer:
                 return tuple(rng.choice(_FLOATS) for _ in range(length))
             case "ints" | "unsigneds" | "dims":
                 return self._integers(like.shape, member.type == "ints")
-        cls = pkgutil.resolve_name(member.custom.path) if member.custom else str
-        if issubclass(cls, enum.Enum) and not hasattr(cls, "from_data"):
-            return rng.choice(list(cls)).name
+        cls: Any = member.custom and pkgutil.resolve_name(member.custom.path)
+        if isinstance(cls, enum.EnumType) and not hasattr(cls, "from_data"):
+            return rng.choice(list(cls.__members__))
         return rng.choice([value for value in known if value is not None] or [None])
 
     def _integers(self, shape: tuple[int, ...], is_signed: bool) -> tuple[int, ...]:

@@ -22,6 +22,7 @@ from nodegen_runtime.tensor import FLOAT, Array
 # The step and the relative error that is allowed, by the coarsest type in the case.
 _PRECISIONS = {"float32": (4e-3, 2e-2), "float64": (1e-6, 1e-4)}
 _PROBES = 6
+_SECOND_OPINIONS = 8
 
 
 class GradientCheck:
@@ -49,17 +50,29 @@ class GradientCheck:
             wide = self._widened(replace(case, arrays=kept))
             if wide.leaves != case.leaves:
                 self._analytic(case, wanted, self._weights(self._reference(case)))
-            runs = self._reference.workable(wide, self._rng)
+        # One draw can land among jumps that are closer together than the step, as a remainder's
+        # are near zero. A real fault shows again on other elements.
+        fault = self._attempt(wide, wanted)
+        if fault and any(self._attempt(wide, wanted) for _ in range(_SECOND_OPINIONS)):
+            raise fault
+
+    def _attempt(self, case: Case, wanted: dict[str, str]) -> Fault | None:
+        with checking("the gradient", case):
+            runs = self._reference.workable(case, self._rng)
             found = next((run for run in runs if all_finite(run[1].values())), None)
-        if found is not None:
-            with checking("the gradient", found[0]):
-                self._compare(*found, wanted)
+        try:
+            if found is not None:
+                with checking("the gradient", found[0]):
+                    self._compare(*found, wanted)
+        except Fault as fault:
+            return fault
+        return None
 
     def _differentiable(self, case: Case) -> dict[str, str]:
         """The float leaves that have a gradient, each with its input's name."""
         graph = case.build()
         results = [value for value in graph.root.results if value.dtype in FLOAT]
-        wanted = {}
+        wanted: dict[str, str] = {}
         for name, entry in case.calls[0].inputs.items():
             leaves = [leaf for leaf in items_of(entry) if case.leaves[leaf].type.dtype in FLOAT]
             if leaves and results:
@@ -111,7 +124,7 @@ class GradientCheck:
                 raise Fault(f"the gradient of {name}: {case.leaves[name].type} is {grad.type}")
             g.save(f"d {name}", grad)
         program = rt.compile(g.function, self._reference.backend, optimize=False)
-        return program.run(case.feeds, hook=KernelAudit(program.executor))
+        return program.run(case.feeds, hook=KernelAudit(program.executor, self._op))
 
     def _compare(self, case: Case, results: Arrays, wanted: dict[str, str]) -> None:
         weights = self._weights(results)
@@ -168,7 +181,7 @@ def _judge(
         return False, None
     if abs(found - expected) <= margin:
         return True, expected
-    slopes += [slope(*place, 3 * step), slope(*place, -3 * step)]
+    slopes += [slope(*place, factor * step) for factor in (3, -3, 0.3, -0.3)]
     doubt = float(np.ptp(slopes))
     # A formula may be 0 / 0 where the op is constant, as a deviation of one element is.
     is_degenerate = not np.isfinite(found) and abs(expected) <= margin

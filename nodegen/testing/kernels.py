@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 import nodegen_runtime as rt
+from nodegen.model import NodeDef
 from nodegen.testing.compare import differing, element, tolerance
 from nodegen.testing.data import type_of
 from nodegen.testing.findings import Fault, describe
-from nodegen_runtime.backends.frame import aligned_empty
 from nodegen_runtime.ir.memory import CopyInst
 from nodegen_runtime.tensor import Array
 
@@ -16,14 +16,15 @@ from nodegen_runtime.tensor import Array
 class KernelAudit(rt.Hook):
     """Before an instruction runs, tries its kernel on copies of the operands.
 
-    Where results are unspecified, only the inputs are watched.
+    Where results are unspecified, only the inputs are watched. Kernels that come from a
+    formula are tried with their own op alone.
     """
 
-    def __init__(self, executor: rt.Executor, *, is_specified: bool = True) -> None:
-        self._executor, self._is_specified = executor, is_specified
+    def __init__(self, executor: rt.Executor, op: NodeDef) -> None:
+        self._executor, self._op = executor, op
 
     def before(self, inst: rt.Instruction, memory: Mapping[rt.Buffer, Array]) -> bool:
-        if type(inst) is CopyInst:
+        if type(inst) is CopyInst or (inst.formula and inst.kind != self._op.name):
             return False
         given = [memory[buffer] for buffer in inst.operands]
         try:
@@ -35,7 +36,7 @@ class KernelAudit(rt.Hook):
         for name, kind, before, after in zip(names, kinds, given, plain, strict=True):
             if kind == "in" and before.tobytes() != after.tobytes():
                 raise Fault(f"the kernel of {inst.kind} changes its input {name!r}")
-        if self._is_specified:
+        if not self._op.unique:
             self._check_written(inst, given, plain)
             self._check_in_place(inst, given, plain)
             self._check_dropped(inst, given, plain)
@@ -102,7 +103,9 @@ def _filler(like: Array, byte: int) -> bytes:
 
 def _copies(inst: rt.Instruction, given: Sequence[Array], byte: int) -> list[Array]:
     """Separate operands: copies of those that are read, and the others filled with a byte."""
-    arrays = [aligned_empty(type_of(array)) for array in given]
-    for spec, array, source in zip(inst.operand_specs, arrays, given, strict=True):
-        array[...] = source if spec.reads else np.frombuffer(_filler(array, byte), array.dtype)[0]
+    # Bindings hold copies that are aligned as the arena is.
+    arrays = list(rt.Bindings({str(i): array for i, array in enumerate(given)}).values())
+    for spec, array in zip(inst.operand_specs, arrays, strict=True):
+        if not spec.reads:
+            array[...] = np.frombuffer(_filler(array, byte), array.dtype)[0]
     return arrays

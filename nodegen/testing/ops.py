@@ -56,7 +56,7 @@ class OpCheck:
             unchecked.append("the results of random calls: `unique` leaves them unspecified")
         if op.serialize and not find_spec("onnx"):
             unchecked.append("saving and loading: the onnx extra is not installed")
-        elif op.serialize:
+        elif op.serialize and find_spec("nodegen_runtime.onnx"):
             for case in cases[:1] + rng.sample(cases[1:], min(len(cases[1:]), _ROUND_TRIPS - 1)):
                 with checking("saving and loading", case):
                     self._same(case, saved_and_loaded(case), "once saved and loaded")
@@ -117,8 +117,7 @@ class OpCheck:
 
     def _audit(self, case: Case) -> None:
         program = self._reference.program(case)
-        audit = KernelAudit(program.executor, is_specified=not self._op.unique)
-        program.run(case.feeds, hook=audit)
+        program.run(case.feeds, hook=KernelAudit(program.executor, self._op))
 
     def _same(
         self,

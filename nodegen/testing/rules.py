@@ -81,7 +81,9 @@ class RuleCheck:
 
     def _rewritten(self, case: Case) -> rt.Function | None:
         """The function once this rule alone has replaced its root, if it does."""
-        rule = next(r for r in import_module(self._package).OPSET.rules if r.name == self._rule.name)
+        rule = next(
+            r for r in import_module(self._package).OPSET.rules if r.name == self._rule.name
+        )
         with checking("the rule", case):
             graph = case.build()
             function, root = graph.saved(), graph.root
@@ -89,6 +91,8 @@ class RuleCheck:
             def apply(g: Any, node: rt.Node) -> Any:
                 return rule.apply(g, node) if node is root else None
 
-            Rewriter(function, lambda node: None).run([(rule._replace(apply=apply), graph.g)], [root])
+            Rewriter(function, lambda node: None).run(
+                [(rule._replace(apply=apply), graph.g)], [root]
+            )
             function.verify()
         return function if root.parent is None else None

@@ -41,6 +41,8 @@ class Reference:
             try:
                 results = self(attempt)
             except rt.RunError as error:
+                if error.__cause__ is None:
+                    raise
                 cause = first_cause(error)
                 if not isinstance(cause, rt.NodegenError) and not (
                     has_ints and isinstance(cause, IndexError)
