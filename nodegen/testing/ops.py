@@ -1,6 +1,7 @@
 """Everything that is checked of one op."""
 
 from dataclasses import replace
+from importlib import import_module
 from importlib.util import find_spec
 from random import Random
 
@@ -40,7 +41,7 @@ class OpCheck:
         drawn = [case_of(self._package, op, draft) for draft in drawer.drafts(draws)]
         # Small cases go first, so that a fault is shown on one.
         for case in sorted(drawn, key=lambda case: case.size):
-            with checking("running a call that the spec allows", case):
+            with checking("compiling a call that the spec allows", case):
                 workable = next(self._reference.workable(case, rng), None)
             cases += [workable[0]] if workable else []
         for case, other in zip(cases, cases[1:] + cases[:1], strict=True):
@@ -56,7 +57,7 @@ class OpCheck:
             unchecked.append("the results of random calls: `unique` leaves them unspecified")
         if op.serialize and not find_spec("onnx"):
             unchecked.append("saving and loading: the onnx extra is not installed")
-        elif op.serialize and find_spec("nodegen_runtime.onnx"):
+        elif op.serialize and hasattr(import_module(f"{self._package}.onnx"), "save"):
             for case in cases[:1] + rng.sample(cases[1:], min(len(cases[1:]), _ROUND_TRIPS - 1)):
                 with checking("saving and loading", case):
                     self._same(case, saved_and_loaded(case), "once saved and loaded")

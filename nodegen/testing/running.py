@@ -7,7 +7,7 @@ import nodegen_runtime as rt
 from nodegen.testing.cases import Case
 from nodegen.testing.compare import Arrays
 from nodegen.testing.data import RANGES, filled
-from nodegen.testing.findings import first_cause
+from nodegen.testing.findings import checking, first_cause
 from nodegen_runtime.tensor import INT
 
 INTERPRETER = rt.Backend.name
@@ -32,29 +32,27 @@ class Reference:
         """The case filled from each range of elements that the kernels accept, with its results.
 
         A kernel may refuse elements with a RunError, and indices with an IndexError. If it
-        fails otherwise, and no other integers help, that error is raised.
+        fails otherwise, and no other integers help, that is a Fault.
         """
         has_ints = any(leaf.type.dtype in INT for leaf in case.leaves.values())
-        crash, has_run = None, False
+        crash: tuple[Case, rt.RunError] | None = None
+        has_run = False
         for ranges in RANGES:
             attempt = filled(case, rng, ranges)
             try:
                 results = self(attempt)
             except rt.RunError as error:
-                if error.__cause__ is None:
-                    raise
-                cause = first_cause(error)
-                if not isinstance(cause, rt.NodegenError) and not (
-                    has_ints and isinstance(cause, IndexError)
-                ):
-                    crash = error
+                refusals = (rt.NodegenError, IndexError) if has_ints else rt.NodegenError
+                if error.__cause__ is None or not isinstance(first_cause(error), refusals):
+                    crash = crash or (attempt, error)
                     if not has_ints:
                         break
             else:
                 has_run = True
                 yield attempt, results
         if crash is not None and not (has_ints and has_run):
-            raise crash
+            with checking("a call that the spec allows", crash[0]):
+                raise crash[1]
 
 
 def _compile_alike(a: Case, b: Case) -> bool:
