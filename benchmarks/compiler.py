@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from timing import fastest, report
 from xdsl.dialects import arith, builtin, func
 from xdsl.ir import Block, Region
 
 import nodegen_runtime as rt
 from nodegen_ops import GraphBuilder
+from timing import fastest, report
 
 NODES = 100_000
 

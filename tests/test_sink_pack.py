@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import kinds, new_builder, run
 
 import nodegen_runtime as rt
+from helpers import kinds, new_builder, run
 from nodegen.cli import main
 from nodegen.diagnostics import Report
 from nodegen.spec import forms, schema

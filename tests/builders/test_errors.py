@@ -1,12 +1,12 @@
 """A bad spec and its message, side by side."""
 
 import pytest
-from specs import SCALE, build
 
 import nodegen_runtime as rt
 from nodegen.builders import names
 from nodegen.diagnostics import CommandError
 from nodegen_runtime import opdef
+from specs import SCALE, build
 
 
 def errors(folder, text, **others):

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import black
 import pytest
-from specs import build
 
 from nodegen.diagnostics import CommandError
 from nodegen.emit.render import BREAK, render_package
+from specs import build
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "sink" / "specs"
 TEXT = "".join(path.read_text(encoding="utf-8") for path in sorted(FIXTURE.iterdir()))

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from specs import SCALE
 
 from nodegen.cli import main
 from nodegen.emit import render
+from specs import SCALE
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "nodegen", "generate"]

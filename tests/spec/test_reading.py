@@ -1,10 +1,10 @@
 """Files as people save them, and files past the limits."""
 
 import pytest
-from specs import SCALE, build
 
 from nodegen.diagnostics import CommandError
 from nodegen.emit.render import render_package
+from specs import SCALE, build
 
 MERGED = """\
 x-shared: &shared

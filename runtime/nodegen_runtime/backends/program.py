@@ -73,7 +73,7 @@ class Program:
         `debug` poisons dead buffers, and stops at the first instruction that yields a NaN.
         """
         state = self._state(bindings)
-        arrays = self._checked(feeds or {}, state)
+        arrays = self._checked({} if feeds is None else feeds, state)
         hooks = [*([Debugger(self.ir)] if debug else []), *([hook] if hook else [])]
         frame = self._acquire(state)
         try:

@@ -58,9 +58,7 @@ class Function:
             raise GraphError(f"{node.kind} %{node.name} is already attached")
         dependencies = node.dependencies
         for value in dependencies:
-            parent = value.node.parent
-            if parent is not self and parent is not self.module:
-                raise self._foreign(node, value)
+            self.check_readable(node, value)
         if node.has_side_effects:
             node.verify()
             self._ranks[node] = (self._next_rank,)
@@ -76,8 +74,10 @@ class Function:
             self.journal.append(node)
         return node
 
-    def _foreign(self, node: Node, value: Value) -> GraphError:
-        return GraphError(f"{node.kind}: {value!r} is not a value of function {self.name!r}")
+    def check_readable(self, node: Node, value: Value) -> None:
+        """Raise GraphError unless a node of this function may read the value."""
+        if value.node.parent is not self and value.node.parent is not self.module:
+            raise GraphError(f"{node.kind}: {value!r} is not a value of function {self.name!r}")
 
     def erase(self, node: Node) -> None:
         """Remove a node whose results nothing uses."""
@@ -154,8 +154,7 @@ class Function:
         for node in self._nodes:
             node.verify()
             for value in node.dependencies:
-                if value.node.parent is not self and value.node.parent is not self.module:
-                    raise self._foreign(node, value)
+                self.check_readable(node, value)
                 if node not in value.uses:
                     raise GraphError(f"the use list of {value!r} lacks %{node.name}")
         return self.ordered()

@@ -65,9 +65,10 @@ def inherit(function: Function, added: list[Node], node: Node) -> None:
 
 
 def pass_name_on(node: Node, values: list[Value], added: list[Node]) -> None:
-    """Let a node's name live on in its replacement, for profiles and messages."""
-    if values and values[0].node in added:
-        values[0].node.name = node.name
+    """Let the name that a user gave a node live on in its replacement, for profiles and errors."""
+    if values and values[0].node in added and not node.name.startswith(node.default_name):
+        heir = next((new for new in reversed(added) if type(new) is type(node)), values[0].node)
+        heir.name = node.name
 
 
 def lower(function: Function, should_lower: Callable[[Node], bool]) -> list[Node]:

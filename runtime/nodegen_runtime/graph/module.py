@@ -9,7 +9,7 @@ import numpy as np
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.function import Function
-from nodegen_runtime.graph.node import Value
+from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, StorageNode
 from nodegen_runtime.names import Names
 from nodegen_runtime.tensor import Array, DTypeLike, TensorType
@@ -82,6 +82,9 @@ class Module:
         node.parent = None
         # A node and its value form a cycle, which would hold the array until a collection.
         del node.payload
+
+    def check_readable(self, node: Node, value: Value) -> None:
+        raise GraphError(f"%{node.name} is storage, which reads nothing")
 
     def _own(self, node: S, table: dict[str, S]) -> Value:
         node.parent = self

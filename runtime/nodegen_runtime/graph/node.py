@@ -142,6 +142,8 @@ class Node:
         self, inputs: Sequence[Any], members: dict[str, Any] = NO_MEMBERS, name: str | None = None
     ) -> None:
         """Check one entry per input field and infer the results. `Function.add` attaches it."""
+        if name is not None and not isinstance(name, str):
+            raise GraphError(f"{self.kind}: a name is a string, found {name!r}")
         self.name = name or self.default_name
         self.parent: Function | Module | None = None
         self.predicate: Value | None = None
@@ -243,6 +245,11 @@ class Node:
                 value.uses.setdefault(self, []).append(place)
 
     def _change(self, inputs: Values, predicate: Value | None, members: dict[str, Any]) -> None:
+        for value in inputs if predicate is None else (*inputs, predicate):
+            if not isinstance(value, Value):
+                raise GraphError(f"{self.kind}: expected a value, found {value!r}")
+            if self.parent is not None:
+                self.parent.check_readable(self, value)
         self.clone(inputs, predicate, members).verify()
         self.members = members
         self.rewire(inputs, predicate)
