@@ -1,13 +1,12 @@
 """Gives each input of a model a static type."""
 
-import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import onnx
 
-from nodegen_runtime.errors import ModelError, choices
-from nodegen_runtime.tensor import Shape
+from nodegen_runtime.errors import GraphError, ModelError, choices
+from nodegen_runtime.tensor import Shape, as_shape
 
 Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
 """A size by the name of a symbolic dimension, or a shape by the name of an input."""
@@ -76,12 +75,15 @@ def _split(
             known = choices(name, [*declared, *symbols])
             raise ModelError(f"shapes: no input or dimension is named {name!r}; {known}")
         try:
-            if name in declared and (name not in symbols or isinstance(given, Sequence)):
-                whole[name] = tuple(map(operator.index, given))  # type: ignore[arg-type]
+            dims = as_shape(given if isinstance(given, Iterable) else [given])
+            if name in declared and isinstance(given, Iterable):
+                whole[name] = dims
+            elif name in symbols and len(dims) == 1:
+                sizes[name] = dims[0]
             else:
-                sizes[name] = operator.index(given)  # type: ignore[arg-type]
-        except TypeError:
-            expected = "a list of integers" if name in declared else "an integer"
+                raise TypeError
+        except (TypeError, GraphError):
+            expected = "a list of sizes" if name in declared else "a size"
             raise ModelError(f"shapes: {name!r} expects {expected}, found {given!r}") from None
     return sizes, whole
 

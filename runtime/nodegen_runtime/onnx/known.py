@@ -53,7 +53,10 @@ class KnownValues:
         return array
 
     def _specialise(self, value: Value, what: str) -> None:
-        read = [value, *(v for n in self._function.ordered([value.node]) for v in n.dependencies)]
+        nodes = self._function.ordered([value.node])
+        if any(node.is_unique for node in nodes):
+            raise ModelError(f"{what} must be known at import, but may differ from run to run")
+        read = [value, *(each for node in nodes for each in node.dependencies)]
         inputs = {each.name: each for each in read if each.node.is_mutable}
         if lacking := tuple(name for name in inputs if name not in self._feeds):
             raise OpenValueError(
@@ -64,6 +67,8 @@ class KnownValues:
         for name, placeholder in inputs.items():
             self._replace(placeholder, self._feeds[name].copy())
             self.specialised.append(name)
+        self._varying.clear()
+        self._new[:] = self._function.nodes
 
     def _replace(self, value: Value, array: Array) -> None:
         self._folded[value] = self._function.module.literal(array)

@@ -97,10 +97,22 @@ def lp_normalization(g: GraphBuilder, op: Operator) -> Outputs:
     return cast(g, g.div(x, g.where(g.eq(norm, 0), 1, norm)), op[0].dtype)
 
 
+def lrn(g: GraphBuilder, op: Operator) -> Outputs:
+    size, alpha, beta, bias = map(op.attr, ("size", "alpha", "beta", "bias"))
+    if size % 2:
+        return g.local_response_norm(op[0], size // 2, alpha, beta, bias)
+    # An even window reaches one channel further forwards than backwards.
+    x = widened(g, op[0])
+    squares = g.reshape(g.mul(x, x), (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
+    mean = g.reshape(g.avg_pool(squares, (size, 1), pads=(size // 2 - 1, 0, size // 2, 0)), x.shape)
+    return cast(g, g.mul(x, g.pow(g.add(g.mul(mean, alpha), bias), -beta)), op[0].dtype)
+
+
 CONVERTERS: dict[str, Converter] = {
     "BatchNormalization": batch_normalization,
     "GroupNormalization": group_normalization,
     "InstanceNormalization": group_normalization,
+    "LRN": lrn,
     "LayerNormalization": layer_normalization,
     "LogSoftmax": softmax,
     "LpNormalization": lp_normalization,

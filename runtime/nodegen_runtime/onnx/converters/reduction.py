@@ -38,6 +38,13 @@ def _log_sum_exp(g: GraphBuilder, x: Value, axes: Sequence[int], keep: bool) -> 
     return g.add(result, reshape(g, shift, result.shape))
 
 
+def top_k(g: GraphBuilder, op: Operator) -> Outputs:
+    # Sorted is one of the orders that an unsorted result may have.
+    op.ignore("sorted")
+    (k,) = op.ints("K" if op.version >= 10 else "k")
+    return g.topk(op[0], k, op.attr("axis"), bool(op.attr("largest", 1)))
+
+
 CONVERTERS: dict[str, Converter] = {
     "GlobalAveragePool": lambda g, op: g.mean(op[0], range(2, op[0].ndim), keepdims=True),
     "GlobalMaxPool": lambda g, op: g.amax(op[0], range(2, op[0].ndim), keepdims=True),
@@ -51,4 +58,5 @@ CONVERTERS: dict[str, Converter] = {
     "ReduceProd": _reduction(lambda g, x, *how: g.prod(x, *how)),
     "ReduceSum": _reduction(lambda g, x, *how: g.sum(x, *how)),
     "ReduceSumSquare": _reduction(lambda g, x, *how: g.sum(g.mul(x, x), *how)),
+    "TopK": top_k,
 }

@@ -1,0 +1,41 @@
+"""`nodegen view`."""
+
+import webbrowser
+from argparse import Namespace
+from html import escape
+from pathlib import Path
+
+from nodegen.commands.models import Session, reporting
+
+_STYLE = (
+    "body { font-family: system-ui, sans-serif; margin: 2em } "
+    "section > div { overflow: auto; max-height: 85vh; border: 1px solid #ccc; padding: 1em }"
+)
+
+
+def run(args: Namespace) -> int:
+    with reporting():
+        session = Session(args, lambda subject: subject.to_svg())
+        program = session.program
+        sections = {
+            f"After the stage {args.stage}": session.picture,
+            f"The arena: {program.activation_bytes:,} bytes": program.memory_svg(),
+            "The IR": f"<pre>{escape(str(program.ir))}</pre>",
+        }
+        if table := session.profile():
+            sections["Profile"] = f"<pre>{escape(table)}</pre>"
+    title = escape(args.model.name)
+    page = [
+        f'<!doctype html><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>',
+        f"<h1>{title}</h1>",
+        *(
+            f"<section><h2>{name}</h2><div>{body}</div></section>"
+            for name, body in sections.items()
+        ),
+    ]
+    out = args.out or Path(f"{args.model.stem}.html")
+    out.write_text("\n".join(page), encoding="utf-8", errors="replace")
+    print(out)
+    if args.open:
+        webbrowser.open(out.resolve().as_uri())
+    return 0
