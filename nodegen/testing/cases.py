@@ -50,10 +50,13 @@ class Graph(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Case:
+    """With `only`, nothing reads the other results of the last call."""
+
     package: str
     calls: tuple[Call, ...]
     leaves: Mapping[str, Leaf]
     arrays: Mapping[str, Array] = field(default_factory=dict)
+    only: str | None = None
 
     @property
     def size(self) -> int:
@@ -88,7 +91,7 @@ class Case:
             root = g.function.nodes[-1]
             results = dict(zip(root.result_names, root.results, strict=True))
             values |= {f"{index}.{name}": value for name, value in results.items()}
-        return Graph(g, root, values, results)
+        return Graph(g, root, values, {n: v for n, v in results.items() if self.only in (None, n)})
 
     def script(self) -> str:
         """Python that builds the case and runs it."""
@@ -117,6 +120,8 @@ class Case:
         last = f"y{len(self.calls) - 1}"
         if len(op.results) == 1 and not op.results[0].variadic:
             lines.append(f"g.save({op.results[0].name!r}, {last})")
+        elif self.only and len(op.results) > 1:
+            lines.append(f"g.save({self.only!r}, {last}.{self.only})")
         elif op.results:
             lines.append("for i, value in enumerate(g.function.nodes[-1].results):")
             lines.append('    g.save(f"result {i}", value)')

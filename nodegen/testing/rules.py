@@ -1,6 +1,7 @@
 """Checks that a rewrite rule keeps the result."""
 
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from random import Random
 from typing import Any
@@ -38,17 +39,22 @@ class RuleCheck:
             if len(cases) >= max(draws, 1) or (attempt >= _PATIENCE and checked and not cases):
                 break
             with suppress(NoInstance):
-                case = drawer.draw()
+                case = self._partly_read(drawer.draw())
                 if self._rewritten(filled(case, self._rng)) is not None:
                     cases.append(case)
         checked += sum(map(self._check, sorted(cases, key=lambda case: case.size)))
         return [] if checked else ["it fired on no random case; give it `examples`"]
 
+    def _partly_read(self, case: Case) -> Case:
+        """Now and then, leave results unread: a rule may be waiting for that."""
+        results = [each.name for each in case.calls[-1].op.results if not each.variadic]
+        return replace(case, only=self._rng.choice([None, *results])) if len(results) > 1 else case
+
     def _check_example(self, drawer: PatternDrawer, example: Example) -> bool:
         problem = ""
         for _ in range(_PATIENCE):
             try:
-                case = drawer.draw(example)
+                case = self._partly_read(drawer.draw(example))
             except NoInstance as error:
                 problem = problem or f"the example is not valid: {error}"
                 continue
