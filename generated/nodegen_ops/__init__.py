@@ -161,6 +161,7 @@ from .families.indexing import (
     TopKInst,
     TopKNode,
 )
+from .families.interpreter import PackedConvolutionInst, PackedConvolutionNode
 from .families.linalg import (
     FullyConnectedInst,
     FullyConnectedNode,
@@ -595,6 +596,8 @@ __all__ = [
     "PReluGradNode",
     "PReluInst",
     "PReluNode",
+    "PackedConvolutionInst",
+    "PackedConvolutionNode",
     "PadNode",
     "PowGradNode",
     "PowInst",

@@ -18,6 +18,7 @@ from .families import core as core_ops
 from .families import cumulative as cumulative_ops
 from .families import effects as effects_ops
 from .families import indexing as indexing_ops
+from .families import interpreter as interpreter_ops
 from .families import linalg as linalg_ops
 from .families import local_response as local_response_ops
 from .families import logic as logic_ops
@@ -33,6 +34,7 @@ from .families import training as training_ops
 from .families import transcendental as transcendental_ops
 from .families import upsampling as upsampling_ops
 from .rules import fusion as fusion_rules
+from .rules import interpreter as interpreter_rules
 from .rules import layout as layout_rules
 from .rules import simplify as simplify_rules
 
@@ -50,6 +52,7 @@ OPSET = rt.OpSet(
         cumulative_ops.FAMILY,
         effects_ops.FAMILY,
         indexing_ops.FAMILY,
+        interpreter_ops.FAMILY,
         linalg_ops.FAMILY,
         local_response_ops.FAMILY,
         logic_ops.FAMILY,
@@ -65,7 +68,12 @@ OPSET = rt.OpSet(
         transcendental_ops.FAMILY,
         upsampling_ops.FAMILY,
     ],
-    rules=[*fusion_rules.RULES, *layout_rules.RULES, *simplify_rules.RULES],
+    rules=[
+        *fusion_rules.RULES,
+        *interpreter_rules.RULES,
+        *layout_rules.RULES,
+        *simplify_rules.RULES,
+    ],
     backends={},
 )
 
@@ -81,6 +89,7 @@ class GraphBuilder(
     cumulative_ops.GraphMethods,
     effects_ops.GraphMethods,
     indexing_ops.GraphMethods,
+    interpreter_ops.GraphMethods,
     linalg_ops.GraphMethods,
     local_response_ops.GraphMethods,
     logic_ops.GraphMethods,
@@ -116,6 +125,7 @@ class IRBuilder(
     cumulative_ops.IRMethods,
     effects_ops.IRMethods,
     indexing_ops.IRMethods,
+    interpreter_ops.IRMethods,
     linalg_ops.IRMethods,
     local_response_ops.IRMethods,
     logic_ops.IRMethods,

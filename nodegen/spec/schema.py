@@ -20,7 +20,7 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 DTYPES = (*FLOATS, *INTS, "bool")
 TYPE_CLASSES = {"float": FLOATS, "int": INTS, "number": FLOATS + INTS, "any": DTYPES}
-STAGES = ("simplify", "layout", "fuse")
+STAGES = ("simplify", "layout", "fuse", "pack")
 
 _Keys = dict[str, tuple[Form, str]]
 _NAMES = ListOf(TEXT)

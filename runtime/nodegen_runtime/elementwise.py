@@ -43,6 +43,8 @@ class ComputeInstruction(Instruction):
         ufunc, *fields = self.ufunc_call
         args = [arrays[f.index] if type(f) is Operand else np.array(f, dtype) for f in fields]
         if ufunc in (np.maximum, np.minimum):
+            given = zip(fields, args, strict=True)
+            args = [a if type(f) is Operand else tiled(a, arrays[0]) for f, a in given]
             return partial(ufunc, *args, out=arrays[0])
         # A positional output is faster, and NumPy takes one for all but the two above.
         return partial(ufunc, *args, arrays[0])
@@ -74,6 +76,17 @@ def in_chunks(kernel: Callable[..., object], arrays: Sequence[Array]) -> Step:
             kernel(*piece)
 
     return step
+
+
+def tiled(small: Any, like: Array) -> Array:
+    """A number or a row, repeated over as many of the last axes of `like` as stay in cache.
+
+    NumPy is slow over short rows, and has no vector loop for the maximum with one number.
+    """
+    shape = like.shape
+    while len(shape) > np.ndim(small) and math.prod(shape) > _CHUNK // 2:
+        shape = shape[1:]
+    return np.full(shape, small, like.dtype)
 
 
 def store(out: Array | None, value: Any) -> Any:

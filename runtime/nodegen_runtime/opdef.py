@@ -4,6 +4,7 @@ from nodegen_runtime.elementwise import ComputeInstruction, cast, div, erf, powe
 from nodegen_runtime.fields import Member
 from nodegen_runtime.graph.builder import BaseGraphBuilder, ValueLike
 from nodegen_runtime.graph.gradient import GradNode, types_of
+from nodegen_runtime.graph.module import Module
 from nodegen_runtime.graph.node import Input, Node, Replacement, Result, Types, Value
 from nodegen_runtime.graph.opset import Case, Family, OpSet, Rule, require_interface
 from nodegen_runtime.graph.patterns import either_order, is_constant, is_number, uniform, unshared
@@ -73,6 +74,7 @@ __all__ = [
     "Input",
     "Instruction",
     "Member",
+    "Module",
     "Node",
     "OpSet",
     "Operand",

@@ -113,10 +113,8 @@ def test_a_residual_network_runs_channels_last_with_everything_folded():
         joined = g.concat([g.add(block(first), first), g.avg_pool(first, [1, 1])], 1)
         return g.mean(joined, [2, 3])
 
-    expected = (
-        "Add AvgPool BatchedReduceMean Concat Convolution Convolution MaxPool Reshape Transpose"
-    )
-    assert graph_kinds(build, [2, 4, 5, 6]) == expected.split()
+    expected = "Add AvgPool BatchedReduceMean Concat MaxPool PackedConvolution PackedConvolution"
+    assert graph_kinds(build, [2, 4, 5, 6]) == [*expected.split(), "Reshape", "Transpose"]
     x = np.random.default_rng(1).normal(size=(2, 4, 5, 6)).astype(np.float32)
     np.testing.assert_allclose(run(build, x), run(build, x, optimize=False), rtol=1e-5)
 

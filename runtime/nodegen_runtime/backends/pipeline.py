@@ -31,7 +31,8 @@ _IR_PASSES = {
     "write-through": sharing.write_through_copies,
     "in-place": sharing.run_in_place,
 }
-STAGES = ("input", "simplify", "lower", "layout", "fuse", "graph", "irgen", *_IR_PASSES, "ir")
+_GRAPH_STAGES = ("input", "simplify", "lower", "layout", "fuse", "pack", "graph")
+STAGES = (*_GRAPH_STAGES, "irgen", *_IR_PASSES, "ir")
 
 
 def compile(
@@ -149,6 +150,7 @@ def _prepare_graph(work: Function, backend: Backend, optimize: bool, observe: Ob
     observe("lower", work)
     rewrite("layout", touched)
     rewrite("fuse", [])
+    rewrite("pack", [])
     rewriter.run([], lower_all())
     backend.transform(work)
     observe("graph", work)

@@ -44,7 +44,7 @@ class Program:
         self._body = [inst for inst in ir.body if not inst.is_no_op]
         self._weights = {weight.placeholder: weight for weight in ir.placeholders}
         self._accepted, self._recipe = accepted, recipe
-        self.inputs = dict(inputs)
+        self.inputs = {name: type for name, type in inputs.items() if name in self._weights}
         self.outputs = dict(outputs)
         self._lock = threading.Lock()
         self._idle = [Frame(self._body, self.plan, executor, externals, {})]
@@ -123,11 +123,9 @@ class Program:
             _check("feed", name, self._accepted[name], array)
             if name in self._weights:
                 arrays[name] = array
-        for name in self.inputs:
-            if name not in arrays and name not in state:
-                missing = [n for n in self.inputs if n not in arrays and n not in state]
-                listed = ", ".join(f"{n!r} ({self.inputs[n]})" for n in missing)
-                raise RunError(f"missing a feed or binding for {listed}")
+        if missing := [name for name in self.inputs if name not in arrays and name not in state]:
+            listed = ", ".join(f"{name!r} ({self.inputs[name]})" for name in missing)
+            raise RunError(f"missing a feed or binding for {listed}")
         return arrays
 
     def _acquire(self, state: dict[str, Array]) -> Frame:

@@ -12,8 +12,8 @@ from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst
 
 ALIGNMENT = 64
 MAX_BYTES = 1 << 40
-_SEARCH_LIMIT = 4000
-"""The search compares all pairs of blocks, so larger programs keep the one-sweep plan."""
+_SEARCH_BUDGET = 6000
+"""How many blocks the search may place in all. Larger programs keep the one-sweep plan."""
 
 
 class Block(NamedTuple):
@@ -36,16 +36,16 @@ class ArenaPlan(NamedTuple):
 
 def plan_arena(ir: IRFunction) -> ArenaPlan:
     blocks, peak = _blocks(ir)
-    plans = [_sweep(blocks)]
-    orders = (
-        lambda block: -block.size,
-        lambda block: -block.size * (block.end - block.start),
-        lambda block: (-block.end, -block.size),
-    )
-    for order in orders if len(blocks) <= _SEARCH_LIMIT else ():
-        if min(size for size, _ in plans) > peak:
-            plans.append(_lowest_fit(sorted(blocks, key=order)))
-    size, offsets = min(plans, key=lambda plan: plan[0])
+    size, offsets = _sweep(blocks)
+    order = sorted(blocks, key=lambda block: -block.size)
+    for _ in range(min(_SEARCH_BUDGET // max(len(blocks), 1), 40)):
+        if size <= peak * 1.01:
+            break
+        top, placed = _lowest_fit(order)
+        if top < size:
+            size, offsets = top, placed
+        # What ended up on top gets to choose earlier next time.
+        order.sort(key=lambda block: placed[block.buffer] + block.size < top)
     return ArenaPlan(size, peak, blocks, offsets)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nodegen_runtime.elementwise import tiled
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.ops.activation import activate, activation_grad, check_activation
 from nodegen_runtime.ops.numerics import matmul_into, widened
@@ -117,7 +118,9 @@ def convolution(
     for start in range(0, len(src), images):
         windows = win.unfold(_padded(src[start : start + images], win, layout, space))
         multiply(dest[start : start + images], windows, filter, group, space[padded_size:])
-    if bias is not None:
+    if bias is not None and layout == "NHWC":
+        dest += tiled(bias, dest)
+    elif bias is not None:
         channels_last(dest, layout)[...] += bias
     activate(dest, fused_activation, fused_activation_args)
 
@@ -201,3 +204,17 @@ def convolution_grad(
             share = share.swapaxes(0, 1).reshape(len(src), *win.counts, total.shape[-1])
             total[elements] += share[positions]
         channels_last(src_grad, layout)[...] = total
+
+
+def packed_result_type(
+    input: TensorType, filter: TensorType, bias: TensorType | None, **members: Any
+) -> TensorType:
+    unpacked = TensorType(filter.dtype, filter.shape[-1:] + filter.shape[:-1])
+    return result_type(input, unpacked, bias, group=1, layout="NHWC", **members)
+
+
+def packed_convolution(
+    result: Array, input: Array, filter: Array, bias: Array | None, work: Array, **members: Any
+) -> None:
+    unpacked = filter.transpose(-1, *range(filter.ndim - 1))
+    convolution(result, input, unpacked, bias, work, group=1, layout="NHWC", **members)

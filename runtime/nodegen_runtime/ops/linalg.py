@@ -2,6 +2,7 @@
 
 import math
 
+from nodegen_runtime.elementwise import tiled
 from nodegen_runtime.ops.numerics import matmul_into
 from nodegen_runtime.tensor import Array
 
@@ -22,4 +23,4 @@ def matmul(
 def fully_connected(result: Array, input: Array, weights: Array, bias: Array | None) -> None:
     matmul_into(_rows(result), _rows(input), weights)
     if bias is not None:
-        result += bias
+        result += tiled(bias, result)

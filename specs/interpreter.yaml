@@ -1,0 +1,40 @@
+# What only the NumPy interpreter uses.
+nodes:
+  PackedConvolution:
+    doc: >-
+      An ungrouped channels-last convolution whose filter is [*kernel, in, out]. BLAS multiplies
+      by that up to a quarter faster than by its transpose.
+    backend: interpreter
+    types: {T: float}
+    inputs:
+      input: T[n, _, *_, c]
+      filter: T[_, *_, c, m]
+      bias: {type: "T[m]", optional: true}
+    members:
+      strides: {type: unsigneds, default: []}
+      pads: {type: unsigneds, default: []}
+      dilations: {type: unsigneds, default: []}
+    fused_activation: true
+    results: {result: inferred}
+    infer: nodegen_runtime.ops.convolution.packed_result_type
+    scratch:
+      work: >-
+        convolution_scratch(
+          input.type, filter.shape[-1:] + filter.shape[:-1], strides, pads, dilations, 1, "NHWC"
+        )
+    kernel: nodegen_runtime.ops.convolution.packed_convolution
+    examples:
+      - given: {input: [[[1], [2], [3]]], filter: [[[1, 1]], [[1, -1]]]}
+        expect: {result: [[[3, -1], [5, -1]]]}
+
+rewrites:
+  PackFilter:
+    backend: interpreter
+    stage: pack
+    match: convolution(x, constant(w), b, strides, pads, dilations, 1, "NHWC", act, args)
+    replace: >-
+      packed_convolution(
+        x, transpose(w, [*range(1, w.ndim), 0]), b, strides, pads, dilations, act, args
+      )
+    examples:
+      - given: {x: {shape: [2, 5, 6, 3]}, w: {shape: [4, 2, 3, 3]}, b: {shape: [4]}}
