@@ -128,6 +128,16 @@ from .families.bitwise import (
     RightShiftInst,
     RightShiftNode,
 )
+from .families.c_backend import (
+    CAttentionInst,
+    CAttentionNode,
+    CConvolutionInst,
+    CConvolutionNode,
+    CLoopInst,
+    CLoopNode,
+    CMatMulInst,
+    CMatMulNode,
+)
 from .families.convolution import (
     ConvolutionGradInst,
     ConvolutionGradNode,
@@ -438,6 +448,14 @@ __all__ = [
     "BroadcastGradNode",
     "BroadcastInst",
     "BroadcastNode",
+    "CAttentionInst",
+    "CAttentionNode",
+    "CConvolutionInst",
+    "CConvolutionNode",
+    "CLoopInst",
+    "CLoopNode",
+    "CMatMulInst",
+    "CMatMulNode",
     "CeilGradNode",
     "CeilInst",
     "CeilNode",

@@ -13,6 +13,7 @@ from .families import addressing as addressing_ops
 from .families import algebra as algebra_ops
 from .families import arithmetic as arithmetic_ops
 from .families import bitwise as bitwise_ops
+from .families import c_backend as c_backend_ops
 from .families import convolution as convolution_ops
 from .families import core as core_ops
 from .families import cumulative as cumulative_ops
@@ -47,6 +48,7 @@ OPSET = rt.OpSet(
         algebra_ops.FAMILY,
         arithmetic_ops.FAMILY,
         bitwise_ops.FAMILY,
+        c_backend_ops.FAMILY,
         convolution_ops.FAMILY,
         core_ops.FAMILY,
         cumulative_ops.FAMILY,
@@ -74,7 +76,9 @@ OPSET = rt.OpSet(
         *layout_rules.RULES,
         *simplify_rules.RULES,
     ],
-    backends={},
+    backends={
+        "c": "nodegen_runtime.c_backend.CBackend",
+    },
 )
 
 
@@ -84,6 +88,7 @@ class GraphBuilder(
     algebra_ops.GraphMethods,
     arithmetic_ops.GraphMethods,
     bitwise_ops.GraphMethods,
+    c_backend_ops.GraphMethods,
     convolution_ops.GraphMethods,
     core_ops.GraphMethods,
     cumulative_ops.GraphMethods,
@@ -120,6 +125,7 @@ class IRBuilder(
     algebra_ops.IRMethods,
     arithmetic_ops.IRMethods,
     bitwise_ops.IRMethods,
+    c_backend_ops.IRMethods,
     convolution_ops.IRMethods,
     core_ops.IRMethods,
     cumulative_ops.IRMethods,

@@ -1,0 +1,59 @@
+"""The backend's hooks. Generated packages import this folder, so the rest loads on first use."""
+
+import os
+
+from nodegen_runtime.backends.backend import Backend, Executor
+from nodegen_runtime.backends.program import Program
+from nodegen_runtime.errors import CompileError
+from nodegen_runtime.graph.function import Function
+from nodegen_runtime.ir.function import IRFunction
+
+MOST_THREADS = 256
+
+
+class CBackend(Backend):
+    """Runs float32 work as generated C, and all else as NumPy kernels on the same arena.
+
+    `threads` defaults to the cores that the process may use. `compiler` is a command, flags and
+    all, that defaults to the variable CC, or else to `cc`.
+    """
+
+    name = "c"
+
+    def __init__(self, threads: int | None = None, compiler: str | None = None) -> None:
+        if threads is not None and not (type(threads) is int and 1 <= threads <= MOST_THREADS):
+            raise CompileError(f"threads: expected 1 to {MOST_THREADS}, found {threads!r}")
+        if compiler is not None and not isinstance(compiler, str):
+            raise CompileError(f"compiler: expected a command as a string, found {compiler!r}")
+        self.threads, self.compiler = threads, compiler
+
+    def transform(self, function: Function) -> None:
+        from nodegen_runtime.c_backend.attention import fuse_attention
+        from nodegen_runtime.c_backend.fusion import fuse_formulas
+
+        if "nodegen_ops" in function.opsets:
+            fuse_formulas(function)
+            fuse_attention(function)
+
+    def load(self, ir: IRFunction) -> Executor:
+        from nodegen_runtime.c_backend.executor import CExecutor
+        from nodegen_runtime.c_backend.toolchain import find_toolchain
+
+        toolchain = find_toolchain(self.compiler or os.environ.get("CC") or "cc")
+        return CExecutor(ir, toolchain, self.threads or min(usable_cores(), MOST_THREADS))
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def c_source(program: Program) -> str:
+    """The C that was generated for a program, as one file."""
+    from nodegen_runtime.c_backend.executor import CExecutor
+
+    executor = getattr(program, "executor", None)
+    if not isinstance(executor, CExecutor):
+        raise CompileError("c_source takes a program that was compiled with the C backend")
+    return executor.source
