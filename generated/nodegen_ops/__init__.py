@@ -46,6 +46,7 @@ from .families.addressing import (
     FlipNode,
     GatherElementsNode,
     GatherNDNode,
+    IndexReduceGradNode,
     IndexReduceInst,
     IndexReduceNode,
 )
@@ -556,6 +557,7 @@ __all__ = [
     "HardSwishInst",
     "HardSwishNode",
     "IRBuilder",
+    "IndexReduceGradNode",
     "IndexReduceInst",
     "IndexReduceNode",
     "InsertTensorGradNode",

@@ -68,6 +68,7 @@ nodes:
     results:
       result: T[n, *rest]
     kernel: nodegen_runtime.ops.addressing.index_reduce
+    gradient: nodegen_runtime.ops.addressing.index_reduce_gradient
     examples:
       - given: {data: [1, 2, 3], indices: [0, 0, -1], updates: [4, 7, 1], reduction: mean}
         expect: {result: [4, 2, 2]}

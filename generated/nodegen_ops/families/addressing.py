@@ -106,6 +106,27 @@ class IndexReduceNode(rt.Node):
         return (rt.TensorType(sig["T"], (sig["n"], *sig["rest"])),)
 
 
+class IndexReduceGradNode(rt.GradNode, forward=IndexReduceNode):
+    """The gradient of IndexReduceNode."""
+
+    __slots__ = ()
+    default_name = "index_reduce_grad"
+    data = rt.Input[rt.Value]()
+    indices = rt.Input[rt.Value]()
+    updates = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    reduction = rt.Member[Literal["prod", "amax", "amin", "mean"]](
+        rt.enum_member("prod", "amax", "amin", "mean")
+    )
+    data_grad = rt.Result[rt.Value]()
+    updates_grad = rt.Result[rt.Value]()
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        built: rt.Replacement = _addressing.index_reduce_gradient(g, self)
+        return built
+
+
 class IndexReduceInst(rt.Instruction):
     """The instruction of IndexReduceNode."""
 
@@ -194,7 +215,7 @@ class IRMethods(rt.BaseIRBuilder):
 
 
 FAMILY = rt.Family(
-    nodes=[FlipNode, GatherElementsNode, GatherNDNode, IndexReduceNode],
+    nodes=[FlipNode, GatherElementsNode, GatherNDNode, IndexReduceNode, IndexReduceGradNode],
     instructions=[IndexReduceInst],
     cases=[
         rt.Case(IndexReduceNode, irgen_index_reduce),

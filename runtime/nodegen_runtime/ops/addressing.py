@@ -105,3 +105,29 @@ def index_reduce(
             np.add.at(total, slots, updates.astype(object))
             total //= counts.astype(object)
         result[rows] = total
+
+
+def index_reduce_gradient(g: Any, node: Any) -> list[Value]:
+    data, indices, updates = node.data, node.indices, node.updates
+
+    def total(own: Value, others: Value) -> Any:
+        return g.scatter_data(own, g.reshape(indices, [indices.size, 1]), others, True)
+
+    def is_equal(value: Value, other: Any) -> Any:
+        return g.convert_to(g.eq(value, other), value.dtype)
+
+    if node.reduction == "prod":
+        # Zeros are counted apart, since a product cannot be divided by them.
+        zeros = [is_equal(data, 0), is_equal(updates, 0)]
+        factors = [g.add(data, zeros[0]), g.add(updates, zeros[1])]
+        share = g.mul(node.grad, g.index_reduce(factors[0], indices, factors[1], "prod"))
+        count = total(*zeros)
+        shares, counts = [share, g.gather(share, indices)], [count, g.gather(count, indices)]
+        each = zip(counts, zeros, shares, factors, strict=True)
+        return [g.where(g.eq(n, zero), g.div(part, x), 0) for n, zero, part, x in each]
+    if node.reduction == "mean":
+        hits = [g.splat(value.shape, 1, value.dtype) for value in (data, updates)]
+    else:
+        hits = [is_equal(data, node.result), is_equal(updates, g.gather(node.result, indices))]
+    share = g.div(node.grad, total(*hits))
+    return [g.mul(hits[0], share), g.mul(hits[1], g.gather(share, indices))]

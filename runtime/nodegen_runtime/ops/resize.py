@@ -106,10 +106,13 @@ def _taps(node: Any, places: Array, size: int, scale: float) -> tuple[Array, Arr
     if node.exclude_outside:
         kept = weights * ((picks >= 0) & (picks < size))
         weights = np.where(kept.any(axis=1, keepdims=True), kept, weights)
-    # An idle tap reads an element that counts anyway, or a far infinity would give NaN.
-    heaviest = np.take_along_axis(picks, weights.argmax(axis=1, keepdims=True), 1)
-    picks = np.where(weights == 0, heaviest, picks).clip(0, size - 1)
-    return picks, weights / weights.sum(axis=1, keepdims=True)
+    weights /= weights.sum(axis=1, keepdims=True)
+    # Idle taps share the work of the heaviest one, as zero times an infinity would be NaN.
+    heaviest = weights.argmax(axis=1, keepdims=True)
+    shared = (weights == 0) | (np.arange(2 * radius) == heaviest)
+    share = weights.max(axis=1, keepdims=True) / shared.sum(axis=1, keepdims=True)
+    picks = np.where(shared, picks[:, :1] + heaviest, picks)
+    return picks.clip(0, size - 1), np.where(shared, share, weights)
 
 
 def _weighted(g: Any, value: Value, axis: int, picks: Array, weights: Array) -> Any:

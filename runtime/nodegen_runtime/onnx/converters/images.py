@@ -122,6 +122,8 @@ def conv_transpose(g: GraphBuilder, op: Operator) -> Outputs:
         sizes = sizes[-rank:] if sizes else np.multiply(x.shape[2:], strides)
         require(len(sizes) == len(extra) == rank, f"an output_shape and padding of {rank} axes")
         excess = np.add(spread, extra) - sizes
+        # Runtimes disagree on the size and on the side that the missing elements go.
+        require(auto_pad in ("NOTSET", "") or min(excess) >= 0, "no negative pads from auto_pad")
         total = np.maximum(excess, 0)
         before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         pads, extra = [*before, *(total - before)], list(extra + total - excess)
@@ -153,8 +155,8 @@ def deform_conv(g: GraphBuilder, op: Operator) -> Outputs:
     elements, positions = (np.indices(s).reshape(rank, -1) for s in (win.kernels, win.counts))
     places = []
     for axis in range(rank):
-        regular = elements[axis, :, None, None] * win.dilations[axis] - win.before[axis]
-        regular = op.constant(regular + positions[axis] * win.strides[axis], x.dtype)
+        within = elements[axis, :, None, None] * win.dilations[axis] - win.before[axis]
+        regular = op.constant(within + positions[axis] * win.strides[axis], x.dtype)
         moved = g.add(slice_axis(g, offsets, 2, axis, axis + 1), regular)
         places.append(g.reshape(moved, [batch * parts, taps * count]))
     images = g.reshape(x, [batch * parts, channels // parts, *win.sizes])

@@ -68,8 +68,9 @@ def dequantize_linear(g: GraphBuilder, op: Operator) -> Outputs:
     return cast(g, result, dtype_of(code) if code else op[1].dtype)
 
 
-def dynamic_quantize_linear(g: GraphBuilder, op: Operator) -> Outputs:
-    x, axes = op[0], range(op[0].ndim)
+def quantize_to_range(g: GraphBuilder, x: Value) -> tuple[Value, Value, Value]:
+    """A tensor as uint8, with the scale and zero point that cover its range."""
+    axes = range(x.ndim)
     low = g.minimum(g.amin(x, axes), 0)
     span = g.sub(g.maximum(g.amax(x, axes), 0), low)
     # ONNX's function body divides by zero for a tensor of zeros.
@@ -96,7 +97,7 @@ def _matrices(g: GraphBuilder, a: Value, b: Value) -> tuple[Value, Value]:
     )
 
 
-def _without_added_axes(g: GraphBuilder, product: Value, a: Value, b: Value) -> Value:
+def without_added_axes(g: GraphBuilder, product: Value, a: Value, b: Value) -> Value:
     *batch, m, n = product.shape
     return reshape(g, product, [*batch, *[m] * (a.ndim > 1), *[n] * (b.ndim > 1)])
 
@@ -104,6 +105,7 @@ def _without_added_axes(g: GraphBuilder, product: Value, a: Value, b: Value) -> 
 def integer_product(
     g: GraphBuilder, a: Value, b: Value, a_zero: Value | None, b_zero: Value | None
 ) -> Value:
+    """A vector counts as a matrix of one row on the left, and of one column on the right."""
     a, b = _matrices(g, a, b)
     a_zero, b_zero = a_zero or g.scalar(0, a.dtype), b_zero or g.scalar(0, b.dtype)
     return g.matmul_integer(a, b, _per_line(g, a_zero, a, -1), _per_line(g, b_zero, b, -2))
@@ -111,7 +113,7 @@ def integer_product(
 
 def matmul_integer(g: GraphBuilder, op: Operator) -> Outputs:
     product = integer_product(g, op[0], op[1], op.get(2), op.get(3))
-    return _without_added_axes(g, product, op[0], op[1])
+    return without_added_axes(g, product, op[0], op[1])
 
 
 def _rescale(
@@ -130,7 +132,7 @@ def qlinear_matmul(g: GraphBuilder, op: Operator) -> Outputs:
         for each in (a_scale, scale, zero)
     )
     product = integer_product(g, a, b, a_zero, b_zero)
-    return _without_added_axes(g, _rescale(g, product, a_scale, b_scale, scale, zero), a, b)
+    return without_added_axes(g, _rescale(g, product, a_scale, b_scale, scale, zero), a, b)
 
 
 def _column(g: GraphBuilder, value: Value, rank: int) -> Value:
@@ -165,7 +167,7 @@ def qlinear_conv(g: GraphBuilder, op: Operator) -> Outputs:
 CONVERTERS: dict[str, Converter] = {
     "ConvInteger": lambda g, op: _integer_conv(g, op, op[1], op.get(2), op.get(3)),
     "DequantizeLinear": dequantize_linear,
-    "DynamicQuantizeLinear": dynamic_quantize_linear,
+    "DynamicQuantizeLinear": lambda g, op: quantize_to_range(g, op[0]),
     "MatMulInteger": matmul_integer,
     "QLinearConv": qlinear_conv,
     "QLinearMatMul": qlinear_matmul,

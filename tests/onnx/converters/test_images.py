@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+
+import nodegen_runtime as rt
+from single_op import agrees, floats, integers, ours
+
+f32 = np.float32
+IMAGE = floats(2, 3, 7, 10)
+COORDINATES = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners"]
+COORDINATES += ["asymmetric"]
+TARGETS = [
+    [f32([1, 1, 2, 1.5])],
+    [f32([1, 1, 0.6, 0.7])],
+    [None, [2, 3, 11, 4]],
+    [None, [2, 3, 16, 1]],
+]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("coordinates", COORDINATES)
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"mode": "nearest"},
+        {"mode": "nearest", "nearest_mode": "floor"},
+        {"mode": "linear"},
+        {"mode": "cubic", "cubic_coeff_a": -0.5, "exclude_outside": 1},
+        {"mode": "linear", "antialias": 1, "exclude_outside": 1},
+    ],
+    ids=str,
+)
+def test_resize(how, coordinates, target):
+    agrees("Resize", [IMAGE, None, *target], 19, coordinate_transformation_mode=coordinates, **how)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_resize_in_older_opsets(mode):
+    agrees("Upsample", [IMAGE], 7, mode=mode, scales=[1.0, 1.0, 2.0, 1.5])
+    agrees("Upsample", [IMAGE, f32([1, 1, 3, 2.5])], 9, mode=mode)
+    agrees("Resize", [IMAGE, f32([1, 1, 0.6, 0.75])], 10, mode=mode)
+    agrees("Resize", [IMAGE, f32([]), f32([]), [2, 3, 9, 9]], 11, mode=mode)
+
+
+def test_resize_for_tensorflow():
+    how = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "floor"}
+    agrees("Resize", [IMAGE, f32([]), f32([1, 1, 2, 0.75])], 11, **how)
+    how = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0}
+    roi = f32([0, 0, -0.2, 0.1, 1, 1, 0.9, 1.3])
+    for mode in ("nearest", "linear", "cubic"):
+        agrees("Resize", [IMAGE, roi, None, [2, 3, 5, 6]], 13, mode=mode, **how)
+        agrees("Resize", [IMAGE, roi, f32([1, 1, 2, 2])], 13, mode=mode, **how)
+
+
+def test_resize_integers():
+    inputs = [integers("uint8", 1, 2, 4, 5), None, f32([1, 1, 2, 2])]
+    agrees("Resize", inputs, 13)
+    agrees("Resize", inputs, 13, mode="linear", tolerance=1)
+
+
+@pytest.mark.parametrize("align_corners", [0, 1])
+@pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_grid_sample(mode, padding_mode, align_corners):
+    how = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
+    agrees("GridSample", [IMAGE, floats(2, 9, 8, 2) * 2], 20, **how)
+
+
+def test_grid_sample_in_opset_16():
+    agrees("GridSample", [IMAGE, floats(2, 4, 3, 2)], 16, mode="bicubic")
+
+
+@pytest.mark.parametrize("ratio", [0, 3])
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize("opset", [10, 16])
+def test_roi_align(opset, mode, ratio):
+    boxes = f32([[1, 2, 17, 11], [-7, -5, 8, 9], [12, 6, 31, 25], [4, 4, 4.5, 4.2]])
+    how = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
+    agrees("RoiAlign", [IMAGE, boxes, [1, 0, 1, 0]], opset, mode=mode, sampling_ratio=ratio, **how)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"strides": [2, 3], "pads": [1, 0, 2, 1], "output_padding": [1, 2], "dilations": [2, 1]},
+        {"strides": [2, 2], "auto_pad": "SAME_LOWER"},
+        {"strides": [2, 2], "auto_pad": "SAME_UPPER", "output_padding": [1, 0]},
+        {"strides": [2, 2], "auto_pad": "VALID"},
+        {"strides": [2, 2], "output_shape": [8, 9]},
+        {"strides": [2, 2], "output_shape": [8, 9], "auto_pad": "SAME_UPPER"},
+    ],
+    ids=str,
+)
+def test_conv_transpose(how):
+    agrees("ConvTranspose", [floats(2, 4, 4, 5), floats(4, 3, 3, 2), floats(6)], 11, group=2, **how)
+
+
+def test_conv_transpose_refuses_a_negative_automatic_pad():
+    with pytest.raises(rt.ModelError, match="negative pads"):
+        ours(
+            "ConvTranspose",
+            [floats(1, 1, 2), floats(1, 1, 2)],
+            11,
+            strides=[4],
+            auto_pad="SAME_UPPER",
+        )
+
+
+def test_deform_conv():
+    offsets, mask = floats(2, 3 * 6 * 2, 4, 5) * 2, floats(2, 3 * 6, 4, 5)
+    how = {"strides": [2, 1], "pads": [1, 0, 1, 1], "dilations": [1, 2], "offset_group": 3}
+    inputs = [floats(2, 6, 7, 6), floats(4, 3, 3, 2), offsets, floats(4), mask]
+    agrees("DeformConv", inputs, 19, group=2, **how)
+
+
+def test_lp_pool():
+    how = {"kernel_shape": [3, 2], "strides": [2, 3], "p": 3}
+    agrees("LpPool", [IMAGE], 11, pads=[1, 0, 0, 1], **how)
+    agrees("LpPool", [floats(1, 2, 8, 9)], 18, ceil_mode=1, **how)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "how", "message"),
+    [
+        ([None, f32([1, 1, 2, 2]), [2, 3, 4, 4]], {}, "either scales or sizes"),
+        ([None, f32([2, 2])], {}, "4 scales or sizes"),
+        ([None, f32([1, 1, 0, 2])], {}, "positive scales"),
+        ([None, f32([1, 1, 2, 2])], {"coordinate_transformation_mode": "corner"}, "corner"),
+    ],
+)
+def test_a_bad_resize_is_refused(inputs, how, message):
+    with pytest.raises(rt.ModelError, match=message):
+        ours("Resize", [IMAGE, *inputs], 19, **how)

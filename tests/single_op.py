@@ -1,0 +1,55 @@
+"""Runs one ONNX node, here and in onnxruntime."""
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from nodegen_ops.onnx import backend
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).normal(size=shape).astype(np.float32)
+
+
+def integers(dtype, *shape, seed=0):
+    limits, rng = np.iinfo(dtype), np.random.default_rng([seed, *shape])
+    return rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+
+def model_of(op, inputs, opset, outputs=1, /, **attributes):
+    """The first input is fed, and the others are initializers. None leaves one out."""
+    names = ["" if array is None else f"in{i}" for i, array in enumerate(inputs)]
+    results = [f"out{i}" for i in range(outputs)]
+    domain, _, op = op.rpartition(".")
+    code = helper.np_dtype_to_tensor_dtype(inputs[0].dtype)
+    graph = helper.make_graph(
+        [helper.make_node(op, names, results, domain=domain, **attributes)],
+        op,
+        [helper.make_tensor_value_info("in0", code, inputs[0].shape)],
+        [helper.make_empty_tensor_value_info(name) for name in results],
+        [
+            numpy_helper.from_array(np.asarray(array), name)
+            for name, array in zip(names[1:], inputs[1:], strict=True)
+            if name
+        ],
+    )
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def ours(op, inputs, opset, outputs=1, /, **attributes):
+    return backend.prepare(model_of(op, inputs, opset, outputs, **attributes)).run(inputs[:1])
+
+
+def agrees(op, inputs, opset, outputs=1, /, tolerance=2e-5, **attributes):
+    model = model_of(op, inputs, opset, outputs, **attributes)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    # Without this, some processors saturate the sums of 8-bit products.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    expected = session.run(None, {"in0": inputs[0]})
+    for found, wanted in zip(backend.prepare(model).run(inputs[:1]), expected, strict=True):
+        assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
+        relative = tolerance if wanted.dtype.kind == "f" else 0
+        np.testing.assert_allclose(found.astype(float), wanted.astype(float), relative, tolerance)
