@@ -34,9 +34,8 @@ nodes:
     doc: >-
       Calls the function that `compile` was given as `externals[function_name]`, with a copy of
       each argument. It returns an array of `result_type`.
-    types: {T: any}
     inputs:
-      arguments: {type: "T[*_]", variadic: true, optional: true}
+      arguments: {type: "_[*_]", variadic: true, optional: true}
     members: &external
       function_name: string
       implementation: {type: string, default: "", doc: Text for a backend. It is never executed.}

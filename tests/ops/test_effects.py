@@ -77,6 +77,11 @@ def test_equal_external_calls_all_happen_in_order_on_copies():
     assert np.array(seen).tolist() == [[2, 4], [3, 6]]
 
 
+def test_arguments_may_differ_in_type():
+    found = run(lambda g, *x: call(g, "take", *x), [4.0, 5, 6], [2, 0], externals={"take": np.take})
+    assert found.tolist() == [6, 4]
+
+
 @pytest.mark.parametrize(
     ("externals", "error", "message"),
     [

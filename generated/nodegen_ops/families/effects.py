@@ -50,9 +50,8 @@ class ExternalFunctionCallNode(rt.Node):
 
     __slots__ = ()
     default_name = "external_function_call"
-    type_variables = {"T": rt.ANY}
     has_side_effects = True
-    arguments = rt.Input[tuple[rt.Value, ...]]("T", "*_", variadic=True, optional=True)
+    arguments = rt.Input[tuple[rt.Value, ...]]("_", "*_", variadic=True, optional=True)
     result_type = rt.Member(rt.TYPE_MEMBER)
     function_name = rt.Member(rt.STRING_MEMBER)
     implementation = rt.Member(rt.STRING_MEMBER)

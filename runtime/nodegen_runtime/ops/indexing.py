@@ -30,26 +30,15 @@ def scatter_data(data: Array, indices: Array, slices: Array, *, cumulative: bool
         table[rows] = updates
 
 
-def _pick(g: Any, data: Value, indices: Value) -> Any:
-    """The slices of `data` that a scatter with these indices writes to."""
-    *picks, k = indices.shape
-    rows = g.splat(picks, 0, "int64")
-    for axis, size in enumerate(data.shape[:k]):
-        # A look-up, unlike a product, refuses an index that is out of range.
-        offsets = g.constant("offsets", np.arange(size) * math.prod(data.shape[axis + 1 : k]))
-        rows = g.add(rows, g.gather(offsets, g.gather(indices, axis, -1)))
-    return g.gather(g.reshape(data, [math.prod(data.shape[:k]), *data.shape[k:]]), rows)
-
-
 def scatter_gradient(g: Any, node: Any) -> list[Value]:
     grad, indices = node.grad, node.indices
-    picked = _pick(g, grad, indices)
+    picked = g.gather_nd(grad, indices)
     if node.cumulative:
         return [grad, picked]
     *picks, k = indices.shape
     # A slice that a later one overwrites has no effect, so find which was written last.
     order = g.constant("order", np.arange(math.prod(picks)).reshape(picks))
-    last = _pick(g, g.scatter_data(g.splat(grad.shape[:k], 0, "int64"), indices, order), indices)
+    last = g.gather_nd(g.scatter_data(g.splat(grad.shape[:k], 0, "int64"), indices, order), indices)
     stays = g.reshape(g.eq(last, order), [*picks, *[1] * (grad.ndim - k)])
     zeros = g.splat(picked.shape, 0, grad.dtype)
     return [g.scatter_data(grad, indices, zeros), g.where(stays, picked, zeros)]
