@@ -105,6 +105,9 @@ def to_module(model: onnx.ModelProto, opsets: Mapping[str, OpSet], reader: Tenso
     for call, parts in calls:
         if (call.domain, call.op_type, {*parts}) != (DOMAIN, "Function", {"opsets", "body"}):
             raise ModelError(f"node {call.name!r} is not a saved function")
+    attached = {name.decode() for _, parts in calls for name in parts["opsets"].strings}
+    if not {"", *attached} <= {entry.domain for entry in model.opset_import}:
+        raise ModelError("truncated: it lacks some of its opset imports")
     used = {node.domain: None for _, parts in calls for node in parts["body"].g.node}
     if missing := [name for name in used if name != DOMAIN and name not in opsets]:
         raise ModelError(

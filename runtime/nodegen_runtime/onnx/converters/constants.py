@@ -16,6 +16,7 @@ from nodegen_runtime.tensor import FLOAT
 if TYPE_CHECKING:
     from nodegen_ops import GraphBuilder
 
+MAX_RANGE = 1 << 27
 _CONSTANT_FORMS = {
     "value": None,
     "sparse_value": None,
@@ -48,6 +49,7 @@ def range_(g: GraphBuilder, op: Operator) -> Outputs:
     dtype, stash = op[0].dtype, dtype_of(op.attr("stash_type", 1))
     start, limit, delta = (op.array(index).item() for index in range(3))
     require(delta != 0, "a delta other than 0")
+    require((limit - start) / delta <= MAX_RANGE, f"at most {MAX_RANGE} elements")
     if dtype not in FLOAT:
         return op.constant(np.arange(start, limit, delta), dtype)
 

@@ -1,0 +1,115 @@
+"""`nodegen run`, `dump` and `view`."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nodegen_runtime as rt
+from nodegen.cli import main
+from onnx_text import parse, write
+
+SAVED = str(Path(__file__).parents[1] / "onnx_io" / "format_1.onnx")
+MODEL = "g (float[n,2] x, float[2] b) => (float[] file) { s = Add(x, b) file = Relu(s) }"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    write(tmp_path, MODEL, "m.onnx")
+    np.save("x.npy", np.float32([[1, -5]]))
+    np.savez("rest.npz", b=np.float32([1, 2]))
+
+
+@pytest.mark.parametrize("option", ["x.npy", "x=x.npy"])
+def test_run_with_inputs_from_files(capsys, option):
+    assert main(["run", "m.onnx", "--input", option, "--input", "rest.npz", "--out", "o.npz"]) == 0
+    assert capsys.readouterr() == ("file: float32[1, 2] [2.0, 0.0]\n", "")
+    assert np.load("o.npz")["file"].tolist() == [[2, 0]]
+
+
+def test_random_inputs_follow_the_seed(capsys):
+    for options in (["--shape", "n=9"], ["--shape", "x=9,2"], ["--shape", "n=9", "--seed", "1"]):
+        assert main(["run", "m.onnx", *options]) == 0
+    first, again, other = capsys.readouterr().out.splitlines()
+    assert first.startswith("file: float32[9, 2] min ") and first == again != other
+
+
+def test_a_given_input_may_decide_a_shape(tmp_path, capsys):
+    write(tmp_path, "g (float[12] x, int64[2] s) => (float[] y) { y = Reshape(x, s) }", "r.onnx")
+    np.save("s.npy", np.int64([4, 3]))
+    assert main(["run", "r.onnx", "--input", "s.npy"]) == 0
+    assert "y: float32[4, 3]" in capsys.readouterr().out
+
+
+def test_profile_and_trace(capsys):
+    options = ["--profile", "--runs", "3", "--trace", "t.json", "--no-optimize"]
+    assert main(["run", "m.onnx", "--shape", "n=1", *options]) == 0
+    assert "Relu x 1" in capsys.readouterr().out
+    events = json.loads(Path("t.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events].count("Relu") == 3
+
+
+def test_a_function_of_a_saved_module(capsys):
+    assert main(["run", SAVED, "--function", "step"]) == 0
+    assert capsys.readouterr().out.startswith("x: float32[2, 2]")
+
+
+def test_a_pack_from_the_current_folder(tmp_path, capsys):
+    Path("ops.yaml").write_text(
+        "nodes:\n  Cube: {base: unary, compute: input ** 3, onnx: {op: Cube, domain: acme}}\n"
+    )
+    assert main(["generate", "ops.yaml", "--out", "cube_ops"]) == 0
+    write(tmp_path, parse("g (float[1,2] x) => (float[] y) { y = acme.Cube(x) }", acme=1), "c.onnx")
+    assert main(["run", "c.onnx", "--input", "x.npy", "--pack", "cube_ops"]) == 0
+    assert "[1.0, -125.0]" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("stage", rt.STAGES)
+def test_dump_each_stage(capsys, stage):
+    assert main(["dump", "m.onnx", "--shape", "n=3", "--stage", stage]) == 0
+    is_graph = rt.STAGES.index(stage) <= rt.STAGES.index("graph")
+    assert capsys.readouterr().out.startswith("function main" if is_graph else "declare {")
+
+
+@pytest.mark.parametrize(("format", "start"), [("dot", "digraph"), ("svg", "<svg")])
+def test_dump_a_picture(capsys, format, start):
+    assert main(["dump", "m.onnx", "--shape", "n=3", "--format", format]) == 0
+    assert capsys.readouterr().out.startswith(start)
+
+
+def test_view_keeps_names_as_text(tmp_path):
+    model = parse(MODEL)
+    model.graph.input[1].name = model.graph.node[0].input[1] = "<script>"
+    write(tmp_path, model, "<b>.onnx")
+    assert main(["view", "<b>.onnx", "--shape", "n=3", "--profile"]) == 0
+    page = Path("<b>.html").read_text()
+    assert page.count("<svg") == 2 and "Profile" in page
+    assert "<script>" not in page and "<b>" not in page
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run none.onnx", "none.onnx: No such file"),
+        ("run x.npy", "x.npy: not an ONNX model"),
+        ("run m.onnx", "input 'x' is [n, 2]"),
+        ("run m.onnx --input none.npy", "none.npy: error: No such file"),
+        ("run m.onnx --input m.onnx", "m.onnx: error: not a .npy or .npz file"),
+        ("run m.onnx --input z=x.npy", "no input is named 'z'"),
+        ("run m.onnx --input b=rest.npz", "names its arrays itself"),
+        ("run m.onnx --shape n=1 --backend none", "no backend is named 'none'"),
+        ("run m.onnx --shape n=1 --function f", "no function is named 'f'"),
+        ("run m.onnx --shape n=1 --out none/o.npz", "none/o.npz: error: No such file"),
+        ("run m.onnx --pack no_such_ops", "cannot import the pack 'no_such_ops'"),
+        ("run m.onnx --pack json", "generated package"),
+        ("dump m.onnx --stage late", "the stages are input, "),
+        ("dump m.onnx --shape n=1 --stage fuse --no-optimize", "does not run"),
+    ],
+)
+def test_errors(capsys, command, message):
+    assert main(command.split()) == 1
+    assert message in capsys.readouterr().err

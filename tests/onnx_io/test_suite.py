@@ -1,0 +1,76 @@
+"""ONNX's own backend tests. Each case passes, or is refused for one of the reasons below."""
+
+import re
+import warnings
+
+import numpy as np
+import onnx.backend.test
+import pytest
+
+import nodegen_runtime as rt
+from nodegen_ops.onnx import backend
+
+REFUSED = {
+    "narrow types": r"(?i)float8|e[458]m[0-3]|float4|float6|u?int[24](?!\d)",
+    "strings": r"string|strnorm|regex|tfidf",
+    "sequences and optionals": r"(?<!reverse)sequence|optional_|_seq(_|$)|_opt$",
+    "control flow that depends on values": r"^test_(if|loop\d+)$|^test_range_.*_expanded",
+    "Scan of opset 8": r"^test_scan_sum$",
+    "random numbers": r"bernoulli|^test_training_dropout(?!_zero_ratio)",
+    "the shape is known only after the op has run": r"nonmaxsuppression|^test_unique|image_decoder",
+    "the ML and training domains": r"ai_onnx_ml|adagrad|adam|momentum|gradient_of",
+    "a packed format that has no decoder here": r"dequantizepacked_empty",
+    "ONNX and onnxruntime disagree": r"dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+}
+# These spell out log(sum(exp(x))), which cannot give what the fused op's expected values hold.
+IMPRECISE = r"logsoftmax_small_log_probability.*_expanded"
+
+
+class Strict(backend):
+    @classmethod
+    def is_compatible(cls, model, device="CPU", **kwargs):
+        """The runner would skip a refused model in silence."""
+        return True
+
+
+with warnings.catch_warnings(), np.errstate(all="ignore"):
+    warnings.simplefilter("ignore")
+    GROUPS = onnx.backend.test.BackendTest(Strict, __name__).test_cases.copy().items()
+CASES = {
+    name.removesuffix("_cpu"): (group, getattr(cls, name))
+    for group, cls in GROUPS
+    for name in vars(cls)
+    if name.endswith("_cpu")
+}
+LARGE = [name for name, (group, _) in CASES.items() if group == "OnnxBackendRealModelTest"]
+del GROUPS
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in LARGE])
+def test_case(name):
+    try:
+        CASES[name][1](None)
+    except rt.ModelError:
+        if not any(re.search(pattern, name) for pattern in REFUSED.values()):
+            raise
+    except AssertionError:
+        if not re.search(IMPRECISE, name):
+            raise
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[] if re.search("squeeze|shuffle", name) else pytest.mark.models)
+        for name in LARGE
+    ],
+)
+def test_light_model(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNX_HOME", str(tmp_path))
+    CASES[name][1](None)
+
+
+def test_the_suite_is_there_and_each_reason_applies_to_some_case():
+    assert len(CASES) > 2200 and len(LARGE) == 9
+    for reason, pattern in REFUSED.items():
+        assert any(re.search(pattern, name) for name in CASES), reason

@@ -1,0 +1,42 @@
+"""Small ONNX models from text, and what onnxruntime makes of them."""
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import nodegen_runtime as rt
+from nodegen_runtime.onnx.inputs import fed_inputs
+
+
+def parse(text, opset=21, **domains):
+    imports = ", ".join(f'"{name}": {version}' for name, version in {"": opset, **domains}.items())
+    return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]>\n{text}")
+
+
+def write(folder, model, name="model.onnx"):
+    onnx.save(parse(model) if isinstance(model, str) else model, folder / name)
+    return folder / name
+
+
+def random_feeds(model):
+    random = np.random.default_rng(0)
+    return {
+        info.name: np.asarray(
+            4 * random.standard_normal([dim.dim_value for dim in info.type.tensor_type.shape.dim])
+        ).astype(onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type))
+        for info in fed_inputs(model.graph)
+    }
+
+
+def peer(model, feeds):
+    """The outputs of a model or its file, by name."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    session = onnxruntime.InferenceSession(source, options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, feeds), strict=True))
+
+
+def run_main(module, feeds):
+    return rt.compile(module.functions["main"]).run(feeds)
