@@ -37,10 +37,11 @@ class CBackend(Backend):
 
     def load(self, ir: IRFunction) -> Executor:
         from nodegen_runtime.c_backend.executor import CExecutor
-        from nodegen_runtime.c_backend.toolchain import find_toolchain
+        from nodegen_runtime.c_backend.toolchain import find_toolchain, using_cache
 
         toolchain = find_toolchain(self.compiler or os.environ.get("CC") or "cc")
-        return CExecutor(ir, toolchain, self.threads or min(usable_cores(), MOST_THREADS))
+        with using_cache():
+            return CExecutor(ir, toolchain, self.threads or min(usable_cores(), MOST_THREADS))
 
 
 def usable_cores() -> int:

@@ -13,6 +13,7 @@ from nodegen_runtime.c_backend.backend import MOST_THREADS
 from nodegen_runtime.c_backend.formula import FLOAT32, is_number
 from nodegen_runtime.c_backend.fusion import standard_kind
 from nodegen_runtime.c_backend.plans import Axes, Kernel, Target
+from nodegen_runtime.c_backend.toolchain import cache_folder
 from nodegen_runtime.elementwise import ERF_SERIES, ComputeInstruction
 from nodegen_runtime.ir.instruction import Instruction
 
@@ -46,7 +47,7 @@ def plan(inst: Instruction, target: Target) -> Kernel | None:
 def render(kernel: Kernel, name: str, operands: int, target: Target) -> str:
     """The C function `int name(void **arg)` and what it needs."""
     shared = {"name": name, "packed": operands, "lanes": target.lanes, "threads": target.threads}
-    template = _environment().get_template(f"{kernel.template}.c.j2")
+    template = _environment(cache_folder()).get_template(f"{kernel.template}.c.j2")
     return template.render(shared | kernel.variables).strip() + "\n"
 
 
@@ -79,13 +80,14 @@ def _read(name: str) -> str:
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def _environment(folder: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE / "templates"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        bytecode_cache=jinja2.FileSystemBytecodeCache(str(folder)),
     )
     environment.filters.update(atom=_atom, offset=_offset)
     return environment

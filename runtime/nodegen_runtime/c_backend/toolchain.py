@@ -7,8 +7,9 @@ import platform
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -65,22 +66,31 @@ def find_toolchain(compiler: str) -> Toolchain:
     return Toolchain(command, "\n".join(sorted(macros.splitlines())))
 
 
-def load(toolchain: Toolchain, *libraries: Sequence[str]) -> list[ctypes.CDLL]:
-    """Load one shared library for each list of C units, building those that the cache lacks."""
-    folder = platformdirs.user_cache_path("nodegen") / "c"
-    keys = [hashlib.sha256(repr((toolchain, units)).encode()).hexdigest() for units in libraries]
-    paths = [folder / f"{key[:32]}.so" for key in keys]
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("nodegen") / "c"
+
+
+@contextmanager
+def using_cache() -> Iterator[None]:
     try:
-        missing = {path: u for path, u in zip(paths, libraries, strict=True) if not path.exists()}
-        if missing:
-            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            with tempfile.TemporaryDirectory(dir=folder) as staging:
-                _build(toolchain, missing, Path(staging))
-        return [ctypes.CDLL(str(path)) for path in paths]
+        cache_folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+        yield
     except OSError as error:
         raise CompileError(
-            f"cannot use the C backend's cache, {folder}, which is safe to delete: {error}"
+            f"cannot use the C backend's cache, {cache_folder()}, which is safe to delete: {error}"
         ) from None
+
+
+def load(toolchain: Toolchain, *libraries: Sequence[str]) -> list[ctypes.CDLL]:
+    """Load one shared library for each list of C units, building those that the cache lacks."""
+    folder = cache_folder()
+    keys = [hashlib.sha256(repr((toolchain, units)).encode()).hexdigest() for units in libraries]
+    paths = [folder / f"{key[:32]}.so" for key in keys]
+    missing = {path: u for path, u in zip(paths, libraries, strict=True) if not path.exists()}
+    if missing:
+        with tempfile.TemporaryDirectory(dir=folder) as staging:
+            _build(toolchain, missing, Path(staging))
+    return [ctypes.CDLL(str(path)) for path in paths]
 
 
 def _build(toolchain: Toolchain, libraries: dict[Path, Sequence[str]], staging: Path) -> None:
