@@ -76,7 +76,8 @@ def example_dtypes(
 ) -> dict[str, str]:
     """The dtype of each type variable: the one that the example names, else a natural one."""
     dtypes = {}
-    for variable, allowed in op.types.items():
+    for variable in (*op.types, "_"):
+        allowed = op.dtypes(variable)
         tensors = [
             tensor
             for each in op.inputs

@@ -161,7 +161,7 @@ class Drawer:
         self, each: InputDef, bound: dict[str, Any], sizes: list[int], style: str
     ) -> rt.TensorType:
         rng, allowed = self.rng, self.op.dtypes(each.dtype)
-        if bound.get(each.dtype) not in allowed:
+        if each.dtype == "_" or bound.get(each.dtype) not in allowed:
             usual = [name for name in ("float32", "float64") if name in allowed]
             bound[each.dtype] = rng.choice(usual if usual and rng.random() < 0.7 else allowed)
         shape: list[int] = []

@@ -42,7 +42,7 @@ def _misfits(case: Case) -> Iterator[tuple[str, rt.TensorType, str]]:
             dtype, shape = case.leaves[leaf].type
             others = [other for other, name in present if name != leaf]
             allowed = op.dtypes(each.dtype)
-            if any(other.dtype == each.dtype for other in others):
+            if each.dtype != "_" and any(other.dtype == each.dtype for other in others):
                 allowed = (dtype.name,)
             for name in [name for name in DTYPES if name not in allowed][:1]:
                 yield each.name, rt.TensorType(name, shape), "whose element type does not fit"

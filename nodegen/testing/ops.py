@@ -1,7 +1,6 @@
 """Everything that is checked of one op."""
 
 from dataclasses import replace
-from importlib import import_module
 from importlib.util import find_spec
 from random import Random
 
@@ -57,7 +56,7 @@ class OpCheck:
             unchecked.append("the results of random calls: `unique` leaves them unspecified")
         if op.serialize and not find_spec("onnx"):
             unchecked.append("saving and loading: the onnx extra is not installed")
-        elif op.serialize and hasattr(import_module(f"{self._package}.onnx"), "save"):
+        elif op.serialize:
             for case in cases[:1] + rng.sample(cases[1:], min(len(cases[1:]), _ROUND_TRIPS - 1)):
                 with checking("saving and loading", case):
                     self._same(case, saved_and_loaded(case), "once saved and loaded")

@@ -14,4 +14,6 @@ def test_from_spec(name):
 def test_every_op_has_a_doc_and_an_example():
     ops = [op for op in load_package("nodegen_ops").nodes if op.method and not op.forward]
     assert len(ops) > 50
-    assert [op.name for op in ops if not op.doc or not op.examples] == []
+    assert [op.name for op in ops if not op.doc] == []
+    # This one runs whatever function `compile` is given, so a spec cannot say what it yields.
+    assert [op.name for op in ops if not op.examples] == ["ExternalFunctionCall"]

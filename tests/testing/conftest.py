@@ -1,0 +1,26 @@
+import importlib
+import textwrap
+
+import pytest
+
+from nodegen.cli import main
+
+
+@pytest.fixture(scope="module")
+def make_pack(tmp_path_factory):
+    """Generates `<name>_ops` from spec text, with `<name>_kernels`, in the current folder."""
+    folder = tmp_path_factory.mktemp("packs")
+
+    def make(name, spec, kernels=""):
+        (folder / name).mkdir()
+        (folder / name / "ops.yaml").write_text(textwrap.dedent(spec))
+        (folder / f"{name}_kernels.py").write_text(textwrap.dedent(kernels))
+        importlib.invalidate_caches()
+        assert main(["generate", name, "--out", f"{name}_ops"]) == 0
+        importlib.invalidate_caches()
+        return f"{name}_ops"
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.syspath_prepend(folder)
+        yield make
