@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from traceback import extract_tb
 
+import numpy
+
 from nodegen.diagnostics import Location
 from nodegen.testing.cases import Case
 from nodegen_runtime import NodegenError
@@ -47,7 +49,8 @@ def describe(error: BaseException) -> str:
     """An error's message and, unless it was raised on purpose, its line of Python."""
     cause = first_cause(error)
     text = str(error) if isinstance(error, NodegenError) else f"{type(error).__name__}: {error}"
-    frames = [f for f in extract_tb(cause.__traceback__) if not f.filename.startswith("<")]
+    hidden = ("<", *numpy.__path__)
+    frames = [f for f in extract_tb(cause.__traceback__) if not f.filename.startswith(hidden)]
     if isinstance(cause, NodegenError | SyntaxError) or not frames:
         return text
     return f"{text}\n  raised at {frames[-1].filename}:{frames[-1].lineno}"

@@ -45,6 +45,9 @@ class OpCheck:
             cases += [workable[0]] if workable else []
         for case, other in zip(cases, cases[1:] + cases[:1], strict=True):
             self._check(case, other)
+        # Gradients go last, since most faults of the op itself would spoil them too.
+        for case in () if op.unique or op.side_effects else cases:
+            self._gradients.run(case)
         unchecked = self._gradients.unchecked()
         if not op.examples:
             unchecked.append("its values: it has no example")
@@ -112,8 +115,6 @@ class OpCheck:
         if not op.has_compute and (op.data_parallel or (is_alone and instrs[0].is_data_parallel)):
             with checking("reordering the elements", case):
                 self._check_data_parallel(case)
-        if not op.side_effects:
-            self._gradients.run(case)
 
     def _audit(self, case: Case) -> None:
         program = self._reference.program(case)

@@ -51,7 +51,8 @@ class RuleCheck:
         return replace(case, only=self._rng.choice([None, *results])) if len(results) > 1 else case
 
     def _check_example(self, drawer: PatternDrawer, example: Example) -> bool:
-        problem = ""
+        """What the example leaves open is drawn, so the rule gets several chances."""
+        problem, chances = "", _TRIES
         for _ in range(_PATIENCE):
             try:
                 case = self._partly_read(drawer.draw(example))
@@ -64,7 +65,9 @@ class RuleCheck:
             except Fault as fault:
                 fault.at = example.at
                 raise
-            problem = "the rule does not fire on its example"
+            problem, chances = "the rule does not fire on its example", chances - 1
+            if not chances:
+                break
         raise Fault(problem, example.at)
 
     def _check(self, open_case: Case) -> bool:

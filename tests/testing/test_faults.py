@@ -218,7 +218,7 @@ def test_a_backend_is_compared_with_the_interpreter(pack):
 
 def test_kinks_jumps_and_indices_raise_no_false_alarm(pack):
     for seed in range(3):
-        assert check(pack, "Kinked", seed=seed) == ["its values: it has no example"]
+        assert check(pack, "Kinked", seed=seed, draws=6) == ["its values: it has no example"]
         assert not any("random" in gap for gap in check(pack, "Lookup", seed=seed, draws=5))
 
 

@@ -97,6 +97,7 @@ def test_strict_mypy_rejects_a_wrong_argument_and_a_misspelt_result(lower):
         "    g.triple('x')\n"
         "    g.halves(x).rset\n"
     )
+    Path("mypy.ini").write_text("[mypy]\n[mypy-nodegen_runtime.onnx.*]\nfollow_imports = skip\n")
     paths = os.pathsep.join(str(ROOT / name) for name in ("generated", "runtime"))
     done = subprocess.run(
         [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "user.py"],
