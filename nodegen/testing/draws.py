@@ -74,8 +74,8 @@ class Drawer:
         """`count` free draws, then corner cases and each allowed dtype that those missed."""
         found = [draft for _ in range(count) if (draft := self.draw()) is not None]
         yield from found
-        for style in ("scalar", "empty", "broadcast", "large"):
-            if (style != "broadcast" or self.op.broadcast) and (
+        for style in ("scalar", "empty", "empty", "broadcast", "large"):
+            if (style != "broadcast" or (self.op.broadcast and len(self.op.inputs) > 1)) and (
                 draft := self.draw(style=style, tries=30)
             ) is not None:
                 yield draft
@@ -96,10 +96,10 @@ class Drawer:
         tries: int = 200,
     ) -> Draft | None:
         """A valid draft with the `fixed` entries, or None. `bound` presets signature names."""
-        fixed, bound = fixed or {}, bound or {}
+        rng, fixed, bound = self.rng, fixed or {}, bound or {}
         for _ in range(tries):
-            if self.pool and style in ("", "empty", "large") and self.rng.random() < 0.5:
-                draft = self._varied(self.rng.choice(self.pool), style)
+            if self.pool and style in ("", "empty", "large") and rng.random() < 0.5:
+                draft = self._varied(rng.choice(self.pool), style)
                 for variable in self.op.types.keys() & bound.keys():
                     self._retype(draft, variable, bound[variable])
             else:
@@ -109,11 +109,13 @@ class Drawer:
             values = graph.values.values() if graph else ()
             if graph and all(value.size <= self._limit for value in values):
                 # Empty tensors meet most conditions, and so would crowd out the others.
-                if all(value.size for value in values):
+                is_empty = not all(value.size for value in values)
+                if not is_empty:
                     self.pool.append(draft)
-                elif style != "empty" and not fixed and self.rng.random() < 0.95:
+                if style == "broadcast" and len({t.shape for t in self._types(draft)}) == 1:
                     continue
-                return draft
+                if is_empty == (style == "empty") or fixed or (is_empty and rng.random() < 0.05):
+                    return draft
         return None
 
     def built(self, draft: Draft) -> Graph | None:

@@ -7,7 +7,7 @@ from random import Random
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen.model import Example, NodeDef, RandomTensor
+from nodegen.model import Example, NodeDef, OpSetDef, RandomTensor
 from nodegen.testing.cases import Case, case_of, labelled
 from nodegen.testing.compare import Arrays, differing, element, require_same, tolerance
 from nodegen.testing.data import type_of
@@ -27,8 +27,10 @@ _ROUND_TRIPS = 4
 class OpCheck:
     """`run` raises a Fault, or gives what it could not check."""
 
-    def __init__(self, package: str, op: NodeDef, rng: Random, backend: str | None) -> None:
-        self._package, self._op, self._rng = package, op, rng
+    def __init__(self, opset: OpSetDef, op: NodeDef, rng: Random, backend: str | None) -> None:
+        self._package, self._op, self._rng = opset.name, op, rng
+        instrs = [case.instr for case in opset.cases if case.node.name == op.name and case.instr]
+        self._is_data_parallel = any(kind.data_parallel for kind in (op, *instrs))
         self._backend = None if op.backend else backend
         self._reference = Reference(op.backend)
         self._gradients = GradientCheck(op, rng)
@@ -110,9 +112,7 @@ class OpCheck:
         if op.commutative:
             with checking("swapping the inputs", case):
                 self._check_commutative(case)
-        instrs = self._reference.program(case).ir.body
-        is_alone = sum(inst.kind != "Copy" for inst in instrs) == 1
-        if not op.has_compute and (op.data_parallel or (is_alone and instrs[0].is_data_parallel)):
+        if self._is_data_parallel and not op.has_compute:
             with checking("reordering the elements", case):
                 self._check_data_parallel(case)
 

@@ -39,14 +39,14 @@ class NoInstance(Exception):
 class PatternDrawer:
     """Instantiates a pattern from the inside out, drawing each call to fit those before it."""
 
-    def __init__(self, package: str, rule: RuleDef, pattern: Expr, rng: Random) -> None:
-        self._package, self._pattern, self._rng = package, pattern, rng
+    def __init__(self, package: str, rule: RuleDef, rng: Random) -> None:
+        self._package, self._rng = package, rng
         self._drawers: dict[NodeDef, Drawer] = {}
         # The numbers in `when` are likely to be the ones that make the rule fire.
         named = [e.head for f in rule.when for e in f.expr.walk() if e.form is Form.CONST]
         self._numbers = [0, 1, *(number for number in named if type(number) in (int, float))]
 
-    def draw(self, example: Example | None = None) -> Case:
+    def draw(self, pattern: Expr, example: Example | None = None) -> Case:
         """A case whose leaves have no elements yet, but those that the example gives."""
         self._example = example
         self._calls: list[Call] = []
@@ -55,7 +55,7 @@ class PatternDrawer:
         self._types: dict[str, rt.TensorType] = {}
         self._variables: dict[str, Any] = {}
         self._bound: dict[str, Any] = {}
-        self._call(self._pattern)
+        self._call(pattern)
         return Case(self._package, tuple(self._calls), self._leaves, self._arrays)
 
     def _call(self, expr: Expr) -> int:

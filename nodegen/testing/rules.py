@@ -3,16 +3,18 @@
 from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
+from itertools import islice
 from random import Random
 from typing import Any
 
 import nodegen_runtime as rt
-from nodegen.model import Example, RuleDef
+from nodegen.model import Example, OpSetDef, RuleDef
 from nodegen.testing.cases import Case
 from nodegen.testing.compare import require_same
 from nodegen.testing.data import filled, with_special_values
 from nodegen.testing.findings import Fault, checking
 from nodegen.testing.patterns import NoInstance, PatternDrawer
+from nodegen.testing.roots import patterns_for
 from nodegen.testing.running import Reference
 from nodegen_runtime.graph.rewriter import Rewriter
 
@@ -24,26 +26,26 @@ _PATIENCE = 150
 class RuleCheck:
     """`run` raises a Fault, or gives what it could not check."""
 
-    def __init__(self, package: str, rule: RuleDef, rng: Random) -> None:
-        self._package, self._rule, self._rng = package, rule, rng
+    def __init__(self, opset: OpSetDef, rule: RuleDef, rng: Random) -> None:
+        self._package, self._rule, self._rng = opset.name, rule, rng
+        self._patterns = patterns_for(rule, opset, rng)
         self._reference = Reference(rule.backend)
 
     def run(self, draws: int) -> list[str]:
         rule = self._rule
-        if rule.match is None:
-            return ["it has `roots`, so no pattern says what to try it on"]
-        drawer = PatternDrawer(self._package, rule, rule.match.expr, self._rng)
+        drawer = PatternDrawer(self._package, rule, self._rng)
         checked = sum(self._check_example(drawer, example) for example in rule.examples)
         cases: list[Case] = []
-        for attempt in range(max(draws * _TRIES, _PATIENCE)):
+        for attempt, pattern in enumerate(islice(self._patterns, max(draws * _TRIES, _PATIENCE))):
             if len(cases) >= max(draws, 1) or (attempt >= _PATIENCE and checked and not cases):
                 break
             with suppress(NoInstance):
-                case = self._partly_read(drawer.draw())
+                case = self._partly_read(drawer.draw(pattern))
                 if self._rewritten(filled(case, self._rng)) is not None:
                     cases.append(case)
         checked += sum(map(self._check, sorted(cases, key=lambda case: case.size)))
-        return [] if checked else ["it fired on no random case; give it `examples`"]
+        hint = "; give it `examples`" if rule.match else " around its `roots`"
+        return [] if checked else [f"it fired on no random case{hint}"]
 
     def _partly_read(self, case: Case) -> Case:
         """Now and then, leave results unread: a rule may be waiting for that."""
@@ -55,7 +57,7 @@ class RuleCheck:
         problem, chances = "", _TRIES
         for _ in range(_PATIENCE):
             try:
-                case = self._partly_read(drawer.draw(example))
+                case = self._partly_read(drawer.draw(next(self._patterns), example))
             except NoInstance as error:
                 problem = problem or f"the example is not valid: {error}"
                 continue

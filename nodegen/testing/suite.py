@@ -36,9 +36,9 @@ def check(
             continue
         try:
             if isinstance(subject, NodeDef):
-                unchecked += OpCheck(package, subject, rng, backend).run(draws)
+                unchecked += OpCheck(_opened(package), subject, rng, backend).run(draws)
             else:
-                unchecked += RuleCheck(package, subject, rng).run(draws)
+                unchecked += RuleCheck(_opened(package), subject, rng).run(draws)
         except Fault as fault:
             again = ["nodegen", "test", package, "--op", subject.name, "--seed", str(seed)]
             again += ["--draws", str(draws)] * (draws != DRAWS)

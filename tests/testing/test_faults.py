@@ -112,6 +112,9 @@ rewrites:
   LosesNan:
     match: shift(x, 3) * 0
     replace: splat(result.shape, 0, x.dtype)
+  WrongFunction:
+    roots: shift
+    replace: faulty_kernels.skip_double
   MissesItsExample:
     match: double(double(x))
     when: x.size > 2
@@ -160,6 +163,10 @@ def twice(result, copy, input):
 def lookup(result, table, rows):
     result[...] = table[rows]
 
+def skip_double(g, node):
+    inner = node.input.node
+    return g.shift(inner.input, node.by) if inner.kind == "Double" else None
+
 class Sloppy(rt.Backend, rt.Executor):
     name = "sloppy"
 
@@ -190,6 +197,7 @@ FAULTS = {
     "WrongRule": "after the rewrite",
     "WrongWhenFired": "after the rewrite",
     "LosesNan": "after the rewrite, but nan before it",
+    "WrongFunction": "after the rewrite",
     "MissesItsExample": "does not fire on its example",
 }
 

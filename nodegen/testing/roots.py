@@ -1,0 +1,66 @@
+"""Makes up patterns for a rule that has only `roots` and a function."""
+
+import inspect
+import pkgutil
+import re
+from collections.abc import Iterator
+from itertools import repeat
+from random import Random
+
+from nodegen.formula.expr import Expr, Form, Sort
+from nodegen.model import NodeDef, OpSetDef, PyRef, RuleDef
+
+
+def patterns_for(rule: RuleDef, opset: OpSetDef, rng: Random) -> Iterator[Expr]:
+    """The rule's own pattern again and again, or else ever new ones with its roots on top."""
+    if rule.match is not None:
+        yield from repeat(rule.match.expr)
+    ops = [
+        op
+        for op in opset.namespace.ops.values()
+        if op.backend in (None, rule.backend) and not op.side_effects and not op.unique
+    ]
+    with_trait = {
+        root: [op for op in ops if getattr(op, root.removeprefix("is_"))]
+        for root in rule.roots
+        if isinstance(root, str)
+    }
+    roots = [with_trait[root] if isinstance(root, str) else [root] for root in rule.roots]
+    simple = [op for op in ops if len(op.results) == 1 and not op.results[0].variadic]
+    # The function most likely looks for the ops whose kinds its module spells out.
+    words = _words(rule.replace) if isinstance(rule.replace, PyRef) else set()
+    named = [op for op in simple if {op.name, f"{op.name}Node"} & words]
+    elementwise = [op for op in simple if op.data_parallel]
+
+    def call(op: NodeDef, depth: int) -> Expr:
+        args = {
+            each.name: (
+                Expr(Form.LIST, None, (tensor(depth), tensor(depth)), Sort.TENSORS)
+                if each.variadic
+                else tensor(depth)
+            )
+            for each in op.inputs
+            if not each.optional or rng.random() < 0.5
+        }
+        for member in op.members:
+            variable = f"{op.method}_{member.name}_{depth}" if rng.random() < 0.7 else ""
+            args[member.name] = Expr(Form.VARIABLE, variable)
+        return Expr(Form.OP, op, tuple(args.values()), Sort.TENSOR, tuple(args))
+
+    def tensor(depth: int) -> Expr:
+        if depth < 2 and simple and rng.random() < 0.8:
+            pool = named if rng.random() < 0.5 + 0.4 * depth else elementwise
+            return call(favourite if favourite in pool else rng.choice(pool or simple), depth + 1)
+        return Expr(Form.VARIABLE, "", sort=Sort.TENSOR)
+
+    while any(roots):
+        favourite = rng.choice(named) if named else None
+        yield call(rng.choice(rng.choice([each for each in roots if each])), 0)
+
+
+def _words(function: PyRef) -> set[str]:
+    module = pkgutil.resolve_name(function.path.rpartition(".")[0])
+    try:
+        return set(re.findall(r"\w+", inspect.getsource(module)))
+    except (OSError, TypeError):
+        return set()
