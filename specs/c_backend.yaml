@@ -113,3 +113,22 @@ nodes:
           weight_steps: ""
           perm: [0, 1]
         expect: {result: [[7]]}
+
+rewrites:
+  ChannelsLastForC:
+    doc: Only channels-last convolutions have a C form, so even a filter that varies is transposed.
+    backend: c
+    stage: layout
+    match: convolution(x, w, b, strides, pads, dilations, group, "NCHW", act, args)
+    when: x.dtype == float32
+    let:
+      last: to_last(x.ndim)
+    replace: >-
+      transpose(
+        convolution(
+          transpose(x, last), transpose(w, last), b, strides, pads, dilations, group, "NHWC", act, args
+        ),
+        to_first(x.ndim)
+      )
+    examples:
+      - given: {x: {shape: [2, 3, 5, 6]}, w: {shape: [4, 3, 2, 3]}, b: {shape: [4]}}

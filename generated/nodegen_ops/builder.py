@@ -34,6 +34,7 @@ from .families import slicing as slicing_ops
 from .families import training as training_ops
 from .families import transcendental as transcendental_ops
 from .families import upsampling as upsampling_ops
+from .rules import c_backend as c_backend_rules
 from .rules import fusion as fusion_rules
 from .rules import interpreter as interpreter_rules
 from .rules import layout as layout_rules
@@ -71,6 +72,7 @@ OPSET = rt.OpSet(
         upsampling_ops.FAMILY,
     ],
     rules=[
+        *c_backend_rules.RULES,
         *fusion_rules.RULES,
         *interpreter_rules.RULES,
         *layout_rules.RULES,

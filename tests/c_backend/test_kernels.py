@@ -71,6 +71,7 @@ def test_functions_keep_their_accuracy_and_special_values(cases, backend):
     x = cases.feed(sweep.astype(np.float32))
     names = "exp expm1 log log1p tanh erf sqrt sigmoid softplus elu floor ceil round trunc sign"
     cases.save(*(getattr(cases.g, name)(x) for name in names.split()))
+    cases.save(cases.g.log_softmax(cases.feed(np.float32([[0, -18, -30], [2, 2, -1]]))))
     assert not in_numpy(cases.check(backend, rtol=1e-6, share=0))
 
 
@@ -123,7 +124,10 @@ def test_convolutions(cases, backend):
         y = g.convolution(x(*image), w(*filter), w(filter[0]), layout="NHWC", **members)
         cases.save(g.relu(g.add(y, x(*y.shape))))
     cases.save(g.convolution(x(1, 5, 5, 4), x(6, 2, 2, 2), group=2, layout="NHWC"))
-    assert in_c(cases.check(backend)) == ["CConvolution"] * 9
+    cases.save(g.convolution(x(1, 5, 5, 19), x(19, 2, 2, 1), group=19, layout="NHWC"))
+    cases.save(g.convolution(x(2, 3, 5, 6), x(4, 3, 2, 3)))
+    program = cases.check(backend)
+    assert in_c(program).count("CConvolution") == 11 and not in_numpy(program)
 
 
 def test_winograd_keeps_infinity_and_nan_where_they_belong(cases, backend):

@@ -25,13 +25,15 @@ from nodegen_runtime.ir.instruction import WeightVar
 from nodegen_runtime.ops.windows import Window, window
 from nodegen_runtime.tensor import Shape
 
-DEPTH = 512
+DEPTH = 384
 """How far a tile goes along the inner dimension before the next tile has its turn."""
 BLOCK_BYTES = 400 << 10
 """A block of the left side stays in the second-level cache while the panels pass by."""
 MOST_ROWS = 192
 WINOGRAD_BYTES = 600 << 10
-ATTENTION_ROWS = 48
+ATTENTION_ROWS = 32
+ENOUGH_ROWS = 56
+"""A panel that serves this many rows has time to fetch the next from main memory."""
 _TASK_PRODUCTS = 1 << 17
 PRODUCTS_PER_WEIGHT = 14
 """A core does this many vector multiplications while one vector arrives from main memory."""
@@ -98,11 +100,14 @@ def _product(inst: Any, target: Target, right: Packing, row_floats: int, **plan:
     """Complete a `struct product`. Each row brings `row_floats` of the left side into cache."""
     batches, m, run = plan["batches"], plan["m"], plan["run"]
     threads = max(min(target.threads, batches * max(m, 6) * right.k * right.n // _TASK_PRODUCTS), 1)
-    most_rows = min(max(BLOCK_BYTES // (4 * row_floats), 48), MOST_ROWS)
+    most_rows = min(max(BLOCK_BYTES // (4 * row_floats), ENOUGH_ROWS), MOST_ROWS)
+    # Threads that share out the rows find their part of the last result in their own cache.
+    by_rows = batches * m >= ENOUGH_ROWS * threads
+    others = batches if by_rows else batches * parts(right.n, right.width)
     plan |= {
         "right": right,
         "threads": threads,
-        "blocks": _blocks(m, most_rows, batches * parts(right.n, right.width), threads),
+        "blocks": _blocks(m, most_rows, others, threads),
         "runs_at_once": max(DEPTH // run, 1),
         "run_at_once": parts(run, parts(run, DEPTH)),
         "epilogue": _finish(inst),
@@ -147,10 +152,13 @@ def convolution(inst: Any, target: Target) -> Kernel | None:
     outputs, *kernels, depth = inst.operands[2].shape
     win = window(tuple(sizes), tuple(kernels), inst.strides, inst.pads, inst.dilations)
     taps, group = math.prod(kernels), inst.group
-    if 1 < group == channels == outputs and _has_constant_weights(inst):
+    if 1 < group == channels == outputs:
         packing = Packing(1, taps, channels, 1, taps, parts(channels, target.lanes) * target.lanes)
         kernel = window_kernel(inst, target, win, "weighted sum", _finish(inst))
         kernel.variables["width"] = packing.width
+        if not _has_constant_weights(inst):
+            kernel.variables["unpacked"] = packing
+            return kernel
         return kernel._replace(weights=Weights("pack_matrices", packing, packing.size))
     if (faster := _winograd(inst, target, win)) is not None:
         return faster
@@ -213,7 +221,9 @@ def _winograd(inst: Any, target: Target, win: Window) -> Kernel | None:
     if size == 1:
         return None
     width, points = _width(outputs, target), (size + 2) ** 2
-    most_rows = max(WINOGRAD_BYTES // (4 * points * (channels + width)), 24)
+    stays_in_cache = 4 * points * channels * outputs <= WINOGRAD_BYTES
+    fitting = WINOGRAD_BYTES // (4 * points * (channels + width))
+    most_rows = max(fitting, 24 if stays_in_cache else ENOUGH_ROWS)
     panels = parts(outputs, width)
     layout = {"size": size, "channels": channels, "outputs": outputs, "width": width}
     plan = layout | {

@@ -56,6 +56,7 @@ def window_kernel(inst: Any, target: Target, win: Window, mode: str, finish: Epi
     rows = result.size // channels
     variables = {
         "mode": mode,
+        "unpacked": None,
         "window": win,
         "epilogue": finish,
         "channels": channels,

@@ -102,20 +102,28 @@ INLINE vec larger(vec a, vec b) { return pick(a > b, a, b); }
 INLINE vec smaller(vec a, vec b) { return pick(a < b, a, b); }
 #endif
 
+INLINE vec v_add(vec a, vec b) { return a + b; }
+
+#define SWAP_1(i) (i ^ 1)
+#define SWAP_2(i) (i ^ 2)
+#define SWAP_4(i) (i ^ 4) % LANES
+#define SWAP_8(i) (i ^ 8) % LANES
+#define ACROSS(f, v) \
+  v = f(v, SHUFFLE(v, v, SWAP_1)), v = f(v, SHUFFLE(v, v, SWAP_2)); \
+  if (LANES > 4) v = f(v, SHUFFLE(v, v, SWAP_4)); \
+  if (LANES > 8) v = f(v, SHUFFLE(v, v, SWAP_8))
+
 /* The sum or the maximum of all lanes, in every lane. */
 INLINE vec sum_across(vec v) {
-  UNROLL for (int round = 1; round < LANES; round *= 2)
-    v = SHUFFLE(v, v, ZIP_LOW) + SHUFFLE(v, v, ZIP_HIGH);
+  ACROSS(v_add, v);
   return v;
 }
 
 INLINE vec max_across(vec v) {
-  UNROLL for (int round = 1; round < LANES; round *= 2)
-    v = larger(SHUFFLE(v, v, ZIP_LOW), SHUFFLE(v, v, ZIP_HIGH));
+  ACROSS(larger, v);
   return v;
 }
 
-INLINE vec v_add(vec a, vec b) { return a + b; }
 INLINE vec v_sub(vec a, vec b) { return a - b; }
 INLINE vec v_div(vec a, vec b) { return a / b; }
 INLINE vec v_mul(vec a, vec b) {
@@ -203,6 +211,19 @@ INLINE vec v_tanh(vec x) {
   return with_sign(grown / (grown + 2), x);
 }
 
+#ifdef GCC_AVX512
+/* Taylor's series at the nearest eighth. One instruction looks a coefficient up among 32. */
+INLINE vec v_erf(vec x) {
+  static const vec table[6][2] = {ERF_TABLE};
+  vec size = smaller(splat(3.9375f - 0x1p-22f), v_abs(x)), shifted = size + 0x1.8p20f;
+  vec step = size - (shifted - 0x1.8p20f), total = {0};
+  UNROLL for (int i = 5; i >= 0; i--) {
+    vec coefficient = __builtin_shuffle(table[i][0], table[i][1], (mask)shifted);
+    total = i == 5 ? coefficient : total * step + coefficient;
+  }
+  return with_sign(total, x);
+}
+#else
 /* The same series as the interpreter's. */
 INLINE vec v_erf(vec x) {
   const float series[] = {ERF_SERIES};
@@ -211,6 +232,7 @@ INLINE vec v_erf(vec x) {
   vec grown = small_expm1(total * size);
   return with_sign(grown / (grown + 2), x);
 }
+#endif
 
 INLINE vec v_log(vec x) {
   mask tiny = x < 0x1p-126f;
