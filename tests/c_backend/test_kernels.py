@@ -183,7 +183,7 @@ def test_pools_and_rows(cases, backend):
     assert not in_numpy(cases.check(backend))
 
 
-def test_transposes(cases, backend):
+def test_copies(cases, backend):
     for shape, perm in [
         ((37, 53), [1, 0]),
         ((2, 3, 40, 33), [0, 2, 3, 1]),
@@ -192,8 +192,11 @@ def test_transposes(cases, backend):
     ]:
         cases.save(cases.g.transpose(cases.input(*shape), perm))
     whole = cases.feed(np.arange(24, dtype=np.int16).reshape(2, 3, 4))
-    cases.save(cases.g.transpose(whole, [1, 0, 2]))
-    assert not in_numpy(cases.check(backend, share=0))
+    cases.save(cases.g.transpose(whole, [1, 0, 2]), cases.g.transpose(whole, [2, 1, 0]))
+    cases.save(cases.g.slice(whole, [0, 1, 1], [2, 3, 4], [1, 1, 2]))
+    cases.save(cases.g.concat([cases.input(300, 37), cases.input(300, 64)], 1))
+    cases.save(cases.g.insert_tensor(cases.input(5, 9), cases.input(2, 3), [1, 2], steps=[2, 3]))
+    assert in_numpy(cases.check(backend, share=0)) <= {"Copy"}
 
 
 def test_standard_instructions_have_c_forms_without_optimization(cases):

@@ -27,10 +27,9 @@ from nodegen_runtime.tensor import Shape
 
 DEPTH = 384
 """How far a tile goes along the inner dimension before the next tile has its turn."""
-BLOCK_BYTES = 400 << 10
-"""A block of the left side stays in the second-level cache while the panels pass by."""
+CACHE_BYTES = 1 << 20
+"""The second-level cache. A block of the left side stays in it while the panels pass by."""
 MOST_ROWS = 192
-WINOGRAD_BYTES = 600 << 10
 ATTENTION_ROWS = 32
 ENOUGH_ROWS = 56
 """A panel that serves this many rows has time to fetch the next from main memory."""
@@ -100,7 +99,7 @@ def _product(inst: Any, target: Target, right: Packing, row_floats: int, **plan:
     """Complete a `struct product`. Each row brings `row_floats` of the left side into cache."""
     batches, m, run = plan["batches"], plan["m"], plan["run"]
     threads = max(min(target.threads, batches * max(m, 6) * right.k * right.n // _TASK_PRODUCTS), 1)
-    most_rows = min(max(BLOCK_BYTES // (4 * row_floats), ENOUGH_ROWS), MOST_ROWS)
+    most_rows = min(max(CACHE_BYTES * 2 // 5 // (4 * row_floats), ENOUGH_ROWS), MOST_ROWS)
     # Threads that share out the rows find their part of the last result in their own cache.
     by_rows = batches * m >= ENOUGH_ROWS * threads
     others = batches if by_rows else batches * parts(right.n, right.width)
@@ -221,9 +220,10 @@ def _winograd(inst: Any, target: Target, win: Window) -> Kernel | None:
     if size == 1:
         return None
     width, points = _width(outputs, target), (size + 2) ** 2
-    stays_in_cache = 4 * points * channels * outputs <= WINOGRAD_BYTES
-    fitting = WINOGRAD_BYTES // (4 * points * (channels + width))
-    most_rows = max(fitting, 24 if stays_in_cache else ENOUGH_ROWS)
+    # A block's transforms leave room in the cache for the weights, unless those cannot stay anyway.
+    weights_stay = 4 * points * channels * outputs < CACHE_BYTES
+    room = CACHE_BYTES // 2 if weights_stay else CACHE_BYTES
+    most_rows = max(room // (4 * points * (channels + width)), ENOUGH_ROWS // 2)
     panels = parts(outputs, width)
     layout = {"size": size, "channels": channels, "outputs": outputs, "width": width}
     plan = layout | {

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import jinja2
 import numpy as np
@@ -20,10 +20,15 @@ from nodegen_runtime.elementwise import ERF_SERIES, ComputeInstruction
 from nodegen_runtime.ir.instruction import Instruction
 
 _HERE = Path(__file__).parent
-_PLANNERS: dict[str, Callable[[Any, Target], Kernel | None]] = {
+_Planner: TypeAlias = Callable[[Any, Target], Kernel | None]
+_FOR_ANY_TYPE: dict[str, _Planner] = {
     "CLoop": streams.loop,
-    "CAttention": products.attention,
     "Transpose": streams.transpose,
+    "ExtractTensor": streams.extract,
+    "InsertTensor": streams.insert,
+}
+_FOR_FLOAT32: dict[str, _Planner] = {
+    "CAttention": products.attention,
     **dict.fromkeys(["CMatMul", "MatMul", "FullyConnected"], products.matmul),
     **dict.fromkeys(["CConvolution", "Convolution"], products.convolution),
     **dict.fromkeys(["MaxPool", "AvgPool", "AdaptiveAvgPool"], streams.pool),
@@ -39,11 +44,9 @@ def plan(inst: Instruction, target: Target) -> Kernel | None:
         return None
     if isinstance(inst, ComputeInstruction):
         return streams.compute(inst, target) if inst.operand_groups is None else None
-    if kind not in _PLANNERS:
-        return None
-    if kind in ("CLoop", "Transpose") or inst.operands[0].dtype == FLOAT32:
-        return _PLANNERS[kind](inst, target)
-    return None
+    if kind in _FOR_FLOAT32 and inst.operands[0].dtype == FLOAT32:
+        return _FOR_FLOAT32[kind](inst, target)
+    return _FOR_ANY_TYPE[kind](inst, target) if kind in _FOR_ANY_TYPE else None
 
 
 def render(kernel: Kernel, name: str, operands: int, target: Target) -> str:

@@ -1,19 +1,22 @@
-"""Plans the kernels that are bound by memory: loops, pools, normalizations, sums, transposes."""
+"""Plans the kernels that are bound by memory: loops, pools, normalizations, sums and copies."""
 
 import math
+import operator
 from typing import Any
 
-from nodegen_runtime.c_backend.formula import FLOAT32, TRUTH, NoVectorForm, Traced, Tracer, trace
+from nodegen_runtime.c_backend.formula import TRUTH, NoVectorForm, Traced, Tracer, trace
+from nodegen_runtime.c_backend.ops import Strided
 from nodegen_runtime.c_backend.plans import (
     Epilogue,
     Kernel,
     Target,
-    axes_of,
     dense_strides,
     epilogue,
     parts,
 )
+from nodegen_runtime.ir.instruction import Buffer
 from nodegen_runtime.ops.windows import Window, window
+from nodegen_runtime.tensor import DType
 
 _PIECE = 4096
 """A long row of a loop is shared out in pieces of this many elements."""
@@ -117,28 +120,54 @@ def _sum(target: Target, outer: int, length: int, inner: int, *, is_mean: bool) 
 
 
 def transpose(inst: Any, target: Target) -> Kernel | None:
-    result, strides = inst.result, dense_strides(inst.input.shape)
-    axes = axes_of(result.shape, [strides[axis] for axis in inst.perm]) or ((1, 1),)
-    *outer, (length, stride) = axes
-    if stride == 1:
-        count, item = result.size // length, result.dtype.itemsize
-        variables = {"rows": 0, "count": count, "run": length * item}
-        variables["sources"] = tuple((size, step * item) for size, step in outer)
-        return Kernel("transpose", variables | {"tasks": target.tasks(count, result.size)})
-    if result.dtype != FLOAT32:
+    strides = dense_strides(inst.input.shape)
+    source = Strided(0, inst.result.shape, tuple(strides[axis] for axis in inst.perm))
+    return _copy(_whole(inst.result), source, inst.result.dtype, target)
+
+
+def extract(inst: Any, target: Target) -> Kernel | None:
+    return _copy(_whole(inst.dest), _box(inst, inst.src, inst.dest), inst.dest.dtype, target)
+
+
+def insert(inst: Any, target: Target) -> Kernel | None:
+    if inst.count != 1:
         return None
-    targets = list(dense_strides(tuple(size for size, _ in axes))[:-1])
-    inner = next(index for index, (_, step) in enumerate(outer) if step == 1)
-    columns, to_stride = outer.pop(inner)[0], targets.pop(inner)
-    count = result.size // (length * columns)
-    variables = {
+    return _copy(_box(inst, inst.dest, inst.src), _whole(inst.src), inst.dest.dtype, target)
+
+
+def _whole(buffer: Buffer) -> Strided:
+    return Strided(0, buffer.shape, dense_strides(buffer.shape))
+
+
+def _box(inst: Any, big: Buffer, small: Buffer) -> Strided:
+    strides = dense_strides(big.shape)
+    moves = tuple(map(operator.mul, strides, inst.steps or [1] * big.ndim))
+    return Strided(sum(map(operator.mul, strides, inst.starts)), small.shape, moves)
+
+
+def _copy(to: Strided, source: Strided, dtype: DType, target: Target) -> Kernel | None:
+    """Copy runs of bytes, or transpose matrices of floats, between two views of one shape."""
+    axes: list[tuple[int, int, int]] = []
+    for size, to_stride, from_stride in zip(to.shape, to.strides, source.strides, strict=True):
+        if axes and axes[-1][1:] == (size * to_stride, size * from_stride):
+            axes[-1] = (axes[-1][0] * size, to_stride, from_stride)
+        elif size > 1:
+            axes.append((size, to_stride, from_stride))
+    variables: dict[str, Any] = {"item": dtype.itemsize, "to": to.start, "source": source.start}
+    across = next((axis for axis in axes[:-1] if axis[2] == 1), None)
+    if across is not None and axes[-1][1] == 1 and dtype.itemsize == 4:
+        rows, _, from_stride = axes.pop()
+        axes.remove(across)
+        variables |= {"columns": across[0], "to_stride": across[1], "from_stride": from_stride}
+    else:
+        rows = 0
+        variables["run"] = axes.pop()[0] if axes and axes[-1][1:] == (1, 1) else 1
+    count = math.prod(size for size, _, _ in axes)
+    variables |= {
+        "rows": rows,
         "count": count,
-        "rows": length,
-        "columns": columns,
-        "from_stride": stride,
-        "to_stride": to_stride,
-        "sources": tuple(outer),
-        "targets": axes_of([size for size, _ in outer], targets),
-        "tasks": target.tasks(count * parts(length, target.lanes), result.size),
+        "targets": tuple((size, stride) for size, stride, _ in axes),
+        "sources": tuple((size, stride) for size, _, stride in axes),
+        "tasks": target.tasks(count * parts(rows or 1, target.lanes), math.prod(to.shape)),
     }
-    return Kernel("transpose", variables)
+    return Kernel("copy", variables)

@@ -76,6 +76,14 @@ INLINE void store_truth(unsigned char *p, vec v, long n) {
   __builtin_memcpy(p, &raw, n);
 }
 
+/* For a count that is known when compiling, memcpy becomes a string instruction, which is slow. */
+INLINE void copy(void *to, const void *from, long bytes) {
+  typedef char __attribute__((vector_size(sizeof(vec)), aligned(1), may_alias)) block;
+  const long blocks = bytes / sizeof(vec);
+  for (long i = 0; i < blocks; i++) ((block *)to)[i] = ((const block *)from)[i];
+  __builtin_memcpy((block *)to + blocks, (const block *)from + blocks, bytes % sizeof(vec));
+}
+
 /* to[j][i] = from[i][j] for a block of at most LANES x LANES. Writes `kept` >= rows lanes. */
 INLINE void transpose(float *to, long to_stride, const float *from, long from_stride,
                       long rows, long columns, long kept) {
@@ -192,7 +200,7 @@ INLINE vec v_exp(vec x) {
 INLINE vec exp_of_negative(vec x) {
   bits n;
   vec fraction = exp_parts(larger(splat(-88), x), &n), scale = power_of_two(n);
-  return pick(x < -80, splat(0), fraction * scale + scale);
+  return (vec)((mask)(fraction * scale + scale) & ~(x < -80));
 }
 
 /* For |x| < 88. */
@@ -252,8 +260,10 @@ INLINE vec v_log1p(vec x) {
 }
 
 /* Runs the statement for each vector of a row, with `at` its start and `n` its length. */
-#define ALONG(length, ...) do { \
+#define ALONG(length, ...) LOOP_ALONG(, length, __VA_ARGS__)
+#define ALONG_SHORT(length, ...) LOOP_ALONG(UNROLL, length, __VA_ARGS__)
+#define LOOP_ALONG(hint, length, ...) do { \
     long at = 0; \
-    for (; at + LANES <= (length); at += LANES) { const long n = LANES; __VA_ARGS__; } \
+    hint for (; at + LANES <= (length); at += LANES) { const long n = LANES; __VA_ARGS__; } \
     if ((length) % LANES) { const long n = (length) % LANES; __VA_ARGS__; } \
   } while (0)
