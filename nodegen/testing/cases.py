@@ -50,13 +50,19 @@ class Graph(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """With `only`, nothing reads the other results of the last call."""
+    """With `only`, nothing reads the other results of the last call.
+
+    With `weights`, the case is about the gradient of a weighted sum of the results with respect
+    to the `varied` leaves.
+    """
 
     package: str
     calls: tuple[Call, ...]
     leaves: Mapping[str, Leaf]
     arrays: Mapping[str, Array] = field(default_factory=dict)
     only: str | None = None
+    weights: Mapping[str, Array] = field(default_factory=dict)
+    varied: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
@@ -101,7 +107,10 @@ class Case:
             f"from {self.package} import GraphBuilder",
             'g = GraphBuilder(rt.Module().create_function("main"))',
             "data = {",
-            *(f"    {name!r}: {self._array_text(name)}," for name in self.leaves),
+            *(
+                f"    {name!r}: {_array_text(leaf.type, self.arrays.get(name))},"
+                for name, leaf in self.leaves.items()
+            ),
             "}",
         ]
         constants = [name for name, leaf in self.leaves.items() if leaf.is_constant]
@@ -118,7 +127,9 @@ class Case:
                     args.append(f"{member.name}={_member_text(member, members[member.name])}")
             lines.append(f"y{index} = g.{op.method}({', '.join(args)})")
         last = f"y{len(self.calls) - 1}"
-        if len(op.results) == 1 and not op.results[0].variadic:
+        if self.weights:
+            lines += self._gradient_lines()
+        elif len(op.results) == 1 and not op.results[0].variadic:
             lines.append(f"g.save({op.results[0].name!r}, {last})")
         elif self.only and len(op.results) > 1:
             lines.append(f"g.save({self.only!r}, {last}.{self.only})")
@@ -129,17 +140,16 @@ class Case:
         lines.append(f"print(rt.compile(g.function, {backend}optimize=False).run(data))")
         return "\n".join(dict.fromkeys(lines))
 
-    def _array_text(self, name: str) -> str:
-        dtype, shape = self.leaves[name].type
-        array = self.arrays.get(name)
-        if array is None or not array.size:
-            return f"np.zeros({shape}, {dtype.name!r})"
-        # Each element prints with the fewest digits that its own type needs.
-        text = np.array2string(
-            array, 1 << 20, separator=", ", threshold=1 << 20, formatter={"all": str}
-        )
-        text = " ".join(text.split()).replace("nan", "np.nan").replace("inf", "np.inf")
-        return f"np.array({text}, {dtype.name!r})"
+    def _gradient_lines(self) -> Iterator[str]:
+        names = self.build().root.result_names
+        yield "results = g.function.nodes[-1].results"
+        for count, (name, array) in enumerate(self.weights.items()):
+            weights = _array_text(rt.TensorType(array.dtype, array.shape), array)
+            product = f'g.mul(results[{names.index(name)}], g.constant("weights", {weights}))'
+            total = f"g.sum({product}, range({array.ndim}))"
+            yield f"loss = g.add(loss, {total})" if count else f"loss = {total}"
+        for name in self.varied:
+            yield f"g.save({f'gradient of {name}'!r}, g.gradients(loss, [v[{name!r}]])[0])"
 
     def _input_text(self, entry: str | list[str]) -> str:
         if isinstance(entry, list):
@@ -192,3 +202,15 @@ def _member_text(member: MemberDef, data: Any) -> str:
     text = repr(list(data) if isinstance(data, tuple) else data)
     is_float = member.type in ("float", "floats")
     return text.replace("nan", "np.nan").replace("inf", "np.inf") if is_float else text
+
+
+def _array_text(type_: rt.TensorType, array: Array | None) -> str:
+    dtype, shape = type_
+    if array is None or not array.size:
+        return f"np.zeros({shape}, {dtype.name!r})"
+    # Each element prints with the fewest digits that its own type needs.
+    text = np.array2string(
+        array, 1 << 20, separator=", ", threshold=1 << 20, formatter={"all": str}
+    )
+    text = " ".join(text.split()).replace("nan", "np.nan").replace("inf", "np.inf")
+    return f"np.array({text}, {dtype.name!r})"

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from traceback import extract_tb
+from traceback import extract_tb, walk_tb
 
 import numpy
 
 from nodegen.diagnostics import Location
 from nodegen.testing.cases import Case
-from nodegen_runtime import NodegenError
+from nodegen_runtime import Backend, CompileError, NodegenError
 
 
 class CheckError(NodegenError):
@@ -24,6 +24,10 @@ class Fault(Exception):
         self.case: Case | None = None
 
 
+class Refusal(Fault):
+    """A backend's `verify` turned a program down. That is its right, unless it is an example."""
+
+
 @contextmanager
 def checking(what: str, case: Case, at: Location | None = None) -> Iterator[None]:
     """Blame `case` for whatever goes wrong in the block, where any of a user's code may run."""
@@ -33,10 +37,18 @@ def checking(what: str, case: Case, at: Location | None = None) -> Iterator[None
         except Fault:
             raise
         except Exception as error:
-            raise Fault(f"{what} fails: {describe(error)}") from error
+            kind = Refusal if _is_refusal(error) else Fault
+            raise kind(f"{what} fails: {describe(error)}") from error
     except Fault as fault:
         fault.case, fault.at = fault.case or case, fault.at or at
         raise
+
+
+def _is_refusal(error: Exception) -> bool:
+    return isinstance(error, CompileError) and any(
+        frame.f_code.co_name == "verify" and isinstance(frame.f_locals.get("self"), Backend)
+        for frame, _ in walk_tb(error.__traceback__)
+    )
 
 
 def first_cause(error: BaseException) -> BaseException:

@@ -62,8 +62,10 @@ class GradientCheck:
             found = next((run for run in runs if all_finite(run[1].values())), None)
         try:
             if found is not None:
-                with checking("the gradient", found[0]):
-                    self._compare(*found, wanted)
+                weights = self._weights(found[1])
+                shown = replace(found[0], weights=weights, varied=tuple(wanted))
+                with checking("the gradient", shown):
+                    self._compare(*found, wanted, weights)
         except Fault as fault:
             return fault
         return None
@@ -126,8 +128,9 @@ class GradientCheck:
         program = rt.compile(g.function, self._reference.backend, optimize=False)
         return program.run(case.feeds, hook=KernelAudit(program.executor, self._op))
 
-    def _compare(self, case: Case, results: Arrays, wanted: dict[str, str]) -> None:
-        weights = self._weights(results)
+    def _compare(
+        self, case: Case, results: Arrays, wanted: dict[str, str], weights: Arrays
+    ) -> None:
         grads = self._analytic(case, wanted, weights)
         dtypes = {a.dtype.name for a in (*case.arrays.values(), *weights.values())}
         if dtypes & {"float16", "bfloat16"}:

@@ -1,5 +1,6 @@
 """Everything that is checked of one op."""
 
+from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from random import Random
@@ -12,7 +13,7 @@ from nodegen.testing.cases import Case, case_of, labelled
 from nodegen.testing.compare import Arrays, differing, element, require_same, tolerance
 from nodegen.testing.data import type_of
 from nodegen.testing.draws import Drawer, example_arrays, example_draft
-from nodegen.testing.findings import Fault, checking
+from nodegen.testing.findings import Fault, Refusal, checking
 from nodegen.testing.gradients import GradientCheck
 from nodegen.testing.kernels import KernelAudit
 from nodegen.testing.nodes import check_identity, check_refusals, saved_and_loaded
@@ -32,6 +33,7 @@ class OpCheck:
         instrs = [case.instr for case in opset.cases if case.node.name == op.name and case.instr]
         self._is_data_parallel = any(kind.data_parallel for kind in (op, *instrs))
         self._backend = None if op.backend else backend
+        self._has_run_on_backend = False
         self._reference = Reference(op.backend)
         self._gradients = GradientCheck(op, rng)
 
@@ -42,21 +44,25 @@ class OpCheck:
         drawn = [case_of(self._package, op, draft) for draft in drawer.drafts(draws)]
         # Small cases go first, so that a fault is shown on one.
         for case in sorted(drawn, key=lambda case: case.size):
-            with checking("compiling a call that the spec allows", case):
+            with suppress(Refusal), checking("compiling a call that the spec allows", case):
                 workable = next(self._reference.workable(case, rng), None)
-            cases += [workable[0]] if workable else []
+                cases += [workable[0]] if workable else []
         for case, other in zip(cases, cases[1:] + cases[:1], strict=True):
-            self._check(case, other)
+            with suppress(Refusal):
+                self._check(case, other)
         # Gradients go last, since most faults of the op itself would spoil them too.
         for case in () if op.unique or op.side_effects else cases:
-            self._gradients.run(case)
+            with suppress(Refusal):
+                self._gradients.run(case)
         unchecked = self._gradients.unchecked()
+        if self._backend and not self._has_run_on_backend:
+            unchecked.append(f"backend {self._backend!r}: it refused every case")
         if not op.examples:
             unchecked.append("its values: it has no example")
         if not drawn:
             unchecked.append(f"random calls: none was valid ({drawer.refusal})")
         elif len(cases) == len(op.examples):
-            unchecked.append("random calls: the kernel refused all elements; give a `domain`")
+            unchecked.append("random calls: all were refused when compiled or run; try a `domain`")
         if op.unique:
             unchecked.append("the results of random calls: `unique` leaves them unspecified")
         if op.serialize and not find_spec("onnx"):
@@ -104,9 +110,10 @@ class OpCheck:
             function = graph.saved(self._rng.sample(list(graph.results), count))
             self._same(case, function, "when optimized", optimize=True)
         if self._backend:
-            with checking(f"backend {self._backend!r}", case):
+            with suppress(Refusal), checking(f"backend {self._backend!r}", case):
                 side = f"on backend {self._backend!r}"
                 self._same(case, case.build().saved(), side, self._backend, optimize=True)
+                self._has_run_on_backend = True
         if op.unique:
             return
         if op.commutative:

@@ -12,7 +12,7 @@ from nodegen.model import Example, OpSetDef, RuleDef
 from nodegen.testing.cases import Case
 from nodegen.testing.compare import require_same
 from nodegen.testing.data import filled, with_special_values
-from nodegen.testing.findings import Fault, checking
+from nodegen.testing.findings import Fault, Refusal, checking
 from nodegen.testing.patterns import NoInstance, PatternDrawer
 from nodegen.testing.roots import patterns_for
 from nodegen.testing.running import Reference
@@ -43,7 +43,9 @@ class RuleCheck:
                 case = self._partly_read(drawer.draw(pattern))
                 if self._rewritten(filled(case, self._rng)) is not None:
                     cases.append(case)
-        checked += sum(map(self._check, sorted(cases, key=lambda case: case.size)))
+        for case in sorted(cases, key=lambda case: case.size):
+            with suppress(Refusal):
+                checked += self._check(case)
         hint = "; give it `examples`" if rule.match else " around its `roots`"
         return [] if checked else [f"it fired on no random case{hint}"]
 

@@ -170,6 +170,10 @@ def skip_double(g, node):
 class Sloppy(rt.Backend, rt.Executor):
     name = "sloppy"
 
+    def verify(self, ir):
+        if any(inst.kind == "Shift" for inst in ir):
+            raise rt.CompileError("no shifts here")
+
     def load(self, ir):
         return self
 
@@ -221,6 +225,8 @@ def test_a_planted_fault_is_found(pack, name):
 
 def test_a_backend_is_compared_with_the_interpreter(pack):
     assert "on backend 'sloppy'" in failure(pack, "Double", backend="sloppy")
+    refused = "backend 'sloppy': it refused every case"
+    assert refused in check(pack, "Shift", draws=2, backend="sloppy")
     assert check(pack, "Double", draws=2) == ["its values: it has no example"]
 
 
@@ -244,6 +250,14 @@ def test_the_reproducer_runs(pack, name, capsys):
     capsys.readouterr()
     exec(textwrap.dedent(script), {})
     assert re.match(r"\{'result.*array", capsys.readouterr().out)
+
+
+def test_the_reproducer_of_a_gradient_shows_the_wrong_value(pack, capsys):
+    message = failure(pack, "WrongGradient")
+    capsys.readouterr()
+    exec(textwrap.dedent(message.partition("The case:\n")[2].rpartition("\n")[0]), {})
+    printed = [float(text) for text in re.findall(r"-?\d+\.\d+", capsys.readouterr().out)]
+    assert pytest.approx(float(re.search(r" is (\S+), but", message)[1]), rel=1e-4) in printed
 
 
 def test_the_command_goes_on_after_a_failure_and_lists_what_it_left_out(pack, capsys):
