@@ -4,8 +4,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import nodegen_runtime.onnx as _onnx
 import nodegen_runtime.opdef as rt
 
@@ -73,15 +71,11 @@ from .families.transcendental import (
 
 from .builder import OPSET
 
-if TYPE_CHECKING:
-    from nodegen_runtime import Module
-
 __all__ = ["backend", "load", "save"]
 
 
-_OPSET: rt.OpSet = OPSET
 DIALECT = _onnx.Dialect(
-    _OPSET,
+    OPSET,
     extends=[],
     mappings=[
         _onnx.Direct("Relu", ReluNode),
@@ -157,7 +151,7 @@ DIALECT = _onnx.Dialect(
 
 def load(
     path: _onnx.Path, shapes: _onnx.Shapes | None = None, *, packs: _onnx.Packs = ()
-) -> Module:
+) -> rt.Module:
     """Read a saved module, or a standard model as the function `main`.
 
     `shapes` maps symbolic dimensions to sizes, or inputs to shapes. `packs` are further generated
@@ -166,7 +160,7 @@ def load(
     return _onnx.load(DIALECT, path, shapes, packs)
 
 
-def save(module: Module, path: _onnx.Path) -> None:
+def save(module: rt.Module, path: _onnx.Path) -> None:
     """Write a module with all its functions. An earlier file stays until the new one is whole."""
     _onnx.save(module, path)
 

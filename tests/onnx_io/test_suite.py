@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import onnx.backend.test
@@ -11,9 +12,9 @@ import nodegen_runtime as rt
 from nodegen_ops.onnx import backend
 
 REFUSED = {
-    "narrow types": r"(?i)float8|e[458]m[0-3]|float4|float6|u?int[24](?!\d)",
+    "narrow types": r"(?i)float8|e[458]m[0-3]|float[46]e|u?int[24](?!\d)",
     "strings": r"string|strnorm|regex|tfidf",
-    "sequences and optionals": r"(?<!reverse)sequence|optional_|_seq(_|$)|_opt$",
+    "sequences and optionals": r"(?<!reverse)sequence|optional_|_seq(_none)?$|_opt$",
     "control flow that depends on values": r"^test_(if|loop\d+)$|^test_range_.*_expanded",
     "Scan of opset 8": r"^test_scan_sum$",
     "random numbers": r"bernoulli|^test_training_dropout(?!_zero_ratio)",
@@ -23,7 +24,7 @@ REFUSED = {
     "ONNX and onnxruntime disagree": r"dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }
 # These spell out log(sum(exp(x))), which cannot give what the fused op's expected values hold.
-IMPRECISE = r"logsoftmax_small_log_probability.*_expanded"
+IMPRECISE = r"logsoftmax_small_log_probability.*_expanded(_ver18)?$"
 
 
 class Strict(backend):
@@ -48,14 +49,14 @@ del GROUPS
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in LARGE])
 def test_case(name):
-    try:
+    if any(re.search(pattern, name) for pattern in REFUSED.values()):
+        expectation = pytest.raises(rt.ModelError, match="not supported|opset 9 or later")
+    elif re.search(IMPRECISE, name):
+        expectation = pytest.raises(AssertionError, match="Not equal to tolerance")
+    else:
+        expectation = nullcontext()
+    with expectation:
         CASES[name][1](None)
-    except rt.ModelError:
-        if not any(re.search(pattern, name) for pattern in REFUSED.values()):
-            raise
-    except AssertionError:
-        if not re.search(IMPRECISE, name):
-            raise
 
 
 @pytest.mark.parametrize(

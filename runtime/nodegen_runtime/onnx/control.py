@@ -20,6 +20,8 @@ from nodegen_runtime.ops.shape import axis_index
 if TYPE_CHECKING:
     from nodegen_ops import GraphBuilder
 
+MAX_STEPS = 10_000
+
 Inlining: TypeAlias = Generator[tuple[GraphProto, Sequence[Value]], list[Value], list[Value]]
 
 
@@ -40,6 +42,7 @@ def scan(g: GraphBuilder, op: Operator) -> Inlining:
     axes = [axis_index(axis, x.ndim) for axis, x in zip(axes, scanned, strict=True)]
     lengths = {x.shape[axis] for axis, x in zip(axes, scanned, strict=True)}
     require(len(lengths) == 1 and 0 not in lengths, "scan inputs of one length, which is not 0")
+    require(min(lengths) <= MAX_STEPS, f"at most {MAX_STEPS} steps")
     length, backwards, rows = min(lengths), op.attr("scan_input_directions", [0] * count), []
     for step in range(length):
         items = [
