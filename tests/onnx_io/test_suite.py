@@ -50,7 +50,7 @@ del GROUPS
 @pytest.mark.parametrize("name", [name for name in CASES if name not in LARGE])
 def test_case(name):
     if any(re.search(pattern, name) for pattern in REFUSED.values()):
-        expectation = pytest.raises(rt.ModelError, match="not supported|opset 9 or later")
+        expectation = pytest.raises(rt.ModelError, match=r"not supported|opset 9 or later")
     elif re.search(IMPRECISE, name):
         expectation = pytest.raises(AssertionError, match="Not equal to tolerance")
     else:
