@@ -51,6 +51,8 @@ from .families.addressing import (
     IndexReduceNode,
 )
 from .families.algebra import (
+    DetGradInst,
+    DetGradNode,
     DetInst,
     DetNode,
     DFTGradNode,
@@ -505,6 +507,8 @@ __all__ = [
     "DFTGradNode",
     "DFTInst",
     "DFTNode",
+    "DetGradInst",
+    "DetGradNode",
     "DetInst",
     "DetNode",
     "DivGradNode",

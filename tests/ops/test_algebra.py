@@ -33,6 +33,12 @@ def test_einsum_refuses(equation):
         run(lambda g, x: g.einsum([x], equation), normal(2, 3))
 
 
+def test_det_gradient_of_singular_matrices_too():
+    matrices = normal(2, 3, 3)
+    matrices[1, 2] = 2 * matrices[1, 0]
+    check_gradients(lambda g, x: g.det(x), matrices)
+
+
 @pytest.mark.parametrize("inverse", [False, True])
 def test_fft_gradient(inverse):
     check_gradients(lambda g, x: g.fft(x, inverse), normal(2, 5, 2))

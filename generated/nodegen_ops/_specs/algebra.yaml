@@ -25,7 +25,7 @@ nodes:
       input: T[*batch, n, n]
     results:
       result: T[*batch]
-    kernel: nodegen_runtime.ops.algebra.det
+    gradient: instr
     onnx: Det
     examples:
       - given: {input: [[1, 2], [3, 4]]}
@@ -70,3 +70,16 @@ nodes:
     examples:
       - given: {lhs: [[101, 102]], rhs: [[13], [14]], lhs_zero: [100], rhs_zero: [10]}
         expect: {result: [[11]]}
+
+instrs:
+  Det:
+    doc: Computes determinants.
+    operands: {dest: out, src: in}
+    verify:
+      - same_element_type: [dest, src]
+    auto_irgen: Det
+    kernel: nodegen_runtime.ops.algebra.det
+    gradient:
+      original: [src]
+      grads: [dest, src]
+      kernel: nodegen_runtime.ops.algebra.det_grad

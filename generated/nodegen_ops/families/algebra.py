@@ -77,6 +77,17 @@ class MatMulIntegerNode(rt.Node):
         return (rt.TensorType("int32", (*sig["batch"], sig["m"], sig["n"])),)
 
 
+class DetGradNode(rt.GradNode, forward=DetNode):
+    """The gradient of DetNode."""
+
+    __slots__ = ()
+    default_name = "det_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value]()
+
+
 class DFTGradNode(rt.GradNode, forward=DFTNode):
     """The gradient of DFTNode."""
 
@@ -100,13 +111,30 @@ class DFTGradNode(rt.GradNode, forward=DFTNode):
 
 
 class DetInst(rt.Instruction):
-    """The instruction of DetNode."""
+    """Computes determinants."""
 
     __slots__ = ()
     default_name = "det"
-    result = rt.Operand[rt.Buffer]("out")
-    input = rt.Operand[rt.Buffer]("in")
+    dest = rt.Operand[rt.Buffer]("out")
+    src = rt.Operand[rt.Buffer]("in")
     numpy_kernel = staticmethod(_algebra.det)
+
+    def check(self) -> None:
+        rt.same_element_type(self, "dest", "src")
+
+
+class DetGradInst(rt.Instruction):
+    """The gradient of DetInst."""
+
+    __slots__ = ()
+    default_name = "det_grad"
+    src = rt.Operand[rt.Buffer]("in")
+    dest_grad = rt.Operand[rt.Buffer]("in")
+    src_grad = rt.Operand[rt.Buffer]("out")
+    numpy_kernel = staticmethod(_algebra.det_grad)
+
+    def check(self) -> None:
+        rt.same_element_type(self, "dest_grad", "src", "src_grad")
 
 
 class DFTInst(rt.Instruction):
@@ -135,6 +163,15 @@ class MatMulIntegerInst(rt.Instruction):
 
 def irgen_det(irgen: rt.IRGen, builder: IRBuilder, node: DetNode) -> rt.Instruction:
     return builder.create_det(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
+
+
+def irgen_det_grad(irgen: rt.IRGen, builder: IRBuilder, node: DetGradNode) -> rt.Instruction:
+    return builder.create_det_grad(
+        irgen.buffer(node.input),
+        irgen.buffer(node.grad),
+        irgen.allocate(node.input_grad),
+        name=node.name,
+    )
 
 
 def irgen_fft(irgen: rt.IRGen, builder: IRBuilder, node: DFTNode) -> rt.Instruction:
@@ -191,10 +228,13 @@ class GraphMethods(rt.BaseGraphBuilder):
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_det(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> DetInst:
-        return self.create(DetInst, (result, input), {}, name)
+    def create_det(self, dest: rt.Buffer, src: rt.Buffer, *, name: str | None = None) -> DetInst:
+        return self.create(DetInst, (dest, src), {}, name)
+
+    def create_det_grad(
+        self, src: rt.Buffer, dest_grad: rt.Buffer, src_grad: rt.Buffer, *, name: str | None = None
+    ) -> DetGradInst:
+        return self.create(DetGradInst, (src, dest_grad, src_grad), {}, name)
 
     def create_fft(
         self, result: rt.Buffer, input: rt.Buffer, inverse: bool = False, *, name: str | None = None
@@ -215,10 +255,11 @@ class IRMethods(rt.BaseIRBuilder):
 
 
 FAMILY = rt.Family(
-    nodes=[EinsumNode, DetNode, DFTNode, MatMulIntegerNode, DFTGradNode],
-    instructions=[DetInst, DFTInst, MatMulIntegerInst],
+    nodes=[EinsumNode, DetNode, DFTNode, MatMulIntegerNode, DetGradNode, DFTGradNode],
+    instructions=[DetInst, DetGradInst, DFTInst, MatMulIntegerInst],
     cases=[
         rt.Case(DetNode, irgen_det),
+        rt.Case(DetGradNode, irgen_det_grad),
         rt.Case(DFTNode, irgen_fft),
         rt.Case(MatMulIntegerNode, irgen_matmul_integer),
     ],

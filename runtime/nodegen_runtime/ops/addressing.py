@@ -48,6 +48,8 @@ def verify_elements(data: TensorType, indices: TensorType, *, axis: int) -> None
 
 def element_positions(g: Any, shape: Shape, indices: Value, axis: int) -> Any:
     """Where GatherElements' indices point in a flattened tensor of some shape."""
+    if len(shape) == 1:
+        return indices
     axis %= len(shape)
     positions = _offsets(g, indices, shape[axis], math.prod(shape[axis + 1 :]))
     for other, size in enumerate(indices.shape):
@@ -60,6 +62,8 @@ def element_positions(g: Any, shape: Shape, indices: Value, axis: int) -> Any:
 def slice_positions(g: Any, shape: Shape, indices: Value, batch_dims: int = 0) -> Any:
     """Where GatherND's indices point once the axes that they address are merged."""
     *picks, depth = indices.shape
+    if depth == 1 and not batch_dims:
+        return g.reshape(indices, picks)
     batch, addressed = shape[:batch_dims], shape[batch_dims : batch_dims + depth]
     starts = np.arange(math.prod(batch)) * math.prod(addressed)
     positions = g.constant("offsets", starts.reshape(batch + (1,) * (len(picks) - batch_dims)))

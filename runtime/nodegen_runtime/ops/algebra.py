@@ -103,8 +103,17 @@ def _diagonal(g: Any, value: Value, labels: Labels, label: str) -> tuple[Any, La
     return g.gather(merged, g.constant("diagonal", picks), -1), [*(labels[i] for i in rest), label]
 
 
-def det(result: Array, input: Array) -> None:
-    result[...] = np.linalg.det(input.astype(np.float64))
+def det(dest: Array, src: Array) -> None:
+    dest[...] = np.linalg.det(src.astype(np.float64))
+
+
+def det_grad(src: Array, dest_grad: Array, src_grad: Array) -> None:
+    """The cofactors, from singular values: a singular matrix has them too, but no inverse."""
+    is_finite = np.isfinite(src).all(axis=(-2, -1), keepdims=True)
+    u, values, v = np.linalg.svd(np.where(is_finite, src.astype(np.float64), 0))
+    others = np.where(np.eye(src.shape[-1], dtype=bool), 1, values[..., None, :]).prod(axis=-1)
+    factor = (np.linalg.det(u @ v) * dest_grad.astype(np.float64))[..., None, None]
+    src_grad[...] = np.where(is_finite, factor * (u * others[..., None, :]) @ v, np.nan)
 
 
 def fft(result: Array, input: Array, *, inverse: bool) -> None:

@@ -8,13 +8,13 @@ import numpy as np
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.ops.numerics import accumulator
-from nodegen_runtime.ops.windows import Window, channels_last, window
+from nodegen_runtime.ops.windows import channels_last, window
 from nodegen_runtime.tensor import Array, Shape, TensorType
 
 
-def fold_type(input: TensorType, **members: Shape) -> TensorType:
+def fold_type(input: TensorType, **members: Any) -> TensorType:
     require(len(members["sizes"]) > 0, "at least one spatial axis")
-    win = _window(**members)
+    win = window(**members)
     batch, rows, positions = input.shape
     taps, count = math.prod(win.kernels), math.prod(win.counts)
     require(rows % taps == 0, f"a multiple of {taps} rows, found {rows}")
@@ -22,12 +22,8 @@ def fold_type(input: TensorType, **members: Shape) -> TensorType:
     return TensorType(input.dtype, (batch, rows // taps, *win.sizes))
 
 
-def _window(sizes: Shape, kernels: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Window:
-    return window(sizes, kernels, strides, pads, dilations)
-
-
-def fold(result: Array, input: Array, **members: Shape) -> None:
-    win = _window(**members)
+def fold(result: Array, input: Array, **members: Any) -> None:
+    win = window(**members)
     columns = input.reshape(*result.shape[:2], *win.kernels, *win.counts)
     total = np.zeros(result.shape, accumulator(result.dtype))
     for element, positions, elements in win.taps():
@@ -37,7 +33,7 @@ def fold(result: Array, input: Array, **members: Shape) -> None:
 
 
 def fold_gradient(g: Any, node: Any) -> list[Value]:
-    win = _window(**node.members)
+    win = window(**node.members)
     padded = g.pad(node.grad, (0, 0, *win.before, 0, 0, *win.after))
     size = math.prod(win.padded)
     sources = win.unfold(np.arange(size).reshape(1, *win.padded, 1))
