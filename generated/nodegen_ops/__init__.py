@@ -281,7 +281,13 @@ from .families.reduction import (
     BatchedReduceProdNode,
 )
 from .families.resize import ResizeNode
-from .families.sampling import GridSampleNode, ROIAlignInst, ROIAlignNode
+from .families.sampling import (
+    GridSampleNode,
+    ROIAlignGradInst,
+    ROIAlignGradNode,
+    ROIAlignInst,
+    ROIAlignNode,
+)
 from .families.shape import (
     BroadcastGradNode,
     BroadcastInst,
@@ -628,6 +634,8 @@ __all__ = [
     "PowNode",
     "QuantizationProfileInst",
     "QuantizationProfileNode",
+    "ROIAlignGradInst",
+    "ROIAlignGradNode",
     "ROIAlignInst",
     "ROIAlignNode",
     "ReciprocalGradNode",

@@ -47,3 +47,12 @@ def test_conv_transpose_is_the_adjoint_of_convolution():
 def test_roi_align_checks_its_boxes(box, index, message):
     with pytest.raises(rt.RunError, match=message):
         run(lambda g, *xs: g.roi_align(*xs, 2, 2), IMAGE, np.array([box], float), [index])
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+def test_roi_align_gradient(mode):
+    def build(g, x):
+        boxes = g.constant("boxes", [[0.3, 0.1, 3.8, 2.6], [-3, 1, 2, 5], [1, 1, 1, 1]])
+        return g.roi_align(x, boxes, g.constant("images", [1, 1, 0]), 2, 3, mode)
+
+    check_gradients(build, normal(2, 2, 3, 4))

@@ -33,7 +33,7 @@ nodes:
       input: T[n, c, h, w]
       boxes: T[r, 4]
       batch_indices: I[r]
-    members:
+    members: &cells
       height: unsigned
       width: unsigned
       mode: {type: enum, cases: [avg, max], default: avg}
@@ -44,7 +44,22 @@ nodes:
       result: T[r, c, height, width]
     require:
       - min(h, w, height, width) > 0
-    kernel: nodegen_runtime.ops.sampling.roi_align
+    gradient: instr
     examples:
       - given: {input: [[[[1, 2], [3, 4]]]], boxes: [[0, 0, 2, 2]], batch_indices: [0], height: 1, width: 2}
         expect: {result: [[[[2, 3]]]]}
+
+instrs:
+  ROIAlign:
+    doc: Pools each box.
+    method: roi_align
+    operands: {dest: out, src: in, boxes: in, batch_indices: in}
+    members: *cells
+    verify:
+      - same_element_type: [dest, src, boxes]
+    auto_irgen: ROIAlign
+    kernel: nodegen_runtime.ops.sampling.roi_align
+    gradient:
+      original: [src, boxes, batch_indices]
+      grads: [dest, src]
+      kernel: nodegen_runtime.ops.sampling.roi_align_grad

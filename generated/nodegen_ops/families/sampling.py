@@ -70,13 +70,35 @@ class ROIAlignNode(rt.Node):
         return (rt.TensorType(sig["T"], (sig["r"], sig["c"], self.height, self.width)),)
 
 
+class ROIAlignGradNode(rt.GradNode, forward=ROIAlignNode):
+    """The gradient of ROIAlignNode."""
+
+    __slots__ = ()
+    default_name = "roi_align_grad"
+    input = rt.Input[rt.Value]()
+    boxes = rt.Input[rt.Value]()
+    batch_indices = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    height = rt.Member(rt.UNSIGNED_MEMBER)
+    width = rt.Member(rt.UNSIGNED_MEMBER)
+    mode = rt.Member[Literal["avg", "max"]](rt.enum_member("avg", "max"))
+    sampling_ratio = rt.Member(rt.UNSIGNED_MEMBER)
+    """Samples along a cell. 0 is one per pixel."""
+    spatial_scale = rt.Member(rt.FLOAT_MEMBER)
+    """Multiplies the boxes."""
+    aligned = rt.Member(rt.BOOL_MEMBER)
+    """A pixel's centre is half a unit from its corner."""
+    input_grad = rt.Result[rt.Value]()
+
+
 class ROIAlignInst(rt.Instruction):
-    """The instruction of ROIAlignNode."""
+    """Pools each box."""
 
     __slots__ = ()
     default_name = "roi_align"
-    result = rt.Operand[rt.Buffer]("out")
-    input = rt.Operand[rt.Buffer]("in")
+    dest = rt.Operand[rt.Buffer]("out")
+    src = rt.Operand[rt.Buffer]("in")
     boxes = rt.Operand[rt.Buffer]("in")
     batch_indices = rt.Operand[rt.Buffer]("in")
     height = rt.Member(rt.UNSIGNED_MEMBER)
@@ -90,6 +112,34 @@ class ROIAlignInst(rt.Instruction):
     """A pixel's centre is half a unit from its corner."""
     numpy_kernel = staticmethod(_sampling.roi_align)
 
+    def check(self) -> None:
+        rt.same_element_type(self, "dest", "src", "boxes")
+
+
+class ROIAlignGradInst(rt.Instruction):
+    """The gradient of ROIAlignInst."""
+
+    __slots__ = ()
+    default_name = "roi_align_grad"
+    src = rt.Operand[rt.Buffer]("in")
+    boxes = rt.Operand[rt.Buffer]("in")
+    batch_indices = rt.Operand[rt.Buffer]("in")
+    dest_grad = rt.Operand[rt.Buffer]("in")
+    src_grad = rt.Operand[rt.Buffer]("out")
+    height = rt.Member(rt.UNSIGNED_MEMBER)
+    width = rt.Member(rt.UNSIGNED_MEMBER)
+    mode = rt.Member[Literal["avg", "max"]](rt.enum_member("avg", "max"))
+    sampling_ratio = rt.Member(rt.UNSIGNED_MEMBER)
+    """Samples along a cell. 0 is one per pixel."""
+    spatial_scale = rt.Member(rt.FLOAT_MEMBER)
+    """Multiplies the boxes."""
+    aligned = rt.Member(rt.BOOL_MEMBER)
+    """A pixel's centre is half a unit from its corner."""
+    numpy_kernel = staticmethod(_sampling.roi_align_grad)
+
+    def check(self) -> None:
+        rt.same_element_type(self, "dest_grad", "src", "src_grad", "boxes")
+
 
 def irgen_roi_align(irgen: rt.IRGen, builder: IRBuilder, node: ROIAlignNode) -> rt.Instruction:
     return builder.create_roi_align(
@@ -97,6 +147,25 @@ def irgen_roi_align(irgen: rt.IRGen, builder: IRBuilder, node: ROIAlignNode) -> 
         irgen.buffer(node.input),
         irgen.buffer(node.boxes),
         irgen.buffer(node.batch_indices),
+        height=node.height,
+        width=node.width,
+        mode=node.mode,
+        sampling_ratio=node.sampling_ratio,
+        spatial_scale=node.spatial_scale,
+        aligned=node.aligned,
+        name=node.name,
+    )
+
+
+def irgen_roi_align_grad(
+    irgen: rt.IRGen, builder: IRBuilder, node: ROIAlignGradNode
+) -> rt.Instruction:
+    return builder.create_roi_align_grad(
+        irgen.buffer(node.input),
+        irgen.buffer(node.boxes),
+        irgen.buffer(node.batch_indices),
+        irgen.buffer(node.grad),
+        irgen.allocate(node.input_grad),
         height=node.height,
         width=node.width,
         mode=node.mode,
@@ -163,8 +232,8 @@ class IRMethods(rt.BaseIRBuilder):
 
     def create_roi_align(
         self,
-        result: rt.Buffer,
-        input: rt.Buffer,
+        dest: rt.Buffer,
+        src: rt.Buffer,
         boxes: rt.Buffer,
         batch_indices: rt.Buffer,
         height: int,
@@ -178,7 +247,37 @@ class IRMethods(rt.BaseIRBuilder):
     ) -> ROIAlignInst:
         return self.create(
             ROIAlignInst,
-            (result, input, boxes, batch_indices),
+            (dest, src, boxes, batch_indices),
+            {
+                "height": height,
+                "width": width,
+                "mode": mode,
+                "sampling_ratio": sampling_ratio,
+                "spatial_scale": spatial_scale,
+                "aligned": aligned,
+            },
+            name,
+        )
+
+    def create_roi_align_grad(
+        self,
+        src: rt.Buffer,
+        boxes: rt.Buffer,
+        batch_indices: rt.Buffer,
+        dest_grad: rt.Buffer,
+        src_grad: rt.Buffer,
+        height: int,
+        width: int,
+        mode: Literal["avg", "max"] = "avg",
+        sampling_ratio: int = 0,
+        spatial_scale: float = 1.0,
+        aligned: bool = True,
+        *,
+        name: str | None = None,
+    ) -> ROIAlignGradInst:
+        return self.create(
+            ROIAlignGradInst,
+            (src, boxes, batch_indices, dest_grad, src_grad),
             {
                 "height": height,
                 "width": width,
@@ -192,9 +291,10 @@ class IRMethods(rt.BaseIRBuilder):
 
 
 FAMILY = rt.Family(
-    nodes=[GridSampleNode, ROIAlignNode],
-    instructions=[ROIAlignInst],
+    nodes=[GridSampleNode, ROIAlignNode, ROIAlignGradNode],
+    instructions=[ROIAlignInst, ROIAlignGradInst],
     cases=[
         rt.Case(ROIAlignNode, irgen_roi_align),
+        rt.Case(ROIAlignGradNode, irgen_roi_align_grad),
     ],
 )
