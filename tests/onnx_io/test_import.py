@@ -4,13 +4,13 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 
 import nodegen_runtime as rt
-import onnx
 from nodegen_ops.onnx import load
 from nodegen_runtime.onnx import importer
-from onnx import helper, numpy_helper
 from onnx_text import parse, peer, random_feeds, run_main, write
 
 OPEN = """g (float[batch, 4] x, float[batch, width] z) => (float[] y) {
@@ -138,6 +138,12 @@ def test_outputs_that_are_inputs_or_constants(tmp_path):
     module = load(write(tmp_path, "g (float[2] x) => (float[2] x, float k) <float k = {3.0}> {}"))
     outputs = run_main(module, {"x": np.float32([1, 2])})
     assert {name: array.tolist() for name, array in outputs.items()} == {"x": [1, 2], "k": 3}
+
+
+def test_a_failure_at_run_time_names_the_models_node(tmp_path):
+    path = write(tmp_path, "g (float[2] x, int64 i) => (float y) { [lookup] y = Gather(x, i) }")
+    with pytest.raises(rt.RunError, match="%lookup"):
+        run_main(load(path), {"x": np.ones(2, "f"), "i": np.int64(2)})
 
 
 def test_a_sparse_initializer(tmp_path):

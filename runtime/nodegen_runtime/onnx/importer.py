@@ -11,7 +11,8 @@ from onnx.defs import OpSchema
 
 from nodegen_runtime.errors import ModelError, NodegenError, choices
 from nodegen_runtime.graph.module import Module
-from nodegen_runtime.graph.node import Value
+from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.names import Names
 from nodegen_runtime.onnx import schemas
 from nodegen_runtime.onnx.control import CONTROL, Inlining
 from nodegen_runtime.onnx.converters import CONVERTERS
@@ -55,6 +56,7 @@ class Importer:
         self._main = Scope(iter(model.graph.node), versions_of(model))
         self._declared = {i.name: i.type for i in (*model.graph.value_info, *model.graph.output)}
         self._problems = Problems()
+        self._names: dict[Node, str] = {}
 
     def run(self, shapes: Shapes) -> Module:
         inputs = {info.name: info for info in fed_inputs(self._graph)}
@@ -73,6 +75,7 @@ class Importer:
             raise
         self._add_graph(list(inputs.values()), found)
         self._prune()
+        self._rename()
         return self._module
 
     def check(self) -> None:
@@ -145,6 +148,8 @@ class Importer:
             results: Results | None = None
             with self._problems.noting(subject, _name(outermost or node)):
                 results = yield from self._convert(scope, scope.bind(node))
+            if results and results[0] and node.name and not outermost:
+                self._names.setdefault(results[0].node, str(node.name))
             if not results and self._problems:
                 results = self._stand_ins(scope, node)
             scope.values.update(dict.fromkeys(node.output))
@@ -249,6 +254,12 @@ class Importer:
         for constant in list(self._module.constants.values()):
             if not constant.result.uses:
                 self._module.erase_constant(constant)
+
+    def _rename(self) -> None:
+        """Give the model's names to the nodes that yield its values, for profiles and errors."""
+        names = Names()
+        for node in self._function.nodes:
+            node.name = names.unique(self._names.get(node, node.name))
 
 
 def _name(node: NodeProto) -> str:
