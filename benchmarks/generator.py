@@ -16,6 +16,8 @@ ROOT = Path(__file__).parents[1]
 
 def _python(*args: str | Path, cwd: Path = ROOT, cache: Path | None = None) -> None:
     env = os.environ | ({"XDG_CACHE_HOME": str(cache)} if cache else {})
+    # The peers are installed with their bytecode, so a checkout may keep its own.
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
     subprocess.run([sys.executable, *args], cwd=cwd, env=env, check=True, stdout=subprocess.DEVNULL)
 
 

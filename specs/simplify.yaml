@@ -1,7 +1,7 @@
 # Identities. None changes where a NaN or an infinity appears, so x * 0 and x - x stay.
 # The sign of a zero may change.
 functions:
-  moves_no_data: nodegen_runtime.ops.simplify.moves_no_data
+  moves_no_data: nodegen_runtime.ops.shape.moves_no_data
 
 rewrites:
   AddZero: {match: x + 0, replace: x}

@@ -5,12 +5,11 @@ import inspect
 import re
 from pathlib import Path
 
-from helpers import new_builder
-
 import nodegen.testing
 import nodegen_ops
 import nodegen_runtime as rt
 import nodegen_runtime.c_backend
+from helpers import new_builder
 from nodegen.cli import make_parser
 
 RECORD = Path(__file__).with_name("public_surface.txt")
@@ -38,7 +37,8 @@ def documented_members():
     program = rt.compile(g.function)
     examples = [g, x, g.function, g.function.module, program, program.ir, rt.IRGen(g.function, {})]
     examples += [nodegen_ops.IRBuilder(program.ir), rt.Profile(rt.Executor())]
-    holders = vars(rt) | {type(each).__name__: each for each in examples}
+    holders = {name: getattr(rt, name) for name in rt.__all__}
+    holders |= {type(each).__name__: each for each in examples}
     holders |= {"Node": g.function.nodes[0], "Instruction": program.ir.body[0]}
     for cls, row in re.findall(r"^\| `(\w+)` \| (.*?)(?:\. .*)? \|$", API.read_text("utf-8"), re.M):
         for member in set(re.findall(r"`(\w+)`", row)) - {"with"}:

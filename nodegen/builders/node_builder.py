@@ -100,6 +100,10 @@ class NodeBuilder:
                 shared["members"] = (member, *shared["members"])
         shared["side_effects"] |= any(each.overwritten for each in inputs)
         shared["data_parallel"] |= "compute" in entry
+        pair = [(each.dtype, each.dims, each.variadic or each.optional) for each in inputs[:2]]
+        if entry.get("commutative") and (len(pair) < 2 or pair[0] != pair[1] or pair[0][2]):
+            at = entry.key_at["commutative"]
+            raise SpecError(at, "a commutative op starts with two inputs of one signature")
         return NodeDef(
             name=name,
             at=key.at,
@@ -230,10 +234,6 @@ class NodeBuilder:
         node, entry = self.interface, self.entry
         if not node.results and not node.side_effects and not node.handwritten:
             raise SpecError(node.at, f"{node.name} has no `results` and no side effects")
-        pair = [(each.dtype, each.dims, each.variadic or each.optional) for each in node.inputs[:2]]
-        if node.commutative and (len(pair) < 2 or pair[0] != pair[1] or pair[0][2]):
-            at = entry.key_at["commutative"]
-            raise SpecError(at, "a commutative op starts with two inputs of one signature")
         for key in ("in_place", "scratch"):
             if key in entry and "kernel" not in entry:
                 raise SpecError(entry.key_at[key], f"on a node, `{key}` goes with `kernel`")

@@ -76,6 +76,9 @@ class OpSetBuilder:
         space, report = self.space, self.report
         functions = self.references("functions", "function")
         builder_methods = self.references("builder_methods", "builder method")
+        for name in (*functions, *builder_methods):
+            # These hide inherited ops, so that a new standard op cannot break a pack.
+            space.ops.pop(name, None)
         space.functions.update(functions)
         space.builder_methods.update(builder_methods)
         space.bases.update((key.value, base) for key, base, _ in self.entries("bases", "base"))
@@ -98,9 +101,6 @@ class OpSetBuilder:
             with report.catching():
                 rules.append(build_rule(key, entry, family, space, report))
                 self.claims.claim(f"the function {rules[-1].function_name}", key.at)
-        for name in (*functions, *builder_methods):
-            if name in self.inherited.ops and space.ops[name] is self.inherited.ops[name]:
-                del space.ops[name]
         values = [(family, text) for _, text, family in self.entries("values", "value")]
         return OpSetDef(
             name=self.package,

@@ -42,7 +42,7 @@ def docstring(text: str, indent: int = 4) -> str:
 
 def dtype_set(dtypes: tuple[str, ...]) -> str:
     named = {members: f"rt.{name.upper()}" for name, members in TYPE_CLASSES.items()}
-    return named.get(dtypes) or f"rt.dtypes({', '.join(map(repr, dtypes))})"
+    return named.get(dtypes) or f"rt.DTypeSet({', '.join(map(repr, dtypes))})"
 
 
 class Literals:

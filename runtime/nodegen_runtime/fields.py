@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Generic, Self, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar, overload
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.members import MemberType
@@ -22,6 +22,12 @@ class Field(Generic[T]):
     index = 0
     variadic = False
     optional = False
+
+    if not TYPE_CHECKING:
+
+        def __class_getitem__(cls, item):
+            # Generated code writes `Input[Value](...)` a thousand times, for type checkers alone.
+            return cls
 
     def read(self, owner: Any) -> Any:
         raise NotImplementedError

@@ -2,8 +2,6 @@
 
 import re
 
-_ILLEGAL = re.compile(r"[^A-Za-z0-9_.]")
-
 
 class Names:
     """Hands out each name once. A repeat gets a number."""
@@ -22,7 +20,7 @@ class Names:
     def legal(self, wanted: str) -> str:
         """A unique name of ASCII letters, digits, dots and underscores."""
         if not (wanted.isidentifier() and wanted.isascii()):
-            wanted = _ILLEGAL.sub("_", wanted) or "_"
+            wanted = re.sub(r"[^A-Za-z0-9_.]", "_", wanted) or "_"
         return self.unique(wanted)
 
 

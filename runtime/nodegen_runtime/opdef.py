@@ -38,9 +38,9 @@ from nodegen_runtime.tensor import (
     Array,
     DType,
     DTypeLike,
+    DTypeSet,
     TensorType,
     as_dtype,
-    dtypes,
 )
 
 __all__ = [
@@ -68,6 +68,7 @@ __all__ = [
     "ComputeInstruction",
     "DType",
     "DTypeLike",
+    "DTypeSet",
     "Family",
     "GradNode",
     "IRGen",
@@ -91,7 +92,6 @@ __all__ = [
     "cast",
     "custom_member",
     "div",
-    "dtypes",
     "either_order",
     "enum_member",
     "erf",

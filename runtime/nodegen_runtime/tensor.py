@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from nodegen_runtime.errors import GraphError, choices
@@ -19,20 +18,59 @@ Shape: TypeAlias = tuple[int, ...]
 
 MAX_RANK = 32
 
-_FLOATS = (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
 _INTS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
-DTYPES: dict[str, DType] = {np.dtype(t).name: np.dtype(t) for t in (*_FLOATS, *_INTS, bool)}
+_NAMES = (*_FLOATS, *_INTS, "bool")
+_NATIVE = {name: np.dtype(name) for name in _NAMES if name != "bfloat16"}
 
 
-def dtypes(*names: str) -> frozenset[DType]:
-    return frozenset(DTYPES[name] for name in names)
+class _DTypes(Mapping[str, DType]):
+    """Element types by name. Importing ml_dtypes can take a second, so only bfloat16 does it."""
+
+    def __getitem__(self, name: str) -> DType:
+        if name != "bfloat16":
+            return _NATIVE[name]
+        import ml_dtypes
+
+        bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
+
+    def __contains__(self, name: object) -> bool:
+        return name in _NAMES
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_NAMES)
+
+    def __len__(self) -> int:
+        return len(_NAMES)
 
 
-FLOAT = dtypes("float16", "bfloat16", "float32", "float64")
-INT = dtypes(*_INTS)
-BOOL = dtypes("bool")
-NUMBER = FLOAT | INT
-ANY = NUMBER | BOOL
+DTYPES = _DTypes()
+
+
+class DTypeSet:
+    """Some element types, for `dtype in ...`. `str` describes them."""
+
+    def __init__(self, *names: str, description: str = "") -> None:
+        self.names = names
+        self._native = {_NATIVE[name] for name in names if name in _NATIVE}
+        self._description = description or " or ".join(names)
+
+    def __contains__(self, dtype: Any) -> bool:
+        if dtype in self._native:
+            return True
+        is_extension = getattr(dtype, "isbuiltin", 0) == 2
+        return is_extension and "bfloat16" in self.names and dtype == DTYPES["bfloat16"]
+
+    def __str__(self) -> str:
+        return self._description
+
+
+FLOAT = DTypeSet(*_FLOATS, description="a float type")
+INT = DTypeSet(*_INTS, description="an integer type")
+BOOL = DTypeSet("bool")
+NUMBER = DTypeSet(*_FLOATS, *_INTS, description="a number type")
+ANY = DTypeSet(*_NAMES)
 
 
 def as_dtype(given: object) -> DType:
@@ -113,11 +151,6 @@ class Typed:
     @property
     def nbytes(self) -> int:
         return self.type.nbytes
-
-
-def describe_dtypes(allowed: frozenset[DType]) -> str:
-    classes = {FLOAT: "a float type", INT: "an integer type", NUMBER: "a number type"}
-    return classes.get(allowed) or " or ".join(n for n, t in DTYPES.items() if t in allowed)
 
 
 def number_as(number: float, dtype: DType) -> Array:

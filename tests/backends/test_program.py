@@ -73,6 +73,17 @@ def test_a_false_predicate_skips_and_is_computed_first(optimize):
     assert [program.run({"x": X, "at": np.int64(at)})["y"] for at in (2, 7)] == [9, -1]
 
 
+def test_a_skipped_node_adds_nothing_to_a_gradient():
+    g = new_builder()
+    x, flag = g.placeholder("x", "float32", [3]), g.placeholder("flag", "bool", [])
+    with g.predicated(flag):
+        square = g.mul(x, x)
+    g.save("dx", *g.gradients(g.sum(g.where(flag, square, x), [0]), [x]))
+    program = rt.compile(g.function)
+    found = [program.run({"x": X, "flag": np.bool_(flag)})["dx"] for flag in (True, False)]
+    np.testing.assert_equal(found, [2 * X, [1, 1, 1]])
+
+
 def test_a_hook_sees_each_instruction_and_can_take_over(g):
     class Override(rt.Hook):
         def __init__(self):

@@ -155,6 +155,11 @@ def test_a_name_that_would_break_the_output_is_refused(tmp_path, name, entry):
     assert f"{name!r} cannot be" in errors(tmp_path, node(entry % name, "compute: input"))
 
 
+def test_a_packs_function_hides_an_op_of_its_name(tmp_path):
+    text = "functions: {flip: m.f}\n" + node("require: [flip(shape)]", "lower: input")
+    assert build(tmp_path, text).nodes[0].requires[0].expr.head == "m.f"
+
+
 def test_the_reserved_names_cover_the_runtime():
     def public(*classes):
         return {name for cls in classes for name in dir(cls) if not name.startswith("_")}

@@ -45,7 +45,7 @@ def test_the_standard_ops_come_back_byte_for_byte(tmp_path):
 
 
 def test_importing_the_ops_loads_no_heavy_module():
-    heavy = "{'jinja2', 'yaml', 'black', 'onnx', 'nodegen'} & set(sys.modules)"
+    heavy = "{'jinja2', 'yaml', 'black', 'onnx', 'nodegen', 'ml_dtypes'} & set(sys.modules)"
     code = f"import sys, nodegen_ops; print({heavy})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

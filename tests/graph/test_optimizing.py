@@ -63,6 +63,15 @@ def test_folding_does_not_blow_up_a_splat():
     assert [weight.payload for weight in program.ir.constants] == [pytest.approx(np.exp(3))]
 
 
+def test_folding_a_reshape_shares_the_constants_memory():
+    g = new_builder()
+    weight = g.constant("w", np.ones((100, 1, 3)))
+    (found,) = rt.evaluate([g.reshape(g.transpose(weight, [0, 2, 1]), [300])])
+    assert found.shape == (300,) and np.shares_memory(found, weight.node.payload)
+    with pytest.raises(rt.CompileError, match="depends on the placeholder 'x'"):
+        rt.evaluate([g.add(weight, g.placeholder("x", "float64", []))])
+
+
 def test_a_fold_that_fails_is_left_to_fail_when_it_runs():
     with pytest.raises(rt.RunError, match="Gather: index 5 is out of range"):
         run(lambda g: g.gather(g.constant("data", [1.0]), g.constant("at", [5])))

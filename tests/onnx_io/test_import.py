@@ -4,13 +4,13 @@ import subprocess
 import sys
 
 import numpy as np
-import onnx
 import pytest
-from onnx import helper, numpy_helper
 
 import nodegen_runtime as rt
+import onnx
 from nodegen_ops.onnx import load
 from nodegen_runtime.onnx import importer
+from onnx import helper, numpy_helper
 from onnx_text import parse, peer, random_feeds, run_main, write
 
 OPEN = """g (float[batch, 4] x, float[batch, width] z) => (float[] y) {

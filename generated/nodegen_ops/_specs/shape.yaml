@@ -77,7 +77,6 @@ nodes:
       result: T[*permuted(shape, perm)]
     require:
       - sorted(perm) == range(len(shape))
-    kernel: nodegen_runtime.ops.shape.transpose
     gradient:
       input: transpose(grad, inverse_perm(perm))
     examples:
@@ -85,6 +84,16 @@ nodes:
         expect: {result: [[1, 4], [2, 5], [3, 6]]}
 
 instrs:
+  Transpose:
+    doc: Copies `src` with its axes reordered.
+    operands: {dest: out, src: in}
+    members: {perm: unsigneds}
+    verify:
+      - same_element_type: [dest, src]
+    auto_irgen: Transpose
+    kernel: nodegen_runtime.ops.shape.transpose
+    copies: nodegen_runtime.ops.shape.transposed_range
+
   Touch:
     doc: Marks a buffer as written, and does nothing.
     operands: {dest: out}

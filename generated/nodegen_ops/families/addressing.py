@@ -44,7 +44,7 @@ class GatherElementsNode(rt.Node):
 
     __slots__ = ()
     default_name = "gather_elements"
-    type_variables = {"T": rt.ANY, "I": rt.dtypes("int32", "int64")}
+    type_variables = {"T": rt.ANY, "I": rt.DTypeSet("int32", "int64")}
     data = rt.Input[rt.Value]("T", "*shape")
     indices = rt.Input[rt.Value]("I", "*picks")
     axis = rt.Member(rt.INT_MEMBER)
@@ -64,7 +64,7 @@ class GatherNDNode(rt.Node):
 
     __slots__ = ()
     default_name = "gather_nd"
-    type_variables = {"T": rt.ANY, "I": rt.dtypes("int32", "int64")}
+    type_variables = {"T": rt.ANY, "I": rt.DTypeSet("int32", "int64")}
     data = rt.Input[rt.Value]("T", "*shape")
     indices = rt.Input[rt.Value]("I", "*picks", "k")
     batch_dims = rt.Member(rt.UNSIGNED_MEMBER)
@@ -93,7 +93,7 @@ class IndexReduceNode(rt.Node):
 
     __slots__ = ()
     default_name = "index_reduce"
-    type_variables = {"T": rt.NUMBER, "I": rt.dtypes("int32", "int64")}
+    type_variables = {"T": rt.NUMBER, "I": rt.DTypeSet("int32", "int64")}
     data = rt.Input[rt.Value]("T", "n", "*rest")
     indices = rt.Input[rt.Value]("I", "m")
     updates = rt.Input[rt.Value]("T", "m", "*rest")

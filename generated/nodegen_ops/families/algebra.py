@@ -65,7 +65,7 @@ class MatMulIntegerNode(rt.Node):
 
     __slots__ = ()
     default_name = "matmul_integer"
-    type_variables = {"A": rt.dtypes("int8", "uint8"), "B": rt.dtypes("int8", "uint8")}
+    type_variables = {"A": rt.DTypeSet("int8", "uint8"), "B": rt.DTypeSet("int8", "uint8")}
     broadcasts = True
     lhs = rt.Input[rt.Value]("A", "*batch", "m", "k")
     rhs = rt.Input[rt.Value]("B", "*batch", "k", "n")

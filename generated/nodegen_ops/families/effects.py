@@ -19,7 +19,7 @@ class QuantizationProfileNode(rt.Node):
 
     __slots__ = ()
     default_name = "quantization_profile"
-    type_variables = {"T": rt.FLOAT, "H": rt.dtypes("float32", "float64")}
+    type_variables = {"T": rt.FLOAT, "H": rt.DTypeSet("float32", "float64")}
     has_side_effects = True
     input = rt.Input[rt.Value]("T", "*shape")
     histogram = rt.Input[rt.Value]("H", "bins", overwritten=True)

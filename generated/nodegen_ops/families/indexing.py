@@ -21,7 +21,7 @@ class ScatterDataNode(rt.Node):
 
     __slots__ = ()
     default_name = "scatter_data"
-    type_variables = {"T": rt.ANY, "I": rt.dtypes("int32", "int64")}
+    type_variables = {"T": rt.ANY, "I": rt.DTypeSet("int32", "int64")}
     data = rt.Input[rt.Value]("T", "*shape")
     indices = rt.Input[rt.Value]("I", "*picks", "k")
     slices = rt.Input[rt.Value]("T", "*given")

@@ -116,7 +116,7 @@ class AndNode(rt.Node):
 
     __slots__ = ()
     default_name = "logical_and"
-    type_variables = {"T": rt.dtypes("bool")}
+    type_variables = {"T": rt.DTypeSet("bool")}
     is_data_parallel = True
     broadcasts = True
     is_commutative = True
@@ -133,7 +133,7 @@ class OrNode(rt.Node):
 
     __slots__ = ()
     default_name = "logical_or"
-    type_variables = {"T": rt.dtypes("bool")}
+    type_variables = {"T": rt.DTypeSet("bool")}
     is_data_parallel = True
     broadcasts = True
     is_commutative = True
@@ -150,7 +150,7 @@ class XorNode(rt.Node):
 
     __slots__ = ()
     default_name = "logical_xor"
-    type_variables = {"T": rt.dtypes("bool")}
+    type_variables = {"T": rt.DTypeSet("bool")}
     is_data_parallel = True
     broadcasts = True
     is_commutative = True
@@ -167,7 +167,7 @@ class NotNode(rt.Node):
 
     __slots__ = ()
     default_name = "logical_not"
-    type_variables = {"T": rt.dtypes("bool")}
+    type_variables = {"T": rt.DTypeSet("bool")}
     is_data_parallel = True
     broadcasts = True
     input = rt.Input[rt.Value]("T", "*shape")

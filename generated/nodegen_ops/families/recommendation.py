@@ -22,8 +22,8 @@ class SparseLengthsSumNode(rt.Node):
     default_name = "sparse_lengths_sum"
     type_variables = {
         "T": rt.FLOAT,
-        "I": rt.dtypes("int32", "int64"),
-        "L": rt.dtypes("int32", "int64"),
+        "I": rt.DTypeSet("int32", "int64"),
+        "L": rt.DTypeSet("int32", "int64"),
     }
     data = rt.Input[rt.Value]("T", "rows", "*row")
     indices = rt.Input[rt.Value]("I", "n")
@@ -41,8 +41,8 @@ class SparseLengthsWeightedSumNode(rt.Node):
     default_name = "sparse_lengths_weighted_sum"
     type_variables = {
         "T": rt.FLOAT,
-        "I": rt.dtypes("int32", "int64"),
-        "L": rt.dtypes("int32", "int64"),
+        "I": rt.DTypeSet("int32", "int64"),
+        "L": rt.DTypeSet("int32", "int64"),
     }
     data = rt.Input[rt.Value]("T", "rows", "*row")
     weights = rt.Input[rt.Value]("T", "n")

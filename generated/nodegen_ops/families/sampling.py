@@ -48,7 +48,7 @@ class ROIAlignNode(rt.Node):
 
     __slots__ = ()
     default_name = "roi_align"
-    type_variables = {"T": rt.FLOAT, "I": rt.dtypes("int32", "int64")}
+    type_variables = {"T": rt.FLOAT, "I": rt.DTypeSet("int32", "int64")}
     input = rt.Input[rt.Value]("T", "n", "c", "h", "w")
     boxes = rt.Input[rt.Value]("T", "r", 4)
     batch_indices = rt.Input[rt.Value]("I", "r")

@@ -138,6 +138,21 @@ class TransposeGradNode(rt.GradNode, forward=TransposeNode):
         )
 
 
+class TransposeInst(rt.Instruction):
+    """Copies `src` with its axes reordered."""
+
+    __slots__ = ()
+    default_name = "transpose"
+    dest = rt.Operand[rt.Buffer]("out")
+    src = rt.Operand[rt.Buffer]("in")
+    perm = rt.Member(rt.UNSIGNEDS_MEMBER)
+    numpy_kernel = staticmethod(_shape.transpose)
+    copied_range = _shape.transposed_range
+
+    def check(self) -> None:
+        rt.same_element_type(self, "dest", "src")
+
+
 class TouchInst(rt.Instruction):
     """Marks a buffer as written, and does nothing."""
 
@@ -170,15 +185,10 @@ class BroadcastInst(rt.Instruction):
     numpy_kernel = staticmethod(_shape.broadcast)
 
 
-class TransposeInst(rt.Instruction):
-    """The instruction of TransposeNode."""
-
-    __slots__ = ()
-    default_name = "transpose"
-    result = rt.Operand[rt.Buffer]("out")
-    input = rt.Operand[rt.Buffer]("in")
-    perm = rt.Member(rt.UNSIGNEDS_MEMBER)
-    numpy_kernel = staticmethod(_shape.transpose)
+def irgen_transpose(irgen: rt.IRGen, builder: IRBuilder, node: TransposeNode) -> rt.Instruction:
+    return builder.create_transpose(
+        irgen.allocate(node.result), irgen.buffer(node.input), perm=node.perm, name=node.name
+    )
 
 
 def irgen_touch(irgen: rt.IRGen, builder: IRBuilder, node: TouchNode) -> rt.Instruction:
@@ -198,12 +208,6 @@ def irgen_splat(irgen: rt.IRGen, builder: IRBuilder, node: SplatNode) -> rt.Inst
 def irgen_broadcast(irgen: rt.IRGen, builder: IRBuilder, node: BroadcastNode) -> rt.Instruction:
     return builder.create_broadcast(
         irgen.allocate(node.result), irgen.buffer(node.input), shape=node.shape, name=node.name
-    )
-
-
-def irgen_transpose(irgen: rt.IRGen, builder: IRBuilder, node: TransposeNode) -> rt.Instruction:
-    return builder.create_transpose(
-        irgen.allocate(node.result), irgen.buffer(node.input), perm=node.perm, name=node.name
     )
 
 
@@ -251,6 +255,11 @@ class GraphMethods(rt.BaseGraphBuilder):
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
+    def create_transpose(
+        self, dest: rt.Buffer, src: rt.Buffer, perm: Sequence[int], *, name: str | None = None
+    ) -> TransposeInst:
+        return self.create(TransposeInst, (dest, src), {"perm": perm}, name)
+
     def create_touch(self, dest: rt.Buffer, *, name: str | None = None) -> TouchInst:
         return self.create(TouchInst, (dest,), {}, name)
 
@@ -272,11 +281,6 @@ class IRMethods(rt.BaseIRBuilder):
     ) -> BroadcastInst:
         return self.create(BroadcastInst, (result, input), {"shape": shape}, name)
 
-    def create_transpose(
-        self, result: rt.Buffer, input: rt.Buffer, perm: Sequence[int], *, name: str | None = None
-    ) -> TransposeInst:
-        return self.create(TransposeInst, (result, input), {"perm": perm}, name)
-
 
 FAMILY = rt.Family(
     nodes=[
@@ -289,12 +293,12 @@ FAMILY = rt.Family(
         ReshapeGradNode,
         TransposeGradNode,
     ],
-    instructions=[TouchInst, SplatInst, BroadcastInst, TransposeInst],
+    instructions=[TransposeInst, TouchInst, SplatInst, BroadcastInst],
     cases=[
+        rt.Case(TransposeNode, irgen_transpose),
         rt.Case(TouchNode, irgen_touch),
         rt.Case(SplatNode, irgen_splat),
         rt.Case(BroadcastNode, irgen_broadcast),
         rt.Case(ReshapeNode, _shape.irgen_reshape),
-        rt.Case(TransposeNode, irgen_transpose),
     ],
 )

@@ -81,7 +81,7 @@ class GatherNode(rt.Node):
 
     __slots__ = ()
     default_name = "gather"
-    type_variables = {"T": rt.ANY, "I": rt.dtypes("int32", "int64")}
+    type_variables = {"T": rt.ANY, "I": rt.DTypeSet("int32", "int64")}
     data = rt.Input[rt.Value]("T", "*shape")
     indices = rt.Input[rt.Value]("I", "*picks")
     axis = rt.Member(rt.INT_MEMBER)

@@ -18,7 +18,7 @@ class CrossEntropyLossNode(rt.Node):
 
     __slots__ = ()
     default_name = "cross_entropy_loss"
-    type_variables = {"T": rt.FLOAT, "I": rt.dtypes("int32", "int64")}
+    type_variables = {"T": rt.FLOAT, "I": rt.DTypeSet("int32", "int64")}
     probabilities = rt.Input[rt.Value]("T", "n", "classes")
     labels = rt.Input[rt.Value]("I", "n")
     result = rt.Result[rt.Value]()

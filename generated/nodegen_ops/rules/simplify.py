@@ -184,7 +184,7 @@ def rewrite_transpose_as_reshape(g: GraphBuilder, root: TransposeNode) -> rt.Rep
     """
     x = root.input
     perm = root.perm
-    if not _simplify.moves_no_data(x.shape, perm):
+    if not _shape.moves_no_data(x.shape, perm):
         return None
     return g.reshape(x, shape=root.result.shape)
 

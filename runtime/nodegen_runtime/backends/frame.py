@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nodegen_runtime.backends.backend import Executor
-from nodegen_runtime.errors import CompileError
+from nodegen_runtime.errors import CompileError, NodegenError, RunError
 from nodegen_runtime.ir.alias import resolve
 from nodegen_runtime.ir.arena import ALIGNMENT, ArenaPlan
 from nodegen_runtime.ir.instruction import Buffer, Instruction, Step, WeightVar
@@ -77,3 +77,9 @@ class Frame:
 
 def _guarded(step: Step, predicate: Array) -> Step:
     return lambda: predicate.any() and step()
+
+
+def failure(inst: Instruction, error: Exception) -> RunError:
+    """What a kernel raised, as an error that names its instruction."""
+    cause = str(error) if isinstance(error, NodegenError) else f"{type(error).__name__}: {error}"
+    return RunError(f"{inst.kind}: {cause}\n  in {inst}")

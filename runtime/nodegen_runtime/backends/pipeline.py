@@ -1,38 +1,31 @@
 """`compile`: the stages that take a function to a program."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import TypeAlias
 
 from nodegen_runtime.backends.backend import Backend
+from nodegen_runtime.backends.folding import fold
 from nodegen_runtime.backends.frame import Externals
 from nodegen_runtime.backends.program import Program
-from nodegen_runtime.errors import CompileError, NodegenError, choices
+from nodegen_runtime.errors import CompileError, choices
 from nodegen_runtime.graph.function import Function
 from nodegen_runtime.graph.lowering import lower
 from nodegen_runtime.graph.module import Module
-from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.graph.node import Node
 from nodegen_runtime.graph.rewriter import Rewriter
 from nodegen_runtime.graph.scheduler import schedule
-from nodegen_runtime.graph.storage import SaveNode
-from nodegen_runtime.ir import cleanup, sharing
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.irgen import IRGen, cases_for
-from nodegen_runtime.tensor import Array, TensorType
+from nodegen_runtime.ir.passes import IR_PASSES, optimize_ir
+from nodegen_runtime.tensor import TensorType
 
 Observer: TypeAlias = Callable[[str, Function | IRFunction], None]
 
-_IR_PASSES = {
-    "dead-stores": cleanup.remove_dead_stores,
-    "expose-copies": sharing.expose_copies,
-    "read-through": sharing.read_through_copies,
-    "write-through": sharing.write_through_copies,
-    "in-place": sharing.run_in_place,
-}
 _GRAPH_STAGES = ("input", "simplify", "lower", "layout", "fuse", "pack", "graph")
-STAGES = (*_GRAPH_STAGES, "irgen", *_IR_PASSES, "ir")
+STAGES = (*_GRAPH_STAGES, "irgen", *IR_PASSES, "ir")
 
 
 def compile(
@@ -57,26 +50,6 @@ def compile(
         work.add_copies(function, function.verify(), {})
         _prepare_graph(work, chosen, optimize, observer or _ignore)
         return _generate(work, chosen, optimize, accepted, dict(externals or {}), observer)
-
-
-def evaluate(values: Sequence[Value]) -> list[Array]:
-    """Compute values that depend on constants alone, with the interpreter's kernels."""
-    work = Module().create_function("evaluate")
-    mapping: dict[Value, Value] = {}
-    for source in {value.node.parent: None for value in values}:
-        if isinstance(source, Function):
-            work.add_copies(source, source.ordered(value.node for value in values), mapping)
-    for index, value in enumerate(values):
-        output = work.module.create_placeholder(f"<result {index}>", *value.type)
-        work.add(SaveNode((mapping.get(value) or work.module.adopt(value), output)))
-    for node in work.nodes:
-        node.rewire(node.inputs, None)
-    _prepare_graph(work, Backend(), False, _ignore)
-    arrays = list(_generate(work, Backend(), False, {}, {}).run().values())
-    for constant in list(work.module.constants.values()):
-        # The little program is garbage now, but its cycles would keep the payloads alive.
-        del constant.payload
-    return arrays
 
 
 def _ignore(stage: str, subject: object) -> None:
@@ -108,16 +81,6 @@ def _find_backend(function: Function, backend: str | Backend) -> Backend:
     return found
 
 
-def _fold(node: Node) -> list[Array] | None:
-    if not node.is_canonical:
-        return None
-    try:
-        return evaluate(node.results)
-    except NodegenError:
-        # The node stays, and fails with its own name when the program runs.
-        return None
-
-
 def _prepare_graph(work: Function, backend: Backend, optimize: bool, observe: Observer) -> None:
     cases = cases_for(work.opsets.values(), backend.name)
 
@@ -138,7 +101,7 @@ def _prepare_graph(work: Function, backend: Backend, optimize: bool, observe: Ob
         if rule.backend in (None, backend.name)
     ]
     rules.sort(key=lambda entry: -entry[0].priority)
-    rewriter = Rewriter(work, _fold)
+    rewriter = Rewriter(work, fold)
 
     def rewrite(stage: str, seeds: list[Node]) -> None:
         rewriter.run([entry for entry in rules if entry[0].stage in ("simplify", stage)], seeds)
@@ -169,12 +132,7 @@ def _generate(
     ir = irgen.run(schedule(work, work.verify()), backend.generate)
     observe("irgen", ir)
     if optimize:
-        for stage, run_pass in _IR_PASSES.items():
-            run_pass(ir)
-            if observer is not None:
-                cleanup.place_declarations(ir)
-                observer(stage, ir)
-        cleanup.place_declarations(ir)
+        optimize_ir(ir, observer)
     ir.verify()
     backend.verify(ir)
     observe("ir", ir)

@@ -11,12 +11,11 @@ import numpy as np
 
 from nodegen_runtime.backends.backend import Executor
 from nodegen_runtime.backends.bindings import Bindings
-from nodegen_runtime.backends.frame import Externals, Frame
+from nodegen_runtime.backends.frame import Externals, Frame, failure
 from nodegen_runtime.backends.hooks import Debugger, Hook, Profile
-from nodegen_runtime.errors import NodegenError, RunError, choices
+from nodegen_runtime.errors import RunError, choices
 from nodegen_runtime.ir.arena import plan_arena
 from nodegen_runtime.ir.function import IRFunction
-from nodegen_runtime.ir.instruction import Instruction
 from nodegen_runtime.tensor import Array, TensorType
 
 _IDLE_FRAMES = 8
@@ -146,7 +145,7 @@ class Program:
                 for step in steps:
                     step()
             except Exception as error:
-                raise _failure(self._body[-1 - length_hint(steps)], error) from error
+                raise failure(self._body[-1 - length_hint(steps)], error) from error
             return
         for inst, step in zip(self._body, steps, strict=True):
             taken_over = [hook.before(inst, frame.memory) for hook in hooks]
@@ -154,7 +153,7 @@ class Program:
                 if not any(taken_over):
                     step()
             except Exception as error:
-                raise _failure(inst, error) from error
+                raise failure(inst, error) from error
             for hook in reversed(hooks):
                 hook.after(inst, frame.memory)
 
@@ -170,8 +169,3 @@ def _check(what: str, name: str, expected: TensorType, array: Any) -> None:
     else:
         return
     raise RunError(f"{what} {name!r}: expected {expected}, found {found}")
-
-
-def _failure(inst: Instruction, error: Exception) -> RunError:
-    cause = str(error) if isinstance(error, NodegenError) else f"{type(error).__name__}: {error}"
-    return RunError(f"{inst.kind}: {cause}\n  in {inst}")

@@ -14,7 +14,7 @@ from nodegen_runtime.graph.function import Function
 from nodegen_runtime.graph.node import NO_MEMBERS, Node, Value
 from nodegen_runtime.graph.opset import OpSet
 from nodegen_runtime.graph.storage import SaveNode
-from nodegen_runtime.tensor import BOOL, DTYPES, DType, DTypeLike, as_dtype, number_as
+from nodegen_runtime.tensor import ANY, BOOL, DTYPES, DType, DTypeLike, as_dtype, number_as
 
 N = TypeVar("N", bound=Node)
 ValueLike: TypeAlias = Value | float
@@ -117,5 +117,5 @@ def _natural_dtype(cls: type[Node], variable: str, numbers: list[Any]) -> DType:
         names.insert(0, "int64")
     if all(isinstance(number, bool | np.bool_) for number in numbers):
         names.insert(0, "bool")
-    allowed = cls.type_variables.get(variable, DTYPES.values())
-    return next(DTYPES[name] for name in names if DTYPES[name] in allowed)
+    allowed = cls.type_variables.get(variable, ANY).names
+    return next(DTYPES[name] for name in names if name in allowed)

@@ -10,7 +10,7 @@ from nodegen_runtime.errors import GraphError
 from nodegen_runtime.fields import Field, Groups, Member
 from nodegen_runtime.graph.signature import Dim, Matcher, Sig
 from nodegen_runtime.members import members_key, show_members
-from nodegen_runtime.tensor import BOOL, DType, TensorType, Typed
+from nodegen_runtime.tensor import BOOL, DTypeSet, TensorType, Typed
 
 if TYPE_CHECKING:
     from nodegen_runtime.graph.function import Function
@@ -113,7 +113,7 @@ class Node:
     input_fields: ClassVar[tuple[Input[Any], ...]] = ()
     member_fields: ClassVar[tuple[Member[Any], ...]] = ()
     result_fields: ClassVar[tuple[Result[Any], ...]] = ()
-    type_variables: ClassVar[Mapping[str, frozenset[DType]]] = {}
+    type_variables: ClassVar[Mapping[str, DTypeSet]] = {}
     default_name: ClassVar[str] = "node"
     only_backend: ClassVar[str | None] = None
     broadcasts: ClassVar[bool] = False
@@ -318,6 +318,9 @@ class Node:
             elif walker.should_visit(parent, child):
                 walker.pre(parent, child)
                 stack.append((child, iter([value.node for value in child.dependencies])))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise GraphError(f"%{self.name} cannot be pickled or copied alone; use its function")
 
     def __repr__(self) -> str:
         given = [f"{n}: %{v.name}" for n, v in zip(self.input_names, self.inputs, strict=True)]

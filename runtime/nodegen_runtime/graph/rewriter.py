@@ -150,7 +150,8 @@ def _is_foldable(node: Node) -> bool:
         if type(value.node) is not ConstantNode:
             return False
     given = sum(value.size for value in node.inputs)
-    return all(value.size <= max(given, _FOLD_ALWAYS) for value in node.results)
+    is_small = all(value.size <= max(given, _FOLD_ALWAYS) for value in node.results)
+    return is_small and node.predicate is None
 
 
 def _rooted_at(cls: type[Node], rules: Sequence[tuple[Rule, Any]]) -> list[tuple[Rule, Any]]:

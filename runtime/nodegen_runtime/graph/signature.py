@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from nodegen_runtime.errors import GraphError
-from nodegen_runtime.tensor import DTYPES, DType, Shape, TensorType, describe_dtypes
+from nodegen_runtime.tensor import DTYPES, DType, DTypeSet, Shape, TensorType
 
 Dim: TypeAlias = str | int
 Sig: TypeAlias = dict[str, Any]
@@ -16,7 +16,7 @@ Sig: TypeAlias = dict[str, Any]
 class Matcher:
     """Binds the names of one node's signature, one input at a time."""
 
-    def __init__(self, types: Mapping[str, frozenset[DType]], broadcasts: bool) -> None:
+    def __init__(self, types: Mapping[str, DTypeSet], broadcasts: bool) -> None:
         self.sig: Sig = {}
         self._types = types
         self._broadcasts = broadcasts
@@ -32,7 +32,7 @@ class Matcher:
         if name in DTYPES:
             return None if found == DTYPES[name] else "the element type differs"
         if name != "_" and found not in self._types[name]:
-            return f"{name} must be {describe_dtypes(self._types[name])}"
+            return f"{name} must be {self._types[name]}"
         return self._bind(label, name, found)
 
     def _shape(self, label: str, dims: Sequence[Dim], shape: Shape) -> str | None:

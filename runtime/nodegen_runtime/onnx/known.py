@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from nodegen_runtime.backends.pipeline import evaluate
+from nodegen_runtime.backends.folding import evaluate
 from nodegen_runtime.errors import ModelError
 from nodegen_runtime.graph.function import Function
 from nodegen_runtime.graph.node import Node, Value

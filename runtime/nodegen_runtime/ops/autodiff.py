@@ -98,6 +98,12 @@ class _Sweep:
             if any(value in self.grads for value in node.results):
                 self._back(node, depth)
 
+    def _unless_skipped(self, node: Node, grad: Value) -> Value:
+        """A skipped node passes on zeros, and not whatever its buffers held."""
+        if node.predicate is not None:
+            grad = self.g.where(self.g.amax(node.predicate, range(node.predicate.ndim)), grad, 0)
+        return grad
+
     def _back(self, node: Node, depth: int) -> None:
         if node.gradient_node is not None:
             grad_node = node.gradient_node.of(node, [self.gradient(v) for v in node.results])
@@ -109,7 +115,7 @@ class _Sweep:
                     raise GraphError(f"{node.kind} has no gradient for its input {label!r}: {node}")
             for value, grad in zip(sources, grad_node.results, strict=True):
                 if value in self.varied:
-                    self.add(value, grad)
+                    self.add(value, self._unless_skipped(node, grad))
         elif node.has_lowering and not node.has_side_effects and depth < _MAX_DEPTH:
             values, added = expand(self.function, node)
             pairs = zip(values, node.results, strict=True)

@@ -4,8 +4,8 @@ from typing import Any
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.graph.patterns import is_constant
-from nodegen_runtime.ops.shape import inverse_perm
-from nodegen_runtime.ops.simplify import is_pointwise, moves_no_data, producer, reapplied
+from nodegen_runtime.ops.shape import inverse_perm, moves_no_data
+from nodegen_runtime.ops.simplify import is_pointwise, producer, reapplied
 from nodegen_runtime.tensor import Shape
 
 

@@ -36,6 +36,11 @@ def inverse_perm(perm: Sequence[int]) -> Shape:
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
 
 
+def moves_no_data(shape: Shape, perm: Sequence[int]) -> bool:
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
 def broadcasts_to(given: Shape, shape: Shape) -> bool:
     return broadcast_shapes(given, shape) == shape
 
@@ -54,8 +59,12 @@ def broadcast(result: Array, input: Array, *, shape: Shape) -> None:
     result[...] = input
 
 
-def transpose(result: Array, input: Array, *, perm: Shape) -> None:
-    result[...] = input.transpose(perm)
+def transpose(dest: Array, src: Array, *, perm: Shape) -> None:
+    dest[...] = src.transpose(perm)
+
+
+def transposed_range(inst: Any) -> tuple[int, int, int] | None:
+    return (0, 0, inst.src.nbytes) if moves_no_data(inst.src.shape, inst.perm) else None
 
 
 def irgen_reshape(irgen: IRGen, builder: Any, node: Any) -> Instruction:

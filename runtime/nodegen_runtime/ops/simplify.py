@@ -5,12 +5,6 @@ from typing import Any
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.tensor import Shape
-
-
-def moves_no_data(shape: Shape, perm: Sequence[int]) -> bool:
-    moved = [axis for axis in perm if shape[axis] != 1]
-    return moved == sorted(moved)
 
 
 def producer(g: Any, value: Value, kind: str) -> Any:
