@@ -25,6 +25,11 @@ class _Scheduler:
         self.after_effect: set[Node] = set()
         for node in ordered:
             self._measure(node)
+        self.freed = dict.fromkeys(ordered, 0)
+        """The bytes of the sources that each node is the last user of."""
+        for node, users in self.users.items():
+            if len(users) == 1:
+                self.freed[next(iter(users))] += self.bytes[node]
 
     def _measure(self, node: Node) -> None:
         size, need, users = self.bytes, self.need, self.users
@@ -83,13 +88,12 @@ class _Scheduler:
                 del users[source][node]
                 if len(users[source]) == 1:
                     candidates += users[source]
+                    self.freed[candidates[-1]] += self.bytes[source]
             for user in users[node]:
                 missing[user] -= 1
                 if not missing[user]:
                     candidates.append(user)
 
     def _is_free(self, node: Node) -> bool:
-        if self.missing[node] or node.has_side_effects:
-            return False
-        last_use = [self.bytes[s] for s in self.sources[node] if len(self.users[s]) == 1]
-        return sum(last_use) >= self.bytes[node]
+        is_ready = not self.missing[node] and not node.has_side_effects
+        return is_ready and self.freed[node] >= self.bytes[node]
