@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 from xdsl.dialects import arith, builtin, func
 from xdsl.ir import Block, Region
 
 import nodegen_runtime as rt
-import onnx
 from nodegen_ops import GraphBuilder
 from timing import fastest, report
 

@@ -1,10 +1,10 @@
 """Small ONNX models from text, and what onnxruntime makes of them."""
 
 import numpy as np
+import onnx
 import onnxruntime
 
 import nodegen_runtime as rt
-import onnx
 from nodegen_runtime.onnx.inputs import fed_inputs
 
 

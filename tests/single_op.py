@@ -2,9 +2,9 @@
 
 import numpy as np
 import onnxruntime
+from onnx import helper, numpy_helper
 
 from nodegen_ops.onnx import backend
-from onnx import helper, numpy_helper
 
 
 def floats(*shape, seed=0):

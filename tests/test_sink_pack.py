@@ -240,6 +240,13 @@ def test_a_rule_fuses_standard_ops_and_a_backend_has_its_own(pack):
         rt.compile(g.function)
 
 
+def test_a_packs_rule_sees_the_graph_before_the_standard_rules_change_it(pack):
+    g = new_builder(pack.GraphBuilder)
+    x = g.placeholder("x", "float32", [2])
+    g.save("y", g.tanh(g.mul(x, g.sigmoid(x))))
+    assert kinds(rt.compile(g.function)) == ["Swish", "Squash"]
+
+
 def test_a_gradient_recomputes_a_forward_buffer_that_folding_removed(pack):
     def build(g, scale):
         x = g.constant("x", X)

@@ -68,7 +68,7 @@ def from_formulas(node: NodeDef, given: Text | Table, scope: Scope, report: Repo
     if isinstance(given, Text):
         if not is_function(given, scope):
             message = "`gradient` is `instr`, a dotted function name, or a formula for each input"
-            raise SpecError(given.at, message)
+            raise SpecError(given.at, f"{message}; found {given.value[:40]!a}")
         return replace(grad_node(node, candidates, given.at), lower=names.reference(given))
     known = [each.name for each in candidates]
     for key, _ in given.entries():

@@ -95,6 +95,10 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> SpecError:
     message = f"not valid YAML: {error.problem} {error.context or ''}".rstrip()
     if "flow" in (error.context or "") and line[at.column - 1 : at.column] == "[":
         message += "; inside {...} or [...], quote a signature or formula, or use block style"
+    elif line.startswith("```"):
+        message += "; remove the Markdown fence"
+    elif any("\xa0" in near for near in source.lines[max(at.line - 2, 0) : at.line]):
+        message += "; this line or the one before has a no-break space (U+00A0), not a plain one"
     elif "\t" in line[: at.column]:
         message += "; indent with spaces, not tabs"
     elif "mapping values" in message or "alias" in message or "block mapping" in message:

@@ -5,10 +5,10 @@ from importlib import import_module
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import nodegen_runtime as rt
 from nodegen_ops.onnx import backend
-from onnx import helper
 from onnx_text import parse, write
 
 api = import_module("nodegen_runtime.onnx.backend")

@@ -4,13 +4,13 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 
 import nodegen_runtime as rt
-import onnx
 from nodegen_ops.onnx import load
 from nodegen_runtime.onnx import importer
-from onnx import helper, numpy_helper
 from onnx_text import parse, peer, random_feeds, run_main, write
 
 OPEN = """g (float[batch, 4] x, float[batch, width] z) => (float[] y) {
@@ -225,4 +225,4 @@ def test_a_missing_file_and_a_folder(tmp_path):
 def test_without_the_extra_the_error_says_what_to_install():
     code = "import sys, nodegen_ops; sys.modules['onnx'] = None; nodegen_ops.onnx.load"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'nodegen[onnx]'" in done.stderr.splitlines()[-1]
+    assert "nodegen[onnx]: run `pip install '.[onnx]'`" in done.stderr.splitlines()[-1]

@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import nodegen_ops
 import nodegen_runtime as rt
-import onnx
 from helpers import new_builder
 from nodegen.cli import main
 from nodegen_ops.onnx import load, save

@@ -70,6 +70,8 @@ DEEP_ALIASES = "x-0: &a0 x\n" + "".join(f"x-{i}: &a{i} [*a{i - 1}]\n" for i in r
         ("nodes:\n  A:\n    compute: *x", "no complete anchor &x"),
         ("nodes: !!python/object/apply:os.system [ls]", "expected a mapping"),
         ("x-a: &a [*a]", "no complete anchor &a"),
+        (f"```yaml\n{SCALE}```", "remove the Markdown fence"),
+        (SCALE.replace("doc: ", "doc:\xa0"), "no-break space"),
         ("version: 2", "reads specs of version 1"),
         ("- nodes", "ops.yaml:1:1: error: expected a mapping"),
         ("x-a: " + "[" * 200 + "]" * 200, "past the limit of 64 levels"),

@@ -95,9 +95,9 @@ def _prepare_graph(work: Function, backend: Backend, optimize: bool, observe: Ob
         return
     # A pack's rules go before those of the op sets that it extends, unless priorities differ.
     rules = [
-        (rule, opset.builder(work))
-        for opset in reversed(work.opsets.values())
-        for rule in opset.rules
+        (rule, builder)
+        for builder in [opset.builder(work) for opset in reversed(work.opsets.values())]
+        for rule in builder.opset.rules
         if rule.backend in (None, backend.name)
     ]
     rules.sort(key=lambda entry: -entry[0].priority)
@@ -107,8 +107,13 @@ def _prepare_graph(work: Function, backend: Backend, optimize: bool, observe: Ob
         rewriter.run([entry for entry in rules if entry[0].stage in ("simplify", stage)], seeds)
         observe(stage, work)
 
+    # Each op set and priority gets the whole graph before the next can spoil its patterns.
+    first = [entry for entry in rules if entry[0].stage == "simplify"]
+    tiers = {(rule.priority, builder.opset): end for end, (rule, builder) in enumerate(first, 1)}
+    for tier, end in enumerate(list(tiers.values()) or [0]):
+        rewriter.run(first[:end], [] if tier else work.ordered())
+    observe("simplify", work)
     # Rules and lowerings never interleave, so a rule may fuse what a lowering takes apart.
-    rewrite("simplify", work.ordered())
     touched = lower_all()
     observe("lower", work)
     rewrite("layout", touched)

@@ -11,6 +11,7 @@ except ModuleNotFoundError as error:
     class MissingExtraError(ModelError, ImportError):
         """The `onnx` package is not installed."""
 
-    raise MissingExtraError(f"{error}; models need: pip install 'nodegen[onnx]'") from error
+    _HINT = "install the extra nodegen[onnx]: run `pip install '.[onnx]'` in nodegen's checkout"
+    raise MissingExtraError(f"{error}; {_HINT}") from error
 
 __all__ = ["Backend", "Dialect", "Direct", "Packs", "Path", "Shapes", "load", "save"]

@@ -12,9 +12,10 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 import numpy as np
+import onnx
+from onnx import helper
 from onnx.backend import base
 
-import onnx
 from nodegen_runtime.backends import backend as backends
 from nodegen_runtime.backends.pipeline import compile
 from nodegen_runtime.backends.program import Program
@@ -26,7 +27,6 @@ from nodegen_runtime.onnx.inputs import fed_inputs
 from nodegen_runtime.onnx.saved import is_saved_module
 from nodegen_runtime.onnx.tensors import TensorReader, declared_dtype
 from nodegen_runtime.tensor import Array
-from onnx import helper
 
 CACHE_SIZE = 8
 

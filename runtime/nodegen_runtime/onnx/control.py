@@ -8,13 +8,14 @@ from __future__ import annotations
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
+from onnx import GraphProto
+
 from nodegen_runtime.errors import ModelError
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.onnx.converters.common import slice_axis
 from nodegen_runtime.onnx.operator import Operator
 from nodegen_runtime.ops.shape import axis_index
-from onnx import GraphProto
 
 if TYPE_CHECKING:
     from nodegen_ops import GraphBuilder

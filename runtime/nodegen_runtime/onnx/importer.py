@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Generator, Mapping, Sequence
 from typing import TypeAlias
 
+import onnx
+from onnx import NodeProto
 from onnx.defs import OpSchema
 
-import onnx
 from nodegen_runtime.errors import ModelError, NodegenError, choices
 from nodegen_runtime.graph.module import Module
 from nodegen_runtime.graph.node import Node, Value
@@ -23,7 +24,6 @@ from nodegen_runtime.onnx.problems import Problems
 from nodegen_runtime.onnx.scope import Scope, versions_of
 from nodegen_runtime.onnx.tensors import TensorReader, declared_dtype, static_type
 from nodegen_runtime.tensor import Array
-from onnx import NodeProto
 
 MAX_DEPTH = 100
 MAX_INLINED_NODES = 500_000

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import onnx
+
 from nodegen_runtime.errors import GraphError, ModelError, choices
 from nodegen_runtime.tensor import Shape, as_shape
 

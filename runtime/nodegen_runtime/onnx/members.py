@@ -4,11 +4,11 @@ import json
 from typing import Any
 
 import numpy as np
+from onnx import AttributeProto, helper, numpy_helper
 
 from nodegen_runtime.errors import ModelError
 from nodegen_runtime.members import MemberType, from_data, to_data
 from nodegen_runtime.onnx.tensors import CODES, TensorReader, dtype_of, static_type, type_proto
-from onnx import AttributeProto, helper, numpy_helper
 
 # ONNX's own float attributes have 32 bits, so floats go in tensors of 64.
 _ATTRIBUTE_TYPES = {

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import onnx
+from onnx import AttributeProto, helper
 from onnx.defs import OpSchema
 
-import onnx
 from nodegen_runtime.errors import ModelError
 from nodegen_runtime.graph.module import Module
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.onnx.known import KnownValues
 from nodegen_runtime.onnx.tensors import TensorReader
 from nodegen_runtime.tensor import Array, DTypeLike
-from onnx import AttributeProto, helper
 
 Outputs: TypeAlias = Value | Sequence[Value | None] | None
 Converter: TypeAlias = Callable[[Any, "Operator"], Outputs]

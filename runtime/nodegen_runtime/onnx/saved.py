@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import onnx
+from onnx import AttributeProto, helper
+
 from nodegen_runtime.errors import ModelError, choices
 from nodegen_runtime.graph.function import Function
 from nodegen_runtime.graph.module import Module
@@ -21,7 +23,6 @@ from nodegen_runtime.onnx.files import MALFORMED, describe
 from nodegen_runtime.onnx.members import decode_member, encode_member
 from nodegen_runtime.onnx.tensors import CODES, TensorReader, static_type, type_proto
 from nodegen_runtime.tensor import Array
-from onnx import AttributeProto, helper
 
 DOMAIN = "nodegen.module"
 FORMAT_VERSION = 1

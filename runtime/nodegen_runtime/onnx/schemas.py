@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import onnx
+from onnx import defs
 from onnx.defs import OpSchema
 
-import onnx
 from nodegen_runtime.errors import ModelError
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.onnx.tensors import static_type, type_proto
 from nodegen_runtime.tensor import TensorType
-from onnx import defs
 
 OLDEST_OPSET = 7
 

@@ -6,11 +6,12 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
+
 from nodegen_runtime.errors import ModelError
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.onnx.dialect import domain_of
 from nodegen_runtime.onnx.schemas import unsupported_attributes
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
 
 @dataclass

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import onnx
 from google.protobuf.message import EncodeError
 from onnx.serialization import registry
 
-import onnx
 from nodegen_runtime.errors import ModelError
 from nodegen_runtime.graph.module import Module
 from nodegen_runtime.onnx.files import read_model
