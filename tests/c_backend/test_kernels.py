@@ -17,8 +17,8 @@ SPECIAL = [0, -0.0, 1, -1, 0.5, -2.5, 1e-42, 1e-20, 88.5, -95, 200, 3e38, np.inf
 class Cases:
     """Many results in one program, since each program costs a run of the compiler."""
 
-    def __init__(self):
-        self.g, self.feeds, self.random = new_builder(), {}, np.random.default_rng(0)
+    def __init__(self, seed=0):
+        self.g, self.feeds, self.random = new_builder(), {}, np.random.default_rng(seed)
 
     def feed(self, array):
         name = f"in{len(self.feeds)}"
@@ -215,3 +215,58 @@ def test_what_has_no_c_form_runs_in_numpy(cases):
     program = cases.check("c")
     assert in_numpy(program) == {"MatMul", "Exp", "Sin", "CmpLT"}
     assert in_c(program) == ["Abs", "Relu"]
+
+
+def add_random_shapes(cases):
+    """One of each kind of kernel, with sizes and members drawn at random."""
+    g, x, random = cases.g, cases.input, cases.random
+
+    def size(most):
+        return int(np.exp(random.uniform(0, np.log(most + 1))))
+
+    def coin():
+        return bool(random.integers(2))
+
+    def right(*shape):
+        return (cases.weights if coin() else x)(*shape)
+
+    def partner(value):
+        return x(*[n if coin() else 1 for n in value.shape[random.integers(value.ndim) :]])
+
+    def save_with_epilogue(value):
+        cases.save(g.leaky_relu(g.sub(partner(value), g.mul(value, partner(value)))))
+
+    m, k, n, batch, flips = size(300), size(900), size(200), size(3), (coin(), coin())
+    lhs, rhs = (k, m) if flips[0] else (m, k), (n, k) if flips[1] else (k, n)
+    save_with_epilogue(g.matmul(x(*[batch] * coin(), *lhs), right(*[batch] * coin(), *rhs), *flips))
+
+    rank = size(3)
+    kernels, strides, dilations = ([size(most) for _ in range(rank)] for most in (4, 3, 2))
+    sizes = [kernel * 2 + size(60 // rank**2) for kernel in kernels]
+    pads = [int(random.integers(kernel)) for kernel in kernels * 2]
+    window = {"strides": strides, "pads": pads, "dilations": dilations, "layout": "NHWC"}
+    for group, depth, outputs in [(size(3), size(70), size(90)), (size(90), 1, 1)]:
+        image, filter = x(size(2), *sizes, group * depth), right(group * outputs, *kernels, depth)
+        save_with_epilogue(g.convolution(image, filter, group=group, **window))
+    cases.save(g.max_pool(image, kernels, ceil_mode=coin(), **window).result)
+    cases.save(g.avg_pool(image, kernels, ceil_mode=coin(), count_include_pads=coin(), **window))
+
+    image, pads = x(size(2), 4 + size(40), 9 + size(40), 16 * size(6)), random.integers(3, size=4)
+    filter = cases.weights(size(130), 3, 3, image.shape[-1])
+    save_with_epilogue(g.convolution(image, filter, pads=pads, layout="NHWC"))
+
+    heads, queries, keys, depth = size(5), size(90), size(150), size(70)
+    shared = heads if coin() else 1
+    scores = g.matmul(x(batch, heads, queries, depth), x(batch, shared, keys, depth), False, True)
+    weights = g.softmax(g.add(g.mul(scores, 0.1), partner(scores)))
+    cases.save(g.transpose(g.matmul(weights, x(shared, keys, size(80))), [0, 2, 1, 3]))
+
+    block = x(size(5), size(40), size(40), size(40))
+    save_with_epilogue(block)
+    cases.save(g.transpose(block, random.permutation(4)), g.concat([block, block], size(3)))
+    cases.save(g.mean(block, [size(3)]), g.softmax(block), g.log_softmax(block))
+
+
+def test_random_shapes(cases):
+    add_random_shapes(cases)
+    assert in_numpy(cases.check(CBackend(threads=5))) <= {"Copy"}
