@@ -29,13 +29,12 @@ PAUSE = 0.25
 class Model(NamedTuple):
     title: str
     c_limit: float
-    interpreter_limit: float | None
 
 
 MODELS = {
-    "minilm": Model("MiniLM, 128 tokens", 0.9, 2.2),
-    "dinov2": Model("DINOv2-small, 224x224", 0.9, None),
-    "resnet50": Model("ResNet-50, batch 1", 1.15, 2.2),
+    "minilm": Model("MiniLM, 128 tokens", 0.9),
+    "dinov2": Model("DINOv2-small, 224x224", 0.9),
+    "resnet50": Model("ResNet-50, batch 1", 1.15),
 }
 
 
@@ -122,8 +121,7 @@ def measure(name: str, model: Model) -> dict[str, float]:
     times: dict[str, float] = in_new_process(run_times, name, str(file))
     peer = times["onnxruntime"]
     report(f"{model.title}: C backend", times["c"], peer, "ms", model.c_limit)
-    limit = model.interpreter_limit or float("inf")
-    report(f"{model.title}: interpreter", times["interpreter"], peer, "ms", limit)
+    report(f"{model.title}: interpreter", times["interpreter"], peer, "ms", 2.2)
 
     samples = []
     for _ in range(3):

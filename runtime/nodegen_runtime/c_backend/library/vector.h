@@ -3,7 +3,11 @@
    intrinsics take longer to read than a whole program takes to build. */
 
 #define INLINE static inline __attribute__((always_inline, unused))
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 #define INF __builtin_inff()
 #if LANES == 16 && !defined(__clang__)
 #define GCC_AVX512
