@@ -130,9 +130,12 @@ def extract(inst: Any, target: Target) -> Kernel | None:
 
 
 def insert(inst: Any, target: Target) -> Kernel | None:
-    if inst.count != 1:
-        return None
-    return _copy(_box(inst, inst.dest, inst.src), _whole(inst.src), inst.dest.dtype, target)
+    to, source = _box(inst, inst.dest, inst.src), _whole(inst.src)
+    if inst.count > 1:
+        shape, apart = (inst.count, *to.shape), to.shape[inst.axis] * to.strides[inst.axis]
+        to = Strided(to.start, shape, (apart, *to.strides))
+        source = Strided(0, shape, (0, *source.strides))
+    return _copy(to, source, inst.dest.dtype, target)
 
 
 def _whole(buffer: Buffer) -> Strided:
