@@ -120,9 +120,9 @@ def _sum(target: Target, outer: int, length: int, inner: int, *, is_mean: bool) 
 
 
 def transpose(inst: Any, target: Target) -> Kernel | None:
-    strides = dense_strides(inst.input.shape)
-    source = Strided(0, inst.result.shape, tuple(strides[axis] for axis in inst.perm))
-    return _copy(_whole(inst.result), source, inst.result.dtype, target)
+    strides = dense_strides(inst.src.shape)
+    source = Strided(0, inst.dest.shape, tuple(strides[axis] for axis in inst.perm))
+    return _copy(_whole(inst.dest), source, inst.dest.dtype, target)
 
 
 def extract(inst: Any, target: Target) -> Kernel | None:
