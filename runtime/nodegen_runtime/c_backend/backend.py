@@ -1,4 +1,4 @@
-"""The backend's hooks. Generated packages import this folder, so the rest loads on first use."""
+"""The backend's hooks. What they need, Jinja included, loads when they are first called."""
 
 import os
 

@@ -44,8 +44,8 @@ _TESTS: dict[str, Any] = {
     for name in ("isnan", "isinf", "logical_not", "logical_and", "logical_or", "logical_xor")
 }
 _NUMPY = _ARITHMETIC | _TESTS | {"where": np.where}
-_STEP = re.compile(r"t(\d+) = (\w+)\((.*)\)")
-_NUMBER = re.compile(r"-?(inf|nan|[0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?)")
+_STEP = r"t(\d+) = (\w+)\((.*)\)"
+_NUMBER = r"-?(inf|nan|[0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?)"
 
 
 class Step(NamedTuple):
@@ -169,12 +169,12 @@ def parse(text: str, inputs: int) -> tuple[Step, ...]:
     if not text and not inputs:
         raise GraphError("expected a formula with a step or an input")
     for part in text.split("; ") if text else ():
-        found = _STEP.fullmatch(part)
+        found = re.fullmatch(_STEP, part)
         if found is None or found[1] != str(len(steps)) or found[2] not in _NUMPY:
             raise GraphError(f"expected `t{len(steps)} = primitive(...)`, found {part!r}")
         args = tuple(found[3].split(", "))
         count = getattr(_NUMPY[found[2]], "nin", 3 if found[2] == "where" else 1)
-        if len(args) != count or not all(a in known or _NUMBER.fullmatch(a) for a in args):
+        if len(args) != count or not all(a in known or re.fullmatch(_NUMBER, a) for a in args):
             raise GraphError(f"expected {count} inputs, earlier steps or numbers in {part!r}")
         known.add(f"t{len(steps)}")
         steps.append(Step(found[2], args))
