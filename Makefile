@@ -11,7 +11,7 @@ demo: generate
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

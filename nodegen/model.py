@@ -139,6 +139,7 @@ class NodeDef(Kind):
     commutative: bool = False
     unique: bool = False
     serialize: bool = True
+    surrogate_gradient: bool = False
     has_compute: bool = False
     lets: Mapping[str, str] = field(default_factory=dict)
     requires: tuple[Formula, ...] = ()

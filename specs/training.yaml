@@ -2,6 +2,16 @@ builder_methods:
   differentiate: nodegen_runtime.ops.training.differentiate
 
 nodes:
+  Detach:
+    base: unary
+    doc: The input itself, through which no gradient flows.
+    lower: input
+    gradient: {input: 0}
+    surrogate_gradient: true
+    examples:
+      - given: {input: [1, 2]}
+        expect: {result: [1, 2]}
+
   CrossEntropyLoss:
     doc: Computes `-sum(log(probabilities[i, labels[i]]))` over the rows `i`.
     types: {T: float, I: [int32, int64]}

@@ -322,6 +322,8 @@ from .families.training import (
     CrossEntropyLossGradNode,
     CrossEntropyLossInst,
     CrossEntropyLossNode,
+    DetachGradNode,
+    DetachNode,
     SGDNode,
 )
 from .families.transcendental import (
@@ -517,6 +519,8 @@ __all__ = [
     "DetGradNode",
     "DetInst",
     "DetNode",
+    "DetachGradNode",
+    "DetachNode",
     "DivGradNode",
     "DivInst",
     "DivNode",

@@ -117,6 +117,7 @@ class NodeBuilder:
             commutative=entry.get("commutative", False),
             unique=entry.get("unique", False),
             serialize=entry.get("serialize", True),
+            surrogate_gradient=entry.get("surrogate_gradient", False),
             has_compute="compute" in entry,
             lets={
                 name: " ".join(text.value.split()) for name, text in section(entry, "let").items()

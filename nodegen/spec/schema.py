@@ -111,6 +111,7 @@ _NODE: _Keys = {
     "scratch": (MapOf(TEXT), "Scratch operands of `kernel`, each with its size in bytes."),
     "irgen": (TEXT, "An IRGen case written by hand."),
     "gradient": (_FORMULAS, "A formula per input, `instr`, or a function."),
+    "surrogate_gradient": (BOOL, "The gradient is not the derivative, on purpose."),
     "commutative": (BOOL, "The first two inputs may swap."),
     "unique": (BOOL, "Equal nodes are not merged or folded, and results are unspecified."),
     "serialize": (BOOL, "False if the node cannot be saved."),

@@ -46,6 +46,10 @@ class GradientCheck:
             wanted = self._differentiable(case)
             if not wanted:
                 return
+            if self._op.surrogate_gradient:
+                self._analytic(case, wanted, self._weights(self._reference(case)))
+                self._reasons.update(dict.fromkeys(wanted.values(), "it is a surrogate"))
+                return
             kept = {name: a for name, a in case.arrays.items() if a.dtype not in FLOAT}
             wide = self._widened(replace(case, arrays=kept))
             if wide.leaves != case.leaves:

@@ -25,7 +25,7 @@ _NATIVE = {name: np.dtype(name) for name in _NAMES if name != "bfloat16"}
 
 
 class _DTypes(Mapping[str, DType]):
-    """Element types by name. Importing ml_dtypes can take a second, so only bfloat16 does it."""
+    """Element types by name. Only bfloat16 imports ml_dtypes, to keep start-up short."""
 
     def __getitem__(self, name: str) -> DType:
         if name != "bfloat16":

@@ -13,6 +13,22 @@ if TYPE_CHECKING:
     from ..builder import GraphBuilder, IRBuilder
 
 
+class DetachNode(rt.Node):
+    """The input itself, through which no gradient flows."""
+
+    __slots__ = ()
+    default_name = "detach"
+    type_variables = {"T": rt.FLOAT}
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return self.input
+
+
 class CrossEntropyLossNode(rt.Node):
     """Computes `-sum(log(probabilities[i, labels[i]]))` over the rows `i`."""
 
@@ -66,6 +82,20 @@ class SGDNode(rt.Node):
             else g.add(g.mul(self.momentum, self.velocity), descent)
         )
         return (g.add(self.weight, change), change)
+
+
+class DetachGradNode(rt.GradNode, forward=DetachNode):
+    """The gradient of DetachNode."""
+
+    __slots__ = ()
+    default_name = "detach_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value]()
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.scalar(0, self.input.dtype), self.input)
 
 
 class CrossEntropyLossGradNode(rt.GradNode, forward=CrossEntropyLossNode):
@@ -142,6 +172,10 @@ class SGDResults(NamedTuple):
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
+    def detach(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
+        """The input itself, through which no gradient flows."""
+        return self.create(DetachNode, (input,), {}, name).result
+
     def cross_entropy_loss(
         self, probabilities: rt.ValueLike, labels: rt.ValueLike, *, name: str | None = None
     ) -> rt.Value:
@@ -207,7 +241,7 @@ class IRMethods(rt.BaseIRBuilder):
 
 
 FAMILY = rt.Family(
-    nodes=[CrossEntropyLossNode, SGDNode, CrossEntropyLossGradNode],
+    nodes=[DetachNode, CrossEntropyLossNode, SGDNode, DetachGradNode, CrossEntropyLossGradNode],
     instructions=[CrossEntropyLossInst, CrossEntropyLossGradInst],
     cases=[
         rt.Case(CrossEntropyLossNode, irgen_cross_entropy_loss),
