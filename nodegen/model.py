@@ -257,7 +257,6 @@ class Namespace:
 
     ops: dict[str, NodeDef] = field(default_factory=dict)
     nodes: dict[str, NodeDef] = field(default_factory=dict)
-    instr_methods: dict[str, InstrDef] = field(default_factory=dict)
     functions: dict[str, PyRef] = field(default_factory=dict)
     builder_methods: dict[str, PyRef] = field(default_factory=dict)
     bases: dict[str, Table] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """Builds a whole op set from its files, and checks what spans several entries."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -29,10 +29,10 @@ def lineage(opsets: Sequence[OpSetDef]) -> list[OpSetDef]:
 def _inherit(extends: Sequence[OpSetDef]) -> Namespace:
     space = Namespace()
     for opset in lineage(extends):
-        for table in fields(Namespace)[:-1]:
-            theirs, before = (getattr(s, table.name) for s in (opset.namespace, opset.inherited))
+        for table in vars(space).keys() - {"broken"}:
+            theirs, before = getattr(opset.namespace, table), getattr(opset.inherited, table)
             own = {name: each for name, each in theirs.items() if before.get(name) is not each}
-            getattr(space, table.name).update(own)
+            getattr(space, table).update(own)
     return space
 
 
@@ -185,7 +185,6 @@ class OpSetBuilder:
             self.claims.claim(f"the instruction {instr.name}", instr.at)
         if instr.method:
             self.claims.claim(f"the IRBuilder method {instr.method}", instr.at)
-            self.space.instr_methods[instr.method] = instr
         self.instrs[instr.name] = instr
 
     def add_case(self, case: CaseDef) -> None:

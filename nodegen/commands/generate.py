@@ -1,5 +1,6 @@
 """`nodegen generate`: specs in, a package out."""
 
+import gc
 import keyword
 import sys
 import time
@@ -20,6 +21,8 @@ from nodegen.spec.files import find_specs
 
 
 def run(args: Namespace) -> int:
+    # The model is many small objects that all stay; frequent collections would double the time.
+    gc.set_threshold(100_000)
     config = read_config()
     specs, out = args.specs or config.specs, args.out or config.out
     if not specs or not out:

@@ -58,6 +58,12 @@ def _certain(expr: Expr) -> dict[Expr, None]:
     return found | {expr: None} if expr.form is Form.LET else found
 
 
+def _may_be_complex(base: Expr, exponent: Expr) -> bool:
+    is_whole = exponent.form is Form.CONST and type(exponent.head) is int
+    is_positive = base.form is Form.CONST and type(base.head) in (int, float) and base.head > 0
+    return not is_whole and not is_positive
+
+
 class Printer:
     """Prints the expressions of one function body.
 
@@ -186,6 +192,8 @@ class Printer:
                     ":".join("" if end == "None" else end for end in ends).removesuffix(":"),
                     _ATOM,
                 )
+            case Form.OPERATOR if head == "**" and _may_be_complex(*args):
+                return f"rt.real({self._operator(head, args)[0]})", _ATOM
             case Form.OPERATOR:
                 return self._operator(head, args)
             case Form.CHOICE:

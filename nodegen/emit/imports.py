@@ -30,7 +30,7 @@ class Imports:
         module, _, name = (ref if isinstance(ref, str) else ref.path).rpartition(".")
         if module not in self._aliases:
             alias = f"_{module.rpartition('.')[2].strip('_')}"
-            while alias in self._aliases.values() or alias in ("_node", "_v", "_r", "_forward"):
+            while alias in self._aliases.values() or alias == "_node":
                 alias += "_"
             self._aliases[module] = alias
         return f"{self._aliases[module]}.{name}"

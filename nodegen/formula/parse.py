@@ -44,6 +44,11 @@ class Parsed:
         if level:
             raise too_deep
 
+    def variables(self) -> set[str]:
+        """The names that it reads, without those that it calls."""
+        called = {node.func for node in ast.walk(self.tree) if isinstance(node, ast.Call)}
+        return {n.id for n in ast.walk(self.tree) if isinstance(n, ast.Name) and n not in called}
+
     def at(self, node: Any) -> Location:
         before = self._line.encode()[: node.col_offset].decode()
         return self.text.locate(self._start + len(before))

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import takewhile
 
 from nodegen.diagnostics import FollowOnError, SpecError, unknown
 from nodegen.formula import calls
@@ -50,10 +51,22 @@ class Scope:
         return Formula(" ".join(text.value.split()), checked_size(expr, text), text.at)
 
     def let(self, name: str) -> Expr:
+        if name not in self._resolved and None not in self._resolved.values():
+            # The names that it mentions go first, so that a long chain of them nests no calls.
+            mentioned = {name}
+            for each, text in reversed(list(self.lets.items())):
+                if each in mentioned and each not in self._resolved:
+                    mentioned.update(Parsed(text).variables())
+            for each in takewhile(name.__ne__, self.lets):
+                if each in mentioned:
+                    self._let(each)
+        return self._let(name)
+
+    def _let(self, name: str) -> Expr:
         text = self.lets[name]
         if name not in self._resolved:
             if sum(expr is None for expr in self._resolved.values()) > 8:
-                raise SpecError(text.at, "`let` names nest too deeply; define each before its use")
+                raise SpecError(text.at, "`let` names go too deep here; define each before its use")
             self._resolved[name] = None
             try:
                 value = self.formula(text).expr
@@ -214,6 +227,8 @@ class Resolver:
         if name in BUILTINS and (is_plain or (name == "len" and args[0].sort is Sort.TENSORS)):
             site.check_count(*BUILTINS[name])
             return Expr(Form.BUILTIN, name, args)
+        if name == "cast" and not scope.elementwise and name not in space.ops | space.functions:
+            name = "convert_to"
         if name in space.broken:
             raise FollowOnError
         op = (scope.inherited if name == scope.own else space).ops.get(name)

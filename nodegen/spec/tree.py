@@ -12,7 +12,7 @@ import yaml
 from nodegen.diagnostics import Location, Report, Source, SpecError
 
 MAX_DEPTH = 64
-MAX_ITEMS = 2_000_000
+MAX_ITEMS = 500_000
 _Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 

@@ -111,6 +111,13 @@ def power(a: Any, b: Any, out: Array | None = None) -> Any:
     return store(out, np.where((b < 0) & (np.abs(a) != 1), 0, exact).astype(np.result_type(a, b)))
 
 
+def real(number: Any) -> Any:
+    """Refuse the complex number that Python's `**` makes of a negative base."""
+    if isinstance(number, complex):
+        raise ValueError("a negative number has no fractional power")
+    return number
+
+
 def _is_float(x: Any) -> bool:
     return x.dtype in FLOAT if hasattr(x, "dtype") else isinstance(x, float)
 

@@ -11,6 +11,10 @@ class GraphError(NodegenError):
     """A node, function or module is not valid."""
 
 
+class SignatureError(GraphError):
+    """An input's type does not match the op's signature."""
+
+
 class CompileError(NodegenError):
     """A valid function cannot be turned into a program."""
 
@@ -21,6 +25,10 @@ class RunError(NodegenError):
 
 class ModelError(NodegenError):
     """A model file cannot be read or written."""
+
+
+FORMULA_ERRORS = (GraphError, ArithmeticError, LookupError, ValueError, TypeError)
+"""What a spec's formula raises on members or shapes that its author did not foresee."""
 
 
 def choices(name: object, known: Iterable[str]) -> str:

@@ -53,7 +53,10 @@ def _unsigned(given: Any) -> int:
 
 def _float(given: Any) -> float:
     _expect(type(given) is not bool and isinstance(given, numbers.Real), "a number", given)
-    return float(given)
+    try:
+        return float(given)
+    except OverflowError:
+        raise GraphError("the number is too large for a float") from None
 
 
 def _sequence(item: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:

@@ -1,6 +1,15 @@
 """Everything that generated code takes from the runtime. `INTERFACE_VERSIONS` guards it."""
 
-from nodegen_runtime.elementwise import ComputeInstruction, cast, div, erf, power, store, where
+from nodegen_runtime.elementwise import (
+    ComputeInstruction,
+    cast,
+    div,
+    erf,
+    power,
+    real,
+    store,
+    where,
+)
 from nodegen_runtime.fields import Member
 from nodegen_runtime.graph.builder import BaseGraphBuilder, ValueLike
 from nodegen_runtime.graph.gradient import GradNode, types_of
@@ -99,6 +108,7 @@ __all__ = [
     "is_constant",
     "is_number",
     "power",
+    "real",
     "require",
     "require_interface",
     "same_element_type",

@@ -160,6 +160,6 @@ def number_as(number: float, dtype: DType) -> Array:
             array = np.array(float(number) if dtype in FLOAT else number, dtype)
         if dtype in FLOAT or array.item() == number:
             return array
-    except (OverflowError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         pass
     raise GraphError(f"{number!r} is not a value of {dtype.name}")

@@ -155,6 +155,15 @@ def test_a_name_that_would_break_the_output_is_refused(tmp_path, name, entry):
     assert f"{name!r} cannot be" in errors(tmp_path, node(entry % name, "compute: input"))
 
 
+def test_a_long_chain_of_let_names_is_fine_until_it_explodes(tmp_path):
+    def chain(step):
+        lets = ", ".join(f"a{i + 1}: {step.format(i)}" for i in range(40))
+        return node(f"let: {{a0: input, {lets}}}", "lower: a40")
+
+    assert build(tmp_path, chain("tanh(a{0})")).nodes[0].lower[0].expr.depth == 82
+    assert "past 128 levels or 20,000 terms" in errors(tmp_path, chain("a{0} + a{0}"))
+
+
 def test_a_packs_function_hides_an_op_of_its_name(tmp_path):
     text = "functions: {flip: m.f}\n" + node("require: [flip(shape)]", "lower: input")
     assert build(tmp_path, text).nodes[0].requires[0].expr.head == "m.f"

@@ -77,6 +77,25 @@ def test_named_and_indexed_access(g, x):
     assert ops.OPSET.nodes["MaxPool"] is type(node)
 
 
+SLIPS = {
+    "no input 'input'": lambda g, x: g.relu(x).node.set_input("input", x),
+    "is not a node of": lambda g, x: g.function.erase(g.relu(x)),
+    "which is no value": lambda g, x: x.replace_all_uses_with(1),
+    "did you mean 'nodegen_ops'": lambda g, x: g.function.builder("nodegen_op"),
+    "None is not a value of float32": lambda g, x: g.scalar(None, "float32"),
+    "too large for a float": lambda g, x: g.leaky_relu(x, 10**400),
+    "takes a list of values": lambda g, x: rt.evaluate(x),
+    "binding 'x'": lambda g, x: rt.Bindings({"x": [[1], [2, 3]]}),
+    "an instance of Hook": lambda g, x: rt.compile(g.function).run(hook=print),
+}
+
+
+@pytest.mark.parametrize("message", SLIPS)
+def test_a_slip_is_one_of_our_errors(g, x, message):
+    with pytest.raises(rt.NodegenError, match=message):
+        SLIPS[message](g, x)
+
+
 def test_use_lists_follow_every_change(g, x):
     y, flag = g.relu(x), g.lt(x, 0)
     square = g.mul(y, y).node

@@ -13,7 +13,7 @@ import pytest
 
 import nodegen_ops
 import nodegen_runtime as rt
-from helpers import new_builder, run
+from helpers import kinds, new_builder, run
 from nodegen.cli import main
 from nodegen.testing import check
 
@@ -75,6 +75,48 @@ def test_a_reused_name_wins_in_its_own_pack_alone(lower):
     found = run(build, X, builder=lower.GraphBuilder)
     assert [y.tolist() for y in found] == [[1, 3], [3, 9], [0, 3], [1, 3], [1, 3]]
     assert check("lower_ops", "Relu", draws=2)[-1] == "its values: it has no example"
+
+
+@pytest.fixture(scope="module")
+def careless(make_pack):
+    spec = """\
+    nodes:
+      AbsDiff: {base: binary, compute: abs(lhs - rhs)}
+      Rooted: {base: unary, members: {k: float}, compute: input * k ** 0.5}
+      Logged: {base: unary, members: {k: float}, lower: input * log(k)}
+      Step: {base: unary, lower: "cast(input > 0, T)"}
+    rewrites:
+      FuseAbsDiff: {match: abs(a - b), replace: "abs_diff(a, b)"}
+      SlopeToLog: {match: "leaky_relu(x, k)", replace: x * log(k)}
+    """
+    return import_module(make_pack("careless", spec)).GraphBuilder
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expected"), [("float32", ["AbsDiff"]), ("int32", ["Sub", "Abs"])]
+)
+def test_a_rule_is_passed_over_where_its_op_refuses_the_types(careless, dtype, expected):
+    g = new_builder(careless)
+    g.save("y", g.abs(g.sub(*(g.placeholder(name, dtype, (2,)) for name in "ab"))))
+    assert kinds(rt.compile(g.function)) == expected
+
+
+def test_cast_converts_in_a_lowering_too(careless):
+    assert run(lambda g, x: g.step(x), X, builder=careless).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "c"])
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ("rooted", "Rooted: .*no fractional power"),
+        ("logged", "the lowering of %logged"),
+        ("leaky_relu", "rule SlopeToLog failed"),
+    ],
+)
+def test_arithmetic_that_fails_on_a_member_names_its_place(careless, backend, method, message):
+    with pytest.raises(rt.NodegenError, match=message):
+        run(lambda g, x: getattr(g, method)(x, -1.0), X, builder=careless, backend=backend)
 
 
 def test_code_for_another_runtime_says_to_regenerate(make_pack, capsys):

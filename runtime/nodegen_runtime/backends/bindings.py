@@ -34,12 +34,14 @@ class Bindings(MutableMapping[str, Array]):
                 self._arrays[name] = aligned_zeros(written)
 
     def __setitem__(self, name: str, data: Any) -> None:
-        given, held = np.asarray(data), self._arrays.get(name)
-        if held is None or (held.dtype, held.shape) != (given.dtype, given.shape):
-            try:
-                held = self._arrays[name] = aligned_zeros(TensorType(given.dtype, given.shape))
-            except GraphError as error:
-                raise RunError(f"binding {name!r}: {error}") from None
+        try:
+            given = np.asarray(data)
+            wanted = TensorType(given.dtype, given.shape)
+        except (GraphError, ValueError) as error:
+            raise RunError(f"binding {name!r}: {error}") from None
+        held = self._arrays.get(name)
+        if held is None or (held.dtype, held.shape) != wanted:
+            held = self._arrays[name] = aligned_zeros(wanted)
         held[...] = given
 
     def __getitem__(self, name: str) -> Array:

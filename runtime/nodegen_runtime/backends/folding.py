@@ -23,6 +23,8 @@ from nodegen_runtime.tensor import Array
 
 def evaluate(values: Sequence[Value]) -> list[Array]:
     """Compute values that depend on constants alone. A result may share a constant's memory."""
+    if not isinstance(values, Sequence) or not all(isinstance(v, Value) for v in values):
+        raise CompileError(f"evaluate takes a list of values, found {values!r}")
     work = Module().create_function("evaluate")
     mapping: dict[Value, Value] = {}
     for source in {value.node.parent: None for value in values}:

@@ -71,6 +71,8 @@ class Program:
 
         `debug` poisons dead buffers, and stops at the first instruction that yields a NaN.
         """
+        if hook is not None and not isinstance(hook, Hook):
+            raise RunError(f"a hook is an instance of Hook, found {hook!r}")
         state = self._state(bindings)
         arrays = self._checked({} if feeds is None else feeds, state)
         hooks = [*([Debugger(self.ir)] if debug else []), *([hook] if hook else [])]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nodegen_runtime import elementwise
-from nodegen_runtime.errors import GraphError
+from nodegen_runtime.errors import FORMULA_ERRORS, GraphError
 from nodegen_runtime.tensor import Array, DType, as_dtype
 
 FLOAT32, TRUTH, _WHOLE = np.dtype(np.float32), np.dtype(np.bool_), np.dtype(np.int64)
@@ -158,7 +158,11 @@ def trace(tracer: Tracer, formula: Any, inputs: Sequence[Traced], op: Any, dtype
     """Add the `compute` of a node or an instruction, whose result is of `dtype`."""
     if not all(can_load(each.dtype) for each in inputs):
         raise NoVectorForm
-    return tracer.cast(formula(tracer, *inputs, **op.members), dtype)
+    try:
+        return tracer.cast(formula(tracer, *inputs, **op.members), dtype)
+    except FORMULA_ERRORS:
+        # Its NumPy kernel fails in the same way, and names the instruction.
+        raise NoVectorForm from None
 
 
 @lru_cache(maxsize=1024)

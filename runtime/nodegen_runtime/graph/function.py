@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from nodegen_runtime.errors import GraphError
+from nodegen_runtime.errors import GraphError, choices
 from nodegen_runtime.graph import dump
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import SaveNode, StorageNode
@@ -50,6 +50,10 @@ class Function:
 
     def builder(self, opset: str) -> Any:
         """A graph builder of the attached op set with that package name."""
+        if opset not in self.opsets:
+            raise GraphError(
+                f"no attached op set is named {opset!r}; {choices(opset, self.opsets)}"
+            )
         return self.opsets[opset].builder(self)
 
     def add(self, node: N) -> N:
@@ -81,8 +85,8 @@ class Function:
 
     def erase(self, node: Node) -> None:
         """Remove a node whose results nothing uses."""
-        if node.parent is not self:
-            raise GraphError(f"%{node.name} is not a node of function {self.name!r}")
+        if getattr(node, "parent", None) is not self:
+            raise GraphError(f"{node!r} is not a node of function {self.name!r}")
         for value in node.results:
             if value.uses:
                 raise GraphError(f"cannot erase %{node.name}: %{value.users[0].name} uses it")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from nodegen_runtime.errors import CompileError, GraphError
+from nodegen_runtime.errors import FORMULA_ERRORS, CompileError, GraphError
 from nodegen_runtime.fields import flatten
 from nodegen_runtime.graph.function import Function
 from nodegen_runtime.graph.node import Node, Value
@@ -47,7 +47,7 @@ def expand(function: Function, node: Node) -> tuple[list[Value], list[Node]]:
     try:
         with recording(function) as added:
             values = as_results(node, node.lower(builder))
-    except GraphError as error:
+    except FORMULA_ERRORS as error:
         raise GraphError(f"in the lowering of {node}:\n{error}") from error
     found = [getattr(value, "type", value) for value in values]
     if found != [value.type for value in node.results]:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
 
 from nodegen_runtime import fields
-from nodegen_runtime.errors import GraphError
+from nodegen_runtime.errors import FORMULA_ERRORS, GraphError, SignatureError
 from nodegen_runtime.fields import Field, Groups, Member
 from nodegen_runtime.graph.signature import Dim, Matcher, Sig
 from nodegen_runtime.members import members_key, show_members
@@ -49,6 +49,8 @@ class Value(Typed):
 
     def replace_all_uses_with(self, other: Value) -> None:
         """Make the users of this value read `other` instead, but for `other`'s own node."""
+        if not isinstance(other, Value):
+            raise GraphError(f"cannot replace {self!r} with {other!r}, which is no value")
         if other.type != self.type:
             raise GraphError(f"cannot replace {self!r} with {other!r}: the types differ")
         for user in self.users:
@@ -192,11 +194,12 @@ class Node:
                 if not count and not field.optional:
                     raise GraphError(f"input {field.name!r} needs at least one value")
             return fields.flatten(self.kind, self.result_fields, self.infer(self.signature()))
-        except (GraphError, ArithmeticError, LookupError, ValueError, TypeError) as error:
+        except FORMULA_ERRORS as error:
             given = [f"{n}: {v.type}" for n, v in zip(self.input_names, self.inputs, strict=True)]
             call = ", ".join(filter(None, [*given[:12], show_members(self.members)]))
             cause = None if isinstance(error, GraphError) else error
-            raise GraphError(f"{self.kind}: {error}\n  in {self.kind}({call})") from cause
+            refusal = SignatureError if isinstance(error, SignatureError) else GraphError
+            raise refusal(f"{self.kind}: {error}\n  in {self.kind}({call})") from cause
 
     def verify(self) -> None:
         """Raise GraphError unless the node is valid as it stands."""
@@ -256,8 +259,8 @@ class Node:
 
     def set_input(self, index: int, value: Value) -> None:
         """Replace one input. The result types must stay as they are."""
-        if not 0 <= index < len(self.inputs):
-            raise GraphError(f"{self.kind} has {len(self.inputs)} inputs, so no input {index}")
+        if index not in range(len(self.inputs)):
+            raise GraphError(f"{self.kind} has {len(self.inputs)} inputs, so no input {index!r}")
         inputs = [*self.inputs[:index], value, *self.inputs[index + 1 :]]
         self._change(inputs, self.predicate, self.members)
 

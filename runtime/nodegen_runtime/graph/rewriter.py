@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from nodegen_runtime.errors import CompileError, GraphError
+from nodegen_runtime.errors import FORMULA_ERRORS, CompileError, SignatureError
 from nodegen_runtime.graph.function import Function
 from nodegen_runtime.graph.lowering import as_results, inherit, pass_name_on
 from nodegen_runtime.graph.node import Node, Value
@@ -85,7 +85,10 @@ class Rewriter:
         try:
             built = rule.apply(builder, node)
             values = None if built is None else as_results(node, built)
-        except (GraphError, ArithmeticError, LookupError) as error:
+        except SignatureError:
+            # A fused op often takes fewer types and shapes than the ops that it stands for.
+            values = None
+        except FORMULA_ERRORS as error:
             raise CompileError(f"rule {rule.name} failed on {node}:\n{error}") from error
         finally:
             function.journal = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from nodegen_runtime.errors import GraphError
+from nodegen_runtime.errors import GraphError, SignatureError
 from nodegen_runtime.tensor import DTYPES, DType, DTypeSet, Shape, TensorType
 
 Dim: TypeAlias = str | int
@@ -26,7 +26,7 @@ class Matcher:
         problem = self._dtype(label, dtype, found.dtype) or self._shape(label, dims, found.shape)
         if problem:
             expected = f"{dtype}[{', '.join(map(str, dims))}]"
-            raise GraphError(f"input {label!r} expects {expected}, found {found}: {problem}")
+            raise SignatureError(f"input {label!r} expects {expected}, found {found}: {problem}")
 
     def _dtype(self, label: str, name: str, found: DType) -> str | None:
         if name in DTYPES:
