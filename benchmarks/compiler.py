@@ -91,7 +91,7 @@ def resnet18(weight: Callable[..., rt.Value], g: GraphBuilder, batch: int) -> rt
 
 def _arenas() -> None:
     g, random = _start()[0], np.random.default_rng(0)
-    g.save("y", resnet18(lambda *s: g.constant("w", random.random(s, np.float32)), g, 1))
+    g.save("logits", resnet18(lambda *s: g.constant("w", random.random(s, np.float32)), g, 1))
     plan = rt.compile(g.function).plan
     report("arena / peak of live bytes, ResNet-18", plan.size / 1e6, plan.peak / 1e6, "MB", 1.1)
     g = _start()[0]

@@ -2,10 +2,10 @@
 
 import ast
 from collections.abc import Iterator, Sequence
-from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
+from nodegen.cache import remembered
 from nodegen.diagnostics import Report, SpecError, unknown
 from nodegen.model import Kind, OpSetDef, PyRef
 
@@ -22,6 +22,16 @@ class Use(NamedTuple):
         keywords = ["*", *self.keywords] if self.keywords else []
         call = ", ".join([*(self.positional or ()), *keywords])
         return SpecError(self.ref.at, f"the {self.what} {self.ref.path} must take ({call})")
+
+
+class Parameters(TypedDict):
+    """What a function takes."""
+
+    by_position: list[str]
+    by_keyword: list[str]
+    required: list[str]
+    more_positions: bool
+    more_keywords: bool
 
 
 def uses(opset: OpSetDef) -> Iterator[Use]:
@@ -56,68 +66,84 @@ def uses(opset: OpSetDef) -> Iterator[Use]:
             yield Use(rule.replace, "replacement", positional, list(rule.variables))
 
 
-def check_references(opset: OpSetDef, roots: Sequence[Path], report: Report) -> None:
+def check_references(
+    opset: OpSetDef, roots: Sequence[Path], report: Report, remember_for: Path | None
+) -> None:
     """Report what is missing or has the wrong parameters, in modules below `roots`."""
-
-    @cache
-    def definitions(module: str) -> dict[str, ast.AST | None] | None:
-        stems = [root.joinpath(*module.split(".")) for root in roots]
-        for path in (p for stem in stems for p in (stem / "__init__.py", stem.with_suffix(".py"))):
-            if path.is_file():
-                return _definitions(path)
-        return None
-
-    for use in uses(opset):
-        module, _, name = use.ref.path.rpartition(".")
-        found = definitions(module)
-        if found is None:
+    wanted = [(use, *use.ref.path.rsplit(".", 1)) for use in uses(opset)]
+    sources = {module: _source(module, roots) for module in {module for _, module, _ in wanted}}
+    definitions = remembered(
+        remember_for,
+        [__file__],
+        [source for source in sources.values() if source is not None],
+        lambda new: {source: _definitions(source) for source in new},
+    )
+    for use, module, name in wanted:
+        if (source := sources[module]) is None:
             message = f"cannot find the module {module} of the {use.what} {use.ref.path}"
             report.warnings.append(use.ref.at.describe("warning", message))
-        elif name not in found and not {"*", "__getattr__"} & found.keys():
-            report.add(unknown(use.ref.at, f"{use.what} in {module}:", name, found))
-        elif isinstance(function := found.get(name), ast.FunctionDef) and not _fits(use, function):
+        elif name not in (found := definitions[source]):
+            if not {"*", "__getattr__"} & found.keys():
+                report.add(unknown(use.ref.at, f"{use.what} in {module}:", name, found))
+        elif found[name] and not _fits(use, found[name]):
             report.add(use.misfit())
 
 
-def _definitions(path: Path) -> dict[str, ast.AST | None]:
-    """A module's names, each with its `def` where that alone says how it is called."""
+def _source(module: str, roots: Sequence[Path]) -> str | None:
+    """A module's bytes, one to a character: Python's parser knows how to decode them."""
+    stems = (root.joinpath(*module.split(".")) for root in roots)
+    paths = (path for stem in stems for path in (stem / "__init__.py", stem.with_suffix(".py")))
+    return next((path.read_text(encoding="latin-1") for path in paths if path.is_file()), None)
+
+
+def _definitions(source: str) -> dict[str, Parameters | None]:
+    """A module's names, each with its parameters where a `def` alone says how it is called."""
     try:
-        body = ast.parse(path.read_bytes()).body
+        body = ast.parse(source.encode("latin-1")).body
     except (SyntaxError, ValueError):
         # Importing it will say what is wrong with it, and better.
         return {"*": None}
-    found: dict[str, ast.AST | None] = {}
+    found: dict[str, Parameters | None] = {}
     for statement in body:
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            found[statement.name] = None if statement.decorator_list else statement
-            continue
-        for node in ast.walk(statement):
-            if isinstance(node, ast.alias):
-                found[node.asname or node.name] = None
-            elif isinstance(node, ast.FunctionDef | ast.ClassDef):
-                found[node.name] = None
-            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                found[node.id] = None
+        if isinstance(statement, ast.FunctionDef) and not statement.decorator_list:
+            found[statement.name] = _parameters(statement.args)
+        elif isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            found[statement.name] = None
+        else:
+            for node in ast.walk(statement):
+                if isinstance(node, ast.alias):
+                    found[node.asname or node.name] = None
+                elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+                    found[node.name] = None
+                elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                    found[node.id] = None
     return found
 
 
-def _fits(use: Use, function: ast.FunctionDef) -> bool:
+def _parameters(args: ast.arguments) -> Parameters:
+    slots = [arg.arg for arg in (*args.posonlyargs, *args.args)]
+    required = slots[: len(slots) - len(args.defaults)]
+    required += [
+        a.arg for a, given in zip(args.kwonlyargs, args.kw_defaults, strict=True) if not given
+    ]
+    return Parameters(
+        by_position=slots,
+        by_keyword=[arg.arg for arg in (*args.args, *args.kwonlyargs)],
+        required=required,
+        more_positions=args.vararg is not None,
+        more_keywords=args.kwarg is not None,
+    )
+
+
+def _fits(use: Use, takes: Parameters) -> bool:
     if use.positional is None:
         return True
-    args, count = function.args, len(use.positional)
-    slots = [arg.arg for arg in (*args.posonlyargs, *args.args)]
-    by_keyword = {*slots[max(count, len(args.posonlyargs)) :], *(a.arg for a in args.kwonlyargs)}
-    required = {*slots[count : len(slots) - len(args.defaults)]}
-    required |= {
-        a.arg for a, default in zip(args.kwonlyargs, args.kw_defaults, strict=True) if not default
-    }
-    is_shuffled = slots[:count] != list(use.positional) and set(slots[:count]) == set(
-        use.positional
-    )
+    filled, keywords = takes["by_position"][: len(use.positional)], set(use.keywords)
+    is_shuffled = filled != list(use.positional) and set(filled) == set(use.positional)
     return (
-        (len(slots) >= count or args.vararg is not None)
-        and (set(use.keywords) <= by_keyword or args.kwarg is not None)
-        and required <= set(use.keywords)
-        and not set(use.keywords) & set(slots[len(args.posonlyargs) : count])
+        (len(filled) == len(use.positional) or takes["more_positions"])
+        and (keywords.issubset(takes["by_keyword"]) or takes["more_keywords"])
+        and keywords.union(filled).issuperset(takes["required"])
+        and not keywords.intersection(filled, takes["by_keyword"])
         and not is_shuffled
     )

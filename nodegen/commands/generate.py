@@ -1,5 +1,6 @@
 """`nodegen generate`: specs in, a package out."""
 
+import atexit
 import gc
 import keyword
 import sys
@@ -14,15 +15,17 @@ from nodegen.builders.references import check_references
 from nodegen.config import read_config
 from nodegen.diagnostics import CommandError, Report
 from nodegen.emit import output
-from nodegen.emit.formatting import format_files
+from nodegen.emit.formatting import Formatter
 from nodegen.emit.reference import render_reference
 from nodegen.emit.render import render_package
+from nodegen.model import OpSetDef
 from nodegen.spec.files import find_specs
 
 
 def run(args: Namespace) -> int:
-    # The model is many small objects that all stay; frequent collections would double the time.
-    gc.set_threshold(100_000)
+    # The model is many small objects that all stay; collecting them would double the time.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     config = read_config()
     specs, out = args.specs or config.specs, args.out or config.out
     if not specs or not out:
@@ -46,20 +49,25 @@ def build_files(
     here, beside = Path(), out.resolve().parent
     # Packs that this one extends may lie here or beside it without being installed.
     sys.path.extend(path for path in (str(here.resolve()), str(beside)) if path not in sys.path)
-    opset = load_opset(specs, package)
-    report = Report()
-    near = [folder for file in opset.files for folder in file.path.resolve().parents[:2]]
-    check_references(
-        opset, list(dict.fromkeys([here, beside, *map(Path, sys.path), *near])), report
-    )
-    for warning in dict.fromkeys(report.warnings):
-        print(warning, file=sys.stderr)
-    report.raise_errors()
-    texts = format_files(render_package(opset, use_cache), out if use_cache else None)
+    remember_for = out if use_cache else None
+    with Formatter(remember_for) as formatter:
+        opset = load_opset(specs, package)
+        _check_python(opset, [here, beside], remember_for)
+        texts = formatter.format(render_package(opset, use_cache))
     files = {out / path: text for path, text in texts.items()}
     if reference:
         files[reference] = render_reference(opset, use_cache)
     return files
+
+
+def _check_python(opset: OpSetDef, first: Sequence[Path], remember_for: Path | None) -> None:
+    report = Report()
+    near = [folder for file in opset.files for folder in file.path.resolve().parents[:2]]
+    roots = list(dict.fromkeys([*first, *map(Path, sys.path), *near]))
+    check_references(opset, roots, report, remember_for)
+    for warning in dict.fromkeys(report.warnings):
+        print(warning, file=sys.stderr)
+    report.raise_errors()
 
 
 def _write(specs: Sequence[Path], out: Path, reference: Path | None) -> int:

@@ -1,6 +1,7 @@
 """Prints values, types and docstrings as Python. Text from a spec stays text."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -30,9 +31,8 @@ def tuple_of(items: Iterable[str]) -> str:
 
 
 def docstring(text: str, indent: int = 4) -> str:
-    escaped = "".join(
-        c if c == "\n" or (c.isprintable() and c != "\\") else repr(c)[1:-1] for c in text.strip()
-    )
+    # Of all but newlines and plain ASCII, `repr` escapes what needs it.
+    escaped = re.sub(r"[^\n -\[\]-~]", lambda found: repr(found[0])[1:-1], text.strip())
     if '"""' in escaped or escaped.endswith('"') or escaped.startswith('"'):
         escaped = escaped.replace('"', '\\"')
     lines = [" " * indent + line if line else "" for line in escaped.split("\n")]

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from nodegen.cache import cache_folder
 from nodegen.diagnostics import CommandError
-from nodegen.emit.cache import cache_folder
 from nodegen.spec.files import SPEC_FOLDER, is_generated
 
 _FOLDERS = ("", "families", "rules", SPEC_FOLDER)

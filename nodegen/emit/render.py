@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.runtime import Context
 
+from nodegen.cache import cache_folder
 from nodegen.emit import literals
-from nodegen.emit.cache import cache_folder
 from nodegen.emit.expressions import Printer
 from nodegen.emit.imports import Imports
 from nodegen.formula.expr import Form
@@ -17,7 +18,14 @@ from nodegen.spec.files import MARK, SPEC_FOLDER
 
 INTERFACE_VERSION = 1
 BREAK = "\0"
-"""Templates print this between top-level definitions, which are formatted one by one."""
+"""Templates print this before each piece that is formatted alone: a definition, or a method."""
+
+
+class _DirectCalls(Context):
+    """Skips Jinja's search for `pass_context` at each call. No function here has it."""
+
+    def call(self, function: Any, /, *args: Any, _loop_vars: Any = None, **keywords: Any) -> Any:  # type: ignore[override]
+        return function(*args, **keywords)
 
 
 @cache
@@ -34,6 +42,7 @@ def environment(use_cache: bool = False) -> jinja2.Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
+    env.context_class = _DirectCalls
     env.filters.update(repr=repr, tuple=literals.tuple_of, docstring=literals.docstring)
     env.filters.update(dtype_set=literals.dtype_set, suffixed=str.__add__)
     env.tests.update(reference=lambda value: isinstance(value, PyRef))

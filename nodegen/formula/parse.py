@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from functools import lru_cache
 from typing import Any
 
 from nodegen.diagnostics import Location, SpecError
@@ -10,6 +11,19 @@ from nodegen.spec.tree import Text
 
 MAX_LENGTH = 4000
 MAX_DEPTH = 64
+
+
+@lru_cache(maxsize=1024)
+def _syntax(line: str) -> ast.expr:
+    """Most signatures come again and again. Nothing changes a tree, so they can share one."""
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(line, mode="eval").body
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_DEPTH + 1):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if not level:
+            return tree
+    raise RecursionError
 
 
 class Parsed:
@@ -28,21 +42,15 @@ class Parsed:
             raise SpecError(text.at, "expected a formula")
         if "#" in re.sub(r"""(".*?"|'.*?')""", "", self._line):
             raise SpecError(text.locate(text.value.index("#")), "a formula cannot hold a comment")
-        too_deep = SpecError(text.at, f"the formula nests past the limit of {MAX_DEPTH} levels")
         try:
-            with warnings.catch_warnings(action="ignore"):
-                self.tree = ast.parse(self._line, mode="eval").body
+            self.tree = _syntax(self._line)
         except (RecursionError, MemoryError):
-            raise too_deep from None
+            message = f"the formula nests past the limit of {MAX_DEPTH} levels"
+            raise SpecError(text.at, message) from None
         except (SyntaxError, ValueError) as error:
             column = getattr(error, "offset", None) or len(self._line) + 1
             message = f"cannot parse this formula: {getattr(error, 'msg', error)}"
             raise SpecError(text.locate(self._start + column - 1), message) from None
-        level: list[ast.AST] = [self.tree]
-        for _ in range(MAX_DEPTH + 1):
-            level = [child for node in level for child in ast.iter_child_nodes(node)]
-        if level:
-            raise too_deep
 
     def variables(self) -> set[str]:
         """The names that it reads, without those that it calls."""
