@@ -70,15 +70,17 @@ def check_references(
     opset: OpSetDef, roots: Sequence[Path], report: Report, remember_for: Path | None
 ) -> None:
     """Report what is missing or has the wrong parameters, in modules below `roots`."""
-    wanted = [(use, *use.ref.path.rsplit(".", 1)) for use in uses(opset)]
-    sources = {module: _source(module, roots) for module in {module for _, module, _ in wanted}}
+    wanted = list(uses(opset))
+    modules = {use.ref.path.rpartition(".")[0] for use in wanted}
+    sources = {module: _source(module, roots) for module in modules}
     definitions = remembered(
         remember_for,
         [__file__],
         [source for source in sources.values() if source is not None],
         lambda new: {source: _definitions(source) for source in new},
     )
-    for use, module, name in wanted:
+    for use in wanted:
+        module, _, name = use.ref.path.rpartition(".")
         if (source := sources[module]) is None:
             message = f"cannot find the module {module} of the {use.what} {use.ref.path}"
             report.warnings.append(use.ref.at.describe("warning", message))

@@ -31,7 +31,7 @@ class Formatter(ExitStack):
 
     def _start(self) -> "subprocess.Popen[str]":
         # In a session of its own it does not see Ctrl-C. It ends when its input does.
-        command, pipe = [sys.executable, "-P", _WORKER], subprocess.PIPE
+        command, pipe = [sys.executable, "-P", str(_WORKER)], subprocess.PIPE
         worker = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, text=True, start_new_session=True
         )
@@ -48,8 +48,8 @@ class Formatter(ExitStack):
         pieces = [piece for each in modules.values() for piece in each]
         # Its file stands for its version, which is slow to look up.
         black = find_spec("black")
-        tools = [_WORKER, black and black.origin]
-        done = remembered(self._remember_for, filter(None, tools), pieces, self._black)
+        tools = [_WORKER, Path(black.origin)] if black and black.origin else []
+        done = remembered(self._remember_for, tools, pieces, self._black)
         return {**files, **{path: _joined(each, done) for path, each in modules.items()}}
 
     def _black(self, pieces: list[str]) -> dict[str, str]:

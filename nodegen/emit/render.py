@@ -24,7 +24,7 @@ BREAK = "\0"
 class _DirectCalls(Context):
     """Skips Jinja's search for `pass_context` at each call. No function here has it."""
 
-    def call(self, function: Any, /, *args: Any, _loop_vars: Any = None, **keywords: Any) -> Any:  # type: ignore[override]
+    def call(self, function: Any, /, *args: Any, _loop_vars: Any = None, **keywords: Any) -> Any:
         return function(*args, **keywords)
 
 
