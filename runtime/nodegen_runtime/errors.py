@@ -12,7 +12,7 @@ class GraphError(NodegenError):
 
 
 class SignatureError(GraphError):
-    """An input's type does not match the op's signature."""
+    """An input is absent, or its type does not match the op's signature."""
 
 
 class CompileError(NodegenError):

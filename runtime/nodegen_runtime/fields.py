@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar, overload
 
-from nodegen_runtime.errors import GraphError
+from nodegen_runtime.errors import GraphError, SignatureError
 from nodegen_runtime.members import MemberType
 
 T = TypeVar("T")
@@ -78,7 +78,9 @@ def flatten(kind: str, fields: Sequence[Field[Any]], given: Sequence[Any]) -> tu
     flat: list[Any] = []
     groups = []
     for field, entry in zip(fields, given, strict=True):
-        if entry is None and field.optional:
+        if entry is None:
+            if not field.optional:
+                raise SignatureError(f"{kind}: {field.name!r} is required, but is absent")
             entry = ()
         elif not field.variadic:
             entry = (entry,)

@@ -87,6 +87,7 @@ def careless(make_pack):
       Step: {base: unary, lower: "cast(input > 0, T)"}
     rewrites:
       FuseAbsDiff: {match: abs(a - b), replace: "abs_diff(a, b)"}
+      SplitBias: {match: "fully_connected(x, w, b)", replace: "matmul(x, w) + b"}
       SlopeToLog: {match: "leaky_relu(x, k)", replace: x * log(k)}
     """
     return import_module(make_pack("careless", spec)).GraphBuilder
@@ -99,6 +100,16 @@ def test_a_rule_is_passed_over_where_its_op_refuses_the_types(careless, dtype, e
     g = new_builder(careless)
     g.save("y", g.abs(g.sub(*(g.placeholder(name, dtype, (2,)) for name in "ab"))))
     assert kinds(rt.compile(g.function)) == expected
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_rule_is_passed_over_where_it_needs_an_absent_input(careless, has_bias):
+    g = new_builder(careless)
+    x = g.placeholder("x", "float32", (2, 2))
+    g.save("y", g.fully_connected(x, x, g.placeholder("b", "float32", (2,)) if has_bias else None))
+    stages = {}
+    rt.compile(g.function, observer=lambda stage, subject: stages.update({stage: str(subject)}))
+    assert ("MatMul" in stages["simplify"]) == has_bias
 
 
 def test_cast_converts_in_a_lowering_too(careless):
