@@ -87,7 +87,7 @@ def careless(make_pack):
       Step: {base: unary, lower: "cast(input > 0, T)"}
     rewrites:
       FuseAbsDiff: {match: abs(a - b), replace: "abs_diff(a, b)"}
-      SplitBias: {match: "fully_connected(x, w, b)", replace: "matmul(x, w) + b"}
+      SplitBias: {match: "fully_connected(x, w, b)", replace: "b - matmul(x, -w)"}
       SlopeToLog: {match: "leaky_relu(x, k)", replace: x * log(k)}
     """
     return import_module(make_pack("careless", spec)).GraphBuilder
