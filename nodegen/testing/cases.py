@@ -99,8 +99,8 @@ class Case:
             values |= {f"{index}.{name}": value for name, value in results.items()}
         return Graph(g, root, values, {n: v for n, v in results.items() if self.only in (None, n)})
 
-    def script(self) -> str:
-        """Python that builds the case and runs it."""
+    def script(self, *, is_about_rule: bool = False) -> str:
+        """Python that builds the case and runs it: for a rule, without rewrites and then with."""
         lines = [
             "import numpy as np",
             "import nodegen_runtime as rt",
@@ -137,7 +137,8 @@ class Case:
             lines.append("for i, value in enumerate(g.function.nodes[-1].results):")
             lines.append('    g.save(f"result {i}", value)')
         backend = next((f"{call.op.backend!r}, " for call in self.calls if call.op.backend), "")
-        lines.append(f"print(rt.compile(g.function, {backend}optimize=False).run(data))")
+        for optimize in (False, True) if is_about_rule else (False,):
+            lines.append(f"print(rt.compile(g.function, {backend}{optimize=}).run(data))")
         return "\n".join(dict.fromkeys(lines))
 
     def _gradient_lines(self) -> Iterator[str]:

@@ -83,5 +83,6 @@ def _report(subject: NodeDef | RuleDef, fault: Fault, command: str) -> str:
     first, _, rest = str(fault).partition("\n")
     lines = [original(fault.at or subject.at).describe("error", f"{subject.name}: {first}"), rest]
     if fault.case is not None:
-        lines += ["  The case:", indent(fault.case.script(), "    ")]
+        script = fault.case.script(is_about_rule=isinstance(subject, RuleDef))
+        lines += ["  The case:", indent(script, "    ")]
     return "\n".join(filter(None, [*lines, f"  To run it again: {command}"]))

@@ -252,6 +252,14 @@ def test_the_reproducer_runs(pack, name, capsys):
     assert re.match(r"\{'result.*array", capsys.readouterr().out)
 
 
+def test_the_reproducer_of_a_rule_shows_the_result_before_and_after(pack, capsys):
+    script = failure(pack, "WrongWhenFired").partition("The case:\n")[2].rpartition("\n")[0]
+    capsys.readouterr()
+    exec(textwrap.dedent(script), {})
+    _, before, after = capsys.readouterr().out.split("{'result'")
+    assert before != after
+
+
 def test_the_reproducer_of_a_gradient_shows_the_wrong_value(pack, capsys):
     message = failure(pack, "WrongGradient")
     capsys.readouterr()
