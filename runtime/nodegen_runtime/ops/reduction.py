@@ -38,7 +38,7 @@ def reduce_add(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> N
 
 
 def reduce_mean(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> None:
-    total = np.sum(widened(input), axes, keepdims=keepdims)
+    total = np.sum(widened(input), axes).reshape(result.shape)
     np.divide(total, reduced_count(input.shape, axes), out=result)
 
 
