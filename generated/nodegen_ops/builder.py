@@ -34,11 +34,23 @@ from .families import slicing as slicing_ops
 from .families import training as training_ops
 from .families import transcendental as transcendental_ops
 from .families import upsampling as upsampling_ops
-from .rules import c_backend as c_backend_rules
-from .rules import fusion as fusion_rules
-from .rules import interpreter as interpreter_rules
-from .rules import layout as layout_rules
-from .rules import simplify as simplify_rules
+
+
+def _load_rules() -> list[rt.Rule]:
+    from .rules import c_backend as c_backend_rules
+    from .rules import fusion as fusion_rules
+    from .rules import interpreter as interpreter_rules
+    from .rules import layout as layout_rules
+    from .rules import simplify as simplify_rules
+
+    return [
+        *c_backend_rules.RULES,
+        *fusion_rules.RULES,
+        *interpreter_rules.RULES,
+        *layout_rules.RULES,
+        *simplify_rules.RULES,
+    ]
+
 
 OPSET = rt.OpSet(
     __name__.removesuffix(".builder"),
@@ -71,13 +83,7 @@ OPSET = rt.OpSet(
         transcendental_ops.FAMILY,
         upsampling_ops.FAMILY,
     ],
-    rules=[
-        *c_backend_rules.RULES,
-        *fusion_rules.RULES,
-        *interpreter_rules.RULES,
-        *layout_rules.RULES,
-        *simplify_rules.RULES,
-    ],
+    load_rules=_load_rules,
     backends={
         "c": "nodegen_runtime.c_backend.CBackend",
     },

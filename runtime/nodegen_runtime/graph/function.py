@@ -182,11 +182,15 @@ class Function:
 
     def to_dot(self) -> str:
         """The graph in Graphviz's language."""
-        return dump.graph_diagram(self).to_dot()
+        from nodegen_runtime.pictures.graph import graph_diagram
+
+        return graph_diagram(self).to_dot()
 
     def to_svg(self) -> str:
         """A picture of the graph. Jupyter shows it for a function."""
-        return dump.graph_diagram(self).to_svg()
+        from nodegen_runtime.pictures.graph import graph_diagram
+
+        return graph_diagram(self).to_svg()
 
     _repr_svg_ = to_svg
 

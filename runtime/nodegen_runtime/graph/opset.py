@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nodegen_runtime.errors import NodegenError
@@ -58,7 +59,7 @@ class OpSet:
         name: str,
         extends: Sequence[OpSet],
         families: Sequence[Family],
-        rules: Sequence[Rule],
+        load_rules: Callable[[], Sequence[Rule]],
         backends: Mapping[str, str],
     ) -> None:
         self.name = name
@@ -66,7 +67,7 @@ class OpSet:
         self.instructions = {cls.kind: cls for family in families for cls in family.instructions}
         self.values = {cls.__name__: cls for family in families for cls in family.values}
         self.cases = [case for family in families for case in family.cases]
-        self.rules = rules
+        self._load_rules = load_rules
         self.backends = backends
         inherited = {other: None for parent in extends for other in parent.lineage}
         self.lineage: tuple[OpSet, ...] = (*inherited, self)
@@ -74,6 +75,11 @@ class OpSet:
             # The core's own nodes belong to no op set, though a spec may list them.
             if not cls.__module__.startswith(__package__):
                 cls.opset = self
+
+    @cached_property
+    def rules(self) -> Sequence[Rule]:
+        """Imported by the first compilation, which keeps importing an op set fast."""
+        return self._load_rules()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _import_opset, (self.name,)

@@ -8,11 +8,9 @@ from typing import TypeVar
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.function import Function
 from nodegen_runtime.graph.storage import ConstantNode, StorageNode
-from nodegen_runtime.ir.alias import root_of
 from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction, View, WeightVar
 from nodegen_runtime.ir.verifier import verify_function
 from nodegen_runtime.names import Names
-from nodegen_runtime.pictures.diagram import STATE, Arrow, Box, Diagram
 
 Inst = TypeVar("Inst", bound=Instruction)
 
@@ -155,26 +153,15 @@ class IRFunction:
             copy.insert(inst.clone(mapping))
         return copy
 
-    def _diagram(self) -> Diagram:
-        """The working instructions, with an arrow from each write to the reads after it."""
-        boxes = [Box([weight.name, str(weight.type)], STATE) for weight in self.placeholders]
-        writer: dict[Buffer, int] = {weight: i for i, weight in enumerate(self.placeholders)}
-        arrows = []
-        for inst in self.body:
-            read = map(root_of, inst.inputs + inst.buffers[len(inst.operands) :])
-            tails = {writer[root] for root in read if root in writer}
-            arrows += [Arrow(tail, len(boxes)) for tail in sorted(tails)]
-            writer.update((root_of(buffer), len(boxes)) for buffer in inst.outputs)
-            pairs = zip(inst.operand_specs, inst.operands, strict=True)
-            lines = [inst.kind, *(f"@{spec.kind} {buffer!r}" for spec, buffer in pairs)]
-            boxes.append(Box(lines, tooltip=repr(inst)))
-        return Diagram(self.name, boxes, arrows)
-
     def to_dot(self) -> str:
-        return self._diagram().to_dot()
+        from nodegen_runtime.pictures.ir import ir_diagram
+
+        return ir_diagram(self).to_dot()
 
     def to_svg(self) -> str:
-        return self._diagram().to_svg()
+        from nodegen_runtime.pictures.ir import ir_diagram
+
+        return ir_diagram(self).to_svg()
 
     def __str__(self) -> str:
         lines = ["declare {"]
