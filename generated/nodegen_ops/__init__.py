@@ -5,6 +5,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+# NumPy loads first: on CPython 3.11 that takes longer from the end of a chain of imports.
+import numpy as _numpy  # noqa: F401
+
 from . import _interface as _interface
 from .builder import OPSET, GraphBuilder, IRBuilder
 from .families.activation import (
