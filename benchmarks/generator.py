@@ -53,7 +53,8 @@ def _generate_pack(folder: Path, count: int) -> None:
 
 def main() -> None:
     ours, peer = fastest(
-        *(partial(_python, "-c", f"import {name}") for name in ("nodegen_ops", "numpy")), repeats=20
+        *(partial(_python, "-c", f"import {name}") for name in ("nodegen_ops", "numpy")),
+        repeats=100,
     )
     report("import nodegen_ops / import numpy", ours, peer, "s", 1.5)
     with tempfile.TemporaryDirectory() as name:
