@@ -1,14 +1,21 @@
-"""The backend's hooks. What they need, Jinja included, loads when they are first called."""
+"""The backend's hooks."""
 
 import os
 
 from nodegen_runtime.backends.backend import Backend, Executor
 from nodegen_runtime.backends.program import Program
+from nodegen_runtime.c_backend.attention import fuse_attention
+from nodegen_runtime.c_backend.executor import CExecutor
+from nodegen_runtime.c_backend.fusion import fuse_formulas
+from nodegen_runtime.c_backend.toolchain import (
+    MOST_THREADS,
+    find_toolchain,
+    usable_cores,
+    using_cache,
+)
 from nodegen_runtime.errors import CompileError
 from nodegen_runtime.graph.function import Function
 from nodegen_runtime.ir.function import IRFunction
-
-MOST_THREADS = 256
 
 
 class CBackend(Backend):
@@ -28,32 +35,18 @@ class CBackend(Backend):
         self.threads, self.compiler = threads, compiler
 
     def transform(self, function: Function) -> None:
-        from nodegen_runtime.c_backend.attention import fuse_attention
-        from nodegen_runtime.c_backend.fusion import fuse_formulas
-
         if "nodegen_ops" in function.opsets:
             fuse_formulas(function)
             fuse_attention(function)
 
     def load(self, ir: IRFunction) -> Executor:
-        from nodegen_runtime.c_backend.executor import CExecutor
-        from nodegen_runtime.c_backend.toolchain import find_toolchain, using_cache
-
         toolchain = find_toolchain(self.compiler or os.environ.get("CC") or "cc")
         with using_cache():
             return CExecutor(ir, toolchain, self.threads or min(usable_cores(), MOST_THREADS))
 
 
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def c_source(program: Program) -> str:
     """The C that was generated for a program, as one file."""
-    from nodegen_runtime.c_backend.executor import CExecutor
-
     executor = getattr(program, "executor", None)
     if not isinstance(executor, CExecutor):
         raise CompileError("c_source takes a program that was compiled with the C backend")

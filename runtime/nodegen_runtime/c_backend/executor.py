@@ -7,9 +7,8 @@ import numpy as np
 
 from nodegen_runtime.backends.backend import Executor
 from nodegen_runtime.c_backend import source
-from nodegen_runtime.c_backend.backend import usable_cores
 from nodegen_runtime.c_backend.plans import Kernel, Target, Weights, parts
-from nodegen_runtime.c_backend.toolchain import Toolchain, load
+from nodegen_runtime.c_backend.toolchain import Toolchain, load, usable_cores
 from nodegen_runtime.errors import RunError
 from nodegen_runtime.ir.alias import resolve
 from nodegen_runtime.ir.function import IRFunction

@@ -11,11 +11,10 @@ import numpy as np
 from numpy.polynomial.hermite import hermval
 
 from nodegen_runtime.c_backend import products, streams
-from nodegen_runtime.c_backend.backend import MOST_THREADS
 from nodegen_runtime.c_backend.formula import FLOAT32, is_number
 from nodegen_runtime.c_backend.fusion import standard_kind
 from nodegen_runtime.c_backend.plans import Axes, Kernel, Target
-from nodegen_runtime.c_backend.toolchain import cache_folder
+from nodegen_runtime.c_backend.toolchain import MOST_THREADS, cache_folder
 from nodegen_runtime.elementwise import ERF_SERIES, ComputeInstruction
 from nodegen_runtime.ir.instruction import Instruction
 

@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 import platformdirs
 
-from nodegen_runtime.c_backend.backend import usable_cores
 from nodegen_runtime.errors import CompileError
+
+MOST_THREADS = 256
 
 # No flag here changes a value, but for fused multiply-adds: NaN and infinity keep their meaning.
 _FLAGS = (
@@ -48,6 +49,12 @@ class Toolchain(NamedTuple):
 
     def _has(self, macro: str) -> bool:
         return f"#define {macro} " in self.macros
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @cache
