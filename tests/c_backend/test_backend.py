@@ -43,7 +43,7 @@ def python(code, **variables):
     )
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_graphs(seed):
     random_graphs.check(seed, "c")
 

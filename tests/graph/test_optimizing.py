@@ -182,7 +182,7 @@ def test_a_chain_of_100000_nodes_never_recurses(no_collections):
     for _ in range(100_000):
         y = g.sin(y)
     g.save("y", y)
-    assert str(g.function).count("\n") == 100_004
+    assert str(g.function).count("\n") == g.function.to_dot().count(" [label=") + 2 == 100_004
     y.node.visit(rt.Walker())
     copy = pickle.loads(pickle.dumps(g.function)).clone("copy")
     g.gradients(y, [x])
