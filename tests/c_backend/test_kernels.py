@@ -17,8 +17,8 @@ SPECIAL = [0, -0.0, 1, -1, 0.5, -2.5, 1e-42, 1e-20, 88.5, -95, 200, 3e38, np.inf
 class Cases:
     """Many results in one program, since each program costs a run of the compiler."""
 
-    def __init__(self, seed=0):
-        self.g, self.feeds, self.random = new_builder(), {}, np.random.default_rng(seed)
+    def __init__(self):
+        self.g, self.feeds, self.random = new_builder(), {}, np.random.default_rng(0)
 
     def feed(self, array):
         name = f"in{len(self.feeds)}"

@@ -244,27 +244,26 @@ def test_a_failure_shows_the_users_own_line_and_is_seeded(pack):
     assert message == failure(pack, "WrongInPlace", seed=7) != failure(pack, "WrongInPlace")
 
 
+def reproduced(message, capsys):
+    """What the script in a failure's message prints."""
+    capsys.readouterr()
+    exec(textwrap.dedent(message.partition("The case:\n")[2].rpartition("\n")[0]), {})
+    return capsys.readouterr().out
+
+
 @pytest.mark.parametrize("name", ["WrongExample", "LosesNan", "NeedsOptionalOutput"])
 def test_the_reproducer_runs(pack, name, capsys):
-    script = failure(pack, name).partition("The case:\n")[2].rpartition("\n")[0]
-    capsys.readouterr()
-    exec(textwrap.dedent(script), {})
-    assert re.match(r"\{'result.*array", capsys.readouterr().out)
+    assert re.match(r"\{'result.*array", reproduced(failure(pack, name), capsys))
 
 
 def test_the_reproducer_of_a_rule_shows_the_result_before_and_after(pack, capsys):
-    script = failure(pack, "WrongWhenFired").partition("The case:\n")[2].rpartition("\n")[0]
-    capsys.readouterr()
-    exec(textwrap.dedent(script), {})
-    _, before, after = capsys.readouterr().out.split("{'result'")
+    _, before, after = reproduced(failure(pack, "WrongWhenFired"), capsys).split("{'result'")
     assert before != after
 
 
 def test_the_reproducer_of_a_gradient_shows_the_wrong_value(pack, capsys):
     message = failure(pack, "WrongGradient")
-    capsys.readouterr()
-    exec(textwrap.dedent(message.partition("The case:\n")[2].rpartition("\n")[0]), {})
-    printed = [float(text) for text in re.findall(r"-?\d+\.\d+", capsys.readouterr().out)]
+    printed = [float(text) for text in re.findall(r"-?\d+\.\d+", reproduced(message, capsys))]
     assert pytest.approx(float(re.search(r" is (\S+), but", message)[1]), rel=1e-4) in printed
 
 
