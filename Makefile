@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+C_PACK := toolkit/nodegen_toolkit/c_backend/ops.yaml --out generated/nodegen_c_ops
+
 .PHONY: generate demo test lint bench test-models
 
 generate: $(VENV)/.has-core
 	$(BIN)/nodegen generate
+	$(BIN)/nodegen generate $(C_PACK)
 
 demo: generate
 	$(BIN)/python examples/demo.py
@@ -19,6 +22,7 @@ lint: $(VENV)/.has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/nodegen generate --check
+	$(BIN)/nodegen generate --check $(C_PACK)
 
 # These two download pretrained models, and install PyTorch to export some of them.
 test-models: $(VENV)/.has-models

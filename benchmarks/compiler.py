@@ -1,4 +1,4 @@
-"""Building and compiling beside xDSL, per-op overhead beside onnxruntime, and arena sizes."""
+"""Building, compiling and parsing beside xDSL, running beside onnxruntime, and arena sizes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+from xdsl.context import Context
 from xdsl.dialects import arith, builtin, func
 from xdsl.ir import Block, Region
+from xdsl.parser import Parser
 
 import nodegen_runtime as rt
 from nodegen_ops import GraphBuilder
+from nodegen_toolkit import text
 from timing import fastest, report
 
 NODES = 100_000
@@ -106,6 +109,19 @@ def _arenas() -> None:
     )
 
 
+def _parsing() -> None:
+    """Each reads its own printed form of the chain. Ours checks every node as it reads."""
+    context = Context()
+    for dialect in (builtin.Builtin, func.Func, arith.Arith):
+        context.load_dialect(dialect)
+    our_text, peer_text = text.dumps(chain(NODES)), str(xdsl_chain(NODES))
+    ours, peer = fastest(
+        partial(text.loads, our_text), lambda: Parser(context, peer_text).parse_module(), repeats=3
+    )
+    per_node = 1e6 / NODES
+    report("parse a chain / xDSL's parser", ours * per_node, peer * per_node, "us", 0.33)
+
+
 def main() -> None:
     built, peer = fastest(partial(chain, NODES), partial(xdsl_chain, NODES), repeats=3)
     per_node = 1e6 / NODES
@@ -126,4 +142,5 @@ def main() -> None:
         repeats=20,
     )
     report("run an op of a chain on 8 floats / onnxruntime", ours * 20, peer * 20, "us", 1.5)
+    _parsing()
     _arenas()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from nodegen.diagnostics import Location
 from nodegen.formula.expr import Expr, Form, Sort
@@ -60,6 +60,13 @@ class MemberDef(Field):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class Default(Expr):
+    """The default of a member."""
+
+    member: MemberDef
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class InputDef(Field):
     """Each of `dims` is an int, a name or a `*name`; `_` stands for one that is not bound."""
 
@@ -78,6 +85,7 @@ class ResultDef(Field):
     dtype: str = ""
     type: Expr | None = None
     droppable: bool = False
+    gradient_of: str = ""
 
 
 @dataclass(frozen=True)
@@ -121,11 +129,17 @@ class Kind:
     doc: str = ""
     members: tuple[MemberDef, ...] = ()
     fused_activation: bool = False
+    generates_activation: bool = False
     data_parallel: bool = False
     side_effects: bool = False
     backend: str | None = None
     methods: Mapping[str, PyRef] = field(default_factory=dict)
     handwritten: PyRef | None = None
+
+    @property
+    def function_members(self) -> tuple[MemberDef, ...]:
+        """Those that its kernel and type rules take: all but those of a generated activation."""
+        return self.members[:-2] if self.generates_activation else self.members
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -157,9 +171,24 @@ class NodeDef(Kind):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class OpCall(Expr):
+    """`keywords` has the parameter of each argument."""
+
+    op: NodeDef
+
+
+def op_call(op: NodeDef, arguments: Mapping[str, Expr]) -> OpCall:
+    sort = op.results[0].sort if len(op.results) == 1 else Sort.RESULTS
+    return OpCall(Form.OP, op.method, tuple(arguments.values()), sort, tuple(arguments), op=op)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class OperandDef(Field):
+    """In a gradient instruction, a twin's `gradient_of` names the forward operand."""
+
     kind: str
     nbytes: Expr | None = None
+    gradient_of: str = ""
 
 
 @dataclass(frozen=True)
@@ -213,18 +242,60 @@ class CaseDef:
 
 
 @dataclass(frozen=True)
-class MatchStep:
-    """One line of a matcher. It binds `names` from `exprs`, or gives up unless they hold."""
+class KernelDef:
+    """An instruction's kernel on one backend."""
 
-    kind: Literal["bind", "test", "node", "either"]
-    names: tuple[str, ...]
-    exprs: tuple[Expr, ...]
-    node: NodeDef | None = None
+    instr: InstrDef
+    backend: str
+    function: PyRef
+    family: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageDef:
+    """One of `before` and `after` names another stage."""
+
+    name: str
+    before: str
+    after: str
+    alone: bool
+    required: bool
+    backend: str | None
+
+
+@dataclass(frozen=True)
+class Test:
+    """A step of a matcher that gives up unless a condition holds."""
+
+    condition: Expr
+
+
+@dataclass(frozen=True)
+class MadeBy:
+    """A step that names the node behind a value, and gives up unless it is of one op."""
+
+    name: str
+    value: Expr
+    op: NodeDef
+
+
+@dataclass(frozen=True)
+class EitherOrder:
+    """A step that names the inputs of a commutative op, first one way round and then the other."""
+
+    names: tuple[str, str]
+    values: tuple[Expr, Expr]
+
+
+MatchStep: TypeAlias = Test | MadeBy | EitherOrder
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RuleDef:
-    """`variables` gives the input or member at which each name of the pattern is bound."""
+    """For each name of the pattern, `variables` has its input or member and `places` its value.
+
+    `keeps` has the inner ops that have a `constant(...)` below them, each with the op above it.
+    """
 
     name: str
     at: Location
@@ -234,7 +305,10 @@ class RuleDef:
     roots: tuple[NodeDef | str, ...]
     match: Formula | None
     variables: Mapping[str, Field]
+    places: Mapping[str, Expr]
     steps: tuple[MatchStep, ...]
+    keeps: tuple[tuple[NodeDef, NodeDef], ...]
+    looks_for: tuple[NodeDef, ...]
     when: tuple[Formula, ...]
     replace: tuple[Formula, ...] | PyRef
     stage: str
@@ -247,8 +321,7 @@ class RuleDef:
         if isinstance(self.replace, PyRef):
             return True
         exprs = [formula.expr for formula in (*self.when, *self.replace)]
-        exprs += [expr for step in self.steps for expr in step.exprs]
-        return any(e.form is Form.VARIABLE and e.head == variable for x in exprs for e in x.walk())
+        return any(e.form is Form.VARIABLE and e.name == variable for x in exprs for e in x.walk())
 
 
 @dataclass(frozen=True)
@@ -257,6 +330,9 @@ class Namespace:
 
     ops: dict[str, NodeDef] = field(default_factory=dict)
     nodes: dict[str, NodeDef] = field(default_factory=dict)
+    instrs: dict[str, InstrDef] = field(default_factory=dict)
+    activations: dict[str, NodeDef] = field(default_factory=dict)
+    stages: dict[str, StageDef] = field(default_factory=dict)
     functions: dict[str, PyRef] = field(default_factory=dict)
     builder_methods: dict[str, PyRef] = field(default_factory=dict)
     bases: dict[str, Table] = field(default_factory=dict)
@@ -274,6 +350,8 @@ class OpSetDef:
     nodes: tuple[NodeDef, ...]
     instrs: tuple[InstrDef, ...]
     cases: tuple[CaseDef, ...]
+    kernels: tuple[KernelDef, ...]
+    stages: tuple[StageDef, ...]
     rules: tuple[RuleDef, ...]
     values: tuple[tuple[str, PyRef], ...]
     functions: Mapping[str, PyRef]

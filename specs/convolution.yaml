@@ -1,5 +1,5 @@
 functions:
-  convolution_scratch: nodegen_runtime.ops.convolution.scratch_bytes
+  convolution_scratch: nodegen_runtime.standard.convolution_scratch
 
 nodes:
   Convolution:
@@ -19,9 +19,12 @@ nodes:
       dilations: {type: unsigneds, default: []}
       group: {type: unsigned, default: 1}
       layout: {type: enum, cases: [NCHW, NHWC], default: NCHW}
-    fused_activation: true
+    fused_activation: generated
+    # The gradient tells the two sides of a leaky ReLU apart by the sign of the result.
+    require:
+      - fused_activation != "leaky_relu" or fused_activation_args[0] >= 0
     results: {result: inferred}
-    infer: nodegen_runtime.ops.convolution.result_type
+    infer: nodegen_runtime.kernels.convolution.result_type
     gradient: instr
     examples:
       - given: {input: [[[[1, 2, 3], [4, 5, 6]]]], filter: [[[[1, 0], [0, -1]]]], bias: [10]}
@@ -50,13 +53,13 @@ instrs:
         kind: scratch
         bytes: convolution_scratch(src.type, filter.shape, strides, pads, dilations, group, layout)
     members: *members
-    fused_activation: true
+    fused_activation: generated
     verify:
       - same_element_type: [dest, src, filter, bias]
     auto_irgen: Convolution
-    kernel: nodegen_runtime.ops.convolution.convolution
+    kernel: nodegen_runtime.kernels.convolution.convolution
     gradient:
       original: [dest, src, filter]
       grads: [dest, src, filter, bias]
       optional: [src, filter]
-      kernel: nodegen_runtime.ops.convolution.convolution_grad
+      kernel: nodegen_runtime.kernels.convolution.convolution_grad

@@ -1,9 +1,12 @@
 # What the other families build on, and the kinds that the runtime's core defines by hand.
 extends: []
 
+backends:
+  c: nodegen_toolkit.c_backend.CBackend
+
 builder_methods:
-  gradients: nodegen_runtime.ops.autodiff.gradients
-  unbroadcast: nodegen_runtime.ops.autodiff.unbroadcast
+  gradients: nodegen_runtime.released.training.gradients
+  unbroadcast: nodegen_runtime.rewrites.shape.unbroadcast
 
 bases:
   unary:

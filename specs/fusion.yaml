@@ -1,8 +1,8 @@
 # Rules that turn several ops into one.
 functions:
-  is_per_channel: nodegen_runtime.ops.fusion.is_per_channel
-  are_last_axes: nodegen_runtime.ops.fusion.are_last_axes
-  swaps_last_two: nodegen_runtime.ops.fusion.swaps_last_two
+  is_per_channel: nodegen_runtime.standard.is_per_channel
+  are_last_axes: nodegen_runtime.standard.are_last_axes
+  swaps_last_two: nodegen_runtime.standard.swaps_last_two
 
 rewrites:
   FoldScaleIntoConvolution:
@@ -28,42 +28,6 @@ rewrites:
       convolution(x, w, shift if b is None else b + shift, strides, pads, dilations, group, layout)
     examples:
       - given: {x: {shape: [2, 3, 5]}, w: {shape: [2, 3, 2]}, b: [1, 2], c: [[2], [-3]]}
-
-  FuseReluIntoConvolution:
-    stage: fuse
-    match: relu(convolution(x, w, b, strides, pads, dilations, group, layout))
-    replace: convolution(x, w, b, strides, pads, dilations, group, layout, "relu")
-    examples:
-      - given: {x: {shape: [2, 3, 5, 6]}, w: {shape: [4, 3, 2, 3]}, b: {shape: [4]}}
-
-  FuseClipIntoConvolution:
-    stage: fuse
-    match: clip(convolution(x, w, b, strides, pads, dilations, group, layout), low, high)
-    replace: convolution(x, w, b, strides, pads, dilations, group, layout, "clip", [low, high])
-    examples:
-      - given: {x: {shape: [2, 3, 5, 6]}, w: {shape: [4, 3, 2, 3]}, b: {shape: [4]}, low: -1, high: 1}
-
-  FuseTanhIntoConvolution:
-    stage: fuse
-    match: tanh(convolution(x, w, b, strides, pads, dilations, group, layout))
-    replace: convolution(x, w, b, strides, pads, dilations, group, layout, "tanh")
-    examples:
-      - given: {x: {shape: [2, 3, 5, 6]}, w: {shape: [4, 3, 2, 3]}, b: {shape: [4]}}
-
-  FuseSigmoidIntoConvolution:
-    stage: fuse
-    match: sigmoid(convolution(x, w, b, strides, pads, dilations, group, layout))
-    replace: convolution(x, w, b, strides, pads, dilations, group, layout, "sigmoid")
-    examples:
-      - given: {x: {shape: [2, 3, 5, 6]}, w: {shape: [4, 3, 2, 3]}, b: {shape: [4]}}
-
-  FuseLeakyReluIntoConvolution:
-    stage: fuse
-    match: leaky_relu(convolution(x, w, b, strides, pads, dilations, group, layout), alpha)
-    when: alpha >= 0
-    replace: convolution(x, w, b, strides, pads, dilations, group, layout, "leaky_relu", [alpha])
-    examples:
-      - given: {x: {shape: [2, 3, 5, 6]}, w: {shape: [4, 3, 2, 3]}, b: {shape: [4]}, alpha: 0.1}
 
   FuseBiasIntoMatMul:
     stage: fuse

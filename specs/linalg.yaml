@@ -17,7 +17,7 @@ nodes:
       result: T[*batch, b if transpose_lhs else a, c if transpose_rhs else d]
     require:
       - lhs_inner == rhs_inner
-    kernel: nodegen_runtime.ops.linalg.matmul
+    kernel: nodegen_runtime.kernels.linalg.matmul
     gradient:
       lhs: >-
         matmul(rhs, grad, transpose_rhs, True) if transpose_lhs
@@ -40,8 +40,71 @@ nodes:
       product: reshape(reshape(input, [prod(batch), k]) @ weights, [*batch, n])
     results:
       result: T[*batch, n]
-    kernel: nodegen_runtime.ops.linalg.fully_connected
+    kernel: nodegen_runtime.kernels.linalg.fully_connected
     lower: product if bias is None else product + bias
     examples:
       - given: {input: [[1, 2]], weights: [[1, 0, 2], [0, 1, 1]], bias: [10, 20, 30]}
         expect: {result: [[11, 22, 34]]}
+
+  MatMulInteger:
+    doc: >-
+      The exact product of 8-bit matrices, less their zero points: one for each row of `lhs` and
+      each column of `rhs`. The axes before the last two broadcast.
+    method: matmul_integer
+    types: {A: [int8, uint8], B: [int8, uint8]}
+    inputs:
+      lhs: A[*batch, m, k]
+      rhs: B[*batch, k, n]
+      lhs_zero: A[*batch, m]
+      rhs_zero: B[*batch, n]
+    broadcast: true
+    results:
+      result: int32[*batch, m, n]
+    kernel: nodegen_runtime.kernels.linalg.matmul_integer
+    examples:
+      - given: {lhs: [[101, 102]], rhs: [[13], [14]], lhs_zero: [100], rhs_zero: [10]}
+        expect: {result: [[11]]}
+
+  Einsum:
+    doc: >-
+      Sums products as an equation in NumPy's notation says, such as `bij,bjk->bik`. The operands
+      are multiplied from left to right.
+    types: {T: number}
+    inputs:
+      tensors: {type: "T[*_]", variadic: true}
+    members: {equation: string}
+    results: {result: inferred}
+    infer: nodegen_runtime.rewrites.einsum.einsum_type
+    lower: nodegen_runtime.rewrites.einsum.lower_einsum
+    onnx: Einsum
+    examples:
+      - given: {tensors: [[[1, 2], [3, 4]], [1, 10]], equation: "ij,j->i"}
+        expect: {result: [21, 43]}
+      - given: {tensors: [[[1, 2], [3, 4]]], equation: ii}
+        expect: {result: 5}
+
+  Det:
+    doc: The determinant of the matrices in the last two axes.
+    types: {T: float}
+    inputs:
+      input: T[*batch, n, n]
+    results:
+      result: T[*batch]
+    gradient: instr
+    onnx: Det
+    examples:
+      - given: {input: [[1, 2], [3, 4]]}
+        expect: {result: -2}
+
+instrs:
+  Det:
+    doc: Computes determinants.
+    operands: {dest: out, src: in}
+    verify:
+      - same_element_type: [dest, src]
+    auto_irgen: Det
+    kernel: nodegen_runtime.kernels.linalg.det
+    gradient:
+      original: [src]
+      grads: [dest, src]
+      kernel: nodegen_runtime.kernels.linalg.det_grad

@@ -12,7 +12,7 @@ nodes:
     base: softmax
     doc: Exponentials that sum to one along an axis.
     method: softmax
-    kernel: nodegen_runtime.ops.normalization.softmax
+    kernel: nodegen_runtime.kernels.normalization.softmax
     gradient:
       input: result * (grad - sum(grad * result, [axis], keepdims=True))
     onnx: {op: Softmax, since: 13}
@@ -24,7 +24,7 @@ nodes:
     base: softmax
     doc: The logarithm of the softmax, which stays accurate for small probabilities.
     method: log_softmax
-    kernel: nodegen_runtime.ops.normalization.log_softmax
+    kernel: nodegen_runtime.kernels.normalization.log_softmax
     gradient:
       input: grad - exp(result) * sum(grad, [axis], keepdims=True)
     onnx: {op: LogSoftmax, since: 13}
@@ -77,7 +77,7 @@ nodes:
     require:
       - tail == shape[axes[0]:]
       - epsilon >= 0
-    kernel: nodegen_runtime.ops.normalization.layer_normalization
+    kernel: nodegen_runtime.kernels.normalization.layer_normalization
     in_place: {result: input}
     lower: scaled if bias is None else scaled + bias
     examples:

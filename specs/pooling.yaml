@@ -1,6 +1,6 @@
 functions:
-  pooled: nodegen_runtime.ops.pooling.pooled
-  resized: nodegen_runtime.ops.pooling.resized
+  pooled: nodegen_runtime.standard.pooled
+  resized: nodegen_runtime.standard.resized
 
 bases:
   pool:
@@ -71,11 +71,11 @@ instrs:
       - same_element_type: [dest, src]
       - same_shape: [dest, argmax]
     auto_irgen: MaxPool
-    kernel: nodegen_runtime.ops.pooling.max_pool
+    kernel: nodegen_runtime.kernels.pooling.max_pool
     gradient:
       original: [argmax]
       grads: [dest, src]
-      kernel: nodegen_runtime.ops.pooling.max_pool_grad
+      kernel: nodegen_runtime.kernels.pooling.max_pool_grad
 
   AvgPool:
     doc: Averages each window.
@@ -84,10 +84,10 @@ instrs:
     verify:
       - same_element_type: [dest, src]
     auto_irgen: AvgPool
-    kernel: nodegen_runtime.ops.pooling.avg_pool
+    kernel: nodegen_runtime.kernels.pooling.avg_pool
     gradient:
       grads: [dest, src]
-      kernel: nodegen_runtime.ops.pooling.avg_pool_grad
+      kernel: nodegen_runtime.kernels.pooling.avg_pool_grad
 
   AdaptiveAvgPool:
     doc: Averages cells of the spatial axes.
@@ -96,7 +96,7 @@ instrs:
     verify:
       - same_element_type: [dest, src]
     auto_irgen: AdaptiveAvgPool
-    kernel: nodegen_runtime.ops.pooling.adaptive_avg_pool
+    kernel: nodegen_runtime.kernels.pooling.adaptive_avg_pool
     gradient:
       grads: [dest, src]
-      kernel: nodegen_runtime.ops.pooling.adaptive_avg_pool_grad
+      kernel: nodegen_runtime.kernels.pooling.adaptive_avg_pool_grad

@@ -1,6 +1,6 @@
 functions:
-  reduced: nodegen_runtime.ops.reduction.reduced
-  reduced_count: nodegen_runtime.ops.reduction.reduced_count
+  reduced: nodegen_runtime.standard.reduced
+  reduced_count: nodegen_runtime.standard.reduced_count
 
 bases:
   reduction:
@@ -39,7 +39,7 @@ nodes:
     base: reduction
     doc: The sum over some axes.
     method: sum
-    kernel: nodegen_runtime.ops.reduction.reduce_add
+    kernel: nodegen_runtime.kernels.reduction.reduce_add
     gradient:
       input: reshape(grad, kept)
     examples:
@@ -51,7 +51,7 @@ nodes:
     doc: The mean over some axes.
     method: mean
     types: {T: float}
-    kernel: nodegen_runtime.ops.reduction.reduce_mean
+    kernel: nodegen_runtime.kernels.reduction.reduce_mean
     gradient:
       input: reshape(grad, kept) * (1 / max(reduced_count(shape, axes), 1))
     examples:
@@ -62,7 +62,7 @@ nodes:
     base: reduction
     doc: The product over some axes.
     method: prod
-    kernel: nodegen_runtime.ops.reduction.reduce_prod
+    kernel: nodegen_runtime.kernels.reduction.reduce_prod
     let:
       zero: convert_to(input == 0, T)
       others_zero: sum(zero, axes, keepdims=True) - zero
@@ -78,7 +78,7 @@ nodes:
     base: extremum
     doc: The largest element over some axes. Of none, it is the type's lowest value.
     method: amax
-    kernel: nodegen_runtime.ops.reduction.reduce_max
+    kernel: nodegen_runtime.kernels.reduction.reduce_max
     examples:
       - given: {input: [[1, 5], [3, 4]], axes: [1]}
         expect: {result: [5, 4]}
@@ -87,7 +87,7 @@ nodes:
     base: extremum
     doc: The smallest element over some axes. Of none, it is the type's highest value.
     method: amin
-    kernel: nodegen_runtime.ops.reduction.reduce_min
+    kernel: nodegen_runtime.kernels.reduction.reduce_min
     examples:
       - given: {input: [[1, 5], [3, 4]], axes: [1]}
         expect: {result: [1, 3]}
@@ -96,7 +96,7 @@ nodes:
     base: arg_extremum
     doc: The index of the largest element along an axis.
     method: argmax
-    kernel: nodegen_runtime.ops.reduction.argmax
+    kernel: nodegen_runtime.kernels.reduction.argmax
     onnx: ArgMax
     examples:
       - given: {input: [[1, 5, 5], [3, 2, 1]], axis: 1}
@@ -106,7 +106,7 @@ nodes:
     base: arg_extremum
     doc: The index of the smallest element along an axis.
     method: argmin
-    kernel: nodegen_runtime.ops.reduction.argmin
+    kernel: nodegen_runtime.kernels.reduction.argmin
     onnx: ArgMin
     examples:
       - given: {input: [2, 1, 1], axis: 0, select_last_index: true}

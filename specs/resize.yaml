@@ -41,8 +41,8 @@ nodes:
       - len(region) == (2 * len(shape) if coordinates == "tf_crop_and_resize" else 0)
       - abs(cubic_coefficient) <= 2
       - holds_number(T, fill)
-    verify: nodegen_runtime.ops.resize.verify_resize
-    lower: nodegen_runtime.ops.resize.lower_resize
+    verify: nodegen_runtime.rewrites.resize.verify_resize
+    lower: nodegen_runtime.rewrites.resize.lower_resize
     examples:
       - given: {input: [1, 2], shape: [4]}
         expect: {result: [1, 1, 2, 2]}

@@ -1,10 +1,10 @@
 functions:
-  axis_index: nodegen_runtime.ops.shape.axis_index
-  reshaped: nodegen_runtime.ops.shape.reshaped
-  permuted: nodegen_runtime.ops.shape.permuted
-  inverse_perm: nodegen_runtime.ops.shape.inverse_perm
-  broadcasts_to: nodegen_runtime.ops.shape.broadcasts_to
-  holds_number: nodegen_runtime.ops.shape.holds_number
+  axis_index: nodegen_runtime.standard.axis_index
+  reshaped: nodegen_runtime.standard.reshaped
+  permuted: nodegen_runtime.standard.permuted
+  inverse_perm: nodegen_runtime.standard.inverse_perm
+  broadcasts_to: nodegen_runtime.standard.broadcasts_to
+  holds_number: nodegen_runtime.standard.holds_number
 
 nodes:
   Splat:
@@ -17,7 +17,7 @@ nodes:
       result: dtype[*shape]
     require:
       - holds_number(dtype, value)
-    kernel: nodegen_runtime.ops.shape.splat
+    kernel: nodegen_runtime.kernels.shape.splat
     examples:
       - given: {shape: [2, 2], value: 7}
         expect: {result: [[7, 7], [7, 7]]}
@@ -44,7 +44,7 @@ nodes:
       result: T[*shape]
     require:
       - broadcasts_to(given, shape)
-    kernel: nodegen_runtime.ops.shape.broadcast
+    kernel: nodegen_runtime.kernels.shape.broadcast
     gradient:
       input: grad
     examples:
@@ -59,7 +59,7 @@ nodes:
     members: {shape: ints}
     results:
       result: T[*reshaped(given, shape)]
-    irgen: nodegen_runtime.ops.shape.irgen_reshape
+    irgen: nodegen_runtime.rewrites.shape.irgen_reshape
     gradient:
       input: reshape(grad, given)
     examples:
@@ -90,8 +90,8 @@ instrs:
     verify:
       - same_element_type: [dest, src]
     auto_irgen: Transpose
-    kernel: nodegen_runtime.ops.shape.transpose
-    copies: nodegen_runtime.ops.shape.transposed_range
+    kernel: nodegen_runtime.kernels.shape.transpose
+    copies: nodegen_runtime.kernels.shape.transposed_range
 
   Touch:
     doc: Marks a buffer as written, and does nothing.

@@ -1,8 +1,34 @@
-"""Settings for the test processes and for those that they start."""
+"""Settings for the test processes and for those that they start, and a fixture for packs."""
 
+import importlib
 import os
+import textwrap
+
+import pytest
+
+from nodegen.cli import main
 
 # The tests run on all cores, where BLAS's spinning threads would only slow each other.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Many tests start Python, which should not have to compile the checkout each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+@pytest.fixture(scope="module")
+def make_pack(tmp_path_factory):
+    """Generates `<name>_ops` from spec text, with `<name>_kernels`, in the current folder."""
+    folder = tmp_path_factory.mktemp("packs")
+
+    def make(name, spec, kernels=""):
+        (folder / name).mkdir()
+        (folder / name / "ops.yaml").write_text(textwrap.dedent(spec))
+        (folder / f"{name}_kernels.py").write_text(textwrap.dedent(kernels))
+        importlib.invalidate_caches()
+        assert main(["generate", name, "--out", f"{name}_ops"]) == 0
+        importlib.invalidate_caches()
+        return f"{name}_ops"
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.syspath_prepend(folder)
+        yield make

@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 
 import nodegen_runtime as rt
-from nodegen_runtime.onnx.inputs import fed_inputs
+from nodegen_toolkit.onnx.inputs import fed_inputs
 
 
 def parse(text, opset=21, **domains):

@@ -12,7 +12,7 @@ import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_ops import GraphBuilder
-from nodegen_runtime.backends.hooks import Poison
+from nodegen_runtime.execution.hooks import Poison
 
 SHAPES = [(6,), (2, 3), (3, 2), (1, 6), (2, 1, 3), (2, 2), (), (0, 3), (2, 3, 2), (1, 2, 3, 2)]
 

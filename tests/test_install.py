@@ -10,7 +10,16 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-SOURCES = ["pyproject.toml", "README.md", "nodegen", "generated", "runtime", "templates", "specs"]
+SOURCES = [
+    "pyproject.toml",
+    "README.md",
+    "nodegen",
+    "generated",
+    "runtime",
+    "toolkit",
+    "templates",
+    "specs",
+]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 
@@ -55,7 +64,7 @@ def test_an_install_generates_a_pack_and_runs_it(distribute, tmp_path, monkeypat
     call(*install, distribute(source))
     shutil.rmtree(source)
     assert (site / "bin/nodegen").is_file()
-    for package in ("nodegen", "nodegen_ops", "nodegen_runtime"):
+    for package in ("nodegen", "nodegen_ops", "nodegen_runtime", "nodegen_toolkit"):
         assert (site / package / "py.typed").is_file()
 
     # With -S no .pth file is read, so an editable install of the checkout stays out of sight.

@@ -5,10 +5,11 @@ import inspect
 import re
 from pathlib import Path
 
+import nodegen_runtime.c_backend
+
 import nodegen.testing
 import nodegen_ops
 import nodegen_runtime as rt
-import nodegen_runtime.c_backend
 from helpers import new_builder
 from nodegen.cli import make_parser
 

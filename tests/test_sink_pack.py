@@ -17,6 +17,7 @@ from nodegen.diagnostics import Report
 from nodegen.spec import forms, schema
 from nodegen.spec.files import find_specs, read_specs
 from nodegen_runtime.ir.function import IRFunction
+from text_checks import check_round_trips, reloaded
 
 FIXTURE = Path(__file__).parent / "fixtures" / "sink"
 ROOT = Path(__file__).parents[1]
@@ -76,7 +77,9 @@ def test_the_fixture_uses_every_key():
     ids=lambda command: command[0],
 )
 def test_the_output_passes(folder, command):
-    paths = os.pathsep.join(map(str, [FIXTURE, ROOT / "generated", ROOT / "runtime"]))
+    paths = os.pathsep.join(
+        map(str, [FIXTURE, ROOT / "generated", ROOT / "runtime", ROOT / "toolkit"])
+    )
     done = subprocess.run(
         [sys.executable, "-m", *command, "sink_ops"],
         cwd=folder,
@@ -280,3 +283,38 @@ def test_handwritten_kinds_are_in_the_tables(pack):
     assert pack.OPSET.nodes["Marker"] is kernels.MarkerNode
     assert pack.OPSET.instructions["Marker"] is kernels.MarkerInst
     assert pack.OPSET.values == {"Pinned": kernels.Pinned}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_kind_of_op_goes_to_text_and_back(pack, name):
+    build, expected = CASES[name]
+    g = new_builder(pack.GraphBuilder)
+    g.save("y", build(g, g.placeholder("x", X.dtype, X.shape)))
+    np.testing.assert_allclose(check_round_trips(g.function, {"x": X}, [pack])["y"], expected)
+
+
+def test_every_member_type_groups_and_effects_go_to_text_and_back(pack):
+    kernels = importlib.import_module("sink_kernels")
+    g = new_builder(pack.GraphBuilder)
+    x, total = g.placeholder("x", "float64", [2]), g.placeholder("total", "float64", [])
+    members = {
+        "flag": False,
+        "offset": -(2**63),
+        "count": 0,
+        "scale": 0.1,
+        "label": 'é "\\\n',
+        "dtype": np.dtype("uint8"),
+        "like": rt.TensorType("bfloat16", []),
+        "mode": "null",
+        "shifts": (),
+        "sizes": (1,),
+        "weights": (-np.inf,),
+        "grid": (0, 2),
+        "span": kernels.Span(0.25, 3),
+        "colour": list(kernels.Colour)[-1],
+        "fused_activation": "clip",
+        "fused_activation_args": (0, 1),
+    }
+    g.tally(total, g.fast_relu(g.interleave(total, [g.everything(x, **members), x])[1]))
+    assert reloaded(g.function, [pack]).functions["main"].nodes[0].members == members
+    check_round_trips(g.function, {"x": X[0, :2], "total": np.array(1.0)}, [pack], "sink")

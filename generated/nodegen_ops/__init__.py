@@ -45,26 +45,6 @@ from .families.activation import (
     SwishInst,
     SwishNode,
 )
-from .families.addressing import (
-    FlipNode,
-    GatherElementsNode,
-    GatherNDNode,
-    IndexReduceGradNode,
-    IndexReduceInst,
-    IndexReduceNode,
-)
-from .families.algebra import (
-    DetGradInst,
-    DetGradNode,
-    DetInst,
-    DetNode,
-    DFTGradNode,
-    DFTInst,
-    DFTNode,
-    EinsumNode,
-    MatMulIntegerInst,
-    MatMulIntegerNode,
-)
 from .families.arithmetic import (
     AbsGradNode,
     AbsInst,
@@ -134,16 +114,6 @@ from .families.bitwise import (
     RightShiftInst,
     RightShiftNode,
 )
-from .families.c_backend import (
-    CAttentionInst,
-    CAttentionNode,
-    CConvolutionInst,
-    CConvolutionNode,
-    CLoopInst,
-    CLoopNode,
-    CMatMulInst,
-    CMatMulNode,
-)
 from .families.convolution import (
     ConvolutionGradInst,
     ConvolutionGradNode,
@@ -166,23 +136,33 @@ from .families.effects import (
     TraceEventInst,
     TraceEventNode,
 )
-from .families.indexing import (
-    CollectRpnProposalsInst,
-    CollectRpnProposalsNode,
+from .families.gather_scatter import (
+    GatherElementsNode,
+    GatherGradInst,
+    GatherGradNode,
+    GatherInst,
+    GatherNDNode,
+    GatherNode,
+    IndexReduceGradNode,
+    IndexReduceInst,
+    IndexReduceNode,
     ScatterDataGradNode,
     ScatterDataInst,
     ScatterDataNode,
-    TopKGradInst,
-    TopKGradNode,
-    TopKInst,
-    TopKNode,
 )
 from .families.interpreter import PackedConvolutionInst, PackedConvolutionNode
 from .families.linalg import (
+    DetGradInst,
+    DetGradNode,
+    DetInst,
+    DetNode,
+    EinsumNode,
     FullyConnectedInst,
     FullyConnectedNode,
     MatMulGradNode,
     MatMulInst,
+    MatMulIntegerInst,
+    MatMulIntegerNode,
     MatMulNode,
 )
 from .families.local_response import (
@@ -248,6 +228,14 @@ from .families.pooling import (
     MaxPoolInst,
     MaxPoolNode,
 )
+from .families.ranking import (
+    CollectRpnProposalsInst,
+    CollectRpnProposalsNode,
+    TopKGradInst,
+    TopKGradNode,
+    TopKInst,
+    TopKNode,
+)
 from .families.recommendation import (
     BatchedPairwiseDotProductGradInst,
     BatchedPairwiseDotProductGradNode,
@@ -305,14 +293,12 @@ from .families.shape import (
     TransposeInst,
     TransposeNode,
 )
-from .families.slicing import (
+from .families.spectral import DFTGradNode, DFTInst, DFTNode
+from .families.subtensors import (
     ConcatGradNode,
     ConcatNode,
     ExtractTensorInst,
-    GatherGradInst,
-    GatherGradNode,
-    GatherInst,
-    GatherNode,
+    FlipNode,
     InsertTensorGradNode,
     InsertTensorInst,
     InsertTensorNode,
@@ -462,14 +448,6 @@ __all__ = [
     "BroadcastGradNode",
     "BroadcastInst",
     "BroadcastNode",
-    "CAttentionInst",
-    "CAttentionNode",
-    "CConvolutionInst",
-    "CConvolutionNode",
-    "CLoopInst",
-    "CLoopNode",
-    "CMatMulInst",
-    "CMatMulNode",
     "CeilGradNode",
     "CeilInst",
     "CeilNode",

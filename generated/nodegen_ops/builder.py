@@ -4,47 +4,46 @@
 
 from __future__ import annotations
 
-import nodegen_runtime.ops.autodiff as _autodiff
-import nodegen_runtime.ops.training as _training
+import nodegen_runtime.released.training as _training
+import nodegen_runtime.rewrites.shape as _shape
 import nodegen_runtime.opdef as rt
 
 from .families import activation as activation_ops
-from .families import addressing as addressing_ops
-from .families import algebra as algebra_ops
 from .families import arithmetic as arithmetic_ops
 from .families import bitwise as bitwise_ops
-from .families import c_backend as c_backend_ops
 from .families import convolution as convolution_ops
 from .families import core as core_ops
 from .families import cumulative as cumulative_ops
 from .families import effects as effects_ops
-from .families import indexing as indexing_ops
+from .families import gather_scatter as gather_scatter_ops
 from .families import interpreter as interpreter_ops
 from .families import linalg as linalg_ops
 from .families import local_response as local_response_ops
 from .families import logic as logic_ops
 from .families import normalization as normalization_ops
 from .families import pooling as pooling_ops
+from .families import ranking as ranking_ops
 from .families import recommendation as recommendation_ops
 from .families import reduction as reduction_ops
 from .families import resize as resize_ops
 from .families import sampling as sampling_ops
 from .families import shape as shape_ops
-from .families import slicing as slicing_ops
+from .families import spectral as spectral_ops
+from .families import subtensors as subtensors_ops
 from .families import training as training_ops
 from .families import transcendental as transcendental_ops
 from .families import upsampling as upsampling_ops
 
 
 def _load_rules() -> list[rt.Rule]:
-    from .rules import c_backend as c_backend_rules
+    from .rules import convolution as convolution_rules
     from .rules import fusion as fusion_rules
     from .rules import interpreter as interpreter_rules
     from .rules import layout as layout_rules
     from .rules import simplify as simplify_rules
 
     return [
-        *c_backend_rules.RULES,
+        *convolution_rules.RULES,
         *fusion_rules.RULES,
         *interpreter_rules.RULES,
         *layout_rules.RULES,
@@ -57,63 +56,61 @@ OPSET = rt.OpSet(
     extends=[],
     families=[
         activation_ops.FAMILY,
-        addressing_ops.FAMILY,
-        algebra_ops.FAMILY,
         arithmetic_ops.FAMILY,
         bitwise_ops.FAMILY,
-        c_backend_ops.FAMILY,
         convolution_ops.FAMILY,
         core_ops.FAMILY,
         cumulative_ops.FAMILY,
         effects_ops.FAMILY,
-        indexing_ops.FAMILY,
+        gather_scatter_ops.FAMILY,
         interpreter_ops.FAMILY,
         linalg_ops.FAMILY,
         local_response_ops.FAMILY,
         logic_ops.FAMILY,
         normalization_ops.FAMILY,
         pooling_ops.FAMILY,
+        ranking_ops.FAMILY,
         recommendation_ops.FAMILY,
         reduction_ops.FAMILY,
         resize_ops.FAMILY,
         sampling_ops.FAMILY,
         shape_ops.FAMILY,
-        slicing_ops.FAMILY,
+        spectral_ops.FAMILY,
+        subtensors_ops.FAMILY,
         training_ops.FAMILY,
         transcendental_ops.FAMILY,
         upsampling_ops.FAMILY,
     ],
     load_rules=_load_rules,
     backends={
-        "c": "nodegen_runtime.c_backend.CBackend",
+        "c": "nodegen_toolkit.c_backend.CBackend",
     },
 )
 
 
 class GraphBuilder(
     activation_ops.GraphMethods,
-    addressing_ops.GraphMethods,
-    algebra_ops.GraphMethods,
     arithmetic_ops.GraphMethods,
     bitwise_ops.GraphMethods,
-    c_backend_ops.GraphMethods,
     convolution_ops.GraphMethods,
     core_ops.GraphMethods,
     cumulative_ops.GraphMethods,
     effects_ops.GraphMethods,
-    indexing_ops.GraphMethods,
+    gather_scatter_ops.GraphMethods,
     interpreter_ops.GraphMethods,
     linalg_ops.GraphMethods,
     local_response_ops.GraphMethods,
     logic_ops.GraphMethods,
     normalization_ops.GraphMethods,
     pooling_ops.GraphMethods,
+    ranking_ops.GraphMethods,
     recommendation_ops.GraphMethods,
     reduction_ops.GraphMethods,
     resize_ops.GraphMethods,
     sampling_ops.GraphMethods,
     shape_ops.GraphMethods,
-    slicing_ops.GraphMethods,
+    spectral_ops.GraphMethods,
+    subtensors_ops.GraphMethods,
     training_ops.GraphMethods,
     transcendental_ops.GraphMethods,
     upsampling_ops.GraphMethods,
@@ -122,35 +119,34 @@ class GraphBuilder(
 ):
     """Adds this op set's nodes to a function."""
 
-    gradients = _autodiff.gradients
-    unbroadcast = _autodiff.unbroadcast
+    gradients = _training.gradients
+    unbroadcast = _shape.unbroadcast
     differentiate = _training.differentiate
 
 
 class IRBuilder(
     activation_ops.IRMethods,
-    addressing_ops.IRMethods,
-    algebra_ops.IRMethods,
     arithmetic_ops.IRMethods,
     bitwise_ops.IRMethods,
-    c_backend_ops.IRMethods,
     convolution_ops.IRMethods,
     core_ops.IRMethods,
     cumulative_ops.IRMethods,
     effects_ops.IRMethods,
-    indexing_ops.IRMethods,
+    gather_scatter_ops.IRMethods,
     interpreter_ops.IRMethods,
     linalg_ops.IRMethods,
     local_response_ops.IRMethods,
     logic_ops.IRMethods,
     normalization_ops.IRMethods,
     pooling_ops.IRMethods,
+    ranking_ops.IRMethods,
     recommendation_ops.IRMethods,
     reduction_ops.IRMethods,
     resize_ops.IRMethods,
     sampling_ops.IRMethods,
     shape_ops.IRMethods,
-    slicing_ops.IRMethods,
+    spectral_ops.IRMethods,
+    subtensors_ops.IRMethods,
     training_ops.IRMethods,
     transcendental_ops.IRMethods,
     upsampling_ops.IRMethods,

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-import nodegen_runtime.onnx as _onnx
+import nodegen_toolkit.onnx as _onnx
 import nodegen_runtime.opdef as rt
 
 from .families.activation import (
@@ -18,8 +18,6 @@ from .families.activation import (
     SigmoidNode,
     SoftPlusNode,
 )
-from .families.addressing import GatherElementsNode, GatherNDNode
-from .families.algebra import DetNode, EinsumNode
 from .families.arithmetic import (
     AbsNode,
     AddNode,
@@ -34,6 +32,8 @@ from .families.arithmetic import (
     SubNode,
 )
 from .families.bitwise import BitwiseAndNode, BitwiseNotNode, BitwiseOrNode, BitwiseXorNode
+from .families.gather_scatter import GatherElementsNode, GatherNDNode, GatherNode
+from .families.linalg import DetNode, EinsumNode
 from .families.logic import (
     AndNode,
     CmpEQNode,
@@ -49,7 +49,7 @@ from .families.logic import (
 )
 from .families.normalization import LogSoftMaxNode, SoftMaxNode
 from .families.reduction import ArgMaxNode, ArgMinNode
-from .families.slicing import ConcatNode, GatherNode
+from .families.subtensors import ConcatNode
 from .families.transcendental import (
     AcosNode,
     AcoshNode,
@@ -89,10 +89,6 @@ DIALECT = _onnx.Dialect(
         ),
         _onnx.Direct("HardSwish", HardSwishNode),
         _onnx.Direct("Gelu", GeluNode, defaults={"approximate": "none"}),
-        _onnx.Direct("GatherElements", GatherElementsNode, defaults={"axis": 0}),
-        _onnx.Direct("GatherND", GatherNDNode, defaults={"batch_dims": 0}),
-        _onnx.Direct("Einsum", EinsumNode),
-        _onnx.Direct("Det", DetNode),
         _onnx.Direct("Add", AddNode),
         _onnx.Direct("Sub", SubNode),
         _onnx.Direct("Mul", MulNode),
@@ -108,6 +104,11 @@ DIALECT = _onnx.Dialect(
         _onnx.Direct("BitwiseOr", BitwiseOrNode),
         _onnx.Direct("BitwiseXor", BitwiseXorNode),
         _onnx.Direct("BitwiseNot", BitwiseNotNode),
+        _onnx.Direct("Gather", GatherNode, defaults={"axis": 0}),
+        _onnx.Direct("GatherElements", GatherElementsNode, defaults={"axis": 0}),
+        _onnx.Direct("GatherND", GatherNDNode, defaults={"batch_dims": 0}),
+        _onnx.Direct("Einsum", EinsumNode),
+        _onnx.Direct("Det", DetNode),
         _onnx.Direct("Equal", CmpEQNode),
         _onnx.Direct("Less", CmpLTNode),
         _onnx.Direct("LessOrEqual", CmpLTENode),
@@ -128,7 +129,6 @@ DIALECT = _onnx.Dialect(
             "ArgMin", ArgMinNode, defaults={"keepdims": False, "select_last_index": False}
         ),
         _onnx.Direct("Concat", ConcatNode, defaults={"axis": 0}),
-        _onnx.Direct("Gather", GatherNode, defaults={"axis": 0}),
         _onnx.Direct("Sqrt", SqrtNode),
         _onnx.Direct("Exp", ExpNode),
         _onnx.Direct("Log", LogNode),

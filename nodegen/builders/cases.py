@@ -20,7 +20,7 @@ def auto_case(
     bindings = []
     for operand in instr.operands:
         if operand.kind != "scratch":
-            bindings.append(_pair(node, operand, operands.get(operand.name, {}), misfit))
+            bindings.append(_pair(node, operand, operands.table(operand.name), misfit))
     taken = [name for each in bindings for name in (each.field, each.source)]
     for field in (*node.inputs, *node.results):
         if taken.count(field.name) != 1:
@@ -37,6 +37,8 @@ def auto_case(
         if (twin.type, twin.cases, custom[0]) != (member.type, member.cases, custom[1]):
             message = f"{misfit}: the types of the member {member.name!r} differ"
             raise SpecError(member.at, message, (twin.at, f"the node's is {twin.type}"))
+    if node.package == instr.package and node.generates_activation and not instr.fused_activation:
+        raise SpecError(at, f"{misfit}: it has no `fused_activation`")
     known = {m.name: Expr(Form.FIELD, m.name) for m in instr.members}
     known |= {
         b.operand.name: Expr(Form.FIELD, b.field, sort=b.operand.sort) for b in bindings if b.field
@@ -44,7 +46,9 @@ def auto_case(
     for index, each in enumerate(bindings):
         if each.how == "temporary":
             scope = Scope(known, space, allow_ops=False)
-            type_ = scope.formula(operands[each.operand.name]["type"], Sort.PLAIN, Sort.TENSOR).expr
+            type_ = scope.formula(
+                operands.table(each.operand.name).text("type"), Sort.PLAIN, Sort.TENSOR
+            ).expr
             type_ = type_.attribute("type") if type_.sort is Sort.TENSOR else type_
             bindings[index] = replace(each, type=type_)
     family = node.family if node.package == instr.package else instr.family
@@ -89,7 +93,7 @@ def _pair(node: NodeDef, operand: OperandDef, entry: Table, misfit: str) -> Bind
     if operand.kind == "in":
         return Binding(operand, "buffer", source.name)
     results = [result.name for result in node.results if result.variadic == operand.variadic]
-    wanted = entry["result"].value if "result" in entry else "result"
+    wanted = entry.text("result").value if "result" in entry else "result"
     if wanted not in results:
         error = unknown(entry.at, "result", wanted, results)
         raise SpecError(entry.at, f"{misfit}: {error.message} (set `result` on the operand)")
@@ -103,11 +107,11 @@ def gradient_case(forward: CaseDef, grad_node: NodeDef, grad_instr: InstrDef) ->
     for operand in grad_instr.operands:
         if operand.kind == "scratch":
             continue
-        if operand.name in paired:
+        if not operand.gradient_of:
             field = paired[operand.name].field
             bindings.append(Binding(operand, "buffer" if field else "forward", field))
             continue
-        field = paired[operand.name.removesuffix("_grad")].field
+        field = paired[operand.gradient_of].field
         if not field:
             raise SpecError(grad_instr.at, f"{operand.name!r} is the gradient of no result")
         if operand.kind == "out":

@@ -20,17 +20,17 @@ def read_examples(
     examples = []
     for entry in entries:
         with report.catching():
-            values = _values(entry.get("given", Table(entry.at)), given, "input or member")
+            values = _values(entry.table("given"), given, "input or member")
             for name, field in given.items():
                 is_needed = not field.optional and getattr(field, "default", None) is None
                 if is_needed and name not in values:
                     raise SpecError(entry.at, f"this example does not give {name!r}")
-            types = entry.get("types", Table(entry.at))
+            types = entry.table("types")
             for key, _ in types.entries():
                 if key.value not in variables:
                     raise unknown(key.at, "type variable", key.value, variables)
-            expect = _values(entry.get("expect", Table(entry.at)), results, "result")
-            dtypes = {name: word.value for name, word in types.items()}
+            expect = _values(entry.table("expect"), results, "result")
+            dtypes = {name.value: word.value for name, word in types.text_entries()}
             examples.append(Example(at=entry.at, given=values, expect=expect, types=dtypes))
     return tuple(examples)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nodegen.builders import names
 from nodegen.builders.cases import result_grad_name
-from nodegen.builders.node_builder import field_names, is_function
+from nodegen.builders.node_builder import field_names, function_in
 from nodegen.diagnostics import Location, Report, SpecError, unknown
 from nodegen.formula import calls
 from nodegen.formula.expr import Expr, Form, Sort, builtin, const, operator
@@ -33,7 +33,13 @@ def grad_node(node: NodeDef, wrt: Sequence[InputDef], at: Location) -> NodeDef:
         for r in node.results
     ]
     results = [
-        ResultDef(name=f"{each.name}_grad", at=at, variadic=each.variadic, optional=each.optional)
+        ResultDef(
+            name=f"{each.name}_grad",
+            at=at,
+            variadic=each.variadic,
+            optional=each.optional,
+            gradient_of=each.name,
+        )
         for each in wrt
     ]
     claims = names.Claims()
@@ -57,7 +63,7 @@ def grad_node(node: NodeDef, wrt: Sequence[InputDef], at: Location) -> NodeDef:
 
 
 def from_instr(case: CaseDef, instr: InstrDef, at: Location) -> NodeDef:
-    twins = {each.name.removesuffix("_grad") for each in instr.operands if each.kind == "out"}
+    twins = {each.gradient_of for each in instr.operands if each.kind == "out"}
     fields = {each.field for each in case.bindings if each.operand.name in twins}
     return grad_node(case.node, [each for each in case.node.inputs if each.name in fields], at)
 
@@ -66,10 +72,11 @@ def from_formulas(node: NodeDef, given: Text | Table, scope: Scope, report: Repo
     """A gradient node that lowers to the formulas, or through a Python function."""
     candidates = differentiable_inputs(node)
     if isinstance(given, Text):
-        if not is_function(given, scope):
+        function = function_in(given, scope)
+        if function is None:
             message = "`gradient` is `instr`, a dotted function name, or a formula for each input"
             raise SpecError(given.at, f"{message}; found {given.value[:40]!a}")
-        return replace(grad_node(node, candidates, given.at), lower=names.reference(given))
+        return replace(grad_node(node, candidates, given.at), lower=function)
     known = [each.name for each in candidates]
     for key, _ in given.entries():
         if key.value not in known:
@@ -80,7 +87,7 @@ def from_formulas(node: NodeDef, given: Text | Table, scope: Scope, report: Repo
     formulas = []
     for each in wrt:
         with report.catching():
-            formulas.append(_fitted(node, each, given[each.name], scope))
+            formulas.append(_fitted(node, each, given.text(each.name), scope))
     return replace(grad, lower=tuple(formulas))
 
 
@@ -90,17 +97,17 @@ def _fitted(node: NodeDef, field: InputDef, text: Text, scope: Scope) -> Formula
         return scope.formula(text, Sort.TENSORS)
     formula, value = scope.formula(text, Sort.TENSOR, Sort.PLAIN), scope.names[field.name]
     expr = formula.expr
-    is_number = expr.form is Form.METHOD and expr.head == "scalar"
+    is_number = expr.form is Form.METHOD and expr.name == "scalar"
     if is_number or expr.sort is Sort.PLAIN:
         expr = calls.as_tensor(expr.args[0] if is_number else expr, value.attribute("dtype"), False)
     may_be_int = not set(node.dtypes(field.dtype)) <= set(FLOATS)
     if may_be_int and field.dtype != node.results[0].dtype:
         zero = calls.as_tensor(const(0), value.attribute("dtype"), False)
         is_float = builtin("is_float", value.attribute("dtype"))
-        expr = Expr(Form.CHOICE, None, (is_float, expr, zero), Sort.TENSOR)
+        expr = Expr(Form.CHOICE, "", (is_float, expr, zero), Sort.TENSOR)
     if "unbroadcast" in scope.space.builder_methods:
         expr = Expr(Form.METHOD, "unbroadcast", (expr, value), Sort.TENSOR)
     if field.optional:
         is_absent = operator("is", value, const(None))
-        expr = Expr(Form.CHOICE, None, (is_absent, const(None), expr), Sort.TENSOR)
+        expr = Expr(Form.CHOICE, "", (is_absent, const(None), expr), Sort.TENSOR)
     return replace(formula, expr=expr)

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from nodegen.builders import names
 from nodegen.builders.members import shared_keys
-from nodegen.builders.node_builder import field_names, section
+from nodegen.builders.node_builder import field_names, has_kernel
 from nodegen.diagnostics import Report, SpecError, unknown
 from nodegen.formula.expr import Expr, Form, Sort
 from nodegen.formula.resolve import Scope
 from nodegen.model import Check, Field, InstrDef, Namespace, NodeDef, OperandDef
-from nodegen.spec.tree import Table, Text
+from nodegen.spec.tree import Table, Text, Tree
 
 
 class InstrBuilder:
@@ -26,64 +26,68 @@ class InstrBuilder:
     def from_entry(self, key: Text, entry: Table, family: str) -> InstrDef:
         claims = names.Claims()
         shared = shared_keys(entry, self.report, claims)
-        method = entry.get("method", Text(names.snake_case(key.value), key.at))
+        method = entry.optional_text("method") or Text(names.snake_case(key.value), key.at)
         instr = InstrDef(
             name=names.class_name(key, "an instruction"),
             at=key.at,
             package=self.package,
             family=family,
             method="" if shared["handwritten"] else _method(method),
-            kernel=names.optional_reference(entry.get("kernel")),
-            copies=names.optional_reference(entry.get("copies")),
-            no_op=entry.get("no_op", False),
+            kernel=names.optional_reference(entry.optional_text("kernel")),
+            copies=names.optional_reference(entry.optional_text("copies")),
+            no_op=entry.flag("no_op"),
             **shared,
         )
-        if not (instr.kernel or instr.no_op or instr.backend or instr.handwritten):
+        if not (has_kernel(entry) or instr.no_op or instr.backend or instr.handwritten):
             raise SpecError(key.at, f"the instruction {instr.name} needs a `kernel`")
         operands = []
-        for name, each in section(entry, "operands").entries():
+        for name, each in entry.table("operands").table_entries():
             claims.claim(f"the name {name.value!r}", name.at)
             operands.append(_operand(name, each))
         visible = self.scope([*(o for o in operands if o.kind != "scratch"), *instr.members])
         for index, operand in enumerate(operands):
             if operand.kind == "scratch":
-                size = visible.formula(entry["operands"][operand.name]["bytes"], Sort.PLAIN)
+                size = visible.formula(
+                    entry.table("operands").table(operand.name).text("bytes"), Sort.PLAIN
+                )
                 operands[index] = replace(operand, nbytes=size.expr)
         if not instr.handwritten and not instr.side_effects and not _outputs(operands):
             raise SpecError(key.at, f"{instr.name} has no `out` operand and no side effects")
         scope = self.scope([*operands, *instr.members])
-        own_type = scope.formula(entry["type"]).expr if "type" in entry else None
+        own_type = scope.formula(entry.text("type")).expr if "type" in entry else None
         if own_type and own_type.sort is Sort.TENSOR:
             own_type = own_type.attribute("type")
         return replace(
             instr,
             operands=tuple(operands),
-            in_place=_in_place(section(entry, "in_place"), operands),
-            checks=tuple(self._checks(entry.get("verify", ()), operands, scope)),
-            backend_checks=tuple(self._checks(entry.get("backend_verify", ()), operands, scope)),
+            in_place=_in_place(entry.table("in_place"), operands),
+            checks=tuple(self._checks(entry.trees("verify"), operands, scope)),
+            backend_checks=tuple(self._checks(entry.trees("backend_verify"), operands, scope)),
             type=own_type,
         )
 
     def _checks(
-        self, entries: Sequence[Text | Table], operands: list[OperandDef], scope: Scope
+        self, entries: Sequence[Tree], operands: list[OperandDef], scope: Scope
     ) -> Iterator[Check]:
         for entry in entries:
-            if isinstance(entry, Text):
+            if not isinstance(entry, Table):
                 if len(entries) > 1:
                     raise SpecError(entry.at, "`no_verify` cannot stand beside other checks")
                 continue
-            for kind, value in entry.items():
+            for kind in entry:
                 with self.report.catching():
                     if kind == "hook":
-                        yield Check(kind, hook=names.reference(value))
+                        yield Check(kind, hook=names.reference(entry.text(kind)))
                     elif kind == "type_check":
-                        yield Check(kind, formula=scope.formula(value, Sort.PLAIN))
+                        yield Check(kind, formula=scope.formula(entry.text(kind), Sort.PLAIN))
                     else:
-                        yield Check(kind, tuple(_find(name, operands).name for name in value))
+                        yield Check(
+                            kind, tuple(_find(name, operands).name for name in entry.texts(kind))
+                        )
 
     def _scratch(self, table: Table, visible: Sequence[Field]) -> list[OperandDef]:
         scope, found = self.scope(visible), []
-        for key, text in table.entries():
+        for key, text in table.text_entries():
             if key.value in scope.names:
                 raise SpecError(key.at, f"the name {key.value!r} is taken")
             name, size = names.field_name(key, "an operand"), scope.formula(text, Sort.PLAIN)
@@ -101,8 +105,8 @@ class InstrBuilder:
             operand = OperandDef(name=each.name, at=each.at, kind=kind)
             operands.append(replace(operand, variadic=each.variadic, optional=each.optional))
         members = tuple(replace(m, setter=False) for m in node.members if not m.implicit)
-        operands += self._scratch(section(entry, "scratch"), [*operands, *members])
-        in_place = _in_place(section(entry, "in_place"), operands)
+        operands += self._scratch(entry.table("scratch"), [*operands, *members])
+        in_place = _in_place(entry.table("in_place"), operands)
         if compute is not None:
             in_place = {node.results[0].name: tuple(each.name for each in node.inputs)}
         return InstrDef(
@@ -114,12 +118,13 @@ class InstrBuilder:
             doc=f"The instruction of {node.name}Node.",
             members=members,
             fused_activation=node.fused_activation,
+            generates_activation=node.generates_activation,
             data_parallel=node.data_parallel,
             side_effects=node.side_effects,
             backend=node.backend,
             operands=tuple(operands),
             in_place=in_place,
-            kernel=names.optional_reference(entry.get("kernel")),
+            kernel=names.optional_reference(entry.optional_text("kernel")),
             compute=compute,
         )
 
@@ -127,9 +132,9 @@ class InstrBuilder:
         """The originals become `in`; each twin has `in` and `out` swapped."""
         if "kernel" not in entry and not forward.backend:
             raise SpecError(entry.at, f"the gradient of {forward.name} needs a `kernel`")
-        kept = [_find(name, forward.operands) for name in entry.get("original", ())]
-        twinned = [_find(name, forward.operands) for name in entry.get("grads", ())]
-        droppable = [_find(name, twinned) for name in entry.get("optional", ())]
+        kept = [_find(name, forward.operands) for name in entry.texts("original")]
+        twinned = [_find(name, forward.operands) for name in entry.texts("grads")]
+        droppable = [_find(name, twinned) for name in entry.texts("optional")]
         if odd := [each for each in (*kept, *twinned) if each.kind in ("scratch", "inout")]:
             message = f"a gradient cannot use the {odd[0].kind} operand {odd[0].name!r}"
             raise SpecError(entry.at, message)
@@ -139,7 +144,15 @@ class InstrBuilder:
         for each in twinned:
             optional = each.kind == "in" and (each.optional or each in droppable)
             kind = "out" if each.kind == "in" else "in"
-            operands.append(replace(each, name=f"{each.name}_grad", kind=kind, optional=optional))
+            operands.append(
+                replace(
+                    each,
+                    name=f"{each.name}_grad",
+                    kind=kind,
+                    optional=optional,
+                    gradient_of=each.name,
+                )
+            )
         claims = names.Claims()
         for field in (*operands, *forward.members):
             claims.claim(f"the name {field.name!r}", field.at)
@@ -148,7 +161,7 @@ class InstrBuilder:
         stand_ins = {each.name: [f"{each.name}_grad"] for each in twinned}
         for each in kept:
             stand_ins.setdefault(each.name, []).insert(0, each.name)
-        operands += self._scratch(section(entry, "scratch"), [*operands, *forward.members])
+        operands += self._scratch(entry.table("scratch"), [*operands, *forward.members])
         return replace(
             forward,
             name=f"{forward.name}Grad",
@@ -160,9 +173,10 @@ class InstrBuilder:
             checks=tuple(self._carried(forward, stand_ins, droppable)),
             backend_checks=(),
             data_parallel=False,
+            generates_activation=False,
             methods={},
             type=None,
-            kernel=names.optional_reference(entry.get("kernel")),
+            kernel=names.optional_reference(entry.optional_text("kernel")),
             copies=None,
             no_op=False,
         )
@@ -195,7 +209,7 @@ def _method(text: Text) -> str:
 
 
 def _operand(key: Text, entry: Table) -> OperandDef:
-    kind = entry["kind"].value
+    kind = entry.text("kind").value
     if (kind == "scratch") != ("bytes" in entry):
         raise SpecError(key.at, "a scratch operand, and no other, has its size in `bytes`")
     for option, kinds in (
@@ -210,8 +224,8 @@ def _operand(key: Text, entry: Table) -> OperandDef:
         name=names.field_name(key, "an operand"),
         at=key.at,
         kind=kind,
-        variadic=entry.get("variadic", False),
-        optional=entry.get("optional", False),
+        variadic=entry.flag("variadic"),
+        optional=entry.flag("optional"),
     )
 
 
@@ -227,8 +241,8 @@ def _find(name: Text, operands: Sequence[OperandDef]) -> OperandDef:
 
 
 def _in_place(table: Table, operands: Sequence[OperandDef]) -> dict[str, tuple[str, ...]]:
-    for output, inputs in table.entries():
-        for name, kind in ((output, "out"), *((each, "in") for each in inputs)):
+    for output, _ in table.entries():
+        for name, kind in ((output, "out"), *((each, "in") for each in table.texts(output.value))):
             if _find(name, operands).kind != kind:
                 raise SpecError(name.at, f"{name.value!r} is not an `{kind}` operand")
-    return {output: tuple(each.value for each in inputs) for output, inputs in table.items()}
+    return {output: tuple(each.value for each in table.texts(output)) for output in table}

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from nodegen.builders.opset_builder import OpSetBuilder, lineage
+from nodegen.builders.inheritance import lineage
+from nodegen.builders.opset_builder import OpSetBuilder
 from nodegen.diagnostics import CommandError, Report, SpecError
 from nodegen.model import OpSetDef
 from nodegen.spec.files import SPEC_FOLDER, find_specs, package_folder, read_specs
@@ -37,7 +38,9 @@ class _Loader:
         self._loaded[package] = None
         report = Report()
         files = read_specs(find_specs(places), report)
-        lists = [doc["extends"] for file in files for doc in file.documents if "extends" in doc]
+        lists = [
+            doc.texts("extends") for file in files for doc in file.documents if "extends" in doc
+        ]
         parents: list[OpSetDef] = []
         for name in (name for each in lists for name in each):
             with report.catching():

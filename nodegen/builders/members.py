@@ -1,36 +1,47 @@
 """Members and their values, and the other keys that nodes and instructions share."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 from nodegen.builders import names
 from nodegen.diagnostics import Location, Report, SpecError, unknown
-from nodegen.model import MemberDef
+from nodegen.model import MemberDef, PyRef
 from nodegen.spec import scalars
 from nodegen.spec.schema import DTYPES
 from nodegen.spec.tree import Items, Table, Text, Tree
 
 _LISTS = {"ints": "int", "unsigneds": "unsigned", "dims": "unsigned", "floats": "float"}
 MEMBER_TYPES = ("bool", "int", "unsigned", "float", "string", "dtype", "type", "enum", *_LISTS)
-ACTIVATIONS = ("none", "relu", "clip", "tanh", "sigmoid", "leaky_relu")
+ACTIVATIONS = ("relu", "clip", "tanh", "sigmoid", "leaky_relu")
+"""What `fused_activation` can be besides `none`: the builder methods of standard ops."""
 
 
-def text_of(entry: Table, key: str) -> str:
-    return entry[key].value.strip() if key in entry and not entry[key].is_null else ""
-
-
-def shared_keys(entry: Table, report: Report, claims: names.Claims) -> dict[str, Any]:
+class SharedKeys(TypedDict):
     """The fields of `model.Kind` that come straight from an entry."""
+
+    doc: str
+    members: tuple[MemberDef, ...]
+    fused_activation: bool
+    generates_activation: bool
+    data_parallel: bool
+    side_effects: bool
+    backend: str | None
+    methods: dict[str, PyRef]
+    handwritten: PyRef | None
+
+
+def shared_keys(entry: Table, report: Report, claims: names.Claims) -> SharedKeys:
+    activation = entry.string("fused_activation") or "false"
     members = []
-    for key, member in entry.get("members", Table(entry.at)).entries():
+    for key, declared in entry.table("members").table_entries():
         with report.catching():
             claims.claim(f"the name {key.value!r}", key.at)
-            members.append(_member(key, member))
-    if entry.get("fused_activation"):
+            members.append(_member(key, declared))
+    if activation != "false":
         for fused in _fused_members(entry.key_at["fused_activation"]):
             claims.claim(f"the name {fused.name!r}", fused.at)
             members.append(fused)
     methods = {}
-    for key, function in entry.get("methods", Table(entry.at)).entries():
+    for key, function in entry.table("methods").text_entries():
         claims.claim(f"the name {key.value!r}", key.at)
         methods[names.field_name(key, "a method")] = names.reference(function)
     for member in members:
@@ -38,45 +49,52 @@ def shared_keys(entry: Table, report: Report, claims: names.Claims) -> dict[str,
             claims.claim(f"the name 'set_{member.name}'", member.at)
             names.field_name(Text(f"set_{member.name}", member.at), "a setter")
     return {
-        "doc": text_of(entry, "doc"),
+        "doc": entry.string("doc"),
         "members": tuple(members),
-        "fused_activation": entry.get("fused_activation", False),
-        "data_parallel": entry.get("data_parallel", False),
-        "side_effects": entry.get("side_effects", False),
-        "backend": text_of(entry, "backend") or None,
+        "fused_activation": activation != "false",
+        "generates_activation": activation == "generated",
+        "data_parallel": entry.flag("data_parallel"),
+        "side_effects": entry.flag("side_effects"),
+        "backend": entry.string("backend") or None,
         "methods": methods,
-        "handwritten": names.optional_reference(entry.get("handwritten")),
+        "handwritten": names.optional_reference(entry.optional_text("handwritten")),
     }
 
 
 def _fused_members(at: Location) -> list[MemberDef]:
     return [
-        MemberDef(name="fused_activation", at=at, type="enum", cases=ACTIVATIONS, default="none"),
+        MemberDef(
+            name="fused_activation",
+            at=at,
+            type="enum",
+            cases=("none", *ACTIVATIONS),
+            default="none",
+        ),
         MemberDef(name="fused_activation_args", at=at, type="floats", default=()),
     ]
 
 
 def _member(key: Text, entry: Table) -> MemberDef:
-    kind: Text = entry["type"]
+    kind = entry.text("type")
     is_custom = names.is_dotted(kind.value)
     if not is_custom and kind.value not in MEMBER_TYPES:
         raise unknown(kind.at, "member type", kind.value, MEMBER_TYPES)
-    cases = tuple(case.value for case in entry.get("cases", ()))
+    cases = tuple(case.value for case in entry.texts("cases"))
     if (kind.value == "enum") != bool(cases):
         raise SpecError(kind.at, "an enum, and nothing else, has a list of `cases`")
     claims = names.Claims()
-    for case in entry.get("cases", ()):
+    for case in entry.texts("cases"):
         claims.claim(f"the case {case.value!r}", case.at)
     type_ = "custom" if is_custom else kind.value
     return MemberDef(
         name=names.field_name(key, "a member"),
         at=key.at,
-        doc=text_of(entry, "doc"),
+        doc=entry.string("doc"),
         type=type_,
         cases=cases,
         custom=names.reference(kind) if is_custom else None,
         default=member_value(type_, cases, entry["default"]) if "default" in entry else None,
-        setter=entry.get("setter", False),
+        setter=entry.flag("setter"),
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nodegen.builders import names, signatures
 from nodegen.builders.examples import read_examples
-from nodegen.builders.members import member_value, shared_keys, text_of
+from nodegen.builders.members import member_value, shared_keys
 from nodegen.diagnostics import FollowOnError, Report, SpecError, unknown
 from nodegen.formula.expr import Expr, Form, Sort, operator
 from nodegen.formula.parse import split_signature
@@ -21,25 +21,29 @@ from nodegen.model import (
     PyRef,
     ResultDef,
 )
+from nodegen.spec import scalars
 from nodegen.spec.schema import DTYPES, FLOATS, TYPE_CLASSES
-from nodegen.spec.tree import Table, Text
+from nodegen.spec.tree import Table, Text, Tree
 
 
 def field_names(fields: Iterable[Field]) -> dict[str, Expr]:
     return {field.name: Expr(Form.FIELD, field.name, sort=field.sort) for field in fields}
 
 
-def section(entry: Table, key: str) -> Table:
-    found: Table = entry.get(key, Table(entry.at))
-    return found
+def function_in(given: Tree, scope: Scope) -> PyRef | None:
+    """The Python function, if a key that takes a formula or a function has that."""
+    if not isinstance(given, Text) or not names.is_dotted(given.value):
+        return None
+    first = given.value.partition(".")[0]
+    return None if first in scope.names or first in scope.lets else names.reference(given)
 
 
-def is_function(text: object, scope: Scope) -> bool:
-    """Whether a key that takes a formula or a Python function has the function."""
-    if not isinstance(text, Text) or not names.is_dotted(text.value):
-        return False
-    first = text.value.partition(".")[0]
-    return first not in scope.names and first not in scope.lets
+def lets_of(entry: Table) -> dict[str, Text]:
+    return {key.value: text for key, text in entry.table("let").text_entries()}
+
+
+def has_kernel(entry: Table) -> bool:
+    return "kernel" in entry or "kernels" in entry
 
 
 def per_result(given: Text | Table, results: Sequence[ResultDef], scope: Scope) -> list[Formula]:
@@ -53,7 +57,7 @@ def per_result(given: Text | Table, results: Sequence[ResultDef], scope: Scope) 
             raise unknown(key.at, "result", key.value, known)
     if missing := [name for name in known if name not in given]:
         raise SpecError(given.at, f"no formula is given for the result {missing[0]!r}")
-    return [scope.formula(given[result.name], result.sort) for result in results]
+    return [scope.formula(given.text(result.name), result.sort) for result in results]
 
 
 class NodeBuilder:
@@ -69,8 +73,7 @@ class NodeBuilder:
 
     @staticmethod
     def method_of(key: Text, entry: Table) -> Text:
-        found: Text = entry.get("method", Text(names.snake_case(key.value), key.at))
-        return found
+        return entry.optional_text("method") or Text(names.snake_case(key.value), key.at)
 
     def _declare(self, key: Text, package: str, family: str) -> NodeDef:
         entry = self.entry
@@ -81,13 +84,13 @@ class NodeBuilder:
             wanted = self.method_of(key, entry)
             method = names.identifier(wanted, "a builder method", names.GRAPH_METHOD_RESERVED, hint)
         types = self._types()
-        for let, _ in section(entry, "let").entries():
+        for let, _ in entry.table("let").entries():
             self._claims.claim(f"the name {names.identifier(let, 'a `let` name')!r}", let.at)
         inputs, results = [], []
-        for field, each in section(entry, "inputs").entries():
+        for field, each in entry.table("inputs").table_entries():
             with self.report.catching():
                 inputs.append(self._input(field, each, types))
-        for field, each in section(entry, "results").entries():
+        for field, each in entry.table("results").table_entries():
             with self.report.catching():
                 results.append(self._result(field, each))
         shared = shared_keys(entry, self.report, self._claims)
@@ -101,7 +104,7 @@ class NodeBuilder:
         shared["side_effects"] |= any(each.overwritten for each in inputs)
         shared["data_parallel"] |= "compute" in entry
         pair = [(each.dtype, each.dims, each.variadic or each.optional) for each in inputs[:2]]
-        if entry.get("commutative") and (len(pair) < 2 or pair[0] != pair[1] or pair[0][2]):
+        if entry.flag("commutative") and (len(pair) < 2 or pair[0] != pair[1] or pair[0][2]):
             at = entry.key_at["commutative"]
             raise SpecError(at, "a commutative op starts with two inputs of one signature")
         return NodeDef(
@@ -113,23 +116,26 @@ class NodeBuilder:
             types=types,
             inputs=tuple(inputs),
             results=tuple(results),
-            broadcast=entry.get("broadcast", shared["data_parallel"] and "kernel" not in entry),
-            commutative=entry.get("commutative", False),
-            unique=entry.get("unique", False),
-            serialize=entry.get("serialize", True),
-            surrogate_gradient=entry.get("surrogate_gradient", False),
+            broadcast=entry.flag("broadcast", shared["data_parallel"] and not has_kernel(entry)),
+            commutative=entry.flag("commutative"),
+            unique=entry.flag("unique"),
+            serialize=entry.flag("serialize", default=True),
+            surrogate_gradient=entry.flag("surrogate_gradient"),
             has_compute="compute" in entry,
             lets={
-                name: " ".join(text.value.split()) for name, text in section(entry, "let").items()
+                name.value: " ".join(text.value.split())
+                for name, text in entry.table("let").text_entries()
             },
-            infer=names.optional_reference(entry.get("infer")),
-            verify=names.optional_reference(entry.get("verify")),
+            infer=names.optional_reference(entry.optional_text("infer")),
+            verify=names.optional_reference(entry.optional_text("verify")),
             **shared,
         )
 
     def _types(self) -> dict[str, tuple[str, ...]]:
         types = {}
-        for key, words in section(self.entry, "types").entries():
+        declared = self.entry.table("types")
+        for key, _ in declared.entries():
+            words = declared.texts(key.value)
             self._claims.claim(f"the name {names.identifier(key, 'a type', DTYPES)!r}", key.at)
             allowed = {t for word in words for t in TYPE_CLASSES.get(word.value, (word.value,))}
             if not allowed:
@@ -139,44 +145,42 @@ class NodeBuilder:
 
     def _input(self, key: Text, entry: Table, types: Mapping[str, tuple[str, ...]]) -> InputDef:
         self._claims.claim(f"the name {key.value!r}", key.at)
-        text: Text = entry["type"]
-        known = {
-            name for part in ("members", "let", "inputs") for name in section(self.entry, part)
-        }
+        text = entry.text("type")
+        known = {name for part in ("members", "let", "inputs") for name in self.entry.table(part)}
         dtype, dims = signatures.input_pattern(text, types, known)
         if dtype not in (*types, *DTYPES, "_"):
             error = unknown(text.at, "element type", dtype, [*types, *DTYPES])
             raise SpecError(text.at, f"{error.message} (type variables are declared in `types`)")
-        domain = entry.get("domain")
-        if domain is not None and not (len(domain) == 2 and domain[0] <= domain[1]):
-            raise SpecError(domain.at, "a domain is [low, high]")
+        domain = [scalars.as_number(end) for end in entry.texts("domain")]
+        if "domain" in entry and not (len(domain) == 2 and domain[0] <= domain[1]):
+            raise SpecError(entry["domain"].at, "a domain is [low, high]")
         return InputDef(
             name=names.field_name(key, "an input"),
             at=key.at,
-            doc=text_of(entry, "doc"),
-            variadic=entry.get("variadic", False),
-            optional=entry.get("optional", False),
-            overwritten=entry.get("overwritten", False),
+            doc=entry.string("doc"),
+            variadic=entry.flag("variadic"),
+            optional=entry.flag("optional"),
+            overwritten=entry.flag("overwritten"),
             signature=" ".join(text.value.split()),
             dtype=dtype,
             dims=dims,
-            domain=domain and (domain[0], domain[1]),
+            domain=(domain[0], domain[1]) if domain else None,
         )
 
     def _result(self, key: Text, entry: Table) -> ResultDef:
         self._claims.claim(f"the name {key.value!r}", key.at)
-        text: Text = entry["type"]
+        text = entry.text("type")
         signature = " ".join(text.value.split())
         if (signature == "inferred") != ("infer" in self.entry):
             raise SpecError(text.at, "with `infer`, and only then, each result is `inferred`")
-        if entry.get("variadic") and signature != "inferred" and "count" not in entry:
+        if entry.flag("variadic") and signature != "inferred" and "count" not in entry:
             raise SpecError(key.at, "a variadic result needs a `count`, or `infer`")
         return ResultDef(
             name=names.field_name(key, "a result"),
             at=key.at,
-            doc=text_of(entry, "doc"),
-            variadic=entry.get("variadic", False) or "count" in entry,
-            droppable=entry.get("optional", False),
+            doc=entry.string("doc"),
+            variadic=entry.flag("variadic") or "count" in entry,
+            droppable=entry.flag("optional"),
             signature=signature,
             dtype="" if signature in ("inferred", "caller") else split_signature(text)[0],
         )
@@ -188,7 +192,7 @@ class NodeBuilder:
         required = [each for each in node.inputs if not each.optional and not each.variadic]
         required.sort(key=lambda each: not set(node.dtypes(each.dtype)) & set(FLOATS))
         dtype = known[required[0].name].attribute("dtype") if required else None
-        return Scope(known, space, inherited, section(self.entry, "let"), dtype=dtype)
+        return Scope(known, space, inherited, lets_of(self.entry), dtype=dtype)
 
     def build(self, scope: Scope) -> NodeDef:
         """The whole node, but for its gradient."""
@@ -199,9 +203,9 @@ class NodeBuilder:
         for each in node.inputs:
             with report.catching():
                 requires += signatures.input_conditions(
-                    each, entry["inputs"][each.name]["type"], plain
+                    each, entry.table("inputs").table(each.name).text("type"), plain
                 )
-        for text in entry.get("require", ()):
+        for text in entry.texts("require"):
             with report.catching():
                 requires.append(plain.formula(text, Sort.PLAIN))
         results = []
@@ -214,10 +218,13 @@ class NodeBuilder:
         with report.catching():
             compute = self._compute(scope) if "compute" in entry else None
         with report.catching():
-            if is_function(entry.get("lower"), scope):
-                lower = names.reference(entry["lower"])
-            elif "lower" in entry:
-                lower = tuple(per_result(entry["lower"], results, replace(scope, own=node.method)))
+            if "lower" in entry:
+                written_as, own_scope = entry.text_or_table("lower"), replace(
+                    scope, own=node.method
+                )
+                lower = function_in(written_as, scope) or tuple(
+                    per_result(written_as, results, own_scope)
+                )
         given = {field.name: field for field in (*node.inputs, *node.members)}
         written = [each for each in node.inputs if each.overwritten]
         expected = {field.name: field for field in (*results, *written)}
@@ -227,8 +234,8 @@ class NodeBuilder:
             requires=tuple(requires),
             compute=compute,
             lower=lower,
-            examples=read_examples(entry.get("examples", ()), given, expected, node.types, report),
-            onnx=tuple(self._onnx(each) for each in entry.get("onnx", ())),
+            examples=read_examples(entry.tables("examples"), given, expected, node.types, report),
+            onnx=tuple(self._onnx(each) for each in entry.tables("onnx")),
         )
 
     def _check_traits(self) -> None:
@@ -236,26 +243,26 @@ class NodeBuilder:
         if not node.results and not node.side_effects and not node.handwritten:
             raise SpecError(node.at, f"{node.name} has no `results` and no side effects")
         for key in ("in_place", "scratch"):
-            if key in entry and "kernel" not in entry:
+            if key in entry and not has_kernel(entry):
                 raise SpecError(entry.key_at[key], f"on a node, `{key}` goes with `kernel`")
         if "compute" in entry and "kernel" in entry:
             raise SpecError(entry.key_at["kernel"], "give `compute` or `kernel`, not both")
 
     def _result_type(self, result: ResultDef, scope: Scope) -> Expr | None:
-        entry = self.entry["results"][result.name]
+        entry = self.entry.table("results").table(result.name)
         if result.signature == "inferred":
             return None
         if result.signature == "caller":
             type_ = scope.names[f"{result.name}_type"]
         else:
-            type_ = signatures.result_type(entry["type"], self.interface, scope)
+            type_ = signatures.result_type(entry.text("type"), self.interface, scope)
         if "count" not in entry:
             return type_
-        count = scope.formula(entry["count"], Sort.PLAIN).expr
-        return operator("*", Expr(Form.LIST, None, (type_,)), count)
+        count = scope.formula(entry.text("count"), Sort.PLAIN).expr
+        return operator("*", Expr(Form.LIST, "", (type_,)), count)
 
     def _compute(self, scope: Scope) -> Formula:
-        node, text = self.interface, self.entry["compute"]
+        node, text = self.interface, self.entry.text("compute")
         tensors = (*node.inputs, *node.results)
         if len(node.results) != 1 or not node.inputs or node.side_effects:
             raise SpecError(
@@ -273,20 +280,22 @@ class NodeBuilder:
     def _onnx(self, entry: Table) -> OnnxMapping:
         members = {member.name: member for member in self.interface.members}
         for key, _ in (
-            *section(entry, "attributes").entries(),
-            *section(entry, "members").entries(),
+            *entry.table("attributes").entries(),
+            *entry.table("members").entries(),
         ):
             if key.value not in members:
                 raise unknown(key.at, "member", key.value, members)
         return OnnxMapping(
             at=entry.at,
-            op=entry["op"].value,
-            domain=text_of(entry, "domain"),
-            since=entry.get("since"),
-            until=entry.get("until"),
-            attributes={name: text.value for name, text in section(entry, "attributes").items()},
+            op=entry.text("op").value,
+            domain=entry.string("domain"),
+            since=entry.integer("since"),
+            until=entry.integer("until"),
+            attributes={
+                key.value: text.value for key, text in entry.table("attributes").text_entries()
+            },
             members={
                 name: member_value(members[name].type, members[name].cases, tree)
-                for name, tree in section(entry, "members").items()
+                for name, tree in entry.table("members").items()
             },
         )

@@ -3,37 +3,35 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import TypeVar
 
-from nodegen.builders import cases, gradients, names
+from nodegen.builders import activations, cases, gradients, names
+from nodegen.builders.inheritance import inherit
 from nodegen.builders.instr_builder import InstrBuilder
-from nodegen.builders.node_builder import NodeBuilder, section
+from nodegen.builders.node_builder import NodeBuilder, has_kernel
 from nodegen.builders.rule_builder import build_rule
+from nodegen.builders.stages import build_stage
 from nodegen.diagnostics import FollowOnError, Report, SpecError, unknown
-from nodegen.formula.expr import Form
 from nodegen.formula.inline import inline
 from nodegen.formula.resolve import Scope, checked_size
-from nodegen.model import CaseDef, Formula, InstrDef, Namespace, NodeDef, OpSetDef, PyRef
+from nodegen.model import (
+    CaseDef,
+    Formula,
+    InstrDef,
+    KernelDef,
+    Kind,
+    NodeDef,
+    OpCall,
+    OpSetDef,
+    PyRef,
+    RuleDef,
+    StageDef,
+)
 from nodegen.spec.bases import with_bases
 from nodegen.spec.files import SpecFile
 from nodegen.spec.tree import Table, Text
 
-
-def lineage(opsets: Sequence[OpSetDef]) -> list[OpSetDef]:
-    """These op sets and all that they extend. A later one wins, as in Python's method order."""
-    return list(
-        {each: None for opset in reversed(opsets) for each in (*lineage(opset.extends), opset)}
-    )
-
-
-def _inherit(extends: Sequence[OpSetDef]) -> Namespace:
-    space = Namespace()
-    for opset in lineage(extends):
-        for table in vars(space).keys() - {"broken"}:
-            theirs, before = getattr(opset.namespace, table), getattr(opset.inherited, table)
-            own = {name: each for name, each in theirs.items() if before.get(name) is not each}
-            getattr(space, table).update(own)
-    return space
+K = TypeVar("K", bound=Kind)
 
 
 class OpSetBuilder:
@@ -41,27 +39,38 @@ class OpSetBuilder:
         self, package: str, files: Sequence[SpecFile], extends: Sequence[OpSetDef], report: Report
     ) -> None:
         self.package, self.files, self.extends, self.report = package, files, extends, report
-        self.inherited, self.space = _inherit(extends), _inherit(extends)
+        self.inherited, self.space = inherit(extends), inherit(extends)
         self.claims = names.Claims()
         self.instr_builder = InstrBuilder(package, self.space, report)
         self.nodes: dict[str, NodeDef] = {}
         self.pending: dict[str, tuple[Table, Scope]] = {}
         self.instrs: dict[str, InstrDef] = {}
         self.cases: dict[tuple[str, str, str | None], CaseDef] = {}
+        self.kernels: list[KernelDef] = []
         self.promised: set[str] = set()
 
-    def entries(self, part: str, what: str) -> Iterator[tuple[Text, Any, str]]:
-        """The entries of one top-level key in all files, each name once."""
+    def entries(self, part: str, what: str) -> Iterator[tuple[Text, Table, str]]:
+        """The entries of one top-level key in all files, each name once, with their family."""
+        return (
+            (key, table.table(key.value), family) for key, table, family in self.keys(part, what)
+        )
+
+    def texts(self, part: str, what: str) -> Iterator[tuple[Text, Text, str]]:
+        return (
+            (key, table.text(key.value), family) for key, table, family in self.keys(part, what)
+        )
+
+    def keys(self, part: str, what: str) -> Iterator[tuple[Text, Table, str]]:
         for file in self.files:
             for document in file.documents:
-                for key, entry in section(document, part).entries():
+                for key, _ in document.table(part).entries():
                     with self.report.catching():
                         self.claims.claim(f"the {what} {key.value}", key.at)
-                        yield key, entry, file.family
+                        yield key, document.table(part), file.family
 
     def references(self, part: str, what: str) -> dict[str, PyRef]:
         found = {}
-        for key, text, _ in self.entries(part, what):
+        for key, text, _ in self.texts(part, what):
             with self.report.catching():
                 reserved = names.GRAPH_METHOD_RESERVED if part == "builder_methods" else ()
                 name = (
@@ -85,6 +94,7 @@ class OpSetBuilder:
         shared = self.entries("instr_bases", "instruction base")
         space.instr_bases.update((key.value, base) for key, base, _ in shared)
         self.build_nodes()
+        space.activations.update(space.activations or activations.find_activations(space))
         self.reduce_computes()
         for key, entry, family in self.entries("instrs", "instruction"):
             with report.catching():
@@ -94,14 +104,12 @@ class OpSetBuilder:
                 self.add_behaviour(self.nodes[name], entry)
             if "gradient" in entry:
                 with report.catching():
-                    self.add_gradient(self.nodes[name], entry["gradient"], scope)
+                    self.add_gradient(self.nodes[name], entry.text_or_table("gradient"), scope)
+        self.add_backend_sections()
         self.check_lowering_cycles()
-        rules = []
-        for key, entry, family in self.entries("rewrites", "rewrite"):
-            with report.catching():
-                rules.append(build_rule(key, entry, family, space, report))
-                self.claims.claim(f"the function {rules[-1].function_name}", key.at)
-        values = [(family, text) for _, text, family in self.entries("values", "value")]
+        stages = self.build_stages()
+        rules = self.build_rules()
+        values = [(family, text) for _, text, family in self.texts("values", "value")]
         return OpSetDef(
             name=self.package,
             extends=tuple(self.extends),
@@ -109,6 +117,8 @@ class OpSetBuilder:
             nodes=tuple(self.nodes.values()),
             instrs=tuple(self.instrs.values()),
             cases=tuple(self.cases.values()),
+            kernels=tuple(self.kernels),
+            stages=tuple(stages),
             rules=tuple(rules),
             values=tuple((family, names.reference(text)) for family, text in values),
             functions=functions,
@@ -145,9 +155,31 @@ class OpSetBuilder:
                 self.nodes[node.name] = node
                 self.pending[node.name] = builder.entry, scope
 
+    def build_stages(self) -> list[StageDef]:
+        stages = []
+        for key, entry, _ in self.entries("stages", "stage"):
+            with self.report.catching():
+                stages.append(build_stage(key, entry, self.space))
+                self.space.stages[key.value] = stages[-1]
+        return stages
+
+    def build_rules(self) -> list[RuleDef]:
+        rules = []
+        for key, entry, family in self.entries("rewrites", "rewrite"):
+            with self.report.catching():
+                rules.append(build_rule(key, entry, family, self.space, self.report))
+        for node in self.nodes.values():
+            if node.generates_activation and not self.report.errors:
+                with self.report.catching():
+                    rules += activations.fusion_rules(node, self.space, self.report)
+        for rule in rules:
+            with self.report.catching():
+                self.claims.claim(f"the function {rule.function_name}", rule.at)
+        return rules
+
     def calls(self, formulas: Sequence[Formula]) -> list[str]:
         """The op set's own nodes that some formulas use."""
-        ops = [e.head for formula in formulas for e in formula.expr.walk() if e.form is Form.OP]
+        ops = [e.op for formula in formulas for e in formula.expr.walk() if isinstance(e, OpCall)]
         return [op.name for op in ops if op.package == self.package]
 
     def in_order(self, uses: Mapping[str, list[str]], what: str) -> list[str]:
@@ -185,7 +217,46 @@ class OpSetBuilder:
             self.claims.claim(f"the instruction {instr.name}", instr.at)
         if instr.method:
             self.claims.claim(f"the IRBuilder method {instr.method}", instr.at)
-        self.instrs[instr.name] = instr
+        self.instrs[instr.name] = self.space.instrs[instr.name] = instr
+
+    def add_kernels(self, instr: InstrDef, by_backend: Table, family: str) -> None:
+        for backend, text in by_backend.text_entries():
+            what = f"the kernel of {instr.package}.{instr.name} for backend {backend.value}"
+            self.claims.claim(what, backend.at)
+            self.kernels.append(KernelDef(instr, backend.value, names.reference(text), family))
+
+    def add_written_case(self, node: NodeDef, text: Text, backend: str | None, family: str) -> None:
+        function = names.reference(text)
+        self.add_case(
+            CaseDef(node=node, family=family, at=text.at, backend=backend, function=function)
+        )
+
+    def add_backend_sections(self) -> None:
+        """The top-level `kernels` and `irgen`. What is for an own op goes to that op's family."""
+        space = self.space
+        for file in self.files:
+            for document in file.documents:
+                for key, by_backend in document.table("kernels").table_entries():
+                    with self.report.catching():
+                        instr = self.find(key, "instruction", space.instrs)
+                        self.add_kernels(instr, by_backend, self.family_of(instr, file))
+                for key, by_backend in document.table("irgen").table_entries():
+                    with self.report.catching():
+                        node = self.find(key, "node", space.nodes | self.nodes)
+                        for backend, text in by_backend.text_entries():
+                            self.add_written_case(
+                                node, text, backend.value, self.family_of(node, file)
+                            )
+
+    def find(self, key: Text, what: str, kinds: Mapping[str, K]) -> K:
+        if key.value in self.space.broken:
+            raise FollowOnError
+        if key.value not in kinds:
+            raise unknown(key.at, what, key.value, kinds)
+        return kinds[key.value]
+
+    def family_of(self, kind: Kind, file: SpecFile) -> str:
+        return kind.family if kind.package == self.package else file.family
 
     def add_case(self, case: CaseDef) -> None:
         node = case.node
@@ -194,14 +265,16 @@ class OpSetBuilder:
         self.cases[node.package, node.name, case.backend] = case
 
     def add_instr_entry(self, key: Text, entry: Table, family: str) -> None:
-        self.promised.add(entry["auto_irgen"].value if "auto_irgen" in entry else "")
+        self.promised.add(entry.text("auto_irgen").value if "auto_irgen" in entry else "")
         entry = with_bases(entry, self.space.instr_bases)
-        source: Text | None = entry.get("auto_irgen")
+        source = entry.optional_text("auto_irgen")
         self.promised.add(source.value if source else "")
         instr = self.instr_builder.from_entry(key, entry, family)
         self.add_instr(instr, claimed=True)
+        activations.check_activation(instr, entry, self.space)
+        self.add_kernels(instr, entry.table("kernels"), family)
         if "gradient" in entry:
-            self.add_instr(self.instr_builder.gradient(instr, entry["gradient"]))
+            self.add_instr(self.instr_builder.gradient(instr, entry.table("gradient")))
         if source is None:
             return
         if source.value in self.space.broken:
@@ -215,33 +288,37 @@ class OpSetBuilder:
         if node.package != self.package and not instr.backend:
             message = f"{node.name} belongs to {node.package}; name the `backend` that this is for"
             raise SpecError(source.at, message)
-        self.add_case(
-            cases.auto_case(node, instr, section(entry, "operands"), source.at, self.space)
-        )
+        self.add_case(cases.auto_case(node, instr, entry.table("operands"), source.at, self.space))
 
     def add_behaviour(self, node: NodeDef, entry: Table) -> None:
-        if "compute" in entry or "kernel" in entry:
-            compute = self.space.computes.get((self.package, node.name))
-            if compute is None and "compute" in entry:
-                raise FollowOnError
-            instr = self.instr_builder.from_node(node, entry, compute)
-            self.add_instr(instr)
-            self.add_case(cases.auto_case(node, instr, Table(node.at), node.at, self.space))
-        if "irgen" in entry:
-            function = names.reference(entry["irgen"])
-            self.add_case(
-                CaseDef(
-                    node=node,
-                    family=node.family,
-                    at=function.at,
-                    backend=node.backend,
-                    function=function,
-                )
-            )
-        is_defined = {"compute", "kernel", "lower", "irgen", "handwritten", "backend"} & set(entry)
-        if not is_defined and node.name not in self.promised:
+        activations.check_activation(node, entry, self.space)
+        if "compute" in entry or has_kernel(entry):
+            self.add_own_instr(node, entry)
+        written = entry.get("irgen")
+        if isinstance(written, Text):
+            self.add_written_case(node, written, node.backend, node.family)
+        else:
+            for backend, text in entry.table("irgen").text_entries():
+                self.add_written_case(node, text, backend.value, node.family)
+        keys = {"compute", "kernel", "kernels", "lower", "irgen", "handwritten", "backend"}
+        if keys.isdisjoint(entry) and node.name not in self.promised:
             ways = "`compute`, `lower`, `kernel` or `irgen`, or an instruction with `auto_irgen`"
             raise SpecError(node.at, f"{node.name} has no behaviour; give it {ways}")
+
+    def add_own_instr(self, node: NodeDef, entry: Table) -> None:
+        """With `kernels` alone, only those backends have the instruction."""
+        compute = self.space.computes.get((self.package, node.name))
+        if compute is None and "compute" in entry:
+            raise FollowOnError
+        instr = self.instr_builder.from_node(node, entry, compute)
+        self.add_instr(instr)
+        self.add_kernels(instr, entry.table("kernels"), node.family)
+        case = cases.auto_case(node, instr, Table(node.at), node.at, self.space)
+        if instr.kernel or instr.compute:
+            self.add_case(case)
+        else:
+            for backend in entry.table("kernels"):
+                self.add_case(replace(case, backend=backend))
 
     def add_gradient(self, node: NodeDef, given: Text | Table, scope: Scope) -> None:
         if isinstance(given, Text) and given.value == "instr":

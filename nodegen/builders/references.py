@@ -45,7 +45,7 @@ def uses(opset: OpSetDef) -> Iterator[Use]:
         yield from (Use(ref, "class") for ref in classes if ref)
         yield from (Use(ref, "method") for ref in kind.methods.values())
     for node in opset.nodes:
-        inputs, members = [f.name for f in node.inputs], [m.name for m in node.members]
+        inputs, members = [f.name for f in node.inputs], [m.name for m in node.function_members]
         yield from (
             Use(ref, "type rule", inputs, members) for ref in (node.infer, node.verify) if ref
         )
@@ -53,10 +53,14 @@ def uses(opset: OpSetDef) -> Iterator[Use]:
             yield Use(node.lower, "gradient" if node.forward else "lowering", ["g", "node"])
     for instr in opset.instrs:
         if instr.kernel:
-            operands, members = [o.name for o in instr.operands], [m.name for m in instr.members]
+            operands, members = [o.name for o in instr.operands], [
+                m.name for m in instr.function_members
+            ]
             yield Use(instr.kernel, "kernel", operands, members)
         hooks = [instr.copies, *(check.hook for check in (*instr.checks, *instr.backend_checks))]
         yield from (Use(ref, "function", ["inst"]) for ref in hooks if ref)
+    # How a backend calls its own kernels is for it to say.
+    yield from (Use(kernel.function, "kernel") for kernel in opset.kernels)
     for case in opset.cases:
         if case.function:
             yield Use(case.function, "IRGen case", ["irgen", "builder", "node"])

@@ -1,14 +1,16 @@
 """A `rewrites` entry becomes a RuleDef."""
 
+from collections.abc import Iterable
+
 from nodegen.builders import names
 from nodegen.builders.examples import read_examples
-from nodegen.builders.members import text_of
-from nodegen.builders.node_builder import is_function, per_result, section
+from nodegen.builders.node_builder import function_in, lets_of, per_result
 from nodegen.diagnostics import FollowOnError, Report, SpecError, unknown
 from nodegen.formula.expr import Expr, Form, Sort, builtin
-from nodegen.formula.pattern import ROOT, Pattern
+from nodegen.formula.pattern import ROOT, Pattern, kept_ops
 from nodegen.formula.resolve import Scope
-from nodegen.model import Formula, MatchStep, Namespace, NodeDef, PyRef, RuleDef
+from nodegen.model import Formula, MatchStep, Namespace, NodeDef, PyRef, RuleDef, Test
+from nodegen.spec.schema import RULE_STAGES
 from nodegen.spec.tree import Table, Text
 
 _TRAITS = {"data_parallel": "is_data_parallel", "commutative": "is_commutative"}
@@ -20,33 +22,36 @@ def build_rule(key: Text, entry: Table, family: str, space: Namespace, report: R
         raise FollowOnError
     if ("match" in entry) == ("roots" in entry) or "replace" not in entry:
         raise SpecError(key.at, "a rewrite has `replace`, and one of `match` and `roots`")
-    pattern = Pattern(entry["match"], space) if "match" in entry else None
+    pattern = Pattern(entry.text("match"), space) if "match" in entry else None
     replacement: tuple[Formula, ...] | PyRef
+    given = entry.text_or_table("replace")
     when: list[Formula] = []
+    steps: list[MatchStep] = []
     if pattern is None:
         for other in ("when", "let", "shared", "examples"):
             if other in entry:
                 raise SpecError(entry.key_at[other], f"`{other}` goes with `match`")
-        if not isinstance(entry["replace"], Text):
-            raise SpecError(entry["replace"].at, "with `roots`, `replace` names a function")
-        roots = tuple(_root(each, space) for each in entry["roots"])
-        replacement, steps = names.reference(entry["replace"]), []
+        if not isinstance(given, Text):
+            raise SpecError(given.at, "with `roots`, `replace` names a function")
+        roots = tuple(_root(each, space) for each in entry.texts("roots"))
+        replacement = names.reference(given)
     else:
+        if "looks_for" in entry:
+            raise SpecError(entry.key_at["looks_for"], "`looks_for` goes with `roots`")
         roots, steps = (pattern.root,), pattern.steps
         scope = _scope(pattern, entry, space)
-        if pattern.inner and not entry.get("shared"):
+        if pattern.inner and not entry.flag("shared"):
             unshared = builtin("unshared", Expr(Form.VARIABLE, ROOT), *pattern.inner)
-            steps.append(MatchStep("test", (), (unshared,)))
-        for text in entry.get("when", ()):
+            steps.append(Test(unshared))
+        for text in entry.texts("when"):
             with report.catching():
                 when.append(scope.plain().formula(text, Sort.PLAIN))
-        if is_function(entry["replace"], scope):
-            replacement = names.reference(entry["replace"])
-        else:
-            replacement = tuple(per_result(entry["replace"], pattern.root.results, scope))
+        replacement = function_in(given, scope) or tuple(
+            per_result(given, pattern.root.results, scope)
+        )
     variables = pattern.fields if pattern else {}
     parts = pattern.formula.expr.walk() if pattern else ()
-    derived = {part.head for part in parts if part.form is Form.VARIABLE and part.args}
+    derived = {part.name for part in parts if part.form is Form.VARIABLE and part.args}
     free = {name: field for name, field in variables.items() if name not in derived}
     types = pattern.root.types if pattern else {}
     return RuleDef(
@@ -54,36 +59,53 @@ def build_rule(key: Text, entry: Table, family: str, space: Namespace, report: R
         at=key.at,
         family=family,
         function_name=f"rewrite_{names.snake_case(name)}",
-        doc=text_of(entry, "doc"),
+        doc=entry.string("doc"),
         roots=roots,
         match=pattern.formula if pattern else None,
         variables=variables,
+        places=pattern.places if pattern else {},
         steps=tuple(steps),
+        keeps=kept_ops(pattern.formula.expr) if pattern else (),
+        looks_for=tuple(_op(each, "op", space) for each in entry.texts("looks_for")),
         when=tuple(when),
         replace=replacement,
-        stage=text_of(entry, "stage") or "simplify",
-        priority=entry.get("priority", 0),
-        backend=text_of(entry, "backend") or None,
-        examples=read_examples(entry.get("examples", ()), free, {}, types, report),
+        stage=_stage(entry, space),
+        priority=entry.integer("priority") or 0,
+        backend=entry.string("backend") or None,
+        examples=read_examples(entry.tables("examples"), free, {}, types, report),
     )
 
 
 def _root(text: Text, space: Namespace) -> NodeDef | str:
+    return _TRAITS.get(text.value) or _op(text, "op or trait", space, _TRAITS)
+
+
+def _op(text: Text, what: str, space: Namespace, others: Iterable[str] = ()) -> NodeDef:
     if text.value in space.broken:
         raise FollowOnError
-    found = _TRAITS.get(text.value) or space.ops.get(text.value)
-    if found is None:
-        raise unknown(text.at, "op or trait", text.value, [*_TRAITS, *space.ops])
-    return found
+    if text.value not in space.ops:
+        raise unknown(text.at, what, text.value, [*others, *space.ops])
+    return space.ops[text.value]
+
+
+def _stage(entry: Table, space: Namespace) -> str:
+    text, known = entry.optional_text("stage"), [*RULE_STAGES, *space.stages]
+    if text is None:
+        return RULE_STAGES[0]
+    if text.value not in known:
+        raise unknown(text.at, "stage", text.value, known)
+    return text.value
 
 
 def _scope(pattern: Pattern, entry: Table, space: Namespace) -> Scope:
     """The pattern's variables, and the root's results by name where no variable hides them."""
     root = pattern.root
     if root.side_effects:
-        raise SpecError(entry["match"].at, f"{root.name} has side effects, so no rule replaces it")
-    lets = section(entry, "let")
-    for let, _ in lets.entries():
+        raise SpecError(
+            entry.text("match").at, f"{root.name} has side effects, so no rule replaces it"
+        )
+    lets = lets_of(entry)
+    for let, _ in entry.table("let").entries():
         if names.identifier(let, "a `let` name") in pattern.names:
             raise SpecError(let.at, f"{let.value!r} is a variable of the pattern")
     node = Expr(Form.VARIABLE, ROOT)

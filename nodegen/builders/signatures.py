@@ -61,10 +61,10 @@ def input_conditions(field: InputDef, text: Text, scope: Scope) -> Iterator[Form
         if dim in ("_", "*_") and not is_wildcard:
             if field.variadic:
                 raise parsed.error(item, "a variadic input's dimensions are names or numbers")
-            index = const(behind - 1 if is_after_star else axis)
+            index: Expr = const(behind - 1 if is_after_star else axis)
             if inner is not item:
-                index = Expr(Form.SLICE, None, (const(axis), const(behind or None), const(None)))
-            found = Expr(Form.INDEX, None, (value.attribute("shape"), index))
+                index = Expr(Form.SLICE, "", (const(axis), const(behind or None), const(None)))
+            found = Expr(Form.INDEX, "", (value.attribute("shape"), index))
             holds = operator("==", found, Resolver(parsed, scope).plain(inner))
             if field.optional:
                 holds = operator("or", operator("is", value, const(None)), holds)
@@ -85,6 +85,6 @@ def result_type(text: Text, node: NodeDef, scope: Scope) -> Expr:
         raise SpecError(text.at, "a dimension cannot be a tensor")
     stars = {str(dim)[1:] for each in node.inputs for dim in each.dims if str(dim)[0] == "*"}
     for item, dim in zip(items, shape.args, strict=True):
-        if dim.form is Form.BOUND and dim.head in stars:
-            raise parsed.error(item, f"{dim.head} is several dimensions; write *{dim.head}")
+        if dim.form is Form.BOUND and dim.name in stars:
+            raise parsed.error(item, f"{dim.name} is several dimensions; write *{dim.name}")
     return builtin("tensor_type", resolver.name(ast.Name(dtype)), shape)

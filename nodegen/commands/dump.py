@@ -2,14 +2,21 @@
 
 import sys
 from argparse import Namespace
-from operator import methodcaller
+from collections.abc import Callable
 
-from nodegen.commands.models import Session, reporting
+from nodegen.commands.models import Session
+from nodegen.commands.subjects import Subject, reporting
+from nodegen_toolkit import pictures, text
 
 
 def run(args: Namespace) -> int:
     with reporting():
-        session = Session(args, str if args.format == "text" else methodcaller(f"to_{args.format}"))
+        drawings: dict[str, Callable[[Subject], str]] = {
+            "text": lambda subject: text.dumps(subject, whole=args.full).rstrip("\n"),
+            "dot": pictures.to_dot,
+            "svg": pictures.to_svg,
+        }
+        session = Session(args, drawings[args.format])
         print(session.picture)
         if table := session.profile():
             print(table, file=sys.stderr)

@@ -44,7 +44,14 @@ def build_files(
     package = out.resolve().name
     if not (package.isidentifier() and package.isascii()) or keyword.iskeyword(package):
         raise CommandError(f"error: the last part of --out names the package; {package!r} cannot")
-    if package in (*sys.stdlib_module_names, "numpy", "onnx", "nodegen", "nodegen_runtime"):
+    if package in (
+        *sys.stdlib_module_names,
+        "numpy",
+        "onnx",
+        "nodegen",
+        "nodegen_runtime",
+        "nodegen_toolkit",
+    ):
         raise CommandError(f"error: a package named {package} would hide the real one")
     here, beside = Path(), out.resolve().parent
     # Packs that this one extends may lie here or beside it without being installed.

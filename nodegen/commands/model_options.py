@@ -6,24 +6,37 @@ from typing import Any
 
 
 def add_commands(commands: Any) -> None:
-    """Add `run`, `dump` and `view` to the command line."""
+    """Add `run`, `dump`, `view` and `opt` to the command line."""
     run = _model_command(commands, "run", "run a model and describe its outputs")
     run.add_argument("--out", type=Path, metavar="FILE", help="write the outputs to a .npz file")
 
     dump = _model_command(commands, "dump", "print a model's graph or IR after a compiler stage")
     dump.add_argument("--stage", default="ir", help="input, graph, ir or one between (default ir)")
     dump.add_argument("--format", choices=("text", "dot", "svg"), default="text")
+    dump.add_argument(
+        "--full",
+        action="store_true",
+        help="print large constants too, so that the text can be read back",
+    )
 
     view = _model_command(commands, "view", "write a page that shows a model and its memory")
     view.add_argument("--stage", default="graph", help="the stage to draw (default graph)")
     view.add_argument("--out", type=Path, metavar="FILE", help="default: the model's name, .html")
     view.add_argument("--open", action="store_true", help="show the page in a browser")
 
+    about = "run chosen passes on the text form, and print it"
+    opt = commands.add_parser("opt", help=about, description=about)
+    opt.add_argument("file", metavar="FILE", help="a module or IR as text, or - for standard input")
+    _add_names(opt, "--passes", "the passes and rules to run, in this order")
+    _add_pipeline_options(opt)
+
 
 def _model_command(commands: Any, name: str, help: str) -> ArgumentParser:
     parser: ArgumentParser = commands.add_parser(name, help=help, description=help)
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="an ONNX model or a saved module")
+    add(
+        "model", type=Path, metavar="MODEL", help="an ONNX model, a saved module or a .nodegen text"
+    )
     add(
         "--input",
         action="append",
@@ -40,14 +53,33 @@ def _model_command(commands: Any, name: str, help: str) -> ArgumentParser:
         help="a symbolic dimension's size or an input's shape, as in batch=2 or x=2,3",
     )
     add("--seed", type=_at_least(0), default=0, help="for the random inputs")
-    add("--pack", action="append", default=[], metavar="PACKAGE", help="also use this op set")
-    add("--function", metavar="NAME", help="the function of a saved module that has several")
-    add("--backend", default="interpreter")
+    _add_pipeline_options(parser)
     add("--no-optimize", dest="optimize", action="store_false")
     add("--profile", action="store_true", help="time each instruction")
     add("--runs", type=_at_least(1), default=5, help="how many runs to profile (default 5)")
     add("--trace", type=Path, metavar="FILE", help="write the profile as a Chrome trace")
     return parser
+
+
+def _add_pipeline_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--pack", action="append", default=[], metavar="PACKAGE", help="also use this op set")
+    add("--function", metavar="NAME", help="the function of a module that has several")
+    add("--backend", default="interpreter")
+    _add_names(parser, "--skip", "stages, passes or rules to leave out")
+    add(
+        "--statistics",
+        action="store_true",
+        help="report each pass's time and how often each rule fired",
+    )
+
+
+def _add_names(parser: ArgumentParser, flag: str, help: str) -> None:
+    parser.add_argument(flag, action="extend", default=[], type=_names, metavar="A,B", help=help)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _shape(text: str) -> tuple[str, list[int]]:

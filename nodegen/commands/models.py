@@ -2,43 +2,24 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from importlib import import_module
+from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 import nodegen_runtime as rt
+from nodegen.commands.subjects import TEXT_SUFFIX, Subject, choose_function, import_pack, read_text
 from nodegen.diagnostics import CommandError
-from nodegen_runtime.errors import choices
 from nodegen_runtime.tensor import FLOAT, Array
-
-Subject = rt.Function | rt.IRFunction
-
-
-@contextmanager
-def reporting() -> Iterator[None]:
-    try:
-        yield
-    except (rt.NodegenError, MemoryError) as error:
-        raise CommandError(f"error: {error}") from None
 
 
 class Session:
     """The compiled model. `picture` is what `draw` made of it after the stage `args.stage`."""
 
     def __init__(self, args: Namespace, draw: Callable[[Subject], str] | None = None) -> None:
-        import nodegen_ops.onnx
-        from nodegen_runtime.onnx import load
-
-        if draw and args.stage not in rt.STAGES:
-            known = ", ".join(rt.STAGES)
-            raise CommandError(f"error: no stage is named {args.stage!r}; the stages are {known}")
         self._args, self._given = args, _read_inputs(args.input)
-        dialect = nodegen_ops.onnx.DIALECT.with_packs(map(_import_pack, args.pack))
+        statistics = rt.Statistics()
         pictures = []
 
         def observe(stage: str, subject: Subject) -> None:
@@ -48,14 +29,41 @@ class Session:
             bar.update()
 
         with _progress(desc="loading", total=len(rt.STAGES)) as bar:
-            module = load(dialect, args.model, dict(args.shape), (), self._given)
-            function = _choose(module, args.function)
-            for opset in dialect.opsets.values():
-                function.attach(opset)
-            self.program = rt.compile(function, args.backend, args.optimize, observer=observe)
+            self.program = rt.compile(
+                self._load(),
+                args.backend,
+                args.optimize,
+                observer=observe,
+                skip=args.skip,
+                statistics=statistics,
+            )
         if draw and not pictures:
-            raise CommandError(f"error: stage {args.stage!r} does not run with --no-optimize")
-        self.picture = "".join(pictures)
+            raise CommandError(
+                f"error: {_why_absent(args, [name for name, _ in statistics.passes])}"
+            )
+        if args.statistics:
+            print(statistics, file=sys.stderr)
+        self.picture = pictures[-1] if pictures else ""
+
+    def _load(self) -> Subject:
+        args = self._args
+        packs = [import_pack(name) for name in args.pack]
+        if args.model.suffix == TEXT_SUFFIX:
+            if args.shape:
+                raise CommandError("error: a text has its shapes already, so it takes no --shape")
+            found = read_text(str(args.model), packs, args.backend)
+            return (
+                found if isinstance(found, rt.IRFunction) else choose_function(found, args.function)
+            )
+        import nodegen_ops.onnx
+        from nodegen_toolkit.onnx import load
+
+        dialect = nodegen_ops.onnx.DIALECT.with_packs(packs)
+        module = load(dialect, args.model, dict(args.shape), (), self._given)
+        function = choose_function(module, args.function)
+        for opset in dialect.opsets.values():
+            function.attach(opset)
+        return function
 
     def feeds(self) -> dict[str, Array]:
         """Random integers are 0 or 1, which suits indices and masks."""
@@ -80,29 +88,19 @@ class Session:
         return profile.table() if self._args.profile else ""
 
 
+def _why_absent(args: Namespace, stages: list[str]) -> str:
+    if args.stage in args.skip:
+        return f"stage {args.stage!r} does not run with --skip {args.stage}"
+    if args.stage in rt.STAGES and not args.optimize:
+        return f"stage {args.stage!r} does not run with --no-optimize"
+    return f"no stage is named {args.stage!r}; the stages are {', '.join(stages)}"
+
+
 def _progress(**options: Any) -> Any:
     """A bar on stderr, if that is a terminal."""
     from tqdm import tqdm
 
     return tqdm(**options, leave=False, disable=None)
-
-
-def _import_pack(name: str) -> ModuleType:
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        return import_module(name)
-    except (ImportError, TypeError, ValueError) as error:
-        raise CommandError(f"error: cannot import the pack {name!r}: {error}") from None
-
-
-def _choose(module: rt.Module, name: str | None) -> rt.Function:
-    functions = module.functions
-    if name is None:
-        name = next(iter(functions)) if len(functions) == 1 else "main"
-    if name not in functions:
-        known = choices(name, functions)
-        raise CommandError(f"error: no function is named {name!r}, so use --function; {known}")
-    return functions[name]
 
 
 def _read_inputs(options: list[str]) -> dict[str, Array]:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nodegen.commands.models import Session, reporting
+from nodegen.commands.models import Session
+from nodegen.commands.subjects import reporting
 from nodegen_runtime.tensor import Array, TensorType
 
 

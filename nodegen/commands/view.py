@@ -5,7 +5,9 @@ from argparse import Namespace
 from html import escape
 from pathlib import Path
 
-from nodegen.commands.models import Session, reporting
+from nodegen.commands.models import Session
+from nodegen.commands.subjects import reporting
+from nodegen_toolkit import pictures
 
 _STYLE = (
     "body { font-family: system-ui, sans-serif; margin: 2em } "
@@ -15,11 +17,11 @@ _STYLE = (
 
 def run(args: Namespace) -> int:
     with reporting():
-        session = Session(args, lambda subject: subject.to_svg())
+        session = Session(args, pictures.to_svg)
         program = session.program
         sections = {
             f"After the stage {args.stage}": session.picture,
-            f"The arena: {program.activation_bytes:,} bytes": program.memory_svg(),
+            f"The arena: {program.activation_bytes:,} bytes": pictures.memory_svg(program),
             "The IR": f"<pre>{escape(str(program.ir))}</pre>",
         }
         if table := session.profile():

@@ -1,11 +1,13 @@
 """Prints formulas as Python: builder calls, NumPy calls or calls of a target's primitives."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from nodegen.emit.literals import Literals, tuple_of
-from nodegen.formula.expr import Expr, Form
+from nodegen.formula.expr import Const, Expr, Form, number_of
 from nodegen.formula.pattern import ROOT
-from nodegen.model import InputDef, Namespace, NodeDef
+from nodegen.model import Default, Formula, InputDef, Namespace, OpCall
 
 _PRECEDENCE = {
     symbol: level
@@ -52,23 +54,29 @@ _CALLED = ("builder", "tuple", "isinstance", "int", "float", "list")
 def _certain(expr: Expr) -> dict[Expr, None]:
     """The `let` names that evaluating an expression is sure to need, inner ones first."""
     is_lazy = expr.form is Form.CHOICE or (
-        expr.form is Form.OPERATOR and expr.head in ("and", "or")
+        expr.form is Form.OPERATOR and expr.name in ("and", "or")
     )
     found = {let: None for arg in expr.args[: 1 if is_lazy else None] for let in _certain(arg)}
     return found | {expr: None} if expr.form is Form.LET else found
 
 
 def _may_be_complex(base: Expr, exponent: Expr) -> bool:
-    is_whole = exponent.form is Form.CONST and type(exponent.head) is int
-    is_positive = base.form is Form.CONST and type(base.head) in (int, float) and base.head > 0
+    is_whole, is_positive = isinstance(number_of(exponent), int), (number_of(base) or 0) > 0
     return not is_whole and not is_positive
+
+
+class Code(NamedTuple):
+    """An expression, and the assignments of `let` names that must come before it."""
+
+    statements: list[str]
+    text: str
 
 
 class Printer:
     """Prints the expressions of one function body.
 
     Fields are read from `owner`, or are parameters if it is empty. `target` is `numpy` or
-    `prims`, for primitives. `statements` hands out the assignments that `let` names need.
+    `prims`, for primitives.
     """
 
     def __init__(
@@ -83,15 +91,32 @@ class Printer:
         self._literals, self._imports, self._space = literals, literals.imports, space
         self._owner, self._target = owner, target
         self._taken = {*_LOCALS, *_CALLED, *parameters}
+        self._builtins: set[str] = set()
         self._lets: dict[Expr, str] = {}
         self._variables = {ROOT: "root"}
         self._statements: list[str] = []
         self._spellings = spellings or {}
-        self._lazy = 0
+        self._lazy = False
 
-    def statements(self) -> list[str]:
+    def _code(self, text: str) -> Code:
         pending, self._statements = self._statements, []
-        return pending
+        return Code(pending, text)
+
+    def value(self, expr: Expr) -> Code:
+        return self._code(self.text(expr))
+
+    def values(self, exprs: Iterable[Expr]) -> Code:
+        """A tuple of them."""
+        return self._code(tuple_of(map(self.text, exprs)))
+
+    def replacement(self, formulas: Sequence[Formula]) -> Code:
+        """One value for each result: a formula each, or one call that gives them all."""
+        exprs = [formula.expr for formula in formulas]
+        return self.value(exprs[0]) if len(exprs) == 1 else self.values(exprs)
+
+    def failure(self, condition: Expr) -> Code:
+        """What is true when the condition is not."""
+        return self._code(self.negated(condition))
 
     def variable(self, name: str) -> str:
         if name not in self._variables:
@@ -99,9 +124,9 @@ class Printer:
         return self._variables[name]
 
     def _fresh(self, wanted: str) -> str:
-        stem = name = wanted.lstrip("_")
+        stem = name = wanted.lstrip("_").partition(".")[0]
         count = 1
-        while name in self._taken:
+        while name in self._taken or name in self._builtins:
             count += 1
             name = f"{stem}_{count}"
         self._taken.add(name)
@@ -114,28 +139,27 @@ class Printer:
 
     def negated(self, expr: Expr) -> str:
         opposite = {"==": "!=", "!=": "==", "is": "is not", "is not": "is", "in": "not in"}
-        if expr.form is Form.OPERATOR and expr.head in opposite:
-            return self.text(Expr(Form.OPERATOR, opposite[expr.head], expr.args))
-        if expr.form is Form.OPERATOR and expr.head == "not":
+        if expr.form is Form.OPERATOR and expr.name in opposite:
+            return self.text(Expr(Form.OPERATOR, opposite[expr.name], expr.args))
+        if expr.form is Form.OPERATOR and expr.name == "not":
             return self.text(expr.args[0])
         return f"not {self.text(expr, _UNARY)}"
 
-    def store(self, expr: Expr, out: str) -> str:
+    def store(self, expr: Expr, out: str) -> Code:
         """A NumPy statement that writes an element-wise formula to an array."""
         if expr.form is not Form.PRIMITIVE:
-            return f"rt.store({out}, {self.text(expr)})"
-        casting = "" if expr.head in _HELPERS else ', casting="unsafe"'
-        return f"{self._numpy(expr.head)}({self._arguments(expr)}, out={out}{casting})"
+            return self._code(f"rt.store({out}, {self.text(expr)})")
+        casting = "" if expr.name in _HELPERS else ', casting="unsafe"'
+        return self._code(f"{self._numpy(expr.name)}({self._arguments(expr)}, out={out}{casting})")
 
     def ufunc_call(self, expr: Expr, tensors: Iterable[str]) -> str:
         """For one ufunc on tensors and numbers: the tuple that binds it directly. Else nothing."""
-        if expr.form is not Form.PRIMITIVE or expr.head in _HELPERS.keys() - _FLOAT_UFUNCS.keys():
+        if expr.form is not Form.PRIMITIVE or expr.name in _HELPERS.keys() - _FLOAT_UFUNCS.keys():
             return ""
         for arg in expr.args:
-            is_number = arg.form is Form.CONST and type(arg.head) in (int, float)
-            if not is_number and not (arg.form is Form.FIELD and arg.head in tensors):
+            if number_of(arg) is None and not (arg.form is Form.FIELD and arg.name in tensors):
                 return ""
-        name = _FLOAT_UFUNCS.get(expr.head) or _NUMPY.get(expr.head, expr.head)
+        name = _FLOAT_UFUNCS.get(expr.name) or _NUMPY.get(expr.name, expr.name)
         return f"({self._imports.use('np')}.{name}, {self._arguments(expr)})"
 
     def _numpy(self, primitive: str) -> str:
@@ -144,34 +168,41 @@ class Printer:
         return f"{self._imports.use('np')}.{_NUMPY.get(primitive, primitive)}"
 
     def _arguments(self, expr: Expr) -> str:
-        names = expr.names or ("",) * len(expr.args)
+        names = expr.keywords or ("",) * len(expr.args)
         pairs = zip(names, expr.args, strict=True)
-        return ", ".join(f"{name}=" * bool(name) + self.text(arg) for name, arg in pairs)
+        return ", ".join(
+            f"{name}={self.text(arg)}" if name else self.text(arg) for name, arg in pairs
+        )
 
     def _guarded(self, expr: Expr, least: int) -> str:
         """Print an operand that may not be evaluated, so its `let` names must not be hoisted."""
-        self._lazy += not self._target
+        was_lazy, self._lazy = self._lazy, not self._target
         text = self.text(expr, least)
-        self._lazy -= not self._target
+        self._lazy = was_lazy
         return text
 
     def _print(self, expr: Expr) -> tuple[str, int]:
-        head, args = expr.head, expr.args
+        if isinstance(expr, OpCall):
+            return self._op(expr), _ATOM
+        if isinstance(expr, Const):
+            text = self._literals.value(expr.value)
+        elif isinstance(expr, Default):
+            text = self._literals.member_value(expr.member, expr.member.default)
+        else:
+            return self._named(expr)
+        return text, _UNARY if text.startswith("-") else _ATOM
+
+    def _named(self, expr: Expr) -> tuple[str, int]:
+        name, args = expr.name, expr.args
         match expr.form:
-            case Form.CONST | Form.DEFAULT:
-                is_const, literals = expr.form is Form.CONST, self._literals
-                text = (
-                    literals.value(head) if is_const else literals.member_value(head, head.default)
-                )
-                return text, _UNARY if text.startswith("-") else _ATOM
             case Form.FIELD:
                 return (
-                    f"{self._owner}.{head}" if self._owner else self._spellings.get(head, head)
+                    f"{self._owner}.{name}" if self._owner else self._spellings.get(name, name)
                 ), _ATOM
             case Form.BOUND:
-                return f"sig[{head!r}]", _ATOM
+                return f"sig[{name!r}]", _ATOM
             case Form.VARIABLE:
-                return self.variable(head), _ATOM
+                return self.variable(name), _ATOM
             case Form.LET:
                 return self._let(expr)
             case Form.LIST if len(args) == 1 and args[0].form is Form.STAR:
@@ -183,7 +214,7 @@ class Printer:
             case Form.STAR:
                 return f"*{self.text(args[0], _ATOM)}", _ATOM
             case Form.ATTRIBUTE:
-                return f"{self.text(args[0], _ATOM)}.{head}", _ATOM
+                return f"{self.text(args[0], _ATOM)}.{name}", _ATOM
             case Form.INDEX:
                 return f"{self.text(args[0], _ATOM)}[{self.text(args[1])}]", _ATOM
             case Form.SLICE:
@@ -192,10 +223,10 @@ class Printer:
                     ":".join("" if end == "None" else end for end in ends).removesuffix(":"),
                     _ATOM,
                 )
-            case Form.OPERATOR if head == "**" and _may_be_complex(*args):
-                return f"rt.real({self._operator(head, args)[0]})", _ATOM
+            case Form.OPERATOR if name == "**" and _may_be_complex(*args):
+                return f"rt.real({self._operator(name, args)[0]})", _ATOM
             case Form.OPERATOR:
-                return self._operator(head, args)
+                return self._operator(name, args)
             case Form.CHOICE:
                 test = self.text(args[0], 1)
                 in_both = _certain(args[1]).keys() & _certain(args[2]).keys()
@@ -205,38 +236,37 @@ class Printer:
             case Form.BUILTIN:
                 return self._builtin(expr)
             case Form.FUNCTION:
-                return f"{self._imports.ref(head)}({self._arguments(expr)})", _ATOM
+                return f"{self._imports.ref(name)}({self._arguments(expr)})", _ATOM
             case Form.METHOD:
-                return f"g.{head}({self._arguments(expr)})", _ATOM
-            case Form.OP:
-                return self._op(expr), _ATOM
+                return f"g.{name}({self._arguments(expr)})", _ATOM
             case Form.PRIMITIVE if self._target == "prims":
-                return f"prims.{head}({self._arguments(expr)})", _ATOM
-            case Form.PRIMITIVE if head in _INFIX:
-                return self._operator(_INFIX[head], args)
-            case Form.PRIMITIVE:
-                return f"{self._numpy(head)}({self._arguments(expr)})", _ATOM
+                return f"prims.{name}({self._arguments(expr)})", _ATOM
+            case Form.PRIMITIVE if name in _INFIX:
+                return self._operator(_INFIX[name], args)
+            case _:
+                return f"{self._numpy(name)}({self._arguments(expr)})", _ATOM
 
     def _let(self, expr: Expr) -> tuple[str, int]:
         if expr not in self._lets:
             if self._lazy:
                 return self._print(expr.args[0])
             value = self.text(expr.args[0])
-            self._lets[expr] = self._fresh(expr.head)
+            self._lets[expr] = self._fresh(expr.name)
             self._statements.append(f"{self._lets[expr]} = {value}")
         return self._lets[expr], _ATOM
 
     def _operator(self, symbol: str, args: tuple[Expr, ...]) -> tuple[str, int]:
         if len(args) == 1:
             level = _PRECEDENCE["not"] if symbol == "not" else _UNARY
-            return f"{symbol}{' ' * (symbol == 'not')}{self.text(args[0], level)}", level
+            return f"{'not ' if symbol == 'not' else symbol}{self.text(args[0], level)}", level
         level = _PRECEDENCE[symbol]
-        first = self.text(args[0], level + (level == _COMPARISON or symbol == "**"))
+        groups_left = level != _COMPARISON and symbol != "**"
+        first = self.text(args[0], level if groups_left else level + 1)
         show = self._guarded if symbol in ("and", "or") else self.text
         return f" {symbol} ".join([first, *(show(arg, level + 1) for arg in args[1:])]), level
 
     def _builtin(self, expr: Expr) -> tuple[str, int]:
-        name = expr.head
+        name = expr.name
         if name == "is_float":
             return f"rt.as_dtype({self._arguments(expr)}) in rt.FLOAT", _COMPARISON
         if name in _MATH:
@@ -245,21 +275,19 @@ class Printer:
             name = f"rt.{'TensorType' if name == 'tensor_type' else name}"
         elif name in self._taken and name not in _CALLED:
             name = f"{self._imports.use('builtins')}.{name}"
-        self._taken.add(name)
+        self._builtins.add(name)
         text = f"{name}({self._arguments(expr)})"
-        return f"tuple({text})" if expr.head in ("sorted", "reversed", "range") else text, _ATOM
+        return f"tuple({text})" if expr.name in ("sorted", "reversed", "range") else text, _ATOM
 
-    def _op(self, expr: Expr) -> str:
-        op: NodeDef = expr.head
+    def _op(self, expr: OpCall) -> str:
+        op = expr.op
         current = self._space.ops.get(op.method)
         is_visible = current is not None and current.package == op.package
         builder = "g" if is_visible else f"g.function.builder({op.package!r})"
         leading: list[InputDef] = []
-        for field, name in zip(op.inputs, expr.names, strict=False):
+        for field, name in zip(op.inputs, expr.keywords, strict=False):
             if field.name != name:
                 break
             leading.append(field)
-        names = ("",) * len(leading) + expr.names[len(leading) :]
-        return (
-            f"{builder}.{op.method}({self._arguments(Expr(Form.OP, op, expr.args, names=names))})"
-        )
+        names = ("",) * len(leading) + expr.keywords[len(leading) :]
+        return f"{builder}.{op.method}({self._arguments(replace(expr, keywords=names))})"

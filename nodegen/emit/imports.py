@@ -1,6 +1,6 @@
 """Collects what one generated module needs to import, as its body is printed."""
 
-from nodegen.model import InstrDef, Kind, PyRef
+from nodegen.model import InstrDef, Kind, NodeDef, PyRef
 
 _STANDARD = {
     "builtins": "import builtins",
@@ -46,11 +46,17 @@ class Imports:
             self._siblings.setdefault(kind.family, set()).add(name)
         return name
 
+    def instruction_of(self, op: NodeDef) -> str:
+        """The class of the instruction that an op's `compute` gives it."""
+        return self.cls(
+            InstrDef(name=op.name, at=op.at, package=op.package, family=op.family, method="")
+        )
+
     def block(self) -> str:
         standard = [line for name, line in _STANDARD.items() if name in self._used]
         if typing := [name for name in _TYPING if name in self._used]:
             standard.append(f"from typing import {', '.join(typing)}")
-        other = ["import numpy as np"] * ("np" in self._used)
+        other = ["import numpy as np"] if "np" in self._used else []
         other += [f"import {module} as {alias}" for module, alias in sorted(self._aliases.items())]
         other.append("import nodegen_runtime.opdef as rt")
         local = [
@@ -58,7 +64,9 @@ class Imports:
             for family, names in sorted(self._siblings.items())
         ]
         builders = ", ".join(name for name in _BUILDERS if name in self._used)
-        guarded = [f"if TYPE_CHECKING:\n    from {self._dots}builder import {builders}"] * bool(
-            builders
+        guarded = (
+            [f"if TYPE_CHECKING:\n    from {self._dots}builder import {builders}"]
+            if builders
+            else []
         )
         return "\n\n".join("\n".join(part) for part in (standard, other, local, guarded) if part)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nodegen.emit.imports import Imports
-from nodegen.model import Field, MemberDef
+from nodegen.model import Field, InputDef, MemberDef, NodeDef, OperandDef, PyRef, ResultDef
 from nodegen.spec.schema import TYPE_CLASSES
 
 # What a member reads as, and what a builder accepts for it.
@@ -27,7 +27,13 @@ _ANNOTATIONS = {
 
 def tuple_of(items: Iterable[str]) -> str:
     parts = list(items)
-    return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
+    return f"({parts[0]},)" if len(parts) == 1 else f"({', '.join(parts)})"
+
+
+def call(function: str, *arguments: str, **keywords: object) -> str:
+    """A call. Keywords are printed by `repr`, and only where they are not false or empty."""
+    given = [f"{name}={value!r}" for name, value in keywords.items() if value]
+    return f"{function}({', '.join([*arguments, *given])})"
 
 
 def docstring(text: str, indent: int = 4) -> str:
@@ -54,7 +60,7 @@ class Literals:
     def value(self, value: Any) -> str:
         if isinstance(value, float) and not math.isfinite(value):
             name = "nan" if math.isnan(value) else "inf"
-            return f"{'-' * (value < 0)}{self.imports.use('math')}.{name}"
+            return f"{'-' if value < 0 else ''}{self.imports.use('math')}.{name}"
         if value == math.pi:
             return f"{self.imports.use('math')}.pi"
         if isinstance(value, tuple):
@@ -96,6 +102,31 @@ class Literals:
             return f"rt.Member[{self.member_type(member)}](rt.enum_member({cases}))"
         return f"rt.Member(rt.{member.type.upper()}_MEMBER)"
 
+    def input_field(self, field: InputDef) -> str:
+        signature = [field.dtype, *field.dims] if field.dtype else []
+        return self._field("Input", "rt.Value", field, *signature, overwritten=field.overwritten)
+
+    def result_field(self, field: ResultDef) -> str:
+        return self._field("Result", "rt.Value", field, gradient_of=field.gradient_of)
+
+    def operand_field(self, field: OperandDef) -> str:
+        return self._field("Operand", "rt.Buffer", field, field.kind)
+
+    def _field(self, cls: str, item: str, field: Field, *given: object, **keywords: object) -> str:
+        cls = f"rt.{cls}[{self.group_type(field, item)}]"
+        return call(
+            cls, *map(repr, given), variadic=field.variadic, optional=field.optional, **keywords
+        )
+
+    def type_rule_call(self, node: NodeDef, function: PyRef) -> str:
+        """A call of `infer` or `verify`."""
+        types = [
+            f"rt.types_of(self.{f.name})" if f.variadic or f.optional else f"self.{f.name}.type"
+            for f in node.inputs
+        ]
+        members = [f"{member.name}=self.{member.name}" for member in node.function_members]
+        return call(self.imports.ref(function), *types, *members)
+
     def group_type(self, field: Field, item: str, *, given: bool = False) -> str:
         """The annotation of an input, result or operand whose entries are `item`."""
         if field.variadic:
@@ -104,24 +135,19 @@ class Literals:
 
     def parameters(self, tensors: Sequence[Field], item: str, members: Sequence[MemberDef]) -> str:
         """A builder method's parameters. Where Python's order rules bite, the rest are keywords."""
-        triples = [
-            (
-                f.name,
-                self.group_type(f, item, given=True),
-                ("()" if f.variadic else "None") * f.optional,
-            )
-            for f in tensors
-        ]
-        for index in reversed(range(len(triples) - 1)):
-            if not triples[index + 1][2]:
-                triples[index] = (*triples[index][:2], "")
+        parts = []
+        for index, field in enumerate(tensors):
+            parts.append(f"{field.name}: {self.group_type(field, item, given=True)}")
+            if all(each.optional for each in tensors[index:]):
+                parts[-1] += " = ()" if field.variadic else " = None"
+        has_default = bool(tensors) and tensors[-1].optional
         for member in members:
-            default = "" if member.default is None else self.member_value(member, member.default)
-            triples.append((member.name, self.member_type(member, given=True), default))
-        parts, has_default = ["self"], False
-        for name, annotation, default in triples:
-            if has_default and not default and "*" not in parts:
+            if has_default and member.default is None and "*" not in parts:
                 parts.append("*")
-            has_default |= bool(default)
-            parts.append(f"{name}: {annotation}" + f" = {default}" * bool(default))
-        return ", ".join([*parts, *["*"] * ("*" not in parts), "name: str | None = None"])
+            parts.append(f"{member.name}: {self.member_type(member, given=True)}")
+            if member.default is not None:
+                parts[-1] += f" = {self.member_value(member, member.default)}"
+                has_default = True
+        if "*" not in parts:
+            parts.append("*")
+        return ", ".join([*parts, "name: str | None = None"])

@@ -1,31 +1,24 @@
 """Runs the templates over the model. Gives unformatted files, by their path in the package."""
 
-from collections import defaultdict
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from jinja2.runtime import Context
 
 from nodegen.cache import cache_folder
 from nodegen.emit import literals
 from nodegen.emit.expressions import Printer
+from nodegen.emit.families import families_of, rules_of
 from nodegen.emit.imports import Imports
+from nodegen.emit.matchers import matcher
 from nodegen.formula.expr import Form
 from nodegen.model import OpSetDef, PyRef
 from nodegen.spec.files import MARK, SPEC_FOLDER
 
-INTERFACE_VERSION = 1
+INTERFACE_VERSION = 2
 BREAK = "\0"
 """Templates print this before each piece that is formatted alone: a definition, or a method."""
-
-
-class _DirectCalls(Context):
-    """Skips Jinja's search for `pass_context` at each call. No function here has it."""
-
-    def call(self, function: Any, /, *args: Any, _loop_vars: Any = None, **keywords: Any) -> Any:
-        return function(*args, **keywords)
 
 
 @cache
@@ -42,12 +35,12 @@ def environment(use_cache: bool = False) -> jinja2.Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    env.context_class = _DirectCalls
     env.filters.update(repr=repr, tuple=literals.tuple_of, docstring=literals.docstring)
     env.filters.update(dtype_set=literals.dtype_set, suffixed=str.__add__)
     env.tests.update(reference=lambda value: isinstance(value, PyRef))
     env.tests.update(uses_signature=lambda e: any(x.form is Form.BOUND for x in e.walk()))
     env.globals.update(BREAK=BREAK, INTERFACE_VERSION=INTERFACE_VERSION)
+    env.globals.update(call=literals.call, matcher=matcher)
     return env
 
 
@@ -66,9 +59,7 @@ def render_package(opset: OpSetDef, use_cache: bool) -> dict[str, str]:
         block = printers.imports.block() if imports else ""
         return env.get_template("module.py.j2").render(mark=MARK, doc=doc, imports=block, body=body)
 
-    families = _families(opset)
-    rules = {name: family.pop("rules") for name, family in families.items() if "rules" in family}
-    families = {name: family for name, family in families.items() if family}
+    families, rules = families_of(opset), rules_of(opset)
     files = {"py.typed": f"# {MARK}\n"}
     for name, family in families.items():
         doc = f"The ops of the {name} family."
@@ -94,13 +85,3 @@ def render_package(opset: OpSetDef, use_cache: bool) -> dict[str, str]:
     for file in opset.files:
         files[f"{SPEC_FOLDER}/{file.path.stem}.yaml"] = f"# {MARK}\n{file.text}"
     return dict(sorted(files.items()))
-
-
-def _families(opset: OpSetDef) -> dict[str, dict[str, list[Any]]]:
-    families: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    for part in ("nodes", "instrs", "cases", "rules"):
-        for each in getattr(opset, part):
-            families[each.family][part].append(each)
-    for family, ref in opset.values:
-        families[family]["values"].append(ref)
-    return dict(sorted(families.items()))

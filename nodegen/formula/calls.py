@@ -1,12 +1,13 @@
 """Matches the arguments of a call in a formula or a pattern to an op's inputs and members."""
 
+import ast
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Generic, TypeVar
 
 from nodegen.diagnostics import unknown
-from nodegen.formula.expr import Expr, Form, Sort
+from nodegen.formula.expr import Const, Expr, Form, Sort, is_none
 from nodegen.formula.parse import Parsed
-from nodegen.model import Field, InputDef, MemberDef, NodeDef
+from nodegen.model import Field, InputDef, MemberDef, NodeDef, op_call
 from nodegen.spec.schema import DTYPES
 
 _LITERALS: dict[str, tuple[type, ...]] = {
@@ -20,10 +21,15 @@ _LITERALS: dict[str, tuple[type, ...]] = {
 }
 
 
-class Argument(NamedTuple):
+A = TypeVar("A", Expr, ast.expr)
+"""An argument is resolved in a formula, and is still syntax in a pattern."""
+
+
+@dataclass(frozen=True)
+class Argument(Generic[A]):
     keyword: str
-    expr: Any
-    syntax: Any
+    expr: A
+    syntax: ast.expr | ast.keyword
 
 
 def as_tensor(number: Expr, dtype: Expr, elementwise: bool) -> Expr:
@@ -31,25 +37,21 @@ def as_tensor(number: Expr, dtype: Expr, elementwise: bool) -> Expr:
     return Expr(form, name, (number, dtype), Sort.TENSOR)
 
 
-def result_sort(op: NodeDef) -> Sort:
-    return op.results[0].sort if len(op.results) == 1 else Sort.RESULTS
-
-
 @dataclass(frozen=True)
-class Site:
+class Site(Generic[A]):
     """One call."""
 
     parsed: Parsed
-    syntax: Any
+    syntax: ast.expr
     name: str
-    given: list[Argument]
+    given: list[Argument[A]]
 
     def check_count(self, least: int, most: int) -> None:
         if not least <= len(self.given) <= most or any(arg.keyword for arg in self.given):
             count = str(least) if least == most else f"{least} to {most}"
             raise self.parsed.error(self.syntax, f"{self.name} takes {count} positional arguments")
 
-    def bind(self, op: NodeDef) -> list[tuple[Field, Argument]]:
+    def bind(self, op: NodeDef) -> list[tuple[Field, Argument[A]]]:
         """The given arguments, in the order of the op's parameters."""
         fields = {each.name: each for each in (*op.inputs, *op.members)}
         names, bound = list(fields), {}
@@ -68,41 +70,41 @@ class Site:
                 raise self.parsed.error(self.syntax, f"{self.name} needs the argument {name!r}")
         return [(each, bound[name]) for name, each in fields.items() if name in bound]
 
-    def op_call(self, op: NodeDef, dtype: Expr | None, elementwise: bool) -> Expr:
+    def op_call(self: "Site[Expr]", op: NodeDef, dtype: Expr | None, elementwise: bool) -> Expr:
         bound = self.bind(op)
         typed = {f.dtype for f, a in bound if isinstance(f, InputDef) and a.expr.sort is f.sort}
-        args = []
+        args = {}
         for each, arg in bound:
             expr = arg.expr
             if isinstance(each, MemberDef):
                 self.check_member(each, arg)
             elif isinstance(each, InputDef) and expr.sort is not each.sort:
-                is_const = expr.form is Form.CONST
-                if is_const and expr.head is None and each.optional:
+                if is_none(expr) and each.optional:
                     continue
                 is_number = expr.sort is Sort.PLAIN and not each.variadic
-                if not is_number or (is_const and not isinstance(expr.head, int | float)):
+                if not is_number or (
+                    isinstance(expr, Const) and not isinstance(expr.value, int | float)
+                ):
                     raise self._wrong(each, arg, each.sort.value)
                 if dtype and each.dtype in op.types and each.dtype not in typed:
                     expr = as_tensor(expr, dtype, elementwise)
                     typed.add(each.dtype)
-            args.append((each.name, expr))
-        names, exprs = tuple(name for name, _ in args), tuple(expr for _, expr in args)
-        return Expr(Form.OP, op, exprs, result_sort(op), names)
+            args[each.name] = expr
+        return op_call(op, args)
 
-    def check_member(self, member: MemberDef, arg: Argument) -> None:
+    def check_member(self, member: MemberDef, arg: Argument[Expr]) -> None:
         """Refuse what can never be a value of the member."""
         expr = arg.expr
         wrong = expr.sort is not Sort.PLAIN or (expr.form is Form.LIST and member.type in _LITERALS)
-        if expr.form is Form.CONST:
-            wrong = type(expr.head) not in _LITERALS.get(member.type, ())
+        if isinstance(expr, Const):
+            wrong = type(expr.value) not in _LITERALS.get(member.type, ())
             cases = DTYPES if member.type == "dtype" else member.cases
-            if cases and not wrong and expr.head not in cases:
-                raise unknown(self.parsed.at(arg.syntax), member.name, expr.head, cases)
+            if cases and not wrong and expr.value not in cases:
+                raise unknown(self.parsed.at(arg.syntax), member.name, str(expr.value), cases)
         if wrong:
             raise self._wrong(member, arg, f"a member of type {member.type}")
 
-    def _wrong(self, field: Field, arg: Argument, expected: str) -> Exception:
-        found = repr(arg.expr.head) if arg.expr.form is Form.CONST else arg.expr.sort.value
+    def _wrong(self, field: Field, arg: Argument[Expr], expected: str) -> Exception:
+        found = repr(arg.expr.value) if isinstance(arg.expr, Const) else arg.expr.sort.value
         message = f"{field.name!r} of {self.name} is {expected}, found {found}"
         return self.parsed.error(arg.syntax, message)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any
+from typing import TypeAlias
+
+Constant: TypeAlias = bool | int | float | str | None
 
 
 class Sort(Enum):
@@ -18,37 +20,37 @@ class Sort(Enum):
 
 
 class Form(Enum):
-    """The meaning of `Expr.head` and `Expr.args`."""
+    """The meaning of `Expr.name` and `Expr.args`."""
 
-    CONST = auto()  # head: the value
-    DEFAULT = auto()  # head: the MemberDef whose default it is
-    FIELD = auto()  # head: an input, result, operand or member
-    BOUND = auto()  # head: a name of the signature
-    VARIABLE = auto()  # head: a name that a pattern binds; args: the pattern it names, if any
-    LET = auto()  # head: a name for args[0], which is computed once
+    CONST = auto()  # a Const
+    DEFAULT = auto()  # a model.Default
+    OP = auto()  # a model.OpCall
+    FIELD = auto()  # name: an input, result, operand or member
+    BOUND = auto()  # name: a name of the signature
+    VARIABLE = auto()  # name: what a pattern binds; args: the pattern it names, if any
+    LET = auto()  # name: a name for args[0], which is computed once
     LIST = auto()
     STAR = auto()
-    ATTRIBUTE = auto()  # head: the attribute of args[0]
+    ATTRIBUTE = auto()  # name: the attribute of args[0]
     INDEX = auto()
     SLICE = auto()
-    OPERATOR = auto()  # head: Python's symbol, applied to plain values
+    OPERATOR = auto()  # name: Python's symbol, applied to plain values
     CHOICE = auto()  # args: condition, then, otherwise
-    BUILTIN = auto()  # head: a function of the language on plain values
-    FUNCTION = auto()  # head: the dotted name of a user's function
-    OP = auto()  # head: a NodeDef; `names` has the parameter of each argument
-    METHOD = auto()  # head: a builder method that is no op
-    PRIMITIVE = auto()  # head: an element-wise function that every target has
+    BUILTIN = auto()  # name: a function of the language on plain values
+    FUNCTION = auto()  # name: the dotted name of a user's function
+    METHOD = auto()  # name: a builder method that is no op
+    PRIMITIVE = auto()  # name: an element-wise function that every target has
 
 
 @dataclass(frozen=True, eq=False)
 class Expr:
-    """`names` holds the keyword of each argument, or "". `size` counts the unshared tree."""
+    """`keywords` holds the keyword of each argument, or "". `size` counts the unshared tree."""
 
     form: Form
-    head: Any = None
+    name: str = ""
     args: tuple[Expr, ...] = ()
     sort: Sort = Sort.PLAIN
-    names: tuple[str, ...] = ()
+    keywords: tuple[str, ...] = ()
     depth: int = field(init=False)
     size: int = field(init=False)
 
@@ -69,8 +71,23 @@ class Expr:
         return Expr(Form.ATTRIBUTE, name, (self,), sort)
 
 
-def const(value: Any) -> Expr:
-    return Expr(Form.CONST, value)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Const(Expr):
+    value: Constant
+
+
+def const(value: Constant) -> Const:
+    return Const(Form.CONST, value=value)
+
+
+def is_none(expr: Expr) -> bool:
+    return isinstance(expr, Const) and expr.value is None
+
+
+def number_of(expr: Expr) -> int | float | None:
+    """The value of a literal number. True and False are none."""
+    value = expr.value if isinstance(expr, Const) else None
+    return value if isinstance(value, int | float) and not isinstance(value, bool) else None
 
 
 def operator(symbol: str, *args: Expr) -> Expr:

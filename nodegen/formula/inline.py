@@ -5,24 +5,27 @@ from dataclasses import replace
 
 from nodegen.diagnostics import FollowOnError
 from nodegen.formula.expr import Expr, Form
+from nodegen.model import Default, OpCall
 
 
 def inline(expr: Expr, computes: Mapping[tuple[str, str], Expr]) -> Expr:
     """`computes` holds the reduced formula of each op, by package and name."""
 
     def expand(call: Expr) -> Expr:
-        if call.form is not Form.OP:
+        if not isinstance(call, OpCall):
             return call
-        op = call.head
+        op = call.op
         body = computes.get((op.package, op.name))
         if body is None:
             raise FollowOnError
-        values = {member.name: Expr(Form.DEFAULT, member) for member in op.members}
-        uses = [arg.head for e in body.walk() for arg in e.args if arg.form is Form.FIELD]
-        for name, arg in zip(call.names, call.args, strict=True):
+        values: dict[str, Expr] = {
+            member.name: Default(Form.DEFAULT, member=member) for member in op.members
+        }
+        uses = [arg.name for e in body.walk() for arg in e.args if arg.form is Form.FIELD]
+        for name, arg in zip(call.keywords, call.args, strict=True):
             is_shared = uses.count(name) > 1 and arg.args and arg.form is not Form.LET
             values[name] = Expr(Form.LET, name, (arg,), arg.sort) if is_shared else arg
-        return _mapped(body, lambda e: values[e.head] if e.form is Form.FIELD else e, {})
+        return _mapped(body, lambda e: values[e.name] if e.form is Form.FIELD else e, {})
 
     return _mapped(expr, expand, {})
 

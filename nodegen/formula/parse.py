@@ -4,7 +4,6 @@ import ast
 import re
 import warnings
 from functools import lru_cache
-from typing import Any
 
 from nodegen.diagnostics import Location, SpecError
 from nodegen.spec.tree import Text
@@ -57,11 +56,11 @@ class Parsed:
         called = {node.func for node in ast.walk(self.tree) if isinstance(node, ast.Call)}
         return {n.id for n in ast.walk(self.tree) if isinstance(n, ast.Name) and n not in called}
 
-    def at(self, node: Any) -> Location:
+    def at(self, node: ast.expr | ast.keyword) -> Location:
         before = self._line.encode()[: node.col_offset].decode()
         return self.text.locate(self._start + len(before))
 
-    def error(self, node: Any, message: str) -> SpecError:
+    def error(self, node: ast.expr | ast.keyword, message: str) -> SpecError:
         return SpecError(self.at(node), message)
 
 

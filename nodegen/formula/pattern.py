@@ -1,14 +1,28 @@
 """Compiles a rewrite's `match` into the steps of a matcher."""
 
 import ast
+from collections.abc import Iterator
 
 from nodegen.diagnostics import FollowOnError, unknown
 from nodegen.formula import calls
-from nodegen.formula.expr import Expr, Form, Sort, builtin, const, operator
+from nodegen.formula.expr import Const, Expr, Form, Sort, builtin, const, operator
 from nodegen.formula.parse import Parsed
 from nodegen.formula.resolve import Resolver, Scope
 from nodegen.formula.vocabulary import CONSTANTS, OPERATORS
-from nodegen.model import Field, Formula, MatchStep, MemberDef, Namespace, NodeDef
+from nodegen.model import (
+    Default,
+    EitherOrder,
+    Field,
+    Formula,
+    MadeBy,
+    MatchStep,
+    MemberDef,
+    Namespace,
+    NodeDef,
+    OpCall,
+    Test,
+    op_call,
+)
 from nodegen.spec.tree import Text
 
 ROOT = "_root"
@@ -16,8 +30,9 @@ _MAX_COMMUTATIVE = 12
 
 
 class Pattern:
-    """A pattern as an expression (`formula`) and as `steps` that bind `names`.
+    """A pattern as an expression (`formula`) and as `steps` after which `places` hold.
 
+    `names` has each variable, and `places` where its value is found.
     In the expression, `_` is a VARIABLE without a name, and `constant(x)` and `number(x)` are
     BUILTINs around a VARIABLE.
     """
@@ -28,6 +43,7 @@ class Pattern:
         self._count = 0
         self.steps: list[MatchStep] = []
         self.names: dict[str, Expr] = {}
+        self.places: dict[str, Expr] = {}
         self.fields: dict[str, Field] = {}
         self.inner: list[Expr] = []
         tree = self._parsed.tree
@@ -40,18 +56,18 @@ class Pattern:
 
     def _fresh(self, word: str, sort: Sort = Sort.PLAIN) -> Expr:
         self._count += 1
-        return Expr(Form.VARIABLE, f"_{word}{self._count}", sort=sort)
+        return Expr(Form.VARIABLE, f"_{word}.{self._count}", sort=sort)
 
     def _test(self, condition: Expr) -> None:
-        self.steps.append(MatchStep("test", (), (condition,)))
+        self.steps.append(Test(condition))
 
     def _equals(self, member: Expr, value: Expr) -> None:
-        if value.form is Form.CONST and isinstance(value.head, bool):
-            self._test(member if value.head else operator("not", member))
+        if isinstance(value, Const) and isinstance(value.value, bool):
+            self._test(member if value.value else operator("not", member))
         else:
             self._test(operator("==", member, value))
 
-    def _site(self, node: ast.expr) -> tuple[NodeDef, calls.Site] | None:
+    def _site(self, node: ast.expr) -> tuple[NodeDef, calls.Site[ast.expr]] | None:
         """The op and arguments of a call or an operator."""
         match node:
             case ast.Call(func=ast.Name(id=name)):
@@ -70,17 +86,20 @@ class Pattern:
             raise unknown(self._parsed.at(node), "op", name or "operator", self._space.ops)
         return self._space.ops[name], calls.Site(self._parsed, node, name, given)
 
-    def _node(self, op: NodeDef, site: calls.Site, node: Expr) -> Expr:
+    def _node(self, op: NodeDef, site: calls.Site[ast.expr], node: Expr) -> Expr:
         bound = dict(site.bind(op))
         places = {each: node.attribute(each.name, each.sort) for each in (*op.inputs, *op.members)}
         if op.commutative:
-            if sum(step.kind == "either" for step in self.steps) == _MAX_COMMUTATIVE:
+            if sum(isinstance(step, EitherOrder) for step in self.steps) == _MAX_COMMUTATIVE:
                 message = f"a pattern may have at most {_MAX_COMMUTATIVE} commutative ops"
                 raise self._parsed.error(site.syntax, message)
-            pair, swapped = op.inputs[:2], [self._fresh("side", Sort.TENSOR) for _ in range(2)]
-            names = tuple(side.head for side in swapped)
-            self.steps.append(MatchStep("either", names, tuple(places[each] for each in pair)))
-            places.update(zip(pair, swapped, strict=True))
+            first, second = op.inputs[:2]
+            sides = [
+                self._fresh(f"{op.method}_{each.name}", Sort.TENSOR) for each in (first, second)
+            ]
+            names = sides[0].name, sides[1].name
+            self.steps.append(EitherOrder(names, (places[first], places[second])))
+            places[first], places[second] = sides
         args = {}
         for each, place in places.items():
             if each in bound and isinstance(each, MemberDef):
@@ -89,12 +108,14 @@ class Pattern:
                 args[each.name] = self._input(each, bound[each].expr, place)
             elif isinstance(each, MemberDef):
                 is_flag = each.type == "bool"
-                self._equals(place, const(each.default) if is_flag else Expr(Form.DEFAULT, each))
+                self._equals(
+                    place, const(each.default) if is_flag else Default(Form.DEFAULT, member=each)
+                )
             elif each.variadic:
                 self._test(operator("not", place))
             else:
                 self._test(operator("is", place, const(None)))
-        return Expr(Form.OP, op, tuple(args.values()), calls.result_sort(op), tuple(args))
+        return op_call(op, args)
 
     def _variable(self, node: ast.Name, field: Field, place: Expr) -> Expr:
         name = node.id
@@ -105,19 +126,21 @@ class Pattern:
         if name not in self.names:
             self.names[name] = Expr(Form.VARIABLE, name, sort=place.sort)
             self.fields[name] = field
-            self.steps.append(MatchStep("bind", (name,), (place,)))
+            self.places[name] = place
         elif self.names[name].sort is not place.sort:
             message = f"{name!r} is {self.names[name].sort.value} elsewhere in the pattern"
             raise self._parsed.error(node, message)
         else:
-            self._test(operator("==", place, self.names[name]))
+            self._test(operator("==", place, self.places[name]))
         return self.names[name]
 
-    def _member(self, member: MemberDef, site: calls.Site, arg: calls.Argument, at: Expr) -> Expr:
+    def _member(
+        self, member: MemberDef, site: calls.Site[ast.expr], arg: calls.Argument[ast.expr], at: Expr
+    ) -> Expr:
         if isinstance(arg.expr, ast.Name) and arg.expr.id not in CONSTANTS:
             return self._variable(arg.expr, member, at)
         literal = self._literals.plain(arg.expr)
-        site.check_member(member, arg._replace(expr=literal))
+        site.check_member(member, calls.Argument(arg.keyword, literal, arg.syntax))
         self._equals(at, literal)
         return literal
 
@@ -128,17 +151,16 @@ class Pattern:
             case ast.List(elts=items) if place.sort is Sort.TENSORS:
                 self._test(operator("==", builtin("len", place), const(len(items))))
                 each = [
-                    Expr(Form.INDEX, None, (place, const(i)), Sort.TENSOR)
-                    for i in range(len(items))
+                    Expr(Form.INDEX, "", (place, const(i)), Sort.TENSOR) for i in range(len(items))
                 ]
                 inner = [self._input(field, *pair) for pair in zip(items, each, strict=True)]
-                return Expr(Form.LIST, None, tuple(inner), Sort.TENSORS)
+                return Expr(Form.LIST, "", tuple(inner), Sort.TENSORS)
             case _ if place.sort is Sort.TENSORS:
                 raise self._parsed.error(node, f"{field.name!r} is a list: give a name or [...]")
             case ast.NamedExpr(target=target, value=value):
                 expr = self._input(field, value, place)
                 return Expr(
-                    Form.VARIABLE, self._variable(target, field, place).head, (expr,), expr.sort
+                    Form.VARIABLE, self._variable(target, field, place).name, (expr,), expr.sort
                 )
             case ast.Call(
                 func=ast.Name(id="constant" | "number" as kind), args=[ast.Name() as name]
@@ -148,13 +170,14 @@ class Pattern:
                     variable = self._variable(name, field, place)
                 else:
                     variable = self._variable(name, field, builtin("uniform", place))
-                    found = variable if variable.head else builtin("uniform", place)
-                    self._test(operator("is not", found, const(None)))
+                    self._test(operator("is not", builtin("uniform", place), const(None)))
                 return Expr(Form.BUILTIN, kind, (variable,), Sort.TENSOR)
         if _is_literal(node):
             number = self._literals.plain(node)
-            if number.form is Form.CONST and not isinstance(number.head, int | float):
-                raise self._parsed.error(node, f"{field.name!r} is a tensor, found {number.head!r}")
+            if isinstance(number, Const) and not isinstance(number.value, int | float):
+                raise self._parsed.error(
+                    node, f"{field.name!r} is a tensor, found {number.value!r}"
+                )
             self._test(builtin("is_number", place, number))
             return number
         return self._inner(field, node, place)
@@ -166,17 +189,33 @@ class Pattern:
             raise self._parsed.error(node, "a pattern holds ops, names and numbers alone")
         op, site = found
         known = [each.name for each in op.results if not each.variadic]
-        if calls.result_sort(op) is not Sort.TENSOR and result not in known:
+        if op_call(op, {}).sort is not Sort.TENSOR and result not in known:
             raise self._parsed.error(node, f"choose a result of {site.name}: .{', .'.join(known)}")
         if field.optional and not field.variadic:
             self._test(operator("is not", place, const(None)))
-        matched = self._fresh("node")
+        matched = self._fresh(f"{op.method}_node")
         self.inner.append(matched)
-        self.steps.append(MatchStep("node", (matched.head,), (place,), op))
+        self.steps.append(MadeBy(matched.name, place, op))
         if len(op.results) == 1:
             return self._node(op, site, matched)
         self._test(operator("is", place, matched.attribute(result)))
         return self._node(op, site, matched).attribute(result, Sort.TENSOR)
+
+
+def kept_ops(pattern: Expr) -> tuple[tuple[NodeDef, NodeDef], ...]:
+    """The inner ops that have a `constant(...)` below them, each with the op above it."""
+    pairs = []
+    for outer in pattern.walk():
+        if isinstance(outer, OpCall):
+            for inner in _next_ops(outer):
+                if any(e.form is Form.BUILTIN and e.name == "constant" for e in inner.walk()):
+                    pairs.append((inner.op, outer.op))
+    return tuple(dict.fromkeys(pairs))
+
+
+def _next_ops(expr: Expr) -> Iterator[OpCall]:
+    for arg in expr.args:
+        yield from [arg] if isinstance(arg, OpCall) else _next_ops(arg)
 
 
 def _is_literal(node: ast.expr) -> bool:

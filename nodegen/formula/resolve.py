@@ -10,10 +10,10 @@ from itertools import takewhile
 
 from nodegen.diagnostics import FollowOnError, SpecError, unknown
 from nodegen.formula import calls
-from nodegen.formula.expr import Expr, Form, Sort, const, operator
+from nodegen.formula.expr import Expr, Form, Sort, const, is_none, number_of, operator
 from nodegen.formula.parse import MAX_DEPTH, Parsed
 from nodegen.formula.vocabulary import BUILTINS, CONSTANTS, OPERATORS, PRIMITIVES, TENSOR_ATTRIBUTES
-from nodegen.model import Formula, Namespace, NodeDef
+from nodegen.model import Formula, Namespace, OpCall
 from nodegen.spec.tree import Text
 
 MAX_SIZE = 20_000
@@ -150,11 +150,11 @@ class Resolver:
                 inner = self.visit(node.value)
                 if inner.sort is Sort.TENSOR:
                     raise self.parsed.error(node, "cannot unpack a tensor")
-                items.append(Expr(Form.STAR, None, (inner,), inner.sort))
+                items.append(Expr(Form.STAR, "", (inner,), inner.sort))
             else:
                 items.append(self.visit(node))
         has_tensors = any(item.sort is not Sort.PLAIN for item in items)
-        return Expr(Form.LIST, None, tuple(items), Sort.TENSORS if has_tensors else Sort.PLAIN)
+        return Expr(Form.LIST, "", tuple(items), Sort.TENSORS if has_tensors else Sort.PLAIN)
 
     def attribute(self, node: ast.Attribute) -> Expr:
         base = self.visit(node.value)
@@ -163,7 +163,7 @@ class Resolver:
             names = ("dtype",) if self.scope.elementwise else TENSOR_ATTRIBUTES
             known = dict.fromkeys(names, Sort.PLAIN)
         elif base.sort is Sort.RESULTS:
-            op: NodeDef = next(expr.head for expr in base.walk() if expr.form is Form.OP)
+            op = next(expr.op for expr in base.walk() if isinstance(expr, OpCall))
             known = {result.name: result.sort for result in op.results}
         elif base.sort is Sort.PLAIN and base.form is not Form.CONST and node.attr[0] != "_":
             known = {node.attr: Sort.PLAIN}
@@ -179,21 +179,21 @@ class Resolver:
             ends = [
                 self.plain(e) if e else const(None) for e in (part.lower, part.upper, part.step)
             ]
-            return Expr(Form.INDEX, None, (base, Expr(Form.SLICE, None, tuple(ends))), base.sort)
+            return Expr(Form.INDEX, "", (base, Expr(Form.SLICE, "", tuple(ends))), base.sort)
         sort = Sort.TENSOR if base.sort is Sort.TENSORS else Sort.PLAIN
-        return Expr(Form.INDEX, None, (base, self.plain(part)), sort)
+        return Expr(Form.INDEX, "", (base, self.plain(part)), sort)
 
     def operator(self, node: ast.expr, op: ast.AST, args: list[Expr]) -> Expr:
         if type(op) not in OPERATORS:
             raise self.parsed.error(node, "a formula cannot hold this operator")
         symbol, method = OPERATORS[type(op)]
         if symbol in ("is", "is not"):
-            if args[1].form is not Form.CONST or args[1].head is not None:
+            if not is_none(args[1]):
                 raise self.parsed.error(node, f"`{symbol}` only compares with None")
             return operator(symbol, *args)
         if all(arg.sort is Sort.PLAIN for arg in args):
-            if len(args) == 1 and symbol == "-" and type(args[0].head) in (int, float):
-                return const(-args[0].head)
+            if len(args) == 1 and symbol == "-" and (number := number_of(args[0])) is not None:
+                return const(-number)
             return operator(symbol, *args)
         if method is None:
             hint = "; use &, | and ~" if symbol in ("and", "or", "not") else ""
@@ -209,7 +209,7 @@ class Resolver:
 
     def choice(self, node: ast.IfExp) -> Expr:
         test, arms = self.plain(node.test), [self.visit(node.body), self.visit(node.orelse)]
-        sorts = {arm.sort for arm in arms if arm.form is not Form.CONST or arm.head is not None}
+        sorts = {arm.sort for arm in arms if not is_none(arm)}
         if sorts == {Sort.TENSOR, Sort.PLAIN} and (dtype := self.scope.dtype):
             wrap = self.scope.elementwise
             arms = [a if a.sort is Sort.TENSOR else calls.as_tensor(a, dtype, wrap) for a in arms]
@@ -217,9 +217,9 @@ class Resolver:
         if len(sorts) > 1:
             found = " and ".join(arm.sort.value for arm in arms)
             raise self.parsed.error(node, f"the two sides of `if` are {found}")
-        return Expr(Form.CHOICE, None, (test, *arms), sorts.pop() if sorts else Sort.PLAIN)
+        return Expr(Form.CHOICE, "", (test, *arms), sorts.pop() if sorts else Sort.PLAIN)
 
-    def call(self, node: ast.expr, name: str, given: list[calls.Argument]) -> Expr:
+    def call(self, node: ast.expr, name: str, given: list[calls.Argument[Expr]]) -> Expr:
         scope, space = self.scope, self.scope.space
         args, names = tuple(a.expr for a in given), tuple(a.keyword for a in given)
         site = calls.Site(self.parsed, node, name, given)
@@ -233,7 +233,7 @@ class Resolver:
             raise FollowOnError
         op = (scope.inherited if name == scope.own else space).ops.get(name)
         if name in space.functions and name not in space.ops:
-            return Expr(Form.FUNCTION, space.functions[name].path, args, names=names)
+            return Expr(Form.FUNCTION, space.functions[name].path, args, keywords=names)
         if not scope.allow_ops:
             if op is None and name not in PRIMITIVES:
                 raise unknown(self.parsed.at(node), "function", name, [*BUILTINS, *space.functions])

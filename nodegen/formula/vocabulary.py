@@ -36,7 +36,7 @@ OPERATORS: dict[type[ast.AST], tuple[str, str | None]] = {
     ast.IsNot: ("is not", None),
 }
 
-CONSTANTS: dict[str, object] = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
+CONSTANTS: dict[str, float | str] = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 CONSTANTS |= {name: name for name in DTYPES}
 
 TENSOR_ATTRIBUTES = ("shape", "dtype", "ndim", "size", "nbytes", "type")

@@ -22,7 +22,7 @@ def with_bases(entry: Table, bases: Mapping[str, Table]) -> Table:
                 for name, item in (*earlier.entries(), *value.entries()):
                     both.put(name.value, item, name.at)
                 value = both
-            elif key.value in _JOINED and isinstance(earlier, Items):
+            elif key.value in _JOINED and isinstance(earlier, Items) and isinstance(value, Items):
                 joined = Items(value.at)
                 joined += earlier + value
                 value = joined
@@ -34,7 +34,7 @@ def _layers(
     entry: Table, bases: Mapping[str, Table], path: tuple[str, ...], found: dict[int, Table]
 ) -> dict[int, Table]:
     """An entry's bases, each once and after its own bases, and then the entry."""
-    for name in entry.get("base", ()):
+    for name in entry.texts("base"):
         if name.value not in bases:
             raise unknown(name.at, "base", name.value, bases)
         if name.value in path:

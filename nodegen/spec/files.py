@@ -94,7 +94,7 @@ def _read(path: Path, report: Report) -> SpecFile:
         raise SpecError(_start(path, line), "this is not UTF-8; save the file as UTF-8") from None
     documents = [schema.FILE.read(each, report) for each in tree.parse(text, str(path), report)]
     for document in documents:
-        if document.get("version", schema.VERSION) != schema.VERSION:
+        if document.integer("version") not in (None, schema.VERSION):
             message = f"this nodegen reads specs of version {schema.VERSION}"
             report.error(document.key_at["version"], message)
     return SpecFile(path, _family(path), text, tuple(documents))

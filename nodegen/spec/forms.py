@@ -12,17 +12,20 @@ from nodegen.spec.tree import Items, Table, Text, Tree
 
 
 class Form(Protocol):
-    def read(self, tree: Tree, report: Report) -> Any: ...
+    def read(self, tree: Tree, report: Report) -> Tree: ...
     def json(self) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)
 class Scalar:
-    convert: Callable[[Tree], Any]
+    """`convert` checks a scalar. What it gives is kept in one spelling, for `Table` to read."""
+
+    convert: Callable[[Tree], Tree | bool | int | float]
     json_types: tuple[str, ...]
 
-    def read(self, tree: Tree, report: Report) -> Any:
-        return self.convert(tree)
+    def read(self, tree: Tree, report: Report) -> Tree:
+        value = self.convert(tree)
+        return Text(str(value).lower(), tree.at) if isinstance(value, int | float) else value
 
     def json(self) -> dict[str, Any]:
         return {"type": list(self.json_types)} if self.json_types else {}
@@ -38,19 +41,40 @@ DATA = Scalar(lambda tree: tree, ())
 
 @dataclass(frozen=True)
 class Word:
-    """One of a few words."""
+    """One of a few words. If it `is_open`, a builder checks it, and editors only offer these."""
 
     what: str
     words: tuple[str, ...]
+    is_open: bool = False
 
     def read(self, tree: Tree, report: Report) -> Text:
         text = scalars.as_text(tree, f"a {self.what}")
-        if text.value not in self.words:
+        if text.value not in self.words and not self.is_open:
             raise unknown(text.at, self.what, text.value, self.words)
         return text
 
     def json(self) -> dict[str, Any]:
-        return {"enum": list(self.words)}
+        words = {"enum": list(self.words)}
+        return {"anyOf": [words, {"type": "string"}]} if self.is_open else words
+
+
+@dataclass(frozen=True)
+class BoolOrWord:
+    """True, false, or one word."""
+
+    word: str
+
+    def read(self, tree: Tree, report: Report) -> Tree:
+        if isinstance(tree, Text) and tree.value == self.word:
+            return tree
+        try:
+            return BOOL.read(tree, report)
+        except SpecError as error:
+            message = error.message.replace("true or false", f"true, false or {self.word}")
+            raise SpecError(error.at, message) from None
+
+    def json(self) -> dict[str, Any]:
+        return {"enum": [True, False, self.word]}
 
 
 @dataclass(frozen=True)
@@ -152,7 +176,7 @@ class Either:
     scalar: Form
     other: Form
 
-    def read(self, tree: Tree, report: Report) -> Any:
+    def read(self, tree: Tree, report: Report) -> Tree:
         return (self.scalar if isinstance(tree, Text) else self.other).read(tree, report)
 
     def json(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from nodegen.spec.forms import (
     INT,
     NUMBER,
     TEXT,
+    BoolOrWord,
     Either,
     Form,
     ListOf,
@@ -20,11 +21,13 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 DTYPES = (*FLOATS, *INTS, "bool")
 TYPE_CLASSES = {"float": FLOATS, "int": INTS, "number": FLOATS + INTS, "any": DTYPES}
-STAGES = ("simplify", "layout", "fuse", "pack")
+RULE_STAGES = ("simplify", "layout", "fuse", "pack")
+"""The stages that every op set has. A test holds them to the runtime's pipeline."""
 
 _Keys = dict[str, tuple[Form, str]]
 _NAMES = ListOf(TEXT)
 _FORMULAS = Either(TEXT, MapOf(TEXT))
+_BY_BACKEND = MapOf(TEXT)
 _DOC: _Keys = {"doc": (TEXT, "What it is, for docstrings and the reference.")}
 _GROUP: _Keys = {
     "variadic": (BOOL, "It is a list."),
@@ -86,8 +89,13 @@ _SHARED: _Keys = {
     "base": (_NAMES, "Entries of `bases` that supply keys."),
     **_DOC,
     "members": (MapOf(MEMBER), "Constant parameters."),
-    "fused_activation": (BOOL, "Add the members fused_activation and fused_activation_args."),
+    "fused_activation": (
+        BoolOrWord("generated"),
+        "Add the members fused_activation and fused_activation_args. With `generated`, the "
+        "activation runs after the kernel, and rules fuse it.",
+    ),
     "kernel": (TEXT, "The dotted name of the NumPy kernel."),
+    "kernels": (_BY_BACKEND, "For each of some backends, a kernel of its own."),
     "in_place": (MapOf(_NAMES), "For each output, the inputs whose memory it may reuse."),
     "data_parallel": (BOOL, "Each output element depends on the same input elements alone."),
     "side_effects": (BOOL, "Never removed, merged or reordered."),
@@ -109,7 +117,7 @@ _NODE: _Keys = {
     "compute": (TEXT, "An element-wise formula."),
     "lower": (_FORMULAS, "A formula over other ops, one per result, or a function."),
     "scratch": (MapOf(TEXT), "Scratch operands of `kernel`, each with its size in bytes."),
-    "irgen": (TEXT, "An IRGen case written by hand."),
+    "irgen": (Either(TEXT, _BY_BACKEND), "An IRGen case written by hand, or one for each backend."),
     "gradient": (_FORMULAS, "A formula per input, `instr`, or a function."),
     "surrogate_gradient": (BOOL, "The gradient is not the derivative, on purpose."),
     "commutative": (BOOL, "The first two inputs may swap."),
@@ -166,14 +174,25 @@ REWRITE = Record(
         **_DOC,
         "match": (TEXT, "A pattern of ops."),
         "roots": (_NAMES, "In place of `match`: the ops or traits that a function is tried on."),
+        "looks_for": (_NAMES, "With `roots`: the ops that the function looks for below a root."),
         "let": (MapOf(TEXT), "Named formulas for `when` and `replace`."),
         "when": (ListOf(TEXT), "Conditions on what the pattern bound."),
         "replace": (_FORMULAS, "A formula, one per result, or a function."),
         "shared": (BOOL, "Also match where inner values have other users."),
-        "stage": (Word("stage", STAGES), "When the rule runs."),
+        "stage": (Word("stage", RULE_STAGES, is_open=True), "When the rule runs."),
         "priority": (INT, "Higher goes first. Equals go in file order."),
         "backend": (TEXT, "The one backend that uses the rule."),
         "examples": (ListOf(EXAMPLE), "Values of the pattern's variables on which it fires."),
+    }
+)
+STAGE = Record(
+    {
+        **_DOC,
+        "before": (TEXT, "The stage that it runs just before."),
+        "after": (TEXT, "The stage that it runs just after."),
+        "alone": (BOOL, "The rules of `simplify` do not go on in it."),
+        "required": (BOOL, "It also runs without optimization."),
+        "backend": (TEXT, "The one backend that has it."),
     }
 )
 NODE, INSTR = Record(_NODE), Record(_INSTR)
@@ -189,6 +208,9 @@ FILE = Record(
         "nodes": (MapOf(NODE), "Ops of the graph."),
         "instrs": (MapOf(INSTR), "Instructions of the IR."),
         "values": (MapOf(TEXT), "Buffer classes that are written by hand."),
+        "kernels": (MapOf(_BY_BACKEND), "For any instruction, inherited too, kernels by backend."),
+        "irgen": (MapOf(_BY_BACKEND), "For any node, inherited too, IRGen cases by backend."),
+        "stages": (MapOf(STAGE), "Stages of your own, for rules to name."),
         "rewrites": (MapOf(REWRITE), "Rules of the optimizer."),
     }
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import yaml
 
@@ -48,15 +48,19 @@ class Text:
         return self.at
 
 
-class Items(list[Any]):
+class Items(list["Tree"]):
     """A sequence and its place."""
 
     def __init__(self, at: Location) -> None:
         self.at = at
 
 
-class Table(dict[str, Any]):
-    """A mapping, its place and the place of each key."""
+class Table(dict[str, "Tree"]):
+    """A mapping, its place and the place of each key.
+
+    Once the schema has read a table, each key holds the form that the schema gives it, and the
+    methods below hand it out as that. An absent key reads as empty.
+    """
 
     def __init__(self, at: Location) -> None:
         self.at = at
@@ -64,14 +68,59 @@ class Table(dict[str, Any]):
         self.is_whole = True
         """False if a part could not be read. Building on it would only add follow-on errors."""
 
-    def put(self, key: str, value: Any, at: Location) -> None:
+    def put(self, key: str, value: Tree, at: Location) -> None:
         self[key], self.key_at[key] = value, at
 
-    def entries(self) -> Iterator[tuple[Text, Any]]:
+    def entries(self) -> Iterator[tuple[Text, Tree]]:
         return ((Text(key, self.key_at[key]), value) for key, value in self.items())
+
+    def text_entries(self) -> Iterator[tuple[Text, Text]]:
+        return ((key, _narrowed(value, Text)) for key, value in self.entries())
+
+    def table_entries(self) -> Iterator[tuple[Text, Table]]:
+        return ((key, _narrowed(value, Table)) for key, value in self.entries())
+
+    def text(self, key: str) -> Text:
+        return _narrowed(self[key], Text)
+
+    def optional_text(self, key: str) -> Text | None:
+        return self.text(key) if key in self else None
+
+    def string(self, key: str) -> str:
+        text = self.optional_text(key)
+        return "" if text is None or text.is_null else text.value.strip()
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return self.text(key).value == "true" if key in self else default
+
+    def integer(self, key: str) -> int | None:
+        return int(self.text(key).value) if key in self else None
+
+    def table(self, key: str) -> Table:
+        return _narrowed(self[key], Table) if key in self else Table(self.at)
+
+    def text_or_table(self, key: str) -> Text | Table:
+        found = self[key]
+        return found if isinstance(found, Text) else _narrowed(found, Table)
+
+    def trees(self, key: str) -> list[Tree]:
+        return _narrowed(self[key], Items) if key in self else []
+
+    def texts(self, key: str) -> list[Text]:
+        return [_narrowed(item, Text) for item in self.trees(key)]
+
+    def tables(self, key: str) -> list[Table]:
+        return [_narrowed(item, Table) for item in self.trees(key)]
 
 
 Tree: TypeAlias = Text | Items | Table
+T = TypeVar("T", Text, Items, Table)
+
+
+def _narrowed(tree: Tree, kind: type[T]) -> T:
+    if not isinstance(tree, kind):
+        raise TypeError(f"{tree.at}: the schema does not give this key a {kind.__name__}")
+    return tree
 
 
 def parse(text: str, path: str, report: Report) -> list[Tree]:

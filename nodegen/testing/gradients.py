@@ -16,7 +16,7 @@ from nodegen.testing.data import all_finite, random_array
 from nodegen.testing.findings import Fault, checking
 from nodegen.testing.kernels import KernelAudit
 from nodegen.testing.running import Reference
-from nodegen_runtime.ops.autodiff import standard_builder
+from nodegen_ops import GraphBuilder
 from nodegen_runtime.tensor import FLOAT, Array
 
 # The step and the relative error that is allowed, by the coarsest type in the case.
@@ -122,7 +122,7 @@ class GradientCheck:
 
     def _analytic(self, case: Case, wanted: dict[str, str], weights: Arrays) -> Arrays:
         graph = case.build()
-        g = standard_builder(graph.g.function)
+        g = GraphBuilder(graph.g.function)
         terms = [g.mul(graph.results[name], g.constant(name, w)) for name, w in weights.items()]
         grads = g.gradients(_total(g, terms), [graph.values[name] for name in wanted])
         for name, grad in zip(wanted, grads, strict=True):
@@ -203,11 +203,11 @@ def _obstacle(graph: Graph, name: str, results: list[rt.Value], value: rt.Value)
     if not hasattr(graph.g, "gradients"):
         return "the op set does not extend the standard one"
     if node.gradient_node is not None:
-        has_one = any(field.name == f"{name}_grad" for field in node.gradient_node.result_fields)
+        has_one = any(field.gradient_of == name for field in node.gradient_node.result_fields)
         return "" if has_one else "the spec gives none"
     if not node.has_lowering:
         return "the spec gives none"
-    g = standard_builder(graph.g.function)
+    g = GraphBuilder(graph.g.function)
     try:
         g.gradients(_total(g, results), [value])
     except rt.GraphError as error:

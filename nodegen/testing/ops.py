@@ -18,8 +18,8 @@ from nodegen.testing.gradients import GradientCheck
 from nodegen.testing.kernels import KernelAudit
 from nodegen.testing.nodes import check_identity, check_refusals, saved_and_loaded
 from nodegen.testing.running import Reference
-from nodegen_runtime.graph.lowering import lower
-from nodegen_runtime.ir.irgen import cases_for
+from nodegen_runtime.opsets.irgen import cases_for
+from nodegen_runtime.passes.lowering import lower
 from nodegen_runtime.tensor import FLOAT
 
 _ROUND_TRIPS = 4

@@ -7,8 +7,8 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
+from nodegen.builders.inheritance import lineage
 from nodegen.builders.load import load_package
-from nodegen.builders.opset_builder import lineage
 from nodegen.builders.references import Use, uses
 from nodegen.config import read_config
 from nodegen.diagnostics import CommandError, Location, Report, Source, SpecError, unknown

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen.formula.expr import Expr, Form
-from nodegen.model import Example, InputDef, NodeDef, RuleDef
+from nodegen.formula.expr import Const, Expr, Form, number_of
+from nodegen.model import Example, InputDef, NodeDef, OpCall, RuleDef
 from nodegen.testing.cases import Call, Case, Leaf, each_of, items_of
 from nodegen.testing.data import type_of
 from nodegen.testing.draws import Drawer, example_arrays
@@ -43,8 +43,8 @@ class PatternDrawer:
         self._package, self._rng = package, rng
         self._drawers: dict[NodeDef, Drawer] = {}
         # The numbers in `when` are likely to be the ones that make the rule fire.
-        named = [e.head for f in rule.when for e in f.expr.walk() if e.form is Form.CONST]
-        self._numbers = [0, 1, *(number for number in named if type(number) in (int, float))]
+        named = [number_of(e) for f in rule.when for e in f.expr.walk()]
+        self._numbers = [0, 1, *(number for number in named if number is not None)]
 
     def draw(self, pattern: Expr, example: Example | None = None) -> Case:
         """A case whose leaves have no elements yet, but those that the example gives."""
@@ -59,8 +59,10 @@ class PatternDrawer:
         return Case(self._package, tuple(self._calls), self._leaves, self._arrays)
 
     def _call(self, expr: Expr) -> int:
-        op: NodeDef = expr.head
-        args = dict(zip(expr.names, expr.args, strict=True))
+        if not isinstance(expr, OpCall):
+            raise NoInstance("a pattern starts with an op")
+        op = expr.op
+        args = dict(zip(expr.keywords, expr.args, strict=True))
         # Inner calls come first, since they may bind the variables that stand beside them.
         inputs = {
             each.name: self._inner(args[each.name]) for each in op.inputs if each.name in args
@@ -77,17 +79,17 @@ class PatternDrawer:
             arg = args.get(member.name)
             if arg is None or arg.form is not Form.VARIABLE:
                 fixed[member.name] = member.default if arg is None else _literal(arg)
-            elif arg.head in self._variables:
-                fixed[member.name] = self._variables[arg.head]
-            elif self._example and arg.head:
-                fixed[member.name] = self._example.given.get(arg.head, member.default)
+            elif arg.name in self._variables:
+                fixed[member.name] = self._variables[arg.name]
+            elif self._example and arg.name:
+                fixed[member.name] = self._example.given.get(arg.name, member.default)
         draft = self._draft(op, fixed, inputs)
         for each in op.inputs:
             if each.name not in fixed:
                 inputs[each.name] = self._fill(each, args[each.name], inputs[each.name], draft)
         for member in op.members:
             if member.name in args and args[member.name].form is Form.VARIABLE:
-                self._bind(args[member.name].head, draft[member.name])
+                self._bind(args[member.name].name, draft[member.name])
         self._calls.append(Call(op, inputs, {m.name: draft[m.name] for m in op.members}))
         try:
             values = Case(self._package, tuple(self._calls), self._leaves).build().values
@@ -128,11 +130,11 @@ class PatternDrawer:
         if expr.form is Form.LIST:
             return [self._inner(item) for item in expr.args]
         if expr.form is Form.VARIABLE and expr.args:
-            return self._bind(expr.head, self._inner(expr.args[0]))
+            return self._bind(expr.name, self._inner(expr.args[0]))
         if expr.form is Form.ATTRIBUTE:
-            return f"{self._call(expr.args[0])}.{expr.head}"
-        if expr.form is Form.OP:
-            return f"{self._call(expr)}.{expr.head.results[0].name}"
+            return f"{self._call(expr.args[0])}.{expr.name}"
+        if isinstance(expr, OpCall):
+            return f"{self._call(expr)}.{expr.op.results[0].name}"
         return None
 
     def _known(self, op: NodeDef, each: InputDef, expr: Expr, entry: Any) -> Any:
@@ -172,9 +174,9 @@ class PatternDrawer:
     ) -> str:
         rng, number = self._rng, None
         is_constant = expr.form is not Form.VARIABLE
-        if expr.form is Form.BUILTIN and expr.head == "number":
+        if expr.form is Form.BUILTIN and expr.name == "number":
             number = rng.choice([*self._numbers, 2, 3, *([0.5, -1.5] * (type_.dtype in FLOAT))])
-        elif is_constant and expr.head != "constant":
+        elif is_constant and expr.name != "constant":
             number = _literal(expr)
         elif not self._example:
             is_constant = is_constant or rng.random() < 0.2
@@ -198,17 +200,17 @@ class PatternDrawer:
 
 def _variable(expr: Expr) -> str:
     """The name that an argument binds, or nothing."""
-    if expr.form is Form.BUILTIN and expr.head in ("constant", "number"):
+    if expr.form is Form.BUILTIN and expr.name in ("constant", "number"):
         expr = expr.args[0]
-    return str(expr.head) if expr.form is Form.VARIABLE else ""
+    return expr.name if expr.form is Form.VARIABLE else ""
 
 
 def _literal(expr: Expr) -> Any:
-    if expr.form is Form.CONST:
-        return expr.head
+    if isinstance(expr, Const):
+        return expr.value
     values = tuple(map(_literal, expr.args))
     if expr.form is Form.LIST:
         return values
-    if expr.head not in _FUNCTIONS:
-        raise NoInstance(f"cannot work out {expr.head!r} in the pattern")
-    return _FUNCTIONS[expr.head](*values)
+    if expr.name not in _FUNCTIONS:
+        raise NoInstance(f"cannot work out {expr.name!r} in the pattern")
+    return _FUNCTIONS[expr.name](*values)

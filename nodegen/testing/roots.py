@@ -1,14 +1,11 @@
 """Makes up patterns for a rule that has only `roots` and a function."""
 
-import inspect
-import pkgutil
-import re
 from collections.abc import Iterator
 from itertools import repeat
 from random import Random
 
 from nodegen.formula.expr import Expr, Form, Sort
-from nodegen.model import NodeDef, OpSetDef, PyRef, RuleDef
+from nodegen.model import NodeDef, OpSetDef, RuleDef, op_call
 
 
 def patterns_for(rule: RuleDef, opset: OpSetDef, rng: Random) -> Iterator[Expr]:
@@ -27,15 +24,15 @@ def patterns_for(rule: RuleDef, opset: OpSetDef, rng: Random) -> Iterator[Expr]:
     }
     roots = [with_trait[root] if isinstance(root, str) else [root] for root in rule.roots]
     simple = [op for op in ops if len(op.results) == 1 and not op.results[0].variadic]
-    # The function most likely looks for the ops whose kinds its module spells out.
-    words = _words(rule.replace) if isinstance(rule.replace, PyRef) else set()
-    named = [op for op in simple if {op.name, f"{op.name}Node"} & words]
+    # Where the spec does not say, the function most likely looks for the pack's own ops.
+    own = [op for op in simple if op.package == opset.name]
+    named = [op for op in simple if op in rule.looks_for] or own
     elementwise = [op for op in simple if op.data_parallel]
 
     def call(op: NodeDef, depth: int) -> Expr:
         args = {
             each.name: (
-                Expr(Form.LIST, None, (tensor(depth), tensor(depth)), Sort.TENSORS)
+                Expr(Form.LIST, "", (tensor(depth), tensor(depth)), Sort.TENSORS)
                 if each.variadic
                 else tensor(depth)
             )
@@ -45,7 +42,7 @@ def patterns_for(rule: RuleDef, opset: OpSetDef, rng: Random) -> Iterator[Expr]:
         for member in op.members:
             variable = f"{op.method}_{member.name}_{depth}" if rng.random() < 0.7 else ""
             args[member.name] = Expr(Form.VARIABLE, variable)
-        return Expr(Form.OP, op, tuple(args.values()), Sort.TENSOR, tuple(args))
+        return op_call(op, args)
 
     def tensor(depth: int) -> Expr:
         if depth < 2 and simple and rng.random() < 0.8:
@@ -56,11 +53,3 @@ def patterns_for(rule: RuleDef, opset: OpSetDef, rng: Random) -> Iterator[Expr]:
     while any(roots):
         favourite = rng.choice(named) if named else None
         yield call(rng.choice(rng.choice([each for each in roots if each])), 0)
-
-
-def _words(function: PyRef) -> set[str]:
-    module = pkgutil.resolve_name(function.path.rpartition(".")[0])
-    try:
-        return set(re.findall(r"\w+", inspect.getsource(module)))
-    except (OSError, TypeError):
-        return set()

@@ -1,5 +1,6 @@
 """Checks that a rewrite rule keeps the result."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
@@ -16,7 +17,7 @@ from nodegen.testing.findings import Fault, Refusal, checking
 from nodegen.testing.patterns import NoInstance, PatternDrawer
 from nodegen.testing.roots import patterns_for
 from nodegen.testing.running import Reference
-from nodegen_runtime.graph.rewriter import Rewriter
+from nodegen_runtime.passes.rewriter import FOLD, BoundRule, Rewriter
 
 _TRIES = 15
 """Attempts for each case on which the rule is to fire."""
@@ -46,7 +47,11 @@ class RuleCheck:
         for case in sorted(cases, key=lambda case: case.size):
             with suppress(Refusal):
                 checked += self._check(case)
-        hint = "; give it `examples`" if rule.match else " around its `roots`"
+        hint = (
+            "; give it `examples`"
+            if rule.match
+            else " around its `roots`; name in `looks_for` the ops it needs"
+        )
         return [] if checked else [f"it fired on no random case{hint}"]
 
     def _partly_read(self, case: Case) -> Case:
@@ -104,8 +109,7 @@ class RuleCheck:
             def apply(g: Any, node: rt.Node) -> Any:
                 return rule.apply(g, node) if node is root else None
 
-            Rewriter(function, lambda node: None).run(
-                [(rule._replace(apply=apply), graph.g)], [root]
-            )
+            rewriter = Rewriter(function, [FOLD], lambda node: False, Counter())
+            rewriter.run([BoundRule(rule._replace(apply=apply), graph.g)], [root])
             function.verify()
         return function if root.parent is None else None

@@ -4,7 +4,7 @@ import shlex
 from random import Random
 from textwrap import indent
 
-from nodegen.builders.opset_builder import lineage
+from nodegen.builders.inheritance import lineage
 from nodegen.diagnostics import CommandError
 from nodegen.model import NodeDef, OpSetDef, RuleDef
 from nodegen.testing.findings import CheckError, Fault

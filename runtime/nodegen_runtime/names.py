@@ -22,7 +22,3 @@ class Names:
         if not (wanted.isidentifier() and wanted.isascii()):
             wanted = re.sub(r"[^A-Za-z0-9_.]", "_", wanted) or "_"
         return self.unique(wanted)
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else " " for c in text)

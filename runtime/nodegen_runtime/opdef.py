@@ -1,27 +1,11 @@
 """Everything that generated code takes from the runtime. `INTERFACE_VERSIONS` guards it."""
 
-from nodegen_runtime.elementwise import (
-    ComputeInstruction,
-    cast,
-    div,
-    erf,
-    power,
-    real,
-    store,
-    where,
-)
 from nodegen_runtime.fields import Member
-from nodegen_runtime.graph.builder import BaseGraphBuilder, ValueLike
 from nodegen_runtime.graph.gradient import GradNode, types_of
 from nodegen_runtime.graph.module import Module
 from nodegen_runtime.graph.node import Input, Node, Replacement, Result, Types, Value
-from nodegen_runtime.graph.opset import Case, Family, OpSet, Rule, require_interface
-from nodegen_runtime.graph.patterns import either_order, is_constant, is_number, uniform, unshared
 from nodegen_runtime.graph.signature import Sig, require
-from nodegen_runtime.ir.builder import BaseIRBuilder
-from nodegen_runtime.ir.checks import same_element_type, same_shape, same_type
 from nodegen_runtime.ir.instruction import Buffer, Instruction, Operand, Step
-from nodegen_runtime.ir.irgen import IRGen
 from nodegen_runtime.members import (
     BOOL_MEMBER,
     DIMS_MEMBER,
@@ -37,6 +21,38 @@ from nodegen_runtime.members import (
     custom_member,
     enum_member,
     from_data,
+)
+from nodegen_runtime.opsets.checks import same_element_type, same_shape, same_type
+from nodegen_runtime.opsets.elementwise import (
+    ComputeInstruction,
+    cast,
+    div,
+    erf,
+    power,
+    real,
+    store,
+    where,
+)
+from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder, ValueLike
+from nodegen_runtime.opsets.ir_builder import BaseIRBuilder
+from nodegen_runtime.opsets.irgen import IRGen
+from nodegen_runtime.opsets.kernels import bind_kernel, check_activation
+from nodegen_runtime.opsets.opset import (
+    BackendKernel,
+    Case,
+    Family,
+    OpSet,
+    Rule,
+    Stage,
+    require_interface,
+)
+from nodegen_runtime.opsets.patterns import (
+    either_order,
+    is_constant,
+    is_number,
+    made_by,
+    uniform,
+    unshared,
 )
 from nodegen_runtime.tensor import (
     ANY,
@@ -70,6 +86,7 @@ __all__ = [
     "UNSIGNEDS_MEMBER",
     "UNSIGNED_MEMBER",
     "Array",
+    "BackendKernel",
     "BaseGraphBuilder",
     "BaseIRBuilder",
     "Buffer",
@@ -92,13 +109,16 @@ __all__ = [
     "Result",
     "Rule",
     "Sig",
+    "Stage",
     "Step",
     "TensorType",
     "Types",
     "Value",
     "ValueLike",
     "as_dtype",
+    "bind_kernel",
     "cast",
+    "check_activation",
     "custom_member",
     "div",
     "either_order",
@@ -107,6 +127,7 @@ __all__ = [
     "from_data",
     "is_constant",
     "is_number",
+    "made_by",
     "power",
     "real",
     "require",

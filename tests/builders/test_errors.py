@@ -166,7 +166,7 @@ def test_a_long_chain_of_let_names_is_fine_until_it_explodes(tmp_path):
 
 def test_a_packs_function_hides_an_op_of_its_name(tmp_path):
     text = "functions: {flip: m.f}\n" + node("require: [flip(shape)]", "lower: input")
-    assert build(tmp_path, text).nodes[0].requires[0].expr.head == "m.f"
+    assert build(tmp_path, text).nodes[0].requires[0].expr.name == "m.f"
 
 
 def test_the_reserved_names_cover_the_runtime():

@@ -11,7 +11,7 @@ import nodegen_runtime as rt
 from nodegen.cli import main
 from onnx_text import parse, write
 
-SAVED = str(Path(__file__).parents[1] / "onnx_io" / "format_1.onnx")
+SAVED = str(Path(__file__).parents[1] / "toolkit" / "onnx_io" / "format_1.onnx")
 MODEL = "g (float[n,2] x, float[2] b) => (float[] file) { s = Add(x, b) file = Relu(s) }"
 
 
@@ -72,7 +72,7 @@ def test_a_pack_from_the_current_folder(tmp_path, capsys):
 def test_dump_each_stage(capsys, stage):
     assert main(["dump", "m.onnx", "--shape", "n=3", "--stage", stage]) == 0
     is_graph = rt.STAGES.index(stage) <= rt.STAGES.index("graph")
-    assert capsys.readouterr().out.startswith("function main" if is_graph else "declare {")
+    assert capsys.readouterr().out.count("\nfunction main" if is_graph else "\nir main") == 1
 
 
 @pytest.mark.parametrize(("format", "start"), [("dot", "digraph"), ("svg", "<svg")])
@@ -106,7 +106,7 @@ def test_view_keeps_names_as_text(tmp_path):
         ("run m.onnx --shape n=1 --out none/o.npz", "none/o.npz: error: No such file"),
         ("run m.onnx --pack no_such_ops", "cannot import the pack 'no_such_ops'"),
         ("run m.onnx --pack json", "generated package"),
-        ("dump m.onnx --stage late", "the stages are input, "),
+        ("dump m.onnx --shape n=1 --stage late", "the stages are input, "),
         ("dump m.onnx --shape n=1 --stage fuse --no-optimize", "does not run"),
     ],
 )

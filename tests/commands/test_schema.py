@@ -45,7 +45,7 @@ def test_all_our_specs_are_valid(validator):
         "nodes: {A: {types: {T: flaot}}}",
         "nodes: {A: {members: {m: {default: 1}}}}",
         "instrs: {A: {operands: {dest: output}}}",
-        "rewrites: {A: {stage: late}}",
+        "rewrites: {A: {stage: [late]}}",
     ],
 )
 def test_mistakes_are_flagged(validator, text):

@@ -161,12 +161,15 @@ def test_a_clone_uses_the_cloned_predicate(g, x):
 def test_the_text_dump(g, x):
     g.save("y", g.sum(g.mul(x, 2), [1], name="total"))
     assert str(g.function).splitlines() == [
-        "function main {",
-        "  %x = Placeholder() : float32[2, 3]",
-        "  %literal = Constant(2.0) : float32[]",
-        "  %y = Placeholder() : float32[2]",
-        "  %mul = Mul(lhs: %x, rhs: %literal) : float32[2, 3]",
-        "  %total = BatchedReduceAdd(input: %mul, axes=[1], keepdims=False) : float32[2]",
-        "  %save = Save(input: %total, output: %y)",
+        "nodegen 1",
+        "",
+        "%x = placeholder : float32[2, 3]",
+        "%y = placeholder : float32[2]",
+        "%literal = constant 2.0 : float32[]",
+        "",
+        "function main uses(nodegen_ops) {",
+        "  %mul = Mul(%x, %literal) : float32[2, 3]",
+        "  %total = BatchedReduceAdd(%mul, axes=[1]) : float32[2]",
+        "  %save = Save(%total, %y)",
         "}",
     ]

@@ -5,7 +5,7 @@ import pytest
 
 import nodegen_runtime as rt
 from nodegen_ops import IRBuilder
-from nodegen_runtime.ir.alias import overlap, resolve
+from nodegen_runtime.ir.alias import resolve
 
 
 def floats(*shape):
@@ -82,7 +82,7 @@ def test_the_offsets_of_nested_views_add_up(b):
     x = b.ir.weights[0]
     inner = b.create_tensor_view(b.create_tensor_view(x, floats(3), 4), floats(1), 8)
     assert resolve(inner) == (x, 12)
-    assert not overlap(inner, b.create_tensor_view(x, floats(3)))
+    assert not rt.byte_range(inner).overlaps(rt.byte_range(b.create_tensor_view(x, floats(3))))
     with pytest.raises(rt.GraphError, match="a range inside its base"):
         b.create_tensor_view(x, floats(4), 4)
 

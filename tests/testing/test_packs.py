@@ -133,7 +133,7 @@ def test_arithmetic_that_fails_on_a_member_names_its_place(careless, backend, me
 def test_code_for_another_runtime_says_to_regenerate(make_pack, capsys):
     pack = make_pack("future", "nodes: {Same: {base: unary, compute: input + 0}}")
     path = Path(pack, "_interface.py")
-    path.write_text(path.read_text().replace(", 1)", ", 99)"))
+    path.write_text(path.read_text().replace(", 2)", ", 99)"))
     with pytest.raises(rt.NodegenError, match=r"interface 99.*regenerate it"):
         import_module(pack)
     assert main(["test", pack]) == 1
@@ -150,7 +150,7 @@ def test_strict_mypy_rejects_a_wrong_argument_and_a_misspelt_result(lower):
         "    g.triple('x')\n"
         "    g.halves(x).rset\n"
     )
-    Path("mypy.ini").write_text("[mypy]\n[mypy-nodegen_runtime.onnx.*]\nfollow_imports = skip\n")
+    Path("mypy.ini").write_text("[mypy]\n[mypy-nodegen_toolkit.onnx.*]\nfollow_imports = skip\n")
     paths = os.pathsep.join(str(ROOT / name) for name in ("generated", "runtime"))
     done = subprocess.run(
         [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "user.py"],
@@ -174,7 +174,7 @@ def test_the_toy_accelerator(tmp_path, monkeypatch, capsys):
 
     runpy.run_path("run.py", run_name="__main__")
     out = capsys.readouterr().out
-    assert out.count("= multiply ") == 2 and "{relu=True}" in out and "= transpose" not in out
+    assert out.count("= toy_ops.Multiply(") == 2 and "relu=true" in out and "= Transpose" not in out
     assert float(out.split()[-1]) < 1e-4
 
     g = new_builder(import_module("toy_ops").GraphBuilder)

@@ -76,8 +76,8 @@ nodes:
     members: {dtype: dtype}
     results:
       result: dtype[*shape]
-    verify: nodegen_runtime.ops.bitwise.verify_bitcast
-    kernel: nodegen_runtime.ops.bitwise.bitcast
+    verify: nodegen_runtime.kernels.bitwise.verify_bitcast
+    kernel: nodegen_runtime.kernels.bitwise.bitcast
     examples:
       - types: {T: int32}
         given: {input: [0, 1065353216], dtype: float32}

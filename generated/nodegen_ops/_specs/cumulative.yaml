@@ -15,7 +15,7 @@ nodes:
     base: cumulative
     doc: The running sum along an axis.
     method: cumsum
-    kernel: nodegen_runtime.ops.cumulative.cumsum
+    kernel: nodegen_runtime.kernels.cumulative.cumsum
     gradient:
       input: cumsum(grad, axis, exclusive, not reverse)
     examples:
@@ -28,7 +28,7 @@ nodes:
     base: cumulative
     doc: The running product along an axis.
     method: cumprod
-    kernel: nodegen_runtime.ops.cumulative.cumprod
+    kernel: nodegen_runtime.kernels.cumulative.cumprod
     let:
       zero: convert_to(input == 0, T)
       earlier_zeros: cumsum(zero, axis, True, reverse)

@@ -2,9 +2,9 @@
 # Convolutions run channels-last. Each gets a transpose on either side; those after it sink
 # through what follows until they meet the next convolution's, and cancel.
 functions:
-  to_last: nodegen_runtime.ops.layout.to_last
-  to_first: nodegen_runtime.ops.layout.to_first
-  is_unused: nodegen_runtime.ops.layout.is_unused
+  to_last: nodegen_runtime.standard.to_last
+  to_first: nodegen_runtime.standard.to_first
+  is_unused: nodegen_runtime.standard.is_unused
 
 rewrites:
   ChannelsLastConvolution:
@@ -56,9 +56,11 @@ rewrites:
     doc: An element-wise op or a concat of transposed values goes before the transpose.
     stage: layout
     roots: [data_parallel, concat]
-    replace: nodegen_runtime.ops.layout.sink_transpose
+    looks_for: [transpose]
+    replace: nodegen_runtime.rewrites.layout.sink_transpose
 
   ReduceBeforeTranspose:
     stage: layout
     roots: [sum, mean, amax, amin]
-    replace: nodegen_runtime.ops.layout.reduce_first
+    looks_for: [transpose]
+    replace: nodegen_runtime.rewrites.layout.reduce_first

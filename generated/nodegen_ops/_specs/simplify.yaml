@@ -2,7 +2,7 @@
 # Identities. None changes where a NaN or an infinity appears, so x * 0 and x - x stay.
 # The sign of a zero may change.
 functions:
-  moves_no_data: nodegen_runtime.ops.shape.moves_no_data
+  moves_no_data: nodegen_runtime.standard.moves_no_data
 
 rewrites:
   AddZero: {match: x + 0, replace: x}
@@ -100,9 +100,11 @@ rewrites:
   NarrowInputs:
     doc: An element-wise op reads a splat as one number, and a broadcast as its source.
     roots: data_parallel
-    replace: nodegen_runtime.ops.simplify.narrow_inputs
+    looks_for: [splat, broadcast]
+    replace: nodegen_runtime.rewrites.simplify.narrow_inputs
 
   SinkReshape:
     doc: An element-wise op between two reshapes goes first, so that they merge.
     roots: reshape
-    replace: nodegen_runtime.ops.simplify.sink_reshape
+    looks_for: [reshape]
+    replace: nodegen_runtime.rewrites.simplify.sink_reshape

@@ -29,162 +29,11 @@ class ReluNode(rt.Node):
         return (rt.TensorType(sig["T"], sig["shape"]),)
 
 
-class LeakyReluNode(rt.Node):
-    """Scales negative elements by `alpha`."""
-
-    __slots__ = ()
-    default_name = "leaky_relu"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    alpha = rt.Member(rt.FLOAT_MEMBER)
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class PReluNode(rt.Node):
-    """Scales negative elements by a learned slope."""
-
-    __slots__ = ()
-    default_name = "prelu"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    slope = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class ClipNode(rt.Node):
-    """Limits each element to a range. If `min` exceeds `max`, all become `max`."""
-
-    __slots__ = ()
-    default_name = "clip"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    min = rt.Member(rt.FLOAT_MEMBER)
-    max = rt.Member(rt.FLOAT_MEMBER)
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class SigmoidNode(rt.Node):
-    """The logistic function."""
-
-    __slots__ = ()
-    default_name = "sigmoid"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class SwishNode(rt.Node):
-    """Computes `input * sigmoid(input)`."""
-
-    __slots__ = ()
-    default_name = "silu"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class SoftPlusNode(rt.Node):
-    """Computes `log(1 + exp(input))`, without overflow."""
-
-    __slots__ = ()
-    default_name = "softplus"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class EluNode(rt.Node):
-    """Bends negative elements towards `-alpha`."""
-
-    __slots__ = ()
-    default_name = "elu"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    alpha = rt.Member(rt.FLOAT_MEMBER)
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class HardSigmoidNode(rt.Node):
-    """Computes `alpha * input + beta`, limited to the range from 0 to 1."""
-
-    __slots__ = ()
-    default_name = "hardsigmoid"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    alpha = rt.Member(rt.FLOAT_MEMBER)
-    beta = rt.Member(rt.FLOAT_MEMBER)
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class HardSwishNode(rt.Node):
-    """Computes `input * hardsigmoid(input)`."""
-
-    __slots__ = ()
-    default_name = "hardswish"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class GeluNode(rt.Node):
-    """Computes `input` times the normal distribution function, or a tanh curve close to that."""
-
-    __slots__ = ()
-    default_name = "gelu"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    approximate = rt.Member[Literal["none", "tanh"]](rt.enum_member("none", "tanh"))
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
+def build_relu(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Replaces negative elements by zero."""
+    return self.create(ReluNode, (input,), {}, name).result
 
 
 class ReluGradNode(rt.GradNode, forward=ReluNode):
@@ -195,225 +44,10 @@ class ReluGradNode(rt.GradNode, forward=ReluNode):
     input = rt.Input[rt.Value]()
     result = rt.Input[rt.Value]()
     grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return g.unbroadcast(g.where(g.gt(self.result, 0), self.grad, 0), self.input)
-
-
-class LeakyReluGradNode(rt.GradNode, forward=LeakyReluNode):
-    """The gradient of LeakyReluNode."""
-
-    __slots__ = ()
-    default_name = "leaky_relu_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    alpha = rt.Member(rt.FLOAT_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.where(g.lt(self.input, 0), g.mul(self.grad, self.alpha), self.grad), self.input
-        )
-
-
-class PReluGradNode(rt.GradNode, forward=PReluNode):
-    """The gradient of PReluNode."""
-
-    __slots__ = ()
-    default_name = "prelu_grad"
-    input = rt.Input[rt.Value]()
-    slope = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-    slope_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return (
-            g.unbroadcast(
-                g.where(g.lt(self.input, 0), g.mul(self.grad, self.slope), self.grad), self.input
-            ),
-            g.unbroadcast(g.mul(self.grad, g.minimum(self.input, 0)), self.slope),
-        )
-
-
-class ClipGradNode(rt.GradNode, forward=ClipNode):
-    """The gradient of ClipNode."""
-
-    __slots__ = ()
-    default_name = "clip_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    min = rt.Member(rt.FLOAT_MEMBER)
-    max = rt.Member(rt.FLOAT_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.where(
-                g.logical_and(g.le(self.min, self.input), g.le(self.input, self.max)), self.grad, 0
-            ),
-            self.input,
-        )
-
-
-class SigmoidGradNode(rt.GradNode, forward=SigmoidNode):
-    """The gradient of SigmoidNode."""
-
-    __slots__ = ()
-    default_name = "sigmoid_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.mul(g.mul(self.grad, self.result), g.sub(1, self.result)), self.input
-        )
-
-
-class SwishGradNode(rt.GradNode, forward=SwishNode):
-    """The gradient of SwishNode."""
-
-    __slots__ = ()
-    default_name = "silu_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.mul(
-                self.grad, g.add(self.result, g.mul(g.sigmoid(self.input), g.sub(1, self.result)))
-            ),
-            self.input,
-        )
-
-
-class SoftPlusGradNode(rt.GradNode, forward=SoftPlusNode):
-    """The gradient of SoftPlusNode."""
-
-    __slots__ = ()
-    default_name = "softplus_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.mul(self.grad, g.sigmoid(self.input)), self.input)
-
-
-class EluGradNode(rt.GradNode, forward=EluNode):
-    """The gradient of EluNode."""
-
-    __slots__ = ()
-    default_name = "elu_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    alpha = rt.Member(rt.FLOAT_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.where(
-                g.lt(self.input, 0), g.mul(self.grad, g.add(self.result, self.alpha)), self.grad
-            ),
-            self.input,
-        )
-
-
-class HardSigmoidGradNode(rt.GradNode, forward=HardSigmoidNode):
-    """The gradient of HardSigmoidNode."""
-
-    __slots__ = ()
-    default_name = "hardsigmoid_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    alpha = rt.Member(rt.FLOAT_MEMBER)
-    beta = rt.Member(rt.FLOAT_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.where(
-                g.logical_and(g.lt(0, self.result), g.lt(self.result, 1)),
-                g.mul(self.grad, self.alpha),
-                0,
-            ),
-            self.input,
-        )
-
-
-class HardSwishGradNode(rt.GradNode, forward=HardSwishNode):
-    """The gradient of HardSwishNode."""
-
-    __slots__ = ()
-    default_name = "hardswish_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.mul(
-                self.grad,
-                g.where(
-                    g.lt(g.abs(self.input), 3),
-                    g.add(g.div(self.input, 3), 0.5),
-                    g.hardsigmoid(self.input),
-                ),
-            ),
-            self.input,
-        )
-
-
-class GeluGradNode(rt.GradNode, forward=GeluNode):
-    """The gradient of GeluNode."""
-
-    __slots__ = ()
-    default_name = "gelu_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    approximate = rt.Member[Literal["none", "tanh"]](rt.enum_member("none", "tanh"))
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        curve = (
-            g.erf(g.mul(self.input, math.sqrt(0.5)))
-            if self.approximate == "none"
-            else g.tanh(
-                g.mul(
-                    self.input,
-                    g.add(
-                        math.sqrt(2 / math.pi),
-                        g.mul(g.mul(0.044715 * math.sqrt(2 / math.pi), self.input), self.input),
-                    ),
-                )
-            )
-        )
-        cdf = g.add(0.5, g.mul(0.5, curve))
-        density = (
-            g.div(g.exp(g.mul(g.mul(-0.5, self.input), self.input)), math.sqrt(2 * math.pi))
-            if self.approximate == "none"
-            else g.div(
-                g.mul(
-                    g.sub(1, g.mul(curve, curve)),
-                    g.add(1, g.mul(g.mul(3 * 0.044715, self.input), self.input)),
-                ),
-                math.sqrt(2 * math.pi),
-            )
-        )
-        return g.unbroadcast(g.mul(self.grad, g.add(cdf, g.mul(self.input, density))), self.input)
 
 
 class ReluInst(rt.ComputeInstruction):
@@ -435,6 +69,58 @@ class ReluInst(rt.ComputeInstruction):
         return prims.maximum(input, 0)
 
 
+def create_relu(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> ReluInst:
+    return self.create(ReluInst, (result, input), {}, name)
+
+
+def irgen_relu(irgen: rt.IRGen, builder: IRBuilder, node: ReluNode) -> rt.Instruction:
+    return builder.create_relu(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class LeakyReluNode(rt.Node):
+    """Scales negative elements by `alpha`."""
+
+    __slots__ = ()
+    default_name = "leaky_relu"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    alpha = rt.Member(rt.FLOAT_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_leaky_relu(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, alpha: float = 0.01, *, name: str | None = None
+) -> rt.Value:
+    """Scales negative elements by `alpha`."""
+    return self.create(LeakyReluNode, (input,), {"alpha": alpha}, name).result
+
+
+class LeakyReluGradNode(rt.GradNode, forward=LeakyReluNode):
+    """The gradient of LeakyReluNode."""
+
+    __slots__ = ()
+    default_name = "leaky_relu_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    alpha = rt.Member(rt.FLOAT_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.where(g.lt(self.input, 0), g.mul(self.grad, self.alpha), self.grad), self.input
+        )
+
+
 class LeakyReluInst(rt.ComputeInstruction):
     """The instruction of LeakyReluNode."""
 
@@ -454,6 +140,67 @@ class LeakyReluInst(rt.ComputeInstruction):
         return prims.where(prims.lt(input, 0), prims.mul(input, alpha), input)
 
 
+def create_leaky_relu(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    alpha: float = 0.01,
+    *,
+    name: str | None = None,
+) -> LeakyReluInst:
+    return self.create(LeakyReluInst, (result, input), {"alpha": alpha}, name)
+
+
+def irgen_leaky_relu(irgen: rt.IRGen, builder: IRBuilder, node: LeakyReluNode) -> rt.Instruction:
+    return builder.create_leaky_relu(
+        irgen.allocate(node.result), irgen.buffer(node.input), alpha=node.alpha, name=node.name
+    )
+
+
+class PReluNode(rt.Node):
+    """Scales negative elements by a learned slope."""
+
+    __slots__ = ()
+    default_name = "prelu"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    slope = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_prelu(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, slope: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Scales negative elements by a learned slope."""
+    return self.create(PReluNode, (input, slope), {}, name).result
+
+
+class PReluGradNode(rt.GradNode, forward=PReluNode):
+    """The gradient of PReluNode."""
+
+    __slots__ = ()
+    default_name = "prelu_grad"
+    input = rt.Input[rt.Value]()
+    slope = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+    slope_grad = rt.Result[rt.Value](gradient_of="slope")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return (
+            g.unbroadcast(
+                g.where(g.lt(self.input, 0), g.mul(self.grad, self.slope), self.grad), self.input
+            ),
+            g.unbroadcast(g.mul(self.grad, g.minimum(self.input, 0)), self.slope),
+        )
+
+
 class PReluInst(rt.ComputeInstruction):
     """The instruction of PReluNode."""
 
@@ -471,6 +218,76 @@ class PReluInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any, slope: Any) -> Any:
         return prims.where(prims.lt(input, 0), prims.mul(input, slope), input)
+
+
+def create_prelu(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    slope: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> PReluInst:
+    return self.create(PReluInst, (result, input, slope), {}, name)
+
+
+def irgen_prelu(irgen: rt.IRGen, builder: IRBuilder, node: PReluNode) -> rt.Instruction:
+    return builder.create_prelu(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        irgen.buffer(node.slope),
+        name=node.name,
+    )
+
+
+class ClipNode(rt.Node):
+    """Limits each element to a range. If `min` exceeds `max`, all become `max`."""
+
+    __slots__ = ()
+    default_name = "clip"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    min = rt.Member(rt.FLOAT_MEMBER)
+    max = rt.Member(rt.FLOAT_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_clip(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    min: float = -math.inf,
+    max: float = math.inf,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Limits each element to a range. If `min` exceeds `max`, all become `max`."""
+    return self.create(ClipNode, (input,), {"min": min, "max": max}, name).result
+
+
+class ClipGradNode(rt.GradNode, forward=ClipNode):
+    """The gradient of ClipNode."""
+
+    __slots__ = ()
+    default_name = "clip_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    min = rt.Member(rt.FLOAT_MEMBER)
+    max = rt.Member(rt.FLOAT_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.where(
+                g.logical_and(g.le(self.min, self.input), g.le(self.input, self.max)), self.grad, 0
+            ),
+            self.input,
+        )
 
 
 class ClipInst(rt.ComputeInstruction):
@@ -493,6 +310,66 @@ class ClipInst(rt.ComputeInstruction):
         return prims.minimum(prims.maximum(input, min), max)
 
 
+def create_clip(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    min: float = -math.inf,
+    max: float = math.inf,
+    *,
+    name: str | None = None,
+) -> ClipInst:
+    return self.create(ClipInst, (result, input), {"min": min, "max": max}, name)
+
+
+def irgen_clip(irgen: rt.IRGen, builder: IRBuilder, node: ClipNode) -> rt.Instruction:
+    return builder.create_clip(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        min=node.min,
+        max=node.max,
+        name=node.name,
+    )
+
+
+class SigmoidNode(rt.Node):
+    """The logistic function."""
+
+    __slots__ = ()
+    default_name = "sigmoid"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_sigmoid(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The logistic function."""
+    return self.create(SigmoidNode, (input,), {}, name).result
+
+
+class SigmoidGradNode(rt.GradNode, forward=SigmoidNode):
+    """The gradient of SigmoidNode."""
+
+    __slots__ = ()
+    default_name = "sigmoid_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.mul(g.mul(self.grad, self.result), g.sub(1, self.result)), self.input
+        )
+
+
 class SigmoidInst(rt.ComputeInstruction):
     """The instruction of SigmoidNode."""
 
@@ -511,6 +388,59 @@ class SigmoidInst(rt.ComputeInstruction):
         return prims.div(1, prims.add(1, prims.exp(prims.neg(input))))
 
 
+def create_sigmoid(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> SigmoidInst:
+    return self.create(SigmoidInst, (result, input), {}, name)
+
+
+def irgen_sigmoid(irgen: rt.IRGen, builder: IRBuilder, node: SigmoidNode) -> rt.Instruction:
+    return builder.create_sigmoid(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class SwishNode(rt.Node):
+    """Computes `input * sigmoid(input)`."""
+
+    __slots__ = ()
+    default_name = "silu"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_silu(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Computes `input * sigmoid(input)`."""
+    return self.create(SwishNode, (input,), {}, name).result
+
+
+class SwishGradNode(rt.GradNode, forward=SwishNode):
+    """The gradient of SwishNode."""
+
+    __slots__ = ()
+    default_name = "silu_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.mul(
+                self.grad, g.add(self.result, g.mul(g.sigmoid(self.input), g.sub(1, self.result)))
+            ),
+            self.input,
+        )
+
+
 class SwishInst(rt.ComputeInstruction):
     """The instruction of SwishNode."""
 
@@ -527,6 +457,54 @@ class SwishInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.div(input, prims.add(1, prims.exp(prims.neg(input))))
+
+
+def create_silu(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> SwishInst:
+    return self.create(SwishInst, (result, input), {}, name)
+
+
+def irgen_silu(irgen: rt.IRGen, builder: IRBuilder, node: SwishNode) -> rt.Instruction:
+    return builder.create_silu(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class SoftPlusNode(rt.Node):
+    """Computes `log(1 + exp(input))`, without overflow."""
+
+    __slots__ = ()
+    default_name = "softplus"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_softplus(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Computes `log(1 + exp(input))`, without overflow."""
+    return self.create(SoftPlusNode, (input,), {}, name).result
+
+
+class SoftPlusGradNode(rt.GradNode, forward=SoftPlusNode):
+    """The gradient of SoftPlusNode."""
+
+    __slots__ = ()
+    default_name = "softplus_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.mul(self.grad, g.sigmoid(self.input)), self.input)
 
 
 class SoftPlusInst(rt.ComputeInstruction):
@@ -554,6 +532,61 @@ class SoftPlusInst(rt.ComputeInstruction):
         )
 
 
+def create_softplus(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> SoftPlusInst:
+    return self.create(SoftPlusInst, (result, input), {}, name)
+
+
+def irgen_softplus(irgen: rt.IRGen, builder: IRBuilder, node: SoftPlusNode) -> rt.Instruction:
+    return builder.create_softplus(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class EluNode(rt.Node):
+    """Bends negative elements towards `-alpha`."""
+
+    __slots__ = ()
+    default_name = "elu"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    alpha = rt.Member(rt.FLOAT_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_elu(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, alpha: float = 1.0, *, name: str | None = None
+) -> rt.Value:
+    """Bends negative elements towards `-alpha`."""
+    return self.create(EluNode, (input,), {"alpha": alpha}, name).result
+
+
+class EluGradNode(rt.GradNode, forward=EluNode):
+    """The gradient of EluNode."""
+
+    __slots__ = ()
+    default_name = "elu_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    alpha = rt.Member(rt.FLOAT_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.where(
+                g.lt(self.input, 0), g.mul(self.grad, g.add(self.result, self.alpha)), self.grad
+            ),
+            self.input,
+        )
+
+
 class EluInst(rt.ComputeInstruction):
     """The instruction of EluNode."""
 
@@ -571,6 +604,75 @@ class EluInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any, *, alpha: float) -> Any:
         return prims.where(prims.lt(input, 0), prims.mul(alpha, prims.expm1(input)), input)
+
+
+def create_elu(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    alpha: float = 1.0,
+    *,
+    name: str | None = None,
+) -> EluInst:
+    return self.create(EluInst, (result, input), {"alpha": alpha}, name)
+
+
+def irgen_elu(irgen: rt.IRGen, builder: IRBuilder, node: EluNode) -> rt.Instruction:
+    return builder.create_elu(
+        irgen.allocate(node.result), irgen.buffer(node.input), alpha=node.alpha, name=node.name
+    )
+
+
+class HardSigmoidNode(rt.Node):
+    """Computes `alpha * input + beta`, limited to the range from 0 to 1."""
+
+    __slots__ = ()
+    default_name = "hardsigmoid"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    alpha = rt.Member(rt.FLOAT_MEMBER)
+    beta = rt.Member(rt.FLOAT_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_hardsigmoid(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    alpha: float = 0.16666666666666666,
+    beta: float = 0.5,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Computes `alpha * input + beta`, limited to the range from 0 to 1."""
+    return self.create(HardSigmoidNode, (input,), {"alpha": alpha, "beta": beta}, name).result
+
+
+class HardSigmoidGradNode(rt.GradNode, forward=HardSigmoidNode):
+    """The gradient of HardSigmoidNode."""
+
+    __slots__ = ()
+    default_name = "hardsigmoid_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    alpha = rt.Member(rt.FLOAT_MEMBER)
+    beta = rt.Member(rt.FLOAT_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.where(
+                g.logical_and(g.lt(0, self.result), g.lt(self.result, 1)),
+                g.mul(self.grad, self.alpha),
+                0,
+            ),
+            self.input,
+        )
 
 
 class HardSigmoidInst(rt.ComputeInstruction):
@@ -591,6 +693,74 @@ class HardSigmoidInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any, *, alpha: float, beta: float) -> Any:
         return prims.minimum(prims.maximum(prims.add(prims.mul(alpha, input), beta), 0), 1)
+
+
+def create_hardsigmoid(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    alpha: float = 0.16666666666666666,
+    beta: float = 0.5,
+    *,
+    name: str | None = None,
+) -> HardSigmoidInst:
+    return self.create(HardSigmoidInst, (result, input), {"alpha": alpha, "beta": beta}, name)
+
+
+def irgen_hardsigmoid(irgen: rt.IRGen, builder: IRBuilder, node: HardSigmoidNode) -> rt.Instruction:
+    return builder.create_hardsigmoid(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        alpha=node.alpha,
+        beta=node.beta,
+        name=node.name,
+    )
+
+
+class HardSwishNode(rt.Node):
+    """Computes `input * hardsigmoid(input)`."""
+
+    __slots__ = ()
+    default_name = "hardswish"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_hardswish(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Computes `input * hardsigmoid(input)`."""
+    return self.create(HardSwishNode, (input,), {}, name).result
+
+
+class HardSwishGradNode(rt.GradNode, forward=HardSwishNode):
+    """The gradient of HardSwishNode."""
+
+    __slots__ = ()
+    default_name = "hardswish_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.mul(
+                self.grad,
+                g.where(
+                    g.lt(g.abs(self.input), 3),
+                    g.add(g.div(self.input, 3), 0.5),
+                    g.hardsigmoid(self.input),
+                ),
+            ),
+            self.input,
+        )
 
 
 class HardSwishInst(rt.ComputeInstruction):
@@ -619,6 +789,85 @@ class HardSwishInst(rt.ComputeInstruction):
                 prims.maximum(prims.add(prims.mul(0.16666666666666666, input), 0.5), 0), 1
             ),
         )
+
+
+def create_hardswish(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> HardSwishInst:
+    return self.create(HardSwishInst, (result, input), {}, name)
+
+
+def irgen_hardswish(irgen: rt.IRGen, builder: IRBuilder, node: HardSwishNode) -> rt.Instruction:
+    return builder.create_hardswish(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class GeluNode(rt.Node):
+    """Computes `input` times the normal distribution function, or a tanh curve close to that."""
+
+    __slots__ = ()
+    default_name = "gelu"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    approximate = rt.Member[Literal["none", "tanh"]](rt.enum_member("none", "tanh"))
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_gelu(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    approximate: Literal["none", "tanh"] = "none",
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Computes `input` times the normal distribution function, or a tanh curve close to that."""
+    return self.create(GeluNode, (input,), {"approximate": approximate}, name).result
+
+
+class GeluGradNode(rt.GradNode, forward=GeluNode):
+    """The gradient of GeluNode."""
+
+    __slots__ = ()
+    default_name = "gelu_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    approximate = rt.Member[Literal["none", "tanh"]](rt.enum_member("none", "tanh"))
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        curve = (
+            g.erf(g.mul(self.input, math.sqrt(0.5)))
+            if self.approximate == "none"
+            else g.tanh(
+                g.mul(
+                    self.input,
+                    g.add(
+                        math.sqrt(2 / math.pi),
+                        g.mul(g.mul(0.044715 * math.sqrt(2 / math.pi), self.input), self.input),
+                    ),
+                )
+            )
+        )
+        cdf = g.add(0.5, g.mul(0.5, curve))
+        density = (
+            g.div(g.exp(g.mul(g.mul(-0.5, self.input), self.input)), math.sqrt(2 * math.pi))
+            if self.approximate == "none"
+            else g.div(
+                g.mul(
+                    g.sub(1, g.mul(curve, curve)),
+                    g.add(1, g.mul(g.mul(3 * 0.044715, self.input), self.input)),
+                ),
+                math.sqrt(2 * math.pi),
+            )
+        )
+        return g.unbroadcast(g.mul(self.grad, g.add(cdf, g.mul(self.input, density))), self.input)
 
 
 class GeluInst(rt.ComputeInstruction):
@@ -664,75 +913,15 @@ class GeluInst(rt.ComputeInstruction):
         return prims.mul(input, cdf)
 
 
-def irgen_relu(irgen: rt.IRGen, builder: IRBuilder, node: ReluNode) -> rt.Instruction:
-    return builder.create_relu(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_leaky_relu(irgen: rt.IRGen, builder: IRBuilder, node: LeakyReluNode) -> rt.Instruction:
-    return builder.create_leaky_relu(
-        irgen.allocate(node.result), irgen.buffer(node.input), alpha=node.alpha, name=node.name
-    )
-
-
-def irgen_prelu(irgen: rt.IRGen, builder: IRBuilder, node: PReluNode) -> rt.Instruction:
-    return builder.create_prelu(
-        irgen.allocate(node.result),
-        irgen.buffer(node.input),
-        irgen.buffer(node.slope),
-        name=node.name,
-    )
-
-
-def irgen_clip(irgen: rt.IRGen, builder: IRBuilder, node: ClipNode) -> rt.Instruction:
-    return builder.create_clip(
-        irgen.allocate(node.result),
-        irgen.buffer(node.input),
-        min=node.min,
-        max=node.max,
-        name=node.name,
-    )
-
-
-def irgen_sigmoid(irgen: rt.IRGen, builder: IRBuilder, node: SigmoidNode) -> rt.Instruction:
-    return builder.create_sigmoid(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_silu(irgen: rt.IRGen, builder: IRBuilder, node: SwishNode) -> rt.Instruction:
-    return builder.create_silu(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_softplus(irgen: rt.IRGen, builder: IRBuilder, node: SoftPlusNode) -> rt.Instruction:
-    return builder.create_softplus(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_elu(irgen: rt.IRGen, builder: IRBuilder, node: EluNode) -> rt.Instruction:
-    return builder.create_elu(
-        irgen.allocate(node.result), irgen.buffer(node.input), alpha=node.alpha, name=node.name
-    )
-
-
-def irgen_hardsigmoid(irgen: rt.IRGen, builder: IRBuilder, node: HardSigmoidNode) -> rt.Instruction:
-    return builder.create_hardsigmoid(
-        irgen.allocate(node.result),
-        irgen.buffer(node.input),
-        alpha=node.alpha,
-        beta=node.beta,
-        name=node.name,
-    )
-
-
-def irgen_hardswish(irgen: rt.IRGen, builder: IRBuilder, node: HardSwishNode) -> rt.Instruction:
-    return builder.create_hardswish(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
+def create_gelu(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    approximate: Literal["none", "tanh"] = "none",
+    *,
+    name: str | None = None,
+) -> GeluInst:
+    return self.create(GeluInst, (result, input), {"approximate": approximate}, name)
 
 
 def irgen_gelu(irgen: rt.IRGen, builder: IRBuilder, node: GeluNode) -> rt.Instruction:
@@ -747,149 +936,33 @@ def irgen_gelu(irgen: rt.IRGen, builder: IRBuilder, node: GeluNode) -> rt.Instru
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def relu(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Replaces negative elements by zero."""
-        return self.create(ReluNode, (input,), {}, name).result
-
-    def leaky_relu(
-        self, input: rt.ValueLike, alpha: float = 0.01, *, name: str | None = None
-    ) -> rt.Value:
-        """Scales negative elements by `alpha`."""
-        return self.create(LeakyReluNode, (input,), {"alpha": alpha}, name).result
-
-    def prelu(
-        self, input: rt.ValueLike, slope: rt.ValueLike, *, name: str | None = None
-    ) -> rt.Value:
-        """Scales negative elements by a learned slope."""
-        return self.create(PReluNode, (input, slope), {}, name).result
-
-    def clip(
-        self,
-        input: rt.ValueLike,
-        min: float = -math.inf,
-        max: float = math.inf,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Limits each element to a range. If `min` exceeds `max`, all become `max`."""
-        return self.create(ClipNode, (input,), {"min": min, "max": max}, name).result
-
-    def sigmoid(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The logistic function."""
-        return self.create(SigmoidNode, (input,), {}, name).result
-
-    def silu(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Computes `input * sigmoid(input)`."""
-        return self.create(SwishNode, (input,), {}, name).result
-
-    def softplus(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Computes `log(1 + exp(input))`, without overflow."""
-        return self.create(SoftPlusNode, (input,), {}, name).result
-
-    def elu(self, input: rt.ValueLike, alpha: float = 1.0, *, name: str | None = None) -> rt.Value:
-        """Bends negative elements towards `-alpha`."""
-        return self.create(EluNode, (input,), {"alpha": alpha}, name).result
-
-    def hardsigmoid(
-        self,
-        input: rt.ValueLike,
-        alpha: float = 0.16666666666666666,
-        beta: float = 0.5,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Computes `alpha * input + beta`, limited to the range from 0 to 1."""
-        return self.create(HardSigmoidNode, (input,), {"alpha": alpha, "beta": beta}, name).result
-
-    def hardswish(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Computes `input * hardsigmoid(input)`."""
-        return self.create(HardSwishNode, (input,), {}, name).result
-
-    def gelu(
-        self,
-        input: rt.ValueLike,
-        approximate: Literal["none", "tanh"] = "none",
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Computes `input` times the normal distribution function, or a tanh curve close to that."""
-        return self.create(GeluNode, (input,), {"approximate": approximate}, name).result
+    relu = build_relu
+    leaky_relu = build_leaky_relu
+    prelu = build_prelu
+    clip = build_clip
+    sigmoid = build_sigmoid
+    silu = build_silu
+    softplus = build_softplus
+    elu = build_elu
+    hardsigmoid = build_hardsigmoid
+    hardswish = build_hardswish
+    gelu = build_gelu
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_relu(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> ReluInst:
-        return self.create(ReluInst, (result, input), {}, name)
-
-    def create_leaky_relu(
-        self, result: rt.Buffer, input: rt.Buffer, alpha: float = 0.01, *, name: str | None = None
-    ) -> LeakyReluInst:
-        return self.create(LeakyReluInst, (result, input), {"alpha": alpha}, name)
-
-    def create_prelu(
-        self, result: rt.Buffer, input: rt.Buffer, slope: rt.Buffer, *, name: str | None = None
-    ) -> PReluInst:
-        return self.create(PReluInst, (result, input, slope), {}, name)
-
-    def create_clip(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        min: float = -math.inf,
-        max: float = math.inf,
-        *,
-        name: str | None = None,
-    ) -> ClipInst:
-        return self.create(ClipInst, (result, input), {"min": min, "max": max}, name)
-
-    def create_sigmoid(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> SigmoidInst:
-        return self.create(SigmoidInst, (result, input), {}, name)
-
-    def create_silu(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> SwishInst:
-        return self.create(SwishInst, (result, input), {}, name)
-
-    def create_softplus(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> SoftPlusInst:
-        return self.create(SoftPlusInst, (result, input), {}, name)
-
-    def create_elu(
-        self, result: rt.Buffer, input: rt.Buffer, alpha: float = 1.0, *, name: str | None = None
-    ) -> EluInst:
-        return self.create(EluInst, (result, input), {"alpha": alpha}, name)
-
-    def create_hardsigmoid(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        alpha: float = 0.16666666666666666,
-        beta: float = 0.5,
-        *,
-        name: str | None = None,
-    ) -> HardSigmoidInst:
-        return self.create(HardSigmoidInst, (result, input), {"alpha": alpha, "beta": beta}, name)
-
-    def create_hardswish(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> HardSwishInst:
-        return self.create(HardSwishInst, (result, input), {}, name)
-
-    def create_gelu(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        approximate: Literal["none", "tanh"] = "none",
-        *,
-        name: str | None = None,
-    ) -> GeluInst:
-        return self.create(GeluInst, (result, input), {"approximate": approximate}, name)
+    create_relu = create_relu
+    create_leaky_relu = create_leaky_relu
+    create_prelu = create_prelu
+    create_clip = create_clip
+    create_sigmoid = create_sigmoid
+    create_silu = create_silu
+    create_softplus = create_softplus
+    create_elu = create_elu
+    create_hardsigmoid = create_hardsigmoid
+    create_hardswish = create_hardswish
+    create_gelu = create_gelu
 
 
 FAMILY = rt.Family(

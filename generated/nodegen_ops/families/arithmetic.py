@@ -30,255 +30,11 @@ class AddNode(rt.Node):
         return (rt.TensorType(sig["T"], sig["shape"]),)
 
 
-class SubNode(rt.Node):
-    """The difference."""
-
-    __slots__ = ()
-    default_name = "sub"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class MulNode(rt.Node):
-    """The product."""
-
-    __slots__ = ()
-    default_name = "mul"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    is_commutative = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class DivNode(rt.Node):
-    """The quotient. For integers it rounds towards zero, and is 0 if `rhs` is."""
-
-    __slots__ = ()
-    default_name = "div"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class PowNode(rt.Node):
-    """Raises `lhs` to the power `rhs`."""
-
-    __slots__ = ()
-    default_name = "pow"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class RemainderNode(rt.Node):
-    """The remainder that has the sign of `rhs`, as Python's `%` gives it."""
-
-    __slots__ = ()
-    default_name = "remainder"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class FmodNode(rt.Node):
-    """The remainder that has the sign of `lhs`, as C's `fmod` gives it."""
-
-    __slots__ = ()
-    default_name = "fmod"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class MaxNode(rt.Node):
-    """The larger element, or NaN if either is."""
-
-    __slots__ = ()
-    default_name = "maximum"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    is_commutative = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class MinNode(rt.Node):
-    """The smaller element, or NaN if either is."""
-
-    __slots__ = ()
-    default_name = "minimum"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    is_commutative = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class NegNode(rt.Node):
-    """The negation."""
-
-    __slots__ = ()
-    default_name = "neg"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class AbsNode(rt.Node):
-    """The absolute value."""
-
-    __slots__ = ()
-    default_name = "abs"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class SignNode(rt.Node):
-    """The sign, which is -1, 0 or 1."""
-
-    __slots__ = ()
-    default_name = "sign"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class ReciprocalNode(rt.Node):
-    """One over each element."""
-
-    __slots__ = ()
-    default_name = "reciprocal"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class FloorNode(rt.Node):
-    """Rounds down."""
-
-    __slots__ = ()
-    default_name = "floor"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class CeilNode(rt.Node):
-    """Rounds up."""
-
-    __slots__ = ()
-    default_name = "ceil"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class RoundNode(rt.Node):
-    """Rounds to the nearest integer, and halves to the even one."""
-
-    __slots__ = ()
-    default_name = "round"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class TruncateNode(rt.Node):
-    """Rounds towards zero."""
-
-    __slots__ = ()
-    default_name = "trunc"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
+def build_add(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The sum."""
+    return self.create(AddNode, (lhs, rhs), {}, name).result
 
 
 class AddGradNode(rt.GradNode, forward=AddNode):
@@ -290,283 +46,11 @@ class AddGradNode(rt.GradNode, forward=AddNode):
     rhs = rt.Input[rt.Value]()
     result = rt.Input[rt.Value]()
     grad = rt.Input[rt.Value]()
-    lhs_grad = rt.Result[rt.Value]()
-    rhs_grad = rt.Result[rt.Value]()
+    lhs_grad = rt.Result[rt.Value](gradient_of="lhs")
+    rhs_grad = rt.Result[rt.Value](gradient_of="rhs")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return (g.unbroadcast(self.grad, self.lhs), g.unbroadcast(self.grad, self.rhs))
-
-
-class SubGradNode(rt.GradNode, forward=SubNode):
-    """The gradient of SubNode."""
-
-    __slots__ = ()
-    default_name = "sub_grad"
-    lhs = rt.Input[rt.Value]()
-    rhs = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    lhs_grad = rt.Result[rt.Value]()
-    rhs_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return (g.unbroadcast(self.grad, self.lhs), g.unbroadcast(g.neg(self.grad), self.rhs))
-
-
-class MulGradNode(rt.GradNode, forward=MulNode):
-    """The gradient of MulNode."""
-
-    __slots__ = ()
-    default_name = "mul_grad"
-    lhs = rt.Input[rt.Value]()
-    rhs = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    lhs_grad = rt.Result[rt.Value]()
-    rhs_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return (
-            g.unbroadcast(g.mul(self.grad, self.rhs), self.lhs),
-            g.unbroadcast(g.mul(self.grad, self.lhs), self.rhs),
-        )
-
-
-class DivGradNode(rt.GradNode, forward=DivNode):
-    """The gradient of DivNode."""
-
-    __slots__ = ()
-    default_name = "div_grad"
-    lhs = rt.Input[rt.Value]()
-    rhs = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    lhs_grad = rt.Result[rt.Value]()
-    rhs_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return (
-            g.unbroadcast(g.div(self.grad, self.rhs), self.lhs),
-            g.unbroadcast(g.mul(g.neg(g.div(self.grad, self.rhs)), self.result), self.rhs),
-        )
-
-
-class PowGradNode(rt.GradNode, forward=PowNode):
-    """The gradient of PowNode."""
-
-    __slots__ = ()
-    default_name = "pow_grad"
-    lhs = rt.Input[rt.Value]()
-    rhs = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    lhs_grad = rt.Result[rt.Value]()
-    rhs_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return (
-            g.unbroadcast(
-                g.mul(
-                    g.mul(self.grad, self.rhs),
-                    g.pow(self.lhs, g.where(g.eq(self.rhs, 0), 1, g.sub(self.rhs, 1))),
-                ),
-                self.lhs,
-            ),
-            g.unbroadcast(
-                g.mul(
-                    g.mul(self.grad, self.result), g.log(g.where(g.eq(self.lhs, 0), 1, self.lhs))
-                ),
-                self.rhs,
-            ),
-        )
-
-
-class RemainderGradNode(rt.GradNode, forward=RemainderNode):
-    """The gradient of RemainderNode."""
-
-    __slots__ = ()
-    default_name = "remainder_grad"
-    lhs = rt.Input[rt.Value]()
-    rhs = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    lhs_grad = rt.Result[rt.Value]()
-    rhs_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return (
-            g.unbroadcast(self.grad, self.lhs),
-            g.unbroadcast(g.mul(g.neg(self.grad), g.floor(g.div(self.lhs, self.rhs))), self.rhs),
-        )
-
-
-class FmodGradNode(rt.GradNode, forward=FmodNode):
-    """The gradient of FmodNode."""
-
-    __slots__ = ()
-    default_name = "fmod_grad"
-    lhs = rt.Input[rt.Value]()
-    rhs = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    lhs_grad = rt.Result[rt.Value]()
-    rhs_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return (
-            g.unbroadcast(self.grad, self.lhs),
-            g.unbroadcast(g.mul(g.neg(self.grad), g.trunc(g.div(self.lhs, self.rhs))), self.rhs),
-        )
-
-
-class MaxGradNode(rt.GradNode, forward=MaxNode):
-    """The gradient of MaxNode."""
-
-    __slots__ = ()
-    default_name = "maximum_grad"
-    lhs = rt.Input[rt.Value]()
-    rhs = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    lhs_grad = rt.Result[rt.Value]()
-    rhs_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return (
-            g.unbroadcast(g.where(g.ge(self.lhs, self.rhs), self.grad, 0), self.lhs),
-            g.unbroadcast(g.where(g.ge(self.lhs, self.rhs), 0, self.grad), self.rhs),
-        )
-
-
-class MinGradNode(rt.GradNode, forward=MinNode):
-    """The gradient of MinNode."""
-
-    __slots__ = ()
-    default_name = "minimum_grad"
-    lhs = rt.Input[rt.Value]()
-    rhs = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    lhs_grad = rt.Result[rt.Value]()
-    rhs_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return (
-            g.unbroadcast(g.where(g.le(self.lhs, self.rhs), self.grad, 0), self.lhs),
-            g.unbroadcast(g.where(g.le(self.lhs, self.rhs), 0, self.grad), self.rhs),
-        )
-
-
-class NegGradNode(rt.GradNode, forward=NegNode):
-    """The gradient of NegNode."""
-
-    __slots__ = ()
-    default_name = "neg_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.neg(self.grad), self.input)
-
-
-class AbsGradNode(rt.GradNode, forward=AbsNode):
-    """The gradient of AbsNode."""
-
-    __slots__ = ()
-    default_name = "abs_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.mul(self.grad, g.sign(self.input)), self.input)
-
-
-class SignGradNode(rt.GradNode, forward=SignNode):
-    """The gradient of SignNode."""
-
-    __slots__ = ()
-    default_name = "sign_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.scalar(0, self.input.dtype), self.input)
-
-
-class ReciprocalGradNode(rt.GradNode, forward=ReciprocalNode):
-    """The gradient of ReciprocalNode."""
-
-    __slots__ = ()
-    default_name = "reciprocal_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.mul(g.mul(g.neg(self.grad), self.result), self.result), self.input)
-
-
-class FloorGradNode(rt.GradNode, forward=FloorNode):
-    """The gradient of FloorNode."""
-
-    __slots__ = ()
-    default_name = "floor_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.scalar(0, self.input.dtype), self.input)
-
-
-class CeilGradNode(rt.GradNode, forward=CeilNode):
-    """The gradient of CeilNode."""
-
-    __slots__ = ()
-    default_name = "ceil_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.scalar(0, self.input.dtype), self.input)
-
-
-class RoundGradNode(rt.GradNode, forward=RoundNode):
-    """The gradient of RoundNode."""
-
-    __slots__ = ()
-    default_name = "round_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.scalar(0, self.input.dtype), self.input)
-
-
-class TruncateGradNode(rt.GradNode, forward=TruncateNode):
-    """The gradient of TruncateNode."""
-
-    __slots__ = ()
-    default_name = "trunc_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.scalar(0, self.input.dtype), self.input)
 
 
 class AddInst(rt.ComputeInstruction):
@@ -589,6 +73,62 @@ class AddInst(rt.ComputeInstruction):
         return prims.add(lhs, rhs)
 
 
+def create_add(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> AddInst:
+    return self.create(AddInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_add(irgen: rt.IRGen, builder: IRBuilder, node: AddNode) -> rt.Instruction:
+    return builder.create_add(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class SubNode(rt.Node):
+    """The difference."""
+
+    __slots__ = ()
+    default_name = "sub"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_sub(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The difference."""
+    return self.create(SubNode, (lhs, rhs), {}, name).result
+
+
+class SubGradNode(rt.GradNode, forward=SubNode):
+    """The gradient of SubNode."""
+
+    __slots__ = ()
+    default_name = "sub_grad"
+    lhs = rt.Input[rt.Value]()
+    rhs = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    lhs_grad = rt.Result[rt.Value](gradient_of="lhs")
+    rhs_grad = rt.Result[rt.Value](gradient_of="rhs")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return (g.unbroadcast(self.grad, self.lhs), g.unbroadcast(g.neg(self.grad), self.rhs))
+
+
 class SubInst(rt.ComputeInstruction):
     """The instruction of SubNode."""
 
@@ -607,6 +147,66 @@ class SubInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
         return prims.sub(lhs, rhs)
+
+
+def create_sub(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> SubInst:
+    return self.create(SubInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_sub(irgen: rt.IRGen, builder: IRBuilder, node: SubNode) -> rt.Instruction:
+    return builder.create_sub(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class MulNode(rt.Node):
+    """The product."""
+
+    __slots__ = ()
+    default_name = "mul"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    is_commutative = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_mul(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The product."""
+    return self.create(MulNode, (lhs, rhs), {}, name).result
+
+
+class MulGradNode(rt.GradNode, forward=MulNode):
+    """The gradient of MulNode."""
+
+    __slots__ = ()
+    default_name = "mul_grad"
+    lhs = rt.Input[rt.Value]()
+    rhs = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    lhs_grad = rt.Result[rt.Value](gradient_of="lhs")
+    rhs_grad = rt.Result[rt.Value](gradient_of="rhs")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return (
+            g.unbroadcast(g.mul(self.grad, self.rhs), self.lhs),
+            g.unbroadcast(g.mul(self.grad, self.lhs), self.rhs),
+        )
 
 
 class MulInst(rt.ComputeInstruction):
@@ -629,6 +229,65 @@ class MulInst(rt.ComputeInstruction):
         return prims.mul(lhs, rhs)
 
 
+def create_mul(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> MulInst:
+    return self.create(MulInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_mul(irgen: rt.IRGen, builder: IRBuilder, node: MulNode) -> rt.Instruction:
+    return builder.create_mul(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class DivNode(rt.Node):
+    """The quotient. For integers it rounds towards zero, and is 0 if `rhs` is."""
+
+    __slots__ = ()
+    default_name = "div"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_div(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The quotient. For integers it rounds towards zero, and is 0 if `rhs` is."""
+    return self.create(DivNode, (lhs, rhs), {}, name).result
+
+
+class DivGradNode(rt.GradNode, forward=DivNode):
+    """The gradient of DivNode."""
+
+    __slots__ = ()
+    default_name = "div_grad"
+    lhs = rt.Input[rt.Value]()
+    rhs = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    lhs_grad = rt.Result[rt.Value](gradient_of="lhs")
+    rhs_grad = rt.Result[rt.Value](gradient_of="rhs")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return (
+            g.unbroadcast(g.div(self.grad, self.rhs), self.lhs),
+            g.unbroadcast(g.mul(g.neg(g.div(self.grad, self.rhs)), self.result), self.rhs),
+        )
+
+
 class DivInst(rt.ComputeInstruction):
     """The instruction of DivNode."""
 
@@ -647,6 +306,76 @@ class DivInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
         return prims.div(lhs, rhs)
+
+
+def create_div(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> DivInst:
+    return self.create(DivInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_div(irgen: rt.IRGen, builder: IRBuilder, node: DivNode) -> rt.Instruction:
+    return builder.create_div(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class PowNode(rt.Node):
+    """Raises `lhs` to the power `rhs`."""
+
+    __slots__ = ()
+    default_name = "pow"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_pow(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Raises `lhs` to the power `rhs`."""
+    return self.create(PowNode, (lhs, rhs), {}, name).result
+
+
+class PowGradNode(rt.GradNode, forward=PowNode):
+    """The gradient of PowNode."""
+
+    __slots__ = ()
+    default_name = "pow_grad"
+    lhs = rt.Input[rt.Value]()
+    rhs = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    lhs_grad = rt.Result[rt.Value](gradient_of="lhs")
+    rhs_grad = rt.Result[rt.Value](gradient_of="rhs")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return (
+            g.unbroadcast(
+                g.mul(
+                    g.mul(self.grad, self.rhs),
+                    g.pow(self.lhs, g.where(g.eq(self.rhs, 0), 1, g.sub(self.rhs, 1))),
+                ),
+                self.lhs,
+            ),
+            g.unbroadcast(
+                g.mul(
+                    g.mul(self.grad, self.result), g.log(g.where(g.eq(self.lhs, 0), 1, self.lhs))
+                ),
+                self.rhs,
+            ),
+        )
 
 
 class PowInst(rt.ComputeInstruction):
@@ -669,6 +398,65 @@ class PowInst(rt.ComputeInstruction):
         return prims.pow(lhs, rhs)
 
 
+def create_pow(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> PowInst:
+    return self.create(PowInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_pow(irgen: rt.IRGen, builder: IRBuilder, node: PowNode) -> rt.Instruction:
+    return builder.create_pow(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class RemainderNode(rt.Node):
+    """The remainder that has the sign of `rhs`, as Python's `%` gives it."""
+
+    __slots__ = ()
+    default_name = "remainder"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_remainder(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The remainder that has the sign of `rhs`, as Python's `%` gives it."""
+    return self.create(RemainderNode, (lhs, rhs), {}, name).result
+
+
+class RemainderGradNode(rt.GradNode, forward=RemainderNode):
+    """The gradient of RemainderNode."""
+
+    __slots__ = ()
+    default_name = "remainder_grad"
+    lhs = rt.Input[rt.Value]()
+    rhs = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    lhs_grad = rt.Result[rt.Value](gradient_of="lhs")
+    rhs_grad = rt.Result[rt.Value](gradient_of="rhs")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return (
+            g.unbroadcast(self.grad, self.lhs),
+            g.unbroadcast(g.mul(g.neg(self.grad), g.floor(g.div(self.lhs, self.rhs))), self.rhs),
+        )
+
+
 class RemainderInst(rt.ComputeInstruction):
     """The instruction of RemainderNode."""
 
@@ -687,6 +475,65 @@ class RemainderInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
         return prims.remainder(lhs, rhs)
+
+
+def create_remainder(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> RemainderInst:
+    return self.create(RemainderInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_remainder(irgen: rt.IRGen, builder: IRBuilder, node: RemainderNode) -> rt.Instruction:
+    return builder.create_remainder(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class FmodNode(rt.Node):
+    """The remainder that has the sign of `lhs`, as C's `fmod` gives it."""
+
+    __slots__ = ()
+    default_name = "fmod"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_fmod(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The remainder that has the sign of `lhs`, as C's `fmod` gives it."""
+    return self.create(FmodNode, (lhs, rhs), {}, name).result
+
+
+class FmodGradNode(rt.GradNode, forward=FmodNode):
+    """The gradient of FmodNode."""
+
+    __slots__ = ()
+    default_name = "fmod_grad"
+    lhs = rt.Input[rt.Value]()
+    rhs = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    lhs_grad = rt.Result[rt.Value](gradient_of="lhs")
+    rhs_grad = rt.Result[rt.Value](gradient_of="rhs")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return (
+            g.unbroadcast(self.grad, self.lhs),
+            g.unbroadcast(g.mul(g.neg(self.grad), g.trunc(g.div(self.lhs, self.rhs))), self.rhs),
+        )
 
 
 class FmodInst(rt.ComputeInstruction):
@@ -709,6 +556,66 @@ class FmodInst(rt.ComputeInstruction):
         return prims.fmod(lhs, rhs)
 
 
+def create_fmod(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> FmodInst:
+    return self.create(FmodInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_fmod(irgen: rt.IRGen, builder: IRBuilder, node: FmodNode) -> rt.Instruction:
+    return builder.create_fmod(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class MaxNode(rt.Node):
+    """The larger element, or NaN if either is."""
+
+    __slots__ = ()
+    default_name = "maximum"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    is_commutative = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_maximum(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The larger element, or NaN if either is."""
+    return self.create(MaxNode, (lhs, rhs), {}, name).result
+
+
+class MaxGradNode(rt.GradNode, forward=MaxNode):
+    """The gradient of MaxNode."""
+
+    __slots__ = ()
+    default_name = "maximum_grad"
+    lhs = rt.Input[rt.Value]()
+    rhs = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    lhs_grad = rt.Result[rt.Value](gradient_of="lhs")
+    rhs_grad = rt.Result[rt.Value](gradient_of="rhs")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return (
+            g.unbroadcast(g.where(g.ge(self.lhs, self.rhs), self.grad, 0), self.lhs),
+            g.unbroadcast(g.where(g.ge(self.lhs, self.rhs), 0, self.grad), self.rhs),
+        )
+
+
 class MaxInst(rt.ComputeInstruction):
     """The instruction of MaxNode."""
 
@@ -727,6 +634,66 @@ class MaxInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
         return prims.maximum(lhs, rhs)
+
+
+def create_maximum(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> MaxInst:
+    return self.create(MaxInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_maximum(irgen: rt.IRGen, builder: IRBuilder, node: MaxNode) -> rt.Instruction:
+    return builder.create_maximum(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class MinNode(rt.Node):
+    """The smaller element, or NaN if either is."""
+
+    __slots__ = ()
+    default_name = "minimum"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    is_commutative = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_minimum(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The smaller element, or NaN if either is."""
+    return self.create(MinNode, (lhs, rhs), {}, name).result
+
+
+class MinGradNode(rt.GradNode, forward=MinNode):
+    """The gradient of MinNode."""
+
+    __slots__ = ()
+    default_name = "minimum_grad"
+    lhs = rt.Input[rt.Value]()
+    rhs = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    lhs_grad = rt.Result[rt.Value](gradient_of="lhs")
+    rhs_grad = rt.Result[rt.Value](gradient_of="rhs")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return (
+            g.unbroadcast(g.where(g.le(self.lhs, self.rhs), self.grad, 0), self.lhs),
+            g.unbroadcast(g.where(g.le(self.lhs, self.rhs), 0, self.grad), self.rhs),
+        )
 
 
 class MinInst(rt.ComputeInstruction):
@@ -749,6 +716,59 @@ class MinInst(rt.ComputeInstruction):
         return prims.minimum(lhs, rhs)
 
 
+def create_minimum(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> MinInst:
+    return self.create(MinInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_minimum(irgen: rt.IRGen, builder: IRBuilder, node: MinNode) -> rt.Instruction:
+    return builder.create_minimum(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class NegNode(rt.Node):
+    """The negation."""
+
+    __slots__ = ()
+    default_name = "neg"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_neg(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The negation."""
+    return self.create(NegNode, (input,), {}, name).result
+
+
+class NegGradNode(rt.GradNode, forward=NegNode):
+    """The gradient of NegNode."""
+
+    __slots__ = ()
+    default_name = "neg_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.neg(self.grad), self.input)
+
+
 class NegInst(rt.ComputeInstruction):
     """The instruction of NegNode."""
 
@@ -766,6 +786,52 @@ class NegInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.neg(input)
+
+
+def create_neg(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> NegInst:
+    return self.create(NegInst, (result, input), {}, name)
+
+
+def irgen_neg(irgen: rt.IRGen, builder: IRBuilder, node: NegNode) -> rt.Instruction:
+    return builder.create_neg(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
+
+
+class AbsNode(rt.Node):
+    """The absolute value."""
+
+    __slots__ = ()
+    default_name = "abs"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_abs(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The absolute value."""
+    return self.create(AbsNode, (input,), {}, name).result
+
+
+class AbsGradNode(rt.GradNode, forward=AbsNode):
+    """The gradient of AbsNode."""
+
+    __slots__ = ()
+    default_name = "abs_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.mul(self.grad, g.sign(self.input)), self.input)
 
 
 class AbsInst(rt.ComputeInstruction):
@@ -787,6 +853,52 @@ class AbsInst(rt.ComputeInstruction):
         return prims.abs(input)
 
 
+def create_abs(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> AbsInst:
+    return self.create(AbsInst, (result, input), {}, name)
+
+
+def irgen_abs(irgen: rt.IRGen, builder: IRBuilder, node: AbsNode) -> rt.Instruction:
+    return builder.create_abs(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
+
+
+class SignNode(rt.Node):
+    """The sign, which is -1, 0 or 1."""
+
+    __slots__ = ()
+    default_name = "sign"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_sign(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The sign, which is -1, 0 or 1."""
+    return self.create(SignNode, (input,), {}, name).result
+
+
+class SignGradNode(rt.GradNode, forward=SignNode):
+    """The gradient of SignNode."""
+
+    __slots__ = ()
+    default_name = "sign_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.scalar(0, self.input.dtype), self.input)
+
+
 class SignInst(rt.ComputeInstruction):
     """The instruction of SignNode."""
 
@@ -804,6 +916,54 @@ class SignInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.sign(input)
+
+
+def create_sign(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> SignInst:
+    return self.create(SignInst, (result, input), {}, name)
+
+
+def irgen_sign(irgen: rt.IRGen, builder: IRBuilder, node: SignNode) -> rt.Instruction:
+    return builder.create_sign(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class ReciprocalNode(rt.Node):
+    """One over each element."""
+
+    __slots__ = ()
+    default_name = "reciprocal"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_reciprocal(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """One over each element."""
+    return self.create(ReciprocalNode, (input,), {}, name).result
+
+
+class ReciprocalGradNode(rt.GradNode, forward=ReciprocalNode):
+    """The gradient of ReciprocalNode."""
+
+    __slots__ = ()
+    default_name = "reciprocal_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.mul(g.mul(g.neg(self.grad), self.result), self.result), self.input)
 
 
 class ReciprocalInst(rt.ComputeInstruction):
@@ -825,6 +985,54 @@ class ReciprocalInst(rt.ComputeInstruction):
         return prims.div(1, input)
 
 
+def create_reciprocal(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> ReciprocalInst:
+    return self.create(ReciprocalInst, (result, input), {}, name)
+
+
+def irgen_reciprocal(irgen: rt.IRGen, builder: IRBuilder, node: ReciprocalNode) -> rt.Instruction:
+    return builder.create_reciprocal(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class FloorNode(rt.Node):
+    """Rounds down."""
+
+    __slots__ = ()
+    default_name = "floor"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_floor(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Rounds down."""
+    return self.create(FloorNode, (input,), {}, name).result
+
+
+class FloorGradNode(rt.GradNode, forward=FloorNode):
+    """The gradient of FloorNode."""
+
+    __slots__ = ()
+    default_name = "floor_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.scalar(0, self.input.dtype), self.input)
+
+
 class FloorInst(rt.ComputeInstruction):
     """The instruction of FloorNode."""
 
@@ -842,6 +1050,54 @@ class FloorInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.floor(input)
+
+
+def create_floor(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> FloorInst:
+    return self.create(FloorInst, (result, input), {}, name)
+
+
+def irgen_floor(irgen: rt.IRGen, builder: IRBuilder, node: FloorNode) -> rt.Instruction:
+    return builder.create_floor(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class CeilNode(rt.Node):
+    """Rounds up."""
+
+    __slots__ = ()
+    default_name = "ceil"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_ceil(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Rounds up."""
+    return self.create(CeilNode, (input,), {}, name).result
+
+
+class CeilGradNode(rt.GradNode, forward=CeilNode):
+    """The gradient of CeilNode."""
+
+    __slots__ = ()
+    default_name = "ceil_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.scalar(0, self.input.dtype), self.input)
 
 
 class CeilInst(rt.ComputeInstruction):
@@ -863,6 +1119,54 @@ class CeilInst(rt.ComputeInstruction):
         return prims.ceil(input)
 
 
+def create_ceil(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> CeilInst:
+    return self.create(CeilInst, (result, input), {}, name)
+
+
+def irgen_ceil(irgen: rt.IRGen, builder: IRBuilder, node: CeilNode) -> rt.Instruction:
+    return builder.create_ceil(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class RoundNode(rt.Node):
+    """Rounds to the nearest integer, and halves to the even one."""
+
+    __slots__ = ()
+    default_name = "round"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_round(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Rounds to the nearest integer, and halves to the even one."""
+    return self.create(RoundNode, (input,), {}, name).result
+
+
+class RoundGradNode(rt.GradNode, forward=RoundNode):
+    """The gradient of RoundNode."""
+
+    __slots__ = ()
+    default_name = "round_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.scalar(0, self.input.dtype), self.input)
+
+
 class RoundInst(rt.ComputeInstruction):
     """The instruction of RoundNode."""
 
@@ -880,6 +1184,54 @@ class RoundInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.round(input)
+
+
+def create_round(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> RoundInst:
+    return self.create(RoundInst, (result, input), {}, name)
+
+
+def irgen_round(irgen: rt.IRGen, builder: IRBuilder, node: RoundNode) -> rt.Instruction:
+    return builder.create_round(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class TruncateNode(rt.Node):
+    """Rounds towards zero."""
+
+    __slots__ = ()
+    default_name = "trunc"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_trunc(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Rounds towards zero."""
+    return self.create(TruncateNode, (input,), {}, name).result
+
+
+class TruncateGradNode(rt.GradNode, forward=TruncateNode):
+    """The gradient of TruncateNode."""
+
+    __slots__ = ()
+    default_name = "trunc_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.scalar(0, self.input.dtype), self.input)
 
 
 class TruncateInst(rt.ComputeInstruction):
@@ -901,96 +1253,10 @@ class TruncateInst(rt.ComputeInstruction):
         return prims.trunc(input)
 
 
-def irgen_add(irgen: rt.IRGen, builder: IRBuilder, node: AddNode) -> rt.Instruction:
-    return builder.create_add(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_sub(irgen: rt.IRGen, builder: IRBuilder, node: SubNode) -> rt.Instruction:
-    return builder.create_sub(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_mul(irgen: rt.IRGen, builder: IRBuilder, node: MulNode) -> rt.Instruction:
-    return builder.create_mul(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_div(irgen: rt.IRGen, builder: IRBuilder, node: DivNode) -> rt.Instruction:
-    return builder.create_div(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_pow(irgen: rt.IRGen, builder: IRBuilder, node: PowNode) -> rt.Instruction:
-    return builder.create_pow(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_remainder(irgen: rt.IRGen, builder: IRBuilder, node: RemainderNode) -> rt.Instruction:
-    return builder.create_remainder(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_fmod(irgen: rt.IRGen, builder: IRBuilder, node: FmodNode) -> rt.Instruction:
-    return builder.create_fmod(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_maximum(irgen: rt.IRGen, builder: IRBuilder, node: MaxNode) -> rt.Instruction:
-    return builder.create_maximum(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_minimum(irgen: rt.IRGen, builder: IRBuilder, node: MinNode) -> rt.Instruction:
-    return builder.create_minimum(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_neg(irgen: rt.IRGen, builder: IRBuilder, node: NegNode) -> rt.Instruction:
-    return builder.create_neg(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
-
-
-def irgen_abs(irgen: rt.IRGen, builder: IRBuilder, node: AbsNode) -> rt.Instruction:
-    return builder.create_abs(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
-
-
-def irgen_sign(irgen: rt.IRGen, builder: IRBuilder, node: SignNode) -> rt.Instruction:
-    return builder.create_sign(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_reciprocal(irgen: rt.IRGen, builder: IRBuilder, node: ReciprocalNode) -> rt.Instruction:
-    return builder.create_reciprocal(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_floor(irgen: rt.IRGen, builder: IRBuilder, node: FloorNode) -> rt.Instruction:
-    return builder.create_floor(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_ceil(irgen: rt.IRGen, builder: IRBuilder, node: CeilNode) -> rt.Instruction:
-    return builder.create_ceil(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_round(irgen: rt.IRGen, builder: IRBuilder, node: RoundNode) -> rt.Instruction:
-    return builder.create_round(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
+def create_trunc(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> TruncateInst:
+    return self.create(TruncateInst, (result, input), {}, name)
 
 
 def irgen_trunc(irgen: rt.IRGen, builder: IRBuilder, node: TruncateNode) -> rt.Instruction:
@@ -1002,164 +1268,45 @@ def irgen_trunc(irgen: rt.IRGen, builder: IRBuilder, node: TruncateNode) -> rt.I
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def add(self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The sum."""
-        return self.create(AddNode, (lhs, rhs), {}, name).result
-
-    def sub(self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The difference."""
-        return self.create(SubNode, (lhs, rhs), {}, name).result
-
-    def mul(self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The product."""
-        return self.create(MulNode, (lhs, rhs), {}, name).result
-
-    def div(self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The quotient. For integers it rounds towards zero, and is 0 if `rhs` is."""
-        return self.create(DivNode, (lhs, rhs), {}, name).result
-
-    def pow(self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Raises `lhs` to the power `rhs`."""
-        return self.create(PowNode, (lhs, rhs), {}, name).result
-
-    def remainder(
-        self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
-    ) -> rt.Value:
-        """The remainder that has the sign of `rhs`, as Python's `%` gives it."""
-        return self.create(RemainderNode, (lhs, rhs), {}, name).result
-
-    def fmod(self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The remainder that has the sign of `lhs`, as C's `fmod` gives it."""
-        return self.create(FmodNode, (lhs, rhs), {}, name).result
-
-    def maximum(self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The larger element, or NaN if either is."""
-        return self.create(MaxNode, (lhs, rhs), {}, name).result
-
-    def minimum(self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The smaller element, or NaN if either is."""
-        return self.create(MinNode, (lhs, rhs), {}, name).result
-
-    def neg(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The negation."""
-        return self.create(NegNode, (input,), {}, name).result
-
-    def abs(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The absolute value."""
-        return self.create(AbsNode, (input,), {}, name).result
-
-    def sign(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The sign, which is -1, 0 or 1."""
-        return self.create(SignNode, (input,), {}, name).result
-
-    def reciprocal(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """One over each element."""
-        return self.create(ReciprocalNode, (input,), {}, name).result
-
-    def floor(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Rounds down."""
-        return self.create(FloorNode, (input,), {}, name).result
-
-    def ceil(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Rounds up."""
-        return self.create(CeilNode, (input,), {}, name).result
-
-    def round(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Rounds to the nearest integer, and halves to the even one."""
-        return self.create(RoundNode, (input,), {}, name).result
-
-    def trunc(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Rounds towards zero."""
-        return self.create(TruncateNode, (input,), {}, name).result
+    add = build_add
+    sub = build_sub
+    mul = build_mul
+    div = build_div
+    pow = build_pow
+    remainder = build_remainder
+    fmod = build_fmod
+    maximum = build_maximum
+    minimum = build_minimum
+    neg = build_neg
+    abs = build_abs
+    sign = build_sign
+    reciprocal = build_reciprocal
+    floor = build_floor
+    ceil = build_ceil
+    round = build_round
+    trunc = build_trunc
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_add(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> AddInst:
-        return self.create(AddInst, (result, lhs, rhs), {}, name)
-
-    def create_sub(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> SubInst:
-        return self.create(SubInst, (result, lhs, rhs), {}, name)
-
-    def create_mul(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> MulInst:
-        return self.create(MulInst, (result, lhs, rhs), {}, name)
-
-    def create_div(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> DivInst:
-        return self.create(DivInst, (result, lhs, rhs), {}, name)
-
-    def create_pow(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> PowInst:
-        return self.create(PowInst, (result, lhs, rhs), {}, name)
-
-    def create_remainder(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> RemainderInst:
-        return self.create(RemainderInst, (result, lhs, rhs), {}, name)
-
-    def create_fmod(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> FmodInst:
-        return self.create(FmodInst, (result, lhs, rhs), {}, name)
-
-    def create_maximum(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> MaxInst:
-        return self.create(MaxInst, (result, lhs, rhs), {}, name)
-
-    def create_minimum(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> MinInst:
-        return self.create(MinInst, (result, lhs, rhs), {}, name)
-
-    def create_neg(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> NegInst:
-        return self.create(NegInst, (result, input), {}, name)
-
-    def create_abs(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> AbsInst:
-        return self.create(AbsInst, (result, input), {}, name)
-
-    def create_sign(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> SignInst:
-        return self.create(SignInst, (result, input), {}, name)
-
-    def create_reciprocal(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> ReciprocalInst:
-        return self.create(ReciprocalInst, (result, input), {}, name)
-
-    def create_floor(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> FloorInst:
-        return self.create(FloorInst, (result, input), {}, name)
-
-    def create_ceil(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> CeilInst:
-        return self.create(CeilInst, (result, input), {}, name)
-
-    def create_round(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> RoundInst:
-        return self.create(RoundInst, (result, input), {}, name)
-
-    def create_trunc(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> TruncateInst:
-        return self.create(TruncateInst, (result, input), {}, name)
+    create_add = create_add
+    create_sub = create_sub
+    create_mul = create_mul
+    create_div = create_div
+    create_pow = create_pow
+    create_remainder = create_remainder
+    create_fmod = create_fmod
+    create_maximum = create_maximum
+    create_minimum = create_minimum
+    create_neg = create_neg
+    create_abs = create_abs
+    create_sign = create_sign
+    create_reciprocal = create_reciprocal
+    create_floor = create_floor
+    create_ceil = create_ceil
+    create_round = create_round
+    create_trunc = create_trunc
 
 
 FAMILY = rt.Family(

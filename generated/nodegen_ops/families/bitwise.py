@@ -7,7 +7,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import nodegen_runtime.ops.bitwise as _bitwise
+import nodegen_runtime.kernels.bitwise as _bitwise
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -31,100 +31,11 @@ class BitwiseAndNode(rt.Node):
         return (rt.TensorType(sig["T"], sig["shape"]),)
 
 
-class BitwiseOrNode(rt.Node):
-    """The bits that are set in either."""
-
-    __slots__ = ()
-    default_name = "bitwise_or"
-    type_variables = {"T": rt.INT}
-    is_data_parallel = True
-    broadcasts = True
-    is_commutative = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class BitwiseXorNode(rt.Node):
-    """The bits that are set in just one."""
-
-    __slots__ = ()
-    default_name = "bitwise_xor"
-    type_variables = {"T": rt.INT}
-    is_data_parallel = True
-    broadcasts = True
-    is_commutative = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class BitwiseNotNode(rt.Node):
-    """Inverts every bit."""
-
-    __slots__ = ()
-    default_name = "bitwise_not"
-    type_variables = {"T": rt.INT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class LeftShiftNode(rt.Node):
-    """Moves the bits up by `rhs`. A count that is negative, or the width or more, gives 0."""
-
-    __slots__ = ()
-    default_name = "bitwise_left_shift"
-    type_variables = {"T": rt.INT}
-    is_data_parallel = True
-    broadcasts = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class RightShiftNode(rt.Node):
-    """Moves the bits down by `rhs`, and keeps the sign. A count that is negative, or the width or more, leaves only the sign."""
-
-    __slots__ = ()
-    default_name = "bitwise_right_shift"
-    type_variables = {"T": rt.INT}
-    is_data_parallel = True
-    broadcasts = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class BitCastNode(rt.Node):
-    """The same bits, read as another number type of the same width."""
-
-    __slots__ = ()
-    default_name = "bitcast"
-    type_variables = {"T": rt.NUMBER}
-    input = rt.Input[rt.Value]("T", "*shape")
-    dtype = rt.Member(rt.DTYPE_MEMBER)
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        _bitwise.verify_bitcast(self.input.type, dtype=self.dtype)
-        return (rt.TensorType(self.dtype, sig["shape"]),)
+def build_bitwise_and(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The bits that are set in both."""
+    return self.create(BitwiseAndNode, (lhs, rhs), {}, name).result
 
 
 class BitwiseAndInst(rt.ComputeInstruction):
@@ -147,6 +58,47 @@ class BitwiseAndInst(rt.ComputeInstruction):
         return prims.bitwise_and(lhs, rhs)
 
 
+def create_bitwise_and(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> BitwiseAndInst:
+    return self.create(BitwiseAndInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_bitwise_and(irgen: rt.IRGen, builder: IRBuilder, node: BitwiseAndNode) -> rt.Instruction:
+    return builder.create_bitwise_and(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class BitwiseOrNode(rt.Node):
+    """The bits that are set in either."""
+
+    __slots__ = ()
+    default_name = "bitwise_or"
+    type_variables = {"T": rt.INT}
+    is_data_parallel = True
+    broadcasts = True
+    is_commutative = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_bitwise_or(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The bits that are set in either."""
+    return self.create(BitwiseOrNode, (lhs, rhs), {}, name).result
+
+
 class BitwiseOrInst(rt.ComputeInstruction):
     """The instruction of BitwiseOrNode."""
 
@@ -165,6 +117,47 @@ class BitwiseOrInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
         return prims.bitwise_or(lhs, rhs)
+
+
+def create_bitwise_or(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> BitwiseOrInst:
+    return self.create(BitwiseOrInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_bitwise_or(irgen: rt.IRGen, builder: IRBuilder, node: BitwiseOrNode) -> rt.Instruction:
+    return builder.create_bitwise_or(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class BitwiseXorNode(rt.Node):
+    """The bits that are set in just one."""
+
+    __slots__ = ()
+    default_name = "bitwise_xor"
+    type_variables = {"T": rt.INT}
+    is_data_parallel = True
+    broadcasts = True
+    is_commutative = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_bitwise_xor(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The bits that are set in just one."""
+    return self.create(BitwiseXorNode, (lhs, rhs), {}, name).result
 
 
 class BitwiseXorInst(rt.ComputeInstruction):
@@ -187,6 +180,45 @@ class BitwiseXorInst(rt.ComputeInstruction):
         return prims.bitwise_xor(lhs, rhs)
 
 
+def create_bitwise_xor(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> BitwiseXorInst:
+    return self.create(BitwiseXorInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_bitwise_xor(irgen: rt.IRGen, builder: IRBuilder, node: BitwiseXorNode) -> rt.Instruction:
+    return builder.create_bitwise_xor(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class BitwiseNotNode(rt.Node):
+    """Inverts every bit."""
+
+    __slots__ = ()
+    default_name = "bitwise_not"
+    type_variables = {"T": rt.INT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_bitwise_not(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Inverts every bit."""
+    return self.create(BitwiseNotNode, (input,), {}, name).result
+
+
 class BitwiseNotInst(rt.ComputeInstruction):
     """The instruction of BitwiseNotNode."""
 
@@ -204,6 +236,41 @@ class BitwiseNotInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.bitwise_not(input)
+
+
+def create_bitwise_not(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> BitwiseNotInst:
+    return self.create(BitwiseNotInst, (result, input), {}, name)
+
+
+def irgen_bitwise_not(irgen: rt.IRGen, builder: IRBuilder, node: BitwiseNotNode) -> rt.Instruction:
+    return builder.create_bitwise_not(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class LeftShiftNode(rt.Node):
+    """Moves the bits up by `rhs`. A count that is negative, or the width or more, gives 0."""
+
+    __slots__ = ()
+    default_name = "bitwise_left_shift"
+    type_variables = {"T": rt.INT}
+    is_data_parallel = True
+    broadcasts = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_bitwise_left_shift(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Moves the bits up by `rhs`. A count that is negative, or the width or more, gives 0."""
+    return self.create(LeftShiftNode, (lhs, rhs), {}, name).result
 
 
 class LeftShiftInst(rt.ComputeInstruction):
@@ -226,6 +293,48 @@ class LeftShiftInst(rt.ComputeInstruction):
         return prims.left_shift(lhs, rhs)
 
 
+def create_bitwise_left_shift(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> LeftShiftInst:
+    return self.create(LeftShiftInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_bitwise_left_shift(
+    irgen: rt.IRGen, builder: IRBuilder, node: LeftShiftNode
+) -> rt.Instruction:
+    return builder.create_bitwise_left_shift(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class RightShiftNode(rt.Node):
+    """Moves the bits down by `rhs`, and keeps the sign. A count that is negative, or the width or more, leaves only the sign."""
+
+    __slots__ = ()
+    default_name = "bitwise_right_shift"
+    type_variables = {"T": rt.INT}
+    is_data_parallel = True
+    broadcasts = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_bitwise_right_shift(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Moves the bits down by `rhs`, and keeps the sign. A count that is negative, or the width or more, leaves only the sign."""
+    return self.create(RightShiftNode, (lhs, rhs), {}, name).result
+
+
 class RightShiftInst(rt.ComputeInstruction):
     """The instruction of RightShiftNode."""
 
@@ -246,6 +355,47 @@ class RightShiftInst(rt.ComputeInstruction):
         return prims.right_shift(lhs, rhs)
 
 
+def create_bitwise_right_shift(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> RightShiftInst:
+    return self.create(RightShiftInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_bitwise_right_shift(
+    irgen: rt.IRGen, builder: IRBuilder, node: RightShiftNode
+) -> rt.Instruction:
+    return builder.create_bitwise_right_shift(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class BitCastNode(rt.Node):
+    """The same bits, read as another number type of the same width."""
+
+    __slots__ = ()
+    default_name = "bitcast"
+    type_variables = {"T": rt.NUMBER}
+    input = rt.Input[rt.Value]("T", "*shape")
+    dtype = rt.Member(rt.DTYPE_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        _bitwise.verify_bitcast(self.input.type, dtype=self.dtype)
+        return (rt.TensorType(self.dtype, sig["shape"]),)
+
+
+def build_bitcast(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, dtype: rt.DTypeLike, *, name: str | None = None
+) -> rt.Value:
+    """The same bits, read as another number type of the same width."""
+    return self.create(BitCastNode, (input,), {"dtype": dtype}, name).result
+
+
 class BitCastInst(rt.Instruction):
     """The instruction of BitCastNode."""
 
@@ -257,44 +407,15 @@ class BitCastInst(rt.Instruction):
     numpy_kernel = staticmethod(_bitwise.bitcast)
 
 
-def irgen_bitwise_and(irgen: rt.IRGen, builder: IRBuilder, node: BitwiseAndNode) -> rt.Instruction:
-    return builder.create_bitwise_and(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_bitwise_or(irgen: rt.IRGen, builder: IRBuilder, node: BitwiseOrNode) -> rt.Instruction:
-    return builder.create_bitwise_or(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_bitwise_xor(irgen: rt.IRGen, builder: IRBuilder, node: BitwiseXorNode) -> rt.Instruction:
-    return builder.create_bitwise_xor(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_bitwise_not(irgen: rt.IRGen, builder: IRBuilder, node: BitwiseNotNode) -> rt.Instruction:
-    return builder.create_bitwise_not(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_bitwise_left_shift(
-    irgen: rt.IRGen, builder: IRBuilder, node: LeftShiftNode
-) -> rt.Instruction:
-    return builder.create_bitwise_left_shift(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_bitwise_right_shift(
-    irgen: rt.IRGen, builder: IRBuilder, node: RightShiftNode
-) -> rt.Instruction:
-    return builder.create_bitwise_right_shift(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
+def create_bitcast(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    dtype: rt.DTypeLike,
+    *,
+    name: str | None = None,
+) -> BitCastInst:
+    return self.create(BitCastInst, (result, input), {"dtype": dtype}, name)
 
 
 def irgen_bitcast(irgen: rt.IRGen, builder: IRBuilder, node: BitCastNode) -> rt.Instruction:
@@ -306,84 +427,25 @@ def irgen_bitcast(irgen: rt.IRGen, builder: IRBuilder, node: BitCastNode) -> rt.
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def bitwise_and(
-        self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
-    ) -> rt.Value:
-        """The bits that are set in both."""
-        return self.create(BitwiseAndNode, (lhs, rhs), {}, name).result
-
-    def bitwise_or(
-        self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
-    ) -> rt.Value:
-        """The bits that are set in either."""
-        return self.create(BitwiseOrNode, (lhs, rhs), {}, name).result
-
-    def bitwise_xor(
-        self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
-    ) -> rt.Value:
-        """The bits that are set in just one."""
-        return self.create(BitwiseXorNode, (lhs, rhs), {}, name).result
-
-    def bitwise_not(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Inverts every bit."""
-        return self.create(BitwiseNotNode, (input,), {}, name).result
-
-    def bitwise_left_shift(
-        self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
-    ) -> rt.Value:
-        """Moves the bits up by `rhs`. A count that is negative, or the width or more, gives 0."""
-        return self.create(LeftShiftNode, (lhs, rhs), {}, name).result
-
-    def bitwise_right_shift(
-        self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
-    ) -> rt.Value:
-        """Moves the bits down by `rhs`, and keeps the sign. A count that is negative, or the width or more, leaves only the sign."""
-        return self.create(RightShiftNode, (lhs, rhs), {}, name).result
-
-    def bitcast(
-        self, input: rt.ValueLike, dtype: rt.DTypeLike, *, name: str | None = None
-    ) -> rt.Value:
-        """The same bits, read as another number type of the same width."""
-        return self.create(BitCastNode, (input,), {"dtype": dtype}, name).result
+    bitwise_and = build_bitwise_and
+    bitwise_or = build_bitwise_or
+    bitwise_xor = build_bitwise_xor
+    bitwise_not = build_bitwise_not
+    bitwise_left_shift = build_bitwise_left_shift
+    bitwise_right_shift = build_bitwise_right_shift
+    bitcast = build_bitcast
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_bitwise_and(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> BitwiseAndInst:
-        return self.create(BitwiseAndInst, (result, lhs, rhs), {}, name)
-
-    def create_bitwise_or(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> BitwiseOrInst:
-        return self.create(BitwiseOrInst, (result, lhs, rhs), {}, name)
-
-    def create_bitwise_xor(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> BitwiseXorInst:
-        return self.create(BitwiseXorInst, (result, lhs, rhs), {}, name)
-
-    def create_bitwise_not(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> BitwiseNotInst:
-        return self.create(BitwiseNotInst, (result, input), {}, name)
-
-    def create_bitwise_left_shift(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> LeftShiftInst:
-        return self.create(LeftShiftInst, (result, lhs, rhs), {}, name)
-
-    def create_bitwise_right_shift(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> RightShiftInst:
-        return self.create(RightShiftInst, (result, lhs, rhs), {}, name)
-
-    def create_bitcast(
-        self, result: rt.Buffer, input: rt.Buffer, dtype: rt.DTypeLike, *, name: str | None = None
-    ) -> BitCastInst:
-        return self.create(BitCastInst, (result, input), {"dtype": dtype}, name)
+    create_bitwise_and = create_bitwise_and
+    create_bitwise_or = create_bitwise_or
+    create_bitwise_xor = create_bitwise_xor
+    create_bitwise_not = create_bitwise_not
+    create_bitwise_left_shift = create_bitwise_left_shift
+    create_bitwise_right_shift = create_bitwise_right_shift
+    create_bitcast = create_bitcast
 
 
 FAMILY = rt.Family(

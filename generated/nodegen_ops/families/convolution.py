@@ -7,8 +7,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-import nodegen_runtime.ops.convolution as _convolution
+import nodegen_runtime.kernels.convolution as _convolution
+import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
+
+from ..families.activation import ClipInst, LeakyReluInst, ReluInst, SigmoidInst
+from ..families.transcendental import TanhInst
 
 if TYPE_CHECKING:
     from ..builder import IRBuilder
@@ -32,6 +36,13 @@ class ConvolutionNode(rt.Node):
         rt.enum_member("none", "relu", "clip", "tanh", "sigmoid", "leaky_relu")
     )
     fused_activation_args = rt.Member(rt.FLOATS_MEMBER)
+    _activations = {
+        "relu": ReluInst,
+        "clip": ClipInst,
+        "tanh": TanhInst,
+        "sigmoid": SigmoidInst,
+        "leaky_relu": LeakyReluInst,
+    }
     result = rt.Result[rt.Value]()
 
     @property
@@ -39,6 +50,11 @@ class ConvolutionNode(rt.Node):
         return self.fused_activation != "none"
 
     def infer(self, sig: rt.Sig) -> rt.Types:
+        rt.check_activation(self)
+        rt.require(
+            self.fused_activation != "leaky_relu" or self.fused_activation_args[0] >= 0,
+            'fused_activation != "leaky_relu" or fused_activation_args[0] >= 0',
+        )
         return (
             _convolution.result_type(
                 self.input.type,
@@ -49,10 +65,40 @@ class ConvolutionNode(rt.Node):
                 dilations=self.dilations,
                 group=self.group,
                 layout=self.layout,
-                fused_activation=self.fused_activation,
-                fused_activation_args=self.fused_activation_args,
             ),
         )
+
+
+def build_convolution(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    filter: rt.ValueLike,
+    bias: rt.ValueLike | None = None,
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    fused_activation: Literal["none", "relu", "clip", "tanh", "sigmoid", "leaky_relu"] = "none",
+    fused_activation_args: Sequence[float] = (),
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Slides filters over any number of spatial axes. With NCHW the filter is [out, in / group, *kernel]; with NHWC it is [out, *kernel, in / group]. `pads` has the count before each spatial axis, then the count after each. An empty list means strides and dilations of 1, and no pads."""
+    return self.create(
+        ConvolutionNode,
+        (input, filter, bias),
+        {
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "group": group,
+            "layout": layout,
+            "fused_activation": fused_activation,
+            "fused_activation_args": fused_activation_args,
+        },
+        name,
+    ).result
 
 
 class ConvolutionGradNode(rt.GradNode, forward=ConvolutionNode):
@@ -74,9 +120,9 @@ class ConvolutionGradNode(rt.GradNode, forward=ConvolutionNode):
         rt.enum_member("none", "relu", "clip", "tanh", "sigmoid", "leaky_relu")
     )
     fused_activation_args = rt.Member(rt.FLOATS_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-    filter_grad = rt.Result[rt.Value]()
-    bias_grad = rt.Result[rt.Value | None](optional=True)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+    filter_grad = rt.Result[rt.Value](gradient_of="filter")
+    bias_grad = rt.Result[rt.Value | None](optional=True, gradient_of="bias")
 
     @property
     def has_fused_activation(self) -> bool:
@@ -102,14 +148,61 @@ class ConvolutionInst(rt.Instruction):
         rt.enum_member("none", "relu", "clip", "tanh", "sigmoid", "leaky_relu")
     )
     fused_activation_args = rt.Member(rt.FLOATS_MEMBER)
+    _activations = {
+        "relu": ReluInst,
+        "clip": ClipInst,
+        "tanh": TanhInst,
+        "sigmoid": SigmoidInst,
+        "leaky_relu": LeakyReluInst,
+    }
     numpy_kernel = staticmethod(_convolution.convolution)
 
     @property
     def has_fused_activation(self) -> bool:
         return self.fused_activation != "none"
 
+    def bind(self, arrays: Sequence[rt.Array]) -> rt.Step:
+        return rt.bind_kernel(self, self.numpy_kernel, arrays)
+
     def check(self) -> None:
         rt.same_element_type(self, "dest", "src", "filter", "bias")
+
+
+def create_convolution(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    src: rt.Buffer,
+    filter: rt.Buffer,
+    bias: rt.Buffer | None = None,
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    fused_activation: Literal["none", "relu", "clip", "tanh", "sigmoid", "leaky_relu"] = "none",
+    fused_activation_args: Sequence[float] = (),
+    *,
+    name: str | None = None,
+) -> ConvolutionInst:
+    work = self.scratch(
+        _standard.convolution_scratch(
+            src.type, filter.shape, tuple(strides), tuple(pads), tuple(dilations), group, layout
+        )
+    )
+    return self.create(
+        ConvolutionInst,
+        (dest, src, filter, bias, work),
+        {
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "group": group,
+            "layout": layout,
+            "fused_activation": fused_activation,
+            "fused_activation_args": fused_activation_args,
+        },
+        name,
+    )
 
 
 class ConvolutionGradInst(rt.Instruction):
@@ -143,6 +236,41 @@ class ConvolutionGradInst(rt.Instruction):
         rt.same_element_type(
             self, "dest", "dest_grad", "src", "src_grad", "filter", "filter_grad", "bias_grad"
         )
+
+
+def create_convolution_grad(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    src: rt.Buffer,
+    filter: rt.Buffer,
+    dest_grad: rt.Buffer,
+    src_grad: rt.Buffer | None = None,
+    filter_grad: rt.Buffer | None = None,
+    bias_grad: rt.Buffer | None = None,
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    fused_activation: Literal["none", "relu", "clip", "tanh", "sigmoid", "leaky_relu"] = "none",
+    fused_activation_args: Sequence[float] = (),
+    *,
+    name: str | None = None,
+) -> ConvolutionGradInst:
+    return self.create(
+        ConvolutionGradInst,
+        (dest, src, filter, dest_grad, src_grad, filter_grad, bias_grad),
+        {
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "group": group,
+            "layout": layout,
+            "fused_activation": fused_activation,
+            "fused_activation_args": fused_activation_args,
+        },
+        name,
+    )
 
 
 def irgen_convolution(irgen: rt.IRGen, builder: IRBuilder, node: ConvolutionNode) -> rt.Instruction:
@@ -187,110 +315,14 @@ def irgen_convolution_grad(
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def convolution(
-        self,
-        input: rt.ValueLike,
-        filter: rt.ValueLike,
-        bias: rt.ValueLike | None = None,
-        strides: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        group: int = 1,
-        layout: Literal["NCHW", "NHWC"] = "NCHW",
-        fused_activation: Literal["none", "relu", "clip", "tanh", "sigmoid", "leaky_relu"] = "none",
-        fused_activation_args: Sequence[float] = (),
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Slides filters over any number of spatial axes. With NCHW the filter is [out, in / group, *kernel]; with NHWC it is [out, *kernel, in / group]. `pads` has the count before each spatial axis, then the count after each. An empty list means strides and dilations of 1, and no pads."""
-        return self.create(
-            ConvolutionNode,
-            (input, filter, bias),
-            {
-                "strides": strides,
-                "pads": pads,
-                "dilations": dilations,
-                "group": group,
-                "layout": layout,
-                "fused_activation": fused_activation,
-                "fused_activation_args": fused_activation_args,
-            },
-            name,
-        ).result
+    convolution = build_convolution
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_convolution(
-        self,
-        dest: rt.Buffer,
-        src: rt.Buffer,
-        filter: rt.Buffer,
-        bias: rt.Buffer | None = None,
-        strides: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        group: int = 1,
-        layout: Literal["NCHW", "NHWC"] = "NCHW",
-        fused_activation: Literal["none", "relu", "clip", "tanh", "sigmoid", "leaky_relu"] = "none",
-        fused_activation_args: Sequence[float] = (),
-        *,
-        name: str | None = None,
-    ) -> ConvolutionInst:
-        work = self.scratch(
-            _convolution.scratch_bytes(
-                src.type, filter.shape, tuple(strides), tuple(pads), tuple(dilations), group, layout
-            )
-        )
-        return self.create(
-            ConvolutionInst,
-            (dest, src, filter, bias, work),
-            {
-                "strides": strides,
-                "pads": pads,
-                "dilations": dilations,
-                "group": group,
-                "layout": layout,
-                "fused_activation": fused_activation,
-                "fused_activation_args": fused_activation_args,
-            },
-            name,
-        )
-
-    def create_convolution_grad(
-        self,
-        dest: rt.Buffer,
-        src: rt.Buffer,
-        filter: rt.Buffer,
-        dest_grad: rt.Buffer,
-        src_grad: rt.Buffer | None = None,
-        filter_grad: rt.Buffer | None = None,
-        bias_grad: rt.Buffer | None = None,
-        strides: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        group: int = 1,
-        layout: Literal["NCHW", "NHWC"] = "NCHW",
-        fused_activation: Literal["none", "relu", "clip", "tanh", "sigmoid", "leaky_relu"] = "none",
-        fused_activation_args: Sequence[float] = (),
-        *,
-        name: str | None = None,
-    ) -> ConvolutionGradInst:
-        return self.create(
-            ConvolutionGradInst,
-            (dest, src, filter, dest_grad, src_grad, filter_grad, bias_grad),
-            {
-                "strides": strides,
-                "pads": pads,
-                "dilations": dilations,
-                "group": group,
-                "layout": layout,
-                "fused_activation": fused_activation,
-                "fused_activation_args": fused_activation_args,
-            },
-            name,
-        )
+    create_convolution = create_convolution
+    create_convolution_grad = create_convolution_grad
 
 
 FAMILY = rt.Family(

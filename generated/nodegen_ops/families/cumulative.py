@@ -4,10 +4,9 @@
 
 from __future__ import annotations
 
-import builtins
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.ops.cumulative as _cumulative
+import nodegen_runtime.kernels.cumulative as _cumulative
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -30,10 +29,91 @@ class CumSumNode(rt.Node):
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         rt.require(
-            -len(sig["shape"]) <= self.axis and self.axis < builtins.len(sig["shape"]),
+            -len(sig["shape"]) <= self.axis and self.axis < len(sig["shape"]),
             "-len(shape) <= axis < len(shape)",
         )
         return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_cumsum(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    axis: int,
+    exclusive: bool = False,
+    reverse: bool = False,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """The running sum along an axis."""
+    return self.create(
+        CumSumNode, (input,), {"axis": axis, "exclusive": exclusive, "reverse": reverse}, name
+    ).result
+
+
+class CumSumGradNode(rt.GradNode, forward=CumSumNode):
+    """The gradient of CumSumNode."""
+
+    __slots__ = ()
+    default_name = "cumsum_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    axis = rt.Member(rt.INT_MEMBER)
+    exclusive = rt.Member(rt.BOOL_MEMBER)
+    """An element takes no part in its own result."""
+    reverse = rt.Member(rt.BOOL_MEMBER)
+    """Start at the end of the axis."""
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.cumsum(self.grad, axis=self.axis, exclusive=self.exclusive, reverse=not self.reverse),
+            self.input,
+        )
+
+
+class CumSumInst(rt.Instruction):
+    """The instruction of CumSumNode."""
+
+    __slots__ = ()
+    default_name = "cumsum"
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    axis = rt.Member(rt.INT_MEMBER)
+    exclusive = rt.Member(rt.BOOL_MEMBER)
+    """An element takes no part in its own result."""
+    reverse = rt.Member(rt.BOOL_MEMBER)
+    """Start at the end of the axis."""
+    numpy_kernel = staticmethod(_cumulative.cumsum)
+
+
+def create_cumsum(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    axis: int,
+    exclusive: bool = False,
+    reverse: bool = False,
+    *,
+    name: str | None = None,
+) -> CumSumInst:
+    return self.create(
+        CumSumInst,
+        (result, input),
+        {"axis": axis, "exclusive": exclusive, "reverse": reverse},
+        name,
+    )
+
+
+def irgen_cumsum(irgen: rt.IRGen, builder: IRBuilder, node: CumSumNode) -> rt.Instruction:
+    return builder.create_cumsum(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        axis=node.axis,
+        exclusive=node.exclusive,
+        reverse=node.reverse,
+        name=node.name,
+    )
 
 
 class CumProdNode(rt.Node):
@@ -52,32 +132,25 @@ class CumProdNode(rt.Node):
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         rt.require(
-            -len(sig["shape"]) <= self.axis and self.axis < builtins.len(sig["shape"]),
+            -len(sig["shape"]) <= self.axis and self.axis < len(sig["shape"]),
             "-len(shape) <= axis < len(shape)",
         )
         return (rt.TensorType(sig["T"], sig["shape"]),)
 
 
-class CumSumGradNode(rt.GradNode, forward=CumSumNode):
-    """The gradient of CumSumNode."""
-
-    __slots__ = ()
-    default_name = "cumsum_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    axis = rt.Member(rt.INT_MEMBER)
-    exclusive = rt.Member(rt.BOOL_MEMBER)
-    """An element takes no part in its own result."""
-    reverse = rt.Member(rt.BOOL_MEMBER)
-    """Start at the end of the axis."""
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.cumsum(self.grad, axis=self.axis, exclusive=self.exclusive, reverse=not self.reverse),
-            self.input,
-        )
+def build_cumprod(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    axis: int,
+    exclusive: bool = False,
+    reverse: bool = False,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """The running product along an axis."""
+    return self.create(
+        CumProdNode, (input,), {"axis": axis, "exclusive": exclusive, "reverse": reverse}, name
+    ).result
 
 
 class CumProdGradNode(rt.GradNode, forward=CumProdNode):
@@ -93,7 +166,7 @@ class CumProdGradNode(rt.GradNode, forward=CumProdNode):
     """An element takes no part in its own result."""
     reverse = rt.Member(rt.BOOL_MEMBER)
     """Start at the end of the axis."""
-    input_grad = rt.Result[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         sig = self.signature()
@@ -126,21 +199,6 @@ class CumProdGradNode(rt.GradNode, forward=CumProdNode):
         )
 
 
-class CumSumInst(rt.Instruction):
-    """The instruction of CumSumNode."""
-
-    __slots__ = ()
-    default_name = "cumsum"
-    result = rt.Operand[rt.Buffer]("out")
-    input = rt.Operand[rt.Buffer]("in")
-    axis = rt.Member(rt.INT_MEMBER)
-    exclusive = rt.Member(rt.BOOL_MEMBER)
-    """An element takes no part in its own result."""
-    reverse = rt.Member(rt.BOOL_MEMBER)
-    """Start at the end of the axis."""
-    numpy_kernel = staticmethod(_cumulative.cumsum)
-
-
 class CumProdInst(rt.Instruction):
     """The instruction of CumProdNode."""
 
@@ -156,14 +214,21 @@ class CumProdInst(rt.Instruction):
     numpy_kernel = staticmethod(_cumulative.cumprod)
 
 
-def irgen_cumsum(irgen: rt.IRGen, builder: IRBuilder, node: CumSumNode) -> rt.Instruction:
-    return builder.create_cumsum(
-        irgen.allocate(node.result),
-        irgen.buffer(node.input),
-        axis=node.axis,
-        exclusive=node.exclusive,
-        reverse=node.reverse,
-        name=node.name,
+def create_cumprod(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    axis: int,
+    exclusive: bool = False,
+    reverse: bool = False,
+    *,
+    name: str | None = None,
+) -> CumProdInst:
+    return self.create(
+        CumProdInst,
+        (result, input),
+        {"axis": axis, "exclusive": exclusive, "reverse": reverse},
+        name,
     )
 
 
@@ -181,71 +246,15 @@ def irgen_cumprod(irgen: rt.IRGen, builder: IRBuilder, node: CumProdNode) -> rt.
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def cumsum(
-        self,
-        input: rt.ValueLike,
-        axis: int,
-        exclusive: bool = False,
-        reverse: bool = False,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """The running sum along an axis."""
-        return self.create(
-            CumSumNode, (input,), {"axis": axis, "exclusive": exclusive, "reverse": reverse}, name
-        ).result
-
-    def cumprod(
-        self,
-        input: rt.ValueLike,
-        axis: int,
-        exclusive: bool = False,
-        reverse: bool = False,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """The running product along an axis."""
-        return self.create(
-            CumProdNode, (input,), {"axis": axis, "exclusive": exclusive, "reverse": reverse}, name
-        ).result
+    cumsum = build_cumsum
+    cumprod = build_cumprod
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_cumsum(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        axis: int,
-        exclusive: bool = False,
-        reverse: bool = False,
-        *,
-        name: str | None = None,
-    ) -> CumSumInst:
-        return self.create(
-            CumSumInst,
-            (result, input),
-            {"axis": axis, "exclusive": exclusive, "reverse": reverse},
-            name,
-        )
-
-    def create_cumprod(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        axis: int,
-        exclusive: bool = False,
-        reverse: bool = False,
-        *,
-        name: str | None = None,
-    ) -> CumProdInst:
-        return self.create(
-            CumProdInst,
-            (result, input),
-            {"axis": axis, "exclusive": exclusive, "reverse": reverse},
-            name,
-        )
+    create_cumsum = create_cumsum
+    create_cumprod = create_cumprod
 
 
 FAMILY = rt.Family(

@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.ops.effects as _effects
+import nodegen_runtime.kernels.effects as _effects
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -30,6 +30,52 @@ class QuantizationProfileNode(rt.Node):
         return ()
 
 
+def build_quantization_profile(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    histogram: rt.ValueLike,
+    limits: rt.ValueLike,
+    *,
+    name: str | None = None,
+) -> QuantizationProfileNode:
+    """Adds the finite elements of `input` to a histogram of equal bins between the two `limits`, the least and the greatest element so far. When the limits widen, each old count is spread over the new bins that it overlaps. A histogram of zeros starts a new profile."""
+    return self.create(QuantizationProfileNode, (input, histogram, limits), {}, name)
+
+
+class QuantizationProfileInst(rt.Instruction):
+    """The instruction of QuantizationProfileNode."""
+
+    __slots__ = ()
+    default_name = "quantization_profile"
+    has_side_effects = True
+    input = rt.Operand[rt.Buffer]("in")
+    histogram = rt.Operand[rt.Buffer]("inout")
+    limits = rt.Operand[rt.Buffer]("inout")
+    numpy_kernel = staticmethod(_effects.quantization_profile)
+
+
+def create_quantization_profile(
+    self: rt.BaseIRBuilder,
+    input: rt.Buffer,
+    histogram: rt.Buffer,
+    limits: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> QuantizationProfileInst:
+    return self.create(QuantizationProfileInst, (input, histogram, limits), {}, name)
+
+
+def irgen_quantization_profile(
+    irgen: rt.IRGen, builder: IRBuilder, node: QuantizationProfileNode
+) -> rt.Instruction:
+    return builder.create_quantization_profile(
+        irgen.buffer(node.input),
+        irgen.target(node.histogram),
+        irgen.target(node.limits),
+        name=node.name,
+    )
+
+
 class TraceEventNode(rt.Node):
     """Writes a monotonic time in microseconds to `data[index]`."""
 
@@ -43,6 +89,34 @@ class TraceEventNode(rt.Node):
     def infer(self, sig: rt.Sig) -> rt.Types:
         rt.require(self.index < sig["n"], "index < n")
         return ()
+
+
+def build_trace_event(
+    self: rt.BaseGraphBuilder, data: rt.ValueLike, index: int, *, name: str | None = None
+) -> TraceEventNode:
+    """Writes a monotonic time in microseconds to `data[index]`."""
+    return self.create(TraceEventNode, (data,), {"index": index}, name)
+
+
+class TraceEventInst(rt.Instruction):
+    """The instruction of TraceEventNode."""
+
+    __slots__ = ()
+    default_name = "trace_event"
+    has_side_effects = True
+    data = rt.Operand[rt.Buffer]("inout")
+    index = rt.Member(rt.UNSIGNED_MEMBER)
+    numpy_kernel = staticmethod(_effects.trace_event)
+
+
+def create_trace_event(
+    self: rt.BaseIRBuilder, data: rt.Buffer, index: int, *, name: str | None = None
+) -> TraceEventInst:
+    return self.create(TraceEventInst, (data,), {"index": index}, name)
+
+
+def irgen_trace_event(irgen: rt.IRGen, builder: IRBuilder, node: TraceEventNode) -> rt.Instruction:
+    return builder.create_trace_event(irgen.target(node.data), index=node.index, name=node.name)
 
 
 class ExternalFunctionCallNode(rt.Node):
@@ -64,6 +138,30 @@ class ExternalFunctionCallNode(rt.Node):
         return (self.result_type,)
 
 
+def build_external_function_call(
+    self: rt.BaseGraphBuilder,
+    arguments: Sequence[rt.ValueLike] = (),
+    *,
+    result_type: rt.TensorType,
+    function_name: str,
+    implementation: str = "",
+    function_kind: str = "",
+    name: str | None = None,
+) -> rt.Value:
+    """Calls the function that `compile` was given as `externals[function_name]`, with a copy of each argument. It returns an array of `result_type`."""
+    return self.create(
+        ExternalFunctionCallNode,
+        (arguments,),
+        {
+            "result_type": result_type,
+            "function_name": function_name,
+            "implementation": implementation,
+            "function_kind": function_kind,
+        },
+        name,
+    ).result
+
+
 class ExternalFunctionCallInst(rt.Instruction):
     """Calls a function of the caller's."""
 
@@ -81,27 +179,26 @@ class ExternalFunctionCallInst(rt.Instruction):
     numpy_kernel = staticmethod(_effects.call_external)
 
 
-class QuantizationProfileInst(rt.Instruction):
-    """The instruction of QuantizationProfileNode."""
-
-    __slots__ = ()
-    default_name = "quantization_profile"
-    has_side_effects = True
-    input = rt.Operand[rt.Buffer]("in")
-    histogram = rt.Operand[rt.Buffer]("inout")
-    limits = rt.Operand[rt.Buffer]("inout")
-    numpy_kernel = staticmethod(_effects.quantization_profile)
-
-
-class TraceEventInst(rt.Instruction):
-    """The instruction of TraceEventNode."""
-
-    __slots__ = ()
-    default_name = "trace_event"
-    has_side_effects = True
-    data = rt.Operand[rt.Buffer]("inout")
-    index = rt.Member(rt.UNSIGNED_MEMBER)
-    numpy_kernel = staticmethod(_effects.trace_event)
+def create_external_function_call(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    arguments: Sequence[rt.Buffer] = (),
+    *,
+    function_name: str,
+    implementation: str = "",
+    function_kind: str = "",
+    name: str | None = None,
+) -> ExternalFunctionCallInst:
+    return self.create(
+        ExternalFunctionCallInst,
+        (dest, arguments),
+        {
+            "function_name": function_name,
+            "implementation": implementation,
+            "function_kind": function_kind,
+        },
+        name,
+    )
 
 
 def irgen_external_function_call(
@@ -117,98 +214,20 @@ def irgen_external_function_call(
     )
 
 
-def irgen_quantization_profile(
-    irgen: rt.IRGen, builder: IRBuilder, node: QuantizationProfileNode
-) -> rt.Instruction:
-    return builder.create_quantization_profile(
-        irgen.buffer(node.input),
-        irgen.target(node.histogram),
-        irgen.target(node.limits),
-        name=node.name,
-    )
-
-
-def irgen_trace_event(irgen: rt.IRGen, builder: IRBuilder, node: TraceEventNode) -> rt.Instruction:
-    return builder.create_trace_event(irgen.target(node.data), index=node.index, name=node.name)
-
-
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def quantization_profile(
-        self,
-        input: rt.ValueLike,
-        histogram: rt.ValueLike,
-        limits: rt.ValueLike,
-        *,
-        name: str | None = None,
-    ) -> QuantizationProfileNode:
-        """Adds the finite elements of `input` to a histogram of equal bins between the two `limits`, the least and the greatest element so far. When the limits widen, each old count is spread over the new bins that it overlaps. A histogram of zeros starts a new profile."""
-        return self.create(QuantizationProfileNode, (input, histogram, limits), {}, name)
-
-    def trace_event(
-        self, data: rt.ValueLike, index: int, *, name: str | None = None
-    ) -> TraceEventNode:
-        """Writes a monotonic time in microseconds to `data[index]`."""
-        return self.create(TraceEventNode, (data,), {"index": index}, name)
-
-    def external_function_call(
-        self,
-        arguments: Sequence[rt.ValueLike] = (),
-        *,
-        result_type: rt.TensorType,
-        function_name: str,
-        implementation: str = "",
-        function_kind: str = "",
-        name: str | None = None,
-    ) -> rt.Value:
-        """Calls the function that `compile` was given as `externals[function_name]`, with a copy of each argument. It returns an array of `result_type`."""
-        return self.create(
-            ExternalFunctionCallNode,
-            (arguments,),
-            {
-                "result_type": result_type,
-                "function_name": function_name,
-                "implementation": implementation,
-                "function_kind": function_kind,
-            },
-            name,
-        ).result
+    quantization_profile = build_quantization_profile
+    trace_event = build_trace_event
+    external_function_call = build_external_function_call
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_external_function_call(
-        self,
-        dest: rt.Buffer,
-        arguments: Sequence[rt.Buffer] = (),
-        *,
-        function_name: str,
-        implementation: str = "",
-        function_kind: str = "",
-        name: str | None = None,
-    ) -> ExternalFunctionCallInst:
-        return self.create(
-            ExternalFunctionCallInst,
-            (dest, arguments),
-            {
-                "function_name": function_name,
-                "implementation": implementation,
-                "function_kind": function_kind,
-            },
-            name,
-        )
-
-    def create_quantization_profile(
-        self, input: rt.Buffer, histogram: rt.Buffer, limits: rt.Buffer, *, name: str | None = None
-    ) -> QuantizationProfileInst:
-        return self.create(QuantizationProfileInst, (input, histogram, limits), {}, name)
-
-    def create_trace_event(
-        self, data: rt.Buffer, index: int, *, name: str | None = None
-    ) -> TraceEventInst:
-        return self.create(TraceEventInst, (data,), {"index": index}, name)
+    create_external_function_call = create_external_function_call
+    create_quantization_profile = create_quantization_profile
+    create_trace_event = create_trace_event
 
 
 FAMILY = rt.Family(

@@ -7,8 +7,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-import nodegen_runtime.ops.convolution as _convolution
+import nodegen_runtime.kernels.convolution as _convolution
+import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
+
+from ..families.activation import ClipInst, LeakyReluInst, ReluInst, SigmoidInst
+from ..families.transcendental import TanhInst
 
 if TYPE_CHECKING:
     from ..builder import IRBuilder
@@ -31,6 +35,13 @@ class PackedConvolutionNode(rt.Node):
         rt.enum_member("none", "relu", "clip", "tanh", "sigmoid", "leaky_relu")
     )
     fused_activation_args = rt.Member(rt.FLOATS_MEMBER)
+    _activations = {
+        "relu": ReluInst,
+        "clip": ClipInst,
+        "tanh": TanhInst,
+        "sigmoid": SigmoidInst,
+        "leaky_relu": LeakyReluInst,
+    }
     result = rt.Result[rt.Value]()
 
     @property
@@ -38,6 +49,7 @@ class PackedConvolutionNode(rt.Node):
         return self.fused_activation != "none"
 
     def infer(self, sig: rt.Sig) -> rt.Types:
+        rt.check_activation(self)
         return (
             _convolution.packed_result_type(
                 self.input.type,
@@ -46,10 +58,36 @@ class PackedConvolutionNode(rt.Node):
                 strides=self.strides,
                 pads=self.pads,
                 dilations=self.dilations,
-                fused_activation=self.fused_activation,
-                fused_activation_args=self.fused_activation_args,
             ),
         )
+
+
+def build_packed_convolution(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    filter: rt.ValueLike,
+    bias: rt.ValueLike | None = None,
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    fused_activation: Literal["none", "relu", "clip", "tanh", "sigmoid", "leaky_relu"] = "none",
+    fused_activation_args: Sequence[float] = (),
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """An ungrouped channels-last convolution whose filter is [*kernel, in, out]. BLAS multiplies by that up to a quarter faster than by its transpose."""
+    return self.create(
+        PackedConvolutionNode,
+        (input, filter, bias),
+        {
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "fused_activation": fused_activation,
+            "fused_activation_args": fused_activation_args,
+        },
+        name,
+    ).result
 
 
 class PackedConvolutionInst(rt.Instruction):
@@ -70,11 +108,60 @@ class PackedConvolutionInst(rt.Instruction):
         rt.enum_member("none", "relu", "clip", "tanh", "sigmoid", "leaky_relu")
     )
     fused_activation_args = rt.Member(rt.FLOATS_MEMBER)
+    _activations = {
+        "relu": ReluInst,
+        "clip": ClipInst,
+        "tanh": TanhInst,
+        "sigmoid": SigmoidInst,
+        "leaky_relu": LeakyReluInst,
+    }
     numpy_kernel = staticmethod(_convolution.packed_convolution)
 
     @property
     def has_fused_activation(self) -> bool:
         return self.fused_activation != "none"
+
+    def bind(self, arrays: Sequence[rt.Array]) -> rt.Step:
+        return rt.bind_kernel(self, self.numpy_kernel, arrays)
+
+
+def create_packed_convolution(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    filter: rt.Buffer,
+    bias: rt.Buffer | None = None,
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    fused_activation: Literal["none", "relu", "clip", "tanh", "sigmoid", "leaky_relu"] = "none",
+    fused_activation_args: Sequence[float] = (),
+    *,
+    name: str | None = None,
+) -> PackedConvolutionInst:
+    work = self.scratch(
+        _standard.convolution_scratch(
+            input.type,
+            filter.shape[-1:] + filter.shape[:-1],
+            tuple(strides),
+            tuple(pads),
+            tuple(dilations),
+            1,
+            "NHWC",
+        )
+    )
+    return self.create(
+        PackedConvolutionInst,
+        (result, input, filter, bias, work),
+        {
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "fused_activation": fused_activation,
+            "fused_activation_args": fused_activation_args,
+        },
+        name,
+    )
 
 
 def irgen_packed_convolution(
@@ -97,74 +184,13 @@ def irgen_packed_convolution(
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def packed_convolution(
-        self,
-        input: rt.ValueLike,
-        filter: rt.ValueLike,
-        bias: rt.ValueLike | None = None,
-        strides: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        fused_activation: Literal["none", "relu", "clip", "tanh", "sigmoid", "leaky_relu"] = "none",
-        fused_activation_args: Sequence[float] = (),
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """An ungrouped channels-last convolution whose filter is [*kernel, in, out]. BLAS multiplies by that up to a quarter faster than by its transpose."""
-        return self.create(
-            PackedConvolutionNode,
-            (input, filter, bias),
-            {
-                "strides": strides,
-                "pads": pads,
-                "dilations": dilations,
-                "fused_activation": fused_activation,
-                "fused_activation_args": fused_activation_args,
-            },
-            name,
-        ).result
+    packed_convolution = build_packed_convolution
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_packed_convolution(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        filter: rt.Buffer,
-        bias: rt.Buffer | None = None,
-        strides: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        fused_activation: Literal["none", "relu", "clip", "tanh", "sigmoid", "leaky_relu"] = "none",
-        fused_activation_args: Sequence[float] = (),
-        *,
-        name: str | None = None,
-    ) -> PackedConvolutionInst:
-        work = self.scratch(
-            _convolution.scratch_bytes(
-                input.type,
-                filter.shape[-1:] + filter.shape[:-1],
-                tuple(strides),
-                tuple(pads),
-                tuple(dilations),
-                1,
-                "NHWC",
-            )
-        )
-        return self.create(
-            PackedConvolutionInst,
-            (result, input, filter, bias, work),
-            {
-                "strides": strides,
-                "pads": pads,
-                "dilations": dilations,
-                "fused_activation": fused_activation,
-                "fused_activation_args": fused_activation_args,
-            },
-            name,
-        )
+    create_packed_convolution = create_packed_convolution
 
 
 FAMILY = rt.Family(

@@ -5,9 +5,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.ops.linalg as _linalg
+import nodegen_runtime.kernels.linalg as _linalg
+import nodegen_runtime.rewrites.einsum as _einsum
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -43,29 +45,22 @@ class MatMulNode(rt.Node):
         )
 
 
-class FullyConnectedNode(rt.Node):
-    """Multiplies the last axis by a matrix, and adds a bias."""
-
-    __slots__ = ()
-    default_name = "fully_connected"
-    type_variables = {"T": rt.FLOAT}
-    input = rt.Input[rt.Value]("T", "*batch", "k")
-    weights = rt.Input[rt.Value]("T", "k", "n")
-    bias = rt.Input[rt.Value | None]("T", "n", optional=True)
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], (*sig["batch"], sig["n"])),)
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        sig = self.signature()
-        product = g.reshape(
-            g.matmul(
-                g.reshape(self.input, shape=(math.prod(sig["batch"]), sig["k"])), self.weights
-            ),
-            shape=(*sig["batch"], sig["n"]),
-        )
-        return product if self.bias is None else g.add(product, self.bias)
+def build_matmul(
+    self: rt.BaseGraphBuilder,
+    lhs: rt.ValueLike,
+    rhs: rt.ValueLike,
+    transpose_lhs: bool = False,
+    transpose_rhs: bool = False,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """The product of the matrices in the last two axes. The axes before them broadcast."""
+    return self.create(
+        MatMulNode,
+        (lhs, rhs),
+        {"transpose_lhs": transpose_lhs, "transpose_rhs": transpose_rhs},
+        name,
+    ).result
 
 
 class MatMulGradNode(rt.GradNode, forward=MatMulNode):
@@ -79,8 +74,8 @@ class MatMulGradNode(rt.GradNode, forward=MatMulNode):
     grad = rt.Input[rt.Value]()
     transpose_lhs = rt.Member(rt.BOOL_MEMBER)
     transpose_rhs = rt.Member(rt.BOOL_MEMBER)
-    lhs_grad = rt.Result[rt.Value]()
-    rhs_grad = rt.Result[rt.Value]()
+    lhs_grad = rt.Result[rt.Value](gradient_of="lhs")
+    rhs_grad = rt.Result[rt.Value](gradient_of="rhs")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return (
@@ -130,6 +125,72 @@ class MatMulInst(rt.Instruction):
     numpy_kernel = staticmethod(_linalg.matmul)
 
 
+def create_matmul(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    transpose_lhs: bool = False,
+    transpose_rhs: bool = False,
+    *,
+    name: str | None = None,
+) -> MatMulInst:
+    return self.create(
+        MatMulInst,
+        (result, lhs, rhs),
+        {"transpose_lhs": transpose_lhs, "transpose_rhs": transpose_rhs},
+        name,
+    )
+
+
+def irgen_matmul(irgen: rt.IRGen, builder: IRBuilder, node: MatMulNode) -> rt.Instruction:
+    return builder.create_matmul(
+        irgen.allocate(node.result),
+        irgen.buffer(node.lhs),
+        irgen.buffer(node.rhs),
+        transpose_lhs=node.transpose_lhs,
+        transpose_rhs=node.transpose_rhs,
+        name=node.name,
+    )
+
+
+class FullyConnectedNode(rt.Node):
+    """Multiplies the last axis by a matrix, and adds a bias."""
+
+    __slots__ = ()
+    default_name = "fully_connected"
+    type_variables = {"T": rt.FLOAT}
+    input = rt.Input[rt.Value]("T", "*batch", "k")
+    weights = rt.Input[rt.Value]("T", "k", "n")
+    bias = rt.Input[rt.Value | None]("T", "n", optional=True)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], (*sig["batch"], sig["n"])),)
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
+        product = g.reshape(
+            g.matmul(
+                g.reshape(self.input, shape=(math.prod(sig["batch"]), sig["k"])), self.weights
+            ),
+            shape=(*sig["batch"], sig["n"]),
+        )
+        return product if self.bias is None else g.add(product, self.bias)
+
+
+def build_fully_connected(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    weights: rt.ValueLike,
+    bias: rt.ValueLike | None = None,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Multiplies the last axis by a matrix, and adds a bias."""
+    return self.create(FullyConnectedNode, (input, weights, bias), {}, name).result
+
+
 class FullyConnectedInst(rt.Instruction):
     """The instruction of FullyConnectedNode."""
 
@@ -142,15 +203,16 @@ class FullyConnectedInst(rt.Instruction):
     numpy_kernel = staticmethod(_linalg.fully_connected)
 
 
-def irgen_matmul(irgen: rt.IRGen, builder: IRBuilder, node: MatMulNode) -> rt.Instruction:
-    return builder.create_matmul(
-        irgen.allocate(node.result),
-        irgen.buffer(node.lhs),
-        irgen.buffer(node.rhs),
-        transpose_lhs=node.transpose_lhs,
-        transpose_rhs=node.transpose_rhs,
-        name=node.name,
-    )
+def create_fully_connected(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    weights: rt.Buffer,
+    bias: rt.Buffer | None = None,
+    *,
+    name: str | None = None,
+) -> FullyConnectedInst:
+    return self.create(FullyConnectedInst, (result, input, weights, bias), {}, name)
 
 
 def irgen_fully_connected(
@@ -165,75 +227,228 @@ def irgen_fully_connected(
     )
 
 
+class MatMulIntegerNode(rt.Node):
+    """The exact product of 8-bit matrices, less their zero points: one for each row of `lhs` and each column of `rhs`. The axes before the last two broadcast."""
+
+    __slots__ = ()
+    default_name = "matmul_integer"
+    type_variables = {"A": rt.DTypeSet("int8", "uint8"), "B": rt.DTypeSet("int8", "uint8")}
+    broadcasts = True
+    lhs = rt.Input[rt.Value]("A", "*batch", "m", "k")
+    rhs = rt.Input[rt.Value]("B", "*batch", "k", "n")
+    lhs_zero = rt.Input[rt.Value]("A", "*batch", "m")
+    rhs_zero = rt.Input[rt.Value]("B", "*batch", "n")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType("int32", (*sig["batch"], sig["m"], sig["n"])),)
+
+
+def build_matmul_integer(
+    self: rt.BaseGraphBuilder,
+    lhs: rt.ValueLike,
+    rhs: rt.ValueLike,
+    lhs_zero: rt.ValueLike,
+    rhs_zero: rt.ValueLike,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """The exact product of 8-bit matrices, less their zero points: one for each row of `lhs` and each column of `rhs`. The axes before the last two broadcast."""
+    return self.create(MatMulIntegerNode, (lhs, rhs, lhs_zero, rhs_zero), {}, name).result
+
+
+class MatMulIntegerInst(rt.Instruction):
+    """The instruction of MatMulIntegerNode."""
+
+    __slots__ = ()
+    default_name = "matmul_integer"
+    result = rt.Operand[rt.Buffer]("out")
+    lhs = rt.Operand[rt.Buffer]("in")
+    rhs = rt.Operand[rt.Buffer]("in")
+    lhs_zero = rt.Operand[rt.Buffer]("in")
+    rhs_zero = rt.Operand[rt.Buffer]("in")
+    numpy_kernel = staticmethod(_linalg.matmul_integer)
+
+
+def create_matmul_integer(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    lhs_zero: rt.Buffer,
+    rhs_zero: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> MatMulIntegerInst:
+    return self.create(MatMulIntegerInst, (result, lhs, rhs, lhs_zero, rhs_zero), {}, name)
+
+
+def irgen_matmul_integer(
+    irgen: rt.IRGen, builder: IRBuilder, node: MatMulIntegerNode
+) -> rt.Instruction:
+    return builder.create_matmul_integer(
+        irgen.allocate(node.result),
+        irgen.buffer(node.lhs),
+        irgen.buffer(node.rhs),
+        irgen.buffer(node.lhs_zero),
+        irgen.buffer(node.rhs_zero),
+        name=node.name,
+    )
+
+
+class EinsumNode(rt.Node):
+    """Sums products as an equation in NumPy's notation says, such as `bij,bjk->bik`. The operands are multiplied from left to right."""
+
+    __slots__ = ()
+    default_name = "einsum"
+    type_variables = {"T": rt.NUMBER}
+    tensors = rt.Input[tuple[rt.Value, ...]]("T", "*_", variadic=True)
+    equation = rt.Member(rt.STRING_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (_einsum.einsum_type(rt.types_of(self.tensors), equation=self.equation),)
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        built: rt.Replacement = _einsum.lower_einsum(g, self)
+        return built
+
+
+def build_einsum(
+    self: rt.BaseGraphBuilder,
+    tensors: Sequence[rt.ValueLike],
+    equation: str,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Sums products as an equation in NumPy's notation says, such as `bij,bjk->bik`. The operands are multiplied from left to right."""
+    return self.create(EinsumNode, (tensors,), {"equation": equation}, name).result
+
+
+class DetNode(rt.Node):
+    """The determinant of the matrices in the last two axes."""
+
+    __slots__ = ()
+    default_name = "det"
+    type_variables = {"T": rt.FLOAT}
+    input = rt.Input[rt.Value]("T", "*batch", "n", "n")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["batch"]),)
+
+
+def build_det(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The determinant of the matrices in the last two axes."""
+    return self.create(DetNode, (input,), {}, name).result
+
+
+class DetGradNode(rt.GradNode, forward=DetNode):
+    """The gradient of DetNode."""
+
+    __slots__ = ()
+    default_name = "det_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+
+class DetInst(rt.Instruction):
+    """Computes determinants."""
+
+    __slots__ = ()
+    default_name = "det"
+    dest = rt.Operand[rt.Buffer]("out")
+    src = rt.Operand[rt.Buffer]("in")
+    numpy_kernel = staticmethod(_linalg.det)
+
+    def check(self) -> None:
+        rt.same_element_type(self, "dest", "src")
+
+
+def create_det(
+    self: rt.BaseIRBuilder, dest: rt.Buffer, src: rt.Buffer, *, name: str | None = None
+) -> DetInst:
+    return self.create(DetInst, (dest, src), {}, name)
+
+
+class DetGradInst(rt.Instruction):
+    """The gradient of DetInst."""
+
+    __slots__ = ()
+    default_name = "det_grad"
+    src = rt.Operand[rt.Buffer]("in")
+    dest_grad = rt.Operand[rt.Buffer]("in")
+    src_grad = rt.Operand[rt.Buffer]("out")
+    numpy_kernel = staticmethod(_linalg.det_grad)
+
+    def check(self) -> None:
+        rt.same_element_type(self, "dest_grad", "src", "src_grad")
+
+
+def create_det_grad(
+    self: rt.BaseIRBuilder,
+    src: rt.Buffer,
+    dest_grad: rt.Buffer,
+    src_grad: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> DetGradInst:
+    return self.create(DetGradInst, (src, dest_grad, src_grad), {}, name)
+
+
+def irgen_det(irgen: rt.IRGen, builder: IRBuilder, node: DetNode) -> rt.Instruction:
+    return builder.create_det(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
+
+
+def irgen_det_grad(irgen: rt.IRGen, builder: IRBuilder, node: DetGradNode) -> rt.Instruction:
+    return builder.create_det_grad(
+        irgen.buffer(node.input),
+        irgen.buffer(node.grad),
+        irgen.allocate(node.input_grad),
+        name=node.name,
+    )
+
+
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def matmul(
-        self,
-        lhs: rt.ValueLike,
-        rhs: rt.ValueLike,
-        transpose_lhs: bool = False,
-        transpose_rhs: bool = False,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """The product of the matrices in the last two axes. The axes before them broadcast."""
-        return self.create(
-            MatMulNode,
-            (lhs, rhs),
-            {"transpose_lhs": transpose_lhs, "transpose_rhs": transpose_rhs},
-            name,
-        ).result
-
-    def fully_connected(
-        self,
-        input: rt.ValueLike,
-        weights: rt.ValueLike,
-        bias: rt.ValueLike | None = None,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Multiplies the last axis by a matrix, and adds a bias."""
-        return self.create(FullyConnectedNode, (input, weights, bias), {}, name).result
+    matmul = build_matmul
+    fully_connected = build_fully_connected
+    matmul_integer = build_matmul_integer
+    einsum = build_einsum
+    det = build_det
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_matmul(
-        self,
-        result: rt.Buffer,
-        lhs: rt.Buffer,
-        rhs: rt.Buffer,
-        transpose_lhs: bool = False,
-        transpose_rhs: bool = False,
-        *,
-        name: str | None = None,
-    ) -> MatMulInst:
-        return self.create(
-            MatMulInst,
-            (result, lhs, rhs),
-            {"transpose_lhs": transpose_lhs, "transpose_rhs": transpose_rhs},
-            name,
-        )
-
-    def create_fully_connected(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        weights: rt.Buffer,
-        bias: rt.Buffer | None = None,
-        *,
-        name: str | None = None,
-    ) -> FullyConnectedInst:
-        return self.create(FullyConnectedInst, (result, input, weights, bias), {}, name)
+    create_det = create_det
+    create_det_grad = create_det_grad
+    create_matmul = create_matmul
+    create_fully_connected = create_fully_connected
+    create_matmul_integer = create_matmul_integer
 
 
 FAMILY = rt.Family(
-    nodes=[MatMulNode, FullyConnectedNode, MatMulGradNode],
-    instructions=[MatMulInst, FullyConnectedInst],
+    nodes=[
+        MatMulNode,
+        FullyConnectedNode,
+        MatMulIntegerNode,
+        EinsumNode,
+        DetNode,
+        MatMulGradNode,
+        DetGradNode,
+    ],
+    instructions=[DetInst, DetGradInst, MatMulInst, FullyConnectedInst, MatMulIntegerInst],
     cases=[
+        rt.Case(DetNode, irgen_det),
         rt.Case(MatMulNode, irgen_matmul),
         rt.Case(FullyConnectedNode, irgen_fully_connected),
+        rt.Case(MatMulIntegerNode, irgen_matmul_integer),
+        rt.Case(DetGradNode, irgen_det_grad),
     ],
 )

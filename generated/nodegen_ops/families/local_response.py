@@ -4,10 +4,10 @@
 
 from __future__ import annotations
 
-import builtins
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.ops.local_response as _local_response
+import nodegen_runtime.kernels.local_response as _local_response
+import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -31,10 +31,30 @@ class LocalResponseNormalizationNode(rt.Node):
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         rt.require(
-            -len(sig["shape"]) <= self.axis and self.axis < builtins.len(sig["shape"]),
+            -len(sig["shape"]) <= self.axis and self.axis < len(sig["shape"]),
             "-len(shape) <= axis < len(shape)",
         )
         return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_local_response_norm(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    half_window: int = 2,
+    alpha: float = 0.0001,
+    beta: float = 0.75,
+    k: float = 1.0,
+    axis: int = 1,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Computes `input * scale ** -beta`, where `scale` is `k + alpha / (2 * half_window + 1) * s` and `s` sums the squares of the channels at most `half_window` away."""
+    return self.create(
+        LocalResponseNormalizationNode,
+        (input,),
+        {"half_window": half_window, "alpha": alpha, "beta": beta, "k": k, "axis": axis},
+        name,
+    ).result
 
 
 class LocalResponseNormalizationGradNode(rt.GradNode, forward=LocalResponseNormalizationNode):
@@ -51,7 +71,7 @@ class LocalResponseNormalizationGradNode(rt.GradNode, forward=LocalResponseNorma
     k = rt.Member(rt.FLOAT_MEMBER)
     axis = rt.Member(rt.INT_MEMBER)
     """The axis of the channels."""
-    input_grad = rt.Result[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
 
 
 class LocalResponseNormalizationInst(rt.Instruction):
@@ -73,6 +93,27 @@ class LocalResponseNormalizationInst(rt.Instruction):
     def check(self) -> None:
         rt.same_type(self, "dest", "src")
         rt.same_shape(self, "src", "scale")
+
+
+def create_local_response_norm(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    src: rt.Buffer,
+    scale: rt.Buffer,
+    half_window: int = 2,
+    alpha: float = 0.0001,
+    beta: float = 0.75,
+    k: float = 1.0,
+    axis: int = 1,
+    *,
+    name: str | None = None,
+) -> LocalResponseNormalizationInst:
+    return self.create(
+        LocalResponseNormalizationInst,
+        (dest, src, scale),
+        {"half_window": half_window, "alpha": alpha, "beta": beta, "k": k, "axis": axis},
+        name,
+    )
 
 
 class LocalResponseNormalizationGradInst(rt.Instruction):
@@ -98,6 +139,29 @@ class LocalResponseNormalizationGradInst(rt.Instruction):
         rt.same_shape(self, "src", "src_grad", "scale")
 
 
+def create_local_response_norm_grad(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    src: rt.Buffer,
+    scale: rt.Buffer,
+    dest_grad: rt.Buffer,
+    src_grad: rt.Buffer,
+    half_window: int = 2,
+    alpha: float = 0.0001,
+    beta: float = 0.75,
+    k: float = 1.0,
+    axis: int = 1,
+    *,
+    name: str | None = None,
+) -> LocalResponseNormalizationGradInst:
+    return self.create(
+        LocalResponseNormalizationGradInst,
+        (dest, src, scale, dest_grad, src_grad),
+        {"half_window": half_window, "alpha": alpha, "beta": beta, "k": k, "axis": axis},
+        name,
+    )
+
+
 def irgen_local_response_norm(
     irgen: rt.IRGen, builder: IRBuilder, node: LocalResponseNormalizationNode
 ) -> rt.Instruction:
@@ -105,7 +169,7 @@ def irgen_local_response_norm(
         irgen.allocate(node.result),
         irgen.buffer(node.input),
         builder.create_alloc_activation(
-            f"{node.name}.scale", _local_response.scale_type(node.input.type)
+            f"{node.name}.scale", _standard.response_scale(node.input.type)
         ),
         half_window=node.half_window,
         alpha=node.alpha,
@@ -138,70 +202,14 @@ def irgen_local_response_norm_grad(
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def local_response_norm(
-        self,
-        input: rt.ValueLike,
-        half_window: int = 2,
-        alpha: float = 0.0001,
-        beta: float = 0.75,
-        k: float = 1.0,
-        axis: int = 1,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Computes `input * scale ** -beta`, where `scale` is `k + alpha / (2 * half_window + 1) * s` and `s` sums the squares of the channels at most `half_window` away."""
-        return self.create(
-            LocalResponseNormalizationNode,
-            (input,),
-            {"half_window": half_window, "alpha": alpha, "beta": beta, "k": k, "axis": axis},
-            name,
-        ).result
+    local_response_norm = build_local_response_norm
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_local_response_norm(
-        self,
-        dest: rt.Buffer,
-        src: rt.Buffer,
-        scale: rt.Buffer,
-        half_window: int = 2,
-        alpha: float = 0.0001,
-        beta: float = 0.75,
-        k: float = 1.0,
-        axis: int = 1,
-        *,
-        name: str | None = None,
-    ) -> LocalResponseNormalizationInst:
-        return self.create(
-            LocalResponseNormalizationInst,
-            (dest, src, scale),
-            {"half_window": half_window, "alpha": alpha, "beta": beta, "k": k, "axis": axis},
-            name,
-        )
-
-    def create_local_response_norm_grad(
-        self,
-        dest: rt.Buffer,
-        src: rt.Buffer,
-        scale: rt.Buffer,
-        dest_grad: rt.Buffer,
-        src_grad: rt.Buffer,
-        half_window: int = 2,
-        alpha: float = 0.0001,
-        beta: float = 0.75,
-        k: float = 1.0,
-        axis: int = 1,
-        *,
-        name: str | None = None,
-    ) -> LocalResponseNormalizationGradInst:
-        return self.create(
-            LocalResponseNormalizationGradInst,
-            (dest, src, scale, dest_grad, src_grad),
-            {"half_window": half_window, "alpha": alpha, "beta": beta, "k": k, "axis": axis},
-            name,
-        )
+    create_local_response_norm = create_local_response_norm
+    create_local_response_norm_grad = create_local_response_norm_grad
 
 
 FAMILY = rt.Family(

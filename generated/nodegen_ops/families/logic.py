@@ -30,257 +30,11 @@ class CmpEQNode(rt.Node):
         return (rt.TensorType("bool", sig["shape"]),)
 
 
-class CmpNEQNode(rt.Node):
-    """Whether the elements differ."""
-
-    __slots__ = ()
-    default_name = "ne"
-    type_variables = {"T": rt.ANY}
-    is_data_parallel = True
-    broadcasts = True
-    is_commutative = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType("bool", sig["shape"]),)
-
-
-class CmpLTNode(rt.Node):
-    """Whether `lhs` is less."""
-
-    __slots__ = ()
-    default_name = "lt"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType("bool", sig["shape"]),)
-
-
-class CmpLTENode(rt.Node):
-    """Whether `lhs` is less or equal."""
-
-    __slots__ = ()
-    default_name = "le"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType("bool", sig["shape"]),)
-
-
-class GreaterNode(rt.Node):
-    """Whether `lhs` is greater."""
-
-    __slots__ = ()
-    default_name = "gt"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType("bool", sig["shape"]),)
-
-
-class GreaterOrEqualNode(rt.Node):
-    """Whether `lhs` is greater or equal."""
-
-    __slots__ = ()
-    default_name = "ge"
-    type_variables = {"T": rt.NUMBER}
-    is_data_parallel = True
-    broadcasts = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType("bool", sig["shape"]),)
-
-
-class AndNode(rt.Node):
-    """Whether both are true."""
-
-    __slots__ = ()
-    default_name = "logical_and"
-    type_variables = {"T": rt.DTypeSet("bool")}
-    is_data_parallel = True
-    broadcasts = True
-    is_commutative = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class OrNode(rt.Node):
-    """Whether either is true."""
-
-    __slots__ = ()
-    default_name = "logical_or"
-    type_variables = {"T": rt.DTypeSet("bool")}
-    is_data_parallel = True
-    broadcasts = True
-    is_commutative = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class XorNode(rt.Node):
-    """Whether just one is true."""
-
-    __slots__ = ()
-    default_name = "logical_xor"
-    type_variables = {"T": rt.DTypeSet("bool")}
-    is_data_parallel = True
-    broadcasts = True
-    is_commutative = True
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class NotNode(rt.Node):
-    """The opposite truth value."""
-
-    __slots__ = ()
-    default_name = "logical_not"
-    type_variables = {"T": rt.DTypeSet("bool")}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class IsNaNNode(rt.Node):
-    """Whether the element is NaN."""
-
-    __slots__ = ()
-    default_name = "isnan"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType("bool", sig["shape"]),)
-
-
-class IsInfNode(rt.Node):
-    """Whether the element is infinite, of either sign."""
-
-    __slots__ = ()
-    default_name = "isinf"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType("bool", sig["shape"]),)
-
-
-class SelectNode(rt.Node):
-    """Takes `lhs` where `condition` is true and `rhs` elsewhere."""
-
-    __slots__ = ()
-    default_name = "where"
-    type_variables = {"T": rt.ANY}
-    is_data_parallel = True
-    broadcasts = True
-    condition = rt.Input[rt.Value]("bool", "*shape")
-    lhs = rt.Input[rt.Value]("T", "*shape")
-    rhs = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class ConvertToNode(rt.Node):
-    """Converts to another element type. Floats round towards zero to integers."""
-
-    __slots__ = ()
-    default_name = "convert_to"
-    type_variables = {"T": rt.ANY}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    dtype = rt.Member(rt.DTYPE_MEMBER)
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(self.dtype, sig["shape"]),)
-
-
-class SelectGradNode(rt.GradNode, forward=SelectNode):
-    """The gradient of SelectNode."""
-
-    __slots__ = ()
-    default_name = "where_grad"
-    condition = rt.Input[rt.Value]()
-    lhs = rt.Input[rt.Value]()
-    rhs = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    lhs_grad = rt.Result[rt.Value]()
-    rhs_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return (
-            g.unbroadcast(g.where(self.condition, self.grad, 0), self.lhs),
-            g.unbroadcast(g.where(self.condition, 0, self.grad), self.rhs),
-        )
-
-
-class ConvertToGradNode(rt.GradNode, forward=ConvertToNode):
-    """The gradient of ConvertToNode."""
-
-    __slots__ = ()
-    default_name = "convert_to_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    dtype = rt.Member(rt.DTYPE_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        sig = self.signature()
-        return g.unbroadcast(
-            (
-                g.convert_to(self.grad, dtype=sig["T"])
-                if rt.as_dtype(self.input.dtype) in rt.FLOAT
-                else g.scalar(0, self.input.dtype)
-            ),
-            self.input,
-        )
+def build_eq(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Whether the elements are equal."""
+    return self.create(CmpEQNode, (lhs, rhs), {}, name).result
 
 
 class CmpEQInst(rt.ComputeInstruction):
@@ -303,6 +57,47 @@ class CmpEQInst(rt.ComputeInstruction):
         return prims.eq(lhs, rhs)
 
 
+def create_eq(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> CmpEQInst:
+    return self.create(CmpEQInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_eq(irgen: rt.IRGen, builder: IRBuilder, node: CmpEQNode) -> rt.Instruction:
+    return builder.create_eq(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class CmpNEQNode(rt.Node):
+    """Whether the elements differ."""
+
+    __slots__ = ()
+    default_name = "ne"
+    type_variables = {"T": rt.ANY}
+    is_data_parallel = True
+    broadcasts = True
+    is_commutative = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType("bool", sig["shape"]),)
+
+
+def build_ne(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Whether the elements differ."""
+    return self.create(CmpNEQNode, (lhs, rhs), {}, name).result
+
+
 class CmpNEQInst(rt.ComputeInstruction):
     """The instruction of CmpNEQNode."""
 
@@ -321,6 +116,46 @@ class CmpNEQInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
         return prims.ne(lhs, rhs)
+
+
+def create_ne(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> CmpNEQInst:
+    return self.create(CmpNEQInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_ne(irgen: rt.IRGen, builder: IRBuilder, node: CmpNEQNode) -> rt.Instruction:
+    return builder.create_ne(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class CmpLTNode(rt.Node):
+    """Whether `lhs` is less."""
+
+    __slots__ = ()
+    default_name = "lt"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType("bool", sig["shape"]),)
+
+
+def build_lt(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Whether `lhs` is less."""
+    return self.create(CmpLTNode, (lhs, rhs), {}, name).result
 
 
 class CmpLTInst(rt.ComputeInstruction):
@@ -343,6 +178,46 @@ class CmpLTInst(rt.ComputeInstruction):
         return prims.lt(lhs, rhs)
 
 
+def create_lt(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> CmpLTInst:
+    return self.create(CmpLTInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_lt(irgen: rt.IRGen, builder: IRBuilder, node: CmpLTNode) -> rt.Instruction:
+    return builder.create_lt(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class CmpLTENode(rt.Node):
+    """Whether `lhs` is less or equal."""
+
+    __slots__ = ()
+    default_name = "le"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType("bool", sig["shape"]),)
+
+
+def build_le(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Whether `lhs` is less or equal."""
+    return self.create(CmpLTENode, (lhs, rhs), {}, name).result
+
+
 class CmpLTEInst(rt.ComputeInstruction):
     """The instruction of CmpLTENode."""
 
@@ -361,6 +236,46 @@ class CmpLTEInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
         return prims.le(lhs, rhs)
+
+
+def create_le(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> CmpLTEInst:
+    return self.create(CmpLTEInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_le(irgen: rt.IRGen, builder: IRBuilder, node: CmpLTENode) -> rt.Instruction:
+    return builder.create_le(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class GreaterNode(rt.Node):
+    """Whether `lhs` is greater."""
+
+    __slots__ = ()
+    default_name = "gt"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType("bool", sig["shape"]),)
+
+
+def build_gt(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Whether `lhs` is greater."""
+    return self.create(GreaterNode, (lhs, rhs), {}, name).result
 
 
 class GreaterInst(rt.ComputeInstruction):
@@ -383,6 +298,46 @@ class GreaterInst(rt.ComputeInstruction):
         return prims.gt(lhs, rhs)
 
 
+def create_gt(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> GreaterInst:
+    return self.create(GreaterInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_gt(irgen: rt.IRGen, builder: IRBuilder, node: GreaterNode) -> rt.Instruction:
+    return builder.create_gt(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class GreaterOrEqualNode(rt.Node):
+    """Whether `lhs` is greater or equal."""
+
+    __slots__ = ()
+    default_name = "ge"
+    type_variables = {"T": rt.NUMBER}
+    is_data_parallel = True
+    broadcasts = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType("bool", sig["shape"]),)
+
+
+def build_ge(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Whether `lhs` is greater or equal."""
+    return self.create(GreaterOrEqualNode, (lhs, rhs), {}, name).result
+
+
 class GreaterOrEqualInst(rt.ComputeInstruction):
     """The instruction of GreaterOrEqualNode."""
 
@@ -401,6 +356,47 @@ class GreaterOrEqualInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
         return prims.ge(lhs, rhs)
+
+
+def create_ge(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> GreaterOrEqualInst:
+    return self.create(GreaterOrEqualInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_ge(irgen: rt.IRGen, builder: IRBuilder, node: GreaterOrEqualNode) -> rt.Instruction:
+    return builder.create_ge(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class AndNode(rt.Node):
+    """Whether both are true."""
+
+    __slots__ = ()
+    default_name = "logical_and"
+    type_variables = {"T": rt.DTypeSet("bool")}
+    is_data_parallel = True
+    broadcasts = True
+    is_commutative = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_logical_and(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Whether both are true."""
+    return self.create(AndNode, (lhs, rhs), {}, name).result
 
 
 class AndInst(rt.ComputeInstruction):
@@ -423,6 +419,47 @@ class AndInst(rt.ComputeInstruction):
         return prims.logical_and(lhs, rhs)
 
 
+def create_logical_and(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> AndInst:
+    return self.create(AndInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_logical_and(irgen: rt.IRGen, builder: IRBuilder, node: AndNode) -> rt.Instruction:
+    return builder.create_logical_and(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class OrNode(rt.Node):
+    """Whether either is true."""
+
+    __slots__ = ()
+    default_name = "logical_or"
+    type_variables = {"T": rt.DTypeSet("bool")}
+    is_data_parallel = True
+    broadcasts = True
+    is_commutative = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_logical_or(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Whether either is true."""
+    return self.create(OrNode, (lhs, rhs), {}, name).result
+
+
 class OrInst(rt.ComputeInstruction):
     """The instruction of OrNode."""
 
@@ -441,6 +478,47 @@ class OrInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
         return prims.logical_or(lhs, rhs)
+
+
+def create_logical_or(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> OrInst:
+    return self.create(OrInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_logical_or(irgen: rt.IRGen, builder: IRBuilder, node: OrNode) -> rt.Instruction:
+    return builder.create_logical_or(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class XorNode(rt.Node):
+    """Whether just one is true."""
+
+    __slots__ = ()
+    default_name = "logical_xor"
+    type_variables = {"T": rt.DTypeSet("bool")}
+    is_data_parallel = True
+    broadcasts = True
+    is_commutative = True
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_logical_xor(
+    self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Whether just one is true."""
+    return self.create(XorNode, (lhs, rhs), {}, name).result
 
 
 class XorInst(rt.ComputeInstruction):
@@ -463,6 +541,45 @@ class XorInst(rt.ComputeInstruction):
         return prims.logical_xor(lhs, rhs)
 
 
+def create_logical_xor(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> XorInst:
+    return self.create(XorInst, (result, lhs, rhs), {}, name)
+
+
+def irgen_logical_xor(irgen: rt.IRGen, builder: IRBuilder, node: XorNode) -> rt.Instruction:
+    return builder.create_logical_xor(
+        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
+    )
+
+
+class NotNode(rt.Node):
+    """The opposite truth value."""
+
+    __slots__ = ()
+    default_name = "logical_not"
+    type_variables = {"T": rt.DTypeSet("bool")}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_logical_not(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The opposite truth value."""
+    return self.create(NotNode, (input,), {}, name).result
+
+
 class NotInst(rt.ComputeInstruction):
     """The instruction of NotNode."""
 
@@ -480,6 +597,40 @@ class NotInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.logical_not(input)
+
+
+def create_logical_not(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> NotInst:
+    return self.create(NotInst, (result, input), {}, name)
+
+
+def irgen_logical_not(irgen: rt.IRGen, builder: IRBuilder, node: NotNode) -> rt.Instruction:
+    return builder.create_logical_not(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class IsNaNNode(rt.Node):
+    """Whether the element is NaN."""
+
+    __slots__ = ()
+    default_name = "isnan"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType("bool", sig["shape"]),)
+
+
+def build_isnan(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Whether the element is NaN."""
+    return self.create(IsNaNNode, (input,), {}, name).result
 
 
 class IsNaNInst(rt.ComputeInstruction):
@@ -501,6 +652,40 @@ class IsNaNInst(rt.ComputeInstruction):
         return prims.isnan(input)
 
 
+def create_isnan(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> IsNaNInst:
+    return self.create(IsNaNInst, (result, input), {}, name)
+
+
+def irgen_isnan(irgen: rt.IRGen, builder: IRBuilder, node: IsNaNNode) -> rt.Instruction:
+    return builder.create_isnan(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class IsInfNode(rt.Node):
+    """Whether the element is infinite, of either sign."""
+
+    __slots__ = ()
+    default_name = "isinf"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType("bool", sig["shape"]),)
+
+
+def build_isinf(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Whether the element is infinite, of either sign."""
+    return self.create(IsInfNode, (input,), {}, name).result
+
+
 class IsInfInst(rt.ComputeInstruction):
     """The instruction of IsInfNode."""
 
@@ -518,6 +703,67 @@ class IsInfInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.isinf(input)
+
+
+def create_isinf(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> IsInfInst:
+    return self.create(IsInfInst, (result, input), {}, name)
+
+
+def irgen_isinf(irgen: rt.IRGen, builder: IRBuilder, node: IsInfNode) -> rt.Instruction:
+    return builder.create_isinf(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class SelectNode(rt.Node):
+    """Takes `lhs` where `condition` is true and `rhs` elsewhere."""
+
+    __slots__ = ()
+    default_name = "where"
+    type_variables = {"T": rt.ANY}
+    is_data_parallel = True
+    broadcasts = True
+    condition = rt.Input[rt.Value]("bool", "*shape")
+    lhs = rt.Input[rt.Value]("T", "*shape")
+    rhs = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_where(
+    self: rt.BaseGraphBuilder,
+    condition: rt.ValueLike,
+    lhs: rt.ValueLike,
+    rhs: rt.ValueLike,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Takes `lhs` where `condition` is true and `rhs` elsewhere."""
+    return self.create(SelectNode, (condition, lhs, rhs), {}, name).result
+
+
+class SelectGradNode(rt.GradNode, forward=SelectNode):
+    """The gradient of SelectNode."""
+
+    __slots__ = ()
+    default_name = "where_grad"
+    condition = rt.Input[rt.Value]()
+    lhs = rt.Input[rt.Value]()
+    rhs = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    lhs_grad = rt.Result[rt.Value](gradient_of="lhs")
+    rhs_grad = rt.Result[rt.Value](gradient_of="rhs")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return (
+            g.unbroadcast(g.where(self.condition, self.grad, 0), self.lhs),
+            g.unbroadcast(g.where(self.condition, 0, self.grad), self.rhs),
+        )
 
 
 class SelectInst(rt.ComputeInstruction):
@@ -540,6 +786,74 @@ class SelectInst(rt.ComputeInstruction):
         return prims.where(condition, lhs, rhs)
 
 
+def create_where(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    condition: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> SelectInst:
+    return self.create(SelectInst, (result, condition, lhs, rhs), {}, name)
+
+
+def irgen_where(irgen: rt.IRGen, builder: IRBuilder, node: SelectNode) -> rt.Instruction:
+    return builder.create_where(
+        irgen.allocate(node.result),
+        irgen.buffer(node.condition),
+        irgen.buffer(node.lhs),
+        irgen.buffer(node.rhs),
+        name=node.name,
+    )
+
+
+class ConvertToNode(rt.Node):
+    """Converts to another element type. Floats round towards zero to integers."""
+
+    __slots__ = ()
+    default_name = "convert_to"
+    type_variables = {"T": rt.ANY}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    dtype = rt.Member(rt.DTYPE_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(self.dtype, sig["shape"]),)
+
+
+def build_convert_to(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, dtype: rt.DTypeLike, *, name: str | None = None
+) -> rt.Value:
+    """Converts to another element type. Floats round towards zero to integers."""
+    return self.create(ConvertToNode, (input,), {"dtype": dtype}, name).result
+
+
+class ConvertToGradNode(rt.GradNode, forward=ConvertToNode):
+    """The gradient of ConvertToNode."""
+
+    __slots__ = ()
+    default_name = "convert_to_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    dtype = rt.Member(rt.DTYPE_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
+        return g.unbroadcast(
+            (
+                g.convert_to(self.grad, dtype=sig["T"])
+                if rt.as_dtype(self.input.dtype) in rt.FLOAT
+                else g.scalar(0, self.input.dtype)
+            ),
+            self.input,
+        )
+
+
 class ConvertToInst(rt.ComputeInstruction):
     """The instruction of ConvertToNode."""
 
@@ -559,86 +873,15 @@ class ConvertToInst(rt.ComputeInstruction):
         return prims.cast(input, dtype)
 
 
-def irgen_eq(irgen: rt.IRGen, builder: IRBuilder, node: CmpEQNode) -> rt.Instruction:
-    return builder.create_eq(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_ne(irgen: rt.IRGen, builder: IRBuilder, node: CmpNEQNode) -> rt.Instruction:
-    return builder.create_ne(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_lt(irgen: rt.IRGen, builder: IRBuilder, node: CmpLTNode) -> rt.Instruction:
-    return builder.create_lt(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_le(irgen: rt.IRGen, builder: IRBuilder, node: CmpLTENode) -> rt.Instruction:
-    return builder.create_le(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_gt(irgen: rt.IRGen, builder: IRBuilder, node: GreaterNode) -> rt.Instruction:
-    return builder.create_gt(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_ge(irgen: rt.IRGen, builder: IRBuilder, node: GreaterOrEqualNode) -> rt.Instruction:
-    return builder.create_ge(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_logical_and(irgen: rt.IRGen, builder: IRBuilder, node: AndNode) -> rt.Instruction:
-    return builder.create_logical_and(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_logical_or(irgen: rt.IRGen, builder: IRBuilder, node: OrNode) -> rt.Instruction:
-    return builder.create_logical_or(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_logical_xor(irgen: rt.IRGen, builder: IRBuilder, node: XorNode) -> rt.Instruction:
-    return builder.create_logical_xor(
-        irgen.allocate(node.result), irgen.buffer(node.lhs), irgen.buffer(node.rhs), name=node.name
-    )
-
-
-def irgen_logical_not(irgen: rt.IRGen, builder: IRBuilder, node: NotNode) -> rt.Instruction:
-    return builder.create_logical_not(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_isnan(irgen: rt.IRGen, builder: IRBuilder, node: IsNaNNode) -> rt.Instruction:
-    return builder.create_isnan(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_isinf(irgen: rt.IRGen, builder: IRBuilder, node: IsInfNode) -> rt.Instruction:
-    return builder.create_isinf(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_where(irgen: rt.IRGen, builder: IRBuilder, node: SelectNode) -> rt.Instruction:
-    return builder.create_where(
-        irgen.allocate(node.result),
-        irgen.buffer(node.condition),
-        irgen.buffer(node.lhs),
-        irgen.buffer(node.rhs),
-        name=node.name,
-    )
+def create_convert_to(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    dtype: rt.DTypeLike,
+    *,
+    name: str | None = None,
+) -> ConvertToInst:
+    return self.create(ConvertToInst, (result, input), {"dtype": dtype}, name)
 
 
 def irgen_convert_to(irgen: rt.IRGen, builder: IRBuilder, node: ConvertToNode) -> rt.Instruction:
@@ -650,156 +893,39 @@ def irgen_convert_to(irgen: rt.IRGen, builder: IRBuilder, node: ConvertToNode) -
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def eq(self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Whether the elements are equal."""
-        return self.create(CmpEQNode, (lhs, rhs), {}, name).result
-
-    def ne(self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Whether the elements differ."""
-        return self.create(CmpNEQNode, (lhs, rhs), {}, name).result
-
-    def lt(self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Whether `lhs` is less."""
-        return self.create(CmpLTNode, (lhs, rhs), {}, name).result
-
-    def le(self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Whether `lhs` is less or equal."""
-        return self.create(CmpLTENode, (lhs, rhs), {}, name).result
-
-    def gt(self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Whether `lhs` is greater."""
-        return self.create(GreaterNode, (lhs, rhs), {}, name).result
-
-    def ge(self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Whether `lhs` is greater or equal."""
-        return self.create(GreaterOrEqualNode, (lhs, rhs), {}, name).result
-
-    def logical_and(
-        self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
-    ) -> rt.Value:
-        """Whether both are true."""
-        return self.create(AndNode, (lhs, rhs), {}, name).result
-
-    def logical_or(
-        self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
-    ) -> rt.Value:
-        """Whether either is true."""
-        return self.create(OrNode, (lhs, rhs), {}, name).result
-
-    def logical_xor(
-        self, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
-    ) -> rt.Value:
-        """Whether just one is true."""
-        return self.create(XorNode, (lhs, rhs), {}, name).result
-
-    def logical_not(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The opposite truth value."""
-        return self.create(NotNode, (input,), {}, name).result
-
-    def isnan(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Whether the element is NaN."""
-        return self.create(IsNaNNode, (input,), {}, name).result
-
-    def isinf(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """Whether the element is infinite, of either sign."""
-        return self.create(IsInfNode, (input,), {}, name).result
-
-    def where(
-        self,
-        condition: rt.ValueLike,
-        lhs: rt.ValueLike,
-        rhs: rt.ValueLike,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Takes `lhs` where `condition` is true and `rhs` elsewhere."""
-        return self.create(SelectNode, (condition, lhs, rhs), {}, name).result
-
-    def convert_to(
-        self, input: rt.ValueLike, dtype: rt.DTypeLike, *, name: str | None = None
-    ) -> rt.Value:
-        """Converts to another element type. Floats round towards zero to integers."""
-        return self.create(ConvertToNode, (input,), {"dtype": dtype}, name).result
+    eq = build_eq
+    ne = build_ne
+    lt = build_lt
+    le = build_le
+    gt = build_gt
+    ge = build_ge
+    logical_and = build_logical_and
+    logical_or = build_logical_or
+    logical_xor = build_logical_xor
+    logical_not = build_logical_not
+    isnan = build_isnan
+    isinf = build_isinf
+    where = build_where
+    convert_to = build_convert_to
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_eq(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> CmpEQInst:
-        return self.create(CmpEQInst, (result, lhs, rhs), {}, name)
-
-    def create_ne(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> CmpNEQInst:
-        return self.create(CmpNEQInst, (result, lhs, rhs), {}, name)
-
-    def create_lt(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> CmpLTInst:
-        return self.create(CmpLTInst, (result, lhs, rhs), {}, name)
-
-    def create_le(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> CmpLTEInst:
-        return self.create(CmpLTEInst, (result, lhs, rhs), {}, name)
-
-    def create_gt(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> GreaterInst:
-        return self.create(GreaterInst, (result, lhs, rhs), {}, name)
-
-    def create_ge(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> GreaterOrEqualInst:
-        return self.create(GreaterOrEqualInst, (result, lhs, rhs), {}, name)
-
-    def create_logical_and(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> AndInst:
-        return self.create(AndInst, (result, lhs, rhs), {}, name)
-
-    def create_logical_or(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> OrInst:
-        return self.create(OrInst, (result, lhs, rhs), {}, name)
-
-    def create_logical_xor(
-        self, result: rt.Buffer, lhs: rt.Buffer, rhs: rt.Buffer, *, name: str | None = None
-    ) -> XorInst:
-        return self.create(XorInst, (result, lhs, rhs), {}, name)
-
-    def create_logical_not(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> NotInst:
-        return self.create(NotInst, (result, input), {}, name)
-
-    def create_isnan(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> IsNaNInst:
-        return self.create(IsNaNInst, (result, input), {}, name)
-
-    def create_isinf(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> IsInfInst:
-        return self.create(IsInfInst, (result, input), {}, name)
-
-    def create_where(
-        self,
-        result: rt.Buffer,
-        condition: rt.Buffer,
-        lhs: rt.Buffer,
-        rhs: rt.Buffer,
-        *,
-        name: str | None = None,
-    ) -> SelectInst:
-        return self.create(SelectInst, (result, condition, lhs, rhs), {}, name)
-
-    def create_convert_to(
-        self, result: rt.Buffer, input: rt.Buffer, dtype: rt.DTypeLike, *, name: str | None = None
-    ) -> ConvertToInst:
-        return self.create(ConvertToInst, (result, input), {"dtype": dtype}, name)
+    create_eq = create_eq
+    create_ne = create_ne
+    create_lt = create_lt
+    create_le = create_le
+    create_gt = create_gt
+    create_ge = create_ge
+    create_logical_and = create_logical_and
+    create_logical_or = create_logical_or
+    create_logical_xor = create_logical_xor
+    create_logical_not = create_logical_not
+    create_isnan = create_isnan
+    create_isinf = create_isinf
+    create_where = create_where
+    create_convert_to = create_convert_to
 
 
 FAMILY = rt.Family(

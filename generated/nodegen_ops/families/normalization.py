@@ -4,11 +4,10 @@
 
 from __future__ import annotations
 
-import builtins
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.ops.normalization as _normalization
-import nodegen_runtime.ops.shape as _shape
+import nodegen_runtime.kernels.normalization as _normalization
+import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -27,10 +26,70 @@ class SoftMaxNode(rt.Node):
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         rt.require(
-            -len(sig["shape"]) <= self.axis and self.axis < builtins.len(sig["shape"]),
+            -len(sig["shape"]) <= self.axis and self.axis < len(sig["shape"]),
             "-len(shape) <= axis < len(shape)",
         )
         return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_softmax(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, axis: int = -1, *, name: str | None = None
+) -> rt.Value:
+    """Exponentials that sum to one along an axis."""
+    return self.create(SoftMaxNode, (input,), {"axis": axis}, name).result
+
+
+class SoftMaxGradNode(rt.GradNode, forward=SoftMaxNode):
+    """The gradient of SoftMaxNode."""
+
+    __slots__ = ()
+    default_name = "softmax_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    axis = rt.Member(rt.INT_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.mul(
+                self.result,
+                g.sub(
+                    self.grad,
+                    g.sum(g.mul(self.grad, self.result), axes=(self.axis,), keepdims=True),
+                ),
+            ),
+            self.input,
+        )
+
+
+class SoftMaxInst(rt.Instruction):
+    """The instruction of SoftMaxNode."""
+
+    __slots__ = ()
+    default_name = "softmax"
+    in_place = {"result": ("input",)}
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    axis = rt.Member(rt.INT_MEMBER)
+    numpy_kernel = staticmethod(_normalization.softmax)
+
+
+def create_softmax(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    axis: int = -1,
+    *,
+    name: str | None = None,
+) -> SoftMaxInst:
+    return self.create(SoftMaxInst, (result, input), {"axis": axis}, name)
+
+
+def irgen_softmax(irgen: rt.IRGen, builder: IRBuilder, node: SoftMaxNode) -> rt.Instruction:
+    return builder.create_softmax(
+        irgen.allocate(node.result), irgen.buffer(node.input), axis=node.axis, name=node.name
+    )
 
 
 class LogSoftMaxNode(rt.Node):
@@ -45,10 +104,67 @@ class LogSoftMaxNode(rt.Node):
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         rt.require(
-            -len(sig["shape"]) <= self.axis and self.axis < builtins.len(sig["shape"]),
+            -len(sig["shape"]) <= self.axis and self.axis < len(sig["shape"]),
             "-len(shape) <= axis < len(shape)",
         )
         return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_log_softmax(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, axis: int = -1, *, name: str | None = None
+) -> rt.Value:
+    """The logarithm of the softmax, which stays accurate for small probabilities."""
+    return self.create(LogSoftMaxNode, (input,), {"axis": axis}, name).result
+
+
+class LogSoftMaxGradNode(rt.GradNode, forward=LogSoftMaxNode):
+    """The gradient of LogSoftMaxNode."""
+
+    __slots__ = ()
+    default_name = "log_softmax_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    axis = rt.Member(rt.INT_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.sub(
+                self.grad,
+                g.mul(g.exp(self.result), g.sum(self.grad, axes=(self.axis,), keepdims=True)),
+            ),
+            self.input,
+        )
+
+
+class LogSoftMaxInst(rt.Instruction):
+    """The instruction of LogSoftMaxNode."""
+
+    __slots__ = ()
+    default_name = "log_softmax"
+    in_place = {"result": ("input",)}
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    axis = rt.Member(rt.INT_MEMBER)
+    numpy_kernel = staticmethod(_normalization.log_softmax)
+
+
+def create_log_softmax(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    axis: int = -1,
+    *,
+    name: str | None = None,
+) -> LogSoftMaxInst:
+    return self.create(LogSoftMaxInst, (result, input), {"axis": axis}, name)
+
+
+def irgen_log_softmax(irgen: rt.IRGen, builder: IRBuilder, node: LogSoftMaxNode) -> rt.Instruction:
+    return builder.create_log_softmax(
+        irgen.allocate(node.result), irgen.buffer(node.input), axis=node.axis, name=node.name
+    )
 
 
 class BatchNormalizationNode(rt.Node):
@@ -68,7 +184,7 @@ class BatchNormalizationNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        at = _shape.axis_index(self.axis, len(sig["shape"]))
+        at = _standard.axis_index(self.axis, len(sig["shape"]))
         rt.require(sig["shape"][at] == sig["c"], "shape[at] == c")
         rt.require(self.epsilon >= 0, "epsilon >= 0")
         return (rt.TensorType(sig["T"], sig["shape"]),)
@@ -76,12 +192,33 @@ class BatchNormalizationNode(rt.Node):
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         sig = self.signature()
         factor = g.div(self.scale, g.sqrt(g.add(self.variance, self.epsilon)))
-        at = _shape.axis_index(self.axis, builtins.len(sig["shape"]))
+        at = _standard.axis_index(self.axis, len(sig["shape"]))
         column = (sig["c"],) + (1,) * (len(sig["shape"]) - at - 1)
         return g.add(
             g.mul(self.input, g.reshape(factor, shape=column)),
             g.reshape(g.sub(self.bias, g.mul(self.mean, factor)), shape=column),
         )
+
+
+def build_batch_normalization(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    scale: rt.ValueLike,
+    bias: rt.ValueLike,
+    mean: rt.ValueLike,
+    variance: rt.ValueLike,
+    axis: int = 1,
+    epsilon: float = 1e-05,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Normalizes each channel with a given mean and variance, then scales and shifts it."""
+    return self.create(
+        BatchNormalizationNode,
+        (input, scale, bias, mean, variance),
+        {"axis": axis, "epsilon": epsilon},
+        name,
+    ).result
 
 
 class LayerNormalizationNode(rt.Node):
@@ -98,18 +235,14 @@ class LayerNormalizationNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        axes = tuple(
-            range(_shape.axis_index(self.axis, len(sig["shape"])), builtins.len(sig["shape"]))
-        )
+        axes = tuple(range(_standard.axis_index(self.axis, len(sig["shape"])), len(sig["shape"])))
         rt.require(sig["tail"] == sig["shape"][axes[0] :], "tail == shape[axes[0]:]")
         rt.require(self.epsilon >= 0, "epsilon >= 0")
         return (rt.TensorType(sig["T"], sig["shape"]),)
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         sig = self.signature()
-        axes = tuple(
-            range(_shape.axis_index(self.axis, len(sig["shape"])), builtins.len(sig["shape"]))
-        )
+        axes = tuple(range(_standard.axis_index(self.axis, len(sig["shape"])), len(sig["shape"])))
         centred = g.sub(self.input, g.mean(self.input, axes=axes, keepdims=True))
         scaled = g.mul(
             g.mul(
@@ -123,73 +256,20 @@ class LayerNormalizationNode(rt.Node):
         return scaled if self.bias is None else g.add(scaled, self.bias)
 
 
-class SoftMaxGradNode(rt.GradNode, forward=SoftMaxNode):
-    """The gradient of SoftMaxNode."""
-
-    __slots__ = ()
-    default_name = "softmax_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    axis = rt.Member(rt.INT_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.mul(
-                self.result,
-                g.sub(
-                    self.grad,
-                    g.sum(g.mul(self.grad, self.result), axes=(self.axis,), keepdims=True),
-                ),
-            ),
-            self.input,
-        )
-
-
-class LogSoftMaxGradNode(rt.GradNode, forward=LogSoftMaxNode):
-    """The gradient of LogSoftMaxNode."""
-
-    __slots__ = ()
-    default_name = "log_softmax_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    axis = rt.Member(rt.INT_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.sub(
-                self.grad,
-                g.mul(g.exp(self.result), g.sum(self.grad, axes=(self.axis,), keepdims=True)),
-            ),
-            self.input,
-        )
-
-
-class SoftMaxInst(rt.Instruction):
-    """The instruction of SoftMaxNode."""
-
-    __slots__ = ()
-    default_name = "softmax"
-    in_place = {"result": ("input",)}
-    result = rt.Operand[rt.Buffer]("out")
-    input = rt.Operand[rt.Buffer]("in")
-    axis = rt.Member(rt.INT_MEMBER)
-    numpy_kernel = staticmethod(_normalization.softmax)
-
-
-class LogSoftMaxInst(rt.Instruction):
-    """The instruction of LogSoftMaxNode."""
-
-    __slots__ = ()
-    default_name = "log_softmax"
-    in_place = {"result": ("input",)}
-    result = rt.Operand[rt.Buffer]("out")
-    input = rt.Operand[rt.Buffer]("in")
-    axis = rt.Member(rt.INT_MEMBER)
-    numpy_kernel = staticmethod(_normalization.log_softmax)
+def build_layer_normalization(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    scale: rt.ValueLike,
+    bias: rt.ValueLike | None = None,
+    axis: int = -1,
+    epsilon: float = 1e-05,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Normalizes the axes from `axis` on to mean 0 and variance 1, then scales and shifts them."""
+    return self.create(
+        LayerNormalizationNode, (input, scale, bias), {"axis": axis, "epsilon": epsilon}, name
+    ).result
 
 
 class LayerNormalizationInst(rt.Instruction):
@@ -207,15 +287,22 @@ class LayerNormalizationInst(rt.Instruction):
     numpy_kernel = staticmethod(_normalization.layer_normalization)
 
 
-def irgen_softmax(irgen: rt.IRGen, builder: IRBuilder, node: SoftMaxNode) -> rt.Instruction:
-    return builder.create_softmax(
-        irgen.allocate(node.result), irgen.buffer(node.input), axis=node.axis, name=node.name
-    )
-
-
-def irgen_log_softmax(irgen: rt.IRGen, builder: IRBuilder, node: LogSoftMaxNode) -> rt.Instruction:
-    return builder.create_log_softmax(
-        irgen.allocate(node.result), irgen.buffer(node.input), axis=node.axis, name=node.name
+def create_layer_normalization(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    scale: rt.Buffer,
+    bias: rt.Buffer | None = None,
+    axis: int = -1,
+    epsilon: float = 1e-05,
+    *,
+    name: str | None = None,
+) -> LayerNormalizationInst:
+    return self.create(
+        LayerNormalizationInst,
+        (result, input, scale, bias),
+        {"axis": axis, "epsilon": epsilon},
+        name,
     )
 
 
@@ -236,82 +323,18 @@ def irgen_layer_normalization(
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def softmax(self, input: rt.ValueLike, axis: int = -1, *, name: str | None = None) -> rt.Value:
-        """Exponentials that sum to one along an axis."""
-        return self.create(SoftMaxNode, (input,), {"axis": axis}, name).result
-
-    def log_softmax(
-        self, input: rt.ValueLike, axis: int = -1, *, name: str | None = None
-    ) -> rt.Value:
-        """The logarithm of the softmax, which stays accurate for small probabilities."""
-        return self.create(LogSoftMaxNode, (input,), {"axis": axis}, name).result
-
-    def batch_normalization(
-        self,
-        input: rt.ValueLike,
-        scale: rt.ValueLike,
-        bias: rt.ValueLike,
-        mean: rt.ValueLike,
-        variance: rt.ValueLike,
-        axis: int = 1,
-        epsilon: float = 1e-05,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Normalizes each channel with a given mean and variance, then scales and shifts it."""
-        return self.create(
-            BatchNormalizationNode,
-            (input, scale, bias, mean, variance),
-            {"axis": axis, "epsilon": epsilon},
-            name,
-        ).result
-
-    def layer_normalization(
-        self,
-        input: rt.ValueLike,
-        scale: rt.ValueLike,
-        bias: rt.ValueLike | None = None,
-        axis: int = -1,
-        epsilon: float = 1e-05,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Normalizes the axes from `axis` on to mean 0 and variance 1, then scales and shifts them."""
-        return self.create(
-            LayerNormalizationNode, (input, scale, bias), {"axis": axis, "epsilon": epsilon}, name
-        ).result
+    softmax = build_softmax
+    log_softmax = build_log_softmax
+    batch_normalization = build_batch_normalization
+    layer_normalization = build_layer_normalization
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_softmax(
-        self, result: rt.Buffer, input: rt.Buffer, axis: int = -1, *, name: str | None = None
-    ) -> SoftMaxInst:
-        return self.create(SoftMaxInst, (result, input), {"axis": axis}, name)
-
-    def create_log_softmax(
-        self, result: rt.Buffer, input: rt.Buffer, axis: int = -1, *, name: str | None = None
-    ) -> LogSoftMaxInst:
-        return self.create(LogSoftMaxInst, (result, input), {"axis": axis}, name)
-
-    def create_layer_normalization(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        scale: rt.Buffer,
-        bias: rt.Buffer | None = None,
-        axis: int = -1,
-        epsilon: float = 1e-05,
-        *,
-        name: str | None = None,
-    ) -> LayerNormalizationInst:
-        return self.create(
-            LayerNormalizationInst,
-            (result, input, scale, bias),
-            {"axis": axis, "epsilon": epsilon},
-            name,
-        )
+    create_softmax = create_softmax
+    create_log_softmax = create_log_softmax
+    create_layer_normalization = create_layer_normalization
 
 
 FAMILY = rt.Family(

@@ -7,7 +7,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-import nodegen_runtime.ops.pooling as _pooling
+import nodegen_runtime.kernels.pooling as _pooling
+import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class MaxPoolNode(rt.Node):
     """The flat index in `input` of the first largest element; -1 for a window of pads alone."""
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        shape = _pooling.pooled(
+        shape = _standard.pooled(
             self.input.shape,
             self.kernels,
             self.strides,
@@ -47,56 +48,40 @@ class MaxPoolNode(rt.Node):
         return (rt.TensorType(sig["T"], tuple(shape)), rt.TensorType("int64", tuple(shape)))
 
 
-class AvgPoolNode(rt.Node):
-    """The mean of each window."""
+class MaxPoolResults(NamedTuple):
+    """The results of MaxPoolNode."""
 
-    __slots__ = ()
-    default_name = "avg_pool"
-    type_variables = {"T": rt.FLOAT}
-    input = rt.Input[rt.Value]("T", "n", "a", "b", "*rest")
-    kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
-    strides = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """None given means 1 for each axis."""
-    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """Before each spatial axis, then after each."""
-    dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
-    ceil_mode = rt.Member(rt.BOOL_MEMBER)
-    """Keep a last window that overhangs the pads."""
-    layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
-    count_include_pads = rt.Member(rt.BOOL_MEMBER)
-    """Pads count as zeros."""
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        shape = _pooling.pooled(
-            self.input.shape,
-            self.kernels,
-            self.strides,
-            self.pads,
-            self.dilations,
-            self.ceil_mode,
-            self.layout,
-        )
-        return (rt.TensorType(sig["T"], tuple(shape)),)
+    result: rt.Value
+    argmax: rt.Value
 
 
-class AdaptiveAvgPoolNode(rt.Node):
-    """Averages the spatial axes down, or up, to `sizes`. Of `s` elements, cell `i` of `k` covers those from floor(i * s / k) up to ceil((i + 1) * s / k)."""
-
-    __slots__ = ()
-    default_name = "adaptive_avg_pool"
-    type_variables = {"T": rt.FLOAT}
-    input = rt.Input[rt.Value]("T", "n", "a", "b", "*rest")
-    sizes = rt.Member(rt.DIMS_MEMBER)
-    layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (
-            rt.TensorType(
-                sig["T"], tuple(_pooling.resized(self.input.shape, self.sizes, self.layout))
-            ),
-        )
+def build_max_pool(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    kernels: Sequence[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    ceil_mode: bool = False,
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    *,
+    name: str | None = None,
+) -> MaxPoolResults:
+    """The largest element of each window, and where it is."""
+    _node = self.create(
+        MaxPoolNode,
+        (input,),
+        {
+            "kernels": kernels,
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "ceil_mode": ceil_mode,
+            "layout": layout,
+        },
+        name,
+    )
+    return MaxPoolResults(_node.result, _node.argmax)
 
 
 class MaxPoolGradNode(rt.GradNode, forward=MaxPoolNode):
@@ -118,42 +103,7 @@ class MaxPoolGradNode(rt.GradNode, forward=MaxPoolNode):
     ceil_mode = rt.Member(rt.BOOL_MEMBER)
     """Keep a last window that overhangs the pads."""
     layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
-    input_grad = rt.Result[rt.Value]()
-
-
-class AvgPoolGradNode(rt.GradNode, forward=AvgPoolNode):
-    """The gradient of AvgPoolNode."""
-
-    __slots__ = ()
-    default_name = "avg_pool_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
-    strides = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """None given means 1 for each axis."""
-    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """Before each spatial axis, then after each."""
-    dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
-    ceil_mode = rt.Member(rt.BOOL_MEMBER)
-    """Keep a last window that overhangs the pads."""
-    layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
-    count_include_pads = rt.Member(rt.BOOL_MEMBER)
-    """Pads count as zeros."""
-    input_grad = rt.Result[rt.Value]()
-
-
-class AdaptiveAvgPoolGradNode(rt.GradNode, forward=AdaptiveAvgPoolNode):
-    """The gradient of AdaptiveAvgPoolNode."""
-
-    __slots__ = ()
-    default_name = "adaptive_avg_pool_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    sizes = rt.Member(rt.DIMS_MEMBER)
-    layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
-    input_grad = rt.Result[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
 
 
 class MaxPoolInst(rt.Instruction):
@@ -180,6 +130,35 @@ class MaxPoolInst(rt.Instruction):
         rt.same_shape(self, "dest", "argmax")
 
 
+def create_max_pool(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    argmax: rt.Buffer | None,
+    src: rt.Buffer,
+    kernels: Sequence[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    ceil_mode: bool = False,
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    *,
+    name: str | None = None,
+) -> MaxPoolInst:
+    return self.create(
+        MaxPoolInst,
+        (dest, argmax, src),
+        {
+            "kernels": kernels,
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "ceil_mode": ceil_mode,
+            "layout": layout,
+        },
+        name,
+    )
+
+
 class MaxPoolGradInst(rt.Instruction):
     """The gradient of MaxPoolInst."""
 
@@ -202,6 +181,152 @@ class MaxPoolGradInst(rt.Instruction):
     def check(self) -> None:
         rt.same_element_type(self, "dest_grad", "src_grad")
         rt.same_shape(self, "dest_grad", "argmax")
+
+
+def create_max_pool_grad(
+    self: rt.BaseIRBuilder,
+    argmax: rt.Buffer,
+    dest_grad: rt.Buffer,
+    src_grad: rt.Buffer,
+    kernels: Sequence[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    ceil_mode: bool = False,
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    *,
+    name: str | None = None,
+) -> MaxPoolGradInst:
+    return self.create(
+        MaxPoolGradInst,
+        (argmax, dest_grad, src_grad),
+        {
+            "kernels": kernels,
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "ceil_mode": ceil_mode,
+            "layout": layout,
+        },
+        name,
+    )
+
+
+def irgen_max_pool(irgen: rt.IRGen, builder: IRBuilder, node: MaxPoolNode) -> rt.Instruction:
+    return builder.create_max_pool(
+        irgen.allocate(node.result),
+        irgen.allocate(node.argmax),
+        irgen.buffer(node.input),
+        kernels=node.kernels,
+        strides=node.strides,
+        pads=node.pads,
+        dilations=node.dilations,
+        ceil_mode=node.ceil_mode,
+        layout=node.layout,
+        name=node.name,
+    )
+
+
+def irgen_max_pool_grad(
+    irgen: rt.IRGen, builder: IRBuilder, node: MaxPoolGradNode
+) -> rt.Instruction:
+    return builder.create_max_pool_grad(
+        irgen.buffer(node.argmax),
+        irgen.buffer(node.result_grad),
+        irgen.allocate(node.input_grad),
+        kernels=node.kernels,
+        strides=node.strides,
+        pads=node.pads,
+        dilations=node.dilations,
+        ceil_mode=node.ceil_mode,
+        layout=node.layout,
+        name=node.name,
+    )
+
+
+class AvgPoolNode(rt.Node):
+    """The mean of each window."""
+
+    __slots__ = ()
+    default_name = "avg_pool"
+    type_variables = {"T": rt.FLOAT}
+    input = rt.Input[rt.Value]("T", "n", "a", "b", "*rest")
+    kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
+    strides = rt.Member(rt.UNSIGNEDS_MEMBER)
+    """None given means 1 for each axis."""
+    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
+    """Before each spatial axis, then after each."""
+    dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
+    ceil_mode = rt.Member(rt.BOOL_MEMBER)
+    """Keep a last window that overhangs the pads."""
+    layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
+    count_include_pads = rt.Member(rt.BOOL_MEMBER)
+    """Pads count as zeros."""
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        shape = _standard.pooled(
+            self.input.shape,
+            self.kernels,
+            self.strides,
+            self.pads,
+            self.dilations,
+            self.ceil_mode,
+            self.layout,
+        )
+        return (rt.TensorType(sig["T"], tuple(shape)),)
+
+
+def build_avg_pool(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    kernels: Sequence[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    ceil_mode: bool = False,
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    count_include_pads: bool = True,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """The mean of each window."""
+    return self.create(
+        AvgPoolNode,
+        (input,),
+        {
+            "kernels": kernels,
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "ceil_mode": ceil_mode,
+            "layout": layout,
+            "count_include_pads": count_include_pads,
+        },
+        name,
+    ).result
+
+
+class AvgPoolGradNode(rt.GradNode, forward=AvgPoolNode):
+    """The gradient of AvgPoolNode."""
+
+    __slots__ = ()
+    default_name = "avg_pool_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
+    strides = rt.Member(rt.UNSIGNEDS_MEMBER)
+    """None given means 1 for each axis."""
+    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
+    """Before each spatial axis, then after each."""
+    dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
+    ceil_mode = rt.Member(rt.BOOL_MEMBER)
+    """Keep a last window that overhangs the pads."""
+    layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
+    count_include_pads = rt.Member(rt.BOOL_MEMBER)
+    """Pads count as zeros."""
+    input_grad = rt.Result[rt.Value](gradient_of="input")
 
 
 class AvgPoolInst(rt.Instruction):
@@ -228,6 +353,36 @@ class AvgPoolInst(rt.Instruction):
         rt.same_element_type(self, "dest", "src")
 
 
+def create_avg_pool(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    src: rt.Buffer,
+    kernels: Sequence[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    ceil_mode: bool = False,
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    count_include_pads: bool = True,
+    *,
+    name: str | None = None,
+) -> AvgPoolInst:
+    return self.create(
+        AvgPoolInst,
+        (dest, src),
+        {
+            "kernels": kernels,
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "ceil_mode": ceil_mode,
+            "layout": layout,
+            "count_include_pads": count_include_pads,
+        },
+        name,
+    )
+
+
 class AvgPoolGradInst(rt.Instruction):
     """The gradient of AvgPoolInst."""
 
@@ -252,46 +407,33 @@ class AvgPoolGradInst(rt.Instruction):
         rt.same_element_type(self, "dest_grad", "src_grad")
 
 
-class AdaptiveAvgPoolInst(rt.Instruction):
-    """Averages cells of the spatial axes."""
-
-    __slots__ = ()
-    default_name = "adaptive_avg_pool"
-    dest = rt.Operand[rt.Buffer]("out")
-    src = rt.Operand[rt.Buffer]("in")
-    layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
-    numpy_kernel = staticmethod(_pooling.adaptive_avg_pool)
-
-    def check(self) -> None:
-        rt.same_element_type(self, "dest", "src")
-
-
-class AdaptiveAvgPoolGradInst(rt.Instruction):
-    """The gradient of AdaptiveAvgPoolInst."""
-
-    __slots__ = ()
-    default_name = "adaptive_avg_pool_grad"
-    dest_grad = rt.Operand[rt.Buffer]("in")
-    src_grad = rt.Operand[rt.Buffer]("out")
-    layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
-    numpy_kernel = staticmethod(_pooling.adaptive_avg_pool_grad)
-
-    def check(self) -> None:
-        rt.same_element_type(self, "dest_grad", "src_grad")
-
-
-def irgen_max_pool(irgen: rt.IRGen, builder: IRBuilder, node: MaxPoolNode) -> rt.Instruction:
-    return builder.create_max_pool(
-        irgen.allocate(node.result),
-        irgen.allocate(node.argmax),
-        irgen.buffer(node.input),
-        kernels=node.kernels,
-        strides=node.strides,
-        pads=node.pads,
-        dilations=node.dilations,
-        ceil_mode=node.ceil_mode,
-        layout=node.layout,
-        name=node.name,
+def create_avg_pool_grad(
+    self: rt.BaseIRBuilder,
+    dest_grad: rt.Buffer,
+    src_grad: rt.Buffer,
+    kernels: Sequence[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    ceil_mode: bool = False,
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    count_include_pads: bool = True,
+    *,
+    name: str | None = None,
+) -> AvgPoolGradInst:
+    return self.create(
+        AvgPoolGradInst,
+        (dest_grad, src_grad),
+        {
+            "kernels": kernels,
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "ceil_mode": ceil_mode,
+            "layout": layout,
+            "count_include_pads": count_include_pads,
+        },
+        name,
     )
 
 
@@ -306,31 +448,6 @@ def irgen_avg_pool(irgen: rt.IRGen, builder: IRBuilder, node: AvgPoolNode) -> rt
         ceil_mode=node.ceil_mode,
         layout=node.layout,
         count_include_pads=node.count_include_pads,
-        name=node.name,
-    )
-
-
-def irgen_adaptive_avg_pool(
-    irgen: rt.IRGen, builder: IRBuilder, node: AdaptiveAvgPoolNode
-) -> rt.Instruction:
-    return builder.create_adaptive_avg_pool(
-        irgen.allocate(node.result), irgen.buffer(node.input), layout=node.layout, name=node.name
-    )
-
-
-def irgen_max_pool_grad(
-    irgen: rt.IRGen, builder: IRBuilder, node: MaxPoolGradNode
-) -> rt.Instruction:
-    return builder.create_max_pool_grad(
-        irgen.buffer(node.argmax),
-        irgen.buffer(node.result_grad),
-        irgen.allocate(node.input_grad),
-        kernels=node.kernels,
-        strides=node.strides,
-        pads=node.pads,
-        dilations=node.dilations,
-        ceil_mode=node.ceil_mode,
-        layout=node.layout,
         name=node.name,
     )
 
@@ -352,6 +469,110 @@ def irgen_avg_pool_grad(
     )
 
 
+class AdaptiveAvgPoolNode(rt.Node):
+    """Averages the spatial axes down, or up, to `sizes`. Of `s` elements, cell `i` of `k` covers those from floor(i * s / k) up to ceil((i + 1) * s / k)."""
+
+    __slots__ = ()
+    default_name = "adaptive_avg_pool"
+    type_variables = {"T": rt.FLOAT}
+    input = rt.Input[rt.Value]("T", "n", "a", "b", "*rest")
+    sizes = rt.Member(rt.DIMS_MEMBER)
+    layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (
+            rt.TensorType(
+                sig["T"], tuple(_standard.resized(self.input.shape, self.sizes, self.layout))
+            ),
+        )
+
+
+def build_adaptive_avg_pool(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    sizes: Sequence[int],
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Averages the spatial axes down, or up, to `sizes`. Of `s` elements, cell `i` of `k` covers those from floor(i * s / k) up to ceil((i + 1) * s / k)."""
+    return self.create(
+        AdaptiveAvgPoolNode, (input,), {"sizes": sizes, "layout": layout}, name
+    ).result
+
+
+class AdaptiveAvgPoolGradNode(rt.GradNode, forward=AdaptiveAvgPoolNode):
+    """The gradient of AdaptiveAvgPoolNode."""
+
+    __slots__ = ()
+    default_name = "adaptive_avg_pool_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    sizes = rt.Member(rt.DIMS_MEMBER)
+    layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+
+class AdaptiveAvgPoolInst(rt.Instruction):
+    """Averages cells of the spatial axes."""
+
+    __slots__ = ()
+    default_name = "adaptive_avg_pool"
+    dest = rt.Operand[rt.Buffer]("out")
+    src = rt.Operand[rt.Buffer]("in")
+    layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
+    numpy_kernel = staticmethod(_pooling.adaptive_avg_pool)
+
+    def check(self) -> None:
+        rt.same_element_type(self, "dest", "src")
+
+
+def create_adaptive_avg_pool(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    src: rt.Buffer,
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    *,
+    name: str | None = None,
+) -> AdaptiveAvgPoolInst:
+    return self.create(AdaptiveAvgPoolInst, (dest, src), {"layout": layout}, name)
+
+
+class AdaptiveAvgPoolGradInst(rt.Instruction):
+    """The gradient of AdaptiveAvgPoolInst."""
+
+    __slots__ = ()
+    default_name = "adaptive_avg_pool_grad"
+    dest_grad = rt.Operand[rt.Buffer]("in")
+    src_grad = rt.Operand[rt.Buffer]("out")
+    layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
+    numpy_kernel = staticmethod(_pooling.adaptive_avg_pool_grad)
+
+    def check(self) -> None:
+        rt.same_element_type(self, "dest_grad", "src_grad")
+
+
+def create_adaptive_avg_pool_grad(
+    self: rt.BaseIRBuilder,
+    dest_grad: rt.Buffer,
+    src_grad: rt.Buffer,
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    *,
+    name: str | None = None,
+) -> AdaptiveAvgPoolGradInst:
+    return self.create(AdaptiveAvgPoolGradInst, (dest_grad, src_grad), {"layout": layout}, name)
+
+
+def irgen_adaptive_avg_pool(
+    irgen: rt.IRGen, builder: IRBuilder, node: AdaptiveAvgPoolNode
+) -> rt.Instruction:
+    return builder.create_adaptive_avg_pool(
+        irgen.allocate(node.result), irgen.buffer(node.input), layout=node.layout, name=node.name
+    )
+
+
 def irgen_adaptive_avg_pool_grad(
     irgen: rt.IRGen, builder: IRBuilder, node: AdaptiveAvgPoolGradNode
 ) -> rt.Instruction:
@@ -360,223 +581,23 @@ def irgen_adaptive_avg_pool_grad(
     )
 
 
-class MaxPoolResults(NamedTuple):
-    """The results of MaxPoolNode."""
-
-    result: rt.Value
-    argmax: rt.Value
-
-
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def max_pool(
-        self,
-        input: rt.ValueLike,
-        kernels: Sequence[int],
-        strides: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        ceil_mode: bool = False,
-        layout: Literal["NCHW", "NHWC"] = "NCHW",
-        *,
-        name: str | None = None,
-    ) -> MaxPoolResults:
-        """The largest element of each window, and where it is."""
-        _node = self.create(
-            MaxPoolNode,
-            (input,),
-            {
-                "kernels": kernels,
-                "strides": strides,
-                "pads": pads,
-                "dilations": dilations,
-                "ceil_mode": ceil_mode,
-                "layout": layout,
-            },
-            name,
-        )
-        return MaxPoolResults(_node.result, _node.argmax)
-
-    def avg_pool(
-        self,
-        input: rt.ValueLike,
-        kernels: Sequence[int],
-        strides: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        ceil_mode: bool = False,
-        layout: Literal["NCHW", "NHWC"] = "NCHW",
-        count_include_pads: bool = True,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """The mean of each window."""
-        return self.create(
-            AvgPoolNode,
-            (input,),
-            {
-                "kernels": kernels,
-                "strides": strides,
-                "pads": pads,
-                "dilations": dilations,
-                "ceil_mode": ceil_mode,
-                "layout": layout,
-                "count_include_pads": count_include_pads,
-            },
-            name,
-        ).result
-
-    def adaptive_avg_pool(
-        self,
-        input: rt.ValueLike,
-        sizes: Sequence[int],
-        layout: Literal["NCHW", "NHWC"] = "NCHW",
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Averages the spatial axes down, or up, to `sizes`. Of `s` elements, cell `i` of `k` covers those from floor(i * s / k) up to ceil((i + 1) * s / k)."""
-        return self.create(
-            AdaptiveAvgPoolNode, (input,), {"sizes": sizes, "layout": layout}, name
-        ).result
+    max_pool = build_max_pool
+    avg_pool = build_avg_pool
+    adaptive_avg_pool = build_adaptive_avg_pool
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_max_pool(
-        self,
-        dest: rt.Buffer,
-        argmax: rt.Buffer | None,
-        src: rt.Buffer,
-        kernels: Sequence[int],
-        strides: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        ceil_mode: bool = False,
-        layout: Literal["NCHW", "NHWC"] = "NCHW",
-        *,
-        name: str | None = None,
-    ) -> MaxPoolInst:
-        return self.create(
-            MaxPoolInst,
-            (dest, argmax, src),
-            {
-                "kernels": kernels,
-                "strides": strides,
-                "pads": pads,
-                "dilations": dilations,
-                "ceil_mode": ceil_mode,
-                "layout": layout,
-            },
-            name,
-        )
-
-    def create_max_pool_grad(
-        self,
-        argmax: rt.Buffer,
-        dest_grad: rt.Buffer,
-        src_grad: rt.Buffer,
-        kernels: Sequence[int],
-        strides: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        ceil_mode: bool = False,
-        layout: Literal["NCHW", "NHWC"] = "NCHW",
-        *,
-        name: str | None = None,
-    ) -> MaxPoolGradInst:
-        return self.create(
-            MaxPoolGradInst,
-            (argmax, dest_grad, src_grad),
-            {
-                "kernels": kernels,
-                "strides": strides,
-                "pads": pads,
-                "dilations": dilations,
-                "ceil_mode": ceil_mode,
-                "layout": layout,
-            },
-            name,
-        )
-
-    def create_avg_pool(
-        self,
-        dest: rt.Buffer,
-        src: rt.Buffer,
-        kernels: Sequence[int],
-        strides: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        ceil_mode: bool = False,
-        layout: Literal["NCHW", "NHWC"] = "NCHW",
-        count_include_pads: bool = True,
-        *,
-        name: str | None = None,
-    ) -> AvgPoolInst:
-        return self.create(
-            AvgPoolInst,
-            (dest, src),
-            {
-                "kernels": kernels,
-                "strides": strides,
-                "pads": pads,
-                "dilations": dilations,
-                "ceil_mode": ceil_mode,
-                "layout": layout,
-                "count_include_pads": count_include_pads,
-            },
-            name,
-        )
-
-    def create_avg_pool_grad(
-        self,
-        dest_grad: rt.Buffer,
-        src_grad: rt.Buffer,
-        kernels: Sequence[int],
-        strides: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        ceil_mode: bool = False,
-        layout: Literal["NCHW", "NHWC"] = "NCHW",
-        count_include_pads: bool = True,
-        *,
-        name: str | None = None,
-    ) -> AvgPoolGradInst:
-        return self.create(
-            AvgPoolGradInst,
-            (dest_grad, src_grad),
-            {
-                "kernels": kernels,
-                "strides": strides,
-                "pads": pads,
-                "dilations": dilations,
-                "ceil_mode": ceil_mode,
-                "layout": layout,
-                "count_include_pads": count_include_pads,
-            },
-            name,
-        )
-
-    def create_adaptive_avg_pool(
-        self,
-        dest: rt.Buffer,
-        src: rt.Buffer,
-        layout: Literal["NCHW", "NHWC"] = "NCHW",
-        *,
-        name: str | None = None,
-    ) -> AdaptiveAvgPoolInst:
-        return self.create(AdaptiveAvgPoolInst, (dest, src), {"layout": layout}, name)
-
-    def create_adaptive_avg_pool_grad(
-        self,
-        dest_grad: rt.Buffer,
-        src_grad: rt.Buffer,
-        layout: Literal["NCHW", "NHWC"] = "NCHW",
-        *,
-        name: str | None = None,
-    ) -> AdaptiveAvgPoolGradInst:
-        return self.create(AdaptiveAvgPoolGradInst, (dest_grad, src_grad), {"layout": layout}, name)
+    create_max_pool = create_max_pool
+    create_max_pool_grad = create_max_pool_grad
+    create_avg_pool = create_avg_pool
+    create_avg_pool_grad = create_avg_pool_grad
+    create_adaptive_avg_pool = create_adaptive_avg_pool
+    create_adaptive_avg_pool_grad = create_adaptive_avg_pool_grad
 
 
 FAMILY = rt.Family(

@@ -4,11 +4,10 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.ops.recommendation as _recommendation
+import nodegen_runtime.kernels.recommendation as _recommendation
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -34,6 +33,109 @@ class SparseLengthsSumNode(rt.Node):
         return (rt.TensorType(sig["T"], (sig["segments"], *sig["row"])),)
 
 
+def build_sparse_lengths_sum(
+    self: rt.BaseGraphBuilder,
+    data: rt.ValueLike,
+    indices: rt.ValueLike,
+    lengths: rt.ValueLike,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Row `i` sums the next `lengths[i]` rows of `data[indices]`. Indices that are left over are padding, and are not read."""
+    return self.create(SparseLengthsSumNode, (data, indices, lengths), {}, name).result
+
+
+class SparseLengthsSumGradNode(rt.GradNode, forward=SparseLengthsSumNode):
+    """The gradient of SparseLengthsSumNode."""
+
+    __slots__ = ()
+    default_name = "sparse_lengths_sum_grad"
+    data = rt.Input[rt.Value]()
+    indices = rt.Input[rt.Value]()
+    lengths = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    data_grad = rt.Result[rt.Value](gradient_of="data")
+
+
+class SparseLengthsSumInst(rt.Instruction):
+    """Sums runs of looked-up rows."""
+
+    __slots__ = ()
+    default_name = "sparse_lengths_sum"
+    dest = rt.Operand[rt.Buffer]("out")
+    data = rt.Operand[rt.Buffer]("in")
+    indices = rt.Operand[rt.Buffer]("in")
+    lengths = rt.Operand[rt.Buffer]("in")
+    numpy_kernel = staticmethod(_recommendation.lengths_sum)
+
+    def check(self) -> None:
+        rt.same_element_type(self, "dest", "data")
+
+
+def create_sparse_lengths_sum(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    data: rt.Buffer,
+    indices: rt.Buffer,
+    lengths: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> SparseLengthsSumInst:
+    return self.create(SparseLengthsSumInst, (dest, data, indices, lengths), {}, name)
+
+
+class SparseLengthsSumGradInst(rt.Instruction):
+    """The gradient of SparseLengthsSumInst."""
+
+    __slots__ = ()
+    default_name = "sparse_lengths_sum_grad"
+    indices = rt.Operand[rt.Buffer]("in")
+    lengths = rt.Operand[rt.Buffer]("in")
+    dest_grad = rt.Operand[rt.Buffer]("in")
+    data_grad = rt.Operand[rt.Buffer]("out")
+    numpy_kernel = staticmethod(_recommendation.lengths_sum_grad)
+
+    def check(self) -> None:
+        rt.same_element_type(self, "dest_grad", "data_grad")
+
+
+def create_sparse_lengths_sum_grad(
+    self: rt.BaseIRBuilder,
+    indices: rt.Buffer,
+    lengths: rt.Buffer,
+    dest_grad: rt.Buffer,
+    data_grad: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> SparseLengthsSumGradInst:
+    return self.create(SparseLengthsSumGradInst, (indices, lengths, dest_grad, data_grad), {}, name)
+
+
+def irgen_sparse_lengths_sum(
+    irgen: rt.IRGen, builder: IRBuilder, node: SparseLengthsSumNode
+) -> rt.Instruction:
+    return builder.create_sparse_lengths_sum(
+        irgen.allocate(node.result),
+        irgen.buffer(node.data),
+        irgen.buffer(node.indices),
+        irgen.buffer(node.lengths),
+        name=node.name,
+    )
+
+
+def irgen_sparse_lengths_sum_grad(
+    irgen: rt.IRGen, builder: IRBuilder, node: SparseLengthsSumGradNode
+) -> rt.Instruction:
+    return builder.create_sparse_lengths_sum_grad(
+        irgen.buffer(node.indices),
+        irgen.buffer(node.lengths),
+        irgen.buffer(node.grad),
+        irgen.allocate(node.data_grad),
+        name=node.name,
+    )
+
+
 class SparseLengthsWeightedSumNode(rt.Node):
     """Row `i` sums the next `lengths[i]` rows of `data[indices]`, each times its weight. Indices that are left over are padding, and are not read."""
 
@@ -54,34 +156,19 @@ class SparseLengthsWeightedSumNode(rt.Node):
         return (rt.TensorType(sig["T"], (sig["segments"], *sig["row"])),)
 
 
-class BatchedPairwiseDotProductNode(rt.Node):
-    """The dot product of the rows of each pair of tensors, in the order (1,0), (2,0), (2,1), ..."""
-
-    __slots__ = ()
-    default_name = "batched_pairwise_dot_product"
-    type_variables = {"T": rt.FLOAT}
-    tensors = rt.Input[tuple[rt.Value, ...]]("T", "batch", "d", variadic=True)
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (
-            rt.TensorType(
-                sig["T"], (sig["batch"], len(self.tensors) * (builtins.len(self.tensors) - 1) // 2)
-            ),
-        )
-
-
-class SparseLengthsSumGradNode(rt.GradNode, forward=SparseLengthsSumNode):
-    """The gradient of SparseLengthsSumNode."""
-
-    __slots__ = ()
-    default_name = "sparse_lengths_sum_grad"
-    data = rt.Input[rt.Value]()
-    indices = rt.Input[rt.Value]()
-    lengths = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    data_grad = rt.Result[rt.Value]()
+def build_sparse_lengths_weighted_sum(
+    self: rt.BaseGraphBuilder,
+    data: rt.ValueLike,
+    weights: rt.ValueLike,
+    indices: rt.ValueLike,
+    lengths: rt.ValueLike,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Row `i` sums the next `lengths[i]` rows of `data[indices]`, each times its weight. Indices that are left over are padding, and are not read."""
+    return self.create(
+        SparseLengthsWeightedSumNode, (data, weights, indices, lengths), {}, name
+    ).result
 
 
 class SparseLengthsWeightedSumGradNode(rt.GradNode, forward=SparseLengthsWeightedSumNode):
@@ -95,49 +182,8 @@ class SparseLengthsWeightedSumGradNode(rt.GradNode, forward=SparseLengthsWeighte
     lengths = rt.Input[rt.Value]()
     result = rt.Input[rt.Value]()
     grad = rt.Input[rt.Value]()
-    data_grad = rt.Result[rt.Value]()
-    weights_grad = rt.Result[rt.Value]()
-
-
-class BatchedPairwiseDotProductGradNode(rt.GradNode, forward=BatchedPairwiseDotProductNode):
-    """The gradient of BatchedPairwiseDotProductNode."""
-
-    __slots__ = ()
-    default_name = "batched_pairwise_dot_product_grad"
-    tensors = rt.Input[tuple[rt.Value, ...]](variadic=True)
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    tensors_grad = rt.Result[tuple[rt.Value, ...]](variadic=True)
-
-
-class SparseLengthsSumInst(rt.Instruction):
-    """Sums runs of looked-up rows."""
-
-    __slots__ = ()
-    default_name = "sparse_lengths_sum"
-    dest = rt.Operand[rt.Buffer]("out")
-    data = rt.Operand[rt.Buffer]("in")
-    indices = rt.Operand[rt.Buffer]("in")
-    lengths = rt.Operand[rt.Buffer]("in")
-    numpy_kernel = staticmethod(_recommendation.lengths_sum)
-
-    def check(self) -> None:
-        rt.same_element_type(self, "dest", "data")
-
-
-class SparseLengthsSumGradInst(rt.Instruction):
-    """The gradient of SparseLengthsSumInst."""
-
-    __slots__ = ()
-    default_name = "sparse_lengths_sum_grad"
-    indices = rt.Operand[rt.Buffer]("in")
-    lengths = rt.Operand[rt.Buffer]("in")
-    dest_grad = rt.Operand[rt.Buffer]("in")
-    data_grad = rt.Operand[rt.Buffer]("out")
-    numpy_kernel = staticmethod(_recommendation.lengths_sum_grad)
-
-    def check(self) -> None:
-        rt.same_element_type(self, "dest_grad", "data_grad")
+    data_grad = rt.Result[rt.Value](gradient_of="data")
+    weights_grad = rt.Result[rt.Value](gradient_of="weights")
 
 
 class SparseLengthsWeightedSumInst(rt.Instruction):
@@ -155,6 +201,21 @@ class SparseLengthsWeightedSumInst(rt.Instruction):
     def check(self) -> None:
         rt.same_element_type(self, "dest", "data", "weights")
         rt.same_shape(self, "weights", "indices")
+
+
+def create_sparse_lengths_weighted_sum(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    data: rt.Buffer,
+    weights: rt.Buffer,
+    indices: rt.Buffer,
+    lengths: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> SparseLengthsWeightedSumInst:
+    return self.create(
+        SparseLengthsWeightedSumInst, (dest, data, weights, indices, lengths), {}, name
+    )
 
 
 class SparseLengthsWeightedSumGradInst(rt.Instruction):
@@ -176,42 +237,23 @@ class SparseLengthsWeightedSumGradInst(rt.Instruction):
         rt.same_shape(self, "weights", "weights_grad", "indices")
 
 
-class BatchedPairwiseDotProductInst(rt.Instruction):
-    """Multiplies the rows of each pair of tensors."""
-
-    __slots__ = ()
-    default_name = "batched_pairwise_dot_product"
-    dest = rt.Operand[rt.Buffer]("out")
-    tensors = rt.Operand[tuple[rt.Buffer, ...]]("in", variadic=True)
-    numpy_kernel = staticmethod(_recommendation.pairwise_dot)
-
-    def check(self) -> None:
-        rt.same_element_type(self, "dest", "tensors")
-
-
-class BatchedPairwiseDotProductGradInst(rt.Instruction):
-    """The gradient of BatchedPairwiseDotProductInst."""
-
-    __slots__ = ()
-    default_name = "batched_pairwise_dot_product_grad"
-    tensors = rt.Operand[tuple[rt.Buffer, ...]]("in", variadic=True)
-    dest_grad = rt.Operand[rt.Buffer]("in")
-    tensors_grad = rt.Operand[tuple[rt.Buffer, ...]]("out", variadic=True)
-    numpy_kernel = staticmethod(_recommendation.pairwise_dot_grad)
-
-    def check(self) -> None:
-        rt.same_element_type(self, "dest_grad", "tensors", "tensors_grad")
-
-
-def irgen_sparse_lengths_sum(
-    irgen: rt.IRGen, builder: IRBuilder, node: SparseLengthsSumNode
-) -> rt.Instruction:
-    return builder.create_sparse_lengths_sum(
-        irgen.allocate(node.result),
-        irgen.buffer(node.data),
-        irgen.buffer(node.indices),
-        irgen.buffer(node.lengths),
-        name=node.name,
+def create_sparse_lengths_weighted_sum_grad(
+    self: rt.BaseIRBuilder,
+    data: rt.Buffer,
+    weights: rt.Buffer,
+    indices: rt.Buffer,
+    lengths: rt.Buffer,
+    dest_grad: rt.Buffer,
+    data_grad: rt.Buffer | None = None,
+    weights_grad: rt.Buffer | None = None,
+    *,
+    name: str | None = None,
+) -> SparseLengthsWeightedSumGradInst:
+    return self.create(
+        SparseLengthsWeightedSumGradInst,
+        (data, weights, indices, lengths, dest_grad, data_grad, weights_grad),
+        {},
+        name,
     )
 
 
@@ -224,26 +266,6 @@ def irgen_sparse_lengths_weighted_sum(
         irgen.buffer(node.weights),
         irgen.buffer(node.indices),
         irgen.buffer(node.lengths),
-        name=node.name,
-    )
-
-
-def irgen_batched_pairwise_dot_product(
-    irgen: rt.IRGen, builder: IRBuilder, node: BatchedPairwiseDotProductNode
-) -> rt.Instruction:
-    return builder.create_batched_pairwise_dot_product(
-        irgen.allocate(node.result), [irgen.buffer(value) for value in node.tensors], name=node.name
-    )
-
-
-def irgen_sparse_lengths_sum_grad(
-    irgen: rt.IRGen, builder: IRBuilder, node: SparseLengthsSumGradNode
-) -> rt.Instruction:
-    return builder.create_sparse_lengths_sum_grad(
-        irgen.buffer(node.indices),
-        irgen.buffer(node.lengths),
-        irgen.buffer(node.grad),
-        irgen.allocate(node.data_grad),
         name=node.name,
     )
 
@@ -263,6 +285,99 @@ def irgen_sparse_lengths_weighted_sum_grad(
     )
 
 
+class BatchedPairwiseDotProductNode(rt.Node):
+    """The dot product of the rows of each pair of tensors, in the order (1,0), (2,0), (2,1), ..."""
+
+    __slots__ = ()
+    default_name = "batched_pairwise_dot_product"
+    type_variables = {"T": rt.FLOAT}
+    tensors = rt.Input[tuple[rt.Value, ...]]("T", "batch", "d", variadic=True)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (
+            rt.TensorType(
+                sig["T"], (sig["batch"], len(self.tensors) * (len(self.tensors) - 1) // 2)
+            ),
+        )
+
+
+def build_batched_pairwise_dot_product(
+    self: rt.BaseGraphBuilder, tensors: Sequence[rt.ValueLike], *, name: str | None = None
+) -> rt.Value:
+    """The dot product of the rows of each pair of tensors, in the order (1,0), (2,0), (2,1), ..."""
+    return self.create(BatchedPairwiseDotProductNode, (tensors,), {}, name).result
+
+
+class BatchedPairwiseDotProductGradNode(rt.GradNode, forward=BatchedPairwiseDotProductNode):
+    """The gradient of BatchedPairwiseDotProductNode."""
+
+    __slots__ = ()
+    default_name = "batched_pairwise_dot_product_grad"
+    tensors = rt.Input[tuple[rt.Value, ...]](variadic=True)
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    tensors_grad = rt.Result[tuple[rt.Value, ...]](variadic=True, gradient_of="tensors")
+
+
+class BatchedPairwiseDotProductInst(rt.Instruction):
+    """Multiplies the rows of each pair of tensors."""
+
+    __slots__ = ()
+    default_name = "batched_pairwise_dot_product"
+    dest = rt.Operand[rt.Buffer]("out")
+    tensors = rt.Operand[tuple[rt.Buffer, ...]]("in", variadic=True)
+    numpy_kernel = staticmethod(_recommendation.pairwise_dot)
+
+    def check(self) -> None:
+        rt.same_element_type(self, "dest", "tensors")
+
+
+def create_batched_pairwise_dot_product(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    tensors: Sequence[rt.Buffer],
+    *,
+    name: str | None = None,
+) -> BatchedPairwiseDotProductInst:
+    return self.create(BatchedPairwiseDotProductInst, (dest, tensors), {}, name)
+
+
+class BatchedPairwiseDotProductGradInst(rt.Instruction):
+    """The gradient of BatchedPairwiseDotProductInst."""
+
+    __slots__ = ()
+    default_name = "batched_pairwise_dot_product_grad"
+    tensors = rt.Operand[tuple[rt.Buffer, ...]]("in", variadic=True)
+    dest_grad = rt.Operand[rt.Buffer]("in")
+    tensors_grad = rt.Operand[tuple[rt.Buffer, ...]]("out", variadic=True)
+    numpy_kernel = staticmethod(_recommendation.pairwise_dot_grad)
+
+    def check(self) -> None:
+        rt.same_element_type(self, "dest_grad", "tensors", "tensors_grad")
+
+
+def create_batched_pairwise_dot_product_grad(
+    self: rt.BaseIRBuilder,
+    tensors: Sequence[rt.Buffer],
+    dest_grad: rt.Buffer,
+    tensors_grad: Sequence[rt.Buffer],
+    *,
+    name: str | None = None,
+) -> BatchedPairwiseDotProductGradInst:
+    return self.create(
+        BatchedPairwiseDotProductGradInst, (tensors, dest_grad, tensors_grad), {}, name
+    )
+
+
+def irgen_batched_pairwise_dot_product(
+    irgen: rt.IRGen, builder: IRBuilder, node: BatchedPairwiseDotProductNode
+) -> rt.Instruction:
+    return builder.create_batched_pairwise_dot_product(
+        irgen.allocate(node.result), [irgen.buffer(value) for value in node.tensors], name=node.name
+    )
+
+
 def irgen_batched_pairwise_dot_product_grad(
     irgen: rt.IRGen, builder: IRBuilder, node: BatchedPairwiseDotProductGradNode
 ) -> rt.Instruction:
@@ -277,114 +392,20 @@ def irgen_batched_pairwise_dot_product_grad(
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def sparse_lengths_sum(
-        self,
-        data: rt.ValueLike,
-        indices: rt.ValueLike,
-        lengths: rt.ValueLike,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Row `i` sums the next `lengths[i]` rows of `data[indices]`. Indices that are left over are padding, and are not read."""
-        return self.create(SparseLengthsSumNode, (data, indices, lengths), {}, name).result
-
-    def sparse_lengths_weighted_sum(
-        self,
-        data: rt.ValueLike,
-        weights: rt.ValueLike,
-        indices: rt.ValueLike,
-        lengths: rt.ValueLike,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Row `i` sums the next `lengths[i]` rows of `data[indices]`, each times its weight. Indices that are left over are padding, and are not read."""
-        return self.create(
-            SparseLengthsWeightedSumNode, (data, weights, indices, lengths), {}, name
-        ).result
-
-    def batched_pairwise_dot_product(
-        self, tensors: Sequence[rt.ValueLike], *, name: str | None = None
-    ) -> rt.Value:
-        """The dot product of the rows of each pair of tensors, in the order (1,0), (2,0), (2,1), ..."""
-        return self.create(BatchedPairwiseDotProductNode, (tensors,), {}, name).result
+    sparse_lengths_sum = build_sparse_lengths_sum
+    sparse_lengths_weighted_sum = build_sparse_lengths_weighted_sum
+    batched_pairwise_dot_product = build_batched_pairwise_dot_product
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_sparse_lengths_sum(
-        self,
-        dest: rt.Buffer,
-        data: rt.Buffer,
-        indices: rt.Buffer,
-        lengths: rt.Buffer,
-        *,
-        name: str | None = None,
-    ) -> SparseLengthsSumInst:
-        return self.create(SparseLengthsSumInst, (dest, data, indices, lengths), {}, name)
-
-    def create_sparse_lengths_sum_grad(
-        self,
-        indices: rt.Buffer,
-        lengths: rt.Buffer,
-        dest_grad: rt.Buffer,
-        data_grad: rt.Buffer,
-        *,
-        name: str | None = None,
-    ) -> SparseLengthsSumGradInst:
-        return self.create(
-            SparseLengthsSumGradInst, (indices, lengths, dest_grad, data_grad), {}, name
-        )
-
-    def create_sparse_lengths_weighted_sum(
-        self,
-        dest: rt.Buffer,
-        data: rt.Buffer,
-        weights: rt.Buffer,
-        indices: rt.Buffer,
-        lengths: rt.Buffer,
-        *,
-        name: str | None = None,
-    ) -> SparseLengthsWeightedSumInst:
-        return self.create(
-            SparseLengthsWeightedSumInst, (dest, data, weights, indices, lengths), {}, name
-        )
-
-    def create_sparse_lengths_weighted_sum_grad(
-        self,
-        data: rt.Buffer,
-        weights: rt.Buffer,
-        indices: rt.Buffer,
-        lengths: rt.Buffer,
-        dest_grad: rt.Buffer,
-        data_grad: rt.Buffer | None = None,
-        weights_grad: rt.Buffer | None = None,
-        *,
-        name: str | None = None,
-    ) -> SparseLengthsWeightedSumGradInst:
-        return self.create(
-            SparseLengthsWeightedSumGradInst,
-            (data, weights, indices, lengths, dest_grad, data_grad, weights_grad),
-            {},
-            name,
-        )
-
-    def create_batched_pairwise_dot_product(
-        self, dest: rt.Buffer, tensors: Sequence[rt.Buffer], *, name: str | None = None
-    ) -> BatchedPairwiseDotProductInst:
-        return self.create(BatchedPairwiseDotProductInst, (dest, tensors), {}, name)
-
-    def create_batched_pairwise_dot_product_grad(
-        self,
-        tensors: Sequence[rt.Buffer],
-        dest_grad: rt.Buffer,
-        tensors_grad: Sequence[rt.Buffer],
-        *,
-        name: str | None = None,
-    ) -> BatchedPairwiseDotProductGradInst:
-        return self.create(
-            BatchedPairwiseDotProductGradInst, (tensors, dest_grad, tensors_grad), {}, name
-        )
+    create_sparse_lengths_sum = create_sparse_lengths_sum
+    create_sparse_lengths_sum_grad = create_sparse_lengths_sum_grad
+    create_sparse_lengths_weighted_sum = create_sparse_lengths_weighted_sum
+    create_sparse_lengths_weighted_sum_grad = create_sparse_lengths_weighted_sum_grad
+    create_batched_pairwise_dot_product = create_batched_pairwise_dot_product
+    create_batched_pairwise_dot_product_grad = create_batched_pairwise_dot_product_grad
 
 
 FAMILY = rt.Family(

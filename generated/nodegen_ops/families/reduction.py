@@ -7,7 +7,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.ops.reduction as _reduction
+import nodegen_runtime.kernels.reduction as _reduction
+import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -29,9 +30,79 @@ class BatchedReduceAddNode(rt.Node):
     def infer(self, sig: rt.Sig) -> rt.Types:
         return (
             rt.TensorType(
-                sig["T"], tuple(_reduction.reduced(sig["shape"], self.axes, self.keepdims))
+                sig["T"], tuple(_standard.reduced(sig["shape"], self.axes, self.keepdims))
             ),
         )
+
+
+def build_sum(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    axes: Sequence[int],
+    keepdims: bool = False,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """The sum over some axes."""
+    return self.create(
+        BatchedReduceAddNode, (input,), {"axes": axes, "keepdims": keepdims}, name
+    ).result
+
+
+class BatchedReduceAddGradNode(rt.GradNode, forward=BatchedReduceAddNode):
+    """The gradient of BatchedReduceAddNode."""
+
+    __slots__ = ()
+    default_name = "sum_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    axes = rt.Member(rt.INTS_MEMBER)
+    """A negative axis counts from the back. No axes means no reduction."""
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
+        kept = _standard.reduced(sig["shape"], self.axes, True)
+        return g.unbroadcast(g.reshape(self.grad, shape=kept), self.input)
+
+
+class BatchedReduceAddInst(rt.Instruction):
+    """The instruction of BatchedReduceAddNode."""
+
+    __slots__ = ()
+    default_name = "sum"
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    axes = rt.Member(rt.INTS_MEMBER)
+    """A negative axis counts from the back. No axes means no reduction."""
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+    numpy_kernel = staticmethod(_reduction.reduce_add)
+
+
+def create_sum(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    axes: Sequence[int],
+    keepdims: bool = False,
+    *,
+    name: str | None = None,
+) -> BatchedReduceAddInst:
+    return self.create(
+        BatchedReduceAddInst, (result, input), {"axes": axes, "keepdims": keepdims}, name
+    )
+
+
+def irgen_sum(irgen: rt.IRGen, builder: IRBuilder, node: BatchedReduceAddNode) -> rt.Instruction:
+    return builder.create_sum(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        axes=node.axes,
+        keepdims=node.keepdims,
+        name=node.name,
+    )
 
 
 class BatchedReduceMeanNode(rt.Node):
@@ -49,9 +120,85 @@ class BatchedReduceMeanNode(rt.Node):
     def infer(self, sig: rt.Sig) -> rt.Types:
         return (
             rt.TensorType(
-                sig["T"], tuple(_reduction.reduced(sig["shape"], self.axes, self.keepdims))
+                sig["T"], tuple(_standard.reduced(sig["shape"], self.axes, self.keepdims))
             ),
         )
+
+
+def build_mean(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    axes: Sequence[int],
+    keepdims: bool = False,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """The mean over some axes."""
+    return self.create(
+        BatchedReduceMeanNode, (input,), {"axes": axes, "keepdims": keepdims}, name
+    ).result
+
+
+class BatchedReduceMeanGradNode(rt.GradNode, forward=BatchedReduceMeanNode):
+    """The gradient of BatchedReduceMeanNode."""
+
+    __slots__ = ()
+    default_name = "mean_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    axes = rt.Member(rt.INTS_MEMBER)
+    """A negative axis counts from the back. No axes means no reduction."""
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
+        kept = _standard.reduced(sig["shape"], self.axes, True)
+        return g.unbroadcast(
+            g.mul(
+                g.reshape(self.grad, shape=kept),
+                1 / max(_standard.reduced_count(sig["shape"], self.axes), 1),
+            ),
+            self.input,
+        )
+
+
+class BatchedReduceMeanInst(rt.Instruction):
+    """The instruction of BatchedReduceMeanNode."""
+
+    __slots__ = ()
+    default_name = "mean"
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    axes = rt.Member(rt.INTS_MEMBER)
+    """A negative axis counts from the back. No axes means no reduction."""
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+    numpy_kernel = staticmethod(_reduction.reduce_mean)
+
+
+def create_mean(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    axes: Sequence[int],
+    keepdims: bool = False,
+    *,
+    name: str | None = None,
+) -> BatchedReduceMeanInst:
+    return self.create(
+        BatchedReduceMeanInst, (result, input), {"axes": axes, "keepdims": keepdims}, name
+    )
+
+
+def irgen_mean(irgen: rt.IRGen, builder: IRBuilder, node: BatchedReduceMeanNode) -> rt.Instruction:
+    return builder.create_mean(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        axes=node.axes,
+        keepdims=node.keepdims,
+        name=node.name,
+    )
 
 
 class BatchedReduceProdNode(rt.Node):
@@ -69,141 +216,23 @@ class BatchedReduceProdNode(rt.Node):
     def infer(self, sig: rt.Sig) -> rt.Types:
         return (
             rt.TensorType(
-                sig["T"], tuple(_reduction.reduced(sig["shape"], self.axes, self.keepdims))
+                sig["T"], tuple(_standard.reduced(sig["shape"], self.axes, self.keepdims))
             ),
         )
 
 
-class BatchedReduceMaxNode(rt.Node):
-    """The largest element over some axes. Of none, it is the type's lowest value."""
-
-    __slots__ = ()
-    default_name = "amax"
-    type_variables = {"T": rt.ANY}
-    input = rt.Input[rt.Value]("T", "*shape")
-    axes = rt.Member(rt.INTS_MEMBER)
-    """A negative axis counts from the back. No axes means no reduction."""
-    keepdims = rt.Member(rt.BOOL_MEMBER)
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (
-            rt.TensorType(
-                sig["T"], tuple(_reduction.reduced(sig["shape"], self.axes, self.keepdims))
-            ),
-        )
-
-
-class BatchedReduceMinNode(rt.Node):
-    """The smallest element over some axes. Of none, it is the type's highest value."""
-
-    __slots__ = ()
-    default_name = "amin"
-    type_variables = {"T": rt.ANY}
-    input = rt.Input[rt.Value]("T", "*shape")
-    axes = rt.Member(rt.INTS_MEMBER)
-    """A negative axis counts from the back. No axes means no reduction."""
-    keepdims = rt.Member(rt.BOOL_MEMBER)
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (
-            rt.TensorType(
-                sig["T"], tuple(_reduction.reduced(sig["shape"], self.axes, self.keepdims))
-            ),
-        )
-
-
-class ArgMaxNode(rt.Node):
-    """The index of the largest element along an axis."""
-
-    __slots__ = ()
-    default_name = "argmax"
-    type_variables = {"T": rt.NUMBER}
-    input = rt.Input[rt.Value]("T", "*shape")
-    axis = rt.Member(rt.INT_MEMBER)
-    keepdims = rt.Member(rt.BOOL_MEMBER)
-    select_last_index = rt.Member(rt.BOOL_MEMBER)
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        rt.require(
-            _reduction.reduced_count(sig["shape"], (self.axis,)) > 0,
-            "reduced_count(shape, [axis]) > 0",
-        )
-        return (
-            rt.TensorType(
-                "int64", tuple(_reduction.reduced(sig["shape"], (self.axis,), self.keepdims))
-            ),
-        )
-
-
-class ArgMinNode(rt.Node):
-    """The index of the smallest element along an axis."""
-
-    __slots__ = ()
-    default_name = "argmin"
-    type_variables = {"T": rt.NUMBER}
-    input = rt.Input[rt.Value]("T", "*shape")
-    axis = rt.Member(rt.INT_MEMBER)
-    keepdims = rt.Member(rt.BOOL_MEMBER)
-    select_last_index = rt.Member(rt.BOOL_MEMBER)
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        rt.require(
-            _reduction.reduced_count(sig["shape"], (self.axis,)) > 0,
-            "reduced_count(shape, [axis]) > 0",
-        )
-        return (
-            rt.TensorType(
-                "int64", tuple(_reduction.reduced(sig["shape"], (self.axis,), self.keepdims))
-            ),
-        )
-
-
-class BatchedReduceAddGradNode(rt.GradNode, forward=BatchedReduceAddNode):
-    """The gradient of BatchedReduceAddNode."""
-
-    __slots__ = ()
-    default_name = "sum_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    axes = rt.Member(rt.INTS_MEMBER)
-    """A negative axis counts from the back. No axes means no reduction."""
-    keepdims = rt.Member(rt.BOOL_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        sig = self.signature()
-        kept = _reduction.reduced(sig["shape"], self.axes, True)
-        return g.unbroadcast(g.reshape(self.grad, shape=kept), self.input)
-
-
-class BatchedReduceMeanGradNode(rt.GradNode, forward=BatchedReduceMeanNode):
-    """The gradient of BatchedReduceMeanNode."""
-
-    __slots__ = ()
-    default_name = "mean_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    axes = rt.Member(rt.INTS_MEMBER)
-    """A negative axis counts from the back. No axes means no reduction."""
-    keepdims = rt.Member(rt.BOOL_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        sig = self.signature()
-        kept = _reduction.reduced(sig["shape"], self.axes, True)
-        return g.unbroadcast(
-            g.mul(
-                g.reshape(self.grad, shape=kept),
-                1 / max(_reduction.reduced_count(sig["shape"], self.axes), 1),
-            ),
-            self.input,
-        )
+def build_prod(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    axes: Sequence[int],
+    keepdims: bool = False,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """The product over some axes."""
+    return self.create(
+        BatchedReduceProdNode, (input,), {"axes": axes, "keepdims": keepdims}, name
+    ).result
 
 
 class BatchedReduceProdGradNode(rt.GradNode, forward=BatchedReduceProdNode):
@@ -217,13 +246,13 @@ class BatchedReduceProdGradNode(rt.GradNode, forward=BatchedReduceProdNode):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
-    input_grad = rt.Result[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         sig = self.signature()
         zero = g.convert_to(g.eq(self.input, 0), dtype=sig["T"])
         others_zero = g.sub(g.sum(zero, axes=self.axes, keepdims=True), zero)
-        kept = _reduction.reduced(sig["shape"], self.axes, True)
+        kept = _standard.reduced(sig["shape"], self.axes, True)
         nonzero = g.add(self.input, zero)
         return g.unbroadcast(
             g.where(
@@ -241,84 +270,6 @@ class BatchedReduceProdGradNode(rt.GradNode, forward=BatchedReduceProdNode):
         )
 
 
-class BatchedReduceMaxGradNode(rt.GradNode, forward=BatchedReduceMaxNode):
-    """The gradient of BatchedReduceMaxNode."""
-
-    __slots__ = ()
-    default_name = "amax_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    axes = rt.Member(rt.INTS_MEMBER)
-    """A negative axis counts from the back. No axes means no reduction."""
-    keepdims = rt.Member(rt.BOOL_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        sig = self.signature()
-        kept = _reduction.reduced(sig["shape"], self.axes, True)
-        hit = g.convert_to(g.eq(self.input, g.reshape(self.result, shape=kept)), dtype=sig["T"])
-        return g.unbroadcast(
-            g.mul(
-                hit,
-                g.div(g.reshape(self.grad, shape=kept), g.sum(hit, axes=self.axes, keepdims=True)),
-            ),
-            self.input,
-        )
-
-
-class BatchedReduceMinGradNode(rt.GradNode, forward=BatchedReduceMinNode):
-    """The gradient of BatchedReduceMinNode."""
-
-    __slots__ = ()
-    default_name = "amin_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    axes = rt.Member(rt.INTS_MEMBER)
-    """A negative axis counts from the back. No axes means no reduction."""
-    keepdims = rt.Member(rt.BOOL_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        sig = self.signature()
-        kept = _reduction.reduced(sig["shape"], self.axes, True)
-        hit = g.convert_to(g.eq(self.input, g.reshape(self.result, shape=kept)), dtype=sig["T"])
-        return g.unbroadcast(
-            g.mul(
-                hit,
-                g.div(g.reshape(self.grad, shape=kept), g.sum(hit, axes=self.axes, keepdims=True)),
-            ),
-            self.input,
-        )
-
-
-class BatchedReduceAddInst(rt.Instruction):
-    """The instruction of BatchedReduceAddNode."""
-
-    __slots__ = ()
-    default_name = "sum"
-    result = rt.Operand[rt.Buffer]("out")
-    input = rt.Operand[rt.Buffer]("in")
-    axes = rt.Member(rt.INTS_MEMBER)
-    """A negative axis counts from the back. No axes means no reduction."""
-    keepdims = rt.Member(rt.BOOL_MEMBER)
-    numpy_kernel = staticmethod(_reduction.reduce_add)
-
-
-class BatchedReduceMeanInst(rt.Instruction):
-    """The instruction of BatchedReduceMeanNode."""
-
-    __slots__ = ()
-    default_name = "mean"
-    result = rt.Operand[rt.Buffer]("out")
-    input = rt.Operand[rt.Buffer]("in")
-    axes = rt.Member(rt.INTS_MEMBER)
-    """A negative axis counts from the back. No axes means no reduction."""
-    keepdims = rt.Member(rt.BOOL_MEMBER)
-    numpy_kernel = staticmethod(_reduction.reduce_mean)
-
-
 class BatchedReduceProdInst(rt.Instruction):
     """The instruction of BatchedReduceProdNode."""
 
@@ -330,6 +281,90 @@ class BatchedReduceProdInst(rt.Instruction):
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
     numpy_kernel = staticmethod(_reduction.reduce_prod)
+
+
+def create_prod(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    axes: Sequence[int],
+    keepdims: bool = False,
+    *,
+    name: str | None = None,
+) -> BatchedReduceProdInst:
+    return self.create(
+        BatchedReduceProdInst, (result, input), {"axes": axes, "keepdims": keepdims}, name
+    )
+
+
+def irgen_prod(irgen: rt.IRGen, builder: IRBuilder, node: BatchedReduceProdNode) -> rt.Instruction:
+    return builder.create_prod(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        axes=node.axes,
+        keepdims=node.keepdims,
+        name=node.name,
+    )
+
+
+class BatchedReduceMaxNode(rt.Node):
+    """The largest element over some axes. Of none, it is the type's lowest value."""
+
+    __slots__ = ()
+    default_name = "amax"
+    type_variables = {"T": rt.ANY}
+    input = rt.Input[rt.Value]("T", "*shape")
+    axes = rt.Member(rt.INTS_MEMBER)
+    """A negative axis counts from the back. No axes means no reduction."""
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (
+            rt.TensorType(
+                sig["T"], tuple(_standard.reduced(sig["shape"], self.axes, self.keepdims))
+            ),
+        )
+
+
+def build_amax(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    axes: Sequence[int],
+    keepdims: bool = False,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """The largest element over some axes. Of none, it is the type's lowest value."""
+    return self.create(
+        BatchedReduceMaxNode, (input,), {"axes": axes, "keepdims": keepdims}, name
+    ).result
+
+
+class BatchedReduceMaxGradNode(rt.GradNode, forward=BatchedReduceMaxNode):
+    """The gradient of BatchedReduceMaxNode."""
+
+    __slots__ = ()
+    default_name = "amax_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    axes = rt.Member(rt.INTS_MEMBER)
+    """A negative axis counts from the back. No axes means no reduction."""
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
+        kept = _standard.reduced(sig["shape"], self.axes, True)
+        hit = g.convert_to(g.eq(self.input, g.reshape(self.result, shape=kept)), dtype=sig["T"])
+        return g.unbroadcast(
+            g.mul(
+                hit,
+                g.div(g.reshape(self.grad, shape=kept), g.sum(hit, axes=self.axes, keepdims=True)),
+            ),
+            self.input,
+        )
 
 
 class BatchedReduceMaxInst(rt.Instruction):
@@ -345,6 +380,90 @@ class BatchedReduceMaxInst(rt.Instruction):
     numpy_kernel = staticmethod(_reduction.reduce_max)
 
 
+def create_amax(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    axes: Sequence[int],
+    keepdims: bool = False,
+    *,
+    name: str | None = None,
+) -> BatchedReduceMaxInst:
+    return self.create(
+        BatchedReduceMaxInst, (result, input), {"axes": axes, "keepdims": keepdims}, name
+    )
+
+
+def irgen_amax(irgen: rt.IRGen, builder: IRBuilder, node: BatchedReduceMaxNode) -> rt.Instruction:
+    return builder.create_amax(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        axes=node.axes,
+        keepdims=node.keepdims,
+        name=node.name,
+    )
+
+
+class BatchedReduceMinNode(rt.Node):
+    """The smallest element over some axes. Of none, it is the type's highest value."""
+
+    __slots__ = ()
+    default_name = "amin"
+    type_variables = {"T": rt.ANY}
+    input = rt.Input[rt.Value]("T", "*shape")
+    axes = rt.Member(rt.INTS_MEMBER)
+    """A negative axis counts from the back. No axes means no reduction."""
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (
+            rt.TensorType(
+                sig["T"], tuple(_standard.reduced(sig["shape"], self.axes, self.keepdims))
+            ),
+        )
+
+
+def build_amin(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    axes: Sequence[int],
+    keepdims: bool = False,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """The smallest element over some axes. Of none, it is the type's highest value."""
+    return self.create(
+        BatchedReduceMinNode, (input,), {"axes": axes, "keepdims": keepdims}, name
+    ).result
+
+
+class BatchedReduceMinGradNode(rt.GradNode, forward=BatchedReduceMinNode):
+    """The gradient of BatchedReduceMinNode."""
+
+    __slots__ = ()
+    default_name = "amin_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    axes = rt.Member(rt.INTS_MEMBER)
+    """A negative axis counts from the back. No axes means no reduction."""
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
+        kept = _standard.reduced(sig["shape"], self.axes, True)
+        hit = g.convert_to(g.eq(self.input, g.reshape(self.result, shape=kept)), dtype=sig["T"])
+        return g.unbroadcast(
+            g.mul(
+                hit,
+                g.div(g.reshape(self.grad, shape=kept), g.sum(hit, axes=self.axes, keepdims=True)),
+            ),
+            self.input,
+        )
+
+
 class BatchedReduceMinInst(rt.Instruction):
     """The instruction of BatchedReduceMinNode."""
 
@@ -356,6 +475,72 @@ class BatchedReduceMinInst(rt.Instruction):
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
     numpy_kernel = staticmethod(_reduction.reduce_min)
+
+
+def create_amin(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    axes: Sequence[int],
+    keepdims: bool = False,
+    *,
+    name: str | None = None,
+) -> BatchedReduceMinInst:
+    return self.create(
+        BatchedReduceMinInst, (result, input), {"axes": axes, "keepdims": keepdims}, name
+    )
+
+
+def irgen_amin(irgen: rt.IRGen, builder: IRBuilder, node: BatchedReduceMinNode) -> rt.Instruction:
+    return builder.create_amin(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        axes=node.axes,
+        keepdims=node.keepdims,
+        name=node.name,
+    )
+
+
+class ArgMaxNode(rt.Node):
+    """The index of the largest element along an axis."""
+
+    __slots__ = ()
+    default_name = "argmax"
+    type_variables = {"T": rt.NUMBER}
+    input = rt.Input[rt.Value]("T", "*shape")
+    axis = rt.Member(rt.INT_MEMBER)
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+    select_last_index = rt.Member(rt.BOOL_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        rt.require(
+            _standard.reduced_count(sig["shape"], (self.axis,)) > 0,
+            "reduced_count(shape, [axis]) > 0",
+        )
+        return (
+            rt.TensorType(
+                "int64", tuple(_standard.reduced(sig["shape"], (self.axis,), self.keepdims))
+            ),
+        )
+
+
+def build_argmax(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    axis: int,
+    keepdims: bool = False,
+    select_last_index: bool = False,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """The index of the largest element along an axis."""
+    return self.create(
+        ArgMaxNode,
+        (input,),
+        {"axis": axis, "keepdims": keepdims, "select_last_index": select_last_index},
+        name,
+    ).result
 
 
 class ArgMaxInst(rt.Instruction):
@@ -371,6 +556,77 @@ class ArgMaxInst(rt.Instruction):
     numpy_kernel = staticmethod(_reduction.argmax)
 
 
+def create_argmax(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    axis: int,
+    keepdims: bool = False,
+    select_last_index: bool = False,
+    *,
+    name: str | None = None,
+) -> ArgMaxInst:
+    return self.create(
+        ArgMaxInst,
+        (result, input),
+        {"axis": axis, "keepdims": keepdims, "select_last_index": select_last_index},
+        name,
+    )
+
+
+def irgen_argmax(irgen: rt.IRGen, builder: IRBuilder, node: ArgMaxNode) -> rt.Instruction:
+    return builder.create_argmax(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        axis=node.axis,
+        keepdims=node.keepdims,
+        select_last_index=node.select_last_index,
+        name=node.name,
+    )
+
+
+class ArgMinNode(rt.Node):
+    """The index of the smallest element along an axis."""
+
+    __slots__ = ()
+    default_name = "argmin"
+    type_variables = {"T": rt.NUMBER}
+    input = rt.Input[rt.Value]("T", "*shape")
+    axis = rt.Member(rt.INT_MEMBER)
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+    select_last_index = rt.Member(rt.BOOL_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        rt.require(
+            _standard.reduced_count(sig["shape"], (self.axis,)) > 0,
+            "reduced_count(shape, [axis]) > 0",
+        )
+        return (
+            rt.TensorType(
+                "int64", tuple(_standard.reduced(sig["shape"], (self.axis,), self.keepdims))
+            ),
+        )
+
+
+def build_argmin(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    axis: int,
+    keepdims: bool = False,
+    select_last_index: bool = False,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """The index of the smallest element along an axis."""
+    return self.create(
+        ArgMinNode,
+        (input,),
+        {"axis": axis, "keepdims": keepdims, "select_last_index": select_last_index},
+        name,
+    ).result
+
+
 class ArgMinInst(rt.Instruction):
     """The instruction of ArgMinNode."""
 
@@ -384,64 +640,21 @@ class ArgMinInst(rt.Instruction):
     numpy_kernel = staticmethod(_reduction.argmin)
 
 
-def irgen_sum(irgen: rt.IRGen, builder: IRBuilder, node: BatchedReduceAddNode) -> rt.Instruction:
-    return builder.create_sum(
-        irgen.allocate(node.result),
-        irgen.buffer(node.input),
-        axes=node.axes,
-        keepdims=node.keepdims,
-        name=node.name,
-    )
-
-
-def irgen_mean(irgen: rt.IRGen, builder: IRBuilder, node: BatchedReduceMeanNode) -> rt.Instruction:
-    return builder.create_mean(
-        irgen.allocate(node.result),
-        irgen.buffer(node.input),
-        axes=node.axes,
-        keepdims=node.keepdims,
-        name=node.name,
-    )
-
-
-def irgen_prod(irgen: rt.IRGen, builder: IRBuilder, node: BatchedReduceProdNode) -> rt.Instruction:
-    return builder.create_prod(
-        irgen.allocate(node.result),
-        irgen.buffer(node.input),
-        axes=node.axes,
-        keepdims=node.keepdims,
-        name=node.name,
-    )
-
-
-def irgen_amax(irgen: rt.IRGen, builder: IRBuilder, node: BatchedReduceMaxNode) -> rt.Instruction:
-    return builder.create_amax(
-        irgen.allocate(node.result),
-        irgen.buffer(node.input),
-        axes=node.axes,
-        keepdims=node.keepdims,
-        name=node.name,
-    )
-
-
-def irgen_amin(irgen: rt.IRGen, builder: IRBuilder, node: BatchedReduceMinNode) -> rt.Instruction:
-    return builder.create_amin(
-        irgen.allocate(node.result),
-        irgen.buffer(node.input),
-        axes=node.axes,
-        keepdims=node.keepdims,
-        name=node.name,
-    )
-
-
-def irgen_argmax(irgen: rt.IRGen, builder: IRBuilder, node: ArgMaxNode) -> rt.Instruction:
-    return builder.create_argmax(
-        irgen.allocate(node.result),
-        irgen.buffer(node.input),
-        axis=node.axis,
-        keepdims=node.keepdims,
-        select_last_index=node.select_last_index,
-        name=node.name,
+def create_argmin(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    axis: int,
+    keepdims: bool = False,
+    select_last_index: bool = False,
+    *,
+    name: str | None = None,
+) -> ArgMinInst:
+    return self.create(
+        ArgMinInst,
+        (result, input),
+        {"axis": axis, "keepdims": keepdims, "select_last_index": select_last_index},
+        name,
     )
 
 
@@ -459,207 +672,25 @@ def irgen_argmin(irgen: rt.IRGen, builder: IRBuilder, node: ArgMinNode) -> rt.In
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def sum(
-        self,
-        input: rt.ValueLike,
-        axes: Sequence[int],
-        keepdims: bool = False,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """The sum over some axes."""
-        return self.create(
-            BatchedReduceAddNode, (input,), {"axes": axes, "keepdims": keepdims}, name
-        ).result
-
-    def mean(
-        self,
-        input: rt.ValueLike,
-        axes: Sequence[int],
-        keepdims: bool = False,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """The mean over some axes."""
-        return self.create(
-            BatchedReduceMeanNode, (input,), {"axes": axes, "keepdims": keepdims}, name
-        ).result
-
-    def prod(
-        self,
-        input: rt.ValueLike,
-        axes: Sequence[int],
-        keepdims: bool = False,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """The product over some axes."""
-        return self.create(
-            BatchedReduceProdNode, (input,), {"axes": axes, "keepdims": keepdims}, name
-        ).result
-
-    def amax(
-        self,
-        input: rt.ValueLike,
-        axes: Sequence[int],
-        keepdims: bool = False,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """The largest element over some axes. Of none, it is the type's lowest value."""
-        return self.create(
-            BatchedReduceMaxNode, (input,), {"axes": axes, "keepdims": keepdims}, name
-        ).result
-
-    def amin(
-        self,
-        input: rt.ValueLike,
-        axes: Sequence[int],
-        keepdims: bool = False,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """The smallest element over some axes. Of none, it is the type's highest value."""
-        return self.create(
-            BatchedReduceMinNode, (input,), {"axes": axes, "keepdims": keepdims}, name
-        ).result
-
-    def argmax(
-        self,
-        input: rt.ValueLike,
-        axis: int,
-        keepdims: bool = False,
-        select_last_index: bool = False,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """The index of the largest element along an axis."""
-        return self.create(
-            ArgMaxNode,
-            (input,),
-            {"axis": axis, "keepdims": keepdims, "select_last_index": select_last_index},
-            name,
-        ).result
-
-    def argmin(
-        self,
-        input: rt.ValueLike,
-        axis: int,
-        keepdims: bool = False,
-        select_last_index: bool = False,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """The index of the smallest element along an axis."""
-        return self.create(
-            ArgMinNode,
-            (input,),
-            {"axis": axis, "keepdims": keepdims, "select_last_index": select_last_index},
-            name,
-        ).result
+    sum = build_sum
+    mean = build_mean
+    prod = build_prod
+    amax = build_amax
+    amin = build_amin
+    argmax = build_argmax
+    argmin = build_argmin
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_sum(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        axes: Sequence[int],
-        keepdims: bool = False,
-        *,
-        name: str | None = None,
-    ) -> BatchedReduceAddInst:
-        return self.create(
-            BatchedReduceAddInst, (result, input), {"axes": axes, "keepdims": keepdims}, name
-        )
-
-    def create_mean(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        axes: Sequence[int],
-        keepdims: bool = False,
-        *,
-        name: str | None = None,
-    ) -> BatchedReduceMeanInst:
-        return self.create(
-            BatchedReduceMeanInst, (result, input), {"axes": axes, "keepdims": keepdims}, name
-        )
-
-    def create_prod(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        axes: Sequence[int],
-        keepdims: bool = False,
-        *,
-        name: str | None = None,
-    ) -> BatchedReduceProdInst:
-        return self.create(
-            BatchedReduceProdInst, (result, input), {"axes": axes, "keepdims": keepdims}, name
-        )
-
-    def create_amax(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        axes: Sequence[int],
-        keepdims: bool = False,
-        *,
-        name: str | None = None,
-    ) -> BatchedReduceMaxInst:
-        return self.create(
-            BatchedReduceMaxInst, (result, input), {"axes": axes, "keepdims": keepdims}, name
-        )
-
-    def create_amin(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        axes: Sequence[int],
-        keepdims: bool = False,
-        *,
-        name: str | None = None,
-    ) -> BatchedReduceMinInst:
-        return self.create(
-            BatchedReduceMinInst, (result, input), {"axes": axes, "keepdims": keepdims}, name
-        )
-
-    def create_argmax(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        axis: int,
-        keepdims: bool = False,
-        select_last_index: bool = False,
-        *,
-        name: str | None = None,
-    ) -> ArgMaxInst:
-        return self.create(
-            ArgMaxInst,
-            (result, input),
-            {"axis": axis, "keepdims": keepdims, "select_last_index": select_last_index},
-            name,
-        )
-
-    def create_argmin(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        axis: int,
-        keepdims: bool = False,
-        select_last_index: bool = False,
-        *,
-        name: str | None = None,
-    ) -> ArgMinInst:
-        return self.create(
-            ArgMinInst,
-            (result, input),
-            {"axis": axis, "keepdims": keepdims, "select_last_index": select_last_index},
-            name,
-        )
+    create_sum = create_sum
+    create_mean = create_mean
+    create_prod = create_prod
+    create_amax = create_amax
+    create_amin = create_amin
+    create_argmax = create_argmax
+    create_argmin = create_argmin
 
 
 FAMILY = rt.Family(

@@ -4,13 +4,12 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-import nodegen_runtime.ops.resize as _resize
-import nodegen_runtime.ops.shape as _shape
+import nodegen_runtime.rewrites.resize as _resize
+import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -66,7 +65,7 @@ class ResizeNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        rt.require(len(self.shape) == builtins.len(sig["given"]), "len(shape) == len(given)")
+        rt.require(len(self.shape) == len(sig["given"]), "len(shape) == len(given)")
         rt.require(
             math.prod(sig["given"]) > 0 or math.prod(self.shape) == 0,
             "prod(given) > 0 or prod(shape) == 0",
@@ -75,17 +74,14 @@ class ResizeNode(rt.Node):
             self.mode == "nearest" or rt.as_dtype(sig["T"]) in rt.FLOAT,
             'mode == "nearest" or is_float(T)',
         )
+        rt.require(len(self.scales) in (0, len(self.shape)), "len(scales) in [0, len(shape)]")
         rt.require(
-            builtins.len(self.scales) in (0, builtins.len(self.shape)),
-            "len(scales) in [0, len(shape)]",
-        )
-        rt.require(
-            builtins.len(self.region)
-            == (2 * builtins.len(self.shape) if self.coordinates == "tf_crop_and_resize" else 0),
+            len(self.region)
+            == (2 * len(self.shape) if self.coordinates == "tf_crop_and_resize" else 0),
             'len(region) == (2 * len(shape) if coordinates == "tf_crop_and_resize" else 0)',
         )
         rt.require(abs(self.cubic_coefficient) <= 2, "abs(cubic_coefficient) <= 2")
-        rt.require(_shape.holds_number(sig["T"], self.fill), "holds_number(T, fill)")
+        rt.require(_standard.holds_number(sig["T"], self.fill), "holds_number(T, fill)")
         _resize.verify_resize(
             self.input.type,
             shape=self.shape,
@@ -106,53 +102,56 @@ class ResizeNode(rt.Node):
         return built
 
 
+def build_interpolate(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    shape: Sequence[int],
+    mode: Literal["nearest", "linear", "cubic"] = "nearest",
+    coordinates: Literal[
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "align_corners",
+        "asymmetric",
+        "tf_half_pixel_for_nn",
+        "tf_crop_and_resize",
+    ] = "half_pixel",
+    rounding: Literal[
+        "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
+    ] = "round_prefer_floor",
+    scales: Sequence[float] = (),
+    antialias: bool = False,
+    cubic_coefficient: float = -0.75,
+    exclude_outside: bool = False,
+    region: Sequence[float] = (),
+    fill: float = 0.0,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Resamples a tensor to `shape`. The members mean what they do in ONNX's Resize."""
+    return self.create(
+        ResizeNode,
+        (input,),
+        {
+            "shape": shape,
+            "mode": mode,
+            "coordinates": coordinates,
+            "rounding": rounding,
+            "scales": scales,
+            "antialias": antialias,
+            "cubic_coefficient": cubic_coefficient,
+            "exclude_outside": exclude_outside,
+            "region": region,
+            "fill": fill,
+        },
+        name,
+    ).result
+
+
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def interpolate(
-        self,
-        input: rt.ValueLike,
-        shape: Sequence[int],
-        mode: Literal["nearest", "linear", "cubic"] = "nearest",
-        coordinates: Literal[
-            "half_pixel",
-            "half_pixel_symmetric",
-            "pytorch_half_pixel",
-            "align_corners",
-            "asymmetric",
-            "tf_half_pixel_for_nn",
-            "tf_crop_and_resize",
-        ] = "half_pixel",
-        rounding: Literal[
-            "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
-        ] = "round_prefer_floor",
-        scales: Sequence[float] = (),
-        antialias: bool = False,
-        cubic_coefficient: float = -0.75,
-        exclude_outside: bool = False,
-        region: Sequence[float] = (),
-        fill: float = 0.0,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Resamples a tensor to `shape`. The members mean what they do in ONNX's Resize."""
-        return self.create(
-            ResizeNode,
-            (input,),
-            {
-                "shape": shape,
-                "mode": mode,
-                "coordinates": coordinates,
-                "rounding": rounding,
-                "scales": scales,
-                "antialias": antialias,
-                "cubic_coefficient": cubic_coefficient,
-                "exclude_outside": exclude_outside,
-                "region": region,
-                "fill": fill,
-            },
-            name,
-        ).result
+    interpolate = build_interpolate
 
 
 class IRMethods(rt.BaseIRBuilder):

@@ -7,7 +7,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Literal
 
-import nodegen_runtime.ops.sampling as _sampling
+import nodegen_runtime.kernels.sampling as _sampling_
+import nodegen_runtime.rewrites.sampling as _sampling
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -43,6 +44,25 @@ class GridSampleNode(rt.Node):
         return built
 
 
+def build_grid_sample(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    grid: rt.ValueLike,
+    mode: Literal["linear", "nearest", "cubic"] = "linear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+    align_corners: bool = False,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Samples NCHW images at the points of a grid. A point has a coordinate from -1 to 1 for each spatial axis, the last axis first."""
+    return self.create(
+        GridSampleNode,
+        (input, grid),
+        {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners},
+        name,
+    ).result
+
+
 class ROIAlignNode(rt.Node):
     """Pools boxes of NCHW images to `height` by `width` cells, from bilinear samples. A box is [x1, y1, x2, y2]. As in ONNX, `max` takes the largest weighted neighbour of any sample."""
 
@@ -70,6 +90,36 @@ class ROIAlignNode(rt.Node):
         return (rt.TensorType(sig["T"], (sig["r"], sig["c"], self.height, self.width)),)
 
 
+def build_roi_align(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    boxes: rt.ValueLike,
+    batch_indices: rt.ValueLike,
+    height: int,
+    width: int,
+    mode: Literal["avg", "max"] = "avg",
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+    aligned: bool = True,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Pools boxes of NCHW images to `height` by `width` cells, from bilinear samples. A box is [x1, y1, x2, y2]. As in ONNX, `max` takes the largest weighted neighbour of any sample."""
+    return self.create(
+        ROIAlignNode,
+        (input, boxes, batch_indices),
+        {
+            "height": height,
+            "width": width,
+            "mode": mode,
+            "sampling_ratio": sampling_ratio,
+            "spatial_scale": spatial_scale,
+            "aligned": aligned,
+        },
+        name,
+    ).result
+
+
 class ROIAlignGradNode(rt.GradNode, forward=ROIAlignNode):
     """The gradient of ROIAlignNode."""
 
@@ -89,7 +139,7 @@ class ROIAlignGradNode(rt.GradNode, forward=ROIAlignNode):
     """Multiplies the boxes."""
     aligned = rt.Member(rt.BOOL_MEMBER)
     """A pixel's centre is half a unit from its corner."""
-    input_grad = rt.Result[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
 
 
 class ROIAlignInst(rt.Instruction):
@@ -110,10 +160,40 @@ class ROIAlignInst(rt.Instruction):
     """Multiplies the boxes."""
     aligned = rt.Member(rt.BOOL_MEMBER)
     """A pixel's centre is half a unit from its corner."""
-    numpy_kernel = staticmethod(_sampling.roi_align)
+    numpy_kernel = staticmethod(_sampling_.roi_align)
 
     def check(self) -> None:
         rt.same_element_type(self, "dest", "src", "boxes")
+
+
+def create_roi_align(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    src: rt.Buffer,
+    boxes: rt.Buffer,
+    batch_indices: rt.Buffer,
+    height: int,
+    width: int,
+    mode: Literal["avg", "max"] = "avg",
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+    aligned: bool = True,
+    *,
+    name: str | None = None,
+) -> ROIAlignInst:
+    return self.create(
+        ROIAlignInst,
+        (dest, src, boxes, batch_indices),
+        {
+            "height": height,
+            "width": width,
+            "mode": mode,
+            "sampling_ratio": sampling_ratio,
+            "spatial_scale": spatial_scale,
+            "aligned": aligned,
+        },
+        name,
+    )
 
 
 class ROIAlignGradInst(rt.Instruction):
@@ -135,10 +215,41 @@ class ROIAlignGradInst(rt.Instruction):
     """Multiplies the boxes."""
     aligned = rt.Member(rt.BOOL_MEMBER)
     """A pixel's centre is half a unit from its corner."""
-    numpy_kernel = staticmethod(_sampling.roi_align_grad)
+    numpy_kernel = staticmethod(_sampling_.roi_align_grad)
 
     def check(self) -> None:
         rt.same_element_type(self, "dest_grad", "src", "src_grad", "boxes")
+
+
+def create_roi_align_grad(
+    self: rt.BaseIRBuilder,
+    src: rt.Buffer,
+    boxes: rt.Buffer,
+    batch_indices: rt.Buffer,
+    dest_grad: rt.Buffer,
+    src_grad: rt.Buffer,
+    height: int,
+    width: int,
+    mode: Literal["avg", "max"] = "avg",
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+    aligned: bool = True,
+    *,
+    name: str | None = None,
+) -> ROIAlignGradInst:
+    return self.create(
+        ROIAlignGradInst,
+        (src, boxes, batch_indices, dest_grad, src_grad),
+        {
+            "height": height,
+            "width": width,
+            "mode": mode,
+            "sampling_ratio": sampling_ratio,
+            "spatial_scale": spatial_scale,
+            "aligned": aligned,
+        },
+        name,
+    )
 
 
 def irgen_roi_align(irgen: rt.IRGen, builder: IRBuilder, node: ROIAlignNode) -> rt.Instruction:
@@ -179,115 +290,15 @@ def irgen_roi_align_grad(
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def grid_sample(
-        self,
-        input: rt.ValueLike,
-        grid: rt.ValueLike,
-        mode: Literal["linear", "nearest", "cubic"] = "linear",
-        padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
-        align_corners: bool = False,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Samples NCHW images at the points of a grid. A point has a coordinate from -1 to 1 for each spatial axis, the last axis first."""
-        return self.create(
-            GridSampleNode,
-            (input, grid),
-            {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners},
-            name,
-        ).result
-
-    def roi_align(
-        self,
-        input: rt.ValueLike,
-        boxes: rt.ValueLike,
-        batch_indices: rt.ValueLike,
-        height: int,
-        width: int,
-        mode: Literal["avg", "max"] = "avg",
-        sampling_ratio: int = 0,
-        spatial_scale: float = 1.0,
-        aligned: bool = True,
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Pools boxes of NCHW images to `height` by `width` cells, from bilinear samples. A box is [x1, y1, x2, y2]. As in ONNX, `max` takes the largest weighted neighbour of any sample."""
-        return self.create(
-            ROIAlignNode,
-            (input, boxes, batch_indices),
-            {
-                "height": height,
-                "width": width,
-                "mode": mode,
-                "sampling_ratio": sampling_ratio,
-                "spatial_scale": spatial_scale,
-                "aligned": aligned,
-            },
-            name,
-        ).result
+    grid_sample = build_grid_sample
+    roi_align = build_roi_align
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_roi_align(
-        self,
-        dest: rt.Buffer,
-        src: rt.Buffer,
-        boxes: rt.Buffer,
-        batch_indices: rt.Buffer,
-        height: int,
-        width: int,
-        mode: Literal["avg", "max"] = "avg",
-        sampling_ratio: int = 0,
-        spatial_scale: float = 1.0,
-        aligned: bool = True,
-        *,
-        name: str | None = None,
-    ) -> ROIAlignInst:
-        return self.create(
-            ROIAlignInst,
-            (dest, src, boxes, batch_indices),
-            {
-                "height": height,
-                "width": width,
-                "mode": mode,
-                "sampling_ratio": sampling_ratio,
-                "spatial_scale": spatial_scale,
-                "aligned": aligned,
-            },
-            name,
-        )
-
-    def create_roi_align_grad(
-        self,
-        src: rt.Buffer,
-        boxes: rt.Buffer,
-        batch_indices: rt.Buffer,
-        dest_grad: rt.Buffer,
-        src_grad: rt.Buffer,
-        height: int,
-        width: int,
-        mode: Literal["avg", "max"] = "avg",
-        sampling_ratio: int = 0,
-        spatial_scale: float = 1.0,
-        aligned: bool = True,
-        *,
-        name: str | None = None,
-    ) -> ROIAlignGradInst:
-        return self.create(
-            ROIAlignGradInst,
-            (src, boxes, batch_indices, dest_grad, src_grad),
-            {
-                "height": height,
-                "width": width,
-                "mode": mode,
-                "sampling_ratio": sampling_ratio,
-                "spatial_scale": spatial_scale,
-                "aligned": aligned,
-            },
-            name,
-        )
+    create_roi_align = create_roi_align
+    create_roi_align_grad = create_roi_align_grad
 
 
 FAMILY = rt.Family(

@@ -7,7 +7,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.ops.shape as _shape
+import nodegen_runtime.kernels.shape as _shape
+import nodegen_runtime.rewrites.shape as _shape_
+import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -25,8 +27,54 @@ class SplatNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        rt.require(_shape.holds_number(self.dtype, self.value), "holds_number(dtype, value)")
+        rt.require(_standard.holds_number(self.dtype, self.value), "holds_number(dtype, value)")
         return (rt.TensorType(self.dtype, self.shape),)
+
+
+def build_splat(
+    self: rt.BaseGraphBuilder,
+    shape: Sequence[int],
+    value: float,
+    dtype: rt.DTypeLike = "float32",
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """A tensor whose elements all equal `value`."""
+    return self.create(SplatNode, (), {"shape": shape, "value": value, "dtype": dtype}, name).result
+
+
+class SplatInst(rt.Instruction):
+    """The instruction of SplatNode."""
+
+    __slots__ = ()
+    default_name = "splat"
+    result = rt.Operand[rt.Buffer]("out")
+    shape = rt.Member(rt.DIMS_MEMBER)
+    value = rt.Member(rt.FLOAT_MEMBER)
+    dtype = rt.Member(rt.DTYPE_MEMBER)
+    numpy_kernel = staticmethod(_shape.splat)
+
+
+def create_splat(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    shape: Sequence[int],
+    value: float,
+    dtype: rt.DTypeLike = "float32",
+    *,
+    name: str | None = None,
+) -> SplatInst:
+    return self.create(SplatInst, (result,), {"shape": shape, "value": value, "dtype": dtype}, name)
+
+
+def irgen_splat(irgen: rt.IRGen, builder: IRBuilder, node: SplatNode) -> rt.Instruction:
+    return builder.create_splat(
+        irgen.allocate(node.result),
+        shape=node.shape,
+        value=node.value,
+        dtype=node.dtype,
+        name=node.name,
+    )
 
 
 class TouchNode(rt.Node):
@@ -43,6 +91,34 @@ class TouchNode(rt.Node):
         return (rt.TensorType(self.dtype, self.shape),)
 
 
+def build_touch(
+    self: rt.BaseGraphBuilder,
+    shape: Sequence[int],
+    dtype: rt.DTypeLike = "float32",
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """A tensor whose elements are unspecified, to be filled by inserts."""
+    return self.create(TouchNode, (), {"shape": shape, "dtype": dtype}, name).result
+
+
+class TouchInst(rt.Instruction):
+    """Marks a buffer as written, and does nothing."""
+
+    __slots__ = ()
+    default_name = "touch"
+    is_no_op = True
+    dest = rt.Operand[rt.Buffer]("out")
+
+
+def create_touch(self: rt.BaseIRBuilder, dest: rt.Buffer, *, name: str | None = None) -> TouchInst:
+    return self.create(TouchInst, (dest,), {}, name)
+
+
+def irgen_touch(irgen: rt.IRGen, builder: IRBuilder, node: TouchNode) -> rt.Instruction:
+    return builder.create_touch(irgen.allocate(node.result), name=node.name)
+
+
 class BroadcastNode(rt.Node):
     """Repeats a tensor to fill `shape`, by NumPy's rules."""
 
@@ -54,8 +130,58 @@ class BroadcastNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        rt.require(_shape.broadcasts_to(sig["given"], self.shape), "broadcasts_to(given, shape)")
+        rt.require(_standard.broadcasts_to(sig["given"], self.shape), "broadcasts_to(given, shape)")
         return (rt.TensorType(sig["T"], self.shape),)
+
+
+def build_broadcast(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, shape: Sequence[int], *, name: str | None = None
+) -> rt.Value:
+    """Repeats a tensor to fill `shape`, by NumPy's rules."""
+    return self.create(BroadcastNode, (input,), {"shape": shape}, name).result
+
+
+class BroadcastGradNode(rt.GradNode, forward=BroadcastNode):
+    """The gradient of BroadcastNode."""
+
+    __slots__ = ()
+    default_name = "broadcast_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    shape = rt.Member(rt.DIMS_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(self.grad, self.input)
+
+
+class BroadcastInst(rt.Instruction):
+    """The instruction of BroadcastNode."""
+
+    __slots__ = ()
+    default_name = "broadcast"
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    shape = rt.Member(rt.DIMS_MEMBER)
+    numpy_kernel = staticmethod(_shape.broadcast)
+
+
+def create_broadcast(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    shape: Sequence[int],
+    *,
+    name: str | None = None,
+) -> BroadcastInst:
+    return self.create(BroadcastInst, (result, input), {"shape": shape}, name)
+
+
+def irgen_broadcast(irgen: rt.IRGen, builder: IRBuilder, node: BroadcastNode) -> rt.Instruction:
+    return builder.create_broadcast(
+        irgen.allocate(node.result), irgen.buffer(node.input), shape=node.shape, name=node.name
+    )
 
 
 class ReshapeNode(rt.Node):
@@ -69,7 +195,30 @@ class ReshapeNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], tuple(_shape.reshaped(sig["given"], self.shape))),)
+        return (rt.TensorType(sig["T"], tuple(_standard.reshaped(sig["given"], self.shape))),)
+
+
+def build_reshape(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, shape: Sequence[int], *, name: str | None = None
+) -> rt.Value:
+    """The same elements in another shape. One dimension may be -1, for whatever is left."""
+    return self.create(ReshapeNode, (input,), {"shape": shape}, name).result
+
+
+class ReshapeGradNode(rt.GradNode, forward=ReshapeNode):
+    """The gradient of ReshapeNode."""
+
+    __slots__ = ()
+    default_name = "reshape_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    shape = rt.Member(rt.INTS_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
+        return g.unbroadcast(g.reshape(self.grad, shape=sig["given"]), self.input)
 
 
 class TransposeNode(rt.Node):
@@ -87,38 +236,14 @@ class TransposeNode(rt.Node):
             tuple(sorted(self.perm)) == tuple(range(len(sig["shape"]))),
             "sorted(perm) == range(len(shape))",
         )
-        return (rt.TensorType(sig["T"], tuple(_shape.permuted(sig["shape"], self.perm))),)
+        return (rt.TensorType(sig["T"], tuple(_standard.permuted(sig["shape"], self.perm))),)
 
 
-class BroadcastGradNode(rt.GradNode, forward=BroadcastNode):
-    """The gradient of BroadcastNode."""
-
-    __slots__ = ()
-    default_name = "broadcast_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    shape = rt.Member(rt.DIMS_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(self.grad, self.input)
-
-
-class ReshapeGradNode(rt.GradNode, forward=ReshapeNode):
-    """The gradient of ReshapeNode."""
-
-    __slots__ = ()
-    default_name = "reshape_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    shape = rt.Member(rt.INTS_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        sig = self.signature()
-        return g.unbroadcast(g.reshape(self.grad, shape=sig["given"]), self.input)
+def build_transpose(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, perm: Sequence[int], *, name: str | None = None
+) -> rt.Value:
+    """Reorders the axes. Axis `i` of the result is axis `perm[i]` of the input."""
+    return self.create(TransposeNode, (input,), {"perm": perm}, name).result
 
 
 class TransposeGradNode(rt.GradNode, forward=TransposeNode):
@@ -130,11 +255,11 @@ class TransposeGradNode(rt.GradNode, forward=TransposeNode):
     result = rt.Input[rt.Value]()
     grad = rt.Input[rt.Value]()
     perm = rt.Member(rt.UNSIGNEDS_MEMBER)
-    input_grad = rt.Result[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return g.unbroadcast(
-            g.transpose(self.grad, perm=_shape.inverse_perm(self.perm)), self.input
+            g.transpose(self.grad, perm=_standard.inverse_perm(self.perm)), self.input
         )
 
 
@@ -153,36 +278,15 @@ class TransposeInst(rt.Instruction):
         rt.same_element_type(self, "dest", "src")
 
 
-class TouchInst(rt.Instruction):
-    """Marks a buffer as written, and does nothing."""
-
-    __slots__ = ()
-    default_name = "touch"
-    is_no_op = True
-    dest = rt.Operand[rt.Buffer]("out")
-
-
-class SplatInst(rt.Instruction):
-    """The instruction of SplatNode."""
-
-    __slots__ = ()
-    default_name = "splat"
-    result = rt.Operand[rt.Buffer]("out")
-    shape = rt.Member(rt.DIMS_MEMBER)
-    value = rt.Member(rt.FLOAT_MEMBER)
-    dtype = rt.Member(rt.DTYPE_MEMBER)
-    numpy_kernel = staticmethod(_shape.splat)
-
-
-class BroadcastInst(rt.Instruction):
-    """The instruction of BroadcastNode."""
-
-    __slots__ = ()
-    default_name = "broadcast"
-    result = rt.Operand[rt.Buffer]("out")
-    input = rt.Operand[rt.Buffer]("in")
-    shape = rt.Member(rt.DIMS_MEMBER)
-    numpy_kernel = staticmethod(_shape.broadcast)
+def create_transpose(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    src: rt.Buffer,
+    perm: Sequence[int],
+    *,
+    name: str | None = None,
+) -> TransposeInst:
+    return self.create(TransposeInst, (dest, src), {"perm": perm}, name)
 
 
 def irgen_transpose(irgen: rt.IRGen, builder: IRBuilder, node: TransposeNode) -> rt.Instruction:
@@ -191,95 +295,23 @@ def irgen_transpose(irgen: rt.IRGen, builder: IRBuilder, node: TransposeNode) ->
     )
 
 
-def irgen_touch(irgen: rt.IRGen, builder: IRBuilder, node: TouchNode) -> rt.Instruction:
-    return builder.create_touch(irgen.allocate(node.result), name=node.name)
-
-
-def irgen_splat(irgen: rt.IRGen, builder: IRBuilder, node: SplatNode) -> rt.Instruction:
-    return builder.create_splat(
-        irgen.allocate(node.result),
-        shape=node.shape,
-        value=node.value,
-        dtype=node.dtype,
-        name=node.name,
-    )
-
-
-def irgen_broadcast(irgen: rt.IRGen, builder: IRBuilder, node: BroadcastNode) -> rt.Instruction:
-    return builder.create_broadcast(
-        irgen.allocate(node.result), irgen.buffer(node.input), shape=node.shape, name=node.name
-    )
-
-
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def splat(
-        self,
-        shape: Sequence[int],
-        value: float,
-        dtype: rt.DTypeLike = "float32",
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """A tensor whose elements all equal `value`."""
-        return self.create(
-            SplatNode, (), {"shape": shape, "value": value, "dtype": dtype}, name
-        ).result
-
-    def touch(
-        self, shape: Sequence[int], dtype: rt.DTypeLike = "float32", *, name: str | None = None
-    ) -> rt.Value:
-        """A tensor whose elements are unspecified, to be filled by inserts."""
-        return self.create(TouchNode, (), {"shape": shape, "dtype": dtype}, name).result
-
-    def broadcast(
-        self, input: rt.ValueLike, shape: Sequence[int], *, name: str | None = None
-    ) -> rt.Value:
-        """Repeats a tensor to fill `shape`, by NumPy's rules."""
-        return self.create(BroadcastNode, (input,), {"shape": shape}, name).result
-
-    def reshape(
-        self, input: rt.ValueLike, shape: Sequence[int], *, name: str | None = None
-    ) -> rt.Value:
-        """The same elements in another shape. One dimension may be -1, for whatever is left."""
-        return self.create(ReshapeNode, (input,), {"shape": shape}, name).result
-
-    def transpose(
-        self, input: rt.ValueLike, perm: Sequence[int], *, name: str | None = None
-    ) -> rt.Value:
-        """Reorders the axes. Axis `i` of the result is axis `perm[i]` of the input."""
-        return self.create(TransposeNode, (input,), {"perm": perm}, name).result
+    splat = build_splat
+    touch = build_touch
+    broadcast = build_broadcast
+    reshape = build_reshape
+    transpose = build_transpose
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_transpose(
-        self, dest: rt.Buffer, src: rt.Buffer, perm: Sequence[int], *, name: str | None = None
-    ) -> TransposeInst:
-        return self.create(TransposeInst, (dest, src), {"perm": perm}, name)
-
-    def create_touch(self, dest: rt.Buffer, *, name: str | None = None) -> TouchInst:
-        return self.create(TouchInst, (dest,), {}, name)
-
-    def create_splat(
-        self,
-        result: rt.Buffer,
-        shape: Sequence[int],
-        value: float,
-        dtype: rt.DTypeLike = "float32",
-        *,
-        name: str | None = None,
-    ) -> SplatInst:
-        return self.create(
-            SplatInst, (result,), {"shape": shape, "value": value, "dtype": dtype}, name
-        )
-
-    def create_broadcast(
-        self, result: rt.Buffer, input: rt.Buffer, shape: Sequence[int], *, name: str | None = None
-    ) -> BroadcastInst:
-        return self.create(BroadcastInst, (result, input), {"shape": shape}, name)
+    create_transpose = create_transpose
+    create_touch = create_touch
+    create_splat = create_splat
+    create_broadcast = create_broadcast
 
 
 FAMILY = rt.Family(
@@ -299,6 +331,6 @@ FAMILY = rt.Family(
         rt.Case(TouchNode, irgen_touch),
         rt.Case(SplatNode, irgen_splat),
         rt.Case(BroadcastNode, irgen_broadcast),
-        rt.Case(ReshapeNode, _shape.irgen_reshape),
+        rt.Case(ReshapeNode, _shape_.irgen_reshape),
     ],
 )

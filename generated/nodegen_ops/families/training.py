@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-import nodegen_runtime.ops.training as _training
+import nodegen_runtime.kernels.training as _training
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -29,6 +29,27 @@ class DetachNode(rt.Node):
         return self.input
 
 
+def build_detach(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The input itself, through which no gradient flows."""
+    return self.create(DetachNode, (input,), {}, name).result
+
+
+class DetachGradNode(rt.GradNode, forward=DetachNode):
+    """The gradient of DetachNode."""
+
+    __slots__ = ()
+    default_name = "detach_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.scalar(0, self.input.dtype), self.input)
+
+
 class CrossEntropyLossNode(rt.Node):
     """Computes `-sum(log(probabilities[i, labels[i]]))` over the rows `i`."""
 
@@ -41,6 +62,106 @@ class CrossEntropyLossNode(rt.Node):
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         return (rt.TensorType(sig["T"], ()),)
+
+
+def build_cross_entropy_loss(
+    self: rt.BaseGraphBuilder,
+    probabilities: rt.ValueLike,
+    labels: rt.ValueLike,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Computes `-sum(log(probabilities[i, labels[i]]))` over the rows `i`."""
+    return self.create(CrossEntropyLossNode, (probabilities, labels), {}, name).result
+
+
+class CrossEntropyLossGradNode(rt.GradNode, forward=CrossEntropyLossNode):
+    """The gradient of CrossEntropyLossNode."""
+
+    __slots__ = ()
+    default_name = "cross_entropy_loss_grad"
+    probabilities = rt.Input[rt.Value]()
+    labels = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    probabilities_grad = rt.Result[rt.Value](gradient_of="probabilities")
+
+
+class CrossEntropyLossInst(rt.Instruction):
+    """Sums the negative logarithms of the labelled probabilities."""
+
+    __slots__ = ()
+    default_name = "cross_entropy_loss"
+    dest = rt.Operand[rt.Buffer]("out")
+    probabilities = rt.Operand[rt.Buffer]("in")
+    labels = rt.Operand[rt.Buffer]("in")
+    numpy_kernel = staticmethod(_training.cross_entropy)
+
+    def check(self) -> None:
+        rt.same_element_type(self, "dest", "probabilities")
+
+
+def create_cross_entropy_loss(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    probabilities: rt.Buffer,
+    labels: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> CrossEntropyLossInst:
+    return self.create(CrossEntropyLossInst, (dest, probabilities, labels), {}, name)
+
+
+class CrossEntropyLossGradInst(rt.Instruction):
+    """The gradient of CrossEntropyLossInst."""
+
+    __slots__ = ()
+    default_name = "cross_entropy_loss_grad"
+    probabilities = rt.Operand[rt.Buffer]("in")
+    labels = rt.Operand[rt.Buffer]("in")
+    dest_grad = rt.Operand[rt.Buffer]("in")
+    probabilities_grad = rt.Operand[rt.Buffer]("out")
+    numpy_kernel = staticmethod(_training.cross_entropy_grad)
+
+    def check(self) -> None:
+        rt.same_element_type(self, "dest_grad", "probabilities", "probabilities_grad")
+
+
+def create_cross_entropy_loss_grad(
+    self: rt.BaseIRBuilder,
+    probabilities: rt.Buffer,
+    labels: rt.Buffer,
+    dest_grad: rt.Buffer,
+    probabilities_grad: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> CrossEntropyLossGradInst:
+    return self.create(
+        CrossEntropyLossGradInst, (probabilities, labels, dest_grad, probabilities_grad), {}, name
+    )
+
+
+def irgen_cross_entropy_loss(
+    irgen: rt.IRGen, builder: IRBuilder, node: CrossEntropyLossNode
+) -> rt.Instruction:
+    return builder.create_cross_entropy_loss(
+        irgen.allocate(node.result),
+        irgen.buffer(node.probabilities),
+        irgen.buffer(node.labels),
+        name=node.name,
+    )
+
+
+def irgen_cross_entropy_loss_grad(
+    irgen: rt.IRGen, builder: IRBuilder, node: CrossEntropyLossGradNode
+) -> rt.Instruction:
+    return builder.create_cross_entropy_loss_grad(
+        irgen.buffer(node.probabilities),
+        irgen.buffer(node.labels),
+        irgen.buffer(node.grad),
+        irgen.allocate(node.probabilities_grad),
+        name=node.name,
+    )
 
 
 class SGDNode(rt.Node):
@@ -84,84 +205,6 @@ class SGDNode(rt.Node):
         return (g.add(self.weight, change), change)
 
 
-class DetachGradNode(rt.GradNode, forward=DetachNode):
-    """The gradient of DetachNode."""
-
-    __slots__ = ()
-    default_name = "detach_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.scalar(0, self.input.dtype), self.input)
-
-
-class CrossEntropyLossGradNode(rt.GradNode, forward=CrossEntropyLossNode):
-    """The gradient of CrossEntropyLossNode."""
-
-    __slots__ = ()
-    default_name = "cross_entropy_loss_grad"
-    probabilities = rt.Input[rt.Value]()
-    labels = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    probabilities_grad = rt.Result[rt.Value]()
-
-
-class CrossEntropyLossInst(rt.Instruction):
-    """Sums the negative logarithms of the labelled probabilities."""
-
-    __slots__ = ()
-    default_name = "cross_entropy_loss"
-    dest = rt.Operand[rt.Buffer]("out")
-    probabilities = rt.Operand[rt.Buffer]("in")
-    labels = rt.Operand[rt.Buffer]("in")
-    numpy_kernel = staticmethod(_training.cross_entropy)
-
-    def check(self) -> None:
-        rt.same_element_type(self, "dest", "probabilities")
-
-
-class CrossEntropyLossGradInst(rt.Instruction):
-    """The gradient of CrossEntropyLossInst."""
-
-    __slots__ = ()
-    default_name = "cross_entropy_loss_grad"
-    probabilities = rt.Operand[rt.Buffer]("in")
-    labels = rt.Operand[rt.Buffer]("in")
-    dest_grad = rt.Operand[rt.Buffer]("in")
-    probabilities_grad = rt.Operand[rt.Buffer]("out")
-    numpy_kernel = staticmethod(_training.cross_entropy_grad)
-
-    def check(self) -> None:
-        rt.same_element_type(self, "dest_grad", "probabilities", "probabilities_grad")
-
-
-def irgen_cross_entropy_loss(
-    irgen: rt.IRGen, builder: IRBuilder, node: CrossEntropyLossNode
-) -> rt.Instruction:
-    return builder.create_cross_entropy_loss(
-        irgen.allocate(node.result),
-        irgen.buffer(node.probabilities),
-        irgen.buffer(node.labels),
-        name=node.name,
-    )
-
-
-def irgen_cross_entropy_loss_grad(
-    irgen: rt.IRGen, builder: IRBuilder, node: CrossEntropyLossGradNode
-) -> rt.Instruction:
-    return builder.create_cross_entropy_loss_grad(
-        irgen.buffer(node.probabilities),
-        irgen.buffer(node.labels),
-        irgen.buffer(node.grad),
-        irgen.allocate(node.probabilities_grad),
-        name=node.name,
-    )
-
-
 class SGDResults(NamedTuple):
     """The results of SGDNode."""
 
@@ -169,75 +212,47 @@ class SGDResults(NamedTuple):
     step: rt.Value
 
 
+def build_sgd(
+    self: rt.BaseGraphBuilder,
+    weight: rt.ValueLike,
+    gradient: rt.ValueLike,
+    learning_rate: rt.ValueLike,
+    velocity: rt.ValueLike | None = None,
+    momentum: float = 0.0,
+    l1_decay: float = 0.0,
+    l2_decay: float = 0.0,
+    batch_size: int = 1,
+    *,
+    name: str | None = None,
+) -> SGDResults:
+    """A step of gradient descent. With `slope = (gradient + l1_decay * sign(weight) + l2_decay * weight) / batch_size`, the `step` is `momentum * velocity - learning_rate * slope`, and `updated` is `weight + step`."""
+    _node = self.create(
+        SGDNode,
+        (weight, gradient, learning_rate, velocity),
+        {
+            "momentum": momentum,
+            "l1_decay": l1_decay,
+            "l2_decay": l2_decay,
+            "batch_size": batch_size,
+        },
+        name,
+    )
+    return SGDResults(_node.updated, _node.step)
+
+
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def detach(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The input itself, through which no gradient flows."""
-        return self.create(DetachNode, (input,), {}, name).result
-
-    def cross_entropy_loss(
-        self, probabilities: rt.ValueLike, labels: rt.ValueLike, *, name: str | None = None
-    ) -> rt.Value:
-        """Computes `-sum(log(probabilities[i, labels[i]]))` over the rows `i`."""
-        return self.create(CrossEntropyLossNode, (probabilities, labels), {}, name).result
-
-    def sgd(
-        self,
-        weight: rt.ValueLike,
-        gradient: rt.ValueLike,
-        learning_rate: rt.ValueLike,
-        velocity: rt.ValueLike | None = None,
-        momentum: float = 0.0,
-        l1_decay: float = 0.0,
-        l2_decay: float = 0.0,
-        batch_size: int = 1,
-        *,
-        name: str | None = None,
-    ) -> SGDResults:
-        """A step of gradient descent. With `slope = (gradient + l1_decay * sign(weight) + l2_decay * weight) / batch_size`, the `step` is `momentum * velocity - learning_rate * slope`, and `updated` is `weight + step`."""
-        _node = self.create(
-            SGDNode,
-            (weight, gradient, learning_rate, velocity),
-            {
-                "momentum": momentum,
-                "l1_decay": l1_decay,
-                "l2_decay": l2_decay,
-                "batch_size": batch_size,
-            },
-            name,
-        )
-        return SGDResults(_node.updated, _node.step)
+    detach = build_detach
+    cross_entropy_loss = build_cross_entropy_loss
+    sgd = build_sgd
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_cross_entropy_loss(
-        self,
-        dest: rt.Buffer,
-        probabilities: rt.Buffer,
-        labels: rt.Buffer,
-        *,
-        name: str | None = None,
-    ) -> CrossEntropyLossInst:
-        return self.create(CrossEntropyLossInst, (dest, probabilities, labels), {}, name)
-
-    def create_cross_entropy_loss_grad(
-        self,
-        probabilities: rt.Buffer,
-        labels: rt.Buffer,
-        dest_grad: rt.Buffer,
-        probabilities_grad: rt.Buffer,
-        *,
-        name: str | None = None,
-    ) -> CrossEntropyLossGradInst:
-        return self.create(
-            CrossEntropyLossGradInst,
-            (probabilities, labels, dest_grad, probabilities_grad),
-            {},
-            name,
-        )
+    create_cross_entropy_loss = create_cross_entropy_loss
+    create_cross_entropy_loss_grad = create_cross_entropy_loss_grad
 
 
 FAMILY = rt.Family(

@@ -29,274 +29,11 @@ class SqrtNode(rt.Node):
         return (rt.TensorType(sig["T"], sig["shape"]),)
 
 
-class RsqrtNode(rt.Node):
-    """One over the square root."""
-
-    __slots__ = ()
-    default_name = "rsqrt"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class ExpNode(rt.Node):
-    """The exponential."""
-
-    __slots__ = ()
-    default_name = "exp"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class Expm1Node(rt.Node):
-    """The exponential minus one, accurate near zero."""
-
-    __slots__ = ()
-    default_name = "expm1"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class LogNode(rt.Node):
-    """The natural logarithm."""
-
-    __slots__ = ()
-    default_name = "log"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class Log1pNode(rt.Node):
-    """The logarithm of one plus the element, accurate near zero."""
-
-    __slots__ = ()
-    default_name = "log1p"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class ErfNode(rt.Node):
-    """The error function."""
-
-    __slots__ = ()
-    default_name = "erf"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class SinNode(rt.Node):
-    """The sine."""
-
-    __slots__ = ()
-    default_name = "sin"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class CosNode(rt.Node):
-    """The cosine."""
-
-    __slots__ = ()
-    default_name = "cos"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class TanNode(rt.Node):
-    """The tangent."""
-
-    __slots__ = ()
-    default_name = "tan"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class AsinNode(rt.Node):
-    """The inverse sine."""
-
-    __slots__ = ()
-    default_name = "asin"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class AcosNode(rt.Node):
-    """The inverse cosine."""
-
-    __slots__ = ()
-    default_name = "acos"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class AtanNode(rt.Node):
-    """The inverse tangent."""
-
-    __slots__ = ()
-    default_name = "atan"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class SinhNode(rt.Node):
-    """The hyperbolic sine."""
-
-    __slots__ = ()
-    default_name = "sinh"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class CoshNode(rt.Node):
-    """The hyperbolic cosine."""
-
-    __slots__ = ()
-    default_name = "cosh"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class TanhNode(rt.Node):
-    """The hyperbolic tangent."""
-
-    __slots__ = ()
-    default_name = "tanh"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class AsinhNode(rt.Node):
-    """The inverse hyperbolic sine."""
-
-    __slots__ = ()
-    default_name = "asinh"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class AcoshNode(rt.Node):
-    """The inverse hyperbolic cosine."""
-
-    __slots__ = ()
-    default_name = "acosh"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
-
-
-class AtanhNode(rt.Node):
-    """The inverse hyperbolic tangent."""
-
-    __slots__ = ()
-    default_name = "atanh"
-    type_variables = {"T": rt.FLOAT}
-    is_data_parallel = True
-    broadcasts = True
-    input = rt.Input[rt.Value]("T", "*shape")
-    result = rt.Result[rt.Value]()
-
-    def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], sig["shape"]),)
+def build_sqrt(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The square root."""
+    return self.create(SqrtNode, (input,), {}, name).result
 
 
 class SqrtGradNode(rt.GradNode, forward=SqrtNode):
@@ -307,282 +44,10 @@ class SqrtGradNode(rt.GradNode, forward=SqrtNode):
     input = rt.Input[rt.Value]()
     result = rt.Input[rt.Value]()
     grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return g.unbroadcast(g.div(self.grad, g.mul(2, self.result)), self.input)
-
-
-class RsqrtGradNode(rt.GradNode, forward=RsqrtNode):
-    """The gradient of RsqrtNode."""
-
-    __slots__ = ()
-    default_name = "rsqrt_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.div(g.mul(g.mul(-0.5, self.grad), self.result), self.input), self.input
-        )
-
-
-class ExpGradNode(rt.GradNode, forward=ExpNode):
-    """The gradient of ExpNode."""
-
-    __slots__ = ()
-    default_name = "exp_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.mul(self.grad, self.result), self.input)
-
-
-class Expm1GradNode(rt.GradNode, forward=Expm1Node):
-    """The gradient of Expm1Node."""
-
-    __slots__ = ()
-    default_name = "expm1_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.mul(self.grad, g.add(self.result, 1)), self.input)
-
-
-class LogGradNode(rt.GradNode, forward=LogNode):
-    """The gradient of LogNode."""
-
-    __slots__ = ()
-    default_name = "log_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.div(self.grad, self.input), self.input)
-
-
-class Log1pGradNode(rt.GradNode, forward=Log1pNode):
-    """The gradient of Log1pNode."""
-
-    __slots__ = ()
-    default_name = "log1p_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.div(self.grad, g.add(1, self.input)), self.input)
-
-
-class ErfGradNode(rt.GradNode, forward=ErfNode):
-    """The gradient of ErfNode."""
-
-    __slots__ = ()
-    default_name = "erf_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.mul(
-                g.mul(self.grad, 2 / math.sqrt(math.pi)),
-                g.exp(g.mul(g.neg(self.input), self.input)),
-            ),
-            self.input,
-        )
-
-
-class SinGradNode(rt.GradNode, forward=SinNode):
-    """The gradient of SinNode."""
-
-    __slots__ = ()
-    default_name = "sin_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.mul(self.grad, g.cos(self.input)), self.input)
-
-
-class CosGradNode(rt.GradNode, forward=CosNode):
-    """The gradient of CosNode."""
-
-    __slots__ = ()
-    default_name = "cos_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.mul(g.neg(self.grad), g.sin(self.input)), self.input)
-
-
-class TanGradNode(rt.GradNode, forward=TanNode):
-    """The gradient of TanNode."""
-
-    __slots__ = ()
-    default_name = "tan_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.mul(self.grad, g.add(1, g.mul(self.result, self.result))), self.input
-        )
-
-
-class AsinGradNode(rt.GradNode, forward=AsinNode):
-    """The gradient of AsinNode."""
-
-    __slots__ = ()
-    default_name = "asin_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.mul(self.grad, g.rsqrt(g.sub(1, g.mul(self.input, self.input)))), self.input
-        )
-
-
-class AcosGradNode(rt.GradNode, forward=AcosNode):
-    """The gradient of AcosNode."""
-
-    __slots__ = ()
-    default_name = "acos_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.mul(g.neg(self.grad), g.rsqrt(g.sub(1, g.mul(self.input, self.input)))), self.input
-        )
-
-
-class AtanGradNode(rt.GradNode, forward=AtanNode):
-    """The gradient of AtanNode."""
-
-    __slots__ = ()
-    default_name = "atan_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.div(self.grad, g.add(1, g.mul(self.input, self.input))), self.input)
-
-
-class SinhGradNode(rt.GradNode, forward=SinhNode):
-    """The gradient of SinhNode."""
-
-    __slots__ = ()
-    default_name = "sinh_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.mul(self.grad, g.cosh(self.input)), self.input)
-
-
-class CoshGradNode(rt.GradNode, forward=CoshNode):
-    """The gradient of CoshNode."""
-
-    __slots__ = ()
-    default_name = "cosh_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.mul(self.grad, g.sinh(self.input)), self.input)
-
-
-class TanhGradNode(rt.GradNode, forward=TanhNode):
-    """The gradient of TanhNode."""
-
-    __slots__ = ()
-    default_name = "tanh_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.mul(self.grad, g.sub(1, g.mul(self.result, self.result))), self.input
-        )
-
-
-class AsinhGradNode(rt.GradNode, forward=AsinhNode):
-    """The gradient of AsinhNode."""
-
-    __slots__ = ()
-    default_name = "asinh_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.mul(self.grad, g.rsqrt(g.add(g.mul(self.input, self.input), 1))), self.input
-        )
-
-
-class AcoshGradNode(rt.GradNode, forward=AcoshNode):
-    """The gradient of AcoshNode."""
-
-    __slots__ = ()
-    default_name = "acosh_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(
-            g.mul(self.grad, g.rsqrt(g.sub(g.mul(self.input, self.input), 1))), self.input
-        )
-
-
-class AtanhGradNode(rt.GradNode, forward=AtanhNode):
-    """The gradient of AtanhNode."""
-
-    __slots__ = ()
-    default_name = "atanh_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.div(self.grad, g.sub(1, g.mul(self.input, self.input))), self.input)
 
 
 class SqrtInst(rt.ComputeInstruction):
@@ -604,6 +69,56 @@ class SqrtInst(rt.ComputeInstruction):
         return prims.sqrt(input)
 
 
+def create_sqrt(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> SqrtInst:
+    return self.create(SqrtInst, (result, input), {}, name)
+
+
+def irgen_sqrt(irgen: rt.IRGen, builder: IRBuilder, node: SqrtNode) -> rt.Instruction:
+    return builder.create_sqrt(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class RsqrtNode(rt.Node):
+    """One over the square root."""
+
+    __slots__ = ()
+    default_name = "rsqrt"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_rsqrt(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """One over the square root."""
+    return self.create(RsqrtNode, (input,), {}, name).result
+
+
+class RsqrtGradNode(rt.GradNode, forward=RsqrtNode):
+    """The gradient of RsqrtNode."""
+
+    __slots__ = ()
+    default_name = "rsqrt_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.div(g.mul(g.mul(-0.5, self.grad), self.result), self.input), self.input
+        )
+
+
 class RsqrtInst(rt.ComputeInstruction):
     """The instruction of RsqrtNode."""
 
@@ -620,6 +135,54 @@ class RsqrtInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.div(1, prims.sqrt(input))
+
+
+def create_rsqrt(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> RsqrtInst:
+    return self.create(RsqrtInst, (result, input), {}, name)
+
+
+def irgen_rsqrt(irgen: rt.IRGen, builder: IRBuilder, node: RsqrtNode) -> rt.Instruction:
+    return builder.create_rsqrt(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class ExpNode(rt.Node):
+    """The exponential."""
+
+    __slots__ = ()
+    default_name = "exp"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_exp(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The exponential."""
+    return self.create(ExpNode, (input,), {}, name).result
+
+
+class ExpGradNode(rt.GradNode, forward=ExpNode):
+    """The gradient of ExpNode."""
+
+    __slots__ = ()
+    default_name = "exp_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.mul(self.grad, self.result), self.input)
 
 
 class ExpInst(rt.ComputeInstruction):
@@ -641,6 +204,52 @@ class ExpInst(rt.ComputeInstruction):
         return prims.exp(input)
 
 
+def create_exp(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> ExpInst:
+    return self.create(ExpInst, (result, input), {}, name)
+
+
+def irgen_exp(irgen: rt.IRGen, builder: IRBuilder, node: ExpNode) -> rt.Instruction:
+    return builder.create_exp(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
+
+
+class Expm1Node(rt.Node):
+    """The exponential minus one, accurate near zero."""
+
+    __slots__ = ()
+    default_name = "expm1"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_expm1(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The exponential minus one, accurate near zero."""
+    return self.create(Expm1Node, (input,), {}, name).result
+
+
+class Expm1GradNode(rt.GradNode, forward=Expm1Node):
+    """The gradient of Expm1Node."""
+
+    __slots__ = ()
+    default_name = "expm1_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.mul(self.grad, g.add(self.result, 1)), self.input)
+
+
 class Expm1Inst(rt.ComputeInstruction):
     """The instruction of Expm1Node."""
 
@@ -658,6 +267,54 @@ class Expm1Inst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.expm1(input)
+
+
+def create_expm1(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> Expm1Inst:
+    return self.create(Expm1Inst, (result, input), {}, name)
+
+
+def irgen_expm1(irgen: rt.IRGen, builder: IRBuilder, node: Expm1Node) -> rt.Instruction:
+    return builder.create_expm1(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class LogNode(rt.Node):
+    """The natural logarithm."""
+
+    __slots__ = ()
+    default_name = "log"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_log(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The natural logarithm."""
+    return self.create(LogNode, (input,), {}, name).result
+
+
+class LogGradNode(rt.GradNode, forward=LogNode):
+    """The gradient of LogNode."""
+
+    __slots__ = ()
+    default_name = "log_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.div(self.grad, self.input), self.input)
 
 
 class LogInst(rt.ComputeInstruction):
@@ -679,6 +336,52 @@ class LogInst(rt.ComputeInstruction):
         return prims.log(input)
 
 
+def create_log(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> LogInst:
+    return self.create(LogInst, (result, input), {}, name)
+
+
+def irgen_log(irgen: rt.IRGen, builder: IRBuilder, node: LogNode) -> rt.Instruction:
+    return builder.create_log(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
+
+
+class Log1pNode(rt.Node):
+    """The logarithm of one plus the element, accurate near zero."""
+
+    __slots__ = ()
+    default_name = "log1p"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_log1p(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The logarithm of one plus the element, accurate near zero."""
+    return self.create(Log1pNode, (input,), {}, name).result
+
+
+class Log1pGradNode(rt.GradNode, forward=Log1pNode):
+    """The gradient of Log1pNode."""
+
+    __slots__ = ()
+    default_name = "log1p_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.div(self.grad, g.add(1, self.input)), self.input)
+
+
 class Log1pInst(rt.ComputeInstruction):
     """The instruction of Log1pNode."""
 
@@ -698,6 +401,60 @@ class Log1pInst(rt.ComputeInstruction):
         return prims.log1p(input)
 
 
+def create_log1p(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> Log1pInst:
+    return self.create(Log1pInst, (result, input), {}, name)
+
+
+def irgen_log1p(irgen: rt.IRGen, builder: IRBuilder, node: Log1pNode) -> rt.Instruction:
+    return builder.create_log1p(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class ErfNode(rt.Node):
+    """The error function."""
+
+    __slots__ = ()
+    default_name = "erf"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_erf(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The error function."""
+    return self.create(ErfNode, (input,), {}, name).result
+
+
+class ErfGradNode(rt.GradNode, forward=ErfNode):
+    """The gradient of ErfNode."""
+
+    __slots__ = ()
+    default_name = "erf_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.mul(
+                g.mul(self.grad, 2 / math.sqrt(math.pi)),
+                g.exp(g.mul(g.neg(self.input), self.input)),
+            ),
+            self.input,
+        )
+
+
 class ErfInst(rt.ComputeInstruction):
     """The instruction of ErfNode."""
 
@@ -714,6 +471,52 @@ class ErfInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.erf(input)
+
+
+def create_erf(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> ErfInst:
+    return self.create(ErfInst, (result, input), {}, name)
+
+
+def irgen_erf(irgen: rt.IRGen, builder: IRBuilder, node: ErfNode) -> rt.Instruction:
+    return builder.create_erf(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
+
+
+class SinNode(rt.Node):
+    """The sine."""
+
+    __slots__ = ()
+    default_name = "sin"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_sin(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The sine."""
+    return self.create(SinNode, (input,), {}, name).result
+
+
+class SinGradNode(rt.GradNode, forward=SinNode):
+    """The gradient of SinNode."""
+
+    __slots__ = ()
+    default_name = "sin_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.mul(self.grad, g.cos(self.input)), self.input)
 
 
 class SinInst(rt.ComputeInstruction):
@@ -735,6 +538,52 @@ class SinInst(rt.ComputeInstruction):
         return prims.sin(input)
 
 
+def create_sin(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> SinInst:
+    return self.create(SinInst, (result, input), {}, name)
+
+
+def irgen_sin(irgen: rt.IRGen, builder: IRBuilder, node: SinNode) -> rt.Instruction:
+    return builder.create_sin(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
+
+
+class CosNode(rt.Node):
+    """The cosine."""
+
+    __slots__ = ()
+    default_name = "cos"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_cos(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The cosine."""
+    return self.create(CosNode, (input,), {}, name).result
+
+
+class CosGradNode(rt.GradNode, forward=CosNode):
+    """The gradient of CosNode."""
+
+    __slots__ = ()
+    default_name = "cos_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.mul(g.neg(self.grad), g.sin(self.input)), self.input)
+
+
 class CosInst(rt.ComputeInstruction):
     """The instruction of CosNode."""
 
@@ -752,6 +601,54 @@ class CosInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.cos(input)
+
+
+def create_cos(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> CosInst:
+    return self.create(CosInst, (result, input), {}, name)
+
+
+def irgen_cos(irgen: rt.IRGen, builder: IRBuilder, node: CosNode) -> rt.Instruction:
+    return builder.create_cos(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
+
+
+class TanNode(rt.Node):
+    """The tangent."""
+
+    __slots__ = ()
+    default_name = "tan"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_tan(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The tangent."""
+    return self.create(TanNode, (input,), {}, name).result
+
+
+class TanGradNode(rt.GradNode, forward=TanNode):
+    """The gradient of TanNode."""
+
+    __slots__ = ()
+    default_name = "tan_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.mul(self.grad, g.add(1, g.mul(self.result, self.result))), self.input
+        )
 
 
 class TanInst(rt.ComputeInstruction):
@@ -773,6 +670,54 @@ class TanInst(rt.ComputeInstruction):
         return prims.tan(input)
 
 
+def create_tan(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> TanInst:
+    return self.create(TanInst, (result, input), {}, name)
+
+
+def irgen_tan(irgen: rt.IRGen, builder: IRBuilder, node: TanNode) -> rt.Instruction:
+    return builder.create_tan(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
+
+
+class AsinNode(rt.Node):
+    """The inverse sine."""
+
+    __slots__ = ()
+    default_name = "asin"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_asin(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The inverse sine."""
+    return self.create(AsinNode, (input,), {}, name).result
+
+
+class AsinGradNode(rt.GradNode, forward=AsinNode):
+    """The gradient of AsinNode."""
+
+    __slots__ = ()
+    default_name = "asin_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.mul(self.grad, g.rsqrt(g.sub(1, g.mul(self.input, self.input)))), self.input
+        )
+
+
 class AsinInst(rt.ComputeInstruction):
     """The instruction of AsinNode."""
 
@@ -790,6 +735,56 @@ class AsinInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.asin(input)
+
+
+def create_asin(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> AsinInst:
+    return self.create(AsinInst, (result, input), {}, name)
+
+
+def irgen_asin(irgen: rt.IRGen, builder: IRBuilder, node: AsinNode) -> rt.Instruction:
+    return builder.create_asin(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class AcosNode(rt.Node):
+    """The inverse cosine."""
+
+    __slots__ = ()
+    default_name = "acos"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_acos(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The inverse cosine."""
+    return self.create(AcosNode, (input,), {}, name).result
+
+
+class AcosGradNode(rt.GradNode, forward=AcosNode):
+    """The gradient of AcosNode."""
+
+    __slots__ = ()
+    default_name = "acos_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.mul(g.neg(self.grad), g.rsqrt(g.sub(1, g.mul(self.input, self.input)))), self.input
+        )
 
 
 class AcosInst(rt.ComputeInstruction):
@@ -811,6 +806,54 @@ class AcosInst(rt.ComputeInstruction):
         return prims.acos(input)
 
 
+def create_acos(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> AcosInst:
+    return self.create(AcosInst, (result, input), {}, name)
+
+
+def irgen_acos(irgen: rt.IRGen, builder: IRBuilder, node: AcosNode) -> rt.Instruction:
+    return builder.create_acos(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class AtanNode(rt.Node):
+    """The inverse tangent."""
+
+    __slots__ = ()
+    default_name = "atan"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_atan(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The inverse tangent."""
+    return self.create(AtanNode, (input,), {}, name).result
+
+
+class AtanGradNode(rt.GradNode, forward=AtanNode):
+    """The gradient of AtanNode."""
+
+    __slots__ = ()
+    default_name = "atan_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.div(self.grad, g.add(1, g.mul(self.input, self.input))), self.input)
+
+
 class AtanInst(rt.ComputeInstruction):
     """The instruction of AtanNode."""
 
@@ -828,6 +871,54 @@ class AtanInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.atan(input)
+
+
+def create_atan(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> AtanInst:
+    return self.create(AtanInst, (result, input), {}, name)
+
+
+def irgen_atan(irgen: rt.IRGen, builder: IRBuilder, node: AtanNode) -> rt.Instruction:
+    return builder.create_atan(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class SinhNode(rt.Node):
+    """The hyperbolic sine."""
+
+    __slots__ = ()
+    default_name = "sinh"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_sinh(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The hyperbolic sine."""
+    return self.create(SinhNode, (input,), {}, name).result
+
+
+class SinhGradNode(rt.GradNode, forward=SinhNode):
+    """The gradient of SinhNode."""
+
+    __slots__ = ()
+    default_name = "sinh_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.mul(self.grad, g.cosh(self.input)), self.input)
 
 
 class SinhInst(rt.ComputeInstruction):
@@ -849,6 +940,54 @@ class SinhInst(rt.ComputeInstruction):
         return prims.sinh(input)
 
 
+def create_sinh(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> SinhInst:
+    return self.create(SinhInst, (result, input), {}, name)
+
+
+def irgen_sinh(irgen: rt.IRGen, builder: IRBuilder, node: SinhNode) -> rt.Instruction:
+    return builder.create_sinh(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class CoshNode(rt.Node):
+    """The hyperbolic cosine."""
+
+    __slots__ = ()
+    default_name = "cosh"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_cosh(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The hyperbolic cosine."""
+    return self.create(CoshNode, (input,), {}, name).result
+
+
+class CoshGradNode(rt.GradNode, forward=CoshNode):
+    """The gradient of CoshNode."""
+
+    __slots__ = ()
+    default_name = "cosh_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.mul(self.grad, g.sinh(self.input)), self.input)
+
+
 class CoshInst(rt.ComputeInstruction):
     """The instruction of CoshNode."""
 
@@ -866,6 +1005,56 @@ class CoshInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.cosh(input)
+
+
+def create_cosh(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> CoshInst:
+    return self.create(CoshInst, (result, input), {}, name)
+
+
+def irgen_cosh(irgen: rt.IRGen, builder: IRBuilder, node: CoshNode) -> rt.Instruction:
+    return builder.create_cosh(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class TanhNode(rt.Node):
+    """The hyperbolic tangent."""
+
+    __slots__ = ()
+    default_name = "tanh"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_tanh(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The hyperbolic tangent."""
+    return self.create(TanhNode, (input,), {}, name).result
+
+
+class TanhGradNode(rt.GradNode, forward=TanhNode):
+    """The gradient of TanhNode."""
+
+    __slots__ = ()
+    default_name = "tanh_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.mul(self.grad, g.sub(1, g.mul(self.result, self.result))), self.input
+        )
 
 
 class TanhInst(rt.ComputeInstruction):
@@ -887,6 +1076,56 @@ class TanhInst(rt.ComputeInstruction):
         return prims.tanh(input)
 
 
+def create_tanh(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> TanhInst:
+    return self.create(TanhInst, (result, input), {}, name)
+
+
+def irgen_tanh(irgen: rt.IRGen, builder: IRBuilder, node: TanhNode) -> rt.Instruction:
+    return builder.create_tanh(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class AsinhNode(rt.Node):
+    """The inverse hyperbolic sine."""
+
+    __slots__ = ()
+    default_name = "asinh"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_asinh(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The inverse hyperbolic sine."""
+    return self.create(AsinhNode, (input,), {}, name).result
+
+
+class AsinhGradNode(rt.GradNode, forward=AsinhNode):
+    """The gradient of AsinhNode."""
+
+    __slots__ = ()
+    default_name = "asinh_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.mul(self.grad, g.rsqrt(g.add(g.mul(self.input, self.input), 1))), self.input
+        )
+
+
 class AsinhInst(rt.ComputeInstruction):
     """The instruction of AsinhNode."""
 
@@ -904,6 +1143,56 @@ class AsinhInst(rt.ComputeInstruction):
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.asinh(input)
+
+
+def create_asinh(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> AsinhInst:
+    return self.create(AsinhInst, (result, input), {}, name)
+
+
+def irgen_asinh(irgen: rt.IRGen, builder: IRBuilder, node: AsinhNode) -> rt.Instruction:
+    return builder.create_asinh(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class AcoshNode(rt.Node):
+    """The inverse hyperbolic cosine."""
+
+    __slots__ = ()
+    default_name = "acosh"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_acosh(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The inverse hyperbolic cosine."""
+    return self.create(AcoshNode, (input,), {}, name).result
+
+
+class AcoshGradNode(rt.GradNode, forward=AcoshNode):
+    """The gradient of AcoshNode."""
+
+    __slots__ = ()
+    default_name = "acosh_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.mul(self.grad, g.rsqrt(g.sub(g.mul(self.input, self.input), 1))), self.input
+        )
 
 
 class AcoshInst(rt.ComputeInstruction):
@@ -925,6 +1214,54 @@ class AcoshInst(rt.ComputeInstruction):
         return prims.acosh(input)
 
 
+def create_acosh(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> AcoshInst:
+    return self.create(AcoshInst, (result, input), {}, name)
+
+
+def irgen_acosh(irgen: rt.IRGen, builder: IRBuilder, node: AcoshNode) -> rt.Instruction:
+    return builder.create_acosh(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class AtanhNode(rt.Node):
+    """The inverse hyperbolic tangent."""
+
+    __slots__ = ()
+    default_name = "atanh"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_atanh(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The inverse hyperbolic tangent."""
+    return self.create(AtanhNode, (input,), {}, name).result
+
+
+class AtanhGradNode(rt.GradNode, forward=AtanhNode):
+    """The gradient of AtanhNode."""
+
+    __slots__ = ()
+    default_name = "atanh_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.div(self.grad, g.sub(1, g.mul(self.input, self.input))), self.input)
+
+
 class AtanhInst(rt.ComputeInstruction):
     """The instruction of AtanhNode."""
 
@@ -944,100 +1281,10 @@ class AtanhInst(rt.ComputeInstruction):
         return prims.atanh(input)
 
 
-def irgen_sqrt(irgen: rt.IRGen, builder: IRBuilder, node: SqrtNode) -> rt.Instruction:
-    return builder.create_sqrt(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_rsqrt(irgen: rt.IRGen, builder: IRBuilder, node: RsqrtNode) -> rt.Instruction:
-    return builder.create_rsqrt(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_exp(irgen: rt.IRGen, builder: IRBuilder, node: ExpNode) -> rt.Instruction:
-    return builder.create_exp(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
-
-
-def irgen_expm1(irgen: rt.IRGen, builder: IRBuilder, node: Expm1Node) -> rt.Instruction:
-    return builder.create_expm1(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_log(irgen: rt.IRGen, builder: IRBuilder, node: LogNode) -> rt.Instruction:
-    return builder.create_log(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
-
-
-def irgen_log1p(irgen: rt.IRGen, builder: IRBuilder, node: Log1pNode) -> rt.Instruction:
-    return builder.create_log1p(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_erf(irgen: rt.IRGen, builder: IRBuilder, node: ErfNode) -> rt.Instruction:
-    return builder.create_erf(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
-
-
-def irgen_sin(irgen: rt.IRGen, builder: IRBuilder, node: SinNode) -> rt.Instruction:
-    return builder.create_sin(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
-
-
-def irgen_cos(irgen: rt.IRGen, builder: IRBuilder, node: CosNode) -> rt.Instruction:
-    return builder.create_cos(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
-
-
-def irgen_tan(irgen: rt.IRGen, builder: IRBuilder, node: TanNode) -> rt.Instruction:
-    return builder.create_tan(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
-
-
-def irgen_asin(irgen: rt.IRGen, builder: IRBuilder, node: AsinNode) -> rt.Instruction:
-    return builder.create_asin(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_acos(irgen: rt.IRGen, builder: IRBuilder, node: AcosNode) -> rt.Instruction:
-    return builder.create_acos(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_atan(irgen: rt.IRGen, builder: IRBuilder, node: AtanNode) -> rt.Instruction:
-    return builder.create_atan(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_sinh(irgen: rt.IRGen, builder: IRBuilder, node: SinhNode) -> rt.Instruction:
-    return builder.create_sinh(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_cosh(irgen: rt.IRGen, builder: IRBuilder, node: CoshNode) -> rt.Instruction:
-    return builder.create_cosh(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_tanh(irgen: rt.IRGen, builder: IRBuilder, node: TanhNode) -> rt.Instruction:
-    return builder.create_tanh(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_asinh(irgen: rt.IRGen, builder: IRBuilder, node: AsinhNode) -> rt.Instruction:
-    return builder.create_asinh(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
-
-
-def irgen_acosh(irgen: rt.IRGen, builder: IRBuilder, node: AcoshNode) -> rt.Instruction:
-    return builder.create_acosh(
-        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
-    )
+def create_atanh(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> AtanhInst:
+    return self.create(AtanhInst, (result, input), {}, name)
 
 
 def irgen_atanh(irgen: rt.IRGen, builder: IRBuilder, node: AtanhNode) -> rt.Instruction:
@@ -1049,180 +1296,49 @@ def irgen_atanh(irgen: rt.IRGen, builder: IRBuilder, node: AtanhNode) -> rt.Inst
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def sqrt(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The square root."""
-        return self.create(SqrtNode, (input,), {}, name).result
-
-    def rsqrt(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """One over the square root."""
-        return self.create(RsqrtNode, (input,), {}, name).result
-
-    def exp(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The exponential."""
-        return self.create(ExpNode, (input,), {}, name).result
-
-    def expm1(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The exponential minus one, accurate near zero."""
-        return self.create(Expm1Node, (input,), {}, name).result
-
-    def log(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The natural logarithm."""
-        return self.create(LogNode, (input,), {}, name).result
-
-    def log1p(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The logarithm of one plus the element, accurate near zero."""
-        return self.create(Log1pNode, (input,), {}, name).result
-
-    def erf(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The error function."""
-        return self.create(ErfNode, (input,), {}, name).result
-
-    def sin(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The sine."""
-        return self.create(SinNode, (input,), {}, name).result
-
-    def cos(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The cosine."""
-        return self.create(CosNode, (input,), {}, name).result
-
-    def tan(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The tangent."""
-        return self.create(TanNode, (input,), {}, name).result
-
-    def asin(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The inverse sine."""
-        return self.create(AsinNode, (input,), {}, name).result
-
-    def acos(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The inverse cosine."""
-        return self.create(AcosNode, (input,), {}, name).result
-
-    def atan(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The inverse tangent."""
-        return self.create(AtanNode, (input,), {}, name).result
-
-    def sinh(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The hyperbolic sine."""
-        return self.create(SinhNode, (input,), {}, name).result
-
-    def cosh(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The hyperbolic cosine."""
-        return self.create(CoshNode, (input,), {}, name).result
-
-    def tanh(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The hyperbolic tangent."""
-        return self.create(TanhNode, (input,), {}, name).result
-
-    def asinh(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The inverse hyperbolic sine."""
-        return self.create(AsinhNode, (input,), {}, name).result
-
-    def acosh(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The inverse hyperbolic cosine."""
-        return self.create(AcoshNode, (input,), {}, name).result
-
-    def atanh(self, input: rt.ValueLike, *, name: str | None = None) -> rt.Value:
-        """The inverse hyperbolic tangent."""
-        return self.create(AtanhNode, (input,), {}, name).result
+    sqrt = build_sqrt
+    rsqrt = build_rsqrt
+    exp = build_exp
+    expm1 = build_expm1
+    log = build_log
+    log1p = build_log1p
+    erf = build_erf
+    sin = build_sin
+    cos = build_cos
+    tan = build_tan
+    asin = build_asin
+    acos = build_acos
+    atan = build_atan
+    sinh = build_sinh
+    cosh = build_cosh
+    tanh = build_tanh
+    asinh = build_asinh
+    acosh = build_acosh
+    atanh = build_atanh
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_sqrt(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> SqrtInst:
-        return self.create(SqrtInst, (result, input), {}, name)
-
-    def create_rsqrt(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> RsqrtInst:
-        return self.create(RsqrtInst, (result, input), {}, name)
-
-    def create_exp(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> ExpInst:
-        return self.create(ExpInst, (result, input), {}, name)
-
-    def create_expm1(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> Expm1Inst:
-        return self.create(Expm1Inst, (result, input), {}, name)
-
-    def create_log(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> LogInst:
-        return self.create(LogInst, (result, input), {}, name)
-
-    def create_log1p(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> Log1pInst:
-        return self.create(Log1pInst, (result, input), {}, name)
-
-    def create_erf(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> ErfInst:
-        return self.create(ErfInst, (result, input), {}, name)
-
-    def create_sin(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> SinInst:
-        return self.create(SinInst, (result, input), {}, name)
-
-    def create_cos(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> CosInst:
-        return self.create(CosInst, (result, input), {}, name)
-
-    def create_tan(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> TanInst:
-        return self.create(TanInst, (result, input), {}, name)
-
-    def create_asin(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> AsinInst:
-        return self.create(AsinInst, (result, input), {}, name)
-
-    def create_acos(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> AcosInst:
-        return self.create(AcosInst, (result, input), {}, name)
-
-    def create_atan(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> AtanInst:
-        return self.create(AtanInst, (result, input), {}, name)
-
-    def create_sinh(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> SinhInst:
-        return self.create(SinhInst, (result, input), {}, name)
-
-    def create_cosh(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> CoshInst:
-        return self.create(CoshInst, (result, input), {}, name)
-
-    def create_tanh(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> TanhInst:
-        return self.create(TanhInst, (result, input), {}, name)
-
-    def create_asinh(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> AsinhInst:
-        return self.create(AsinhInst, (result, input), {}, name)
-
-    def create_acosh(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> AcoshInst:
-        return self.create(AcoshInst, (result, input), {}, name)
-
-    def create_atanh(
-        self, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
-    ) -> AtanhInst:
-        return self.create(AtanhInst, (result, input), {}, name)
+    create_sqrt = create_sqrt
+    create_rsqrt = create_rsqrt
+    create_exp = create_exp
+    create_expm1 = create_expm1
+    create_log = create_log
+    create_log1p = create_log1p
+    create_erf = create_erf
+    create_sin = create_sin
+    create_cos = create_cos
+    create_tan = create_tan
+    create_asin = create_asin
+    create_acos = create_acos
+    create_atan = create_atan
+    create_sinh = create_sinh
+    create_cosh = create_cosh
+    create_tanh = create_tanh
+    create_asinh = create_asinh
+    create_acosh = create_acosh
+    create_atanh = create_atanh
 
 
 FAMILY = rt.Family(

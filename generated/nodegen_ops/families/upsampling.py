@@ -7,7 +7,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.ops.upsampling as _upsampling
+import nodegen_runtime.kernels.upsampling as _upsampling
+import nodegen_runtime.rewrites.upsampling as _upsampling_
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -41,6 +42,106 @@ class Col2ImNode(rt.Node):
         )
 
 
+def build_fold(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    sizes: Sequence[int],
+    kernels: Sequence[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Adds up windows into images of the spatial `sizes`. The input is [batch, channels * kernel elements, window positions]. The other members are a pool's."""
+    return self.create(
+        Col2ImNode,
+        (input,),
+        {
+            "sizes": sizes,
+            "kernels": kernels,
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+        },
+        name,
+    ).result
+
+
+class Col2ImGradNode(rt.GradNode, forward=Col2ImNode):
+    """The gradient of Col2ImNode."""
+
+    __slots__ = ()
+    default_name = "fold_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    sizes = rt.Member(rt.DIMS_MEMBER)
+    kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
+    strides = rt.Member(rt.UNSIGNEDS_MEMBER)
+    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
+    dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        built: rt.Replacement = _upsampling_.fold_gradient(g, self)
+        return built
+
+
+class Col2ImInst(rt.Instruction):
+    """The instruction of Col2ImNode."""
+
+    __slots__ = ()
+    default_name = "fold"
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    sizes = rt.Member(rt.DIMS_MEMBER)
+    kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
+    strides = rt.Member(rt.UNSIGNEDS_MEMBER)
+    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
+    dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
+    numpy_kernel = staticmethod(_upsampling.fold)
+
+
+def create_fold(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    sizes: Sequence[int],
+    kernels: Sequence[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    *,
+    name: str | None = None,
+) -> Col2ImInst:
+    return self.create(
+        Col2ImInst,
+        (result, input),
+        {
+            "sizes": sizes,
+            "kernels": kernels,
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+        },
+        name,
+    )
+
+
+def irgen_fold(irgen: rt.IRGen, builder: IRBuilder, node: Col2ImNode) -> rt.Instruction:
+    return builder.create_fold(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        sizes=node.sizes,
+        kernels=node.kernels,
+        strides=node.strides,
+        pads=node.pads,
+        dilations=node.dilations,
+        name=node.name,
+    )
+
+
 class ConvTransposeNode(rt.Node):
     """The transpose of an NCHW convolution: each element adds a scaled filter to the result. The filter is [in, out / group, *kernel]. `output_pads` lengthens the end of each spatial axis, and `pads` then crops before each and after each."""
 
@@ -72,141 +173,49 @@ class ConvTransposeNode(rt.Node):
         )
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
-        built: rt.Replacement = _upsampling.lower_conv_transpose(g, self)
+        built: rt.Replacement = _upsampling_.lower_conv_transpose(g, self)
         return built
 
 
-class Col2ImGradNode(rt.GradNode, forward=Col2ImNode):
-    """The gradient of Col2ImNode."""
-
-    __slots__ = ()
-    default_name = "fold_grad"
-    input = rt.Input[rt.Value]()
-    result = rt.Input[rt.Value]()
-    grad = rt.Input[rt.Value]()
-    sizes = rt.Member(rt.DIMS_MEMBER)
-    kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
-    strides = rt.Member(rt.UNSIGNEDS_MEMBER)
-    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
-    dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
-    input_grad = rt.Result[rt.Value]()
-
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        built: rt.Replacement = _upsampling.fold_gradient(g, self)
-        return built
-
-
-class Col2ImInst(rt.Instruction):
-    """The instruction of Col2ImNode."""
-
-    __slots__ = ()
-    default_name = "fold"
-    result = rt.Operand[rt.Buffer]("out")
-    input = rt.Operand[rt.Buffer]("in")
-    sizes = rt.Member(rt.DIMS_MEMBER)
-    kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
-    strides = rt.Member(rt.UNSIGNEDS_MEMBER)
-    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
-    dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
-    numpy_kernel = staticmethod(_upsampling.fold)
-
-
-def irgen_fold(irgen: rt.IRGen, builder: IRBuilder, node: Col2ImNode) -> rt.Instruction:
-    return builder.create_fold(
-        irgen.allocate(node.result),
-        irgen.buffer(node.input),
-        sizes=node.sizes,
-        kernels=node.kernels,
-        strides=node.strides,
-        pads=node.pads,
-        dilations=node.dilations,
-        name=node.name,
-    )
+def build_conv_transpose(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    filter: rt.ValueLike,
+    bias: rt.ValueLike | None = None,
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    output_pads: Sequence[int] = (),
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """The transpose of an NCHW convolution: each element adds a scaled filter to the result. The filter is [in, out / group, *kernel]. `output_pads` lengthens the end of each spatial axis, and `pads` then crops before each and after each."""
+    return self.create(
+        ConvTransposeNode,
+        (input, filter, bias),
+        {
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "group": group,
+            "output_pads": output_pads,
+        },
+        name,
+    ).result
 
 
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
-    def fold(
-        self,
-        input: rt.ValueLike,
-        sizes: Sequence[int],
-        kernels: Sequence[int],
-        strides: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """Adds up windows into images of the spatial `sizes`. The input is [batch, channels * kernel elements, window positions]. The other members are a pool's."""
-        return self.create(
-            Col2ImNode,
-            (input,),
-            {
-                "sizes": sizes,
-                "kernels": kernels,
-                "strides": strides,
-                "pads": pads,
-                "dilations": dilations,
-            },
-            name,
-        ).result
-
-    def conv_transpose(
-        self,
-        input: rt.ValueLike,
-        filter: rt.ValueLike,
-        bias: rt.ValueLike | None = None,
-        strides: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        group: int = 1,
-        output_pads: Sequence[int] = (),
-        *,
-        name: str | None = None,
-    ) -> rt.Value:
-        """The transpose of an NCHW convolution: each element adds a scaled filter to the result. The filter is [in, out / group, *kernel]. `output_pads` lengthens the end of each spatial axis, and `pads` then crops before each and after each."""
-        return self.create(
-            ConvTransposeNode,
-            (input, filter, bias),
-            {
-                "strides": strides,
-                "pads": pads,
-                "dilations": dilations,
-                "group": group,
-                "output_pads": output_pads,
-            },
-            name,
-        ).result
+    fold = build_fold
+    conv_transpose = build_conv_transpose
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
-    def create_fold(
-        self,
-        result: rt.Buffer,
-        input: rt.Buffer,
-        sizes: Sequence[int],
-        kernels: Sequence[int],
-        strides: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        *,
-        name: str | None = None,
-    ) -> Col2ImInst:
-        return self.create(
-            Col2ImInst,
-            (result, input),
-            {
-                "sizes": sizes,
-                "kernels": kernels,
-                "strides": strides,
-                "pads": pads,
-                "dilations": dilations,
-            },
-            name,
-        )
+    create_fold = create_fold
 
 
 FAMILY = rt.Family(

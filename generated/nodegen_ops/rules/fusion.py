@@ -4,14 +4,13 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.ops.fusion as _fusion
+import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
 
-from ..families.activation import ClipNode, LeakyReluNode, ReluNode, SigmoidNode
+from ..families.activation import SigmoidNode
 from ..families.arithmetic import AddNode, DivNode, MulNode, SubNode
 from ..families.convolution import ConvolutionNode
 from ..families.linalg import MatMulNode
@@ -28,30 +27,28 @@ def rewrite_fold_scale_into_convolution(g: GraphBuilder, root: MulNode) -> rt.Re
 
     Matches convolution(x, constant(w), b, strides, pads, dilations, group, layout) * constant(c)
     """
-    for side1, side2 in rt.either_order(root.lhs, root.rhs):
-        node3 = side1.node
-        if not isinstance(node3, ConvolutionNode):
-            continue
-        x = node3.input
-        if not rt.is_constant(node3.filter):
-            continue
-        w = node3.filter
-        b = node3.bias
-        strides = node3.strides
-        pads = node3.pads
-        dilations = node3.dilations
-        group = node3.group
-        layout = node3.layout
-        if node3.fused_activation != "none":
-            continue
-        if node3.fused_activation_args != ():
-            continue
-        if not rt.is_constant(side2):
-            continue
-        c = side2
-        if not rt.unshared(root, node3):
-            continue
-        if not _fusion.is_per_channel(c, root.result, w, layout):
+    matches = (
+        (
+            convolution_node.input,
+            convolution_node.filter,
+            convolution_node.bias,
+            convolution_node.strides,
+            convolution_node.pads,
+            convolution_node.dilations,
+            convolution_node.group,
+            convolution_node.layout,
+            mul_rhs,
+        )
+        for mul_lhs, mul_rhs in rt.either_order(root.lhs, root.rhs)
+        for convolution_node in rt.made_by(mul_lhs, ConvolutionNode)
+        if rt.is_constant(convolution_node.filter)
+        if convolution_node.fused_activation == "none"
+        if convolution_node.fused_activation_args == ()
+        if rt.is_constant(mul_rhs)
+        if rt.unshared(root, convolution_node)
+    )
+    for x, w, b, strides, pads, dilations, group, layout, c in matches:
+        if not _standard.is_per_channel(c, root.result, w, layout):
             continue
         return g.convolution(
             x,
@@ -68,28 +65,27 @@ def rewrite_fold_scale_into_convolution(g: GraphBuilder, root: MulNode) -> rt.Re
 
 def rewrite_fold_shift_into_convolution(g: GraphBuilder, root: AddNode) -> rt.Replacement:
     """Matches convolution(x, w, b, strides, pads, dilations, group, layout) + constant(c)"""
-    for side1, side2 in rt.either_order(root.lhs, root.rhs):
-        node3 = side1.node
-        if not isinstance(node3, ConvolutionNode):
-            continue
-        x = node3.input
-        w = node3.filter
-        b = node3.bias
-        strides = node3.strides
-        pads = node3.pads
-        dilations = node3.dilations
-        group = node3.group
-        layout = node3.layout
-        if node3.fused_activation != "none":
-            continue
-        if node3.fused_activation_args != ():
-            continue
-        if not rt.is_constant(side2):
-            continue
-        c = side2
-        if not rt.unshared(root, node3):
-            continue
-        if not _fusion.is_per_channel(c, root.result, w, layout):
+    matches = (
+        (
+            convolution_node.input,
+            convolution_node.filter,
+            convolution_node.bias,
+            convolution_node.strides,
+            convolution_node.pads,
+            convolution_node.dilations,
+            convolution_node.group,
+            convolution_node.layout,
+            add_rhs,
+        )
+        for add_lhs, add_rhs in rt.either_order(root.lhs, root.rhs)
+        for convolution_node in rt.made_by(add_lhs, ConvolutionNode)
+        if convolution_node.fused_activation == "none"
+        if convolution_node.fused_activation_args == ()
+        if rt.is_constant(add_rhs)
+        if rt.unshared(root, convolution_node)
+    )
+    for x, w, b, strides, pads, dilations, group, layout, c in matches:
+        if not _standard.is_per_channel(c, root.result, w, layout):
             continue
         shift = g.broadcast(g.reshape(c, shape=(c.size,)), shape=(w.shape[0],))
         return g.convolution(
@@ -105,190 +101,17 @@ def rewrite_fold_shift_into_convolution(g: GraphBuilder, root: AddNode) -> rt.Re
     return None
 
 
-def rewrite_fuse_relu_into_convolution(g: GraphBuilder, root: ReluNode) -> rt.Replacement:
-    """Matches relu(convolution(x, w, b, strides, pads, dilations, group, layout))"""
-    node1 = root.input.node
-    if not isinstance(node1, ConvolutionNode):
-        return None
-    x = node1.input
-    w = node1.filter
-    b = node1.bias
-    strides = node1.strides
-    pads = node1.pads
-    dilations = node1.dilations
-    group = node1.group
-    layout = node1.layout
-    if node1.fused_activation != "none":
-        return None
-    if node1.fused_activation_args != ():
-        return None
-    if not rt.unshared(root, node1):
-        return None
-    return g.convolution(
-        x,
-        w,
-        b,
-        strides=strides,
-        pads=pads,
-        dilations=dilations,
-        group=group,
-        layout=layout,
-        fused_activation="relu",
-    )
-
-
-def rewrite_fuse_clip_into_convolution(g: GraphBuilder, root: ClipNode) -> rt.Replacement:
-    """Matches clip(convolution(x, w, b, strides, pads, dilations, group, layout), low, high)"""
-    node1 = root.input.node
-    if not isinstance(node1, ConvolutionNode):
-        return None
-    x = node1.input
-    w = node1.filter
-    b = node1.bias
-    strides = node1.strides
-    pads = node1.pads
-    dilations = node1.dilations
-    group = node1.group
-    layout = node1.layout
-    if node1.fused_activation != "none":
-        return None
-    if node1.fused_activation_args != ():
-        return None
-    low = root.min
-    high = root.max
-    if not rt.unshared(root, node1):
-        return None
-    return g.convolution(
-        x,
-        w,
-        b,
-        strides=strides,
-        pads=pads,
-        dilations=dilations,
-        group=group,
-        layout=layout,
-        fused_activation="clip",
-        fused_activation_args=(low, high),
-    )
-
-
-def rewrite_fuse_tanh_into_convolution(g: GraphBuilder, root: TanhNode) -> rt.Replacement:
-    """Matches tanh(convolution(x, w, b, strides, pads, dilations, group, layout))"""
-    node1 = root.input.node
-    if not isinstance(node1, ConvolutionNode):
-        return None
-    x = node1.input
-    w = node1.filter
-    b = node1.bias
-    strides = node1.strides
-    pads = node1.pads
-    dilations = node1.dilations
-    group = node1.group
-    layout = node1.layout
-    if node1.fused_activation != "none":
-        return None
-    if node1.fused_activation_args != ():
-        return None
-    if not rt.unshared(root, node1):
-        return None
-    return g.convolution(
-        x,
-        w,
-        b,
-        strides=strides,
-        pads=pads,
-        dilations=dilations,
-        group=group,
-        layout=layout,
-        fused_activation="tanh",
-    )
-
-
-def rewrite_fuse_sigmoid_into_convolution(g: GraphBuilder, root: SigmoidNode) -> rt.Replacement:
-    """Matches sigmoid(convolution(x, w, b, strides, pads, dilations, group, layout))"""
-    node1 = root.input.node
-    if not isinstance(node1, ConvolutionNode):
-        return None
-    x = node1.input
-    w = node1.filter
-    b = node1.bias
-    strides = node1.strides
-    pads = node1.pads
-    dilations = node1.dilations
-    group = node1.group
-    layout = node1.layout
-    if node1.fused_activation != "none":
-        return None
-    if node1.fused_activation_args != ():
-        return None
-    if not rt.unshared(root, node1):
-        return None
-    return g.convolution(
-        x,
-        w,
-        b,
-        strides=strides,
-        pads=pads,
-        dilations=dilations,
-        group=group,
-        layout=layout,
-        fused_activation="sigmoid",
-    )
-
-
-def rewrite_fuse_leaky_relu_into_convolution(
-    g: GraphBuilder, root: LeakyReluNode
-) -> rt.Replacement:
-    """Matches leaky_relu(convolution(x, w, b, strides, pads, dilations, group, layout), alpha)"""
-    node1 = root.input.node
-    if not isinstance(node1, ConvolutionNode):
-        return None
-    x = node1.input
-    w = node1.filter
-    b = node1.bias
-    strides = node1.strides
-    pads = node1.pads
-    dilations = node1.dilations
-    group = node1.group
-    layout = node1.layout
-    if node1.fused_activation != "none":
-        return None
-    if node1.fused_activation_args != ():
-        return None
-    alpha = root.alpha
-    if not rt.unshared(root, node1):
-        return None
-    if not (alpha >= 0):
-        return None
-    return g.convolution(
-        x,
-        w,
-        b,
-        strides=strides,
-        pads=pads,
-        dilations=dilations,
-        group=group,
-        layout=layout,
-        fused_activation="leaky_relu",
-        fused_activation_args=(alpha,),
-    )
-
-
 def rewrite_fuse_bias_into_mat_mul(g: GraphBuilder, root: AddNode) -> rt.Replacement:
     """Matches x @ w + b"""
-    for side1, side2 in rt.either_order(root.lhs, root.rhs):
-        node3 = side1.node
-        if not isinstance(node3, MatMulNode):
-            continue
-        x = node3.lhs
-        w = node3.rhs
-        if node3.transpose_lhs:
-            continue
-        if node3.transpose_rhs:
-            continue
-        b = side2
-        if not rt.unshared(root, node3):
-            continue
+    matches = (
+        (matmul_node.lhs, matmul_node.rhs, add_rhs)
+        for add_lhs, add_rhs in rt.either_order(root.lhs, root.rhs)
+        for matmul_node in rt.made_by(add_lhs, MatMulNode)
+        if not matmul_node.transpose_lhs
+        if not matmul_node.transpose_rhs
+        if rt.unshared(root, matmul_node)
+    )
+    for x, w, b in matches:
         if not (rt.as_dtype(x.dtype) in rt.FLOAT and w.ndim == 2 and b.shape == w.shape[1:]):
             continue
         return g.fully_connected(x, w, b)
@@ -297,300 +120,211 @@ def rewrite_fuse_bias_into_mat_mul(g: GraphBuilder, root: AddNode) -> rt.Replace
 
 def rewrite_fuse_left_transpose(g: GraphBuilder, root: MatMulNode) -> rt.Replacement:
     """Matches matmul(transpose(a, perm), b, left, right)"""
-    node1 = root.lhs.node
-    if not isinstance(node1, TransposeNode):
+    transpose_node = root.lhs.node
+    if not isinstance(transpose_node, TransposeNode):
         return None
-    a = node1.input
-    perm = node1.perm
+    a = transpose_node.input
+    perm = transpose_node.perm
     b = root.rhs
     left = root.transpose_lhs
     right = root.transpose_rhs
-    if not _fusion.swaps_last_two(perm):
+    if not _standard.swaps_last_two(perm):
         return None
     return g.matmul(a, b, transpose_lhs=not left, transpose_rhs=right)
 
 
 def rewrite_fuse_right_transpose(g: GraphBuilder, root: MatMulNode) -> rt.Replacement:
     """Matches matmul(a, transpose(b, perm), left, right)"""
-    a = root.lhs
-    node1 = root.rhs.node
-    if not isinstance(node1, TransposeNode):
+    transpose_node = root.rhs.node
+    if not isinstance(transpose_node, TransposeNode):
         return None
-    b = node1.input
-    perm = node1.perm
+    a = root.lhs
+    b = transpose_node.input
+    perm = transpose_node.perm
     left = root.transpose_lhs
     right = root.transpose_rhs
-    if not _fusion.swaps_last_two(perm):
+    if not _standard.swaps_last_two(perm):
         return None
     return g.matmul(a, b, transpose_lhs=left, transpose_rhs=not right)
 
 
 def rewrite_gelu_halved_last(g: GraphBuilder, root: MulNode) -> rt.Replacement:
     """Matches x * (erf(x / sqrt(2)) + 1) * 0.5"""
-    for side1, side2 in rt.either_order(root.lhs, root.rhs):
-        node3 = side1.node
-        if not isinstance(node3, MulNode):
-            continue
-        for side4, side5 in rt.either_order(node3.lhs, node3.rhs):
-            x = side4
-            node6 = side5.node
-            if not isinstance(node6, AddNode):
-                continue
-            for side7, side8 in rt.either_order(node6.lhs, node6.rhs):
-                node9 = side7.node
-                if not isinstance(node9, ErfNode):
-                    continue
-                node10 = node9.input.node
-                if not isinstance(node10, DivNode):
-                    continue
-                if node10.lhs != x:
-                    continue
-                if not rt.is_number(node10.rhs, math.sqrt(2)):
-                    continue
-                if not rt.is_number(side8, 1):
-                    continue
-                if not rt.is_number(side2, 0.5):
-                    continue
-                if not rt.unshared(root, node3, node6, node9, node10):
-                    continue
-                return g.gelu(x)
+    matches = (
+        (mul_lhs_2)
+        for mul_lhs, mul_rhs in rt.either_order(root.lhs, root.rhs)
+        for mul_node in rt.made_by(mul_lhs, MulNode)
+        for mul_lhs_2, mul_rhs_2 in rt.either_order(mul_node.lhs, mul_node.rhs)
+        for add_node in rt.made_by(mul_rhs_2, AddNode)
+        for add_lhs, add_rhs in rt.either_order(add_node.lhs, add_node.rhs)
+        for erf_node in rt.made_by(add_lhs, ErfNode)
+        for div_node in rt.made_by(erf_node.input, DivNode)
+        if div_node.lhs == mul_lhs_2
+        if rt.is_number(div_node.rhs, math.sqrt(2))
+        if rt.is_number(add_rhs, 1)
+        if rt.is_number(mul_rhs, 0.5)
+        if rt.unshared(root, mul_node, add_node, erf_node, div_node)
+    )
+    for x in matches:
+        return g.gelu(x)
     return None
 
 
 def rewrite_gelu_halved_first(g: GraphBuilder, root: MulNode) -> rt.Replacement:
     """Matches x * 0.5 * (erf(x / sqrt(2)) + 1)"""
-    for side1, side2 in rt.either_order(root.lhs, root.rhs):
-        node3 = side1.node
-        if not isinstance(node3, MulNode):
-            continue
-        for side4, side5 in rt.either_order(node3.lhs, node3.rhs):
-            x = side4
-            if not rt.is_number(side5, 0.5):
-                continue
-            node6 = side2.node
-            if not isinstance(node6, AddNode):
-                continue
-            for side7, side8 in rt.either_order(node6.lhs, node6.rhs):
-                node9 = side7.node
-                if not isinstance(node9, ErfNode):
-                    continue
-                node10 = node9.input.node
-                if not isinstance(node10, DivNode):
-                    continue
-                if node10.lhs != x:
-                    continue
-                if not rt.is_number(node10.rhs, math.sqrt(2)):
-                    continue
-                if not rt.is_number(side8, 1):
-                    continue
-                if not rt.unshared(root, node3, node6, node9, node10):
-                    continue
-                return g.gelu(x)
+    matches = (
+        (mul_lhs_2)
+        for mul_lhs, mul_rhs in rt.either_order(root.lhs, root.rhs)
+        for mul_node in rt.made_by(mul_lhs, MulNode)
+        for mul_lhs_2, mul_rhs_2 in rt.either_order(mul_node.lhs, mul_node.rhs)
+        if rt.is_number(mul_rhs_2, 0.5)
+        for add_node in rt.made_by(mul_rhs, AddNode)
+        for add_lhs, add_rhs in rt.either_order(add_node.lhs, add_node.rhs)
+        for erf_node in rt.made_by(add_lhs, ErfNode)
+        for div_node in rt.made_by(erf_node.input, DivNode)
+        if div_node.lhs == mul_lhs_2
+        if rt.is_number(div_node.rhs, math.sqrt(2))
+        if rt.is_number(add_rhs, 1)
+        if rt.unshared(root, mul_node, add_node, erf_node, div_node)
+    )
+    for x in matches:
+        return g.gelu(x)
     return None
 
 
 def rewrite_gelu_of_distribution(g: GraphBuilder, root: MulNode) -> rt.Replacement:
     """Matches x * ((erf(x / sqrt(2)) + 1) * 0.5)"""
-    for side1, side2 in rt.either_order(root.lhs, root.rhs):
-        x = side1
-        node3 = side2.node
-        if not isinstance(node3, MulNode):
-            continue
-        for side4, side5 in rt.either_order(node3.lhs, node3.rhs):
-            node6 = side4.node
-            if not isinstance(node6, AddNode):
-                continue
-            for side7, side8 in rt.either_order(node6.lhs, node6.rhs):
-                node9 = side7.node
-                if not isinstance(node9, ErfNode):
-                    continue
-                node10 = node9.input.node
-                if not isinstance(node10, DivNode):
-                    continue
-                if node10.lhs != x:
-                    continue
-                if not rt.is_number(node10.rhs, math.sqrt(2)):
-                    continue
-                if not rt.is_number(side8, 1):
-                    continue
-                if not rt.is_number(side5, 0.5):
-                    continue
-                if not rt.unshared(root, node3, node6, node9, node10):
-                    continue
-                return g.gelu(x)
+    matches = (
+        (mul_lhs)
+        for mul_lhs, mul_rhs in rt.either_order(root.lhs, root.rhs)
+        for mul_node in rt.made_by(mul_rhs, MulNode)
+        for mul_lhs_2, mul_rhs_2 in rt.either_order(mul_node.lhs, mul_node.rhs)
+        for add_node in rt.made_by(mul_lhs_2, AddNode)
+        for add_lhs, add_rhs in rt.either_order(add_node.lhs, add_node.rhs)
+        for erf_node in rt.made_by(add_lhs, ErfNode)
+        for div_node in rt.made_by(erf_node.input, DivNode)
+        if div_node.lhs == mul_lhs
+        if rt.is_number(div_node.rhs, math.sqrt(2))
+        if rt.is_number(add_rhs, 1)
+        if rt.is_number(mul_rhs_2, 0.5)
+        if rt.unshared(root, mul_node, add_node, erf_node, div_node)
+    )
+    for x in matches:
+        return g.gelu(x)
     return None
 
 
 def rewrite_gelu_of_tanh(g: GraphBuilder, root: MulNode) -> rt.Replacement:
     """Matches x * 0.5 * (tanh(sqrt(2 / pi) * (x + 0.044715 * (x * x * x))) + 1)"""
-    for side1, side2 in rt.either_order(root.lhs, root.rhs):
-        node3 = side1.node
-        if not isinstance(node3, MulNode):
-            continue
-        for side4, side5 in rt.either_order(node3.lhs, node3.rhs):
-            x = side4
-            if not rt.is_number(side5, 0.5):
-                continue
-            node6 = side2.node
-            if not isinstance(node6, AddNode):
-                continue
-            for side7, side8 in rt.either_order(node6.lhs, node6.rhs):
-                node9 = side7.node
-                if not isinstance(node9, TanhNode):
-                    continue
-                node10 = node9.input.node
-                if not isinstance(node10, MulNode):
-                    continue
-                for side11, side12 in rt.either_order(node10.lhs, node10.rhs):
-                    if not rt.is_number(side11, math.sqrt(2 / math.pi)):
-                        continue
-                    node13 = side12.node
-                    if not isinstance(node13, AddNode):
-                        continue
-                    for side14, side15 in rt.either_order(node13.lhs, node13.rhs):
-                        if side14 != x:
-                            continue
-                        node16 = side15.node
-                        if not isinstance(node16, MulNode):
-                            continue
-                        for side17, side18 in rt.either_order(node16.lhs, node16.rhs):
-                            if not rt.is_number(side17, 0.044715):
-                                continue
-                            node19 = side18.node
-                            if not isinstance(node19, MulNode):
-                                continue
-                            for side20, side21 in rt.either_order(node19.lhs, node19.rhs):
-                                node22 = side20.node
-                                if not isinstance(node22, MulNode):
-                                    continue
-                                for side23, side24 in rt.either_order(node22.lhs, node22.rhs):
-                                    if side23 != x:
-                                        continue
-                                    if side24 != x:
-                                        continue
-                                    if side21 != x:
-                                        continue
-                                    if not rt.is_number(side8, 1):
-                                        continue
-                                    if not rt.unshared(
-                                        root,
-                                        node3,
-                                        node6,
-                                        node9,
-                                        node10,
-                                        node13,
-                                        node16,
-                                        node19,
-                                        node22,
-                                    ):
-                                        continue
-                                    return g.gelu(x, approximate="tanh")
+    matches = (
+        (mul_lhs_2)
+        for mul_lhs, mul_rhs in rt.either_order(root.lhs, root.rhs)
+        for mul_node in rt.made_by(mul_lhs, MulNode)
+        for mul_lhs_2, mul_rhs_2 in rt.either_order(mul_node.lhs, mul_node.rhs)
+        if rt.is_number(mul_rhs_2, 0.5)
+        for add_node in rt.made_by(mul_rhs, AddNode)
+        for add_lhs, add_rhs in rt.either_order(add_node.lhs, add_node.rhs)
+        for tanh_node in rt.made_by(add_lhs, TanhNode)
+        for mul_node_2 in rt.made_by(tanh_node.input, MulNode)
+        for mul_lhs_3, mul_rhs_3 in rt.either_order(mul_node_2.lhs, mul_node_2.rhs)
+        if rt.is_number(mul_lhs_3, math.sqrt(2 / math.pi))
+        for add_node_2 in rt.made_by(mul_rhs_3, AddNode)
+        for add_lhs_2, add_rhs_2 in rt.either_order(add_node_2.lhs, add_node_2.rhs)
+        if add_lhs_2 == mul_lhs_2
+        for mul_node_3 in rt.made_by(add_rhs_2, MulNode)
+        for mul_lhs_4, mul_rhs_4 in rt.either_order(mul_node_3.lhs, mul_node_3.rhs)
+        if rt.is_number(mul_lhs_4, 0.044715)
+        for mul_node_4 in rt.made_by(mul_rhs_4, MulNode)
+        for mul_lhs_5, mul_rhs_5 in rt.either_order(mul_node_4.lhs, mul_node_4.rhs)
+        for mul_node_5 in rt.made_by(mul_lhs_5, MulNode)
+        for mul_lhs_6, mul_rhs_6 in rt.either_order(mul_node_5.lhs, mul_node_5.rhs)
+        if mul_lhs_6 == mul_lhs_2
+        if mul_rhs_6 == mul_lhs_2
+        if mul_rhs_5 == mul_lhs_2
+        if rt.is_number(add_rhs, 1)
+        if rt.unshared(
+            root,
+            mul_node,
+            add_node,
+            tanh_node,
+            mul_node_2,
+            add_node_2,
+            mul_node_3,
+            mul_node_4,
+            mul_node_5,
+        )
+    )
+    for x in matches:
+        return g.gelu(x, approximate="tanh")
     return None
 
 
 def rewrite_swish_of_sigmoid(g: GraphBuilder, root: MulNode) -> rt.Replacement:
     """Matches x * sigmoid(x)"""
-    for side1, side2 in rt.either_order(root.lhs, root.rhs):
-        x = side1
-        node3 = side2.node
-        if not isinstance(node3, SigmoidNode):
-            continue
-        if node3.input != x:
-            continue
-        if not rt.unshared(root, node3):
-            continue
+    matches = (
+        (mul_lhs)
+        for mul_lhs, mul_rhs in rt.either_order(root.lhs, root.rhs)
+        for sigmoid_node in rt.made_by(mul_rhs, SigmoidNode)
+        if sigmoid_node.input == mul_lhs
+        if rt.unshared(root, sigmoid_node)
+    )
+    for x in matches:
         return g.silu(x)
     return None
 
 
 def rewrite_layer_normalization_written_out(g: GraphBuilder, root: AddNode) -> rt.Replacement:
     """Matches (centred := x - mean(x, axes, True)) / sqrt(mean(centred * centred, axes, True) + number(epsilon)) * scale + bias"""
-    for side1, side2 in rt.either_order(root.lhs, root.rhs):
-        node3 = side1.node
-        if not isinstance(node3, MulNode):
+    matches = (
+        (sub_node.lhs, mean_node.axes, rt.uniform(add_rhs_2), mul_rhs, add_rhs)
+        for add_lhs, add_rhs in rt.either_order(root.lhs, root.rhs)
+        for mul_node in rt.made_by(add_lhs, MulNode)
+        for mul_lhs, mul_rhs in rt.either_order(mul_node.lhs, mul_node.rhs)
+        for div_node in rt.made_by(mul_lhs, DivNode)
+        for sub_node in rt.made_by(div_node.lhs, SubNode)
+        for mean_node in rt.made_by(sub_node.rhs, BatchedReduceMeanNode)
+        if mean_node.input == sub_node.lhs
+        if mean_node.keepdims
+        for sqrt_node in rt.made_by(div_node.rhs, SqrtNode)
+        for add_node in rt.made_by(sqrt_node.input, AddNode)
+        for add_lhs_2, add_rhs_2 in rt.either_order(add_node.lhs, add_node.rhs)
+        for mean_node_2 in rt.made_by(add_lhs_2, BatchedReduceMeanNode)
+        for mul_node_2 in rt.made_by(mean_node_2.input, MulNode)
+        for mul_lhs_2, mul_rhs_2 in rt.either_order(mul_node_2.lhs, mul_node_2.rhs)
+        if mul_lhs_2 == div_node.lhs
+        if mul_rhs_2 == div_node.lhs
+        if mean_node_2.axes == mean_node.axes
+        if mean_node_2.keepdims
+        if rt.uniform(add_rhs_2) is not None
+        if rt.unshared(
+            root,
+            mul_node,
+            div_node,
+            sub_node,
+            mean_node,
+            sqrt_node,
+            add_node,
+            mean_node_2,
+            mul_node_2,
+        )
+    )
+    for x, axes, epsilon, scale, bias in matches:
+        if not (_standard.are_last_axes(axes, x.ndim) and epsilon >= 0):
             continue
-        for side4, side5 in rt.either_order(node3.lhs, node3.rhs):
-            node6 = side4.node
-            if not isinstance(node6, DivNode):
-                continue
-            node7 = node6.lhs.node
-            if not isinstance(node7, SubNode):
-                continue
-            x = node7.lhs
-            node8 = node7.rhs.node
-            if not isinstance(node8, BatchedReduceMeanNode):
-                continue
-            if node8.input != x:
-                continue
-            axes = node8.axes
-            if not node8.keepdims:
-                continue
-            centred = node6.lhs
-            node9 = node6.rhs.node
-            if not isinstance(node9, SqrtNode):
-                continue
-            node10 = node9.input.node
-            if not isinstance(node10, AddNode):
-                continue
-            for side11, side12 in rt.either_order(node10.lhs, node10.rhs):
-                node13 = side11.node
-                if not isinstance(node13, BatchedReduceMeanNode):
-                    continue
-                node14 = node13.input.node
-                if not isinstance(node14, MulNode):
-                    continue
-                for side15, side16 in rt.either_order(node14.lhs, node14.rhs):
-                    if side15 != centred:
-                        continue
-                    if side16 != centred:
-                        continue
-                    if node13.axes != axes:
-                        continue
-                    if not node13.keepdims:
-                        continue
-                    epsilon = rt.uniform(side12)
-                    if epsilon is None:
-                        continue
-                    scale = side5
-                    bias = side2
-                    if not rt.unshared(
-                        root, node3, node6, node7, node8, node9, node10, node13, node14
-                    ):
-                        continue
-                    if not (_fusion.are_last_axes(axes, x.ndim) and epsilon >= 0):
-                        continue
-                    if not (scale.shape == bias.shape and bias.shape == x.shape[-len(axes) :]):
-                        continue
-                    return g.layer_normalization(
-                        x, scale, bias, axis=-builtins.len(axes), epsilon=epsilon
-                    )
+        if not (scale.shape == bias.shape and bias.shape == x.shape[-len(axes) :]):
+            continue
+        return g.layer_normalization(x, scale, bias, axis=-len(axes), epsilon=epsilon)
     return None
 
 
 RULES = [
-    rt.Rule("FoldScaleIntoConvolution", (MulNode,), rewrite_fold_scale_into_convolution),
+    rt.Rule(
+        "FoldScaleIntoConvolution",
+        (MulNode,),
+        rewrite_fold_scale_into_convolution,
+        keeps=((ConvolutionNode, MulNode),),
+    ),
     rt.Rule("FoldShiftIntoConvolution", (AddNode,), rewrite_fold_shift_into_convolution),
-    rt.Rule(
-        "FuseReluIntoConvolution", (ReluNode,), rewrite_fuse_relu_into_convolution, stage="fuse"
-    ),
-    rt.Rule(
-        "FuseClipIntoConvolution", (ClipNode,), rewrite_fuse_clip_into_convolution, stage="fuse"
-    ),
-    rt.Rule(
-        "FuseTanhIntoConvolution", (TanhNode,), rewrite_fuse_tanh_into_convolution, stage="fuse"
-    ),
-    rt.Rule(
-        "FuseSigmoidIntoConvolution",
-        (SigmoidNode,),
-        rewrite_fuse_sigmoid_into_convolution,
-        stage="fuse",
-    ),
-    rt.Rule(
-        "FuseLeakyReluIntoConvolution",
-        (LeakyReluNode,),
-        rewrite_fuse_leaky_relu_into_convolution,
-        stage="fuse",
-    ),
     rt.Rule("FuseBiasIntoMatMul", (AddNode,), rewrite_fuse_bias_into_mat_mul, stage="fuse"),
     rt.Rule("FuseLeftTranspose", (MatMulNode,), rewrite_fuse_left_transpose, stage="fuse"),
     rt.Rule("FuseRightTranspose", (MatMulNode,), rewrite_fuse_right_transpose, stage="fuse"),

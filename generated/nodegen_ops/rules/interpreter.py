@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING
 
 import nodegen_runtime.opdef as rt
 
+from ..families.activation import ClipNode, LeakyReluNode, ReluNode, SigmoidNode
 from ..families.convolution import ConvolutionNode
+from ..families.interpreter import PackedConvolutionNode
+from ..families.transcendental import TanhNode
 
 if TYPE_CHECKING:
     from ..builder import GraphBuilder
@@ -16,18 +19,18 @@ if TYPE_CHECKING:
 
 def rewrite_pack_filter(g: GraphBuilder, root: ConvolutionNode) -> rt.Replacement:
     """Matches convolution(x, constant(w), b, strides, pads, dilations, 1, "NHWC", act, args)"""
-    x = root.input
     if not rt.is_constant(root.filter):
         return None
+    if root.group != 1:
+        return None
+    if root.layout != "NHWC":
+        return None
+    x = root.input
     w = root.filter
     b = root.bias
     strides = root.strides
     pads = root.pads
     dilations = root.dilations
-    if root.group != 1:
-        return None
-    if root.layout != "NHWC":
-        return None
     act = root.fused_activation
     args = root.fused_activation_args
     return g.packed_convolution(
@@ -42,8 +45,197 @@ def rewrite_pack_filter(g: GraphBuilder, root: ConvolutionNode) -> rt.Replacemen
     )
 
 
+def rewrite_fuse_relu_into_packed_convolution(g: GraphBuilder, root: ReluNode) -> rt.Replacement:
+    """Matches relu(packed_convolution(input, filter, bias, strides, pads, dilations))"""
+    packed_convolution_node = root.input.node
+    if not isinstance(packed_convolution_node, PackedConvolutionNode):
+        return None
+    if packed_convolution_node.fused_activation != "none":
+        return None
+    if packed_convolution_node.fused_activation_args != ():
+        return None
+    if not rt.unshared(root, packed_convolution_node):
+        return None
+    input = packed_convolution_node.input
+    filter = packed_convolution_node.filter
+    bias = packed_convolution_node.bias
+    strides = packed_convolution_node.strides
+    pads = packed_convolution_node.pads
+    dilations = packed_convolution_node.dilations
+    return g.packed_convolution(
+        input,
+        filter,
+        bias,
+        strides=strides,
+        pads=pads,
+        dilations=dilations,
+        fused_activation="relu",
+        fused_activation_args=(),
+    )
+
+
+def rewrite_fuse_clip_into_packed_convolution(g: GraphBuilder, root: ClipNode) -> rt.Replacement:
+    """Matches clip(packed_convolution(input, filter, bias, strides, pads, dilations), activation_min, activation_max)"""
+    packed_convolution_node = root.input.node
+    if not isinstance(packed_convolution_node, PackedConvolutionNode):
+        return None
+    if packed_convolution_node.fused_activation != "none":
+        return None
+    if packed_convolution_node.fused_activation_args != ():
+        return None
+    if not rt.unshared(root, packed_convolution_node):
+        return None
+    input = packed_convolution_node.input
+    filter = packed_convolution_node.filter
+    bias = packed_convolution_node.bias
+    strides = packed_convolution_node.strides
+    pads = packed_convolution_node.pads
+    dilations = packed_convolution_node.dilations
+    activation_min = root.min
+    activation_max = root.max
+    return g.packed_convolution(
+        input,
+        filter,
+        bias,
+        strides=strides,
+        pads=pads,
+        dilations=dilations,
+        fused_activation="clip",
+        fused_activation_args=(activation_min, activation_max),
+    )
+
+
+def rewrite_fuse_tanh_into_packed_convolution(g: GraphBuilder, root: TanhNode) -> rt.Replacement:
+    """Matches tanh(packed_convolution(input, filter, bias, strides, pads, dilations))"""
+    packed_convolution_node = root.input.node
+    if not isinstance(packed_convolution_node, PackedConvolutionNode):
+        return None
+    if packed_convolution_node.fused_activation != "none":
+        return None
+    if packed_convolution_node.fused_activation_args != ():
+        return None
+    if not rt.unshared(root, packed_convolution_node):
+        return None
+    input = packed_convolution_node.input
+    filter = packed_convolution_node.filter
+    bias = packed_convolution_node.bias
+    strides = packed_convolution_node.strides
+    pads = packed_convolution_node.pads
+    dilations = packed_convolution_node.dilations
+    return g.packed_convolution(
+        input,
+        filter,
+        bias,
+        strides=strides,
+        pads=pads,
+        dilations=dilations,
+        fused_activation="tanh",
+        fused_activation_args=(),
+    )
+
+
+def rewrite_fuse_sigmoid_into_packed_convolution(
+    g: GraphBuilder, root: SigmoidNode
+) -> rt.Replacement:
+    """Matches sigmoid(packed_convolution(input, filter, bias, strides, pads, dilations))"""
+    packed_convolution_node = root.input.node
+    if not isinstance(packed_convolution_node, PackedConvolutionNode):
+        return None
+    if packed_convolution_node.fused_activation != "none":
+        return None
+    if packed_convolution_node.fused_activation_args != ():
+        return None
+    if not rt.unshared(root, packed_convolution_node):
+        return None
+    input = packed_convolution_node.input
+    filter = packed_convolution_node.filter
+    bias = packed_convolution_node.bias
+    strides = packed_convolution_node.strides
+    pads = packed_convolution_node.pads
+    dilations = packed_convolution_node.dilations
+    return g.packed_convolution(
+        input,
+        filter,
+        bias,
+        strides=strides,
+        pads=pads,
+        dilations=dilations,
+        fused_activation="sigmoid",
+        fused_activation_args=(),
+    )
+
+
+def rewrite_fuse_leaky_relu_into_packed_convolution(
+    g: GraphBuilder, root: LeakyReluNode
+) -> rt.Replacement:
+    """Matches leaky_relu(packed_convolution(input, filter, bias, strides, pads, dilations), activation_alpha)"""
+    packed_convolution_node = root.input.node
+    if not isinstance(packed_convolution_node, PackedConvolutionNode):
+        return None
+    if packed_convolution_node.fused_activation != "none":
+        return None
+    if packed_convolution_node.fused_activation_args != ():
+        return None
+    if not rt.unshared(root, packed_convolution_node):
+        return None
+    input = packed_convolution_node.input
+    filter = packed_convolution_node.filter
+    bias = packed_convolution_node.bias
+    strides = packed_convolution_node.strides
+    pads = packed_convolution_node.pads
+    dilations = packed_convolution_node.dilations
+    activation_alpha = root.alpha
+    if not (activation_alpha >= 0):
+        return None
+    return g.packed_convolution(
+        input,
+        filter,
+        bias,
+        strides=strides,
+        pads=pads,
+        dilations=dilations,
+        fused_activation="leaky_relu",
+        fused_activation_args=(activation_alpha,),
+    )
+
+
 RULES = [
     rt.Rule(
         "PackFilter", (ConvolutionNode,), rewrite_pack_filter, stage="pack", backend="interpreter"
+    ),
+    rt.Rule(
+        "FuseReluIntoPackedConvolution",
+        (ReluNode,),
+        rewrite_fuse_relu_into_packed_convolution,
+        stage="fuse",
+        backend="interpreter",
+    ),
+    rt.Rule(
+        "FuseClipIntoPackedConvolution",
+        (ClipNode,),
+        rewrite_fuse_clip_into_packed_convolution,
+        stage="fuse",
+        backend="interpreter",
+    ),
+    rt.Rule(
+        "FuseTanhIntoPackedConvolution",
+        (TanhNode,),
+        rewrite_fuse_tanh_into_packed_convolution,
+        stage="fuse",
+        backend="interpreter",
+    ),
+    rt.Rule(
+        "FuseSigmoidIntoPackedConvolution",
+        (SigmoidNode,),
+        rewrite_fuse_sigmoid_into_packed_convolution,
+        stage="fuse",
+        backend="interpreter",
+    ),
+    rt.Rule(
+        "FuseLeakyReluIntoPackedConvolution",
+        (LeakyReluNode,),
+        rewrite_fuse_leaky_relu_into_packed_convolution,
+        stage="fuse",
+        backend="interpreter",
     ),
 ]

@@ -6,7 +6,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.ops.layout as _layout
+import nodegen_runtime.rewrites.layout as _layout
+import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
 
 from ..families.convolution import ConvolutionNode
@@ -18,7 +19,7 @@ from ..families.reduction import (
     BatchedReduceMinNode,
 )
 from ..families.shape import TransposeNode
-from ..families.slicing import ConcatNode
+from ..families.subtensors import ConcatNode
 
 if TYPE_CHECKING:
     from ..builder import GraphBuilder
@@ -26,20 +27,20 @@ if TYPE_CHECKING:
 
 def rewrite_channels_last_convolution(g: GraphBuilder, root: ConvolutionNode) -> rt.Replacement:
     """Matches convolution(x, constant(w), b, strides, pads, dilations, group, "NCHW", act, args)"""
-    x = root.input
     if not rt.is_constant(root.filter):
         return None
+    if root.layout != "NCHW":
+        return None
+    x = root.input
     w = root.filter
     b = root.bias
     strides = root.strides
     pads = root.pads
     dilations = root.dilations
     group = root.group
-    if root.layout != "NCHW":
-        return None
     act = root.fused_activation
     args = root.fused_activation_args
-    last = _layout.to_last(x.ndim)
+    last = _standard.to_last(x.ndim)
     return g.transpose(
         g.convolution(
             g.transpose(x, perm=last),
@@ -53,7 +54,7 @@ def rewrite_channels_last_convolution(g: GraphBuilder, root: ConvolutionNode) ->
             fused_activation=act,
             fused_activation_args=args,
         ),
-        perm=_layout.to_first(x.ndim),
+        perm=_standard.to_first(x.ndim),
     )
 
 
@@ -62,19 +63,19 @@ def rewrite_channels_last_max_pool(g: GraphBuilder, root: MaxPoolNode) -> rt.Rep
 
     Matches max_pool(transpose(x, perm), kernels, strides, pads, dilations, ceil, "NCHW")
     """
-    node1 = root.input.node
-    if not isinstance(node1, TransposeNode):
+    transpose_node = root.input.node
+    if not isinstance(transpose_node, TransposeNode):
         return None
-    x = node1.input
-    perm = node1.perm
+    if root.layout != "NCHW":
+        return None
+    x = transpose_node.input
+    perm = transpose_node.perm
     kernels = root.kernels
     strides = root.strides
     pads = root.pads
     dilations = root.dilations
     ceil = root.ceil_mode
-    if root.layout != "NCHW":
-        return None
-    if not (perm == _layout.to_first(x.ndim) and _layout.is_unused(root.argmax)):
+    if not (perm == _standard.to_first(x.ndim) and _standard.is_unused(root.argmax)):
         return None
     pool = g.max_pool(
         x,
@@ -90,20 +91,20 @@ def rewrite_channels_last_max_pool(g: GraphBuilder, root: MaxPoolNode) -> rt.Rep
 
 def rewrite_channels_last_avg_pool(g: GraphBuilder, root: AvgPoolNode) -> rt.Replacement:
     """Matches avg_pool(transpose(x, perm), kernels, strides, pads, dilations, ceil, "NCHW", count)"""
-    node1 = root.input.node
-    if not isinstance(node1, TransposeNode):
+    transpose_node = root.input.node
+    if not isinstance(transpose_node, TransposeNode):
         return None
-    x = node1.input
-    perm = node1.perm
+    if root.layout != "NCHW":
+        return None
+    x = transpose_node.input
+    perm = transpose_node.perm
     kernels = root.kernels
     strides = root.strides
     pads = root.pads
     dilations = root.dilations
     ceil = root.ceil_mode
-    if root.layout != "NCHW":
-        return None
     count = root.count_include_pads
-    if perm != _layout.to_first(x.ndim):
+    if perm != _standard.to_first(x.ndim):
         return None
     return g.transpose(
         g.avg_pool(
@@ -124,15 +125,15 @@ def rewrite_channels_last_adaptive_avg_pool(
     g: GraphBuilder, root: AdaptiveAvgPoolNode
 ) -> rt.Replacement:
     """Matches adaptive_avg_pool(transpose(x, perm), sizes, "NCHW")"""
-    node1 = root.input.node
-    if not isinstance(node1, TransposeNode):
+    transpose_node = root.input.node
+    if not isinstance(transpose_node, TransposeNode):
         return None
-    x = node1.input
-    perm = node1.perm
-    sizes = root.sizes
     if root.layout != "NCHW":
         return None
-    if perm != _layout.to_first(x.ndim):
+    x = transpose_node.input
+    perm = transpose_node.perm
+    sizes = root.sizes
+    if perm != _standard.to_first(x.ndim):
         return None
     return g.transpose(g.adaptive_avg_pool(x, sizes=sizes, layout="NHWC"), perm=perm)
 

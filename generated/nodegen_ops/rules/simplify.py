@@ -6,8 +6,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.ops.shape as _shape
-import nodegen_runtime.ops.simplify as _simplify
+import nodegen_runtime.rewrites.simplify as _simplify
+import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
 
 from ..families.activation import ReluNode
@@ -15,7 +15,7 @@ from ..families.arithmetic import AddNode, DivNode, MulNode, NegNode, PowNode, S
 from ..families.logic import ConvertToNode, NotNode, SelectNode
 from ..families.reduction import BatchedReduceAddNode
 from ..families.shape import BroadcastNode, ReshapeNode, SplatNode, TransposeNode
-from ..families.slicing import ConcatNode, InsertTensorNode, SliceNode
+from ..families.subtensors import ConcatNode, InsertTensorNode, SliceNode
 
 if TYPE_CHECKING:
     from ..builder import GraphBuilder
@@ -23,86 +23,90 @@ if TYPE_CHECKING:
 
 def rewrite_add_zero(g: GraphBuilder, root: AddNode) -> rt.Replacement:
     """Matches x + 0"""
-    for side1, side2 in rt.either_order(root.lhs, root.rhs):
-        x = side1
-        if not rt.is_number(side2, 0):
-            continue
+    matches = (
+        (add_lhs)
+        for add_lhs, add_rhs in rt.either_order(root.lhs, root.rhs)
+        if rt.is_number(add_rhs, 0)
+    )
+    for x in matches:
         return x
     return None
 
 
 def rewrite_sub_zero(g: GraphBuilder, root: SubNode) -> rt.Replacement:
     """Matches x - 0"""
-    x = root.lhs
     if not rt.is_number(root.rhs, 0):
         return None
+    x = root.lhs
     return x
 
 
 def rewrite_mul_one(g: GraphBuilder, root: MulNode) -> rt.Replacement:
     """Matches x * 1"""
-    for side1, side2 in rt.either_order(root.lhs, root.rhs):
-        x = side1
-        if not rt.is_number(side2, 1):
-            continue
+    matches = (
+        (mul_lhs)
+        for mul_lhs, mul_rhs in rt.either_order(root.lhs, root.rhs)
+        if rt.is_number(mul_rhs, 1)
+    )
+    for x in matches:
         return x
     return None
 
 
 def rewrite_div_one(g: GraphBuilder, root: DivNode) -> rt.Replacement:
     """Matches x / 1"""
-    x = root.lhs
     if not rt.is_number(root.rhs, 1):
         return None
+    x = root.lhs
     return x
 
 
 def rewrite_pow_one(g: GraphBuilder, root: PowNode) -> rt.Replacement:
     """Matches x ** 1"""
-    x = root.lhs
     if not rt.is_number(root.rhs, 1):
         return None
+    x = root.lhs
     return x
 
 
 def rewrite_square(g: GraphBuilder, root: PowNode) -> rt.Replacement:
     """Matches x ** 2"""
-    x = root.lhs
     if not rt.is_number(root.rhs, 2):
         return None
+    x = root.lhs
     return g.mul(x, x)
 
 
 def rewrite_cube(g: GraphBuilder, root: PowNode) -> rt.Replacement:
     """Matches x ** 3"""
-    x = root.lhs
     if not rt.is_number(root.rhs, 3):
         return None
+    x = root.lhs
     return g.mul(g.mul(x, x), x)
 
 
 def rewrite_double_neg(g: GraphBuilder, root: NegNode) -> rt.Replacement:
     """Matches -(-x)"""
-    node1 = root.input.node
-    if not isinstance(node1, NegNode):
+    neg_node = root.input.node
+    if not isinstance(neg_node, NegNode):
         return None
-    x = node1.input
+    x = neg_node.input
     return x
 
 
 def rewrite_double_not(g: GraphBuilder, root: NotNode) -> rt.Replacement:
     """Matches ~(~x)"""
-    node1 = root.input.node
-    if not isinstance(node1, NotNode):
+    logical_not_node = root.input.node
+    if not isinstance(logical_not_node, NotNode):
         return None
-    x = node1.input
+    x = logical_not_node.input
     return x
 
 
 def rewrite_double_relu(g: GraphBuilder, root: ReluNode) -> rt.Replacement:
     """Matches relu(y := relu(x))"""
-    node1 = root.input.node
-    if not isinstance(node1, ReluNode):
+    relu_node = root.input.node
+    if not isinstance(relu_node, ReluNode):
         return None
     y = root.input
     return y
@@ -110,23 +114,22 @@ def rewrite_double_relu(g: GraphBuilder, root: ReluNode) -> rt.Replacement:
 
 def rewrite_add_neg(g: GraphBuilder, root: AddNode) -> rt.Replacement:
     """Matches x + -y"""
-    for side1, side2 in rt.either_order(root.lhs, root.rhs):
-        x = side1
-        node3 = side2.node
-        if not isinstance(node3, NegNode):
-            continue
-        y = node3.input
-        if not rt.unshared(root, node3):
-            continue
+    matches = (
+        (add_lhs, neg_node.input)
+        for add_lhs, add_rhs in rt.either_order(root.lhs, root.rhs)
+        for neg_node in rt.made_by(add_rhs, NegNode)
+        if rt.unshared(root, neg_node)
+    )
+    for x, y in matches:
         return g.sub(x, y)
     return None
 
 
 def rewrite_select_same(g: GraphBuilder, root: SelectNode) -> rt.Replacement:
     """Matches where(condition, x, x)"""
-    x = root.lhs
-    if root.rhs != x:
+    if root.rhs != root.lhs:
         return None
+    x = root.lhs
     return x
 
 
@@ -149,32 +152,32 @@ def rewrite_reshape_to_same(g: GraphBuilder, root: ReshapeNode) -> rt.Replacemen
 
 def rewrite_merge_reshapes(g: GraphBuilder, root: ReshapeNode) -> rt.Replacement:
     """Matches reshape(reshape(x, _), shape)"""
-    node1 = root.input.node
-    if not isinstance(node1, ReshapeNode):
+    reshape_node = root.input.node
+    if not isinstance(reshape_node, ReshapeNode):
         return None
-    x = node1.input
+    x = reshape_node.input
     return g.reshape(x, shape=root.result.shape)
 
 
 def rewrite_reshape_splat(g: GraphBuilder, root: ReshapeNode) -> rt.Replacement:
     """Matches reshape(splat(_, value, dtype), shape)"""
-    node1 = root.input.node
-    if not isinstance(node1, SplatNode):
+    splat_node = root.input.node
+    if not isinstance(splat_node, SplatNode):
         return None
-    value = node1.value
-    dtype = node1.dtype
+    value = splat_node.value
+    dtype = splat_node.dtype
     return g.splat(shape=root.result.shape, value=value, dtype=dtype)
 
 
 def rewrite_merge_transposes(g: GraphBuilder, root: TransposeNode) -> rt.Replacement:
     """Matches transpose(transpose(x, first), second)"""
-    node1 = root.input.node
-    if not isinstance(node1, TransposeNode):
+    transpose_node = root.input.node
+    if not isinstance(transpose_node, TransposeNode):
         return None
-    x = node1.input
-    first = node1.perm
+    x = transpose_node.input
+    first = transpose_node.perm
     second = root.perm
-    return g.transpose(x, perm=_shape.permuted(first, second))
+    return g.transpose(x, perm=_standard.permuted(first, second))
 
 
 def rewrite_transpose_as_reshape(g: GraphBuilder, root: TransposeNode) -> rt.Replacement:
@@ -184,7 +187,7 @@ def rewrite_transpose_as_reshape(g: GraphBuilder, root: TransposeNode) -> rt.Rep
     """
     x = root.input
     perm = root.perm
-    if not _shape.moves_no_data(x.shape, perm):
+    if not _standard.moves_no_data(x.shape, perm):
         return None
     return g.reshape(x, shape=root.result.shape)
 
@@ -200,10 +203,10 @@ def rewrite_broadcast_as_reshape(g: GraphBuilder, root: BroadcastNode) -> rt.Rep
 
 def rewrite_merge_broadcasts(g: GraphBuilder, root: BroadcastNode) -> rt.Replacement:
     """Matches broadcast(broadcast(x, inner), shape)"""
-    node1 = root.input.node
-    if not isinstance(node1, BroadcastNode):
+    broadcast_node = root.input.node
+    if not isinstance(broadcast_node, BroadcastNode):
         return None
-    x = node1.input
+    x = broadcast_node.input
     shape = root.shape
     return g.broadcast(x, shape=shape)
 

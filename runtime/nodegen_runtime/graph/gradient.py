@@ -9,12 +9,13 @@ from nodegen_runtime.errors import GraphError
 from nodegen_runtime.fields import spread
 from nodegen_runtime.graph.node import Node, Types, Value
 from nodegen_runtime.graph.signature import Sig
+from nodegen_runtime.released import interface_1
 
 
 class GradNode(Node):
     """Reads a node's inputs, its results and their gradients; gives gradients of its inputs.
 
-    The input fields come in that order. The result for input `x` is named `x_grad`.
+    The input fields come in that order.
     """
 
     __slots__ = ()
@@ -24,6 +25,8 @@ class GradNode(Node):
         super().__init_subclass__()
         cls.forward_class = forward
         forward.gradient_node = cls
+        for field in cls.result_fields:
+            field.gradient_of = field.gradient_of or interface_1.gradient_of(field.name)
 
     @classmethod
     def of(cls, node: Node, grads: Sequence[Value]) -> Self:
@@ -41,7 +44,7 @@ class GradNode(Node):
     def differentiated(self) -> list[Value]:
         """The forward input that each result is the gradient of."""
         each = spread(self.input_fields, self.input_groups)
-        names = {field.name.removesuffix("_grad") for field in self.result_fields}
+        names = {field.gradient_of for field in self.result_fields}
         return [v for field, v in zip(each, self.inputs, strict=True) if field.name in names]
 
     def signature(self) -> Sig:
@@ -53,8 +56,7 @@ class GradNode(Node):
         found = [value.type for value in self.inputs[len(forward.inputs) :]]
         if found != expected:
             raise GraphError(f"the results and their gradients must be {expected}, found {found}")
-        names = [field.name.removesuffix("_grad") for field in self.result_fields]
-        return [types_of(getattr(self, name)) for name in names]
+        return [types_of(getattr(self, field.gradient_of)) for field in self.result_fields]
 
 
 def types_of(entry: Any) -> Any:

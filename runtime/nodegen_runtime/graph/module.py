@@ -1,25 +1,37 @@
-"""A module: functions, and the constants and placeholders that they share."""
+"""A module and its functions. They are one file because each refers to the other."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from nodegen_runtime.errors import GraphError
-from nodegen_runtime.graph.function import Function
-from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, StorageNode
+from nodegen_runtime.errors import GraphError, choices
+from nodegen_runtime.graph.node import Node, NodeSet, Value
+from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, SaveNode, StorageNode
 from nodegen_runtime.names import Names
+from nodegen_runtime.provenance import origins
+from nodegen_runtime.released import methods
 from nodegen_runtime.tensor import Array, DTypeLike, TensorType
 
 S = TypeVar("S", bound=StorageNode)
+N = TypeVar("N", bound=Node)
 _SMALL = 64
+
+
+class Change(NamedTuple):
+    """An edit that a transaction can take back. If it added a node to a function, that node."""
+
+    undo: Callable[[], object]
+    added: Node | None = None
 
 
 class Module:
     """The unit that is saved and loaded. Each table maps names to what they name."""
+
+    tracks_origins = False
 
     def __init__(self) -> None:
         self.functions: dict[str, Function] = {}
@@ -27,10 +39,14 @@ class Module:
         self.placeholders: dict[str, PlaceholderNode] = {}
         self._constant_names = Names()
         self._literals: dict[Hashable, Value] = {}
+        self.journal: list[Change] | None = None
+        """The edits so far, while a transaction is open."""
 
     def create_function(self, name: str) -> Function:
         _check_name("function", name, self.functions)
         function = self.functions[name] = Function(self, name)
+        if self.journal is not None:
+            self.journal.append(Change(partial(self.functions.pop, name)))
         return function
 
     def create_placeholder(
@@ -78,25 +94,36 @@ class Module:
     def erase_constant(self, node: ConstantNode) -> None:
         if node.result.uses:
             raise GraphError(f"cannot erase constant {node.name!r}: it is in use")
-        del self.constants[node.name]
-        node.parent = None
-        # A node and its value form a cycle, which would hold the array until a collection.
-        del node.payload
+        self._disown(node, self.constants)
+        if self.journal is not None:
+            self.journal.append(Change(partial(self._own, node, self.constants)))
+        else:
+            # A node and its value form a cycle, which would hold the array until a collection.
+            del node.payload
 
     def check_readable(self, node: Node, value: Value) -> None:
         raise GraphError(f"%{node.name} is storage, which reads nothing")
 
+    def note_change(self, node: Node) -> None:
+        """Storage has no inputs or members to change."""
+
     def _own(self, node: S, table: dict[str, S]) -> Value:
         node.parent = self
         table[node.name] = node
+        if self.journal is not None:
+            self.journal.append(Change(partial(self._disown, node, table)))
         return node.result
+
+    def _disown(self, node: S, table: dict[str, S]) -> None:
+        del table[node.name]
+        node.parent = None
 
     def verify(self) -> None:
         for function in self.functions.values():
             function.verify()
 
     def __str__(self) -> str:
-        return "\n\n".join(map(str, self.functions.values()))
+        return methods.to_text(self)
 
     # Pickle follows references recursively, so a module is stored as flat tables.
 
@@ -109,9 +136,8 @@ class Module:
             for node in function.ordered():
                 inputs = [numbers[value] for value in node.inputs]
                 predicate = numbers.get(node.predicate)
-                rows.append(
-                    (type(node), node.name, inputs, node.input_groups, predicate, node.members)
-                )
+                row = (type(node), node.name, inputs, node.input_groups, predicate, node.members)
+                rows.append((*row, *origins(node)) if node._origin else row)
                 for value in node.results:
                     numbers[value] = len(numbers)
             functions.append((function.name, list(function.opsets.values()), rows))
@@ -126,11 +152,219 @@ class Module:
         for function_name, opsets, rows in functions:
             function = self.create_function(function_name)
             function.opsets.update((opset.name, opset) for opset in opsets)
-            for cls, name, inputs, groups, predicate, members in rows:
+            for cls, name, inputs, groups, predicate, members, *origin in rows:
                 flat = [values[number] for number in inputs]
                 node = cls([field.pick(flat, groups) for field in cls.input_fields], members, name)
                 node.predicate = None if predicate is None else values[predicate]
+                node._origin = tuple(origin) or None
                 values += function.add(node).results
+
+
+class Function:
+    """Nodes, in the order of their creation. Make one with `Module.create_function`."""
+
+    def __init__(self, module: Module, name: str) -> None:
+        self.module = module
+        self.name = name
+        self.opsets: dict[str, NodeSet] = {}
+        self._nodes: dict[Node, None] = {}
+        self._names = Names()
+        # Side effects happen in the order of these ranks.
+        self._ranks: dict[Node, tuple[int, ...]] = {}
+        self._next_rank = 0
+        self.tracks_origins = False
+        """True while passes run, when a new node stands for others and is not the user's own."""
+
+    @property
+    def nodes(self) -> list[Node]:
+        return list(self._nodes)
+
+    @property
+    def effects(self) -> list[Node]:
+        """The nodes with side effects, in the order in which they happen."""
+        return sorted(self._ranks, key=self._ranks.__getitem__)
+
+    def attach(self, opset: NodeSet) -> None:
+        """Make an op set's lowerings, rewrites and IRGen cases available to `compile`."""
+        for each in opset.lineage:
+            self.opsets.setdefault(each.name, each)
+
+    def builder(self, opset: str) -> Any:
+        """A graph builder of the attached op set with that package name."""
+        if opset not in self.opsets:
+            raise GraphError(
+                f"no attached op set is named {opset!r}; {choices(opset, self.opsets)}"
+            )
+        return self.opsets[opset].builder(self)
+
+    def add(self, node: N) -> N:
+        """Attach a detached node."""
+        if node.parent is not None:
+            raise GraphError(f"{node.kind} %{node.name} is already attached")
+        for value in node.dependencies:
+            self.check_readable(node, value)
+        if node.has_side_effects:
+            node.verify()
+            self._ranks[node] = (self._next_rank,)
+            self._next_rank += 1
+        if node.opset is not None and node.opset.name not in self.opsets:
+            self.attach(node.opset)
+        node.name = self._names.unique(node.name)
+        self._link(node)
+        if self.module.journal is not None:
+            self.module.journal.append(Change(partial(self.erase, node), added=node))
+        return node
+
+    def _link(self, node: Node) -> None:
+        for place, value in enumerate(node.dependencies):
+            value.uses.setdefault(node, []).append(place)
+        node.parent = self
+        self._nodes[node] = None
+
+    def check_readable(self, node: Node, value: Value) -> None:
+        """Raise GraphError unless a node of this function may read the value."""
+        if value.node.parent is not self and value.node.parent is not self.module:
+            raise GraphError(f"{node.kind}: {value!r} is not a value of function {self.name!r}")
+
+    def erase(self, node: Node) -> None:
+        """Remove a node whose results nothing uses."""
+        if getattr(node, "parent", None) is not self:
+            raise GraphError(f"{node!r} is not a node of function {self.name!r}")
+        for value in node.results:
+            if value.uses:
+                raise GraphError(f"cannot erase %{node.name}: %{value.users[0].name} uses it")
+        for value in node.dependencies:
+            value.uses.pop(node, None)
+        node.parent = None
+        del self._nodes[node]
+        rank = self._ranks.pop(node, None)
+        if self.module.journal is not None:
+            self.module.journal.append(Change(partial(self._put_back, node, rank)))
+
+    def _put_back(self, node: Node, rank: tuple[int, ...] | None) -> None:
+        self._link(node)
+        if rank is not None:
+            self._ranks[node] = rank
+
+    def note_change(self, node: Node) -> None:
+        """Called before the inputs, the predicate or the members of a node change."""
+        if self.module.journal is not None:
+            undo = partial(_restore, node, [*node.inputs], node.predicate, node.members)
+            self.module.journal.append(Change(undo))
+
+    def move_effects(self, nodes: Iterable[Node], to: Node) -> None:
+        """Let the side effects of `nodes` happen where that of `to` does."""
+        for node in nodes:
+            if node in self._ranks and to in self._ranks:
+                self._ranks[node] = self._ranks[to] + self._ranks[node]
+
+    def ordered(self, roots: Iterable[Node] | None = None) -> list[Node]:
+        """All nodes, or those that `roots` need, each after what it depends on.
+
+        Among all nodes, a side effect also depends on the one before it.
+        """
+        effects = self.effects if roots is None else []
+        earlier = dict(zip(effects[1:], effects, strict=False))
+        done: dict[Node, None] = {}
+        entered: set[Node] = set()
+        for root in self._nodes if roots is None else roots:
+            stack = [root] if root.parent is self else []
+            while stack:
+                node = stack[-1]
+                waiting = [
+                    value.node
+                    for value in node.dependencies
+                    if value.node not in done and value.node.parent is self
+                ]
+                if node in earlier and earlier[node] not in done:
+                    waiting.append(earlier[node])
+                if not waiting:
+                    done[stack.pop()] = None
+                elif node in entered:
+                    raise GraphError(f"function {self.name!r} has a cycle through %{node.name}")
+                else:
+                    entered.add(node)
+                    stack += reversed(waiting)
+        return list(done)
+
+    def storage(self) -> list[StorageNode]:
+        """The constants and placeholders that the nodes use."""
+        used = (value.node for node in self._nodes for value in node.dependencies)
+        return list({node: None for node in used if isinstance(node, StorageNode)})
+
+    @property
+    def inputs(self) -> dict[str, TensorType]:
+        """The placeholders that the function reads."""
+        return {
+            name: node.type
+            for name, node in self.module.placeholders.items()
+            if any(
+                user.parent is self and not (isinstance(user, SaveNode) and places == [1])
+                for user, places in node.result.uses.items()
+            )
+        }
+
+    @property
+    def outputs(self) -> dict[str, TensorType]:
+        """The placeholders that the function writes."""
+        return {value.name: value.type for node in self.effects for value in node.overwritten}
+
+    def verify(self) -> list[Node]:
+        """Raise GraphError unless all nodes and use lists are valid. Gives `ordered()`."""
+        for node in self._nodes:
+            node.verify()
+            for value in node.dependencies:
+                self.check_readable(node, value)
+                if node not in value.uses:
+                    raise GraphError(f"the use list of {value!r} lacks %{node.name}")
+        return self.ordered()
+
+    def clone(self, name: str, mapping: dict[Value, Value] | None = None) -> Function:
+        """A copy in the same module. `mapping` is filled with the copy of each value."""
+        copy = self.module.create_function(name)
+        copy.add_copies(self, self.ordered(), {} if mapping is None else mapping)
+        return copy
+
+    def add_copies(self, source: Function, nodes: list[Node], mapping: dict[Value, Value]) -> None:
+        """Copy ordered nodes of `source` here, with their storage if the modules differ."""
+        self.opsets.update(source.opsets)
+        for node in nodes:
+            for value in node.dependencies:
+                if value not in mapping:
+                    mapping[value] = self.module.adopt(value)
+            predicate = node.predicate and mapping[node.predicate]
+            copy = self.add(node.clone([mapping[value] for value in node.inputs], predicate))
+            mapping.update(zip(node.results, copy.results, strict=True))
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's language."""
+        return methods.to_dot(self)
+
+    def to_svg(self) -> str:
+        """A picture of the graph. Jupyter shows it for a function."""
+        return methods.to_svg(self)
+
+    _repr_svg_ = to_svg
+
+    def __str__(self) -> str:
+        return methods.to_text(self)
+
+    def __repr__(self) -> str:
+        return f"<function {self.name!r} of {len(self._nodes)} nodes>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _function_of, (self.module, self.name)
+
+
+def _function_of(module: Module, name: str) -> Function:
+    return module.functions[name]
+
+
+def _restore(
+    node: Node, inputs: list[Value], predicate: Value | None, members: dict[str, Any]
+) -> None:
+    node.rewire(inputs, predicate)
+    node.members = members
 
 
 def _check_name(what: str, name: object, taken: Iterable[str]) -> None:

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
 
 from nodegen_runtime import fields
 from nodegen_runtime.errors import FORMULA_ERRORS, GraphError, SignatureError
 from nodegen_runtime.fields import Field, Groups, Member
 from nodegen_runtime.graph.signature import Dim, Matcher, Sig
 from nodegen_runtime.members import members_key, show_members
+from nodegen_runtime.provenance import Origin, describe_origins
 from nodegen_runtime.tensor import BOOL, DTypeSet, TensorType, Typed
-
-if TYPE_CHECKING:
-    from nodegen_runtime.graph.function import Function
-    from nodegen_runtime.graph.gradient import GradNode
-    from nodegen_runtime.graph.module import Module
-    from nodegen_runtime.graph.opset import OpSet
 
 T = TypeVar("T")
 Types: TypeAlias = Sequence[TensorType | Sequence[TensorType] | None]
@@ -25,6 +20,31 @@ Replacement: TypeAlias = "Value | Node | Sequence[Value | Values | None] | None"
 """What stands in for a node: one entry per result field, or the value of its only result."""
 NO_MEMBERS: dict[str, Any] = {}
 _MEMO_SIZE = 256
+
+
+class NodeSet(Protocol):
+    """What a graph knows of an op set."""
+
+    name: str
+    nodes: dict[str, type[Node]]
+
+    @property
+    def lineage(self) -> Sequence[NodeSet]:
+        """The op sets that it extends, and then itself."""
+
+    @property
+    def builder(self) -> Callable[..., Any]:
+        """The class of its GraphBuilder."""
+
+
+class Owner(Protocol):
+    """What a node knows of the function or the module that it is in."""
+
+    tracks_origins: bool
+
+    def check_readable(self, node: Node, value: Value) -> None: ...
+
+    def note_change(self, node: Node) -> None: ...
 
 
 class Value(Typed):
@@ -53,8 +73,13 @@ class Value(Typed):
             raise GraphError(f"cannot replace {self!r} with {other!r}, which is no value")
         if other.type != self.type:
             raise GraphError(f"cannot replace {self!r} with {other!r}: the types differ")
+        if other.node._origin is None:
+            for node in untraced_nodes(other):
+                node._origin = self.node._origin
         for user in self.users:
             if user is not other.node:
+                if user.parent is not None:
+                    user.parent.note_change(user)
                 places = self.uses.pop(user)
                 other.uses.setdefault(user, []).extend(places)
                 for place in places:
@@ -65,6 +90,19 @@ class Value(Typed):
 
     def __repr__(self) -> str:
         return f"%{self.name}: {self.type}"
+
+
+def untraced_nodes(value: Value) -> list[Node]:
+    """The nodes behind a value that a pass has just built, and that have no origin yet."""
+    found: dict[Node, None] = {}
+    stack = [value.node]
+    while stack:
+        node = stack.pop()
+        is_tracked = node.parent is not None and node.parent.tracks_origins
+        if is_tracked and node._origin is None and node not in found:
+            found[node] = None
+            stack += [each.node for each in node.dependencies]
+    return list(found)
 
 
 class Input(Field[T]):
@@ -86,10 +124,12 @@ class Input(Field[T]):
 
 
 class Result(Field[T]):
-    """A named result, or a group of them."""
+    """A named result, or a group of them. On a gradient node, `gradient_of` names its input."""
 
-    def __init__(self, *, variadic: bool = False, optional: bool = False) -> None:
-        self.variadic, self.optional = variadic, optional
+    def __init__(
+        self, *, variadic: bool = False, optional: bool = False, gradient_of: str = ""
+    ) -> None:
+        self.variadic, self.optional, self.gradient_of = variadic, optional, gradient_of
 
     def read(self, owner: Node) -> Any:
         return self.pick(owner.results, owner.result_groups)
@@ -99,6 +139,7 @@ class Node:
     """An op applied to values. A subclass declares its fields and infers its result types."""
 
     __slots__ = (
+        "_origin",
         "input_groups",
         "inputs",
         "members",
@@ -110,8 +151,8 @@ class Node:
     )
 
     kind: ClassVar[str]
-    opset: ClassVar[OpSet | None] = None
-    gradient_node: ClassVar[type[GradNode] | None] = None
+    opset: ClassVar[NodeSet | None] = None
+    gradient_node: ClassVar[type[Node] | None] = None
     input_fields: ClassVar[tuple[Input[Any], ...]] = ()
     member_fields: ClassVar[tuple[Member[Any], ...]] = ()
     result_fields: ClassVar[tuple[Result[Any], ...]] = ()
@@ -147,7 +188,8 @@ class Node:
         if name is not None and not isinstance(name, str):
             raise GraphError(f"{self.kind}: a name is a string, found {name!r}")
         self.name = name or self.default_name
-        self.parent: Function | Module | None = None
+        self.parent: Owner | None = None
+        self._origin: Origin | None = None
         self.predicate: Value | None = None
         self.inputs: list[Value] = [*inputs]
         self.input_groups: Groups = None
@@ -240,6 +282,7 @@ class Node:
     def rewire(self, inputs: Values, predicate: Value | None) -> None:
         """Change what the node reads, keeping use lists right. Nothing is checked."""
         if self.parent is not None:
+            self.parent.note_change(self)
             for value in self.dependencies:
                 value.uses.pop(self, None)
         self.inputs, self.predicate = [*inputs], predicate
@@ -254,8 +297,8 @@ class Node:
             if self.parent is not None:
                 self.parent.check_readable(self, value)
         self.clone(inputs, predicate, members).verify()
-        self.members = members
         self.rewire(inputs, predicate)
+        self.members = members
 
     def set_input(self, index: int, value: Value) -> None:
         """Replace one input. The result types must stay as they are."""
@@ -282,7 +325,7 @@ class Node:
     ) -> Self:
         """A detached copy. With `inputs` it reads those and `predicate` instead, unchecked."""
         copy = object.__new__(type(self))
-        copy.name, copy.parent = self.name, None
+        copy.name, copy.parent, copy._origin = self.name, None, self._origin
         copy.members = self.members if members is None else members
         if inputs is None:
             inputs, predicate = self.inputs, self.predicate
@@ -330,7 +373,9 @@ class Node:
         call = ", ".join(filter(None, [*given, show_members(self.members)]))
         types = ", ".join(str(value.type) for value in self.results)
         text = f"%{self.name} = {self.kind}({call})" + (f" : {types}" if types else "")
-        return text if self.predicate is None else f"{text} if %{self.predicate.name}"
+        if self.predicate is not None:
+            text += f" if %{self.predicate.name}"
+        return text + describe_origins(self)
 
 
 class Walker:

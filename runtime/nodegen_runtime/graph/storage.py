@@ -18,7 +18,7 @@ class StorageNode(Node):
     def __init__(self, name: str, type: TensorType) -> None:
         self.type = type
         self.name, self.parent, self.predicate = name, None, None
-        self.inputs, self.members = [], {}
+        self.inputs, self.members, self._origin = [], {}, None
         self.input_groups = self.result_groups = None
         self.results = [Value(self, 0, type)]
 

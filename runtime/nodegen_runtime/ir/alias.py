@@ -1,6 +1,7 @@
 """The one alias analysis: every buffer is a byte range of a root, a weight or an activation."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from nodegen_runtime.ir.instruction import Buffer, Instruction, View
 
@@ -22,9 +23,21 @@ def resolve(buffer: Buffer) -> tuple[Buffer, int]:
     return buffer, offset
 
 
-def overlap(a: Buffer, b: Buffer) -> bool:
-    (root_a, start_a), (root_b, start_b) = resolve(a), resolve(b)
-    return root_a is root_b and max(start_a, start_b) < min(start_a + a.nbytes, start_b + b.nbytes)
+class ByteRange(NamedTuple):
+    """The bytes of a weight or an activation from `start` up to `end`."""
+
+    root: Buffer
+    start: int
+    end: int
+
+    def overlaps(self, other: "ByteRange") -> bool:
+        return self.root is other.root and max(self.start, other.start) < min(self.end, other.end)
+
+
+def byte_range(buffer: Buffer) -> ByteRange:
+    """Where a buffer lies, through any views."""
+    root, start = resolve(buffer)
+    return ByteRange(root, start, start + buffer.nbytes)
 
 
 def identical(a: Buffer, b: Buffer) -> bool:

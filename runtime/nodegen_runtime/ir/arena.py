@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nodegen_runtime.errors import CompileError
+from nodegen_runtime.ir.alias import resolve
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Buffer
 from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst
@@ -33,8 +34,14 @@ class ArenaPlan(NamedTuple):
     blocks: list[Block]
     offsets: dict[Buffer, int]
 
+    def offset_of(self, buffer: Buffer) -> int | None:
+        """The byte of the arena at which a buffer starts. A weight or a view of one has None."""
+        root, start = resolve(buffer)
+        return self.offsets[root] + start if root in self.offsets else None
+
 
 def plan_arena(ir: IRFunction) -> ArenaPlan:
+    """Place each activation. The same IR always gets the same plan."""
     blocks, peak = _blocks(ir)
     size, offsets = _sweep(blocks)
     order = sorted(blocks, key=lambda block: -block.size)

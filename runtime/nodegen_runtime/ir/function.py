@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TypeVar
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeVar
 
 from nodegen_runtime.errors import GraphError
-from nodegen_runtime.graph.function import Function
+from nodegen_runtime.graph.module import Function
+from nodegen_runtime.graph.node import NodeSet
 from nodegen_runtime.graph.storage import ConstantNode, StorageNode
+from nodegen_runtime.ir.alias import is_whole, root_of
 from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction, View, WeightVar
 from nodegen_runtime.ir.verifier import verify_function
 from nodegen_runtime.names import Names
+from nodegen_runtime.provenance import Origin
+from nodegen_runtime.released import methods
+from nodegen_runtime.tensor import TensorType
 
 Inst = TypeVar("Inst", bound=Instruction)
+
+
+class Interface(NamedTuple):
+    """The placeholders, by name, that a program reads, that it writes, and that it may be fed."""
+
+    inputs: Mapping[str, TensorType]
+    outputs: Mapping[str, TensorType]
+    accepted: Mapping[str, TensorType]
 
 
 class IRFunction:
@@ -21,6 +34,11 @@ class IRFunction:
     def __init__(self, name: str, graph: Function | None = None) -> None:
         self.name = name
         self.graph = graph
+        self.opsets: dict[str, NodeSet] = {} if graph is None else dict(graph.opsets)
+        self.interface: Interface | None = None
+        """If it is None, `interface_of` works it out from the instructions."""
+        self.current_origin: Origin | None = None
+        """What new instructions stand for. If it is None, they take their neighbour's origin."""
         self.weights: list[WeightVar] = []
         self.storage: dict[StorageNode, WeightVar] = {}
         self.buffer_names = Names()
@@ -73,6 +91,8 @@ class IRFunction:
             inst.name = self._instruction_names.legal(inst.name)
         for buffer in inst.buffers:
             buffer.uses[inst] = None
+        if inst._origin is None:
+            inst._origin = self.current_origin or (None if before is None else before._origin)
         inst.parent = self
         self._link(inst, before)
         return inst
@@ -137,6 +157,7 @@ class IRFunction:
         """A copy. `mapping` is filled with the copy of each buffer."""
         mapping = {} if mapping is None else mapping
         copy = IRFunction(name, self.graph)
+        copy.opsets, copy.interface = dict(self.opsets), self.interface
         fresh = copy.buffer_names.legal
         twins = {
             w: WeightVar(fresh(w.name), w.type, w.payload, w.placeholder) for w in self.weights
@@ -154,19 +175,30 @@ class IRFunction:
         return copy
 
     def to_dot(self) -> str:
-        from nodegen_runtime.pictures.ir import ir_diagram
-
-        return ir_diagram(self).to_dot()
+        return methods.to_dot(self)
 
     def to_svg(self) -> str:
-        from nodegen_runtime.pictures.ir import ir_diagram
-
-        return ir_diagram(self).to_svg()
+        return methods.to_svg(self)
 
     def __str__(self) -> str:
-        lines = ["declare {"]
-        for weight in self.weights:
-            mutability = "const" if weight.is_constant else "mutable"
-            lines.append(f"  %{weight.name} = weightvar {weight.type} {mutability}")
-        lines += ["}", "program {", *(f"  {n} {inst}" for n, inst in enumerate(self)), "}"]
-        return "\n".join(lines)
+        return methods.to_text(self)
+
+
+def interface_of(ir: IRFunction) -> Interface:
+    """Where the IR does not say, an input is a placeholder that is read before it is filled."""
+    if ir.interface is not None:
+        return ir.interface
+    weights = ir.placeholders
+    read: set[Buffer] = set()
+    written: set[Buffer] = set()
+    filled: set[Buffer] = set()
+    for inst in ir.body:
+        sources = inst.inputs if inst.predicate is None else [*inst.inputs, inst.predicate]
+        read.update(root for root in map(root_of, sources) if root not in filled)
+        written.update(map(root_of, inst.outputs))
+        filled.update(root_of(buffer) for buffer in inst.outputs if is_whole(buffer))
+    return Interface(
+        inputs={weight.placeholder: weight.type for weight in weights if weight in read},
+        outputs={weight.placeholder: weight.type for weight in weights if weight in written},
+        accepted={weight.placeholder: weight.type for weight in weights},
+    )

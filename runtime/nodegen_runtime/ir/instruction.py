@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias, TypeVar
 
 from nodegen_runtime import fields
 from nodegen_runtime.errors import CompileError, GraphError
 from nodegen_runtime.fields import Field, Groups, Member
 from nodegen_runtime.members import show_members
+from nodegen_runtime.provenance import Origin, describe_origins
 from nodegen_runtime.tensor import Array, TensorType, Typed
-
-if TYPE_CHECKING:
-    from nodegen_runtime.ir.function import IRFunction
 
 T = TypeVar("T")
 OperandKind: TypeAlias = Literal["in", "out", "inout", "scratch"]
@@ -83,10 +81,19 @@ class Operand(Field[T]):
         return self.pick(owner.operands, owner.operand_groups)
 
 
+class InstructionList(Protocol):
+    """What an instruction knows of the IR function that it is in."""
+
+    def remove(self, inst: Instruction) -> None: ...
+
+    def erase(self, inst: Instruction) -> None: ...
+
+
 class Instruction:
     """One step of a program. A subclass declares its operands and members, and has a kernel."""
 
     __slots__ = (
+        "_origin",
         "members",
         "name",
         "next",
@@ -138,7 +145,8 @@ class Instruction:
             members = fields.convert_members(self.kind, self.member_fields, members)
         self.members = members
         self.predicate: Buffer | None = None
-        self.parent: IRFunction | None = None
+        self.parent: InstructionList | None = None
+        self._origin: Origin | None = None
         self.previous: Instruction | None = None
         self.next: Instruction | None = None
 
@@ -238,6 +246,7 @@ class Instruction:
         flat = [get(buffer, buffer) for buffer in self.operands]
         grouped = [field.pick(flat, self.operand_groups) for field in self.operand_fields]
         copy = self.__class__(grouped, self.members, self.name)
+        copy._origin = self._origin
         copy.predicate = self.predicate and get(self.predicate, self.predicate)
         return copy
 
@@ -273,4 +282,6 @@ class Instruction:
         text = f"%{self.name} = {self.kind.lower()} {operands}"
         if self.members:
             text += f" {{{show_members(self.members)}}}"
-        return text if self.predicate is None else f"{text} if %{self.predicate.name}"
+        if self.predicate is not None:
+            text += f" if %{self.predicate.name}"
+        return text + describe_origins(self)

@@ -3,13 +3,21 @@
 from collections.abc import Iterable
 
 from nodegen_runtime.errors import GraphError
-from nodegen_runtime.ir.alias import identical, overlap, root_of
+from nodegen_runtime.ir.alias import byte_range, identical, root_of
 from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction, View, WeightVar
 from nodegen_runtime.ir.memory import DeallocActivationInst
 
 
+class PlacementError(GraphError):
+    """An instruction uses a buffer that it may not use where it stands."""
+
+    instruction: Instruction
+
+
 def _fail(inst: Instruction, problem: str) -> GraphError:
-    return GraphError(f"{problem}\n{inst.in_context()}")
+    error = PlacementError(f"{problem}\n{inst.in_context()}")
+    error.instruction = inst
+    return error
 
 
 def verify_function(weights: Iterable[WeightVar], instructions: Iterable[Instruction]) -> None:
@@ -53,5 +61,5 @@ def _verify_operands(inst: Instruction, live: set[Buffer]) -> None:
             if other == index or other == len(operands):
                 continue
             reused = identical(written, operands[other]) and inst.is_in_place(index, other)
-            if not reused and overlap(written, operands[other]):
+            if not reused and byte_range(written).overlaps(byte_range(operands[other])):
                 raise _fail(inst, f"%{written.name} overlaps %{operands[other].name}")

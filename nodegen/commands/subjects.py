@@ -1,0 +1,82 @@
+"""Finds what a command works on: packs, text files and functions."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import TextIO
+
+import nodegen_ops
+import nodegen_runtime as rt
+from nodegen.diagnostics import CommandError
+from nodegen_runtime.errors import choices
+from nodegen_runtime.passes.driver import find_backend
+from nodegen_toolkit import text
+from nodegen_toolkit.text.tokens import MAX_CHARACTERS
+
+Subject = rt.Function | rt.IRFunction
+TEXT_SUFFIX = ".nodegen"
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    try:
+        yield
+    except text.ParseError as error:
+        raise CommandError(str(error)) from None
+    except (rt.NodegenError, MemoryError) as error:
+        raise CommandError(f"error: {error}") from None
+
+
+def import_pack(name: str) -> ModuleType:
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        pack = import_module(name)
+    except (ImportError, TypeError, ValueError) as error:
+        raise CommandError(f"error: cannot import the pack {name!r}: {error}") from None
+    if not isinstance(getattr(pack, "OPSET", None), rt.OpSet):
+        raise CommandError(f"error: --pack expects a generated package, found {name!r}")
+    return pack
+
+
+def choose_function(module: rt.Module, name: str | None) -> rt.Function:
+    functions = module.functions
+    if name is None:
+        name = next(iter(functions)) if len(functions) == 1 else "main"
+    if name not in functions:
+        known = choices(name, functions)
+        raise CommandError(f"error: no function is named {name!r}, so use --function; {known}")
+    return functions[name]
+
+
+def read_text(file: str, packs: Sequence[ModuleType], backend: str) -> rt.Module | rt.IRFunction:
+    """The text form in a file, or on standard input for `-`, with the packs attached."""
+    holder = rt.Module().create_function("packs")
+    for pack in (nodegen_ops, *packs):
+        holder.attach(pack.OPSET)
+    opsets = [*(pack.OPSET for pack in packs), *find_backend(holder, backend).own_opsets]
+    path = "<stdin>" if file == "-" else file
+    try:
+        with open(0 if file == "-" else file, encoding="utf-8-sig", closefd=file != "-") as stream:
+            # One character more than the limit is enough for it to be refused.
+            content = _read_at_most(stream, MAX_CHARACTERS + 1)
+    except UnicodeDecodeError:
+        raise CommandError(
+            f"{path}: error: this is not UTF-8 text; `nodegen dump --full` prints a model as text"
+        ) from None
+    found = text.loads(content, opsets, path=path)
+    subjects = [found] if isinstance(found, rt.IRFunction) else found.functions.values()
+    for subject in subjects:
+        subject.opsets.update((each.name, each) for pack in packs for each in pack.OPSET.lineage)
+    return found
+
+
+def _read_at_most(stream: TextIO, count: int) -> str:
+    """A single `read(count)` would set that much memory aside first."""
+    parts = []
+    while count > 0 and (part := stream.read(min(count, 1 << 24))):
+        parts.append(part)
+        count -= len(part)
+    return "".join(parts)

@@ -1,1 +1,0 @@
-"""The backend interface, the compile pipeline and the NumPy interpreter."""

@@ -1,0 +1,112 @@
+"""Edits graphs: replaces values, erases what is dead, and takes back what went wrong."""
+
+from collections.abc import Iterable, Sequence
+from types import TracebackType
+from typing import Self
+
+from nodegen_runtime.graph.module import Change, Function, Module
+from nodegen_runtime.graph.node import Node, Value, untraced_nodes
+from nodegen_runtime.graph.storage import ConstantNode
+from nodegen_runtime.provenance import Origin, origin_of
+
+__all__ = ["Transaction", "erase_dead", "replace"]
+
+
+class Transaction:
+    """A `with` block whose edits to a module are taken back if it raises. Blocks may nest."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+
+    def __enter__(self) -> Self:
+        self._outer = self._module.journal
+        self._changes: list[Change] = []
+        self._module.journal = self._changes
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is not None:
+            self.roll_back()
+        self._module.journal = self._outer
+        if self._outer is not None:
+            self._outer += self._changes
+
+    @property
+    def added(self) -> list[Node]:
+        """The nodes that the block has added to functions and not erased, oldest first."""
+        nodes = [change.added for change in self._changes]
+        return [node for node in nodes if node is not None and node.parent is not None]
+
+    def roll_back(self) -> None:
+        """Take back the edits so far. The block may go on."""
+        journal, self._module.journal = self._module.journal, None
+        while self._changes:
+            self._changes.pop().undo()
+        self._module.journal = journal
+
+
+def replace(old: Value, new: Value) -> None:
+    """Make the users of `old` read `new`, and erase what only `old` needed.
+
+    In a pass, the nodes that were built for `new` take the origins of those that go.
+    """
+    added = untraced_nodes(new)[::-1] if isinstance(new, Value) else []
+    owner = old.node.parent
+    old.replace_all_uses_with(new)
+    if isinstance(owner, Function):
+        erased = erase_dead(owner, [old.node])
+        pass_origins_on(erased or [old.node], added, new.node)
+
+
+def is_dead(node: Node) -> bool:
+    for value in node.results:
+        if value.uses:
+            return False
+    return not node.has_side_effects
+
+
+def erase_dead(function: Function, nodes: Iterable[Node] | None = None) -> list[Node]:
+    """Erase those of `nodes`, or of all, that nothing needs, and whatever only they kept alive.
+
+    Constants go too. Gives the function's erased nodes, each before those that it read.
+    """
+    erased = []
+    stack = function.nodes if nodes is None else list(nodes)
+    while stack:
+        node = stack.pop()
+        if not is_dead(node):
+            continue
+        if node.parent is function:
+            function.erase(node)
+            erased.append(node)
+            stack += [value.node for value in node.dependencies if not value.uses]
+        elif isinstance(node, ConstantNode) and node.parent is function.module:
+            function.module.erase_constant(node)
+    return erased
+
+
+def pass_origins_on(erased: Sequence[Node], added: Sequence[Node], heir: Node) -> None:
+    """Share out the origins of erased nodes among those that were built in their place.
+
+    A new node takes those of its own kind, as when a rule moves a transpose past another op.
+    The rest go to `heir`, which yields the result.
+    """
+    # What is built from constants alone is about to be folded, and its origins would be lost.
+    varying: dict[Node, None] = {}
+    fresh = set(added)
+    for node in added:
+        sources = [value.node for value in node.inputs]
+        if any(s in varying if s in fresh else type(s) is not ConstantNode for s in sources):
+            varying[node] = None
+    of_kind = {type(node): node for node in varying}
+    shares: dict[Node, list[Origin]] = {}
+    for node in reversed(erased):
+        shares.setdefault(of_kind.get(type(node), heir), []).append(origin_of(node))
+    for node, parts in shares.items():
+        if node in fresh:
+            node._origin = tuple(parts)

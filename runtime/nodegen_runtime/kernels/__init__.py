@@ -1,0 +1,1 @@
+"""The NumPy kernels and type rules of the standard ops. Each module serves the spec of its name."""

@@ -1,0 +1,25 @@
+"""Serves specs/cumulative.yaml."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nodegen_runtime.kernels.numerics import widened
+from nodegen_runtime.tensor import Array
+
+
+def _running(ufunc: np.ufunc) -> Callable[..., None]:
+    def kernel(result: Array, input: Array, *, axis: int, exclusive: bool, reverse: bool) -> None:
+        result, input = result.swapaxes(axis, -1), widened(input).swapaxes(axis, -1)
+        if reverse:
+            result, input = result[..., ::-1], input[..., ::-1]
+        if exclusive:
+            result[..., :1] = ufunc.identity
+            result, input = result[..., 1:], input[..., :-1]
+        result[...] = ufunc.accumulate(input, -1, input.dtype)
+
+    return kernel
+
+
+cumsum = _running(np.add)
+cumprod = _running(np.multiply)

@@ -1,0 +1,69 @@
+"""Serves specs/reduction.yaml."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.kernels.numerics import bounds, widened
+from nodegen_runtime.kernels.shape import axis_index
+from nodegen_runtime.tensor import Array, Shape
+
+
+def reduced(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
+    gone = {axis_index(axis, len(shape)) for axis in axes}
+    require(len(gone) == len(axes), "each axis at most once")
+    return tuple(
+        1 if i in gone else size for i, size in enumerate(shape) if keepdims or i not in gone
+    )
+
+
+def reduced_count(shape: Shape, axes: Sequence[int]) -> int:
+    """How many elements go into each result."""
+    return math.prod(shape[axis_index(axis, len(shape))] for axis in axes)
+
+
+def _reduce(ufunc: np.ufunc, result: Array, input: Array, axes: Shape, **options: Any) -> None:
+    wide = widened(input)
+    if wide is input:
+        ufunc.reduce(input, axes, input.dtype, result, **options)
+    else:
+        result[...] = ufunc.reduce(wide, axes, **options)
+
+
+def reduce_add(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> None:
+    _reduce(np.add, result, input, axes, keepdims=keepdims)
+
+
+def reduce_mean(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> None:
+    total = np.sum(widened(input), axes).reshape(result.shape)
+    np.divide(total, reduced_count(input.shape, axes), out=result)
+
+
+def reduce_prod(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> None:
+    _reduce(np.multiply, result, input, axes, keepdims=keepdims)
+
+
+def reduce_max(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> None:
+    _reduce(np.maximum, result, input, axes, keepdims=keepdims, initial=bounds(input.dtype)[0])
+
+
+def reduce_min(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> None:
+    _reduce(np.minimum, result, input, axes, keepdims=keepdims, initial=bounds(input.dtype)[1])
+
+
+def _arg_kernel(find: Callable[..., Any]) -> Callable[..., None]:
+    def kernel(
+        result: Array, input: Array, *, axis: int, keepdims: bool, select_last_index: bool
+    ) -> None:
+        ordered = np.flip(input, axis) if select_last_index else input
+        found = find(widened(ordered), axis, keepdims=keepdims)
+        result[...] = input.shape[axis] - 1 - found if select_last_index else found
+
+    return kernel
+
+
+argmax = _arg_kernel(np.argmax)
+argmin = _arg_kernel(np.argmin)

@@ -1,0 +1,76 @@
+"""Serves specs/shape.yaml."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.graph.signature import broadcast_shapes, require
+from nodegen_runtime.ir.instruction import Buffer
+from nodegen_runtime.tensor import Array, DType, Shape, number_as
+
+T = TypeVar("T")
+
+
+class Transpose(Protocol):
+    src: Buffer
+    perm: Shape
+
+
+def axis_index(axis: int, rank: int) -> int:
+    """An axis counted from the front. A negative one counts from the back."""
+    if not -rank <= axis < rank:
+        raise GraphError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def reshaped(given: Shape, shape: Sequence[int]) -> Shape:
+    require(min(shape, default=0) >= -1 and list(shape).count(-1) <= 1, "at most one -1 in shape")
+    size, known = math.prod(given), abs(math.prod(shape))
+    result = tuple(size // known if dim == -1 and known else dim for dim in shape)
+    require(-1 not in result and math.prod(result) == size, f"a shape of {size} elements")
+    return result
+
+
+def permuted(items: Sequence[T], perm: Sequence[int]) -> tuple[T, ...]:
+    return tuple(items[axis] for axis in perm)
+
+
+def inverse_perm(perm: Sequence[int]) -> Shape:
+    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+
+
+def moves_no_data(shape: Shape, perm: Sequence[int]) -> bool:
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def broadcasts_to(given: Shape, shape: Shape) -> bool:
+    return broadcast_shapes(given, shape) == shape
+
+
+def holds_number(dtype: DType, value: float) -> bool:
+    """Raises GraphError, which names both, if the element type has no such value."""
+    number_as(value, dtype)
+    return True
+
+
+def splat(result: Array, *, shape: Shape, value: float, dtype: DType) -> None:
+    result[...] = value
+
+
+def broadcast(result: Array, input: Array, *, shape: Shape) -> None:
+    result[...] = input
+
+
+def transpose(dest: Array, src: Array, *, perm: Shape) -> None:
+    dest[...] = src.transpose(perm)
+
+
+def transposed_range(inst: Transpose) -> tuple[int, int, int] | None:
+    return (0, 0, inst.src.nbytes) if moves_no_data(inst.src.shape, inst.perm) else None
+
+
+def along(values: Array, axis: int, rank: int) -> Array:
+    """A vector shaped so that it broadcasts along one axis of a tensor."""
+    return values.reshape(len(values), *(1,) * (rank - axis - 1))

@@ -1,0 +1,66 @@
+"""Serves specs/upsampling.yaml."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.kernels.numerics import accumulator
+from nodegen_runtime.kernels.windows import channels_last, window
+from nodegen_runtime.tensor import Array, Shape, TensorType
+
+
+def fold_type(input: TensorType, **members: Any) -> TensorType:
+    require(len(members["sizes"]) > 0, "at least one spatial axis")
+    win = window(**members)
+    batch, rows, positions = input.shape
+    taps, count = math.prod(win.kernels), math.prod(win.counts)
+    require(rows % taps == 0, f"a multiple of {taps} rows, found {rows}")
+    require(positions == count, f"{count} window positions, found {positions}")
+    return TensorType(input.dtype, (batch, rows // taps, *win.sizes))
+
+
+def fold(result: Array, input: Array, **members: Any) -> None:
+    win = window(**members)
+    columns = input.reshape(*result.shape[:2], *win.kernels, *win.counts)
+    total = np.zeros(result.shape, accumulator(result.dtype))
+    for element, positions, elements in win.taps():
+        tap: Any = (slice(None), slice(None), *element)
+        channels_last(total, "NCHW")[elements] += channels_last(columns[tap], "NCHW")[positions]
+    result[...] = total
+
+
+def spread_sizes(sizes: Shape, kernels: Shape, strides: Shape, dilations: Shape) -> Shape:
+    """The spatial sizes that a transposed convolution writes to, before any pads."""
+    ones = (1,) * len(sizes)
+    strides, dilations = strides or ones, dilations or ones
+    is_complete = len(kernels) == len(strides) == len(dilations) == len(sizes)
+    require(is_complete, f"a kernel, strides and dilations of {len(sizes)} spatial axes")
+    is_positive = min(*sizes, *kernels, *strides, *dilations) > 0
+    require(is_positive, "sizes, kernels, strides and dilations of at least 1")
+    each = zip(sizes, kernels, strides, dilations, strict=True)
+    return tuple((size - 1) * step + (kernel - 1) * gap + 1 for size, kernel, step, gap in each)
+
+
+def conv_transpose_type(
+    input: TensorType,
+    filter: TensorType,
+    bias: TensorType | None,
+    *,
+    strides: Shape,
+    pads: Shape,
+    dilations: Shape,
+    group: int,
+    output_pads: Shape,
+) -> TensorType:
+    rank, channels = input.ndim - 2, filter.shape[1] * group
+    spread = spread_sizes(input.shape[2:], filter.shape[2:], strides, dilations)
+    pads, output_pads = pads or (0,) * 2 * rank, output_pads or (0,) * rank
+    require(len(pads) == 2 * rank == 2 * len(output_pads), f"{2 * rank} pads, {rank} output_pads")
+    require(group > 0 and input.shape[1] % group == 0, "a group that divides the input channels")
+    require(bias is None or bias.shape == (channels,), f"a bias of {channels} elements")
+    kept = [spread[i] - pads[i] + min(output_pads[i] - pads[rank + i], 0) for i in range(rank)]
+    require(min(kept) > 0, "pads that leave part of the result")
+    sizes = [spread[i] - pads[i] + output_pads[i] - pads[rank + i] for i in range(rank)]
+    return TensorType(input.dtype, (input.shape[0], channels, *sizes))

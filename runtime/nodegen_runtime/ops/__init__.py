@@ -1,1 +1,0 @@
-"""Kernels, type rules and IRGen cases of the standard ops, one module per spec file."""

@@ -1,0 +1,125 @@
+"""The part of every GraphBuilder that no spec generates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+import numpy as np
+
+from nodegen_runtime import fields
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.graph.module import Function
+from nodegen_runtime.graph.node import NO_MEMBERS, Node, Value
+from nodegen_runtime.graph.storage import SaveNode
+from nodegen_runtime.opsets.opset import OpSet
+from nodegen_runtime.tensor import ANY, BOOL, DTYPES, DType, DTypeLike, as_dtype, number_as
+
+N = TypeVar("N", bound=Node)
+ValueLike: TypeAlias = Value | float
+
+
+class BaseGraphBuilder:
+    """Adds nodes to one function, and attaches its op set to it."""
+
+    opset: ClassVar[OpSet]
+
+    def __init_subclass__(cls, opset: OpSet | None = None) -> None:
+        if opset is not None:
+            cls.opset, opset.builder = opset, cls
+        for name, method in vars(cls).items():
+            # An op's method is defined beside its node class, where it needs a longer name.
+            if getattr(method, "__name__", None) == f"build_{name}":
+                method.__name__ = name
+
+    def __init__(self, function: Function) -> None:
+        if not isinstance(function, Function):
+            raise GraphError(f"a GraphBuilder takes a Function, found {type(function).__name__}")
+        self.function = function
+        self._predicate: Value | None = None
+        function.attach(self.opset)
+
+    def placeholder(
+        self, name: str, dtype: DTypeLike, shape: Iterable[int], *, trainable: bool = False
+    ) -> Value:
+        """A tensor that is fed, bound or saved to when the program runs."""
+        return self.function.module.create_placeholder(name, dtype, shape, trainable=trainable)
+
+    def constant(self, name: str, data: Any) -> Value:
+        """A constant that holds a copy of `data`."""
+        return self.function.module.create_constant(name, data)
+
+    def scalar(self, number: float, dtype: DTypeLike) -> Value:
+        """A constant of rank 0."""
+        return self.function.module.literal(number_as(number, as_dtype(dtype)))
+
+    def save(self, target: str | Value, value: Value) -> SaveNode:
+        """Write `value` to a placeholder, which a new name creates."""
+        if not isinstance(value, Value):
+            raise GraphError(f"Save: input 'input' expects a value, found {type(value).__name__}")
+        if isinstance(target, str):
+            known = self.function.module.placeholders.get(target)
+            target = known.result if known else self.placeholder(target, *value.type)
+        return self.create(SaveNode, (value, target))
+
+    @contextmanager
+    def predicated(self, predicate: Value | None) -> Iterator[None]:
+        """Give every node that this builder makes in the block a predicate."""
+        if predicate is not None and getattr(predicate, "dtype", None) not in BOOL:
+            raise GraphError(f"a predicate must be a bool value, found {predicate!r}")
+        outer, self._predicate = self._predicate, predicate
+        try:
+            yield
+        finally:
+            self._predicate = outer
+
+    def create(
+        self,
+        cls: type[N],
+        inputs: Sequence[Any],
+        members: dict[str, Any] = NO_MEMBERS,
+        name: str | None = None,
+    ) -> N:
+        """Add a node of any class, given one entry per input field."""
+        for entry in inputs:
+            if type(entry) is not Value:
+                inputs = self._as_values(cls, inputs)
+                break
+        node = cls(inputs, members, name)
+        node.predicate = self._predicate
+        return self.function.add(node)
+
+    def _as_values(self, cls: type[Node], inputs: Sequence[Any]) -> list[Any]:
+        flat, groups = fields.flatten(cls.kind, cls.input_fields, inputs)
+        variables = [field.dtype for field in fields.spread(cls.input_fields, groups)]
+        partners = {t: v.dtype for t, v in zip(variables, flat, strict=True) if type(v) is Value}
+        for i, (variable, entry) in enumerate(zip(variables, flat, strict=True)):
+            if type(entry) is Value:
+                continue
+            try:
+                if not isinstance(entry, int | float | np.integer | np.floating | np.bool_):
+                    hint = "; wrap it in `constant`" if isinstance(entry, np.ndarray) else ""
+                    raise GraphError(f"expected a value or a number, found {type(entry)}{hint}")
+                if variable not in partners:
+                    peers = [v for t, v in zip(variables, flat, strict=True) if t == variable]
+                    partners[variable] = _natural_dtype(cls, variable, peers)
+                number = entry.item() if isinstance(entry, np.generic) else entry
+                flat[i] = self.scalar(number, partners[variable])
+            except GraphError as error:
+                label = fields.labels(cls.input_fields, groups)[i]
+                raise GraphError(f"{cls.kind}: input {label!r}: {error}") from None
+        return [field.pick(flat, groups) for field in cls.input_fields]
+
+
+def _natural_dtype(cls: type[Node], variable: str, numbers: list[Any]) -> DType:
+    """The element type of Python numbers that have no value as a partner."""
+    if variable in DTYPES:
+        return DTYPES[variable]
+    names = ["float32", *DTYPES]
+    if all(isinstance(number, int | np.integer) for number in numbers):
+        names.insert(0, "int64")
+    if all(isinstance(number, bool | np.bool_) for number in numbers):
+        names.insert(0, "bool")
+    allowed = cls.type_variables.get(variable, ANY).names
+    return next(DTYPES[name] for name in names if name in allowed)

@@ -1,0 +1,80 @@
+"""The part of every IRBuilder that no spec generates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, TypeVar
+
+from nodegen_runtime.ir.function import IRFunction
+from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction, View, WeightVar
+from nodegen_runtime.ir.memory import (
+    AllocActivationInst,
+    CopyInst,
+    DeallocActivationInst,
+    TensorViewInst,
+)
+from nodegen_runtime.opsets.opset import OpSet
+from nodegen_runtime.tensor import Array, TensorType
+
+Inst = TypeVar("Inst", bound=Instruction)
+
+
+class BaseIRBuilder:
+    """Appends instructions to an IR function. Each takes `predicate`, if that is set."""
+
+    _opset: ClassVar[OpSet | None] = None
+
+    def __init_subclass__(cls, opset: OpSet | None = None) -> None:
+        if opset is not None:
+            cls._opset, opset.ir_builder = opset, cls
+
+    def __init__(self, ir: IRFunction) -> None:
+        self.ir = ir
+        self.predicate: Buffer | None = None
+        for opset in self._opset.lineage if self._opset else ():
+            ir.opsets.setdefault(opset.name, opset)
+
+    def create_weight(self, name: str, type: TensorType, payload: Array | None = None) -> WeightVar:
+        """A constant weight or, without a payload, a mutable one."""
+        placeholder = name if payload is None else ""
+        self.ir.weights.append(
+            WeightVar(self.ir.buffer_names.legal(name), type, payload, placeholder)
+        )
+        return self.ir.weights[-1]
+
+    def create_alloc_activation(self, name: str, type: TensorType) -> Activation:
+        buffer = Activation(self.ir.buffer_names.legal(name), type)
+        self.ir.insert(AllocActivationInst((buffer,)))
+        return buffer
+
+    def create_dealloc_activation(self, buffer: Buffer) -> None:
+        self.ir.insert(DeallocActivationInst((buffer,)))
+
+    def create_tensor_view(self, base: Buffer, type: TensorType, offset: int = 0) -> View:
+        """A view of `base` that starts `offset` bytes into it."""
+        view = View(self.ir.buffer_names.legal(f"{base.name}.view"), type, base, offset)
+        self.ir.insert(TensorViewInst((view, base))).verify()
+        return view
+
+    def create_copy(self, dest: Buffer, src: Buffer, *, name: str | None = None) -> CopyInst:
+        return self.create(CopyInst, (dest, src), {}, name)
+
+    def scratch(self, nbytes: int) -> Activation:
+        """Bytes that `create` frees straight after the instruction that takes them."""
+        return self.create_alloc_activation("scratch", TensorType("uint8", (nbytes,)))
+
+    def create(
+        self,
+        cls: type[Inst],
+        operands: Sequence[Any],
+        members: dict[str, Any],
+        name: str | None = None,
+    ) -> Inst:
+        """Append an instruction of any class, given one entry per operand field."""
+        inst = cls(operands, members, name)
+        inst.predicate = self.predicate
+        self.ir.insert(inst)
+        for field in cls.operand_fields:
+            if field.kind == "scratch":
+                self.create_dealloc_activation(operands[field.index])
+        return inst

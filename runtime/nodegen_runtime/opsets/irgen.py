@@ -1,0 +1,167 @@
+"""Turns a scheduled graph into instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, overload
+
+from nodegen_runtime.errors import CompileError
+from nodegen_runtime.graph.gradient import GradNode
+from nodegen_runtime.graph.module import Function
+from nodegen_runtime.graph.node import Node, NodeSet, Value
+from nodegen_runtime.graph.storage import SaveNode, StorageNode
+from nodegen_runtime.ir.function import IRFunction
+from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction
+from nodegen_runtime.ir.memory import AllocActivationInst
+from nodegen_runtime.opsets.ir_builder import BaseIRBuilder
+from nodegen_runtime.opsets.opset import Case, OpSet, opsets_of
+from nodegen_runtime.provenance import Origin, origin_of
+
+Cases: TypeAlias = dict[type[Node], tuple[Case, OpSet]]
+
+
+def cases_for(opsets: Iterable[NodeSet], backend: str | None) -> Cases:
+    """The IRGen case of each node class. One that names the backend beats a general one."""
+    found = [(case, opset) for opset in opsets if isinstance(opset, OpSet) for case in opset.cases]
+    general = {case.node: (case, opset) for case, opset in found if case.backend is None}
+    return general | {case.node: (case, opset) for case, opset in found if case.backend == backend}
+
+
+def compute_formulas(function: Function, backend: str) -> dict[type[Node], Callable[..., Any]]:
+    """The `Instruction.formula` of each op with `compute`, unless the backend has its own way."""
+    opsets = opsets_of(function)
+    own = {
+        each.instruction for opset in opsets for each in opset.kernels if each.backend == backend
+    }
+    formulas = {}
+    for cls, (case, opset) in cases_for(opsets, backend).items():
+        instruction = opset.instructions.get(cls.kind)
+        if instruction and instruction.formula and case.backend is None and instruction not in own:
+            formulas[cls] = instruction.formula
+    return formulas
+
+
+class IRGen:
+    """The state of one translation. IRGen cases and backends use its maps."""
+
+    def __init__(self, function: Function, cases: Cases) -> None:
+        self.ir = IRFunction(function.name, function)
+        self.instructions: dict[Node, Instruction] = {}
+        """The main instruction of each node whose case returned one."""
+        self._cases = cases
+        self._buffers: dict[Value, Buffer] = {}
+        self._builders: dict[str, Any] = {
+            opset.name: opset.ir_builder(self.ir) for opset in opsets_of(function)
+        }
+        self._core = BaseIRBuilder(self.ir)
+
+    def builder(self, opset: str) -> Any:
+        """The IRBuilder of the op set with that package name."""
+        return self._builders[opset]
+
+    @overload
+    def buffer(self, value: Value) -> Buffer: ...
+    @overload
+    def buffer(self, value: Value | None) -> Buffer | None: ...
+    def buffer(self, value: Value | None) -> Buffer | None:
+        """The buffer to read a value from. For a placeholder, it holds the value before the run."""
+        if value is None:
+            return None
+        found = self._buffers.get(value)
+        return self.target(value) if found is None else found
+
+    def target(self, value: Value) -> Buffer:
+        """The weight behind a placeholder, for a node that overwrites it."""
+        if not isinstance(value.node, StorageNode):
+            raise CompileError(f"the IRGen case of {value.node.kind} gave {value!r} no buffer")
+        return self.ir.weight_for(value.node)
+
+    def register(self, value: Value, buffer: Buffer) -> None:
+        """Say which buffer holds a result."""
+        if buffer.type != value.type:
+            raise CompileError(f"{buffer!r} cannot hold {value!r}")
+        self._buffers[value] = buffer
+
+    @overload
+    def allocate(self, value: Value) -> Buffer: ...
+    @overload
+    def allocate(self, value: Value | None) -> Buffer | None: ...
+    def allocate(self, value: Value | None) -> Buffer | None:
+        """A new activation, registered as holding a result."""
+        if value is None:
+            return None
+        buffer = self._buffers[value] = self._core.create_alloc_activation(value.name, value.type)
+        return buffer
+
+    def updated(self, result: Value, source: Value) -> Buffer:
+        """A new activation for `result` that starts as a copy of `source`."""
+        buffer = self.allocate(result)
+        self._core.create_copy(buffer, self.buffer(source))
+        return buffer
+
+    def forward(self, node: GradNode, kind: str) -> Any:
+        """The forward instruction of a gradient node, emitted again if passes removed it."""
+        twin = node.forward_node()
+        original = node.inputs[len(twin.inputs)].node
+        inst = self.instructions.get(original)
+        if inst is not None and inst.kind == kind and original.is_equal(twin):
+            return inst
+        case, opset = cases_for([twin.opset] if twin.opset else [], None)[type(twin)]
+        return case.emit(self, self._builders[opset.name], twin)
+
+    def run(self, order: list[Node], first_chance: Callable[[IRGen, Node], bool]) -> IRFunction:
+        """Translate the nodes in order. `first_chance` may take any of them."""
+        predicate: Buffer | None = None
+        position = {node: index for index, node in enumerate(order)}
+        for node in order:
+            self.ir.current_origin = origin_of(node)
+            if node.has_side_effects:
+                self._preserve(node, position)
+            if node.predicate is not None or predicate is not None:
+                predicate = self.buffer(node.predicate)
+                for builder in (self._core, *self._builders.values()):
+                    builder.predicate = predicate
+            if not first_chance(self, node):
+                self._emit(node)
+        live: dict[Buffer, Origin | None] = {}
+        for inst in self.ir:
+            if type(inst) is AllocActivationInst:
+                live[inst.operands[0]] = inst._origin
+            elif inst.is_declaration and type(inst.operands[0]) is Activation:
+                live.pop(inst.operands[0], None)
+        for buffer, origin in live.items():
+            self.ir.current_origin = origin
+            self._core.create_dealloc_activation(buffer)
+        self.ir.current_origin = None
+        return self.ir
+
+    def _preserve(self, node: Node, position: dict[Node, int]) -> None:
+        """Before the first write to a placeholder, copy it if it still has readers."""
+        for value in node.overwritten:
+            if value in self._buffers:
+                continue
+            weight = self._buffers[value] = self.target(value)
+            if any(
+                position.get(user, -1) >= position[node]
+                and len(places) > user.overwritten.count(value)
+                for user, places in value.uses.items()
+            ):
+                old = self._core.create_alloc_activation(f"{value.name}.old", value.type)
+                self._core.create_copy(old, weight).set_predicate(None)
+                self._buffers[value] = old
+
+    def _emit(self, node: Node) -> None:
+        found = self._cases.get(type(node))
+        if found is not None:
+            case, opset = found
+            inst = case.emit(self, self._builders[opset.name], node)
+        elif isinstance(node, SaveNode):
+            dest, src = self.target(node.output), self.buffer(node.input)
+            inst = self._core.create_copy(dest, src, name=node.name)
+        else:
+            raise CompileError(
+                f"no IRGen case for {node}\nGive {node.kind} a `compute`, `lower`, `kernel` or"
+                " `irgen` or an instruction with `auto_irgen`, or use a backend that handles it."
+            )
+        if isinstance(inst, Instruction):
+            self.instructions[node] = inst

@@ -1,0 +1,82 @@
+"""Binds the kernels that a spec gives single backends, and those that end in an activation."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from nodegen_runtime.errors import CompileError
+from nodegen_runtime.graph.node import Node
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.ir.function import IRFunction
+from nodegen_runtime.ir.instruction import Instruction, Step
+from nodegen_runtime.opsets.opset import import_name, opsets_of
+from nodegen_runtime.tensor import Array
+
+_ACTIVATION_MEMBERS = ("fused_activation", "fused_activation_args")
+
+
+class Activated(NamedTuple):
+    """A fused activation: the instruction that it is by itself, and the members of that."""
+
+    instruction: type[Instruction]
+    members: dict[str, float]
+
+
+def _activations(op: Node | Instruction) -> Mapping[str, type[Instruction]]:
+    """The table that `fused_activation: generated` gives a class."""
+    return getattr(op, "_activations", {})
+
+
+def check_activation(op: Node | Instruction) -> None:
+    """A generated activation takes one argument for each member of its own op."""
+    name, arguments = (op.members[member] for member in _ACTIVATION_MEMBERS)
+    instruction = _activations(op).get(name)
+    count = 0 if instruction is None else len(instruction.member_fields)
+    require(len(arguments) == count, f"{count} fused_activation_args for {name}")
+
+
+def fused_activation(op: Node | Instruction) -> Activated | None:
+    """What follows the work of an op with `fused_activation: generated`, if anything does."""
+    instruction = _activations(op).get(op.members.get("fused_activation", ""))
+    if instruction is None:
+        return None
+    check_activation(op)
+    names = [field.name for field in instruction.member_fields]
+    return Activated(
+        instruction, dict(zip(names, op.members["fused_activation_args"], strict=True))
+    )
+
+
+def bind_kernel(inst: Instruction, kernel: Callable[..., object], arrays: Sequence[Array]) -> Step:
+    """A call of `kernel(*operands, **members)`, and then of a generated activation."""
+    operands = [field.pick(arrays, inst.operand_groups) for field in inst.operand_fields]
+    members = inst.members
+    if _activations(inst):
+        members = {name: each for name, each in members.items() if name not in _ACTIVATION_MEMBERS}
+    work = partial(kernel, *operands, **members)
+    activation = fused_activation(inst)
+    if activation is None:
+        return work
+    result = inst.operands[0]
+    activate = activation.instruction((result, result), activation.members).bind([arrays[0]] * 2)
+
+    def step() -> None:
+        work()
+        activate()
+
+    return step
+
+
+def backend_kernels(ir: IRFunction, backend: str) -> dict[type[Instruction], Callable[..., Any]]:
+    """The functions that the `kernels` keys of the IR's op sets give a backend."""
+    kernels = {}
+    for opset in opsets_of(ir):
+        for kernel in opset.kernels:
+            if kernel.backend == backend:
+                try:
+                    kernels[kernel.instruction] = import_name(kernel.path)
+                except (ImportError, AttributeError) as error:
+                    raise CompileError(
+                        f"cannot import the kernel {kernel.path}: {error}"
+                    ) from error
+    return kernels

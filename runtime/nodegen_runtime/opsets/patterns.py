@@ -1,0 +1,51 @@
+"""The tests that generated rewrite rules are made of."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.tensor import FLOAT
+
+N = TypeVar("N", bound=Node)
+
+
+def either_order(first: Value, second: Value) -> tuple[tuple[Value, Value], ...]:
+    """The inputs of a commutative op, both ways round."""
+    return ((first, second),) if first is second else ((first, second), (second, first))
+
+
+def made_by(value: Value, cls: type[N]) -> tuple[N, ...]:
+    """The value's node if it is of that class, for a `for` clause that runs once or not at all."""
+    return (value.node,) if isinstance(value.node, cls) else ()
+
+
+def is_constant(value: Value | None) -> bool:
+    return value is not None and payload(value) is not None
+
+
+def uniform(value: Value | None) -> Any:
+    """The number that every element of a constant holds, or None."""
+    array = None if value is None else payload(value)
+    if array is None or not array.size:
+        return None
+    bits = array.reshape(-1).view(f"u{array.itemsize}")
+    return array.item(0) if bits[0] == bits[-1] and (bits == bits[0]).all() else None
+
+
+def is_number(value: Value | None, number: float) -> bool:
+    """Whether every element of a constant is `number`, rounded to its element type."""
+    found = uniform(value)
+    if value is None or found is None:
+        return False
+    if value.dtype not in FLOAT:
+        return bool(found == number)
+    with np.errstate(over="ignore"):
+        return bool(found == np.array(float(number), value.dtype).item())
+
+
+def unshared(root: Node, *inner: Node) -> bool:
+    """Whether only the nodes of a match use its inner values."""
+    matched = {root, *inner}
+    return all(user in matched for node in inner for value in node.results for user in value.uses)

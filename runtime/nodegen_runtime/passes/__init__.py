@@ -1,0 +1,1 @@
+"""From a function to a program: the passes, their pipeline, and the hooks of a backend."""

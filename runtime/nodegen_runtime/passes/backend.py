@@ -1,0 +1,55 @@
+"""The backend interface. Its defaults are the NumPy interpreter."""
+
+from collections.abc import Sequence
+
+from nodegen_runtime.errors import CompileError, GraphError
+from nodegen_runtime.execution.executor import Executor
+from nodegen_runtime.graph.module import Function
+from nodegen_runtime.graph.node import Node
+from nodegen_runtime.ir.function import IRFunction
+from nodegen_runtime.opsets.irgen import IRGen
+from nodegen_runtime.opsets.opset import OpSet, Rule
+from nodegen_runtime.passes.kinds import Pass
+
+
+class Backend:
+    """The hooks of a compilation, in the order in which they are called."""
+
+    name = "interpreter"
+    """Selects the nodes, IRGen cases, kernels, stages and rules that specs give this backend."""
+
+    own_opsets: Sequence[OpSet] = ()
+    """Op sets that the backend needs, whether or not the function was built with them."""
+
+    def edit_pipeline(self, passes: list[Pass]) -> Sequence[Pass]:
+        """The passes to run, given the standard ones with the packs' stages among them."""
+        return passes
+
+    def should_apply(self, rule: Rule) -> bool:
+        """Whether to use a rule. Those of other backends are never offered."""
+        return True
+
+    def should_lower(self, node: Node, has_case: bool) -> bool:
+        """Whether to replace a node by its lowering. `has_case` says if IRGen could take it."""
+        return not has_case
+
+    def transform(self, function: Function) -> None:
+        """Change the graph after all rewrites. Called only when optimizing."""
+
+    def generate(self, irgen: IRGen, node: Node) -> bool:
+        """Emit a node's instructions and return True, or leave it to its IRGen case."""
+        return False
+
+    def verify(self, ir: IRFunction) -> None:
+        """Raise CompileError if the backend cannot run this IR."""
+        for inst in ir:
+            if not inst.is_canonical and inst.only_backend != self.name:
+                raise CompileError(f"{inst} is for backend {inst.only_backend!r} alone")
+            try:
+                inst.check_for_backend()
+            except GraphError as error:
+                raise CompileError(f"{inst.kind}: {error}\n{inst.in_context()}") from None
+
+    def load(self, ir: IRFunction) -> Executor:
+        """Prepare the final IR for running."""
+        return Executor()

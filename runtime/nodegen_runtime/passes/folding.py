@@ -1,0 +1,84 @@
+"""Computes constant values at compile time, with the interpreter's own kernels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nodegen_runtime.errors import CompileError, NodegenError
+from nodegen_runtime.execution.executor import Executor
+from nodegen_runtime.execution.frame import Frame, failure
+from nodegen_runtime.graph.module import Function, Module
+from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.graph.storage import SaveNode
+from nodegen_runtime.ir.alias import is_whole, root_of
+from nodegen_runtime.ir.arena import plan_arena
+from nodegen_runtime.ir.function import IRFunction
+from nodegen_runtime.ir.memory import CopyInst
+from nodegen_runtime.opsets.irgen import IRGen, cases_for
+from nodegen_runtime.passes.backend import Backend
+from nodegen_runtime.passes.cleanup import place_declarations
+from nodegen_runtime.passes.lowering import lower
+from nodegen_runtime.passes.memory import MEMORY_PASSES
+from nodegen_runtime.tensor import Array
+
+
+def evaluate(values: Sequence[Value]) -> list[Array]:
+    """Compute values that depend on constants alone. A result may share a constant's memory."""
+    if not isinstance(values, Sequence) or not all(isinstance(v, Value) for v in values):
+        raise CompileError(f"evaluate takes a list of values, found {values!r}")
+    work = Module().create_function("evaluate")
+    mapping: dict[Value, Value] = {}
+    for source in {value.node.parent: None for value in values}:
+        if isinstance(source, Function):
+            work.add_copies(source, source.ordered(value.node for value in values), mapping)
+    inputs = [mapping.get(value) or work.module.adopt(value) for value in values]
+    if needed := list(work.module.placeholders):
+        raise CompileError(f"cannot evaluate what depends on the placeholder {needed[0]!r}")
+    for index, value in enumerate(inputs):
+        work.add(SaveNode((value, work.module.create_placeholder(str(index), *value.type))))
+    for node in work.nodes:
+        node.rewire(node.inputs, None)
+    cases = cases_for(work.opsets.values(), None)
+    lower(work, lambda node: type(node) not in cases)
+    ir = IRGen(work, cases).run(work.ordered(), Backend().generate)
+    weights = list(ir.weights)
+    for optimize in MEMORY_PASSES.values():
+        optimize(ir)
+    place_declarations(ir)
+    arrays = _run(ir)
+    # All this is garbage now, but its cycles would hold the payloads until a collection.
+    for weight in weights:
+        weight.payload = None
+    for constant in work.module.constants.values():
+        del constant.payload
+    return [arrays[str(index)] for index in range(len(values))]
+
+
+def _run(ir: IRFunction) -> dict[str, Array]:
+    body, outputs = ir.body, set(ir.placeholders)
+    frame = Frame(body, plan_arena(ir), Executor(), {}, {})
+    memory, constants = frame.memory, set(ir.constants)
+    for inst, step in frame.steps:
+        roots = [root_of(buffer) for buffer in inst.operands if is_whole(buffer)]
+        is_copy = inst is body[-1] and type(inst) is CopyInst and len(roots) == 2
+        if is_copy and roots[0] in outputs and roots[1] in constants:
+            # A constant in another shape needs no copy.
+            memory[roots[0]] = (
+                memory[roots[1]].reshape(-1).view(roots[0].dtype).reshape(roots[0].shape)
+            )
+            continue
+        try:
+            with np.errstate(all="ignore"):
+                step()
+        except Exception as error:
+            raise failure(inst, error) from error
+    return {weight.placeholder: memory[weight] for weight in outputs}
+
+
+def fold(node: Node) -> list[Array] | None:
+    """The results of a node whose inputs are constants, or None to leave it for run time."""
+    try:
+        return evaluate(node.results)
+    except NodegenError:
+        # If it cannot run, it fails with its own name when the program does.
+        return None

@@ -1,0 +1,82 @@
+"""Replaces nodes by their lowerings."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nodegen_runtime.editing import Transaction
+from nodegen_runtime.errors import FORMULA_ERRORS, CompileError, GraphError
+from nodegen_runtime.fields import flatten
+from nodegen_runtime.graph.module import Function
+from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.provenance import origin_of
+
+_MAX_DEPTH = 200
+
+
+def as_results(node: Node, built: Any) -> list[Value]:
+    """What a lowering or a rule gave for a node, as a flat list of values."""
+    fields = node.result_fields
+    if isinstance(built, Value):
+        return [built]
+    if built is None or isinstance(built, Node):
+        return []
+    if not isinstance(built, list | tuple):
+        raise GraphError(f"expected values, found {built!r}")
+    if all(isinstance(entry, Value) for entry in built):
+        return list(built)
+    values: list[Value] = flatten(node.kind, fields, built)[0]
+    return values
+
+
+def expand(function: Function, node: Node) -> tuple[list[Value], list[Node]]:
+    """Build a node's lowering beside it. Gives the values of its results and the new nodes."""
+    builder = node.opset and node.opset.builder(function)
+    try:
+        with Transaction(function.module) as transaction:
+            values = as_results(node, node.lower(builder))
+    except FORMULA_ERRORS as error:
+        raise GraphError(f"in the lowering of {node}:\n{error}") from error
+    found = [getattr(value, "type", value) for value in values]
+    if found != [value.type for value in node.results]:
+        raise GraphError(f"the lowering of {node} gives {found}")
+    added = transaction.added
+    inherit(function, added, node)
+    return values, added
+
+
+def inherit(function: Function, added: list[Node], node: Node) -> None:
+    """Give the nodes that stand in for `node` its origin, predicate and place among effects."""
+    function.move_effects(added, node)
+    for new in added:
+        new._origin = origin_of(node)
+        if node.predicate is not None:
+            new.rewire(new.inputs, new.predicate or node.predicate)
+
+
+def pass_name_on(node: Node, values: list[Value], added: list[Node]) -> None:
+    """Let the name that a user gave a node live on in its replacement, for profiles and errors."""
+    if values and values[0].node in added and not node.name.startswith(node.default_name):
+        heir = next((new for new in reversed(added) if type(new) is type(node)), values[0].node)
+        heir.name = node.name
+
+
+def lower(function: Function, should_lower: Callable[[Node], bool]) -> list[Node]:
+    """Lower until no node is left that should be. Gives the nodes that are new or changed."""
+    touched: list[Node] = []
+    pending = [(node, 0) for node in reversed(function.nodes) if node.has_lowering]
+    while pending:
+        node, depth = pending.pop()
+        if not should_lower(node):
+            continue
+        if depth > _MAX_DEPTH:
+            raise CompileError(f"lowering does not end: {node.kind} keeps coming back")
+        values, added = expand(function, node)
+        pass_name_on(node, values, added)
+        touched += added
+        for old, new in zip(node.results, values, strict=True):
+            touched += old.uses
+            old.replace_all_uses_with(new)
+        function.erase(node)
+        touched += [value.node for value in node.dependencies]
+        pending += [(new, depth + 1) for new in reversed(added) if new.has_lowering]
+    return touched

@@ -1,0 +1,234 @@
+"""The graph optimizer: one worklist that removes, folds, merges and rewrites nodes."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from nodegen_runtime.editing import Transaction, erase_dead, is_dead, pass_origins_on
+from nodegen_runtime.errors import FORMULA_ERRORS, CompileError, SignatureError
+from nodegen_runtime.graph.module import Function
+from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.graph.signature import broadcast_shapes
+from nodegen_runtime.graph.storage import ConstantNode
+from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.opsets.opset import Rule
+from nodegen_runtime.passes.folding import fold
+from nodegen_runtime.passes.lowering import as_results, inherit, pass_name_on
+from nodegen_runtime.provenance import origin_of
+
+_FOLD_ALWAYS = 1024
+"""Folding may make a constant larger than its inputs only up to this many elements."""
+
+FOLD = "FoldConstants"
+MERGE = "MergeEqualNodes"
+REMOVE = "RemoveDeadNodes"
+BUILT_IN_RULES = (FOLD, MERGE, REMOVE)
+"""What the rewriter does by itself, under the names that `skip` and the statistics use."""
+
+
+class BoundRule(NamedTuple):
+    """A rule, and the GraphBuilder of its op set."""
+
+    rule: Rule
+    builder: BaseGraphBuilder
+
+
+class Rewriter:
+    """Runs rules to a fixed point, with those built-in ones that are not `skipped`.
+
+    `will_lower` says whether a node is yet to be lowered. `fired` counts what each rule does.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        skipped: Container[str],
+        will_lower: Callable[[Node], bool],
+        fired: Counter[str],
+    ) -> None:
+        self._function, self._will_lower, self._fired = function, will_lower, fired
+        self._folds, self._merges, self._removes = (name not in skipped for name in BUILT_IN_RULES)
+        self._queue: deque[Node] = deque()
+        self._queued: set[Node] = set()
+        self._seen: dict[Hashable, Node] = {}
+        self._rules: Sequence[BoundRule] = ()
+        self._by_root: dict[type[Node], list[BoundRule]] = {}
+        self._recent: deque[str] = deque(maxlen=200)
+        self._budget = 0
+        self._kept: dict[Node, None] = {}
+        """Nodes that could be folded, but that a rule is still to see."""
+        self._keeps: set[tuple[type[Node], type[Node]]] = set()
+        self._kept_classes: set[type[Node]] = set()
+
+    def run(
+        self, rules: Sequence[BoundRule], seeds: Iterable[Node], later: Sequence[BoundRule] = ()
+    ) -> None:
+        """Apply `rules` to `seeds` and to all that a new rule may match. `later` are yet to run."""
+        new = [entry for entry in rules if entry not in self._rules]
+        self._rules, self._by_root = rules, {}
+        nodes = self._function.nodes
+        self._push(seeds)
+        roots = {cls for cls in set(map(type, nodes)) if _rooted_at(cls, new)}
+        self._push([node for node in nodes if type(node) in roots])
+        self._budget = 2000 + 20 * len(nodes)
+        self._kept_classes = {cls for entry in (*rules, *later) for cls, _ in entry.rule.keeps}
+        self._drain(keeping_for=[*rules, *later])
+        self._drain(keeping_for=later)
+
+    def _drain(self, keeping_for: Sequence[BoundRule]) -> None:
+        self._keeps = {pair for entry in keeping_for for pair in entry.rule.keeps}
+        self._push(self._kept)
+        self._kept.clear()
+        while self._queue:
+            node = self._queue.popleft()
+            self._queued.remove(node)
+            if node.parent is self._function and not node.has_side_effects:
+                self._visit(node)
+
+    def _push(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node not in self._queued and node.parent is self._function:
+                self._queued.add(node)
+                self._queue.append(node)
+
+    def _visit(self, node: Node) -> None:
+        if is_dead(node):
+            if self._removes:
+                self._fired[REMOVE] += len(self._erase(node))
+            return
+        if not node.is_unique and (self._merge(node) or self._fold(node)):
+            return
+        rules = self._by_root.get(type(node))
+        if rules is None:
+            rules = self._by_root[type(node)] = _rooted_at(type(node), self._rules)
+        if rules:
+            self._rewrite(node, rules)
+
+    def _merge(self, node: Node) -> bool:
+        if not self._merges:
+            return False
+        key = node.structural_key()
+        twin = self._seen.setdefault(key, node)
+        if twin is node:
+            return False
+        # The table is not told when a node changes or goes.
+        if twin.parent is not self._function or twin.structural_key() != key:
+            self._seen[key] = node
+            return False
+        twin._origin = (origin_of(twin), origin_of(node))
+        self._replace(node, twin.results, [])
+        self._fired[MERGE] += 1
+        return True
+
+    def _fold(self, node: Node) -> bool:
+        if not self._folds or not _is_foldable(node):
+            return False
+        if type(node) in self._kept_classes and self._is_awaited(node):
+            self._kept[node] = None
+            return False
+        arrays = fold(node)
+        if arrays is None:
+            return False
+        literal = self._function.module.literal
+        self._replace(node, [literal(array, node.name) for array in arrays], [])
+        self._fired[FOLD] += 1
+        return True
+
+    def _is_awaited(self, node: Node) -> bool:
+        """Whether a pattern may match the node under one of its users, or under their lowerings."""
+        return any(
+            (type(node), type(user)) in self._keeps or self._will_lower(user)
+            for value in node.results
+            for user in value.uses
+        )
+
+    def _rewrite(self, node: Node, rules: list[BoundRule]) -> None:
+        """Replace the node by the first of the rules that applies to it."""
+        with Transaction(self._function.module) as transaction:
+            for rule, builder in rules:
+                values = _replacement(rule, builder, node)
+                if values is not None:
+                    break
+                transaction.roll_back()
+            else:
+                return
+        self._fired[rule.name] += 1
+        self._recent.append(rule.name)
+        self._budget -= 1
+        if self._budget < 0:
+            raise CompileError(f"these rules loop: {', '.join(sorted(set(self._recent)))}")
+        added = transaction.added
+        inherit(self._function, added, node)
+        pass_name_on(node, values, added)
+        erased = self._replace(node, values, added)
+        if added:
+            pass_origins_on(erased, added, values[0].node)
+
+    def _replace(self, node: Node, values: Sequence[Value], added: list[Node]) -> list[Node]:
+        users = [user for value in node.results for user in value.uses]
+        for old, new in zip(node.results, values, strict=True):
+            old.replace_all_uses_with(new)
+        self._push(users)
+        # New nodes go first, so that their constants are folded before any user is matched.
+        for fresh in reversed(added):
+            self._queued.add(fresh)
+            self._queue.appendleft(fresh)
+        # A pattern may have its root further down than the changed input.
+        for user in users:
+            for value in user.results:
+                if len(value.uses) <= 2:
+                    self._push(value.uses)
+        return self._erase(node)
+
+    def _erase(self, root: Node) -> list[Node]:
+        """Erase a dead node. A value that is left with one user may now match as unshared."""
+        erased = erase_dead(self._function, [root])
+        for node in erased:
+            for value in node.dependencies:
+                if len(value.uses) == 1:
+                    self._push(value.uses)
+        return erased
+
+
+def _is_foldable(node: Node) -> bool:
+    for value in node.inputs:
+        if type(value.node) is not ConstantNode:
+            return False
+    given = sum(value.size for value in node.inputs)
+    is_small = all(value.size <= max(given, _FOLD_ALWAYS) for value in node.results)
+    return is_small and node.predicate is None
+
+
+def _rooted_at(cls: type[Node], rules: Sequence[BoundRule]) -> list[BoundRule]:
+    def is_root(root: type[Node] | str) -> bool:
+        return bool(getattr(cls, root)) if isinstance(root, str) else root is cls
+
+    return [entry for entry in rules if any(map(is_root, entry.rule.roots))]
+
+
+def _replacement(rule: Rule, builder: BaseGraphBuilder, node: Node) -> list[Value] | None:
+    """What the rule builds for the node, or None if it declines or is passed over."""
+    try:
+        built = rule.apply(builder, node)
+        if built is None:
+            return None
+        values = as_results(node, built)
+    except SignatureError:
+        # A fused op often takes fewer types and shapes than the ops that it stands for.
+        return None
+    except FORMULA_ERRORS as error:
+        raise CompileError(f"rule {rule.name} failed on {node}:\n{error}") from error
+    return values if _fits(rule, node, values) else None
+
+
+def _fits(rule: Rule, node: Node, values: Sequence[Value]) -> bool:
+    """Whether a replacement can be used. One that only lacks a broadcast is passed over."""
+    expected, found = [v.type for v in node.results], [v.type for v in values]
+    if found == expected:
+        return values[0].node is not node
+    if len(found) == len(expected) and all(
+        new.dtype == old.dtype and broadcast_shapes(new.shape, old.shape) == old.shape
+        for new, old in zip(found, expected, strict=True)
+    ):
+        return False
+    raise CompileError(f"rule {rule.name} replaces {node} by {found}")

@@ -1,0 +1,207 @@
+"""IR passes that let buffers share memory: copy elimination and in-place execution.
+
+Each leaves the views that it makes for `place_declarations` to define.
+"""
+
+from itertools import pairwise
+
+from nodegen_runtime.ir.alias import Life, identical, is_whole, lives, resolve, root_of
+from nodegen_runtime.ir.function import IRFunction
+from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction, View
+from nodegen_runtime.ir.memory import CopyInst
+from nodegen_runtime.tensor import TensorType
+
+
+class _Merges:
+    """Activations that have moved into other buffers. `apply` rewrites the operands."""
+
+    def __init__(self, ir: IRFunction, body: list[Instruction]) -> None:
+        self.ir, self.body = ir, body
+        self.lives = lives(body)
+        self._homes: dict[Buffer, tuple[Buffer, int]] = {}
+
+    def locate(self, buffer: Buffer) -> tuple[Buffer, int]:
+        """The root and offset that a buffer has after the merges so far."""
+        root, offset = resolve(buffer)
+        path = []
+        while root in self._homes:
+            path.append((root, offset))
+            root, step = self._homes[root]
+            offset += step
+        for visited, before in path:
+            self._homes[visited] = (root, offset - before)
+        return root, offset
+
+    def movable(self, buffer: Buffer) -> Buffer | None:
+        """The activation that a buffer is all of, if there is one."""
+        root = self.locate(buffer)[0]
+        return root if type(root) is Activation and root.nbytes == buffer.nbytes else None
+
+    def merge(self, activation: Buffer, into: Buffer) -> None:
+        home = self._homes[activation] = self.locate(into)
+        self.lives[home[0]].absorb(self.lives[activation])
+
+    def apply(self) -> None:
+        moved: dict[Buffer, Buffer] = {}
+
+        def current(buffer: Buffer) -> Buffer:
+            if root_of(buffer) not in self._homes:
+                return buffer
+            if buffer not in moved:
+                moved[buffer] = _view(self.ir, *self.locate(buffer), buffer.type)
+            return moved[buffer]
+
+        for inst in self.body if self._homes else ():
+            if inst.parent is not None:
+                predicate = inst.predicate and current(inst.predicate)
+                inst.rewire(
+                    [current(buffer) for buffer in inst.operands], inst.operand_groups, predicate
+                )
+
+
+def _view(ir: IRFunction, root: Buffer, offset: int, type: TensorType) -> Buffer:
+    if type == root.type:
+        return root
+    return View(ir.buffer_names.legal(f"{root.name}.view"), type, root, offset)
+
+
+def expose_copies(ir: IRFunction) -> None:
+    """Turn each instruction that moves one contiguous range into a copy between views."""
+    for inst in ir.body:
+        if (copied := inst.copied_range()) is None:
+            continue
+        *offsets, count = copied
+        ends = inst.operands[:2]
+        moved = next((b.type for b in ends if b.nbytes == count), None)
+        moved = moved or TensorType(ends[0].dtype, (count // ends[0].dtype.itemsize,))
+        views = [
+            _view(ir, root, start + offset, moved)
+            for (root, start), offset in zip(map(resolve, ends), offsets, strict=True)
+        ]
+        copy = CopyInst(views, name=f"{inst.name}.copy")
+        copy.predicate = inst.predicate
+        ir.insert(copy, inst)
+        ir.erase(inst)
+
+
+def read_through_copies(ir: IRFunction) -> None:
+    """Where a copy fills an activation that never changes, read the source instead."""
+    body = ir.body
+    if not any(type(inst) is CopyInst for inst in body[:-1]):
+        return
+    merges = _Merges(ir, body)
+    for position, inst in enumerate(body):
+        if type(inst) is not CopyInst:
+            continue
+        dest = merges.movable(inst.dest)
+        source = merges.locate(inst.src)
+        if merges.locate(inst.dest) == source:
+            ir.erase(inst)
+        elif dest is not None and dest is not source[0]:
+            copy, original = merges.lives[dest], merges.lives[source[0]]
+            is_stable = original.last_write < position or original.first_write > copy.last
+            if copy.first == copy.last_write == position and is_stable:
+                merges.lives[dest] = Life(position)
+                merges.lives[dest].last = copy.last
+                merges.merge(dest, inst.src)
+                ir.erase(inst)
+    merges.apply()
+
+
+def write_through_copies(ir: IRFunction) -> None:
+    """Where a copy is all that moves an activation to its place, compute it in that place."""
+    body = ir.body
+    merges = _Merges(ir, body)
+    assembled = _assembled(body, merges.lives)
+    accessed: dict[Buffer, int] = {}
+    for position, inst in enumerate(body):
+        if type(inst) is CopyInst and inst.predicate is None:
+            source, home = merges.movable(inst.src), merges.locate(inst.dest)[0]
+            if source is not None and source is not home and home is root_of(inst.dest):
+                life = merges.lives[source]
+                is_free = home in assembled or (
+                    (life.last == position or merges.lives[home].last_write == position)
+                    and _may_start_in(body, life.first, source, inst.dest, accessed.get(home, -1))
+                )
+                if life.last_write < position and is_free:
+                    merges.merge(source, inst.dest)
+                    accessed[home] = max(accessed.get(home, -1), life.last)
+                    ir.erase(inst)
+                    continue
+        for buffer in inst.buffers:
+            root = merges.locate(buffer)[0]
+            accessed[root] = max(accessed.get(root, -1), position)
+    merges.apply()
+
+
+def _may_start_in(
+    body: list[Instruction], first: int, source: Buffer, dest: Buffer, accessed: int
+) -> bool:
+    """Whether `source`, first written at `first`, can live in `dest` from there on."""
+    if accessed != first:
+        return accessed < first
+    inst, home = body[first], root_of(dest)
+    written = [i for i, buffer in enumerate(inst.operands) if root_of(buffer) is source]
+    return (
+        len(written) == 1
+        and inst.operands[written[0]].type == dest.type
+        and inst.predicate is None
+        and all(
+            identical(buffer, dest) and inst.is_in_place(written[0], index)
+            for index, buffer in enumerate(inst.operands)
+            if root_of(buffer) is home
+        )
+        and any(root_of(buffer) is home for buffer in inst.operands)
+    )
+
+
+def _assembled(body: list[Instruction], known: dict[Buffer, Life]) -> set[Buffer]:
+    """Activations that copies to disjoint ranges fill, before anything else touches them."""
+    ranges: dict[Buffer, list[tuple[int, int]]] = {}
+    for inst in body:
+        if type(inst) is CopyInst and not is_whole(inst.dest):
+            root, start = resolve(inst.dest)
+            ranges.setdefault(root, []).append((start, start + inst.dest.nbytes))
+    found: set[Buffer] = {
+        root
+        for root, parts in ranges.items()
+        if type(root) is Activation and all(a[1] <= b[0] for a, b in pairwise(sorted(parts)))
+    }
+    for position, inst in enumerate(body if found else ()):
+        is_part = type(inst) is CopyInst and not is_whole(inst.dest)
+        others = inst.buffers[1:] if is_part else inst.buffers
+        for root in map(root_of, others):
+            if position <= known[root].last_write:
+                found.discard(root)
+    return found
+
+
+def run_in_place(ir: IRFunction) -> None:
+    """Let an output take over an activation that its instruction is the last to read."""
+    body = ir.body
+    merges = _Merges(ir, body)
+    for position, inst in enumerate(body):
+        if not inst.in_place:
+            continue
+        operands = inst.operands
+        roots = [merges.locate(buffer)[0] for buffer in inst.buffers]
+        for out, spec in enumerate(inst.operand_specs):
+            dest, type_ = roots[out], operands[out].type
+            if spec.name not in inst.in_place or type(dest) is not Activation:
+                continue
+            if merges.lives[dest].first != position or not is_whole(operands[out]):
+                continue
+            for root in roots:
+                if root is dest or type(root) is not Activation or root.nbytes != dest.nbytes:
+                    continue
+                if merges.lives[root].last == position and all(
+                    i < len(operands) and operands[i].type == type_ and inst.is_in_place(out, i)
+                    for i, other in enumerate(roots)
+                    if other is root
+                ):
+                    merges.merge(dest, root)
+                    roots[out] = root
+                    if type(inst) is CopyInst:
+                        ir.erase(inst)
+                    break
+    merges.apply()

@@ -1,1 +1,0 @@
-"""Pictures of graphs and memory plans, as Graphviz text and as SVG."""

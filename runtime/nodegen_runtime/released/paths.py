@@ -1,0 +1,61 @@
+"""Modules that have moved, under the names by which programs, packs and pickles import them."""
+
+import sys
+from functools import partial
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+_PICKLES = "nodegen_runtime.released.pickles"
+_FUNCTIONS = "nodegen_runtime.released.functions"
+
+MOVED = {
+    # Programs and packs
+    "nodegen_runtime.c_backend": "nodegen_toolkit.c_backend",
+    "nodegen_runtime.onnx": "nodegen_toolkit.onnx",
+    # The functions that packs inherited
+    "nodegen_runtime.ops": _FUNCTIONS,
+    "nodegen_runtime.ops.convolution": _FUNCTIONS,
+    "nodegen_runtime.ops.fusion": _FUNCTIONS,
+    "nodegen_runtime.ops.indexing": _FUNCTIONS,
+    "nodegen_runtime.ops.layout": _FUNCTIONS,
+    "nodegen_runtime.ops.local_response": _FUNCTIONS,
+    "nodegen_runtime.ops.pooling": _FUNCTIONS,
+    "nodegen_runtime.ops.reduction": _FUNCTIONS,
+    "nodegen_runtime.ops.shape": _FUNCTIONS,
+    "nodegen_runtime.ops.slicing": _FUNCTIONS,
+    # Pickles
+    "nodegen_runtime.backends": "nodegen_runtime",
+    "nodegen_runtime.backends.backend": "nodegen_runtime",
+    "nodegen_runtime.backends.bindings": "nodegen_runtime",
+    "nodegen_runtime.backends.hooks": "nodegen_runtime",
+    "nodegen_runtime.backends.pipeline": _PICKLES,
+    "nodegen_runtime.c_backend.backend": "nodegen_toolkit.c_backend",
+    "nodegen_runtime.graph.function": "nodegen_runtime.graph.module",
+    "nodegen_runtime.graph.opset": "nodegen_runtime.opsets.opset",
+    "nodegen_ops.families.addressing": "nodegen_ops",
+    "nodegen_ops.families.algebra": "nodegen_ops",
+    "nodegen_ops.families.c_backend": "nodegen_runtime.released.c_pickles",
+    "nodegen_ops.families.indexing": "nodegen_ops",
+    "nodegen_ops.families.slicing": "nodegen_ops",
+}
+
+
+class _Forwarder:
+    """Python's import system asks this last. It makes a module that reads from the new one."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name not in MOVED:
+            return None
+        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Python makes a plain module."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        new = import_module(MOVED[module.__name__])
+        vars(module).update(__getattr__=partial(getattr, new), __dir__=partial(dir, new))
+
+
+def install() -> None:
+    sys.meta_path.append(_Forwarder())

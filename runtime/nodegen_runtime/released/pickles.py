@@ -1,0 +1,7 @@
+"""What the first release's pickled programs call."""
+
+from nodegen_runtime.passes.driver import compile, compile_again
+
+_generate = compile_again
+
+__all__ = ["_generate", "compile"]

@@ -1,0 +1,24 @@
+"""The conditions of the rules in specs/fusion.yaml."""
+
+import numpy as np
+
+from nodegen_runtime.graph.node import Value
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.tensor import Shape
+
+
+def is_per_channel(constant: Value, result: Value, filter: Value, layout: str) -> bool:
+    """Whether a constant is finite, and varies along a convolution's output channels at most."""
+    array, axis = payload(constant), -1 if layout == "NHWC" else 1
+    shape = (1,) * (result.ndim - constant.ndim) + constant.shape
+    fits = result.ndim == filter.ndim and constant.size == shape[axis] in (1, filter.shape[0])
+    return fits and array is not None and bool(np.isfinite(array).all())
+
+
+def are_last_axes(axes: Shape, rank: int) -> bool:
+    return bool(axes) and min(axis % rank for axis in axes) == rank - len(axes)
+
+
+def swaps_last_two(perm: Shape) -> bool:
+    rank = len(perm)
+    return perm == (*range(rank - 2), rank - 1, rank - 2)

@@ -1,0 +1,83 @@
+"""The rules of specs/layout.yaml that are written in Python."""
+
+from typing import NamedTuple
+
+from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.kernels.shape import inverse_perm, moves_no_data, permuted
+from nodegen_runtime.opsets.patterns import is_constant
+from nodegen_runtime.rewrites.protocols import Builder
+from nodegen_runtime.rewrites.simplify import is_pointwise, producer, reapplied
+from nodegen_runtime.tensor import Shape
+
+
+def to_last(rank: int) -> Shape:
+    """The permutation from channels-first to channels-last."""
+    return (0, *range(2, rank), 1)
+
+
+def to_first(rank: int) -> Shape:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
+def is_unused(value: Value) -> bool:
+    return not value.uses
+
+
+class _Transposed(NamedTuple):
+    source: Value
+    perm: Shape
+
+
+def _transposed(g: Builder, value: Value) -> _Transposed | None:
+    node = producer(g, value, "Transpose")
+    return None if node is None else _Transposed(node.inputs[0], node.members["perm"])
+
+
+def _sinkable(g: Builder, value: Value) -> _Transposed | None:
+    """The transpose behind a value, if moving it past one user is likely to pay."""
+    found = _transposed(g, value)
+    if found is None:
+        return None
+    # `sink_transpose` makes transposes of reshaped constants. Unfolded, they would sink forever.
+    reshape = producer(g, found.source, "Reshape")
+    if reshape is not None and is_constant(reshape.inputs[0]):
+        return None
+    return found if len(value.uses) == 1 or found.perm == to_first(value.ndim) else None
+
+
+def sink_transpose(g: Builder, node: Node) -> Value | None:
+    for value in node.inputs:
+        if value.node.kind == "Transpose" and (first := _sinkable(g, value)):
+            break
+    else:
+        return None
+    perm, rank = first.perm, node.results[0].ndim
+    is_concat = producer(g, node.results[0], "Concat")
+    if len(perm) != rank or not (is_concat or is_pointwise(node)):
+        return None
+    back, inputs = inverse_perm(perm), []
+    for value in node.inputs:
+        transposed, shape = _transposed(g, value), (1,) * (rank - value.ndim) + value.shape
+        if transposed and transposed.perm == perm:
+            inputs.append(transposed.source)
+        elif not value.ndim:
+            inputs.append(value)
+        elif moves_no_data(shape, back):
+            inputs.append(g.reshape(value, permuted(shape, back)))
+        elif is_constant(value):
+            inputs.append(g.transpose(g.reshape(value, shape), back))
+        else:
+            return None
+    early = (
+        g.concat(inputs, perm[node.members["axis"]]) if is_concat else reapplied(g, node, inputs)
+    )
+    return early and g.transpose(early, perm)
+
+
+def reduce_first(g: Builder, node: Node) -> Value | None:
+    first = _sinkable(g, node.inputs[0])
+    if first is None:
+        return None
+    members = {"axes": [first.perm[axis] for axis in node.members["axes"]], "keepdims": True}
+    (early,) = g.create(type(node), [first.source], members).results
+    return g.reshape(g.transpose(early, first.perm), node.results[0].shape)

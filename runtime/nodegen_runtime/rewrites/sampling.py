@@ -1,0 +1,93 @@
+"""The lowering of GridSample."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from itertools import product
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from nodegen_runtime.graph.node import Value
+from nodegen_runtime.kernels.numerics import accumulator
+from nodegen_runtime.rewrites.gather_scatter import merge_leading
+from nodegen_runtime.rewrites.protocols import Builder
+from nodegen_runtime.rewrites.resize import converted
+from nodegen_runtime.rewrites.subtensors import narrow
+
+_MARGIN = 3
+"""No filter reaches the image from this far outside."""
+
+
+_CUBIC = -0.75
+
+
+class GridSample(Protocol):
+    input: Value
+    grid: Value
+    result: Value
+    mode: Literal["linear", "nearest", "cubic"]
+    padding_mode: Literal["zeros", "border", "reflection"]
+    align_corners: bool
+
+
+def lower_grid_sample(g: Builder, node: GridSample) -> Value:
+    (batch, _, *sizes), dtype = node.input.shape, accumulator(node.input.dtype)
+    count, rank = math.prod(node.grid.shape[1:-1]), len(sizes)
+    grid = g.reshape(converted(g, node.grid, dtype), [batch, count, rank])
+    places = []
+    for axis, size in enumerate(sizes):
+        x = g.add(g.reshape(narrow(g, grid, 2, rank - 1 - axis, rank - axis), [batch, count]), 1)
+        if node.padding_mode == "reflection":
+            x = g.remainder(g.abs(x), 4)
+            x = g.minimum(x, g.sub(4, x))
+        x = g.mul(x, (size - node.align_corners) / 2)
+        places.append(x if node.align_corners else g.sub(x, 0.5))
+    mirror = "reflect" if node.align_corners else "symmetric"
+    outside = {"zeros": "constant", "border": "edge", "reflection": mirror}[node.padding_mode]
+    samples = sample(g, converted(g, node.input, dtype), places, node.mode, outside)
+    samples = g.reshape(g.transpose(samples, [0, 2, 1]), node.result.shape)
+    return converted(g, samples, node.result.dtype)
+
+
+def sample(g: Builder, images: Value, places: Sequence[Value], mode: str, outside: str) -> Value:
+    """Interpolate NCHW images, extended by a mode of `np.pad`, to [batch, points, channels].
+    `places` has the coordinates [batch, points] for each spatial axis, in elements."""
+    (batch, _, *sizes), rank = images.shape, len(places)
+    rows = g.transpose(images, [0, *range(2, rank + 2), 1])
+    if outside == "constant":
+        rows = g.pad(rows, [0] * (rank + 3) + [1] * rank + [0])
+    held = rows.shape[1:-1]
+    rows = merge_leading(g, rows, rank + 1)
+    axes = []
+    for axis, (size, x) in enumerate(zip(sizes, places, strict=True)):
+        options: Any = {"constant_values": size} if outside == "constant" else {}
+        sources = np.pad(np.arange(size), _MARGIN + 2, outside, **options)  # type: ignore[call-overload]
+        table = g.constant("sample.offsets", sources * math.prod(held[axis + 1 :]))
+        x = g.clip(x, -_MARGIN, size - 1 + _MARGIN)
+        base = g.round(x) if mode == "nearest" else g.floor(x)
+        index = g.convert_to(g.where(g.isnan(base), -_MARGIN, base), "int64")
+        weights = _weights(g, g.sub(x, base), mode)
+        axes.append([(g.gather(table, g.add(index, _MARGIN + 2 + i)), w) for i, w in weights])
+    starts = g.constant("sample.starts", np.arange(batch)[:, None] * math.prod(held))
+
+    def term(taps: Sequence[tuple[Value, Value | None]]) -> Value:
+        picked = g.gather(rows, reduce(g.add, (offset for offset, _ in taps), starts))
+        if mode == "nearest":
+            return picked
+        weight = reduce(g.mul, [weight for _, weight in taps if weight is not None])
+        return g.mul(picked, g.reshape(weight, [*weight.shape, 1]))
+
+    return reduce(g.add, map(term, product(*axes)))
+
+
+def _weights(g: Builder, t: Value, mode: str) -> list[tuple[int, Value | None]]:
+    """Each tap's distance from the base element and its weight, for a place `t` past that."""
+    if mode == "nearest":
+        return [(0, None)]
+    u = g.sub(1, t)
+    if mode == "linear":
+        return [(0, u), (1, t)]
+    near = [g.add(g.mul(g.sub(g.mul(d, _CUBIC + 2), _CUBIC + 3), g.mul(d, d)), 1) for d in (t, u)]
+    bulge = g.mul(g.mul(t, u), _CUBIC)
+    return [(-1, g.mul(bulge, u)), (0, near[0]), (1, near[1]), (2, g.mul(bulge, t))]

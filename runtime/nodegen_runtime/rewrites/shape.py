@@ -1,0 +1,40 @@
+"""The IRGen case of Reshape, and what brings gradients to their inputs' shapes."""
+
+from typing import Protocol
+
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.graph.node import Value
+from nodegen_runtime.graph.signature import broadcast_shapes
+from nodegen_runtime.ir.instruction import Instruction
+from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.opsets.irgen import IRGen
+from nodegen_runtime.rewrites.protocols import Builder, IRBuilder
+
+
+class Reshape(Protocol):
+    name: str
+    input: Value
+    result: Value
+
+
+def irgen_reshape(irgen: IRGen, builder: IRBuilder, node: Reshape) -> Instruction:
+    view = builder.create_tensor_view(irgen.buffer(node.input), node.result.type)
+    return builder.create_copy(irgen.allocate(node.result), view, name=node.name)
+
+
+def unbroadcast(self: BaseGraphBuilder, grad: Value, like: Value) -> Value:
+    """Bring a gradient to the shape of `like`: summed where that was broadcast, repeated where
+    the gradient is."""
+    # A pack may have given the names of these ops to its own.
+    g: Builder = self.function.builder("nodegen_ops")
+    both = broadcast_shapes(grad.shape, like.shape)
+    if both is None or grad.dtype != like.dtype:
+        raise GraphError(f"{grad!r} cannot be the gradient of {like!r}")
+    target = (1,) * (len(both) - like.ndim) + like.shape
+    if grad.shape != both:
+        grad = g.broadcast(grad, both)
+    if axes := [axis for axis, size in enumerate(target) if size != both[axis]]:
+        grad = g.sum(grad, axes, keepdims=True)
+    if grad.shape != like.shape:
+        grad = g.reshape(grad, like.shape)
+    return grad

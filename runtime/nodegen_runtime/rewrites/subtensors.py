@@ -1,0 +1,124 @@
+"""Lowerings, gradients and IRGen cases for specs/subtensors.yaml."""
+
+from itertools import groupby
+from typing import Literal, Protocol
+
+import numpy as np
+
+from nodegen_runtime.graph.node import Value
+from nodegen_runtime.ir.instruction import Instruction
+from nodegen_runtime.kernels.subtensors import box_ends, repeated, with_size
+from nodegen_runtime.opsets.irgen import IRGen
+from nodegen_runtime.rewrites.protocols import Builder, IRBuilder
+from nodegen_runtime.tensor import Shape
+
+
+class Flip(Protocol):
+    input: Value
+    axes: Shape
+
+
+class InsertTensor(Protocol):
+    name: str
+    big: Value
+    small: Value
+    result: Value
+    starts: Shape
+    count: int
+    axis: int
+    steps: Shape
+
+
+class InsertTensorGrad(InsertTensor, Protocol):
+    grad: Value
+
+
+class Concat(Protocol):
+    name: str
+    tensors: tuple[Value, ...]
+    result: Value
+    axis: int
+
+
+class ConcatGrad(Concat, Protocol):
+    grad: Value
+
+
+class Pad(Protocol):
+    input: Value
+    result: Value
+    pads: Shape
+    mode: Literal["constant", "reflect", "edge", "wrap"]
+    value: float
+
+
+def narrow(g: Builder, value: Value, axis: int, start: int, end: int) -> Value:
+    """A slice of one axis."""
+    starts, ends = [0] * value.ndim, list(value.shape)
+    starts[axis], ends[axis] = start, end
+    return value if end - start == value.shape[axis] else g.slice(value, starts, ends)
+
+
+def lower_flip(g: Builder, node: Flip) -> Value:
+    result = node.input
+    for axis in node.axes:
+        order = np.arange(result.shape[axis])[::-1]
+        result = g.gather(result, g.constant("flip.order", order), axis)
+    return result
+
+
+def irgen_insert(irgen: IRGen, builder: IRBuilder, node: InsertTensor) -> Instruction:
+    if node.small.size * node.count < node.big.size:
+        dest = irgen.updated(node.result, node.big)
+    else:
+        dest = irgen.allocate(node.result)
+        builder.create_touch(dest)
+    small = irgen.buffer(node.small)
+    return builder.create_insert_tensor(
+        dest, small, node.starts, node.count, node.axis, node.steps, name=node.name
+    )
+
+
+def insert_gradient(g: Builder, node: InsertTensorGrad) -> list[Value]:
+    part, axis = node.small.shape, node.axis
+    ends = box_ends(node.starts, repeated(part, node.count, axis), node.steps)
+    covered = g.slice(node.grad, node.starts, ends, node.steps)
+    if node.count > 1:
+        covered = g.sum(g.reshape(covered, [*part[:axis], node.count, *part[axis:]]), [axis])
+    zeros = g.splat(part, 0, node.small.dtype)
+    return [
+        g.insert_tensor(node.grad, zeros, node.starts, node.count, node.axis, node.steps),
+        covered,
+    ]
+
+
+def irgen_concat(irgen: IRGen, builder: IRBuilder, node: Concat) -> None:
+    dest = irgen.allocate(node.result)
+    builder.create_touch(dest, name=node.name)
+    axis, offset = node.axis % dest.ndim, 0
+    for value, run in groupby(node.tensors):
+        count, starts = len(list(run)), with_size((0,) * dest.ndim, axis, offset)
+        builder.create_insert_tensor(dest, irgen.buffer(value), starts, count, axis, name=node.name)
+        offset += count * value.shape[axis]
+
+
+def concat_gradient(g: Builder, node: ConcatGrad) -> list[Value]:
+    grad = node.grad
+    axis, offset, parts = node.axis % grad.ndim, 0, []
+    for value in node.tensors:
+        starts = with_size((0,) * grad.ndim, axis, offset)
+        offset += value.shape[axis]
+        parts.append(g.slice(grad, starts, with_size(grad.shape, axis, offset)))
+    return parts
+
+
+def lower_pad(g: Builder, node: Pad) -> Value:
+    result = node.input
+    before, after = node.pads[: result.ndim], node.pads[result.ndim :]
+    if node.mode == "constant":
+        return g.insert_tensor(g.splat(node.result.shape, node.value, result.dtype), result, before)
+    for axis, amounts in enumerate(zip(before, after, strict=True)):
+        if any(amounts):
+            sources = np.pad(np.arange(result.shape[axis]), amounts, node.mode)
+            result = g.gather(result, g.constant("pad.sources", sources), axis)
+    return result

@@ -1,0 +1,59 @@
+"""The gradient and the lowering for specs/upsampling.yaml."""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+
+from nodegen_runtime.graph.node import Value
+from nodegen_runtime.kernels.windows import window
+from nodegen_runtime.rewrites.protocols import Builder
+from nodegen_runtime.tensor import Shape
+
+
+class FoldGrad(Protocol):
+    input: Value
+    grad: Value
+    members: dict[str, Any]
+
+
+class ConvTranspose(Protocol):
+    input: Value
+    filter: Value
+    bias: Value | None
+    result: Value
+    strides: Shape
+    pads: Shape
+    dilations: Shape
+    group: int
+    output_pads: Shape
+
+
+def fold_gradient(g: Builder, node: FoldGrad) -> list[Value]:
+    win = window(**node.members)
+    padded = g.pad(node.grad, (0, 0, *win.before, 0, 0, *win.after))
+    size = math.prod(win.padded)
+    sources = win.unfold(np.arange(size).reshape(1, *win.padded, 1))
+    sources = sources.reshape(-1, math.prod(win.kernels)).T
+    flat = g.reshape(padded, [*padded.shape[:2], size])
+    return [g.reshape(g.gather(flat, g.constant("fold.sources", sources), 2), node.input.shape)]
+
+
+def lower_conv_transpose(g: Builder, node: ConvTranspose) -> Value:
+    (batch, channels, *sizes), group = node.input.shape, node.group
+    rank, positions, rows = len(sizes), math.prod(sizes), math.prod(node.filter.shape[1:])
+    weights = g.reshape(node.filter, [group, channels // group, rows])
+    images = g.reshape(node.input, [batch, group, channels // group, positions])
+    columns = g.reshape(g.matmul(weights, images, True), [batch, group * rows, positions])
+    pads = node.pads or (0,) * 2 * rank
+    growth = np.subtract(node.output_pads or 0, pads[rank:])
+    # What lies past the last filter is zeros, which are added afterwards.
+    added, cropped = np.maximum(growth, 0).tolist(), np.maximum(-growth, 0).tolist()
+    written = np.subtract(node.result.shape[2:], added).tolist()
+    kernels, pads = node.filter.shape[2:], (*pads[:rank], *cropped)
+    result = g.fold(columns, written, kernels, node.strides, pads, node.dilations)
+    if any(added):
+        result = g.pad(result, [0] * (rank + 4) + added)
+    if node.bias is None:
+        return result
+    return g.add(result, g.reshape(node.bias, [node.bias.size] + [1] * rank))

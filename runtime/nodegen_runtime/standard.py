@@ -1,0 +1,69 @@
+"""Arithmetic and building blocks of the standard ops, for packs, importers and backends.
+
+The `functions` of the standard specs are named through here, so a pack that inherits one does not
+depend on where it is written.
+"""
+
+from nodegen_runtime.kernels.convolution import convolution_scratch
+from nodegen_runtime.kernels.gather_scatter import verify_elements
+from nodegen_runtime.kernels.linalg import EXACT, reach
+from nodegen_runtime.kernels.local_response import response_scale
+from nodegen_runtime.kernels.pooling import pooled, resized
+from nodegen_runtime.kernels.ranking import topk_scratch
+from nodegen_runtime.kernels.reduction import reduced, reduced_count
+from nodegen_runtime.kernels.shape import (
+    along,
+    axis_index,
+    broadcasts_to,
+    holds_number,
+    inverse_perm,
+    moves_no_data,
+    permuted,
+    reshaped,
+)
+from nodegen_runtime.kernels.subtensors import sliced
+from nodegen_runtime.kernels.upsampling import spread_sizes
+from nodegen_runtime.kernels.windows import Window, window
+from nodegen_runtime.rewrites.fusion import are_last_axes, is_per_channel, swaps_last_two
+from nodegen_runtime.rewrites.gather_scatter import (
+    element_positions,
+    merge_leading,
+    slice_positions,
+)
+from nodegen_runtime.rewrites.layout import is_unused, to_first, to_last
+from nodegen_runtime.rewrites.sampling import sample
+
+__all__ = [
+    "EXACT",
+    "Window",
+    "along",
+    "are_last_axes",
+    "axis_index",
+    "broadcasts_to",
+    "convolution_scratch",
+    "element_positions",
+    "holds_number",
+    "inverse_perm",
+    "is_per_channel",
+    "is_unused",
+    "merge_leading",
+    "moves_no_data",
+    "permuted",
+    "pooled",
+    "reach",
+    "reduced",
+    "reduced_count",
+    "reshaped",
+    "resized",
+    "response_scale",
+    "sample",
+    "slice_positions",
+    "sliced",
+    "spread_sizes",
+    "swaps_last_two",
+    "to_first",
+    "to_last",
+    "topk_scratch",
+    "verify_elements",
+    "window",
+]

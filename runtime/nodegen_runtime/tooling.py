@@ -1,0 +1,33 @@
+"""What tools that read, write or draw any op need, beyond the top level and `opdef`."""
+
+from nodegen_runtime.errors import choices
+from nodegen_runtime.graph.signature import broadcast_shapes
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.ir.function import Interface, interface_of
+from nodegen_runtime.ir.verifier import PlacementError
+from nodegen_runtime.members import MemberType, to_data
+from nodegen_runtime.names import Names
+from nodegen_runtime.opsets.defaults import member_defaults
+from nodegen_runtime.opsets.elementwise import ERF_SERIES
+from nodegen_runtime.passes.driver import find_backend
+from nodegen_runtime.passes.lowering import expand
+from nodegen_runtime.tensor import DTYPES, Shape, as_shape
+
+__all__ = [
+    "DTYPES",
+    "ERF_SERIES",
+    "Interface",
+    "MemberType",
+    "Names",
+    "PlacementError",
+    "Shape",
+    "as_shape",
+    "broadcast_shapes",
+    "choices",
+    "expand",
+    "find_backend",
+    "interface_of",
+    "member_defaults",
+    "payload",
+    "to_data",
+]

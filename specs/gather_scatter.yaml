@@ -1,0 +1,125 @@
+nodes:
+  Gather:
+    doc: The slices of `data` at `indices` along an axis. A negative index counts from the end.
+    types: {T: any, I: [int32, int64]}
+    inputs:
+      data: T[*shape]
+      indices: I[*picks]
+    members:
+      axis: {type: int, default: 0}
+    let:
+      at: axis_index(axis, len(shape))
+    results:
+      result: T[*shape[:at], *picks, *shape[at + 1:]]
+    gradient: instr
+    onnx: Gather
+    examples:
+      - given: {data: [[1, 2], [3, 4], [5, 6]], indices: [2, 0, -1]}
+        expect: {result: [[5, 6], [1, 2], [5, 6]]}
+
+  GatherElements:
+    doc: >-
+      For each index, the element of `data` at the index's own position, but with the index as its
+      coordinate along `axis`. A negative index counts from the end.
+    types: {T: any, I: [int32, int64]}
+    inputs:
+      data: T[*shape]
+      indices: I[*picks]
+    members:
+      axis: {type: int, default: 0}
+    results:
+      result: T[*picks]
+    verify: nodegen_runtime.kernels.gather_scatter.verify_elements
+    lower: nodegen_runtime.rewrites.gather_scatter.lower_gather_elements
+    onnx: GatherElements
+    examples:
+      - given: {data: [[1, 2], [3, 4]], indices: [[0, 0], [-1, 0]], axis: 1}
+        expect: {result: [[1, 1], [4, 3]]}
+
+  GatherND:
+    doc: >-
+      The slices of `data` whose leading coordinates are in the last axis of `indices`. The two
+      share their first `batch_dims` axes. A negative coordinate counts from the end.
+    method: gather_nd
+    types: {T: any, I: [int32, int64]}
+    inputs:
+      data: T[*shape]
+      indices: I[*picks, k]
+    members:
+      batch_dims: {type: unsigned, default: 0}
+    results:
+      result: T[*picks, *shape[batch_dims + k:]]
+    require:
+      - batch_dims <= len(picks)
+      - batch_dims + k <= len(shape)
+      - shape[:batch_dims] == picks[:batch_dims]
+    lower: nodegen_runtime.rewrites.gather_scatter.lower_gather_nd
+    onnx: GatherND
+    examples:
+      - given: {data: [[1, 2], [3, 4]], indices: [[1, 0], [0, -1]]}
+        expect: {result: [3, 2]}
+
+  ScatterData:
+    doc: >-
+      `data` with `slices` written at `indices`, whose last axis indexes the first `k` axes of
+      `data`. A negative index counts from the end. Of repeated indices, the last wins.
+    types: {T: any, I: [int32, int64]}
+    inputs:
+      data: T[*shape]
+      indices: I[*picks, k]
+      slices: T[*given]
+    members: &scatter
+      cumulative: {type: bool, default: false, doc: Add every slice to `data` instead.}
+    results:
+      result: T[*shape]
+    require:
+      - k <= len(shape)
+      - given == [*picks, *shape[k:]]
+    gradient: nodegen_runtime.rewrites.gather_scatter.scatter_gradient
+    examples:
+      - given: {data: [[1, 2], [3, 4], [5, 6]], indices: [[1], [0]], slices: [[7, 8], [9, 9]]}
+        expect: {result: [[9, 9], [7, 8], [5, 6]]}
+      - given: {data: [[1, 2], [3, 4]], indices: [[1, 0], [-1, 0]], slices: [5, 2], cumulative: true}
+        expect: {result: [[1, 2], [10, 4]]}
+
+  IndexReduce:
+    doc: >-
+      `data` with each slice of `updates` combined into the slice at its index. The slice of `data`
+      takes part as well. The mean of integers rounds down.
+    types: {T: number, I: [int32, int64]}
+    inputs:
+      data: T[n, *rest]
+      indices: I[m]
+      updates: T[m, *rest]
+    members:
+      reduction: {type: enum, cases: [prod, amax, amin, mean]}
+    results:
+      result: T[n, *rest]
+    kernel: nodegen_runtime.kernels.gather_scatter.index_reduce
+    gradient: nodegen_runtime.rewrites.gather_scatter.index_reduce_gradient
+    examples:
+      - given: {data: [1, 2, 3], indices: [0, 0, -1], updates: [4, 7, 1], reduction: mean}
+        expect: {result: [4, 2, 2]}
+
+instrs:
+  Gather:
+    doc: Copies the slices of `data` at `indices`.
+    operands: {dest: out, data: in, indices: in}
+    members: {axis: int}
+    verify:
+      - same_element_type: [dest, data]
+    auto_irgen: Gather
+    kernel: nodegen_runtime.kernels.gather_scatter.gather
+    gradient:
+      original: [indices]
+      grads: [dest, data]
+      kernel: nodegen_runtime.kernels.gather_scatter.gather_grad
+
+  ScatterData:
+    doc: Writes or adds `slices` into `data`.
+    operands: {data: inout, indices: in, slices: in}
+    members: *scatter
+    verify:
+      - same_element_type: [data, slices]
+    auto_irgen: ScatterData
+    kernel: nodegen_runtime.kernels.gather_scatter.scatter_data

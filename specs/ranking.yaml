@@ -1,0 +1,77 @@
+functions:
+  topk_scratch: nodegen_runtime.standard.topk_scratch
+
+nodes:
+  TopK:
+    doc: >-
+      The `k` largest elements along an axis, largest first, and their indices. Of equal elements
+      the lower index goes first. NaN counts as larger than any number.
+    method: topk
+    types: {T: number}
+    inputs:
+      input: T[*shape]
+    members:
+      k: unsigned
+      axis: {type: int, default: -1}
+      largest: {type: bool, default: true, doc: "If false, the smallest elements, smallest first."}
+    let:
+      at: axis_index(axis, len(shape))
+    results:
+      values: T[*shape[:at], k, *shape[at + 1:]]
+      indices: int64[*shape[:at], k, *shape[at + 1:]]
+    require:
+      - k <= shape[at]
+    gradient: instr
+    examples:
+      - given: {input: [[1, 7, 3, 5], [8, 2, 4, 6]], k: 2}
+        expect: {values: [[7, 5], [8, 6]], indices: [[1, 3], [0, 3]]}
+      - given: {input: [[1, 7], [4, 2], [3, 5]], k: 1, axis: 0, largest: false}
+        expect: {values: [[1, 2]], indices: [[0, 1]]}
+
+  CollectRpnProposals:
+    doc: >-
+      The `count` boxes with the highest scores, best first, from a tensor of boxes and one of
+      scores for each level from `min_level` to `max_level`. Missing rows are zero.
+    types: {T: float}
+    inputs:
+      boxes: {type: "T[_, width]", variadic: true}
+      scores: {type: "T[_]", variadic: true}
+    members: {min_level: int, max_level: int, count: unsigned}
+    let:
+      candidates: concat(scores)
+      found: min(count, candidates.size)
+    results:
+      result: T[count, width]
+    require:
+      - len(boxes) == len(scores) == max_level - min_level + 1
+    verify: nodegen_runtime.kernels.ranking.verify_proposals
+    kernel: nodegen_runtime.kernels.ranking.collect_rpn_proposals
+    lower: pad(gather(concat(boxes), topk(candidates, found).indices), [0, 0, count - found, 0])
+    examples:
+      - given:
+          boxes: [[[0, 0, 1, 1], [2, 2, 3, 3]], [[4, 4, 8, 8]]]
+          scores: [[0.1, 0.9], [0.5]]
+          min_level: 2
+          max_level: 3
+          count: 2
+        expect: {result: [[2, 2, 3, 3], [4, 4, 8, 8]]}
+
+instrs:
+  TopK:
+    doc: Sorts along an axis, and keeps as many elements as `values` has room for.
+    method: topk
+    operands:
+      values: out
+      indices: out
+      src: in
+      work: {kind: scratch, bytes: topk_scratch(src.type)}
+    members: {axis: int, largest: bool}
+    verify:
+      - same_element_type: [values, src]
+      - same_shape: [values, indices]
+    auto_irgen: TopK
+    kernel: nodegen_runtime.kernels.ranking.topk
+    gradient:
+      original: [indices]
+      grads: [values, src]
+      kernel: nodegen_runtime.kernels.ranking.topk_grad

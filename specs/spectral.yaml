@@ -1,0 +1,21 @@
+nodes:
+  DFT:
+    doc: >-
+      The discrete Fourier transform of `n` complex numbers, each a real and an imaginary part.
+      The inverse divides by `n`.
+    method: fft
+    types: {T: float}
+    inputs:
+      input: T[*batch, n, 2]
+    members:
+      inverse: {type: bool, default: false}
+    results:
+      result: T[*batch, n, 2]
+    require:
+      - n > 0
+    kernel: nodegen_runtime.kernels.spectral.fft
+    gradient:
+      input: fft(grad, not inverse) * (1 / n if inverse else n)
+    examples:
+      - given: {input: [[1, 0], [2, 1]]}
+        expect: {result: [[3, 1], [-1, -1]]}

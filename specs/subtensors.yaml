@@ -1,0 +1,119 @@
+functions:
+  sliced: nodegen_runtime.standard.sliced
+
+nodes:
+  Slice:
+    doc: >-
+      The elements from `starts` up to `ends`, every `steps` apart. Each list has an entry per
+      axis; no `steps` means 1.
+    types: {T: any}
+    inputs:
+      input: T[*shape]
+    members:
+      starts: unsigneds
+      ends: unsigneds
+      steps: {type: unsigneds, default: []}
+    results:
+      result: T[*sliced(shape, starts, ends, steps)]
+    gradient:
+      input: insert_tensor(splat(shape, 0, T), grad, starts, steps=steps)
+    examples:
+      - given: {input: [[1, 2, 3], [4, 5, 6]], starts: [1, 0], ends: [2, 3], steps: [1, 2]}
+        expect: {result: [[4, 6]]}
+      - given: {input: [1, 2, 3, 4], starts: [1], ends: [3]}
+        expect: {result: [2, 3]}
+
+  InsertTensor:
+    doc: >-
+      `big` with `small` written at `starts`, `count` times side by side along `axis`. Its elements
+      go `steps` apart.
+    types: {T: any}
+    inputs:
+      big: T[*shape]
+      small: T[*part]
+    members: &placement
+      starts: unsigneds
+      count: {type: unsigned, default: 1}
+      axis: {type: unsigned, default: 0}
+      steps: {type: unsigneds, default: []}
+    results:
+      result: T[*shape]
+    verify: nodegen_runtime.kernels.subtensors.verify_insert
+    irgen: nodegen_runtime.rewrites.subtensors.irgen_insert
+    gradient: nodegen_runtime.rewrites.subtensors.insert_gradient
+    examples:
+      - given: {big: [0, 0, 0, 0, 0, 0], small: [1, 2], starts: [1], count: 2}
+        expect: {result: [0, 1, 2, 1, 2, 0]}
+      - given: {big: [[0, 0, 0], [0, 0, 0]], small: [[1, 2]], starts: [1, 0], steps: [1, 2]}
+        expect: {result: [[0, 0, 0], [1, 0, 2]]}
+
+  Concat:
+    doc: Joins tensors along an axis.
+    types: {T: any}
+    inputs:
+      tensors: {type: "T[*_]", variadic: true}
+    members:
+      axis: {type: int, default: 0}
+    results: {result: inferred}
+    infer: nodegen_runtime.kernels.subtensors.concat_type
+    irgen: nodegen_runtime.rewrites.subtensors.irgen_concat
+    gradient: nodegen_runtime.rewrites.subtensors.concat_gradient
+    onnx: Concat
+    examples:
+      - given: {tensors: [[[1], [2]], [[3, 4], [5, 6]]], axis: 1}
+        expect: {result: [[1, 3, 4], [2, 5, 6]]}
+
+  Pad:
+    doc: >-
+      Adds elements around a tensor. `pads` has the count before each axis, then the count after
+      each. `value` is for the constant mode.
+    types: {T: any}
+    inputs:
+      input: T[*shape]
+    members:
+      pads: unsigneds
+      mode: {type: enum, cases: [constant, reflect, edge, wrap], default: constant}
+      value: {type: float, default: 0}
+    results: {result: inferred}
+    require:
+      - len(pads) == 2 * len(shape)
+      - holds_number(T, value)
+    infer: nodegen_runtime.kernels.subtensors.pad_type
+    lower: nodegen_runtime.rewrites.subtensors.lower_pad
+    examples:
+      - given: {input: [[1, 2]], pads: [1, 0, 0, 1], value: 9}
+        expect: {result: [[9, 9, 9], [1, 2, 9]]}
+      - given: {input: [1, 2, 3], pads: [2, 1], mode: reflect}
+        expect: {result: [3, 2, 1, 2, 3, 2]}
+
+  Flip:
+    base: unary
+    doc: Reverses the order of the elements along some axes.
+    types: {T: any}
+    members: {axes: ints}
+    require:
+      - len(reduced(shape, axes, False)) == len(shape) - len(axes)
+    lower: nodegen_runtime.rewrites.subtensors.lower_flip
+    examples:
+      - given: {input: [[1, 2, 3], [4, 5, 6]], axes: [-1]}
+        expect: {result: [[3, 2, 1], [6, 5, 4]]}
+
+instrs:
+  ExtractTensor:
+    doc: Copies a box out of `src`.
+    operands: {dest: out, src: in}
+    members: {starts: unsigneds, steps: unsigneds}
+    verify:
+      - same_element_type: [dest, src]
+    auto_irgen: Slice
+    kernel: nodegen_runtime.kernels.subtensors.extract
+    copies: nodegen_runtime.kernels.subtensors.extracted_range
+
+  InsertTensor:
+    doc: Copies `src` into a box of `dest`.
+    operands: {dest: inout, src: in}
+    members: *placement
+    verify:
+      - same_element_type: [dest, src]
+    kernel: nodegen_runtime.kernels.subtensors.insert
+    copies: nodegen_runtime.kernels.subtensors.inserted_range

@@ -1,0 +1,63 @@
+"""What the import rules of pyproject.toml cannot say."""
+
+import subprocess
+import sys
+import tomllib
+from graphlib import TopologicalSorter
+from importlib import import_module
+from pathlib import Path
+
+import grimp
+import pytest
+
+from nodegen_runtime.released.paths import MOVED
+
+PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
+PACKAGES = PROJECT["tool"]["importlinter"]["root_packages"]
+GENERATED = ("nodegen_ops", "nodegen_c_ops")
+
+
+def is_exempt(importer, imported):
+    is_forwarder = importer.startswith("nodegen_runtime.released.") and not imported.startswith(
+        "nodegen_runtime"
+    )
+    is_released_onnx = importer in GENERATED and imported == f"{importer}.onnx"
+    # A lowering's annotation names the builder, which is made of all the families.
+    is_annotation = (
+        importer.startswith(GENERATED)
+        and importer.count(".") == 2
+        and imported.endswith(".builder")
+    )
+    return is_forwarder or is_released_onnx or is_annotation
+
+
+def test_there_is_no_cycle_even_through_deferred_and_type_only_imports():
+    graph = grimp.build_graph(*PACKAGES, cache_dir=None)
+    imports = {
+        module: [
+            each
+            for each in graph.find_modules_directly_imported_by(module)
+            if not is_exempt(module, each)
+        ]
+        for module in graph.modules
+    }
+    assert len(list(TopologicalSorter(imports).static_order())) == len(graph.modules)
+
+
+def test_the_standard_ops_and_the_interpreter_load_nothing_of_the_toolkit():
+    code = """if True:
+        import sys, numpy, nodegen_ops, nodegen_runtime as rt
+        g = nodegen_ops.GraphBuilder(rt.Module().create_function("main"))
+        g.save("y", g.relu(g.placeholder("x", "float32", (1,))))
+        rt.compile(g.function).profile({"x": numpy.ones(1, "f")}).table()
+        print(*sorted({name.partition(".")[0] for name in sys.modules if "nodegen" in name}))
+    """
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert loaded.split() == ["nodegen_ops", "nodegen_runtime"]
+
+
+@pytest.mark.parametrize("old", MOVED)
+def test_a_released_path_forwards(old):
+    new = import_module(MOVED[old])
+    names = getattr(new, "__all__", None) or [name for name in vars(new) if name[:2] != "__"]
+    assert names and all(getattr(import_module(old), name) is getattr(new, name) for name in names)

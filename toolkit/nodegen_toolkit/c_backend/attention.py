@@ -1,0 +1,149 @@
+"""Recognises attention, with the reshapes and transposes around it, once formulas are fused."""
+
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+import nodegen_c_ops
+from nodegen_c_ops import CLoopNode, CMatMulNode
+from nodegen_c_reference.fused import Strided
+from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_ops import (
+    DivNode,
+    GatherNode,
+    MulNode,
+    ReshapeNode,
+    SliceNode,
+    SoftMaxNode,
+    TransposeNode,
+)
+from nodegen_runtime import Function, Node, Value, editing
+from nodegen_runtime.tooling import payload
+from nodegen_toolkit.c_backend.plans import dense_strides
+
+N = TypeVar("N", bound=Node)
+ViewNode: TypeAlias = ReshapeNode | TransposeNode | SliceNode | GatherNode
+
+_LONGEST_CHAIN = 12
+
+
+def fuse_attention(function: Function) -> None:
+    for node in function.nodes:
+        if isinstance(node, SoftMaxNode) and node.parent is function and node.predicate is None:
+            _fuse(function, node)
+
+
+def _only_user(value: Value, cls: type[N]) -> N | None:
+    """The node of that class that alone reads a value, once, always and as its first input."""
+    if list(value.uses.values()) != [[0]]:
+        return None
+    (user,) = value.users
+    return user if isinstance(user, cls) and user.predicate is None else None
+
+
+def _fuse(function: Function, softmax: SoftMaxNode) -> None:
+    first, rank = softmax.input.node, softmax.result.ndim
+    if not isinstance(first, CMatMulNode) or not _only_user(first.result, SoftMaxNode):
+        return
+    weights, weight_steps = softmax.result, ScalarProgram()
+    loop = _only_user(weights, CLoopNode)
+    if loop is not None and [value.type for value in loop.inputs] == [loop.result.type]:
+        weights, weight_steps = loop.result, loop.steps
+    second = _only_user(weights, CMatMulNode)
+    if (
+        second is None
+        or second.transpose_lhs
+        or second.steps.steps
+        or softmax.axis % rank != rank - 1
+    ):
+        return
+    # A classifier's softmax may lie between two products too, but their weights are packed once.
+    is_constant = payload(first.rhs) is not None or payload(second.rhs) is not None
+    if is_constant or second.result.shape[:-1] != softmax.result.shape[:-1]:
+        return
+    result, perm = second.result, tuple(range(rank))
+    after = _only_user(result, TransposeNode)
+    if after is not None and after.perm[-1] == rank - 1:
+        result, perm = after.result, after.perm
+    query, query_view, query_scale = _look_through(first.lhs, first.transpose_lhs, scales=True)
+    key, key_view, key_scale = _look_through(first.rhs, first.transpose_rhs, scales=True)
+    value, value_view, _ = _look_through(second.rhs, second.transpose_rhs, scales=False)
+    fused = nodegen_c_ops.GraphBuilder(function).c_attention(
+        query,
+        key,
+        value,
+        first.arguments,
+        query_view=query_view.member,
+        key_view=key_view.member,
+        value_view=value_view.member,
+        scale=query_scale * key_scale,
+        steps=first.steps,
+        weight_steps=weight_steps,
+        perm=perm,
+        name=softmax.name,
+    )
+    editing.replace(result, fused)
+
+
+def _look_through(value: Value, flip: bool, *, scales: bool) -> tuple[Value, Strided, float]:
+    """The furthest value that `value` is a strided view of, times a number if `scales`."""
+    chain: list[ViewNode] = []
+    found = value, _view(value, chain, flip), 1.0
+    scale = 1.0
+    while len(chain) < _LONGEST_CHAIN and value.node.predicate is None:
+        node = value.node
+        factor = _factor(node) if scales else None
+        if factor is not None:
+            value, scale = factor[0], scale * factor[1]
+        elif isinstance(node, ViewNode):
+            value = node.inputs[0]
+            chain.insert(0, node)
+        else:
+            break
+        try:
+            found = value, _view(value, chain, flip), scale
+        except ValueError:
+            break
+    return found
+
+
+def _factor(node: Node) -> tuple[Value, float] | None:
+    """The value that a node multiplies by a moderate number, and that number."""
+    if not isinstance(node, MulNode | DivNode):
+        return None
+    is_product = isinstance(node, MulNode)
+    for value, other in (node.inputs, node.inputs[::-1]) if is_product else (node.inputs,):
+        array = payload(other)
+        if array is not None and array.size == 1 and value.type == node.result.type:
+            size = array.item()
+            if 1e-4 < abs(size) < 1e4:
+                return value, size if is_product else 1 / size
+    return None
+
+
+def _view(base: Value, chain: list[ViewNode], flip: bool) -> Strided:
+    """Follow the nodes with an array that is never read. ValueError says that one must copy."""
+    origin = np.empty(1, FLOAT32)
+    array = Strided(0, base.shape, dense_strides(base.shape)).over(origin)
+    for node in chain:
+        index: tuple[Any, ...]
+        if isinstance(node, ReshapeNode):
+            array = array.reshape(node.result.shape, copy=False)
+        elif isinstance(node, TransposeNode):
+            array = array.transpose(node.perm)
+        elif isinstance(node, SliceNode):
+            index = (*map(slice, node.starts, node.ends, node.steps or [1] * array.ndim), ...)
+            array = array[index]
+        else:
+            index = (*[slice(None)] * (node.axis % array.ndim), _single_index(node), ...)
+            array = array[index]
+    array = array.mT if flip else array
+    start = array.ctypes.data - origin.ctypes.data
+    return Strided(start // 4, array.shape, tuple(stride // 4 for stride in array.strides))
+
+
+def _single_index(node: GatherNode) -> int:
+    index = payload(node.indices)
+    if index is None or index.ndim or int(index) not in range(node.data.shape[node.axis]):
+        raise ValueError("only a Gather of one constant index, which is in range, is a view")
+    return int(index)

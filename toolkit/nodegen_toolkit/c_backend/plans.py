@@ -1,0 +1,133 @@
+"""What the planners of all kernels share: the machine, index arithmetic and epilogues."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from nodegen_c_reference.scalar import ScalarProgram, Step
+from nodegen_runtime import Instruction
+from nodegen_runtime.opdef import DType
+from nodegen_runtime.tooling import Shape
+
+Axes: TypeAlias = tuple[tuple[int, int], ...]
+"""Sizes and strides, outermost first, that turn a flat index into an offset."""
+
+_TASK_ELEMENTS = 8192
+"""Less work than this is not worth handing to another thread."""
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
+
+
+class Target(NamedTuple):
+    """`lanes` floats fit a vector, and a tile of sums is at most `widest` vectors wide."""
+
+    lanes: int
+    widest: int
+    threads: int
+
+    def tasks(self, pieces: int, elements: int) -> int:
+        """Into how many tasks to group the pieces of a job that is bound by memory."""
+        return max(min(pieces, elements // _TASK_ELEMENTS, 8 * self.threads), 1)
+
+
+class Packing(NamedTuple):
+    """A `struct packing`."""
+
+    matrices: int
+    k: int
+    n: int
+    k_stride: int
+    n_stride: int
+    width: int
+
+    @property
+    def size(self) -> int:
+        return self.matrices * self.k * parts(self.n, self.width) * self.width
+
+
+class Weights(NamedTuple):
+    """How to lay out operand 2 once: a function of the library, its plan, and the floats."""
+
+    function: str
+    plan: tuple[int, ...]
+    size: int
+
+
+class Kernel(NamedTuple):
+    """A template and its variables. The C function takes the operands, then packed weights."""
+
+    template: str
+    variables: dict[str, Any]
+    weights: Weights | None = None
+
+
+class Read(NamedTuple):
+    """How a formula finds an operand: by the result's row, and by its column if it `moves`."""
+
+    operand: int
+    ctype: str
+    rows: Axes
+    moves: bool
+
+
+class Epilogue(NamedTuple):
+    """A formula over a result that is seen as rows of `columns` elements."""
+
+    steps: tuple[Step, ...]
+    reads: tuple[Read, ...]
+    columns: int
+
+
+def parts(whole: int, part: int) -> int:
+    return -(-whole // part)
+
+
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def spread(shape: Shape, strides: Shape, rank: int) -> Shape:
+    """The strides of a tensor that is broadcast to a shape of that rank."""
+    own = [stride * (size > 1) for size, stride in zip(shape, strides, strict=True)]
+    return (0,) * (rank - len(shape)) + tuple(own)
+
+
+def axes_of(shape: Sequence[int], strides: Sequence[int]) -> Axes:
+    """The fewest axes that give the same offsets."""
+    merged: list[tuple[int, int]] = []
+    for size, stride in zip(shape, strides, strict=True):
+        if merged and merged[-1][1] == size * stride:
+            merged[-1] = (merged[-1][0] * size, stride)
+        elif size > 1:
+            merged.append((size, stride))
+    return tuple(merged)
+
+
+def _ctype(dtype: DType) -> str:
+    if dtype.kind == "f":
+        return "float"
+    return f"{'signed' if dtype.kind == 'i' else 'unsigned'} {_INTEGERS[dtype.itemsize]}"
+
+
+def epilogue(
+    inst: Instruction,
+    formula: ScalarProgram,
+    operands: range,
+    shape: Shape,
+    *,
+    is_loop: bool = False,
+) -> Epilogue:
+    """A row is the last axis. For a loop it is as many axes as all operands run through evenly."""
+    buffers = [inst.operands[index] for index in operands]
+    strides = [spread(b.shape, dense_strides(b.shape), len(shape)) for b in buffers]
+    split = len(shape) if is_loop else len(shape) - 1
+    while (
+        is_loop
+        and split
+        and all(len(axes_of(shape[split - 1 :], s[split - 1 :])) < 2 for s in strides)
+    ):
+        split -= 1
+    reads = [
+        Read(index, _ctype(b.dtype), axes_of(shape[:split], s[:split]), any(s[split:]))
+        for index, b, s in zip(operands, buffers, strides, strict=True)
+    ]
+    return Epilogue(formula.steps, tuple(reads), math.prod(shape[split:]))

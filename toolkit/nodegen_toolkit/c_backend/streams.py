@@ -1,0 +1,209 @@
+"""Plans the kernels that are bound by memory: loops, pools, normalizations, sums and copies."""
+
+import math
+import operator
+from typing import Any
+
+from nodegen_c_ops import CLoopInst
+from nodegen_c_reference.fused import Strided
+from nodegen_c_reference.scalar import FLOAT32, TRUTH, ScalarProgram
+from nodegen_ops import (
+    AdaptiveAvgPoolInst,
+    AvgPoolInst,
+    BatchedReduceAddInst,
+    BatchedReduceMeanInst,
+    ExtractTensorInst,
+    InsertTensorInst,
+    LayerNormalizationInst,
+    LogSoftMaxInst,
+    MaxPoolInst,
+    SoftMaxInst,
+    TransposeInst,
+)
+from nodegen_runtime import Buffer, Instruction
+from nodegen_runtime.opdef import DType
+from nodegen_runtime.standard import Window, window
+from nodegen_toolkit.c_backend.plans import (
+    Epilogue,
+    Kernel,
+    Target,
+    dense_strides,
+    epilogue,
+    parts,
+)
+from nodegen_toolkit.c_backend.tracing import NoVectorForm, Tracer, operand, trace
+
+_PIECE = 4096
+"""A long row of a loop is shared out in pieces of this many elements."""
+
+
+def loop(inst: CLoopInst, target: Target) -> Kernel:
+    return _loop(inst, target, inst.steps)
+
+
+def compute(inst: Instruction, target: Target) -> Kernel | None:
+    """Any instruction that has a `compute`, by itself."""
+    if inst.formula is None or inst.operand_groups is not None:
+        return None
+    tracer, (result, *sources) = Tracer(), inst.operands
+    inputs = [operand(index, buffer.dtype) for index, buffer in enumerate(sources)]
+    try:
+        traced = trace(tracer, inst.formula, inputs, inst.members, result.dtype)
+    except NoVectorForm:
+        return None
+    return _loop(inst, target, tracer.program(traced))
+
+
+def _loop(inst: Instruction, target: Target, formula: ScalarProgram) -> Kernel:
+    result = inst.operands[0]
+    body = epilogue(inst, formula, range(1, len(inst.operands)), result.shape, is_loop=True)
+    rows, pieces = result.size // body.columns, parts(body.columns, _PIECE)
+    variables = {
+        "epilogue": body,
+        "is_bool": result.dtype == TRUTH,
+        "rows": rows,
+        "piece": _PIECE,
+        "pieces": pieces,
+        "tasks": target.tasks(rows * pieces, result.size),
+    }
+    return Kernel("loop", variables)
+
+
+def window_kernel(
+    inst: Instruction, target: Target, win: Window, mode: str, finish: Epilogue
+) -> Kernel:
+    result, input = inst.operands[:2]
+    channels = input.shape[-1]
+    image, *strides, _ = dense_strides(input.shape)
+    rows = result.size // channels
+    variables = {
+        "mode": mode,
+        "unpacked": None,
+        "window": win,
+        "epilogue": finish,
+        "channels": channels,
+        "rows": rows,
+        "positions": math.prod(win.counts),
+        "image": image,
+        "strides": strides,
+        "counts_after": dense_strides(win.counts),
+        "taps_after": dense_strides(win.kernels),
+        "counts_pads": inst.members.get("count_include_pads", False),
+        "tasks": target.tasks(rows, result.size * math.prod(win.kernels)),
+    }
+    return Kernel("window", variables)
+
+
+def pool(inst: MaxPoolInst | AvgPoolInst, target: Target) -> Kernel | None:
+    if inst.dest.dtype != FLOAT32 or inst.layout != "NHWC" or len(inst.operands) != 2:
+        return None
+    sizes = inst.src.shape[1:-1]
+    win = window(sizes, inst.kernels, inst.strides, inst.pads, inst.dilations, inst.ceil_mode)
+    mode = "maximum" if isinstance(inst, MaxPoolInst) else "mean"
+    finish = epilogue(inst, ScalarProgram(), range(0), inst.dest.shape)
+    return window_kernel(inst, target, win, mode, finish)
+
+
+def global_pool(inst: AdaptiveAvgPoolInst, target: Target) -> Kernel | None:
+    images, *cells, channels = inst.dest.shape
+    if inst.dest.dtype != FLOAT32 or inst.layout != "NHWC" or math.prod(cells) > 1:
+        return None
+    return _sum(target, images, math.prod(inst.src.shape[1:-1]), channels, is_mean=True)
+
+
+def softmax(inst: SoftMaxInst | LogSoftMaxInst, target: Target) -> Kernel | None:
+    if math.prod(inst.input.shape[inst.axis :]) != inst.input.shape[inst.axis]:
+        return None
+    mode = "softmax" if isinstance(inst, SoftMaxInst) else "log softmax"
+    return _rows(inst.input, inst.axis, target, mode=mode)
+
+
+def layer_normalization(inst: LayerNormalizationInst, target: Target) -> Kernel | None:
+    settings = {"has_bias": inst.bias is not None, "epsilon": inst.epsilon}
+    return _rows(inst.input, inst.axis, target, mode="layer normalization", **settings)
+
+
+def _rows(input: Buffer, axis: int, target: Target, **settings: object) -> Kernel | None:
+    if input.dtype != FLOAT32:
+        return None
+    length = math.prod(input.shape[axis:])
+    rows = input.size // length
+    tasks = target.tasks(rows, 2 * input.size)
+    return Kernel("rows", {"length": length, "rows": rows, "tasks": tasks, **settings})
+
+
+def reduction(inst: BatchedReduceAddInst | BatchedReduceMeanInst, target: Target) -> Kernel | None:
+    shape = inst.input.shape
+    axes = sorted(axis % len(shape) for axis in inst.axes)
+    length = math.prod(shape[axis] for axis in axes)
+    if (
+        inst.input.dtype != FLOAT32
+        or not axes
+        or length != math.prod(shape[axes[0] : axes[-1] + 1])
+    ):
+        return None
+    outer, inner = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
+    return _sum(target, outer, length, inner, is_mean=isinstance(inst, BatchedReduceMeanInst))
+
+
+def _sum(target: Target, outer: int, length: int, inner: int, *, is_mean: bool) -> Kernel:
+    tasks = target.tasks(outer * parts(inner, target.lanes), outer * length * inner)
+    sizes = {"outer": outer, "length": length, "inner": inner}
+    return Kernel("reduce", sizes | {"divisor": length if is_mean else 1, "tasks": tasks})
+
+
+def transpose(inst: TransposeInst, target: Target) -> Kernel | None:
+    strides = dense_strides(inst.src.shape)
+    source = Strided(0, inst.dest.shape, tuple(strides[axis] for axis in inst.perm))
+    return _copy(_whole(inst.dest), source, inst.dest.dtype, target)
+
+
+def extract(inst: ExtractTensorInst, target: Target) -> Kernel | None:
+    return _copy(_whole(inst.dest), _box(inst, inst.src, inst.dest), inst.dest.dtype, target)
+
+
+def insert(inst: InsertTensorInst, target: Target) -> Kernel | None:
+    to, source = _box(inst, inst.dest, inst.src), _whole(inst.src)
+    if inst.count > 1:
+        shape, apart = (inst.count, *to.shape), to.shape[inst.axis] * to.strides[inst.axis]
+        to = Strided(to.start, shape, (apart, *to.strides))
+        source = Strided(0, shape, (0, *source.strides))
+    return _copy(to, source, inst.dest.dtype, target)
+
+
+def _whole(buffer: Buffer) -> Strided:
+    return Strided(0, buffer.shape, dense_strides(buffer.shape))
+
+
+def _box(inst: ExtractTensorInst | InsertTensorInst, big: Buffer, small: Buffer) -> Strided:
+    strides = dense_strides(big.shape)
+    moves = tuple(map(operator.mul, strides, inst.steps or [1] * big.ndim))
+    return Strided(sum(map(operator.mul, strides, inst.starts)), small.shape, moves)
+
+
+def _copy(to: Strided, source: Strided, dtype: DType, target: Target) -> Kernel | None:
+    """Copy runs of bytes, or transpose matrices of floats, between two views of one shape."""
+    axes: list[tuple[int, int, int]] = []
+    for size, to_stride, from_stride in zip(to.shape, to.strides, source.strides, strict=True):
+        if axes and axes[-1][1:] == (size * to_stride, size * from_stride):
+            axes[-1] = (axes[-1][0] * size, to_stride, from_stride)
+        elif size > 1:
+            axes.append((size, to_stride, from_stride))
+    variables: dict[str, Any] = {"item": dtype.itemsize, "to": to.start, "source": source.start}
+    across = next((axis for axis in axes[:-1] if axis[2] == 1), None)
+    if across is not None and axes[-1][1] == 1 and dtype.itemsize == 4:
+        rows, _, from_stride = axes.pop()
+        axes.remove(across)
+        variables |= {"columns": across[0], "to_stride": across[1], "from_stride": from_stride}
+    else:
+        rows = 0
+        variables["run"] = axes.pop()[0] if axes and axes[-1][1:] == (1, 1) else 1
+    count = math.prod(size for size, _, _ in axes)
+    variables |= {
+        "rows": rows,
+        "count": count,
+        "targets": tuple((size, stride) for size, stride, _ in axes),
+        "sources": tuple((size, stride) for size, _, stride in axes),
+        "tasks": target.tasks(count * parts(rows or 1, target.lanes), math.prod(to.shape)),
+    }
+    return Kernel("copy", variables)

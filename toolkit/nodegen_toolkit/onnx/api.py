@@ -1,0 +1,51 @@
+"""`load` and `save`, for the op sets of a dialect."""
+
+import os
+import pathlib
+from collections.abc import Iterable, Mapping
+from types import ModuleType
+from typing import TypeAlias
+
+from nodegen_runtime import ModelError, Module
+from nodegen_runtime.opdef import Array
+from nodegen_toolkit.onnx import files, saved
+from nodegen_toolkit.onnx.dialect import Dialect
+from nodegen_toolkit.onnx.importer import Importer
+from nodegen_toolkit.onnx.inputs import Shapes as Shapes
+from nodegen_toolkit.onnx.tensors import TensorReader
+from nodegen_toolkit.onnx.writer import write_module
+
+Path: TypeAlias = str | os.PathLike[str]
+Packs: TypeAlias = Iterable[ModuleType]
+
+
+def load(
+    dialect: Dialect,
+    path: Path,
+    shapes: Shapes | None,
+    packs: Packs,
+    feeds: Mapping[str, Array] | None = None,
+) -> Module:
+    """A standard model takes shapes from `feeds` too, and values where those decide a shape."""
+    dialect, file = dialect.with_packs(packs), _as_path(path)
+    with files.naming(file):
+        model = files.read_model(file)
+        if not saved.is_saved_module(model):
+            return Importer(dialect, model, TensorReader(file), feeds).run(shapes or {})
+        if shapes:
+            raise ModelError("a saved module has its shapes already, so it takes no `shapes`")
+        return saved.to_module(model, dialect.opsets, TensorReader(file))
+
+
+def save(module: Module, path: Path) -> None:
+    if not isinstance(module, Module):
+        raise ModelError(f"save takes a Module, found {type(module).__name__}")
+    file = _as_path(path)
+    with files.naming(file):
+        write_module(module, file)
+
+
+def _as_path(path: object) -> pathlib.Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ModelError(f"expected a path, found {type(path).__name__}")
+    return pathlib.Path(path)

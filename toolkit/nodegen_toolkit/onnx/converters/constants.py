@@ -1,0 +1,63 @@
+"""Ops whose results follow from attributes and shapes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from nodegen_ops import GraphBuilder
+from nodegen_runtime import ModelError
+from nodegen_runtime.opdef import FLOAT, require
+from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
+from nodegen_toolkit.onnx.tensors import dtype_of
+
+MAX_RANGE = 1 << 27
+_CONSTANT_FORMS = {
+    "value": None,
+    "sparse_value": None,
+    "value_float": "float32",
+    "value_floats": "float32",
+    "value_int": "int64",
+    "value_ints": "int64",
+}
+
+
+def constant(g: GraphBuilder, op: Operator) -> Outputs:
+    for name, dtype in _CONSTANT_FORMS.items():
+        if name in op.unread:
+            return op.constant(op.attr(name), dtype)
+    raise ModelError("only constants of numbers are supported")
+
+
+def constant_of_shape(g: GraphBuilder, op: Operator) -> Outputs:
+    value, shape = op.attr("value", np.float32(0)).reshape(()), op.ints("input")
+    if float(value) == value.item():
+        return g.splat(shape, float(value), value.dtype)
+    return g.broadcast(op.constant(value), shape)
+
+
+def shape(g: GraphBuilder, op: Operator) -> Outputs:
+    return op.constant(op[0].shape[op.attr("start") : op.attr("end")], "int64")
+
+
+def range_(g: GraphBuilder, op: Operator) -> Outputs:
+    dtype, stash = op[0].dtype, dtype_of(op.attr("stash_type", 1))
+    start, limit, delta = (op.array(index).item() for index in range(3))
+    require(delta != 0, "a delta other than 0")
+    require((limit - start) / delta <= MAX_RANGE, f"at most {MAX_RANGE} elements")
+    if dtype not in FLOAT:
+        return op.constant(np.arange(start, limit, delta), dtype)
+
+    work = (stash if dtype.itemsize < 4 else dtype).type
+    count = max(math.ceil((work(limit) - work(start)) / work(delta)), 0)
+    return op.constant((work(start) + np.arange(count).astype(work) * work(delta)).astype(dtype))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Constant": constant,
+    "ConstantOfShape": constant_of_shape,
+    "Range": range_,
+    "Shape": shape,
+    "Size": lambda g, op: op.constant(op[0].size, "int64"),
+}

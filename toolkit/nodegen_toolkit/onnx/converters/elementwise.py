@@ -1,0 +1,78 @@
+"""Element-wise ops and casts."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+from nodegen_ops import GraphBuilder
+from nodegen_runtime import ModelError
+from nodegen_runtime.opdef import FLOAT, DTypeLike
+from nodegen_toolkit.onnx.converters.common import cast, reshape
+from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
+from nodegen_toolkit.onnx.tensors import dtype_of
+
+
+def cast_to(g: GraphBuilder, op: Operator) -> Outputs:
+    # These two concern the 8-bit floats alone.
+    op.ignore("saturate", "round_mode")
+    return cast(g, op[0], op[1].dtype if op.type == "CastLike" else dtype_of(op.attr("to")))
+
+
+def power(g: GraphBuilder, op: Operator) -> Outputs:
+    base, exponent = op[0], op[1]
+    work: DTypeLike = base.dtype
+    if exponent.dtype != base.dtype and exponent.dtype in FLOAT:
+        is_wide = base.dtype not in FLOAT or 8 in (base.dtype.itemsize, exponent.dtype.itemsize)
+        work = "float64" if is_wide else "float32"
+    return cast(g, g.pow(cast(g, base, work), cast(g, exponent, work)), base.dtype)
+
+
+def mod(g: GraphBuilder, op: Operator) -> Outputs:
+    return (g.fmod if op.choice("fmod", 0, 1) else g.remainder)(op[0], op[1])
+
+
+def is_inf(g: GraphBuilder, op: Operator) -> Outputs:
+    negative, positive = op.attr("detect_negative"), op.attr("detect_positive")
+    if negative and positive:
+        return g.isinf(op[0])
+    if negative or positive:
+        return g.eq(op[0], math.inf if positive else -math.inf)
+    return g.splat(op[0].shape, 0, "bool")
+
+
+def clip(g: GraphBuilder, op: Operator) -> Outputs:
+    result, low, high = op[0], op.get("min"), op.get("max")
+    if result.dtype in FLOAT and all(op.is_constant(bound) for bound in (low, high) if bound):
+        bounds = op.ints("min", [-math.inf]) + op.ints("max", [math.inf])
+        return g.clip(result, *map(float, bounds))
+    if low:
+        result = g.maximum(result, reshape(g, low, ()))
+    return g.minimum(result, reshape(g, high, ())) if high else result
+
+
+def dropout(g: GraphBuilder, op: Operator) -> Outputs:
+    if op.static("training_mode") and op.static("ratio", 0.5):
+        raise ModelError("training mode is not supported, as it draws random numbers")
+    op.ignore("ratio", "seed")
+    mask_type: DTypeLike = "bool" if op.version >= 10 else op[0].dtype
+    return op[0], g.splat(op[0].shape, 1, mask_type)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Cast": cast_to,
+    "CastLike": cast_to,
+    "Clip": clip,
+    "Dropout": dropout,
+    "Expm1": lambda g, op: g.expm1(op[0]),
+    "Identity": lambda g, op: op[0],
+    "IsInf": is_inf,
+    "Log1p": lambda g, op: g.log1p(op[0]),
+    "Max": lambda g, op: reduce(g.maximum, op.values),
+    "Mean": lambda g, op: g.div(reduce(g.add, op.values), len(op.inputs)),
+    "Min": lambda g, op: reduce(g.minimum, op.values),
+    "Mod": mod,
+    "Pow": power,
+    "Sum": lambda g, op: reduce(g.add, op.values),
+    "Swish": lambda g, op: g.silu(op[0]) if op.attr("alpha") == 1 else None,
+}

@@ -1,0 +1,200 @@
+"""Resampling, and the less common ops with a window."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nodegen_ops import GraphBuilder
+from nodegen_runtime import Value
+from nodegen_runtime.opdef import FLOAT, INT, require
+from nodegen_runtime.standard import Window, sample, spread_sizes
+from nodegen_runtime.standard import window as slide
+from nodegen_toolkit.onnx.converters.common import axes_of, cast, slice_axis, widened
+from nodegen_toolkit.onnx.converters.windows import window
+from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
+
+_ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+
+
+def _resized(op: Operator, given: Sequence[int]) -> tuple[list[int], list[float]]:
+    """The sizes and scales of the axes that are resized. No scales means the sizes' ratios."""
+    scales, sizes = op.static("scales"), op.ints("sizes")
+    policy = op.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    require(bool(scales) != bool(sizes), "either scales or sizes")
+    require(len(scales or sizes) == len(given), f"{len(given)} scales or sizes")
+    if scales:
+        require(all(0 < scale < math.inf for scale in scales), "positive scales")
+        # In float32, 10 * 0.7 is the 7 that the model's author meant.
+        return [
+            int(np.float32(n) * np.float32(s)) for n, s in zip(given, scales, strict=True)
+        ], scales
+    if policy == "stretch":
+        return sizes, []
+    require(0 not in given, "an input with an aspect ratio")
+    ratios = [new / old for old, new in zip(given, sizes, strict=True)]
+    scale = min(ratios) if policy == "not_larger" else max(ratios)
+    return [int(scale * size + 0.5) for size in given], [scale] * len(given)
+
+
+def resize(g: GraphBuilder, op: Operator) -> Outputs:
+    x, mode = op[0], op.choice("mode", "nearest", "linear", "cubic", "bilinear")
+    axes = axes_of(op.attr("axes") or range(x.ndim), x.ndim)
+    sizes, scales = _resized(op, [x.shape[axis] for axis in axes])
+
+    def spread(items: Sequence[Any], rest: Sequence[Any]) -> list[Any]:
+        return [items[axes.index(i)] if i in axes else other for i, other in enumerate(rest)]
+
+    coordinates = op.attr("coordinate_transformation_mode", "asymmetric")
+    region, fill = [], op.attr("extrapolation_value", 0)
+    if coordinates == "tf_crop_and_resize":
+        roi = op.static("roi", [])
+        require(len(roi) == 2 * len(axes), f"a roi of {2 * len(axes)} numbers")
+        region = spread(roi, [0] * x.ndim) + spread(roi[len(axes) :], [1] * x.ndim)
+    rounding = op.choice("nearest_mode", *_ROUNDINGS)
+    if op.version < 11:
+        # ONNX does not say, and this is what onnxruntime does.
+        require(mode != "nearest" or not min(scales) < 1 < max(scales), "scales on one side of 1")
+        rounding = "ceil" if min(scales) < 1 else "floor"
+    is_rounded = mode != "nearest" and x.dtype in INT
+    result = g.interpolate(
+        cast(g, x, "float32" if x.dtype.itemsize < 4 else "float64") if is_rounded else x,
+        spread(sizes, x.shape),
+        "linear" if mode == "bilinear" else mode,
+        coordinates,
+        rounding,
+        scales and spread(scales, [1] * x.ndim),
+        bool(op.attr("antialias")),
+        op.attr("cubic_coeff_a", -0.75),
+        bool(op.attr("exclude_outside")),
+        region,
+        fill if region else 0,
+    )
+    if is_rounded:
+        limits = np.iinfo(x.dtype)
+        result = g.clip(g.round(result), limits.min, limits.max)
+    return cast(g, result, x.dtype)
+
+
+def grid_sample(g: GraphBuilder, op: Operator) -> Outputs:
+    mode = op.choice("mode", "linear", "nearest", "cubic", "bilinear", "bicubic").removeprefix("bi")
+    wide = "float64" if op[0].dtype in INT or "float64" in (op[0].dtype, op[1].dtype) else "float32"
+    require(op[0].dtype not in INT or op[0].dtype.itemsize < 8, "integers that a float64 holds")
+    require(mode == "nearest" or op[0].dtype in FLOAT, "floats to interpolate")
+    x, grid = (cast(g, each, wide) for each in op.values)
+    result = g.grid_sample(x, grid, mode, op.attr("padding_mode"), bool(op.attr("align_corners")))
+    return cast(g, result, op[0].dtype)
+
+
+def roi_align(g: GraphBuilder, op: Operator) -> Outputs:
+    how = op.choice("coordinate_transformation_mode", "output_half_pixel", "half_pixel")
+    names = ("output_height", "output_width", "mode", "sampling_ratio", "spatial_scale")
+    height, width, mode, ratio, scale = map(op.attr, names)
+    return g.roi_align(
+        op[0], op[1], op[2], height, width, mode, max(ratio, 0), scale, how == "half_pixel"
+    )
+
+
+def filter_kernels(op: Operator, filter: Value) -> list[int]:
+    kernels = list(filter.shape[2:])
+    require(op.attr("kernel_shape", kernels) == kernels, "a kernel_shape that is the filter's")
+    return kernels
+
+
+def conv_transpose(g: GraphBuilder, op: Operator) -> Outputs:
+    x, kernels = op[0], filter_kernels(op, op[1])
+    rank = len(kernels)
+    strides, dilations = (tuple(op.attr(name) or [1] * rank) for name in ("strides", "dilations"))
+    pads, extra = op.attr("pads", []), op.attr("output_padding") or [0] * rank
+    auto_pad = op.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "")
+    sizes = op.attr("output_shape")
+    require(auto_pad in ("NOTSET", "") or not any(pads), "pads or auto_pad, not both")
+    spread = spread_sizes(x.shape[2:], tuple(kernels), strides, dilations)
+    if sizes or auto_pad.startswith("SAME"):
+        sizes = sizes[-rank:] if sizes else np.multiply(x.shape[2:], strides)
+        require(len(sizes) == len(extra) == rank, f"an output_shape and padding of {rank} axes")
+        excess = np.add(spread, extra) - sizes
+        # Runtimes disagree on the size and on the side that the missing elements go.
+        require(auto_pad in ("NOTSET", "") or min(excess) >= 0, "no negative pads from auto_pad")
+        total = np.maximum(excess, 0)
+        before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+        pads, extra = [*before, *(total - before)], list(extra + total - excess)
+    return g.conv_transpose(x, op[1], op.get(2), strides, pads, dilations, op.attr("group"), extra)
+
+
+def col2im(g: GraphBuilder, op: Operator) -> Outputs:
+    sizes, kernels = op.ints("image_shape"), op.ints("block_shape")
+    return g.fold(op[0], sizes, kernels, *window(op, kernels))
+
+
+def _geometry(op: Operator, kernels: list[int], ceil_mode: bool = False) -> Window:
+    strides, pads, dilations = map(tuple, window(op, kernels))
+    return slide(op[0].shape[2:], tuple(kernels), strides, pads, dilations, ceil_mode)
+
+
+def deform_conv(g: GraphBuilder, op: Operator) -> Outputs:
+    x, filter, offsets = (widened(g, op[index]) for index in range(3))
+    win, bias, mask = _geometry(op, filter_kernels(op, filter)), op.get(3), op.get(4)
+    (batch, channels), rank = x.shape[:2], len(win.sizes)
+    group, parts = op.attr("group", 1), op.attr("offset_group", 1)
+    taps, count = math.prod(win.kernels), math.prod(win.counts)
+    require(
+        min(group, parts) > 0 and channels == filter.shape[1] * group, "a filter for each group"
+    )
+    expected = [batch, parts * taps * rank, *win.counts]
+    require(list(offsets.shape) == expected, f"offsets of shape {expected}")
+    offsets = g.reshape(offsets, [batch * parts, taps, rank, count])
+    elements, positions = (np.indices(s).reshape(rank, -1) for s in (win.kernels, win.counts))
+    places = []
+    for axis in range(rank):
+        within = elements[axis, :, None, None] * win.dilations[axis] - win.before[axis]
+        regular = op.constant(within + positions[axis] * win.strides[axis], x.dtype)
+        moved = g.add(slice_axis(g, offsets, 2, axis, axis + 1), regular)
+        places.append(g.reshape(moved, [batch * parts, taps * count]))
+    images = g.reshape(x, [batch * parts, channels // parts, *win.sizes])
+    samples = sample(g, images, places, "linear", "constant")
+    if mask:
+        samples = g.mul(samples, g.reshape(widened(g, mask), [batch * parts, taps * count, 1]))
+    depth, outputs = filter.shape[1] * taps, filter.shape[0]
+    columns = g.reshape(g.transpose(samples, [0, 2, 1]), [batch, group, depth, count])
+    product = g.matmul(g.reshape(filter, [group, outputs // group, depth]), columns)
+    result = g.reshape(product, [batch, outputs, *win.counts])
+    if bias:
+        result = g.add(result, g.reshape(widened(g, bias), [outputs] + [1] * rank))
+    return cast(g, result, op[0].dtype)
+
+
+def _lp_norm(g: GraphBuilder, op: Operator, total: Callable[[Value], Value]) -> Value:
+    p = op.attr("p")
+    require(p > 0, "a positive p")
+    return cast(g, g.pow(total(g.pow(g.abs(widened(g, op[0])), p)), 1 / p), op[0].dtype)
+
+
+def lp_pool(g: GraphBuilder, op: Operator) -> Outputs:
+    ceil_mode = bool(op.attr("ceil_mode")) and op.attr("auto_pad") in ("NOTSET", "")
+    win = _geometry(op, op.attr("kernel_shape"), ceil_mode)
+    # With pads up to the end of the last window, every mean has the same divisor.
+    ends = np.array(spread_sizes(win.counts, win.kernels, win.strides, win.dilations))
+    pads = [*win.before, *np.maximum(ends - win.before - win.sizes, 0)]
+
+    def total(powers: Value) -> Value:
+        means = g.avg_pool(powers, win.kernels, win.strides, pads, win.dilations)
+        return g.mul(means, math.prod(win.kernels))
+
+    return _lp_norm(g, op, total)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Col2Im": col2im,
+    "ConvTranspose": conv_transpose,
+    "DeformConv": deform_conv,
+    "GlobalLpPool": lambda g, op: _lp_norm(g, op, lambda x: g.sum(x, range(2, x.ndim), True)),
+    "GridSample": grid_sample,
+    "LpPool": lp_pool,
+    "Resize": resize,
+    "RoiAlign": roi_align,
+    "Upsample": resize,
+}

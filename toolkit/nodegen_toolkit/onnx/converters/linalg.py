@@ -1,0 +1,46 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from nodegen_ops import GraphBuilder
+from nodegen_runtime import ModelError, Value
+from nodegen_runtime.opdef import FLOAT, require
+from nodegen_toolkit.onnx.converters.common import reshape
+from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
+
+
+def matmul(g: GraphBuilder, lhs: Value, rhs: Value) -> Value:
+    """NumPy's product, in which either side may be a vector."""
+    rows = lhs if lhs.ndim != 1 else g.reshape(lhs, (1, lhs.size))
+    columns = rhs if rhs.ndim != 1 else g.reshape(rhs, (rhs.size, 1))
+    product = g.matmul(rows, columns)
+    *batch, m, n = product.shape
+    return reshape(g, product, [*batch, *[m] * (lhs.ndim > 1), *[n] * (rhs.ndim > 1)])
+
+
+def _scaled(g: GraphBuilder, x: Value, factor: float) -> Value:
+    if x.dtype in FLOAT or factor.is_integer():
+        return g.mul(x, factor)
+    raise ModelError(f"a factor of {factor} for {x.dtype.name} is not supported")
+
+
+def gemm(g: GraphBuilder, op: Operator) -> Outputs:
+    lhs, rhs = op[0], op[1]
+    require(rhs.ndim == 2 and (lhs.ndim == 2 or op.version >= 29), "two matrices")
+    alpha, beta, bias = op.attr("alpha"), op.attr("beta"), op.get(2)
+    flip_lhs, flip_rhs = bool(op.attr("transA")), bool(op.attr("transB"))
+    if lhs.ndim == 1:
+        result = g.reshape(g.matmul(g.reshape(lhs, (1, lhs.size)), rhs, False, flip_rhs), [-1])
+    else:
+        result = g.matmul(lhs, rhs, flip_lhs, flip_rhs)
+    if alpha != 1:
+        result = _scaled(g, result, alpha)
+    if bias is None or beta == 0:
+        return result
+    return g.add(result, bias if beta == 1 else _scaled(g, bias, beta))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Gemm": gemm,
+    "MatMul": lambda g, op: matmul(g, op[0], op[1]),
+}

@@ -1,0 +1,137 @@
+"""The ops of the domain `com.microsoft` that onnxruntime's quantizers write.
+
+ONNX has no schemas for them, so the defaults of their attributes are here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nodegen_ops import GraphBuilder
+from nodegen_runtime import Value
+from nodegen_runtime.opdef import FLOAT, require
+from nodegen_runtime.standard import axis_index
+from nodegen_toolkit.onnx.converters.common import cast, reshape, slice_axis
+from nodegen_toolkit.onnx.converters.linalg import matmul
+from nodegen_toolkit.onnx.converters.quantization import (
+    dequantize,
+    integer_product,
+    quantize,
+    quantize_to_range,
+    without_added_axes,
+)
+from nodegen_toolkit.onnx.converters.windows import window
+from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
+
+
+def _real(g: GraphBuilder, op: Operator, at: int) -> Value:
+    """The floats that an input stands for, by the scale and zero point that follow it."""
+    zero = op.get(at + 2)
+    return dequantize(g, op[at], reshape(g, op[at + 1], ()), zero and reshape(g, zero, ()))
+
+
+def _stored(g: GraphBuilder, op: Operator, real: Value, at: int) -> Value:
+    """Quantize by the scale at a position and the zero point that follows it."""
+    zero = op.get(at + 1) or g.scalar(0, op[0].dtype)
+    return quantize(g, g.div(real, reshape(g, op[at], ())), reshape(g, zero, ()))
+
+
+def _unary(function: Callable[[GraphBuilder, Operator, Value], Value]) -> Converter:
+    return lambda g, op: _stored(g, op, function(g, op, _real(g, op, 0)), 3)
+
+
+def _average_pool(g: GraphBuilder, op: Operator, x: Value) -> Value:
+    op.choice("channels_last", 0)
+    kernels, count_pads = op.attr("kernel_shape", []), bool(op.attr("count_include_pad"))
+    ceil_mode = bool(op.attr("ceil_mode"))
+    return g.avg_pool(x, kernels, *window(op, kernels), ceil_mode, count_include_pads=count_pads)
+
+
+def _global_average_pool(g: GraphBuilder, op: Operator, x: Value) -> Value:
+    last = op.choice("channels_last", 0, 1)
+    return g.mean(x, range(2 - last, x.ndim - last), True)
+
+
+def _softmax(g: GraphBuilder, op: Operator, x: Value) -> Value:
+    axis = axis_index(op.attr("axis", -1), x.ndim)
+    rows = x if op.attr("opset", 13) >= 13 else reshape(g, x, [*x.shape[:axis], -1])
+    return reshape(g, g.softmax(rows, axis), x.shape)
+
+
+def concat(g: GraphBuilder, op: Operator) -> Outputs:
+    parts = [_real(g, op, at) for at in range(2, len(op.inputs), 3)]
+    return _stored(g, op, g.concat(parts, op.attr("axis", 0)), 0)
+
+
+def gemm(g: GraphBuilder, op: Operator) -> Outputs:
+    require(op[0].ndim == op[3].ndim == 2, "two matrices")
+    a = g.transpose(op[0], [1, 0]) if op.attr("transA") else op[0]
+    b = g.transpose(op[3], [1, 0]) if op.attr("transB") else op[3]
+    total, bias = integer_product(g, a, b, op.get(2), op.get(5)), op.get(6)
+    scale = g.mul(g.mul(op[1], op[4]), op.attr("alpha", 1))
+    real = dequantize(g, g.add(total, bias) if bias else total, scale, None)
+    return _stored(g, op, real, 7) if op.get(7) else real
+
+
+def _float_product(
+    g: GraphBuilder,
+    op: Operator,
+    a: Value,
+    scale: Value,
+    a_zero: Value | None,
+    b_zero: Value | None,
+    bias: Value | None,
+) -> Value:
+    total = integer_product(g, a, op[1], a_zero, b_zero)
+    real = without_added_axes(g, cast(g, dequantize(g, total, scale, None), scale.dtype), a, op[1])
+    return g.add(real, bias) if bias else real
+
+
+def matmul_integer_to_float(g: GraphBuilder, op: Operator) -> Outputs:
+    scale = g.mul(reshape(g, op[2], ()), op[3])
+    return _float_product(g, op, op[0], scale, op.get(4), op.get(5), op.get(6))
+
+
+def dynamic_quantize_matmul(g: GraphBuilder, op: Operator) -> Outputs:
+    a, scale, zero = quantize_to_range(g, op[0])
+    return _float_product(g, op, a, g.mul(scale, op[2]), zero, op.get(3), op.get(4))
+
+
+def matmul_n_bits(g: GraphBuilder, op: Operator) -> Outputs:
+    op.ignore("accuracy_level")  # It allows a less exact product, and demands none.
+    x, zeros, bias, bits = op[0], op.get(3), op.get(5), op.choice("bits", 4, 2, 8)
+    k, n, block = (op.attr(name, 0) for name in ("K", "N", "block_size"))
+    require(min(k, n, block) > 0 and not op.get(4), "K, N and block_size, and no g_idx")
+    blocks, shifts = -(-k // block), op.constant(np.arange(0, 8, bits), "uint8")
+
+    def unpacked(packed: Value) -> Value:
+        fields = g.bitwise_right_shift(g.reshape(packed, [n, -1, 1]), shifts)
+        return g.reshape(g.bitwise_and(fields, (1 << bits) - 1), [n, -1])
+
+    if zeros and zeros.dtype not in FLOAT:
+        zeros = slice_axis(g, unpacked(zeros), 1, 0, blocks)
+    zeros = g.reshape(zeros, [n, blocks, 1]) if zeros else g.scalar(1 << (bits - 1), "uint8")
+    codes = g.reshape(unpacked(op[1]), [n, blocks, block])
+    weights = dequantize(g, codes, g.reshape(op[2], [n, blocks, 1]), zeros)
+    weights = slice_axis(g, g.reshape(cast(g, weights, x.dtype), [n, -1]), 1, 0, k)
+    product = matmul(g, x, g.transpose(weights, [1, 0]))
+    return g.add(product, bias) if bias else product
+
+
+_CONVERTERS: dict[str, Converter] = {
+    "DynamicQuantizeMatMul": dynamic_quantize_matmul,
+    "MatMulIntegerToFloat": matmul_integer_to_float,
+    "MatMulNBits": matmul_n_bits,
+    "QGemm": gemm,
+    "QLinearAdd": lambda g, op: _stored(g, op, g.add(_real(g, op, 0), _real(g, op, 3)), 6),
+    "QLinearAveragePool": _unary(_average_pool),
+    "QLinearConcat": concat,
+    "QLinearGlobalAveragePool": _unary(_global_average_pool),
+    "QLinearLeakyRelu": _unary(lambda g, op, x: g.leaky_relu(x, op.attr("alpha", 0.01))),
+    "QLinearMul": lambda g, op: _stored(g, op, g.mul(_real(g, op, 0), _real(g, op, 3)), 6),
+    "QLinearSigmoid": _unary(lambda g, op, x: g.sigmoid(x)),
+    "QLinearSoftmax": _unary(_softmax),
+}
+CONVERTERS = {f"com.microsoft.{name}": converter for name, converter in _CONVERTERS.items()}

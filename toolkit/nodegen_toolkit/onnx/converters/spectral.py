@@ -1,0 +1,78 @@
+"""Fourier transforms and the mel scale."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nodegen_ops import GraphBuilder
+from nodegen_runtime import Value
+from nodegen_runtime.opdef import require
+from nodegen_runtime.standard import axis_index
+from nodegen_toolkit.onnx.converters.common import cast, reshape, slice_axis
+from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
+from nodegen_toolkit.onnx.tensors import dtype_of
+
+
+def _fit(g: GraphBuilder, x: Value, axis: int, size: int) -> Value:
+    """Cut an axis to a size, or fill it up with zeros."""
+    if size <= x.shape[axis]:
+        return slice_axis(g, x, axis, 0, size)
+    pads = [0] * (2 * x.ndim)
+    pads[axis] = size - x.shape[axis]
+    return g.pad(x, pads)
+
+
+def _transform(
+    g: GraphBuilder, op: Operator, x: Value, length: int, inverse: bool, onesided: bool
+) -> Value:
+    """Along the last axis but one. The last has a real part, and may have an imaginary one."""
+    require(x.shape[-1] in (1, 2) and length > 0, "a real or complex signal of at least 1 number")
+    x, half = _fit(g, x, -1, 2), length // 2 + 1
+    if not (inverse and onesided):
+        spectrum = g.fft(_fit(g, x, -2, length), inverse)
+        return _fit(g, spectrum, -2, half) if onesided else spectrum
+    # The missing half of a real signal's spectrum is the conjugate of the given one.
+    bins = np.arange(length)
+    mirrored = g.gather(_fit(g, x, -2, half), op.constant(np.minimum(bins, length - bins)), -2)
+    signs = op.constant(np.where(bins[:, None] < half, 1, [1, -1]), x.dtype)
+    return _fit(g, g.fft(g.mul(mirrored, signs), True), -1, 1)
+
+
+def dft(g: GraphBuilder, op: Operator) -> Outputs:
+    x, inverse, onesided = op[0], bool(op.attr("inverse")), bool(op.attr("onesided"))
+    axis, last = axis_index(op.ints("axis", [-2])[0], x.ndim), x.ndim - 2
+    require(axis <= last, "an axis other than the last")
+    usual = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
+    swap = list(range(x.ndim))
+    swap[axis], swap[last] = last, axis
+    length = op.ints("dft_length", [usual])[0]
+    return g.transpose(_transform(g, op, g.transpose(x, swap), length, inverse, onesided), swap)
+
+
+def stft(g: GraphBuilder, op: Operator) -> Outputs:
+    signal, weights, step = op[0], op.get("window"), op.ints("frame_step")[0]
+    require(signal.ndim == 3, "a signal of rank 3")
+    length = op.ints("frame_length", [weights.size if weights else signal.shape[1]])[0]
+    require(step > 0 and 0 < length <= signal.shape[1], "a positive step, and a frame that fits")
+    starts = op.constant(np.arange(0, signal.shape[1] - length + 1, step)[:, None])
+    frames = g.gather(signal, g.add(starts, op.constant(np.arange(length))), 1)
+    if weights:
+        frames = g.mul(frames, g.reshape(weights, [length, 1]))
+    return _transform(g, op, frames, length, False, bool(op.attr("onesided")))
+
+
+def mel_weight_matrix(g: GraphBuilder, op: Operator) -> Outputs:
+    bands, length = op.ints("num_mel_bins")[0], op.ints("dft_length")[0]
+    rate, *hertz = (cast(g, reshape(g, value, ()), "float64") for value in op.values[2:])
+    # The edges are evenly spaced in log(1 + f / 700), of which the mel scale is a multiple.
+    low, high = (g.log1p(g.div(each, 700)) for each in hertz)
+    mels = g.add(low, g.mul(g.sub(high, low), op.constant(np.arange(bands + 2) / (bands + 2))))
+    edges = g.floor(g.div(g.mul(g.expm1(mels), 700 * (length + 1)), rate))
+    left, peak, right = (g.slice(edges, [start], [start + bands]) for start in range(3))
+    bins = op.constant(np.arange(length // 2 + 1)[:, None], "float64")
+    reach = g.where(g.lt(bins, peak), g.sub(peak, left), g.sub(right, peak))
+    weights = g.relu(g.sub(1, g.div(g.abs(g.sub(bins, peak)), g.maximum(reach, 1))))
+    return cast(g, weights, dtype_of(op.attr("output_datatype")))
+
+
+CONVERTERS: dict[str, Converter] = {"DFT": dft, "MelWeightMatrix": mel_weight_matrix, "STFT": stft}

@@ -1,0 +1,48 @@
+"""Reads model files, and names the file in whatever goes wrong with one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+
+from nodegen_runtime import ModelError, NodegenError
+
+MALFORMED = (NodegenError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+"""What is raised by code that meets a value of the wrong kind, size or range in a model."""
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, NodegenError):
+        return str(error)
+    return f"malformed ({type(error).__name__}: {error})"
+
+
+@contextmanager
+def naming(path: object) -> Iterator[None]:
+    """Turn each failure into a ModelError that starts with the path."""
+    try:
+        yield
+    except OSError as error:
+        raise ModelError(f"{path}: {error.strerror or error}") from error
+    except (MemoryError, RecursionError) as error:
+        raise ModelError(f"{path}: too large or too deeply nested") from error
+    except MALFORMED as error:
+        cause = None if isinstance(error, NodegenError) else error
+        raise ModelError(f"{path}: {describe(error)}") from cause
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    """The model in a binary or text file, without its external data."""
+    try:
+        model = onnx.load(path, load_external_data=False)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        # Each format's parser has an error class of its own.
+        detail = " ".join(str(error).split())[:300]
+        raise ModelError(f"not an ONNX model, or truncated or corrupt: {detail}") from None
+    # A file that was cut between two fields still parses.
+    if not model.HasField("graph") or not model.opset_import:
+        raise ModelError("not an ONNX model, or truncated: it lacks a graph or its opset imports")
+    return model

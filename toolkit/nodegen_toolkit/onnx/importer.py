@@ -1,0 +1,269 @@
+"""Turns a standard ONNX model into a module with one function, `main`."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import nullcontext
+from typing import TypeAlias
+
+import onnx
+from onnx import NodeProto
+from onnx.defs import OpSchema
+
+from nodegen_runtime import ModelError, Module, Node, NodegenError, Value, editing, set_origins
+from nodegen_runtime.opdef import Array
+from nodegen_runtime.tooling import Names, choices
+from nodegen_toolkit.onnx import schemas
+from nodegen_toolkit.onnx.control import CONTROL, Inlining
+from nodegen_toolkit.onnx.converters import CONVERTERS
+from nodegen_toolkit.onnx.dialect import STANDARD, Dialect, domain_of
+from nodegen_toolkit.onnx.inputs import Shapes, fed_inputs, input_shapes
+from nodegen_toolkit.onnx.known import KnownValues
+from nodegen_toolkit.onnx.operator import Converter, Operator
+from nodegen_toolkit.onnx.problems import Problems
+from nodegen_toolkit.onnx.scope import Scope, versions_of
+from nodegen_toolkit.onnx.tensors import TensorReader, declared_dtype, static_type
+
+MAX_DEPTH = 100
+MAX_INLINED_NODES = 500_000
+
+Results: TypeAlias = Sequence[Value | None]
+Task: TypeAlias = Generator[tuple[Scope, NodeProto], Results, Results]
+"""Yields each scope to inline, with the node that calls for it, and is sent its results."""
+
+
+class Importer:
+    """One import. It goes on after a problem, so that its error can list them all."""
+
+    def __init__(
+        self,
+        dialect: Dialect,
+        model: onnx.ModelProto,
+        reader: TensorReader,
+        feeds: Mapping[str, Array] | None = None,
+    ) -> None:
+        self._dialect, self._graph, self._reader = dialect, model.graph, reader
+        self._feeds = feeds or {}
+        self._module = Module()
+        self._function = self._module.create_function("main")
+        for opset in dialect.opsets.values():
+            self._function.attach(opset)
+        # A pack may give a standard op's name another meaning, so its builder will not do.
+        self._g = dialect.opsets.get(STANDARD, dialect.opset).builder(self._function)
+        self.known = KnownValues(self._function, self._feeds)
+        self._locals = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
+        self._main = Scope(iter(model.graph.node), versions_of(model))
+        self._declared = {i.name: i.type for i in (*model.graph.value_info, *model.graph.output)}
+        self._problems = Problems()
+        self._names: dict[Node, str] = {}
+
+    def run(self, shapes: Shapes) -> Module:
+        inputs = {info.name: info for info in fed_inputs(self._graph)}
+        inputs.update((info.name, info) for info in self._graph.input if info.name in self._feeds)
+        if self._feeds:
+            for name in self._feeds.keys() - inputs.keys():
+                raise ModelError(f"no input is named {name!r}; {choices(name, inputs)}")
+            shapes = {**shapes, **{name: array.shape for name, array in self._feeds.items()}}
+        try:
+            found = input_shapes(
+                [i for i in inputs.values() if i.type.HasField("tensor_type")], shapes
+            )
+        except ModelError:
+            # No shape would help a model that is unsupported, so that is said first.
+            self.check()
+            raise
+        self._add_graph(list(inputs.values()), found)
+        # This drops the shape arithmetic that was folded, and whatever else no output needs.
+        constants = self._module.constants.values()
+        editing.erase_dead(self._function, [*constants, *self._function.nodes])
+        self._rename()
+        return self._module
+
+    def check(self) -> None:
+        """Raise for what is unsupported whatever the shapes of the inputs are."""
+        self._add_graph(fed_inputs(self._graph), {})
+
+    def _add_graph(
+        self, inputs: list[onnx.ValueInfoProto], shapes: Mapping[str, Sequence[int]]
+    ) -> None:
+        values = self._main.values
+        self._add_initializers(self._graph, self._main)
+        for info in inputs:
+            name, values[info.name] = info.name, None
+            with self._problems.noting("input", name):
+                dtype = declared_dtype(info.type)
+                if name in shapes:
+                    values[name] = self._module.create_placeholder(name, dtype, shapes[name])
+        self._add_nodes()
+        for name, info in {info.name: info for info in self._graph.output}.items():
+            with self._problems.noting("output", name):
+                self._add_output(info)
+        self._problems.raise_if_any()
+
+    def _add_initializers(self, graph: onnx.GraphProto, scope: Scope) -> None:
+        sparse = [(each.values.name, each) for each in graph.sparse_initializer]
+        for name, tensor in (*((each.name, each) for each in graph.initializer), *sparse):
+            scope.values[name] = None
+            with self._problems.noting("initializer", name):
+                is_main, reader = scope is self._main, self._reader
+                array = reader.initializer(name, tensor) if is_main else reader.read(tensor)
+                scope.values[name] = self._module.create_constant(name, array, copy=False)
+
+    def _add_output(self, info: onnx.ValueInfoProto) -> None:
+        value = self._lookup(self._main, info.name)
+        is_other = info.type.WhichOneof("value") not in (None, "tensor_type")
+        if is_other or info.type.tensor_type.elem_type:
+            dtype = declared_dtype(info.type)
+            if value and value.dtype != dtype:
+                raise ModelError(f"declared as {dtype.name}, but is {value.type}")
+        if value:
+            self._g.save(info.name, value)
+
+    def _add_nodes(self) -> None:
+        """Run the scopes from a stack, so that nesting needs no recursion."""
+        stack: list[tuple[Task, NodeProto | None]] = [(self._walk(self._main, None), None)]
+        results: Results | None = None
+        inlined = 0
+        while stack:
+            task, outermost = stack[-1]
+            try:
+                scope, caller = next(task) if results is None else task.send(results)
+            except StopIteration as stop:
+                stack.pop()
+                results = stop.value
+                continue
+            inlined += scope.size + 1
+            if inlined > MAX_INLINED_NODES or len(stack) > MAX_DEPTH:
+                raise ModelError(
+                    f"{caller.op_type} expands past the limit of {MAX_DEPTH} nested calls or "
+                    f"{MAX_INLINED_NODES} nodes"
+                )
+            stack.append((self._walk(scope, outermost or caller), outermost or caller))
+            results = None
+
+    def _walk(self, scope: Scope, outermost: NodeProto | None) -> Task:
+        """Problems inside a body are reported under the main graph's node that led there."""
+        for node in scope.nodes:
+            op = f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
+            subject = f"{op} in {outermost.op_type} node" if outermost else f"{op} node"
+            results: Results | None = None
+            recording = nullcontext() if outermost else editing.Transaction(self._module)
+            with recording as transaction, self._problems.noting(subject, _name(outermost or node)):
+                results = yield from self._convert(scope, scope.bind(node))
+            if transaction is not None:
+                for added in transaction.added:
+                    set_origins(added, [str(_name(node))])
+            if results and results[0] and node.name and not outermost:
+                self._names.setdefault(results[0].node, str(node.name))
+            if not results and self._problems:
+                results = self._stand_ins(scope, node)
+            scope.values.update(dict.fromkeys(node.output))
+            scope.values.update(zip(node.output, results or (), strict=False))
+        if outermost:
+            with self._problems.noting(f"{outermost.op_type} node", _name(outermost)):
+                return [self._lookup(scope, name) for name in scope.returns]
+        return ()
+
+    def _lookup(self, scope: Scope, name: str) -> Value | None:
+        if name and name not in scope.values:
+            raise ModelError(f"nothing before it defines {name!r}")
+        value = scope.values[name] if name else None
+        return value and self.known.current(value)
+
+    def _convert(self, scope: Scope, node: NodeProto) -> Task:
+        """The node's outputs, or none if one of its inputs could not be imported."""
+        domain = domain_of(node.domain)
+        if domain not in scope.versions:
+            raise ModelError(f"the model imports no opset of domain {domain!r}")
+        version = scope.versions[domain]
+        schema = schemas.find_schema(domain, node.op_type, version)
+        local = self._locals.get((domain, node.op_type, node.overload))
+        if local and not self._dialect.direct(domain, node.op_type, version):
+            inputs = [self._lookup(scope, name) for name in node.input]
+            defaults = {each.name: each for each in local.attribute_proto}
+            return (yield scope.call(local, node, inputs, defaults), node)
+        converters = self._converters(node, version, schema)
+        inputs = [self._lookup(scope, name) for name in node.input]
+        if any(name and value is None for name, value in zip(node.input, inputs, strict=True)):
+            return ()
+        op = Operator(node, inputs, version, schema, self._module, self.known, self._reader)
+        for converter in converters:
+            if (results := converter(self._g, op)) is not None:
+                return _checked(op, [results] if isinstance(results, Value) else results)
+        if not domain and node.op_type in CONTROL:
+            steps = CONTROL[node.op_type](self._g, op)
+            inlined = yield from self._inline(scope, node, steps)
+            return inlined and _checked(op, inlined)
+        if schema is None or not schemas.has_body(schema):
+            raise ModelError("this form of the op is not supported")
+        body = schemas.function_body(schema, version, node, inputs)
+        defaults = {name: each.default_value for name, each in schema.attributes.items()}
+        return (yield scope.call(body, node, inputs, defaults), node)
+
+    def _converters(
+        self, node: NodeProto, version: int, schema: OpSchema | None
+    ) -> list[Converter]:
+        """Those to try, in order. Raises for what can be refused without knowing the inputs."""
+        domain, op = domain_of(node.domain), node.op_type
+        if not domain:
+            schemas.check_version(op, schema, version)
+        key, direct = f"{domain}.{op}" if domain else op, self._dialect.direct(domain, op, version)
+        found: list[Converter] = [direct] if direct else []
+        is_standard = STANDARD in self._dialect.opsets and (schema or domain)
+        if is_standard and key in CONVERTERS and not (direct and direct.is_from_pack):
+            found.insert(0, CONVERTERS[key])
+        if not found and not (is_standard and (key in CONTROL or schemas.has_body(schema))):
+            hint = "; load it with a pack that maps it" if domain else f" in opset {version}"
+            raise ModelError(f"the op is not supported{'' if schema else hint}")
+        if schema:
+            schemas.check_node(schema, node)
+        elif direct and (extra := {each.name for each in node.attribute} - {*direct.sources}):
+            raise schemas.unsupported_attributes(list(extra))
+        return found
+
+    def _inline(self, scope: Scope, node: NodeProto, steps: Inlining) -> Task:
+        graph, inputs = next(steps)
+        while True:
+            inner = scope.nested(graph, inputs)
+            self._add_initializers(graph, inner)
+            results = yield inner, node
+            if not results or not all(results):
+                return ()
+            try:
+                graph, inputs = steps.send([value for value in results if value])
+            except StopIteration as stop:
+                return list(stop.value)
+
+    def _stand_ins(self, scope: Scope, node: NodeProto) -> Results:
+        """Values for the outputs of a refused node, where their types can be found."""
+        domain, inputs = domain_of(node.domain), [scope.values.get(name) for name in node.input]
+        try:
+            schema = schemas.find_schema(domain, node.op_type, scope.versions.get(domain, 0))
+            complete = all(v or not name for name, v in zip(node.input, inputs, strict=True))
+            types = schemas.inferred_types(schema, node, inputs) if schema and complete else {}
+            for name in node.output:
+                if not types.get(name) and scope is self._main and name in self._declared:
+                    types[name] = static_type(self._declared[name])
+        except (NodegenError, TypeError):
+            return ()
+        found = [types.get(name) for name in node.output]
+        return [type and self._problems.stand_in(self._module, type) for type in found]
+
+    def _rename(self) -> None:
+        """Give the model's names to the nodes that yield its values, for profiles and errors."""
+        names = Names()
+        for node in self._function.nodes:
+            node.name = names.unique(self._names.get(node, node.name))
+
+
+def _name(node: NodeProto) -> str:
+    return node.name or next(iter(node.output), "")
+
+
+def _checked(op: Operator, results: Results) -> Results:
+    if op.unread:
+        raise schemas.unsupported_attributes(list(op.unread))
+    for index, name in enumerate(op.outputs):
+        if name and (index >= len(results) or results[index] is None):
+            raise ModelError(f"output {index} is not supported")
+    return results

@@ -1,0 +1,92 @@
+"""Gives each input of a model a static type."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import onnx
+
+from nodegen_runtime import GraphError, ModelError
+from nodegen_runtime.tooling import Shape, as_shape, choices
+
+Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
+"""A size by the name of a symbolic dimension, or a shape by the name of an input."""
+Declared: TypeAlias = list[int | str] | None
+
+
+def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """The inputs that have no initializer."""
+    constants = {tensor.name for tensor in graph.initializer}
+    constants.update(sparse.values.name for sparse in graph.sparse_initializer)
+    return [info for info in graph.input if info.name not in constants]
+
+
+def declared_shape(info: onnx.ValueInfoProto) -> Declared:
+    """Sizes, and names for the open dimensions. None if even the rank is open."""
+    tensor = info.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
+        for dim in tensor.shape.dim
+    ]
+
+
+def input_shapes(inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> dict[str, Shape]:
+    """The shape of each input. The error names every dimension that stays open."""
+    declared = {info.name: declared_shape(info) for info in inputs}
+    sizes, found = _split(declared, shapes)
+    for name, shape in found.items():
+        dims = declared[name]
+        if dims is None:
+            continue
+        fits = all(isinstance(d, str) or d == size for d, size in zip(dims, shape, strict=False))
+        if len(dims) != len(shape) or not fits:
+            raise ModelError(f"input {name!r} expects shape {_show(dims)}, found {list(shape)}")
+        for dim, size in zip(dims, shape, strict=True):
+            if isinstance(dim, str) and dim != "?":
+                sizes.setdefault(dim, size)
+    missing = []
+    for name, dims in declared.items():
+        if name in found:
+            continue
+        filled = [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in dims or ()]
+        if dims is None or any(isinstance(dim, str) for dim in filled):
+            missing.append(f"{name!r} is {'of unknown rank' if dims is None else _show(filled)}")
+        else:
+            found[name] = tuple(map(int, filled))
+    if missing:
+        raise ModelError(
+            f"shapes are static, but input {', '.join(missing)}; "
+            "give `shapes` a size for each named dimension, or a shape for each of these inputs"
+        )
+    return found
+
+
+def _split(
+    declared: dict[str, Declared], shapes: Shapes
+) -> tuple[dict[str, int], dict[str, Shape]]:
+    symbols = {d: None for dims in declared.values() for d in dims or () if isinstance(d, str)}
+    symbols.pop("?", None)
+    sizes, whole = {}, {}
+    if not isinstance(shapes, Mapping):
+        raise ModelError(f"shapes: expected a mapping, found {shapes!r}")
+    for name, given in shapes.items():
+        if name not in declared and name not in symbols:
+            known = choices(name, [*declared, *symbols])
+            raise ModelError(f"shapes: no input or dimension is named {name!r}; {known}")
+        try:
+            dims = as_shape(given if isinstance(given, Iterable) else [given])
+            if name in declared and isinstance(given, Iterable):
+                whole[name] = dims
+            elif name in symbols and len(dims) == 1:
+                sizes[name] = dims[0]
+            else:
+                raise TypeError
+        except (TypeError, GraphError):
+            expected = "a list of sizes" if name in declared else "a size"
+            raise ModelError(f"shapes: {name!r} expects {expected}, found {given!r}") from None
+    return sizes, whole
+
+
+def _show(dims: Sequence[int | str]) -> str:
+    return f"[{', '.join(map(str, dims))}]"

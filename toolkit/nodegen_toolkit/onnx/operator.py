@@ -1,0 +1,132 @@
+"""One node of a model, as its converter sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, helper
+from onnx.defs import OpSchema
+
+from nodegen_ops import GraphBuilder
+from nodegen_runtime import ModelError, Module, Value
+from nodegen_runtime.opdef import Array, DTypeLike
+from nodegen_toolkit.onnx.known import KnownValues
+from nodegen_toolkit.onnx.tensors import TensorReader
+
+Outputs: TypeAlias = Value | Sequence[Value | None] | None
+Converter: TypeAlias = Callable[[GraphBuilder, "Operator"], Outputs]
+"""Takes a builder and gives the outputs, or None to leave the op to its `onnx` key or else
+to ONNX's function body."""
+
+
+class Operator:
+    """`version` is the model's opset. `inputs` has None for an input that is left out.
+
+    An input is addressed by its position, or by its name in ONNX's schema.
+    """
+
+    def __init__(
+        self,
+        node: onnx.NodeProto,
+        inputs: Sequence[Value | None],
+        version: int,
+        schema: OpSchema | None,
+        module: Module,
+        known: KnownValues,
+        reader: TensorReader,
+    ) -> None:
+        self.type, self.version, self.schema = node.op_type, version, schema
+        self.inputs = list(inputs)
+        self.outputs = list(node.output)
+        self._attributes = {each.name: each for each in node.attribute}
+        self.unread = dict(self._attributes)
+        self._module, self._known, self._reader = module, known, reader
+
+    def __getitem__(self, key: int | str) -> Value:
+        """An input that must be there."""
+        value = self.get(key)
+        if value is None:
+            raise ModelError(f"input {self._label(key)} is missing")
+        return value
+
+    def get(self, key: int | str) -> Value | None:
+        """An optional input."""
+        index = self.position(key)
+        value = self.inputs[index] if index is not None and index < len(self.inputs) else None
+        return value and self._known.current(value)
+
+    @property
+    def values(self) -> list[Value]:
+        """All inputs, none of which may be left out."""
+        return [self[index] for index in range(len(self.inputs))]
+
+    def position(self, key: int | str) -> int | None:
+        if isinstance(key, int):
+            return key
+        names = [formal.name for formal in self.schema.inputs] if self.schema else []
+        return names.index(key) if key in names else None
+
+    def wants(self, index: int) -> bool:
+        """Whether the model names this output."""
+        return index < len(self.outputs) and bool(self.outputs[index])
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        """An attribute; else the default of ONNX's schema for this opset; else `default`."""
+        self.unread.pop(name, None)
+        proto = self._attributes.get(name)
+        if proto is None and self.schema and name in (formal := self.schema.attributes):
+            proto = formal[name].default_value
+        if proto is None or proto.type == AttributeProto.UNDEFINED:
+            return default
+        value = helper.get_attribute_value(proto)
+        if proto.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
+            return self._reader.read(value)
+        if proto.type == AttributeProto.STRINGS:
+            return [each.decode() for each in value]
+        return value.decode() if isinstance(value, bytes) else value
+
+    def choice(self, name: str, *supported: Any) -> Any:
+        """An attribute that must be one of some values. The first is the last-resort default."""
+        value = self.attr(name, supported[0])
+        if value not in supported:
+            expected = " or ".join(map(repr, supported))
+            raise ModelError(f"attribute {name}={value!r} is not supported, only {expected}")
+        return value
+
+    def ignore(self, *names: str) -> None:
+        """Accept attributes that cannot change the result of this node."""
+        for name in names:
+            self.unread.pop(name, None)
+
+    def is_constant(self, value: Value) -> bool:
+        """Whether a value depends on no input of the model."""
+        return self._known.is_constant(value)
+
+    def array(self, key: int | str | Value) -> Array:
+        """The value of an input, now. Ask only for what decides a shape or a member."""
+        if isinstance(key, Value):
+            return self._known.array(key, "an operand")
+        return self._known.array(self[key], f"input {self._label(key)}")
+
+    def static(self, name: str, default: Any = None) -> Any:
+        """As Python numbers, what is an input in some opsets and an attribute in others."""
+        if self.get(name) is None:
+            return self.attr(name, default)
+        return self.array(name).tolist()
+
+    def ints(self, name: str, default: Any = None) -> Any:
+        """Like `static`, for a list. A scalar counts as a list of one."""
+        found = self.static(name)
+        return default if found is None else found if isinstance(found, list) else [found]
+
+    def constant(self, data: Any, dtype: DTypeLike | None = None) -> Value:
+        """A constant that takes `data` over."""
+        return self._module.literal(np.asarray(data, dtype))
+
+    def _label(self, key: int | str) -> str:
+        if isinstance(key, int) and self.schema and key < len(self.schema.inputs):
+            key = self.schema.inputs[key].name
+        return repr(key)

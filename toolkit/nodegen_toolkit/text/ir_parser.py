@@ -1,0 +1,198 @@
+"""Reads an IR function."""
+
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any, cast
+
+from nodegen_runtime import (
+    Activation,
+    AllocActivationInst,
+    Buffer,
+    CopyInst,
+    DeallocActivationInst,
+    Instruction,
+    IRFunction,
+    OpSet,
+    TensorType,
+    TensorViewInst,
+    View,
+    WeightVar,
+    origins,
+    set_origins,
+)
+from nodegen_runtime.opdef import Operand
+from nodegen_runtime.tooling import Interface, PlacementError, choices, interface_of
+from nodegen_toolkit.text.calls import (
+    REFUSALS,
+    CallReader,
+    body_lines,
+    cause_of,
+    read_heading,
+    read_new_label,
+    read_origins,
+    read_true_name,
+    split_label,
+)
+from nodegen_toolkit.text.constants import ConstantReader
+from nodegen_toolkit.text.literals import read_data, read_type
+from nodegen_toolkit.text.tokens import Cursor, Place
+
+_KINDS = ("in", "out", "inout", "scratch")
+
+
+class IRParser:
+    def __init__(self, cursor: Cursor, offered: Mapping[str, OpSet]) -> None:
+        self._cursor = cursor
+        self._calls = CallReader(cursor, offered, of_ir=True)
+        self._constants = ConstantReader(cursor)
+        self._start = cursor.place
+        cursor.expect("ir")
+        name, opsets = read_heading(cursor, offered)
+        self._ir = IRFunction(name)
+        self._ir.opsets.update((opset.name, opset) for opset in opsets)
+        self._buffers: dict[str, Buffer] = {}
+        self._accepted: dict[str, TensorType] = {}
+        self._ports: dict[str, dict[str, TensorType]] = {}
+        self._places: dict[Instruction, Place] = {}
+
+    def read(self) -> IRFunction:
+        cursor, ir = self._cursor, self._ir
+        for _ in body_lines(cursor, self._start):
+            self._read_line()
+        if not cursor.is_done:
+            raise cursor.unexpected("the end of the text, since it holds one IR function")
+        self._free_the_rest()
+        self._share_origins()
+        try:
+            ir.verify()
+        except PlacementError as error:
+            problem = str(error).partition("\n")[0]
+            raise cursor.error(problem, self._places.get(error.instruction, self._start)) from None
+        inputs, outputs, _ = interface_of(ir)
+        ir.interface = Interface(
+            self._ports.get("inputs", inputs), self._ports.get("outputs", outputs), self._accepted
+        )
+        return ir
+
+    def _read_line(self) -> None:
+        cursor, start = self._cursor, self._cursor.place
+        if cursor.token in ("inputs", "outputs"):
+            self._read_ports()
+        elif cursor.accept("dealloc"):
+            self._insert(DeallocActivationInst((self._read_buffer(),)), start)
+        elif not cursor.token.startswith("%"):
+            self._read_instruction(None)
+        else:
+            label = read_new_label(cursor)
+            if cursor.token not in ("placeholder", "unused", "constant", "alloc", "view"):
+                self._read_instruction(label)
+            elif label in self._buffers:
+                raise cursor.error(f"%{label} is defined twice", start)
+            else:
+                self._read_declaration(label, start)
+
+    def _read_declaration(self, label: str, start: Place) -> None:
+        cursor, ir = self._cursor, self._ir
+        keyword, name = cursor.take(), ir.buffer_names.legal(label)
+        buffer: Buffer
+        if keyword == "constant":
+            array = self._constants.read()
+            array.flags.writeable = False
+            buffer = WeightVar(name, TensorType(array.dtype, array.shape), array)
+        elif keyword == "alloc":
+            buffer = Activation(name, self._read_stated_type())
+            self._insert(AllocActivationInst((buffer,)), start)
+        elif keyword == "view":
+            base = self._read_buffer()
+            place = cursor.place
+            offset = read_data(cursor) if cursor.accept("at") else 0
+            if type(offset) is not int:
+                raise cursor.error("an offset is a whole number of bytes", place)
+            buffer = View(name, self._read_stated_type(), base, offset)
+            self._insert(TensorViewInst((buffer, base)), start)
+        else:
+            placeholder = read_true_name(cursor, label)
+            if placeholder in self._accepted:
+                raise cursor.error(f"there is a placeholder named {placeholder!r} already", start)
+            self._accepted[placeholder] = self._read_stated_type()
+            if keyword == "unused":
+                return
+            buffer = WeightVar(name, self._accepted[placeholder], placeholder=placeholder)
+        if isinstance(buffer, WeightVar):
+            ir.weights.append(buffer)
+        self._buffers[label] = buffer
+
+    def _read_stated_type(self) -> TensorType:
+        self._cursor.expect(":")
+        return read_type(self._cursor)
+
+    def _read_ports(self) -> None:
+        cursor = self._cursor
+        ports = self._ports.setdefault(cursor.take(), {})
+        for _ in cursor.items("(", ")"):
+            place, weight = cursor.place, self._read_buffer()
+            if not isinstance(weight, WeightVar) or weight.is_constant:
+                raise cursor.error(f"%{weight.name} is not a placeholder", place)
+            ports[weight.placeholder] = weight.type
+
+    def _read_instruction(self, label: str | None) -> None:
+        cursor, start = self._cursor, self._cursor.place
+        call = self._calls.read(self._read_entry)
+        cls = cast(type[Instruction], call.op.cls)
+        try:
+            inst = cls(call.entries, call.members, call.name or label)
+        except REFUSALS as error:
+            raise cursor.error(cause_of(error), start) from None
+        if cursor.accept("if"):
+            inst.set_predicate(self._read_buffer())
+        if names := read_origins(cursor):
+            set_origins(inst, names)
+        for opset in call.op.opset.lineage if cls is not CopyInst else ():
+            self._ir.opsets.setdefault(opset.name, opset)
+        self._insert(inst, start)
+
+    def _insert(self, inst: Instruction, place: Place) -> None:
+        self._places[self._ir.insert(inst)] = place
+        try:
+            inst.verify()
+        except REFUSALS as error:
+            raise self._cursor.error(cause_of(error).partition("\n")[0], place) from None
+
+    def _read_entry(self, field: Operand[Any]) -> object:
+        cursor = self._cursor
+        if cursor.token in _KINDS and not cursor.accept(field.kind):
+            raise cursor.error(f"the operand {field.name!r} is `{field.kind}`")
+        if field.variadic:
+            return [self._read_buffer() for _ in cursor.items("[", "]")]
+        return None if field.optional and cursor.accept("none") else self._read_buffer()
+
+    def _read_buffer(self) -> Buffer:
+        cursor = self._cursor
+        label, result = split_label(cursor)
+        if result or label not in self._buffers:
+            hint = choices(label[:80], islice(reversed(self._buffers), 1000))
+            raise cursor.error(f"nothing before this defines the buffer {cursor.token}; {hint}")
+        cursor.take()
+        return self._buffers[label]
+
+    def _free_the_rest(self) -> None:
+        """An activation that the text never frees lives to the end."""
+        freed = {inst.buffer for inst in self._ir if isinstance(inst, DeallocActivationInst)}
+        for buffer in self._buffers.values():
+            if isinstance(buffer, Activation) and buffer not in freed:
+                self._ir.insert(DeallocActivationInst((buffer,)))
+
+    def _share_origins(self) -> None:
+        """A declaration has the origin of the instruction after it, or else of the one before."""
+        waiting: list[Instruction] = []
+        names: tuple[str, ...] = ()
+        for inst in self._ir:
+            if not inst.is_declaration:
+                names = origins(inst)
+                for each in (*waiting, inst):
+                    set_origins(each, names)
+                waiting.clear()
+            elif isinstance(inst, DeallocActivationInst):
+                set_origins(inst, names)
+            else:
+                waiting.append(inst)

@@ -1,0 +1,1 @@
+"""Gradients and training steps. The GraphBuilder's methods lead here."""

@@ -1,0 +1,90 @@
+"""Reverse-mode differentiation."""
+
+from collections.abc import Sequence
+
+from nodegen_ops import GraphBuilder
+from nodegen_runtime import Function, GraphError, Node, Value
+from nodegen_runtime.editing import Transaction
+from nodegen_runtime.opdef import FLOAT, GradNode
+from nodegen_runtime.tooling import expand
+
+_MAX_DEPTH = 100
+
+
+def check_values(caller: str, function: Function, values: Sequence[Value]) -> None:
+    if not isinstance(values, list | tuple):
+        raise GraphError(f"{caller}: expected a list of values, found {values!r}")
+    for value in values:
+        if not isinstance(value, Value) or value.node.parent not in (function, function.module):
+            raise GraphError(f"{caller}: {value!r} is not a value of function {function.name!r}")
+
+
+def gradients(function: Function, loss: Value, values: Sequence[Value]) -> list[Value]:
+    check_values("gradients", function, [loss])
+    check_values("gradients", function, values)
+    if loss.size != 1 or loss.dtype not in FLOAT:
+        raise GraphError(f"gradients: the loss must be one float, found {loss!r}; sum it first")
+    with Transaction(function.module):
+        sweep = _Sweep(function, values)
+        sweep.add(loss, sweep.g.splat(loss.shape, 1, loss.dtype))
+        sweep.through(function.ordered([loss.node]), 0)
+        return [sweep.gradient(value) for value in values]
+
+
+class _Sweep:
+    """`varied` holds the float values that depend on what the caller asked about."""
+
+    def __init__(self, function: Function, values: Sequence[Value]) -> None:
+        self.function, self.g = function, GraphBuilder(function)
+        self.varied = {value for value in values if value.dtype in FLOAT}
+        self.grads: dict[Value, Value] = {}
+
+    def gradient(self, value: Value) -> Value:
+        return self.grads.get(value) or self.g.splat(value.shape, 0, value.dtype)
+
+    def add(self, value: Value, grad: Value) -> None:
+        earlier = self.grads.get(value)
+        self.grads[value] = grad if earlier is None else self.g.add(earlier, grad)
+
+    def through(
+        self, nodes: list[Node], depth: int, seeds: Sequence[tuple[Value, Value]] = ()
+    ) -> None:
+        """Pass gradients back through ordered nodes."""
+        active = []
+        for node in nodes:
+            if not self.varied.isdisjoint(node.inputs):
+                self.varied.update(value for value in node.results if value.dtype in FLOAT)
+                active.append(node)
+        for value, grad in seeds:
+            if value in self.varied:
+                self.add(value, grad)
+        for node in reversed(active):
+            if any(value in self.grads for value in node.results):
+                self._back(node, depth)
+
+    def _unless_skipped(self, node: Node, grad: Value) -> Value:
+        """A skipped node passes on zeros, and not whatever its buffers held."""
+        if node.predicate is not None:
+            grad = self.g.where(self.g.amax(node.predicate, range(node.predicate.ndim)), grad, 0)
+        return grad
+
+    def _back(self, node: Node, depth: int) -> None:
+        if node.gradient_node is not None and issubclass(node.gradient_node, GradNode):
+            grad_node = node.gradient_node.of(node, [self.gradient(v) for v in node.results])
+            grad_node.predicate = node.predicate
+            sources = self.function.add(grad_node).differentiated
+            covered = {field.gradient_of for field in grad_node.result_fields}
+            for label, value in zip(node.input_names, node.inputs, strict=True):
+                if value in self.varied and label.partition("[")[0] not in covered:
+                    raise GraphError(f"{node.kind} has no gradient for its input {label!r}: {node}")
+            for value, grad in zip(sources, grad_node.results, strict=True):
+                if value in self.varied:
+                    self.add(value, self._unless_skipped(node, grad))
+        elif node.has_lowering and not node.has_side_effects and depth < _MAX_DEPTH:
+            values, added = expand(self.function, node)
+            pairs = zip(values, node.results, strict=True)
+            self.through(
+                added, depth + 1, [(v, self.grads[r]) for v, r in pairs if r in self.grads]
+            )
+        else:
+            raise GraphError(f"{node.kind} has no gradient, but the loss depends on {node}")
