@@ -1,6 +1,6 @@
 """Runs the code blocks of each page, in order, in one namespace, in an empty folder.
 
-A `python` block runs. A `python` or `yaml` block that starts with `# file: NAME` is written to that
+A `python` block runs. A block that starts with `# file: NAME` or `// file: NAME` is written to that
 file. Of an `sh` block, the `nodegen` and `cd` lines run. Other blocks, such as `py` and `console`,
 are for reading only.
 """
@@ -21,6 +21,7 @@ BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 PRELUDE = """\
 import importlib, os, pathlib, subprocess, sys
 sys.dont_write_bytecode = True
+os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
 page = {"__name__": "__main__"}
 def write(name, text):
     pathlib.Path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -38,7 +39,7 @@ def steps(path):
     text = path.read_text(encoding="utf-8")
     for block in BLOCK.finditer(text):
         language, code = block[2], textwrap.dedent(block[3])
-        if language in ("python", "yaml") and (named := re.match(r"# file: (\S+)\n", code)):
+        if named := re.match(r"(?:#|//) file: (\S+)\n", code):
             yield f"write({named[1]!r}, {code[named.end():]!r})"
         elif language == "python":
             # The blank lines make a traceback show the page's own line numbers.

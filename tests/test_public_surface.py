@@ -3,18 +3,39 @@
 import argparse
 import inspect
 import re
+from importlib import import_module
 from pathlib import Path
 
-import nodegen_runtime.c_backend
-
-import nodegen.testing
 import nodegen_ops
 import nodegen_runtime as rt
 from helpers import new_builder
+from nodegen.builders.load import load_package
 from nodegen.cli import make_parser
 
 RECORD = Path(__file__).with_name("public_surface.txt")
 API = Path(__file__).parents[1] / "docs" / "api.md"
+MODULES = [
+    "nodegen.testing",
+    "nodegen_ops.onnx",
+    "nodegen_runtime",
+    "nodegen_runtime.c_backend",
+    "nodegen_runtime.editing",
+    "nodegen_runtime.onnx",
+    "nodegen_runtime.opdef",
+    "nodegen_runtime.standard",
+    "nodegen_runtime.tooling",
+    "nodegen_toolkit.c_backend",
+    "nodegen_toolkit.onnx",
+    "nodegen_toolkit.pictures",
+    "nodegen_toolkit.text",
+]
+CONSTRUCTED = {
+    *("TensorType", "Module", "Bindings", "IRFunction", "CBackend", "Transaction"),
+    *("GraphPass", "IRPass", "RuleStage", "Statistics"),
+    # By generated code
+    *("OpSet", "Family", "Case", "Rule", "Stage", "BackendKernel", "Dialect", "Direct"),
+    *("Input", "Result", "Operand", "Member", "DTypeSet"),
+}
 
 
 def described(name, thing):
@@ -38,6 +59,7 @@ def documented_members():
     program = rt.compile(g.function)
     examples = [g, x, g.function, g.function.module, program, program.ir, rt.IRGen(g.function, {})]
     examples += [nodegen_ops.IRBuilder(program.ir), rt.Profile(rt.Executor())]
+    examples += [rt.Statistics(), program.plan, rt.Pass("name")]
     holders = {name: getattr(rt, name) for name in rt.__all__}
     holders |= {type(each).__name__: each for each in examples}
     holders |= {"Node": g.function.nodes[0], "Instruction": program.ir.body[0]}
@@ -48,12 +70,16 @@ def documented_members():
 
 
 def surface():
-    made_by_users = ("TensorType", "Module", "Bindings", "IRFunction", "CBackend")
-    for module in (rt, nodegen_runtime.c_backend, nodegen.testing, nodegen_ops.onnx):
+    for module in map(import_module, MODULES):
         for name in module.__all__:
             thing = getattr(module, name)
-            is_called = inspect.isroutine(thing) or name in made_by_users
+            is_called = inspect.isroutine(thing) or name in CONSTRUCTED
             yield from described(f"{module.__name__}.{name}", thing if is_called else None)
+    # A generated pack also reaches these.
+    yield from described("nodegen_ops.onnx.DIALECT", nodegen_ops.onnx.DIALECT)
+    for name, function in load_package("nodegen_ops").functions.items():
+        yield f"functions:{name}"
+        yield f"functions:{name} {function.path}"
     for name, thing in documented_members():
         yield from described(name, thing)
     for table, builder, prefix in (

@@ -1,6 +1,6 @@
 """Builds a whole op set from its files, and checks what spans several entries."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
@@ -10,6 +10,7 @@ from nodegen.builders.inheritance import inherit
 from nodegen.builders.instr_builder import InstrBuilder
 from nodegen.builders.node_builder import NodeBuilder, has_kernel
 from nodegen.builders.rule_builder import build_rule
+from nodegen.builders.sections import Sections
 from nodegen.builders.stages import build_stage
 from nodegen.diagnostics import FollowOnError, Report, SpecError, unknown
 from nodegen.formula.inline import inline
@@ -23,7 +24,6 @@ from nodegen.model import (
     NodeDef,
     OpCall,
     OpSetDef,
-    PyRef,
     RuleDef,
     StageDef,
 )
@@ -41,6 +41,7 @@ class OpSetBuilder:
         self.package, self.files, self.extends, self.report = package, files, extends, report
         self.inherited, self.space = inherit(extends), inherit(extends)
         self.claims = names.Claims()
+        self.sections = Sections(files, report, self.claims)
         self.instr_builder = InstrBuilder(package, self.space, report)
         self.nodes: dict[str, NodeDef] = {}
         self.pending: dict[str, tuple[Table, Scope]] = {}
@@ -49,54 +50,24 @@ class OpSetBuilder:
         self.kernels: list[KernelDef] = []
         self.promised: set[str] = set()
 
-    def entries(self, part: str, what: str) -> Iterator[tuple[Text, Table, str]]:
-        """The entries of one top-level key in all files, each name once, with their family."""
-        return (
-            (key, table.table(key.value), family) for key, table, family in self.keys(part, what)
-        )
-
-    def texts(self, part: str, what: str) -> Iterator[tuple[Text, Text, str]]:
-        return (
-            (key, table.text(key.value), family) for key, table, family in self.keys(part, what)
-        )
-
-    def keys(self, part: str, what: str) -> Iterator[tuple[Text, Table, str]]:
-        for file in self.files:
-            for document in file.documents:
-                for key, _ in document.table(part).entries():
-                    with self.report.catching():
-                        self.claims.claim(f"the {what} {key.value}", key.at)
-                        yield key, document.table(part), file.family
-
-    def references(self, part: str, what: str) -> dict[str, PyRef]:
-        found = {}
-        for key, text, _ in self.texts(part, what):
-            with self.report.catching():
-                reserved = names.GRAPH_METHOD_RESERVED if part == "builder_methods" else ()
-                name = (
-                    key.value
-                    if part == "backends"
-                    else names.identifier(key, f"a {what}", reserved)
-                )
-                found[name] = names.reference(text)
-        return found
-
     def build(self) -> OpSetDef:
         space, report = self.space, self.report
-        functions = self.references("functions", "function")
-        builder_methods = self.references("builder_methods", "builder method")
+        functions = self.sections.references("functions", "function")
+        builder_methods = self.sections.references("builder_methods", "builder method")
         for name in (*functions, *builder_methods):
             # These hide inherited ops, so that a new standard op cannot break a pack.
             space.ops.pop(name, None)
         space.functions.update(functions)
         space.builder_methods.update(builder_methods)
-        space.bases.update((key.value, base) for key, base, _ in self.entries("bases", "base"))
-        shared = self.entries("instr_bases", "instruction base")
+        space.bases.update(
+            (key.value, base) for key, base, _ in self.sections.entries("bases", "base")
+        )
+        shared = self.sections.entries("instr_bases", "instruction base")
         space.instr_bases.update((key.value, base) for key, base, _ in shared)
         self.build_nodes()
         space.activations.update(space.activations or activations.find_activations(space))
         self.reduce_computes()
-        for key, entry, family in self.entries("instrs", "instruction"):
+        for key, entry, family in self.sections.entries("instrs", "instruction"):
             with report.catching():
                 self.add_instr_entry(key, entry, family)
         for name, (entry, scope) in self.pending.items():
@@ -109,7 +80,7 @@ class OpSetBuilder:
         self.check_lowering_cycles()
         stages = self.build_stages()
         rules = self.build_rules()
-        values = [(family, text) for _, text, family in self.texts("values", "value")]
+        values = [(family, text) for _, text, family in self.sections.texts("values", "value")]
         return OpSetDef(
             name=self.package,
             extends=tuple(self.extends),
@@ -123,14 +94,14 @@ class OpSetBuilder:
             values=tuple((family, names.reference(text)) for family, text in values),
             functions=functions,
             builder_methods=builder_methods,
-            backends=self.references("backends", "backend"),
+            backends=self.sections.references("backends", "backend"),
             inherited=self.inherited,
             namespace=space,
         )
 
     def build_nodes(self) -> None:
         space, builders = self.space, []
-        for key, entry, family in self.entries("nodes", "node"):
+        for key, entry, family in self.sections.entries("nodes", "node"):
             marks = {NodeBuilder.method_of(key, entry).value, key.value} - space.broken
             space.broken.update(marks)
             with self.report.catching():
@@ -157,7 +128,7 @@ class OpSetBuilder:
 
     def build_stages(self) -> list[StageDef]:
         stages = []
-        for key, entry, _ in self.entries("stages", "stage"):
+        for key, entry, _ in self.sections.entries("stages", "stage"):
             with self.report.catching():
                 stages.append(build_stage(key, entry, self.space))
                 self.space.stages[key.value] = stages[-1]
@@ -165,7 +136,7 @@ class OpSetBuilder:
 
     def build_rules(self) -> list[RuleDef]:
         rules = []
-        for key, entry, family in self.entries("rewrites", "rewrite"):
+        for key, entry, family in self.sections.entries("rewrites", "rewrite"):
             with self.report.catching():
                 rules.append(build_rule(key, entry, family, self.space, self.report))
         for node in self.nodes.values():

@@ -14,7 +14,7 @@ from nodegen.emit.render import BREAK, render_package
 from specs import build
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "sink" / "specs"
-TEXT = "".join(path.read_text(encoding="utf-8") for path in sorted(FIXTURE.iterdir()))
+TEXT = "---\n".join(path.read_text(encoding="utf-8") for path in sorted(FIXTURE.iterdir()))
 TOKENS = re.findall(r"\w+|\s+|.", TEXT)
 ODD = [
     "None",

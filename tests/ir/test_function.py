@@ -26,16 +26,18 @@ def b():
 
 def test_the_text_dump_has_unique_legal_names(b):
     assert str(b.ir).splitlines() == [
-        "declare {",
-        "  %x = weightvar float32[4] mutable",
-        "  %out_put = weightvar float32[4] mutable",
-        "  %one = weightvar float32[] const",
-        "}",
-        "program {",
-        "  0 %x_1 = allocactivation float32[4]",
-        "  1 %add = add @out %x_1, @in %x, @in %one",
-        "  2 %leaky_relu = leakyrelu @out %out_put, @in %x_1 {alpha=0.5}",
-        "  3 deallocactivation %x_1",
+        "nodegen 1",
+        "",
+        "ir main uses(nodegen_ops) {",
+        "  %x = placeholder : float32[4]",
+        '  %out_put = placeholder name="out put" : float32[4]',
+        "  %one = constant 1.0 : float32[]",
+        "  inputs(%x)",
+        "  outputs(%out_put)",
+        "  %x_1 = alloc : float32[4]",
+        "  %add = Add(out %x_1, %x, %one)",
+        "  %leaky_relu = LeakyRelu(out %out_put, %x_1, alpha=0.5)",
+        "  dealloc %x_1",
         "}",
     ]
     assert [weight.name for weight in b.ir.constants] == ["one"]
@@ -74,7 +76,7 @@ def test_a_clone_shares_no_buffer(b):
     mapping = {}
     copy = b.ir.clone("copy", mapping)
     copy.verify()
-    assert str(copy) == str(b.ir)
+    assert str(copy) == str(b.ir).replace("main", "copy")
     assert not mapping.keys() & {buffer for inst in copy for buffer in inst.operands}
 
 

@@ -1,9 +1,10 @@
 """Modules that have moved, under the names by which programs, packs and pickles import them."""
 
 import sys
+from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 _PICKLES = "nodegen_runtime.released.pickles"
@@ -42,11 +43,17 @@ MOVED = {
 
 
 class _Forwarder:
-    """Python's import system asks this last. It makes a module that reads from the new one."""
+    """A finder and loader for Python's import system. Its modules read from the new ones."""
 
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
         if name not in MOVED:
             return None
+        # A real file wins, but not a folder in which an older checkout left only its bytecode.
+        real = PathFinder.find_spec(name, path)
+        if real is not None and real.has_location:
+            return real
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
@@ -58,4 +65,4 @@ class _Forwarder:
 
 
 def install() -> None:
-    sys.meta_path.append(_Forwarder())
+    sys.meta_path.insert(0, _Forwarder())
