@@ -331,6 +331,9 @@ class Namespace:
     ops: dict[str, NodeDef] = field(default_factory=dict)
     nodes: dict[str, NodeDef] = field(default_factory=dict)
     instrs: dict[str, InstrDef] = field(default_factory=dict)
+    kernel_cases: dict[InstrDef, CaseDef] = field(default_factory=dict)
+    """The case of each instruction that has no general kernel, for backends that give it one."""
+    backends: dict[str, PyRef] = field(default_factory=dict)
     activations: dict[str, NodeDef] = field(default_factory=dict)
     stages: dict[str, StageDef] = field(default_factory=dict)
     functions: dict[str, PyRef] = field(default_factory=dict)

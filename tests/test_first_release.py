@@ -102,3 +102,20 @@ def test_the_pack_still_passes_its_own_checks_and_its_specs_still_generate(tmp_p
     monkeypatch.chdir(FROZEN)
     assert main(["test", "relic_ops", "--draws", "3"]) == 0
     assert main(["generate", "specs", "--out", str(tmp_path / "relic_again_ops")]) == 0
+
+
+def test_each_function_that_the_standard_specs_named_is_still_found():
+    for path in (FROZEN / "spec_functions.txt").read_text("utf-8").split():
+        module, _, name = path.rpartition(".")
+        assert callable(getattr(importlib.import_module(module), name)), path
+
+
+def test_the_convolution_kernel_still_applies_its_activation():
+    kernels = importlib.import_module("nodegen_runtime.ops.convolution")
+    source, filter = np.float32([[[1, 3, 2]]]), np.float32([[[1, -1]]])
+    members = {"strides": (), "pads": (), "dilations": (), "group": 1, "layout": "NCHW"}
+    members |= {"fused_activation": "relu", "fused_activation_args": ()}
+    types = [rt.TensorType("float32", each.shape) for each in (source, filter)]
+    result = np.empty(kernels.result_type(*types, None, **members).shape, np.float32)
+    kernels.convolution(result, source, filter, None, np.empty(64, np.uint8), **members)
+    assert result.tolist() == [[[0, 1]]]

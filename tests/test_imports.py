@@ -56,7 +56,7 @@ def test_the_standard_ops_and_the_interpreter_load_nothing_of_the_toolkit():
     assert loaded.split() == ["nodegen_ops", "nodegen_runtime"]
 
 
-@pytest.mark.parametrize("old", MOVED)
+@pytest.mark.parametrize("old", [old for old in MOVED if MOVED[old]])
 def test_a_released_path_forwards(old):
     new = import_module(MOVED[old])
     names = getattr(new, "__all__", None) or [name for name in vars(new) if name[:2] != "__"]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from nodegen.builders.members import ACTIVATIONS
 from nodegen.builders.rule_builder import build_rule
 from nodegen.diagnostics import FollowOnError, Report, SpecError
+from nodegen.formula.vocabulary import CONSTANTS
 from nodegen.model import InstrDef, Kind, Namespace, NodeDef, RuleDef
 from nodegen.spec.tree import Items, Table, Text
 
@@ -31,10 +32,12 @@ def check_activation(kind: Kind, entry: Table, space: Namespace) -> None:
         if space.broken:
             raise FollowOnError
         raise SpecError(at, f"{key} needs the standard ops {', '.join(ACTIVATIONS)}")
-    for other in ("compute", "lower", "irgen", "side_effects", "handwritten"):
+    for other in ("compute", "lower", "side_effects", "handwritten"):
         if other in entry:
             raise SpecError(at, f"{key} follows a kernel, so it cannot stand beside `{other}`")
     if isinstance(kind, NodeDef):
+        if kind.method in ACTIVATIONS:
+            raise SpecError(at, f"with {key}, the method cannot be named as an activation is")
         if isinstance(entry.get("gradient"), Table):
             raise SpecError(at, f"with {key}, the gradient is `instr` or a function")
         if len(kind.results) != 1 or kind.results[0].variadic or kind.results[0].droppable:
@@ -47,12 +50,16 @@ def check_activation(kind: Kind, entry: Table, space: Namespace) -> None:
 
 def fusion_rules(node: NodeDef, space: Namespace, report: Report) -> list[RuleDef]:
     """A rule `Fuse<Activation>Into<Node>` for each activation."""
-    fields = [each.name for each in (*node.inputs, *node.members)]
-    plain = ", ".join(name for name in fields if not name.startswith("fused_activation"))
+    variables = _variables([each.name for each in (*node.inputs, *node.function_members)])
+    plain = ", ".join(variables.values())
     examples = tuple(
-        replace(example, expect={})
+        replace(
+            example,
+            given={variables[name]: each for name, each in example.given.items()},
+            expect={},
+        )
         for example in node.examples
-        if "fused_activation" not in example.given
+        if example.given.keys() <= variables.keys()
     )
     # A pack may have given an activation's name to an op of its own.
     space = replace(space, ops=space.ops | space.activations)
@@ -76,3 +83,15 @@ def fusion_rules(node: NodeDef, space: Namespace, report: Report) -> list[RuleDe
         rule = build_rule(rule_name, entry, node.family, space, report)
         rules.append(replace(rule, examples=examples))
     return rules
+
+
+def _variables(fields: list[str]) -> dict[str, str]:
+    """A variable for each field: its name, unless a pattern would read that as something else."""
+    variables = {}
+    for name in fields:
+        variables[name] = name
+        if name in CONSTANTS or name.startswith("activation_"):
+            variables[name] = f"own_{name}"
+            while variables[name] in fields:
+                variables[name] += "_"
+    return variables

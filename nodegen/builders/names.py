@@ -2,9 +2,9 @@
 
 import keyword
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
-from nodegen.diagnostics import Location, SpecError
+from nodegen.diagnostics import Location, SpecError, unknown
 from nodegen.model import PyRef
 from nodegen.spec.tree import Text
 
@@ -79,6 +79,15 @@ def reference(text: Text) -> PyRef:
 
 def optional_reference(text: Text | None) -> PyRef | None:
     return None if text is None else reference(text)
+
+
+def backend(text: Text, declared: Iterable[str]) -> str:
+    """The name of the interpreter, or of a backend that `backends` lists."""
+    known = ["interpreter", *declared]
+    if text.value not in known:
+        error = unknown(text.at, "backend", text.value, known)
+        raise SpecError(text.at, f"{error.message} (backends are declared in `backends`)")
+    return text.value
 
 
 class Claims:

@@ -57,6 +57,8 @@ class OpSetBuilder:
         for name in (*functions, *builder_methods):
             # These hide inherited ops, so that a new standard op cannot break a pack.
             space.ops.pop(name, None)
+        backends = self.sections.references("backends", "backend")
+        space.backends.update(backends)
         space.functions.update(functions)
         space.builder_methods.update(builder_methods)
         space.bases.update(
@@ -94,7 +96,7 @@ class OpSetBuilder:
             values=tuple((family, names.reference(text)) for family, text in values),
             functions=functions,
             builder_methods=builder_methods,
-            backends=self.sections.references("backends", "backend"),
+            backends=backends,
             inherited=self.inherited,
             namespace=space,
         )
@@ -194,7 +196,18 @@ class OpSetBuilder:
         for backend, text in by_backend.text_entries():
             what = f"the kernel of {instr.package}.{instr.name} for backend {backend.value}"
             self.claims.claim(what, backend.at)
+            names.backend(backend, self.space.backends)
+            if (case := self.space.kernel_cases.get(instr)) is not None:
+                place = case.family if instr.package == self.package else family
+                self.add_case(replace(case, backend=backend.value, at=backend.at, family=place))
             self.kernels.append(KernelDef(instr, backend.value, names.reference(text), family))
+
+    def add_auto_case(self, case: CaseDef, instr: InstrDef) -> None:
+        """An instruction that only `kernels` can run exists for those backends alone."""
+        if instr.kernel or instr.compute or instr.no_op or instr.backend:
+            self.add_case(case)
+        else:
+            self.space.kernel_cases[instr] = case
 
     def add_written_case(self, node: NodeDef, text: Text, backend: str | None, family: str) -> None:
         function = names.reference(text)
@@ -216,7 +229,10 @@ class OpSetBuilder:
                         node = self.find(key, "node", space.nodes | self.nodes)
                         for backend, text in by_backend.text_entries():
                             self.add_written_case(
-                                node, text, backend.value, self.family_of(node, file)
+                                node,
+                                text,
+                                names.backend(backend, self.space.backends),
+                                self.family_of(node, file),
                             )
 
     def find(self, key: Text, what: str, kinds: Mapping[str, K]) -> K:
@@ -243,11 +259,13 @@ class OpSetBuilder:
         instr = self.instr_builder.from_entry(key, entry, family)
         self.add_instr(instr, claimed=True)
         activations.check_activation(instr, entry, self.space)
-        self.add_kernels(instr, entry.table("kernels"), family)
         if "gradient" in entry:
             self.add_instr(self.instr_builder.gradient(instr, entry.table("gradient")))
-        if source is None:
-            return
+        if source is not None:
+            self.add_auto_case(self.auto_case(source, instr, entry), instr)
+        self.add_kernels(instr, entry.table("kernels"), family)
+
+    def auto_case(self, source: Text, instr: InstrDef, entry: Table) -> CaseDef:
         if source.value in self.space.broken:
             raise FollowOnError
         node = self.space.nodes.get(source.value)
@@ -259,7 +277,7 @@ class OpSetBuilder:
         if node.package != self.package and not instr.backend:
             message = f"{node.name} belongs to {node.package}; name the `backend` that this is for"
             raise SpecError(source.at, message)
-        self.add_case(cases.auto_case(node, instr, entry.table("operands"), source.at, self.space))
+        return cases.auto_case(node, instr, entry.table("operands"), source.at, self.space)
 
     def add_behaviour(self, node: NodeDef, entry: Table) -> None:
         activations.check_activation(node, entry, self.space)
@@ -270,26 +288,23 @@ class OpSetBuilder:
             self.add_written_case(node, written, node.backend, node.family)
         else:
             for backend, text in entry.table("irgen").text_entries():
-                self.add_written_case(node, text, backend.value, node.family)
+                self.add_written_case(
+                    node, text, names.backend(backend, self.space.backends), node.family
+                )
         keys = {"compute", "kernel", "kernels", "lower", "irgen", "handwritten", "backend"}
         if keys.isdisjoint(entry) and node.name not in self.promised:
             ways = "`compute`, `lower`, `kernel` or `irgen`, or an instruction with `auto_irgen`"
             raise SpecError(node.at, f"{node.name} has no behaviour; give it {ways}")
 
     def add_own_instr(self, node: NodeDef, entry: Table) -> None:
-        """With `kernels` alone, only those backends have the instruction."""
         compute = self.space.computes.get((self.package, node.name))
         if compute is None and "compute" in entry:
             raise FollowOnError
         instr = self.instr_builder.from_node(node, entry, compute)
         self.add_instr(instr)
-        self.add_kernels(instr, entry.table("kernels"), node.family)
         case = cases.auto_case(node, instr, Table(node.at), node.at, self.space)
-        if instr.kernel or instr.compute:
-            self.add_case(case)
-        else:
-            for backend in entry.table("kernels"):
-                self.add_case(replace(case, backend=backend))
+        self.add_auto_case(case, instr)
+        self.add_kernels(instr, entry.table("kernels"), node.family)
 
     def add_gradient(self, node: NodeDef, given: Text | Table, scope: Scope) -> None:
         if isinstance(given, Text) and given.value == "instr":

@@ -2,6 +2,7 @@
 
 import re
 
+from nodegen.builders import names
 from nodegen.diagnostics import FollowOnError, SpecError, unknown
 from nodegen.model import Namespace, StageDef
 from nodegen.spec.schema import RULE_STAGES
@@ -31,5 +32,7 @@ def build_stage(key: Text, entry: Table, space: Namespace) -> StageDef:
         after=entry.string("after"),
         alone=entry.flag("alone"),
         required=entry.flag("required"),
-        backend=entry.string("backend") or None,
+        backend=(
+            names.backend(entry.text("backend"), space.backends) if "backend" in entry else None
+        ),
     )

@@ -20,7 +20,7 @@ def add_commands(commands: Any) -> None:
     )
 
     view = _model_command(commands, "view", "write a page that shows a model and its memory")
-    view.add_argument("--stage", default="graph", help="the stage to draw (default graph)")
+    view.add_argument("--stage", help="the stage to draw (default graph, or ir for a text of IR)")
     view.add_argument("--out", type=Path, metavar="FILE", help="default: the model's name, .html")
     view.add_argument("--open", action="store_true", help="show the page in a browser")
 

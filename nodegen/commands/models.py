@@ -29,8 +29,11 @@ class Session:
             bar.update()
 
         with _progress(desc="loading", total=len(rt.STAGES)) as bar:
+            subject = self._load()
+            if draw and args.stage is None:
+                args.stage = "ir" if isinstance(subject, rt.IRFunction) else "graph"
             self.program = rt.compile(
-                self._load(),
+                subject,
                 args.backend,
                 args.optimize,
                 observer=observe,

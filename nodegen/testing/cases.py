@@ -114,7 +114,8 @@ class Case:
             "}",
         ]
         constants = [name for name, leaf in self.leaves.items() if leaf.is_constant]
-        lines += [f"v = {{n: g.constant(n, data.pop(n)) for n in {constants}}}"] * bool(constants)
+        if constants:
+            lines.append(f"v = {{n: g.constant(n, data.pop(n)) for n in {constants}}}")
         placeholders = "{n: g.placeholder(n, a.dtype, a.shape) for n, a in data.items()}"
         lines.append(f"v {'|=' if constants else '='} {placeholders}")
         for index, (op, inputs, members) in enumerate(self.calls):

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from random import Random
-from typing import Any
 
 import numpy as np
 
@@ -218,7 +217,7 @@ def _obstacle(graph: Graph, name: str, results: list[rt.Value], value: rt.Value)
     return ""
 
 
-def _total(g: Any, values: list[rt.Value]) -> Any:
+def _total(g: GraphBuilder, values: list[rt.Value]) -> rt.Value:
     """The sum of all elements of some float values, in the widest of their types."""
     sums = [g.sum(value, range(value.ndim)) for value in values]
     dtype = max((value.dtype for value in values), key=lambda each: each.itemsize)

@@ -175,7 +175,8 @@ class PatternDrawer:
         rng, number = self._rng, None
         is_constant = expr.form is not Form.VARIABLE
         if expr.form is Form.BUILTIN and expr.name == "number":
-            number = rng.choice([*self._numbers, 2, 3, *([0.5, -1.5] * (type_.dtype in FLOAT))])
+            fractions = [0.5, -1.5] if type_.dtype in FLOAT else []
+            number = rng.choice([*self._numbers, 2, 3, *fractions])
         elif is_constant and expr.name != "constant":
             number = _literal(expr)
         elif not self._example:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from importlib import import_module
 from itertools import islice
 from random import Random
-from typing import Any
 
 import nodegen_runtime as rt
 from nodegen.model import Example, OpSetDef, RuleDef
@@ -106,7 +105,7 @@ class RuleCheck:
             graph = case.build()
             function, root = graph.saved(), graph.root
 
-            def apply(g: Any, node: rt.Node) -> Any:
+            def apply(g: object, node: rt.Node) -> object:
                 return rule.apply(g, node) if node is root else None
 
             rewriter = Rewriter(function, [FOLD], lambda node: False, Counter())

@@ -41,7 +41,7 @@ def check(
                 unchecked += RuleCheck(_opened(package), subject, rng).run(draws)
         except Fault as fault:
             again = ["nodegen", "test", package, "--op", subject.name, "--seed", str(seed)]
-            again += ["--draws", str(draws)] * (draws != DRAWS)
+            again += ["--draws", str(draws)] if draws != DRAWS else []
             again += ["--backend", backend] if backend else []
             raise CheckError(_report(subject, fault, shlex.join(again))) from None
     return unchecked

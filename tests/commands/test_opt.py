@@ -92,3 +92,10 @@ def test_errors(capsys, command, message):
     assert main(command.split()) == 1
     out, err = capsys.readouterr()
     assert message in err and not out
+
+
+def test_view_draws_a_text_of_ir(capsys):
+    assert main(["opt", "two.nodegen", "--function", "first", "--passes", "irgen"]) == 0
+    Path("low.nodegen").write_text(capsys.readouterr().out)
+    assert main(["view", "low.nodegen"]) == 0
+    assert "After the stage ir<" in Path("low.html").read_text()

@@ -95,3 +95,11 @@ def test_an_imported_node_comes_from_the_models_also_once_saved(tmp_path):
     for each in (module, nodegen_ops.onnx.load(tmp_path / "saved.onnx")):
         found = [(node.kind, *rt.origins(node)) for node in each.functions["main"].nodes[:-1]]
         assert found == [("MatMul", "dense"), ("Mul", "dense"), ("Add", "dense")]
+
+
+def test_nodes_of_one_name_both_keep_it():
+    g = new_builder()
+    g.save("y", g.exp(g.neg(g.placeholder("x", "float32", (1,)))))
+    for node in g.function.nodes:
+        node.name = "twin"
+    assert [rt.origins(inst) for inst in rt.compile(g.function).ir.body] == [("twin",)] * 2

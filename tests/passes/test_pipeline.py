@@ -204,8 +204,11 @@ SPEC = """
       first: {before: simplify}
     kernels:
       Exp: {unit: unit_kernels.exp_by_table, c: unit_kernels.exp_in_c}
+      Sigmoid: {unit: unit_kernels.exp_by_table}
+      Thrice: {strict: unit_kernels.triple}
     irgen:
       Abs: {unit: unit_kernels.irgen_abs}
+      Shift: {strict: unit_kernels.irgen_abs}
     nodes:
       Dequant:
         inputs: {codes: "int8[*shape]", scale: "float32[]"}
@@ -225,11 +228,26 @@ SPEC = """
         base: unary
         compute: input / 2
         irgen: {unit: unit_kernels.irgen_halve}
+      Thrice:
+        base: unary
+        lower: input * 3
+      Times:
+        base: binary
+        lower: lhs * rhs
       Shift:
         base: unary
+        members: {pi: {type: int, default: 0}, activation_alpha: {type: int, default: 0}}
         fused_activation: generated
         kernel: unit_kernels.shift
+    instrs:
+      Thrice:
+        operands: {result: out, input: in}
+        auto_irgen: Thrice
+        kernels: {unit: unit_kernels.triple}
     rewrites:
+      TimesConstant:
+        match: times(x, constant(w))
+        replace: maximum(x, w)
       SubAsAdd:
         doc: The standard rule AddNeg would undo it.
         stage: legalize
@@ -253,7 +271,7 @@ KERNELS = """
     class Strict(rt.Backend):
         name = "strict"
         def should_apply(self, rule):
-            return rule.name == "UseCodes"
+            return rule.name in ("UseCodes", "FuseClipIntoShift")
 
     def exp_by_table(result, input):
         result[...] = np.round(np.exp(input), 1)
@@ -273,7 +291,7 @@ KERNELS = """
         result[...] = input @ codes * scale
     def triple(result, input):
         result[...] = input + input + input
-    def shift(result, input):
+    def shift(result, input, *, pi, activation_alpha):
         result[...] = input + 1
 """
 
@@ -341,6 +359,7 @@ def test_a_constant_that_the_rule_declines_is_folded(builder):
     "method, on_unit, elsewhere, expected",
     [
         ("triple", ["Triple"], ["Mul"], [[3, -6]]),
+        ("thrice", ["Thrice"], ["Mul"], [[3, -6]]),
         ("halve", ["Mul"], ["Halve"], [[0.5, -1]]),
         ("abs", ["Neg", "Max"], ["Abs"], [[1, 2]]),
     ],
@@ -378,3 +397,24 @@ def test_a_generated_activation_is_fused_and_applied(builder, activate, expected
     found, values = compiled(builder, lambda g, x: activate(g, g.shift(x)))
     assert found == ["Shift"]
     np.testing.assert_allclose(values, [expected], rtol=1e-6)
+
+
+def test_a_generated_activation_follows_a_backends_own_case_and_uses_its_kernels(builder):
+    by_case = compiled(builder, lambda g, x: g.clip(g.shift(x), 0, 1.5), "strict")
+    assert by_case == (["Neg", "Max", "Clip"], [[1, 1.5]])
+    found, values = compiled(builder, lambda g, x: g.sigmoid(g.shift(x)), "unit")
+    assert found == ["Shift"]
+    np.testing.assert_allclose(values, [[7.4, 0.4]], rtol=1e-6)
+
+
+def test_a_later_kernels_entry_gives_its_backend_the_instruction(builder):
+    assert compiled(builder, lambda g, x: g.thrice(x), "strict") == (["Thrice"], [[3, -6]])
+
+
+def test_a_constant_is_not_kept_for_a_lowering_that_no_pattern_could_match(builder):
+    assert compiled(builder, lambda g, x: g.times(g.concat([x, x]), weights(g)))[0][-1] == "Max"
+
+
+def test_a_required_stage_also_rewrites_what_nothing_reads(builder):
+    found, _ = compiled(builder, lambda g, x: (g.sub(x, x), g.relu(x))[1], "unit", optimize=False)
+    assert sorted(found) == ["Add", "Neg", "Relu"]

@@ -1,10 +1,11 @@
 """What turns instructions into calls."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 
 from nodegen_runtime.ir.instruction import Instruction, Step
-from nodegen_runtime.opsets.kernels import bind_kernel
+from nodegen_runtime.opsets.kernels import bind_kernel, fused_activation
 from nodegen_runtime.tensor import Array
 
 
@@ -16,8 +17,15 @@ class Executor:
 
     def bind(self, inst: Instruction, arrays: Sequence[Array]) -> Step:
         """A call that runs `inst` on one array per operand. Each frame of memory asks once."""
+        if not self._backend_kernels:
+            return inst.bind(arrays)
         kernel = self._backend_kernels.get(type(inst))
-        return inst.bind(arrays) if kernel is None else bind_kernel(inst, kernel, arrays)
+        if kernel is None and fused_activation(inst):
+            # The activation may have a kernel of the backend's, though the instruction has none.
+            kernel = inst.numpy_kernel
+        if kernel is None:
+            return inst.bind(arrays)
+        return bind_kernel(inst, kernel, arrays, partial(Executor.bind, self))
 
     def engine(self, inst: Instruction) -> str:
         """What the profile says ran the instruction."""

@@ -12,7 +12,7 @@ from nodegen_runtime.errors import GraphError, choices
 from nodegen_runtime.graph.node import Node, NodeSet, Value
 from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, SaveNode, StorageNode
 from nodegen_runtime.names import Names
-from nodegen_runtime.provenance import origins
+from nodegen_runtime.provenance import origin_of, origins
 from nodegen_runtime.released import methods
 from nodegen_runtime.tensor import Array, DTypeLike, TensorType
 
@@ -334,6 +334,8 @@ class Function:
                     mapping[value] = self.module.adopt(value)
             predicate = node.predicate and mapping[node.predicate]
             copy = self.add(node.clone([mapping[value] for value in node.inputs], predicate))
+            if copy.name != node.name:
+                copy._origin = origin_of(node)
             mapping.update(zip(node.results, copy.results, strict=True))
 
     def to_dot(self) -> str:

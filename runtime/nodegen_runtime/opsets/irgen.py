@@ -14,6 +14,7 @@ from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction
 from nodegen_runtime.ir.memory import AllocActivationInst
 from nodegen_runtime.opsets.ir_builder import BaseIRBuilder
+from nodegen_runtime.opsets.kernels import NO_ACTIVATION, fused_activation
 from nodegen_runtime.opsets.opset import Case, OpSet, opsets_of
 from nodegen_runtime.provenance import Origin, origin_of
 
@@ -154,7 +155,15 @@ class IRGen:
         found = self._cases.get(type(node))
         if found is not None:
             case, opset = found
-            inst = case.emit(self, self._builders[opset.name], node)
+            builder = self._builders[opset.name]
+            activation = fused_activation(node) if case.then_activate else None
+            if activation is None:
+                inst = case.emit(self, builder, node)
+            else:
+                plain = node.clone(members=node.members | NO_ACTIVATION)
+                inst = case.emit(self, builder, plain)
+                operands = self.allocate(node.results[0]), self.buffer(plain.results[0])
+                self._core.create(activation.instruction, operands, activation.members)
         elif isinstance(node, SaveNode):
             dest, src = self.target(node.output), self.buffer(node.input)
             inst = self._core.create_copy(dest, src, name=node.name)

@@ -12,7 +12,7 @@ from nodegen_runtime.ir.instruction import Instruction, Step
 from nodegen_runtime.opsets.opset import import_name, opsets_of
 from nodegen_runtime.tensor import Array
 
-_ACTIVATION_MEMBERS = ("fused_activation", "fused_activation_args")
+NO_ACTIVATION = {"fused_activation": "none", "fused_activation_args": ()}
 
 
 class Activated(NamedTuple):
@@ -29,7 +29,7 @@ def _activations(op: Node | Instruction) -> Mapping[str, type[Instruction]]:
 
 def check_activation(op: Node | Instruction) -> None:
     """A generated activation takes one argument for each member of its own op."""
-    name, arguments = (op.members[member] for member in _ACTIVATION_MEMBERS)
+    name, arguments = (op.members[member] for member in NO_ACTIVATION)
     instruction = _activations(op).get(name)
     count = 0 if instruction is None else len(instruction.member_fields)
     require(len(arguments) == count, f"{count} fused_activation_args for {name}")
@@ -47,18 +47,24 @@ def fused_activation(op: Node | Instruction) -> Activated | None:
     )
 
 
-def bind_kernel(inst: Instruction, kernel: Callable[..., object], arrays: Sequence[Array]) -> Step:
+def bind_kernel(
+    inst: Instruction,
+    kernel: Callable[..., object],
+    arrays: Sequence[Array],
+    bind_activation: Callable[[Instruction, Sequence[Array]], Step] | None = None,
+) -> Step:
     """A call of `kernel(*operands, **members)`, and then of a generated activation."""
     operands = [field.pick(arrays, inst.operand_groups) for field in inst.operand_fields]
     members = inst.members
     if _activations(inst):
-        members = {name: each for name, each in members.items() if name not in _ACTIVATION_MEMBERS}
+        members = {name: each for name, each in members.items() if name not in NO_ACTIVATION}
     work = partial(kernel, *operands, **members)
     activation = fused_activation(inst)
     if activation is None:
         return work
     result = inst.operands[0]
-    activate = activation.instruction((result, result), activation.members).bind([arrays[0]] * 2)
+    alone, ends = activation.instruction((result, result), activation.members), [arrays[0]] * 2
+    activate = alone.bind(ends) if bind_activation is None else bind_activation(alone, ends)
 
     def step() -> None:
         work()

@@ -18,11 +18,15 @@ INTERFACE_VERSIONS = (1, 2)
 
 
 class Case(NamedTuple):
-    """An IRGen case, called as `emit(irgen, builder, node)`. It may serve one backend only."""
+    """An IRGen case, called as `emit(irgen, builder, node)`. It may serve one backend only.
+
+    With `then_activate` it is given the node without its fused activation, which follows it.
+    """
 
     node: type[Node]
     emit: Callable[[Any, Any, Any], object]
     backend: str | None = None
+    then_activate: bool = False
 
 
 class Rule(NamedTuple):

@@ -60,10 +60,16 @@ def pass_name_on(node: Node, values: list[Value], added: list[Node]) -> None:
         heir.name = node.name
 
 
-def lower(function: Function, should_lower: Callable[[Node], bool]) -> list[Node]:
-    """Lower until no node is left that should be. Gives the nodes that are new or changed."""
+def lower(
+    function: Function, should_lower: Callable[[Node], bool], nodes: list[Node] | None = None
+) -> list[Node]:
+    """Lower `nodes`, or all, and what they become, as far as they should be.
+
+    Gives the nodes that are new or changed.
+    """
     touched: list[Node] = []
-    pending = [(node, 0) for node in reversed(function.nodes) if node.has_lowering]
+    nodes = function.nodes if nodes is None else nodes
+    pending = [(node, 0) for node in reversed(nodes) if node.has_lowering]
     while pending:
         node, depth = pending.pop()
         if not should_lower(node):

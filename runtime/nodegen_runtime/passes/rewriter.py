@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from nodegen_runtime.editing import Transaction, erase_dead, is_dead, pass_origins_on
 from nodegen_runtime.errors import FORMULA_ERRORS, CompileError, SignatureError
@@ -13,7 +13,7 @@ from nodegen_runtime.graph.storage import ConstantNode
 from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
 from nodegen_runtime.opsets.opset import Rule
 from nodegen_runtime.passes.folding import fold
-from nodegen_runtime.passes.lowering import as_results, inherit, pass_name_on
+from nodegen_runtime.passes.lowering import as_results, inherit, lower, pass_name_on
 from nodegen_runtime.provenance import origin_of
 
 _FOLD_ALWAYS = 1024
@@ -24,6 +24,9 @@ MERGE = "MergeEqualNodes"
 REMOVE = "RemoveDeadNodes"
 BUILT_IN_RULES = (FOLD, MERGE, REMOVE)
 """What the rewriter does by itself, under the names that `skip` and the statistics use."""
+
+
+Keeps: TypeAlias = set[tuple[type[Node], type[Node]]]
 
 
 class BoundRule(NamedTuple):
@@ -57,8 +60,8 @@ class Rewriter:
         self._budget = 0
         self._kept: dict[Node, None] = {}
         """Nodes that could be folded, but that a rule is still to see."""
-        self._keeps: set[tuple[type[Node], type[Node]]] = set()
-        self._kept_classes: set[type[Node]] = set()
+        self._keeps: Keeps = set()
+        self._keeps_once_lowered: Keeps = set()
 
     def run(
         self, rules: Sequence[BoundRule], seeds: Iterable[Node], later: Sequence[BoundRule] = ()
@@ -71,12 +74,12 @@ class Rewriter:
         roots = {cls for cls in set(map(type, nodes)) if _rooted_at(cls, new)}
         self._push([node for node in nodes if type(node) in roots])
         self._budget = 2000 + 20 * len(nodes)
-        self._kept_classes = {cls for entry in (*rules, *later) for cls, _ in entry.rule.keeps}
+        self._keeps_once_lowered = _keeps_of([*rules, *later])
         self._drain(keeping_for=[*rules, *later])
         self._drain(keeping_for=later)
 
     def _drain(self, keeping_for: Sequence[BoundRule]) -> None:
-        self._keeps = {pair for entry in keeping_for for pair in entry.rule.keeps}
+        self._keeps = _keeps_of(keeping_for)
         self._push(self._kept)
         self._kept.clear()
         while self._queue:
@@ -92,9 +95,8 @@ class Rewriter:
                 self._queue.append(node)
 
     def _visit(self, node: Node) -> None:
-        if is_dead(node):
-            if self._removes:
-                self._fired[REMOVE] += len(self._erase(node))
+        if self._removes and is_dead(node):
+            self._fired[REMOVE] += len(self._erase(node))
             return
         if not node.is_unique and (self._merge(node) or self._fold(node)):
             return
@@ -123,7 +125,7 @@ class Rewriter:
     def _fold(self, node: Node) -> bool:
         if not self._folds or not _is_foldable(node):
             return False
-        if type(node) in self._kept_classes and self._is_awaited(node):
+        if self._is_awaited(node):
             self._kept[node] = None
             return False
         arrays = fold(node)
@@ -136,11 +138,18 @@ class Rewriter:
 
     def _is_awaited(self, node: Node) -> bool:
         """Whether a pattern may match the node under one of its users, or under their lowerings."""
-        return any(
-            (type(node), type(user)) in self._keeps or self._will_lower(user)
-            for value in node.results
-            for user in value.uses
-        )
+        wanted = {outer for inner, outer in self._keeps_once_lowered if inner is type(node)}
+        if not wanted:
+            return False
+        if any((type(node), type(user)) in self._keeps for user in _users(node)):
+            return True
+        # The users are lowered on trial, to see what would then read the node.
+        before = dict.fromkeys(_users(node))
+        with Transaction(self._function.module) as trial:
+            lower(self._function, self._will_lower, list(before))
+            is_awaited = any(type(user) in wanted for user in _users(node) if user not in before)
+            trial.roll_back()
+        return is_awaited
 
     def _rewrite(self, node: Node, rules: list[BoundRule]) -> None:
         """Replace the node by the first of the rules that applies to it."""
@@ -165,7 +174,7 @@ class Rewriter:
             pass_origins_on(erased, added, values[0].node)
 
     def _replace(self, node: Node, values: Sequence[Value], added: list[Node]) -> list[Node]:
-        users = [user for value in node.results for user in value.uses]
+        users = _users(node)
         for old, new in zip(node.results, values, strict=True):
             old.replace_all_uses_with(new)
         self._push(users)
@@ -188,6 +197,14 @@ class Rewriter:
                 if len(value.uses) == 1:
                     self._push(value.uses)
         return erased
+
+
+def _keeps_of(rules: Sequence[BoundRule]) -> Keeps:
+    return {pair for entry in rules for pair in entry.rule.keeps}
+
+
+def _users(node: Node) -> list[Node]:
+    return [user for value in node.results for user in value.uses]
 
 
 def _is_foldable(node: Node) -> bool:

@@ -8,25 +8,19 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 _PICKLES = "nodegen_runtime.released.pickles"
-_FUNCTIONS = "nodegen_runtime.released.functions"
+_OPS = "nodegen_runtime.released.ops"
+_OPS_MODULES = """addressing algebra autodiff bitwise convolution cumulative effects fusion indexing
+    layout linalg local_response normalization pooling recommendation reduction resize sampling
+    shape simplify slicing training upsampling"""
 
-MOVED = {
+MOVED: dict[str, str | None] = {
     # Programs and packs
     "nodegen_runtime.c_backend": "nodegen_toolkit.c_backend",
     "nodegen_runtime.onnx": "nodegen_toolkit.onnx",
-    # The functions that packs inherited
-    "nodegen_runtime.ops": _FUNCTIONS,
-    "nodegen_runtime.ops.convolution": _FUNCTIONS,
-    "nodegen_runtime.ops.fusion": _FUNCTIONS,
-    "nodegen_runtime.ops.indexing": _FUNCTIONS,
-    "nodegen_runtime.ops.layout": _FUNCTIONS,
-    "nodegen_runtime.ops.local_response": _FUNCTIONS,
-    "nodegen_runtime.ops.pooling": _FUNCTIONS,
-    "nodegen_runtime.ops.reduction": _FUNCTIONS,
-    "nodegen_runtime.ops.shape": _FUNCTIONS,
-    "nodegen_runtime.ops.slicing": _FUNCTIONS,
+    "nodegen_runtime.ops": None,
+    **{f"nodegen_runtime.ops.{name}": _OPS for name in _OPS_MODULES.split()},
     # Pickles
-    "nodegen_runtime.backends": "nodegen_runtime",
+    "nodegen_runtime.backends": None,
     "nodegen_runtime.backends.backend": "nodegen_runtime",
     "nodegen_runtime.backends.bindings": "nodegen_runtime",
     "nodegen_runtime.backends.hooks": "nodegen_runtime",
@@ -60,7 +54,10 @@ class _Forwarder:
         """Python makes a plain module."""
 
     def exec_module(self, module: ModuleType) -> None:
-        new = import_module(MOVED[module.__name__])
+        # A package that only held modules has nothing to forward.
+        if (target := MOVED[module.__name__]) is None:
+            return
+        new = import_module(target)
         vars(module).update(__getattr__=partial(getattr, new), __dir__=partial(dir, new))
 
 

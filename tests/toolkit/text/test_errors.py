@@ -40,6 +40,7 @@ def test_an_error_has_its_line_its_column_and_a_caret():
 
 # `§` marks where the caret must point.
 BAD = {
+    "§": "the text is empty",
     "nodegen §2": "expected version 1",
     "§hello": "expected a placeholder, a constant or a function",
     X + "§" + X: "%x is defined twice",
@@ -87,6 +88,9 @@ BAD = {
     ir("§%v = view %x at 4 : float32[2]"): "a range inside its base",
     ir("%t = alloc : int8[2]", "§Copy(out %t, %x)"): "dest and src of one type",
     ir("%t = alloc : int8[2]", "inputs(§%t)"): "not a placeholder",
+    ir("Neg(out %x, %x) if §%x"): "a predicate must be bool",
+    ir("§%y = placeholder : float32[2]", "inputs()", "Neg(out %x, %y)"): "in neither inputs nor",
+    '%a = constant 1 : int8[]\n§%b = constant name="a" 1 : int8[]': "a constant named 'a'",
     ir("§dealloc %x"): "not allocated",
     ir() + "§ir other {": "it holds one IR function",
 }

@@ -33,7 +33,8 @@ class Diagram(NamedTuple):
             looks = f'fillcolor="{box.colour}", tooltip={_quote(box.tooltip)}'
             lines.append(f"n{index} [label={_quote(*box.lines)}, {looks}]")
         for arrow in self.arrows:
-            lines.append(f"n{arrow.tail} -> n{arrow.head}" + " [style=dashed]" * arrow.dashed)
+            style = " [style=dashed]" if arrow.dashed else ""
+            lines.append(f"n{arrow.tail} -> n{arrow.head}{style}")
         return "".join([f"digraph {_quote(self.name)} {{\n", *(f"  {x};\n" for x in lines), "}\n"])
 
 

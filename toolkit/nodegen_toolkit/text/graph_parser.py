@@ -53,6 +53,8 @@ class GraphParser:
         label = read_new_label(cursor, self._storage)
         if cursor.accept("constant"):
             name = read_true_name(cursor, label)
+            if name in module.constants:
+                raise GraphError(f"the module already has a constant named {name!r}")
             value = module.create_constant(name, self._constants.read(), copy=False)
         elif cursor.accept("placeholder"):
             name, trainable = read_true_name(cursor, label), cursor.accept("trainable")

@@ -20,7 +20,7 @@ from nodegen_runtime import (
     origins,
     set_origins,
 )
-from nodegen_runtime.opdef import Operand
+from nodegen_runtime.opdef import BOOL, Operand
 from nodegen_runtime.tooling import Interface, PlacementError, choices, interface_of
 from nodegen_toolkit.text.calls import (
     REFUSALS,
@@ -52,6 +52,8 @@ class IRParser:
         self._ir.opsets.update((opset.name, opset) for opset in opsets)
         self._buffers: dict[str, Buffer] = {}
         self._accepted: dict[str, TensorType] = {}
+        self._declared: dict[str, tuple[str, Place]] = {}
+        """The keyword and the place of each placeholder, by its name."""
         self._ports: dict[str, dict[str, TensorType]] = {}
         self._places: dict[Instruction, Place] = {}
 
@@ -68,11 +70,25 @@ class IRParser:
         except PlacementError as error:
             problem = str(error).partition("\n")[0]
             raise cursor.error(problem, self._places.get(error.instruction, self._start)) from None
-        inputs, outputs, _ = interface_of(ir)
-        ir.interface = Interface(
-            self._ports.get("inputs", inputs), self._ports.get("outputs", outputs), self._accepted
-        )
+        ir.interface = self._interface()
         return ir
+
+    def _interface(self) -> Interface:
+        """What `inputs` and `outputs` state, or else what the instructions show."""
+        read, written, _ = interface_of(self._ir)
+        inputs, outputs = (
+            self._ports.get(
+                keyword, {name: found[name] for name in found if name in self._accepted}
+            )
+            for keyword, found in (("inputs", read), ("outputs", written))
+        )
+        for name, (keyword, place) in self._declared.items():
+            is_used = name in read or name in written
+            if keyword == "placeholder" and is_used and name not in inputs and name not in outputs:
+                raise self._cursor.error(
+                    "this is used, but is in neither inputs nor outputs", place
+                )
+        return Interface(inputs, outputs, self._accepted)
 
     def _read_line(self) -> None:
         cursor, start = self._cursor, self._cursor.place
@@ -84,7 +100,7 @@ class IRParser:
             self._read_instruction(None)
         else:
             label = read_new_label(cursor)
-            if cursor.token not in ("placeholder", "unused", "constant", "alloc", "view"):
+            if cursor.token not in ("placeholder", "state", "unused", "constant", "alloc", "view"):
                 self._read_instruction(label)
             elif label in self._buffers:
                 raise cursor.error(f"%{label} is defined twice", start)
@@ -112,12 +128,15 @@ class IRParser:
             self._insert(TensorViewInst((buffer, base)), start)
         else:
             placeholder = read_true_name(cursor, label)
-            if placeholder in self._accepted:
+            if placeholder in self._declared:
                 raise cursor.error(f"there is a placeholder named {placeholder!r} already", start)
-            self._accepted[placeholder] = self._read_stated_type()
+            type_ = self._read_stated_type()
+            self._declared[placeholder] = keyword, start
+            if keyword != "state":
+                self._accepted[placeholder] = type_
             if keyword == "unused":
                 return
-            buffer = WeightVar(name, self._accepted[placeholder], placeholder=placeholder)
+            buffer = WeightVar(name, type_, placeholder=placeholder)
         if isinstance(buffer, WeightVar):
             ir.weights.append(buffer)
         self._buffers[label] = buffer
@@ -144,7 +163,10 @@ class IRParser:
         except REFUSALS as error:
             raise cursor.error(cause_of(error), start) from None
         if cursor.accept("if"):
-            inst.set_predicate(self._read_buffer())
+            place, predicate = cursor.place, self._read_buffer()
+            if predicate.dtype not in BOOL:
+                raise cursor.error(f"a predicate must be bool, found {predicate!r}", place)
+            inst.set_predicate(predicate)
         if names := read_origins(cursor):
             set_origins(inst, names)
         for opset in call.op.opset.lineage if cls is not CopyInst else ():

@@ -21,6 +21,8 @@ def loads(
         raise ModelError(f"loads takes a string, found {type(text).__name__}")
     offered = {each.name: each for opset in (STANDARD, *_opsets(packs)) for each in opset.lineage}
     cursor = Cursor(text, path)
+    if cursor.is_done:
+        raise cursor.error("the text is empty")
     # Text without this line is of version 1, and always will be.
     if cursor.accept("nodegen"):
         if not cursor.accept(str(VERSION)):

@@ -1,6 +1,6 @@
 """Writes modules, functions and the IR as text."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import TypeVar
 
 from nodegen_runtime import (
@@ -161,9 +161,9 @@ class _IRPrinter:
         ir = self._ir
         if self._whole:
             ir.verify()
-        weights = [self._weight(weight) for weight in ir.weights]
-        body = [self._instruction(inst) for inst in ir]
         inputs, outputs, accepted = interface_of(ir)
+        weights = [self._weight(weight, accepted) for weight in ir.weights]
+        body = [self._instruction(inst) for inst in ir]
         shown = {weight.placeholder: self._show(weight) for weight in ir.placeholders}
         unused = [
             _declaration(self._names.legal(name), "unused", name, f": {type}")
@@ -192,10 +192,11 @@ class _IRPrinter:
     def _show(self, buffer: Buffer) -> str:
         return f"%{self._label(buffer)}"
 
-    def _weight(self, weight: WeightVar) -> str:
+    def _weight(self, weight: WeightVar, accepted: Container[str]) -> str:
         label = self._label(weight)
         if weight.payload is None:
-            return _declaration(label, "placeholder", weight.placeholder, f": {weight.type}")
+            keyword = "placeholder" if weight.placeholder in accepted else "state"
+            return _declaration(label, keyword, weight.placeholder, f": {weight.type}")
         elements = elements_text(weight.payload, whole=self._whole)
         return f"%{label} = constant {elements} : {weight.type}"
 

@@ -13,9 +13,17 @@ def matmul(g: GraphBuilder, lhs: Value, rhs: Value) -> Value:
     """NumPy's product, in which either side may be a vector."""
     rows = lhs if lhs.ndim != 1 else g.reshape(lhs, (1, lhs.size))
     columns = rhs if rhs.ndim != 1 else g.reshape(rhs, (rhs.size, 1))
-    product = g.matmul(rows, columns)
-    *batch, m, n = product.shape
-    return reshape(g, product, [*batch, *[m] * (lhs.ndim > 1), *[n] * (rhs.ndim > 1)])
+    return without_vector_axes(g, g.matmul(rows, columns), lhs, rhs)
+
+
+def without_vector_axes(g: GraphBuilder, product: Value, lhs: Value, rhs: Value) -> Value:
+    """Drop the axis of size 1 that each vector was given, to be multiplied as a matrix."""
+    *shape, rows, columns = product.shape
+    if lhs.ndim > 1:
+        shape.append(rows)
+    if rhs.ndim > 1:
+        shape.append(columns)
+    return reshape(g, product, shape)
 
 
 def _scaled(g: GraphBuilder, x: Value, factor: float) -> Value:

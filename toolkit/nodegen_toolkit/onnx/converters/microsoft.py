@@ -14,13 +14,12 @@ from nodegen_runtime import Value
 from nodegen_runtime.opdef import FLOAT, require
 from nodegen_runtime.standard import axis_index
 from nodegen_toolkit.onnx.converters.common import cast, reshape, slice_axis
-from nodegen_toolkit.onnx.converters.linalg import matmul
+from nodegen_toolkit.onnx.converters.linalg import matmul, without_vector_axes
 from nodegen_toolkit.onnx.converters.quantization import (
     dequantize,
     integer_product,
     quantize,
     quantize_to_range,
-    without_added_axes,
 )
 from nodegen_toolkit.onnx.converters.windows import window
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
@@ -85,7 +84,7 @@ def _float_product(
     bias: Value | None,
 ) -> Value:
     total = integer_product(g, a, op[1], a_zero, b_zero)
-    real = without_added_axes(g, cast(g, dequantize(g, total, scale, None), scale.dtype), a, op[1])
+    real = without_vector_axes(g, cast(g, dequantize(g, total, scale, None), scale.dtype), a, op[1])
     return g.add(real, bias) if bias else real
 
 

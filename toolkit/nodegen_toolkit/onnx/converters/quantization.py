@@ -12,6 +12,7 @@ from nodegen_runtime.opdef import FLOAT, INT, require
 from nodegen_runtime.standard import EXACT, axis_index, broadcasts_to, reach
 from nodegen_toolkit.onnx.converters.common import cast, reshape, widened
 from nodegen_toolkit.onnx.converters.images import filter_kernels
+from nodegen_toolkit.onnx.converters.linalg import without_vector_axes
 from nodegen_toolkit.onnx.converters.windows import window
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
@@ -92,11 +93,6 @@ def _matrices(g: GraphBuilder, a: Value, b: Value) -> tuple[Value, Value]:
     )
 
 
-def without_added_axes(g: GraphBuilder, product: Value, a: Value, b: Value) -> Value:
-    *batch, m, n = product.shape
-    return reshape(g, product, [*batch, *[m] * (a.ndim > 1), *[n] * (b.ndim > 1)])
-
-
 def integer_product(
     g: GraphBuilder, a: Value, b: Value, a_zero: Value | None, b_zero: Value | None
 ) -> Value:
@@ -108,7 +104,7 @@ def integer_product(
 
 def matmul_integer(g: GraphBuilder, op: Operator) -> Outputs:
     product = integer_product(g, op[0], op[1], op.get(2), op.get(3))
-    return without_added_axes(g, product, op[0], op[1])
+    return without_vector_axes(g, product, op[0], op[1])
 
 
 def _rescale(
@@ -127,7 +123,7 @@ def qlinear_matmul(g: GraphBuilder, op: Operator) -> Outputs:
         for each in (a_scale, scale, zero)
     )
     product = integer_product(g, a, b, a_zero, b_zero)
-    return without_added_axes(g, _rescale(g, product, a_scale, b_scale, scale, zero), a, b)
+    return without_vector_axes(g, _rescale(g, product, a_scale, b_scale, scale, zero), a, b)
 
 
 def _column(g: GraphBuilder, value: Value, rank: int) -> Value:
