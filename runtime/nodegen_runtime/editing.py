@@ -44,6 +44,8 @@ class Transaction:
 
     def roll_back(self) -> None:
         """Take back the edits so far. The block may go on."""
+        if not self._changes:
+            return
         journal, self._module.journal = self._module.journal, None
         while self._changes:
             self._changes.pop().undo()

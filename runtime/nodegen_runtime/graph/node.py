@@ -120,6 +120,8 @@ class Input(Field[T]):
         self.variadic, self.optional, self.overwritten = variadic, optional, overwritten
 
     def read(self, owner: Node) -> Any:
+        if owner.input_groups is None:
+            return owner.inputs[self.index]
         return self.pick(owner.inputs, owner.input_groups)
 
 

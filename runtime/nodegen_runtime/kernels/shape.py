@@ -1,20 +1,24 @@
 """Serves specs/shape.yaml."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.signature import broadcast_shapes, require
 from nodegen_runtime.ir.instruction import Buffer
 from nodegen_runtime.tensor import Array, DType, Shape, number_as
 
+if TYPE_CHECKING:
+
+    class Transpose(Protocol):
+        src: Buffer
+        perm: Shape
+
+
 T = TypeVar("T")
-
-
-class Transpose(Protocol):
-    src: Buffer
-    perm: Shape
 
 
 def axis_index(axis: int, rank: int) -> int:

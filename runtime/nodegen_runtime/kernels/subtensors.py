@@ -1,8 +1,10 @@
 """Serves specs/subtensors.yaml."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -11,16 +13,16 @@ from nodegen_runtime.ir.instruction import Buffer
 from nodegen_runtime.kernels.shape import axis_index
 from nodegen_runtime.tensor import Array, Shape, TensorType
 
+if TYPE_CHECKING:
 
-class Extract(Protocol):
-    dest: Buffer
-    src: Buffer
-    starts: Shape
-    steps: Shape
+    class Extract(Protocol):
+        dest: Buffer
+        src: Buffer
+        starts: Shape
+        steps: Shape
 
-
-class Insert(Extract, Protocol):
-    count: int
+    class Insert(Extract, Protocol):
+        count: int
 
 
 def _steps(steps: Shape, rank: int) -> Shape:

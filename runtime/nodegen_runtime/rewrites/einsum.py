@@ -1,27 +1,31 @@
 """The type rule and the lowering of Einsum."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.graph.signature import require
-from nodegen_runtime.rewrites.protocols import Builder
 from nodegen_runtime.tensor import Shape, TensorType
+
+if TYPE_CHECKING:
+    from nodegen_runtime.rewrites.protocols import Builder
+
+    class Einsum(Protocol):
+        tensors: tuple[Value, ...]
+        equation: str
+
 
 _TERM = r"[A-Za-z]*(?:\.\.\.[A-Za-z]*)?"
 
 
 Labels = list[str]
-
-
-class Einsum(Protocol):
-    tensors: tuple[Value, ...]
-    equation: str
 
 
 def _labels(term: str, spare: int) -> Labels:

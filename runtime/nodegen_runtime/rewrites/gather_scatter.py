@@ -1,42 +1,42 @@
 """Lowerings and gradients for specs/gather_scatter.yaml."""
 
+from __future__ import annotations
+
 import math
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.kernels.shape import along
-from nodegen_runtime.rewrites.protocols import Builder
 from nodegen_runtime.rewrites.subtensors import narrow
 from nodegen_runtime.tensor import Shape
 
+if TYPE_CHECKING:
+    from nodegen_runtime.rewrites.protocols import Builder
 
-class GatherElements(Protocol):
-    data: Value
-    indices: Value
-    axis: int
+    class GatherElements(Protocol):
+        data: Value
+        indices: Value
+        axis: int
 
+    class GatherND(Protocol):
+        data: Value
+        indices: Value
+        batch_dims: int
 
-class GatherND(Protocol):
-    data: Value
-    indices: Value
-    batch_dims: int
+    class ScatterDataGrad(Protocol):
+        indices: Value
+        grad: Value
+        cumulative: bool
 
-
-class ScatterDataGrad(Protocol):
-    indices: Value
-    grad: Value
-    cumulative: bool
-
-
-class IndexReduceGrad(Protocol):
-    data: Value
-    indices: Value
-    updates: Value
-    result: Value
-    grad: Value
-    reduction: Literal["prod", "amax", "amin", "mean"]
+    class IndexReduceGrad(Protocol):
+        data: Value
+        indices: Value
+        updates: Value
+        result: Value
+        grad: Value
+        reduction: Literal["prod", "amax", "amin", "mean"]
 
 
 def _offsets(g: Builder, indices: Value, size: int, stride: int) -> Value:

@@ -1,13 +1,17 @@
 """The rules of specs/layout.yaml that are written in Python."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.kernels.shape import inverse_perm, moves_no_data, permuted
 from nodegen_runtime.opsets.patterns import is_constant
-from nodegen_runtime.rewrites.protocols import Builder
 from nodegen_runtime.rewrites.simplify import is_pointwise, producer, reapplied
 from nodegen_runtime.tensor import Shape
+
+if TYPE_CHECKING:
+    from nodegen_runtime.rewrites.protocols import Builder
 
 
 def to_last(rank: int) -> Shape:

@@ -1,9 +1,11 @@
 """The lowering of Resize. Each axis is resampled in turn, with weights that are constants."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -11,8 +13,29 @@ from nodegen_runtime.graph.node import Value
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.kernels.numerics import accumulator
 from nodegen_runtime.kernels.shape import along
-from nodegen_runtime.rewrites.protocols import Builder
 from nodegen_runtime.tensor import Array, DType, Shape, TensorType
+
+if TYPE_CHECKING:
+    from nodegen_runtime.rewrites.protocols import Builder
+
+    class Resize(Protocol):
+        input: Value
+        result: Value
+        shape: Shape
+        scales: tuple[float, ...]
+        region: tuple[float, ...]
+        cubic_coefficient: float
+        antialias: bool
+        exclude_outside: bool
+        fill: float
+
+        @property
+        def mode(self) -> str: ...
+        @property
+        def coordinates(self) -> str: ...
+        @property
+        def rounding(self) -> str: ...
+
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -22,25 +45,6 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 }
 _FEW_TAPS = 4
 """Up to here, a gather for each tap beats one gather and a sum over a short axis."""
-
-
-class Resize(Protocol):
-    input: Value
-    result: Value
-    shape: Shape
-    scales: tuple[float, ...]
-    region: tuple[float, ...]
-    cubic_coefficient: float
-    antialias: bool
-    exclude_outside: bool
-    fill: float
-
-    @property
-    def mode(self) -> str: ...
-    @property
-    def coordinates(self) -> str: ...
-    @property
-    def rounding(self) -> str: ...
 
 
 def converted(g: Builder, value: Value, dtype: DType | str) -> Value:

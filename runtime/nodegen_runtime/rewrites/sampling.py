@@ -1,34 +1,38 @@
 """The lowering of GridSample."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from functools import reduce
 from itertools import product
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.kernels.numerics import accumulator
 from nodegen_runtime.rewrites.gather_scatter import merge_leading
-from nodegen_runtime.rewrites.protocols import Builder
 from nodegen_runtime.rewrites.resize import converted
 from nodegen_runtime.rewrites.subtensors import narrow
+
+if TYPE_CHECKING:
+    from nodegen_runtime.rewrites.protocols import Builder
+
+    class GridSample(Protocol):
+        input: Value
+        grid: Value
+        result: Value
+        mode: Literal["linear", "nearest", "cubic"]
+        padding_mode: Literal["zeros", "border", "reflection"]
+        align_corners: bool
+
 
 _MARGIN = 3
 """No filter reaches the image from this far outside."""
 
 
 _CUBIC = -0.75
-
-
-class GridSample(Protocol):
-    input: Value
-    grid: Value
-    result: Value
-    mode: Literal["linear", "nearest", "cubic"]
-    padding_mode: Literal["zeros", "border", "reflection"]
-    align_corners: bool
 
 
 def lower_grid_sample(g: Builder, node: GridSample) -> Value:

@@ -1,6 +1,8 @@
 """The IRGen case of Reshape, and what brings gradients to their inputs' shapes."""
 
-from typing import Protocol
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.node import Value
@@ -8,13 +10,14 @@ from nodegen_runtime.graph.signature import broadcast_shapes
 from nodegen_runtime.ir.instruction import Instruction
 from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
 from nodegen_runtime.opsets.irgen import IRGen
-from nodegen_runtime.rewrites.protocols import Builder, IRBuilder
 
+if TYPE_CHECKING:
+    from nodegen_runtime.rewrites.protocols import Builder, IRBuilder
 
-class Reshape(Protocol):
-    name: str
-    input: Value
-    result: Value
+    class Reshape(Protocol):
+        name: str
+        input: Value
+        result: Value
 
 
 def irgen_reshape(irgen: IRGen, builder: IRBuilder, node: Reshape) -> Instruction:

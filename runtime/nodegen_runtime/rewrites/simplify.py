@@ -1,10 +1,15 @@
 """The rules of specs/simplify.yaml that work on any element-wise op, a pack's too."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.rewrites.protocols import Builder
+
+if TYPE_CHECKING:
+    from nodegen_runtime.rewrites.protocols import Builder
 
 
 def producer(g: Builder, value: Value, kind: str) -> Node | None:

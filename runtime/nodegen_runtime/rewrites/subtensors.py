@@ -1,7 +1,9 @@
 """Lowerings, gradients and IRGen cases for specs/subtensors.yaml."""
 
+from __future__ import annotations
+
 from itertools import groupby
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
 
@@ -9,47 +11,43 @@ from nodegen_runtime.graph.node import Value
 from nodegen_runtime.ir.instruction import Instruction
 from nodegen_runtime.kernels.subtensors import box_ends, repeated, with_size
 from nodegen_runtime.opsets.irgen import IRGen
-from nodegen_runtime.rewrites.protocols import Builder, IRBuilder
 from nodegen_runtime.tensor import Shape
 
+if TYPE_CHECKING:
+    from nodegen_runtime.rewrites.protocols import Builder, IRBuilder
 
-class Flip(Protocol):
-    input: Value
-    axes: Shape
+    class Flip(Protocol):
+        input: Value
+        axes: Shape
 
+    class InsertTensor(Protocol):
+        name: str
+        big: Value
+        small: Value
+        result: Value
+        starts: Shape
+        count: int
+        axis: int
+        steps: Shape
 
-class InsertTensor(Protocol):
-    name: str
-    big: Value
-    small: Value
-    result: Value
-    starts: Shape
-    count: int
-    axis: int
-    steps: Shape
+    class InsertTensorGrad(InsertTensor, Protocol):
+        grad: Value
 
+    class Concat(Protocol):
+        name: str
+        tensors: tuple[Value, ...]
+        result: Value
+        axis: int
 
-class InsertTensorGrad(InsertTensor, Protocol):
-    grad: Value
+    class ConcatGrad(Concat, Protocol):
+        grad: Value
 
-
-class Concat(Protocol):
-    name: str
-    tensors: tuple[Value, ...]
-    result: Value
-    axis: int
-
-
-class ConcatGrad(Concat, Protocol):
-    grad: Value
-
-
-class Pad(Protocol):
-    input: Value
-    result: Value
-    pads: Shape
-    mode: Literal["constant", "reflect", "edge", "wrap"]
-    value: float
+    class Pad(Protocol):
+        input: Value
+        result: Value
+        pads: Shape
+        mode: Literal["constant", "reflect", "edge", "wrap"]
+        value: float
 
 
 def narrow(g: Builder, value: Value, axis: int, start: int, end: int) -> Value:

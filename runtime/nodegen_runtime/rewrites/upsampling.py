@@ -1,32 +1,34 @@
 """The gradient and the lowering for specs/upsampling.yaml."""
 
+from __future__ import annotations
+
 import math
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.kernels.windows import window
-from nodegen_runtime.rewrites.protocols import Builder
 from nodegen_runtime.tensor import Shape
 
+if TYPE_CHECKING:
+    from nodegen_runtime.rewrites.protocols import Builder
 
-class FoldGrad(Protocol):
-    input: Value
-    grad: Value
-    members: dict[str, Any]
+    class FoldGrad(Protocol):
+        input: Value
+        grad: Value
+        members: dict[str, Any]
 
-
-class ConvTranspose(Protocol):
-    input: Value
-    filter: Value
-    bias: Value | None
-    result: Value
-    strides: Shape
-    pads: Shape
-    dilations: Shape
-    group: int
-    output_pads: Shape
+    class ConvTranspose(Protocol):
+        input: Value
+        filter: Value
+        bias: Value | None
+        result: Value
+        strides: Shape
+        pads: Shape
+        dilations: Shape
+        group: int
+        output_pads: Shape
 
 
 def fold_gradient(g: Builder, node: FoldGrad) -> list[Value]:
