@@ -316,6 +316,11 @@ class RuleDef:
     backend: str | None
     examples: tuple[Example, ...]
 
+    @property
+    def needs(self) -> list[NodeDef]:
+        """The ops of the pattern below its root."""
+        return list({step.op: None for step in self.steps if isinstance(step, MadeBy)})
+
     def reads(self, variable: str) -> bool:
         """Whether anything looks at a variable once the pattern has bound it."""
         if isinstance(self.replace, PyRef):

@@ -1,5 +1,7 @@
 """Collects what one generated module needs to import, as its body is printed."""
 
+from collections.abc import Iterable
+
 from nodegen.model import InstrDef, Kind, NodeDef, PyRef
 
 _STANDARD = {
@@ -45,6 +47,9 @@ class Imports:
         if kind.family != self._family:
             self._siblings.setdefault(kind.family, set()).add(name)
         return name
+
+    def classes(self, kinds: Iterable[Kind]) -> list[str]:
+        return [self.cls(kind) for kind in kinds]
 
     def instruction_of(self, op: NodeDef) -> str:
         """The class of the instruction that an op's `compute` gives it."""

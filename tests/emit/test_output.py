@@ -105,12 +105,15 @@ def test_rules(tmp_path):
 
 
         RULES = [
-            rt.Rule("ScaleOfNegation", (ScaleNode,), rewrite_scale_of_negation),
+            rt.Rule(
+                "ScaleOfNegation", (ScaleNode,), rewrite_scale_of_negation, needs=(_nodegen_ops.NegNode,)
+            ),
             rt.Rule(
                 "SumOfScales",
                 (_nodegen_ops.AddNode,),
                 rewrite_sum_of_scales,
                 keeps=((ScaleNode, _nodegen_ops.AddNode),),
+                needs=(ScaleNode,),
             ),
         ]
         ''')

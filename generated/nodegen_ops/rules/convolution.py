@@ -190,24 +190,38 @@ def rewrite_fuse_leaky_relu_into_convolution(
 
 RULES = [
     rt.Rule(
-        "FuseReluIntoConvolution", (ReluNode,), rewrite_fuse_relu_into_convolution, stage="fuse"
+        "FuseReluIntoConvolution",
+        (ReluNode,),
+        rewrite_fuse_relu_into_convolution,
+        stage="fuse",
+        needs=(ConvolutionNode,),
     ),
     rt.Rule(
-        "FuseClipIntoConvolution", (ClipNode,), rewrite_fuse_clip_into_convolution, stage="fuse"
+        "FuseClipIntoConvolution",
+        (ClipNode,),
+        rewrite_fuse_clip_into_convolution,
+        stage="fuse",
+        needs=(ConvolutionNode,),
     ),
     rt.Rule(
-        "FuseTanhIntoConvolution", (TanhNode,), rewrite_fuse_tanh_into_convolution, stage="fuse"
+        "FuseTanhIntoConvolution",
+        (TanhNode,),
+        rewrite_fuse_tanh_into_convolution,
+        stage="fuse",
+        needs=(ConvolutionNode,),
     ),
     rt.Rule(
         "FuseSigmoidIntoConvolution",
         (SigmoidNode,),
         rewrite_fuse_sigmoid_into_convolution,
         stage="fuse",
+        needs=(ConvolutionNode,),
     ),
     rt.Rule(
         "FuseLeakyReluIntoConvolution",
         (LeakyReluNode,),
         rewrite_fuse_leaky_relu_into_convolution,
         stage="fuse",
+        needs=(ConvolutionNode,),
     ),
 ]

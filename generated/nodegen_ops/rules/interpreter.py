@@ -209,6 +209,7 @@ RULES = [
         rewrite_fuse_relu_into_packed_convolution,
         stage="fuse",
         backend="interpreter",
+        needs=(PackedConvolutionNode,),
     ),
     rt.Rule(
         "FuseClipIntoPackedConvolution",
@@ -216,6 +217,7 @@ RULES = [
         rewrite_fuse_clip_into_packed_convolution,
         stage="fuse",
         backend="interpreter",
+        needs=(PackedConvolutionNode,),
     ),
     rt.Rule(
         "FuseTanhIntoPackedConvolution",
@@ -223,6 +225,7 @@ RULES = [
         rewrite_fuse_tanh_into_packed_convolution,
         stage="fuse",
         backend="interpreter",
+        needs=(PackedConvolutionNode,),
     ),
     rt.Rule(
         "FuseSigmoidIntoPackedConvolution",
@@ -230,6 +233,7 @@ RULES = [
         rewrite_fuse_sigmoid_into_packed_convolution,
         stage="fuse",
         backend="interpreter",
+        needs=(PackedConvolutionNode,),
     ),
     rt.Rule(
         "FuseLeakyReluIntoPackedConvolution",
@@ -237,5 +241,6 @@ RULES = [
         rewrite_fuse_leaky_relu_into_packed_convolution,
         stage="fuse",
         backend="interpreter",
+        needs=(PackedConvolutionNode,),
     ),
 ]

@@ -145,13 +145,26 @@ RULES = [
         rewrite_channels_last_convolution,
         stage="layout",
     ),
-    rt.Rule("ChannelsLastMaxPool", (MaxPoolNode,), rewrite_channels_last_max_pool, stage="layout"),
-    rt.Rule("ChannelsLastAvgPool", (AvgPoolNode,), rewrite_channels_last_avg_pool, stage="layout"),
+    rt.Rule(
+        "ChannelsLastMaxPool",
+        (MaxPoolNode,),
+        rewrite_channels_last_max_pool,
+        stage="layout",
+        needs=(TransposeNode,),
+    ),
+    rt.Rule(
+        "ChannelsLastAvgPool",
+        (AvgPoolNode,),
+        rewrite_channels_last_avg_pool,
+        stage="layout",
+        needs=(TransposeNode,),
+    ),
     rt.Rule(
         "ChannelsLastAdaptiveAvgPool",
         (AdaptiveAvgPoolNode,),
         rewrite_channels_last_adaptive_avg_pool,
         stage="layout",
+        needs=(TransposeNode,),
     ),
     rt.Rule(
         "SinkTranspose", ("is_data_parallel", ConcatNode), _layout.sink_transpose, stage="layout"

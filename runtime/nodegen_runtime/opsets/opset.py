@@ -34,6 +34,7 @@ class Rule(NamedTuple):
 
     A root is a node class, or the name of a trait such as `is_data_parallel`. `keeps` has the
     ops on constants that the pattern must see before they are folded, each with its user's op.
+    `needs` has the ops below the root. The rule is not tried on a function that lacks one.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Rule(NamedTuple):
     priority: int = 0
     backend: str | None = None
     keeps: tuple[tuple[type[Node], type[Node]], ...] = ()
+    needs: tuple[type[Node], ...] = ()
 
 
 class Stage(NamedTuple):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from time import perf_counter
 from typing import TypeAlias
 
@@ -68,6 +67,7 @@ class Compilation:
         self._cases = cases_for(subject.opsets.values(), backend.name)
         self._has_simplified = False
         self._has_loose_declarations = False
+        self._rewriter: Rewriter | None = None
         self._builders: dict[OpSet, BaseGraphBuilder] = {}
         self._touched: list[Node] | None = None
         """The nodes that have changed since the rewriter ran. None stands for all."""
@@ -120,10 +120,6 @@ class Compilation:
 
     # The graph
 
-    @cached_property
-    def _rewriter(self) -> Rewriter:
-        return Rewriter(self.function, self.skipped, self._will_lower, self._statistics.rules)
-
     def _rules(self, is_wanted: Callable[[Rule], bool]) -> list[BoundRule]:
         """Among equal priorities, a pack's rules go before those of what it extends."""
         found = []
@@ -161,6 +157,9 @@ class Compilation:
     def _rewrite(self, rules: Sequence[BoundRule], later: Sequence[BoundRule]) -> None:
         seeds = self.function.ordered() if self._touched is None else self._touched
         self._touched = []
+        if self._rewriter is None:
+            fired = self._statistics.rules
+            self._rewriter = Rewriter(self.function, self.skipped, self._will_lower, fired)
         self._rewriter.run(rules, seeds, later)
 
     def _will_lower(self, node: Node) -> bool:
@@ -199,6 +198,8 @@ class Compilation:
                 node._origin = tuple(filter(None, sources)) or node.name
 
     def generate(self) -> None:
+        # Its tables are as large as the graph.
+        self._rewriter = None
         function = self.function
         irgen = IRGen(function, cases_for(function.opsets.values(), self.backend.name))
         ir = irgen.run(schedule(function, function.verify()), self.backend.generate)

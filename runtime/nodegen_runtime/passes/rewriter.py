@@ -56,6 +56,8 @@ class Rewriter:
         self._seen: dict[Hashable, Node] = {}
         self._rules: Sequence[BoundRule] = ()
         self._by_root: dict[type[Node], list[BoundRule]] = {}
+        self._classes: set[type] = set()
+        """Those of the function's nodes, with their bases."""
         self._recent: deque[str] = deque(maxlen=200)
         self._budget = 0
         self._kept: dict[Node, None] = {}
@@ -71,7 +73,9 @@ class Rewriter:
         self._rules, self._by_root = rules, {}
         nodes = self._function.nodes
         self._push(seeds)
-        roots = {cls for cls in set(map(type, nodes)) if _rooted_at(cls, new)}
+        classes = set(map(type, nodes))
+        self._classes = {base for cls in classes for base in cls.__mro__}
+        roots = {cls for cls in classes if _rooted_at(cls, new)}
         self._push([node for node in nodes if type(node) in roots])
         self._budget = 2000 + 20 * len(nodes)
         self._keeps_once_lowered = _keeps_of([*rules, *later])
@@ -88,6 +92,11 @@ class Rewriter:
             if node.parent is self._function and not node.has_side_effects:
                 self._visit(node)
 
+    def _candidates(self, cls: type[Node]) -> list[BoundRule]:
+        """The rules that may match a node of this class."""
+        rooted = _rooted_at(cls, self._rules)
+        return [entry for entry in rooted if self._classes.issuperset(entry.rule.needs)]
+
     def _push(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if node not in self._queued and node.parent is self._function:
@@ -102,7 +111,7 @@ class Rewriter:
             return
         rules = self._by_root.get(type(node))
         if rules is None:
-            rules = self._by_root[type(node)] = _rooted_at(type(node), self._rules)
+            rules = self._by_root[type(node)] = self._candidates(type(node))
         if rules:
             self._rewrite(node, rules)
 
@@ -180,6 +189,9 @@ class Rewriter:
         self._push(users)
         # New nodes go first, so that their constants are folded before any user is matched.
         for fresh in reversed(added):
+            if type(fresh) not in self._classes:
+                self._classes.update(type(fresh).__mro__)
+                self._by_root.clear()
             self._queued.add(fresh)
             self._queue.appendleft(fresh)
         # A pattern may have its root further down than the changed input.
