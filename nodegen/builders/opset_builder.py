@@ -67,7 +67,8 @@ class OpSetBuilder:
         shared = self.sections.entries("instr_bases", "instruction base")
         space.instr_bases.update((key.value, base) for key, base, _ in shared)
         self.build_nodes()
-        space.activations.update(space.activations or activations.find_activations(space))
+        if not space.activations:
+            space.activations.update(activations.find_activations(space))
         self.reduce_computes()
         for key, entry, family in self.sections.entries("instrs", "instruction"):
             with report.catching():
@@ -215,6 +216,10 @@ class OpSetBuilder:
             CaseDef(node=node, family=family, at=text.at, backend=backend, function=function)
         )
 
+    def add_written_cases(self, node: NodeDef, by_backend: Table, family: str) -> None:
+        for backend, text in by_backend.text_entries():
+            self.add_written_case(node, text, names.backend(backend, self.space.backends), family)
+
     def add_backend_sections(self) -> None:
         """The top-level `kernels` and `irgen`. What is for an own op goes to that op's family."""
         space = self.space
@@ -227,13 +232,7 @@ class OpSetBuilder:
                 for key, by_backend in document.table("irgen").table_entries():
                     with self.report.catching():
                         node = self.find(key, "node", space.nodes | self.nodes)
-                        for backend, text in by_backend.text_entries():
-                            self.add_written_case(
-                                node,
-                                text,
-                                names.backend(backend, self.space.backends),
-                                self.family_of(node, file),
-                            )
+                        self.add_written_cases(node, by_backend, self.family_of(node, file))
 
     def find(self, key: Text, what: str, kinds: Mapping[str, K]) -> K:
         if key.value in self.space.broken:
@@ -287,10 +286,7 @@ class OpSetBuilder:
         if isinstance(written, Text):
             self.add_written_case(node, written, node.backend, node.family)
         else:
-            for backend, text in entry.table("irgen").text_entries():
-                self.add_written_case(
-                    node, text, names.backend(backend, self.space.backends), node.family
-                )
+            self.add_written_cases(node, entry.table("irgen"), node.family)
         keys = {"compute", "kernel", "kernels", "lower", "irgen", "handwritten", "backend"}
         if keys.isdisjoint(entry) and node.name not in self.promised:
             ways = "`compute`, `lower`, `kernel` or `irgen`, or an instruction with `auto_irgen`"

@@ -69,7 +69,8 @@ def read_text(file: str, packs: Sequence[ModuleType], backend: str) -> rt.Module
     found = text.loads(content, opsets, path=path)
     subjects = [found] if isinstance(found, rt.IRFunction) else found.functions.values()
     for subject in subjects:
-        subject.opsets.update((each.name, each) for pack in packs for each in pack.OPSET.lineage)
+        for pack in packs:
+            subject.attach(pack.OPSET)
     return found
 
 

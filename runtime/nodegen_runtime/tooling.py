@@ -1,6 +1,6 @@
 """What tools that read, write or draw any op need, beyond the top level and `opdef`."""
 
-from nodegen_runtime.errors import choices
+from nodegen_runtime.errors import FORMULA_ERRORS, choices
 from nodegen_runtime.graph.signature import broadcast_shapes
 from nodegen_runtime.graph.storage import payload
 from nodegen_runtime.ir.function import Interface, interface_of
@@ -16,6 +16,7 @@ from nodegen_runtime.tensor import DTYPES, Shape, as_shape
 __all__ = [
     "DTYPES",
     "ERF_SERIES",
+    "FORMULA_ERRORS",
     "Interface",
     "MemberType",
     "Names",

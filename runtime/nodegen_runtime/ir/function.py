@@ -53,6 +53,11 @@ class IRFunction:
             yield inst
             inst = following
 
+    def attach(self, opset: NodeSet) -> None:
+        """Make an op set's kernels and backends available to `compile`."""
+        for each in opset.lineage:
+            self.opsets.setdefault(each.name, each)
+
     @property
     def instructions(self) -> list[Instruction]:
         return list(self)

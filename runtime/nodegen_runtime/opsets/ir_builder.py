@@ -31,8 +31,8 @@ class BaseIRBuilder:
     def __init__(self, ir: IRFunction) -> None:
         self.ir = ir
         self.predicate: Buffer | None = None
-        for opset in self._opset.lineage if self._opset else ():
-            ir.opsets.setdefault(opset.name, opset)
+        if self._opset:
+            ir.attach(self._opset)
 
     def create_weight(self, name: str, type: TensorType, payload: Array | None = None) -> WeightVar:
         """A constant weight or, without a payload, a mutable one."""

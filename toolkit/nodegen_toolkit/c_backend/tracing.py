@@ -18,11 +18,11 @@ from nodegen_c_reference.scalar import (
     Step,
     can_load,
 )
-from nodegen_runtime import GraphError, Instruction, Node, fused_activation
+from nodegen_runtime import Instruction, Node, fused_activation
 from nodegen_runtime.opdef import DType, as_dtype
+from nodegen_runtime.tooling import FORMULA_ERRORS
 
 _WHOLE = np.dtype(np.int64)
-_FORMULA_ERRORS = (GraphError, ArithmeticError, LookupError, ValueError, TypeError)
 
 
 class NoVectorForm(Exception):
@@ -118,7 +118,7 @@ def trace(
         raise NoVectorForm
     try:
         return tracer.cast(formula(tracer, *inputs, **members), dtype)
-    except _FORMULA_ERRORS:
+    except FORMULA_ERRORS:
         # Its NumPy kernel fails in the same way, and names the instruction.
         raise NoVectorForm from None
 

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from nodegen_runtime import GraphError, Node, OpSet
 from nodegen_runtime.opdef import Member, from_data
-from nodegen_runtime.tooling import choices, member_defaults
+from nodegen_runtime.tooling import FORMULA_ERRORS, choices, member_defaults
 from nodegen_toolkit.text.literals import read_data, read_name, unquoted
 from nodegen_toolkit.text.ops import Named, named_ops
 from nodegen_toolkit.text.tokens import Cursor, ParseError, Place
 
-REFUSALS = (GraphError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+REFUSALS = (*FORMULA_ERRORS, AttributeError)
 """What an op's own checks and classes raise on members or operands that they did not foresee."""
 
 

@@ -169,8 +169,8 @@ class IRParser:
             inst.set_predicate(predicate)
         if names := read_origins(cursor):
             set_origins(inst, names)
-        for opset in call.op.opset.lineage if cls is not CopyInst else ():
-            self._ir.opsets.setdefault(opset.name, opset)
+        if cls is not CopyInst:
+            self._ir.attach(call.op.opset)
         self._insert(inst, start)
 
     def _insert(self, inst: Instruction, place: Place) -> None:

@@ -11,9 +11,14 @@ from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 def matmul(g: GraphBuilder, lhs: Value, rhs: Value) -> Value:
     """NumPy's product, in which either side may be a vector."""
+    return without_vector_axes(g, g.matmul(*as_matrices(g, lhs, rhs)), lhs, rhs)
+
+
+def as_matrices(g: GraphBuilder, lhs: Value, rhs: Value) -> tuple[Value, Value]:
+    """A vector counts as a matrix of one row on the left, and of one column on the right."""
     rows = lhs if lhs.ndim != 1 else g.reshape(lhs, (1, lhs.size))
     columns = rhs if rhs.ndim != 1 else g.reshape(rhs, (rhs.size, 1))
-    return without_vector_axes(g, g.matmul(rows, columns), lhs, rhs)
+    return rows, columns
 
 
 def without_vector_axes(g: GraphBuilder, product: Value, lhs: Value, rhs: Value) -> Value:

@@ -12,7 +12,7 @@ from nodegen_runtime.opdef import FLOAT, INT, require
 from nodegen_runtime.standard import EXACT, axis_index, broadcasts_to, reach
 from nodegen_toolkit.onnx.converters.common import cast, reshape, widened
 from nodegen_toolkit.onnx.converters.images import filter_kernels
-from nodegen_toolkit.onnx.converters.linalg import without_vector_axes
+from nodegen_toolkit.onnx.converters.linalg import as_matrices, without_vector_axes
 from nodegen_toolkit.onnx.converters.windows import window
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
@@ -86,18 +86,12 @@ def _per_line(g: GraphBuilder, parameter: Value, matrix: Value, inner: int) -> V
     return g.broadcast(lines, shape)
 
 
-def _matrices(g: GraphBuilder, a: Value, b: Value) -> tuple[Value, Value]:
-    require(min(a.ndim, b.ndim) > 0, "vectors or matrices")
-    return a if a.ndim > 1 else g.reshape(a, [1, a.size]), (
-        b if b.ndim > 1 else g.reshape(b, [b.size, 1])
-    )
-
-
 def integer_product(
     g: GraphBuilder, a: Value, b: Value, a_zero: Value | None, b_zero: Value | None
 ) -> Value:
-    """A vector counts as a matrix of one row on the left, and of one column on the right."""
-    a, b = _matrices(g, a, b)
+    """The result keeps the axis of size 1 that a vector is given."""
+    require(min(a.ndim, b.ndim) > 0, "vectors or matrices")
+    a, b = as_matrices(g, a, b)
     a_zero, b_zero = a_zero or g.scalar(0, a.dtype), b_zero or g.scalar(0, b.dtype)
     return g.matmul_integer(a, b, _per_line(g, a_zero, a, -1), _per_line(g, b_zero, b, -2))
 
