@@ -28,6 +28,9 @@ def make_parser() -> ArgumentParser:
     test.add_argument("--seed", type=int, default=0)
     test.add_argument("--draws", type=int, default=20, help="random cases for each op")
     test.add_argument("--backend", help="also compare this backend with the interpreter")
+    test.add_argument("--inherited", action="store_true", help="also the ops of what it extends")
+    test.add_argument("--large", action="store_true", help="also draw sizes in the thousands")
+    test.add_argument("--strict", action="store_true", help="fail if an entry never ran")
 
     init = commands.add_parser("init", help="start a project with its own ops")
     init.add_argument("folder", type=Path, metavar="DIR")

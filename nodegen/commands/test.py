@@ -5,9 +5,9 @@ import sys
 from argparse import Namespace
 
 from nodegen.diagnostics import CommandError
-from nodegen.testing import CheckError, check, names
+from nodegen.testing import CheckError, names
 from nodegen.testing.package import open_package, stale_specs
-from nodegen.testing.suite import require_backend, select
+from nodegen.testing.suite import Options, outcome_of, require_backend, select
 
 
 def run(args: Namespace) -> int:
@@ -23,28 +23,33 @@ def run(args: Namespace) -> int:
         chosen = [each.name for name in args.op or () for each in select(package, name)]
     except CheckError as error:
         raise CommandError(str(error)) from None
-    chosen = list(dict.fromkeys(chosen)) or names(package)
-    failed, unchecked = [], {}
-    for name in chosen:
+    options = Options(args.seed, args.draws, args.backend, args.large)
+    failed: list[str] = []
+    passed: dict[str, list[str]] = {}
+    not_run: dict[str, list[str]] = {}
+    for name in dict.fromkeys(chosen) or names(package, inherited=args.inherited):
         try:
-            gaps = check(package, name, seed=args.seed, draws=args.draws, backend=args.backend)
+            outcome = outcome_of(package, name, options)
         except CheckError as error:
             failed.append(name)
             print(error, end="\n\n", file=sys.stderr, flush=True)
         else:
-            unchecked[name] = gaps
-    _print_unchecked(unchecked)
-    verdict = f", {len(failed)} failed: {', '.join(failed)}" if failed else ""
-    print(f"{package}: {len(chosen) - len(failed)} passed{verdict}")
-    return 1 if failed else 0
+            (passed if outcome.has_run else not_run)[name] = outcome.unchecked
+    _print_reasons("Not checked:", passed)
+    _print_reasons("Not run:", not_run)
+    counts = [f"{len(passed)} passed"]
+    counts += [f"{len(not_run)} not run"] if not_run else []
+    counts += [f"{len(failed)} failed: {', '.join(failed)}"] if failed else []
+    print(f"{package}: {', '.join(counts)}")
+    return 1 if failed or (args.strict and not_run) else 0
 
 
-def _print_unchecked(unchecked: dict[str, list[str]]) -> None:
+def _print_reasons(heading: str, unchecked: dict[str, list[str]]) -> None:
     subjects: dict[str, list[str]] = {}
     for name, gaps in unchecked.items():
         for gap in gaps:
             subjects.setdefault(gap, []).append(name)
     if subjects:
-        print("Not checked:")
+        print(heading)
     for gap, listed in subjects.items():
         print(f"  {', '.join(listed)}: {gap}")

@@ -5,15 +5,18 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from importlib import import_module
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple, TypeAlias
 
 import nodegen_runtime as rt
 from nodegen.model import MemberDef, NodeDef
+from nodegen_ops import GraphBuilder
 from nodegen_runtime.members import from_data
 from nodegen_runtime.tensor import Array
+
+Draft: TypeAlias = dict[str, Any]
+"""Each input of an op with its type (or a list of types, or None), each member with its value."""
 
 
 class Leaf(NamedTuple):
@@ -41,9 +44,9 @@ class Graph(NamedTuple):
     values: dict[str, rt.Value]
     results: dict[str, rt.Value]
 
-    def saved(self, names: list[str] | None = None) -> rt.Function:
-        for name in self.results if names is None else names:
-            self.g.save(name, self.results[name])
+    def saved(self) -> rt.Function:
+        for name, value in self.results.items():
+            self.g.save(name, value)
         function: rt.Function = self.g.function
         return function
 
@@ -79,6 +82,13 @@ class Case:
             leaves[name] = leaves[name]._replace(type=rt.TensorType(array.dtype, array.shape))
         return replace(self, leaves=leaves, arrays={**self.arrays, **arrays})
 
+    def swapped(self) -> Case:
+        """A case of one call, with its first two inputs the other way round."""
+        (call,) = self.calls
+        first, second = (each.name for each in call.op.inputs[:2])
+        inputs = {**call.inputs, first: call.inputs[second], second: call.inputs[first]}
+        return replace(self, calls=(call._replace(inputs=inputs),))
+
     def build(self) -> Graph:
         """A new function with the calls. A leaf that has no array yet is a placeholder."""
         g = import_module(self.package).GraphBuilder(rt.Module().create_function("main"))
@@ -99,67 +109,35 @@ class Case:
             values |= {f"{index}.{name}": value for name, value in results.items()}
         return Graph(g, root, values, {n: v for n, v in results.items() if self.only in (None, n)})
 
-    def script(self, *, is_about_rule: bool = False) -> str:
-        """Python that builds the case and runs it: for a rule, without rewrites and then with."""
-        lines = [
-            "import numpy as np",
-            "import nodegen_runtime as rt",
-            f"from {self.package} import GraphBuilder",
-            'g = GraphBuilder(rt.Module().create_function("main"))',
-            "data = {",
-            *(
-                f"    {name!r}: {_array_text(leaf.type, self.arrays.get(name))},"
-                for name, leaf in self.leaves.items()
-            ),
-            "}",
-        ]
-        constants = [name for name, leaf in self.leaves.items() if leaf.is_constant]
-        if constants:
-            lines.append(f"v = {{n: g.constant(n, data.pop(n)) for n in {constants}}}")
-        placeholders = "{n: g.placeholder(n, a.dtype, a.shape) for n, a in data.items()}"
-        lines.append(f"v {'|=' if constants else '='} {placeholders}")
-        for index, (op, inputs, members) in enumerate(self.calls):
-            args = [f"{name}={self._input_text(e)}" for name, e in inputs.items() if e is not None]
-            for member in op.members:
-                if member.custom:
-                    lines.insert(2, f"import {member.custom.path.rpartition('.')[0]}")
-                    lines.insert(2, "from nodegen_runtime.opdef import from_data")
-                if members[member.name] != member.default:
-                    args.append(f"{member.name}={_member_text(member, members[member.name])}")
-            lines.append(f"y{index} = g.{op.method}({', '.join(args)})")
-        last = f"y{len(self.calls) - 1}"
-        if self.weights:
-            lines += self._gradient_lines()
-        elif len(op.results) == 1 and not op.results[0].variadic:
-            lines.append(f"g.save({op.results[0].name!r}, {last})")
-        elif self.only and len(op.results) > 1:
-            lines.append(f"g.save({self.only!r}, {last}.{self.only})")
-        elif op.results:
-            lines.append("for i, value in enumerate(g.function.nodes[-1].results):")
-            lines.append('    g.save(f"result {i}", value)')
-        backend = next((f"{call.op.backend!r}, " for call in self.calls if call.op.backend), "")
-        for optimize in (False, True) if is_about_rule else (False,):
-            lines.append(f"print(rt.compile(g.function, {backend}{optimize=}).run(data))")
-        return "\n".join(dict.fromkeys(lines))
+    def try_build(self) -> Graph | None:
+        """None if an op refuses its call."""
+        try:
+            return self.build()
+        except rt.GraphError:
+            return None
 
-    def _gradient_lines(self) -> Iterator[str]:
-        names = self.build().root.result_names
-        yield "results = g.function.nodes[-1].results"
-        for count, (name, array) in enumerate(self.weights.items()):
-            weights = _array_text(rt.TensorType(array.dtype, array.shape), array)
-            product = f'g.mul(results[{names.index(name)}], g.constant("weights", {weights}))'
-            total = f"g.sum({product}, range({array.ndim}))"
-            yield f"loss = g.add(loss, {total})" if count else f"loss = {total}"
-        for name in self.varied:
-            yield f"g.save({f'gradient of {name}'!r}, g.gradients(loss, [v[{name!r}]])[0])"
+    def function(self) -> rt.Function:
+        """A new function that saves what the case is about: its results, or its gradients."""
+        graph = self.build()
+        if not self.weights:
+            return graph.saved()
+        g = GraphBuilder(graph.g.function)
+        terms = [g.mul(graph.results[n], g.constant(n, w)) for n, w in self.weights.items()]
+        grads = g.gradients(total(g, terms), [graph.values[name] for name in self.varied])
+        for name, grad in zip(self.varied, grads, strict=True):
+            g.save(gradient_name(name), grad)
+        return g.function
 
-    def _input_text(self, entry: str | list[str]) -> str:
-        if isinstance(entry, list):
-            return f"[{', '.join(map(self._input_text, entry))}]"
-        if entry in self.leaves:
-            return f"v[{entry!r}]"
-        index = entry.partition(".")[0]
-        return f"y{index}" if len(self.calls[int(index)].op.results) == 1 else f"y{entry}"
+
+def gradient_name(leaf: str) -> str:
+    return f"the gradient of {leaf}"
+
+
+def total(g: GraphBuilder, values: list[rt.Value]) -> rt.Value:
+    """The sum of all elements of some float values, in the widest of their types."""
+    sums = [g.sum(value, range(value.ndim)) for value in values]
+    dtype = max((value.dtype for value in values), key=lambda each: each.itemsize)
+    return reduce(g.add, [s if s.dtype == dtype else g.convert_to(s, dtype) for s in sums])
 
 
 def each_of(entry: Any, convert: Callable[[Any], Any]) -> Any:
@@ -179,7 +157,7 @@ def labelled(name: str, entry: Any) -> Iterator[tuple[str, Any]]:
         yield f"{name}[{index}]" if isinstance(entry, list) else name, item
 
 
-def case_of(package: str, op: NodeDef, draft: Mapping[str, Any]) -> Case:
+def case_of(package: str, op: NodeDef, draft: Draft) -> Case:
     """One call, from the type of each input and the value of each member."""
     leaves: dict[str, Leaf] = {}
     inputs: dict[str, Any] = {}
@@ -194,25 +172,3 @@ def _member(member: MemberDef, data: Any) -> Any:
     if member.custom:
         return from_data(pkgutil.resolve_name(member.custom.path), data)
     return rt.TensorType(*data) if member.type == "type" else data
-
-
-def _member_text(member: MemberDef, data: Any) -> str:
-    if member.custom:
-        return f"from_data({member.custom.path}, {data!r})"
-    if member.type == "type":
-        return f"rt.TensorType{data!r}"
-    text = repr(list(data) if isinstance(data, tuple) else data)
-    is_float = member.type in ("float", "floats")
-    return text.replace("nan", "np.nan").replace("inf", "np.inf") if is_float else text
-
-
-def _array_text(type_: rt.TensorType, array: Array | None) -> str:
-    dtype, shape = type_
-    if array is None or not array.size:
-        return f"np.zeros({shape}, {dtype.name!r})"
-    # Each element prints with the fewest digits that its own type needs.
-    text = np.array2string(
-        array, 1 << 20, separator=", ", threshold=1 << 20, formatter={"all": str}
-    )
-    text = " ".join(text.split()).replace("nan", "np.nan").replace("inf", "np.inf")
-    return f"np.array({text}, {dtype.name!r})"

@@ -23,13 +23,18 @@ def tolerance(*arrays: Array) -> float:
     return max((_TOLERANCES.get(array.dtype.name, 0) for array in arrays), default=0)
 
 
-def differing(found: Array, expected: Array, relative: float, slack: Array | float = 0) -> Array:
-    """Where two arrays of one shape disagree. NaN equals NaN."""
+def differing(
+    found: Array, expected: Array, relative: float, slack: Array | float = 0, unit: float = 1
+) -> Array:
+    """Where two arrays of one shape disagree. NaN equals NaN.
+
+    An element that is smaller than `unit` may be as far off as one of that size.
+    """
     if expected.dtype not in FLOAT and found.dtype not in FLOAT:
         return np.asarray((found != expected) & (np.asarray(slack) == 0))
-    a, b = found.astype(np.float64), expected.astype(np.float64)
     with np.errstate(all="ignore"):
-        is_near = np.isfinite(b) & (np.abs(a - b) <= relative * (1 + np.abs(b)) + slack)
+        a, b = found.astype(np.float64), expected.astype(np.float64)
+        is_near = np.isfinite(b) & (np.abs(a - b) <= relative * (unit + np.abs(b)) + slack)
     return np.asarray(~(is_near | (a == b) | (np.isnan(a) & np.isnan(b)) | np.isinf(slack)))
 
 
@@ -45,11 +50,13 @@ def require_same(
     sides: tuple[str, str],
     case: Case,
     reference: Callable[[Case], Arrays] | None = None,
+    excused: Callable[[str], Array] | None = None,
 ) -> None:
     """Raise a Fault unless all of `found` is as expected. `sides` says who computed each.
 
     `reference` computes `expected` for a case. It shows which elements are so sensitive to
-    their inputs that rounding explains more than the usual error.
+    their inputs that rounding explains more than the usual error. `excused` is asked,
+    where a result differs, which of its elements may.
     """
     for name, array in found.items():
         wanted = expected[name]
@@ -58,16 +65,18 @@ def require_same(
         relative = tolerance(wanted, *case.arrays.values())
         wrong = differing(array, wanted, relative)
         if wrong.any() and reference is not None:
-            wrong = differing(array, wanted, relative, _spread(name, wanted, case, reference))
+            wrong = differing(array, wanted, relative, spread(name, wanted, case, reference))
+        if wrong.any() and excused is not None:
+            wrong &= ~excused(name)
         if wrong.any():
             label, index = element(name, wrong)
             raise Fault(f"{label} is {array[index]!s} {sides[0]}, but {wanted[index]!s} {sides[1]}")
 
 
-def _spread(name: str, wanted: Array, case: Case, reference: Callable[[Case], Arrays]) -> Array:
+def spread(name: str, wanted: Array, case: Case, reference: Callable[[Case], Arrays]) -> Array:
     """How far each element moves when the inputs move by a few units in the last place."""
     generator = np.random.default_rng(Random(name).getrandbits(32))
-    centre, spread = wanted.astype(np.float64), np.zeros(wanted.shape)
+    centre, reach = wanted.astype(np.float64), np.zeros(wanted.shape)
     floats = {n: a for n, a in case.arrays.items() if a.dtype in FLOAT}
     for _ in range(12):
         moved = {}
@@ -82,5 +91,6 @@ def _spread(name: str, wanted: Array, case: Case, reference: Callable[[Case], Ar
             except RunError:
                 continue
             gap = np.nan_to_num(np.abs(other - centre), nan=np.inf, posinf=np.inf)
-        spread = np.maximum(spread, np.where(differing(other, centre, 0), gap, 0))
-    return 4 * spread
+        reach = np.maximum(reach, np.where(differing(other, centre, 0), gap, 0))
+    with np.errstate(over="ignore"):
+        return 4 * reach

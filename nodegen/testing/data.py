@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 from random import Random
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 import nodegen_runtime as rt
 from nodegen.model import InputDef, NodeDef, RandomTensor
 from nodegen.testing.cases import Case, Leaf
-from nodegen_runtime.tensor import DTYPES, FLOAT, Array
+from nodegen_runtime.tensor import DTYPES, FLOAT, Array, DType, Shape
 
 
 class Ranges(NamedTuple):
@@ -31,6 +32,10 @@ RANGES = (
 """Tried in turn: indices and the like work only in the narrow ones."""
 
 
+PERIOD = 251
+"""A large tensor repeats this many elements, so that a script can show it. No tile divides it."""
+
+
 def filled(case: Case, rng: Random, ranges: Ranges = RANGES[0]) -> Case:
     """The case with random elements in each leaf that has none."""
     missing = {name: leaf for name, leaf in case.leaves.items() if name not in case.arrays}
@@ -39,7 +44,7 @@ def filled(case: Case, rng: Random, ranges: Ranges = RANGES[0]) -> Case:
 
 def random_array(leaf: Leaf, rng: Random, ranges: Ranges = RANGES[0]) -> Array:
     dtype, shape = leaf.type
-    count = range(leaf.type.size)
+    count = range(min(leaf.type.size, PERIOD))
     elements: list[float]
     if leaf.number is not None:
         elements = [leaf.number for _ in count]
@@ -56,19 +61,15 @@ def random_array(leaf: Leaf, rng: Random, ranges: Ranges = RANGES[0]) -> Array:
         first, last = math.ceil(bounds[0]), math.floor(bounds[1])
         elements = [rng.randint(first, max(first, last)) for _ in count]
     with np.errstate(all="ignore"):
-        return np.array(elements).astype(dtype).reshape(shape)
+        return repeated(np.array(elements).astype(dtype), shape)
 
 
-def with_special_values(case: Case, rng: Random) -> Case:
-    """The case with NaN, infinities and zeros in the float feeds that have no `domain`."""
-    changed = {}
-    for name, array in case.feeds.items():
-        if array.dtype in FLOAT and array.size and case.leaves[name].domain is None:
-            changed[name] = array.copy()
-            for _ in range(1 + array.size // 4):
-                special = rng.choice([math.nan, math.inf, -math.inf, 0.0])
-                changed[name].flat[rng.randrange(array.size)] = special
-    return case.holding(changed)
+def repeated(array: Array, shape: Shape) -> Array:
+    """An array of that shape, filled with the first elements of another again and again."""
+    pattern, size = array.reshape(-1)[:PERIOD], math.prod(shape)
+    if not pattern.size:
+        return np.zeros(shape, array.dtype)
+    return np.tile(pattern, -(-size // pattern.size))[:size].reshape(shape)
 
 
 def example_dtypes(
@@ -103,6 +104,10 @@ def example_array(data: Any, field: InputDef, dtype: str, rng: Random) -> Array:
     if array is None or (array.dtype not in FLOAT and array.tolist() != data):
         raise ValueError(f"the elements of {field.name!r} are not values of {dtype}")
     return array
+
+
+def largest(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call, unused-ignore]
 
 
 def type_of(array: Array) -> rt.TensorType:

@@ -1,6 +1,5 @@
 """Draws the input types and members of an op: from its signature, or by varying a valid call.
 
-A draft maps each input to its type (or a list of types, or None) and each member to its value.
 The op's own builder method judges whether a draft is valid.
 """
 
@@ -9,21 +8,22 @@ import math
 import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
 from random import Random
-from typing import Any, TypeAlias
+from typing import Any
 
 import nodegen_runtime as rt
 from nodegen.model import Example, InputDef, MemberDef, NodeDef
 from nodegen.spec.schema import DTYPES
-from nodegen.testing.cases import Graph, case_of, each_of, items_of
+from nodegen.testing.cases import Draft, Graph, case_of, each_of, items_of
 from nodegen.testing.data import example_array, example_dtypes, type_of
 from nodegen.testing.findings import checking
+from nodegen.testing.solving import solved
 from nodegen_runtime.tensor import Array
-
-Draft: TypeAlias = dict[str, Any]
 
 _SIZES = (1, 2, 2, 3, 3, 4, 5)
 _FLOATS = (0.0, 1.0, 0.5, 2.0, 0.25, 3.0, -1.0, -0.75)
 _MAX_ELEMENTS = 2000
+_FREE_TRIES = 10
+_SEARCHES = 6
 
 
 def example_arrays(
@@ -61,14 +61,31 @@ class Drawer:
         self.pool: list[Draft] = []
         self.refusal = ""
         self._limit = _MAX_ELEMENTS
+        self._searches = _SEARCHES if op.requires else 0
         for example in op.examples:
             try:
                 arrays = example_arrays(op, example.given, example.types, rng)
             except ValueError:
                 # The check of the examples reports it.
                 continue
-            self.pool.append(example_draft(op, example, arrays))
-            self._limit = max(self._limit, *(2 * t.size for t in self._types(self.pool[-1])), 0)
+            self._start_from(example_draft(op, example, arrays))
+
+    def _start_from(self, draft: Draft) -> None:
+        self.pool.append(draft)
+        graph = self.built(draft)
+        for value in graph.values.values() if graph else ():
+            self._limit = max(self._limit, 2 * value.size)
+
+    def _solve(self) -> None:
+        """Search for a few valid calls, which later draws can vary."""
+
+        def refusal_of(draft: Draft) -> str:
+            return "" if self.built(draft) else self.refusal
+
+        while self._searches:
+            self._searches -= 1
+            if draft := solved(self.op, self._fresh({}, {}, ""), refusal_of, self.rng):
+                self._start_from(draft)
 
     def drafts(self, count: int) -> Iterator[Draft]:
         """`count` free draws, then corner cases and each allowed dtype that those missed."""
@@ -97,7 +114,9 @@ class Drawer:
     ) -> Draft | None:
         """A valid draft with the `fixed` entries, or None. `bound` presets signature names."""
         rng, fixed, bound = self.rng, fixed or {}, bound or {}
-        for _ in range(tries):
+        for attempt in range(tries):
+            if attempt == _FREE_TRIES and not self.pool:
+                self._solve()
             if self.pool and style in ("", "empty", "large") and rng.random() < 0.5:
                 draft = self._varied(rng.choice(self.pool), style)
                 for variable in self.op.types.keys() & bound.keys():

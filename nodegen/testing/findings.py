@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from traceback import extract_tb, walk_tb
+from typing import NamedTuple
 
 import numpy
 
@@ -13,6 +14,13 @@ from nodegen_runtime import Backend, CompileError, NodegenError
 
 class CheckError(NodegenError):
     """An op or a rule does not do what its spec says."""
+
+
+class Outcome(NamedTuple):
+    """What checks that found no fault left out. Without `has_run`, they tried no case at all."""
+
+    unchecked: list[str]
+    has_run: bool = True
 
 
 class Fault(Exception):

@@ -2,33 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
 from random import Random
 
 import numpy as np
 
 import nodegen_runtime as rt
 from nodegen.model import NodeDef
-from nodegen.testing.cases import Case, Graph, Leaf, items_of
-from nodegen.testing.compare import Arrays
-from nodegen.testing.data import all_finite, random_array
+from nodegen.testing import edges
+from nodegen.testing.cases import Case, Graph, Leaf, gradient_name, items_of, total
+from nodegen.testing.compare import Arrays, require_same
+from nodegen.testing.data import all_finite, random_array, type_of
 from nodegen.testing.findings import Fault, checking
 from nodegen.testing.kernels import KernelAudit
-from nodegen.testing.running import Reference
+from nodegen.testing.precision import widened
+from nodegen.testing.running import Engine
+from nodegen.testing.shrinking import examine, fault_of
 from nodegen_ops import GraphBuilder
-from nodegen_runtime.tensor import FLOAT, Array
+from nodegen_runtime.tensor import FLOAT
 
 # The step and the relative error that is allowed, by the coarsest type in the case.
 _PRECISIONS = {"float32": (4e-3, 2e-2), "float64": (1e-6, 1e-4)}
 _PROBES = 6
 _SECOND_OPINIONS = 8
+_WHAT = "the gradient"
 
 
 class GradientCheck:
     """Checks one op's gradient on many cases, and remembers which inputs it has covered."""
 
     def __init__(self, op: NodeDef, rng: Random) -> None:
-        self._op, self._rng, self._reference = op, rng, Reference(op.backend)
+        self._op, self._rng = op, rng
+        self._forward, self._backward = Engine(op.backend), Engine(op.backend)
         self._reasons: dict[str, str] = {}
         self._covered: set[str] = set()
 
@@ -39,108 +43,85 @@ class GradientCheck:
                 inputs.setdefault(reason, []).append(name)
         return [f"the gradient of {', '.join(names)}: {why}" for why, names in inputs.items()]
 
+    def weighted(self, case: Case) -> Case | None:
+        """The case that is about this one's gradients, if it has any."""
+        with checking(_WHAT, case):
+            graph = case.build()
+            varied = tuple(self._differentiable(case, graph))
+        weights = {
+            name: random_array(Leaf(value.type, (0.5, 2)), self._rng)
+            for name, value in graph.results.items()
+            if value.dtype in FLOAT
+        }
+        return replace(case, weights=weights, varied=varied) if varied else None
+
     def run(self, case: Case) -> None:
-        """Take a case that is known to run. Its floats are drawn again, away from round numbers."""
-        with checking("the gradient", case):
-            wanted = self._differentiable(case)
-            if not wanted:
-                return
-            if self._op.surrogate_gradient:
-                self._analytic(case, wanted, self._weights(self._reference(case)))
-                self._reasons.update(dict.fromkeys(wanted.values(), "it is a surrogate"))
-                return
-            kept = {name: a for name, a in case.arrays.items() if a.dtype not in FLOAT}
-            wide = self._widened(replace(case, arrays=kept))
-            if wide.leaves != case.leaves:
-                self._analytic(case, wanted, self._weights(self._reference(case)))
+        """Take a weighted case that is known to run."""
+        if not examine(_WHAT, self._analytic, case):
+            return
+        if self._op.surrogate_gradient:
+            self._reasons.update(dict.fromkeys(_fields(case), "it is a surrogate"))
+            return
+        wide = widened(case)
         # One draw can land among jumps that are closer together than the step, as a remainder's
         # are near zero. A real fault shows again on other elements.
-        fault = self._attempt(wide, wanted)
-        if fault and any(self._attempt(wide, wanted) for _ in range(_SECOND_OPINIONS)):
-            raise fault
+        suspect = self._failing_draw(wide)
+        if suspect and any(self._failing_draw(wide) for _ in range(_SECOND_OPINIONS)):
+            examine(_WHAT, self._compare, suspect)
+        if _has_usual_numbers(wide):
+            for _, variant in edges.variants(wide, (edges.zeros, edges.ties), self._rng):
+                if self._forward.takes(_plain(variant)):
+                    examine(_WHAT, self._compare_at_special_points, variant)
 
-    def _attempt(self, case: Case, wanted: dict[str, str]) -> Fault | None:
-        with checking("the gradient", case):
-            runs = self._reference.workable(case, self._rng)
-            found = next((run for run in runs if all_finite(run[1].values())), None)
-        try:
-            if found is not None:
-                weights = self._weights(found[1])
-                shown = replace(found[0], weights=weights, varied=tuple(wanted))
-                with checking("the gradient", shown):
-                    self._compare(*found, wanted, weights)
-        except Fault as fault:
-            return fault
-        return None
+    def _failing_draw(self, case: Case) -> Case | None:
+        """Draw the floats again, away from round numbers."""
+        kept = {name: a for name, a in case.arrays.items() if a.dtype not in FLOAT}
+        with checking(_WHAT, case):
+            runs = self._forward.workable(replace(_plain(case), arrays=kept), self._rng)
+            found = next((drawn for drawn, results in runs if all_finite(results.values())), None)
+        drawn = found and case.holding(found.arrays)
+        return drawn if drawn and fault_of(_WHAT, self._compare, drawn) else None
 
-    def _differentiable(self, case: Case) -> dict[str, str]:
-        """The float leaves that have a gradient, each with its input's name."""
-        graph = case.build()
+    def _differentiable(self, case: Case, graph: Graph) -> list[str]:
+        """The float leaves that have a gradient."""
         results = [value for value in graph.root.results if value.dtype in FLOAT]
-        wanted: dict[str, str] = {}
+        wanted = []
         for name, entry in case.calls[0].inputs.items():
             leaves = [leaf for leaf in items_of(entry) if case.leaves[leaf].type.dtype in FLOAT]
             if leaves and results:
                 reason = _obstacle(graph, name, results, graph.values[leaves[0]])
-                self._reasons[name] = reason or "no draw was finite and smooth; give it a `domain`"
-                wanted |= {} if reason else dict.fromkeys(leaves, name)
+                usual = "no draw was finite and smooth; give it a `domain`"
+                self._reasons.setdefault(name, reason or usual)
+                wanted += [] if reason else leaves
         return wanted
 
-    def _widened(self, case: Case) -> Case:
-        """The case in the most precise float type that the op takes."""
-        call = case.calls[0]
-        for dtype in ("float64", "float32"):
-            leaves = {
-                name: leaf._replace(type=rt.TensorType(dtype, leaf.type.shape))
-                for each in self._op.inputs
-                for name in items_of(call.inputs[each.name])
-                if (leaf := case.leaves[name]).type.dtype in FLOAT
-                and dtype in self._op.dtypes(each.dtype)
-            }
-            members = dict(call.members)
-            for member in self._op.members:
-                if member.type == "dtype" and "float" in members[member.name]:
-                    members[member.name] = dtype
-                elif member.type == "type" and "float" in members[member.name][0]:
-                    members[member.name] = dtype, members[member.name][1]
-            calls = (call._replace(members=members),)
-            wide = replace(case, calls=calls, leaves={**case.leaves, **leaves})
-            try:
-                wide.build()
-            except rt.GraphError:
-                continue
-            return wide
-        return case
+    def _analytic(self, case: Case) -> Arrays:
+        program = self._backward.program(case)
+        grads = program.run(case.feeds, hook=KernelAudit(program.executor, self._op))
+        for name in case.varied:
+            if (found := type_of(grads[gradient_name(name)])) != case.leaves[name].type:
+                raise Fault(f"the gradient of {name}: {case.leaves[name].type} is {found}")
+        return grads
 
-    def _weights(self, results: Arrays) -> dict[str, Array]:
-        return {
-            name: random_array(Leaf(rt.TensorType(a.dtype, a.shape), (0.5, 2)), self._rng)
-            for name, a in results.items()
-            if a.dtype in FLOAT
-        }
+    def _compare_at_special_points(self, case: Case) -> None:
+        """At zeros and ties a gradient is finite, is the slope if there is one, and is fair."""
+        if not all_finite(self._forward(_plain(case)).values()):
+            return
+        self._compare(case, is_special=True)
+        if self._op.commutative:
+            grads = self._backward(case)
+            sides = ("with the inputs swapped, so ties do not share it", "without")
+            require_same(self._backward(case.swapped()), grads, sides, case)
 
-    def _analytic(self, case: Case, wanted: dict[str, str], weights: Arrays) -> Arrays:
-        graph = case.build()
-        g = GraphBuilder(graph.g.function)
-        terms = [g.mul(graph.results[name], g.constant(name, w)) for name, w in weights.items()]
-        grads = g.gradients(_total(g, terms), [graph.values[name] for name in wanted])
-        for name, grad in zip(wanted, grads, strict=True):
-            if grad.type != case.leaves[name].type:
-                raise Fault(f"the gradient of {name}: {case.leaves[name].type} is {grad.type}")
-            g.save(f"d {name}", grad)
-        program = rt.compile(g.function, self._reference.backend, optimize=False)
-        return program.run(case.feeds, hook=KernelAudit(program.executor, self._op))
-
-    def _compare(
-        self, case: Case, results: Arrays, wanted: dict[str, str], weights: Arrays
-    ) -> None:
-        grads = self._analytic(case, wanted, weights)
+    def _compare(self, case: Case, *, is_special: bool = False) -> None:
+        grads, plain, weights = self._analytic(case), _plain(case), case.weights
         dtypes = {a.dtype.name for a in (*case.arrays.values(), *weights.values())}
         if dtypes & {"float16", "bfloat16"}:
-            self._reasons |= dict.fromkeys(wanted.values(), "16-bit floats are too coarse")
+            self._reasons |= dict.fromkeys(_fields(case), "16-bit floats are too coarse")
             return
         step, allowed = _PRECISIONS["float32" if "float32" in dtypes else "float64"]
-        program, rounding = self._reference.program(case), 1e-7 if "float32" in dtypes else 1e-15
+        program, rounding = self._forward.program(plain), 1e-7 if "float32" in dtypes else 1e-15
+        results = program.run(case.feeds)
         scale = sum(float(np.abs(results[n] * w).sum()) for n, w in weights.items())
         noise = 8 * rounding * scale / step
 
@@ -156,19 +137,40 @@ class GradientCheck:
                 change = sum(((after[n] - results[n]) * w).sum() for n, w in weights.items())
                 return float(change / (moved.flat[at] - case.arrays[name].flat[at]))
 
-        for name, field in wanted.items():
-            grad = grads[f"d {name}"]
-            for at in self._rng.sample(range(grad.size), min(grad.size, _PROBES)):
+        for name, field in zip(case.varied, _fields(case), strict=True):
+            grad = grads[gradient_name(name)]
+            # The same elements each time, so that a failure repeats while its case is shrunk.
+            picker = Random(case.arrays[name].tobytes()[:64])
+            for at in picker.sample(range(grad.size), min(grad.size, _PROBES)):
                 found = float(grad.flat[at])
-                agrees, expected = _judge(found, (name, at), slope, step, allowed, noise)
+                agrees, right = _judge(found, (name, at), slope, step, allowed, noise, is_special)
                 if agrees:
                     self._covered.add(field)
-                elif expected is not None:
+                elif right is not None:
                     index = [int(i) for i in np.unravel_index(at, grad.shape)]
                     raise Fault(
                         f"the gradient of {name}{index or ''} is {found:.6g}, but finite"
-                        f" differences give {expected:.6g}, for a weighted sum of the results"
+                        f" differences give {right:.6g}, for a weighted sum of the results"
                     )
+
+
+def _plain(case: Case) -> Case:
+    return replace(case, weights={}, varied=())
+
+
+def _fields(case: Case) -> list[str]:
+    """The input that each varied leaf is given to."""
+    return [leaf.partition("[")[0] for leaf in case.varied]
+
+
+def _has_usual_numbers(case: Case) -> bool:
+    """Whether the float members are defaults or examples', and so keep the op's kinks apart."""
+    op, _, members = case.calls[0]
+    return all(
+        members[member.name] in (member.default, *(e.given.get(member.name) for e in op.examples))
+        for member in op.members
+        if member.type in ("float", "floats")
+    )
 
 
 def _judge(
@@ -178,6 +180,7 @@ def _judge(
     step: float,
     allowed: float,
     noise: float,
+    is_special: bool,
 ) -> tuple[bool, float | None]:
     """Whether a derivative is right; if not, the right one, or None at a kink or a jump."""
     slopes = [slope(*place, step), slope(*place, -step)]
@@ -188,10 +191,16 @@ def _judge(
     if abs(found - expected) <= margin:
         return True, expected
     slopes += [slope(*place, factor * step) for factor in (3, -3, 0.3, -0.3)]
-    doubt = float(np.ptp(slopes))
-    # A formula may be 0 / 0 where the op is constant, as a deviation of one element is.
-    is_degenerate = not np.isfinite(found) and abs(expected) <= margin
-    if is_degenerate or not np.isfinite(doubt) or abs(found - expected) <= margin + 4 * doubt:
+    if not np.isfinite(slopes).all():
+        return False, None
+    if not np.isfinite(found):
+        # At a kink each side has one slope. At a jump or a pole the quotients grow without end.
+        sides = max(float(np.ptp(slopes[0::2])), float(np.ptp(slopes[1::2])))
+        is_steady = sides <= 0.1 * float(np.abs(slopes).max()) + 10 * margin
+        # A formula may be 0 / 0 where the op is constant, as a deviation of one element is.
+        is_degenerate = max(map(abs, slopes)) <= margin and not is_special
+        return False, expected if is_steady and not is_degenerate else None
+    if abs(found - expected) <= margin + 4 * float(np.ptp(slopes)):
         return False, None
     return False, expected
 
@@ -208,17 +217,10 @@ def _obstacle(graph: Graph, name: str, results: list[rt.Value], value: rt.Value)
         return "the spec gives none"
     g = GraphBuilder(graph.g.function)
     try:
-        g.gradients(_total(g, results), [value])
+        g.gradients(total(g, results), [value])
     except rt.GraphError as error:
         kind, found, _ = str(error).partition(" has no gradient")
         if not found:
             raise
         return f"its lowering uses {kind}, which has none"
     return ""
-
-
-def _total(g: GraphBuilder, values: list[rt.Value]) -> rt.Value:
-    """The sum of all elements of some float values, in the widest of their types."""
-    sums = [g.sum(value, range(value.ndim)) for value in values]
-    dtype = max((value.dtype for value in values), key=lambda each: each.itemsize)
-    return reduce(g.add, [s if s.dtype == dtype else g.convert_to(s, dtype) for s in sums])

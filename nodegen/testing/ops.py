@@ -2,42 +2,55 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from random import Random
 
 import numpy as np
 
 import nodegen_runtime as rt
+from nodegen.builders.inheritance import lineage
 from nodegen.model import Example, NodeDef, OpSetDef, RandomTensor
-from nodegen.testing.cases import Case, case_of, labelled
+from nodegen.testing import edges
+from nodegen.testing.agreement import AS_BUILT, Agreement
+from nodegen.testing.cases import Call, Case, case_of, labelled
 from nodegen.testing.compare import Arrays, differing, element, require_same, tolerance
-from nodegen.testing.data import type_of
+from nodegen.testing.data import filled, type_of
 from nodegen.testing.draws import Drawer, example_arrays, example_draft
-from nodegen.testing.findings import Fault, Refusal, checking
+from nodegen.testing.findings import Fault, Outcome, Refusal, checking
 from nodegen.testing.gradients import GradientCheck
 from nodegen.testing.kernels import KernelAudit
 from nodegen.testing.nodes import check_identity, check_refusals, saved_and_loaded
-from nodegen.testing.running import Reference
-from nodegen_runtime.opsets.irgen import cases_for
-from nodegen_runtime.passes.lowering import lower
+from nodegen.testing.running import Engine, compiled, results_of
+from nodegen.testing.shrinking import examine
+from nodegen.testing.sizes import enlarged, long_cases
+from nodegen_ops import GraphBuilder
 from nodegen_runtime.tensor import FLOAT
 
 _ROUND_TRIPS = 4
 
 
 class OpCheck:
-    """`run` raises a Fault, or gives what it could not check."""
+    """`run` raises a Fault, or gives what it could not check.
+
+    With a backend, an op of another package is only compared on that backend.
+    """
 
     def __init__(self, opset: OpSetDef, op: NodeDef, rng: Random, backend: str | None) -> None:
         self._package, self._op, self._rng = opset.name, op, rng
-        instrs = [case.instr for case in opset.cases if case.node.name == op.name and case.instr]
-        self._is_data_parallel = any(kind.data_parallel for kind in (op, *instrs))
+        self._activations = opset.namespace.activations
+        cases = [case for each in lineage([opset]) for case in each.cases]
+        own = [c for c in cases if (c.node.package, c.node.name) == (op.package, op.name)]
+        self._is_data_parallel = op.data_parallel or any(
+            case.instr.data_parallel for case in own if case.instr
+        )
         self._backend = None if op.backend else backend
-        self._has_run_on_backend = False
-        self._reference = Reference(op.backend)
+        self._is_inherited = op.package != opset.name and self._backend is not None
+        self._reference = Engine(op.backend)
+        self._agreement = Agreement(op, rng, self._backend, self._is_inherited)
         self._gradients = GradientCheck(op, rng)
 
-    def run(self, draws: int) -> list[str]:
+    def run(self, draws: int, *, large: bool = False) -> Outcome:
         op, rng = self._op, self._rng
         cases = [self._example(example) for example in op.examples]
         drawer = Drawer(self._package, op, rng)
@@ -47,16 +60,8 @@ class OpCheck:
             with suppress(Refusal), checking("compiling a call that the spec allows", case):
                 workable = next(self._reference.workable(case, rng), None)
                 cases += [workable[0]] if workable else []
-        for case, other in zip(cases, cases[1:] + cases[:1], strict=True):
-            with suppress(Refusal):
-                self._check(case, other)
-        # Gradients go last, since most faults of the op itself would spoil them too.
-        for case in () if op.unique or op.side_effects else cases:
-            with suppress(Refusal):
-                self._gradients.run(case)
-        unchecked = self._gradients.unchecked()
-        if self._backend and not self._has_run_on_backend:
-            unchecked.append(f"backend {self._backend!r}: it refused every case")
+        unchecked = self._check_all(cases, draws, large)
+
         if not op.examples:
             unchecked.append("its values: it has no example")
         if not drawn:
@@ -65,13 +70,69 @@ class OpCheck:
             unchecked.append("random calls: all were refused when compiled or run; try a `domain`")
         if op.unique:
             unchecked.append("the results of random calls: `unique` leaves them unspecified")
-        if op.serialize and not find_spec("onnx"):
-            unchecked.append("saving and loading: the onnx extra is not installed")
-        elif op.serialize:
-            for case in cases[:1] + rng.sample(cases[1:], min(len(cases[1:]), _ROUND_TRIPS - 1)):
-                with checking("saving and loading", case):
-                    self._same(case, saved_and_loaded(case), "once saved and loaded")
+        has_run = any(_has_elements(case) for case in cases) or bool(op.examples)
+        if self._is_inherited:
+            has_run = self._agreement.has_run_on_backend
+        return Outcome(unchecked, has_run)
+
+    def _check_all(self, cases: list[Case], draws: int, large: bool) -> list[str]:
+        for case, other in zip(cases, cases[1:] + cases[:1], strict=True):
+            if not self._is_inherited:
+                self._check_traits(case, other)
+            self._agreement.run(self._partly_read(case), (edges.ordinary,))
+        # The edges and the gradients go last, since most faults of the op would spoil them too.
+        weighted = self._weighted(cases)
+        for case in () if self._is_inherited else weighted:
+            self._gradients.run(case)
+        for case in cases:
+            huge = (edges.huge,) if self._backend and edges.has_one_order(case) else ()
+            self._agreement.run(case, (*edges.EDGES, *huge))
+        for case in weighted:
+            self._agreement.run(case, (edges.ordinary, *edges.EDGES))
+        self._check_sizes([case for case in cases if _has_elements(case)], draws, large)
+
+        unchecked = [] if self._is_inherited else self._gradients.unchecked() + self._save(cases)
+        if self._backend and not self._agreement.has_run_on_backend:
+            unchecked.append(f"backend {self._backend!r}: it refused every case")
         return unchecked
+
+    def _weighted(self, cases: list[Case]) -> list[Case]:
+        if self._op.unique or self._op.side_effects:
+            return []
+        return [weighted for case in cases if (weighted := self._gradients.weighted(case))]
+
+    def _partly_read(self, case: Case) -> Case:
+        """Results that nothing reads are where optional outputs get dropped."""
+        names = list(case.build().results)
+        return replace(case, only=self._rng.choice([None, *names])) if len(names) > 1 else case
+
+    def _check_sizes(self, cases: list[Case], draws: int, large: bool) -> None:
+        rng = self._rng
+        # The gradient of an element-wise op has a sum only where an input is broadcast.
+        count = min(draws, 2 * len(self._op.inputs) - 1) if self._is_data_parallel else draws
+
+        def takes(case: Case) -> bool:
+            return all(map(self._reference.takes, [case, *self._weighted([case])]))
+
+        for case in long_cases(cases, count, rng, takes):
+            for each in (case, *self._weighted([case])):
+                self._agreement.run(each, (edges.even, rng.choice([edges.clustered, edges.ties])))
+        for case in rng.choices(cases, k=draws) if large and cases else ():
+            big = enlarged(case, rng)
+            integers = {name: a for name, a in big.arrays.items() if a.dtype not in FLOAT}
+            big = filled(replace(big, arrays=integers), rng)
+            if self._reference.takes(big):
+                self._agreement.run(big, (edges.ordinary,))
+
+    def _save(self, cases: list[Case]) -> list[str]:
+        if not self._op.serialize:
+            return []
+        if not find_spec("onnx"):
+            return ["saving and loading: the onnx extra is not installed"]
+        others = self._rng.sample(cases[1:], min(len(cases[1:]), _ROUND_TRIPS - 1))
+        for case in cases[:1] + others:
+            examine("saving and loading", self._check_saved, case)
+        return []
 
     def _example(self, example: Example) -> Case:
         op = self._op
@@ -94,75 +155,63 @@ class OpCheck:
                     _check_expected(label, results, data, case)
         return case
 
-    def _check(self, case: Case, other: Case) -> None:
+    def _check_traits(self, case: Case, other: Case) -> None:
         op = self._op
         with checking("building the node", case):
             check_refusals(case)
             check_identity(case, other)
-        with checking("running the op", case):
-            self._audit(case)
-        with checking("the lowering", case):
-            self._check_lowering(case)
-        with checking("the optimized program", case):
-            graph = case.build()
-            # Results that nothing reads are where optional outputs get dropped.
-            count = self._rng.randint(bool(graph.results), len(graph.results))
-            function = graph.saved(self._rng.sample(list(graph.results), count))
-            self._same(case, function, "when optimized", optimize=True)
-        if self._backend:
-            with suppress(Refusal), checking(f"backend {self._backend!r}", case):
-                side = f"on backend {self._backend!r}"
-                self._same(case, case.build().saved(), side, self._backend, optimize=True)
-                self._has_run_on_backend = True
+        examine("running the op", self._audit, case)
         if op.unique:
             return
         if op.commutative:
-            with checking("swapping the inputs", case):
-                self._check_commutative(case)
+            examine("swapping the inputs", self._check_commutative, case)
         if self._is_data_parallel and not op.has_compute:
-            with checking("reordering the elements", case):
-                self._check_data_parallel(case)
+            examine("reordering the elements", self._check_data_parallel, case)
+        if op.fused_activation and len(op.results) == 1 and not op.results[0].variadic:
+            for name in self._activations:
+                examine("the fused activation", partial(self._check_activation, name), case)
 
     def _audit(self, case: Case) -> None:
         program = self._reference.program(case)
         program.run(case.feeds, hook=KernelAudit(program.executor, self._op))
 
-    def _same(
-        self,
-        case: Case,
-        function: rt.Function,
-        side: str,
-        backend: str | None = None,
-        *,
-        optimize: bool = False,
-    ) -> None:
-        program = rt.compile(function, backend or self._reference.backend, optimize)
-        found = program.run({n: a for n, a in case.feeds.items() if n in program.inputs})
-        if not found and self._reference(case):
-            raise Fault(f"no result is left {side}")
+    def _check_saved(self, case: Case) -> None:
+        found = results_of(compiled(saved_and_loaded(case), self._reference.backend), case)
         if not self._op.unique:
-            sides = (side, "as the op was built")
+            sides = ("once saved and loaded", AS_BUILT)
             require_same(found, self._reference(case), sides, case, self._reference)
 
-    def _check_lowering(self, case: Case) -> None:
-        graph = case.build()
-        function, node = graph.saved(), graph.root
-        if node.has_lowering and type(node) in cases_for(
-            function.opsets.values(), self._reference.backend
-        ):
-            lower(function, lambda each: each is node)
-            found = rt.compile(function, self._reference.backend, optimize=False).run(case.feeds)
-            if not self._op.unique:
-                sides = ("by the lowering", "by the kernel")
-                require_same(found, self._reference(case), sides, case, self._reference)
-
     def _check_commutative(self, case: Case) -> None:
-        call = case.calls[0]
-        a, b = (each.name for each in self._op.inputs[:2])
-        inputs = {**call.inputs, a: call.inputs[b], b: call.inputs[a]}
-        swapped = replace(case, calls=(call._replace(inputs=inputs),))
         sides = ("with the inputs swapped, as `commutative` allows", "without")
-        require_same(self._reference(swapped), self._reference(case), sides, case, self._reference)
+        found = self._reference(case.swapped())
+        require_same(found, self._reference(case), sides, case, self._reference)
+
+    def _check_activation(self, name: str, case: Case) -> None:
+        """The op with an activation fused must give what the activation after it does."""
+        (call,), activation = case.calls, self._activations[name]
+        arguments = {"min": -0.5, "max": 0.75, "alpha": 0.25}
+        members = {member.name: arguments[member.name] for member in activation.members}
+
+        def with_activation(name: str, *args: float) -> Call:
+            fused = {"fused_activation": name, "fused_activation_args": args}
+            return call._replace(members={**call.members, **fused})
+
+        def apart(plain: Case) -> rt.Function:
+            graph = plain.build()
+            g = GraphBuilder(graph.g.function)
+            for label, value in graph.results.items():
+                g.save(label, getattr(g, name)(value, **members))
+            return g.function
+
+        fused = replace(case, calls=(with_activation(name, *members.values()),))
+        plain = replace(case, calls=(with_activation("none"),))
+        graph = fused.try_build()
+        if graph is None or graph.root.results[0].dtype not in FLOAT or not plain.try_build():
+            return
+        if self._reference.takes(fused):
+            reference = Engine(self._op.backend, function_of=apart)
+            sides = (f"with {name} fused", f"with {name} after it")
+            require_same(self._reference(fused), reference(plain), sides, plain, reference)
 
     def _check_data_parallel(self, case: Case) -> None:
         """Picking elements of the inputs at random must pick the same ones of the results."""
@@ -176,6 +225,10 @@ class OpCheck:
         expected = {name: a.reshape(-1)[picks] for name, a in results.items()}
         sides = ("among other neighbours", "before, so the op is not `data_parallel`")
         require_same(self._reference(case.holding(moved)), expected, sides, case)
+
+
+def _has_elements(case: Case) -> bool:
+    return all(leaf.type.size for leaf in case.leaves.values())
 
 
 def _check_expected(name: str, results: Arrays, data: object, case: Case) -> None:

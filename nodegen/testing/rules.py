@@ -3,20 +3,28 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from itertools import islice
 from random import Random
 
+import numpy as np
+
 import nodegen_runtime as rt
 from nodegen.model import Example, OpSetDef, RuleDef
+from nodegen.testing import edges
 from nodegen.testing.cases import Case
-from nodegen.testing.compare import require_same
-from nodegen.testing.data import filled, with_special_values
-from nodegen.testing.findings import Fault, Refusal, checking
+from nodegen.testing.compare import Arrays, differing, require_same, tolerance
+from nodegen.testing.data import filled
+from nodegen.testing.findings import Fault, Outcome, Refusal, checking
 from nodegen.testing.patterns import NoInstance, PatternDrawer
+from nodegen.testing.precision import Truth
 from nodegen.testing.roots import patterns_for
-from nodegen.testing.running import Reference
-from nodegen_runtime.passes.rewriter import FOLD, BoundRule, Rewriter
+from nodegen.testing.running import Engine, compiled, results_of
+from nodegen.testing.shrinking import examine
+from nodegen.testing.sizes import enlarged, long_cases
+from nodegen_runtime.passes.rewriter import FOLD, REMOVE, BoundRule, Rewriter
+from nodegen_runtime.tensor import Array
 
 _TRIES = 15
 """Attempts for each case on which the rule is to fire."""
@@ -29,12 +37,15 @@ class RuleCheck:
     def __init__(self, opset: OpSetDef, rule: RuleDef, rng: Random) -> None:
         self._package, self._rule, self._rng = opset.name, rule, rng
         self._patterns = patterns_for(rule, opset, rng)
-        self._reference = Reference(rule.backend)
+        self._reference = Engine(rule.backend)
+        self._truth = Truth(rule.backend)
+        self._rivals: Counter[str] = Counter()
+        """What fired when the whole pipeline ran on the cases."""
 
-    def run(self, draws: int) -> list[str]:
+    def run(self, draws: int, *, large: bool = False) -> Outcome:
         rule = self._rule
         drawer = PatternDrawer(self._package, rule, self._rng)
-        checked = sum(self._check_example(drawer, example) for example in rule.examples)
+        checked = [self._check_example(drawer, example) for example in rule.examples]
         cases: list[Case] = []
         for attempt, pattern in enumerate(islice(self._patterns, max(draws * _TRIES, _PATIENCE))):
             if len(cases) >= max(draws, 1) or (attempt >= _PATIENCE and checked and not cases):
@@ -45,20 +56,37 @@ class RuleCheck:
                     cases.append(case)
         for case in sorted(cases, key=lambda case: case.size):
             with suppress(Refusal):
-                checked += self._check(case)
+                checked += filter(None, [self._check(case)])
+        for case in checked:
+            huge = (edges.huge,) if edges.has_one_order(case) else ()
+            self._check_edges(case, (*edges.EDGES, *huge))
+        for case in long_cases(checked, draws // 2, self._rng, self._reference.takes):
+            self._check_edges(case, (edges.even,))
+        for case in checked[:draws] if large else ():
+            self._check_edges(enlarged(case, self._rng), (edges.ordinary,))
+        return self._outcome(has_fired=bool(checked))
+
+    def _outcome(self, *, has_fired: bool) -> Outcome:
+        rule = self._rule
+        if self._rivals[rule.name]:
+            return Outcome([])
+        if has_fired:
+            rivals = ", ".join(name for name, _ in self._rivals.most_common(4) if name != REMOVE)
+            first = f", where {rivals} came first" if rivals else ""
+            return Outcome([f"it fires alone, but never in the pipeline{first}"], has_run=False)
         hint = (
             "; give it `examples`"
             if rule.match
             else " around its `roots`; name in `looks_for` the ops it needs"
         )
-        return [] if checked else [f"it fired on no random case{hint}"]
+        return Outcome([f"it fired on no random case{hint}"], has_run=False)
 
     def _partly_read(self, case: Case) -> Case:
         """Now and then, leave results unread: a rule may be waiting for that."""
         results = [each.name for each in case.calls[-1].op.results if not each.variadic]
         return replace(case, only=self._rng.choice([None, *results])) if len(results) > 1 else case
 
-    def _check_example(self, drawer: PatternDrawer, example: Example) -> bool:
+    def _check_example(self, drawer: PatternDrawer, example: Example) -> Case:
         """What the example leaves open is drawn, so the rule gets several chances."""
         problem, chances = "", _TRIES
         for _ in range(_PATIENCE):
@@ -68,8 +96,8 @@ class RuleCheck:
                 problem = problem or f"the example is not valid: {error}"
                 continue
             try:
-                if self._check(case):
-                    return True
+                if (checked := self._check(case)) is not None:
+                    return checked
             except Fault as fault:
                 fault.at = example.at
                 raise
@@ -78,23 +106,43 @@ class RuleCheck:
                 break
         raise Fault(problem, example.at)
 
-    def _check(self, open_case: Case) -> bool:
-        """Compare the results before and after. False if the rule did not fire."""
+    def _check(self, open_case: Case) -> Case | None:
+        """Compare the results before and after. Gives the filled case, if the rule fired."""
         with checking("running the pattern", open_case):
             case, _ = next(self._reference.workable(open_case, self._rng), (None, None))
-        if case is None or (function := self._rewritten(case)) is None:
-            return False
-        with checking("running the replacement", case):
-            program = rt.compile(function, self._reference.backend, optimize=False)
-        for each in (case, with_special_values(case, self._rng)):
-            with checking("running the replacement", each):
-                try:
-                    expected = self._reference(each)
-                except rt.RunError:
-                    continue
-                sides = ("after the rewrite", "before it")
-                require_same(program.run(each.feeds), expected, sides, each, self._reference)
-        return True
+        if case is None or self._rewritten(case) is None:
+            return None
+        for each in (case, edges.special(case, self._rng)):
+            examine("running the replacement", self._compare_alone, each)
+        examine("the whole pipeline", self._compare_in_pipeline, case)
+        return case
+
+    def _check_edges(self, case: Case, styles: tuple[edges.Style, ...]) -> None:
+        for _, variant in edges.variants(case, styles, self._rng):
+            examine("running the replacement", partial(self._compare_alone, at_edge=True), variant)
+
+    def _compare_alone(self, case: Case, *, at_edge: bool = False) -> None:
+        if self._reference.takes(case) and (function := self._rewritten(case)) is not None:
+            found = results_of(compiled(function, self._reference.backend), case)
+            self._compare(found, case, "after the rewrite", at_edge)
+
+    def _compare_in_pipeline(self, case: Case) -> None:
+        statistics, backend = rt.Statistics(), self._reference.backend
+        program = compiled(case.function(), backend, optimize=True, statistics=statistics)
+        self._rivals += statistics.rules
+        if statistics.rules[self._rule.name]:
+            self._compare(results_of(program, case), case, "after the whole pipeline", False)
+
+    def _compare(self, found: Arrays, case: Case, side: str, at_edge: bool) -> None:
+        expected = self._reference(case)
+
+        def is_better(name: str) -> Array:
+            """A rule may mend what the pattern lost to rounding or, at the edges, to overflow."""
+            truth, relative = self._truth(case)[name], tolerance(*case.arrays.values())
+            is_true = ~differing(found[name], truth, relative)
+            return np.asarray(is_true | (at_edge & ~np.isfinite(expected[name])))
+
+        require_same(found, expected, (side, "before it"), case, self._reference, is_better)
 
     def _rewritten(self, case: Case) -> rt.Function | None:
         """The function once this rule alone has replaced its root, if it does."""

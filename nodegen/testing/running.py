@@ -1,32 +1,56 @@
 """Compiles and runs cases."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from random import Random
 
 import nodegen_runtime as rt
 from nodegen.testing.cases import Case
 from nodegen.testing.compare import Arrays
 from nodegen.testing.data import RANGES, filled
-from nodegen.testing.findings import checking, first_cause
-from nodegen_runtime.tensor import INT
+from nodegen.testing.findings import Refusal, checking, first_cause
+from nodegen_runtime.tensor import INT, Array
 
 INTERPRETER = rt.Backend.name
+_MOST_BYTES = 1 << 28
 
 
-class Reference:
-    """Runs a case as it was built, without optimizing, on any arrays of the same types."""
+class Engine:
+    """One way to run cases. It keeps the last program, for other arrays of the same types.
 
-    def __init__(self, backend: str | None) -> None:
+    By default it runs a case as it was built, which is the reference for all other ways.
+    """
+
+    def __init__(
+        self,
+        backend: str | None,
+        *,
+        optimize: bool = False,
+        function_of: Callable[[Case], rt.Function] = Case.function,
+    ) -> None:
         self.backend = backend or INTERPRETER
+        self._optimize, self._function_of = optimize, function_of
         self._compiled: tuple[Case, rt.Program] | None = None
 
     def program(self, case: Case) -> rt.Program:
         if self._compiled is None or not _compile_alike(self._compiled[0], case):
-            self._compiled = case, rt.compile(case.build().saved(), self.backend, optimize=False)
+            function = self._function_of(case)
+            self._compiled = case, compiled(function, self.backend, optimize=self._optimize)
         return self._compiled[1]
 
     def __call__(self, case: Case) -> Arrays:
-        return self.program(case).run(case.feeds)
+        return results_of(self.program(case), case)
+
+    def takes(self, case: Case) -> bool:
+        """Whether the backend and the memory allow these sizes, and the kernels these elements."""
+        try:
+            with checking("compiling a call that the spec allows", case):
+                program = self.program(case)
+            if program.activation_bytes > _MOST_BYTES:
+                return False
+            results_of(program, case)
+        except (Refusal, rt.RunError):
+            return False
+        return True
 
     def workable(self, case: Case, rng: Random) -> Iterator[tuple[Case, Arrays]]:
         """The case filled from each range of elements that the kernels accept, with its results.
@@ -56,9 +80,34 @@ class Reference:
 
 
 def _compile_alike(a: Case, b: Case) -> bool:
-    constants = [name for name, leaf in a.leaves.items() if leaf.is_constant]
-    return (
-        a.calls is b.calls
-        and a.leaves == b.leaves
-        and all(a.arrays[name] is b.arrays[name] for name in constants)
-    )
+    if (a.calls, a.leaves, a.only, a.varied) != (b.calls, b.leaves, b.only, b.varied):
+        return False
+    return _built_in(a) == _built_in(b)
+
+
+def _built_in(case: Case) -> list[bytes]:
+    """The elements that are part of a case's program."""
+    constants = [case.arrays[name] for name, leaf in case.leaves.items() if leaf.is_constant]
+    return [array.tobytes() for array in (*constants, *case.weights.values())]
+
+
+def _first(*arguments: Array) -> Array:
+    if not arguments:
+        raise rt.RunError("`first` takes at least one argument")
+    return arguments[0]
+
+
+def compiled(
+    function: rt.Function,
+    backend: str,
+    *,
+    optimize: bool = False,
+    statistics: rt.Statistics | None = None,
+) -> rt.Program:
+    """A program that may call one external function, `first`."""
+    externals = {"first": _first}
+    return rt.compile(function, backend, optimize, externals=externals, statistics=statistics)
+
+
+def results_of(program: rt.Program, case: Case) -> Arrays:
+    return program.run({name: a for name, a in case.feeds.items() if name in program.inputs})

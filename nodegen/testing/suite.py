@@ -1,60 +1,113 @@
 """Runs the checks of one op or rule, and words what they find."""
 
+import pkgutil
 import shlex
 from random import Random
 from textwrap import indent
+from typing import NamedTuple
 
 from nodegen.builders.inheritance import lineage
 from nodegen.diagnostics import CommandError
-from nodegen.model import NodeDef, OpSetDef, RuleDef
-from nodegen.testing.findings import CheckError, Fault
+from nodegen.model import NodeDef, OpSetDef, PyRef, RuleDef
+from nodegen.testing.findings import CheckError, Fault, Outcome
 from nodegen.testing.ops import OpCheck
 from nodegen.testing.package import open_package, original
 from nodegen.testing.rules import RuleCheck
 from nodegen.testing.running import INTERPRETER
+from nodegen.testing.scripts import script
 from nodegen_runtime.errors import choices
+from nodegen_runtime.passes.driver import name_mismatch
 
 DRAWS = 20
 
 
-def names(package: str) -> list[str]:
-    """The names of a generated package's own ops and rules. Raises CheckError."""
-    return list(dict.fromkeys(each.name for each in _subjects(_opened(package))))
+class Options(NamedTuple):
+    """The arguments of `nodegen test` that decide the cases."""
+
+    seed: int = 0
+    draws: int = DRAWS
+    backend: str | None = None
+    large: bool = False
+
+    @property
+    def flags(self) -> list[str]:
+        flags = ["--seed", str(self.seed)]
+        flags += ["--draws", str(self.draws)] if self.draws != DRAWS else []
+        flags += ["--backend", self.backend] if self.backend else []
+        return [*flags, "--large"] if self.large else flags
+
+
+def names(package: str, *, inherited: bool = False) -> list[str]:
+    """The names of a generated package's own ops and rules. Raises CheckError.
+
+    With `inherited`, the ops that it takes over from other packages follow.
+    """
+    opset = _opened(package)
+    others = [op for op in _inherited(opset) if inherited and op.backend is None]
+    return list(dict.fromkeys(each.name for each in (*_subjects(opset), *others)))
 
 
 def check(
-    package: str, name: str, *, seed: int = 0, draws: int = DRAWS, backend: str | None = None
+    package: str,
+    name: str,
+    *,
+    seed: int = 0,
+    draws: int = DRAWS,
+    backend: str | None = None,
+    large: bool = False,
+    strict: bool = False,
 ) -> list[str]:
-    """Test one op or rule from its spec. Raises CheckError, or lists what was not checked."""
+    """Test one op or rule from its spec. Raises CheckError, or lists what was not checked.
+
+    With `strict`, an entry that never ran is an error too.
+    """
     __tracebackhide__ = True
-    require_backend(package, backend)
-    unchecked = []
+    outcome = outcome_of(package, name, Options(seed, draws, backend, large))
+    if strict and not outcome.has_run:
+        raise CheckError(f"error: {name} never ran: {'; '.join(outcome.unchecked)}")
+    return outcome.unchecked
+
+
+def outcome_of(package: str, name: str, options: Options) -> Outcome:
+    __tracebackhide__ = True
+    require_backend(package, options.backend)
+    outcomes = []
     for subject in select(package, name):
-        rng = Random(f"{seed} {subject.name}")
-        if subject.backend not in (None, *_backends(package)):
-            unchecked.append(f"anything: no `backends` entry names {subject.backend!r}")
-            continue
         try:
-            if isinstance(subject, NodeDef):
-                unchecked += OpCheck(_opened(package), subject, rng, backend).run(draws)
-            else:
-                unchecked += RuleCheck(_opened(package), subject, rng).run(draws)
+            outcomes.append(_run(package, subject, options))
         except Fault as fault:
-            again = ["nodegen", "test", package, "--op", subject.name, "--seed", str(seed)]
-            again += ["--draws", str(draws)] if draws != DRAWS else []
-            again += ["--backend", backend] if backend else []
-            raise CheckError(_report(subject, fault, shlex.join(again))) from None
-    return unchecked
+            again = ["nodegen", "test", package, "--op", subject.name, *options.flags]
+            raise CheckError(_report(subject, fault, options, shlex.join(again))) from None
+    unchecked = [gap for outcome in outcomes for gap in outcome.unchecked]
+    return Outcome(unchecked, all(outcome.has_run for outcome in outcomes))
+
+
+def _run(package: str, subject: NodeDef | RuleDef, options: Options) -> Outcome:
+    opset, rng = _opened(package), Random(f"{options.seed} {subject.name}")
+    if subject.backend not in (None, *_backends(package)):
+        return Outcome([f"no `backends` entry names {subject.backend!r}"], has_run=False)
+    if subject.backend in opset.namespace.backends:
+        _require_name(subject.backend, opset.namespace.backends[subject.backend])
+    if isinstance(subject, NodeDef):
+        return OpCheck(opset, subject, rng, options.backend).run(options.draws, large=options.large)
+    return RuleCheck(opset, subject, rng).run(options.draws, large=options.large)
+
+
+def _require_name(backend: str, reference: PyRef) -> None:
+    cls = pkgutil.resolve_name(reference.path)
+    if isinstance(cls, type) and (name := cls().name) != backend:
+        raise Fault(name_mismatch(backend, reference.path, name), reference.at)
 
 
 def select(package: str, name: str) -> list[NodeDef | RuleDef]:
-    """The op and the rule with a name. An op's builder method names it too."""
-    subjects = _subjects(_opened(package))
-    found = [each for each in subjects if name in (each.name, getattr(each, "method", None))]
-    if not found:
-        hint = choices(name, (each.name for each in subjects))
-        raise CheckError(f"error: {package} has no op or rule named {name!r}; {hint}")
-    return found
+    """The op and the rule with a name, or else the inherited op. A builder method names its op."""
+    opset = _opened(package)
+    own, inherited = _subjects(opset), _inherited(opset)
+    for subjects in (own, inherited):
+        if found := [e for e in subjects if name in (e.name, getattr(e, "method", None))]:
+            return list(found)
+    hint = choices(name, (each.name for each in (*own, *inherited)))
+    raise CheckError(f"error: {package} has no op or rule named {name!r}; {hint}")
 
 
 def require_backend(package: str, backend: str | None) -> None:
@@ -79,10 +132,19 @@ def _subjects(opset: OpSetDef) -> list[NodeDef | RuleDef]:
     return [*(node for node in opset.nodes if node.method and not node.forward), *opset.rules]
 
 
-def _report(subject: NodeDef | RuleDef, fault: Fault, command: str) -> str:
+def _inherited(opset: OpSetDef) -> list[NodeDef]:
+    """The ops of other packages that this one's builder has."""
+    visible = {(op.package, op.name) for op in opset.namespace.ops.values()}
+    nodes = [node for each in lineage(opset.extends) for node in each.nodes]
+    return [node for node in nodes if (node.package, node.name) in visible]
+
+
+def _report(subject: NodeDef | RuleDef, fault: Fault, options: Options, command: str) -> str:
     first, _, rest = str(fault).partition("\n")
     lines = [original(fault.at or subject.at).describe("error", f"{subject.name}: {first}"), rest]
     if fault.case is not None:
-        script = fault.case.script(is_about_rule=isinstance(subject, RuleDef))
-        lines += ["  The case:", indent(script, "    ")]
+        is_about_rule = isinstance(subject, RuleDef)
+        backend = subject.backend if is_about_rule else options.backend
+        text = script(fault.case, backend, is_about_rule=is_about_rule)
+        lines += ["  The case:", indent(text, "    ")]
     return "\n".join(filter(None, [*lines, f"  To run it again: {command}"]))

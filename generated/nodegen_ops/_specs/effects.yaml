@@ -43,6 +43,9 @@ nodes:
       function_kind: {type: string, default: "", doc: "What the text is, such as its language."}
     results: {result: caller}
     side_effects: true
+    examples:
+      - given: {arguments: [[1, 2], [3]], result_type: "float32[2]", function_name: first}
+        expect: {result: [1, 2]}
 
 instrs:
   ExternalFunctionCall:

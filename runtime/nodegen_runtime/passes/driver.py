@@ -1,6 +1,7 @@
 """`compile` and `run_passes`: they choose the backend and the passes, and run them."""
 
 import gc
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -93,15 +94,33 @@ def compile_again(
 
 def find_backend(subject: Function | IRFunction, backend: str | Backend) -> Backend:
     """The backend itself, or the one that an attached op set has under that name."""
-    if isinstance(backend, Backend):
-        return backend
+    opsets = opsets_of(subject)
     paths = {Backend.name: f"{Backend.__module__}.Backend"}
-    for opset in opsets_of(subject):
+    for opset in opsets:
         paths.update(opset.backends)
-    if backend not in paths:
+    if isinstance(backend, Backend):
+        found, own_path = backend, f"{type(backend).__module__}.{type(backend).__qualname__}"
+        listed = [name for name, path in paths.items() if path == own_path]
+    elif backend in paths:
+        found, listed = import_name(paths[backend])(), [backend]
+    else:
         raise CompileError(f"no backend is named {backend!r}; {choices(backend, paths)}")
-    found: Backend = import_name(paths[backend])()
+    for name in listed:
+        if name != found.name and any(_names_backend(opset, name) for opset in opsets):
+            warnings.warn(name_mismatch(name, paths[name], found.name), stacklevel=3)
     return found
+
+
+def _names_backend(opset: OpSet, name: str) -> bool:
+    entries = [*opset.cases, *opset.kernels, *opset.stages, *opset.rules]
+    return any(getattr(entry, "backend", None) == name for entry in entries)
+
+
+def name_mismatch(listed: str, path: str, name: str) -> str:
+    return (
+        f"`backends` lists {path} as {listed!r}, but its `name` is {name!r}, so what the specs"
+        f" give backend {listed!r} is left out; set `name = {listed!r}` in the class"
+    )
 
 
 def _check_arguments(caller: str, subject: object, statistics: object) -> None:

@@ -1,0 +1,95 @@
+"""Holds the ways of running an op to one another, on ordinary elements and at the edges."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from random import Random
+
+import nodegen_runtime as rt
+from nodegen.model import NodeDef
+from nodegen.testing import edges
+from nodegen.testing.cases import Case
+from nodegen.testing.compare import require_same
+from nodegen.testing.data import all_finite
+from nodegen.testing.findings import Fault
+from nodegen.testing.precision import Truth
+from nodegen.testing.running import Engine
+from nodegen.testing.shrinking import examine, fault_of
+from nodegen_runtime.opsets.irgen import cases_for
+from nodegen_runtime.passes.lowering import lower
+
+AS_BUILT = "as the op was built"
+_SECOND_OPINIONS = 4
+
+
+class Agreement:
+    """Compares the op as it was built with float64, its lowering, the optimizer and a backend.
+
+    A case with weights is compared by its gradients. With `is_inherited`, only the backend is.
+    """
+
+    def __init__(self, op: NodeDef, rng: Random, backend: str | None, is_inherited: bool) -> None:
+        self._op, self._rng, self._is_inherited = op, rng, is_inherited
+        self._reference, self._forward = Engine(op.backend), Engine(op.backend)
+        self._truth = Truth(op.backend)
+        self._lowered = Engine(op.backend, function_of=_lowered)
+        self._optimized = Engine(op.backend, optimize=True)
+        self._backend = Engine(backend, optimize=True) if backend else None
+        self.has_run_on_backend = False
+
+    def run(self, case: Case, styles: tuple[edges.Style, ...]) -> None:
+        has_both = not case.weights and self._has_kernel_and_lowering(case)
+        for style, variant in edges.variants(case, styles, self._rng):
+            if style is not edges.ordinary and not self._takes(variant):
+                continue
+            if self._backend:
+                what = f"backend {self._backend.backend!r}"
+                check = partial(self._same, self._backend, (f"on {what}", AS_BUILT))
+                self.has_run_on_backend |= examine(what, check, variant)
+            # Only a backend is held to results whose formulas may well overflow.
+            if self._is_inherited or style is edges.huge:
+                continue
+            self._compare_with_truth(variant, partial(style, case, self._rng))
+            if has_both:
+                sides = ("by the lowering", "by the kernel")
+                examine("the lowering", partial(self._same, self._lowered, sides), variant)
+            check = partial(self._same, self._optimized, ("when optimized", AS_BUILT))
+            examine("the optimized program", check, variant)
+
+    def _takes(self, case: Case) -> bool:
+        """A gradient means nothing where the results themselves are not finite."""
+        plain = replace(case, weights={}, varied=())
+        if not self._forward.takes(plain):
+            return False
+        return not case.weights or all_finite(self._forward(plain).values())
+
+    def _compare_with_truth(self, case: Case, draw_again: Callable[[], Case]) -> None:
+        def check(each: Case) -> None:
+            if self._takes(each):
+                self._truth.require_near(self._reference(each), each)
+
+        what = "running the op in wider types"
+        if self._op.unique or self._op.side_effects or not fault_of(what, check, case):
+            return
+        # Any formula meets a rare element at which it cancels. A fault shows on others too.
+        if any(fault_of(what, check, draw_again()) for _ in range(_SECOND_OPINIONS)):
+            examine(what, check, case)
+
+    def _same(self, engine: Engine, sides: tuple[str, str], case: Case) -> None:
+        found, expected = engine(case), self._reference(case)
+        if expected and not found:
+            raise Fault(f"no result is left {sides[0]}")
+        if not self._op.unique:
+            require_same(found, expected, sides, case, self._reference)
+
+    def _has_kernel_and_lowering(self, case: Case) -> bool:
+        graph = case.build()
+        cases = cases_for(graph.g.function.opsets.values(), self._reference.backend)
+        return graph.root.has_lowering and type(graph.root) in cases
+
+
+def _lowered(case: Case) -> rt.Function:
+    graph = case.build()
+    function = graph.saved()
+    lower(function, lambda node: node is graph.root)
+    return function
