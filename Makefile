@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 C_PACK := toolkit/nodegen_toolkit/c_backend/ops.yaml --out generated/nodegen_c_ops
 
-.PHONY: generate demo test lint bench test-models
+.PHONY: generate demo test lint bench test-models test-lowest
 
 generate: $(VENV)/.has-core
 	$(BIN)/nodegen generate
@@ -21,8 +21,15 @@ lint: $(VENV)/.has-dev
 	$(BIN)/black --check --quiet --diff .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/nodegen generate --check
-	$(BIN)/nodegen generate --check $(C_PACK)
+	$(BIN)/nodegen generate --check --strict
+	$(BIN)/nodegen generate --check --strict $(C_PACK)
+
+# The tests again, in an environment of its own, with the oldest dependencies that users may have.
+test-lowest:
+	$(PYTHON) -m venv $(VENV)-lowest
+	$(PYTHON) tests/lowest_versions.py > $(VENV)-lowest/constraints.txt
+	$(VENV)-lowest/bin/python -m pip install --quiet -c $(VENV)-lowest/constraints.txt --editable '.[test]'
+	$(VENV)-lowest/bin/pytest -q -n auto --dist worksteal
 
 # These two download pretrained models, and install PyTorch to export some of them.
 test-models: $(VENV)/.has-models

@@ -1,7 +1,7 @@
 """The command line. A command's module is imported only when it runs."""
 
 import sys
-from argparse import ArgumentParser
+from argparse import Action, ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -10,14 +10,26 @@ from nodegen.commands import model_options
 from nodegen.diagnostics import CommandError
 
 
+class _Version(Action):
+    """Looks the version up only when it is asked for, since that is slow."""
+
+    def __call__(self, parser: ArgumentParser, *given: object, **options: object) -> None:
+        from importlib.metadata import version
+
+        print(f"nodegen {version('nodegen')}")
+        parser.exit()
+
+
 def make_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="nodegen", description="One YAML entry is a whole op.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
 
     generate = commands.add_parser("generate", help="generate a package from specs")
     generate.add_argument("specs", nargs="*", type=Path, metavar="SPEC", help="a file or a folder")
     generate.add_argument("--out", type=Path, metavar="DIR", help="the package's own folder")
     generate.add_argument("--reference", type=Path, metavar="FILE", help="also write Markdown docs")
+    generate.add_argument("--strict", action="store_true", help="treat warnings as errors")
     mode = generate.add_mutually_exclusive_group()
     mode.add_argument("--check", action="store_true", help="write nothing; fail if out of date")
     mode.add_argument("--watch", action="store_true", help="generate whenever a spec changes")

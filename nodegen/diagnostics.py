@@ -63,7 +63,7 @@ class Report:
 
     def __init__(self) -> None:
         self.errors: dict[tuple[Location, str], SpecError] = {}
-        self.warnings: list[str] = []
+        self.warnings: list[tuple[Location, str]] = []
         self.abandoned = 0
         """How many blocks `catching` has cut short. What they were building is incomplete."""
 

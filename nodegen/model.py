@@ -144,13 +144,17 @@ class Kind:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NodeDef(Kind):
-    """A gradient node has `forward` set. `lower` has a formula per result."""
+    """A gradient node has `forward` set, and `ignores_activation` if its formulas do.
+
+    `lower` has a formula per result.
+    """
 
     types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     inputs: tuple[InputDef, ...] = ()
     results: tuple[ResultDef, ...] = ()
     broadcast: bool = False
     commutative: bool = False
+    exact: bool = False
     unique: bool = False
     serialize: bool = True
     surrogate_gradient: bool = False
@@ -162,6 +166,7 @@ class NodeDef(Kind):
     compute: Formula | None = None
     lower: tuple[Formula, ...] | PyRef | None = None
     forward: str | None = None
+    ignores_activation: bool = False
     examples: tuple[Example, ...] = ()
     onnx: tuple[OnnxMapping, ...] = ()
 
@@ -367,3 +372,9 @@ class OpSetDef:
     backends: Mapping[str, PyRef]
     inherited: Namespace
     namespace: Namespace
+
+    @property
+    def conversion(self) -> NodeDef | None:
+        """Its own op that only casts to a member, with which lowerings are built in float32."""
+        casts = [n for n in self.nodes if n.compute and n.compute.text == "cast(input, dtype)"]
+        return next((node for node in casts if len((*node.inputs, *node.members)) == 2), None)

@@ -1,6 +1,7 @@
 # Rules that turn several ops into one.
 functions:
   is_per_channel: nodegen_runtime.standard.is_per_channel
+  has_known_range: nodegen_runtime.standard.has_known_range
   are_last_axes: nodegen_runtime.standard.are_last_axes
   swaps_last_two: nodegen_runtime.standard.swaps_last_two
 
@@ -8,7 +9,9 @@ rewrites:
   FoldScaleIntoConvolution:
     doc: With the next rule, this folds a batch normalization, which lowers to a scale and a shift.
     match: convolution(x, constant(w), b, strides, pads, dilations, group, layout) * constant(c)
-    when: is_per_channel(c, result, w, layout)
+    when:
+      - is_per_channel(c, result, w, layout)
+      - has_known_range(b)
     replace: >-
       convolution(
         x,
@@ -21,7 +24,9 @@ rewrites:
 
   FoldShiftIntoConvolution:
     match: convolution(x, w, b, strides, pads, dilations, group, layout) + constant(c)
-    when: is_per_channel(c, result, w, layout)
+    when:
+      - is_per_channel(c, result, w, layout)
+      - has_known_range(b)
     let:
       shift: broadcast(reshape(c, [c.size]), [w.shape[0]])
     replace: >-

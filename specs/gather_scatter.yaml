@@ -11,6 +11,7 @@ nodes:
       at: axis_index(axis, len(shape))
     results:
       result: T[*shape[:at], *picks, *shape[at + 1:]]
+    exact: true
     gradient: instr
     onnx: Gather
     examples:
@@ -30,6 +31,7 @@ nodes:
     results:
       result: T[*picks]
     verify: nodegen_runtime.kernels.gather_scatter.verify_elements
+    exact: true
     lower: nodegen_runtime.rewrites.gather_scatter.lower_gather_elements
     onnx: GatherElements
     examples:
@@ -53,6 +55,7 @@ nodes:
       - batch_dims <= len(picks)
       - batch_dims + k <= len(shape)
       - shape[:batch_dims] == picks[:batch_dims]
+    exact: true
     lower: nodegen_runtime.rewrites.gather_scatter.lower_gather_nd
     onnx: GatherND
     examples:

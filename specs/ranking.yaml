@@ -21,6 +21,7 @@ nodes:
       indices: int64[*shape[:at], k, *shape[at + 1:]]
     require:
       - k <= shape[at]
+    exact: true
     gradient: instr
     examples:
       - given: {input: [[1, 7, 3, 5], [8, 2, 4, 6]], k: 2}
@@ -46,6 +47,7 @@ nodes:
       - len(boxes) == len(scores) == max_level - min_level + 1
     verify: nodegen_runtime.kernels.ranking.verify_proposals
     kernel: nodegen_runtime.kernels.ranking.collect_rpn_proposals
+    exact: true
     lower: pad(gather(concat(boxes), topk(candidates, found).indices), [0, 0, count - found, 0])
     examples:
       - given:

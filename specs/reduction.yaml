@@ -79,6 +79,7 @@ nodes:
     doc: The largest element over some axes. Of none, it is the type's lowest value.
     method: amax
     kernel: nodegen_runtime.kernels.reduction.reduce_max
+    exact: true
     examples:
       - given: {input: [[1, 5], [3, 4]], axes: [1]}
         expect: {result: [5, 4]}
@@ -88,6 +89,7 @@ nodes:
     doc: The smallest element over some axes. Of none, it is the type's highest value.
     method: amin
     kernel: nodegen_runtime.kernels.reduction.reduce_min
+    exact: true
     examples:
       - given: {input: [[1, 5], [3, 4]], axes: [1]}
         expect: {result: [1, 3]}

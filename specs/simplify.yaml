@@ -10,7 +10,11 @@ rewrites:
   DivOne: {match: x / 1, replace: x}
   PowOne: {match: x ** 1, replace: x}
   Square: {match: x ** 2, replace: x * x}
-  Cube: {match: x ** 3, replace: x * x * x}
+  Cube:
+    doc: In 16 bits, two products would round twice.
+    match: x ** 3
+    when: x.dtype not in [float16, bfloat16]
+    replace: x * x * x
   DoubleNeg: {match: -(-x), replace: x, shared: true}
   DoubleNot: {match: ~(~x), replace: x, shared: true}
   DoubleRelu: {match: relu(y := relu(x)), replace: y, shared: true}
@@ -38,9 +42,12 @@ rewrites:
     shared: true
 
   ReshapeSplat:
-    match: reshape(splat(_, value, dtype), shape)
+    doc: A small splat is folded instead.
+    match: reshape(splat(given, value, dtype), shape)
     replace: splat(result.shape, value, dtype)
     shared: true
+    examples:
+      - given: {given: [40, 40], value: 2, shape: [-1]}
 
   MergeTransposes:
     match: transpose(transpose(x, first), second)

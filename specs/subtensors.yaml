@@ -15,6 +15,7 @@ nodes:
       steps: {type: unsigneds, default: []}
     results:
       result: T[*sliced(shape, starts, ends, steps)]
+    exact: true
     gradient:
       input: insert_tensor(splat(shape, 0, T), grad, starts, steps=steps)
     examples:
@@ -40,6 +41,7 @@ nodes:
       result: T[*shape]
     verify: nodegen_runtime.kernels.subtensors.verify_insert
     irgen: nodegen_runtime.rewrites.subtensors.irgen_insert
+    exact: true
     gradient: nodegen_runtime.rewrites.subtensors.insert_gradient
     examples:
       - given: {big: [0, 0, 0, 0, 0, 0], small: [1, 2], starts: [1], count: 2}
@@ -57,6 +59,7 @@ nodes:
     results: {result: inferred}
     infer: nodegen_runtime.kernels.subtensors.concat_type
     irgen: nodegen_runtime.rewrites.subtensors.irgen_concat
+    exact: true
     gradient: nodegen_runtime.rewrites.subtensors.concat_gradient
     onnx: Concat
     examples:
@@ -93,6 +96,7 @@ nodes:
     members: {axes: ints}
     require:
       - len(reduced(shape, axes, False)) == len(shape) - len(axes)
+    exact: true
     lower: nodegen_runtime.rewrites.subtensors.lower_flip
     examples:
       - given: {input: [[1, 2, 3], [4, 5, 6]], axes: [-1]}

@@ -85,6 +85,7 @@ OPSET = rt.OpSet(
     backends={
         "c": "nodegen_toolkit.c_backend.CBackend",
     },
+    conversion=logic_ops.ConvertToNode,
 )
 
 

@@ -11,6 +11,18 @@ from nodegen.spec.tree import Items, Table, Text, Tree
 
 _LISTS = {"ints": "int", "unsigneds": "unsigned", "dims": "unsigned", "floats": "float"}
 MEMBER_TYPES = ("bool", "int", "unsigned", "float", "string", "dtype", "type", "enum", *_LISTS)
+_FOREIGN_TYPES = {
+    **dict.fromkeys(["VectorUnsigned", "list[unsigned]"], "unsigneds"),
+    **dict.fromkeys(["VectorSigned", "VectorInt64", "list[int]"], "ints"),
+    **dict.fromkeys(["VectorFloat", "list[float]"], "floats"),
+    **dict.fromkeys(["VectorSizeT", "VectorDimT"], "dims"),
+    **dict.fromkeys(["Int64", "int64", "int32"], "int"),
+    "Boolean": "bool",
+    "TypeRef": "type",
+    "ElemKind": "dtype",
+    "str": "string",
+}
+"""What Glow and Python call the member types."""
 ACTIVATIONS = ("relu", "clip", "tanh", "sigmoid", "leaky_relu")
 """What `fused_activation` can be besides `none`: the builder methods of standard ops."""
 
@@ -77,6 +89,9 @@ def _fused_members(at: Location) -> list[MemberDef]:
 def _member(key: Text, entry: Table) -> MemberDef:
     kind = entry.text("type")
     is_custom = names.is_dotted(kind.value)
+    if kind.value in _FOREIGN_TYPES:
+        message = f"unknown member type {kind.value!r}; write {_FOREIGN_TYPES[kind.value]!r}"
+        raise SpecError(kind.at, message)
     if not is_custom and kind.value not in MEMBER_TYPES:
         raise unknown(kind.at, "member type", kind.value, MEMBER_TYPES)
     cases = tuple(case.value for case in entry.texts("cases"))
@@ -108,7 +123,9 @@ def member_value(type_: str, cases: tuple[str, ...], tree: Tree) -> Any:
         case "bool":
             return scalars.as_bool(tree)
         case "float":
-            return float(scalars.as_number(tree))
+            # An integer that no float holds stays exact.
+            given = scalars.as_number(tree)
+            return float(given) if float(given) == given else given
         case "int" | "unsigned":
             number = scalars.as_int(tree)
             if number < 0 and type_ == "unsigned":

@@ -118,6 +118,7 @@ class NodeBuilder:
             results=tuple(results),
             broadcast=entry.flag("broadcast", shared["data_parallel"] and not has_kernel(entry)),
             commutative=entry.flag("commutative"),
+            exact=entry.flag("exact"),
             unique=entry.flag("unique"),
             serialize=entry.flag("serialize", default=True),
             surrogate_gradient=entry.flag("surrogate_gradient"),

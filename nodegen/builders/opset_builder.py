@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
 from nodegen.builders import activations, cases, gradients, names
+from nodegen.builders.applied_activations import can_apply, mentions_activation, with_activation
 from nodegen.builders.inheritance import inherit
 from nodegen.builders.instr_builder import InstrBuilder
 from nodegen.builders.node_builder import NodeBuilder, has_kernel
@@ -69,6 +70,7 @@ class OpSetBuilder:
         self.build_nodes()
         if not space.activations:
             space.activations.update(activations.find_activations(space))
+        self.nodes = {name: with_activation(node, space) for name, node in self.nodes.items()}
         self.reduce_computes()
         for key, entry, family in self.sections.entries("instrs", "instruction"):
             with report.catching():
@@ -317,5 +319,7 @@ class OpSetBuilder:
             self.add_case(cases.gradient_case(case, grad, instr))
         else:
             grad = gradients.from_formulas(node, given, scope, self.report)
+            if can_apply(node, self.space) and isinstance(grad.lower, tuple):
+                grad = replace(grad, ignores_activation=not mentions_activation(grad.lower))
         self.claims.claim(f"the node {grad.name}", given.at)
         self.nodes[grad.name] = replace(grad, lets=node.lets)

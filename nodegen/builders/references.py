@@ -87,7 +87,7 @@ def check_references(
         module, _, name = use.ref.path.rpartition(".")
         if (source := sources[module]) is None:
             message = f"cannot find the module {module} of the {use.what} {use.ref.path}"
-            report.warnings.append(use.ref.at.describe("warning", message))
+            report.warnings.append((use.ref.at, message))
         elif name not in (found := definitions[source]):
             if not {"*", "__getattr__"} & found.keys():
                 report.add(unknown(use.ref.at, f"{use.what} in {module}:", name, found))

@@ -9,9 +9,11 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from nodegen.builders.load import load_opset
 from nodegen.builders.references import check_references
+from nodegen.builders.warnings import warnings_of
 from nodegen.config import read_config
 from nodegen.diagnostics import CommandError, Report
 from nodegen.emit import output
@@ -20,6 +22,15 @@ from nodegen.emit.reference import render_reference
 from nodegen.emit.render import render_package
 from nodegen.model import OpSetDef
 from nodegen.spec.files import find_specs
+
+
+class Job(NamedTuple):
+    """What to generate, and where. With `strict`, a warning is an error."""
+
+    specs: Sequence[Path]
+    out: Path
+    reference: Path | None
+    strict: bool = False
 
 
 def run(args: Namespace) -> int:
@@ -32,15 +43,15 @@ def run(args: Namespace) -> int:
         hint = "give them, or set `specs` and `out` under [tool.nodegen] in pyproject.toml"
         raise CommandError(f"error: SPEC and --out are needed; {hint}")
     reference = args.reference or (None if args.specs or args.out else config.reference)
+    job = Job(specs, out, reference, args.strict)
     if args.watch:
-        _watch(specs, out, reference)
-    return _check(specs, out, reference) if args.check else _write(specs, out, reference)
+        _watch(job)
+    return _check(job) if args.check else _write(job)
 
 
-def build_files(
-    specs: Sequence[Path], out: Path, reference: Path | None, *, use_cache: bool
-) -> dict[Path, str]:
+def build_files(job: Job, *, use_cache: bool) -> dict[Path, str]:
     """Everything that the specs generate, by path."""
+    specs, out, reference, strict = job
     package = out.resolve().name
     if not (package.isidentifier() and package.isascii()) or keyword.iskeyword(package):
         raise CommandError(f"error: the last part of --out names the package; {package!r} cannot")
@@ -59,7 +70,7 @@ def build_files(
     remember_for = out if use_cache else None
     with Formatter(remember_for) as formatter:
         opset = load_opset(specs, package)
-        _check_python(opset, [here, beside], remember_for)
+        _complain(opset, [here, beside], remember_for, strict=strict)
         texts = formatter.format(render_package(opset, use_cache))
     files = {out / path: text for path, text in texts.items()}
     if reference:
@@ -67,50 +78,56 @@ def build_files(
     return files
 
 
-def _check_python(opset: OpSetDef, first: Sequence[Path], remember_for: Path | None) -> None:
+def _complain(
+    opset: OpSetDef, first: Sequence[Path], remember_for: Path | None, *, strict: bool
+) -> None:
+    """Check the Python that the specs name, and print all warnings."""
     report = Report()
     near = [folder for file in opset.files for folder in file.path.resolve().parents[:2]]
     roots = list(dict.fromkeys([*first, *map(Path, sys.path), *near]))
     check_references(opset, roots, report, remember_for)
-    for warning in dict.fromkeys(report.warnings):
-        print(warning, file=sys.stderr)
+    for at, message in dict.fromkeys([*report.warnings, *warnings_of(opset)]):
+        if strict:
+            report.error(at, message)
+        else:
+            print(at.describe("warning", message), file=sys.stderr)
     report.raise_errors()
 
 
-def _write(specs: Sequence[Path], out: Path, reference: Path | None) -> int:
-    changed = output.write(out, build_files(specs, out, reference, use_cache=True))
+def _write(job: Job) -> int:
+    changed = output.write(job.out, build_files(job, use_cache=True))
     removed = sum(text is None for text in changed.values())
     print(
-        f"{out}: {len(changed) - removed} written, {removed} removed"
+        f"{job.out}: {len(changed) - removed} written, {removed} removed"
         if changed
-        else f"{out}: up to date"
+        else f"{job.out}: up to date"
     )
     return 0
 
 
-def _check(specs: Sequence[Path], out: Path, reference: Path | None) -> int:
-    stale = output.changes(out, build_files(specs, out, reference, use_cache=False))
+def _check(job: Job) -> int:
+    stale = output.changes(job.out, build_files(job, use_cache=False))
     for path, text in stale.items():
         sys.stdout.write(output.diff(path, text))
     if stale:
         listed = "".join(f"\n  {path}" for path in stale)
         raise CommandError(f"error: out of date; run `nodegen generate`:{listed}")
-    print(f"{out}: up to date")
+    print(f"{job.out}: up to date")
     return 0
 
 
-def _watch(specs: Sequence[Path], out: Path, reference: Path | None) -> None:
+def _watch(job: Job) -> None:
     print("Watching the specs; Ctrl-C stops.", flush=True)
     seen = None
     while True:
         stamps = []
         # An editor may remove a file for a moment while it saves.
         with suppress(OSError, CommandError):
-            stamps = [(p, p.stat().st_mtime_ns, p.stat().st_size) for p in find_specs(specs)]
+            stamps = [(p, p.stat().st_mtime_ns, p.stat().st_size) for p in find_specs(job.specs)]
         if stamps != seen:
             seen = stamps
             try:
-                _write(specs, out, reference)
+                _write(job)
             except (CommandError, OSError) as error:
                 print(error, file=sys.stderr)
             sys.stdout.flush()

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from nodegen.builders.load import STANDARD
-from nodegen.commands.generate import build_files
+from nodegen.commands.generate import Job, build_files
 from nodegen.commands.schema import schema_text
 from nodegen.diagnostics import CommandError
 from nodegen.emit.render import environment
@@ -44,9 +44,8 @@ def _project(name: str) -> dict[Path, str]:
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         _write({root / path: text for path, text in files.items()})
-        generated = build_files(
-            [root / _SPEC], root / f"{name}_ops", root / "docs/ops.md", use_cache=False
-        )
+        job = Job([root / _SPEC], root / f"{name}_ops", root / "docs/ops.md")
+        generated = build_files(job, use_cache=False)
     return files | {path.relative_to(root): text for path, text in generated.items()}
 
 

@@ -1,4 +1,4 @@
-"""Prints formulas as Python: builder calls, NumPy calls or calls of a target's primitives."""
+"""Prints formulas as Python: builder calls, or calls of a target's primitives."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -29,22 +29,6 @@ _PRECEDENCE = {
 } | {"**": 11}
 _COMPARISON, _UNARY, _ATOM = 4, 10, 12
 
-_NUMPY = {
-    "sub": "subtract",
-    "mul": "multiply",
-    "neg": "negative",
-    "round": "rint",
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
-    "eq": "equal",
-    "ne": "not_equal",
-    "bitwise_not": "invert",
-} | {f"a{name}{h}": f"arc{name}{h}" for name in ("sin", "cos", "tan") for h in ("", "h")}
-_HELPERS = {"div": "div", "pow": "power", "where": "where", "cast": "cast", "erf": "erf"}
-_FLOAT_UFUNCS = {"div": "divide", "pow": "power"}
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _MATH = ("prod", "sqrt", "exp", "log", "floor", "ceil")
 _RUNTIME = ("is_constant", "is_number", "uniform", "unshared")
 _LOCALS = ("self", "g", "sig", "node", "root", "rt", "np", "math", "builtins", "prims", "irgen")
@@ -75,8 +59,8 @@ class Code(NamedTuple):
 class Printer:
     """Prints the expressions of one function body.
 
-    Fields are read from `owner`, or are parameters if it is empty. `target` is `numpy` or
-    `prims`, for primitives.
+    Fields are read from `owner`, or are parameters if it is empty. In a `compute`, which
+    `is_elementwise`, a `let` name is worked out whether or not a branch needs it.
     """
 
     def __init__(
@@ -85,11 +69,11 @@ class Printer:
         space: Namespace,
         owner: str = "self",
         parameters: Iterable[str] = (),
-        target: str = "",
+        is_elementwise: bool = False,
         spellings: Mapping[str, str] | None = None,
     ) -> None:
         self._literals, self._imports, self._space = literals, literals.imports, space
-        self._owner, self._target = owner, target
+        self._owner, self._is_elementwise = owner, is_elementwise
         self._taken = {*_LOCALS, *_CALLED, *parameters}
         self._builtins: set[str] = set()
         self._lets: dict[Expr, str] = {}
@@ -145,28 +129,6 @@ class Printer:
             return self.text(expr.args[0])
         return f"not {self.text(expr, _UNARY)}"
 
-    def store(self, expr: Expr, out: str) -> Code:
-        """A NumPy statement that writes an element-wise formula to an array."""
-        if expr.form is not Form.PRIMITIVE:
-            return self._code(f"rt.store({out}, {self.text(expr)})")
-        casting = "" if expr.name in _HELPERS else ', casting="unsafe"'
-        return self._code(f"{self._numpy(expr.name)}({self._arguments(expr)}, out={out}{casting})")
-
-    def ufunc_call(self, expr: Expr, tensors: Iterable[str]) -> str:
-        """For one ufunc on tensors and numbers: the tuple that binds it directly. Else nothing."""
-        if expr.form is not Form.PRIMITIVE or expr.name in _HELPERS.keys() - _FLOAT_UFUNCS.keys():
-            return ""
-        for arg in expr.args:
-            if number_of(arg) is None and not (arg.form is Form.FIELD and arg.name in tensors):
-                return ""
-        name = _FLOAT_UFUNCS.get(expr.name) or _NUMPY.get(expr.name, expr.name)
-        return f"({self._imports.use('np')}.{name}, {self._arguments(expr)})"
-
-    def _numpy(self, primitive: str) -> str:
-        if primitive in _HELPERS:
-            return f"rt.{_HELPERS[primitive]}"
-        return f"{self._imports.use('np')}.{_NUMPY.get(primitive, primitive)}"
-
     def _arguments(self, expr: Expr) -> str:
         names = expr.keywords or ("",) * len(expr.args)
         pairs = zip(names, expr.args, strict=True)
@@ -176,7 +138,7 @@ class Printer:
 
     def _guarded(self, expr: Expr, least: int) -> str:
         """Print an operand that may not be evaluated, so its `let` names must not be hoisted."""
-        was_lazy, self._lazy = self._lazy, not self._target
+        was_lazy, self._lazy = self._lazy, not self._is_elementwise
         text = self.text(expr, least)
         self._lazy = was_lazy
         return text
@@ -239,12 +201,10 @@ class Printer:
                 return f"{self._imports.ref(name)}({self._arguments(expr)})", _ATOM
             case Form.METHOD:
                 return f"g.{name}({self._arguments(expr)})", _ATOM
-            case Form.PRIMITIVE if self._target == "prims":
-                return f"prims.{name}({self._arguments(expr)})", _ATOM
-            case Form.PRIMITIVE if name in _INFIX:
-                return self._operator(_INFIX[name], args)
+            case Form.PRIMITIVE if name == "number":
+                return f"rt.number(prims, {self._arguments(expr)})", _ATOM
             case _:
-                return f"{self._numpy(name)}({self._arguments(expr)})", _ATOM
+                return f"prims.{name}({self._arguments(expr)})", _ATOM
 
     def _let(self, expr: Expr) -> tuple[str, int]:
         if expr not in self._lets:

@@ -23,16 +23,23 @@ def _present(out: Path) -> Iterator[Path]:
 
 
 def changes(out: Path, files: Mapping[Path, str]) -> dict[Path, str | None]:
-    """The files that differ from what they should be. An orphan should be None."""
+    """The files that differ from what they should be. An orphan should be None.
+
+    Git may have given a checked-out file other line ends, which is no difference.
+    """
     found: dict[Path, str | None] = {
         path: text
         for path, text in files.items()
-        if not path.is_file() or path.read_bytes() != text.encode()
+        if not path.is_file() or _contents(path) != text.encode()
     }
     for path in _present(out):
         if path not in files and (path.name.endswith(_STAGED) or _is_ours(path)):
             found[path] = None
     return found
+
+
+def _contents(path: Path) -> bytes:
+    return path.read_bytes().replace(b"\r\n", b"\n")
 
 
 def _is_ours(path: Path) -> bool:
@@ -43,7 +50,7 @@ def _is_ours(path: Path) -> bool:
 def diff(path: Path, text: str | None) -> str:
     if text is None:
         return f"{path}: no spec generates this file\n"
-    old = path.read_bytes().decode(errors="replace") if path.is_file() else ""
+    old = _contents(path).decode(errors="replace") if path.is_file() else ""
     lines = difflib.unified_diff(
         old.splitlines(True), text.splitlines(True), str(path), f"{path} (regenerated)"
     )

@@ -1,10 +1,12 @@
 """Runs the templates over the model. Gives unformatted files, by their path in the package."""
 
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.bccache import Bucket
 
 from nodegen.cache import cache_folder
 from nodegen.emit import literals
@@ -21,6 +23,21 @@ BREAK = "\0"
 """Templates print this before each piece that is formatted alone: a definition, or a method."""
 
 
+class _TemplateCache(jinja2.FileSystemBytecodeCache):
+    """A damaged file, or one that cannot be written, only costs compiling its template again."""
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        try:
+            super().load_bytecode(bucket)
+        except Exception:
+            # Unpickling what is not a whole pickle can raise nearly anything.
+            bucket.reset()
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            super().dump_bytecode(bucket)
+
+
 @cache
 def environment(use_cache: bool = False) -> jinja2.Environment:
     package = Path(__file__).parents[1]
@@ -28,7 +45,7 @@ def environment(use_cache: bool = False) -> jinja2.Environment:
     env = jinja2.Environment(
         # A wheel has the templates inside the package, a checkout beside it.
         loader=jinja2.FileSystemLoader([package / "templates", package.parent / "templates"]),
-        bytecode_cache=jinja2.FileSystemBytecodeCache(str(folder)) if folder else None,
+        bytecode_cache=_TemplateCache(str(folder)) if folder else None,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

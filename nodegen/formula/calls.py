@@ -33,7 +33,7 @@ class Argument(Generic[A]):
 
 
 def as_tensor(number: Expr, dtype: Expr, elementwise: bool) -> Expr:
-    form, name = (Form.PRIMITIVE, "cast") if elementwise else (Form.METHOD, "scalar")
+    form, name = (Form.PRIMITIVE, "number") if elementwise else (Form.METHOD, "scalar")
     return Expr(form, name, (number, dtype), Sort.TENSOR)
 
 

@@ -8,11 +8,18 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import takewhile
 
-from nodegen.diagnostics import FollowOnError, SpecError, unknown
+from nodegen.diagnostics import FollowOnError, SpecError, nearest, unknown
 from nodegen.formula import calls
 from nodegen.formula.expr import Expr, Form, Sort, const, is_none, number_of, operator
 from nodegen.formula.parse import MAX_DEPTH, Parsed
-from nodegen.formula.vocabulary import BUILTINS, CONSTANTS, OPERATORS, PRIMITIVES, TENSOR_ATTRIBUTES
+from nodegen.formula.vocabulary import (
+    BUILTINS,
+    CONSTANTS,
+    FOREIGN_NAMES,
+    OPERATORS,
+    PRIMITIVES,
+    TENSOR_ATTRIBUTES,
+)
 from nodegen.model import Formula, Namespace, OpCall
 from nodegen.spec.tree import Text
 
@@ -122,8 +129,20 @@ class Resolver:
                     calls.Argument(k.arg or "", self.visit(k.value), k) for k in node.keywords
                 ]
                 return self.call(node, name, given)
+            case ast.Call(func=ast.Attribute(value=owner, attr=name)):
+                raise self.parsed.error(node, self._dotted_call(owner, name))
         what = "a call of anything but a name" if isinstance(node, ast.Call) else "this"
         raise self.parsed.error(node, f"a formula cannot hold {what} ({type(node).__name__})")
+
+    def _dotted_call(self, owner: ast.expr, name: str) -> str:
+        """What to write for `np.rint(x)` or `x.abs()`."""
+        is_method = not isinstance(owner, ast.Name) or owner.id in self.scope.names
+        known = [*self.scope.space.ops, *PRIMITIVES, *BUILTINS]
+        ours = name if name in known else FOREIGN_NAMES.get(name) or nearest(name, known)
+        problem = f"a formula calls functions by their names alone, found `.{name}(...)`"
+        if ours is None:
+            return f"{problem}; for Python of your own, give the op a `kernel`"
+        return f"{problem}; write `{ours}({'x, ...' if is_method else '...'})`"
 
     def plain(self, node: ast.expr) -> Expr:
         expr = self.visit(node)
@@ -238,6 +257,11 @@ class Resolver:
             if op is None and name not in PRIMITIVES:
                 raise unknown(self.parsed.at(node), "function", name, [*BUILTINS, *space.functions])
             message = f"{name} builds a tensor, but only shapes, types and members are known here"
+            if not is_plain:
+                message += (
+                    "; elements are not: use `.shape` or `.dtype`, say in `domain: [low, high]`"
+                    " where an input's elements lie, or raise RunError in a kernel"
+                )
             raise self.parsed.error(node, message)
         if op is not None and (op.has_compute or not scope.elementwise):
             return site.op_call(op, scope.dtype, scope.elementwise)
@@ -254,6 +278,9 @@ class Resolver:
         if name in BUILTINS:
             hint = f"; use {name}imum" if name in ("min", "max") else ""
             raise self.parsed.error(node, f"{name} does not apply to tensors{hint}")
+        if name in FOREIGN_NAMES:
+            message = f"unknown function {name!r}; did you mean {FOREIGN_NAMES[name]!r}?"
+            raise self.parsed.error(node, message)
         known = [
             *space.ops,
             *space.functions,

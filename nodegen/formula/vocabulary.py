@@ -64,3 +64,22 @@ PRIMITIVES = {
     **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"], 2),
     "where": 3,
 }
+
+# What NumPy and PyTorch call some of those, for messages.
+FOREIGN_NAMES = {
+    "rint": "round",
+    "around": "round",
+    "fix": "trunc",
+    "absolute": "abs",
+    "fabs": "abs",
+    "power": "pow",
+    "mod": "remainder",
+    "clamp": "clip",
+    "astype": "cast",
+    "to": "cast",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "negative": "neg",
+    **{f"arc{name}{h}": f"a{name}{h}" for name in ("sin", "cos", "tan") for h in ("", "h")},
+}

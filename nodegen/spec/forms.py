@@ -40,6 +40,23 @@ DATA = Scalar(lambda tree: tree, ())
 
 
 @dataclass(frozen=True)
+class Hinted:
+    """A form whose errors end by saying what to write."""
+
+    form: Form
+    hint: str
+
+    def read(self, tree: Tree, report: Report) -> Tree:
+        try:
+            return self.form.read(tree, report)
+        except SpecError as error:
+            raise SpecError(error.at, f"{error.message}; {self.hint}") from None
+
+    def json(self) -> dict[str, Any]:
+        return self.form.json()
+
+
+@dataclass(frozen=True)
 class Word:
     """One of a few words. If it `is_open`, a builder checks it, and editors only offer these."""
 

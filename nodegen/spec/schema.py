@@ -9,6 +9,7 @@ from nodegen.spec.forms import (
     BoolOrWord,
     Either,
     Form,
+    Hinted,
     ListOf,
     MapOf,
     Record,
@@ -27,6 +28,9 @@ RULE_STAGES = ("simplify", "layout", "fuse", "pack")
 _Keys = dict[str, tuple[Form, str]]
 _NAMES = ListOf(TEXT)
 _FORMULAS = Either(TEXT, MapOf(TEXT))
+_ONE_FORMULA = Hinted(
+    TEXT, "write one formula, as in `compute: input * 2`; `lower` takes one for each result"
+)
 _BY_BACKEND = MapOf(TEXT)
 _DOC: _Keys = {"doc": (TEXT, "What it is, for docstrings and the reference.")}
 _GROUP: _Keys = {
@@ -114,13 +118,14 @@ _NODE: _Keys = {
     "require": (ListOf(TEXT), "Conditions on dimensions and members."),
     "infer": (TEXT, "A function from input types and members to result types."),
     "verify": (TEXT, "A function that checks input types and members."),
-    "compute": (TEXT, "An element-wise formula."),
+    "compute": (_ONE_FORMULA, "An element-wise formula."),
     "lower": (_FORMULAS, "A formula over other ops, one per result, or a function."),
     "scratch": (MapOf(TEXT), "Scratch operands of `kernel`, each with its size in bytes."),
     "irgen": (Either(TEXT, _BY_BACKEND), "An IRGen case written by hand, or one for each backend."),
     "gradient": (_FORMULAS, "A formula per input, `instr`, or a function."),
     "surrogate_gradient": (BOOL, "The gradient is not the derivative, on purpose."),
     "commutative": (BOOL, "The first two inputs may swap."),
+    "exact": (BOOL, "It only moves or picks elements, and so rounds nothing."),
     "unique": (BOOL, "Equal nodes are not merged or folded, and results are unspecified."),
     "serialize": (BOOL, "False if the node cannot be saved."),
     "onnx": (ListOf(ONNX), "The ONNX operators that map straight to this op."),

@@ -1,9 +1,10 @@
 """Holds the ways of running an op to one another, on ordinary elements and at the edges."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from random import Random
+
+import numpy as np
 
 import nodegen_runtime as rt
 from nodegen.model import NodeDef
@@ -58,15 +59,15 @@ class Agreement:
 
     def _takes(self, case: Case) -> bool:
         """A gradient means nothing where the results themselves are not finite."""
-        plain = replace(case, weights={}, varied=())
-        if not self._forward.takes(plain):
-            return False
-        return not case.weights or all_finite(self._forward(plain).values())
+        if not case.weights:
+            return self._reference.takes(case)
+        plain = case.without_weights()
+        return self._forward.takes(plain) and all_finite(self._forward(plain).values())
 
     def _compare_with_truth(self, case: Case, draw_again: Callable[[], Case]) -> None:
         def check(each: Case) -> None:
-            if self._takes(each):
-                self._truth.require_near(self._reference(each), each)
+            if each is case or self._takes(each):
+                self._truth.require_near(self._reference(each), each, self._steepness(each))
 
         what = "running the op in wider types"
         if self._op.unique or self._op.side_effects or not fault_of(what, check, case):
@@ -74,6 +75,16 @@ class Agreement:
         # Any formula meets a rare element at which it cancels. A fault shows on others too.
         if any(fault_of(what, check, draw_again()) for _ in range(_SECOND_OPINIONS)):
             examine(what, check, case)
+
+    def _steepness(self, case: Case) -> float:
+        """A gradient may be 0 and still be made of terms as large as results over inputs."""
+        if not case.weights:
+            return 1
+        results = self._forward(case.without_weights())
+        rise = max(np.abs(results[name].astype(float)).max(initial=0) for name in case.weights)
+        inputs = [case.arrays[name].astype(float) for name in case.varied]
+        runs = [np.ptp(array) for array in inputs if array.size]
+        return float(rise / min(filter(None, runs), default=np.inf))
 
     def _same(self, engine: Engine, sides: tuple[str, str], case: Case) -> None:
         found, expected = engine(case), self._reference(case)

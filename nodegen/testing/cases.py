@@ -82,6 +82,9 @@ class Case:
             leaves[name] = leaves[name]._replace(type=rt.TensorType(array.dtype, array.shape))
         return replace(self, leaves=leaves, arrays={**self.arrays, **arrays})
 
+    def without_weights(self) -> Case:
+        return replace(self, weights={}, varied=())
+
     def swapped(self) -> Case:
         """A case of one call, with its first two inputs the other way round."""
         (call,) = self.calls

@@ -70,14 +70,14 @@ class GradientCheck:
             examine(_WHAT, self._compare, suspect)
         if _has_usual_numbers(wide):
             for _, variant in edges.variants(wide, (edges.zeros, edges.ties), self._rng):
-                if self._forward.takes(_plain(variant)):
+                if self._forward.takes(variant.without_weights()):
                     examine(_WHAT, self._compare_at_special_points, variant)
 
     def _failing_draw(self, case: Case) -> Case | None:
         """Draw the floats again, away from round numbers."""
         kept = {name: a for name, a in case.arrays.items() if a.dtype not in FLOAT}
         with checking(_WHAT, case):
-            runs = self._forward.workable(replace(_plain(case), arrays=kept), self._rng)
+            runs = self._forward.workable(replace(case.without_weights(), arrays=kept), self._rng)
             found = next((drawn for drawn, results in runs if all_finite(results.values())), None)
         drawn = found and case.holding(found.arrays)
         return drawn if drawn and fault_of(_WHAT, self._compare, drawn) else None
@@ -105,7 +105,7 @@ class GradientCheck:
 
     def _compare_at_special_points(self, case: Case) -> None:
         """At zeros and ties a gradient is finite, is the slope if there is one, and is fair."""
-        if not all_finite(self._forward(_plain(case)).values()):
+        if not all_finite(self._forward(case.without_weights()).values()):
             return
         self._compare(case, is_special=True)
         if self._op.commutative:
@@ -114,7 +114,7 @@ class GradientCheck:
             require_same(self._backward(case.swapped()), grads, sides, case)
 
     def _compare(self, case: Case, *, is_special: bool = False) -> None:
-        grads, plain, weights = self._analytic(case), _plain(case), case.weights
+        grads, plain, weights = self._analytic(case), case.without_weights(), case.weights
         dtypes = {a.dtype.name for a in (*case.arrays.values(), *weights.values())}
         if dtypes & {"float16", "bfloat16"}:
             self._reasons |= dict.fromkeys(_fields(case), "16-bit floats are too coarse")
@@ -152,10 +152,6 @@ class GradientCheck:
                         f"the gradient of {name}{index or ''} is {found:.6g}, but finite"
                         f" differences give {right:.6g}, for a weighted sum of the results"
                     )
-
-
-def _plain(case: Case) -> Case:
-    return replace(case, weights={}, varied=())
 
 
 def _fields(case: Case) -> list[str]:
@@ -200,7 +196,8 @@ def _judge(
         # A formula may be 0 / 0 where the op is constant, as a deviation of one element is.
         is_degenerate = max(map(abs, slopes)) <= margin and not is_special
         return False, expected if is_steady and not is_degenerate else None
-    if abs(found - expected) <= margin + 4 * float(np.ptp(slopes)):
+    doubt = float(np.ptp(slopes))
+    if abs(found - expected) <= margin + 4 * doubt or (is_special and doubt > margin):
         return False, None
     return False, expected
 

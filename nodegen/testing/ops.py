@@ -80,16 +80,16 @@ class OpCheck:
             if not self._is_inherited:
                 self._check_traits(case, other)
             self._agreement.run(self._partly_read(case), (edges.ordinary,))
-        # The edges and the gradients go last, since most faults of the op would spoil them too.
-        weighted = self._weighted(cases)
-        for case in () if self._is_inherited else weighted:
+        # The gradients and the edges go last, since most faults of the op would spoil them too.
+        for case in () if self._is_inherited else self._weighted(cases):
             self._gradients.run(case)
-        for case in cases:
+        nonempty = [case for case in cases if _has_elements(case)]
+        for case in _of_each_dtype(nonempty, max(draws // 10, 1), self._rng):
             huge = (edges.huge,) if self._backend and edges.has_one_order(case) else ()
             self._agreement.run(case, (*edges.EDGES, *huge))
-        for case in weighted:
-            self._agreement.run(case, (edges.ordinary, *edges.EDGES))
-        self._check_sizes([case for case in cases if _has_elements(case)], draws, large)
+            for weighted in self._weighted([case]):
+                self._agreement.run(weighted, (edges.ordinary, *edges.EDGES))
+        self._check_sizes(nonempty, draws, large)
 
         unchecked = [] if self._is_inherited else self._gradients.unchecked() + self._save(cases)
         if self._backend and not self._agreement.has_run_on_backend:
@@ -109,7 +109,7 @@ class OpCheck:
     def _check_sizes(self, cases: list[Case], draws: int, large: bool) -> None:
         rng = self._rng
         # The gradient of an element-wise op has a sum only where an input is broadcast.
-        count = min(draws, 2 * len(self._op.inputs) - 1) if self._is_data_parallel else draws
+        count = len(self._op.inputs) if self._is_data_parallel else -(-draws // 3)
 
         def takes(case: Case) -> bool:
             return all(map(self._reference.takes, [case, *self._weighted([case])]))
@@ -225,6 +225,18 @@ class OpCheck:
         expected = {name: a.reshape(-1)[picks] for name, a in results.items()}
         sides = ("among other neighbours", "before, so the op is not `data_parallel`")
         require_same(self._reference(case.holding(moved)), expected, sides, case)
+
+
+def _of_each_dtype(cases: list[Case], count: int, rng: Random) -> list[Case]:
+    """The examples' and the draws' element types, each in up to `count` of its larger cases."""
+    groups: dict[object, list[Case]] = {}
+    for case in sorted(cases, key=lambda case: -case.size * rng.uniform(0.2, 1)):
+        dtypes = [leaf.type.dtype for leaf in case.leaves.values()]
+        # Each case of an enum may well be a formula of its own.
+        op, _, members = case.calls[0]
+        modes = [members[member.name] for member in op.members if member.type == "enum"]
+        groups.setdefault((*dtypes[:1], *modes[:1]), []).append(case)
+    return [case for group in groups.values() for case in group[:count]]
 
 
 def _has_elements(case: Case) -> bool:

@@ -72,8 +72,11 @@ class Truth:
     def __call__(self, case: Case) -> Arrays:
         return self._engine(widened(case))
 
-    def require_near(self, found: Arrays, case: Case) -> None:
-        """Raise a Fault unless each float in `found` is the wide one but for rounding."""
+    def require_near(self, found: Arrays, case: Case, terms: float = 1) -> None:
+        """Raise a Fault unless each float in `found` is the wide one but for rounding.
+
+        `terms` is the size of what any formula for a result has to add up.
+        """
         wide = widened(case)
         if wide.leaves == case.leaves:
             return
@@ -87,9 +90,12 @@ class Truth:
             relative = tolerance(array, *case.arrays.values())
             # Where all results are small, an error that is small beside 1 may be all of them.
             unit = min(peak, 1)
-            slack = _FLOAT32_NOISE * max(peak, 1)
+            slack = _FLOAT32_NOISE * max(peak, terms, 1)
+            is_exact = all(call.op.exact for call in case.calls) and not case.weights
             wrong = differing(array, truth, relative, slack, unit) & counts
-            if wrong.any():
+            if is_exact:
+                wrong = differing(array, truth, 0)
+            elif wrong.any():
                 sensitivity = spread(name, truth, case, self)
                 wrong &= differing(array, truth, relative, slack + sensitivity, unit)
             if wrong.any():

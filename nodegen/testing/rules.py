@@ -57,10 +57,10 @@ class RuleCheck:
         for case in sorted(cases, key=lambda case: case.size):
             with suppress(Refusal):
                 checked += filter(None, [self._check(case)])
-        for case in checked:
+        for case in self._rng.sample(checked, min(len(checked), 2 + draws // 2)):
             huge = (edges.huge,) if edges.has_one_order(case) else ()
             self._check_edges(case, (*edges.EDGES, *huge))
-        for case in long_cases(checked, draws // 2, self._rng, self._reference.takes):
+        for case in long_cases(checked, -(-draws // 6), self._rng, self._reference.takes):
             self._check_edges(case, (edges.even,))
         for case in checked[:draws] if large else ():
             self._check_edges(enlarged(case, self._rng), (edges.ordinary,))

@@ -29,6 +29,7 @@ class Engine:
     ) -> None:
         self.backend = backend or INTERPRETER
         self._optimize, self._function_of = optimize, function_of
+        self._last: tuple[Case, Arrays] | None = None
         self._compiled: tuple[Case, rt.Program] | None = None
 
     def program(self, case: Case) -> rt.Program:
@@ -38,7 +39,9 @@ class Engine:
         return self._compiled[1]
 
     def __call__(self, case: Case) -> Arrays:
-        return results_of(self.program(case), case)
+        if self._last is None or self._last[0] is not case:
+            self._last = case, results_of(self.program(case), case)
+        return self._last[1]
 
     def takes(self, case: Case) -> bool:
         """Whether the backend and the memory allow these sizes, and the kernels these elements."""
@@ -47,7 +50,7 @@ class Engine:
                 program = self.program(case)
             if program.activation_bytes > _MOST_BYTES:
                 return False
-            results_of(program, case)
+            self(case)
         except (Refusal, rt.RunError):
             return False
         return True

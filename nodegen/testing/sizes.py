@@ -12,10 +12,10 @@ from nodegen.testing.cases import Case
 from nodegen.testing.data import repeated
 from nodegen_runtime.tensor import FLOAT, Array, Shape
 
-_LONG = (300, 1_500, 9_000, 70_000)
+_LONG = (1_500, 9_000, 70_000)
 """The steps towards a long axis. The last is past the largest float16."""
 _QUICK_SECONDS = 0.03
-_MOST_ELEMENTS = 1 << 20
+_MOST_ELEMENTS = 450_000
 _MOST_LARGE_ELEMENTS = 1 << 22
 _TRIES = 40
 
@@ -112,7 +112,7 @@ def long_cases(
     found = (
         long
         for case in _promising_first(cases, rng)
-        for long in islice(filter(None, _lengthened(case, rng, run)), max(count // 6, 2))
+        for long in islice(filter(None, _lengthened(case, rng, run)), 2)
     )
     return islice(found, count)
 

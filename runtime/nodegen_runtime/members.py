@@ -59,6 +59,13 @@ def _float(given: Any) -> float:
         raise GraphError("the number is too large for a float") from None
 
 
+def _float_or_long(given: Any) -> float:
+    """A 64-bit integer that no float holds stays as it is, for a tensor of integers to get."""
+    number = _float(given)
+    is_long = isinstance(given, numbers.Integral) and -(1 << 63) <= int(given) < 1 << 64
+    return int(given) if is_long and int(given) != number else number
+
+
 def _sequence(item: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
     def convert(given: Any) -> tuple[T, ...]:
         is_vector = isinstance(given, np.ndarray) and given.ndim == 1
@@ -81,7 +88,7 @@ def _instance(cls: type[T]) -> Callable[[Any], T]:
 BOOL_MEMBER = MemberType("bool", _bool)
 INT_MEMBER = MemberType("int", _int)
 UNSIGNED_MEMBER = MemberType("unsigned", _unsigned)
-FLOAT_MEMBER = MemberType("float", _float)
+FLOAT_MEMBER = MemberType("float", _float_or_long)
 STRING_MEMBER = MemberType("string", _instance(str))
 DTYPE_MEMBER: MemberType[DType] = MemberType("dtype", as_dtype)
 TYPE_MEMBER = MemberType("type", _instance(TensorType))

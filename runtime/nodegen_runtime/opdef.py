@@ -23,16 +23,8 @@ from nodegen_runtime.members import (
     from_data,
 )
 from nodegen_runtime.opsets.checks import same_element_type, same_shape, same_type
-from nodegen_runtime.opsets.elementwise import (
-    ComputeInstruction,
-    cast,
-    div,
-    erf,
-    power,
-    real,
-    store,
-    where,
-)
+from nodegen_runtime.opsets.elementwise import ComputeInstruction
+from nodegen_runtime.opsets.formulas import number
 from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder, ValueLike
 from nodegen_runtime.opsets.ir_builder import BaseIRBuilder
 from nodegen_runtime.opsets.irgen import IRGen
@@ -53,6 +45,15 @@ from nodegen_runtime.opsets.patterns import (
     made_by,
     uniform,
     unshared,
+)
+from nodegen_runtime.opsets.primitives import (
+    cast,
+    div,
+    erf,
+    power,
+    real,
+    store,
+    where,
 )
 from nodegen_runtime.tensor import (
     ANY,
@@ -128,6 +129,7 @@ __all__ = [
     "is_constant",
     "is_number",
     "made_by",
+    "number",
     "power",
     "real",
     "require",

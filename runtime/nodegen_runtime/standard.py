@@ -24,7 +24,12 @@ from nodegen_runtime.kernels.shape import (
 from nodegen_runtime.kernels.subtensors import sliced
 from nodegen_runtime.kernels.upsampling import spread_sizes
 from nodegen_runtime.kernels.windows import Window, window
-from nodegen_runtime.rewrites.fusion import are_last_axes, is_per_channel, swaps_last_two
+from nodegen_runtime.rewrites.fusion import (
+    are_last_axes,
+    has_known_range,
+    is_per_channel,
+    swaps_last_two,
+)
 from nodegen_runtime.rewrites.gather_scatter import (
     element_positions,
     merge_leading,
@@ -42,6 +47,7 @@ __all__ = [
     "broadcasts_to",
     "convolution_scratch",
     "element_positions",
+    "has_known_range",
     "holds_number",
     "inverse_perm",
     "is_per_channel",

@@ -83,6 +83,16 @@ def as_dtype(given: object) -> DType:
     raise GraphError(f"{given!r} is not an element type; {choices(given, DTYPES)}")
 
 
+def is_half(dtype: DType) -> bool:
+    """Whether it is one of the 16-bit floats."""
+    return dtype.itemsize == 2 and dtype.kind not in "iu"
+
+
+def working_dtype(dtype: DType) -> DType:
+    """The type that an op works in: float32 for the 16-bit floats, else the type itself."""
+    return _NATIVE["float32"] if is_half(dtype) else dtype
+
+
 def as_shape(given: Iterable[int]) -> Shape:
     try:
         shape = tuple(map(operator.index, given))
@@ -151,6 +161,13 @@ class Typed:
     @property
     def nbytes(self) -> int:
         return self.type.nbytes
+
+
+def plain_bools(array: Array) -> Array:
+    """The array, with 1 for each true bool. Some of NumPy's loops misread any other byte."""
+    if array.dtype.kind != "b":
+        return array
+    return np.asarray(np.asarray(array).view(np.uint8) != 0)
 
 
 def number_as(number: float, dtype: DType) -> Array:

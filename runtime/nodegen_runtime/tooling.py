@@ -8,7 +8,8 @@ from nodegen_runtime.ir.verifier import PlacementError
 from nodegen_runtime.members import MemberType, to_data
 from nodegen_runtime.names import Names
 from nodegen_runtime.opsets.defaults import member_defaults
-from nodegen_runtime.opsets.elementwise import ERF_SERIES
+from nodegen_runtime.opsets.formulas import typed_formula
+from nodegen_runtime.opsets.primitives import ERF_SERIES
 from nodegen_runtime.passes.driver import find_backend
 from nodegen_runtime.passes.lowering import expand
 from nodegen_runtime.tensor import DTYPES, Shape, as_shape
@@ -31,4 +32,5 @@ __all__ = [
     "member_defaults",
     "payload",
     "to_data",
+    "typed_formula",
 ]

@@ -92,7 +92,7 @@ CASES = [
     (node("compute: input and input"), "use &, | and ~"),
     (node("compute: 1 if input > 0 else 0"), "`where` chooses between elements"),
     (node("compute: input +"), "cannot parse this formula"),
-    (node("compute: __import__('os').system('ls')"), "a call of anything but a name"),
+    (node("compute: __import__('os').system('ls')"), "calls functions by their names alone"),
     (node("compute: input.__class__"), "unknown attribute '__class__'"),
     (
         node("compute: (lambda x=input: x)").replace("(lambda x=input: x)", '"lambda: 1"'),

@@ -4,7 +4,7 @@
 
 import textwrap
 
-from nodegen.commands.generate import build_files
+from nodegen.commands.generate import Job, build_files
 
 SPEC = """\
 nodes:
@@ -27,7 +27,7 @@ rewrites:
 def generated(folder, path):
     """A module's definitions, without its heading and imports."""
     (folder / "ops.yaml").write_text(SPEC)
-    files = build_files([folder / "ops.yaml"], folder / "small_ops", None, use_cache=False)
+    files = build_files(Job([folder / "ops.yaml"], folder / "small_ops", None), use_cache=False)
     return files[folder / "small_ops" / path].partition("\n\n\n")[2]
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nodegen_c_reference.scalar import FLOAT32, TRUTH, ScalarProgram, can_load
-from nodegen_ops import ConvolutionInst, ConvolutionNode, SoftMaxInst
+from nodegen_ops import ConvolutionInst, ConvolutionNode, MatMulInst, SoftMaxInst
 from nodegen_runtime import PlaceholderNode, TensorType
 from nodegen_runtime.opdef import Array, DType, require
 from nodegen_runtime.standard import broadcasts_to, convolution_scratch
@@ -92,7 +92,10 @@ def matmul(
     transpose_lhs: bool,
     transpose_rhs: bool,
 ) -> None:
-    sums = (lhs.mT if transpose_lhs else lhs) @ (rhs.mT if transpose_rhs else rhs)
+    sums = np.empty_like(result)
+    MatMulInst.numpy_kernel(
+        sums, lhs, rhs, transpose_lhs=transpose_lhs, transpose_rhs=transpose_rhs
+    )
     result[...] = steps.evaluate([sums, *arguments])
 
 

@@ -5,6 +5,7 @@ nodes:
     doc: Replaces negative elements by zero.
     types: {T: number}
     compute: maximum(input, 0)
+    exact: true
     gradient:
       input: where(result > 0, grad, 0)
     onnx: Relu
@@ -71,7 +72,7 @@ nodes:
     method: silu
     compute: input / (1 + exp(-input))
     gradient:
-      input: grad * (result + sigmoid(input) * (1 - result))
+      input: grad * (sigmoid(input) + result * sigmoid(-input))
     examples:
       - given: {input: [0, 2]}
         expect: {result: [0, 1.761594]}
@@ -138,12 +139,14 @@ nodes:
         erf(input * sqrt(0.5)) if approximate == "none"
         else tanh(input * (sqrt(2 / pi) + 0.044715 * sqrt(2 / pi) * input * input))
       cdf: 0.5 + 0.5 * curve
+      # Further out the density is 0, and a square that overflows would make it NaN.
+      near: clip(input, -40, 40)
       density: >-
-        exp(-0.5 * input * input) / sqrt(2 * pi) if approximate == "none"
-        else (1 - curve * curve) * (1 + 3 * 0.044715 * input * input) / sqrt(2 * pi)
+        exp(-0.5 * near * near) / sqrt(2 * pi) if approximate == "none"
+        else (1 - curve * curve) * (1 + 3 * 0.044715 * near * near) / sqrt(2 * pi)
     compute: input * cdf
     gradient:
-      input: grad * (cdf + input * density)
+      input: grad * (cdf + near * density)
     onnx: Gelu
     examples:
       - given: {input: [0, 1, -1]}

@@ -76,7 +76,7 @@ nodes:
     compute: lhs % rhs
     gradient:
       lhs: grad
-      rhs: -grad * floor(lhs / rhs)
+      rhs: -grad * round((lhs - result) / rhs)
     examples:
       - given: {lhs: [7, -7], rhs: [3, 3]}
         expect: {result: [1, 2]}
@@ -88,35 +88,40 @@ nodes:
     compute: fmod(lhs, rhs)
     gradient:
       lhs: grad
-      rhs: -grad * trunc(lhs / rhs)
+      rhs: -grad * round((lhs - result) / rhs)
     examples:
       - given: {lhs: [7, -7], rhs: [3, 3]}
         expect: {result: [1, -1]}
 
   Max:
     base: binary
-    doc: The larger element, or NaN if either is.
+    doc: The larger element, or NaN if either is. Equal ones share the gradient.
     method: maximum
     types: {T: number}
     commutative: true
     compute: maximum(lhs, rhs)
+    let: &ties_share
+      share: where(lhs == rhs, grad / 2, grad)
+    exact: true
     gradient:
-      lhs: where(lhs >= rhs, grad, 0)
-      rhs: where(lhs >= rhs, 0, grad)
+      lhs: where(lhs < rhs, 0, share)
+      rhs: where(rhs < lhs, 0, share)
     examples:
       - given: {lhs: [1, 5], rhs: [3, 2]}
         expect: {result: [3, 5]}
 
   Min:
     base: binary
-    doc: The smaller element, or NaN if either is.
+    doc: The smaller element, or NaN if either is. Equal ones share the gradient.
     method: minimum
     types: {T: number}
     commutative: true
     compute: minimum(lhs, rhs)
+    let: *ties_share
+    exact: true
     gradient:
-      lhs: where(lhs <= rhs, grad, 0)
-      rhs: where(lhs <= rhs, 0, grad)
+      lhs: where(lhs > rhs, 0, share)
+      rhs: where(rhs > lhs, 0, share)
     examples:
       - given: {lhs: [1, 5], rhs: [3, 2]}
         expect: {result: [1, 2]}
@@ -126,6 +131,7 @@ nodes:
     doc: The negation.
     types: {T: number}
     compute: -input
+    exact: true
     gradient:
       input: -grad
     onnx: Neg
@@ -138,6 +144,7 @@ nodes:
     doc: The absolute value.
     types: {T: number}
     compute: abs(input)
+    exact: true
     gradient:
       input: grad * sign(input)
     onnx: Abs

@@ -149,6 +149,7 @@ nodes:
     results:
       result: T[*shape]
     compute: where(condition, lhs, rhs)
+    exact: true
     gradient:
       lhs: where(condition, grad, 0)
       rhs: where(condition, 0, grad)

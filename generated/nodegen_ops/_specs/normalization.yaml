@@ -54,7 +54,7 @@ nodes:
     require:
       - shape[at] == c
       - epsilon >= 0
-    lower: input * reshape(factor, column) + reshape(bias - mean * factor, column)
+    lower: (input + reshape(-mean, column)) * reshape(factor, column) + reshape(bias, column)
     examples:
       - given: {input: [[3, 10]], scale: [1, 2], bias: [0, 1], mean: [1, 4], variance: [4, 9], epsilon: 0}
         expect: {result: [[1, 5]]}
@@ -71,7 +71,9 @@ nodes:
       epsilon: {type: float, default: 1e-5}
     let:
       axes: range(axis_index(axis, len(shape)), len(shape))
-      centred: input - mean(input, axes, keepdims=True)
+      roughly_centred: input - mean(input, axes, keepdims=True)
+      # The second mean is the rounding error of the first.
+      centred: roughly_centred - mean(roughly_centred, axes, keepdims=True)
       scaled: centred * rsqrt(mean(centred * centred, axes, keepdims=True) + epsilon) * scale
     results:
       result: T[*shape]

@@ -29,6 +29,7 @@ nodes:
       argmax:
         type: int64[*shape]
         doc: The flat index in `input` of the first largest element; -1 for a window of pads alone.
+    exact: true
     examples:
       - given: {input: [[[[1, 5, 2, 0], [3, 4, 8, 6]]]], kernels: [2, 2], strides: [2, 2]}
         expect: {result: [[[[5, 8]]]], argmax: [[[[1, 6]]]]}

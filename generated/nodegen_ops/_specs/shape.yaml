@@ -46,6 +46,7 @@ nodes:
     require:
       - broadcasts_to(given, shape)
     kernel: nodegen_runtime.kernels.shape.broadcast
+    exact: true
     gradient:
       input: grad
     examples:
@@ -61,6 +62,7 @@ nodes:
     results:
       result: T[*reshaped(given, shape)]
     irgen: nodegen_runtime.rewrites.shape.irgen_reshape
+    exact: true
     gradient:
       input: reshape(grad, given)
     examples:
@@ -77,6 +79,7 @@ nodes:
       result: T[*permuted(shape, perm)]
     require:
       - sorted(perm) == range(len(shape))
+    exact: true
     gradient:
       input: transpose(grad, inverse_perm(perm))
     examples:

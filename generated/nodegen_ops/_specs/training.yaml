@@ -6,6 +6,7 @@ nodes:
   Detach:
     base: unary
     doc: The input itself, through which no gradient flows.
+    exact: true
     lower: input
     gradient: {input: 0}
     surrogate_gradient: true

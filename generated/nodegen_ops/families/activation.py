@@ -7,7 +7,6 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -22,6 +21,7 @@ class ReluNode(rt.Node):
     type_variables = {"T": rt.NUMBER}
     is_data_parallel = True
     broadcasts = True
+    _is_exact = True
     input = rt.Input[rt.Value]("T", "*shape")
     result = rt.Result[rt.Value]()
 
@@ -58,11 +58,6 @@ class ReluInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.maximum, input, 0)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.maximum(input, 0, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -130,10 +125,6 @@ class LeakyReluInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
     alpha = rt.Member(rt.FLOAT_MEMBER)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array, *, alpha: float) -> None:
-        rt.where(input < 0, input * alpha, input, out=result)
 
     @staticmethod
     def formula(prims: Any, input: Any, *, alpha: float) -> Any:
@@ -210,10 +201,6 @@ class PReluInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
     slope = rt.Operand[rt.Buffer]("in")
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array, slope: rt.Array) -> None:
-        rt.where(input < 0, input * slope, input, out=result)
 
     @staticmethod
     def formula(prims: Any, input: Any, slope: Any) -> Any:
@@ -302,10 +289,6 @@ class ClipInst(rt.ComputeInstruction):
     max = rt.Member(rt.FLOAT_MEMBER)
 
     @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array, *, min: float, max: float) -> None:
-        np.minimum(np.maximum(input, min), max, out=result, casting="unsafe")
-
-    @staticmethod
     def formula(prims: Any, input: Any, *, min: float, max: float) -> Any:
         return prims.minimum(prims.maximum(input, min), max)
 
@@ -380,10 +363,6 @@ class SigmoidInst(rt.ComputeInstruction):
     input = rt.Operand[rt.Buffer]("in")
 
     @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        rt.div(1, 1 + np.exp(np.negative(input)), out=result)
-
-    @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.div(1, prims.add(1, prims.exp(prims.neg(input))))
 
@@ -435,7 +414,8 @@ class SwishGradNode(rt.GradNode, forward=SwishNode):
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return g.unbroadcast(
             g.mul(
-                self.grad, g.add(self.result, g.mul(g.sigmoid(self.input), g.sub(1, self.result)))
+                self.grad,
+                g.add(g.sigmoid(self.input), g.mul(self.result, g.sigmoid(g.neg(self.input)))),
             ),
             self.input,
         )
@@ -449,10 +429,6 @@ class SwishInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        rt.div(input, 1 + np.exp(np.negative(input)), out=result)
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -515,15 +491,6 @@ class SoftPlusInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.add(
-            np.maximum(input, 0),
-            np.log1p(np.exp(np.negative(np.abs(input)))),
-            out=result,
-            casting="unsafe",
-        )
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -596,10 +563,6 @@ class EluInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
     alpha = rt.Member(rt.FLOAT_MEMBER)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array, *, alpha: float) -> None:
-        rt.where(input < 0, alpha * np.expm1(input), input, out=result)
 
     @staticmethod
     def formula(prims: Any, input: Any, *, alpha: float) -> Any:
@@ -687,10 +650,6 @@ class HardSigmoidInst(rt.ComputeInstruction):
     beta = rt.Member(rt.FLOAT_MEMBER)
 
     @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array, *, alpha: float, beta: float) -> None:
-        np.minimum(np.maximum(alpha * input + beta, 0), 1, out=result, casting="unsafe")
-
-    @staticmethod
     def formula(prims: Any, input: Any, *, alpha: float, beta: float) -> Any:
         return prims.minimum(prims.maximum(prims.add(prims.mul(alpha, input), beta), 0), 1)
 
@@ -773,15 +732,6 @@ class HardSwishInst(rt.ComputeInstruction):
     input = rt.Operand[rt.Buffer]("in")
 
     @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.multiply(
-            input,
-            np.minimum(np.maximum(0.16666666666666666 * input + 0.5, 0), 1),
-            out=result,
-            casting="unsafe",
-        )
-
-    @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.mul(
             input,
@@ -856,18 +806,18 @@ class GeluGradNode(rt.GradNode, forward=GeluNode):
             )
         )
         cdf = g.add(0.5, g.mul(0.5, curve))
+        near = g.clip(self.input, min=-40, max=40)
         density = (
-            g.div(g.exp(g.mul(g.mul(-0.5, self.input), self.input)), math.sqrt(2 * math.pi))
+            g.div(g.exp(g.mul(g.mul(-0.5, near), near)), math.sqrt(2 * math.pi))
             if self.approximate == "none"
             else g.div(
                 g.mul(
-                    g.sub(1, g.mul(curve, curve)),
-                    g.add(1, g.mul(g.mul(3 * 0.044715, self.input), self.input)),
+                    g.sub(1, g.mul(curve, curve)), g.add(1, g.mul(g.mul(3 * 0.044715, near), near))
                 ),
                 math.sqrt(2 * math.pi),
             )
         )
-        return g.unbroadcast(g.mul(self.grad, g.add(cdf, g.mul(self.input, density))), self.input)
+        return g.unbroadcast(g.mul(self.grad, g.add(cdf, g.mul(near, density))), self.input)
 
 
 class GeluInst(rt.ComputeInstruction):
@@ -879,20 +829,6 @@ class GeluInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
     approximate = rt.Member[Literal["none", "tanh"]](rt.enum_member("none", "tanh"))
-
-    @staticmethod
-    def numpy_kernel(
-        result: rt.Array, input: rt.Array, *, approximate: Literal["none", "tanh"]
-    ) -> None:
-        curve = (
-            rt.erf(input * math.sqrt(0.5))
-            if approximate == "none"
-            else np.tanh(
-                input * (math.sqrt(2 / math.pi) + 0.044715 * math.sqrt(2 / math.pi) * input * input)
-            )
-        )
-        cdf = 0.5 + 0.5 * curve
-        np.multiply(input, cdf, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any, *, approximate: Literal["none", "tanh"]) -> Any:

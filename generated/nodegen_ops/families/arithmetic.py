@@ -6,7 +6,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -62,11 +61,6 @@ class AddInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.add, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.add(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -138,11 +132,6 @@ class SubInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.subtract, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.subtract(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -218,11 +207,6 @@ class MulInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.multiply, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.multiply(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -297,11 +281,6 @@ class DivInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.divide, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        rt.div(lhs, rhs, out=result)
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -387,11 +366,6 @@ class PowInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.power, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        rt.power(lhs, rhs, out=result)
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -453,7 +427,10 @@ class RemainderGradNode(rt.GradNode, forward=RemainderNode):
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return (
             g.unbroadcast(self.grad, self.lhs),
-            g.unbroadcast(g.mul(g.neg(self.grad), g.floor(g.div(self.lhs, self.rhs))), self.rhs),
+            g.unbroadcast(
+                g.mul(g.neg(self.grad), g.round(g.div(g.sub(self.lhs, self.result), self.rhs))),
+                self.rhs,
+            ),
         )
 
 
@@ -466,11 +443,6 @@ class RemainderInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.remainder, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.remainder(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -532,7 +504,10 @@ class FmodGradNode(rt.GradNode, forward=FmodNode):
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return (
             g.unbroadcast(self.grad, self.lhs),
-            g.unbroadcast(g.mul(g.neg(self.grad), g.trunc(g.div(self.lhs, self.rhs))), self.rhs),
+            g.unbroadcast(
+                g.mul(g.neg(self.grad), g.round(g.div(g.sub(self.lhs, self.result), self.rhs))),
+                self.rhs,
+            ),
         )
 
 
@@ -545,11 +520,6 @@ class FmodInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.fmod, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.fmod(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -574,7 +544,7 @@ def irgen_fmod(irgen: rt.IRGen, builder: IRBuilder, node: FmodNode) -> rt.Instru
 
 
 class MaxNode(rt.Node):
-    """The larger element, or NaN if either is."""
+    """The larger element, or NaN if either is. Equal ones share the gradient."""
 
     __slots__ = ()
     default_name = "maximum"
@@ -582,6 +552,7 @@ class MaxNode(rt.Node):
     is_data_parallel = True
     broadcasts = True
     is_commutative = True
+    _is_exact = True
     lhs = rt.Input[rt.Value]("T", "*shape")
     rhs = rt.Input[rt.Value]("T", "*shape")
     result = rt.Result[rt.Value]()
@@ -593,7 +564,7 @@ class MaxNode(rt.Node):
 def build_maximum(
     self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """The larger element, or NaN if either is."""
+    """The larger element, or NaN if either is. Equal ones share the gradient."""
     return self.create(MaxNode, (lhs, rhs), {}, name).result
 
 
@@ -610,9 +581,10 @@ class MaxGradNode(rt.GradNode, forward=MaxNode):
     rhs_grad = rt.Result[rt.Value](gradient_of="rhs")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
+        share = g.where(g.eq(self.lhs, self.rhs), g.div(self.grad, 2), self.grad)
         return (
-            g.unbroadcast(g.where(g.ge(self.lhs, self.rhs), self.grad, 0), self.lhs),
-            g.unbroadcast(g.where(g.ge(self.lhs, self.rhs), 0, self.grad), self.rhs),
+            g.unbroadcast(g.where(g.lt(self.lhs, self.rhs), 0, share), self.lhs),
+            g.unbroadcast(g.where(g.lt(self.rhs, self.lhs), 0, share), self.rhs),
         )
 
 
@@ -625,11 +597,6 @@ class MaxInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.maximum, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.maximum(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -654,7 +621,7 @@ def irgen_maximum(irgen: rt.IRGen, builder: IRBuilder, node: MaxNode) -> rt.Inst
 
 
 class MinNode(rt.Node):
-    """The smaller element, or NaN if either is."""
+    """The smaller element, or NaN if either is. Equal ones share the gradient."""
 
     __slots__ = ()
     default_name = "minimum"
@@ -662,6 +629,7 @@ class MinNode(rt.Node):
     is_data_parallel = True
     broadcasts = True
     is_commutative = True
+    _is_exact = True
     lhs = rt.Input[rt.Value]("T", "*shape")
     rhs = rt.Input[rt.Value]("T", "*shape")
     result = rt.Result[rt.Value]()
@@ -673,7 +641,7 @@ class MinNode(rt.Node):
 def build_minimum(
     self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """The smaller element, or NaN if either is."""
+    """The smaller element, or NaN if either is. Equal ones share the gradient."""
     return self.create(MinNode, (lhs, rhs), {}, name).result
 
 
@@ -690,9 +658,10 @@ class MinGradNode(rt.GradNode, forward=MinNode):
     rhs_grad = rt.Result[rt.Value](gradient_of="rhs")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
+        share = g.where(g.eq(self.lhs, self.rhs), g.div(self.grad, 2), self.grad)
         return (
-            g.unbroadcast(g.where(g.le(self.lhs, self.rhs), self.grad, 0), self.lhs),
-            g.unbroadcast(g.where(g.le(self.lhs, self.rhs), 0, self.grad), self.rhs),
+            g.unbroadcast(g.where(g.gt(self.lhs, self.rhs), 0, share), self.lhs),
+            g.unbroadcast(g.where(g.gt(self.rhs, self.lhs), 0, share), self.rhs),
         )
 
 
@@ -705,11 +674,6 @@ class MinInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.minimum, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.minimum(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -741,6 +705,7 @@ class NegNode(rt.Node):
     type_variables = {"T": rt.NUMBER}
     is_data_parallel = True
     broadcasts = True
+    _is_exact = True
     input = rt.Input[rt.Value]("T", "*shape")
     result = rt.Result[rt.Value]()
 
@@ -777,11 +742,6 @@ class NegInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.negative, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.negative(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -806,6 +766,7 @@ class AbsNode(rt.Node):
     type_variables = {"T": rt.NUMBER}
     is_data_parallel = True
     broadcasts = True
+    _is_exact = True
     input = rt.Input[rt.Value]("T", "*shape")
     result = rt.Result[rt.Value]()
 
@@ -842,11 +803,6 @@ class AbsInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.abs, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.abs(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -907,11 +863,6 @@ class SignInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.sign, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.sign(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -974,11 +925,6 @@ class ReciprocalInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.divide, 1, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        rt.div(1, input, out=result)
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -1041,11 +987,6 @@ class FloorInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.floor, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.floor(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -1108,11 +1049,6 @@ class CeilInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.ceil, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.ceil(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -1175,11 +1111,6 @@ class RoundInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.rint, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.rint(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -1242,11 +1173,6 @@ class TruncateInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.trunc, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.trunc(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:

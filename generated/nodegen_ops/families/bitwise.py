@@ -6,7 +6,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import nodegen_runtime.kernels.bitwise as _bitwise
 import nodegen_runtime.opdef as rt
 
@@ -47,11 +46,6 @@ class BitwiseAndInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.bitwise_and, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.bitwise_and(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -108,11 +102,6 @@ class BitwiseOrInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.bitwise_or, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.bitwise_or(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -169,11 +158,6 @@ class BitwiseXorInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.bitwise_xor, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.bitwise_xor(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -227,11 +211,6 @@ class BitwiseNotInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.invert, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.invert(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -282,11 +261,6 @@ class LeftShiftInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.left_shift, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.left_shift(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -344,11 +318,6 @@ class RightShiftInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.right_shift, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.right_shift(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:

@@ -21,6 +21,7 @@ class GatherNode(rt.Node):
     __slots__ = ()
     default_name = "gather"
     type_variables = {"T": rt.ANY, "I": rt.DTypeSet("int32", "int64")}
+    _is_exact = True
     data = rt.Input[rt.Value]("T", "*shape")
     indices = rt.Input[rt.Value]("I", "*picks")
     axis = rt.Member(rt.INT_MEMBER)
@@ -138,6 +139,7 @@ class GatherElementsNode(rt.Node):
     __slots__ = ()
     default_name = "gather_elements"
     type_variables = {"T": rt.ANY, "I": rt.DTypeSet("int32", "int64")}
+    _is_exact = True
     data = rt.Input[rt.Value]("T", "*shape")
     indices = rt.Input[rt.Value]("I", "*picks")
     axis = rt.Member(rt.INT_MEMBER)
@@ -170,6 +172,7 @@ class GatherNDNode(rt.Node):
     __slots__ = ()
     default_name = "gather_nd"
     type_variables = {"T": rt.ANY, "I": rt.DTypeSet("int32", "int64")}
+    _is_exact = True
     data = rt.Input[rt.Value]("T", "*shape")
     indices = rt.Input[rt.Value]("I", "*picks", "k")
     batch_dims = rt.Member(rt.UNSIGNED_MEMBER)

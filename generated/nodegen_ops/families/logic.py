@@ -6,7 +6,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -46,11 +45,6 @@ class CmpEQInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.equal, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.equal(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -107,11 +101,6 @@ class CmpNEQInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.not_equal, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.not_equal(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -167,11 +156,6 @@ class CmpLTInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.less, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.less(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -227,11 +211,6 @@ class CmpLTEInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.less_equal, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.less_equal(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -287,11 +266,6 @@ class GreaterInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.greater, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.greater(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -347,11 +321,6 @@ class GreaterOrEqualInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.greater_equal, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.greater_equal(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -408,11 +377,6 @@ class AndInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.logical_and, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.logical_and(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -469,11 +433,6 @@ class OrInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.logical_or, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.logical_or(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -530,11 +489,6 @@ class XorInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.logical_xor, lhs, rhs)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        np.logical_xor(lhs, rhs, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, lhs: Any, rhs: Any) -> Any:
@@ -588,11 +542,6 @@ class NotInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.logical_not, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.logical_not(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -641,11 +590,6 @@ class IsNaNInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.isnan, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.isnan(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -694,11 +638,6 @@ class IsInfInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.isinf, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.isinf(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -725,6 +664,7 @@ class SelectNode(rt.Node):
     type_variables = {"T": rt.ANY}
     is_data_parallel = True
     broadcasts = True
+    _is_exact = True
     condition = rt.Input[rt.Value]("bool", "*shape")
     lhs = rt.Input[rt.Value]("T", "*shape")
     rhs = rt.Input[rt.Value]("T", "*shape")
@@ -776,10 +716,6 @@ class SelectInst(rt.ComputeInstruction):
     condition = rt.Operand[rt.Buffer]("in")
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, condition: rt.Array, lhs: rt.Array, rhs: rt.Array) -> None:
-        rt.where(condition, lhs, rhs, out=result)
 
     @staticmethod
     def formula(prims: Any, condition: Any, lhs: Any, rhs: Any) -> Any:
@@ -863,10 +799,6 @@ class ConvertToInst(rt.ComputeInstruction):
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
     dtype = rt.Member(rt.DTYPE_MEMBER)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array, *, dtype: rt.DType) -> None:
-        rt.cast(input, dtype, out=result)
 
     @staticmethod
     def formula(prims: Any, input: Any, *, dtype: rt.DType) -> Any:

@@ -191,12 +191,15 @@ class BatchNormalizationNode(rt.Node):
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         sig = self.signature()
-        factor = g.div(self.scale, g.sqrt(g.add(self.variance, self.epsilon)))
         at = _standard.axis_index(self.axis, len(sig["shape"]))
         column = (sig["c"],) + (1,) * (len(sig["shape"]) - at - 1)
+        factor = g.div(self.scale, g.sqrt(g.add(self.variance, self.epsilon)))
         return g.add(
-            g.mul(self.input, g.reshape(factor, shape=column)),
-            g.reshape(g.sub(self.bias, g.mul(self.mean, factor)), shape=column),
+            g.mul(
+                g.add(self.input, g.reshape(g.neg(self.mean), shape=column)),
+                g.reshape(factor, shape=column),
+            ),
+            g.reshape(self.bias, shape=column),
         )
 
 
@@ -243,7 +246,8 @@ class LayerNormalizationNode(rt.Node):
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         sig = self.signature()
         axes = tuple(range(_standard.axis_index(self.axis, len(sig["shape"])), len(sig["shape"])))
-        centred = g.sub(self.input, g.mean(self.input, axes=axes, keepdims=True))
+        roughly_centred = g.sub(self.input, g.mean(self.input, axes=axes, keepdims=True))
+        centred = g.sub(roughly_centred, g.mean(roughly_centred, axes=axes, keepdims=True))
         scaled = g.mul(
             g.mul(
                 centred,

@@ -21,6 +21,7 @@ class MaxPoolNode(rt.Node):
     __slots__ = ()
     default_name = "max_pool"
     type_variables = {"T": rt.NUMBER}
+    _is_exact = True
     input = rt.Input[rt.Value]("T", "n", "a", "b", "*rest")
     kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
     strides = rt.Member(rt.UNSIGNEDS_MEMBER)

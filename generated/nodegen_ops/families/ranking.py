@@ -21,6 +21,7 @@ class TopKNode(rt.Node):
     __slots__ = ()
     default_name = "topk"
     type_variables = {"T": rt.NUMBER}
+    _is_exact = True
     input = rt.Input[rt.Value]("T", "*shape")
     k = rt.Member(rt.UNSIGNED_MEMBER)
     axis = rt.Member(rt.INT_MEMBER)
@@ -170,6 +171,7 @@ class CollectRpnProposalsNode(rt.Node):
     __slots__ = ()
     default_name = "collect_rpn_proposals"
     type_variables = {"T": rt.FLOAT}
+    _is_exact = True
     boxes = rt.Input[tuple[rt.Value, ...]]("T", "_", "width", variadic=True)
     scores = rt.Input[tuple[rt.Value, ...]]("T", "_", variadic=True)
     min_level = rt.Member(rt.INT_MEMBER)

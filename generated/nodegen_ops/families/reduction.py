@@ -313,6 +313,7 @@ class BatchedReduceMaxNode(rt.Node):
     __slots__ = ()
     default_name = "amax"
     type_variables = {"T": rt.ANY}
+    _is_exact = True
     input = rt.Input[rt.Value]("T", "*shape")
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
@@ -410,6 +411,7 @@ class BatchedReduceMinNode(rt.Node):
     __slots__ = ()
     default_name = "amin"
     type_variables = {"T": rt.ANY}
+    _is_exact = True
     input = rt.Input[rt.Value]("T", "*shape")
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""

@@ -125,6 +125,7 @@ class BroadcastNode(rt.Node):
     __slots__ = ()
     default_name = "broadcast"
     type_variables = {"T": rt.ANY}
+    _is_exact = True
     input = rt.Input[rt.Value]("T", "*given")
     shape = rt.Member(rt.DIMS_MEMBER)
     result = rt.Result[rt.Value]()
@@ -190,6 +191,7 @@ class ReshapeNode(rt.Node):
     __slots__ = ()
     default_name = "reshape"
     type_variables = {"T": rt.ANY}
+    _is_exact = True
     input = rt.Input[rt.Value]("T", "*given")
     shape = rt.Member(rt.INTS_MEMBER)
     result = rt.Result[rt.Value]()
@@ -227,6 +229,7 @@ class TransposeNode(rt.Node):
     __slots__ = ()
     default_name = "transpose"
     type_variables = {"T": rt.ANY}
+    _is_exact = True
     input = rt.Input[rt.Value]("T", "*shape")
     perm = rt.Member(rt.UNSIGNEDS_MEMBER)
     result = rt.Result[rt.Value]()

@@ -22,6 +22,7 @@ class SliceNode(rt.Node):
     __slots__ = ()
     default_name = "slice"
     type_variables = {"T": rt.ANY}
+    _is_exact = True
     input = rt.Input[rt.Value]("T", "*shape")
     starts = rt.Member(rt.UNSIGNEDS_MEMBER)
     ends = rt.Member(rt.UNSIGNEDS_MEMBER)
@@ -121,6 +122,7 @@ class InsertTensorNode(rt.Node):
     __slots__ = ()
     default_name = "insert_tensor"
     type_variables = {"T": rt.ANY}
+    _is_exact = True
     big = rt.Input[rt.Value]("T", "*shape")
     small = rt.Input[rt.Value]("T", "*part")
     starts = rt.Member(rt.UNSIGNEDS_MEMBER)
@@ -188,6 +190,7 @@ class ConcatNode(rt.Node):
     __slots__ = ()
     default_name = "concat"
     type_variables = {"T": rt.ANY}
+    _is_exact = True
     tensors = rt.Input[tuple[rt.Value, ...]]("T", "*_", variadic=True)
     axis = rt.Member(rt.INT_MEMBER)
     result = rt.Result[rt.Value]()
@@ -268,6 +271,7 @@ class FlipNode(rt.Node):
     __slots__ = ()
     default_name = "flip"
     type_variables = {"T": rt.ANY}
+    _is_exact = True
     input = rt.Input[rt.Value]("T", "*shape")
     axes = rt.Member(rt.INTS_MEMBER)
     result = rt.Result[rt.Value]()

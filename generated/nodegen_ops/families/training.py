@@ -19,6 +19,7 @@ class DetachNode(rt.Node):
     __slots__ = ()
     default_name = "detach"
     type_variables = {"T": rt.FLOAT}
+    _is_exact = True
     input = rt.Input[rt.Value]("T", "*shape")
     result = rt.Result[rt.Value]()
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -58,11 +57,6 @@ class SqrtInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.sqrt, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.sqrt(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -129,10 +123,6 @@ class RsqrtInst(rt.ComputeInstruction):
     input = rt.Operand[rt.Buffer]("in")
 
     @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        rt.div(1, np.sqrt(input), out=result)
-
-    @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.div(1, prims.sqrt(input))
 
@@ -193,11 +183,6 @@ class ExpInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.exp, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.exp(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -258,11 +243,6 @@ class Expm1Inst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.expm1, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.expm1(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -325,11 +305,6 @@ class LogInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.log, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.log(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -390,11 +365,6 @@ class Log1pInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.log1p, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.log1p(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -465,10 +435,6 @@ class ErfInst(rt.ComputeInstruction):
     input = rt.Operand[rt.Buffer]("in")
 
     @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        rt.erf(input, out=result)
-
-    @staticmethod
     def formula(prims: Any, input: Any) -> Any:
         return prims.erf(input)
 
@@ -527,11 +493,6 @@ class SinInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.sin, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.sin(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -592,11 +553,6 @@ class CosInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.cos, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.cos(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -659,11 +615,6 @@ class TanInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.tan, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.tan(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -726,11 +677,6 @@ class AsinInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.arcsin, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.arcsin(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -795,11 +741,6 @@ class AcosInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.arccos, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.arccos(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -862,11 +803,6 @@ class AtanInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.arctan, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.arctan(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -929,11 +865,6 @@ class SinhInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.sinh, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.sinh(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -996,11 +927,6 @@ class CoshInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.cosh, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.cosh(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -1065,11 +991,6 @@ class TanhInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.tanh, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.tanh(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -1134,11 +1055,6 @@ class AsinhInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.arcsinh, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.arcsinh(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -1203,11 +1119,6 @@ class AcoshInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.arccosh, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.arccosh(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:
@@ -1270,11 +1181,6 @@ class AtanhInst(rt.ComputeInstruction):
     in_place = {"result": ("input",)}
     result = rt.Operand[rt.Buffer]("out")
     input = rt.Operand[rt.Buffer]("in")
-    ufunc_call = (np.arctanh, input)
-
-    @staticmethod
-    def numpy_kernel(result: rt.Array, input: rt.Array) -> None:
-        np.arctanh(input, out=result, casting="unsafe")
 
     @staticmethod
     def formula(prims: Any, input: Any) -> Any:

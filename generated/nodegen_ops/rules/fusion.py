@@ -50,6 +50,8 @@ def rewrite_fold_scale_into_convolution(g: GraphBuilder, root: MulNode) -> rt.Re
     for x, w, b, strides, pads, dilations, group, layout, c in matches:
         if not _standard.is_per_channel(c, root.result, w, layout):
             continue
+        if not _standard.has_known_range(b):
+            continue
         return g.convolution(
             x,
             g.mul(w, g.reshape(c, shape=(c.size,) + (1,) * (w.ndim - 1))),
@@ -86,6 +88,8 @@ def rewrite_fold_shift_into_convolution(g: GraphBuilder, root: AddNode) -> rt.Re
     )
     for x, w, b, strides, pads, dilations, group, layout, c in matches:
         if not _standard.is_per_channel(c, root.result, w, layout):
+            continue
+        if not _standard.has_known_range(b):
             continue
         shift = g.broadcast(g.reshape(c, shape=(c.size,)), shape=(w.shape[0],))
         return g.convolution(

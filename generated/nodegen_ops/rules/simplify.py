@@ -78,10 +78,15 @@ def rewrite_square(g: GraphBuilder, root: PowNode) -> rt.Replacement:
 
 
 def rewrite_cube(g: GraphBuilder, root: PowNode) -> rt.Replacement:
-    """Matches x ** 3"""
+    """In 16 bits, two products would round twice.
+
+    Matches x ** 3
+    """
     if not rt.is_number(root.rhs, 3):
         return None
     x = root.lhs
+    if not (x.dtype not in ("float16", "bfloat16")):
+        return None
     return g.mul(g.mul(x, x), x)
 
 
@@ -160,7 +165,10 @@ def rewrite_merge_reshapes(g: GraphBuilder, root: ReshapeNode) -> rt.Replacement
 
 
 def rewrite_reshape_splat(g: GraphBuilder, root: ReshapeNode) -> rt.Replacement:
-    """Matches reshape(splat(_, value, dtype), shape)"""
+    """A small splat is folded instead.
+
+    Matches reshape(splat(given, value, dtype), shape)
+    """
     splat_node = root.input.node
     if not isinstance(splat_node, SplatNode):
         return None

@@ -8,7 +8,7 @@ import numpy as np
 from nodegen_runtime.errors import GraphError, RunError
 from nodegen_runtime.execution.frame import aligned_zeros
 from nodegen_runtime.graph.module import Function
-from nodegen_runtime.tensor import Array, TensorType
+from nodegen_runtime.tensor import Array, TensorType, plain_bools
 
 
 class Bindings(MutableMapping[str, Array]):
@@ -42,7 +42,7 @@ class Bindings(MutableMapping[str, Array]):
         held = self._arrays.get(name)
         if held is None or (held.dtype, held.shape) != wanted:
             held = self._arrays[name] = aligned_zeros(wanted)
-        held[...] = given
+        held[...] = plain_bools(given)
 
     def __getitem__(self, name: str) -> Array:
         return self._arrays[name]

@@ -1,6 +1,6 @@
 """The memory of one run, and the steps that are bound to it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,6 +30,12 @@ class Memory(dict[Buffer, Array]):
     def __init__(self, plan: ArenaPlan, state: Mapping[str, Array]) -> None:
         self._offsets, self._state = plan.offsets, state
         self._arena = aligned_zeros(TensorType("uint8", (plan.size,)))
+
+    def erase(self, outputs: Iterable[Buffer]) -> None:
+        """Fill the arena and some placeholders with zeros."""
+        self._arena.fill(0)
+        for buffer in outputs:
+            self[buffer][...] = 0
 
     def __missing__(self, buffer: Buffer) -> Array:
         root, offset = resolve(buffer)

@@ -16,7 +16,7 @@ from nodegen_runtime.execution.hooks import Debugger, Hook, Profile
 from nodegen_runtime.ir.arena import plan_arena
 from nodegen_runtime.ir.function import IRFunction, interface_of
 from nodegen_runtime.released import methods
-from nodegen_runtime.tensor import Array, TensorType
+from nodegen_runtime.tensor import Array, TensorType, plain_bools
 
 _IDLE_FRAMES = 8
 
@@ -44,6 +44,7 @@ class Program:
         self._accepted, self._recipe = accepted, recipe
         self.inputs = {name: type for name, type in inputs.items() if name in self._weights}
         self.outputs = dict(outputs)
+        self._leaves_gaps = _leaves_gaps(ir)
         self._lock = threading.Lock()
         self._idle = [Frame(self._body, self.plan, executor, externals, {})]
 
@@ -75,8 +76,10 @@ class Program:
         hooks = [*([Debugger(self.ir)] if debug else []), *([hook] if hook else [])]
         frame = self._acquire(state)
         try:
+            if self._leaves_gaps:
+                frame.memory.erase(self._weights[n] for n in self.outputs if n not in state)
             for name, array in arrays.items():
-                frame.memory[self._weights[name]][...] = array
+                frame.memory[self._weights[name]][...] = plain_bools(array)
             with np.errstate(all="ignore"):
                 self._execute(frame, hooks)
             weights, memory = self._weights, frame.memory
@@ -161,6 +164,13 @@ class Program:
                 "a program that was compiled from IR cannot be pickled; store its text"
             )
         return self._recipe
+
+
+def _leaves_gaps(ir: IRFunction) -> bool:
+    """Whether a run may read memory that it has not written, and so another run's data."""
+    if ir.graph is None or any(node.is_unique for node in ir.graph.nodes):
+        return True
+    return any(inst.predicate is not None for inst in ir)
 
 
 def _check(what: str, name: str, expected: TensorType, array: Any) -> None:

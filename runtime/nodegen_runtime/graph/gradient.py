@@ -20,6 +20,8 @@ class GradNode(Node):
 
     __slots__ = ()
     forward_class: ClassVar[type[Node]]
+    _ignores_activation: ClassVar[bool] = False
+    """Its formulas are those of the op without a fused activation."""
 
     def __init_subclass__(cls, forward: type[Node]) -> None:
         super().__init_subclass__()
@@ -48,7 +50,7 @@ class GradNode(Node):
         return [v for field, v in zip(each, self.inputs, strict=True) if field.name in names]
 
     def signature(self) -> Sig:
-        return self.forward_node().signature()
+        return self._matched(self.forward_class, checks=False)
 
     def infer(self, sig: Sig) -> Types:
         forward = self.forward_node()

@@ -170,6 +170,8 @@ class Node:
     is_canonical: ClassVar[bool] = True
     is_mutable: ClassVar[bool] = False
     has_lowering: ClassVar[bool] = False
+    _is_exact: ClassVar[bool] = False
+    """The spec's `exact`: the op only moves or picks elements, and so rounds nothing."""
     _plain: ClassVar[bool]
     _memo: ClassVar[dict[Hashable, tuple[list[TensorType], Groups]]]
 
@@ -213,11 +215,16 @@ class Node:
 
     def signature(self) -> Sig:
         """What the inputs bind the signature's names to."""
-        matcher = Matcher(self.type_variables, self.broadcasts)
+        return self._matched(type(self), checks=False)
+
+    def _matched(self, cls: type[Node], *, checks: bool) -> Sig:
+        """Match the first inputs to an op's signature. Without `checks`, any element type fits."""
+        matcher = Matcher(cls.type_variables if checks else None, cls.broadcasts)
         each = fields.spread(self.input_fields, self.input_groups)
         for label, field, value in zip(self.input_names, each, self.inputs, strict=True):
-            if field.dtype:
-                matcher.match(label, field.dtype, field.dims, value.type)
+            if field.index < len(cls.input_fields) and cls.input_fields[field.index].dtype:
+                pattern = cls.input_fields[field.index]
+                matcher.match(label, pattern.dtype, pattern.dims, value.type)
         return matcher.sig
 
     def _result_types(self) -> tuple[list[TensorType], Groups]:
@@ -237,7 +244,9 @@ class Node:
             for field, count in zip(self.input_fields, self.input_groups or (), strict=False):
                 if not count and not field.optional:
                     raise GraphError(f"input {field.name!r} needs at least one value")
-            return fields.flatten(self.kind, self.result_fields, self.infer(self.signature()))
+            return fields.flatten(
+                self.kind, self.result_fields, self.infer(self._matched(type(self), checks=True))
+            )
         except FORMULA_ERRORS as error:
             given = [f"{n}: {v.type}" for n, v in zip(self.input_names, self.inputs, strict=True)]
             call = ", ".join(filter(None, [*given[:12], show_members(self.members)]))

@@ -14,9 +14,12 @@ Sig: TypeAlias = dict[str, Any]
 
 
 class Matcher:
-    """Binds the names of one node's signature, one input at a time."""
+    """Binds the names of one node's signature, one input at a time.
 
-    def __init__(self, types: Mapping[str, DTypeSet], broadcasts: bool) -> None:
+    Without `types`, it takes any element type for a variable's.
+    """
+
+    def __init__(self, types: Mapping[str, DTypeSet] | None, broadcasts: bool) -> None:
         self.sig: Sig = {}
         self._types = types
         self._broadcasts = broadcasts
@@ -30,8 +33,9 @@ class Matcher:
 
     def _dtype(self, label: str, name: str, found: DType) -> str | None:
         if name in DTYPES:
-            return None if found == DTYPES[name] else "the element type differs"
-        if name != "_" and found not in self._types[name]:
+            fits = self._types is None or found == DTYPES[name]
+            return None if fits else "the element type differs"
+        if self._types is not None and name != "_" and found not in self._types[name]:
             return f"{name} must be {self._types[name]}"
         return self._bind(label, name, found)
 

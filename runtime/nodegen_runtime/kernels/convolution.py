@@ -7,7 +7,13 @@ import numpy as np
 
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.kernels.activation import activation_grad
-from nodegen_runtime.kernels.numerics import matmul_into, widened
+from nodegen_runtime.kernels.numerics import (
+    accumulator,
+    accumulator_for,
+    product,
+    rounded_once,
+    widened,
+)
 from nodegen_runtime.kernels.windows import Window, channels_last, join_shape, split_shape, window
 from nodegen_runtime.opsets.elementwise import tiled
 from nodegen_runtime.tensor import Array, Shape, TensorType
@@ -110,13 +116,14 @@ def convolution(
     images, padded_size, _ = _work_sizes(TensorType(src.dtype, src.shape), win, group, layout)
     space = work.view(src.dtype)
     multiply = _multiply_nhwc if layout == "NHWC" else _multiply_nchw
-    for start in range(0, len(src), images):
-        windows = win.unfold(_padded(src[start : start + images], win, layout, space))
-        multiply(dest[start : start + images], windows, filter, group, space[padded_size:])
-    if bias is not None and layout == "NHWC":
-        dest += tiled(bias, dest)
-    elif bias is not None:
-        channels_last(dest, layout)[...] += bias
+    with rounded_once(dest) as sums:
+        for start in range(0, len(src), images):
+            windows = win.unfold(_padded(src[start : start + images], win, layout, space))
+            multiply(sums[start : start + images], windows, filter, group, space[padded_size:])
+        if bias is not None and layout == "NHWC":
+            sums += tiled(bias, sums)
+        elif bias is not None:
+            channels_last(sums, layout)[...] += bias
 
 
 def _packed(view: Array, space: Array) -> Array:
@@ -140,13 +147,14 @@ def _multiply_nhwc(dest: Array, windows: Array, filter: Array, group: int, space
                 widened(windows),
                 each,
                 out=dest[..., index::outputs],
+                dtype=accumulator_for(dest.dtype, depth),
                 casting="same_kind",
             )
         return
     rows = dest.size // len(filter)
     columns = _packed(_grouped(windows, group), space).reshape(group, rows, depth)
     out = _grouped(dest.reshape(rows, len(filter)), group)
-    matmul_into(out, columns, filter.reshape(group, outputs, depth).mT)
+    product(columns, filter.reshape(group, outputs, depth).mT, out)
 
 
 def _multiply_nchw(dest: Array, windows: Array, filter: Array, group: int, space: Array) -> None:
@@ -156,7 +164,7 @@ def _multiply_nchw(dest: Array, windows: Array, filter: Array, group: int, space
         len(dest), group, depth, dest[0, 0].size
     )
     out = dest.reshape(len(dest), group, outputs, -1)
-    matmul_into(out, filter.reshape(group, outputs, depth), columns)
+    product(filter.reshape(group, outputs, depth), columns, out)
 
 
 def convolution_grad(
@@ -177,24 +185,28 @@ def convolution_grad(
     fused_activation_args: tuple[float, ...],
 ) -> None:
     win = _window(src.shape, filter.shape, strides, pads, dilations, layout)
-    grad = widened(activation_grad(dest_grad, dest, fused_activation, fused_activation_args))
+    grad = activation_grad(
+        widened(dest_grad), widened(dest), fused_activation, fused_activation_args
+    )
     rows = len(src) * math.prod(win.counts)
     grad = channels_last(grad, layout).reshape(rows, len(filter))
     weights = widened(channels_last(filter, layout))
     depth = math.prod(weights.shape[1:])
     if bias_grad is not None:
-        bias_grad[...] = grad.sum(axis=0)
+        bias_grad[...] = grad.sum(axis=0, dtype=accumulator(grad.dtype))
     if filter_grad is not None:
         margins = [(0, 0), *zip(win.before, win.after, strict=True), (0, 0)]
         windows = win.unfold(np.pad(widened(channels_last(src, layout)), margins))
-        product = _grouped(grad, group).mT @ _grouped(windows, group).reshape(group, rows, depth)
-        channels_last(filter_grad, layout)[...] = product.reshape(weights.shape)
+        columns = _grouped(windows, group).reshape(group, rows, depth)
+        sums = product(_grouped(grad, group).mT, columns)
+        channels_last(filter_grad, layout)[...] = sums.reshape(weights.shape)
     if src_grad is not None:
-        total = np.zeros(channels_last(src, layout).shape, grad.dtype)
+        dtype = accumulator_for(grad.dtype, math.prod(win.kernels))
+        total = np.zeros(channels_last(src, layout).shape, dtype)
         weights = weights.reshape(group, len(filter) // group, *weights.shape[1:])
         for element, positions, elements in win.taps():
             tap: tuple[Any, ...] = (..., *element, slice(None))
-            share = _grouped(grad, group) @ weights[tap]
+            share = product(_grouped(grad, group), weights[tap])
             share = share.swapaxes(0, 1).reshape(len(src), *win.counts, total.shape[-1])
             total[elements] += share[positions]
         channels_last(src_grad, layout)[...] = total

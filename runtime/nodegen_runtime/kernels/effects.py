@@ -10,7 +10,7 @@ import numpy as np
 
 from nodegen_runtime.errors import CompileError, RunError, choices
 from nodegen_runtime.ir.instruction import Instruction, Step
-from nodegen_runtime.tensor import Array
+from nodegen_runtime.tensor import Array, plain_bools
 
 Externals = Mapping[str, Callable[..., Any]]
 
@@ -83,6 +83,6 @@ def call_external(
     elif (result.dtype, result.shape) != (dest.dtype, dest.shape):
         found = f"{result.dtype}{list(result.shape)}"
     else:
-        dest[...] = result
+        dest[...] = plain_bools(np.asarray(result))
         return
     raise RunError(f"{function_name!r} must return {dest.dtype}{list(dest.shape)}, found {found}")

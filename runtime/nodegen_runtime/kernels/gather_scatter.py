@@ -6,7 +6,7 @@ import numpy as np
 
 from nodegen_runtime.errors import RunError
 from nodegen_runtime.graph.signature import require
-from nodegen_runtime.kernels.numerics import widened
+from nodegen_runtime.kernels.numerics import accumulator
 from nodegen_runtime.kernels.shape import along, axis_index
 from nodegen_runtime.tensor import FLOAT, Array, TensorType
 
@@ -20,12 +20,20 @@ def check_indices(indices: Array, size: int, *, negative: bool = True) -> None:
         raise RunError(f"index {bad} is out of range for a dimension of size {size}")
 
 
+def _combine(ufunc: np.ufunc, table: Array, rows: Array, updates: Array) -> None:
+    """Combine each update into its row of the table, in the accumulator's type."""
+    if not rows.size:
+        return
+    dtype = accumulator(table.dtype)
+    touched, slots = np.unique(rows.astype(np.int64) % len(table), return_inverse=True)
+    total = table[touched].astype(dtype, copy=False)
+    ufunc.at(total, slots.reshape(rows.shape), updates.astype(dtype, copy=False))
+    table[touched] = total
+
+
 def add_rows(table: Array, rows: Array, updates: Array) -> None:
     """Do `table[rows] += updates` so that repeated rows add up."""
-    total = widened(table)
-    np.add.at(total, rows, widened(updates))
-    if total is not table:
-        table[...] = total
+    _combine(np.add, table, rows, updates)
 
 
 def gather(dest: Array, data: Array, indices: Array, *, axis: int) -> None:
@@ -74,7 +82,7 @@ def index_reduce(
     check_indices(indices, len(data))
     result[...] = data
     if reduction != "mean":
-        _UFUNCS[reduction].at(result, indices, updates)
+        _combine(_UFUNCS[reduction], result, indices, updates)
     elif indices.size:
         rows, slots, counts = np.unique(indices % len(data), False, True, True)
         counts = along(counts + 1, 0, data.ndim)

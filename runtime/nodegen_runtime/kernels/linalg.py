@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nodegen_runtime.kernels.numerics import matmul_into
+from nodegen_runtime.kernels.numerics import product, rounded_once
 from nodegen_runtime.opsets.elementwise import tiled
 from nodegen_runtime.tensor import Array
 
@@ -22,13 +22,14 @@ def matmul(
     if rhs.ndim == 2 and not transpose_lhs:
         # One large product beats a batch of small ones.
         result, lhs = _rows(result), _rows(lhs)
-    matmul_into(result, lhs.mT if transpose_lhs else lhs, rhs.mT if transpose_rhs else rhs)
+    product(lhs.mT if transpose_lhs else lhs, rhs.mT if transpose_rhs else rhs, result)
 
 
 def fully_connected(result: Array, input: Array, weights: Array, bias: Array | None) -> None:
-    matmul_into(_rows(result), _rows(input), weights)
-    if bias is not None:
-        result += tiled(bias, result)
+    with rounded_once(result) as sums:
+        product(_rows(input), weights, _rows(sums))
+        if bias is not None:
+            sums += tiled(bias, sums)
 
 
 def det(dest: Array, src: Array) -> None:
@@ -69,8 +70,8 @@ def matmul_integer(result: Array, lhs: Array, rhs: Array, lhs_zero: Array, rhs_z
     run = EXACT // (reach(lhs_zero) * reach(rhs_zero))
     for start in range(0, max(lhs.shape[-1], 1), run):
         right = _centred(rhs[..., start : start + run, :], rhs_zero[..., None, :])
-        product = left[..., start : start + run] @ right
+        part = left[..., start : start + run] @ right
         if start:
-            result += product.astype(np.int32)
+            result += part.astype(np.int32)
         else:
-            result[...] = product
+            result[...] = part

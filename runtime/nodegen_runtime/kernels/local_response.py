@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from nodegen_runtime.kernels.numerics import accumulator, widened
-from nodegen_runtime.tensor import Array, TensorType
+from nodegen_runtime.kernels.numerics import accumulator_for, widened
+from nodegen_runtime.tensor import Array, TensorType, working_dtype
 
 
 def response_scale(src: TensorType) -> TensorType:
     """Squares soon overflow a 16-bit float."""
-    return TensorType(accumulator(src.dtype), src.shape)
+    return TensorType(working_dtype(src.dtype), src.shape)
 
 
-def _window_sums(total: Array, terms: Array, half_window: int, axis: int) -> Array:
+def _window_sums(terms: Array, half_window: int, axis: int) -> Array:
+    total = terms.astype(accumulator_for(terms.dtype, 2 * half_window + 1))
     sums, channels = total.swapaxes(0, axis), terms.swapaxes(0, axis)
-    sums[...] = channels
     for shift in range(1, min(half_window + 1, len(channels))):
         sums[shift:] += channels[:-shift]
         sums[:-shift] += channels[shift:]
@@ -32,7 +32,7 @@ def normalize(
     axis: int,
 ) -> None:
     wide = widened(src)
-    _window_sums(scale, wide * wide, half_window, axis)
+    scale[...] = _window_sums(wide * wide, half_window, axis)
     scale *= alpha / (2 * half_window + 1)
     scale += k
     np.multiply(wide, scale**-beta, out=dest)
@@ -51,7 +51,8 @@ def normalize_grad(
     k: float,
     axis: int,
 ) -> None:
-    grad = widened(dest_grad)
-    shared = _window_sums(np.empty_like(scale), grad * widened(dest) / scale, half_window, axis)
+    # A 16-bit `dest` has been rounded, so it is worked out again.
+    direct, wide = widened(dest_grad) * scale**-beta, widened(src)
+    shared = _window_sums(direct * wide / scale, half_window, axis)
     shared *= 2 * alpha * beta / (2 * half_window + 1)
-    src_grad[...] = grad * scale**-beta - widened(src) * shared
+    src_grad[...] = direct - wide * shared

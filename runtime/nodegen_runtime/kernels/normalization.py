@@ -4,15 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from nodegen_runtime.kernels.numerics import widened
+from nodegen_runtime.kernels.numerics import accumulator, rounded_once, widened
 from nodegen_runtime.tensor import Array
+
+_CACHED_ELEMENTS = 1 << 15
 
 
 def _sums(array: Array, axis: int) -> Any:
     """Sums that keep their axis. Over short rows, a dot product is three times as fast."""
     if axis % array.ndim == array.ndim - 1 and array.shape[-1] <= 4096:
         return np.vecdot(array, np.ones(array.shape[-1], array.dtype))[..., None]
-    return array.sum(axis, keepdims=True)
+    return array.sum(axis, accumulator(array.dtype), keepdims=True).astype(array.dtype)
 
 
 def softmax(result: Array, input: Array, *, axis: int) -> None:
@@ -39,14 +41,17 @@ def log_softmax(result: Array, input: Array, *, axis: int) -> None:
 def layer_normalization(
     result: Array, input: Array, scale: Array, bias: Array | None, *, axis: int, epsilon: float
 ) -> None:
+    """In float32 a mean is off by more than a small deviation, and a square can overflow."""
     if not input.size:
         return
-    wide, out = widened(input), result.reshape(-1, scale.size)
-    rows = wide.reshape(out.shape)
-    work = np.subtract(rows, _sums(rows, 1) / scale.size, out=out if wide is input else rows)
-    work *= 1 / np.sqrt(np.vecdot(work, work)[:, None] / scale.size + epsilon)
-    work *= scale.reshape(-1)
-    if bias is not None:
-        work += bias.reshape(-1)
-    if work is not out:
-        out[...] = work
+    rows, out = input.reshape(-1, scale.size), result.reshape(-1, scale.size)
+    height = max(_CACHED_ELEMENTS // scale.size, 1)
+    for start in range(0, len(rows), height):
+        work = rows[start : start + height].astype(accumulator(input.dtype))
+        work -= _sums(work, 1) / scale.size
+        work *= 1 / np.sqrt(np.vecdot(work, work)[:, None] / scale.size + epsilon)
+        with rounded_once(out[start : start + height]) as part:
+            part[...] = work
+            part *= scale.reshape(-1)
+            if bias is not None:
+                part += bias.reshape(-1)

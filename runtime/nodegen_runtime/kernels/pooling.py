@@ -73,8 +73,8 @@ def avg_pool(
     win = window(source.shape[1:-1], **members)
     total = np.zeros_like(mean, accumulator(src.dtype))
     for _, positions, elements in win.taps():
-        total[positions] += source[elements]
-    np.divide(total, _divisors(win, count_include_pads).astype(total.dtype), out=mean)
+        total[positions] += widened(source[elements])
+    mean[...] = total / _divisors(win, count_include_pads)
 
 
 def avg_pool_grad(
@@ -83,9 +83,7 @@ def avg_pool_grad(
     result = channels_last(src_grad, layout)
     win = window(result.shape[1:-1], **members)
     total = np.zeros_like(result, accumulator(result.dtype))
-    share = channels_last(dest_grad, layout) / _divisors(win, count_include_pads).astype(
-        total.dtype
-    )
+    share = widened(channels_last(dest_grad, layout)) / _divisors(win, count_include_pads)
     for _, positions, elements in win.taps():
         total[elements] += share[positions]
     result[...] = total
@@ -100,7 +98,9 @@ def adaptive_avg_pool(dest: Array, src: Array, *, layout: str) -> None:
     for axis in range(1, src.ndim - 1):
         rows = mean.swapaxes(0, axis)
         cells = _cells(len(rows), result.shape[axis])
-        mean = np.stack([rows[cell].mean(axis=0) for cell in cells]).swapaxes(0, axis)
+        mean = np.stack([rows[cell].mean(0, accumulator(src.dtype)) for cell in cells]).swapaxes(
+            0, axis
+        )
     result[...] = mean
 
 
@@ -108,7 +108,7 @@ def adaptive_avg_pool_grad(dest_grad: Array, src_grad: Array, *, layout: str) ->
     result, grad = channels_last(src_grad, layout), widened(channels_last(dest_grad, layout))
     for axis in range(1, result.ndim - 1):
         rows = grad.swapaxes(0, axis)
-        spread = np.zeros((result.shape[axis], *rows.shape[1:]), grad.dtype)
+        spread = np.zeros((result.shape[axis], *rows.shape[1:]), accumulator(grad.dtype))
         for row, cell in zip(rows, _cells(len(spread), len(rows)), strict=True):
             spread[cell] += row / (cell.stop - cell.start)
         grad = spread.swapaxes(0, axis)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from nodegen_runtime.graph.signature import require
-from nodegen_runtime.kernels.numerics import accumulator, widened
-from nodegen_runtime.tensor import Array, TensorType
+from nodegen_runtime.kernels.numerics import widened
+from nodegen_runtime.tensor import Array, TensorType, working_dtype
 
 
 def topk_scratch(src: TensorType) -> int:
-    return math.prod(src.shape) * accumulator(src.dtype).itemsize
+    return math.prod(src.shape) * working_dtype(src.dtype).itemsize
 
 
 def _ranked(keys: Array, k: int, largest: bool) -> Array:
@@ -26,7 +26,7 @@ def topk(
     if not values.size:
         return
     rows, k = src.swapaxes(axis, -1), values.shape[axis]
-    keys = work.view(accumulator(src.dtype)).reshape(rows.shape)
+    keys = work.view(working_dtype(src.dtype)).reshape(rows.shape)
     keys[...] = rows
     edge = keys.shape[-1] - k if largest else k - 1
     keys.partition(edge)

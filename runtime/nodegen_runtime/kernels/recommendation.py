@@ -6,7 +6,7 @@ import numpy as np
 
 from nodegen_runtime.errors import RunError
 from nodegen_runtime.kernels.gather_scatter import add_rows, check_indices
-from nodegen_runtime.kernels.numerics import widened
+from nodegen_runtime.kernels.numerics import accumulator, product, widened
 from nodegen_runtime.tensor import Array
 
 
@@ -31,7 +31,9 @@ def _sum_runs(dest: Array, rows: Array, lengths: Array) -> None:
     # `reduceat` gives an element, not zero, for an empty run.
     filled = lengths > 0
     dest[~filled] = 0
-    dest[filled] = np.add.reduceat(rows, (np.cumsum(lengths) - lengths)[filled])
+    dest[filled] = np.add.reduceat(
+        rows, (np.cumsum(lengths) - lengths)[filled], 0, accumulator(rows.dtype)
+    )
 
 
 def lengths_sum(dest: Array, data: Array, indices: Array, lengths: Array) -> None:
@@ -64,14 +66,16 @@ def weighted_sum_grad(
         data_grad[...] = 0
         add_rows(data_grad, used, _scaled(grad, weights))
     if weights_grad is not None:
-        weights_grad[: len(used)] = np.sum(grad * widened(data[used]), tuple(range(1, data.ndim)))
+        weights_grad[: len(used)] = np.sum(
+            grad * widened(data[used]), tuple(range(1, data.ndim)), accumulator(data.dtype)
+        )
         weights_grad[len(used) :] = 0
 
 
 def pairwise_dot(dest: Array, tensors: Sequence[Array]) -> None:
     stacked = widened(np.stack(tensors, axis=1))
     later, earlier = np.tril_indices(len(tensors), -1)
-    dest[...] = (stacked @ stacked.mT)[:, later, earlier]
+    dest[...] = product(stacked, stacked.mT)[:, later, earlier]
 
 
 def pairwise_dot_grad(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nodegen_runtime.graph.signature import require
-from nodegen_runtime.kernels.numerics import bounds, widened
+from nodegen_runtime.kernels.numerics import accumulator, bounds, widened
 from nodegen_runtime.kernels.shape import axis_index
 from nodegen_runtime.tensor import Array, Shape
 
@@ -25,33 +25,28 @@ def reduced_count(shape: Shape, axes: Sequence[int]) -> int:
     return math.prod(shape[axis_index(axis, len(shape))] for axis in axes)
 
 
-def _reduce(ufunc: np.ufunc, result: Array, input: Array, axes: Shape, **options: Any) -> None:
-    wide = widened(input)
-    if wide is input:
-        ufunc.reduce(input, axes, input.dtype, result, **options)
-    else:
-        result[...] = ufunc.reduce(wide, axes, **options)
+def _reduce(ufunc: np.ufunc, input: Array, axes: Shape, keepdims: bool) -> Any:
+    return ufunc.reduce(widened(input), axes, accumulator(input.dtype), keepdims=keepdims)
 
 
 def reduce_add(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> None:
-    _reduce(np.add, result, input, axes, keepdims=keepdims)
+    result[...] = _reduce(np.add, input, axes, keepdims)
 
 
 def reduce_mean(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> None:
-    total = np.sum(widened(input), axes).reshape(result.shape)
-    np.divide(total, reduced_count(input.shape, axes), out=result)
+    result[...] = _reduce(np.add, input, axes, keepdims) / reduced_count(input.shape, axes)
 
 
 def reduce_prod(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> None:
-    _reduce(np.multiply, result, input, axes, keepdims=keepdims)
+    result[...] = _reduce(np.multiply, input, axes, keepdims)
 
 
 def reduce_max(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> None:
-    _reduce(np.maximum, result, input, axes, keepdims=keepdims, initial=bounds(input.dtype)[0])
+    result[...] = widened(input).max(axes, keepdims=keepdims, initial=bounds(input.dtype)[0])
 
 
 def reduce_min(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> None:
-    _reduce(np.minimum, result, input, axes, keepdims=keepdims, initial=bounds(input.dtype)[1])
+    result[...] = widened(input).min(axes, keepdims=keepdims, initial=bounds(input.dtype)[1])
 
 
 def _arg_kernel(find: Callable[..., Any]) -> Callable[..., None]:

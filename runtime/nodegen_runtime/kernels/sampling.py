@@ -8,7 +8,7 @@ import numpy as np
 
 from nodegen_runtime.errors import RunError
 from nodegen_runtime.kernels.gather_scatter import check_indices
-from nodegen_runtime.kernels.numerics import widened
+from nodegen_runtime.kernels.numerics import accumulator, product, widened
 from nodegen_runtime.tensor import Array
 
 _MAX_SAMPLES = 1 << 20
@@ -33,9 +33,9 @@ def _cell_taps(
 
 def _cell_means(picks: Array, weights: Array, like: Array) -> Array:
     """The matrix that takes the elements from the lowest pick to the highest to cell means."""
-    matrix = np.zeros((len(picks), np.ptp(picks) + 1), like.dtype)
+    matrix = np.zeros((len(picks), np.ptp(picks) + 1))
     np.add.at(matrix, (np.arange(len(picks))[:, None], picks - picks.min()), weights)
-    means: Array = matrix * (2 / picks.shape[1])
+    means: Array = (matrix * (2 / picks.shape[1])).astype(like.dtype)
     return means
 
 
@@ -71,7 +71,7 @@ def roi_align(
         image = src[batch_indices[box]]
         if mode == "avg":
             down, across = _cell_means(ys, y_weights, src), _cell_means(xs, x_weights, src)
-            dest[box] = down @ _covered(image, ys, xs) @ across.T
+            dest[box] = product(product(down, _covered(image, ys, xs)), across.T)
         else:
             # No weight is negative, so the axes can take their maxima in turn.
             rows = (image[:, ys] * y_weights[..., None]).max(axis=2)
@@ -89,7 +89,7 @@ def roi_align_grad(
     **members: Any,
 ) -> None:
     src, dest_grad = widened(src), widened(dest_grad)
-    total = np.zeros_like(src)
+    total = np.zeros_like(src, accumulator(src.dtype))
     channel, row, column = np.indices(dest_grad.shape[1:], sparse=True)
     for box, ys, y_weights, xs, x_weights in _box_taps(src, boxes, batch_indices, **members):
         image, grad = src[batch_indices[box]], total[batch_indices[box]]

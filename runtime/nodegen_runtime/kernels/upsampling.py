@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nodegen_runtime.graph.signature import require
-from nodegen_runtime.kernels.numerics import accumulator
+from nodegen_runtime.kernels.numerics import accumulator_for, widened
 from nodegen_runtime.kernels.windows import channels_last, window
 from nodegen_runtime.tensor import Array, Shape, TensorType
 
@@ -23,8 +23,8 @@ def fold_type(input: TensorType, **members: Any) -> TensorType:
 
 def fold(result: Array, input: Array, **members: Any) -> None:
     win = window(**members)
-    columns = input.reshape(*result.shape[:2], *win.kernels, *win.counts)
-    total = np.zeros(result.shape, accumulator(result.dtype))
+    columns = widened(input).reshape(*result.shape[:2], *win.kernels, *win.counts)
+    total = np.zeros(result.shape, accumulator_for(result.dtype, math.prod(win.kernels)))
     for element, positions, elements in win.taps():
         tap: Any = (slice(None), slice(None), *element)
         channels_last(total, "NCHW")[elements] += channels_last(columns[tap], "NCHW")[positions]

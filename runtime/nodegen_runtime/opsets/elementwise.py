@@ -1,28 +1,22 @@
-"""What generated element-wise kernels need beyond NumPy's own ufuncs."""
+"""Runs `compute` formulas in NumPy."""
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nodegen_runtime.ir.instruction import Instruction, Operand, Step
+from nodegen_runtime.errors import FORMULA_ERRORS
+from nodegen_runtime.ir.instruction import Instruction, Step
 from nodegen_runtime.opsets.checks import broadcast_to_first
-from nodegen_runtime.tensor import FLOAT, Array
+from nodegen_runtime.opsets.formulas import Argument, TypedStep, typed_formula
+from nodegen_runtime.opsets.primitives import numpy_function
+from nodegen_runtime.tensor import Array, DType
 
 _CHUNK = 1 << 15
-
-ERF_SERIES = (
-    1.1283792813826048,
-    0.1027689963795475,
-    -0.00019170502832681685,
-    -0.0006198867525650375,
-    8.767380335646088e-05,
-    -5.674198309256737e-06,
-    1.4217108352797257e-07,
-)
-"""erf(x) is tanh(x * P(x * x)) to 1e-7, with these minimax coefficients of P."""
+_LONG_DOUBLE = np.dtype(np.longdouble)
+_FLOAT64_EXACT = 1 << 53
 
 
 class ComputeInstruction(Instruction):
@@ -30,24 +24,99 @@ class ComputeInstruction(Instruction):
 
     __slots__ = ()
     is_data_parallel = True
-    ufunc_call: ClassVar[tuple[Any, ...]] = ()
-    """For a formula that is one ufunc on floats: the ufunc, then operand fields and numbers."""
 
     def check(self) -> None:
         broadcast_to_first(self)
 
+    @classmethod
+    def numpy_kernel(cls, *arrays: Array, **members: Any) -> None:
+        _bound(cls.formula, arrays, members)()
+
     def bind(self, arrays: Sequence[Array]) -> Step:
-        dtype = arrays[-1].dtype
-        if not self.ufunc_call or dtype not in FLOAT or arrays[0].dtype != dtype:
+        if self.formula is None:
             return in_chunks(partial(self.numpy_kernel, **self.members), arrays)
-        ufunc, *fields = self.ufunc_call
-        args = [arrays[f.index] if type(f) is Operand else np.array(f, dtype) for f in fields]
-        if ufunc in (np.maximum, np.minimum):
-            given = zip(fields, args, strict=True)
-            args = [a if type(f) is Operand else tiled(a, arrays[0]) for f, a in given]
-            return partial(ufunc, *args, out=arrays[0])
-        # A positional output is faster, and NumPy takes one for all but the two above.
-        return partial(ufunc, *args, arrays[0])
+        try:
+            return _bound(self.formula, arrays, self.members)
+        except FORMULA_ERRORS:
+            # It fails again when the program runs, with the instruction's name.
+            return lambda: _bound(self.formula, arrays, self.members)
+
+
+def _bound(formula: Callable[..., Any], arrays: Sequence[Array], members: dict[str, Any]) -> Step:
+    result, *inputs = arrays
+    dtypes = [array.dtype for array in inputs]
+    steps, unsafe = typed_formula(formula, dtypes, members, result.dtype)
+    if unsafe:
+        exact = typed_formula(formula, dtypes, members, result.dtype, widest=_LONG_DOUBLE)
+        return in_chunks(partial(_run_with_long_integers, steps, unsafe, exact.steps), arrays)
+    primitive, arguments, dtype = steps[0]
+    function = numpy_function(primitive, dtype)
+    if len(steps) > 1 or not isinstance(function, np.ufunc):
+        return in_chunks(partial(_run, _calls(steps, len(inputs))), arrays)
+    if primitive in ("maximum", "minimum"):
+        operands = [inputs[a] if type(a) is int else tiled(a, result) for a in arguments]
+        return partial(function, *operands, out=result)
+    # A positional output is faster, and NumPy takes one for all but the two above.
+    return partial(function, *[inputs[a] if type(a) is int else a for a in arguments], result)
+
+
+class _Call(NamedTuple):
+    """`spent` has the temporaries that no later step reads."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Argument, ...]
+    dtype: DType
+    spent: list[int]
+
+
+def _calls(steps: Sequence[TypedStep], inputs: int) -> list[_Call]:
+    calls: list[_Call] = []
+    still_needed = set(range(inputs))
+    for primitive, arguments, dtype in reversed(steps):
+        read = {each for each in arguments if isinstance(each, int)}
+        function = numpy_function(primitive, dtype)
+        calls.append(_Call(function, arguments, dtype, list(read - still_needed)))
+        still_needed |= read
+    return calls[::-1]
+
+
+def _run(calls: list[_Call], result: Array, *inputs: Array) -> None:
+    values: list[Any] = [*inputs]
+    for call in calls:
+        operands = [values[each] if type(each) is int else each for each in call.arguments]
+        out = result if call is calls[-1] else None
+        # Memory that was just read is still in cache.
+        for index in call.spent:
+            spare, values[index] = values[index], None
+            fits = spare.dtype == call.dtype and spare.shape == result.shape
+            if out is None and fits and spare.ndim:
+                out = spare
+        values.append(call.function(*operands, out=out))
+
+
+def _values(steps: Sequence[TypedStep], inputs: Sequence[Array]) -> list[Array]:
+    values = [*inputs]
+    for primitive, arguments, dtype in steps:
+        operands = [values[each] if type(each) is int else each for each in arguments]
+        values.append(numpy_function(primitive, dtype)(*operands))
+    return values
+
+
+def _run_with_long_integers(
+    steps: Sequence[TypedStep],
+    unsafe: Sequence[int],
+    exact_steps: Sequence[TypedStep],
+    result: Array,
+    *inputs: Array,
+) -> None:
+    """An element whose integers float64 cannot hold is worked out again in long double."""
+    values = _values(steps, inputs)
+    is_beyond = np.zeros(result.shape, bool)
+    for index in unsafe:
+        is_beyond |= (values[index] > _FLOAT64_EXACT) | (values[index] < -_FLOAT64_EXACT)
+    if is_beyond.any():
+        values[-1] = np.where(is_beyond, _values(exact_steps, inputs)[-1], values[-1])
+    result[...] = values[-1]
 
 
 def in_chunks(kernel: Callable[..., object], arrays: Sequence[Array]) -> Step:
@@ -87,83 +156,3 @@ def tiled(small: Any, like: Array) -> Array:
     while len(shape) > np.ndim(small) and math.prod(shape) > _CHUNK // 2:
         shape = shape[1:]
     return np.full(shape, small, like.dtype)
-
-
-def store(out: Array | None, value: Any) -> Any:
-    if out is None:
-        return value
-    np.copyto(out, value, casting="unsafe")
-    return out
-
-
-def div(a: Any, b: Any, out: Array | None = None) -> Any:
-    """True division for floats; for integers, rounding towards zero."""
-    if _is_float(a) or _is_float(b):
-        return np.divide(a, b, out=out, casting="unsafe")
-    return store(out, np.floor_divide(a - np.fmod(a, b), b))
-
-
-def power(a: Any, b: Any, out: Array | None = None) -> Any:
-    """NumPy's power, but an integer to a negative power rounds towards zero."""
-    if _is_float(a) or _is_float(b) or np.all(b >= 0):
-        return np.power(a, b, out=out, casting="unsafe")
-    exact = np.power(a, np.where(b < 0, b & 1, b))
-    return store(out, np.where((b < 0) & (np.abs(a) != 1), 0, exact).astype(np.result_type(a, b)))
-
-
-def real(number: Any) -> Any:
-    """Refuse the complex number that Python's `**` makes of a negative base."""
-    if isinstance(number, complex):
-        raise ValueError("a negative number has no fractional power")
-    return number
-
-
-def _is_float(x: Any) -> bool:
-    return x.dtype in FLOAT if hasattr(x, "dtype") else isinstance(x, float)
-
-
-def where(condition: Any, a: Any, b: Any, out: Array | None = None) -> Any:
-    return store(out, np.where(condition, a, b))
-
-
-def cast(x: Any, dtype: Any, out: Array | None = None) -> Any:
-    is_direct = out is not None and out.dtype == dtype
-    return store(out, x if is_direct else np.asarray(x).astype(dtype))
-
-
-def erf(x: Any, out: Array | None = None) -> Any:
-    x = np.asarray(x)
-    if x.dtype == np.float64:
-        return store(out, _erf64(x))
-    single = x.astype(np.float32, copy=False)
-    square = single * single
-    total = square * ERF_SERIES[-1]
-    for coefficient in ERF_SERIES[-2:0:-1]:
-        total += coefficient
-        total *= square
-    total += ERF_SERIES[0]
-    total *= single
-    return store(out, np.tanh(total).astype(x.dtype, copy=False))
-
-
-@cache
-def _erf_taylor() -> Array:
-    """Row n holds the n-th Taylor coefficient of erf at 0, 1/32, ..., 6."""
-    at = np.arange(193) / 32
-    slope = 2 / math.sqrt(math.pi) * np.exp(-at * at)
-    rows = [np.array([math.erf(x) for x in at])]
-    before, hermite = np.zeros_like(at), np.ones_like(at)
-    for n in range(8):
-        rows.append(slope * hermite * (-1) ** n / math.factorial(n + 1))
-        before, hermite = hermite, 2 * at * hermite - 2 * n * before
-    return np.array(rows)
-
-
-def _erf64(x: Array) -> Any:
-    size = np.minimum(np.abs(x), 6.0)
-    nearest = np.rint(np.nan_to_num(size) * 32).astype(np.intp)
-    step = size - nearest / 32
-    total = 0.0
-    for row in _erf_taylor()[::-1]:
-        total = total * step + row[nearest]
-    return np.copysign(total, x)

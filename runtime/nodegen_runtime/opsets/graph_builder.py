@@ -24,6 +24,8 @@ class BaseGraphBuilder:
     """Adds nodes to one function, and attaches its op set to it."""
 
     opset: ClassVar[OpSet]
+    _has_lost_a_number = False
+    """Set when a number overflows or underflows its type, which makes a rule decline."""
 
     def __init_subclass__(cls, opset: OpSet | None = None) -> None:
         if opset is not None:
@@ -52,7 +54,11 @@ class BaseGraphBuilder:
 
     def scalar(self, number: float, dtype: DTypeLike) -> Value:
         """A constant of rank 0."""
-        return self.function.module.literal(number_as(number, as_dtype(dtype)))
+        array = number_as(number, as_dtype(dtype))
+        # Within its range, even bfloat16 rounds by less than a hundredth.
+        if abs(array.item() - number) > abs(number) / 100:
+            self._has_lost_a_number = True
+        return self.function.module.literal(array)
 
     def save(self, target: str | Value, value: Value) -> SaveNode:
         """Write `value` to a placeholder, which a new name creates."""

@@ -91,6 +91,7 @@ class OpSet:
         load_rules: Callable[[], Sequence[Rule]],
         backends: Mapping[str, str],
         stages: Sequence[Stage] = (),
+        conversion: type[Node] | None = None,
     ) -> None:
         self.name = name
         self.nodes = {cls.kind: cls for family in families for cls in family.nodes}
@@ -105,6 +106,9 @@ class OpSet:
         self.backends = backends
         inherited = {other: None for parent in extends for other in parent.lineage}
         self.lineage: tuple[OpSet, ...] = (*inherited, self)
+        inherited_conversion = next(filter(None, (each.conversion for each in extends)), None)
+        self.conversion: type[Node] | None = inherited_conversion or conversion
+        """The op that converts its input to its `dtype` member, if the lineage has one."""
         for cls in self.nodes.values():
             # The core's own nodes belong to no op set, though a spec may list them.
             if cls not in (ConstantNode, PlaceholderNode, SaveNode):

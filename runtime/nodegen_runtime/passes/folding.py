@@ -21,11 +21,25 @@ from nodegen_runtime.passes.lowering import lower
 from nodegen_runtime.passes.memory import MEMORY_PASSES
 from nodegen_runtime.tensor import Array
 
+_FOLD_ALWAYS = 1024
+"""Folding may make a constant larger than its inputs only up to this many elements."""
+
+
+def is_worth_folding(node: Node) -> bool:
+    given = sum(value.size for value in node.inputs)
+    return all(value.size <= max(given, _FOLD_ALWAYS) for value in node.results)
+
 
 def evaluate(values: Sequence[Value]) -> list[Array]:
     """Compute values that depend on constants alone. A result may share a constant's memory."""
     if not isinstance(values, Sequence) or not all(isinstance(v, Value) for v in values):
         raise CompileError(f"evaluate takes a list of values, found {values!r}")
+    with np.errstate(all="ignore"):
+        return computed(values)
+
+
+def computed(values: Sequence[Value]) -> list[Array]:
+    """`evaluate`, under the caller's handling of floating-point errors."""
     work = Module().create_function("evaluate")
     mapping: dict[Value, Value] = {}
     for source in {value.node.parent: None for value in values}:
@@ -68,8 +82,7 @@ def _run(ir: IRFunction) -> dict[str, Array]:
             )
             continue
         try:
-            with np.errstate(all="ignore"):
-                step()
+            step()
         except Exception as error:
             raise failure(inst, error) from error
     return {weight.placeholder: memory[weight] for weight in outputs}

@@ -1,6 +1,7 @@
 """Replaces nodes by their lowerings."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from nodegen_runtime.editing import Transaction
@@ -8,6 +9,7 @@ from nodegen_runtime.errors import FORMULA_ERRORS, CompileError, GraphError
 from nodegen_runtime.fields import flatten
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.passes.precision import can_widen, in_float32, rounds_twice
 from nodegen_runtime.provenance import origin_of
 
 _MAX_DEPTH = 200
@@ -28,17 +30,40 @@ def as_results(node: Node, built: Any) -> list[Value]:
     return values
 
 
-def expand(function: Function, node: Node) -> tuple[list[Value], list[Node]]:
-    """Build a node's lowering beside it. Gives the values of its results and the new nodes."""
+def expand(
+    function: Function, node: Node, *, always_widen: bool = False
+) -> tuple[list[Value], list[Node]]:
+    """Build a node's lowering beside it. Gives the values of its results and the new nodes.
+
+    A lowering on 16-bit floats is built in float32 if it would round twice, or with `always_widen`.
+    """
     builder = node.opset and node.opset.builder(function)
+
+    def build(subject: Node) -> list[Value]:
+        return as_results(subject, subject.lower(builder))
+
+    def fits(values: list[Value]) -> bool:
+        return [getattr(v, "type", v) for v in values] == [v.type for v in node.results]
+
     try:
         with Transaction(function.module) as transaction:
-            values = as_results(node, node.lower(builder))
+            values = build(node)
+            is_narrow = can_widen(node) and fits(values)
+            if is_narrow and (always_widen or rounds_twice(node, transaction.added)):
+                transaction.roll_back()
+                values = []
+                # A lowering that names a 16-bit type, or an op that needs one, stays as written.
+                with suppress(*FORMULA_ERRORS):
+                    values = in_float32(function, node, build)
+                if not fits(values):
+                    transaction.roll_back()
+                    values = build(node)
     except FORMULA_ERRORS as error:
         raise GraphError(f"in the lowering of {node}:\n{error}") from error
-    found = [getattr(value, "type", value) for value in values]
-    if found != [value.type for value in node.results]:
-        raise GraphError(f"the lowering of {node} gives {found}")
+    except MemoryError:
+        raise CompileError(f"this machine has too little memory to lower {node}") from None
+    if not fits(values):
+        raise GraphError(f"the lowering of {node} gives {[getattr(v, 'type', v) for v in values]}")
     added = transaction.added
     inherit(function, added, node)
     return values, added

@@ -12,12 +12,10 @@ from nodegen_runtime.graph.signature import broadcast_shapes
 from nodegen_runtime.graph.storage import ConstantNode
 from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
 from nodegen_runtime.opsets.opset import Rule
-from nodegen_runtime.passes.folding import fold
+from nodegen_runtime.passes.folding import fold, is_worth_folding
 from nodegen_runtime.passes.lowering import as_results, inherit, lower, pass_name_on
+from nodegen_runtime.passes.ranges import leaves_range
 from nodegen_runtime.provenance import origin_of
-
-_FOLD_ALWAYS = 1024
-"""Folding may make a constant larger than its inputs only up to this many elements."""
 
 FOLD = "FoldConstants"
 MERGE = "MergeEqualNodes"
@@ -164,8 +162,9 @@ class Rewriter:
         """Replace the node by the first of the rules that applies to it."""
         with Transaction(self._function.module) as transaction:
             for rule, builder in rules:
+                builder._has_lost_a_number = False
                 values = _replacement(rule, builder, node)
-                if values is not None:
+                if values and not (builder._has_lost_a_number or leaves_range(transaction.added)):
                     break
                 transaction.roll_back()
             else:
@@ -223,9 +222,7 @@ def _is_foldable(node: Node) -> bool:
     for value in node.inputs:
         if type(value.node) is not ConstantNode:
             return False
-    given = sum(value.size for value in node.inputs)
-    is_small = all(value.size <= max(given, _FOLD_ALWAYS) for value in node.results)
-    return is_small and node.predicate is None
+    return is_worth_folding(node) and node.predicate is None
 
 
 def _rooted_at(cls: type[Node], rules: Sequence[BoundRule]) -> list[BoundRule]:
@@ -247,6 +244,8 @@ def _replacement(rule: Rule, builder: BaseGraphBuilder, node: Node) -> list[Valu
         return None
     except FORMULA_ERRORS as error:
         raise CompileError(f"rule {rule.name} failed on {node}:\n{error}") from error
+    except MemoryError:
+        return None
     return values if _fits(rule, node, values) else None
 
 

@@ -15,6 +15,11 @@ def is_per_channel(constant: Value, result: Value, filter: Value, layout: str) -
     return fits and array is not None and bool(np.isfinite(array).all())
 
 
+def has_known_range(bias: Value | None) -> bool:
+    """False for a bias that varies and is float16, which a scale or a shift may overflow."""
+    return bias is None or bias.dtype != np.float16 or payload(bias) is not None
+
+
 def are_last_axes(axes: Shape, rank: int) -> bool:
     return bool(axes) and min(axis % rank for axis in axes) == rank - len(axes)
 

@@ -11,9 +11,8 @@ import numpy as np
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.graph.signature import require
-from nodegen_runtime.kernels.numerics import accumulator
 from nodegen_runtime.kernels.shape import along
-from nodegen_runtime.tensor import Array, DType, Shape, TensorType
+from nodegen_runtime.tensor import Array, DType, Shape, TensorType, working_dtype
 
 if TYPE_CHECKING:
     from nodegen_runtime.rewrites.protocols import Builder
@@ -69,7 +68,9 @@ def lower_resize(g: Builder, node: Resize) -> Value:
     given, shape, dtype = node.input.shape, node.shape, node.input.dtype
     if not node.result.size:
         return g.splat(shape, 0, dtype)
-    result = node.input if node.mode == "nearest" else converted(g, node.input, accumulator(dtype))
+    result = (
+        node.input if node.mode == "nearest" else converted(g, node.input, working_dtype(dtype))
+    )
     # The last axis is the slowest to gather, so it has its turn while the tensor is smallest.
     shrinking = [axis for axis in range(len(shape)) if shape[axis] < given[axis]]
     others = [axis for axis in reversed(range(len(shape))) if axis not in shrinking]

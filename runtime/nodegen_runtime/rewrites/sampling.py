@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 import numpy as np
 
 from nodegen_runtime.graph.node import Value
-from nodegen_runtime.kernels.numerics import accumulator
 from nodegen_runtime.rewrites.gather_scatter import merge_leading
 from nodegen_runtime.rewrites.resize import converted
 from nodegen_runtime.rewrites.subtensors import narrow
+from nodegen_runtime.tensor import working_dtype
 
 if TYPE_CHECKING:
     from nodegen_runtime.rewrites.protocols import Builder
@@ -36,7 +36,7 @@ _CUBIC = -0.75
 
 
 def lower_grid_sample(g: Builder, node: GridSample) -> Value:
-    (batch, _, *sizes), dtype = node.input.shape, accumulator(node.input.dtype)
+    (batch, _, *sizes), dtype = node.input.shape, working_dtype(node.input.dtype)
     count, rank = math.prod(node.grid.shape[1:-1]), len(sizes)
     grid = g.reshape(converted(g, node.grid, dtype), [batch, count, rank])
     places = []

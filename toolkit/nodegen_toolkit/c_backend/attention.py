@@ -20,6 +20,7 @@ from nodegen_ops import (
 from nodegen_runtime import Function, Node, Value, editing
 from nodegen_runtime.tooling import payload
 from nodegen_toolkit.c_backend.plans import dense_strides
+from nodegen_toolkit.c_backend.products import LONGEST_SUM
 
 N = TypeVar("N", bound=Node)
 ViewNode: TypeAlias = ReshapeNode | TransposeNode | SliceNode | GatherNode
@@ -59,7 +60,8 @@ def _fuse(function: Function, softmax: SoftMaxNode) -> None:
         return
     # A classifier's softmax may lie between two products too, but their weights are packed once.
     is_constant = payload(first.rhs) is not None or payload(second.rhs) is not None
-    if is_constant or second.result.shape[:-1] != softmax.result.shape[:-1]:
+    is_long = max(softmax.result.shape[-1], *first.lhs.shape[-2:]) > LONGEST_SUM
+    if is_constant or is_long or second.result.shape[:-1] != softmax.result.shape[:-1]:
         return
     result, perm = second.result, tuple(range(rank))
     after = _only_user(result, TransposeNode)

@@ -5,21 +5,20 @@ import os
 import nodegen_c_ops
 from nodegen_runtime import Backend, CompileError, Executor, Function, IRFunction, Program
 from nodegen_toolkit.c_backend.attention import fuse_attention
+from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.executor import CExecutor
 from nodegen_toolkit.c_backend.fusion import fuse_formulas
 from nodegen_toolkit.c_backend.toolchain import (
     MOST_THREADS,
     find_toolchain,
-    usable_cores,
-    using_cache,
 )
 
 
 class CBackend(Backend):
     """Runs float32 work as generated C, and all else as NumPy kernels on the same arena.
 
-    `threads` defaults to the cores that the process may use. `compiler` is a command, flags and
-    all, that defaults to the variable CC, or else to `cc`.
+    `threads` defaults to the cores that the process may use, within its CPU quota. `compiler` is a
+    command, flags and all, that defaults to the variable CC, or else to `cc`.
     """
 
     name = "c"
@@ -38,8 +37,7 @@ class CBackend(Backend):
 
     def load(self, ir: IRFunction) -> Executor:
         toolchain = find_toolchain(self.compiler or os.environ.get("CC") or "cc")
-        with using_cache():
-            return CExecutor(ir, toolchain, self.threads or min(usable_cores(), MOST_THREADS))
+        return CExecutor(ir, toolchain, self.threads or min(usable_cores(), MOST_THREADS))
 
 
 def c_source(program: Program) -> str:

@@ -16,8 +16,9 @@ from nodegen_runtime import (
 )
 from nodegen_runtime.opdef import Array, Step
 from nodegen_toolkit.c_backend import source
+from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.plans import Kernel, Target, Weights, parts
-from nodegen_toolkit.c_backend.toolchain import Toolchain, load, usable_cores
+from nodegen_toolkit.c_backend.toolchain import Toolchain, load
 
 _KERNELS_PER_UNIT = 6
 """Fewer than these are not worth another compiler process."""

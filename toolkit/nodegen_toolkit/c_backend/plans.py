@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from nodegen_c_reference.scalar import ScalarProgram, Step
+from nodegen_c_reference.scalar import TRUTH, ScalarProgram, Step
 from nodegen_runtime import Instruction
 from nodegen_runtime.opdef import DType
 from nodegen_runtime.tooling import Shape
@@ -61,12 +61,16 @@ class Kernel(NamedTuple):
 
 
 class Read(NamedTuple):
-    """How a formula finds an operand: by the result's row, and by its column if it `moves`."""
+    """How a formula finds an operand: by the result's row, and by its column if it `moves`.
+
+    Any byte but 0 of a bool is true.
+    """
 
     operand: int
     ctype: str
     rows: Axes
     moves: bool
+    is_bool: bool
 
 
 class Epilogue(NamedTuple):
@@ -127,7 +131,13 @@ def epilogue(
     ):
         split -= 1
     reads = [
-        Read(index, _ctype(b.dtype), axes_of(shape[:split], s[:split]), any(s[split:]))
+        Read(
+            index,
+            _ctype(b.dtype),
+            axes_of(shape[:split], s[:split]),
+            any(s[split:]),
+            b.dtype == TRUTH,
+        )
         for index, b, s in zip(operands, buffers, strides, strict=True)
     ]
     return Epilogue(formula.steps, tuple(reads), math.prod(shape[split:]))

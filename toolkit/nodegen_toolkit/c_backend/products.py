@@ -32,12 +32,15 @@ Convolution: TypeAlias = ConvolutionInst | CConvolutionInst
 
 DEPTH = 384
 """How far a tile goes along the inner dimension before the next tile has its turn."""
+LONGEST_SUM = 1 << 19
+"""Past this many terms even sums of stretches drift. The NumPy kernel adds them in float64."""
 CACHE_BYTES = 1 << 20
 """The second-level cache. A block of the left side stays in it while the panels pass by."""
 MOST_ROWS = 192
 ATTENTION_ROWS = 32
 ENOUGH_ROWS = 56
 """A panel that serves this many rows has time to fetch the next from main memory."""
+_MOST_TAPS = 2048
 _TASK_PRODUCTS = 1 << 17
 PRODUCTS_PER_WEIGHT = 14
 """A core does this many vector multiplications while one vector arrives from main memory."""
@@ -125,6 +128,8 @@ def matmul(inst: MatrixProduct, target: Target) -> Kernel | None:
     result, lhs, rhs = (buffer.shape for buffer in inst.operands[:3])
     flip_left, flip_right = (inst.members.get(f"transpose_{s}", False) for s in ("lhs", "rhs"))
     k, n = flipped(rhs, flip_right)[-2:]
+    if k > LONGEST_SUM:
+        return None
     matrices = math.prod(rhs[:-2])
     if matrices == 1 and not flip_left:
         result, lhs, rhs = (math.prod(result[:-1]), n), (math.prod(lhs[:-1]), k), rhs[-2:]
@@ -158,6 +163,8 @@ def convolution(inst: Convolution, target: Target) -> Kernel | None:
     outputs, *kernels, depth = inst.operands[2].shape
     win = window(tuple(sizes), tuple(kernels), inst.strides, inst.pads, inst.dilations)
     taps, group = math.prod(kernels), inst.group
+    if taps * depth > LONGEST_SUM or taps > _MOST_TAPS:
+        return None
     if 1 < group == channels == outputs:
         packing = Packing(1, taps, channels, 1, taps, parts(channels, target.lanes) * target.lanes)
         kernel = window_kernel(inst, target, win, "weighted sum", _finish(inst))

@@ -15,7 +15,7 @@ from nodegen_runtime import Instruction
 from nodegen_runtime.tooling import ERF_SERIES
 from nodegen_toolkit.c_backend import streams
 from nodegen_toolkit.c_backend.plans import Axes, Kernel, Target
-from nodegen_toolkit.c_backend.toolchain import MOST_THREADS, cache_folder
+from nodegen_toolkit.c_backend.toolchain import MOST_THREADS
 
 _HERE = Path(__file__).parent
 Planner: TypeAlias = Callable[[Instruction, Target], Kernel | str | None]
@@ -36,7 +36,7 @@ def plan(inst: Instruction, planner: Planner | None, target: Target) -> Kernel |
 def render(kernel: Kernel, name: str, operands: int, target: Target) -> str:
     """The C function `int name(void **arg)` and what it needs."""
     shared = {"name": name, "packed": operands, "lanes": target.lanes, "threads": target.threads}
-    template = _environment(cache_folder()).get_template(f"{kernel.template}.c.j2")
+    template = _environment().get_template(f"{kernel.template}.c.j2")
     return template.render(shared | kernel.variables).strip() + "\n"
 
 
@@ -83,16 +83,15 @@ def _read(name: str) -> str:
 
 
 @cache
-def _environment(folder: Path) -> jinja2.Environment:
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE / "templates"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
-        bytecode_cache=jinja2.FileSystemBytecodeCache(str(folder)),
     )
-    environment.filters.update(atom=_atom, offset=_offset)
+    environment.filters.update(atom=_atom, double=_double, offset=_offset)
     return environment
 
 
@@ -103,6 +102,11 @@ def _atom(argument: Argument | float) -> str:
     digits = str((argument if isinstance(argument, Number) else Number.of(argument)).value)
     special = {"inf": "INF", "-inf": "-INF", "nan": '__builtin_nanf("")'}
     return f"splat({special.get(digits, digits + 'f')})"
+
+
+def _double(number: float) -> str:
+    """For a number that is not NaN."""
+    return repr(float(number)).replace("inf", "INF")
 
 
 def _offset(axes: Axes, index: str) -> str:

@@ -7,9 +7,9 @@ import platform
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from typing import NamedTuple
 import platformdirs
 
 from nodegen_runtime import CompileError
+from nodegen_toolkit.c_backend.cores import usable_cores
 
 MOST_THREADS = 256
 
@@ -51,12 +52,6 @@ class Toolchain(NamedTuple):
         return f"#define {macro} " in self.macros
 
 
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 @cache
 def find_toolchain(compiler: str) -> Toolchain:
     try:
@@ -74,30 +69,46 @@ def find_toolchain(compiler: str) -> Toolchain:
 
 
 def cache_folder() -> Path:
-    return platformdirs.user_cache_path("nodegen") / "c"
+    """The user's cache, or a temporary folder for this process if that cannot be written."""
+    folder = platformdirs.user_cache_path("nodegen") / "c"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    is_usable = folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
+    return folder if is_usable else Path(_temporary_folder().name)
 
 
-@contextmanager
-def using_cache() -> Iterator[None]:
-    try:
-        cache_folder().mkdir(parents=True, exist_ok=True, mode=0o700)
-        yield
-    except OSError as error:
-        raise CompileError(
-            f"cannot use the C backend's cache, {cache_folder()}, which is safe to delete: {error}"
-        ) from None
+@cache
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="nodegen-")
 
 
 def load(toolchain: Toolchain, *libraries: Sequence[str]) -> list[ctypes.CDLL]:
     """Load one shared library for each list of C units, building those that the cache lacks."""
-    folder = cache_folder()
     keys = [hashlib.sha256(repr((toolchain, units)).encode()).hexdigest() for units in libraries]
-    paths = [folder / f"{key[:32]}.so" for key in keys]
-    missing = {path: u for path, u in zip(paths, libraries, strict=True) if not path.exists()}
-    if missing:
-        with tempfile.TemporaryDirectory(dir=folder) as staging:
-            _build(toolchain, missing, Path(staging))
-    return [ctypes.CDLL(str(path)) for path in paths]
+    try:
+        folder = cache_folder()
+        paths = [folder / f"{key[:32]}.so" for key in keys]
+        missing = {p: units for p, units in zip(paths, libraries, strict=True) if not _is_whole(p)}
+        if missing:
+            with tempfile.TemporaryDirectory(dir=folder) as staging:
+                _build(toolchain, missing, Path(staging))
+        return [ctypes.CDLL(str(path)) for path in paths]
+    except OSError as error:
+        raise CompileError(
+            f"cannot use the C backend's cache, which is safe to delete: {error}"
+        ) from None
+
+
+def _digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
+
+
+def _is_whole(path: Path) -> bool:
+    """Loading a library that a crash has cut short would kill the process."""
+    try:
+        return _digest(path) == path.with_suffix(".sha256").read_bytes()
+    except FileNotFoundError:
+        return False
 
 
 def _build(toolchain: Toolchain, libraries: dict[Path, Sequence[str]], staging: Path) -> None:
@@ -115,6 +126,7 @@ def _build(toolchain: Toolchain, libraries: dict[Path, Sequence[str]], staging: 
     def link(path: Path) -> None:
         built, objects = staging / path.name, [f"{source}.o" for source in sources[path]]
         _run([*toolchain.command, "-shared", "-pthread", *objects, "-o", str(built), "-lm"])
+        path.with_suffix(".sha256").write_bytes(_digest(built))
         # Another process sees the whole file or none, and whichever build wins is as good.
         built.replace(path)
 

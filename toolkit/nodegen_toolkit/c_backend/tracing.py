@@ -1,10 +1,7 @@
-"""Traces `compute` formulas into scalar programs."""
+"""Turns `compute` formulas, with their types worked out, into scalar programs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import NamedTuple
-
-import numpy as np
 
 from nodegen_c_reference.scalar import (
     FLOAT32,
@@ -19,10 +16,8 @@ from nodegen_c_reference.scalar import (
     can_load,
 )
 from nodegen_runtime import Instruction, Node, fused_activation
-from nodegen_runtime.opdef import DType, as_dtype
-from nodegen_runtime.tooling import FORMULA_ERRORS
-
-_WHOLE = np.dtype(np.int64)
+from nodegen_runtime.opdef import Array, DType
+from nodegen_runtime.tooling import FORMULA_ERRORS, typed_formula
 
 
 class NoVectorForm(Exception):
@@ -30,7 +25,7 @@ class NoVectorForm(Exception):
 
 
 class Traced(NamedTuple):
-    """A value while a formula is traced. `dtype` is what NumPy would give it."""
+    """A value of some type. In C it is a float32, so an integer is rounded when it is loaded."""
 
     argument: Argument
     dtype: DType
@@ -45,50 +40,40 @@ def operand(index: int, dtype: DType = FLOAT32) -> Traced:
 
 
 class Tracer:
-    """The `prims` of `Instruction.formula`. It records the steps."""
+    """Records the steps of one scalar program."""
 
     def __init__(self) -> None:
         self._steps: dict[Step, Earlier] = {}
 
-    def __getattr__(self, primitive: str) -> Callable[..., Traced]:
-        return partial(self._apply, primitive)
+    def add(self, first: Traced, second: Traced) -> Traced:
+        return self.apply("add", [first, second], FLOAT32)
 
-    def _apply(self, primitive: str, *given: object) -> Traced:
-        args = [_traced(arg) for arg in given]
-        if primitive not in PRIMITIVES:
+    def apply(self, primitive: str, args: Sequence[Traced], dtype: DType) -> Traced:
+        """One step of a typed formula."""
+        if primitive == "cast":
+            return self._cast(args[0], dtype)
+        # Choosing between two integers and rounding them may come in either order.
+        is_exact = args[-1].dtype in (FLOAT32, TRUTH) or (primitive == "where" and can_load(dtype))
+        if primitive == "pow" and is_exact:
+            return self._power(*args)
+        if primitive not in PRIMITIVES or not is_exact:
             raise NoVectorForm
-        # Integers are rounded when they are loaded, so only arithmetic with a float may use them.
-        if not PRIMITIVES[primitive].is_test and FLOAT32 in {arg.dtype for arg in args}:
-            return self._record(primitive, args, FLOAT32)
-        dtypes = {arg.dtype for arg in given if isinstance(arg, Traced)}
-        if PRIMITIVES[primitive].is_test and dtypes <= {FLOAT32, TRUTH}:
-            return self._record(primitive, args, TRUTH)
-        raise NoVectorForm
-
-    def _record(self, primitive: str, args: Sequence[Traced], dtype: DType) -> Traced:
         step = Step(primitive, tuple(arg.argument for arg in args))
         return Traced(self._steps.setdefault(step, Earlier(len(self._steps))), dtype)
 
-    def where(self, *given: object) -> Traced:
-        args = [_traced(arg) for arg in given]
-        dtypes = {arg.dtype for arg in args[1:]}
-        dtype = FLOAT32 if FLOAT32 in dtypes else TRUTH if dtypes == {TRUTH} else _WHOLE
-        return self._record("where", args, dtype)
-
-    def cast(self, given: object, to: object) -> Traced:
-        value, dtype = _traced(given), as_dtype(to)
+    def _cast(self, value: Traced, dtype: DType) -> Traced:
         if dtype == TRUTH and value.dtype != TRUTH:
-            return self._record("ne", [value, number(0)], TRUTH)
+            return self.apply("ne", [value, number(0)], TRUTH)
         if dtype not in (FLOAT32, TRUTH):
             raise NoVectorForm
         return Traced(value.argument, dtype)
 
-    def pow(self, base: object, exponent: object) -> Traced:
-        power = _traced(exponent).argument
-        if _traced(base).dtype != FLOAT32 or power not in (Number.of(2), Number.of(3)):
+    def _power(self, base: Traced, exponent: Traced) -> Traced:
+        if exponent.argument not in (Number.of(2), Number.of(3)):
             raise NoVectorForm
-        square = self._apply("mul", base, base)
-        return square if power == Number.of(2) else self._apply("mul", square, base)
+        square = self.apply("mul", [base, base], FLOAT32)
+        is_square = exponent.argument == Number.of(2)
+        return square if is_square else self.apply("mul", [square, base], FLOAT32)
 
     def program(self, result: Traced) -> ScalarProgram:
         """The program that yields `result`."""
@@ -98,12 +83,10 @@ class Tracer:
         return ScalarProgram(tuple(steps))
 
 
-def _traced(arg: object) -> Traced:
-    if isinstance(arg, Traced):
-        return arg
-    if not isinstance(arg, int | float):
+def _constant(array: Array) -> Traced:
+    if array.ndim or not can_load(array.dtype):
         raise NoVectorForm
-    return number(arg, {bool: TRUTH, int: _WHOLE}.get(type(arg), FLOAT32))
+    return number(array.item(), array.dtype)
 
 
 def trace(
@@ -114,13 +97,18 @@ def trace(
     dtype: DType,
 ) -> Traced:
     """Add an op's `compute`, whose result is of `dtype`."""
-    if not all(can_load(each.dtype) for each in inputs):
+    if dtype not in (FLOAT32, TRUTH) or not all(can_load(each.dtype) for each in inputs):
         raise NoVectorForm
     try:
-        return tracer.cast(formula(tracer, *inputs, **members), dtype)
+        steps = typed_formula(formula, [each.dtype for each in inputs], members, dtype).steps
     except FORMULA_ERRORS:
         # Its NumPy kernel fails in the same way, and names the instruction.
         raise NoVectorForm from None
+    values = list(inputs)
+    for step in steps:
+        args = [values[a] if isinstance(a, int) else _constant(a) for a in step.arguments]
+        values.append(tracer.apply(step.primitive, args, step.dtype))
+    return values[-1]
 
 
 def activated(tracer: Tracer, sums: Traced, op: Node | Instruction) -> Traced:

@@ -29,7 +29,9 @@ def encode_member(name: str, type: MemberType[Any], value: Any) -> AttributeProt
     if kind == AttributeProto.STRING:
         value = value.encode(errors="surrogatepass")
     elif kind == AttributeProto.TENSOR:
-        value = numpy_helper.from_array(np.array(value, np.float64))
+        value = numpy_helper.from_array(
+            np.array(value, None if isinstance(value, int) else np.float64)
+        )
     elif kind == AttributeProto.TYPE_PROTO:
         value = type_proto(value)
     elif kind == AttributeProto.INT:

@@ -69,7 +69,9 @@ class _Sweep:
         return grad
 
     def _back(self, node: Node, depth: int) -> None:
-        if node.gradient_node is not None and issubclass(node.gradient_node, GradNode):
+        if _ignores_its_activation(node):
+            self._through_stand_in(node, *self._apart(node), depth)
+        elif node.gradient_node is not None and issubclass(node.gradient_node, GradNode):
             grad_node = node.gradient_node.of(node, [self.gradient(v) for v in node.results])
             grad_node.predicate = node.predicate
             sources = self.function.add(grad_node).differentiated
@@ -81,10 +83,27 @@ class _Sweep:
                 if value in self.varied:
                     self.add(value, self._unless_skipped(node, grad))
         elif node.has_lowering and not node.has_side_effects and depth < _MAX_DEPTH:
-            values, added = expand(self.function, node)
-            pairs = zip(values, node.results, strict=True)
-            self.through(
-                added, depth + 1, [(v, self.grads[r]) for v, r in pairs if r in self.grads]
-            )
+            self._through_stand_in(node, *expand(self.function, node, always_widen=True), depth)
         else:
             raise GraphError(f"{node.kind} has no gradient, but the loss depends on {node}")
+
+    def _through_stand_in(
+        self, node: Node, values: list[Value], added: list[Node], depth: int
+    ) -> None:
+        """Pass a node's gradients back through other nodes that compute the same."""
+        pairs = zip(values, node.results, strict=True)
+        self.through(added, depth + 1, [(v, self.grads[r]) for v, r in pairs if r in self.grads])
+
+    def _apart(self, node: Node) -> tuple[list[Value], list[Node]]:
+        """Build the op without its fused activation, and the activation after it."""
+        members = node.members | {"fused_activation": "none", "fused_activation_args": ()}
+        activate = getattr(self.g, node.members["fused_activation"])
+        with self.g.predicated(node.predicate):
+            plain = self.g.create(type(node), node.grouped_inputs, members)
+            result = activate(plain.results[0], *node.members["fused_activation_args"])
+        return [result], [plain, result.node]
+
+
+def _ignores_its_activation(node: Node) -> bool:
+    is_ignored = getattr(node.gradient_node, "_ignores_activation", False)
+    return is_ignored and node.members["fused_activation"] != "none"

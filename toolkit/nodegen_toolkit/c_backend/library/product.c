@@ -64,6 +64,8 @@ INLINE struct split split_rows(int rows, long vectors) {
 /* The pace at which `count` tiles, between them, fetch as much as each of them reads. */
 INLINE long pace_for(int width, int count) { return least((4 * width + count - 1) / count, 64); }
 
+#define LONGEST_STRETCH 1024
+
 void multiply_panel(float *c, long c_stride, const float *a, long a_stride, long step,
                     long rows, const float *b, long k, long width, long columns) {
   const long vectors = parts(columns, LANES), offset = 0;
@@ -74,7 +76,11 @@ void multiply_panel(float *c, long c_stride, const float *a, long a_stride, long
   for (int i = 0; i < split.count; i++) {
     long height = split.height + (i < split.taller);
     for (int row = 0; row < TALLEST; row++) starts[row] = a + row * a_stride;
-    tiles[vectors - 1][height - 1](&t);
+    for (long done = 0; done < k; done += LONGEST_STRETCH) {
+      t.start = done * step, t.length = least(k - done, LONGEST_STRETCH);
+      t.b = b + done * width, t.resume = done > 0;
+      tiles[vectors - 1][height - 1](&t);
+    }
     a += height * a_stride, t.c += height * c_stride;
   }
 }

@@ -7,11 +7,6 @@ INLINE void tile(struct tile *t, const int height, const int vectors) {
     rows[i] = t->rows[i] + t->start;
     UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = splat(0);
   }
-  if (t->resume) {
-    UNROLL for (int i = 0; i < height; i++)
-      UNROLL for (int j = 0; j < vectors; j++)
-        sums[i][j] = load(t->c + i * t->c_stride + j * LANES);
-  }
   const float *b = t->b;
   const char *ahead = t->ahead;
   const long step = t->step, b_stride = t->b_stride, pace = t->pace;
@@ -33,6 +28,11 @@ INLINE void tile(struct tile *t, const int height, const int vectors) {
   t->ahead = ahead;
   float *c = t->c;
   const long c_stride = t->c_stride;
+  /* Each stretch is summed from zero and added whole, so that a long sum does not drift. */
+  if (t->resume) {
+    UNROLL for (int i = 0; i < height; i++)
+      UNROLL for (int j = 0; j < vectors; j++) sums[i][j] += load(c + i * c_stride + j * LANES);
+  }
   UNROLL for (int i = 0; i < height; i++)
     UNROLL for (int j = 0; j < vectors; j++) store(c + i * c_stride + j * LANES, sums[i][j]);
 }

@@ -136,6 +136,24 @@ INLINE vec max_across(vec v) {
   return v;
 }
 
+/* Sums are kept in double, where they neither drift nor overflow. These are macros, since a
+   function that takes a vector wider than the processor's would change the calling convention. */
+typedef double wide __attribute__((vector_size(8 * LANES)));
+#define WIDEN(v) __builtin_convertvector(v, wide)
+#define NARROW(w) __builtin_convertvector(w, vec)
+#define WIDE_SUM(w) ({ \
+  double sum = 0; \
+  UNROLL for (int lane = 0; lane < LANES; lane++) sum += (w)[lane]; \
+  sum; })
+/* Adds up `term` for each vector of a row. Terms of at most 1 can go in short runs of floats. */
+#define SUM_ALONG(length, term) ({ \
+  wide runs = {0}; \
+  vec run = {0}; \
+  ALONG(length, \
+    run += (term); \
+    if ((length) > 256 * LANES && at % (256 * LANES) == 0) runs += WIDEN(run), run = splat(0)); \
+  sum_across((length) > 256 * LANES ? NARROW(runs) + run : run); })
+
 INLINE vec v_sub(vec a, vec b) { return a - b; }
 INLINE vec v_div(vec a, vec b) { return a / b; }
 INLINE vec v_mul(vec a, vec b) {
@@ -233,7 +251,8 @@ INLINE vec v_erf(vec x) {
     vec coefficient = __builtin_shuffle(table[i][0], table[i][1], (mask)shifted);
     total = i == 5 ? coefficient : total * step + coefficient;
   }
-  return with_sign(total, x);
+  /* The series stops just short of 1, which a large factor would show. */
+  return with_sign(pick(size > 3.9f, splat(1), total), x);
 }
 #else
 /* The same series as the interpreter's. */

@@ -1,0 +1,126 @@
+"""The primitives of `compute` formulas in NumPy. Each takes its operands, and perhaps `out`."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from nodegen_runtime.tensor import Array, DType
+
+ERF_SERIES = (
+    1.1283792813826048,
+    0.1027689963795475,
+    -0.00019170502832681685,
+    -0.0006198867525650375,
+    8.767380335646088e-05,
+    -5.674198309256737e-06,
+    1.4217108352797257e-07,
+)
+"""erf(x) is tanh(x * P(x * x)) to 1e-7, with these minimax coefficients of P."""
+
+
+def store(out: Array | None, value: Any) -> Any:
+    if out is None:
+        return value
+    np.copyto(out, value, casting="unsafe")
+    return out
+
+
+def div(a: Any, b: Any, out: Array | None = None) -> Any:
+    """True division for floats; for integers, rounding towards zero."""
+    if _is_float(a) or _is_float(b):
+        return np.divide(a, b, out=out, casting="unsafe")
+    return store(out, np.floor_divide(a - np.fmod(a, b), b))
+
+
+def power(a: Any, b: Any, out: Array | None = None) -> Any:
+    """NumPy's power, but an integer to a negative power rounds towards zero."""
+    if _is_float(a) or _is_float(b) or np.all(b >= 0):
+        return np.power(a, b, out=out, casting="unsafe")
+    exact = np.power(a, np.where(b < 0, b & 1, b))
+    return store(out, np.where((b < 0) & (np.abs(a) != 1), 0, exact).astype(np.result_type(a, b)))
+
+
+def real(number: Any) -> Any:
+    """Refuse the complex number that Python's `**` makes of a negative base."""
+    if isinstance(number, complex):
+        raise ValueError("a negative number has no fractional power")
+    return number
+
+
+def _is_float(x: Any) -> bool:
+    return x.dtype.kind not in "biu" if hasattr(x, "dtype") else isinstance(x, float)
+
+
+def where(condition: Any, a: Any, b: Any, out: Array | None = None) -> Any:
+    return store(out, np.where(condition, a, b))
+
+
+def cast(x: Any, dtype: Any, out: Array | None = None) -> Any:
+    is_direct = out is not None and out.dtype == dtype
+    return store(out, x if is_direct else np.asarray(x).astype(dtype))
+
+
+def erf(x: Any, out: Array | None = None) -> Any:
+    x = np.asarray(x)
+    if x.dtype.itemsize >= 8 or x.dtype.kind in "iu":
+        return store(out, _erf64(x.astype(np.float64, copy=False)))
+    single = x.astype(np.float32, copy=False)
+    square = single * single
+    total = square * ERF_SERIES[-1]
+    for coefficient in ERF_SERIES[-2:0:-1]:
+        total += coefficient
+        total *= square
+    total += ERF_SERIES[0]
+    total *= single
+    return store(out, np.tanh(total).astype(x.dtype, copy=False))
+
+
+@cache
+def _erf_taylor() -> Array:
+    """Row n holds the n-th Taylor coefficient of erf at 0, 1/32, ..., 6."""
+    at = np.arange(193) / 32
+    slope = 2 / math.sqrt(math.pi) * np.exp(-at * at)
+    rows = [np.array([math.erf(x) for x in at])]
+    before, hermite = np.zeros_like(at), np.ones_like(at)
+    for n in range(8):
+        rows.append(slope * hermite * (-1) ** n / math.factorial(n + 1))
+        before, hermite = hermite, 2 * at * hermite - 2 * n * before
+    return np.array(rows)
+
+
+def _erf64(x: Array) -> Any:
+    size = np.minimum(np.abs(x), 6.0)
+    nearest = np.rint(np.nan_to_num(size) * 32).astype(np.intp)
+    step = size - nearest / 32
+    total = 0.0
+    for row in _erf_taylor()[::-1]:
+        total = total * step + row[nearest]
+    return np.copysign(total, x)
+
+
+_OWN: dict[str, Callable[..., Any]] = {"div": div, "pow": power, "where": where, "erf": erf}
+_UFUNC_NAMES = {
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "neg": "negative",
+    "round": "rint",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "eq": "equal",
+    "ne": "not_equal",
+    "bitwise_not": "invert",
+}
+
+
+def numpy_function(primitive: str, dtype: DType) -> Callable[..., Any]:
+    """What gives a result of that type: one of NumPy's ufuncs wherever there is one."""
+    if primitive == "cast":
+        return lambda x, out=None: cast(x, dtype, out)
+    is_ufunc = primitive not in _OWN or (primitive in ("div", "pow") and dtype.kind == "f")
+    return getattr(np, _UFUNC_NAMES.get(primitive, primitive)) if is_ufunc else _OWN[primitive]
