@@ -168,6 +168,7 @@ class WideMaker(Maker):
 
 def wide_graph(seed, backend="interpreter"):
     """A function that runs, its feeds and its results. Each op has its turn as the seeds go by."""
+    op = standard_ops()[seed % len(standard_ops())]
     for attempt in itertools.count():
         maker = WideMaker(seed + (attempt << 32), backend)
         count = maker.random.randint(2, 16)
@@ -175,7 +176,9 @@ def wide_graph(seed, backend="interpreter"):
         for step in range(count):
             maker.step()
             if step == turn:
-                maker.any_op(standard_ops()[seed % len(standard_ops())])
+                maker.any_op(op)
+        if op.name not in {node.kind for node in maker.g.function.nodes}:
+            continue
         for value in [value for value in maker.values if not value.uses] or [maker.pick()]:
             maker.save(value)
         reference = rt.compile(maker.g.function, optimize=False, externals=EXTERNALS)

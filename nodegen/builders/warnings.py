@@ -28,7 +28,7 @@ def warnings_of(opset: OpSetDef) -> list[Doubt]:
         doubts += _of_rule(rule)
     doubts += _ignored_activations(opset)
     doubts += _misspelt_backends(opset)
-    return doubts
+    return list(dict.fromkeys(doubts))
 
 
 def _of_node(node: NodeDef, opset: OpSetDef) -> Iterator[Doubt]:

@@ -86,7 +86,7 @@ def _complain(
     near = [folder for file in opset.files for folder in file.path.resolve().parents[:2]]
     roots = list(dict.fromkeys([*first, *map(Path, sys.path), *near]))
     check_references(opset, roots, report, remember_for)
-    for at, message in dict.fromkeys([*report.warnings, *warnings_of(opset)]):
+    for at, message in (*dict.fromkeys(report.warnings), *warnings_of(opset)):
         if strict:
             report.error(at, message)
         else:

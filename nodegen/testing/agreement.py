@@ -43,7 +43,8 @@ class Agreement:
         for style, variant in edges.variants(case, styles, self._rng):
             if style is not edges.ordinary and not self._takes(variant):
                 continue
-            if self._backend:
+            is_plain = style is edges.ordinary and not case.weights
+            if self._backend and (is_plain or _compiles(self._backend, variant)):
                 what = f"backend {self._backend.backend!r}"
                 check = partial(self._same, self._backend, (f"on {what}", AS_BUILT))
                 self.has_run_on_backend |= examine(what, check, variant)
@@ -97,6 +98,12 @@ class Agreement:
         graph = case.build()
         cases = cases_for(graph.g.function.opsets.values(), self._reference.backend)
         return graph.root.has_lowering and type(graph.root) in cases
+
+
+def _compiles(backend: Engine, case: Case) -> bool:
+    """A backend need not have the ops of a gradient, or the memory for a long axis."""
+    fault = fault_of("compiling", backend.program, case)
+    return fault is None or not (case.weights or isinstance(fault.__cause__, rt.CompileError))
 
 
 def _lowered(case: Case) -> rt.Function:

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -169,3 +170,30 @@ def test_kernels_are_checked_without_being_imported(project, capsys, source, sta
 def test_bad_arguments(project, capsys, arguments, message):
     assert main(["generate", *arguments]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_checkout_with_windows_line_ends_is_up_to_date(project):
+    for path in contents(project):
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    converted = contents(project)
+    assert main(["generate", "--check"]) == main(["generate"]) == 0
+    assert contents(project) == converted
+
+
+def test_truncated_files_in_the_cache_are_made_again(project, tmp_path_factory):
+    cache = tmp_path_factory.mktemp("cache")
+    environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
+    subprocess.run(COMMAND, env=environment, check=True)
+    before, cached = contents(project), contents(cache)
+    assert any(path.suffix == ".cache" for path in cached)
+    for index, (path, whole) in enumerate(cached.items()):
+        (cache / path).write_bytes(whole[: 17 if index % 2 else len(whole) // 2])
+    subprocess.run(COMMAND, env=environment, check=True)
+    assert contents(project) == before
+
+
+def test_the_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    assert capsys.readouterr().out == f"nodegen {declared}\n"

@@ -185,3 +185,30 @@ def test_a_backend_chooses_lowerings_takes_nodes_and_verifies(g):
         rt.compile(g.function, Picky())
     with pytest.raises(rt.CompileError, match="did you mean 'interpreter'"):
         rt.compile(g.function, "interpeter")
+
+
+@pytest.mark.parametrize("options", [{"optimize": False}, {}, {"backend": "c"}])
+def test_a_run_never_sees_another_runs_data(options):
+    g = new_builder()
+    x, flag = g.placeholder("x", "float32", (4,)), g.placeholder("flag", "bool", ())
+    with g.predicated(flag):
+        g.save("skipped save", g.neg(x))
+        skipped = g.exp(x)
+    g.save("skipped op", g.add(skipped, skipped))
+    program = rt.compile(g.function, **options)
+    feeds = {"x": np.zeros(4, np.float32), "flag": np.array(False)}
+    first = program.run(feeds)
+    program.run({"x": np.full(4, 7, np.float32), "flag": np.array(True)})
+    np.testing.assert_equal(program.run(feeds), first)
+    assert not first["skipped save"].any()
+
+
+def test_nor_does_it_in_a_tensor_that_is_only_touched():
+    g = new_builder()
+    x = g.placeholder("x", "float32", (2,))
+    g.save("part", g.neg(g.insert_tensor(g.touch([4]), x, [0])))
+    g.save("other", g.abs(g.exp(g.concat([x, x]))))
+    program, feeds = rt.compile(g.function), {"x": np.zeros(2, np.float32)}
+    first = program.run(feeds)
+    program.run({"x": np.float32([7, 8])})
+    np.testing.assert_equal(program.run(feeds), first)

@@ -99,7 +99,7 @@ nodes:
     kernel: faulty_kernels.lookup
   NeverValid:
     base: row
-    require: [n > 1000]
+    require: [n < 0]
     kernel: faulty_kernels.double
 rewrites:
   WrongRule:
@@ -272,10 +272,10 @@ def test_the_command_goes_on_after_a_failure_and_lists_what_it_left_out(pack, ca
     assert main(["test", pack, "--draws", "2", *ops]) == 1
     out, err = capsys.readouterr()
     assert "error: ChangesInput" in err
-    assert "NeverValid: random calls: none was valid (NeverValid: requires n > 1000)" in out
+    assert "NeverValid: random calls: none was valid (NeverValid: requires n < 0)" in out
     assert "NeverFires: it fired on no random case" in out
     assert "Lookup: the gradient of table: the spec gives none" in out
-    assert out.endswith("faulty_ops: 3 passed, 1 failed: ChangesInput\n")
+    assert out.endswith("faulty_ops: 1 passed, 2 not run, 1 failed: ChangesInput\n")
 
 
 @pytest.mark.parametrize(

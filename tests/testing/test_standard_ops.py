@@ -8,12 +8,11 @@ from nodegen.testing import check, names
 
 @pytest.mark.parametrize("name", names("nodegen_ops"))
 def test_from_spec(name):
-    check("nodegen_ops", name, draws=5)
+    check("nodegen_ops", name, draws=4, strict=True)
 
 
 def test_every_op_has_a_doc_and_an_example():
     ops = [op for op in load_package("nodegen_ops").nodes if op.method and not op.forward]
     assert len(ops) > 50
     assert [op.name for op in ops if not op.doc] == []
-    # This one runs whatever function `compile` is given, so a spec cannot say what it yields.
-    assert [op.name for op in ops if not op.examples] == ["ExternalFunctionCall"]
+    assert [op.name for op in ops if not op.examples] == []

@@ -76,11 +76,20 @@ def test_processes_fill_one_cache_at_once_and_then_only_read_it(tmp_path):
     assert {path: path.stat().st_mtime_ns for path in folder.iterdir()} == built
 
 
-def test_a_cache_that_cannot_be_made_is_named(tmp_path, monkeypatch):
+def test_a_cache_that_cannot_be_made_gives_way_to_a_temporary_one(tmp_path):
     (tmp_path / "file").touch()
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    with pytest.raises(rt.CompileError, match=r"cannot use the C backend's cache, .*file"):
-        rt.compile(layer(), "c")
+    (tmp_path / "temporary").mkdir()
+    python(SCRIPT, XDG_CACHE_HOME=str(tmp_path / "file"), TMPDIR=str(tmp_path / "temporary"))
+    assert not list((tmp_path / "temporary").iterdir())
+
+
+def test_truncated_files_in_the_cache_are_built_again(tmp_path):
+    python(SCRIPT, XDG_CACHE_HOME=str(tmp_path))
+    libraries = {path: path.read_bytes() for path in tmp_path.rglob("*.so")}
+    for path, whole in libraries.items():
+        path.write_bytes(whole[: len(whole) // 2])
+    python(SCRIPT, XDG_CACHE_HOME=str(tmp_path))
+    assert [path.stat().st_size for path in libraries] == list(map(len, libraries.values()))
 
 
 @pytest.mark.parametrize(
