@@ -167,6 +167,7 @@ class NodeDef(Kind):
     lower: tuple[Formula, ...] | PyRef | None = None
     forward: str | None = None
     ignores_activation: bool = False
+    instr_drops_activation: bool = False
     examples: tuple[Example, ...] = ()
     onnx: tuple[OnnxMapping, ...] = ()
 
@@ -244,6 +245,19 @@ class CaseDef:
     instr: InstrDef | None = None
     bindings: tuple[Binding, ...] = ()
     forward: InstrDef | None = None
+
+    @property
+    def drops_activation(self) -> bool:
+        """Whether the node has a fused activation that its instruction has no members for."""
+        is_lacking = self.instr is not None and not self.instr.fused_activation
+        return is_lacking and self.node.fused_activation and not self.node.forward
+
+    @property
+    def then_activate(self) -> bool:
+        """Whether the activation's own instruction follows what the case emits."""
+        if self.node.generates_activation:
+            return self.function is not None or self.drops_activation
+        return self.drops_activation and self.node.instr_drops_activation
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ rewrites:
     replace:
       result: transpose(pool.result, perm)
       argmax: touch(argmax.shape, int64)
+    examples:
+      - given: {x: {shape: [2, 4, 5, 3]}, perm: [0, 3, 1, 2], kernels: [2, 3]}
 
   ChannelsLastAvgPool:
     stage: layout

@@ -40,7 +40,7 @@ nodes:
     doc: The exponential minus one, accurate near zero.
     compute: expm1(input)
     gradient:
-      input: grad * (result + 1)
+      input: grad * exp(input)
     examples:
       - given: {input: [0, 1]}
         expect: {result: [0, 1.718282]}
@@ -123,7 +123,7 @@ nodes:
       input: {type: "T[*shape]", domain: [-0.9, 0.9]}
     compute: asin(input)
     gradient:
-      input: grad * rsqrt(1 - input * input)
+      input: grad * rsqrt((1 - input) * (1 + input))
     onnx: Asin
     examples:
       - given: {input: [0, 0.5]}
@@ -136,7 +136,7 @@ nodes:
       input: {type: "T[*shape]", domain: [-0.9, 0.9]}
     compute: acos(input)
     gradient:
-      input: -grad * rsqrt(1 - input * input)
+      input: -grad * rsqrt((1 - input) * (1 + input))
     onnx: Acos
     examples:
       - given: {input: [1, 0.5]}
@@ -180,7 +180,7 @@ nodes:
     doc: The hyperbolic tangent.
     compute: tanh(input)
     gradient:
-      input: grad * (1 - result * result)
+      input: grad * 4 * sigmoid(2 * input) * sigmoid(-2 * input)
     onnx: Tanh
     examples:
       - given: {input: [0, 1]}
@@ -204,7 +204,7 @@ nodes:
       input: {type: "T[*shape]", domain: [1.1, 4]}
     compute: acosh(input)
     gradient:
-      input: grad * rsqrt(input * input - 1)
+      input: grad * rsqrt(input - 1) * rsqrt(input + 1)
     onnx: Acosh
     examples:
       - given: {input: [1, 2]}
@@ -217,7 +217,7 @@ nodes:
       input: {type: "T[*shape]", domain: [-0.9, 0.9]}
     compute: atanh(input)
     gradient:
-      input: grad / (1 - input * input)
+      input: grad / ((1 - input) * (1 + input))
     onnx: Atanh
     examples:
       - given: {input: [0, 0.5]}

@@ -99,6 +99,22 @@ def test_the_gradient_of_silu_does_not_cancel(x, engine):
     assert run(gradient(lambda g, x: g.silu(x)), x, **engine).tolist() == [1, 1]
 
 
+@pytest.mark.parametrize(
+    ("op", "x", "slope"),
+    [
+        ("sigmoid", 30, math.exp(-30)),
+        ("tanh", -15, 4 * math.exp(-30)),
+        ("elu", -30, math.exp(-30)),
+        ("expm1", -30, math.exp(-30)),
+        ("atanh", 1 - 2**-20, 1 / (2**-19 - 2**-40)),
+        ("acosh", 1e30, 1e-30),
+    ],
+)
+def test_nor_do_the_gradients_of_other_curves_in_their_tails(op, x, slope):
+    found = run(gradient(lambda g, x: getattr(g, op)(x)), np.float32([x]))
+    np.testing.assert_allclose(found, slope, rtol=1e-5)
+
+
 def test_a_lowering_that_only_moves_elements_is_not_widened():
     g = new_builder()
     x = g.placeholder("x", "float16", (4, 3))
@@ -212,3 +228,8 @@ def test_a_long_integer_in_a_float_member_stays_exact(number, dtype, engine, tmp
     for module in (g.function.module, stored, printed):
         found = rt.compile(module.functions["main"], **engine).run({"x": np.zeros(2000, dtype)})
         assert [array[0].item() for array in found.values()] == [number] * 3
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+def test_and_fills_a_float_tensor_as_a_float(dtype):
+    assert run(lambda g: g.splat([1], 2**64 - 1, dtype), optimize=False).item() == 2.0**64

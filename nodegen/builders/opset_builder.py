@@ -263,7 +263,12 @@ class OpSetBuilder:
         if "gradient" in entry:
             self.add_instr(self.instr_builder.gradient(instr, entry.table("gradient")))
         if source is not None:
-            self.add_auto_case(self.auto_case(source, instr, entry), instr)
+            case = self.auto_case(source, instr, entry)
+            is_own = case.node.package == self.package and case.node.name in self.nodes
+            if case.drops_activation and is_own and can_apply(case.node, self.space):
+                node = replace(self.nodes[case.node.name], instr_drops_activation=True)
+                self.nodes[node.name], case = node, replace(case, node=node)
+            self.add_auto_case(case, instr)
         self.add_kernels(instr, entry.table("kernels"), family)
 
     def auto_case(self, source: Text, instr: InstrDef, entry: Table) -> CaseDef:
@@ -316,6 +321,7 @@ class OpSetBuilder:
                 )
                 raise SpecError(given.at, message)
             grad = gradients.from_instr(case, instr, given.at)
+            grad = replace(grad, ignores_activation=case.drops_activation and case.then_activate)
             self.add_case(cases.gradient_case(case, grad, instr))
         else:
             grad = gradients.from_formulas(node, given, scope, self.report)

@@ -10,7 +10,7 @@ from nodegen.builders.applied_activations import mentions_activation
 from nodegen.builders.wrapping import wrapping_types
 from nodegen.diagnostics import Location, nearest, unknown
 from nodegen.formula.expr import Const, Expr, Form, number_of
-from nodegen.model import Field, Formula, Kind, MemberDef, NodeDef, OpSetDef, RuleDef
+from nodegen.model import CaseDef, Field, Formula, Kind, MemberDef, NodeDef, OpSetDef, RuleDef
 from nodegen.spec.schema import DTYPES
 
 Doubt: TypeAlias = tuple[Location, str]
@@ -26,13 +26,14 @@ def warnings_of(opset: OpSetDef) -> list[Doubt]:
             doubts += _unknown_cases(check.formula, members) if check.formula else ()
     for rule in opset.rules:
         doubts += _of_rule(rule)
-    doubts += _ignored_activations(opset)
+    for case in opset.cases:
+        doubts += _of_case(case)
     doubts += _misspelt_backends(opset)
     return list(dict.fromkeys(doubts))
 
 
 def _of_node(node: NodeDef, opset: OpSetDef) -> Iterator[Doubt]:
-    lower = _lowering(node)
+    lower = node.lower if isinstance(node.lower, tuple) else ()
     members = {member.name: member for member in node.members}
     shapes = [Formula(r.signature, r.type, r.at) for r in node.results if r.type is not None]
     for formula in (*node.requires, *shapes, *lower, *filter(None, [node.compute])):
@@ -56,6 +57,8 @@ def _of_node(node: NodeDef, opset: OpSetDef) -> Iterator[Doubt]:
             f"this is worked out in {types[0]}, and may wrap around before it is widened;"
             f" cast first, as in `cast({name}, {'int64' if '32' in types[-1] else 'int32'})`"
         )
+    if node.fused_activation and lower and not node.forward and not mentions_activation(lower):
+        yield node.at, f"the `lower` of {node.name} does not apply its `fused_activation`"
     has_gradient = node.lower or any(each.forward == node.name for each in opset.nodes)
     if node.surrogate_gradient and not has_gradient:
         yield node.at, f"`surrogate_gradient` does nothing, since {node.name} has no gradient"
@@ -112,22 +115,15 @@ def _is_lone_number(expr: Expr) -> bool:
     return is_scalar and bool(expr.args) and number_of(expr.args[0]) is not None
 
 
-def _ignored_activations(opset: OpSetDef) -> Iterator[Doubt]:
-    for case in opset.cases:
-        node, instr = case.node, case.instr
-        if node.fused_activation and instr and not instr.fused_activation and not node.forward:
-            yield case.at, (
-                f"the instruction {instr.name} drops the fused activation of {node.name};"
-                " give both `fused_activation: generated`"
-            )
-    for node in opset.nodes:
-        lower = () if node.forward else _lowering(node)
-        if node.fused_activation and lower and not mentions_activation(lower):
-            yield node.at, f"the `lower` of {node.name} does not apply its `fused_activation`"
-
-
-def _lowering(node: NodeDef) -> tuple[Formula, ...]:
-    return node.lower if isinstance(node.lower, tuple) else ()
+def _of_case(case: CaseDef) -> Iterator[Doubt]:
+    node, instr = case.node, case.instr
+    if instr is None:
+        return
+    if case.drops_activation and not case.then_activate:
+        yield case.at, f"{instr.name} lacks `fused_activation`, and so drops that of {node.name}"
+    writes_in_place = any(each.overwritten for each in node.inputs)
+    if node.side_effects and not instr.side_effects and not writes_in_place:
+        yield case.at, f"{instr.name} lacks `side_effects`, so it goes if nothing reads its result"
 
 
 def _misspelt_backends(opset: OpSetDef) -> Iterator[Doubt]:

@@ -1,6 +1,7 @@
 """Checks that a rewrite rule keeps the result."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -39,39 +40,54 @@ class RuleCheck:
         self._patterns = patterns_for(rule, opset, rng)
         self._reference = Engine(rule.backend)
         self._truth = Truth(rule.backend)
-        self._rivals: Counter[str] = Counter()
+        self._fired: Counter[str] = Counter()
         """What fired when the whole pipeline ran on the cases."""
 
     def run(self, draws: int, *, large: bool = False) -> Outcome:
-        rule = self._rule
-        drawer = PatternDrawer(self._package, rule, self._rng)
+        rule, rng = self._rule, self._rng
+        drawer = PatternDrawer(self._package, rule, rng)
         checked = [self._check_example(drawer, example) for example in rule.examples]
-        cases: list[Case] = []
-        for attempt, pattern in enumerate(islice(self._patterns, max(draws * _TRIES, _PATIENCE))):
-            if len(cases) >= max(draws, 1) or (attempt >= _PATIENCE and checked and not cases):
-                break
-            with suppress(NoInstance):
-                case = self._partly_read(drawer.draw(pattern))
-                if self._rewritten(filled(case, self._rng)) is not None:
-                    cases.append(case)
-        for case in sorted(cases, key=lambda case: case.size):
-            with suppress(Refusal):
-                checked += filter(None, [self._check(case)])
-        for case in self._rng.sample(checked, min(len(checked), 2 + draws // 2)):
+        attempts = max(draws * _TRIES, _PATIENCE)
+        drawn = islice(self._matching_cases(drawer, attempts), max(draws, 1))
+        checked += self._check_each(sorted(drawn, key=lambda case: case.size))
+        # Other rules may well have taken those few in the pipeline.
+        if checked and not self._fired[rule.name]:
+            for case in self._check_each(self._matching_cases(drawer, 4 * _PATIENCE)):
+                if self._fired[rule.name]:
+                    checked.append(case)
+                    break
+
+        for case in rng.sample(checked, min(len(checked), 2 + draws // 2)):
             huge = (edges.huge,) if edges.has_one_order(case) else ()
             self._check_edges(case, (*edges.EDGES, *huge))
-        for case in long_cases(checked, -(-draws // 6), self._rng, self._reference.takes):
+        for case in long_cases(checked, -(-draws // 6), rng, self._reference.takes):
             self._check_edges(case, (edges.even,))
         for case in checked[:draws] if large else ():
-            self._check_edges(enlarged(case, self._rng), (edges.ordinary,))
-        return self._outcome(has_fired=bool(checked))
+            self._check_edges(enlarged(case, rng), (edges.ordinary,))
+        return self._outcome(has_fired_alone=bool(checked))
 
-    def _outcome(self, *, has_fired: bool) -> Outcome:
+    def _matching_cases(self, drawer: PatternDrawer, attempts: int) -> Iterator[Case]:
+        """Open cases on which the rule fires alone."""
+        for pattern in islice(self._patterns, attempts):
+            try:
+                case = self._partly_read(drawer.draw(pattern))
+            except NoInstance:
+                continue
+            if self._rewritten(filled(case, self._rng)) is not None:
+                yield case
+
+    def _check_each(self, cases: Iterable[Case]) -> Iterator[Case]:
+        for case in cases:
+            with suppress(Refusal):
+                if (checked := self._check(case)) is not None:
+                    yield checked
+
+    def _outcome(self, *, has_fired_alone: bool) -> Outcome:
         rule = self._rule
-        if self._rivals[rule.name]:
+        if self._fired[rule.name]:
             return Outcome([])
-        if has_fired:
-            rivals = ", ".join(name for name, _ in self._rivals.most_common(4) if name != REMOVE)
+        if has_fired_alone:
+            rivals = ", ".join(name for name, _ in self._fired.most_common(4) if name != REMOVE)
             first = f", where {rivals} came first" if rivals else ""
             return Outcome([f"it fires alone, but never in the pipeline{first}"], has_run=False)
         hint = (
@@ -129,7 +145,7 @@ class RuleCheck:
     def _compare_in_pipeline(self, case: Case) -> None:
         statistics, backend = rt.Statistics(), self._reference.backend
         program = compiled(case.function(), backend, optimize=True, statistics=statistics)
-        self._rivals += statistics.rules
+        self._fired += statistics.rules
         if statistics.rules[self._rule.name]:
             self._compare(results_of(program, case), case, "after the whole pipeline", False)
 

@@ -45,9 +45,9 @@ DOUBTFUL = [
         "does not apply its `fused_activation`",
     ),
     (
-        node("fused_activation: true")
+        node("side_effects: true")
         + "instrs: {Op: {operands: {dest: out, src: in}, kernel: a.b, auto_irgen: Op}}",
-        "drops the fused activation of Op",
+        "Op lacks `side_effects`",
     ),
     ("rewrites: {R: {match: x - x, replace: 0}}", "write `splat(result.shape, 0, result.dtype)`"),
     (

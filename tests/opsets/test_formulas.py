@@ -48,7 +48,21 @@ nodes:
     compute: input * 2
     gradient: {input: grad * 2}
   LoweredDoubled: {base: unary, fused_activation: true, lower: input * 2}
+  KernelDoubled: {base: unary, fused_activation: true, gradient: instr}
   Caller: {base: unary, compute: 'doubled(input, "relu") + 1'}
+instrs:
+  KernelDoubled:
+    operands: {dest: out, src: in}
+    auto_irgen: KernelDoubled
+    kernel: typed_kernels.double
+    gradient: {grads: [dest, src], kernel: typed_kernels.double_grad}
+"""
+KERNELS = """\
+def double(dest, src):
+    dest[...] = 2 * src
+
+def double_grad(dest_grad, src_grad):
+    src_grad[...] = 2 * dest_grad
 """
 
 
@@ -65,7 +79,7 @@ def call(request, builder):
 
 @pytest.fixture(scope="module")
 def builder(make_pack):
-    return import_module(make_pack("typed", SPEC)).GraphBuilder
+    return import_module(make_pack("typed", SPEC, KERNELS)).GraphBuilder
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
@@ -113,8 +127,8 @@ def test_a_cast_to_a_named_type_still_rounds(call, method):
     assert call(method, np.float16([1000]), np.float16([1000])) == [math.inf]
 
 
-@pytest.mark.parametrize("method", ["doubled", "lowered_doubled"])
-def test_a_fused_activation_follows_a_formula(call, builder, method):
+@pytest.mark.parametrize("method", ["doubled", "lowered_doubled", "kernel_doubled"])
+def test_a_fused_activation_follows_what_leaves_it_out(call, builder, method):
     x = np.float32([-1, 1, 4])
     assert call(method, x) == [-2, 2, 8]
     assert call(method, x, fused_activation="relu") == [0, 2, 8]

@@ -60,7 +60,7 @@ nodes:
     doc: The logistic function.
     compute: 1 / (1 + exp(-input))
     gradient:
-      input: grad * result * (1 - result)
+      input: grad * result * sigmoid(-input)
     onnx: Sigmoid
     examples:
       - given: {input: [0, 2]}
@@ -96,7 +96,7 @@ nodes:
       alpha: {type: float, default: 1}
     compute: where(input < 0, alpha * expm1(input), input)
     gradient:
-      input: where(input < 0, grad * (result + alpha), grad)
+      input: where(input < 0, grad * alpha * exp(minimum(input, 0)), grad)
     onnx: Elu
     examples:
       - given: {input: [-1, 2]}
@@ -135,15 +135,14 @@ nodes:
     members:
       approximate: {type: enum, cases: [none, tanh], default: none}
     let:
-      curve: >-
-        erf(input * sqrt(0.5)) if approximate == "none"
-        else tanh(input * (sqrt(2 / pi) + 0.044715 * sqrt(2 / pi) * input * input))
-      cdf: 0.5 + 0.5 * curve
+      # Half of 1 + tanh(x) is sigmoid(2 * x), which does not cancel far below zero.
+      logit: input * (sqrt(8 / pi) + 0.044715 * sqrt(8 / pi) * input * input)
+      cdf: 0.5 + 0.5 * erf(input * sqrt(0.5)) if approximate == "none" else sigmoid(logit)
       # Further out the density is 0, and a square that overflows would make it NaN.
       near: clip(input, -40, 40)
       density: >-
         exp(-0.5 * near * near) / sqrt(2 * pi) if approximate == "none"
-        else (1 - curve * curve) * (1 + 3 * 0.044715 * near * near) / sqrt(2 * pi)
+        else cdf * sigmoid(-logit) * (1 + 3 * 0.044715 * near * near) * sqrt(8 / pi)
     compute: input * cdf
     gradient:
       input: grad * (cdf + near * density)

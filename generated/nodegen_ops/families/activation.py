@@ -349,7 +349,7 @@ class SigmoidGradNode(rt.GradNode, forward=SigmoidNode):
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return g.unbroadcast(
-            g.mul(g.mul(self.grad, self.result), g.sub(1, self.result)), self.input
+            g.mul(g.mul(self.grad, self.result), g.sigmoid(g.neg(self.input))), self.input
         )
 
 
@@ -548,7 +548,9 @@ class EluGradNode(rt.GradNode, forward=EluNode):
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return g.unbroadcast(
             g.where(
-                g.lt(self.input, 0), g.mul(self.grad, g.add(self.result, self.alpha)), self.grad
+                g.lt(self.input, 0),
+                g.mul(g.mul(self.grad, self.alpha), g.exp(g.minimum(self.input, 0))),
+                self.grad,
             ),
             self.input,
         )
@@ -792,29 +794,45 @@ class GeluGradNode(rt.GradNode, forward=GeluNode):
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
-        curve = (
-            g.erf(g.mul(self.input, math.sqrt(0.5)))
+        cdf = (
+            g.add(0.5, g.mul(0.5, g.erf(g.mul(self.input, math.sqrt(0.5)))))
             if self.approximate == "none"
-            else g.tanh(
+            else g.sigmoid(
                 g.mul(
                     self.input,
                     g.add(
-                        math.sqrt(2 / math.pi),
-                        g.mul(g.mul(0.044715 * math.sqrt(2 / math.pi), self.input), self.input),
+                        math.sqrt(8 / math.pi),
+                        g.mul(g.mul(0.044715 * math.sqrt(8 / math.pi), self.input), self.input),
                     ),
                 )
             )
         )
-        cdf = g.add(0.5, g.mul(0.5, curve))
         near = g.clip(self.input, min=-40, max=40)
         density = (
             g.div(g.exp(g.mul(g.mul(-0.5, near), near)), math.sqrt(2 * math.pi))
             if self.approximate == "none"
-            else g.div(
+            else g.mul(
                 g.mul(
-                    g.sub(1, g.mul(curve, curve)), g.add(1, g.mul(g.mul(3 * 0.044715, near), near))
+                    g.mul(
+                        cdf,
+                        g.sigmoid(
+                            g.neg(
+                                g.mul(
+                                    self.input,
+                                    g.add(
+                                        math.sqrt(8 / math.pi),
+                                        g.mul(
+                                            g.mul(0.044715 * math.sqrt(8 / math.pi), self.input),
+                                            self.input,
+                                        ),
+                                    ),
+                                )
+                            )
+                        ),
+                    ),
+                    g.add(1, g.mul(g.mul(3 * 0.044715, near), near)),
                 ),
-                math.sqrt(2 * math.pi),
+                math.sqrt(8 / math.pi),
             )
         )
         return g.unbroadcast(g.mul(self.grad, g.add(cdf, g.mul(near, density))), self.input)
@@ -832,20 +850,18 @@ class GeluInst(rt.ComputeInstruction):
 
     @staticmethod
     def formula(prims: Any, input: Any, *, approximate: Literal["none", "tanh"]) -> Any:
-        curve = (
-            prims.erf(prims.mul(input, math.sqrt(0.5)))
-            if approximate == "none"
-            else prims.tanh(
-                prims.mul(
-                    input,
-                    prims.add(
-                        math.sqrt(2 / math.pi),
-                        prims.mul(prims.mul(0.044715 * math.sqrt(2 / math.pi), input), input),
-                    ),
-                )
-            )
+        logit = prims.mul(
+            input,
+            prims.add(
+                math.sqrt(8 / math.pi),
+                prims.mul(prims.mul(0.044715 * math.sqrt(8 / math.pi), input), input),
+            ),
         )
-        cdf = prims.add(0.5, prims.mul(0.5, curve))
+        cdf = (
+            prims.add(0.5, prims.mul(0.5, prims.erf(prims.mul(input, math.sqrt(0.5)))))
+            if approximate == "none"
+            else prims.div(1, prims.add(1, prims.exp(prims.neg(logit))))
+        )
         return prims.mul(input, cdf)
 
 

@@ -232,7 +232,7 @@ class Expm1GradNode(rt.GradNode, forward=Expm1Node):
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.mul(self.grad, g.add(self.result, 1)), self.input)
+        return g.unbroadcast(g.mul(self.grad, g.exp(self.input)), self.input)
 
 
 class Expm1Inst(rt.ComputeInstruction):
@@ -665,7 +665,7 @@ class AsinGradNode(rt.GradNode, forward=AsinNode):
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return g.unbroadcast(
-            g.mul(self.grad, g.rsqrt(g.sub(1, g.mul(self.input, self.input)))), self.input
+            g.mul(self.grad, g.rsqrt(g.mul(g.sub(1, self.input), g.add(1, self.input)))), self.input
         )
 
 
@@ -729,7 +729,8 @@ class AcosGradNode(rt.GradNode, forward=AcosNode):
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return g.unbroadcast(
-            g.mul(g.neg(self.grad), g.rsqrt(g.sub(1, g.mul(self.input, self.input)))), self.input
+            g.mul(g.neg(self.grad), g.rsqrt(g.mul(g.sub(1, self.input), g.add(1, self.input)))),
+            self.input,
         )
 
 
@@ -979,7 +980,11 @@ class TanhGradNode(rt.GradNode, forward=TanhNode):
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return g.unbroadcast(
-            g.mul(self.grad, g.sub(1, g.mul(self.result, self.result))), self.input
+            g.mul(
+                g.mul(g.mul(self.grad, 4), g.sigmoid(g.mul(2, self.input))),
+                g.sigmoid(g.mul(-2, self.input)),
+            ),
+            self.input,
         )
 
 
@@ -1107,7 +1112,8 @@ class AcoshGradNode(rt.GradNode, forward=AcoshNode):
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return g.unbroadcast(
-            g.mul(self.grad, g.rsqrt(g.sub(g.mul(self.input, self.input), 1))), self.input
+            g.mul(g.mul(self.grad, g.rsqrt(g.sub(self.input, 1))), g.rsqrt(g.add(self.input, 1))),
+            self.input,
         )
 
 
@@ -1170,7 +1176,9 @@ class AtanhGradNode(rt.GradNode, forward=AtanhNode):
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
-        return g.unbroadcast(g.div(self.grad, g.sub(1, g.mul(self.input, self.input))), self.input)
+        return g.unbroadcast(
+            g.div(self.grad, g.mul(g.sub(1, self.input), g.add(1, self.input))), self.input
+        )
 
 
 class AtanhInst(rt.ComputeInstruction):

@@ -60,7 +60,7 @@ def holds_number(dtype: DType, value: float) -> bool:
 
 
 def splat(result: Array, *, shape: Shape, value: float, dtype: DType) -> None:
-    result[...] = value
+    result[...] = number_as(value, dtype)
 
 
 def broadcast(result: Array, input: Array, *, shape: Shape) -> None:
