@@ -43,6 +43,8 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
+_SINGLE_SIZE = 2**22
+"""Below this, float32 tells the quarters of an element apart."""
 _FEW_TAPS = 4
 """Up to here, a gather for each tap beats one gather and a sum over a short axis."""
 
@@ -98,23 +100,43 @@ def _places(node: Resize, axis: int, scale: float) -> Array:
     """Where each element of the result lies in the input."""
     old, new, how = node.input.shape[axis], node.shape[axis], node.coordinates
     x = np.arange(new, dtype=np.float64)
+    # Which element is the nearest can turn on the last bit of a float32 scale, such as ONNX's.
+    is_single = node.mode == "nearest" and bool(node.scales) and _is_single(scale, max(old, new))
+
+    def unscaled(places: Array) -> Array:
+        return (places / scale).astype(np.float32 if is_single else np.float64).astype(np.float64)
+
     if how == "tf_crop_and_resize":
         start, end = node.region[axis], node.region[len(node.shape) + axis]
         places = (start + (end - start) * (x / (new - 1) if new > 1 else x + 0.5)) * (old - 1)
-    elif how == "align_corners":
+        # A region's ends are float32 in ONNX.
+        return _snapped(places, 1e-7 * (np.abs(places) + 1) if old < _SINGLE_SIZE else 0)
+    if how == "align_corners":
         places = x * (old - 1) / max(new - 1, 1)
     elif how == "asymmetric":
-        places = x / scale
+        places = unscaled(x)
     elif how == "tf_half_pixel_for_nn":
-        places = x if scale == 1 else (x + 0.5) / scale
+        places = x if scale == 1 else unscaled(x + 0.5)
     elif how == "pytorch_half_pixel" and new == 1:
         places = x
     else:
         shift = (old - new / scale) / 2 if how == "half_pixel_symmetric" else 0
-        places = shift + (x + 0.5) / scale - 0.5
-    # Rounding errors, of a float32 scale too, must not decide on which side of a tie a place is.
+        places = unscaled(x + 0.5 + shift * scale) - 0.5
+    if is_single and node.rounding.startswith("round"):
+        # As in onnxruntime, this close to the middle between two elements is a tie.
+        return _snapped(places, 1e-6)
+    return _snapped(places, 1e-14 * old)
+
+
+def _is_single(scale: float, size: int) -> bool:
+    """Whether float32 holds the scale, and the places along an axis of this size."""
+    return size < _SINGLE_SIZE and scale < _SINGLE_SIZE and float(np.float32(scale)) == scale
+
+
+def _snapped(places: Array, tolerance: Array | float) -> Array:
+    """Rounding errors must not decide on which side of a tie a place is."""
     halves: Array = np.rint(places * 2) / 2
-    return np.where(np.abs(places - halves) <= 1e-7 * (np.abs(halves) + 1), halves, places)
+    return np.where(np.abs(places - halves) <= tolerance, halves, places)
 
 
 def _taps(node: Resize, places: Array, size: int, scale: float) -> tuple[Array, Array]:

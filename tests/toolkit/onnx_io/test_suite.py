@@ -25,8 +25,14 @@ REFUSED = {
     "a packed format that has no decoder here": r"dequantizepacked_empty",
     "ONNX and onnxruntime disagree": r"dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }
-# These spell out log(sum(exp(x))), which cannot give what the fused op's expected values hold.
-IMPRECISE = r"logsoftmax_small_log_probability.*_expanded(_ver18)?$"
+IMPRECISE = {
+    "log(sum(exp(x))) is spelled out, but the fused op's accuracy is expected": (
+        r"logsoftmax_small_log_probability.*_expanded(_ver18)?$"
+    ),
+    "a float16 Softmax is expected to round after each of its steps": (
+        r"attention_4d_causal_fp16_expanded$"
+    ),
+}
 LIGHT = Path(onnx.backend.test.__file__).parent / "data" / "light"
 
 
@@ -54,7 +60,7 @@ del GROUPS
 def test_case(name):
     if any(re.search(pattern, name) for pattern in REFUSED.values()):
         expectation = pytest.raises(rt.ModelError, match=r"not supported|opset 9 or later")
-    elif re.search(IMPRECISE, name):
+    elif any(re.search(pattern, name) for pattern in IMPRECISE.values()):
         expectation = pytest.raises(AssertionError, match="Not equal to tolerance")
     else:
         expectation = nullcontext()
@@ -85,5 +91,5 @@ def test_light_model(name):
 
 def test_the_suite_is_there_and_each_reason_applies_to_some_case():
     assert len(CASES) > 2200 and len(LARGE) == 9
-    for reason, pattern in REFUSED.items():
+    for reason, pattern in (REFUSED | IMPRECISE).items():
         assert any(re.search(pattern, name) for name in CASES), reason

@@ -45,7 +45,7 @@ class PreparedModel(base.BackendRep):
                 raise ModelError("this is a saved module: `load` it, and compile a function")
             Importer(dialect, self._model, self._reader).check()
             graph = self._model.graph
-            self._dtypes = {info.name: declared_dtype(info.type) for info in graph.input}
+        self._types = {info.name: info.type for info in graph.input}
         self._inputs = [info.name for info in fed_inputs(graph)]
         self._outputs = [info.name for info in graph.output]
         self._result = base.namedtupledict("Outputs", self._outputs)
@@ -73,10 +73,10 @@ class PreparedModel(base.BackendRep):
             raise RunError(f"missing a feed for {', '.join(map(repr, missing))}")
         feeds = {name: np.asarray(array) for name, array in inputs.items()}
         for name, array in feeds.items():
-            if name not in self._dtypes:
+            if name not in self._types:
                 raise RunError(f"no input is named {name!r}; {choices(name, self._inputs)}")
-            if array.dtype != self._dtypes[name]:
-                raise RunError(f"feed {name!r}: expected {self._dtypes[name]}, found {array.dtype}")
+            if array.dtype != (dtype := declared_dtype(self._types[name])):
+                raise RunError(f"feed {name!r}: expected {dtype}, found {array.dtype}")
         return feeds
 
     def _program(self, feeds: dict[str, Array]) -> Program:

@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx
 
 from nodegen_runtime import ModelError, NodegenError
+from nodegen_toolkit.onnx.formats import check_suffix
 
 MALFORMED = (NodegenError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What is raised by code that meets a value of the wrong kind, size or range in a model."""
@@ -40,9 +41,17 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise
     except Exception as error:
         # Each format's parser has an error class of its own.
-        detail = " ".join(str(error).split())[:300]
-        raise ModelError(f"not an ONNX model, or truncated or corrupt: {detail}") from None
+        check_suffix(path)
+        raise ModelError(f"not an ONNX model, or truncated or corrupt: {_detail(error)}") from None
     # A file that was cut between two fields still parses.
     if not model.HasField("graph") or not model.opset_import:
+        check_suffix(path)
         raise ModelError("not an ONNX model, or truncated: it lacks a graph or its opset imports")
     return model
+
+
+def _detail(error: Exception) -> str:
+    """A parser's message, on one line. That of ONNX's own syntax comes as bytes."""
+    message = error.args[0] if len(error.args) == 1 else error
+    text = message.decode(errors="replace") if isinstance(message, bytes) else str(message)
+    return " ".join(text.split())[:300]

@@ -13,13 +13,14 @@ from onnx.defs import OpSchema
 from nodegen_runtime import ModelError, Module, Node, NodegenError, Value, editing, set_origins
 from nodegen_runtime.opdef import Array
 from nodegen_runtime.tooling import Names, choices
-from nodegen_toolkit.onnx import schemas
+from nodegen_toolkit.onnx import precision, schemas
 from nodegen_toolkit.onnx.control import CONTROL, Inlining
 from nodegen_toolkit.onnx.converters import CONVERTERS
-from nodegen_toolkit.onnx.dialect import STANDARD, Dialect, domain_of
+from nodegen_toolkit.onnx.dialect import STANDARD, Dialect, Direct, domain_of
 from nodegen_toolkit.onnx.inputs import Shapes, fed_inputs, input_shapes
 from nodegen_toolkit.onnx.known import KnownValues
 from nodegen_toolkit.onnx.operator import Converter, Operator
+from nodegen_toolkit.onnx.order import ordered
 from nodegen_toolkit.onnx.problems import Problems
 from nodegen_toolkit.onnx.scope import Scope, versions_of
 from nodegen_toolkit.onnx.tensors import TensorReader, declared_dtype, static_type
@@ -52,7 +53,9 @@ class Importer:
         self._g = dialect.opsets.get(STANDARD, dialect.opset).builder(self._function)
         self.known = KnownValues(self._function, self._feeds)
         self._locals = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
-        self._main = Scope(iter(model.graph.node), versions_of(model))
+        self._main = Scope(
+            model.graph.node, versions_of(model), returns=[info.name for info in model.graph.output]
+        )
         self._declared = {i.name: i.type for i in (*model.graph.value_info, *model.graph.output)}
         self._problems = Problems()
         self._names: dict[Node, str] = {}
@@ -104,6 +107,8 @@ class Importer:
         sparse = [(each.values.name, each) for each in graph.sparse_initializer]
         for name, tensor in (*((each.name, each) for each in graph.initializer), *sparse):
             scope.values[name] = None
+            if name not in scope.used:
+                continue
             with self._problems.noting("initializer", name):
                 is_main, reader = scope is self._main, self._reader
                 array = reader.initializer(name, tensor) if is_main else reader.read(tensor)
@@ -132,7 +137,7 @@ class Importer:
                 stack.pop()
                 results = stop.value
                 continue
-            inlined += scope.size + 1
+            inlined += len(scope.nodes) + 1
             if inlined > MAX_INLINED_NODES or len(stack) > MAX_DEPTH:
                 raise ModelError(
                     f"{caller.op_type} expands past the limit of {MAX_DEPTH} nested calls or "
@@ -143,7 +148,9 @@ class Importer:
 
     def _walk(self, scope: Scope, outermost: NodeProto | None) -> Task:
         """Problems inside a body are reported under the main graph's node that led there."""
-        for node in scope.nodes:
+        for node in ordered(scope.nodes, scope.values):
+            if node.op_type == "Constant" and scope.used.isdisjoint(node.output):
+                continue
             op = f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
             subject = f"{op} in {outermost.op_type} node" if outermost else f"{op} node"
             results: Results | None = None
@@ -188,26 +195,38 @@ class Importer:
             return ()
         op = Operator(node, inputs, version, schema, self._module, self.known, self._reader)
         for converter in converters:
-            if (results := converter(self._g, op)) is not None:
-                return _checked(op, [results] if isinstance(results, Value) else results)
+            if (results := self._apply(converter, op)) is not None:
+                return _checked(op, results)
         if not domain and node.op_type in CONTROL:
             steps = CONTROL[node.op_type](self._g, op)
             inlined = yield from self._inline(scope, node, steps)
             return inlined and _checked(op, inlined)
         if schema is None or not schemas.has_body(schema):
             raise ModelError("this form of the op is not supported")
+        inputs = precision.widen(self._g, op, precision.body_type(op))
         body = schemas.function_body(schema, version, node, inputs)
         defaults = {name: each.default_value for name, each in schema.attributes.items()}
-        return (yield scope.call(body, node, inputs, defaults), node)
+        expanded = yield scope.call(body, node, inputs, defaults), node
+        return precision.narrow(self._g, op, expanded)
+
+    def _apply(self, converter: Converter, op: Operator) -> Results | None:
+        dtype = None if isinstance(converter, Direct) else precision.converter_type(op)
+        outputs = converter(self._g, op.with_inputs(precision.widen(self._g, op, dtype)))
+        if outputs is None:
+            return None
+        results = [outputs] if isinstance(outputs, Value) else outputs
+        return results if dtype is None else precision.narrow(self._g, op, results)
 
     def _converters(
         self, node: NodeProto, version: int, schema: OpSchema | None
     ) -> list[Converter]:
         """Those to try, in order. Raises for what can be refused without knowing the inputs."""
         domain, op = domain_of(node.domain), node.op_type
+        key, direct = f"{domain}.{op}" if domain else op, self._dialect.direct(domain, op, version)
         if not domain:
             schemas.check_version(op, schema, version)
-        key, direct = f"{domain}.{op}" if domain else op, self._dialect.direct(domain, op, version)
+            if schema and not (direct and direct.is_from_pack):
+                schemas.check_known(schema)
         found: list[Converter] = [direct] if direct else []
         is_standard = STANDARD in self._dialect.opsets and (schema or domain)
         if is_standard and key in CONVERTERS and not (direct and direct.is_from_pack):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -44,6 +45,12 @@ class Operator:
         self._attributes = {each.name: each for each in node.attribute}
         self.unread = dict(self._attributes)
         self._module, self._known, self._reader = module, known, reader
+
+    def with_inputs(self, inputs: Sequence[Value | None]) -> Operator:
+        """The same node on other values. An attribute that one has read, both have."""
+        other = copy.copy(self)
+        other.inputs = list(inputs)
+        return other
 
     def __getitem__(self, key: int | str) -> Value:
         """An input that must be there."""

@@ -12,6 +12,8 @@ from nodegen_runtime import ModelError, TensorType, Value
 from nodegen_toolkit.onnx.tensors import static_type, type_proto
 
 OLDEST_OPSET = 7
+NEWEST_OPSET = 29
+"""The last whose ops the converters were written for. The installed `onnx` may know later ones."""
 
 
 @lru_cache(maxsize=4096)
@@ -20,11 +22,25 @@ def find_schema(domain: str, op: str, version: int) -> OpSchema | None:
 
 
 def check_version(op: str, schema: OpSchema | None, version: int) -> None:
-    """Refuse a standard op whose definition in this opset is unknown to the converters."""
-    newest = defs.onnx_opset_version()
+    """Refuse a standard op that is too old, or whose definition the installed `onnx` lacks."""
+    installed = defs.onnx_opset_version()
+    if version > installed:
+        raise ModelError(
+            f"opset {version} is not supported: the installed onnx {onnx.__version__} defines "
+            f"opsets up to {installed}"
+        )
     oldest = find_schema("", op, max(version, OLDEST_OPSET))
-    if version > newest or (schema and oldest and schema.since_version < oldest.since_version):
-        raise ModelError(f"opset {version} is not supported, only {OLDEST_OPSET} to {newest}")
+    if schema and oldest and schema.since_version < oldest.since_version:
+        raise ModelError(f"opset {version} is not supported, only {OLDEST_OPSET} and later")
+
+
+def check_known(schema: OpSchema) -> None:
+    """Refuse a standard op that was added or changed after the converters were written."""
+    if schema.since_version > NEWEST_OPSET:
+        raise ModelError(
+            f"its definition of opset {schema.since_version} is not supported, "
+            f"only those up to opset {NEWEST_OPSET}"
+        )
 
 
 def check_node(schema: OpSchema, node: onnx.NodeProto) -> None:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
 from nodegen_runtime import ModelError, Value
 from nodegen_toolkit.onnx.dialect import domain_of
+from nodegen_toolkit.onnx.order import names_read
 from nodegen_toolkit.onnx.schemas import unsupported_attributes
 
 
@@ -17,13 +19,17 @@ from nodegen_toolkit.onnx.schemas import unsupported_attributes
 class Scope:
     """A value is None if it could not be imported. `returns` names the scope's results."""
 
-    nodes: Iterator[NodeProto]
+    nodes: Sequence[NodeProto]
     versions: dict[str, int]
     values: MutableMapping[str, Value | None] = field(default_factory=dict)
     returns: Sequence[str] = ()
-    size: int = 0
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     absent: frozenset[str] = frozenset()
+
+    @cached_property
+    def used(self) -> set[str]:
+        """The names that are read or returned."""
+        return names_read(self.nodes).union(self.returns)
 
     def call(
         self,
@@ -43,11 +49,10 @@ class Scope:
         attributes.update((each.name, each) for each in node.attribute)
         wanted = zip(body.output, node.output, strict=False)
         return Scope(
-            iter(body.node),
+            body.node,
             self.versions | versions_of(body),
             values,
             [formal if actual else "" for formal, actual in wanted],
-            len(body.node),
             attributes,
             frozenset(body.input).difference(values),
         )
@@ -59,10 +64,9 @@ class Scope:
         names = [info.name for info in graph.input]
         return replace(
             self,
-            nodes=iter(graph.node),
+            nodes=graph.node,
             values=ChainMap(dict(zip(names, inputs, strict=True)), self.values),
             returns=[info.name for info in graph.output],
-            size=len(graph.node),
         )
 
     def bind(self, node: NodeProto) -> NodeProto:

@@ -1,6 +1,8 @@
 """The converters for the ONNX ops that do not map straight to one of ours, by op type."""
 
 from nodegen_toolkit.onnx.converters import (
+    activations,
+    attention,
     bits,
     constants,
     elementwise,
@@ -9,6 +11,7 @@ from nodegen_toolkit.onnx.converters import (
     linalg,
     microsoft,
     normalization,
+    power,
     quantization,
     recurrent,
     reduction,
@@ -20,6 +23,8 @@ from nodegen_toolkit.onnx.converters import (
 from nodegen_toolkit.onnx.operator import Converter
 
 CONVERTERS: dict[str, Converter] = {
+    **activations.CONVERTERS,
+    **attention.CONVERTERS,
     **bits.CONVERTERS,
     **constants.CONVERTERS,
     **elementwise.CONVERTERS,
@@ -28,6 +33,7 @@ CONVERTERS: dict[str, Converter] = {
     **linalg.CONVERTERS,
     **microsoft.CONVERTERS,
     **normalization.CONVERTERS,
+    **power.CONVERTERS,
     **quantization.CONVERTERS,
     **recurrent.CONVERTERS,
     **reduction.CONVERTERS,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
-from nodegen_runtime.opdef import FLOAT, DTypeLike, as_dtype
+from nodegen_runtime.opdef import FLOAT, DType, DTypeLike, as_dtype
 from nodegen_runtime.standard import axis_index
 
 
@@ -14,10 +14,24 @@ def cast(g: GraphBuilder, value: Value, dtype: DTypeLike) -> Value:
     return value if value.dtype == as_dtype(dtype) else g.convert_to(value, dtype)
 
 
-def widened(g: GraphBuilder, value: Value) -> Value:
-    """A 16-bit float as float32, so that a chain of ops rounds once."""
-    is_narrow = value.dtype in FLOAT and value.dtype.itemsize < 4
-    return g.convert_to(value, "float32") if is_narrow else value
+def is_narrow(dtype: DType) -> bool:
+    """Whether it is a 16-bit float."""
+    return dtype in FLOAT and dtype.itemsize < 4
+
+
+def fitted(value: Value, shape: Sequence[int], what: str) -> Value:
+    """The value, which may broadcast to a shape but not enlarge it."""
+    pairs = zip(reversed(value.shape), reversed(shape), strict=False)
+    if value.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise ModelError(f"expected {what} that broadcasts to {list(shape)}, found {value.type}")
+    return value
+
+
+def root(g: GraphBuilder, total: Value, degree: int = 2) -> Value:
+    """The root that ends a norm. At zero its gradient is 0, where the formula's would be NaN."""
+    is_zero = g.eq(total, 0)
+    safe = g.where(is_zero, 1, total)
+    return g.where(is_zero, 0, g.sqrt(safe) if degree == 2 else g.pow(safe, 1 / degree))
 
 
 def reshape(g: GraphBuilder, value: Value, shape: Sequence[int]) -> Value:

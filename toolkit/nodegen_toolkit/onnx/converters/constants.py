@@ -10,7 +10,6 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError
 from nodegen_runtime.opdef import FLOAT, require
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
-from nodegen_toolkit.onnx.tensors import dtype_of
 
 MAX_RANGE = 1 << 27
 _CONSTANT_FORMS = {
@@ -42,16 +41,17 @@ def shape(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def range_(g: GraphBuilder, op: Operator) -> Outputs:
-    dtype, stash = op[0].dtype, dtype_of(op.attr("stash_type", 1))
-    start, limit, delta = (op.array(index).item() for index in range(3))
+    # Floats are worked out in float64, which is as much as any stash_type asks for.
+    op.ignore("stash_type")
+    dtype, (start, limit, delta) = op[0].dtype, (op.array(index).item() for index in range(3))
     require(delta != 0, "a delta other than 0")
     require((limit - start) / delta <= MAX_RANGE, f"at most {MAX_RANGE} elements")
-    if dtype not in FLOAT:
-        return op.constant(np.arange(start, limit, delta), dtype)
-
-    work = (stash if dtype.itemsize < 4 else dtype).type
-    count = max(math.ceil((work(limit) - work(start)) / work(delta)), 0)
-    return op.constant((work(start) + np.arange(count).astype(work) * work(delta)).astype(dtype))
+    if dtype in FLOAT:
+        steps = np.arange(math.ceil(max((limit - start) / delta, 0)))
+        return op.constant((start + steps * delta).astype(dtype))
+    # A product may wrap, but then the sum wraps back.
+    steps = np.arange(len(range(start, limit, delta))).astype(dtype)
+    return op.constant(start + steps * delta)
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -19,15 +19,6 @@ def cast_to(g: GraphBuilder, op: Operator) -> Outputs:
     return cast(g, op[0], op[1].dtype if op.type == "CastLike" else dtype_of(op.attr("to")))
 
 
-def power(g: GraphBuilder, op: Operator) -> Outputs:
-    base, exponent = op[0], op[1]
-    work: DTypeLike = base.dtype
-    if exponent.dtype != base.dtype and exponent.dtype in FLOAT:
-        is_wide = base.dtype not in FLOAT or 8 in (base.dtype.itemsize, exponent.dtype.itemsize)
-        work = "float64" if is_wide else "float32"
-    return cast(g, g.pow(cast(g, base, work), cast(g, exponent, work)), base.dtype)
-
-
 def mod(g: GraphBuilder, op: Operator) -> Outputs:
     return (g.fmod if op.choice("fmod", 0, 1) else g.remainder)(op[0], op[1])
 
@@ -72,7 +63,5 @@ CONVERTERS: dict[str, Converter] = {
     "Mean": lambda g, op: g.div(reduce(g.add, op.values), len(op.inputs)),
     "Min": lambda g, op: reduce(g.minimum, op.values),
     "Mod": mod,
-    "Pow": power,
     "Sum": lambda g, op: reduce(g.add, op.values),
-    "Swish": lambda g, op: g.silu(op[0]) if op.attr("alpha") == 1 else None,
 }

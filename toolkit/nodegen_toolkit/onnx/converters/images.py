@@ -11,13 +11,19 @@ import numpy as np
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import FLOAT, INT, require
-from nodegen_runtime.standard import Window, sample, spread_sizes
-from nodegen_runtime.standard import window as slide
-from nodegen_toolkit.onnx.converters.common import axes_of, cast, slice_axis, widened
-from nodegen_toolkit.onnx.converters.windows import window
+from nodegen_runtime.standard import sample, spread_sizes
+from nodegen_toolkit.onnx.converters.common import axes_of, cast, root, slice_axis
+from nodegen_toolkit.onnx.converters.integers import blended
+from nodegen_toolkit.onnx.converters.windows import geometry, whole_window_means, window
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+
+
+def _scaled_size(size: int, scale: float) -> int:
+    # In float32, 10 * 0.7 is the 7 that the model's author meant. Past 2 ** 24 it skips sizes.
+    product = size * scale
+    return int(np.float32(product) if product < 2**24 else product)
 
 
 def _resized(op: Operator, given: Sequence[int]) -> tuple[list[int], list[float]]:
@@ -28,10 +34,7 @@ def _resized(op: Operator, given: Sequence[int]) -> tuple[list[int], list[float]
     require(len(scales or sizes) == len(given), f"{len(given)} scales or sizes")
     if scales:
         require(all(0 < scale < math.inf for scale in scales), "positive scales")
-        # In float32, 10 * 0.7 is the 7 that the model's author meant.
-        return [
-            int(np.float32(n) * np.float32(s)) for n, s in zip(given, scales, strict=True)
-        ], scales
+        return [_scaled_size(*each) for each in zip(given, scales, strict=True)], scales
     if policy == "stretch":
         return sizes, []
     require(0 not in given, "an input with an aspect ratio")
@@ -59,24 +62,25 @@ def resize(g: GraphBuilder, op: Operator) -> Outputs:
         # ONNX does not say, and this is what onnxruntime does.
         require(mode != "nearest" or not min(scales) < 1 < max(scales), "scales on one side of 1")
         rounding = "ceil" if min(scales) < 1 else "floor"
-    is_rounded = mode != "nearest" and x.dtype in INT
-    result = g.interpolate(
-        cast(g, x, "float32" if x.dtype.itemsize < 4 else "float64") if is_rounded else x,
-        spread(sizes, x.shape),
-        "linear" if mode == "bilinear" else mode,
-        coordinates,
-        rounding,
-        scales and spread(scales, [1] * x.ndim),
-        bool(op.attr("antialias")),
-        op.attr("cubic_coeff_a", -0.75),
-        bool(op.attr("exclude_outside")),
-        region,
-        fill if region else 0,
-    )
-    if is_rounded:
-        limits = np.iinfo(x.dtype)
-        result = g.clip(g.round(result), limits.min, limits.max)
-    return cast(g, result, x.dtype)
+
+    def interpolate(input: Value) -> Value:
+        return g.interpolate(
+            input,
+            spread(sizes, x.shape),
+            "linear" if mode == "bilinear" else mode,
+            coordinates,
+            rounding,
+            scales and spread(scales, [1] * x.ndim),
+            bool(op.attr("antialias")),
+            op.attr("cubic_coeff_a", -0.75),
+            bool(op.attr("exclude_outside")),
+            region,
+            fill if region else 0,
+        )
+
+    if mode != "nearest" and x.dtype in INT:
+        return blended(g, x, interpolate, shifts=not region)
+    return interpolate(x)
 
 
 def grid_sample(g: GraphBuilder, op: Operator) -> Outputs:
@@ -130,14 +134,9 @@ def col2im(g: GraphBuilder, op: Operator) -> Outputs:
     return g.fold(op[0], sizes, kernels, *window(op, kernels))
 
 
-def _geometry(op: Operator, kernels: list[int], ceil_mode: bool = False) -> Window:
-    strides, pads, dilations = map(tuple, window(op, kernels))
-    return slide(op[0].shape[2:], tuple(kernels), strides, pads, dilations, ceil_mode)
-
-
 def deform_conv(g: GraphBuilder, op: Operator) -> Outputs:
-    x, filter, offsets = (widened(g, op[index]) for index in range(3))
-    win, bias, mask = _geometry(op, filter_kernels(op, filter)), op.get(3), op.get(4)
+    x, filter, offsets = op[0], op[1], op[2]
+    win, bias, mask = geometry(op, filter_kernels(op, filter)), op.get(3), op.get(4)
     (batch, channels), rank = x.shape[:2], len(win.sizes)
     group, parts = op.attr("group", 1), op.attr("offset_group", 1)
     taps, count = math.prod(win.kernels), math.prod(win.counts)
@@ -157,34 +156,24 @@ def deform_conv(g: GraphBuilder, op: Operator) -> Outputs:
     images = g.reshape(x, [batch * parts, channels // parts, *win.sizes])
     samples = sample(g, images, places, "linear", "constant")
     if mask:
-        samples = g.mul(samples, g.reshape(widened(g, mask), [batch * parts, taps * count, 1]))
+        samples = g.mul(samples, g.reshape(mask, [batch * parts, taps * count, 1]))
     depth, outputs = filter.shape[1] * taps, filter.shape[0]
     columns = g.reshape(g.transpose(samples, [0, 2, 1]), [batch, group, depth, count])
     product = g.matmul(g.reshape(filter, [group, outputs // group, depth]), columns)
     result = g.reshape(product, [batch, outputs, *win.counts])
-    if bias:
-        result = g.add(result, g.reshape(widened(g, bias), [outputs] + [1] * rank))
-    return cast(g, result, op[0].dtype)
+    return g.add(result, g.reshape(bias, [outputs] + [1] * rank)) if bias else result
 
 
 def _lp_norm(g: GraphBuilder, op: Operator, total: Callable[[Value], Value]) -> Value:
     p = op.attr("p")
     require(p > 0, "a positive p")
-    return cast(g, g.pow(total(g.pow(g.abs(widened(g, op[0])), p)), 1 / p), op[0].dtype)
+    return root(g, total(g.pow(g.abs(op[0]), p)), p)
 
 
 def lp_pool(g: GraphBuilder, op: Operator) -> Outputs:
     ceil_mode = bool(op.attr("ceil_mode")) and op.attr("auto_pad") in ("NOTSET", "")
-    win = _geometry(op, op.attr("kernel_shape"), ceil_mode)
-    # With pads up to the end of the last window, every mean has the same divisor.
-    ends = np.array(spread_sizes(win.counts, win.kernels, win.strides, win.dilations))
-    pads = [*win.before, *np.maximum(ends - win.before - win.sizes, 0)]
-
-    def total(powers: Value) -> Value:
-        means = g.avg_pool(powers, win.kernels, win.strides, pads, win.dilations)
-        return g.mul(means, math.prod(win.kernels))
-
-    return _lp_norm(g, op, total)
+    win = geometry(op, op.attr("kernel_shape"), ceil_mode)
+    return _lp_norm(g, op, lambda x: g.mul(whole_window_means(g, x, win), math.prod(win.kernels)))
 
 
 CONVERTERS: dict[str, Converter] = {

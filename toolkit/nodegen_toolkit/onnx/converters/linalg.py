@@ -5,7 +5,7 @@ from __future__ import annotations
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import FLOAT, require
-from nodegen_toolkit.onnx.converters.common import reshape
+from nodegen_toolkit.onnx.converters.common import fitted, reshape
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 
@@ -50,6 +50,7 @@ def gemm(g: GraphBuilder, op: Operator) -> Outputs:
         result = _scaled(g, result, alpha)
     if bias is None or beta == 0:
         return result
+    fitted(bias, result.shape, "a bias")
     return g.add(result, bias if beta == 1 else _scaled(g, bias, beta))
 
 

@@ -13,7 +13,7 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import FLOAT, require
 from nodegen_runtime.standard import axis_index
-from nodegen_toolkit.onnx.converters.common import cast, reshape, slice_axis
+from nodegen_toolkit.onnx.converters.common import cast, fitted, reshape, slice_axis
 from nodegen_toolkit.onnx.converters.linalg import matmul, without_vector_axes
 from nodegen_toolkit.onnx.converters.quantization import (
     dequantize,
@@ -21,7 +21,7 @@ from nodegen_toolkit.onnx.converters.quantization import (
     quantize,
     quantize_to_range,
 )
-from nodegen_toolkit.onnx.converters.windows import window
+from nodegen_toolkit.onnx.converters.windows import geometry, whole_window_means, window
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 
@@ -37,6 +37,10 @@ def _stored(g: GraphBuilder, op: Operator, real: Value, at: int) -> Value:
     return quantize(g, g.div(real, reshape(g, op[at], ())), reshape(g, zero, ()))
 
 
+def _biased(g: GraphBuilder, product: Value, bias: Value | None) -> Value:
+    return g.add(product, fitted(bias, product.shape, "a bias")) if bias else product
+
+
 def _unary(function: Callable[[GraphBuilder, Operator, Value], Value]) -> Converter:
     return lambda g, op: _stored(g, op, function(g, op, _real(g, op, 0)), 3)
 
@@ -44,8 +48,11 @@ def _unary(function: Callable[[GraphBuilder, Operator, Value], Value]) -> Conver
 def _average_pool(g: GraphBuilder, op: Operator, x: Value) -> Value:
     op.choice("channels_last", 0)
     kernels, count_pads = op.attr("kernel_shape", []), bool(op.attr("count_include_pad"))
-    ceil_mode = bool(op.attr("ceil_mode"))
-    return g.avg_pool(x, kernels, *window(op, kernels), ceil_mode, count_include_pads=count_pads)
+    if not count_pads:
+        ceil_mode = bool(op.attr("ceil_mode"))
+        return g.avg_pool(x, kernels, *window(op, kernels), ceil_mode, count_include_pads=False)
+    # Unlike AveragePool, this counts what overhangs the pads too.
+    return whole_window_means(g, x, geometry(op, kernels, bool(op.attr("ceil_mode"))))
 
 
 def _global_average_pool(g: GraphBuilder, op: Operator, x: Value) -> Value:
@@ -70,7 +77,7 @@ def gemm(g: GraphBuilder, op: Operator) -> Outputs:
     b = g.transpose(op[3], [1, 0]) if op.attr("transB") else op[3]
     total, bias = integer_product(g, a, b, op.get(2), op.get(5)), op.get(6)
     scale = g.mul(g.mul(op[1], op[4]), op.attr("alpha", 1))
-    real = dequantize(g, g.add(total, bias) if bias else total, scale, None)
+    real = dequantize(g, _biased(g, total, bias), fitted(scale, total.shape, "a scale"), None)
     return _stored(g, op, real, 7) if op.get(7) else real
 
 
@@ -84,12 +91,13 @@ def _float_product(
     bias: Value | None,
 ) -> Value:
     total = integer_product(g, a, op[1], a_zero, b_zero)
-    real = without_vector_axes(g, cast(g, dequantize(g, total, scale, None), scale.dtype), a, op[1])
-    return g.add(real, bias) if bias else real
+    real = dequantize(g, total, fitted(scale, total.shape, "a scale"), None)
+    return _biased(g, without_vector_axes(g, real, a, op[1]), bias)
 
 
 def matmul_integer_to_float(g: GraphBuilder, op: Operator) -> Outputs:
-    scale = g.mul(reshape(g, op[2], ()), op[3])
+    # As in onnxruntime, a_scale broadcasts against the product: a vector scales its columns.
+    scale = g.mul(reshape(g, op[2], ()) if op[2].size == 1 else op[2], op[3])
     return _float_product(g, op, op[0], scale, op.get(4), op.get(5), op.get(6))
 
 
@@ -115,8 +123,7 @@ def matmul_n_bits(g: GraphBuilder, op: Operator) -> Outputs:
     codes = g.reshape(unpacked(op[1]), [n, blocks, block])
     weights = dequantize(g, codes, g.reshape(op[2], [n, blocks, 1]), zeros)
     weights = slice_axis(g, g.reshape(cast(g, weights, x.dtype), [n, -1]), 1, 0, k)
-    product = matmul(g, x, g.transpose(weights, [1, 0]))
-    return g.add(product, bias) if bias else product
+    return _biased(g, matmul(g, x, g.transpose(weights, [1, 0])), bias)
 
 
 _CONVERTERS: dict[str, Converter] = {

@@ -8,9 +8,9 @@ import numpy as np
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import FLOAT, INT, require
-from nodegen_runtime.standard import EXACT, axis_index, broadcasts_to, reach
-from nodegen_toolkit.onnx.converters.common import cast, reshape, widened
+from nodegen_runtime.opdef import FLOAT, INT, DTypeLike, require
+from nodegen_runtime.standard import EXACT, axis_index, reach
+from nodegen_toolkit.onnx.converters.common import cast, fitted, is_narrow, reshape
 from nodegen_toolkit.onnx.converters.images import filter_kernels
 from nodegen_toolkit.onnx.converters.linalg import as_matrices, without_vector_axes
 from nodegen_toolkit.onnx.converters.windows import window
@@ -21,16 +21,20 @@ from nodegen_toolkit.onnx.tensors import dtype_of
 def quantize(g: GraphBuilder, steps: Value, zero: Value) -> Value:
     """Round a count of steps, add the zero point, and saturate to its type."""
     require(zero.dtype in INT and zero.dtype.itemsize <= 2, "a zero point of 8 or 16 bits")
-    limits, whole = np.iinfo(zero.dtype), g.round(widened(g, steps))
+    limits, whole = np.iinfo(zero.dtype), g.round(
+        cast(g, steps, "float32") if is_narrow(steps.dtype) else steps
+    )
     moved = g.add(whole, cast(g, zero, whole.dtype))
     return g.convert_to(g.clip(moved, limits.min, limits.max), zero.dtype)
 
 
-def dequantize(g: GraphBuilder, x: Value, scale: Value, zero: Value | None) -> Value:
-    steps = cast(g, x, "float32")
+def dequantize(
+    g: GraphBuilder, x: Value, scale: Value, zero: Value | None, dtype: DTypeLike = "float32"
+) -> Value:
+    steps = cast(g, x, dtype)
     if zero:
-        steps = g.sub(steps, cast(g, zero, "float32"))
-    return g.mul(steps, cast(g, scale, "float32"))
+        steps = g.sub(steps, cast(g, zero, dtype))
+    return g.mul(steps, cast(g, scale, dtype))
 
 
 def _spread(g: GraphBuilder, op: Operator, parameter: Value) -> Value:
@@ -54,13 +58,16 @@ def quantize_linear(g: GraphBuilder, op: Operator) -> Outputs:
     zero = op.get(2) or g.scalar(0, dtype_of(code) if code else "uint8")
     require(not code or zero.dtype == dtype_of(code), "a zero point of output_dtype")
     dtype = dtype_of(precision) if precision else op[1].dtype
-    x, scale = (cast(g, op[i], dtype if dtype in FLOAT else "float64") for i in range(2))
+    # The type of the division is part of the op's meaning, but no integer is rounded unasked.
+    is_exact = dtype not in FLOAT or (op[0].dtype in INT and not precision)
+    x, scale = (cast(g, op[index], "float64" if is_exact else dtype) for index in range(2))
     return quantize(g, g.div(x, _spread(g, op, scale)), _spread(g, op, zero))
 
 
 def dequantize_linear(g: GraphBuilder, op: Operator) -> Outputs:
     code, zero = op.attr("output_dtype"), op.get(2)
-    result = dequantize(g, op[0], _spread(g, op, op[1]), zero and _spread(g, op, zero))
+    work = "float32" if op[0].dtype.itemsize < 4 else "float64"
+    result = dequantize(g, op[0], _spread(g, op, op[1]), zero and _spread(g, op, zero), work)
     return cast(g, result, dtype_of(code) if code else op[1].dtype)
 
 
@@ -104,9 +111,11 @@ def matmul_integer(g: GraphBuilder, op: Operator) -> Outputs:
 def _rescale(
     g: GraphBuilder, total: Value, x_scale: Value, w_scale: Value, scale: Value, zero: Value
 ) -> Value:
-    factor = g.div(g.mul(widened(g, x_scale), widened(g, w_scale)), widened(g, scale))
-    fits = broadcasts_to(factor.shape, total.shape) and broadcasts_to(zero.shape, total.shape)
-    require(fits, "scales and zero points that broadcast to the product")
+    x_scale, w_scale, scale = (
+        cast(g, fitted(each, total.shape, "a scale"), "float32")
+        for each in (x_scale, w_scale, scale)
+    )
+    factor, zero = g.div(g.mul(x_scale, w_scale), scale), fitted(zero, total.shape, "a zero point")
     return quantize(g, g.mul(cast(g, total, "float32"), factor), zero)
 
 
@@ -130,6 +139,7 @@ def _integer_conv(
     """Convolves floats, for BLAS: in float32 if no sum can be large enough to round."""
     x_zero, w_zero = x_zero or g.scalar(0, op[0].dtype), w_zero or g.scalar(0, w.dtype)
     x_zero, w_zero = reshape(g, x_zero, ()), _column(g, w_zero, w.ndim)
+    fitted(w_zero, w.shape, "a zero point")
     weight = 255 * math.prod(w.shape[1:])
     if op.is_constant(w) and op.is_constant(w_zero):
         sizes = np.abs(op.array(w).astype(np.int16) - op.array(w_zero))
@@ -144,7 +154,7 @@ def _integer_conv(
 def qlinear_conv(g: GraphBuilder, op: Operator) -> Outputs:
     total, bias = _integer_conv(g, op, op[3], op[2], op[5]), op.get(8)
     if bias:
-        total = g.add(total, _column(g, bias, total.ndim - 1))
+        total = g.add(total, fitted(_column(g, bias, total.ndim - 1), total.shape, "a bias"))
     x_scale, scale, zero = (reshape(g, op[index], ()) for index in (1, 6, 7))
     return _rescale(g, total, x_scale, _column(g, op[4], total.ndim - 1), scale, zero)
 

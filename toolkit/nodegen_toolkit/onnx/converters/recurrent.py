@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import require
-from nodegen_toolkit.onnx.converters.common import cast, slice_axis, widened
+from nodegen_toolkit.onnx.converters.common import slice_axis
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 Activation = Callable[[Value], Value]
@@ -59,7 +61,7 @@ class _Direction:
         self.biases = [g.slice(both, [start], [start + rows]) for start in (0, rows)]
 
     def own(self, value: Value, axis: int = 0) -> Value:
-        part = slice_axis(self.g, widened(self.g, value), axis, self.index, self.index + 1)
+        part = slice_axis(self.g, value, axis, self.index, self.index + 1)
         return self.g.reshape(part, part.shape[:axis] + part.shape[axis + 1 :])
 
     def gates(self, value: Value, first: int, count: int = 1) -> Value:
@@ -148,7 +150,7 @@ def recurrent(g: GraphBuilder, op: Operator) -> Outputs:
     direction = op.choice("direction", "forward", "reverse", "bidirectional")
     count, batch_first = 1 + (direction == "bidirectional"), op.choice("layout", 0, 1)
     require(op[0].ndim == op["R"].ndim == 3, "X and R of rank 3")
-    x = widened(g, g.transpose(op[0], [1, 0, 2]) if batch_first else op[0])
+    x = g.transpose(op[0], [1, 0, 2]) if batch_first else op[0]
     (steps, batch, width), size = x.shape, op.attr("hidden_size", op["R"].shape[2])
     require(steps > 0, "at least one step")
     state_shape = [batch, count, size] if batch_first else [count, batch, size]
@@ -163,7 +165,12 @@ def recurrent(g: GraphBuilder, op: Operator) -> Outputs:
         given = op.get(name)
         require(given is None or list(given.shape) == shape, f"{name} of shape {shape}")
     functions, lengths = _activations(g, op, usual, count), op.get("sequence_lens")
-    lengths = lengths and g.reshape(lengths, [batch, 1])
+    if lengths:
+        lengths = g.reshape(lengths, [batch, 1])
+        # What lies past a sequence's end may be anything, and a NaN would reach the gradients.
+        x = g.where(
+            g.gt(lengths, op.constant(np.arange(steps)[:, None, None], lengths.dtype)), x, 0
+        )
     zeros, outputs, finals = g.splat([batch, size], 0, x.dtype), [], []
     for index in range(count):
         weights = _Direction(g, op, index, functions[index * len(usual) :])
@@ -179,7 +186,7 @@ def recurrent(g: GraphBuilder, op: Operator) -> Outputs:
     results += [
         g.reshape(g.concat(each, batch_first), state_shape) for each in zip(*finals, strict=True)
     ]
-    return [cast(g, result, op[0].dtype) for result in results]
+    return results
 
 
 CONVERTERS: dict[str, Converter] = dict.fromkeys(_KINDS, recurrent)

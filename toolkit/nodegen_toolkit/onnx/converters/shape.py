@@ -29,7 +29,9 @@ def flatten(g: GraphBuilder, op: Operator) -> Outputs:
 def squeeze(g: GraphBuilder, op: Operator) -> Outputs:
     x = op[0]
     ones = [axis for axis, dim in enumerate(x.shape) if dim == 1]
-    axes = axes_of(op.ints("axes", ones), x.ndim)
+    # An empty attribute counts as absent. An empty input, from opset 13 on, names no axis.
+    given = op.ints("axes", ones) if op.version >= 13 else op.attr("axes") or ones
+    axes = axes_of(given, x.ndim)
     require({*axes} <= {*ones}, f"axes of size 1, found {axes} of {x.type}")
     return reshape(g, x, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
 
@@ -42,7 +44,7 @@ def unsqueeze(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def transpose(g: GraphBuilder, op: Operator) -> Outputs:
-    return g.transpose(op[0], op.attr("perm", range(op[0].ndim)[::-1]))
+    return g.transpose(op[0], op.attr("perm") or range(op[0].ndim)[::-1])
 
 
 def expand(g: GraphBuilder, op: Operator) -> Outputs:

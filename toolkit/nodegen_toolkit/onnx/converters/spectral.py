@@ -1,4 +1,4 @@
-"""Fourier transforms and the mel scale."""
+"""Fourier transforms, their windows and the mel scale."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from nodegen_runtime import Value
 from nodegen_runtime.opdef import require
 from nodegen_runtime.standard import axis_index
 from nodegen_toolkit.onnx.converters.common import cast, reshape, slice_axis
+from nodegen_toolkit.onnx.converters.constants import MAX_RANGE
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
 
@@ -51,7 +52,10 @@ def dft(g: GraphBuilder, op: Operator) -> Outputs:
 
 def stft(g: GraphBuilder, op: Operator) -> Outputs:
     signal, weights, step = op[0], op.get("window"), op.ints("frame_step")[0]
-    require(signal.ndim == 3, "a signal of rank 3")
+    require(signal.ndim in (2, 3), "a signal of rank 2 or 3")
+    if signal.ndim == 2:
+        # PyTorch exports a real signal without the last axis that ONNX asks for.
+        signal = g.reshape(signal, (*signal.shape, 1))
     length = op.ints("frame_length", [weights.size if weights else signal.shape[1]])[0]
     require(step > 0 and 0 < length <= signal.shape[1], "a positive step, and a frame that fits")
     starts = op.constant(np.arange(0, signal.shape[1] - length + 1, step)[:, None])
@@ -75,4 +79,26 @@ def mel_weight_matrix(g: GraphBuilder, op: Operator) -> Outputs:
     return cast(g, weights, dtype_of(op.attr("output_datatype")))
 
 
-CONVERTERS: dict[str, Converter] = {"DFT": dft, "MelWeightMatrix": mel_weight_matrix, "STFT": stft}
+def _cosine_window(op: Operator, *weights: float) -> Value:
+    """A sum of cosines. ONNX's function bodies have float32's precision whatever the type."""
+    (size,) = op.ints("size")
+    require(0 <= size <= MAX_RANGE, f"a size from 0 to {MAX_RANGE}")
+    with np.errstate(invalid="ignore"):
+        angles = 2 * np.pi * np.arange(size) / (size if op.attr("periodic") else size - 1)
+        window = sum(weight * np.cos(index * angles) for index, weight in enumerate(weights))
+        return op.constant(np.asarray(window).astype(dtype_of(op.attr("output_datatype"))))
+
+
+def hamming_window(g: GraphBuilder, op: Operator) -> Outputs:
+    # Until opset 29 the weights are fixed.
+    return _cosine_window(op, op.attr("alpha", 25 / 46), -op.attr("beta", 21 / 46))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "BlackmanWindow": lambda g, op: _cosine_window(op, 0.42, -0.5, 0.08),
+    "DFT": dft,
+    "HammingWindow": hamming_window,
+    "HannWindow": lambda g, op: _cosine_window(op, 0.5, -0.5),
+    "MelWeightMatrix": mel_weight_matrix,
+    "STFT": stft,
+}

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from nodegen_ops import GraphBuilder
-from nodegen_runtime import ModelError
+from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import require
-from nodegen_runtime.standard import pooled
+from nodegen_runtime.standard import Window, pooled, spread_sizes
+from nodegen_runtime.standard import window as slide
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 
@@ -34,6 +35,18 @@ def window(op: Operator, kernels: Sequence[int]) -> tuple[list[int], list[int], 
     ]
     less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
     return strides, less + more if auto_pad == "SAME_UPPER" else more + less, dilations
+
+
+def geometry(op: Operator, kernels: Sequence[int], ceil_mode: bool = False) -> Window:
+    strides, pads, dilations = map(tuple, window(op, kernels))
+    return slide(op[0].shape[2:], tuple(kernels), strides, pads, dilations, ceil_mode)
+
+
+def whole_window_means(g: GraphBuilder, x: Value, win: Window) -> Value:
+    """With pads up to the end of the last window, every mean has the same divisor."""
+    ends = np.array(spread_sizes(win.counts, win.kernels, win.strides, win.dilations))
+    pads = [*win.before, *np.maximum(ends - win.before - win.sizes, 0)]
+    return g.avg_pool(x, win.kernels, win.strides, pads, win.dilations)
 
 
 def conv(g: GraphBuilder, op: Operator) -> Outputs:

@@ -1,0 +1,55 @@
+"""Activations that are not ours, where ONNX's function body is wrong, slow or inexact."""
+
+from __future__ import annotations
+
+import math
+
+from nodegen_ops import GraphBuilder
+from nodegen_runtime.opdef import FLOAT, require
+from nodegen_toolkit.onnx.converters.common import fitted
+from nodegen_toolkit.onnx.converters.integers import is_above, is_below, truncated_sum
+from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
+
+
+def celu(g: GraphBuilder, op: Operator) -> Outputs:
+    x, alpha = op[0], op.attr("alpha")
+    if alpha == 1:
+        return g.elu(x)
+    is_negative = g.lt(x, 0)
+    # An exponential that overflowed in the branch not taken would make the gradient NaN.
+    curve = g.expm1(g.div(g.where(is_negative, x, 0), alpha))
+    return g.where(is_negative, g.mul(curve, alpha), x)
+
+
+def shrink(g: GraphBuilder, op: Operator) -> Outputs:
+    x, limit, bias = op[0], op.attr("lambd"), op.attr("bias")
+    if x.dtype in FLOAT:
+        is_low, is_high = g.lt(x, -limit), g.gt(x, limit)
+        raised, lowered = g.add(x, bias), g.sub(x, bias)
+    else:
+        require(math.isfinite(bias), "a finite bias for integers")
+        is_low, is_high = is_below(g, x, -limit), is_above(g, x, limit)
+        raised, lowered = truncated_sum(g, x, bias), truncated_sum(g, x, -bias)
+    return g.where(is_low, raised, g.where(is_high, lowered, 0))
+
+
+def prelu(g: GraphBuilder, op: Operator) -> Outputs:
+    return g.prelu(op[0], fitted(op[1], op[0].shape, "a slope"))
+
+
+def _check_gate(g: GraphBuilder, op: Operator) -> Outputs:
+    """The function body does the rest, but would broadcast."""
+    require(op[0].shape == op[1].shape, "two inputs of one shape")
+    return None
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Celu": celu,
+    "GeGLU": _check_gate,
+    "Mish": lambda g, op: g.mul(op[0], g.tanh(g.softplus(op[0]))),
+    "PRelu": prelu,
+    "Selu": lambda g, op: g.mul(g.elu(op[0], op.attr("alpha")), op.attr("gamma")),
+    "Shrink": shrink,
+    "SwiGLU": _check_gate,
+    "Swish": lambda g, op: g.silu(op[0]) if op.attr("alpha") == 1 else None,
+}

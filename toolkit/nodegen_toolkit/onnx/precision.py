@@ -1,0 +1,93 @@
+"""An op of several steps works on 16-bit floats in a wider type, and rounds once at its end.
+
+An op that is one of ours sees to that itself. So does one that only moves data, or for which the
+16-bit type is part of the meaning, such as Cast and QuantizeLinear.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nodegen_ops import GraphBuilder
+from nodegen_runtime import Value
+from nodegen_runtime.opdef import DType, as_dtype
+from nodegen_toolkit.onnx.converters.common import cast, is_narrow
+from nodegen_toolkit.onnx.operator import Operator
+
+_NORMS = {"GlobalLpPool", "LpNormalization", "LpPool", "ReduceL2"}
+"""A power of a bfloat16 can leave float32's range, though the norm is well inside."""
+_CHAINS = {
+    "Attention",
+    "BatchNormalization",
+    "Celu",
+    "DFT",
+    "DeformConv",
+    "GRU",
+    "Gemm",
+    "GroupNormalization",
+    "InstanceNormalization",
+    "LRN",
+    "LSTM",
+    "LayerNormalization",
+    "LogCumSumExp",
+    "MatMulIntegerToFloat",
+    "MatMulNBits",
+    "Mean",
+    "MeanVarianceNormalization",
+    "Mish",
+    "RMSNormalization",
+    "RNN",
+    "ReduceLogSum",
+    "ReduceLogSumExp",
+    "ReduceSumSquare",
+    "STFT",
+    "Selu",
+    "Shrink",
+    "Sum",
+}
+"""The other ops whose converters chain arithmetic."""
+_BODIES_THAT_MOVE_DATA = {"CenterCropPad"}
+
+
+def converter_type(op: Operator) -> DType | None:
+    """What the standard converter gets in place of 16-bit floats. None leaves them as they are."""
+    if op.type in _NORMS:
+        return as_dtype("float64")
+    return as_dtype("float32") if op.type in _CHAINS else None
+
+
+def body_type(op: Operator) -> DType | None:
+    """Likewise for ONNX's function body."""
+    return None if op.type in _BODIES_THAT_MOVE_DATA else as_dtype("float32")
+
+
+def widen(g: GraphBuilder, op: Operator, dtype: DType | None) -> list[Value | None]:
+    """The inputs, with 16-bit floats as `dtype`."""
+    inputs = [op.get(index) for index in range(len(op.inputs))]
+    if dtype is None:
+        return inputs
+    return [cast(g, each, dtype) if each and is_narrow(each.dtype) else each for each in inputs]
+
+
+def narrow(g: GraphBuilder, op: Operator, results: Sequence[Value | None]) -> list[Value | None]:
+    """Round the results for widened inputs to the types that the inputs of `op` call for."""
+    rounded = list(results)
+    for index, result in enumerate(results):
+        source = _type_source(op, index)
+        if result and source and is_narrow(source.dtype):
+            rounded[index] = cast(g, result, source.dtype)
+    return rounded
+
+
+def _type_source(op: Operator, output: int) -> Value | None:
+    """The input whose element type an output has."""
+    if op.schema is None:
+        return next((each for each in op.inputs if each and is_narrow(each.dtype)), None)
+    if output >= len(op.schema.outputs):
+        return None
+    variable = op.schema.outputs[output].type_str
+    alike = [index for index, each in enumerate(op.schema.inputs) if each.type_str == variable]
+    if not alike:
+        return None
+    # An output that follows an absent input, as LinearAttention's state may, follows the first.
+    return next(filter(None, map(op.get, alike)), op.get(0))
