@@ -2,9 +2,10 @@
 
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import AttributeProto, TensorProto, helper
 
 from nodegen_ops.onnx import backend
+from nodegen_toolkit.onnx.tensors import CODES
 
 
 def floats(*shape, seed=0):
@@ -16,22 +17,28 @@ def integers(dtype, *shape, seed=0):
     return rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
+def tensor_of(name, array):
+    array = np.asarray(array)
+    return TensorProto(
+        name=name, data_type=CODES[array.dtype], dims=array.shape, raw_data=array.tobytes()
+    )
+
+
 def model_of(op, inputs, opset, outputs=1, /, **attributes):
     """The first input is fed, and the others are initializers. None leaves one out."""
     names = ["" if array is None else f"in{i}" for i, array in enumerate(inputs)]
     results = [f"out{i}" for i in range(outputs)]
     domain, _, op = op.rpartition(".")
-    code = helper.np_dtype_to_tensor_dtype(inputs[0].dtype)
+    node = helper.make_node(op, names, results, domain=domain)
+    for name, value in attributes.items():
+        kind = AttributeProto.INTS if isinstance(value, list) and not value else None
+        node.attribute.append(helper.make_attribute(name, value, attr_type=kind))
     graph = helper.make_graph(
-        [helper.make_node(op, names, results, domain=domain, **attributes)],
+        [node],
         op,
-        [helper.make_tensor_value_info("in0", code, inputs[0].shape)],
+        [helper.make_tensor_value_info("in0", CODES[inputs[0].dtype], inputs[0].shape)],
         [helper.make_empty_tensor_value_info(name) for name in results],
-        [
-            numpy_helper.from_array(np.asarray(array), name)
-            for name, array in zip(names[1:], inputs[1:], strict=True)
-            if name
-        ],
+        [tensor_of(name, array) for name, array in zip(names[1:], inputs[1:], strict=True) if name],
     )
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)

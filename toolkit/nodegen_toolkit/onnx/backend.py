@@ -25,7 +25,7 @@ from nodegen_toolkit.onnx.dialect import Dialect
 from nodegen_toolkit.onnx.importer import Importer
 from nodegen_toolkit.onnx.inputs import fed_inputs
 from nodegen_toolkit.onnx.saved import is_saved_module
-from nodegen_toolkit.onnx.tensors import TensorReader, declared_dtype
+from nodegen_toolkit.onnx.tensors import CODES, TensorReader, declared_dtype
 
 CACHE_SIZE = 8
 
@@ -149,7 +149,8 @@ class Backend(base.Backend):
             if len(inputs) != len(names):
                 raise RunError(f"expected the inputs {names}, found {len(inputs)} arrays")
             inputs = dict(zip(names, inputs, strict=True))
-        codes = {n: helper.np_dtype_to_tensor_dtype(np.asarray(a).dtype) for n, a in inputs.items()}
+        dtypes = {name: np.asarray(array).dtype for name, array in inputs.items()}
+        codes = {n: CODES.get(t) or helper.np_dtype_to_tensor_dtype(t) for n, t in dtypes.items()}
         graph = helper.make_graph(
             [node],
             "node",

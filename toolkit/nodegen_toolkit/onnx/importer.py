@@ -203,7 +203,7 @@ class Importer:
             return inlined and _checked(op, inlined)
         if schema is None or not schemas.has_body(schema):
             raise ModelError("this form of the op is not supported")
-        inputs = precision.widen(self._g, op, precision.body_type(op))
+        inputs = precision.widen(self._g, op, precision.BODY_TYPE)
         body = schemas.function_body(schema, version, node, inputs)
         defaults = {name: each.default_value for name, each in schema.attributes.items()}
         expanded = yield scope.call(body, node, inputs, defaults), node

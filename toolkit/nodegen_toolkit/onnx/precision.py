@@ -17,6 +17,7 @@ from nodegen_toolkit.onnx.operator import Operator
 _NORMS = {"GlobalLpPool", "LpNormalization", "LpPool", "ReduceL2"}
 """A power of a bfloat16 can leave float32's range, though the norm is well inside."""
 _CHAINS = {
+    "AffineGrid",
     "Attention",
     "BatchNormalization",
     "Celu",
@@ -46,7 +47,8 @@ _CHAINS = {
     "Sum",
 }
 """The other ops whose converters chain arithmetic."""
-_BODIES_THAT_MOVE_DATA = {"CenterCropPad"}
+BODY_TYPE = as_dtype("float32")
+"""For ONNX's function bodies. Each op that only moves floats has a converter instead."""
 
 
 def converter_type(op: Operator) -> DType | None:
@@ -54,11 +56,6 @@ def converter_type(op: Operator) -> DType | None:
     if op.type in _NORMS:
         return as_dtype("float64")
     return as_dtype("float32") if op.type in _CHAINS else None
-
-
-def body_type(op: Operator) -> DType | None:
-    """Likewise for ONNX's function body."""
-    return None if op.type in _BODIES_THAT_MOVE_DATA else as_dtype("float32")
 
 
 def widen(g: GraphBuilder, op: Operator, dtype: DType | None) -> list[Value | None]:

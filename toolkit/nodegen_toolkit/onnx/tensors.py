@@ -11,7 +11,11 @@ from nodegen_runtime import ModelError, TensorType
 from nodegen_runtime.opdef import Array, DType
 from nodegen_runtime.tooling import DTYPES
 
-CODES: dict[DType, int] = {t: helper.np_dtype_to_tensor_dtype(t) for t in DTYPES.values()}
+# Before release 1.19, onnx does not know NumPy's bfloat16.
+CODES: dict[DType, int] = {
+    dtype: TensorProto.BFLOAT16 if name == "bfloat16" else helper.np_dtype_to_tensor_dtype(dtype)
+    for name, dtype in DTYPES.items()
+}
 _DTYPES = {code: dtype for dtype, code in CODES.items()}
 
 
@@ -69,7 +73,12 @@ class TensorReader:
         if tensor.data_location == TensorProto.EXTERNAL:
             return self._external(tensor, type)
         try:
-            return numpy_helper.to_array(tensor)
+            if tensor.data_type != TensorProto.BFLOAT16:
+                return numpy_helper.to_array(tensor)
+            if tensor.HasField("raw_data"):
+                return np.frombuffer(tensor.raw_data, type.dtype).reshape(type.shape)
+            bits = np.array(tensor.int32_data, np.int32).astype(np.uint16)
+            return bits.view(type.dtype).reshape(type.shape)
         except ValueError as error:
             raise ModelError(f"the data is not that of a {type}: {error}") from None
 

@@ -7,7 +7,7 @@ from functools import reduce
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError
-from nodegen_runtime.opdef import FLOAT, DTypeLike
+from nodegen_runtime.opdef import FLOAT, INT, DTypeLike
 from nodegen_toolkit.onnx.converters.common import cast, reshape
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
@@ -17,6 +17,12 @@ def cast_to(g: GraphBuilder, op: Operator) -> Outputs:
     # These two concern the 8-bit floats alone.
     op.ignore("saturate", "round_mode")
     return cast(g, op[0], op[1].dtype if op.type == "CastLike" else dtype_of(op.attr("to")))
+
+
+def erf(g: GraphBuilder, op: Operator) -> Outputs:
+    """Until opset 13 it takes integers too. As in ONNX's reference, it is 1 from 4 on."""
+    x = op[0]
+    return cast(g, g.erf(cast(g, x, "float32")), x.dtype) if x.dtype in INT else None
 
 
 def mod(g: GraphBuilder, op: Operator) -> Outputs:
@@ -55,6 +61,7 @@ CONVERTERS: dict[str, Converter] = {
     "CastLike": cast_to,
     "Clip": clip,
     "Dropout": dropout,
+    "Erf": erf,
     "Expm1": lambda g, op: g.expm1(op[0]),
     "Identity": lambda g, op: op[0],
     "IsInf": is_inf,

@@ -93,6 +93,17 @@ def grid_sample(g: GraphBuilder, op: Operator) -> Outputs:
     return cast(g, result, op[0].dtype)
 
 
+def affine_grid(g: GraphBuilder, op: Operator) -> Outputs:
+    theta, (batch, _, *sizes) = op[0], op.ints("size")
+    rank, is_aligned = len(sizes), op.attr("align_corners")
+    require(theta.shape == (batch, rank, rank + 1), f"a theta of shape {[batch, rank, rank + 1]}")
+    lines = [np.linspace(-1, 1, n) if is_aligned else (2 * np.arange(n) + 1) / n - 1 for n in sizes]
+    # A point lists its last axis first, and then the 1 that takes the translation.
+    places = [*reversed(np.meshgrid(*lines, indexing="ij")), np.ones(sizes)]
+    points = op.constant(np.stack(places, -1).reshape(-1, rank + 1), theta.dtype)
+    return g.reshape(g.matmul(points, theta, False, True), [batch, *sizes, rank])
+
+
 def roi_align(g: GraphBuilder, op: Operator) -> Outputs:
     how = op.choice("coordinate_transformation_mode", "output_half_pixel", "half_pixel")
     names = ("output_height", "output_width", "mode", "sampling_ratio", "spatial_scale")
@@ -177,6 +188,7 @@ def lp_pool(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 CONVERTERS: dict[str, Converter] = {
+    "AffineGrid": affine_grid,
     "Col2Im": col2im,
     "ConvTranspose": conv_transpose,
     "DeformConv": deform_conv,

@@ -27,7 +27,7 @@ def is_below(g: GraphBuilder, x: Value, bound: float) -> Value:
     limits = np.iinfo(x.dtype)
     if limits.min < bound <= limits.max:
         return g.lt(x, _wrapped(g, math.ceil(bound), x.dtype))
-    return g.splat(x.shape, bound > limits.max, "bool")
+    return g.splat(x.shape, int(bound > limits.max), "bool")
 
 
 def is_above(g: GraphBuilder, x: Value, bound: float) -> Value:
@@ -35,7 +35,7 @@ def is_above(g: GraphBuilder, x: Value, bound: float) -> Value:
     limits = np.iinfo(x.dtype)
     if limits.min <= bound < limits.max:
         return g.gt(x, _wrapped(g, math.floor(bound), x.dtype))
-    return g.splat(x.shape, bound < limits.min, "bool")
+    return g.splat(x.shape, int(bound < limits.min), "bool")
 
 
 def truncated_sum(g: GraphBuilder, x: Value, number: float) -> Value:

@@ -142,6 +142,9 @@ def _unroll(
             outputs[step] = g.where(is_live, after[0], 0)
             after = [g.where(is_live, new, old) for new, old in zip(after, state, strict=True)]
         state = after
+    if lengths:
+        # ONNX does not say how a sequence of no steps ends, and this is what onnxruntime does.
+        state = [g.where(g.gt(lengths, 0), each, 0) for each in state]
     return g.concat([outputs[step] for step in sorted(order)]), state
 
 

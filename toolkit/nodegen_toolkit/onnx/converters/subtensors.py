@@ -75,9 +75,20 @@ def pad(g: GraphBuilder, op: Operator) -> Outputs:
     return _crop(g, g.insert_tensor(filled, x, pads[: x.ndim]), cuts)
 
 
+def center_crop_pad(g: GraphBuilder, op: Operator) -> Outputs:
+    x, sizes = op[0], op.ints("shape")
+    axes = axes_of(op.attr("axes") or range(x.ndim), x.ndim)
+    require(len(sizes) == len(axes), "a size for each axis")
+    cuts, pads = [0] * (2 * x.ndim), [0] * (2 * x.ndim)
+    for axis, size in zip(axes, sizes, strict=True):
+        changes, total = cuts if size < x.shape[axis] else pads, abs(size - x.shape[axis])
+        changes[axis], changes[axis + x.ndim] = total // 2, total - total // 2
+    return g.pad(_crop(g, x, cuts), pads) if any(pads) else _crop(g, x, cuts)
+
+
 def _crop(g: GraphBuilder, x: Value, cuts: list[int]) -> Value:
     ends = [size - cut for size, cut in zip(x.shape, cuts[x.ndim :], strict=True)]
     return g.slice(x, cuts[: x.ndim], ends) if any(cuts) else x
 
 
-CONVERTERS: dict[str, Converter] = {"Pad": pad, "Slice": slice_, "Split": split}
+CONVERTERS: dict[str, Converter] = {"CenterCropPad": center_crop_pad, "Pad": pad, "Slice": slice_, "Split": split}
