@@ -1,5 +1,7 @@
 """Runs one ONNX node, here and in onnxruntime."""
 
+import copy
+
 import numpy as np
 import onnxruntime
 from onnx import AttributeProto, TensorProto, helper
@@ -42,6 +44,15 @@ def model_of(op, inputs, opset, outputs=1, /, **attributes):
     )
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def with_all_inputs_fed(model):
+    """The model with inputs in place of its initializers."""
+    fed = copy.deepcopy(model)
+    for each in fed.graph.initializer:
+        fed.graph.input.append(helper.make_tensor_value_info(each.name, each.data_type, each.dims))
+    del fed.graph.initializer[:]
+    return fed
 
 
 def ours(op, inputs, opset, outputs=1, /, **attributes):

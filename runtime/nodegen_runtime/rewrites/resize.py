@@ -103,8 +103,8 @@ def _places(node: Resize, axis: int, scale: float) -> Array:
     # Which element is the nearest can turn on the last bit of a float32 scale, such as ONNX's.
     is_single = node.mode == "nearest" and bool(node.scales) and _is_single(scale, max(old, new))
 
-    def unscaled(places: Array) -> Array:
-        return (places / scale).astype(np.float32 if is_single else np.float64).astype(np.float64)
+    def rounded(number: Array | float) -> Array:
+        return np.asarray(number, np.float32 if is_single else np.float64).astype(np.float64)
 
     if how == "tf_crop_and_resize":
         start, end = node.region[axis], node.region[len(node.shape) + axis]
@@ -114,14 +114,16 @@ def _places(node: Resize, axis: int, scale: float) -> Array:
     if how == "align_corners":
         places = x * (old - 1) / max(new - 1, 1)
     elif how == "asymmetric":
-        places = unscaled(x)
+        places = rounded(x / scale)
     elif how == "tf_half_pixel_for_nn":
-        places = x if scale == 1 else unscaled(x + 0.5)
+        places = x if scale == 1 else rounded((x + 0.5) / scale)
     elif how == "pytorch_half_pixel" and new == 1:
         places = x
+    elif how == "half_pixel_symmetric":
+        shift = rounded(old / 2 * (1 - rounded(new / rounded(old * scale))))
+        places = rounded(shift + (x + 0.5) / scale - 0.5)
     else:
-        shift = (old - new / scale) / 2 if how == "half_pixel_symmetric" else 0
-        places = unscaled(x + 0.5 + shift * scale) - 0.5
+        places = rounded((x + 0.5) / scale) - 0.5
     if is_single and node.rounding.startswith("round"):
         # As in onnxruntime, this close to the middle between two elements is a tie.
         return _snapped(places, 1e-6)

@@ -2,15 +2,17 @@
 
 import subprocess
 import sys
+from itertools import permutations
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
 
 import nodegen_runtime as rt
-from nodegen_ops.onnx import load
-from nodegen_toolkit.onnx import importer
+from nodegen_ops.onnx import backend, load
+from nodegen_toolkit.onnx import importer, schemas
 from onnx_text import parse, peer, random_feeds, run_main, write
 
 OPEN = """g (float[batch, 4] x, float[batch, width] z) => (float[] y) {
@@ -97,6 +99,37 @@ def test_opsets_out_of_range(tmp_path, opset):
     assert f"opset {opset} is not supported" in refusal(write(tmp_path, model))
 
 
+def test_an_op_that_changed_after_the_converters_were_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(schemas, "NEWEST_OPSET", 13)
+    text = "g (float[2] x) => (float[] y) { y = OP(x) }"
+    load(write(tmp_path, parse(text.replace("OP", "Neg"), 18)))
+    for op, since in (("Relu", 14), ("ReduceMax", 18), ("Mish", 18)):
+        path = write(tmp_path, parse(text.replace("OP", op), 18))
+        assert f"its definition of opset {since} is not supported" in refusal(path)
+
+
+def test_unused_constants_of_unsupported_types(tmp_path):
+    text = """g (float[2] x, string[1] listed) => (float[] y)
+    <string[1] words = {"a"}, string[1] listed = {"b"}, complex64 z = {1, 2}> {
+        label = Constant<value_string="c">() y = Neg(x)
+    }"""
+    path, x = write(tmp_path, text), np.float32([1, 2])
+    assert run_main(load(path), {"x": x})["y"].tolist() == [-1, -2]
+    assert backend.prepare(path).run([x])[0].tolist() == [-1, -2]
+    used = write(tmp_path, text.replace("y = Neg(x)", "n = Size(words) y = Neg(x)"))
+    assert "initializer 'words': element type string" in refusal(used)
+
+
+def test_a_bfloat16_initializer_in_either_encoding(tmp_path):
+    model = parse("g () => (bfloat16[2] listed, bfloat16[2] raw) {}")
+    numbers = np.array([1.5, -3], ml_dtypes.bfloat16)
+    how = {"data_type": onnx.TensorProto.BFLOAT16, "dims": [2]}
+    model.graph.initializer.add(name="listed", int32_data=numbers.view(np.uint16).tolist(), **how)
+    model.graph.initializer.add(name="raw", raw_data=numbers.tobytes(), **how)
+    outputs = run_main(load(write(tmp_path, model)), {})
+    assert outputs["listed"].tolist() == outputs["raw"].tolist() == [1.5, -3]
+
+
 FUNCTIONS = """g (float[3] x) => (float[] y, float[] z) {
     y = local.Twice<slope=0.5>(x)
     z = local.Leak(y, top)
@@ -175,6 +208,23 @@ def test_text_formats(tmp_path, suffix):
     np.testing.assert_array_equal(run_main(module, feeds)["y"], peer(model, feeds)["y"])
     (tmp_path / f"model.{suffix}").write_text("graph { {")
     assert "not an ONNX model" in refusal(tmp_path / f"model.{suffix}")
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+@pytest.mark.parametrize(
+    ("right", "wrong"), list(permutations(["onnx", "json", "textproto", "onnxtxt"], 2))
+)
+def test_a_file_with_another_formats_suffix(tmp_path, right, wrong):
+    path = write(tmp_path, scaling(), f"model.{right}").rename(tmp_path / f"model.{wrong}")
+    assert refusal(path).endswith(f"give it the suffix .{right}")
+    assert ("but one in protobuf's text format" in refusal(path)) == (right == "textproto")
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+def test_a_syntax_error_is_not_shown_as_bytes(tmp_path):
+    (tmp_path / "model.onnxtxt").write_text("<ir_version: 10>\ng (float[2] x) => {")
+    message = refusal(tmp_path / "model.onnxtxt")
+    assert "line: 2" in message and "b'" not in message and "\\n" not in message
 
 
 def with_external_data(folder, location):

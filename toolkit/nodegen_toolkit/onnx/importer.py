@@ -173,7 +173,7 @@ class Importer:
 
     def _lookup(self, scope: Scope, name: str) -> Value | None:
         if name and name not in scope.values:
-            raise ModelError(f"nothing before it defines {name!r}")
+            raise ModelError(f"nothing defines {name!r}")
         value = scope.values[name] if name else None
         return value and self.known.current(value)
 

@@ -130,3 +130,32 @@ def test_lp_pool():
 def test_a_bad_resize_is_refused(inputs, how, message):
     with pytest.raises(rt.ModelError, match=message):
         ours("Resize", [IMAGE, *inputs], 19, **how)
+
+
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize("coordinates", COORDINATES)
+def test_nearest_resize_by_a_scale_that_float32_rounds(coordinates, rounding):
+    how = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    for scale in (0.6, 0.3, 1.2, 2 / 3):
+        agrees("Resize", [np.arange(30, dtype=f32), None, f32([scale])], 19, **how)
+
+
+@pytest.mark.parametrize("size", [18, 22, 44])
+def test_nearest_resize_to_a_size_is_exact(size):
+    how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    (found,) = ours("Resize", [np.arange(30), None, None, [size]], 13, **how)
+    assert found.tolist() == [index * 30 // size for index in range(size)]
+
+
+def test_a_long_axis_keeps_its_fractions():
+    x = np.arange(2_000_000.0)
+    how = {"coordinate_transformation_mode": "asymmetric", "mode": "linear"}
+    (found,) = ours("Resize", [x, None, None, [7]], 13, **how)
+    np.testing.assert_allclose(found, np.arange(7) * x.size / 7, 1e-12)
+
+
+def test_an_affine_grid_of_one_row():
+    (found,) = ours(
+        "AffineGrid", [np.eye(2, 3, dtype=f32)[None], [1, 1, 1, 2]], 20, align_corners=1
+    )
+    assert found.tolist() == [[[[-1, -1], [1, -1]]]]

@@ -76,3 +76,26 @@ def test_onnxruntimes_own_ops(op, inputs, how):
     # A quantized result that lies near a tie may round the other way.
     tolerance = 1 if op.startswith("QLinear") or len(inputs) == 9 else 1e-4
     agrees(f"com.microsoft.{op}", inputs, 17, tolerance=tolerance, **how)
+
+
+def test_qlinear_average_pool_counts_what_overhangs_the_pads():
+    op, unit = "com.microsoft.QLinearAveragePool", [f32(1), u8(0)]
+    how = {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}
+    (found,) = ours(
+        op, [np.full((1, 1, 3, 3), 100, u8), *unit, *unit], 17, count_include_pad=1, **how
+    )
+    assert found.ravel().tolist() == [100, 50, 50, 25]
+    for count in (0, 1):
+        for pads in ([0, 0, 0, 0], [1, 0, 0, 1], [1, 1, 1, 1]):
+            agrees(
+                op, [*IMAGE, *OUTPUT], 17, tolerance=1, count_include_pad=count, pads=pads, **how
+            )
+
+
+@pytest.mark.parametrize("shape", [(1,), (6,), (6, 1), (2, 4, 6, 1)])
+def test_matmul_integer_to_float_with_several_a_scales(shape):
+    op, bias = "com.microsoft.MatMulIntegerToFloat", floats(6)
+    inputs = [IMAGE[0], WEIGHTS[0], floats(*shape), WEIGHTS[1], u8(3), WEIGHTS[2]]
+    agrees(op, inputs, 17, tolerance=1e-4)
+    # onnxruntime would scale the bias too.
+    np.testing.assert_allclose(ours(op, [*inputs, bias], 17), ours(op, inputs, 17) + bias, 0, 1e-4)

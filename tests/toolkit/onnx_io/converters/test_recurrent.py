@@ -63,3 +63,8 @@ def test_refusals():
         ours("RNN", inputs_of("RNN", 1), 14, activations=["Gelu"])
     with pytest.raises(rt.ModelError, match=r"W of shape \[2, 4, 2\]"):
         ours("RNN", inputs_of("RNN", 1), 14, direction="bidirectional")
+
+
+@pytest.mark.parametrize("op", GATES)
+def test_a_sequence_of_no_steps(op):
+    check(op, inputs_of(op, 1, np.int32([5, 0, 3])))

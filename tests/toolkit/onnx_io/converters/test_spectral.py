@@ -27,3 +27,7 @@ def test_stft():
 def test_mel_weight_matrix(bands, length):
     sizes = [np.array(number) for number in (bands, length, 16000)]
     agrees("MelWeightMatrix", [*sizes, np.float32(20), np.float32(7600)], 17)
+
+
+def test_stft_of_a_signal_of_rank_2():
+    agrees("STFT", [floats(2, 50), np.int64(7), floats(12)], 17, tolerance=1e-4)

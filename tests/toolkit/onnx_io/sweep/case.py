@@ -15,12 +15,12 @@ STYLES = ("plain", "ties", "offset", "large", "tiny", "special")
 
 
 def opsets_of(op):
-    """One opset for each of the op's definitions, and the newest."""
-    opsets = range(OLDEST_OPSET, min(defs.onnx_opset_version(), NEWEST_OPSET) + 1)
-    schemas = {opset: defs.get_schema(op, opset) for opset in opsets if defs.has(op, opset)}
-    living = {opset: schema for opset, schema in schemas.items() if not schema.deprecated}
-    firsts = {max(schema.since_version, OLDEST_OPSET) for schema in living.values()}
-    return sorted(firsts.union(list(living)[-1:]))
+    """One opset for each of the op's definitions."""
+    opsets = range(OLDEST_OPSET, NEWEST_OPSET + 1)
+    schemas = [defs.get_schema(op, opset) for opset in opsets if defs.has(op, opset)]
+    return sorted(
+        {max(each.since_version, OLDEST_OPSET) for each in schemas if not each.deprecated}
+    )
 
 
 class Case(random.Random):

@@ -14,7 +14,7 @@ REFUSALS = "|".join(
 )
 SINGLE_CONSTANTS = set(
     """Attention DeformConv Erf Gelu GridSample GroupNormalization HammingWindow HardSwish LRN
-    LayerNormalization MeanVarianceNormalization RMSNormalization""".split()  # noqa: SIM905
+    LayerNormalization MeanVarianceNormalization RMSNormalization Resize""".split()  # noqa: SIM905
 )
 """For float64 too, the peers have float32 constants or steps in these ops."""
 
@@ -48,10 +48,35 @@ def _is_same_padded(case):
     return case.attributes.get("auto_pad", "").startswith("SAME")
 
 
+def _has_inexact_ratios(case):
+    sizes = case.inputs["sizes"][-2:] if "sizes" in case.inputs else 0
+    return np.any(sizes / np.array(case.arrays[0].shape[2:]) * 64 % 1)
+
+
+def _is_nearest(case):
+    return case.attributes.get("mode", "nearest") == "nearest"
+
+
+def _may_tie(case):
+    scales = case.inputs.get("scales", np.float32([]))
+    return _has_inexact_ratios(case) or (_is_nearest(case) and (scales * 2 % 1).any())
+
+
+def _crops_an_unscaled_axis(case):
+    if case.attributes.get("coordinate_transformation_mode") != "tf_crop_and_resize":
+        return False
+    if "sizes" in case.inputs:
+        return (case.inputs["sizes"][-2:] == case.arrays[0].shape[2:]).any()
+    return (case.inputs["scales"][-2:] == 1).any()
+
+
 def _needs_negative_pads(case):
     if not _is_same_padded(case):
         return False
-    kernels = case.attributes.get("kernel_shape") or case.arrays[1 + 2 * ("w_scale" in case.inputs)].shape[2:]
+    kernels = (
+        case.attributes.get("kernel_shape")
+        or case.arrays[1 + 2 * ("w_scale" in case.inputs)].shape[2:]
+    )
     last_starts = (np.array(case.arrays[0].shape[2:]) - 1) % case.attributes.get("strides", 1)
     return (last_starts >= kernels).any()
 
@@ -138,6 +163,51 @@ FAULTS = [
         lambda case: _scaled_sizes(case, np.float32) != _scaled_sizes(case, np.float64),
         "10 elements times 0.7 are 6",
     ),
+    (
+        "Resize",
+        "reference",
+        lambda case: _has_large_integers(case)
+        and case.arrays[0].itemsize > (4 if _is_nearest(case) else 2),
+        "integers pass through float64, with weights of float32",
+    ),
+    (
+        "Resize Upsample",
+        "onnxruntime",
+        lambda case: _has_large_integers(case) and not _is_nearest(case),
+        "integers pass through float32",
+    ),
+    (
+        "Resize",
+        "reference",
+        _may_tie,
+        "its rounding errors, or the float32 scale's, decide which elements are the nearest",
+    ),
+    (
+        "Resize",
+        "onnxruntime",
+        lambda case: _is_nearest(case) and _has_inexact_ratios(case),
+        "it rounds the ratio of two sizes to float32, which decides ties",
+    ),
+    ("Resize", "onnxruntime", _crops_an_unscaled_axis, "it does not crop that axis"),
+    (
+        "Resize",
+        "onnxruntime",
+        lambda case: "keep_aspect_ratio_policy" in case.attributes
+        and case.attributes["axes"][0] < 0,
+        "it ignores sizes for negative axes",
+    ),
+    (
+        "Resize",
+        "onnxruntime",
+        lambda case: _has_integers(case) and case.attributes.get("antialias"),
+        "integers come out far from what it gives for floats",
+    ),
+    (
+        "Resize",
+        "reference",
+        lambda case: case.style == "special" and not _has_integers(case),
+        "nearest is a weighted sum too, so an infinity spreads",
+    ),
     ("Resize Upsample", "onnxruntime", _keeps_its_size, "it ignores scales that change no size"),
     (
         "Slice",
@@ -149,5 +219,7 @@ FAULTS = [
 
 
 def trusted_peers(case):
-    wrong = " ".join(peers for ops, peers, when, _ in FAULTS if case.op in ops.split() and when(case))
+    wrong = " ".join(
+        peers for ops, peers, when, _ in FAULTS if case.op in ops.split() and when(case)
+    )
     return [name for name in PEERS if name not in wrong]

@@ -5,12 +5,11 @@ import warnings
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from nodegen_runtime.opdef import FLOAT
-from nodegen_toolkit.onnx.tensors import CODES, dtype_of
-from single_op import model_of
+from nodegen_toolkit.onnx.tensors import dtype_of
+from single_op import model_of, with_all_inputs_fed
 
 TYPE_IS_MEANING = {"BitCast", "Cast", "CastLike", "QuantizeLinear", "DynamicQuantizeLinear"}
 
@@ -25,14 +24,10 @@ def model_and_feeds(case, least_float=None):
             if is_free and array is not None and array.dtype in FLOAT:
                 arrays[index] = array.astype(wide) if array.itemsize < wide.itemsize else array
     model = model_of(case.op, arrays, case.opset, case.outputs, **case.attributes)
-    feeds = {"in0": arrays[0]}
-    if case.feeds_all:
-        for tensor in model.graph.initializer:
-            feeds[tensor.name] = array = arrays[int(tensor.name.removeprefix("in"))]
-            info = helper.make_tensor_value_info(tensor.name, CODES[array.dtype], array.shape)
-            model.graph.input.append(info)
-        del model.graph.initializer[:]
-    return model, feeds
+    if not case.feeds_all:
+        return model, {"in0": arrays[0]}
+    feeds = {f"in{index}": array for index, array in enumerate(arrays) if array is not None}
+    return with_all_inputs_fed(model), feeds
 
 
 def output_types(model):

@@ -81,9 +81,7 @@ def _interpolates(case):
 
 def _cancelling_size(case):
     """The size of the terms of an op whose result can be far smaller than they are."""
-    sizes = [
-        np.abs(each.astype(float)).max(initial=0) for each in case.arrays if each is not None
-    ]
+    sizes = [np.abs(each.astype(float)).max(initial=0) for each in case.arrays if each is not None]
     if case.op in ("Sum", "Mean", "ReduceSum", "ReduceMean", "GlobalAveragePool"):
         return max(sizes)
     if case.op in ("Einsum", "Gemm", "MatMul", "GroupedMatMul", "CausalConvWithState"):

@@ -20,9 +20,10 @@ def cast_to(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def erf(g: GraphBuilder, op: Operator) -> Outputs:
-    """Until opset 13 it takes integers too. As in ONNX's reference, it is 1 from 4 on."""
-    x = op[0]
-    return cast(g, g.erf(cast(g, x, "float32")), x.dtype) if x.dtype in INT else None
+    """Until opset 13 it takes integers too. ONNX's reference truncates the nearest float32."""
+    if op[0].dtype not in INT:
+        return None
+    return cast(g, cast(g, g.erf(cast(g, op[0], "float64")), "float32"), op[0].dtype)
 
 
 def mod(g: GraphBuilder, op: Operator) -> Outputs:

@@ -44,7 +44,7 @@ def unsqueeze(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def transpose(g: GraphBuilder, op: Operator) -> Outputs:
-    return g.transpose(op[0], op.attr("perm") or range(op[0].ndim)[::-1])
+    return g.transpose(op[0], op.attr("perm", range(op[0].ndim)[::-1]))
 
 
 def expand(g: GraphBuilder, op: Operator) -> Outputs:

@@ -91,4 +91,9 @@ def _crop(g: GraphBuilder, x: Value, cuts: list[int]) -> Value:
     return g.slice(x, cuts[: x.ndim], ends) if any(cuts) else x
 
 
-CONVERTERS: dict[str, Converter] = {"CenterCropPad": center_crop_pad, "Pad": pad, "Slice": slice_, "Split": split}
+CONVERTERS: dict[str, Converter] = {
+    "CenterCropPad": center_crop_pad,
+    "Pad": pad,
+    "Slice": slice_,
+    "Split": split,
+}
