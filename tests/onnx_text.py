@@ -3,9 +3,15 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
 import nodegen_runtime as rt
 from nodegen_toolkit.onnx.inputs import fed_inputs
+
+needs_pinned_onnx = pytest.mark.skipif(
+    not onnx.__version__.startswith("1.24."),
+    reason="it depends on the faults or cases of onnx 1.24",
+)
 
 
 def parse(text, opset=21, **domains):

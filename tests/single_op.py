@@ -4,7 +4,8 @@ import copy
 
 import numpy as np
 import onnxruntime
-from onnx import AttributeProto, TensorProto, helper
+import pytest
+from onnx import AttributeProto, TensorProto, defs, helper
 
 from nodegen_ops.onnx import backend
 from nodegen_toolkit.onnx.tensors import CODES
@@ -28,6 +29,8 @@ def tensor_of(name, array):
 
 def model_of(op, inputs, opset, outputs=1, /, **attributes):
     """The first input is fed, and the others are initializers. None leaves one out."""
+    if opset > defs.onnx_opset_version():
+        pytest.skip(f"this release of onnx lacks opset {opset}")
     names = ["" if array is None else f"in{i}" for i, array in enumerate(inputs)]
     results = [f"out{i}" for i in range(outputs)]
     domain, _, op = op.rpartition(".")

@@ -42,7 +42,7 @@ def test_it_compiles_once_for_each_shape_and_forgets_the_least_recent(compiles):
 
 def test_it_specialises_only_on_values_that_decide_a_shape(compiles):
     text = """g (float[6] x, int64[2] shape, float top) => (float[] y) {
-        a = Clip(x, "", top) s = Abs(shape) y = Reshape(a, s)
+        a = Clip(x, , top) s = Abs(shape) y = Reshape(a, s)
     }"""
     prepared, shape = backend.prepare(parse(text)), np.int64([0, 0])
     for top, dims in enumerate([(2, 3), (2, 3), (3, 2), (2, 3)]):

@@ -27,7 +27,7 @@ CASES = [
     ((7, 11), "", "i = ArgMin<axis=2, keepdims=0>(x) y = Cast<to=1>(i)"),
     ((7, 10), "", "y = Clip<min=-1.0>(x)"),
     ((7, 10), "", "y = Clip<min=-1.0, max=2.0>(x)"),
-    ((11, 13), "float top", 'y = Clip(x, "", top)'),
+    ((11, 13), "float top", "y = Clip(x, , top)"),
     ((7, 10), "", "y = Pad<pads=[0,0,1,2,0,1,0,3], value=1.5>(x)"),
     ((7, 10), "", 'y = Pad<pads=[0,0,1,2,0,0,2,3], mode="reflect">(x)'),
     ((7, 10), "", "y = Pad<pads=[0,-1,1,2,0,1,-2,-3]>(x)"),

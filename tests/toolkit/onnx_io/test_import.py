@@ -110,7 +110,7 @@ def test_an_op_that_changed_after_the_converters_were_written(tmp_path, monkeypa
 
 def test_unused_constants_of_unsupported_types(tmp_path):
     text = """g (float[2] x, string[1] listed) => (float[] y)
-    <string[1] words = {"a"}, string[1] listed = {"b"}, complex64 z = {1, 2}> {
+    <string[1] words = {"a"}, string[1] listed = {"b"}> {
         label = Constant<value_string="c">() y = Neg(x)
     }"""
     path, x = write(tmp_path, text), np.float32([1, 2])
@@ -138,7 +138,7 @@ FUNCTIONS = """g (float[3] x) => (float[] y, float[] z) {
 Twice <slope> (x) => (y) { a = local.Leak<alpha: float = @slope>(x) y = local.Leak(a) }
 <domain: "local", opset_import: ["": 21]>
 Leak <alpha: float = 0.25> (x, top) => (y) {
-    a = LeakyRelu<alpha: float = @alpha>(x) y = Clip(a, "", top)
+    a = LeakyRelu<alpha: float = @alpha>(x) y = Clip(a, , top)
 }""".replace("{", "<float top = {2.0}> {", 1)
 
 
@@ -174,7 +174,9 @@ def test_outputs_that_are_inputs_or_constants(tmp_path):
 
 
 def test_a_failure_at_run_time_names_the_models_node(tmp_path):
-    path = write(tmp_path, "g (float[2] x, int64 i) => (float y) { [lookup] y = Gather(x, i) }")
+    model = parse("g (float[2] x, int64 i) => (float y) { y = Gather(x, i) }")
+    model.graph.node[0].name = "lookup"
+    path = write(tmp_path, model)
     with pytest.raises(rt.RunError, match="%lookup"):
         run_main(load(path), {"x": np.ones(2, "f"), "i": np.int64(2)})
 

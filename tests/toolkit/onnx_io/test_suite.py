@@ -11,7 +11,9 @@ import pytest
 
 import nodegen_runtime as rt
 from nodegen_ops.onnx import backend
-from onnx_text import peer, random_feeds
+from onnx_text import needs_pinned_onnx, peer, random_feeds
+
+pytestmark = needs_pinned_onnx
 
 REFUSED = {
     "narrow types": r"(?i)float8|e[458]m[0-3]|float[46]e|u?int[24](?!\d)",

@@ -7,14 +7,13 @@ PYTHONPATH. It draws that many cases of each op.
 import sys
 from collections import Counter
 
-import onnx
 import pytest
 from onnx import defs
 
 from nodegen_ops.onnx import DIALECT
 from nodegen_toolkit.onnx import schemas
 from nodegen_toolkit.onnx.converters import CONVERTERS
-from toolkit.onnx_io.sweep.case import opsets_of
+from onnx_text import needs_pinned_onnx
 from toolkit.onnx_io.sweep.recipes import RECIPES
 from toolkit.onnx_io.sweep.verdict import draw, verdict
 
@@ -29,9 +28,7 @@ LEFT_OUT = {
     },
 }
 
-pytestmark = pytest.mark.skipif(
-    not onnx.__version__.startswith("1.24."), reason="the reference's known faults are of onnx 1.24"
-)
+pytestmark = needs_pinned_onnx
 
 
 @pytest.mark.parametrize("op", RECIPES)
@@ -56,7 +53,7 @@ def test_each_supported_op_has_a_recipe():
 
 def main(seeds, ops):
     counts = Counter()
-    for op in filter(opsets_of, ops):
+    for op in ops:
         for seed in range(seeds):
             try:
                 counts[verdict(draw(f"{op}-{seed}"))] += 1

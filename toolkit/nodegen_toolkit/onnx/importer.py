@@ -211,7 +211,8 @@ class Importer:
 
     def _apply(self, converter: Converter, op: Operator) -> Results | None:
         dtype = None if isinstance(converter, Direct) else precision.converter_type(op)
-        outputs = converter(self._g, op.with_inputs(precision.widen(self._g, op, dtype)))
+        wide = op if dtype is None else op.with_inputs(precision.widen(self._g, op, dtype))
+        outputs = converter(self._g, wide)
         if outputs is None:
             return None
         results = [outputs] if isinstance(outputs, Value) else outputs

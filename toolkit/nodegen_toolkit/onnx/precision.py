@@ -58,11 +58,9 @@ def converter_type(op: Operator) -> DType | None:
     return as_dtype("float32") if op.type in _CHAINS else None
 
 
-def widen(g: GraphBuilder, op: Operator, dtype: DType | None) -> list[Value | None]:
+def widen(g: GraphBuilder, op: Operator, dtype: DType) -> list[Value | None]:
     """The inputs, with 16-bit floats as `dtype`."""
     inputs = [op.get(index) for index in range(len(op.inputs))]
-    if dtype is None:
-        return inputs
     return [cast(g, each, dtype) if each and is_narrow(each.dtype) else each for each in inputs]
 
 

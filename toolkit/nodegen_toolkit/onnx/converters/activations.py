@@ -15,10 +15,9 @@ def celu(g: GraphBuilder, op: Operator) -> Outputs:
     x, alpha = op[0], op.attr("alpha")
     if alpha == 1:
         return g.elu(x)
-    is_negative = g.lt(x, 0)
     # An exponential that overflowed in the branch not taken would make the gradient NaN.
-    curve = g.expm1(g.div(g.where(is_negative, x, 0), alpha))
-    return g.where(is_negative, g.mul(curve, alpha), x)
+    curve = g.expm1(g.div(g.minimum(x, 0), alpha))
+    return g.where(g.lt(x, 0), g.mul(curve, alpha), x)
 
 
 def shrink(g: GraphBuilder, op: Operator) -> Outputs:

@@ -21,7 +21,9 @@ def attention(g: GraphBuilder, op: Operator) -> Outputs:
     value = _after(g, op.get("past_value"), _with_heads(g, op, op["V"], "kv_num_heads"))
     batch, heads, queries, depth = query.shape
     require(key.shape[:3] == value.shape[:3], "a value for each key")
-    require(key.shape[0] == batch and heads % key.shape[1] == 0, "keys for each group of heads")
+    require(
+        key.shape[0] in (1, batch) and heads % key.shape[1] == 0, "keys for each group of heads"
+    )
 
     # Each side takes a root of the scale, so that the product overflows no sooner than it must.
     scale = op.attr("scale", 1 / math.sqrt(max(depth, 1)))
