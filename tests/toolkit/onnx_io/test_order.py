@@ -12,7 +12,9 @@ X = np.float32([1, 2])
 
 
 def test_a_model_that_onnxruntime_converted_to_float16():
-    text = "g (float[2,2] x) => (float[2,2] y) <float[2,2] w = {1,2,3,4}> { a = MatMul(x, w) y = Relu(a) }"
+    text = """g (float[2,2] x) => (float[2,2] y) <float[2,2] w = {1,2,3,4}> {
+        a = MatMul(x, w) y = Relu(a)
+    }"""
     model = convert_float_to_float16(parse(text), keep_io_types=True)
     assert model.graph.node[0].op_type != "Cast"
     feeds = random_feeds(model)

@@ -15,7 +15,15 @@ from nodegen_runtime import ModelError
 
 
 def ordered(nodes: Sequence[NodeProto], defined: Container[str]) -> Iterator[NodeProto]:
-    """Nodes that are in order stay so. `defined` has the names that are there from the start."""
+    """Nodes that are in order stay so. The caller adds each node's outputs to `defined`."""
+    for index, node in enumerate(nodes):
+        if any(name and name not in defined for name in names_read([node])):
+            yield from _sorted(nodes[index:], defined)
+            return
+        yield node
+
+
+def _sorted(nodes: Sequence[NodeProto], defined: Container[str]) -> Iterator[NodeProto]:
     producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     lacking = [
         {name for name in names_read([node]) if name in producers and name not in defined}
@@ -49,7 +57,8 @@ def names_read(nodes: Iterable[NodeProto]) -> set[str]:
     pending: list[tuple[GraphProto, ChainMap[str, None]]] = []
     for node in nodes:
         found.update(node.input)
-        pending += [(graph, ChainMap()) for graph in _subgraphs(node)]
+        if node.attribute:
+            pending += [(graph, ChainMap()) for graph in _subgraphs(node)]
     while pending:
         graph, outer = pending.pop()
         inner = outer.new_child(dict.fromkeys(_names_defined(graph)))

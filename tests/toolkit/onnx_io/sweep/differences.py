@@ -153,8 +153,14 @@ FAULTS = [
     (
         "GroupNormalization",
         "onnxruntime",
-        lambda case: case.style == "offset",
+        lambda case: case.style in ("offset", "large"),
         "its variance cancels",
+    ),
+    (
+        "PRelu",
+        "reference",
+        lambda case: case.style == "special" and (case.arrays[0] == 0).any(),
+        "it multiplies zero by the slope too",
     ),
     ("QuantizeLinear", "reference", lambda case: case.style == "large", "it wraps past int32"),
     (

@@ -86,6 +86,9 @@ def _cancelling_size(case):
         return max(sizes)
     if case.op in ("Einsum", "Gemm", "MatMul", "GroupedMatMul", "CausalConvWithState"):
         return np.prod(sizes[: 3 if case.op == "Einsum" else 2])
+    if case.op == "GeGLU":
+        # Far below zero, GELU is the small difference between erf and -1.
+        return np.abs(case.arrays[1].astype(float))
     if case.op.endswith("Normalization") and case.arrays[0].dtype == np.float32:
         # The mean is rounded, and the distances from it may be small.
         return sizes[0] / 4 if case.style == "offset" else 0
