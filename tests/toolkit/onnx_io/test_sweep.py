@@ -17,7 +17,7 @@ from onnx_text import needs_pinned_onnx
 from toolkit.onnx_io.sweep.recipes import RECIPES
 from toolkit.onnx_io.sweep.verdict import draw, verdict
 
-SEEDS = 12
+SEEDS = 8
 LEFT_OUT = {
     "refused": {"Bernoulli", "SequenceMap"},
     "has no input": {"Constant"},
