@@ -25,7 +25,7 @@ from nodegen_toolkit.onnx.dialect import Dialect
 from nodegen_toolkit.onnx.importer import Importer
 from nodegen_toolkit.onnx.inputs import fed_inputs
 from nodegen_toolkit.onnx.saved import is_saved_module
-from nodegen_toolkit.onnx.tensors import TensorReader, declared_dtype
+from nodegen_toolkit.onnx.tensors import CODES, TensorReader, declared_dtype
 
 CACHE_SIZE = 8
 
@@ -45,7 +45,7 @@ class PreparedModel(base.BackendRep):
                 raise ModelError("this is a saved module: `load` it, and compile a function")
             Importer(dialect, self._model, self._reader).check()
             graph = self._model.graph
-            self._dtypes = {info.name: declared_dtype(info.type) for info in graph.input}
+        self._types = {info.name: info.type for info in graph.input}
         self._inputs = [info.name for info in fed_inputs(graph)]
         self._outputs = [info.name for info in graph.output]
         self._result = base.namedtupledict("Outputs", self._outputs)
@@ -73,10 +73,10 @@ class PreparedModel(base.BackendRep):
             raise RunError(f"missing a feed for {', '.join(map(repr, missing))}")
         feeds = {name: np.asarray(array) for name, array in inputs.items()}
         for name, array in feeds.items():
-            if name not in self._dtypes:
+            if name not in self._types:
                 raise RunError(f"no input is named {name!r}; {choices(name, self._inputs)}")
-            if array.dtype != self._dtypes[name]:
-                raise RunError(f"feed {name!r}: expected {self._dtypes[name]}, found {array.dtype}")
+            if array.dtype != (dtype := declared_dtype(self._types[name])):
+                raise RunError(f"feed {name!r}: expected {dtype}, found {array.dtype}")
         return feeds
 
     def _program(self, feeds: dict[str, Array]) -> Program:
@@ -149,7 +149,8 @@ class Backend(base.Backend):
             if len(inputs) != len(names):
                 raise RunError(f"expected the inputs {names}, found {len(inputs)} arrays")
             inputs = dict(zip(names, inputs, strict=True))
-        codes = {n: helper.np_dtype_to_tensor_dtype(np.asarray(a).dtype) for n, a in inputs.items()}
+        dtypes = {name: np.asarray(array).dtype for name, array in inputs.items()}
+        codes = {n: CODES.get(t) or helper.np_dtype_to_tensor_dtype(t) for n, t in dtypes.items()}
         graph = helper.make_graph(
             [node],
             "node",

@@ -7,7 +7,7 @@ from functools import reduce
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError
-from nodegen_runtime.opdef import FLOAT, DTypeLike
+from nodegen_runtime.opdef import FLOAT, INT, DTypeLike
 from nodegen_toolkit.onnx.converters.common import cast, reshape
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
@@ -19,13 +19,11 @@ def cast_to(g: GraphBuilder, op: Operator) -> Outputs:
     return cast(g, op[0], op[1].dtype if op.type == "CastLike" else dtype_of(op.attr("to")))
 
 
-def power(g: GraphBuilder, op: Operator) -> Outputs:
-    base, exponent = op[0], op[1]
-    work: DTypeLike = base.dtype
-    if exponent.dtype != base.dtype and exponent.dtype in FLOAT:
-        is_wide = base.dtype not in FLOAT or 8 in (base.dtype.itemsize, exponent.dtype.itemsize)
-        work = "float64" if is_wide else "float32"
-    return cast(g, g.pow(cast(g, base, work), cast(g, exponent, work)), base.dtype)
+def erf(g: GraphBuilder, op: Operator) -> Outputs:
+    """Until opset 13 it takes integers too. ONNX's reference truncates the nearest float32."""
+    if op[0].dtype not in INT:
+        return None
+    return cast(g, cast(g, g.erf(cast(g, op[0], "float64")), "float32"), op[0].dtype)
 
 
 def mod(g: GraphBuilder, op: Operator) -> Outputs:
@@ -64,6 +62,7 @@ CONVERTERS: dict[str, Converter] = {
     "CastLike": cast_to,
     "Clip": clip,
     "Dropout": dropout,
+    "Erf": erf,
     "Expm1": lambda g, op: g.expm1(op[0]),
     "Identity": lambda g, op: op[0],
     "IsInf": is_inf,
@@ -72,7 +71,5 @@ CONVERTERS: dict[str, Converter] = {
     "Mean": lambda g, op: g.div(reduce(g.add, op.values), len(op.inputs)),
     "Min": lambda g, op: reduce(g.minimum, op.values),
     "Mod": mod,
-    "Pow": power,
     "Sum": lambda g, op: reduce(g.add, op.values),
-    "Swish": lambda g, op: g.silu(op[0]) if op.attr("alpha") == 1 else None,
 }
