@@ -73,8 +73,18 @@ def require_same(
             raise Fault(f"{label} is {array[index]!s} {sides[0]}, but {wanted[index]!s} {sides[1]}")
 
 
-def spread(name: str, wanted: Array, case: Case, reference: Callable[[Case], Arrays]) -> Array:
-    """How far each element moves when the inputs move by a few units in the last place."""
+def spread(
+    name: str,
+    wanted: Array,
+    case: Case,
+    reference: Callable[[Case], Arrays],
+    *,
+    least: float = 0,
+) -> Array:
+    """How far each element moves when the inputs move by a few units in the last place.
+
+    An input's element moves as much as one that is `least` times its largest, if that is more.
+    """
     generator = np.random.default_rng(Random(name).getrandbits(32))
     centre, reach = wanted.astype(np.float64), np.zeros(wanted.shape)
     floats = {n: a for n, a in case.arrays.items() if a.dtype in FLOAT}
@@ -84,8 +94,11 @@ def spread(name: str, wanted: Array, case: Case, reference: Callable[[Case], Arr
             for leaf, array in floats.items():
                 if case.leaves[leaf].number is None:
                     steps = generator.integers(-2, 3, array.shape)
-                    factor = 1 + 2.0 ** -_FRACTION_BITS[array.dtype.name] * steps
-                    moved[leaf] = np.asarray(array.astype(np.float64) * factor).astype(array.dtype)
+                    wide = array.astype(np.float64)
+                    sizes = np.where(np.isfinite(wide), np.abs(wide), 0)
+                    sizes = np.maximum(sizes, least * sizes.max(initial=0))
+                    change = sizes * steps * 2.0 ** -_FRACTION_BITS[array.dtype.name]
+                    moved[leaf] = np.asarray(wide + change).astype(array.dtype)
             try:
                 other = reference(case.holding(moved))[name].astype(np.float64)
             except RunError:

@@ -96,7 +96,8 @@ class Truth:
             if is_exact:
                 wrong = differing(array, truth, 0)
             elif wrong.any():
-                sensitivity = spread(name, truth, case, self)
+                # A formula may well add a small element to a number of its neighbours' size.
+                sensitivity = spread(name, truth, case, self, least=0.5)
                 wrong &= differing(array, truth, relative, slack + sensitivity, unit)
             if wrong.any():
                 label, index = element(name, wrong)
