@@ -1,8 +1,6 @@
 """Makes a case that a rule's pattern matches."""
 
-import math
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from random import Random
 from typing import Any
@@ -10,26 +8,13 @@ from typing import Any
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen.formula.expr import Const, Expr, Form, number_of
+from nodegen.formula.expr import Expr, Form, number_of
 from nodegen.model import Example, InputDef, NodeDef, OpCall, RuleDef
 from nodegen.testing.cases import Call, Case, Leaf, each_of, items_of
 from nodegen.testing.data import type_of
 from nodegen.testing.draws import Drawer, example_arrays
+from nodegen.testing.evaluation import value_of
 from nodegen_runtime.tensor import FLOAT, Array
-
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "+": lambda *args: sum(args[1:], args[0]),
-    "-": lambda a, b=None: -a if b is None else a - b,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "**": operator.pow,
-    "sqrt": math.sqrt,
-    "exp": math.exp,
-    "log": math.log,
-    "range": lambda *args: tuple(range(*args)),
-}
 
 
 class NoInstance(Exception):
@@ -207,11 +192,7 @@ def _variable(expr: Expr) -> str:
 
 
 def _literal(expr: Expr) -> Any:
-    if isinstance(expr, Const):
-        return expr.value
-    values = tuple(map(_literal, expr.args))
-    if expr.form is Form.LIST:
-        return values
-    if expr.name not in _FUNCTIONS:
-        raise NoInstance(f"cannot work out {expr.name!r} in the pattern")
-    return _FUNCTIONS[expr.name](*values)
+    try:
+        return value_of(expr, {})
+    except LookupError as error:
+        raise NoInstance(f"{error} in the pattern") from None

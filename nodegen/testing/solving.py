@@ -1,23 +1,34 @@
 """Finds a call that meets an op's `require` conditions, where free draws hardly ever do.
 
 It changes a few sizes or members at a time, to numbers that the first broken condition suggests,
-and keeps a change if the builder then gets further down the list of conditions.
+and keeps a change if more of the conditions then hold.
 """
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import nodegen_runtime as rt
-from nodegen.formula.expr import Const, number_of
+from nodegen.formula.expr import Const, Expr, Form, number_of
 from nodegen.model import Formula, InputDef, MemberDef, NodeDef
 from nodegen.testing.cases import Draft, each_of, items_of
+from nodegen.testing.evaluation import value_of
+from nodegen_runtime.errors import FORMULA_ERRORS
+from nodegen_runtime.graph.signature import Matcher
 from nodegen_runtime.tensor import MAX_RANK
 
 _TRIES = 500
 _MOST_ELEMENTS = 1 << 20
 _LISTS = {"ints": int, "unsigneds": int, "dims": int, "floats": float}
+
+
+class _Progress(NamedTuple):
+    """How many conditions hold before the first broken one, and how many of its `and` parts."""
+
+    conditions: int
+    parts: int
 
 
 def solved(
@@ -26,11 +37,11 @@ def solved(
     """A valid draft near the given one. `refusal_of` gives the builder's message, if it has one."""
     if not (refusal := refusal_of(draft)):
         return draft
-    broken = _broken(op, refusal)
-    if broken is None:
+    progress = _progress(op, draft, refusal)
+    if progress is None:
         return None
     for _ in range(_TRIES):
-        changer = _Changer(op, draft, op.requires[broken], rng)
+        changer = _Changer(op, draft, op.requires[progress.conditions], rng)
         try:
             for _ in range(rng.choice([1, 1, 2, 2, 3])):
                 changer.change()
@@ -41,14 +52,30 @@ def solved(
             continue
         if not (refusal := refusal_of(changer.draft)):
             return changer.draft
-        if (now := _broken(op, refusal)) is not None and now > broken:
-            draft, broken = changer.draft, now
+        if (now := _progress(op, changer.draft, refusal)) is not None and now > progress:
+            draft, progress = changer.draft, now
     return None
 
 
-def _broken(op: NodeDef, refusal: str) -> int | None:
+def _progress(op: NodeDef, draft: Draft, refusal: str) -> _Progress | None:
+    """None if the builder refused the draft for another reason than a condition."""
     texts = [f"{op.name}: requires {condition.text}" for condition in op.requires]
-    return texts.index(refusal) if refusal in texts else None
+    if refusal not in texts:
+        return None
+    matcher, held = Matcher(None, op.broadcast), 0
+    for each in op.inputs:
+        for type_ in items_of(draft[each.name]):
+            matcher.match(each.name, each.dtype, each.dims, type_)
+    for part in _parts(op.requires[texts.index(refusal)].expr):
+        with suppress(*FORMULA_ERRORS):
+            held += bool(value_of(part, matcher.sig | draft))
+    return _Progress(texts.index(refusal), held)
+
+
+def _parts(condition: Expr) -> list[Expr]:
+    if condition.form is Form.OPERATOR and condition.name == "and":
+        return [part for arg in condition.args for part in _parts(arg)]
+    return [condition]
 
 
 def _dimension_names(each: InputDef, rank: int) -> list[tuple[str, int]]:

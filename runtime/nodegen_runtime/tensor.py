@@ -165,7 +165,7 @@ class Typed:
 
 def plain_bools(array: Array) -> Array:
     """The array, with 1 for each true bool. Some of NumPy's loops misread any other byte."""
-    if array.dtype.kind != "b":
+    if array.dtype.kind != "b" or np.asarray(array).view(np.uint8).max(initial=0) <= 1:
         return array
     return np.asarray(np.asarray(array).view(np.uint8) != 0)
 

@@ -60,6 +60,12 @@ nodes:
     require: [n % 48 == 0, 300 < m < 310, tile == 2 * n, 0.01 < share < 0.02]
     lower: sum(input, [0]) * share
   FiveAxes: {base: unary, require: "len(shape) == 5 and shape[4] == 17", lower: -input}
+  Aligned:
+    types: {T: [float32]}
+    inputs: {a: "T[m, k]", b: "T[k, n]", c: "T[n + 8]"}
+    results: {result: "T[m, n]"}
+    require: m % 16 == 0 and k % 32 == 0 and n % 16 == 0 and m > 0
+    lower: a @ b + sum(c, [0])
   Impossible: {base: row, require: [n < 0], lower: input}
   Halved:
     base: row
@@ -162,9 +168,12 @@ def test_a_failing_case_is_shrunk(pack):
     assert 5000 < shown_data(message)["input"].size < 30000 and len(message) < 2000
 
 
-@pytest.mark.parametrize("name", ["Fixed", "Tiled", "FiveAxes"])
+@pytest.mark.parametrize("name", ["Fixed", "Tiled", "FiveAxes", "Aligned"])
 def test_simple_conditions_are_solved(pack, name):
-    assert check(pack, name, draws=2, strict=True) == ["its values: it has no example"]
+    for seed in range(2):
+        assert check(pack, name, seed=seed, draws=1, strict=True) == [
+            "its values: it has no example"
+        ]
 
 
 def test_an_entry_that_never_ran_is_not_counted_as_passed(pack, capsys):

@@ -10,7 +10,7 @@ from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.ir.alias import resolve
 from nodegen_runtime.ir.arena import ALIGNMENT, ArenaPlan
 from nodegen_runtime.ir.instruction import Buffer, Instruction, Step, WeightVar
-from nodegen_runtime.tensor import Array, TensorType
+from nodegen_runtime.tensor import Array, TensorType, plain_bools
 
 Externals: TypeAlias = Mapping[str, Callable[..., Any]]
 """The caller's functions by name, for instructions with a `bind_external` method."""
@@ -47,7 +47,7 @@ class Memory(dict[Buffer, Array]):
             raw = self[root].reshape(-1).view(np.uint8)
             array = np.ndarray(buffer.shape, buffer.dtype, raw, offset)
         elif root.payload is not None:
-            array = root.payload
+            array = plain_bools(root.payload)
         elif root.placeholder in self._state:
             array = self._state[root.placeholder]
         else:

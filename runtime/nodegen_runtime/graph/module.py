@@ -14,7 +14,7 @@ from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, SaveNod
 from nodegen_runtime.names import Names
 from nodegen_runtime.provenance import origin_of, origins
 from nodegen_runtime.released import methods
-from nodegen_runtime.tensor import Array, DTypeLike, TensorType, plain_bools
+from nodegen_runtime.tensor import Array, DTypeLike, TensorType
 
 S = TypeVar("S", bound=StorageNode)
 N = TypeVar("N", bound=Node)
@@ -63,7 +63,7 @@ class Module:
         """A constant holding `data`. With `copy=False`, never change the array again."""
         _check_name("constant", name, ())
         try:
-            array = plain_bools(np.array(data, order="C", copy=copy or None)).view()
+            array = np.array(data, order="C", copy=copy or None).view()
             array.flags.writeable = False
             node = ConstantNode(self._constant_names.unique(name), array)
         except (GraphError, ValueError) as error:
