@@ -67,7 +67,7 @@ def test_a_16_bit_op_and_its_gradient_are_the_float32_ones_rounded_once(op):
         if case is None:
             continue
         case = rng.choice([edges.ordinary, edges.large])(case, rng)
-        for each in filter(None, [case, GradientCheck(op, rng).weighted(case)]):
+        for each in filter(None, [case, GradientCheck(op, rng, engine).weighted(case)]):
             found, wide = engine(each), engine(in_float32(each))
             for name, array in found.items():
                 with np.errstate(all="ignore"):

@@ -29,10 +29,11 @@ class Agreement:
     A case with weights is compared by its gradients. With `is_inherited`, only the backend is.
     """
 
-    def __init__(self, op: NodeDef, rng: Random, backend: str | None, is_inherited: bool) -> None:
+    def __init__(
+        self, op: NodeDef, rng: Random, reference: Engine, backend: str | None, is_inherited: bool
+    ) -> None:
         self._op, self._rng, self._is_inherited = op, rng, is_inherited
-        self._reference, self._forward = Engine(op.backend), Engine(op.backend)
-        self._truth = Truth(op.backend)
+        self._reference, self._truth = reference, Truth(reference)
         self._lowered = Engine(op.backend, function_of=_lowered)
         self._optimized = Engine(op.backend, optimize=True)
         self._backend = Engine(backend, optimize=True) if backend else None
@@ -63,7 +64,7 @@ class Agreement:
         if not case.weights:
             return self._reference.takes(case)
         plain = case.without_weights()
-        return self._forward.takes(plain) and all_finite(self._forward(plain).values())
+        return self._reference.takes(plain) and all_finite(self._reference(plain).values())
 
     def _compare_with_truth(self, case: Case, draw_again: Callable[[], Case]) -> None:
         def check(each: Case) -> None:
@@ -81,7 +82,7 @@ class Agreement:
         """A gradient may be 0 and still be made of terms as large as results over inputs."""
         if not case.weights:
             return 1
-        results = self._forward(case.without_weights())
+        results = self._reference(case.without_weights())
         rise = max(np.abs(results[name].astype(float)).max(initial=0) for name in case.weights)
         inputs = [case.arrays[name].astype(float) for name in case.varied]
         runs = [np.ptp(array) for array in inputs if array.size]

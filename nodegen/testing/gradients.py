@@ -30,9 +30,8 @@ _WHAT = "the gradient"
 class GradientCheck:
     """Checks one op's gradient on many cases, and remembers which inputs it has covered."""
 
-    def __init__(self, op: NodeDef, rng: Random) -> None:
-        self._op, self._rng = op, rng
-        self._forward, self._backward = Engine(op.backend), Engine(op.backend)
+    def __init__(self, op: NodeDef, rng: Random, reference: Engine) -> None:
+        self._op, self._rng, self._reference = op, rng, reference
         self._reasons: dict[str, str] = {}
         self._covered: set[str] = set()
 
@@ -70,14 +69,14 @@ class GradientCheck:
             examine(_WHAT, self._compare, suspect)
         if _has_usual_numbers(wide):
             for _, variant in edges.variants(wide, (edges.zeros, edges.ties), self._rng):
-                if self._forward.takes(variant.without_weights()):
+                if self._reference.takes(variant.without_weights()):
                     examine(_WHAT, self._compare_at_special_points, variant)
 
     def _failing_draw(self, case: Case) -> Case | None:
         """Draw the floats again, away from round numbers."""
         kept = {name: a for name, a in case.arrays.items() if a.dtype not in FLOAT}
         with checking(_WHAT, case):
-            runs = self._forward.workable(replace(case.without_weights(), arrays=kept), self._rng)
+            runs = self._reference.workable(replace(case.without_weights(), arrays=kept), self._rng)
             found = next((drawn for drawn, results in runs if all_finite(results.values())), None)
         drawn = found and case.holding(found.arrays)
         return drawn if drawn and fault_of(_WHAT, self._compare, drawn) else None
@@ -96,7 +95,7 @@ class GradientCheck:
         return wanted
 
     def _analytic(self, case: Case) -> Arrays:
-        program = self._backward.program(case)
+        program = self._reference.program(case)
         grads = program.run(case.feeds, hook=KernelAudit(program.executor, self._op))
         for name in case.varied:
             if (found := type_of(grads[gradient_name(name)])) != case.leaves[name].type:
@@ -105,13 +104,13 @@ class GradientCheck:
 
     def _compare_at_special_points(self, case: Case) -> None:
         """At zeros and ties a gradient is finite, is the slope if there is one, and is fair."""
-        if not all_finite(self._forward(case.without_weights()).values()):
+        if not all_finite(self._reference(case.without_weights()).values()):
             return
         self._compare(case, is_special=True)
         if self._op.commutative:
-            grads = self._backward(case)
+            grads = self._reference(case)
             sides = ("with the inputs swapped, so ties do not share it", "without")
-            require_same(self._backward(case.swapped()), grads, sides, case)
+            require_same(self._reference(case.swapped()), grads, sides, case)
 
     def _compare(self, case: Case, *, is_special: bool = False) -> None:
         grads, plain, weights = self._analytic(case), case.without_weights(), case.weights
@@ -120,7 +119,7 @@ class GradientCheck:
             self._reasons |= dict.fromkeys(_fields(case), "16-bit floats are too coarse")
             return
         step, allowed = _PRECISIONS["float32" if "float32" in dtypes else "float64"]
-        program, rounding = self._forward.program(plain), 1e-7 if "float32" in dtypes else 1e-15
+        program, rounding = self._reference.program(plain), 1e-7 if "float32" in dtypes else 1e-15
         results = program.run(case.feeds)
         scale = sum(float(np.abs(results[n] * w).sum()) for n, w in weights.items())
         noise = 8 * rounding * scale / step

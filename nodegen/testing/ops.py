@@ -47,8 +47,8 @@ class OpCheck:
         self._backend = None if op.backend else backend
         self._is_inherited = op.package != opset.name and self._backend is not None
         self._reference = Engine(op.backend)
-        self._agreement = Agreement(op, rng, self._backend, self._is_inherited)
-        self._gradients = GradientCheck(op, rng)
+        self._agreement = Agreement(op, rng, self._reference, self._backend, self._is_inherited)
+        self._gradients = GradientCheck(op, rng, self._reference)
 
     def run(self, draws: int, *, large: bool = False) -> Outcome:
         op, rng = self._op, self._rng

@@ -66,8 +66,8 @@ def fits(truth: Array, like: Array) -> Array:
 class Truth:
     """Runs cases in their widest types."""
 
-    def __init__(self, backend: str | None) -> None:
-        self._engine = Engine(backend)
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
 
     def __call__(self, case: Case) -> Arrays:
         return self._engine(widened(case))

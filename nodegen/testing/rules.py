@@ -39,7 +39,7 @@ class RuleCheck:
         self._package, self._rule, self._rng = opset.name, rule, rng
         self._patterns = patterns_for(rule, opset, rng)
         self._reference = Engine(rule.backend)
-        self._truth = Truth(rule.backend)
+        self._truth = Truth(self._reference)
         self._fired: Counter[str] = Counter()
         """What fired when the whole pipeline ran on the cases."""
 

@@ -1,6 +1,7 @@
 """Compiles and runs cases."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
 from random import Random
 
 import nodegen_runtime as rt
@@ -12,10 +13,11 @@ from nodegen_runtime.tensor import INT, Array
 
 INTERPRETER = rt.Backend.name
 _MOST_BYTES = 1 << 28
+_SMALL_CASE = 5000
 
 
 class Engine:
-    """One way to run cases. It keeps the last program, for other arrays of the same types.
+    """One way to run cases. It keeps its programs, for other arrays of the same types.
 
     By default it runs a case as it was built, which is the reference for all other ways.
     """
@@ -29,19 +31,26 @@ class Engine:
     ) -> None:
         self.backend = backend or INTERPRETER
         self._optimize, self._function_of = optimize, function_of
-        self._last: tuple[Case, Arrays] | None = None
-        self._compiled: tuple[Case, rt.Program] | None = None
+        self._small_programs: dict[Hashable, rt.Program] = {}
+        self._large_programs: dict[Hashable, rt.Program] = {}
+        self._recent: deque[tuple[Case, Arrays]] = deque(maxlen=2)
 
     def program(self, case: Case) -> rt.Program:
-        if self._compiled is None or not _compile_alike(self._compiled[0], case):
-            function = self._function_of(case)
-            self._compiled = case, compiled(function, self.backend, optimize=self._optimize)
-        return self._compiled[1]
+        key = _program_key(case)
+        programs = self._small_programs if case.size <= _SMALL_CASE else self._large_programs
+        if key not in programs:
+            # A large case and its gradient take turns.
+            if len(self._large_programs) > 2:
+                self._large_programs.clear()
+            programs[key] = compiled(self._function_of(case), self.backend, optimize=self._optimize)
+        return programs[key]
 
     def __call__(self, case: Case) -> Arrays:
-        if self._last is None or self._last[0] is not case:
-            self._last = case, results_of(self.program(case), case)
-        return self._last[1]
+        for recent, results in self._recent:
+            if recent is case:
+                return results
+        self._recent.append((case, results_of(self.program(case), case)))
+        return self._recent[-1][1]
 
     def takes(self, case: Case) -> bool:
         """Whether the backend and the memory allow these sizes, and the kernels these elements."""
@@ -82,16 +91,12 @@ class Engine:
                 raise crash[1]
 
 
-def _compile_alike(a: Case, b: Case) -> bool:
-    if (a.calls, a.leaves, a.only, a.varied) != (b.calls, b.leaves, b.only, b.varied):
-        return False
-    return _built_in(a) == _built_in(b)
-
-
-def _built_in(case: Case) -> list[bytes]:
-    """The elements that are part of a case's program."""
+def _program_key(case: Case) -> Hashable:
+    """All of a case but the elements that are fed."""
+    calls = [(call.op, repr((call.inputs, call.members))) for call in case.calls]
     constants = [case.arrays[name] for name, leaf in case.leaves.items() if leaf.is_constant]
-    return [array.tobytes() for array in (*constants, *case.weights.values())]
+    built_in = [array.tobytes() for array in (*constants, *case.weights.values())]
+    return *calls, *case.leaves.items(), case.only, case.varied, *built_in
 
 
 def _first(*arguments: Array) -> Array:

@@ -11,7 +11,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 import nodegen_runtime as rt
-from nodegen.formula.expr import Const, Expr, Form, number_of
+from nodegen.formula.expr import Const, Expr, Form, Sort, number_of
 from nodegen.model import Formula, InputDef, MemberDef, NodeDef
 from nodegen.testing.cases import Draft, each_of, items_of
 from nodegen.testing.evaluation import value_of
@@ -45,6 +45,8 @@ def solved(
         try:
             for _ in range(rng.choice([1, 1, 2, 2, 3])):
                 changer.change()
+            if rng.random() < 0.7:
+                changer.meet_equations()
         except rt.GraphError:
             continue
         sizes = [type_.size for each in op.inputs for type_ in items_of(changer.draft[each.name])]
@@ -62,14 +64,20 @@ def _progress(op: NodeDef, draft: Draft, refusal: str) -> _Progress | None:
     texts = [f"{op.name}: requires {condition.text}" for condition in op.requires]
     if refusal not in texts:
         return None
-    matcher, held = Matcher(None, op.broadcast), 0
+    names, held = _names(op, draft), 0
+    for part in _parts(op.requires[texts.index(refusal)].expr):
+        with suppress(*FORMULA_ERRORS):
+            held += bool(value_of(part, names))
+    return _Progress(texts.index(refusal), held)
+
+
+def _names(op: NodeDef, draft: Draft) -> dict[str, Any]:
+    """What the op's conditions can name."""
+    matcher = Matcher(None, op.broadcast)
     for each in op.inputs:
         for type_ in items_of(draft[each.name]):
             matcher.match(each.name, each.dtype, each.dims, type_)
-    for part in _parts(op.requires[texts.index(refusal)].expr):
-        with suppress(*FORMULA_ERRORS):
-            held += bool(value_of(part, matcher.sig | draft))
-    return _Progress(texts.index(refusal), held)
+    return matcher.sig | draft
 
 
 def _parts(condition: Expr) -> list[Expr]:
@@ -118,6 +126,23 @@ class _Changer:
             self.draft[member.name] = self._member(member, self.draft[member.name])
         elif dimensions:
             self._set_size(rng.choice(dimensions), int(self._number()))
+
+    def meet_equations(self) -> None:
+        """Where a size or a member must equal a formula, give it the formula's value."""
+        for part in (part for each in self._op.requires for part in _parts(each.expr)):
+            if part.form is Form.OPERATOR and part.name == "==":
+                with suppress(*FORMULA_ERRORS):
+                    self._assign(part.args[0], value_of(part.args[1], _names(self._op, self.draft)))
+
+    def _assign(self, place: Expr, value: Any) -> None:
+        if place.form is Form.FIELD and place.sort is Sort.PLAIN:
+            self.draft[place.name] = value
+        elif place.form is Form.BOUND:
+            self._set_size((place.name, -1), int(value))
+        elif place.form is Form.INDEX and place.args[0].form is Form.ATTRIBUTE:
+            each = {each.name: each for each in self._op.inputs}[place.args[0].args[0].name]
+            dimensions = _dimension_names(each, self.draft[each.name].ndim)
+            self._set_size(dimensions[value_of(place.args[1], {})], int(value))
 
     def _number(self) -> float:
         """One that the condition names, or that follows from those and the draft's own."""

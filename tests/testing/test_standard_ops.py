@@ -8,7 +8,7 @@ from nodegen.testing import check, names
 
 @pytest.mark.parametrize("name", names("nodegen_ops"))
 def test_from_spec(name):
-    check("nodegen_ops", name, draws=4, strict=True)
+    check("nodegen_ops", name, draws=5, strict=True)
 
 
 def test_every_op_has_a_doc_and_an_example():

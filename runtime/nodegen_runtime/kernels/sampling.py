@@ -23,7 +23,7 @@ def _cell_taps(
         raise RunError(f"a box from {start} to {end} is too large to sample")
     count = ratio or max(math.ceil(step), 0)
     within = (np.arange(count) + 0.5) / max(count, 1)
-    places = start + step * (np.arange(cells)[:, None] + within)
+    places = start - 0.5 * aligned + step * (np.arange(cells)[:, None] + within)
     counts = (places >= -1) & (places <= size)
     places = places.clip(0, size - 1)
     low = places.astype(np.int64)
@@ -52,7 +52,7 @@ def _box_taps(
 ) -> Iterator[tuple[int, Array, Array, Array, Array]]:
     """For each box that has samples: its number, then the taps and weights down and across."""
     check_indices(batch_indices, len(src), negative=False)
-    for number, (x1, y1, x2, y2) in enumerate(widened(boxes) * spatial_scale - 0.5 * aligned):
+    for number, (x1, y1, x2, y2) in enumerate(widened(boxes) * spatial_scale):
         ys, y_weights = _cell_taps(y1, y2, height, src.shape[2], sampling_ratio, aligned)
         xs, x_weights = _cell_taps(x1, x2, width, src.shape[3], sampling_ratio, aligned)
         if ys.size and xs.size:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, TypeAlias, overload
 
 from nodegen_runtime.errors import CompileError
@@ -18,12 +19,17 @@ from nodegen_runtime.opsets.kernels import NO_ACTIVATION, fused_activation
 from nodegen_runtime.opsets.opset import Case, OpSet, opsets_of
 from nodegen_runtime.provenance import Origin, origin_of
 
-Cases: TypeAlias = dict[type[Node], tuple[Case, OpSet]]
+Cases: TypeAlias = Mapping[type[Node], tuple[Case, OpSet]]
 
 
 def cases_for(opsets: Iterable[NodeSet], backend: str | None) -> Cases:
     """The IRGen case of each node class. One that names the backend beats a general one."""
-    found = [(case, opset) for opset in opsets if isinstance(opset, OpSet) for case in opset.cases]
+    return _cases_for(tuple(opset for opset in opsets if isinstance(opset, OpSet)), backend)
+
+
+@lru_cache(maxsize=64)
+def _cases_for(opsets: tuple[OpSet, ...], backend: str | None) -> Cases:
+    found = [(case, opset) for opset in opsets for case in opset.cases]
     general = {case.node: (case, opset) for case, opset in found if case.backend is None}
     return general | {case.node: (case, opset) for case, opset in found if case.backend == backend}
 
