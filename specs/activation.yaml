@@ -110,7 +110,7 @@ nodes:
       beta: {type: float, default: 0.5}
     compute: clip(alpha * input + beta, 0, 1)
     gradient:
-      input: where(0 < result < 1, grad * alpha, 0)
+      input: where(-beta < alpha * input < 1 - beta, grad * alpha, 0)
     onnx: HardSigmoid
     examples:
       - given: {input: [-5, 1, 5], alpha: 0.25}

@@ -632,7 +632,10 @@ class HardSigmoidGradNode(rt.GradNode, forward=HardSigmoidNode):
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return g.unbroadcast(
             g.where(
-                g.logical_and(g.lt(0, self.result), g.lt(self.result, 1)),
+                g.logical_and(
+                    g.lt(-self.beta, g.mul(self.alpha, self.input)),
+                    g.lt(g.mul(self.alpha, self.input), 1 - self.beta),
+                ),
                 g.mul(self.grad, self.alpha),
                 0,
             ),
