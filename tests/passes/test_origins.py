@@ -9,7 +9,7 @@ import pytest
 import nodegen_ops.onnx
 import nodegen_runtime as rt
 from helpers import new_builder
-from onnx_text import write
+from onnx_text import needs_pinned_onnx, write
 from random_graphs import random_graph
 
 
@@ -88,6 +88,7 @@ def test_many_merged_nodes_are_all_kept_and_few_are_shown():
     assert str(inst).endswith(" from exp, exp_1, exp_2, exp_3 and 4996 more")
 
 
+@needs_pinned_onnx
 def test_an_imported_node_comes_from_the_models_also_once_saved(tmp_path):
     model = "g (float[2,2] a) => (float[2,2] y) { [dense] y = Gemm<alpha = 2.0>(a, a, a) }"
     module = nodegen_ops.onnx.load(write(tmp_path, model))

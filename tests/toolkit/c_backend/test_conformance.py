@@ -9,6 +9,7 @@ from onnx.backend.test.loader import load_model_tests
 
 from nodegen.testing import check
 from nodegen_ops.onnx import backend
+from onnx_text import needs_pinned_onnx
 
 SHARE = re.compile(
     r"test_(attention_4d_(gqa|causal)|conv_with_strides_padding|gemm_all_attributes|mish|celu"
@@ -16,6 +17,7 @@ SHARE = re.compile(
 )
 
 
+@needs_pinned_onnx
 def test_onnx_node_cases():
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
