@@ -1,11 +1,11 @@
-"""Runs the benchmarks, or those named: python benchmarks/run.py [generator|compiler|models]."""
+"""Runs the benchmarks, or those named: python benchmarks/run.py [generator|elements|...]."""
 
 import subprocess
 import sys
 from pathlib import Path
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["generator", "compiler", "models"]:
+    for name in sys.argv[1:] or ["generator", "compiler", "elements", "models"]:
         print(f"\n{name}", flush=True)
         # A process each, so that none inherits another's heap or threads.
         command = [sys.executable, "-c", f"import {name}; {name}.main()"]

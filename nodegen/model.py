@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from nodegen.diagnostics import Location
 from nodegen.formula.expr import Expr, Form, Sort
+from nodegen.formula.vocabulary import LIMITS
 from nodegen.spec.files import SpecFile
 from nodegen.spec.schema import DTYPES
 from nodegen.spec.tree import Table
@@ -117,6 +118,37 @@ class OnnxMapping:
     members: Mapping[str, Any]
 
 
+@dataclass(frozen=True)
+class Derivative:
+    """An op's `compute`, and the gradient formula of each input if those can stand in for it."""
+
+    compute: Expr
+    slopes: Mapping[str, Expr] | None
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """What a derived gradient adds to the gradient of `input`, if the tests in `when` hold.
+
+    For an `element`, it is added at `indices`, `within` some loops and conditions.
+    """
+
+    input: str
+    indices: tuple[Expr, ...]
+    value: Expr
+    within: tuple[Expr, ...] = ()
+    when: tuple[Expr, ...] = ()
+
+    @property
+    def exprs(self) -> tuple[Expr, Expr, Expr, Expr]:
+        lists = (Expr(Form.LIST, "", each) for each in (self.indices, self.within, self.when))
+        return self.value, next(lists), next(lists), next(lists)
+
+    def with_exprs(self, exprs: Sequence[Expr]) -> Contribution:
+        value, indices, within, when = exprs
+        return Contribution(self.input, indices.args, value, within.args, when.args)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Kind:
     """What nodes and instructions have in common."""
@@ -146,7 +178,8 @@ class Kind:
 class NodeDef(Kind):
     """A gradient node has `forward` set, and `ignores_activation` if its formulas do.
 
-    `lower` has a formula per result.
+    `lower` and `element` have a formula per result. A gradient that `is_derived` from a `compute`
+    lowers to its `contributions`. `domains` has those that are formulas, and the members'.
     """
 
     types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -164,12 +197,23 @@ class NodeDef(Kind):
     infer: PyRef | None = None
     verify: PyRef | None = None
     compute: Formula | None = None
+    element: tuple[Formula, ...] = ()
     lower: tuple[Formula, ...] | PyRef | None = None
+    is_derived: bool = False
+    contributions: tuple[Contribution, ...] | None = None
+    domains: Mapping[str, tuple[Expr, Expr]] = field(default_factory=dict)
     forward: str | None = None
     ignores_activation: bool = False
     instr_drops_activation: bool = False
     examples: tuple[Example, ...] = ()
     onnx: tuple[OnnxMapping, ...] = ()
+
+    @property
+    def lowers_to_limits(self) -> bool:
+        """Whether its lowering asks for the limits of a dtype, which float32 would change."""
+        formulas = self.lower if isinstance(self.lower, tuple) else ()
+        parts = (part for formula in formulas for part in formula.expr.walk())
+        return any(part.form is Form.BUILTIN and part.name in LIMITS for part in parts)
 
     def dtypes(self, name: str) -> tuple[str, ...]:
         """The element types that a signature's first word allows."""
@@ -199,17 +243,18 @@ class OperandDef(Field):
 
 @dataclass(frozen=True)
 class Check:
-    """A `same_*` check of operands, a `type_check` or a `hook`."""
+    """A `same_*` or `element_type` check of operands, a `type_check` or a `hook`."""
 
     kind: str
     operands: tuple[str, ...] = ()
     formula: Formula | None = None
     hook: PyRef | None = None
+    dtypes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class InstrDef(Kind):
-    """`compute` holds primitives alone."""
+    """`compute`, `element` and `contributions` hold primitives alone."""
 
     operands: tuple[OperandDef, ...] = ()
     in_place: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -218,8 +263,14 @@ class InstrDef(Kind):
     type: Expr | None = None
     kernel: PyRef | None = None
     compute: Expr | None = None
+    element: tuple[Expr, ...] = ()
+    contributions: tuple[Contribution, ...] | None = None
     copies: PyRef | None = None
     no_op: bool = False
+
+    @property
+    def has_loops(self) -> bool:
+        return bool(self.element) or self.contributions is not None
 
 
 @dataclass(frozen=True)
@@ -365,8 +416,14 @@ class Namespace:
     bases: dict[str, Table] = field(default_factory=dict)
     instr_bases: dict[str, Table] = field(default_factory=dict)
     computes: dict[tuple[str, str], Expr] = field(default_factory=dict)
+    derivatives: dict[tuple[str, str], Derivative] = field(default_factory=dict)
+    """By package and op. A primitive's is under the empty package."""
     broken: set[str] = field(default_factory=set)
     """Names whose entries had errors. Using one is no further error."""
+
+    @property
+    def has_standard_ops(self) -> bool:
+        return "unbroadcast" in self.builder_methods
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

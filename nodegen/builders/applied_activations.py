@@ -22,12 +22,14 @@ def mentions_activation(formulas: Sequence[Formula]) -> bool:
 
 
 def with_activation(node: NodeDef, space: Namespace) -> NodeDef:
-    """The node with the activation after its `compute` and its `lower`."""
+    """The node with the activation after its `compute`, its `element` and its `lower`."""
     if not can_apply(node, space):
         return node
     activated = node
     if node.compute and not mentions_activation([node.compute]):
         activated = replace(activated, compute=_activated(node.compute, space))
+    if node.element and not mentions_activation(node.element):
+        activated = replace(activated, element=(_activated(node.element[0], space),))
     if isinstance(node.lower, tuple) and not mentions_activation(node.lower):
         activated = replace(activated, lower=(_activated(node.lower[0], space),))
     if activated is node:

@@ -19,8 +19,21 @@ def differentiable_inputs(node: NodeDef) -> list[InputDef]:
     return [each for each in node.inputs if set(node.dtypes(each.dtype)) & set(FLOATS)]
 
 
-def grad_node(node: NodeDef, wrt: Sequence[InputDef], at: Location) -> NodeDef:
-    """The gradient node's fields, with a result for each input in `wrt`."""
+def grad_node(
+    node: NodeDef, wrt: Sequence[InputDef], at: Location, *, renames: bool = False
+) -> NodeDef:
+    """The gradient node's fields, with a result for each input in `wrt`.
+
+    With `renames`, a new field whose name the op has taken gets another, and is no error.
+    """
+    taken = {each.name for each in (*node.inputs, *node.members, *node.results)}
+
+    def fresh(name: str) -> str:
+        while renames and name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
     if node.side_effects or not wrt:
         reason = "has side effects" if node.side_effects else "has no float input to differentiate"
         raise SpecError(at, f"{node.name} {reason}, so it cannot have a gradient")
@@ -29,12 +42,12 @@ def grad_node(node: NodeDef, wrt: Sequence[InputDef], at: Location) -> NodeDef:
         for f in (*node.inputs, *node.results)
     ]
     inputs += [
-        InputDef(name=result_grad_name(node, r.name), at=at, variadic=r.variadic)
+        InputDef(name=fresh(result_grad_name(node, r.name)), at=at, variadic=r.variadic)
         for r in node.results
     ]
     results = [
         ResultDef(
-            name=f"{each.name}_grad",
+            name=fresh(f"{each.name}_grad"),
             at=at,
             variadic=each.variadic,
             optional=each.optional,
@@ -105,7 +118,7 @@ def _fitted(node: NodeDef, field: InputDef, text: Text, scope: Scope) -> Formula
         zero = calls.as_tensor(const(0), value.attribute("dtype"), False)
         is_float = builtin("is_float", value.attribute("dtype"))
         expr = Expr(Form.CHOICE, "", (is_float, expr, zero), Sort.TENSOR)
-    if "unbroadcast" in scope.space.builder_methods:
+    if scope.space.has_standard_ops:
         expr = Expr(Form.METHOD, "unbroadcast", (expr, value), Sort.TENSOR)
     if field.optional:
         is_absent = operator("is", value, const(None))

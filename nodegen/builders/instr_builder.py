@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from nodegen.builders import names
+from nodegen.builders import elements, names
 from nodegen.builders.members import shared_keys
-from nodegen.builders.node_builder import field_names, has_kernel
+from nodegen.builders.node_builder import allowed_dtypes, field_names, has_kernel, lets_of
 from nodegen.diagnostics import Report, SpecError, unknown
 from nodegen.formula.expr import Expr, Form, Sort
 from nodegen.formula.resolve import Scope
@@ -38,8 +38,16 @@ class InstrBuilder:
             no_op=entry.flag("no_op"),
             **shared,
         )
-        if not (has_kernel(entry) or instr.no_op or instr.backend or instr.handwritten):
-            raise SpecError(key.at, f"the instruction {instr.name} needs a `kernel`")
+        if not (
+            has_kernel(entry)
+            or "element" in entry
+            or instr.no_op
+            or instr.backend
+            or instr.handwritten
+        ):
+            raise SpecError(
+                key.at, f"the instruction {instr.name} needs a `kernel` or an `element`"
+            )
         operands = []
         for name, each in entry.table("operands").table_entries():
             claims.claim(f"the name {name.value!r}", name.at)
@@ -53,13 +61,16 @@ class InstrBuilder:
                 operands[index] = replace(operand, nbytes=size.expr)
         if not instr.handwritten and not instr.side_effects and not _outputs(operands):
             raise SpecError(key.at, f"{instr.name} has no `out` operand and no side effects")
-        scope = self.scope([*operands, *instr.members])
+        instr = replace(instr, operands=tuple(operands))
+        scope = replace(self.scope([*operands, *instr.members]), lets=lets_of(entry))
+        if "element" in entry:
+            formulas = elements.of_instr(instr, entry, replace(scope, allow_ops=True))
+            instr = replace(instr, element=elements.reduced(formulas, self.space))
         own_type = scope.formula(entry.text("type")).expr if "type" in entry else None
         if own_type and own_type.sort is Sort.TENSOR:
             own_type = own_type.attribute("type")
         return replace(
             instr,
-            operands=tuple(operands),
             in_place=_in_place(entry.table("in_place"), operands),
             checks=tuple(self._checks(entry.trees("verify"), operands, scope)),
             backend_checks=tuple(self._checks(entry.trees("backend_verify"), operands, scope)),
@@ -78,6 +89,10 @@ class InstrBuilder:
                 with self.report.catching():
                     if kind == "hook":
                         yield Check(kind, hook=names.reference(entry.text(kind)))
+                    elif kind == "element_type":
+                        for name, _ in entry.table(kind).entries():
+                            dtypes = allowed_dtypes(name, entry.table(kind).texts(name.value))
+                            yield Check(kind, (_find(name, operands).name,), dtypes=dtypes)
                     elif kind == "type_check":
                         yield Check(kind, formula=scope.formula(entry.text(kind), Sort.PLAIN))
                     else:
@@ -95,7 +110,7 @@ class InstrBuilder:
         return found
 
     def from_node(self, node: NodeDef, entry: Table, compute: Expr | None) -> InstrDef:
-        """The instruction of a node with `compute` or `kernel`: results, inputs, then scratch."""
+        """The instruction of a node with a formula or a kernel: results, inputs, then scratch."""
         operands = [
             OperandDef(name=r.name, at=r.at, kind="out", variadic=r.variadic, optional=r.droppable)
             for r in node.results
@@ -126,6 +141,7 @@ class InstrBuilder:
             in_place=in_place,
             kernel=names.optional_reference(entry.optional_text("kernel")),
             compute=compute,
+            element=elements.reduced(node.element, self.space),
         )
 
     def gradient(self, forward: InstrDef, entry: Table) -> InstrDef:
@@ -177,6 +193,7 @@ class InstrBuilder:
             methods={},
             type=None,
             kernel=names.optional_reference(entry.optional_text("kernel")),
+            element=(),
             copies=None,
             no_op=False,
         )
@@ -193,8 +210,8 @@ class InstrBuilder:
                 known[each.name] = Expr(Form.FIELD, first, sort=each.sort)
         for check in forward.checks:
             operands = tuple(twin for name in check.operands for twin in stand_ins.get(name, ()))
-            if len(operands) > 1:
-                yield Check(check.kind, operands)
+            if len(operands) > 1 or (operands and check.dtypes):
+                yield replace(check, operands=operands)
             elif check.formula is not None:
                 text = Text(check.formula.text, check.formula.at)
                 with suppress(SpecError):

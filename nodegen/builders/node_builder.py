@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from nodegen.builders import names, signatures
+from nodegen.builders import domains, elements, names, signatures
 from nodegen.builders.examples import read_examples
 from nodegen.builders.members import member_value, shared_keys
 from nodegen.diagnostics import FollowOnError, Report, SpecError, unknown
-from nodegen.formula.expr import Expr, Form, Sort, operator
-from nodegen.formula.parse import split_signature
+from nodegen.formula.expr import Expr, Form, Sort, const, operator
+from nodegen.formula.parse import Parsed, split_signature
 from nodegen.formula.resolve import Scope
 from nodegen.model import (
     Field,
@@ -21,7 +21,6 @@ from nodegen.model import (
     PyRef,
     ResultDef,
 )
-from nodegen.spec import scalars
 from nodegen.spec.schema import DTYPES, FLOATS, TYPE_CLASSES
 from nodegen.spec.tree import Table, Text, Tree
 
@@ -40,6 +39,14 @@ def function_in(given: Tree, scope: Scope) -> PyRef | None:
 
 def lets_of(entry: Table) -> dict[str, Text]:
     return {key.value: text for key, text in entry.table("let").text_entries()}
+
+
+def allowed_dtypes(key: Text, words: Sequence[Text]) -> tuple[str, ...]:
+    """The element types that some dtypes and classes of them stand for."""
+    allowed = {each for word in words for each in TYPE_CLASSES.get(word.value, (word.value,))}
+    if not allowed:
+        raise SpecError(key.at, f"{key.value} allows no element type")
+    return tuple(dtype for dtype in DTYPES if dtype in allowed)
 
 
 def has_kernel(entry: Table) -> bool:
@@ -66,6 +73,8 @@ class NodeBuilder:
     def __init__(self, key: Text, entry: Table, package: str, family: str, report: Report) -> None:
         self.entry, self.report = entry, report
         self._claims = names.Claims()
+        self._sizes: list[Formula] = []
+        """That each name which is bound through an offset is not negative."""
         abandoned = report.abandoned
         self.interface = self._declare(key, package, family)
         if report.abandoned > abandoned:
@@ -116,7 +125,10 @@ class NodeBuilder:
             types=types,
             inputs=tuple(inputs),
             results=tuple(results),
-            broadcast=entry.flag("broadcast", shared["data_parallel"] and not has_kernel(entry)),
+            broadcast=entry.flag(
+                "broadcast",
+                shared["data_parallel"] and not has_kernel(entry) and "element" not in entry,
+            ),
             commutative=entry.flag("commutative"),
             exact=entry.flag("exact"),
             unique=entry.flag("unique"),
@@ -138,10 +150,7 @@ class NodeBuilder:
         for key, _ in declared.entries():
             words = declared.texts(key.value)
             self._claims.claim(f"the name {names.identifier(key, 'a type', DTYPES)!r}", key.at)
-            allowed = {t for word in words for t in TYPE_CLASSES.get(word.value, (word.value,))}
-            if not allowed:
-                raise SpecError(key.at, f"{key.value} allows no element type")
-            types[key.value] = tuple(dtype for dtype in DTYPES if dtype in allowed)
+            types[key.value] = allowed_dtypes(key, words)
         return types
 
     def _input(self, key: Text, entry: Table, types: Mapping[str, tuple[str, ...]]) -> InputDef:
@@ -152,9 +161,6 @@ class NodeBuilder:
         if dtype not in (*types, *DTYPES, "_"):
             error = unknown(text.at, "element type", dtype, [*types, *DTYPES])
             raise SpecError(text.at, f"{error.message} (type variables are declared in `types`)")
-        domain = [scalars.as_number(end) for end in entry.texts("domain")]
-        if "domain" in entry and not (len(domain) == 2 and domain[0] <= domain[1]):
-            raise SpecError(entry["domain"].at, "a domain is [low, high]")
         return InputDef(
             name=names.field_name(key, "an input"),
             at=key.at,
@@ -165,7 +171,7 @@ class NodeBuilder:
             signature=" ".join(text.value.split()),
             dtype=dtype,
             dims=dims,
-            domain=(domain[0], domain[1]) if domain else None,
+            domain=domains.fixed_domain(entry),
         )
 
     def _result(self, key: Text, entry: Table) -> ResultDef:
@@ -193,14 +199,21 @@ class NodeBuilder:
         required = [each for each in node.inputs if not each.optional and not each.variadic]
         required.sort(key=lambda each: not set(node.dtypes(each.dtype)) & set(FLOATS))
         dtype = known[required[0].name].attribute("dtype") if required else None
-        return Scope(known, space, inherited, lets_of(self.entry), dtype=dtype)
+        scope = Scope(known, space, inherited, lets_of(self.entry), dtype=dtype)
+        for each in node.inputs:
+            text = self.entry.table("inputs").table(each.name).text("type")
+            for name, size in signatures.offset_names(each, text, scope.plain()).items():
+                scope = replace(scope, names={**scope.names, name: size})
+                is_size = operator(">=", size, const(0))
+                self._sizes.append(Formula(f"{each.name} to be {each.signature}", is_size, text.at))
+        return scope
 
     def build(self, scope: Scope) -> NodeDef:
         """The whole node, but for its gradient."""
         node, entry, report = self.interface, self.entry, self.report
         self._check_traits()
         plain = scope.plain()
-        requires: list[Formula] = []
+        requires = [*self._sizes]
         for each in node.inputs:
             with report.catching():
                 requires += signatures.input_conditions(
@@ -215,17 +228,16 @@ class NodeBuilder:
                 result = replace(result, type=self._result_type(result, plain))
             results.append(result)
         compute = None
+        element: tuple[Formula, ...] = ()
         lower: tuple[Formula, ...] | PyRef | None = None
         with report.catching():
             compute = self._compute(scope) if "compute" in entry else None
         with report.catching():
+            element = elements.of_node(node, entry, scope) if "element" in entry else ()
+        with report.catching():
             if "lower" in entry:
-                written_as, own_scope = entry.text_or_table("lower"), replace(
-                    scope, own=node.method
-                )
-                lower = function_in(written_as, scope) or tuple(
-                    per_result(written_as, results, own_scope)
-                )
+                written_as = entry.text_or_table("lower")
+                lower = function_in(written_as, scope) or self._lower(written_as, scope)
         given = {field.name: field for field in (*node.inputs, *node.members)}
         written = [each for each in node.inputs if each.overwritten]
         expected = {field.name: field for field in (*results, *written)}
@@ -234,10 +246,25 @@ class NodeBuilder:
             results=tuple(results),
             requires=tuple(requires),
             compute=compute,
+            element=element,
             lower=lower,
+            domains=domains.domain_formulas(entry, plain),
             examples=read_examples(entry.tables("examples"), given, expected, node.types, report),
             onnx=tuple(self._onnx(each) for each in entry.tables("onnx")),
         )
+
+    def _lower(self, given: Text | Table, scope: Scope) -> tuple[Formula, ...]:
+        """A result that another one's formula reads is like a `let` name."""
+        results = self.interface.results
+        texts = {} if isinstance(given, Text) else {k.value: t for k, t in given.text_entries()}
+        read = scope.read_by(Parsed(text).tree for text in texts.values()) - scope.names.keys()
+        shared = {name: text for name, text in texts.items() if name in read}
+        scope = replace(scope, own=self.interface.method, lets={**scope.lets, **shared})
+        formulas = per_result(given, results, scope)
+        for index, result in enumerate(results):
+            if result.name in shared and scope.let(result.name).sort is result.sort:
+                formulas[index] = replace(formulas[index], expr=scope.let(result.name))
+        return tuple(formulas)
 
     def _check_traits(self) -> None:
         node, entry = self.interface, self.entry
@@ -269,11 +296,11 @@ class NodeBuilder:
             raise SpecError(
                 text.at, "`compute` is for ops with inputs, one result, no side effects"
             )
-        if odd := [each for each in tensors if each.variadic or each.optional]:
-            raise SpecError(odd[0].at, "with `compute`, nothing is variadic or optional")
+        if odd := [each for each in tensors if each.variadic]:
+            raise SpecError(odd[0].at, "with `compute`, nothing is variadic")
         known = field_names((*node.inputs, *node.members))
         for each in reversed(node.inputs):
-            if each.dtype in node.types:
+            if each.dtype in node.types and not each.optional:
                 known[each.dtype] = known[each.name].attribute("dtype")
         inner = replace(scope, names=known, elementwise=True, own=node.method)
         return inner.formula(text, Sort.TENSOR)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
-from nodegen.builders import activations, cases, gradients, names
+from nodegen.builders import activations, cases, derived_gradients, gradients, names
 from nodegen.builders.applied_activations import can_apply, mentions_activation, with_activation
 from nodegen.builders.inheritance import inherit
 from nodegen.builders.instr_builder import InstrBuilder
@@ -14,6 +14,7 @@ from nodegen.builders.rule_builder import build_rule
 from nodegen.builders.sections import Sections
 from nodegen.builders.stages import build_stage
 from nodegen.diagnostics import FollowOnError, Report, SpecError, unknown
+from nodegen.formula.derivatives import NoDerivative
 from nodegen.formula.inline import inline
 from nodegen.formula.resolve import Scope, checked_size
 from nodegen.model import (
@@ -81,6 +82,7 @@ class OpSetBuilder:
             if "gradient" in entry:
                 with report.catching():
                     self.add_gradient(self.nodes[name], entry.text_or_table("gradient"), scope)
+        self.derive_gradients()
         self.add_backend_sections()
         self.check_lowering_cycles()
         stages = self.build_stages()
@@ -207,7 +209,7 @@ class OpSetBuilder:
 
     def add_auto_case(self, case: CaseDef, instr: InstrDef) -> None:
         """An instruction that only `kernels` can run exists for those backends alone."""
-        if instr.kernel or instr.compute or instr.no_op or instr.backend:
+        if instr.kernel or instr.compute or instr.element or instr.no_op or instr.backend:
             self.add_case(case)
         else:
             self.space.kernel_cases[instr] = case
@@ -287,21 +289,30 @@ class OpSetBuilder:
 
     def add_behaviour(self, node: NodeDef, entry: Table) -> None:
         activations.check_activation(node, entry, self.space)
-        if "compute" in entry or has_kernel(entry):
+        if "compute" in entry or "element" in entry or has_kernel(entry):
             self.add_own_instr(node, entry)
         written = entry.get("irgen")
         if isinstance(written, Text):
             self.add_written_case(node, written, node.backend, node.family)
         else:
             self.add_written_cases(node, entry.table("irgen"), node.family)
-        keys = {"compute", "kernel", "kernels", "lower", "irgen", "handwritten", "backend"}
+        keys = {
+            "compute",
+            "element",
+            "kernel",
+            "kernels",
+            "lower",
+            "irgen",
+            "handwritten",
+            "backend",
+        }
         if keys.isdisjoint(entry) and node.name not in self.promised:
-            ways = "`compute`, `lower`, `kernel` or `irgen`, or an instruction with `auto_irgen`"
+            ways = "`compute`, `element`, `lower`, `kernel` or `irgen`, or an `auto_irgen`"
             raise SpecError(node.at, f"{node.name} has no behaviour; give it {ways}")
 
     def add_own_instr(self, node: NodeDef, entry: Table) -> None:
         compute = self.space.computes.get((self.package, node.name))
-        if compute is None and "compute" in entry:
+        if (compute is None and "compute" in entry) or ("element" in entry and not node.element):
             raise FollowOnError
         instr = self.instr_builder.from_node(node, entry, compute)
         self.add_instr(instr)
@@ -329,3 +340,31 @@ class OpSetBuilder:
                 grad = replace(grad, ignores_activation=not mentions_activation(grad.lower))
         self.claims.claim(f"the node {grad.name}", given.at)
         self.nodes[grad.name] = replace(grad, lets=node.lets)
+
+    def derive_gradients(self) -> None:
+        """An op that has a `lower` is differentiated through that."""
+        if self.report.errors:
+            return
+        for name, (entry, scope) in self.pending.items():
+            derived_gradients.record_derivative(self.nodes[name], entry, scope)
+        taken = {*self.nodes, *self.instrs, *(each.method for each in self.instrs.values())}
+        for name, (entry, _) in self.pending.items():
+            node = self.nodes[name]
+            if (node.compute or node.element) and not {"gradient", "lower", "handwritten"} & {
+                *entry
+            }:
+                try:
+                    self.add_derived(
+                        derived_gradients.derived_gradient(node, self.space, taken), taken
+                    )
+                except NoDerivative as reason:
+                    message = f"{name} has no gradient, since {reason}; give it a `gradient`"
+                    self.report.warnings.append((node.at, message))
+
+    def add_derived(self, derived: derived_gradients.Derived | None, taken: set[str]) -> None:
+        if derived is not None:
+            self.nodes[derived.node.name] = derived.node
+            taken |= {derived.node.name, f"create_{derived.node.method}"}
+            if derived.case is not None and derived.case.instr is not None:
+                self.add_instr(derived.case.instr)
+                self.add_case(derived.case)

@@ -2,12 +2,14 @@
 
 import ast
 from collections.abc import Container, Iterator
+from dataclasses import replace
 
 from nodegen.diagnostics import SpecError, unknown
-from nodegen.formula.expr import Expr, Form, Sort, builtin, const, operator
-from nodegen.formula.parse import split_signature
+from nodegen.formula.expr import Expr, Form, Sort, between, builtin, const, item_of, operator
+from nodegen.formula.parse import split_signature, variables_of
 from nodegen.formula.resolve import Resolver, Scope
-from nodegen.model import Formula, InputDef, NodeDef
+from nodegen.formula.vocabulary import CONSTANTS
+from nodegen.model import Formula, InputDef, NodeDef, ResultDef
 from nodegen.spec.schema import DTYPES
 from nodegen.spec.tree import Text
 
@@ -88,3 +90,59 @@ def result_type(text: Text, node: NodeDef, scope: Scope) -> Expr:
         if dim.form is Form.BOUND and dim.name in stars:
             raise parsed.error(item, f"{dim.name} is several dimensions; write *{dim.name}")
     return builtin("tensor_type", resolver.name(ast.Name(dtype)), shape)
+
+
+def rank_of(field: InputDef | ResultDef) -> int | None:
+    """None unless the signature fixes it."""
+    if not field.dtype:
+        return None
+    items = split_signature(Text(field.signature, field.at))[2]
+    return None if any(isinstance(item, ast.Starred) for item in items) else len(items)
+
+
+def _dimension(field: InputDef, axis: int) -> Expr:
+    """What an item of an input's signature matches."""
+    shape, after = Expr(Form.FIELD, field.name).attribute("shape"), len(field.dims) - axis - 1
+    stars = [str(dim).startswith("*") for dim in field.dims]
+    if stars[axis]:
+        return item_of(shape, between(axis, after)) if axis or after else shape
+    return item_of(shape, -after - 1 if any(stars[:axis]) else axis)
+
+
+def from_operands(node: NodeDef) -> dict[str, Expr]:
+    """What each name of the signature is, in terms of the inputs' shapes and types."""
+    found = {}
+    for each in reversed([each for each in node.inputs if not each.optional]):
+        found[each.dtype] = Expr(Form.FIELD, each.name).attribute("dtype")
+        for axis, dim in enumerate(each.dims):
+            name = str(dim).lstrip("*")
+            found[name] = Expr(Form.LET, name, (_dimension(each, axis),))
+    return found
+
+
+def offset_names(field: InputDef, text: Text, scope: Scope) -> dict[str, Expr]:
+    """The new names in dimensions such as `width + 8` or `2 * half`, each worked out from that."""
+    _, parsed, items = split_signature(text)
+    found: dict[str, Expr] = {}
+    for axis, item in enumerate(() if field.optional or field.variadic else items):
+        known = replace(scope, names={**scope.names, **found})
+        new = variables_of(item) - {*known.names, *known.lets, *CONSTANTS}
+        if isinstance(item, ast.BinOp) and len(new) == 1:
+            (name,) = new
+            if value := _solved(item, name, _dimension(field, axis), Resolver(parsed, known)):
+                found[name] = Expr(Form.LET, name, (value,))
+    return found
+
+
+def _solved(side: ast.expr, name: str, value: Expr, resolver: Resolver) -> Expr | None:
+    """What a name must be for one side of an equation to have some value."""
+    if not isinstance(side, ast.BinOp):
+        return value if isinstance(side, ast.Name) else None
+    is_left, is_right = (name in variables_of(part) for part in (side.left, side.right))
+    inverse = {ast.Add: "-", ast.Sub: "+", ast.Mult: "//"}.get(type(side.op))
+    if inverse is None or is_left == is_right:
+        return None
+    inner, other = (side.left, side.right) if is_left else (side.right, side.left)
+    if is_right and isinstance(side.op, ast.Sub):
+        return _solved(inner, name, operator("-", resolver.plain(other), value), resolver)
+    return _solved(inner, name, operator(inverse, value, resolver.plain(other)), resolver)

@@ -36,7 +36,7 @@ def _of_node(node: NodeDef, opset: OpSetDef) -> Iterator[Doubt]:
     lower = node.lower if isinstance(node.lower, tuple) else ()
     members = {member.name: member for member in node.members}
     shapes = [Formula(r.signature, r.type, r.at) for r in node.results if r.type is not None]
-    for formula in (*node.requires, *shapes, *lower, *filter(None, [node.compute])):
+    for formula in (*node.requires, *shapes, *lower, *node.element, *filter(None, [node.compute])):
         yield from _unknown_cases(formula, members)
     for formula in shapes:
         if any(_is_fraction(dim) for part in formula.expr.walk() for dim in _dimensions(part)):

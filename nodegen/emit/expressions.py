@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nodegen.emit.literals import Literals, tuple_of
-from nodegen.formula.expr import Const, Expr, Form, number_of
+from nodegen.formula.expr import Const, Expr, Form, number_of, operator
 from nodegen.formula.pattern import ROOT
-from nodegen.model import Default, Formula, InputDef, Namespace, OpCall
+from nodegen.formula.vocabulary import LIMITS
+from nodegen.model import Contribution, Default, Formula, InputDef, Namespace, OpCall
 
 _PRECEDENCE = {
     symbol: level
@@ -30,13 +31,16 @@ _PRECEDENCE = {
 _COMPARISON, _UNARY, _ATOM = 4, 10, 12
 
 _MATH = ("prod", "sqrt", "exp", "log", "floor", "ceil")
-_RUNTIME = ("is_constant", "is_number", "uniform", "unshared")
+_RUNTIME = ("is_constant", "is_number", "uniform", "unshared", *LIMITS)
+_CONSUMERS = ("sum", "prod", "min", "max", "all", "any", "sorted")
 _LOCALS = ("self", "g", "sig", "node", "root", "rt", "np", "math", "builtins", "prims", "irgen")
 _CALLED = ("builder", "tuple", "isinstance", "int", "float", "list")
 
 
 def _certain(expr: Expr) -> dict[Expr, None]:
     """The `let` names that evaluating an expression is sure to need, inner ones first."""
+    if expr.form is Form.COMPREHENSION:
+        return {}
     is_lazy = expr.form is Form.CHOICE or (
         expr.form is Form.OPERATOR and expr.name in ("and", "or")
     )
@@ -59,8 +63,9 @@ class Code(NamedTuple):
 class Printer:
     """Prints the expressions of one function body.
 
-    Fields are read from `owner`, or are parameters if it is empty. In a `compute`, which
-    `is_elementwise`, a `let` name is worked out whether or not a branch needs it.
+    Fields are read from `owner`, or are parameters if it is empty. With `is_elementwise`, which
+    suits a `compute` that has no optional input, a `let` name is worked out whether or not a
+    branch needs it.
     """
 
     def __init__(
@@ -77,6 +82,7 @@ class Printer:
         self._taken = {*_LOCALS, *_CALLED, *parameters}
         self._builtins: set[str] = set()
         self._lets: dict[Expr, str] = {}
+        self._items: dict[Expr, str] = {}
         self._variables = {ROOT: "root"}
         self._statements: list[str] = []
         self._spellings = spellings or {}
@@ -101,6 +107,24 @@ class Printer:
     def failure(self, condition: Expr) -> Code:
         """What is true when the condition is not."""
         return self._code(self.negated(condition))
+
+    def contribution(self, each: Contribution, is_element: bool) -> list[str]:
+        """The lines that add to a gradient. What is named under an `if` is forgotten after it."""
+        statements, test = Code([], "")
+        if each.when:
+            statements, test = self.value(
+                operator("and", *each.when) if each.when[1:] else each.when[0]
+            )
+        outer = dict(self._lets)
+        arguments = [repr(each.input), self.text(each.value)]
+        if is_element:
+            place = tuple_of(map(self.text, each.indices))
+            arguments = [each.input, place, arguments[1], tuple_of(map(self.text, each.within))]
+        lines = [*self._code("").statements, f"prims.accumulate({', '.join(arguments)})"]
+        if not each.when:
+            return lines
+        self._lets = outer
+        return [*statements, f"if {test}:", *(f"    {line}" for line in lines)]
 
     def variable(self, name: str) -> str:
         if name not in self._variables:
@@ -138,7 +162,7 @@ class Printer:
 
     def _guarded(self, expr: Expr, least: int) -> str:
         """Print an operand that may not be evaluated, so its `let` names must not be hoisted."""
-        was_lazy, self._lazy = self._lazy, not self._is_elementwise
+        was_lazy, self._lazy = self._lazy, self._lazy or not self._is_elementwise
         text = self.text(expr, least)
         self._lazy = was_lazy
         return text
@@ -179,6 +203,17 @@ class Printer:
                 return f"{self.text(args[0], _ATOM)}.{name}", _ATOM
             case Form.INDEX:
                 return f"{self.text(args[0], _ATOM)}[{self.text(args[1])}]", _ATOM
+            case Form.SLICE if not args:
+                return "...", _ATOM
+            case Form.SUBSCRIPT:
+                key = f"{self._imports.use('np')}.s_[{', '.join(map(self.text, args[1:])) or '()'}]"
+                return f"rt.subscript(g, {self.text(args[0])}, {key})", _ATOM
+            case Form.ITEM:
+                if expr not in self._items:
+                    self._items[expr] = self._fresh(name.strip("_") or "unused")
+                return self._items[expr], _ATOM
+            case Form.COMPREHENSION:
+                return f"tuple({self._comprehension(expr)})", _ATOM
             case Form.SLICE:
                 ends = [self.text(arg, 1) for arg in args]
                 return (
@@ -201,10 +236,23 @@ class Printer:
                 return f"{self._imports.ref(name)}({self._arguments(expr)})", _ATOM
             case Form.METHOD:
                 return f"g.{name}({self._arguments(expr)})", _ATOM
-            case Form.PRIMITIVE if name == "number":
-                return f"rt.number(prims, {self._arguments(expr)})", _ATOM
+            case Form.PRIMITIVE if name in ("number", "chained"):
+                return f"rt.{name}(prims, {self._arguments(expr)})", _ATOM
             case _:
                 return f"prims.{name}({self._arguments(expr)})", _ATOM
+
+    def _comprehension(self, expr: Expr) -> str:
+        """A `let` name in it may read its variables, and so is not hoisted."""
+        was_lazy, self._lazy = self._lazy, True
+        parts = [self.text(expr.args[0])]
+        for target, items, *tests in (clause.args for clause in expr.args[1:]):
+            names = ", ".join(map(self.text, target.args or [target]))
+            listed = self.text(items, 1)
+            if items.form is Form.BUILTIN and items.name == "range":
+                listed = listed.removeprefix("tuple(").removesuffix(")")
+            parts += [f"for {names} in {listed}", *(f"if {self.text(test, 1)}" for test in tests)]
+        self._lazy = was_lazy
+        return " ".join(parts)
 
     def _let(self, expr: Expr) -> tuple[str, int]:
         if expr not in self._lets:
@@ -236,7 +284,10 @@ class Printer:
         elif name in self._taken and name not in _CALLED:
             name = f"{self._imports.use('builtins')}.{name}"
         self._builtins.add(name)
-        text = f"{name}({self._arguments(expr)})"
+        if expr.name in _CONSUMERS and [arg.form for arg in expr.args] == [Form.COMPREHENSION]:
+            text = f"{name}({self._comprehension(expr.args[0])})"
+        else:
+            text = f"{name}({self._arguments(expr)}{', strict=True' if expr.name == 'zip' else ''})"
         return f"tuple({text})" if expr.name in ("sorted", "reversed", "range") else text, _ATOM
 
     def _op(self, expr: OpCall) -> str:

@@ -33,13 +33,17 @@ class Form(Enum):
     STAR = auto()
     ATTRIBUTE = auto()  # name: the attribute of args[0]
     INDEX = auto()
-    SLICE = auto()
+    SLICE = auto()  # args: start, stop and step, or none for `...`
+    SUBSCRIPT = auto()  # args: a whole tensor, and what stands between its brackets
+    COMPREHENSION = auto()  # args: the item, and a CLAUSE for each `for`
+    CLAUSE = auto()  # args: an ITEM or a LIST of them, what they run over, and conditions
+    ITEM = auto()  # name: a variable of a comprehension
     OPERATOR = auto()  # name: Python's symbol, applied to plain values
     CHOICE = auto()  # args: condition, then, otherwise
     BUILTIN = auto()  # name: a function of the language on plain values
     FUNCTION = auto()  # name: the dotted name of a user's function
     METHOD = auto()  # name: a builder method that is no op
-    PRIMITIVE = auto()  # name: an element-wise function that every target has
+    PRIMITIVE = auto()  # name: a method of the `prims` that a formula on elements is given
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,3 +100,20 @@ def operator(symbol: str, *args: Expr) -> Expr:
 
 def builtin(name: str, *args: Expr) -> Expr:
     return Expr(Form.BUILTIN, name, args)
+
+
+def primitive(name: str, *args: Expr) -> Expr:
+    return Expr(Form.PRIMITIVE, name, args, Sort.TENSOR)
+
+
+def is_primitive(expr: Expr, *names: str) -> bool:
+    return expr.form is Form.PRIMITIVE and expr.name in names
+
+
+def item_of(items: Expr, key: Expr | int, sort: Sort = Sort.PLAIN) -> Expr:
+    return Expr(Form.INDEX, "", (items, const(key) if isinstance(key, int) else key), sort)
+
+
+def between(before: int, after: int) -> Expr:
+    """The slice that leaves out so many items at either end."""
+    return Expr(Form.SLICE, "", (const(before or None), const(-after or None), const(None)))

@@ -1,10 +1,10 @@
-"""Reduces a `compute` formula to primitives, by writing out the ops that it calls."""
+"""Reduces a formula on elements to primitives, by writing out the ops that it calls."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from nodegen.diagnostics import FollowOnError
-from nodegen.formula.expr import Expr, Form
+from nodegen.formula.expr import Const, Expr, Form, const, is_none
 from nodegen.model import Default, OpCall
 
 
@@ -14,25 +14,57 @@ def inline(expr: Expr, computes: Mapping[tuple[str, str], Expr]) -> Expr:
     def expand(call: Expr) -> Expr:
         if not isinstance(call, OpCall):
             return call
-        op = call.op
-        body = computes.get((op.package, op.name))
+        body = computes.get((call.op.package, call.op.name))
         if body is None:
             raise FollowOnError
-        values: dict[str, Expr] = {
-            member.name: Default(Form.DEFAULT, member=member) for member in op.members
-        }
+        return substituted(body, call)
+
+    return mapped(expr, expand)
+
+
+def substituted(
+    body: Expr,
+    call: Expr,
+    others: Mapping[str, Expr] | None = None,
+    simplify: Callable[[Expr], Expr] = lambda part: part,
+) -> Expr:
+    """A formula of an op, with a call's arguments and some `others` in place of its fields."""
+    values = dict(others or {})
+    if isinstance(call, OpCall):
+        values |= {each.name: const(None) for each in call.op.inputs}
+        values |= {each.name: Default(Form.DEFAULT, member=each) for each in call.op.members}
         uses = [arg.name for e in body.walk() for arg in e.args if arg.form is Form.FIELD]
         for name, arg in zip(call.keywords, call.args, strict=True):
             is_shared = uses.count(name) > 1 and arg.args and arg.form is not Form.LET
             values[name] = Expr(Form.LET, name, (arg,), arg.sort) if is_shared else arg
-        return _mapped(body, lambda e: values[e.name] if e.form is Form.FIELD else e, {})
-
-    return _mapped(expr, expand, {})
+    return mapped(body, lambda e: values[e.name] if e.form is Form.FIELD else _settled(simplify(e)))
 
 
-def _mapped(expr: Expr, change: Callable[[Expr], Expr], done: dict[Expr, Expr]) -> Expr:
-    """Rebuild from the leaves up, keeping what is shared shared."""
-    if expr not in done:
-        args = tuple(_mapped(arg, change, done) for arg in expr.args)
-        done[expr] = change(replace(expr, args=args))
-    return done[expr]
+def _settled(expr: Expr) -> Expr:
+    """A call says whether an optional input is absent, and often which case a member is."""
+    if expr.form is Form.OPERATOR and expr.name in ("is", "is not"):
+        if isinstance(expr.args[0], Const):
+            return const(is_none(expr.args[0]) == (expr.name == "is"))
+    elif expr.form is Form.OPERATOR and expr.name in ("==", "!="):
+        words = [
+            a.member.default if isinstance(a, Default) else getattr(a, "value", 0)
+            for a in expr.args
+        ]
+        if all(isinstance(word, str) for word in words):
+            return const((words[0] == words[1]) == (expr.name == "=="))
+    elif expr.form is Form.CHOICE and isinstance(test := expr.args[0], Const):
+        return expr.args[1 if test.value else 2]
+    return expr
+
+
+def mapped(root: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """Rebuild from the leaves up. What is shared stays shared, and what is unchanged stays."""
+    done: dict[Expr, Expr] = {}
+
+    def rebuilt(expr: Expr) -> Expr:
+        if expr not in done:
+            args = tuple(map(rebuilt, expr.args))
+            done[expr] = change(expr if args == expr.args else replace(expr, args=args))
+        return done[expr]
+
+    return rebuilt(root)

@@ -28,13 +28,13 @@ def _syntax(line: str) -> ast.expr:
 class Parsed:
     """A formula's syntax tree, and the place in the spec of each part.
 
-    `start` skips the first characters of the text.
+    `start` and `end` pick a part of the text.
     """
 
-    def __init__(self, text: Text, start: int = 0) -> None:
+    def __init__(self, text: Text, start: int = 0, end: int | None = None) -> None:
         if len(text.value) > MAX_LENGTH:
             raise SpecError(text.at, f"the formula is past the limit of {MAX_LENGTH} characters")
-        line = re.sub(r"\s", " ", text.value[start:])
+        line = re.sub(r"\s", " ", text.value[start:end])
         self.text, self._line = text, line.lstrip()
         self._start = start + len(line) - len(self._line)
         if not self._line:
@@ -52,9 +52,7 @@ class Parsed:
             raise SpecError(text.locate(self._start + column - 1), message) from None
 
     def variables(self) -> set[str]:
-        """The names that it reads, without those that it calls."""
-        called = {node.func for node in ast.walk(self.tree) if isinstance(node, ast.Call)}
-        return {n.id for n in ast.walk(self.tree) if isinstance(n, ast.Name) and n not in called}
+        return variables_of(self.tree)
 
     def at(self, node: ast.expr | ast.keyword) -> Location:
         before = self._line.encode()[: node.col_offset].decode()
@@ -62,6 +60,14 @@ class Parsed:
 
     def error(self, node: ast.expr | ast.keyword, message: str) -> SpecError:
         return SpecError(self.at(node), message)
+
+
+def variables_of(tree: ast.expr) -> set[str]:
+    """The names that a formula reads, without those that it calls or loops over."""
+    called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in called]
+    own = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    return {name.id for name in names} - own
 
 
 def split_signature(text: Text) -> tuple[str, Parsed, list[ast.expr]]:

@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import takewhile
 
 from nodegen.diagnostics import FollowOnError, SpecError, nearest, unknown
 from nodegen.formula import calls
-from nodegen.formula.expr import Expr, Form, Sort, const, is_none, number_of, operator
-from nodegen.formula.parse import MAX_DEPTH, Parsed
+from nodegen.formula.expr import (
+    Expr,
+    Form,
+    Sort,
+    builtin,
+    const,
+    is_none,
+    item_of,
+    number_of,
+    operator,
+)
+from nodegen.formula.parse import MAX_DEPTH, Parsed, variables_of
 from nodegen.formula.vocabulary import (
     BUILTINS,
     CONSTANTS,
     FOREIGN_NAMES,
+    LIMITS,
     OPERATORS,
     PRIMITIVES,
     TENSOR_ATTRIBUTES,
@@ -31,7 +42,8 @@ class Scope:
     """What a formula can name.
 
     `dtype` is the element type of numbers that meet no tensor. `own` is the method of the op
-    being defined, which in its `compute` or `lower` means the one in `inherited`.
+    being defined, which in its `compute` or `lower` means the one in `inherited`. Inside a loop,
+    `outer` is the scope around it and `bound` has the loop's variables.
     """
 
     names: Mapping[str, Expr]
@@ -42,15 +54,40 @@ class Scope:
     elementwise: bool = False
     dtype: Expr | None = None
     own: str = ""
+    resolver: Callable[[Parsed, Scope], Resolver] | None = None
+    outer: Scope | None = None
+    bound: frozenset[str] = frozenset()
     _resolved: dict[str, Expr | None] = field(default_factory=dict, init=False)
 
     def plain(self) -> Scope:
         return replace(self, allow_ops=False)
 
+    def within(self, names: Mapping[str, Expr]) -> Scope:
+        return replace(self, names={**self.names, **names}, outer=self, bound=frozenset(names))
+
+    @property
+    def variables(self) -> frozenset[str]:
+        """Those of all loops around here."""
+        return self.bound | self.outer.variables if self.outer else self.bound
+
+    @property
+    def depth(self) -> int:
+        return self.outer.depth + 1 if self.outer else 0
+
+    def read_by(self, trees: Iterable[ast.expr]) -> set[str]:
+        """The names that some formulas read, by themselves or through `let` names."""
+        found: set[str] = set()
+        pending = list(trees)
+        while pending:
+            fresh = variables_of(pending.pop()) - found
+            found |= fresh
+            pending += [Parsed(self.lets[name]).tree for name in fresh if name in self.lets]
+        return found
+
     def formula(self, text: Text, *sorts: Sort) -> Formula:
         """Resolve a text whose value has one of `sorts`. A number will do for a tensor."""
         parsed = Parsed(text)
-        expr = Resolver(parsed, self).visit(parsed.tree)
+        expr = (self.resolver or Resolver)(parsed, self).visit(parsed.tree)
         if Sort.TENSOR in sorts and expr.sort is Sort.PLAIN and self.dtype is not None:
             expr = calls.as_tensor(expr, self.dtype, self.elementwise)
         if sorts and expr.sort not in sorts:
@@ -62,12 +99,19 @@ class Scope:
             # The names that it mentions go first, so that a long chain of them nests no calls.
             mentioned = {name}
             for each, text in reversed(list(self.lets.items())):
-                if each in mentioned and each not in self._resolved:
+                # What a comprehension mentions may need its variables.
+                if each in mentioned and each not in self._resolved and " for " not in text.value:
                     mentioned.update(Parsed(text).variables())
             for each in takewhile(name.__ne__, self.lets):
                 if each in mentioned:
-                    self._let(each)
-        return self._let(name)
+                    self._owner(each)._let(each)
+        return self._owner(name)._let(name)
+
+    def _owner(self, name: str) -> Scope:
+        """The outermost scope that has all the variables which a `let` name reads."""
+        if self.outer is None or self.bound & self.read_by([Parsed(self.lets[name]).tree]):
+            return self
+        return self.outer._owner(name)
 
     def _let(self, name: str) -> Expr:
         text = self.lets[name]
@@ -97,6 +141,9 @@ class Resolver:
     def __init__(self, parsed: Parsed, scope: Scope) -> None:
         self.parsed, self.scope = parsed, scope
 
+    def within(self, names: Mapping[str, Expr]) -> Resolver:
+        return Resolver(self.parsed, self.scope.within(names))
+
     def visit(self, node: ast.expr) -> Expr:
         match node:
             case ast.Constant(value=value) if isinstance(value, int | float | str | None):
@@ -121,6 +168,8 @@ class Resolver:
                 return self.comparison(node)
             case ast.IfExp():
                 return self.choice(node)
+            case ast.GeneratorExp() | ast.ListComp():
+                return self.comprehension(node)
             case ast.Call(func=ast.Name(id=name)):
                 if any(keyword.arg is None for keyword in node.keywords):
                     raise self.parsed.error(node, "a formula cannot use **arguments")
@@ -175,6 +224,54 @@ class Resolver:
         has_tensors = any(item.sort is not Sort.PLAIN for item in items)
         return Expr(Form.LIST, "", tuple(items), Sort.TENSORS if has_tensors else Sort.PLAIN)
 
+    def comprehension(self, node: ast.GeneratorExp | ast.ListComp) -> Expr:
+        inner, clauses = self, []
+        for clause in node.generators:
+            lists = inner.iterated(clause)
+            names = [each.id for each in ast.walk(clause.target) if isinstance(each, ast.Name)]
+            items = [
+                Expr(Form.ITEM, name, sort=Sort.PLAIN if each.sort is Sort.PLAIN else Sort.TENSOR)
+                for name, each in zip(names, lists, strict=True)
+            ]
+            inner = inner.within(dict(zip(names, items, strict=True)))
+            ends = items[0], lists[0]
+            if len(items) > 1:
+                ends = Expr(Form.LIST, "", tuple(items)), builtin("zip", *lists)
+            clauses.append(Expr(Form.CLAUSE, "", (*ends, *map(inner.plain, clause.ifs))))
+        item = inner.visit(node.elt)
+        sort = Sort.PLAIN if item.sort is Sort.PLAIN else Sort.TENSORS
+        return Expr(Form.COMPREHENSION, "", (item, *clauses), sort)
+
+    def iterated(self, clause: ast.comprehension) -> list[Expr]:
+        """The list that each variable of a `for` runs over."""
+        targets = clause.target.elts if isinstance(clause.target, ast.Tuple) else [clause.target]
+        match clause.iter:
+            case ast.Call(func=ast.Name(id="zip"), args=args, keywords=[]) if len(targets) > 1:
+                lists = [self.visit(arg) for arg in args]
+            case ast.Call(func=ast.Name(id="enumerate"), args=[arg], keywords=[]):
+                items = self.visit(arg)
+                lists = [builtin("range", builtin("len", items)), items]
+            case _:
+                lists = [self.visit(clause.iter)]
+        if len(targets) != len(lists) or not all(isinstance(t, ast.Name) for t in targets):
+            message = "a `for` has one name, or one for each list of a `zip` or an `enumerate`"
+            raise self.parsed.error(clause.target, message)
+        for each in lists:
+            if each.sort not in (Sort.PLAIN, Sort.TENSORS) or each.form is Form.CONST:
+                raise self.parsed.error(clause.iter, f"cannot loop over {each.sort.value}")
+        for target in targets:
+            self.check_fresh(target)
+        return lists
+
+    def check_fresh(self, variable: ast.expr) -> None:
+        """A variable may hide another name, unless a `let` could mean either."""
+        scope, name = self.scope, getattr(variable, "id", "")
+        if not (name.isascii() and name.strip("_")) and name != "_":
+            raise self.parsed.error(variable, f"{name!r} cannot be a variable")
+        is_taken = name in scope.lets or (name in scope.names and name not in scope.variables)
+        if is_taken and any(name in Parsed(text).variables() for text in scope.lets.values()):
+            raise self.parsed.error(variable, f"the name {name!r} is taken; choose another")
+
     def attribute(self, node: ast.Attribute) -> Expr:
         base = self.visit(node.value)
         known: dict[str, Sort] = {}
@@ -191,16 +288,35 @@ class Resolver:
         return base.attribute(node.attr, known[node.attr])
 
     def subscript(self, node: ast.Subscript) -> Expr:
-        base, part = self.visit(node.value), node.slice
+        base = self.visit(node.value)
+        can_slice = self.scope.allow_ops and not self.scope.elementwise
+        if base.sort is Sort.TENSOR and can_slice and self.scope.space.has_standard_ops:
+            parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+            return Expr(Form.SUBSCRIPT, "", (base, *map(self._part, parts)), Sort.TENSOR)
         if base.sort not in (Sort.PLAIN, Sort.TENSORS) or base.form is Form.CONST:
             raise self.parsed.error(node, f"cannot index {base.sort.value}")
-        if isinstance(part, ast.Slice):
+        if isinstance(node.slice, ast.Slice):
+            return item_of(base, self._part(node.slice), base.sort)
+        return self.item_at(base, node.slice)
+
+    def item_at(self, items: Expr, index: ast.expr) -> Expr:
+        return item_of(
+            items, self.plain(index), Sort.TENSOR if items.sort is Sort.TENSORS else Sort.PLAIN
+        )
+
+    def _part(self, node: ast.expr) -> Expr:
+        if isinstance(node, ast.Slice):
             ends = [
-                self.plain(e) if e else const(None) for e in (part.lower, part.upper, part.step)
+                self.plain(e) if e else const(None) for e in (node.lower, node.upper, node.step)
             ]
-            return Expr(Form.INDEX, "", (base, Expr(Form.SLICE, "", tuple(ends))), base.sort)
-        sort = Sort.TENSOR if base.sort is Sort.TENSORS else Sort.PLAIN
-        return Expr(Form.INDEX, "", (base, self.plain(part)), sort)
+            return Expr(Form.SLICE, "", tuple(ends))
+        if isinstance(node, ast.Constant) and node.value is ...:
+            return Expr(Form.SLICE)
+        part = self.visit(node)
+        if part.sort is not Sort.PLAIN or part.form is Form.LIST:
+            message = "a tensor is indexed by integers and slices; `gather` takes a tensor of them"
+            raise self.parsed.error(node, message)
+        return part
 
     def operator(self, node: ast.expr, op: ast.AST, args: list[Expr]) -> Expr:
         if type(op) not in OPERATORS:
@@ -245,6 +361,10 @@ class Resolver:
         is_plain = all(arg.sort is Sort.PLAIN for arg in args)
         if name in BUILTINS and (is_plain or (name == "len" and args[0].sort is Sort.TENSORS)):
             site.check_count(*BUILTINS[name])
+            return Expr(Form.BUILTIN, name, args)
+        is_own = name in space.ops or name in space.functions or name in space.builder_methods
+        if name in LIMITS and is_plain and not is_own:
+            site.check_count(1, 1)
             return Expr(Form.BUILTIN, name, args)
         if name == "cast" and not scope.elementwise and name not in space.ops | space.functions:
             name = "convert_to"

@@ -51,6 +51,9 @@ BUILTINS = {
     "tensor_type": (2, 2),
 }
 
+# Functions of a dtype. An op set's own function or op of such a name goes first.
+LIMITS = ("dtype_min", "dtype_max")
+
 # What `compute` bottoms out in, with the number of arguments. Every target implements these.
 PRIMITIVES = {
     **dict.fromkeys(["neg", "abs", "sign", "floor", "ceil", "round", "trunc", "sqrt"], 1),

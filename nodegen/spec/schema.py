@@ -4,7 +4,6 @@ from nodegen.spec.forms import (
     BOOL,
     DATA,
     INT,
-    NUMBER,
     TEXT,
     BoolOrWord,
     Either,
@@ -33,6 +32,10 @@ _ONE_FORMULA = Hinted(
 )
 _BY_BACKEND = MapOf(TEXT)
 _DOC: _Keys = {"doc": (TEXT, "What it is, for docstrings and the reference.")}
+_DOMAIN: _Keys = {
+    "domain": (ListOf(TEXT), "[low, high], numbers or formulas: where `nodegen test` draws from.")
+}
+_TYPES = MapOf(ListOf(Word("type", (*TYPE_CLASSES, *DTYPES))))
 _GROUP: _Keys = {
     "variadic": (BOOL, "It is a list."),
     "optional": (BOOL, "It may be absent."),
@@ -44,6 +47,7 @@ MEMBER = Record(
         "default": (DATA, "The value when the caller gives none."),
         "cases": (_NAMES, "The names of an enum."),
         "setter": (BOOL, "Generate `set_<member>`."),
+        **_DOMAIN,
         **_DOC,
     },
     short="type",
@@ -53,7 +57,7 @@ INPUT = Record(
         "type": (TEXT, "A signature such as T[*batch, n]."),
         **_GROUP,
         "overwritten": (BOOL, "The op writes to this placeholder."),
-        "domain": (ListOf(NUMBER), "[low, high]: where `nodegen test` draws elements from."),
+        **_DOMAIN,
         **_DOC,
     },
     short="type",
@@ -98,6 +102,8 @@ _SHARED: _Keys = {
         "Add the members fused_activation and fused_activation_args. With `generated`, the "
         "activation runs after the kernel, and rules fuse it.",
     ),
+    "let": (MapOf(TEXT), "Named formulas that the entry's other formulas can use."),
+    "element": (ListOf(TEXT), "For each result, an assignment over indices: `result[i] = ...`."),
     "kernel": (TEXT, "The dotted name of the NumPy kernel."),
     "kernels": (_BY_BACKEND, "For each of some backends, a kernel of its own."),
     "in_place": (MapOf(_NAMES), "For each output, the inputs whose memory it may reuse."),
@@ -110,11 +116,10 @@ _SHARED: _Keys = {
 _NODE: _Keys = {
     **_SHARED,
     "method": (TEXT, "The builder method, if not the name in snake case."),
-    "types": (MapOf(ListOf(Word("type", (*TYPE_CLASSES, *DTYPES)))), "What each variable may be."),
+    "types": (_TYPES, "What each variable may be."),
     "inputs": (MapOf(INPUT), "Input tensors, in order."),
     "results": (MapOf(RESULT), "Result tensors, in order."),
     "broadcast": (BOOL, "Uses of one *name broadcast instead of being equal."),
-    "let": (MapOf(TEXT), "Named formulas that the op's other formulas can use."),
     "require": (ListOf(TEXT), "Conditions on dimensions and members."),
     "infer": (TEXT, "A function from input types and members to result types."),
     "verify": (TEXT, "A function that checks input types and members."),
@@ -148,6 +153,7 @@ CHECK = Either(
             "same_shape": (_NAMES, "These operands have one shape."),
             "same_type": (_NAMES, "These operands have one type."),
             "same_element_type": (_NAMES, "These operands have one element type."),
+            "element_type": (_TYPES, "The element types that each of some operands may have."),
             "type_check": (TEXT, "A formula over operands and members that must hold."),
             "hook": (TEXT, "A function that is given the instruction."),
         }

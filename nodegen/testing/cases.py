@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import nodegen_runtime as rt
 from nodegen.model import MemberDef, NodeDef
+from nodegen.testing.evaluation import domain_of
 from nodegen_ops import GraphBuilder
 from nodegen_runtime.members import from_data
 from nodegen_runtime.tensor import Array
@@ -166,7 +167,7 @@ def case_of(package: str, op: NodeDef, draft: Draft) -> Case:
     inputs: dict[str, Any] = {}
     for each in op.inputs:
         types = dict(labelled(each.name, draft[each.name]))
-        leaves |= {name: Leaf(type_, each.domain) for name, type_ in types.items()}
+        leaves |= {name: Leaf(type_, domain_of(op, each, draft)) for name, type_ in types.items()}
         inputs[each.name] = list(types) if each.variadic else next(iter(types), None)
     return Case(package, (Call(op, inputs, {m.name: draft[m.name] for m in op.members}),), leaves)
 

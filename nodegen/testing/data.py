@@ -49,9 +49,7 @@ def random_array(leaf: Leaf, rng: Random, ranges: Ranges = RANGES[0]) -> Array:
     if leaf.number is not None:
         elements = [leaf.number for _ in count]
     elif dtype in FLOAT:
-        low, high = leaf.domain or ranges.floats
-        low = low if math.isfinite(low) else min(high, 4) - 8
-        high = high if math.isfinite(high) else max(low, -4) + 8
+        low, high = finite_ends(*leaf.domain or ranges.floats)
         elements = [rng.uniform(low, high) for _ in count]
     elif dtype.kind == "b":
         elements = [rng.random() < 0.5 for _ in count]
@@ -62,6 +60,12 @@ def random_array(leaf: Leaf, rng: Random, ranges: Ranges = RANGES[0]) -> Array:
         elements = [rng.randint(first, max(first, last)) for _ in count]
     with np.errstate(all="ignore"):
         return repeated(np.array(elements).astype(dtype), shape)
+
+
+def finite_ends(low: float, high: float) -> tuple[float, float]:
+    """An open end of a domain, moved to where ordinary numbers are."""
+    low = low if math.isfinite(low) else min(high, 4) - 8
+    return low, high if math.isfinite(high) else max(low, -4) + 8
 
 
 def repeated(array: Array, shape: Shape) -> Array:

@@ -7,17 +7,18 @@ import enum
 import math
 import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from random import Random
 from typing import Any
 
 import nodegen_runtime as rt
-from nodegen.model import Example, InputDef, MemberDef, NodeDef
+from nodegen.model import InputDef, MemberDef, NodeDef
 from nodegen.spec.schema import DTYPES
 from nodegen.testing.cases import Draft, Graph, case_of, each_of, items_of
-from nodegen.testing.data import example_array, example_dtypes, type_of
+from nodegen.testing.data import example_array, example_dtypes, finite_ends, type_of
+from nodegen.testing.evaluation import domain_of
 from nodegen.testing.findings import checking
 from nodegen.testing.solving import solved
-from nodegen_runtime.tensor import Array
 
 _SIZES = (1, 2, 2, 3, 3, 4, 5)
 _FLOATS = (0.0, 1.0, 0.5, 2.0, 0.25, 3.0, -1.0, -0.75)
@@ -32,22 +33,23 @@ def example_arrays(
     """The entry of arrays for each input that an example gives."""
     dtypes = example_dtypes(op, given, types)
 
-    def read(each: InputDef, data: Any) -> Array:
-        return example_array(data, each, dtypes.get(each.dtype, each.dtype), rng)
+    def read(each: InputDef) -> Any:
+        entry = given[each.name] if each.variadic else [given[each.name]]
+        dtype = dtypes.get(each.dtype, each.dtype)
+        arrays = [example_array(data, each, dtype, rng) for data in entry]
+        return arrays if each.variadic else arrays[0]
 
-    return {
-        each.name: (
-            [read(each, data) for data in given[each.name]]
-            if each.variadic
-            else read(each, given[each.name])
-        )
-        for each in op.inputs
-        if each.name in given
-    }
+    arrays = {each.name: read(each) for each in op.inputs if each.name in given}
+    # A domain that names dimensions is known only now.
+    for each in op.inputs:
+        if each.name in given and each.name in op.domains:
+            domain = domain_of(op, each, example_draft(op, given, arrays))
+            arrays[each.name] = read(replace(each, domain=domain))
+    return arrays
 
 
-def example_draft(op: NodeDef, example: Example, arrays: Mapping[str, Any]) -> Draft:
-    draft = {m.name: example.given.get(m.name, m.default) for m in op.members}
+def example_draft(op: NodeDef, given: Mapping[str, Any], arrays: Mapping[str, Any]) -> Draft:
+    draft = {m.name: given.get(m.name, m.default) for m in op.members}
     for each in op.inputs:
         draft[each.name] = each_of(arrays.get(each.name, [] if each.variadic else None), type_of)
     return draft
@@ -68,7 +70,7 @@ class Drawer:
             except ValueError:
                 # The check of the examples reports it.
                 continue
-            self._start_from(example_draft(op, example, arrays))
+            self._start_from(example_draft(op, example.given, arrays))
 
     def _start_from(self, draft: Draft) -> None:
         self.pool.append(draft)
@@ -123,7 +125,7 @@ class Drawer:
                     self._retype(draft, variable, bound[variable])
             else:
                 draft = self._fresh(fixed, dict(bound), style)
-            draft |= fixed
+            draft = {**self._within_domains(draft), **fixed}
             graph = self.built(draft)
             values = graph.values.values() if graph else ()
             if graph and all(value.size <= self._limit for value in values):
@@ -149,6 +151,26 @@ class Drawer:
             except rt.GraphError as error:
                 self.refusal = str(error).partition("\n")[0]
                 return None
+
+    def _within_domains(self, draft: Draft) -> Draft:
+        """Draw again each number of a member that lies outside its `domain`."""
+
+        def inside(number: Any, low: float, high: float, is_float: bool) -> Any:
+            if not isinstance(number, int | float) or low <= number <= high:
+                return number
+            low, high = finite_ends(low, high)
+            if is_float:
+                return self.rng.uniform(low, high)
+            return self.rng.randint(math.ceil(low), max(math.ceil(low), math.floor(high)))
+
+        for member in self.op.members:
+            if domain := domain_of(self.op, member, draft):
+                value, is_float = draft[member.name], "float" in member.type
+                if isinstance(value, tuple):
+                    draft[member.name] = tuple(inside(each, *domain, is_float) for each in value)
+                else:
+                    draft[member.name] = inside(value, *domain, is_float)
+        return draft
 
     def _types(self, draft: Draft) -> list[rt.TensorType]:
         return [type_ for each in self.op.inputs for type_ in items_of(draft[each.name])]

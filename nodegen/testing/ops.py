@@ -141,7 +141,7 @@ class OpCheck:
         except ValueError as error:
             raise Fault(f"{error}; choose a dtype with `types`", example.at) from None
         arrays = dict(pair for name, entry in given.items() for pair in labelled(name, entry))
-        case = case_of(self._package, op, example_draft(op, example, given)).holding(arrays)
+        case = case_of(self._package, op, example_draft(op, example.given, given)).holding(arrays)
         with checking("the example", case, example.at):
             self._audit(case)
             results = self._reference(case)

@@ -14,9 +14,8 @@ import nodegen_runtime as rt
 from nodegen.formula.expr import Const, Expr, Form, Sort, number_of
 from nodegen.model import Formula, InputDef, MemberDef, NodeDef
 from nodegen.testing.cases import Draft, each_of, items_of
-from nodegen.testing.evaluation import value_of
+from nodegen.testing.evaluation import names_of, value_of
 from nodegen_runtime.errors import FORMULA_ERRORS
-from nodegen_runtime.graph.signature import Matcher
 from nodegen_runtime.tensor import MAX_RANK
 
 _TRIES = 500
@@ -64,20 +63,11 @@ def _progress(op: NodeDef, draft: Draft, refusal: str) -> _Progress | None:
     texts = [f"{op.name}: requires {condition.text}" for condition in op.requires]
     if refusal not in texts:
         return None
-    names, held = _names(op, draft), 0
+    names, held = names_of(op, draft), 0
     for part in _parts(op.requires[texts.index(refusal)].expr):
         with suppress(*FORMULA_ERRORS):
             held += bool(value_of(part, names))
     return _Progress(texts.index(refusal), held)
-
-
-def _names(op: NodeDef, draft: Draft) -> dict[str, Any]:
-    """What the op's conditions can name."""
-    matcher = Matcher(None, op.broadcast)
-    for each in op.inputs:
-        for type_ in items_of(draft[each.name]):
-            matcher.match(each.name, each.dtype, each.dims, type_)
-    return matcher.sig | draft
 
 
 def _parts(condition: Expr) -> list[Expr]:
@@ -132,7 +122,9 @@ class _Changer:
         for part in (part for each in self._op.requires for part in _parts(each.expr)):
             if part.form is Form.OPERATOR and part.name == "==":
                 with suppress(*FORMULA_ERRORS):
-                    self._assign(part.args[0], value_of(part.args[1], _names(self._op, self.draft)))
+                    self._assign(
+                        part.args[0], value_of(part.args[1], names_of(self._op, self.draft))
+                    )
 
     def _assign(self, place: Expr, value: Any) -> None:
         if place.form is Form.FIELD and place.sort is Sort.PLAIN:

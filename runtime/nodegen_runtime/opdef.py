@@ -1,5 +1,6 @@
 """Everything that generated code takes from the runtime. `INTERFACE_VERSIONS` guards it."""
 
+from nodegen_runtime.elements.instruction import ElementInstruction
 from nodegen_runtime.fields import Member
 from nodegen_runtime.graph.gradient import GradNode, types_of
 from nodegen_runtime.graph.module import Module
@@ -22,9 +23,9 @@ from nodegen_runtime.members import (
     enum_member,
     from_data,
 )
-from nodegen_runtime.opsets.checks import same_element_type, same_shape, same_type
+from nodegen_runtime.opsets.checks import one_of_dtypes, same_element_type, same_shape, same_type
 from nodegen_runtime.opsets.elementwise import ComputeInstruction
-from nodegen_runtime.opsets.formulas import number
+from nodegen_runtime.opsets.formulas import chained, number
 from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder, ValueLike
 from nodegen_runtime.opsets.ir_builder import BaseIRBuilder
 from nodegen_runtime.opsets.irgen import IRGen
@@ -55,6 +56,8 @@ from nodegen_runtime.opsets.primitives import (
     store,
     where,
 )
+from nodegen_runtime.rewrites.formulas import GradientBuilder
+from nodegen_runtime.rewrites.subscripts import subscript
 from nodegen_runtime.tensor import (
     ANY,
     BOOL,
@@ -67,6 +70,8 @@ from nodegen_runtime.tensor import (
     DTypeSet,
     TensorType,
     as_dtype,
+    dtype_max,
+    dtype_min,
 )
 
 __all__ = [
@@ -96,8 +101,10 @@ __all__ = [
     "DType",
     "DTypeLike",
     "DTypeSet",
+    "ElementInstruction",
     "Family",
     "GradNode",
+    "GradientBuilder",
     "IRGen",
     "Input",
     "Instruction",
@@ -119,9 +126,12 @@ __all__ = [
     "as_dtype",
     "bind_kernel",
     "cast",
+    "chained",
     "check_activation",
     "custom_member",
     "div",
+    "dtype_max",
+    "dtype_min",
     "either_order",
     "enum_member",
     "erf",
@@ -130,6 +140,7 @@ __all__ = [
     "is_number",
     "made_by",
     "number",
+    "one_of_dtypes",
     "power",
     "real",
     "require",
@@ -138,6 +149,7 @@ __all__ = [
     "same_shape",
     "same_type",
     "store",
+    "subscript",
     "types_of",
     "uniform",
     "unshared",

@@ -180,3 +180,22 @@ def number_as(number: float, dtype: DType) -> Array:
     except (OverflowError, TypeError, ValueError):
         pass
     raise GraphError(f"{number!r} is not a value of {dtype.name}")
+
+
+def dtype_max(dtype: DTypeLike) -> Any:
+    """The greatest finite value of an element type, as a Python number."""
+    return _limits(as_dtype(dtype))[1]
+
+
+def dtype_min(dtype: DTypeLike) -> Any:
+    """The least finite value of an element type, as a Python number."""
+    return _limits(as_dtype(dtype))[0]
+
+
+def _limits(dtype: DType) -> tuple[float, float]:
+    if dtype in FLOAT:
+        # Every float type keeps its largest number just below infinity.
+        bits = np.array(np.inf, dtype).view(f"u{dtype.itemsize}")
+        largest = float((bits - bits.dtype.type(1)).view(dtype))
+        return -largest, largest
+    return (False, True) if dtype in BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)

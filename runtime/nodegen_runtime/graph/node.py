@@ -172,6 +172,8 @@ class Node:
     has_lowering: ClassVar[bool] = False
     _is_exact: ClassVar[bool] = False
     """The spec's `exact`: the op only moves or picks elements, and so rounds nothing."""
+    _keeps_types: ClassVar[bool] = False
+    """Its lowering asks for the limits of a dtype, and so cannot be built for a wider one."""
     _plain: ClassVar[bool]
     _memo: ClassVar[dict[Hashable, tuple[list[TensorType], Groups]]]
 

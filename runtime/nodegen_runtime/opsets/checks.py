@@ -6,6 +6,7 @@ from typing import Any
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.signature import broadcast_shapes
 from nodegen_runtime.ir.instruction import Buffer, Instruction
+from nodegen_runtime.tensor import DTypeSet
 
 
 def _same(what: str, key: Callable[[Buffer], Any]) -> Callable[..., None]:
@@ -31,3 +32,9 @@ def broadcast_to_first(inst: Instruction) -> None:
         other = buffer.type.shape
         if other and other != shape and broadcast_shapes(other, shape) != shape:
             raise GraphError(f"{buffer!r} does not broadcast to {list(shape)}")
+
+
+def one_of_dtypes(inst: Instruction, name: str, allowed: DTypeSet) -> None:
+    for field, buffer in zip(inst.operand_specs, inst.operands, strict=True):
+        if field.name == name and buffer.dtype not in allowed:
+            raise GraphError(f"the element type of {name} must be {allowed}, found {buffer!r}")

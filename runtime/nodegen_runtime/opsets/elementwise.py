@@ -29,22 +29,27 @@ class ComputeInstruction(Instruction):
         broadcast_to_first(self)
 
     @classmethod
-    def numpy_kernel(cls, *arrays: Array, **members: Any) -> None:
+    def numpy_kernel(cls, *arrays: Array | None, **members: Any) -> None:
         _bound(cls.formula, arrays, members)()
 
     def bind(self, arrays: Sequence[Array]) -> Step:
         if self.formula is None:
             return in_chunks(partial(self.numpy_kernel, **self.members), arrays)
+        entries = arrays
+        if self.operand_groups is not None:
+            entries = [field.pick(arrays, self.operand_groups) for field in self.operand_fields]
         try:
-            return _bound(self.formula, arrays, self.members)
+            return _bound(self.formula, entries, self.members)
         except FORMULA_ERRORS:
             # It fails again when the program runs, with the instruction's name.
-            return lambda: _bound(self.formula, arrays, self.members)
+            return lambda: _bound(self.formula, entries, self.members)
 
 
-def _bound(formula: Callable[..., Any], arrays: Sequence[Array], members: dict[str, Any]) -> Step:
-    result, *inputs = arrays
-    dtypes = [array.dtype for array in inputs]
+def _bound(
+    formula: Callable[..., Any], entries: Sequence[Array | None], members: dict[str, Any]
+) -> Step:
+    result, *inputs = arrays = [array for array in entries if array is not None]
+    dtypes = [None if array is None else array.dtype for array in entries[1:]]
     steps, unsafe = typed_formula(formula, dtypes, members, result.dtype)
     if unsafe:
         exact = typed_formula(formula, dtypes, members, result.dtype, widest=_LONG_DOUBLE)

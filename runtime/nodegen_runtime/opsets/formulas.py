@@ -6,10 +6,12 @@ conversion written out, and so has no promotion of its own to do.
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from nodegen_runtime.errors import GraphError
 from nodegen_runtime.members import members_key
 from nodegen_runtime.tensor import FLOAT, Array, DType, DTypeLike, as_dtype, working_dtype
 
@@ -18,10 +20,10 @@ _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 _COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
 _CONNECTIVES = {"logical_and", "logical_or", "logical_xor", "logical_not"}
-_TESTS = {*_COMPARISONS, *_CONNECTIVES, "isnan", "isinf"}
+TESTS = {*_COMPARISONS, *_CONNECTIVES, "isnan", "isinf"}
 _CHOICES = {*_COMPARISONS, "maximum", "minimum", "where"}
 """These make no new number, so a type that holds all their operands changes nothing else."""
-_COUNTING = {"add", "sub", "neg", "sign", "div", "pow", "remainder", "fmod"}
+_COUNTING = {"add", "sub", "neg", "sign", "div", "floor_div", "pow", "remainder", "fmod"}
 """On bools, these count them as 0 and 1."""
 _CURVES = {f"{a}{name}{h}" for name in ("sin", "cos", "tan") for a in ("", "a") for h in ("", "h")}
 _REAL = {*_CURVES, "sqrt", "exp", "expm1", "log", "log1p", "erf", "round"}
@@ -50,7 +52,9 @@ class TypedFormula(NamedTuple):
     unsafe: tuple[int, ...]
 
 
-class _Tensor(NamedTuple):
+class Operand(NamedTuple):
+    """A tensor, as a formula sees it."""
+
     argument: Argument
     dtype: DType
 
@@ -60,20 +64,24 @@ _memo: dict[Hashable, TypedFormula] = {}
 
 def typed_formula(
     formula: Callable[..., Any],
-    dtypes: Sequence[DType],
+    dtypes: Sequence[DType | None],
     members: Mapping[str, Any],
     result: DType,
     *,
     widest: DType = _FLOAT64,
 ) -> TypedFormula:
-    """The steps of an `Instruction.formula`. `widest` is the float for 64-bit integers."""
+    """The steps of an `Instruction.formula`. `widest` is the float for 64-bit integers.
+
+    The dtype of an absent input is None, and that input gets no number.
+    """
     key = (formula, *dtypes, members_key(members.values()) if members else None, result, widest)
     found = _memo.get(key)
     if found is None:
         if len(_memo) >= _MEMO_SIZE:
             _memo.clear()
-        typer = _Typer(len(dtypes), result, widest)
-        inputs = [_Tensor(index, dtype) for index, dtype in enumerate(dtypes)]
+        numbers = count()
+        inputs = [None if dtype is None else Operand(next(numbers), dtype) for dtype in dtypes]
+        typer = Typer(next(numbers), result, widest)
         found = _memo[key] = typer.finish(formula(typer, *inputs, **members))
     return found
 
@@ -94,26 +102,46 @@ def _holds(dtype: DType, value: float) -> bool:
     return is_integer and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
 
 
-def _operand(given: Any) -> _Tensor | float:
-    """Python's numbers have no type of their own. What a spec's function gives may have one."""
-    if isinstance(given, _Tensor) or type(given) in (bool, int, float):
-        found: _Tensor | float = given
-        return found
-    array = np.asarray(given)
-    return _Tensor(array, as_dtype(array.dtype))
+def chained(prims: Any, outer: Any, inner: Any) -> Any:
+    """The product of two slopes. Where one is zero, so is that, even if the other is not finite."""
+    is_flat = prims.logical_or(prims.eq(outer, 0), prims.eq(inner, 0))
+    return prims.where(is_flat, 0, prims.mul(outer, inner))
 
 
-class _Typer:
+def operand_dtype(
+    primitive: str,
+    tensors: Sequence[DType],
+    numbers: Sequence[float],
+    least_float: DType,
+    widest: DType,
+) -> DType:
+    """The type that a primitive works in. Integers alone take `least_float` if they need one."""
+    if primitive in _CONNECTIVES:
+        return _BOOL
+    tensors = [working_dtype(each) for each in tensors]
+    dtype = np.result_type(*tensors, *numbers)
+    if dtype.kind in "iu" and primitive in _CHOICES:
+        beyond = [np.min_scalar_type(each) for each in numbers if not _holds(dtype, each)]
+        dtype = np.result_type(dtype, *beyond)
+    if dtype.kind == "f" or primitive in _REAL:
+        has_float = any(each.kind == "f" for each in tensors)
+        dtype = np.result_type(_FLOAT32 if has_float else least_float, *tensors)
+        if any(each.kind in "iu" and each.itemsize == 8 for each in tensors):
+            dtype = np.result_type(dtype, widest)
+    return _INT64 if dtype == _BOOL and primitive in _COUNTING else dtype
+
+
+class Typer:
     """The `prims` of a formula."""
 
     def __init__(self, inputs: int, result: DType, widest: DType) -> None:
         self._inputs, self._result, self._widest = inputs, result, widest
         self._least_float = working_dtype(result) if result in FLOAT else _FLOAT64
         self._steps: list[TypedStep] = []
-        self._conversions: dict[tuple[int, DType], _Tensor] = {}
+        self._conversions: dict[tuple[int, DType], Operand] = {}
         self._unsafe: list[int] = []
 
-    def __getattr__(self, primitive: str) -> Callable[..., _Tensor]:
+    def __getattr__(self, primitive: str) -> Callable[..., Operand]:
         return partial(self._apply, primitive)
 
     def finish(self, value: Any) -> TypedFormula:
@@ -123,56 +151,52 @@ class _Typer:
             self._record("cast", [last], self._result)
         return TypedFormula(tuple(self._steps), tuple(dict.fromkeys(self._unsafe)))
 
-    def cast(self, given: Any, to: DTypeLike) -> _Tensor:
-        value = _operand(given)
-        if not isinstance(value, _Tensor):
-            value = _Tensor(np.asarray(value), np.asarray(value).dtype)
+    def cast(self, given: Any, to: DTypeLike) -> Operand:
+        value = self._operand(given)
+        if not isinstance(value, Operand):
+            value = Operand(np.asarray(value), np.asarray(value).dtype)
         return self._converted(value, as_dtype(to))
 
-    def _apply(self, primitive: str, *given: Any) -> _Tensor:
+    def _apply(self, primitive: str, *given: Any) -> Operand:
         conditions = [self.cast(given[0], _BOOL)] if primitive == "where" else []
-        operands = [_operand(each) for each in given[len(conditions) :]]
-        dtype = self._operand_dtype(primitive, operands)
+        operands = [self._operand(each) for each in given[len(conditions) :]]
+        tensors = [each.dtype for each in operands if isinstance(each, Operand)]
+        numbers = [each for each in operands if not isinstance(each, Operand)]
+        dtype = operand_dtype(primitive, tensors, numbers, self._least_float, self._widest)
         arguments = [*conditions, *(self._promoted(each, dtype) for each in operands)]
-        return self._record(primitive, arguments, _BOOL if primitive in _TESTS else dtype)
+        return self._record(primitive, arguments, _BOOL if primitive in TESTS else dtype)
 
-    def _operand_dtype(self, primitive: str, operands: list[_Tensor | float]) -> DType:
-        if primitive in _CONNECTIVES:
-            return _BOOL
-        tensors = [working_dtype(each.dtype) for each in operands if isinstance(each, _Tensor)]
-        numbers = [each for each in operands if not isinstance(each, _Tensor)]
-        dtype = np.result_type(*tensors, *numbers)
-        if dtype.kind in "iu" and primitive in _CHOICES:
-            beyond = [np.min_scalar_type(each) for each in numbers if not _holds(dtype, each)]
-            dtype = np.result_type(dtype, *beyond)
-        if dtype.kind == "f" or primitive in _REAL:
-            has_float = any(each.kind == "f" for each in tensors)
-            dtype = np.result_type(_FLOAT32 if has_float else self._least_float, *tensors)
-            if any(each.kind in "iu" and each.itemsize == 8 for each in tensors):
-                dtype = np.result_type(dtype, self._widest)
-        return _INT64 if dtype == _BOOL and primitive in _COUNTING else dtype
+    def _operand(self, given: Any) -> Operand | float:
+        """Python's numbers have no type of their own. What a spec's function gives may have one."""
+        if isinstance(given, Operand) or type(given) in (bool, int, float):
+            found: Operand | float = given
+            return found
+        if given is None:
+            raise GraphError("the formula reads an optional input that is absent")
+        array = np.asarray(given)
+        return Operand(array, as_dtype(array.dtype))
 
-    def _promoted(self, value: _Tensor | float, dtype: DType) -> _Tensor:
-        if not isinstance(value, _Tensor):
+    def _promoted(self, value: Operand | float, dtype: DType) -> Operand:
+        if not isinstance(value, Operand):
             # NumPy refuses an integer that the type cannot hold.
             with np.errstate(over="ignore"):
-                return _Tensor(np.array(value, dtype), dtype)
+                return Operand(np.array(value, dtype), dtype)
         is_long = value.dtype.kind in "iu" and value.dtype.itemsize == 8
         if is_long and dtype == _FLOAT64 and isinstance(value.argument, int):
             self._unsafe.append(value.argument)
         return self._converted(value, dtype)
 
-    def _converted(self, value: _Tensor, dtype: DType) -> _Tensor:
+    def _converted(self, value: Operand, dtype: DType) -> Operand:
         if value.dtype == dtype:
             return value
         if not isinstance(value.argument, int):
             with np.errstate(all="ignore"):
-                return _Tensor(value.argument.astype(dtype), dtype)
+                return Operand(value.argument.astype(dtype), dtype)
         key = value.argument, dtype
         if key not in self._conversions:
             self._conversions[key] = self._record("cast", [value], dtype)
         return self._conversions[key]
 
-    def _record(self, primitive: str, operands: list[_Tensor], dtype: DType) -> _Tensor:
+    def _record(self, primitive: str, operands: list[Operand], dtype: DType) -> Operand:
         self._steps.append(TypedStep(primitive, tuple(each.argument for each in operands), dtype))
-        return _Tensor(self._inputs + len(self._steps) - 1, dtype)
+        return Operand(self._inputs + len(self._steps) - 1, dtype)

@@ -106,6 +106,7 @@ _UFUNC_NAMES = {
     "sub": "subtract",
     "mul": "multiply",
     "div": "divide",
+    "floor_div": "floor_divide",
     "neg": "negative",
     "round": "rint",
     "lt": "less",

@@ -13,7 +13,7 @@ from nodegen_runtime.tensor import DType, TensorType, is_half, working_dtype
 
 def can_widen(node: Node) -> bool:
     has_halves = any(is_half(value.dtype) for value in node.inputs)
-    return has_halves and not node.has_side_effects and not node._is_exact
+    return has_halves and not node.has_side_effects and not node._is_exact and not node._keeps_types
 
 
 def rounds_twice(node: Node, lowering: Sequence[Node]) -> bool:

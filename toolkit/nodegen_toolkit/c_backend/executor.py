@@ -23,6 +23,8 @@ from nodegen_toolkit.c_backend.toolchain import Toolchain, load
 _KERNELS_PER_UNIT = 6
 """Fewer than these are not worth another compiler process."""
 _CACHE_LINE = 64
+_OUT_OF_RANGE = 2
+"""As in library.h."""
 
 
 class CExecutor(Executor):
@@ -35,18 +37,21 @@ class CExecutor(Executor):
         kernels = {inst: kernel for inst, kernel in plans.items() if kernel is not None}
         names: dict[str, str] = {}
         texts: list[str] = []
+        loops: list[str] = []
         self._names: dict[Instruction, str] = {}
         for inst, kernel in kernels.items():
             key = repr((kernel, len(inst.operands)))
             if key not in names:
                 names[key] = f"{kernel.template}_{len(names)}"
-                texts.append(source.render(kernel, names[key], len(inst.operands), target))
+                (loops if kernel.template == "element" else texts).append(
+                    source.render(kernel, names[key], len(inst.operands), target)
+                )
             self._names[inst] = names[key]
-        self.source = source.program_unit(texts, target)
+        self.source = source.program_unit(texts + loops, target, has_elements=bool(loops)).text
         if not kernels:
             return
-        count = min(parts(len(texts), _KERNELS_PER_UNIT), usable_cores())
-        units = [source.program_unit(texts[start::count], target) for start in range(count)]
+        units = [source.program_unit(each, target) for each in _shared_out(texts)]
+        units += [source.program_unit(e, target, has_elements=True) for e in _shared_out(loops)]
         library, self._program = load(toolchain, source.library_units(target), units)
         table = ctypes.addressof(ctypes.c_char.in_dll(library, "exports"))
         ctypes.c_void_p.in_dll(self._program, "library").value = table
@@ -62,13 +67,22 @@ class CExecutor(Executor):
 
         # The default keeps the memory behind the addresses alive.
         def step(held: object = (arrays, packed)) -> None:
-            if function(arguments):
+            if status := function(arguments):
+                if status == _OUT_OF_RANGE:
+                    # NumPy fails too, and says which index it is.
+                    inst.bind(arrays)()
+                    raise RunError("an index is out of range")
                 raise RunError("this machine cannot allocate the kernel's scratch memory")
 
         return step
 
     def engine(self, inst: Instruction) -> str:
         return "c" if inst in self._names else "numpy"
+
+
+def _shared_out(texts: list[str]) -> list[list[str]]:
+    count = min(parts(len(texts), _KERNELS_PER_UNIT), usable_cores())
+    return [texts[start::count] for start in range(count)]
 
 
 def _pack(

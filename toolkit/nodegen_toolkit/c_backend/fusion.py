@@ -58,9 +58,11 @@ def fuse_formulas(function: Function) -> None:
 
 
 def _has_vector_form(node: Node, formulas: Formulas) -> bool:
-    if type(node) not in formulas or node.has_side_effects or node.input_groups is not None:
+    if type(node) not in formulas or node.has_side_effects:
         return False
-    inputs = [_literal(value) or operand(0, value.dtype) for value in node.inputs]
+    inputs = [
+        value and (_literal(value) or operand(0, value.dtype)) for value in node.grouped_inputs
+    ]
     try:
         trace(Tracer(), formulas[type(node)], inputs, node.members, node.results[0].dtype)
     except NoVectorForm:
@@ -114,7 +116,7 @@ def _fuse(g: nodegen_c_ops.GraphBuilder, run: _Run, formulas: Formulas) -> None:
             sums = tracer.add(sums, read(product.bias))
         known[product.result] = activated(tracer, sums, product)
     for node in reversed(run.nodes):
-        result, inputs = node.results[0], [read(value) for value in node.inputs]
+        result, inputs = node.results[0], [value and read(value) for value in node.grouped_inputs]
         known[result] = trace(tracer, formulas[type(node)], inputs, node.members, result.dtype)
     last = product.result if product and not run.nodes else run.nodes[0].results[0]
     steps, name = tracer.program(known[last]), (product or last.node).name

@@ -6,15 +6,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 from nodegen_c_reference.scalar import TRUTH, ScalarProgram, Step
 from nodegen_runtime import Instruction
-from nodegen_runtime.opdef import DType
 from nodegen_runtime.tooling import Shape
+from nodegen_toolkit.c_backend.expressions import ctype
 
 Axes: TypeAlias = tuple[tuple[int, int], ...]
 """Sizes and strides, outermost first, that turn a flat index into an offset."""
 
 _TASK_ELEMENTS = 8192
 """Less work than this is not worth handing to another thread."""
-_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 
 
 class Target(NamedTuple):
@@ -106,12 +105,6 @@ def axes_of(shape: Sequence[int], strides: Sequence[int]) -> Axes:
     return tuple(merged)
 
 
-def _ctype(dtype: DType) -> str:
-    if dtype.kind == "f":
-        return "float"
-    return f"{'signed' if dtype.kind == 'i' else 'unsigned'} {_INTEGERS[dtype.itemsize]}"
-
-
 def epilogue(
     inst: Instruction,
     formula: ScalarProgram,
@@ -133,7 +126,7 @@ def epilogue(
     reads = [
         Read(
             index,
-            _ctype(b.dtype),
+            ctype(b.dtype),
             axes_of(shape[:split], s[:split]),
             any(s[split:]),
             b.dtype == TRUTH,

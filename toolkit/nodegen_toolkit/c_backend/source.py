@@ -12,12 +12,15 @@ from numpy.polynomial.hermite import hermval
 
 from nodegen_c_reference.scalar import Argument, Earlier, Input, Number
 from nodegen_runtime import Instruction
+from nodegen_runtime.opdef import ElementInstruction
 from nodegen_runtime.tooling import ERF_SERIES
-from nodegen_toolkit.c_backend import streams
+from nodegen_toolkit.c_backend import elements, streams
 from nodegen_toolkit.c_backend.plans import Axes, Kernel, Target
-from nodegen_toolkit.c_backend.toolchain import MOST_THREADS
+from nodegen_toolkit.c_backend.toolchain import MOST_THREADS, Unit
 
 _HERE = Path(__file__).parent
+_ELEMENT_FLAGS = ("-O3", "-fopenmp-simd", "-fwrapv", "-ffp-contract=off")
+"""Their loops are scalar C for the compiler to vectorize. An index must round as NumPy's does."""
 Planner: TypeAlias = Callable[[Instruction, Target], Kernel | str | None]
 """What a spec's `kernels` key names. A string is the body of the C function."""
 
@@ -27,6 +30,8 @@ def plan(inst: Instruction, planner: Planner | None, target: Target) -> Kernel |
     is_empty = not all(buffer.size for buffer in inst.inputs + inst.outputs)
     if is_empty and inst.numpy_kernel is not None:
         return None
+    if planner is None and isinstance(inst, ElementInstruction):
+        return elements.kernel(inst, target)
     if planner is None:
         return streams.compute(inst, target)
     found = planner(inst, target)
@@ -40,16 +45,19 @@ def render(kernel: Kernel, name: str, operands: int, target: Target) -> str:
     return template.render(shared | kernel.variables).strip() + "\n"
 
 
-def program_unit(kernels: list[str], target: Target) -> str:
+def program_unit(kernels: list[str], target: Target, *, has_elements: bool = False) -> Unit:
+    """Kernels from `element` formulas need a header and flags of their own."""
     # Weak, so that every unit of a program can have the same beginning.
     link = "__attribute__((weak)) const struct library *library;\n"
-    return "\n".join([_prelude(target), link, *kernels])
+    headers = [_prelude(target), *([_read("element.h")] if has_elements else [])]
+    return Unit("\n".join([*headers, link, *kernels]), _ELEMENT_FLAGS if has_elements else ())
 
 
-def library_units(target: Target) -> list[str]:
+def library_units(target: Target) -> list[Unit]:
     """The code that all programs share."""
     groups = [["tiles.c"], ["winograd.c"], ["pool.c", "product.c"]]
-    return ["\n".join([_prelude(target), *map(_read, ["internal.h", *each])]) for each in groups]
+    texts = [[_prelude(target), *map(_read, ["internal.h", *each])] for each in groups]
+    return [Unit("\n".join(each)) for each in texts]
 
 
 def _prelude(target: Target) -> str:

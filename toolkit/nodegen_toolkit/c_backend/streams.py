@@ -43,10 +43,11 @@ def loop(inst: CLoopInst, target: Target) -> Kernel:
 
 def compute(inst: Instruction, target: Target) -> Kernel | None:
     """Any instruction that has a `compute`, by itself."""
-    if inst.formula is None or inst.operand_groups is not None:
+    if inst.formula is None:
         return None
     tracer, (result, *sources) = Tracer(), inst.operands
-    inputs = [operand(index, buffer.dtype) for index, buffer in enumerate(sources)]
+    flat = [None, *(operand(index, buffer.dtype) for index, buffer in enumerate(sources))]
+    inputs = [field.pick(flat, inst.operand_groups) for field in inst.operand_fields[1:]]
     try:
         traced = trace(tracer, inst.formula, inputs, inst.members, result.dtype)
     except NoVectorForm:

@@ -33,6 +33,13 @@ _FLAGS = (
 _X86_FLAGS = ("-march=native", "-mprefer-vector-width=512")
 
 
+class Unit(NamedTuple):
+    """A C file, and the flags that it needs beyond the usual ones."""
+
+    text: str
+    flags: tuple[str, ...] = ()
+
+
 class Toolchain(NamedTuple):
     """`macros` is what the compiler predefines, which names its version and the CPU's features."""
 
@@ -82,7 +89,7 @@ def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="nodegen-")
 
 
-def load(toolchain: Toolchain, *libraries: Sequence[str]) -> list[ctypes.CDLL]:
+def load(toolchain: Toolchain, *libraries: Sequence[Unit]) -> list[ctypes.CDLL]:
     """Load one shared library for each list of C units, building those that the cache lacks."""
     keys = [hashlib.sha256(repr((toolchain, units)).encode()).hexdigest() for units in libraries]
     try:
@@ -111,17 +118,16 @@ def _is_whole(path: Path) -> bool:
         return False
 
 
-def _build(toolchain: Toolchain, libraries: dict[Path, Sequence[str]], staging: Path) -> None:
+def _build(toolchain: Toolchain, libraries: dict[Path, Sequence[Unit]], staging: Path) -> None:
     sources = {
         path: [staging / f"{path.stem}-{index}.c" for index in range(len(units))]
         for path, units in libraries.items()
     }
-    for path, units in libraries.items():
-        for source, unit in zip(sources[path], units, strict=True):
-            source.write_text(unit, encoding="utf-8")
+    files = [source for each in sources.values() for source in each]
 
-    def translate(source: Path) -> None:
-        _run([*toolchain.command, "-pipe", "-c", str(source), "-o", f"{source}.o"])
+    def translate(source: Path, unit: Unit) -> None:
+        source.write_text(unit.text, encoding="utf-8")
+        _run([*toolchain.command, *unit.flags, "-pipe", "-c", str(source), "-o", f"{source}.o"])
 
     def link(path: Path) -> None:
         built, objects = staging / path.name, [f"{source}.o" for source in sources[path]]
@@ -131,7 +137,7 @@ def _build(toolchain: Toolchain, libraries: dict[Path, Sequence[str]], staging: 
         built.replace(path)
 
     with ThreadPoolExecutor(usable_cores()) as pool:
-        list(pool.map(translate, [source for each in sources.values() for source in each]))
+        list(pool.map(translate, files, [unit for each in libraries.values() for unit in each]))
         list(pool.map(link, libraries))
 
 

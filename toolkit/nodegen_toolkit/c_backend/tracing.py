@@ -92,19 +92,21 @@ def _constant(array: Array) -> Traced:
 def trace(
     tracer: Tracer,
     formula: Callable[..., object],
-    inputs: Sequence[Traced],
+    inputs: Sequence[Traced | None],
     members: Mapping[str, object],
     dtype: DType,
 ) -> Traced:
-    """Add an op's `compute`, whose result is of `dtype`."""
-    if dtype not in (FLOAT32, TRUTH) or not all(can_load(each.dtype) for each in inputs):
+    """Add an op's `compute`, whose result is of `dtype`. An absent input is None."""
+    values = [each for each in inputs if each is not None]
+    if dtype not in (FLOAT32, TRUTH) or not all(can_load(each.dtype) for each in values):
         raise NoVectorForm
     try:
-        steps = typed_formula(formula, [each.dtype for each in inputs], members, dtype).steps
+        steps = typed_formula(
+            formula, [each and each.dtype for each in inputs], members, dtype
+        ).steps
     except FORMULA_ERRORS:
         # Its NumPy kernel fails in the same way, and names the instruction.
         raise NoVectorForm from None
-    values = list(inputs)
     for step in steps:
         args = [values[a] if isinstance(a, int) else _constant(a) for a in step.arguments]
         values.append(tracer.apply(step.primitive, args, step.dtype))

@@ -50,3 +50,6 @@ struct library {
 };
 
 enum { PROGRAM_SLOT, LIBRARY_SLOT, SLOTS };
+
+/* What a kernel gives when it fails. */
+enum { NO_MEMORY = 1, OUT_OF_RANGE };

@@ -1,0 +1,1 @@
+"""Turns `element` formulas into nests of loops, and runs those in NumPy."""

@@ -1,0 +1,212 @@
+"""Puts a check on each index that cannot be proved to be in range."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from nodegen_runtime.elements.terms import (
+    INDEX,
+    REDUCTIONS,
+    TRUTH,
+    ZERO,
+    Linear,
+    Nest,
+    Term,
+    Terms,
+    linear,
+)
+
+Interval: TypeAlias = tuple[float, float]
+
+_ANY_FLOAT = (-math.inf, math.inf)
+"""This one includes NaN."""
+_AT_CORNERS: dict[str, Callable[..., float]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    "maximum": max,
+    "minimum": min,
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "round": round,
+    "trunc": math.trunc,
+}
+"""The primitives whose least and greatest values come from the ends of their operands."""
+_OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+
+
+class Prover:
+    """Knows what some conditions say of integers. Each of `facts` is not negative."""
+
+    def __init__(self, terms: Terms, outer: Prover | None = None, facts: Sequence[Linear] = ()):
+        self._terms = terms
+        self._facts: list[Linear] = [*(outer._facts if outer else ()), *facts]
+        self._checked: ChainMap[Term, Term] = outer._checked.new_child() if outer else ChainMap()
+        self._intervals: dict[Term, Interval] = {}
+
+    def given(self, condition: Term, holds: bool = True) -> Prover:
+        return Prover(self._terms, self, list(self._facts_of(condition, holds)))
+
+    def checked(self, term: Term) -> Term:
+        if term not in self._checked:
+            self._checked[term] = self._with_checks(term)
+        return self._checked[term]
+
+    def checked_place(self, tensor: int, indices: Sequence[Term]) -> tuple[Term, ...]:
+        name, shape = self._terms.names[tensor], self._terms.types[tensor].shape
+        return tuple(
+            self._checked_index(index, size, f"axis {axis} of {name}")
+            for axis, (index, size) in enumerate(zip(indices, shape, strict=True))
+        )
+
+    def _checked_index(self, index: Term, size: int, what: str) -> Term:
+        low, high = self.interval(index)
+        if low >= 0 and high < size:
+            return self.checked(index)
+        return self._terms.term("check", INDEX, self.checked(index), detail=(size, what))
+
+    def _with_checks(self, term: Term) -> Term:
+        terms = self._terms
+        if term.kind == "load":
+            return terms.load(term.detail, self.checked_place(term.detail, term.arguments))
+        if term.kind == "check":
+            return self._checked_index(term.arguments[0], *term.detail)
+        if term.kind == "choose":
+            condition, then, otherwise = term.arguments
+            return terms.choose(
+                self.checked(condition),
+                self.given(condition).checked(then),
+                self.given(condition, False).checked(otherwise),
+            )
+        if term.kind in REDUCTIONS:
+            return terms.mapped(term, Prover(terms, self).checked)
+        return terms.mapped(term, self.checked)
+
+    def _facts_of(self, condition: Term, holds: bool) -> Iterator[Linear]:
+        kind, parts = condition.kind, condition.arguments
+        if kind == "choose":
+            # This is how `and` and `or` are written.
+            settled = [p.kind == "constant" and bool(p.detail) != holds for p in parts[1:]]
+            if any(settled):
+                yield from self._facts_of(parts[0], settled[1])
+                yield from self._facts_of(parts[1 if settled[1] else 2], holds)
+        elif kind == "logical_not":
+            yield from self._facts_of(parts[0], not holds)
+        elif kind == ("logical_and" if holds else "logical_or"):
+            for part in parts:
+                yield from self._facts_of(part, holds)
+        elif kind in _OPPOSITES and parts[0].dtype == INDEX:
+            kind = kind if holds else _OPPOSITES[kind]
+            excess = self._linear(parts[0]).plus(self._linear(parts[1]), -1)
+            margin = Linear(-1 if kind in ("lt", "gt") else 0, {})
+            if kind in ("gt", "ge", "eq"):
+                yield margin.plus(excess)
+            if kind in ("lt", "le", "eq"):
+                yield margin.plus(excess, -1)
+
+    def _linear(self, term: Term) -> Linear:
+        """Arithmetic that may wrap around is not linear, and stays whole."""
+        return linear(term, lambda each: self._own_interval(each) != _whole_range(each))
+
+    def interval(self, term: Term) -> Interval:
+        """The least and the greatest value that a term can have."""
+        if term not in self._intervals:
+            # A fact may lead back to this very term.
+            self._intervals[term] = _whole_range(term)
+            low, high = self._intervals[term] = self._own_interval(term)
+            if term.dtype == INDEX:
+                form = self._linear(term)
+                low, high = max(low, self._least(form)), min(
+                    high, -self._least(ZERO.plus(form, -1))
+                )
+            self._intervals[term] = low, high
+        return self._intervals[term]
+
+    def _least(self, form: Linear) -> float:
+        related = [fact for fact in self._facts if fact.factors.keys() & form.factors.keys()]
+        return max(self._least_alone(form.plus(fact, -1)) for fact in (ZERO, *related))
+
+    def _least_alone(self, form: Linear) -> float:
+        """Inner terms go first, since the end of a loop may cancel against outer ones."""
+        while form.factors:
+            term = max(form.factors, key=lambda each: len(each.counters))
+            factor = form.factors[term]
+            if term.kind == "counter" and factor < 0:
+                end = self._linear(term.arguments[0]).plus(Linear(-1, {}))
+            else:
+                end = Linear(int(self.interval(term)[factor < 0]), {})
+            form = form.plus(Linear(0, {term: 1}), -factor).plus(end, factor)
+        return form.constant
+
+    def _own_interval(self, term: Term) -> Interval:
+        """From those of its arguments. Python's floats round as float64 does."""
+        whole = _whole_range(term)
+        if term.dtype.kind == "f" and term.dtype != np.float64:
+            return whole
+        found = self._from_arguments(term)
+        if found is None or not all(map(math.isfinite, found)):
+            return whole
+        return found if whole[0] <= found[0] and found[1] <= whole[1] else whole
+
+    def _from_arguments(self, term: Term) -> Interval | None:
+        kind = term.kind
+        if kind == "constant":
+            return term.detail.item(), term.detail.item()
+        if kind == "check":
+            return 0, term.detail[0] - 1
+        if kind == "load":
+            table = self._terms.tables.get(term.detail, np.empty(0))
+            return (table.min().item(), table.max().item()) if table.size else None
+        if kind == "choose":
+            condition, then, otherwise = term.arguments
+            sides = self.given(condition), self.given(condition, False)
+            ends = *sides[0].interval(then), *sides[1].interval(otherwise)
+            return min(ends), max(ends)
+        parts = [self.interval(each) for each in term.arguments]
+        if _ANY_FLOAT in parts or kind in REDUCTIONS:
+            return None
+        return _of_primitive(kind, term.dtype.kind == "f", parts) if term.dtype != TRUTH else None
+
+
+def _of_primitive(kind: str, is_float: bool, parts: list[Interval]) -> Interval | None:
+    (low, high), (last_low, last_high) = parts[0], parts[-1]
+    if kind == "counter":
+        return 0, high - 1
+    if kind == "cast":
+        return (float(low), float(high)) if is_float else (math.trunc(low), math.trunc(high))
+    if kind == "where":
+        return min(parts[1][0], last_low), max(parts[1][1], last_high)
+    if kind == "abs":
+        return max(low, -high, 0), max(-low, high)
+    if kind == "remainder":
+        return (0, last_high - 1) if last_low > 0 and not is_float else None
+    function = _AT_CORNERS.get(kind)
+    if kind == ("div" if is_float else "floor_div") and last_low > 0:
+        function = operator.truediv if is_float else operator.floordiv
+    if function is None:
+        return None
+    corners = [(a, b) for a in parts[0] for b in parts[-1]]
+    ends = [function(*corner[: len(parts)]) for corner in corners]
+    return (float(min(ends)), float(max(ends))) if is_float else (min(ends), max(ends))
+
+
+def _whole_range(term: Term) -> Interval:
+    if term.dtype.kind in "iu":
+        return np.iinfo(term.dtype).min, np.iinfo(term.dtype).max
+    return (0, 1) if term.dtype == TRUTH else _ANY_FLOAT
+
+
+def with_checks(terms: Terms, nest: Nest) -> Nest:
+    prover, steps = Prover(terms), []
+    for step in nest.steps:
+        steps.append(prover.checked(step))
+        prover = prover if step.kind == "counter" else prover.given(step)
+    indices = prover.checked_place(nest.tensor, nest.indices)
+    return nest._replace(steps=tuple(steps), indices=indices, value=prover.checked(nest.value))

@@ -1,0 +1,70 @@
+"""The base of the instructions that come from an `element` formula."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from nodegen_runtime.errors import FORMULA_ERRORS, GraphError
+from nodegen_runtime.ir.instruction import Instruction, Step
+from nodegen_runtime.members import members_key
+from nodegen_runtime.tensor import Array
+
+if TYPE_CHECKING:
+    from nodegen_runtime.elements.planning import IsCostly, Loops
+
+_MEMO_SIZE = 256
+_memo: dict[Hashable, Loops] = {}
+
+
+class ElementInstruction(Instruction):
+    """`_elements(prims, *operands, **members)` states its loops. A kernel goes before that."""
+
+    __slots__ = ()
+    _elements: ClassVar[Any]
+
+    def bind(self, arrays: Sequence[Array]) -> Step:
+        if self.numpy_kernel is not None:
+            return super().bind(arrays)
+        # These are imported on first use, which keeps importing an op set fast.
+        from nodegen_runtime.elements.running import run
+
+        try:
+            loops = loops_of(self)
+        except GraphError:
+            # It fails again when the program runs, with the instruction's name.
+            return lambda: loops_of(self)
+        return lambda: run(loops, arrays)
+
+
+def loops_of(inst: ElementInstruction, is_costly: IsCostly | None = None) -> Loops:
+    """What an instruction does, for any target. Raises GraphError if its formula fails.
+
+    A reduction that some loops do not affect is worked out beforehand, into a scratch tensor, and
+    so is any other such term that `is_costly`.
+    """
+    types = [each.type for each in inst.operands]
+    key: Hashable = (type(inst), *types, inst.operand_groups, members_key(inst.members.values()), is_costly)
+    loops = _memo.get(key)
+    if loops is None:
+        if len(_memo) >= _MEMO_SIZE:
+            _memo.clear()
+        loops = _memo[key] = _traced(inst, is_costly)
+    return loops
+
+
+def _traced(inst: ElementInstruction, is_costly: IsCostly | None) -> Loops:
+    from nodegen_runtime.elements.planning import planned
+    from nodegen_runtime.elements.terms import Terms
+    from nodegen_runtime.elements.tracing import Tensor, Tracer
+
+    terms = Terms([each.type for each in inst.operands], list(map(repr, inst.operand_names)))
+    tensors = [Tensor(number, type) for number, type in enumerate(terms.types)]
+    outputs = [number for number, spec in enumerate(inst.operand_specs) if spec.writes]
+    operands = [field.pick(tensors, inst.operand_groups) for field in inst.operand_fields]
+    tracer = Tracer(terms, outputs)
+    try:
+        inst._elements(tracer, *operands, **inst.members)
+    except (*FORMULA_ERRORS, AttributeError) as error:
+        raise GraphError(f"in its `element` formula: {error}") from None
+    return planned(terms, tracer.nests, outputs, is_costly)

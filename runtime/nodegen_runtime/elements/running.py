@@ -1,0 +1,181 @@
+"""Runs nests in NumPy, a block at a time, so that temporaries stay small and in cache.
+
+In a block, each counter has an axis of its own, and a term is an array that broadcasts to them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nodegen_runtime.elements.planning import Loops
+from nodegen_runtime.elements.reading import Span, flat_index, gathered, offsets, viewed
+from nodegen_runtime.elements.terms import REDUCTIONS, Linear, Nest, Term, identity
+from nodegen_runtime.errors import RunError
+from nodegen_runtime.opsets.primitives import numpy_function
+from nodegen_runtime.tensor import Array
+
+_LEAST_BLOCK, _LARGEST_BLOCK = 1 << 13, 1 << 16
+_INNER_RUN = 64
+"""Outer loops leave a reduction this much of a block, so that it reads whole cache lines."""
+
+
+def run(loops: Loops, operands: Sequence[Array]) -> None:
+    arrays = list(operands)
+    for number, type in list(enumerate(loops.types))[len(operands) :]:
+        is_table = number in loops.tables
+        arrays.append(loops.tables[number] if is_table else np.zeros(type.shape, type.dtype))
+    memory = sum(array.nbytes for array in operands)
+    with np.errstate(all="ignore"):
+        for nest in loops.nests:
+            _Block(_Run(nest, arrays, memory)).through(nest.steps)
+
+
+class _Run:
+    """What all blocks of a nest share. `room` is how many elements one may have."""
+
+    def __init__(self, nest: Nest, arrays: list[Array], memory: int) -> None:
+        self.nest, self.arrays = nest, arrays
+        terms = list(nest.value.walk())
+        widest = min(max(len(term.counters) for term in terms), 2)
+        large = sum(len(term.counters) >= widest for term in terms)
+        self.room = min(max(memory // (4 * large), _LEAST_BLOCK), _LARGEST_BLOCK)
+        counters = _counters(nest.steps)[::-1]
+        if nest.adds:
+            # NumPy is slow along a short last axis, and this order is free to choose.
+            counters.sort(key=lambda each: (each.length or _INNER_RUN) < _INNER_RUN)
+        self.axes = {counter: axis for axis, counter in enumerate(counters)}
+        reduced = [term.arguments[0].length for term in terms if term.kind in REDUCTIONS]
+        longest = max((_INNER_RUN if each is None else each for each in reduced), default=1)
+        self.inner_run = max(min(longest, _INNER_RUN), 1)
+        self.places: dict[Term, Linear] = {}
+
+
+def _counters(steps: Sequence[Term]) -> list[Term]:
+    return [step for step in steps if step.kind == "counter"]
+
+
+class _Block:
+    """`active` marks the elements that the formula really reaches. Only they can fail a check."""
+
+    def __init__(self, run: _Run, outer: _Block | None = None, condition: Any = None) -> None:
+        self._run = run
+        self._spans: dict[Term, Span] = outer._spans if outer else {}
+        self._values: ChainMap[Term, Any] = outer._values.new_child() if outer else ChainMap()
+        self._conditions: tuple[Any, ...] = outer._conditions if outer else ()
+        if condition is not None and not condition.all():
+            self._conditions += (condition,)
+
+    def _active(self, marks: Any) -> Any:
+        for condition in self._conditions:
+            marks = marks & condition
+        return marks
+
+    def _along(self, counter: Term, inner: int) -> Iterator[_Block]:
+        """The blocks of one more loop. `inner` is how many elements further loops would like."""
+        count = self.value(counter.arguments[0])
+        longest = int(np.where(self._active(np.True_), count, 0).max())
+        taken = math.prod(span.stop - span.start for span in self._spans.values())
+        size = max(self._run.room // (taken * inner), 1)
+        axis = self._run.axes.get(counter, len(self._spans))
+        for start in range(0, longest, size):
+            span = Span(start, min(start + size, longest), axis)
+            block = _Block(self._run, self, span.values < count if np.ndim(count) else None)
+            block._spans = self._spans | {counter: span}
+            yield block
+
+    def through(self, steps: Sequence[Term]) -> None:
+        """Run the nest from some step on."""
+        if not steps:
+            self._write()
+        elif steps[0].kind != "counter":
+            condition = self.value(steps[0])
+            if condition.any():
+                _Block(self._run, self, condition).through(steps[1:])
+        else:
+            lengths = [each.length or _INNER_RUN for each in _counters(steps[1:])]
+            for block in self._along(steps[0], math.prod(lengths) * self._run.inner_run):
+                block.through(steps[1:])
+
+    def _write(self) -> None:
+        nest = self._run.nest
+        array, value = self._run.arrays[nest.tensor], self.value(nest.value)
+        if not nest.adds:
+            box: Any = (*(slice(*self._spans[each][:2]) for each in nest.steps), ...)
+            array[box] = value
+            return
+        spans = [self._spans[each] for each in reversed(self._run.axes)]
+        active = self._active(np.ones([span.stop - span.start for span in spans], bool))
+        places = offsets(array.shape, [self.value(index) for index in nest.indices])
+        places, value = (np.broadcast_to(each, active.shape)[active] for each in (places, value))
+        np.add.at(array.reshape(-1), places, value)
+
+    def value(self, term: Term) -> Any:
+        if term.kind == "constant":
+            return term.detail
+        if term not in self._values:
+            self._values[term] = self._work_out(term)
+        return self._values[term]
+
+    def _work_out(self, term: Term) -> Any:
+        match term.kind:
+            case "counter":
+                return self._spans[term].values
+            case "load":
+                return self._load(term)
+            case "check":
+                return self._check(self.value(term.arguments[0]), *term.detail)
+            case "choose":
+                return self._choose(*term.arguments)
+            case kind if kind in REDUCTIONS:
+                return self._reduce(term)
+        function = numpy_function(term.kind, term.dtype)
+        return np.asarray(function(*map(self.value, term.arguments)))
+
+    def _load(self, term: Term) -> Any:
+        array, places = self._run.arrays[term.detail], self._run.places
+        if term not in places:
+            places[term] = flat_index(array.shape, term.arguments)
+        view = viewed(array, places[term], self._spans)
+        if view is not None:
+            return view
+        return gathered(array, term, [self.value(each) for each in term.arguments], self._spans)
+
+    def _check(self, index: Array, size: int, what: str) -> Array:
+        if index.min() < 0 or index.max() >= size:
+            is_wrong = self._active((index < 0) | (index >= size))
+            if is_wrong.any():
+                wrong = np.broadcast_to(index, is_wrong.shape)[is_wrong].flat[0]
+                raise RunError(
+                    f"index {wrong} is out of range for a dimension of size {size} ({what})"
+                )
+        return index
+
+    def _choose(self, test: Term, then: Term, otherwise: Term) -> Any:
+        condition = self.value(test)
+        if condition.all() or not condition.any():
+            return self.value(then if condition.all() else otherwise)
+        sides = _Block(self._run, self, condition), _Block(self._run, self, ~condition)
+        return np.where(condition, sides[0].value(then), sides[1].value(otherwise))
+
+    def _reduce(self, term: Term) -> Any:
+        counter, element = term.arguments
+        ufunc: Any = numpy_function(REDUCTIONS[term.kind], term.dtype)
+        is_long = term.dtype == np.float32 and term.kind in ("sum", "prod")
+        dtype = np.dtype(np.float64) if is_long else term.dtype
+        nothing = np.array(identity(term.kind, term.dtype), term.dtype)
+        reduce: Callable[..., Any] = partial(ufunc.reduce, axis=0, dtype=dtype)
+        total = nothing.astype(dtype)
+        for block in self._along(counter, 1):
+            values, span = block.value(element), block._spans[counter]
+            if len(block._conditions) > len(self._conditions):
+                values = np.where(block._conditions[-1], values, nothing)
+            if values.ndim <= span.axis or len(values) == 1:
+                values = np.broadcast_to(values, np.broadcast(values, span.values).shape)
+            total = ufunc(total, values[0] if len(values) == 1 else reduce(values))
+        return np.asarray(total).astype(term.dtype, copy=False)

@@ -1,0 +1,190 @@
+"""Terms and nests: an `element` formula once its operands' types and its members are known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nodegen_runtime.tensor import Array, DType, TensorType
+
+INDEX, TRUTH = np.dtype(np.int64), np.dtype(np.bool_)
+REDUCTIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
+"""Each with the primitive that combines two of its elements."""
+
+
+class Term:
+    """One value for each combination of some counters. Equal terms are the same object.
+
+    | `kind`      | `arguments`                | `detail`                                   |
+    |-------------|----------------------------|--------------------------------------------|
+    | "constant"  |                            | an array of rank 0                         |
+    | "counter"   | how many values it takes   | its name; it counts from 0                 |
+    | "load"      | an index for each axis     | the number of a tensor                     |
+    | "check"     | an index, which it gives   | the size that it must be below, and of what|
+    | "choose"    | condition, then, otherwise |                                            |
+    | a reduction | a counter, and the element |                                            |
+    | a primitive | its operands, of one type  |                                            |
+
+    "choose" works out only the side that it takes. The primitives are those of `compute`, and
+    `floor_div`.
+    """
+
+    __slots__ = ("arguments", "counters", "detail", "dtype", "height", "kind")
+
+    def __init__(self, kind: str, dtype: DType, arguments: tuple[Term, ...], detail: Any) -> None:
+        self.kind, self.dtype, self.arguments, self.detail = kind, dtype, arguments, detail
+        self.counters: frozenset[Term] = frozenset().union(*(each.counters for each in arguments))
+        """Those that the value depends on."""
+        self.height: int = max((each.height for each in arguments), default=0)
+        """How deeply reductions nest in it."""
+        if kind == "counter":
+            self.counters |= {self}
+        elif kind in REDUCTIONS:
+            self.counters -= {arguments[0]}
+            self.height += 1
+
+    @property
+    def length(self) -> int | None:
+        """How many values a counter takes, unless that varies."""
+        count = self.arguments[0]
+        return int(count.detail) if count.kind == "constant" else None
+
+    def walk(self) -> Iterator[Term]:
+        """This term and each one inside it, once."""
+        seen, stack = {self}, [self]
+        while stack:
+            yield (term := stack.pop())
+            fresh = [each for each in dict.fromkeys(term.arguments) if each not in seen]
+            seen.update(fresh)
+            stack += fresh
+
+    def has(self, *kinds: str) -> bool:
+        return any(term.kind in kinds for term in self.walk())
+
+
+class Nest(NamedTuple):
+    """Stores or adds `value` to a tensor at `indices`.
+
+    Each of `steps` is a counter to loop over or a condition, outermost first. A nest that does
+    not add has a counter for each axis of its tensor, and nothing else.
+    """
+
+    tensor: int
+    steps: tuple[Term, ...]
+    indices: tuple[Term, ...]
+    value: Term
+    adds: bool = False
+
+
+class Terms:
+    """Makes the terms of one program, and numbers its tensors. The operands come first."""
+
+    def __init__(self, operands: Sequence[TensorType], names: Sequence[str]) -> None:
+        self.types, self.names = list(operands), list(names)
+        self.tables: dict[int, Array] = {}
+        """The tensors that hold a list of numbers. All others after the operands are scratch."""
+        self._known: dict[Hashable, Term] = {}
+
+    def term(self, kind: str, dtype: DType, *arguments: Term, detail: Any = None) -> Term:
+        key = (kind, dtype, arguments, detail.tobytes() if kind == "constant" else detail)
+        if key not in self._known:
+            self._known[key] = Term(kind, dtype, arguments, detail)
+        return self._known[key]
+
+    def constant(self, value: Any, dtype: DType = INDEX) -> Term:
+        with np.errstate(all="ignore"):
+            return self.term("constant", dtype, detail=np.asarray(value).astype(dtype))
+
+    def counter(self, name: Hashable, count: Term) -> Term:
+        return self.term("counter", INDEX, count, detail=name)
+
+    def axes(self, tensor: int) -> tuple[Term, ...]:
+        """A counter for each axis of a tensor."""
+        sizes = enumerate(self.types[tensor].shape)
+        return tuple(self.counter(("axis", axis), self.constant(size)) for axis, size in sizes)
+
+    def tensor(self, name: str, type: TensorType) -> int:
+        self.types.append(type)
+        self.names.append(name)
+        return len(self.types) - 1
+
+    def load(self, tensor: int, indices: Sequence[Term]) -> Term:
+        return self.term("load", self.types[tensor].dtype, *indices, detail=tensor)
+
+    def cast(self, value: Term, dtype: DType) -> Term:
+        if value.dtype == dtype:
+            return value
+        if value.kind == "constant":
+            return self.constant(value.detail, dtype)
+        return self.term("cast", dtype, value)
+
+    def choose(self, condition: Term, then: Term, otherwise: Term) -> Term:
+        if condition.kind == "constant":
+            return then if condition.detail else otherwise
+        return self.term("choose", then.dtype, condition, then, otherwise)
+
+    def reduction(self, kind: str, counter: Term, element: Term) -> Term:
+        """The counter is renamed by its height, so that no loop inside it can have the same."""
+        own = self.counter(max(element.height, counter.height), counter.arguments[0])
+        done = {counter: own}
+
+        def renamed(term: Term) -> Term:
+            if counter in term.counters and term not in done:
+                done[term] = self.mapped(term, renamed)
+            return done.get(term, term)
+
+        return self.term(kind, element.dtype, own, renamed(element))
+
+    def mapped(self, term: Term, change: Callable[[Term], Term]) -> Term:
+        """The term with each argument changed."""
+        return self.term(term.kind, term.dtype, *map(change, term.arguments), detail=term.detail)
+
+
+def identity(reduction: str, dtype: DType) -> float:
+    """What a reduction of no elements gives."""
+    if reduction in ("sum", "prod"):
+        return int(reduction == "prod")
+    if dtype.kind == "f":
+        return np.inf if reduction == "min" else -np.inf
+    if dtype == TRUTH:
+        return reduction == "min"
+    return np.iinfo(dtype).max if reduction == "min" else np.iinfo(dtype).min
+
+
+class Linear(NamedTuple):
+    """A constant plus some multiples of terms."""
+
+    constant: int
+    factors: dict[Term, int]
+
+    def plus(self, other: Linear, times: int = 1) -> Linear:
+        factors = dict(self.factors)
+        for term, factor in other.factors.items():
+            factors[term] = factors.get(term, 0) + times * factor
+        kept = {term: factor for term, factor in factors.items() if factor}
+        return Linear(self.constant + times * other.constant, kept)
+
+    @property
+    def has_only_counters(self) -> bool:
+        return all(term.kind == "counter" for term in self.factors)
+
+
+ZERO = Linear(0, {})
+
+
+def linear(term: Term, can_split: Callable[[Term], bool] = lambda term: True) -> Linear:
+    """An integer term, taken apart as far as it is made of sums and constant factors."""
+    if term.kind == "constant":
+        return Linear(int(term.detail), {})
+    if term.kind in ("add", "sub", "neg", "mul") and term.dtype == INDEX and can_split(term):
+        parts = [linear(each, can_split) for each in term.arguments]
+        if term.kind == "neg":
+            return ZERO.plus(parts[0], -1)
+        if term.kind != "mul":
+            return parts[0].plus(parts[1], 1 if term.kind == "add" else -1)
+        for factor, other in (parts, parts[::-1]):
+            if not factor.factors:
+                return ZERO.plus(other, factor.constant)
+    return Linear(0, {term: 1})

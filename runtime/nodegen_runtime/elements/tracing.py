@@ -1,0 +1,257 @@
+"""The `prims` of an `element` formula, which work out its types and record its terms.
+
+An element of a tensor has a type, as in `compute`. An index, and whatever is worked out from
+indices and members alone, is a number as in Python, and takes the type of an element that it meets.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nodegen_runtime.elements.sums import narrowed
+from nodegen_runtime.elements.terms import (
+    INDEX,
+    REDUCTIONS,
+    TRUTH,
+    Nest,
+    Term,
+    Terms,
+    identity,
+    linear,
+)
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.opsets.formulas import TESTS, operand_dtype
+from nodegen_runtime.tensor import (
+    FLOAT,
+    DType,
+    DTypeLike,
+    TensorType,
+    Typed,
+    as_dtype,
+    working_dtype,
+)
+
+_FLOAT64 = np.dtype(np.float64)
+_ARITHMETIC = {"add", "sub", "mul", "neg", "div", "floor_div", "pow", "remainder", "fmod"}
+_ROUNDINGS = {"floor", "ceil", "round", "trunc"}
+
+
+class Tensor(Typed):
+    """An operand, as a formula sees it."""
+
+    __slots__ = ("number",)
+
+    def __init__(self, number: int, type: TensorType) -> None:
+        self.number, self.type = number, type
+
+
+class Number(NamedTuple):
+    """A bool, an int or a float that varies. Its term is a bool, an int64 or a float64."""
+
+    term: Term
+
+    @property
+    def dtype(self) -> DType:
+        return self.term.dtype
+
+
+Given: TypeAlias = Term | Number | float
+
+
+class Tracer:
+    """Collects the `nests` of one instruction."""
+
+    def __init__(self, terms: Terms, outputs: Sequence[int]) -> None:
+        self._terms = terms
+        self.nests: list[Nest] = []
+        self._counters: dict[Term, Term] = {}
+        self._tables: dict[str, int] = {}
+        floats = [working_dtype(each.dtype) for each in terms.types if each.dtype in FLOAT]
+        self._least_float = np.result_type(*floats) if floats else _FLOAT64
+        is_exact = any(terms.types[output].dtype not in FLOAT for output in outputs)
+        self._widest = np.dtype(np.longdouble) if is_exact else _FLOAT64
+
+    def __getattr__(self, primitive: str) -> Callable[..., Given]:
+        return partial(self._apply, primitive)
+
+    def indices(self, result: Tensor, *names: str) -> list[Any]:
+        """The index behind each name on the left side, and a tuple of them for a `*name`."""
+        axes = [Number(each) for each in self._terms.axes(result.number)]
+        star = next((place for place, name in enumerate(names) if name[0] == "*"), None)
+        spare = len(axes) - len(names) + (star is not None)
+        if spare < 0 or (spare and star is None):
+            raise self._wrong_rank(result, len(names) - (star is not None))
+        if star is None:
+            return axes
+        return [*axes[:star], tuple(axes[star : star + spare]), *axes[star + spare :]]
+
+    def range(self, name: str, start: Given, stop: Given, step: int = 1) -> Number:
+        """The variable of a loop."""
+        if type(step) is not int or not step:
+            raise GraphError(f"the step of a range is an integer other than 0, found {step!r}")
+        first, end = (Number(self._index(each, "a range")) for each in (start, stop))
+        distance = linear(end.term).plus(linear(first.term), -1)
+        count: Given
+        if not distance.factors:
+            count = len(range(0, distance.constant, step))
+        elif step == 1:
+            count = self.sub(end, first)
+        else:
+            count = self.neg(self.floor_div(self.sub(first, end), step))
+        counter = self._terms.counter(name, self._index(count, "a range"))
+        variable = Number(self._index(self.add(first, self.mul(Number(counter), step)), name))
+        self._counters[variable.term] = counter
+        return variable
+
+    def load(self, tensor: Tensor, *indices: Given) -> Term:
+        return self._terms.load(tensor.number, self._place(tensor, indices))
+
+    def pick(self, items: Sequence[Given], index: Given) -> Given:
+        """An item of a list, such as a member."""
+        terms, place = self._terms, self._index(index, "a list")
+        if any(isinstance(item, Term | Number) for item in items):
+            place = terms.term("check", INDEX, place, detail=(len(items), "a list"))
+            picked = items[-1]
+            for position, item in enumerate(items[:-1]):
+                picked = self.choose(self.eq(Number(place), position), item, picked)
+            return picked
+        table = np.array(items, _FLOAT64 if float in map(type, items) else INDEX)
+        if repr(items) not in self._tables:
+            number = terms.tensor("a list", TensorType(table.dtype, table.shape))
+            self._tables[repr(items)], terms.tables[number] = number, table
+        return Number(terms.load(self._tables[repr(items)], [place]))
+
+    def choose(self, condition: Given, then: Given, otherwise: Given) -> Given:
+        sides, is_number = self._promoted("where", [then, otherwise])
+        chosen = self._terms.choose(self.cast(condition, TRUTH), *sides)
+        return Number(chosen) if is_number else chosen
+
+    def reduce(self, kind: str, variable: Number, element: Given, condition: Given = True) -> Given:
+        """One of REDUCTIONS over a loop, of the elements that a condition keeps."""
+        terms = self._terms
+        (term,), is_number = self._promoted(REDUCTIONS[kind], [element])
+        skipped = terms.constant(identity(kind, term.dtype), term.dtype)
+        kept = terms.choose(self.cast(condition, TRUTH), term, skipped)
+        total = terms.reduction(kind, self._counters[variable.term], kept)
+        return Number(total) if is_number else total
+
+    def fold(self, primitive: str, items: Sequence[Given], empty: Given | None = None) -> Given:
+        """Combine the items of a list. Halving it keeps the term shallow."""
+        if not items and empty is None:
+            raise GraphError(f"the {primitive} of an empty list")
+        if len(items) < 2:
+            return items[0] if items else empty or 0
+        halves = items[: len(items) // 2], items[len(items) // 2 :]
+        return self._apply(primitive, *(self.fold(primitive, half) for half in halves))
+
+    def cast(self, value: Given, dtype: DTypeLike) -> Term:
+        return self._terms.cast(self._term(value), as_dtype(dtype))
+
+    def untyped(self, value: Given, dtype: DTypeLike) -> Number:
+        """Python's `int` and `float`."""
+        return Number(self.cast(value, dtype))
+
+    def store(self, result: Tensor | None, value: Given) -> None:
+        if result is not None:
+            axes = self._terms.axes(result.number)
+            self.nests.append(Nest(result.number, axes, axes, self.cast(value, result.dtype)))
+
+    def accumulate(
+        self,
+        gradient: Tensor | None,
+        indices: Sequence[Given],
+        value: Given,
+        within: Sequence[Given],
+    ) -> None:
+        """Add to a gradient, within some loops and conditions."""
+        if gradient is not None and gradient.dtype in FLOAT:
+            place, steps = self._place(gradient, indices), self._steps(within)
+            self.nests.append(Nest(gradient.number, steps, place, self._term(value), True))
+
+    def collect(
+        self, value: Given, grad: Given, within: Sequence[Given]
+    ) -> tuple[Term, tuple[Term, ...]]:
+        """The whole gradient of a value that some loops do not change, and the other loops."""
+        (term,), _ = self._promoted("add", [grad])
+        needed = self._term(value).counters
+        steps, total = narrowed(self._terms, self._steps(within), needed, term, is_safe=False)
+        return total, steps
+
+    def _steps(self, within: Sequence[Given]) -> tuple[Term, ...]:
+        return tuple(self._counters.get(step, step) for step in map(self._term, within))
+
+    def _term(self, given: Given) -> Term:
+        if isinstance(given, Term | Number):
+            return given if isinstance(given, Term) else given.term
+        array = np.asarray(given)
+        if array.ndim or array.dtype.kind not in "biuf":
+            raise GraphError(f"expected an element or a number, found {given!r}")
+        return self._terms.constant(array, array.dtype)
+
+    def _index(self, given: Given, into: str) -> Term:
+        term = self._term(given)
+        if term.dtype.kind not in "biu":
+            raise GraphError(f"{into} takes integers, found {term.dtype}; write `int(...)`")
+        return self._terms.cast(term, INDEX)
+
+    def _place(self, tensor: Tensor, indices: Sequence[Given]) -> tuple[Term, ...]:
+        if len(indices) != tensor.ndim:
+            raise self._wrong_rank(tensor, len(indices))
+        return tuple(self._index(each, self._terms.names[tensor.number]) for each in indices)
+
+    def _wrong_rank(self, tensor: Tensor, count: int) -> GraphError:
+        name = self._terms.names[tensor.number]
+        return GraphError(f"{name} has rank {tensor.ndim}, but is given {count} indices")
+
+    def _promoted(self, primitive: str, given: Sequence[Given]) -> tuple[list[Term], bool]:
+        """The operands in the type that the primitive works in, and whether all are numbers."""
+        tensors = [each.dtype for each in given if isinstance(each, Term)]
+        # Only the kind of a number that varies is known, so a zero stands in for it.
+        numbers = [
+            (
+                each.dtype.type(0).item()
+                if isinstance(each, Number)
+                else self._term(each).detail.item()
+            )
+            for each in given
+            if not isinstance(each, Term)
+        ]
+        if tensors:
+            dtype = operand_dtype(primitive, tensors, numbers, self._least_float, self._widest)
+        else:
+            numbers += [0.0] if primitive == "div" else []
+            dtype = operand_dtype(primitive, [], numbers, _FLOAT64, _FLOAT64)
+        has_index = any(isinstance(each, Number) and each.dtype == INDEX for each in given)
+        is_short = dtype.kind in "biu" and dtype.itemsize < 8
+        if is_short and (primitive in _ARITHMETIC or (has_index and dtype != TRUTH)):
+            dtype = INDEX
+        return [self._terms.cast(self._term(each), dtype) for each in given], not tensors
+
+    def _apply(self, primitive: str, *given: Given) -> Given:
+        terms = self._terms
+        conditions = [self.cast(given[0], TRUTH)] if primitive == "where" else []
+        operands, is_number = self._promoted(primitive, given[len(conditions) :])
+        dtype = TRUTH if primitive in TESTS else operands[0].dtype
+        term = _simpler(terms, primitive, operands)
+        term = term or terms.term(primitive, dtype, *conditions, *operands)
+        if is_number and primitive in _ROUNDINGS:
+            term = terms.cast(term, INDEX)
+        return Number(term) if is_number else term
+
+
+def _simpler(terms: Terms, primitive: str, operands: list[Term]) -> Term | None:
+    """The same value with less work, for the forms that loops and squares are written in."""
+    numbers = [each.detail.item() if each.kind == "constant" else None for each in operands]
+    first = operands[0]
+    if primitive == "pow" and numbers[1] == 2:
+        return terms.term("mul", first.dtype, first, first)
+    if first.dtype.kind in "iu":
+        if primitive in _ROUNDINGS or (primitive in ("add", "sub") and numbers[1] == 0):
+            return first
+        if primitive == "add" and numbers[0] == 0:
+            return operands[1]
+    return first if primitive in ("mul", "pow") and numbers[1] == 1 else None

@@ -1,0 +1,168 @@
+"""Plans the kernel of an `element` formula: the order of its loops, and their share of threads."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from nodegen_runtime import GraphError, TensorType
+from nodegen_runtime.loops import REDUCTIONS, Loops, Nest, Term, loops_of
+from nodegen_runtime.opdef import FLOAT, ElementInstruction
+from nodegen_toolkit.c_backend.expressions import ctype, literal
+from nodegen_toolkit.c_backend.plans import Kernel, Target, parts
+from nodegen_toolkit.c_backend.statements import Lanes, Writer, is_strided
+
+_CHEAP = {"counter", "load", "add", "sub", "mul", "neg", "where", "logical_and", "logical_or"}
+_CHEAP |= {"lt", "le", "gt", "ge", "eq", "ne"}
+_PIECE = 4096
+"""A long row is shared out in pieces of this many elements."""
+_TOTALS = 4
+"""So many vectors of totals keep the processor's adders busy."""
+_GUESSED_LENGTH = 16
+_CACHE_LINE = 64
+
+
+class NestCode(NamedTuple):
+    """The body of a task, and the number and C type of each tensor that it touches."""
+
+    lines: tuple[str, ...]
+    tensors: tuple[tuple[int, str], ...]
+    tasks: int
+
+
+def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
+    """16-bit floats stay with NumPy, as does a formula that fails or has an empty operand."""
+    try:
+        loops = loops_of(inst, _is_costly)
+    except GraphError:
+        return None
+    dtypes = {term.dtype for nest in loops.nests for term in nest.value.walk()}
+    dtypes |= {type.dtype for type in loops.types}
+    if any(each in FLOAT and each.itemsize == 2 for each in dtypes):
+        return None
+    if not all(type.size for type in loops.types):
+        return None
+    scratch, size = [], 0
+    added_to = {nest.tensor for nest in loops.nests if nest.adds}
+    for number in range(len(inst.operands), len(loops.types)):
+        if number not in loops.tables:
+            nbytes = loops.types[number].nbytes
+            scratch.append((number, size, nbytes if number in added_to else 0))
+            size += parts(nbytes, _CACHE_LINE) * _CACHE_LINE
+    tables = [
+        (number, ctype(table.dtype), ", ".join(literal(table[i, ...]) for i in range(len(table))))
+        for number, table in loops.tables.items()
+    ]
+    nests = [_NestPlan(nest, loops, len(inst.operands), target).code() for nest in loops.nests]
+    memory = {"count": len(loops.types), "scratch": scratch, "scratch_bytes": size}
+    return Kernel("element", {"nests": nests, "tables": tables, **memory})
+
+
+def _is_costly(term: Term, loops: Sequence[Term], types: Sequence[TensorType]) -> bool:
+    """Whether the innermost loop would rather read it from a row than work it out."""
+    return any(
+        counter in part.counters and (part.kind not in _CHEAP or is_strided(part, counter, types))
+        for counter in loops[-1:]
+        for part in term.walk()
+    )
+
+
+def _work(term: Term) -> int:
+    """About how many steps one value takes."""
+    inner = (each.arguments for each in term.walk() if each.kind in REDUCTIONS)
+    outermost = [(c, element) for c, element in inner if element.height == term.height - 1]
+    return max(((c.length or _GUESSED_LENGTH) * _work(e) for c, e in outermost[:1]), default=1)
+
+
+class _NestPlan:
+    """Threads share the counters that pick their own elements of the target.
+
+    The one that runs along its last axis goes in blocks, and innermost.
+    """
+
+    def __init__(self, nest: Nest, loops: Loops, operands: int, target: Target) -> None:
+        self._nest, self._types, self._target = nest, loops.types, target
+        self._writer = Writer(loops.types)
+        counters = [each for each in nest.indices if each.kind == "counter" and each.length]
+        self._shared = list(dict.fromkeys(counters))
+        self._others = [step for step in nest.steps if step not in self._shared]
+        terms = [part for term in (*nest.steps, *nest.indices, nest.value) for part in term.walk()]
+        self._reads = {term.detail for term in terms if term.kind == "load"}
+        self._lanes: Lanes | None = None
+        self._has_totals = self._blocks_go_first = False
+        last = nest.indices[-1] if nest.indices else None
+        if last in self._shared and not any(last in step.counters for step in self._others):
+            assert last is not None
+            self._shared.remove(last)
+            self._has_totals = any(self._writer.goes_by_lanes(term, last) for term in terms)
+            # Then a block's part of a table that all rows read stays in the cache.
+            self._blocks_go_first = self._has_totals and max(self._reads, default=0) >= operands
+            self._lanes = Lanes(last, self._width(last.length or 0))
+
+    def _width(self, length: int) -> int:
+        if not self._has_totals:
+            return min(length, _PIECE)
+        vector = self._target.lanes
+        even = parts(length, parts(length, _TOTALS * vector))
+        return min(parts(even, vector) * vector, length)
+
+    def code(self) -> NestCode:
+        nest, writer, lanes = self._nest, self._writer, self._lanes
+        outer = [(counter, counter.length or 0) for counter in self._shared]
+        if lanes is not None:
+            blocks = (lanes.counter, parts(lanes.counter.length or 0, lanes.width))
+            outer.insert(0 if self._blocks_go_first else len(outer), blocks)
+        lengths = [each.length or _GUESSED_LENGTH for each in nest.steps if each.kind == "counter"]
+        work = math.prod(lengths) * _work(nest.value)
+        tasks = self._target.tasks(math.prod(count for _, count in outer), work)
+        with ExitStack() as inside:
+            self._open_shared_loops(inside, outer, tasks)
+            for step in self._others:
+                if step.kind == "counter":
+                    inside.enter_context(writer.loop(step))
+                else:
+                    inside.enter_context(writer.block(f"if ({writer.value(step)})"))
+            if lanes is not None:
+                self._open_lanes(inside, lanes)
+            value, element = writer.value(nest.value), writer.element(nest.tensor, nest.indices)
+            writer.line(f"{element} {'+=' if nest.adds else '='} {value};")
+        tensors = [(nest.tensor, ctype(self._types[nest.tensor].dtype))]
+        tensors += [
+            (read, f"const {ctype(self._types[read].dtype)}") for read in sorted(self._reads)
+        ]
+        return NestCode(tuple(writer.lines), tuple(tensors), tasks)
+
+    def _open_shared_loops(
+        self, inside: ExitStack, outer: list[tuple[Term, int]], tasks: int
+    ) -> None:
+        """The first few are merged into one, of which each task takes an even part."""
+        writer, merged, pieces = self._writer, 0, 1
+        while merged < len(outer) and pieces < 8 * (tasks - 1):
+            merged, pieces = merged + 1, pieces * outer[merged][1]
+        ends = f"piece = {pieces} * task / {tasks}; piece < {pieces} * (task + 1) / {tasks}"
+        inside.enter_context(writer.block(f"for (long {ends}; piece++)"))
+        for place, (counter, count) in enumerate(outer):
+            is_blocks = self._lanes is not None and counter is self._lanes.counter
+            name = "block" if is_blocks else writer.fresh("i")
+            if place < merged:
+                pieces //= count
+                writer.line(f"const long {name} = piece / {pieces} % {count};")
+            else:
+                inside.enter_context(
+                    writer.block(f"for (long {name} = 0; {name} < {count}; {name}++)")
+                )
+            if not is_blocks:
+                writer.names[counter] = name
+
+    def _open_lanes(self, inside: ExitStack, lanes: Lanes) -> None:
+        """Totals need blocks of one width, so the last one starts early, and skips what is done."""
+        writer, width, length = self._writer, lanes.width, lanes.counter.length or 0
+        start, first, end = f"block * {width}", "0", str(width)
+        if length % width and self._has_totals:
+            start, first = f"least({start}, {length - width})", f"{start} - start"
+        elif length % width:
+            end = f"least({length} - start, {width})"
+        writer.line(f"const long start = {start};")
+        for term in (self._nest.value, *self._nest.indices):
+            writer.prepare(term, lanes)
+        inside.enter_context(writer.each_lane(lanes, first, end))

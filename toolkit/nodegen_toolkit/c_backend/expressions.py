@@ -1,0 +1,90 @@
+"""The types, numbers and primitives of `element` formulas as scalar C."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nodegen_runtime.opdef import Array, DType
+
+_FLOATS = {4: ("float", "f"), 8: ("double", "")}
+_LONG_DOUBLE = ("long double", "l")
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
+_FORMS = {
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    "mul": "{0} * {1}",
+    "neg": "-{0}",
+    "lt": "{0} < {1}",
+    "le": "{0} <= {1}",
+    "gt": "{0} > {1}",
+    "ge": "{0} >= {1}",
+    "eq": "{0} == {1}",
+    "ne": "{0} != {1}",
+    "logical_and": "{0} & {1}",
+    "logical_or": "{0} | {1}",
+    "logical_xor": "{0} ^ {1}",
+    "logical_not": "!{0}",
+    "bitwise_and": "{0} & {1}",
+    "bitwise_or": "{0} | {1}",
+    "bitwise_xor": "{0} ^ {1}",
+    "where": "{0} ? {1} : {2}",
+    "isnan": "{0} != {0}",
+    "isinf": "({0} == __builtin_inf()) | ({0} == -__builtin_inf())",
+    "maximum": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
+    "minimum": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
+    "sign": "{0} != {0} ? {0} : ({0} > 0) - ({0} < 0)",
+}
+_FOR_FLOATS = {"div": "{0} / {1}"}
+_FOR_INTEGERS = {
+    "abs": "{0} < 0 ? -{0} : {0}",
+    "maximum": "{0} > {1} ? {0} : {1}",
+    "minimum": "{0} < {1} ? {0} : {1}",
+    "bitwise_not": "~{0}",
+    "left_shift": "(uint64){1} < {bits} ? (uint64){0} << {1} : 0",
+    "right_shift": "(uint64){1} < {bits} ? {0} >> {1} : -({0} < 0)",
+}
+_IN_HEADER = ("remainder", "floor_div")
+_LIBRARY_NAMES = {"abs": "fabs", "round": "rint"}
+
+
+def ctype(dtype: DType) -> str:
+    """A bool is a byte."""
+    if dtype.kind == "f":
+        return _FLOATS.get(dtype.itemsize, _LONG_DOUBLE)[0]
+    return f"{'signed' if dtype.kind == 'i' else 'unsigned'} {_INTEGERS[dtype.itemsize]}"
+
+
+def literal(number: Array) -> str:
+    if number.dtype.kind != "f":
+        value = int(number)
+        is_small = abs(value) < 1 << 31 and number.dtype.kind != "u"
+        text = str(value) if is_small else f"({ctype(number.dtype)}){value % (1 << 64)}ULL"
+    elif np.isfinite(number):
+        suffix = _FLOATS.get(number.itemsize, _LONG_DOUBLE)[1]
+        text = np.format_float_scientific(number.flat[0], trim="0") + suffix
+    else:
+        text = (
+            '__builtin_nanf("")'
+            if np.isnan(number)
+            else f"{'-' * bool(number < 0)}__builtin_inff()"
+        )
+    return f"({text})" if text[0] in "-(" else text
+
+
+def applied(primitive: str, operands: Sequence[str], dtype: DType, result: DType) -> str:
+    """A primitive of operands that are names or literals. `dtype` is the last one's type."""
+    if primitive == "cast":
+        return f"{operands[0]} != 0" if result.kind == "b" else f"({ctype(result)}){operands[0]}"
+    if primitive == "bitwise_not" and dtype.kind == "b":
+        primitive = "logical_not"
+    forms = _FORMS | (_FOR_FLOATS if dtype.kind == "f" else _FOR_INTEGERS)
+    if primitive in forms:
+        return forms[primitive].format(*operands, bits=8 * dtype.itemsize)
+    name, suffix = _FLOATS.get(dtype.itemsize, _LONG_DOUBLE)
+    if dtype.kind != "f":
+        function = f"{primitive}_{dtype.name}"
+    elif primitive in _IN_HEADER:
+        function = f"{primitive}_{name.replace(' ', '_')}"
+    else:
+        function = f"__builtin_{_LIBRARY_NAMES.get(primitive, primitive)}{suffix}"
+    return f"{function}({', '.join(operands)})"

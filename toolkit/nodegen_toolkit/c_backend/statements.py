@@ -1,0 +1,189 @@
+"""Writes the terms of an `element` formula as C statements, in loops that a compiler vectorizes."""
+
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from nodegen_runtime import TensorType
+from nodegen_runtime.loops import REDUCTIONS, Term, flat_index, identity
+from nodegen_runtime.opdef import Array
+from nodegen_toolkit.c_backend.expressions import applied, ctype, literal
+from nodegen_toolkit.c_backend.plans import dense_strides
+
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_SHORT_SUM = 1024
+"""Up to this many products are added in float32, as docs/precision.md allows."""
+_LONG_LOOP = 16
+
+
+class Lanes(NamedTuple):
+    """`width` values of a counter, from the C variable `start` on, that are worked out together."""
+
+    counter: Term
+    width: int
+
+
+def is_strided(term: Term, counter: Term, types: Sequence[TensorType]) -> bool:
+    """Whether it is a load that does not go from one element to the next as a counter moves."""
+    if term.kind != "load" or counter not in term.counters:
+        return False
+    factors = flat_index(types[term.detail].shape, term.arguments).factors
+    return [(each, n) for each, n in factors.items() if counter in each.counters] != [(counter, 1)]
+
+
+def _eager_parts(term: Term) -> Sequence[Term]:
+    """The arguments that are worked out whenever the term is."""
+    if term.kind in REDUCTIONS:
+        return term.arguments[0].arguments
+    return () if term.kind == "counter" else term.arguments[: 1 if term.kind == "choose" else None]
+
+
+class Writer:
+    """Collects `lines`. A term is worked out where it is first needed, and known in that block."""
+
+    def __init__(self, types: Sequence[TensorType]) -> None:
+        self._types = types
+        self.lines: list[str] = []
+        self.names: ChainMap[Term, str] = ChainMap()
+        self._numbers, self._depth = count(), 0
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * self._depth + text)
+
+    def fresh(self, stem: str) -> str:
+        return f"{stem}{next(self._numbers)}"
+
+    @contextmanager
+    def block(self, heading: str) -> Iterator[None]:
+        self.line(f"{heading} {{")
+        self._depth, self.names = self._depth + 1, self.names.new_child()
+        yield
+        self._depth, self.names = self._depth - 1, self.names.parents
+        self.line("}")
+
+    @contextmanager
+    def loop(self, counter: Term, pragma: str = "") -> Iterator[None]:
+        """One whose length is read from a tensor stops at a bad index, as it may never end."""
+        end, name = self.value(counter.arguments[0]), self.fresh("i")
+        may_be_endless = counter.length is None and not pragma
+        if pragma:
+            self.line(f"#pragma {pragma}")
+        goes_on = f"{name} < {end}{' && !is_wrong' if may_be_endless else ''}"
+        with self.block(f"for (long {name} = 0; {goes_on}; {name}++)"):
+            self.names[counter] = name
+            yield
+
+    @contextmanager
+    def each_lane(self, lanes: Lanes, first: str = "0", end: str = "") -> Iterator[None]:
+        with self.block(f"for (long lane = {first}; lane < {end or lanes.width}; lane++)"):
+            self.names[lanes.counter] = "(start + lane)"
+            yield
+
+    def element(self, tensor: int, indices: Sequence[Term]) -> str:
+        pairs = zip(indices, dense_strides(self._types[tensor].shape), strict=True)
+        parts = [self.value(index) + (f" * {step}L" if step != 1 else "") for index, step in pairs]
+        return f"a{tensor}[{' + '.join(parts) or 0}]"
+
+    def value(self, term: Term) -> str:
+        if term.kind == "constant":
+            return literal(term.detail)
+        if term not in self.names:
+            self.names[term] = self._work_out(term)
+        return self.names[term]
+
+    def _work_out(self, term: Term) -> str:
+        if term.kind == "choose":
+            return self._choose(term)
+        if term.kind in REDUCTIONS:
+            return self._reduce(term)
+        if term.kind == "load":
+            text = self.element(term.detail, term.arguments)
+            text += " != 0" if term.dtype.kind == "b" else ""
+        elif term.kind == "check":
+            index, size = self.value(term.arguments[0]), term.detail[0]
+            self.line(f"is_wrong |= (uint64){index} >= {size};")
+            text = f"(uint64){index} < {size} ? {index} : 0"
+        else:
+            operands = [self.value(each) for each in term.arguments]
+            if term.dtype.itemsize == 8 and term.arguments[0].kind == "constant":
+                # A small literal is an `int`, and two of those would overflow.
+                operands[0] = f"({ctype(term.arguments[0].dtype)}){operands[0]}"
+            text = applied(term.kind, operands, term.arguments[-1].dtype, term.dtype)
+        name = self.fresh("t")
+        self.line(f"const {ctype(term.dtype)} {name} = {text};")
+        return name
+
+    def _choose(self, term: Term) -> str:
+        condition, name = self.value(term.arguments[0]), self.fresh("t")
+        self.line(f"{ctype(term.dtype)} {name};")
+        for heading, side in zip((f"if ({condition})", "else"), term.arguments[1:], strict=True):
+            with self.block(heading):
+                self.line(f"{name} = {self.value(side)};")
+        return name
+
+    def _reduce(self, term: Term) -> str:
+        counter, element = term.arguments
+        name, start = self.fresh("total"), _start(term)
+        self.line(f"{ctype(start.dtype)} {name} = {literal(start)};")
+        is_long = counter.length is None or counter.length >= _LONG_LOOP
+        can_split = term.kind == "sum" and is_long and not element.height
+        is_plain = can_split and not element.has("check")
+        with self.loop(counter, f"omp simd reduction(+: {name})" if is_plain else ""):
+            self._combine(term, name)
+        return f"(({ctype(term.dtype)}){name})"
+
+    def _combine(self, term: Term, total: str, *, may_fuse: bool = False) -> None:
+        element, dtype = term.arguments[1], _start(term).dtype
+        if may_fuse and term.kind == "sum" and dtype == _FLOAT32:
+            text = f"MULTIPLY_ADD({', '.join(map(self.value, element.arguments))}, {total})"
+        else:
+            text = applied(REDUCTIONS[term.kind], [total, self.value(element)], dtype, dtype)
+        self.line(f"{total} = {text};")
+
+    def goes_by_lanes(self, term: Term, counter: Term) -> bool:
+        """Whether it is a reduction that is best worked out for neighbours at the same time."""
+        if term.kind not in REDUCTIONS or counter in term.arguments[0].counters:
+            return False
+        length = term.arguments[0].length
+        is_short = length is not None and length < _LONG_LOOP
+        is_scattered = any(is_strided(each, counter, self._types) for each in term.walk())
+        return counter in term.counters and (is_short or not is_scattered)
+
+    def prepare(self, term: Term, lanes: Lanes) -> None:
+        """Work out what all lanes share, and each reduction that goes by lanes."""
+        pending, seen = [term], set()
+        while pending:
+            part = pending.pop()
+            if part in seen or part in self.names:
+                continue
+            seen.add(part)
+            if lanes.counter not in part.counters:
+                self.value(part)
+            elif self.goes_by_lanes(part, lanes.counter):
+                self.names[part] = self._reduce_lanes(part, lanes)
+            else:
+                pending += _eager_parts(part)
+
+    def _reduce_lanes(self, term: Term, lanes: Lanes) -> str:
+        name, start = self.fresh("totals"), _start(term)
+        self.line(f"{ctype(start.dtype)} {name}[{lanes.width}];")
+        with self.each_lane(lanes):
+            self.line(f"{name}[lane] = {literal(start)};")
+        with self.loop(term.arguments[0]):
+            self.prepare(term.arguments[1], lanes)
+            with self.each_lane(lanes):
+                self._combine(term, f"{name}[lane]", may_fuse=True)
+        return f"(({ctype(term.dtype)}){name}[lane])"
+
+
+def _start(term: Term) -> Array:
+    """What a reduction starts from, in the type that it is kept in."""
+    counter, element = term.arguments
+    is_short = element.kind == "mul" and counter.length is not None and counter.length <= _SHORT_SUM
+    is_wide = term.kind == "prod" or (term.kind == "sum" and not is_short)
+    dtype = _FLOAT64 if is_wide and term.dtype == _FLOAT32 else term.dtype
+    return np.array(identity(term.kind, term.dtype), dtype)
