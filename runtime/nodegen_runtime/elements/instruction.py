@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from nodegen_runtime.errors import FORMULA_ERRORS, GraphError
@@ -11,10 +11,11 @@ from nodegen_runtime.members import members_key
 from nodegen_runtime.tensor import Array
 
 if TYPE_CHECKING:
-    from nodegen_runtime.elements.planning import IsCostly, Loops
+    from nodegen_runtime.elements.hoisting import IsCostly
+    from nodegen_runtime.elements.planning import Loops
 
 _MEMO_SIZE = 256
-_memo: dict[Hashable, Loops] = {}
+_memo: dict[object, Loops] = {}
 
 
 class ElementInstruction(Instruction):
@@ -43,8 +44,8 @@ def loops_of(inst: ElementInstruction, is_costly: IsCostly | None = None) -> Loo
     A reduction that some loops do not affect is worked out beforehand, into a scratch tensor, and
     so is any other such term that `is_costly`.
     """
-    types = [each.type for each in inst.operands]
-    key: Hashable = (type(inst), *types, inst.operand_groups, members_key(inst.members.values()), is_costly)
+    types = tuple(each.type for each in inst.operands)
+    key = (type(inst), types, inst.operand_groups, members_key(inst.members.values()), is_costly)
     loops = _memo.get(key)
     if loops is None:
         if len(_memo) >= _MEMO_SIZE:

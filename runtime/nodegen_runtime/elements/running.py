@@ -23,6 +23,8 @@ from nodegen_runtime.tensor import Array
 _LEAST_BLOCK, _LARGEST_BLOCK = 1 << 13, 1 << 16
 _INNER_RUN = 64
 """Outer loops leave a reduction this much of a block, so that it reads whole cache lines."""
+_SHORT_RUN = 16
+"""NumPy is slow along a shorter axis, so such a reduction takes one turn at a time."""
 
 
 def run(loops: Loops, operands: Sequence[Array]) -> None:
@@ -52,7 +54,7 @@ class _Run:
         self.axes = {counter: axis for axis, counter in enumerate(counters)}
         reduced = [term.arguments[0].length for term in terms if term.kind in REDUCTIONS]
         longest = max((_INNER_RUN if each is None else each for each in reduced), default=1)
-        self.inner_run = max(min(longest, _INNER_RUN), 1)
+        self.inner_run = min(longest, _INNER_RUN) if longest >= _SHORT_RUN else 1
         self.places: dict[Term, Linear] = {}
 
 

@@ -128,14 +128,18 @@ class Terms:
     def reduction(self, kind: str, counter: Term, element: Term) -> Term:
         """The counter is renamed by its height, so that no loop inside it can have the same."""
         own = self.counter(max(element.height, counter.height), counter.arguments[0])
-        done = {counter: own}
+        return self.term(kind, element.dtype, own, self.replaced(element, counter, own))
 
-        def renamed(term: Term) -> Term:
-            if counter in term.counters and term not in done:
-                done[term] = self.mapped(term, renamed)
+    def replaced(self, root: Term, old: Term, new: Term) -> Term:
+        """A term with one part of it changed, which must depend on some counter."""
+        done = {old: new}
+
+        def changed(term: Term) -> Term:
+            if old.counters <= term.counters and term not in done:
+                done[term] = self.mapped(term, changed)
             return done.get(term, term)
 
-        return self.term(kind, element.dtype, own, renamed(element))
+        return changed(root)
 
     def mapped(self, term: Term, change: Callable[[Term], Term]) -> Term:
         """The term with each argument changed."""

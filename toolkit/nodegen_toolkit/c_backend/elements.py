@@ -42,6 +42,7 @@ def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
         return None
     if not all(type.size for type in loops.types):
         return None
+    loops = _with_aligned_rows(loops, len(inst.operands), target.lanes)
     scratch, size = [], 0
     added_to = {nest.tensor for nest in loops.nests if nest.adds}
     for number in range(len(inst.operands), len(loops.types)):
@@ -56,6 +57,15 @@ def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
     nests = [_NestPlan(nest, loops, len(inst.operands), target).code() for nest in loops.nests]
     memory = {"count": len(loops.types), "scratch": scratch, "scratch_bytes": size}
     return Kernel("element", {"nests": nests, "tables": tables, **memory})
+
+
+def _with_aligned_rows(loops: Loops, operands: int, lanes: int) -> Loops:
+    """Long rows of scratch take an odd number of vectors, which spreads them over the cache."""
+    types = list(loops.types)
+    for number, (dtype, shape) in list(enumerate(types))[operands:]:
+        if len(shape) > 1 and shape[-1] > _TOTALS * lanes:
+            types[number] = TensorType(dtype, (*shape[:-1], (parts(shape[-1], lanes) | 1) * lanes))
+    return loops._replace(types=tuple(types))
 
 
 def _is_costly(term: Term, loops: Sequence[Term], types: Sequence[TensorType]) -> bool:
@@ -98,6 +108,17 @@ class _NestPlan:
             # Then a block's part of a table that all rows read stays in the cache.
             self._blocks_go_first = self._has_totals and max(self._reads, default=0) >= operands
             self._lanes = Lanes(last, self._width(last.length or 0))
+            if self._blocks_go_first and self._shared and not self._others:
+                self._lanes = self._with_rows(self._lanes, self._shared[-1], terms)
+
+    def _with_rows(self, lanes: Lanes, rows: Term, terms: list[Term]) -> Lanes:
+        """Rows that are worked out together load what they share once."""
+        heights = range(self._target.widest, 0, -1)
+        height = next(each for each in heights if (rows.length or 0) % each == 0)
+        is_ragged = any(
+            each.kind == "counter" and rows in each.arguments[0].counters for each in terms
+        )
+        return lanes if is_ragged or height == 1 else lanes._replace(rows=rows, height=height)
 
     def _width(self, length: int) -> int:
         if not self._has_totals:
@@ -110,6 +131,8 @@ class _NestPlan:
         nest, writer, lanes = self._nest, self._writer, self._lanes
         outer = [(counter, counter.length or 0) for counter in self._shared]
         if lanes is not None:
+            if lanes.rows:
+                outer[-1] = (lanes.rows, outer[-1][1] // lanes.height)
             blocks = (lanes.counter, parts(lanes.counter.length or 0, lanes.width))
             outer.insert(0 if self._blocks_go_first else len(outer), blocks)
         lengths = [each.length or _GUESSED_LENGTH for each in nest.steps if each.kind == "counter"]
@@ -151,7 +174,9 @@ class _NestPlan:
                 inside.enter_context(
                     writer.block(f"for (long {name} = 0; {name} < {count}; {name}++)")
                 )
-            if not is_blocks:
+            if self._lanes is not None and counter is self._lanes.rows:
+                writer.line(f"const long top = {name} * {self._lanes.height};")
+            elif not is_blocks:
                 writer.names[counter] = name
 
     def _open_lanes(self, inside: ExitStack, lanes: Lanes) -> None:

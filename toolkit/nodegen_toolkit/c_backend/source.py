@@ -19,8 +19,6 @@ from nodegen_toolkit.c_backend.plans import Axes, Kernel, Target
 from nodegen_toolkit.c_backend.toolchain import MOST_THREADS, Unit
 
 _HERE = Path(__file__).parent
-_ELEMENT_FLAGS = ("-O3", "-fopenmp-simd", "-fwrapv", "-ffp-contract=off")
-"""Their loops are scalar C for the compiler to vectorize. An index must round as NumPy's does."""
 Planner: TypeAlias = Callable[[Instruction, Target], Kernel | str | None]
 """What a spec's `kernels` key names. A string is the body of the C function."""
 
@@ -46,11 +44,10 @@ def render(kernel: Kernel, name: str, operands: int, target: Target) -> str:
 
 
 def program_unit(kernels: list[str], target: Target, *, has_elements: bool = False) -> Unit:
-    """Kernels from `element` formulas need a header and flags of their own."""
     # Weak, so that every unit of a program can have the same beginning.
     link = "__attribute__((weak)) const struct library *library;\n"
     headers = [_prelude(target), *([_read("element.h")] if has_elements else [])]
-    return Unit("\n".join([*headers, link, *kernels]), _ELEMENT_FLAGS if has_elements else ())
+    return Unit("\n".join([*headers, link, *kernels]), has_elements)
 
 
 def library_units(target: Target) -> list[Unit]:

@@ -21,10 +21,22 @@ _LONG_LOOP = 16
 
 
 class Lanes(NamedTuple):
-    """`width` values of a counter, from the C variable `start` on, that are worked out together."""
+    """`width` values of a counter, from the C variable `start` on, that are worked out together.
+
+    With `rows`, so are `height` values of that counter, from `top` on.
+    """
 
     counter: Term
     width: int
+    rows: Term | None = None
+    height: int = 1
+
+    def affect(self, term: Term) -> bool:
+        return self.counter in term.counters or self.rows in term.counters
+
+    @property
+    def place(self) -> str:
+        return "[row][lane]" if self.rows else "[lane]"
 
 
 def is_strided(term: Term, counter: Term, types: Sequence[TensorType]) -> bool:
@@ -79,8 +91,13 @@ class Writer:
 
     @contextmanager
     def each_lane(self, lanes: Lanes, first: str = "0", end: str = "") -> Iterator[None]:
-        with self.block(f"for (long lane = {first}; lane < {end or lanes.width}; lane++)"):
+        heading = f"for (long lane = {first}; lane < {end or lanes.width}; lane++)"
+        if lanes.rows:
+            heading = f"UNROLL for (long row = 0; row < {lanes.height}; row++) {heading}"
+        with self.block(heading):
             self.names[lanes.counter] = "(start + lane)"
+            if lanes.rows:
+                self.names[lanes.rows] = "(top + row)"
             yield
 
     def element(self, tensor: int, indices: Sequence[Term]) -> str:
@@ -161,7 +178,7 @@ class Writer:
             if part in seen or part in self.names:
                 continue
             seen.add(part)
-            if lanes.counter not in part.counters:
+            if not lanes.affect(part):
                 self.value(part)
             elif self.goes_by_lanes(part, lanes.counter):
                 self.names[part] = self._reduce_lanes(part, lanes)
@@ -170,14 +187,15 @@ class Writer:
 
     def _reduce_lanes(self, term: Term, lanes: Lanes) -> str:
         name, start = self.fresh("totals"), _start(term)
-        self.line(f"{ctype(start.dtype)} {name}[{lanes.width}];")
+        sizes = f"[{lanes.height}][{lanes.width}]" if lanes.rows else f"[{lanes.width}]"
+        self.line(f"{ctype(start.dtype)} {name}{sizes};")
         with self.each_lane(lanes):
-            self.line(f"{name}[lane] = {literal(start)};")
+            self.line(f"{name}{lanes.place} = {literal(start)};")
         with self.loop(term.arguments[0]):
             self.prepare(term.arguments[1], lanes)
             with self.each_lane(lanes):
-                self._combine(term, f"{name}[lane]", may_fuse=True)
-        return f"(({ctype(term.dtype)}){name}[lane])"
+                self._combine(term, f"{name}{lanes.place}", may_fuse=True)
+        return f"(({ctype(term.dtype)}){name}{lanes.place})"
 
 
 def _start(term: Term) -> Array:

@@ -30,14 +30,16 @@ _FLAGS = (
     "-fno-math-errno",
     "-fno-trapping-math",
 )
+# An index that is worked out in floats must round as it does in NumPy.
+_ELEMENT_FLAGS = ("-O3", "-fopenmp-simd", "-fwrapv", "-ffp-contract=off")
 _X86_FLAGS = ("-march=native", "-mprefer-vector-width=512")
 
 
 class Unit(NamedTuple):
-    """A C file, and the flags that it needs beyond the usual ones."""
+    """A C file. With `has_elements`, it has scalar loops for the compiler to vectorize."""
 
     text: str
-    flags: tuple[str, ...] = ()
+    has_elements: bool = False
 
 
 class Toolchain(NamedTuple):
@@ -54,6 +56,12 @@ class Toolchain(NamedTuple):
     def widest(self) -> int:
         """Six rows of four vectors need 32 registers."""
         return 4 if self._has("__AVX512F__") or self._has("__aarch64__") else 2
+
+    def flags_for(self, unit: Unit) -> tuple[str, ...]:
+        if not unit.has_elements:
+            return ()
+        # Taking two turns of a sum at once would keep its totals out of the registers.
+        return _ELEMENT_FLAGS + (() if self._has("__clang__") else ("-fno-loop-unroll-and-jam",))
 
     def _has(self, macro: str) -> bool:
         return f"#define {macro} " in self.macros
@@ -127,7 +135,17 @@ def _build(toolchain: Toolchain, libraries: dict[Path, Sequence[Unit]], staging:
 
     def translate(source: Path, unit: Unit) -> None:
         source.write_text(unit.text, encoding="utf-8")
-        _run([*toolchain.command, *unit.flags, "-pipe", "-c", str(source), "-o", f"{source}.o"])
+        _run(
+            [
+                *toolchain.command,
+                *toolchain.flags_for(unit),
+                "-pipe",
+                "-c",
+                str(source),
+                "-o",
+                f"{source}.o",
+            ]
+        )
 
     def link(path: Path) -> None:
         built, objects = staging / path.name, [f"{source}.o" for source in sources[path]]
