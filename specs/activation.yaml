@@ -101,6 +101,38 @@ nodes:
       - given: {input: [-1, 2]}
         expect: {result: [-0.6321206, 2]}
 
+  Celu:
+    base: unary
+    doc: Computes `alpha * expm1(input / alpha)` below zero, and else the input.
+    members:
+      alpha: {type: float, default: 1, domain: [0.25, 3]}
+    compute: where(input < 0, alpha * expm1(input / alpha), input)
+    onnx: Celu
+    examples:
+      - given: {input: [-2, 3], alpha: 2}
+        expect: {result: [-1.26424112, 3]}
+
+  Selu:
+    base: unary
+    doc: Computes `gamma * elu(input, alpha)`. The defaults keep a mean of 0 and a variance of 1.
+    members:
+      alpha: {type: float, default: 1.6732632423543772}
+      gamma: {type: float, default: 1.0507009873554805}
+    compute: gamma * elu(input, alpha)
+    onnx: Selu
+    examples:
+      - given: {input: [-1, 2]}
+        expect: {result: [-1.11133074, 2.10140197]}
+
+  Mish:
+    base: unary
+    doc: Computes `input * tanh(softplus(input))`.
+    compute: input * tanh(softplus(input))
+    onnx: Mish
+    examples:
+      - given: {input: [-1, 0, 2]}
+        expect: {result: [-0.30340146, 0, 1.94395896]}
+
   HardSigmoid:
     base: unary
     doc: Computes `alpha * input + beta`, limited to the range from 0 to 1.

@@ -85,3 +85,34 @@ nodes:
     examples:
       - given: {input: [[1, 3], [10, 0]], scale: [1, 2], bias: [0, 1], epsilon: 0}
         expect: {result: [[-1, 3], [1, -1]]}
+
+  InstanceNormalization:
+    doc: >-
+      Normalizes each channel of each sample to mean 0 and variance 1, then scales and shifts it.
+    types: {T: float}
+    inputs:
+      input: T[n, *others]
+      scale: T[c]
+      bias: T[c]
+    members:
+      axis: {type: int, default: 1, doc: The axis of the channels.}
+      epsilon: {type: float, default: 1e-5}
+    let:
+      at: axis_index(axis, input.ndim)
+      order: "[0, at, *(other for other in range(1, input.ndim) if other != at)]"
+      planes: input if at == 1 else transpose(input, order)
+      area: prod(planes.shape[2:])
+      rows: layer_normalization(reshape(planes, [n, c, area]), splat([area], 1, T), epsilon=epsilon)
+      shifted: reshape(rows * scale[:, None] + bias[:, None], planes.shape)
+    results:
+      result: T[n, *others]
+    require:
+      - at > 0 and input.shape[at] == c
+      - epsilon >= 0
+    lower: shifted if at == 1 else transpose(shifted, inverse_perm(order))
+    onnx: {op: InstanceNormalization, members: {axis: 1}}
+    examples:
+      - given: {input: [[[1, 3], [10, 30]]], scale: [1, 2], bias: [0, 5], epsilon: 0}
+        expect: {result: [[[-1, 1], [3, 7]]]}
+      - given: {input: [[[1, 10], [3, 30]]], scale: [1, 2], bias: [0, 5], axis: -1, epsilon: 0}
+        expect: {result: [[[-1, 3], [1, 7]]]}

@@ -20,6 +20,7 @@ from .families import interpreter as interpreter_ops
 from .families import linalg as linalg_ops
 from .families import local_response as local_response_ops
 from .families import logic as logic_ops
+from .families import losses as losses_ops
 from .families import normalization as normalization_ops
 from .families import pooling as pooling_ops
 from .families import ranking as ranking_ops
@@ -30,6 +31,7 @@ from .families import sampling as sampling_ops
 from .families import shape as shape_ops
 from .families import spectral as spectral_ops
 from .families import subtensors as subtensors_ops
+from .families import tiling as tiling_ops
 from .families import training as training_ops
 from .families import transcendental as transcendental_ops
 from .families import upsampling as upsampling_ops
@@ -67,6 +69,7 @@ OPSET = rt.OpSet(
         linalg_ops.FAMILY,
         local_response_ops.FAMILY,
         logic_ops.FAMILY,
+        losses_ops.FAMILY,
         normalization_ops.FAMILY,
         pooling_ops.FAMILY,
         ranking_ops.FAMILY,
@@ -77,6 +80,7 @@ OPSET = rt.OpSet(
         shape_ops.FAMILY,
         spectral_ops.FAMILY,
         subtensors_ops.FAMILY,
+        tiling_ops.FAMILY,
         training_ops.FAMILY,
         transcendental_ops.FAMILY,
         upsampling_ops.FAMILY,
@@ -102,6 +106,7 @@ class GraphBuilder(
     linalg_ops.GraphMethods,
     local_response_ops.GraphMethods,
     logic_ops.GraphMethods,
+    losses_ops.GraphMethods,
     normalization_ops.GraphMethods,
     pooling_ops.GraphMethods,
     ranking_ops.GraphMethods,
@@ -112,6 +117,7 @@ class GraphBuilder(
     shape_ops.GraphMethods,
     spectral_ops.GraphMethods,
     subtensors_ops.GraphMethods,
+    tiling_ops.GraphMethods,
     training_ops.GraphMethods,
     transcendental_ops.GraphMethods,
     upsampling_ops.GraphMethods,
@@ -138,6 +144,7 @@ class IRBuilder(
     linalg_ops.IRMethods,
     local_response_ops.IRMethods,
     logic_ops.IRMethods,
+    losses_ops.IRMethods,
     normalization_ops.IRMethods,
     pooling_ops.IRMethods,
     ranking_ops.IRMethods,
@@ -148,6 +155,7 @@ class IRBuilder(
     shape_ops.IRMethods,
     spectral_ops.IRMethods,
     subtensors_ops.IRMethods,
+    tiling_ops.IRMethods,
     training_ops.IRMethods,
     transcendental_ops.IRMethods,
     upsampling_ops.IRMethods,

@@ -8,13 +8,16 @@ import nodegen_toolkit.onnx as _onnx
 import nodegen_runtime.opdef as rt
 
 from .families.activation import (
+    CeluNode,
     EluNode,
     GeluNode,
     HardSigmoidNode,
     HardSwishNode,
     LeakyReluNode,
+    MishNode,
     PReluNode,
     ReluNode,
+    SeluNode,
     SigmoidNode,
     SoftPlusNode,
 )
@@ -32,7 +35,12 @@ from .families.arithmetic import (
     SubNode,
 )
 from .families.bitwise import BitwiseAndNode, BitwiseNotNode, BitwiseOrNode, BitwiseXorNode
-from .families.gather_scatter import GatherElementsNode, GatherNDNode, GatherNode
+from .families.gather_scatter import (
+    GatherElementsNode,
+    GatherNDNode,
+    GatherNode,
+    ReverseSequenceNode,
+)
 from .families.linalg import DetNode, EinsumNode
 from .families.logic import (
     AndNode,
@@ -47,9 +55,10 @@ from .families.logic import (
     SelectNode,
     XorNode,
 )
-from .families.normalization import LogSoftMaxNode, SoftMaxNode
+from .families.normalization import InstanceNormalizationNode, LogSoftMaxNode, SoftMaxNode
 from .families.reduction import ArgMaxNode, ArgMinNode
 from .families.subtensors import ConcatNode
+from .families.tiling import DepthToSpaceNode, SpaceToDepthNode, TileNode
 from .families.transcendental import (
     AcosNode,
     AcoshNode,
@@ -61,6 +70,8 @@ from .families.transcendental import (
     CoshNode,
     ErfNode,
     ExpNode,
+    Expm1Node,
+    Log1pNode,
     LogNode,
     SinNode,
     SinhNode,
@@ -84,6 +95,11 @@ DIALECT = _onnx.Dialect(
         _onnx.Direct("Sigmoid", SigmoidNode),
         _onnx.Direct("Softplus", SoftPlusNode),
         _onnx.Direct("Elu", EluNode, defaults={"alpha": 1.0}),
+        _onnx.Direct("Celu", CeluNode, defaults={"alpha": 1.0}),
+        _onnx.Direct(
+            "Selu", SeluNode, defaults={"alpha": 1.6732632423543772, "gamma": 1.0507009873554805}
+        ),
+        _onnx.Direct("Mish", MishNode),
         _onnx.Direct(
             "HardSigmoid", HardSigmoidNode, defaults={"alpha": 0.16666666666666666, "beta": 0.5}
         ),
@@ -107,6 +123,9 @@ DIALECT = _onnx.Dialect(
         _onnx.Direct("Gather", GatherNode, defaults={"axis": 0}),
         _onnx.Direct("GatherElements", GatherElementsNode, defaults={"axis": 0}),
         _onnx.Direct("GatherND", GatherNDNode, defaults={"batch_dims": 0}),
+        _onnx.Direct(
+            "ReverseSequence", ReverseSequenceNode, defaults={"batch_axis": 1, "time_axis": 0}
+        ),
         _onnx.Direct("Einsum", EinsumNode),
         _onnx.Direct("Det", DetNode),
         _onnx.Direct("Equal", CmpEQNode),
@@ -123,15 +142,36 @@ DIALECT = _onnx.Dialect(
         _onnx.Direct("Softmax", SoftMaxNode, since=13, defaults={"axis": -1}),
         _onnx.Direct("LogSoftmax", LogSoftMaxNode, since=13, defaults={"axis": -1}),
         _onnx.Direct(
+            "InstanceNormalization",
+            InstanceNormalizationNode,
+            members={"axis": 1},
+            defaults={"epsilon": 1e-05},
+        ),
+        _onnx.Direct(
             "ArgMax", ArgMaxNode, defaults={"keepdims": False, "select_last_index": False}
         ),
         _onnx.Direct(
             "ArgMin", ArgMinNode, defaults={"keepdims": False, "select_last_index": False}
         ),
         _onnx.Direct("Concat", ConcatNode, defaults={"axis": 0}),
+        _onnx.Direct("Tile", TileNode),
+        _onnx.Direct(
+            "SpaceToDepth",
+            SpaceToDepthNode,
+            attributes={"block_size": "blocksize"},
+            defaults={"mode": "DCR"},
+        ),
+        _onnx.Direct(
+            "DepthToSpace",
+            DepthToSpaceNode,
+            attributes={"block_size": "blocksize"},
+            defaults={"mode": "DCR"},
+        ),
         _onnx.Direct("Sqrt", SqrtNode),
         _onnx.Direct("Exp", ExpNode),
+        _onnx.Direct("Expm1", Expm1Node),
         _onnx.Direct("Log", LogNode),
+        _onnx.Direct("Log1p", Log1pNode),
         _onnx.Direct("Erf", ErfNode),
         _onnx.Direct("Sin", SinNode),
         _onnx.Direct("Cos", CosNode),

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
 
 from nodegen.emit.literals import Literals, tuple_of
-from nodegen.formula.expr import Const, Expr, Form, number_of, operator
+from nodegen.formula.expr import Const, Expr, Form, number_of
 from nodegen.formula.pattern import ROOT
 from nodegen.formula.vocabulary import LIMITS
 from nodegen.model import Contribution, Default, Formula, InputDef, Namespace, OpCall
@@ -82,6 +83,7 @@ class Printer:
         self._taken = {*_LOCALS, *_CALLED, *parameters}
         self._builtins: set[str] = set()
         self._lets: dict[Expr, str] = {}
+        self._known: dict[Expr, bool] = {}
         self._items: dict[Expr, str] = {}
         self._variables = {ROOT: "root"}
         self._statements: list[str] = []
@@ -108,23 +110,32 @@ class Printer:
         """What is true when the condition is not."""
         return self._code(self.negated(condition))
 
-    def contribution(self, each: Contribution, is_element: bool) -> list[str]:
-        """The lines that add to a gradient. What is named under an `if` is forgotten after it."""
-        statements, test = Code([], "")
-        if each.when:
-            statements, test = self.value(
-                operator("and", *each.when) if each.when[1:] else each.when[0]
-            )
-        outer = dict(self._lets)
+    def contributions(
+        self, all: Sequence[Contribution], is_element: bool, depth: int = 0
+    ) -> list[str]:
+        """The lines that add to gradients, where the first `depth` tests are known to hold."""
+        lines = []
+        for tests, group in groupby(all, lambda each: each.when[depth : depth + 1]):
+            if not tests:
+                lines += [line for each in group for line in self._accumulation(each, is_element)]
+                continue
+            is_negated = tests[0].form is Form.OPERATOR and tests[0].name == "not"
+            test = tests[0].args[0] if is_negated else tests[0]
+            statements, text = self.failure(test) if is_negated else self.value(test)
+            # What is named or known under an `if` is forgotten after it.
+            lets, known = dict(self._lets), dict(self._known)
+            self._known[test] = not is_negated
+            inner = self.contributions(list(group), is_element, depth + 1)
+            self._lets, self._known = lets, known
+            lines += [*statements, f"if {text}:", *(f"    {line}" for line in inner)]
+        return lines
+
+    def _accumulation(self, each: Contribution, is_element: bool) -> list[str]:
         arguments = [repr(each.input), self.text(each.value)]
         if is_element:
-            place = tuple_of(map(self.text, each.indices))
-            arguments = [each.input, place, arguments[1], tuple_of(map(self.text, each.within))]
-        lines = [*self._code("").statements, f"prims.accumulate({', '.join(arguments)})"]
-        if not each.when:
-            return lines
-        self._lets = outer
-        return [*statements, f"if {test}:", *(f"    {line}" for line in lines)]
+            place, within = (tuple_of(map(self.text, e)) for e in (each.indices, each.within))
+            arguments = [each.input, place, arguments[1], within]
+        return [*self._code("").statements, f"prims.accumulate({', '.join(arguments)})"]
 
     def variable(self, name: str) -> str:
         if name not in self._variables:
@@ -224,6 +235,8 @@ class Printer:
                 return f"rt.real({self._operator(name, args)[0]})", _ATOM
             case Form.OPERATOR:
                 return self._operator(name, args)
+            case Form.CHOICE if args[0] in self._known:
+                return self._print(args[1 if self._known[args[0]] else 2])
             case Form.CHOICE:
                 test = self.text(args[0], 1)
                 in_both = _certain(args[1]).keys() & _certain(args[2]).keys()

@@ -30,11 +30,6 @@ from nodegen_runtime.rewrites.fusion import (
     is_per_channel,
     swaps_last_two,
 )
-from nodegen_runtime.rewrites.gather_scatter import (
-    element_positions,
-    merge_leading,
-    slice_positions,
-)
 from nodegen_runtime.rewrites.layout import is_unused, to_first, to_last
 from nodegen_runtime.rewrites.sampling import sample
 
@@ -46,13 +41,11 @@ __all__ = [
     "axis_index",
     "broadcasts_to",
     "convolution_scratch",
-    "element_positions",
     "has_known_range",
     "holds_number",
     "inverse_perm",
     "is_per_channel",
     "is_unused",
-    "merge_leading",
     "moves_no_data",
     "permuted",
     "pooled",
@@ -63,7 +56,6 @@ __all__ = [
     "resized",
     "response_scale",
     "sample",
-    "slice_positions",
     "sliced",
     "spread_sizes",
     "swaps_last_two",

@@ -29,11 +29,14 @@ nodes:
       indices: I[*picks]
     members:
       axis: {type: int, default: 0}
+    let:
+      at: axis % len(shape)
+      pick: indices[*i] + shape[at] if -shape[at] <= indices[*i] < 0 else indices[*i]
     results:
       result: T[*picks]
     verify: nodegen_runtime.kernels.gather_scatter.verify_elements
     exact: true
-    lower: nodegen_runtime.rewrites.gather_scatter.lower_gather_elements
+    element: result[*i] = data[*i[:at], pick, *i[at + 1:]]
     onnx: GatherElements
     examples:
       - given: {data: [[1, 2], [3, 4]], indices: [[0, 0], [-1, 0]], axis: 1}
@@ -50,6 +53,9 @@ nodes:
       indices: I[*picks, k]
     members:
       batch_dims: {type: unsigned, default: 0}
+    let:
+      given: "[indices[*i[:len(picks)], axis] for axis in range(k)]"
+      place: "[j + n if -n <= j < 0 else j for j, n in zip(given, shape[batch_dims:][:k])]"
     results:
       result: T[*picks, *shape[batch_dims + k:]]
     require:
@@ -57,11 +63,38 @@ nodes:
       - batch_dims + k <= len(shape)
       - shape[:batch_dims] == picks[:batch_dims]
     exact: true
-    lower: nodegen_runtime.rewrites.gather_scatter.lower_gather_nd
+    element: result[*i] = data[*i[:batch_dims], *place, *i[len(picks):]]
     onnx: GatherND
     examples:
       - given: {data: [[1, 2], [3, 4]], indices: [[1, 0], [0, -1]]}
         expect: {result: [3, 2]}
+
+  ReverseSequence:
+    doc: >-
+      Reverses the first `lengths[b]` steps of each sequence `b`. The steps lie along `time_axis`,
+      which is 0 or 1, and the sequences along the other of the first two axes.
+    types: {T: any, I: [int32, int64]}
+    inputs:
+      input: T[first, second, *rest]
+      lengths: {type: "I[batch]", domain: [0, "input.shape[time_axis]"]}
+    members:
+      batch_axis: {type: unsigned, default: 1, domain: [0, 1]}
+      time_axis: {type: unsigned, default: 0, domain: [0, 1]}
+    let:
+      step: i[time_axis]
+      length: lengths[i[batch_axis]]
+      source: length - 1 - step if step < length else step
+    results:
+      result: T[first, second, *rest]
+    require:
+      - batch_axis + time_axis == 1
+      - batch == input.shape[batch_axis]
+    exact: true
+    element: result[*i] = input[*i[:time_axis], source, *i[time_axis + 1:]]
+    onnx: ReverseSequence
+    examples:
+      - given: {input: [[1, 2, 3], [4, 5, 6]], lengths: [2, 3], batch_axis: 0, time_axis: 1}
+        expect: {result: [[2, 1, 3], [6, 5, 4]]}
 
   ScatterData:
     doc: >-
@@ -113,6 +146,13 @@ instrs:
     verify:
       - same_element_type: [dest, data]
     auto_irgen: Gather
+    let:
+      at: axis % data.ndim
+      size: data.shape[at]
+      given: indices[*i[at:at + indices.ndim]]
+      pick: given + size if -size <= given < 0 else given
+    element: dest[*i] = data[*i[:at], pick, *i[at + indices.ndim:]]
+    # In NumPy, one call of `take` is faster than the formula.
     kernel: nodegen_runtime.kernels.gather_scatter.gather
     gradient:
       original: [indices]

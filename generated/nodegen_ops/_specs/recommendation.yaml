@@ -34,6 +34,41 @@ nodes:
       - given: {data: [[1, 2], [3, 4]], weights: [2, 1, -1], indices: [1, 0, 1], lengths: [2, 1]}
         expect: {result: [[7, 10], [-3, -4]]}
 
+  EmbeddingBag:
+    doc: >-
+      Row `b` combines the rows of `data` that `indices[offsets[b]:offsets[b + 1]]` names, each
+      times its weight. An empty bag gives zeros.
+    types: {T: float, I: [int32, int64], L: [int32, int64]}
+    inputs:
+      data: T[rows, *row]
+      indices: {type: "I[n]", domain: [0, rows - 1]}
+      offsets: {type: "L[starts]", domain: [0, n]}
+      weights: {type: "T[n]", optional: true}
+    members:
+      mode: {type: enum, cases: [sum, mean, max], default: sum}
+      has_end_offset:
+        type: bool
+        default: false
+        doc: The last offset ends the last bag. Otherwise that takes all the indices that are left.
+    let:
+      start: offsets[b]
+      end: offsets[b + 1] if b + 1 < starts else n
+      term: data[indices[k], *r] if weights is None else data[indices[k], *r] * weights[k]
+      total: sum(term for k in range(start, end))
+      combined: >-
+        total if mode == "sum" else total / float(end - start) if mode == "mean"
+        else max(term for k in range(start, end))
+    results:
+      result: T[starts - has_end_offset, *row]
+    require:
+      - starts >= has_end_offset
+    element: result[b, *r] = combined if start < end else 0
+    examples:
+      - given: {data: [[1, 2], [3, 4]], indices: [1, 0, 1], offsets: [0, 2, 2], weights: [2, 1, -1]}
+        expect: {result: [[7, 10], [0, 0], [-3, -4]]}
+      - given: {data: [1, 5], indices: [0, 1, 1], offsets: [0, 2], mode: mean, has_end_offset: true}
+        expect: {result: [3]}
+
   BatchedPairwiseDotProduct:
     doc: The dot product of the rows of each pair of tensors, in the order (1,0), (2,0), (2,1), ...
     types: {T: float}

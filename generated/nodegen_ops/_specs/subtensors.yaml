@@ -78,17 +78,54 @@ nodes:
       pads: unsigneds
       mode: {type: enum, cases: [constant, reflect, edge, wrap], default: constant}
       value: {type: float, default: 0}
-    results: {result: inferred}
+    let: &padded
+      before: pads[:len(shape)]
+      padded: "[low + n + high for low, n, high in zip(before, shape, pads[len(shape):])]"
+    results:
+      result: T[*padded]
     require:
       - len(pads) == 2 * len(shape)
       - holds_number(T, value)
-    infer: nodegen_runtime.kernels.subtensors.pad_type
-    lower: nodegen_runtime.rewrites.subtensors.lower_pad
+      - mode == "constant" or all(n > 0 or new == 0 for n, new in zip(shape, padded))
+    # Filling and copying is faster than a formula, and can be differentiated twice.
+    lower: >-
+      insert_tensor(splat(padded, value, T), input, before) if mode == "constant"
+      else extend(input, pads, mode)
     examples:
       - given: {input: [[1, 2]], pads: [1, 0, 0, 1], value: 9}
         expect: {result: [[9, 9, 9], [1, 2, 9]]}
       - given: {input: [1, 2, 3], pads: [2, 1], mode: reflect}
         expect: {result: [3, 2, 1, 2, 3, 2]}
+
+  Extend:
+    doc: Pads a tensor with its own elements. The members are those of `pad`.
+    types: {T: any}
+    inputs:
+      input: T[*shape]
+    members:
+      pads: unsigneds
+      mode: {type: enum, cases: [reflect, edge, wrap]}
+    let:
+      <<: *padded
+      last: max(n - 1, 0)
+      reflected: last - abs(last - (j - low) % max(2 * last, 1))
+      source: >-
+        j if low == 0 and new == n else reflected if mode == "reflect"
+        else min(max(j - low, 0), last) if mode == "edge" else (j - low) % n
+    results:
+      result: T[*padded]
+    require:
+      - len(pads) == 2 * len(shape)
+      - all(n > 0 or new == 0 for n, new in zip(shape, padded))
+    exact: true
+    element: result[*i] = input[*(source for j, low, n, new in zip(i, before, shape, padded))]
+    examples:
+      - given: {input: [1, 2, 3], pads: [5, 1], mode: reflect}
+        expect: {result: [2, 1, 2, 3, 2, 1, 2, 3, 2]}
+      - given: {input: [[1, 2]], pads: [1, 0, 0, 2], mode: edge}
+        expect: {result: [[1, 2, 2, 2], [1, 2, 2, 2]]}
+      - given: {input: [1, 2, 3], pads: [1, 2], mode: wrap}
+        expect: {result: [3, 1, 2, 3, 1, 2]}
 
   Flip:
     base: unary
@@ -97,8 +134,13 @@ nodes:
     members: {axes: ints}
     require:
       - len(reduced(shape, axes, False)) == len(shape) - len(axes)
+    let:
+      is_flipped: axis in axes or axis - len(shape) in axes
     exact: true
-    lower: nodegen_runtime.rewrites.subtensors.lower_flip
+    element: >-
+      result[*i] = input[*(shape[axis] - 1 - j if is_flipped else j for axis, j in enumerate(i))]
+    gradient:
+      input: flip(grad, axes)
     examples:
       - given: {input: [[1, 2, 3], [4, 5, 6]], axes: [-1]}
         expect: {result: [[3, 2, 1], [6, 5, 4]]}

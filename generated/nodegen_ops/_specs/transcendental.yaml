@@ -42,6 +42,7 @@ nodes:
     compute: expm1(input)
     gradient:
       input: grad * exp(input)
+    onnx: Expm1
     examples:
       - given: {input: [0, 1]}
         expect: {result: [0, 1.718282]}
@@ -67,6 +68,7 @@ nodes:
     compute: log1p(input)
     gradient:
       input: grad / (1 + input)
+    onnx: Log1p
     examples:
       - given: {input: [0, 1]}
         expect: {result: [0, 0.6931472]}

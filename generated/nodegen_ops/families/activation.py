@@ -588,6 +588,292 @@ def irgen_elu(irgen: rt.IRGen, builder: IRBuilder, node: EluNode) -> rt.Instruct
     )
 
 
+class CeluNode(rt.Node):
+    """Computes `alpha * expm1(input / alpha)` below zero, and else the input."""
+
+    __slots__ = ()
+    default_name = "celu"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    alpha = rt.Member(rt.FLOAT_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_celu(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, alpha: float = 1.0, *, name: str | None = None
+) -> rt.Value:
+    """Computes `alpha * expm1(input / alpha)` below zero, and else the input."""
+    return self.create(CeluNode, (input,), {"alpha": alpha}, name).result
+
+
+class CeluGradNode(rt.GradNode, forward=CeluNode):
+    """The gradient of CeluNode."""
+
+    __slots__ = ()
+    default_name = "celu_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    alpha = rt.Member(rt.FLOAT_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        prims: Any = rt.GradientBuilder(g, self)
+        term = prims.lt(self.input, 0)
+        prims.accumulate(
+            "input",
+            prims.add(
+                prims.where(term, 0, self.grad),
+                rt.chained(
+                    prims,
+                    rt.chained(
+                        prims,
+                        prims.mul(prims.where(term, self.grad, 0), self.alpha),
+                        prims.mul(1.0, prims.exp(prims.div(self.input, self.alpha))),
+                    ),
+                    prims.div(1.0, self.alpha),
+                ),
+            ),
+        )
+        built: rt.Replacement = prims.gradients()
+        return built
+
+
+class CeluInst(rt.ComputeInstruction):
+    """The instruction of CeluNode."""
+
+    __slots__ = ()
+    default_name = "celu"
+    in_place = {"result": ("input",)}
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    alpha = rt.Member(rt.FLOAT_MEMBER)
+
+    @staticmethod
+    def formula(prims: Any, input: Any, *, alpha: float) -> Any:
+        return prims.where(
+            prims.lt(input, 0), prims.mul(alpha, prims.expm1(prims.div(input, alpha))), input
+        )
+
+
+def create_celu(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    alpha: float = 1.0,
+    *,
+    name: str | None = None,
+) -> CeluInst:
+    return self.create(CeluInst, (result, input), {"alpha": alpha}, name)
+
+
+def irgen_celu(irgen: rt.IRGen, builder: IRBuilder, node: CeluNode) -> rt.Instruction:
+    return builder.create_celu(
+        irgen.allocate(node.result), irgen.buffer(node.input), alpha=node.alpha, name=node.name
+    )
+
+
+class SeluNode(rt.Node):
+    """Computes `gamma * elu(input, alpha)`. The defaults keep a mean of 0 and a variance of 1."""
+
+    __slots__ = ()
+    default_name = "selu"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    alpha = rt.Member(rt.FLOAT_MEMBER)
+    gamma = rt.Member(rt.FLOAT_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_selu(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    alpha: float = 1.6732632423543772,
+    gamma: float = 1.0507009873554805,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Computes `gamma * elu(input, alpha)`. The defaults keep a mean of 0 and a variance of 1."""
+    return self.create(SeluNode, (input,), {"alpha": alpha, "gamma": gamma}, name).result
+
+
+class SeluGradNode(rt.GradNode, forward=SeluNode):
+    """The gradient of SeluNode."""
+
+    __slots__ = ()
+    default_name = "selu_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    alpha = rt.Member(rt.FLOAT_MEMBER)
+    gamma = rt.Member(rt.FLOAT_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        prims: Any = rt.GradientBuilder(g, self)
+        prims.accumulate(
+            "input",
+            rt.chained(
+                prims,
+                prims.mul(self.grad, self.gamma),
+                prims.where(
+                    prims.lt(self.input, 0),
+                    prims.mul(1.0 * self.alpha, prims.exp(prims.minimum(self.input, 0))),
+                    1.0,
+                ),
+            ),
+        )
+        built: rt.Replacement = prims.gradients()
+        return built
+
+
+class SeluInst(rt.ComputeInstruction):
+    """The instruction of SeluNode."""
+
+    __slots__ = ()
+    default_name = "selu"
+    in_place = {"result": ("input",)}
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    alpha = rt.Member(rt.FLOAT_MEMBER)
+    gamma = rt.Member(rt.FLOAT_MEMBER)
+
+    @staticmethod
+    def formula(prims: Any, input: Any, *, alpha: float, gamma: float) -> Any:
+        return prims.mul(
+            gamma, prims.where(prims.lt(input, 0), prims.mul(alpha, prims.expm1(input)), input)
+        )
+
+
+def create_selu(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    alpha: float = 1.6732632423543772,
+    gamma: float = 1.0507009873554805,
+    *,
+    name: str | None = None,
+) -> SeluInst:
+    return self.create(SeluInst, (result, input), {"alpha": alpha, "gamma": gamma}, name)
+
+
+def irgen_selu(irgen: rt.IRGen, builder: IRBuilder, node: SeluNode) -> rt.Instruction:
+    return builder.create_selu(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        alpha=node.alpha,
+        gamma=node.gamma,
+        name=node.name,
+    )
+
+
+class MishNode(rt.Node):
+    """Computes `input * tanh(softplus(input))`."""
+
+    __slots__ = ()
+    default_name = "mish"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_mish(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Computes `input * tanh(softplus(input))`."""
+    return self.create(MishNode, (input,), {}, name).result
+
+
+class MishGradNode(rt.GradNode, forward=MishNode):
+    """The gradient of MishNode."""
+
+    __slots__ = ()
+    default_name = "mish_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        prims: Any = rt.GradientBuilder(g, self)
+        term = prims.add(
+            prims.maximum(self.input, 0), prims.log1p(prims.exp(prims.neg(prims.abs(self.input))))
+        )
+        prims.accumulate(
+            "input",
+            prims.add(
+                rt.chained(prims, self.grad, prims.mul(1.0, prims.tanh(term))),
+                rt.chained(
+                    prims,
+                    rt.chained(
+                        prims,
+                        prims.mul(self.grad, self.input),
+                        prims.mul(
+                            prims.mul(
+                                1.0 * 4,
+                                prims.div(
+                                    1, prims.add(1, prims.exp(prims.neg(prims.mul(2, term))))
+                                ),
+                            ),
+                            prims.div(1, prims.add(1, prims.exp(prims.neg(prims.mul(-2, term))))),
+                        ),
+                    ),
+                    prims.mul(1.0, prims.div(1, prims.add(1, prims.exp(prims.neg(self.input))))),
+                ),
+            ),
+        )
+        built: rt.Replacement = prims.gradients()
+        return built
+
+
+class MishInst(rt.ComputeInstruction):
+    """The instruction of MishNode."""
+
+    __slots__ = ()
+    default_name = "mish"
+    in_place = {"result": ("input",)}
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+
+    @staticmethod
+    def formula(prims: Any, input: Any) -> Any:
+        return prims.mul(
+            input,
+            prims.tanh(
+                prims.add(
+                    prims.maximum(input, 0), prims.log1p(prims.exp(prims.neg(prims.abs(input))))
+                )
+            ),
+        )
+
+
+def create_mish(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> MishInst:
+    return self.create(MishInst, (result, input), {}, name)
+
+
+def irgen_mish(irgen: rt.IRGen, builder: IRBuilder, node: MishNode) -> rt.Instruction:
+    return builder.create_mish(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
 class HardSigmoidNode(rt.Node):
     """Computes `alpha * input + beta`, limited to the range from 0 to 1."""
 
@@ -899,6 +1185,9 @@ class GraphMethods(rt.BaseGraphBuilder):
     silu = build_silu
     softplus = build_softplus
     elu = build_elu
+    celu = build_celu
+    selu = build_selu
+    mish = build_mish
     hardsigmoid = build_hardsigmoid
     hardswish = build_hardswish
     gelu = build_gelu
@@ -915,6 +1204,9 @@ class IRMethods(rt.BaseIRBuilder):
     create_silu = create_silu
     create_softplus = create_softplus
     create_elu = create_elu
+    create_celu = create_celu
+    create_selu = create_selu
+    create_mish = create_mish
     create_hardsigmoid = create_hardsigmoid
     create_hardswish = create_hardswish
     create_gelu = create_gelu
@@ -930,6 +1222,9 @@ FAMILY = rt.Family(
         SwishNode,
         SoftPlusNode,
         EluNode,
+        CeluNode,
+        SeluNode,
+        MishNode,
         HardSigmoidNode,
         HardSwishNode,
         GeluNode,
@@ -944,6 +1239,9 @@ FAMILY = rt.Family(
         HardSigmoidGradNode,
         HardSwishGradNode,
         GeluGradNode,
+        CeluGradNode,
+        SeluGradNode,
+        MishGradNode,
     ],
     instructions=[
         ReluInst,
@@ -954,6 +1252,9 @@ FAMILY = rt.Family(
         SwishInst,
         SoftPlusInst,
         EluInst,
+        CeluInst,
+        SeluInst,
+        MishInst,
         HardSigmoidInst,
         HardSwishInst,
         GeluInst,
@@ -967,6 +1268,9 @@ FAMILY = rt.Family(
         rt.Case(SwishNode, irgen_silu),
         rt.Case(SoftPlusNode, irgen_softplus),
         rt.Case(EluNode, irgen_elu),
+        rt.Case(CeluNode, irgen_celu),
+        rt.Case(SeluNode, irgen_selu),
+        rt.Case(MishNode, irgen_mish),
         rt.Case(HardSigmoidNode, irgen_hardsigmoid),
         rt.Case(HardSwishNode, irgen_hardswish),
         rt.Case(GeluNode, irgen_gelu),

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import nodegen_runtime.kernels.gather_scatter as _gather_scatter
 import nodegen_runtime.rewrites.gather_scatter as _gather_scatter_
@@ -59,7 +59,7 @@ class GatherGradNode(rt.GradNode, forward=GatherNode):
     data_grad = rt.Result[rt.Value](gradient_of="data")
 
 
-class GatherInst(rt.Instruction):
+class GatherInst(rt.ElementInstruction):
     """Copies the slices of `data` at `indices`."""
 
     __slots__ = ()
@@ -69,6 +69,20 @@ class GatherInst(rt.Instruction):
     indices = rt.Operand[rt.Buffer]("in")
     axis = rt.Member(rt.INT_MEMBER)
     numpy_kernel = staticmethod(_gather_scatter.gather)
+
+    @staticmethod
+    def _elements(prims: Any, dest: Any, data: Any, indices: Any, *, axis: int) -> None:
+        indices_2 = prims.indices(dest, "*i")
+        i = indices_2[0]
+        at = axis % data.ndim
+        size = data.shape[at]
+        given = prims.load(indices, *i[at : at + indices.ndim])
+        pick = prims.choose(
+            prims.logical_and(prims.le(-size, given), prims.lt(given, 0)),
+            prims.add(given, size),
+            given,
+        )
+        prims.store(dest, prims.load(data, *i[:at], pick, *i[at + indices.ndim :]))
 
     def check(self) -> None:
         rt.same_element_type(self, "dest", "data")
@@ -149,10 +163,6 @@ class GatherElementsNode(rt.Node):
         _gather_scatter.verify_elements(self.data.type, self.indices.type, axis=self.axis)
         return (rt.TensorType(sig["T"], sig["picks"]),)
 
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        built: rt.Replacement = _gather_scatter_.lower_gather_elements(g, self)
-        return built
-
 
 def build_gather_elements(
     self: rt.BaseGraphBuilder,
@@ -164,6 +174,128 @@ def build_gather_elements(
 ) -> rt.Value:
     """For each index, the element of `data` at the index's own position, but with the index as its coordinate along `axis`. A negative index counts from the end."""
     return self.create(GatherElementsNode, (data, indices), {"axis": axis}, name).result
+
+
+class GatherElementsGradNode(rt.GradNode, forward=GatherElementsNode):
+    """The gradient of GatherElementsNode."""
+
+    __slots__ = ()
+    default_name = "gather_elements_grad"
+    data = rt.Input[rt.Value]()
+    indices = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    axis = rt.Member(rt.INT_MEMBER)
+    data_grad = rt.Result[rt.Value](gradient_of="data")
+
+
+class GatherElementsInst(rt.ElementInstruction):
+    """The instruction of GatherElementsNode."""
+
+    __slots__ = ()
+    default_name = "gather_elements"
+    result = rt.Operand[rt.Buffer]("out")
+    data = rt.Operand[rt.Buffer]("in")
+    indices = rt.Operand[rt.Buffer]("in")
+    axis = rt.Member(rt.INT_MEMBER)
+
+    @staticmethod
+    def _elements(prims: Any, result: Any, data: Any, indices: Any, *, axis: int) -> None:
+        indices_2 = prims.indices(result, "*i")
+        i = indices_2[0]
+        shape = data.shape
+        at = axis % len(shape)
+        pick = prims.choose(
+            prims.logical_and(
+                prims.le(-shape[at], prims.load(indices, *i)), prims.lt(prims.load(indices, *i), 0)
+            ),
+            prims.add(prims.load(indices, *i), shape[at]),
+            prims.load(indices, *i),
+        )
+        prims.store(result, prims.load(data, *i[:at], pick, *i[at + 1 :]))
+
+
+def create_gather_elements(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    data: rt.Buffer,
+    indices: rt.Buffer,
+    axis: int = 0,
+    *,
+    name: str | None = None,
+) -> GatherElementsInst:
+    return self.create(GatherElementsInst, (result, data, indices), {"axis": axis}, name)
+
+
+class GatherElementsGradInst(rt.ElementInstruction):
+    """The instruction of GatherElementsGradNode."""
+
+    __slots__ = ()
+    default_name = "gather_elements_grad"
+    data_grad = rt.Operand[rt.Buffer | None]("out", optional=True)
+    data = rt.Operand[rt.Buffer]("in")
+    indices = rt.Operand[rt.Buffer]("in")
+    grad = rt.Operand[rt.Buffer]("in")
+    axis = rt.Member(rt.INT_MEMBER)
+
+    @staticmethod
+    def _elements(
+        prims: Any, data_grad: Any, data: Any, indices: Any, grad: Any, *, axis: int
+    ) -> None:
+        position = prims.indices(grad, "*all")[0]
+        indices_2 = prims.indices(grad, "*i")
+        i = indices_2[0]
+        shape = data.shape
+        at = axis % len(shape)
+        term = prims.load(indices, *i)
+        pick = prims.choose(
+            prims.logical_and(prims.le(-shape[at], term), prims.lt(term, 0)),
+            prims.add(prims.load(indices, *i), shape[at]),
+            prims.load(indices, *i),
+        )
+        prims.accumulate(
+            data_grad, (*i[:at], pick, *i[at + 1 :]), prims.load(grad, *position), (*position,)
+        )
+
+
+def create_gather_elements_grad(
+    self: rt.BaseIRBuilder,
+    data_grad: rt.Buffer | None,
+    data: rt.Buffer,
+    indices: rt.Buffer,
+    grad: rt.Buffer,
+    axis: int = 0,
+    *,
+    name: str | None = None,
+) -> GatherElementsGradInst:
+    return self.create(
+        GatherElementsGradInst, (data_grad, data, indices, grad), {"axis": axis}, name
+    )
+
+
+def irgen_gather_elements(
+    irgen: rt.IRGen, builder: IRBuilder, node: GatherElementsNode
+) -> rt.Instruction:
+    return builder.create_gather_elements(
+        irgen.allocate(node.result),
+        irgen.buffer(node.data),
+        irgen.buffer(node.indices),
+        axis=node.axis,
+        name=node.name,
+    )
+
+
+def irgen_gather_elements_grad(
+    irgen: rt.IRGen, builder: IRBuilder, node: GatherElementsGradNode
+) -> rt.Instruction:
+    return builder.create_gather_elements_grad(
+        irgen.allocate(node.data_grad),
+        irgen.buffer(node.data),
+        irgen.buffer(node.indices),
+        irgen.buffer(node.grad),
+        axis=node.axis,
+        name=node.name,
+    )
 
 
 class GatherNDNode(rt.Node):
@@ -189,10 +321,6 @@ class GatherNDNode(rt.Node):
             rt.TensorType(sig["T"], (*sig["picks"], *sig["shape"][self.batch_dims + sig["k"] :])),
         )
 
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        built: rt.Replacement = _gather_scatter_.lower_gather_nd(g, self)
-        return built
-
 
 def build_gather_nd(
     self: rt.BaseGraphBuilder,
@@ -204,6 +332,313 @@ def build_gather_nd(
 ) -> rt.Value:
     """The slices of `data` whose leading coordinates are in the last axis of `indices`. The two share their first `batch_dims` axes. A negative coordinate counts from the end."""
     return self.create(GatherNDNode, (data, indices), {"batch_dims": batch_dims}, name).result
+
+
+class GatherNDGradNode(rt.GradNode, forward=GatherNDNode):
+    """The gradient of GatherNDNode."""
+
+    __slots__ = ()
+    default_name = "gather_nd_grad"
+    data = rt.Input[rt.Value]()
+    indices = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    batch_dims = rt.Member(rt.UNSIGNED_MEMBER)
+    data_grad = rt.Result[rt.Value](gradient_of="data")
+
+
+class GatherNDInst(rt.ElementInstruction):
+    """The instruction of GatherNDNode."""
+
+    __slots__ = ()
+    default_name = "gather_nd"
+    result = rt.Operand[rt.Buffer]("out")
+    data = rt.Operand[rt.Buffer]("in")
+    indices = rt.Operand[rt.Buffer]("in")
+    batch_dims = rt.Member(rt.UNSIGNED_MEMBER)
+
+    @staticmethod
+    def _elements(prims: Any, result: Any, data: Any, indices: Any, *, batch_dims: int) -> None:
+        indices_2 = prims.indices(result, "*i")
+        i = indices_2[0]
+        place = tuple(
+            prims.choose(prims.logical_and(prims.le(-n, j), prims.lt(j, 0)), prims.add(j, n), j)
+            for j, n in zip(
+                tuple(
+                    prims.load(indices, *i[: len(indices.shape[:-1])], axis)
+                    for axis in range(indices.shape[-1])
+                ),
+                data.shape[batch_dims:][: indices.shape[-1]],
+                strict=True,
+            )
+        )
+        picks = indices.shape[:-1]
+        prims.store(result, prims.load(data, *i[:batch_dims], *place, *i[len(picks) :]))
+
+
+def create_gather_nd(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    data: rt.Buffer,
+    indices: rt.Buffer,
+    batch_dims: int = 0,
+    *,
+    name: str | None = None,
+) -> GatherNDInst:
+    return self.create(GatherNDInst, (result, data, indices), {"batch_dims": batch_dims}, name)
+
+
+class GatherNDGradInst(rt.ElementInstruction):
+    """The instruction of GatherNDGradNode."""
+
+    __slots__ = ()
+    default_name = "gather_nd_grad"
+    data_grad = rt.Operand[rt.Buffer | None]("out", optional=True)
+    data = rt.Operand[rt.Buffer]("in")
+    indices = rt.Operand[rt.Buffer]("in")
+    grad = rt.Operand[rt.Buffer]("in")
+    batch_dims = rt.Member(rt.UNSIGNED_MEMBER)
+
+    @staticmethod
+    def _elements(
+        prims: Any, data_grad: Any, data: Any, indices: Any, grad: Any, *, batch_dims: int
+    ) -> None:
+        position = prims.indices(grad, "*all")[0]
+        indices_2 = prims.indices(grad, "*i")
+        i = indices_2[0]
+        place = tuple(
+            prims.choose(prims.logical_and(prims.le(-n, j), prims.lt(j, 0)), prims.add(j, n), j)
+            for j, n in zip(
+                tuple(
+                    prims.load(indices, *i[: len(indices.shape[:-1])], axis)
+                    for axis in range(indices.shape[-1])
+                ),
+                data.shape[batch_dims:][: indices.shape[-1]],
+                strict=True,
+            )
+        )
+        picks = indices.shape[:-1]
+        prims.accumulate(
+            data_grad,
+            (*i[:batch_dims], *place, *i[len(picks) :]),
+            prims.load(grad, *position),
+            (*position,),
+        )
+
+
+def create_gather_nd_grad(
+    self: rt.BaseIRBuilder,
+    data_grad: rt.Buffer | None,
+    data: rt.Buffer,
+    indices: rt.Buffer,
+    grad: rt.Buffer,
+    batch_dims: int = 0,
+    *,
+    name: str | None = None,
+) -> GatherNDGradInst:
+    return self.create(
+        GatherNDGradInst, (data_grad, data, indices, grad), {"batch_dims": batch_dims}, name
+    )
+
+
+def irgen_gather_nd(irgen: rt.IRGen, builder: IRBuilder, node: GatherNDNode) -> rt.Instruction:
+    return builder.create_gather_nd(
+        irgen.allocate(node.result),
+        irgen.buffer(node.data),
+        irgen.buffer(node.indices),
+        batch_dims=node.batch_dims,
+        name=node.name,
+    )
+
+
+def irgen_gather_nd_grad(
+    irgen: rt.IRGen, builder: IRBuilder, node: GatherNDGradNode
+) -> rt.Instruction:
+    return builder.create_gather_nd_grad(
+        irgen.allocate(node.data_grad),
+        irgen.buffer(node.data),
+        irgen.buffer(node.indices),
+        irgen.buffer(node.grad),
+        batch_dims=node.batch_dims,
+        name=node.name,
+    )
+
+
+class ReverseSequenceNode(rt.Node):
+    """Reverses the first `lengths[b]` steps of each sequence `b`. The steps lie along `time_axis`, which is 0 or 1, and the sequences along the other of the first two axes."""
+
+    __slots__ = ()
+    default_name = "reverse_sequence"
+    type_variables = {"T": rt.ANY, "I": rt.DTypeSet("int32", "int64")}
+    _is_exact = True
+    input = rt.Input[rt.Value]("T", "first", "second", "*rest")
+    lengths = rt.Input[rt.Value]("I", "batch")
+    batch_axis = rt.Member(rt.UNSIGNED_MEMBER)
+    time_axis = rt.Member(rt.UNSIGNED_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        rt.require(self.batch_axis + self.time_axis == 1, "batch_axis + time_axis == 1")
+        rt.require(
+            sig["batch"] == self.input.shape[self.batch_axis], "batch == input.shape[batch_axis]"
+        )
+        return (rt.TensorType(sig["T"], (sig["first"], sig["second"], *sig["rest"])),)
+
+
+def build_reverse_sequence(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    lengths: rt.ValueLike,
+    batch_axis: int = 1,
+    time_axis: int = 0,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Reverses the first `lengths[b]` steps of each sequence `b`. The steps lie along `time_axis`, which is 0 or 1, and the sequences along the other of the first two axes."""
+    return self.create(
+        ReverseSequenceNode,
+        (input, lengths),
+        {"batch_axis": batch_axis, "time_axis": time_axis},
+        name,
+    ).result
+
+
+class ReverseSequenceGradNode(rt.GradNode, forward=ReverseSequenceNode):
+    """The gradient of ReverseSequenceNode."""
+
+    __slots__ = ()
+    default_name = "reverse_sequence_grad"
+    input = rt.Input[rt.Value]()
+    lengths = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    batch_axis = rt.Member(rt.UNSIGNED_MEMBER)
+    time_axis = rt.Member(rt.UNSIGNED_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+
+class ReverseSequenceInst(rt.ElementInstruction):
+    """The instruction of ReverseSequenceNode."""
+
+    __slots__ = ()
+    default_name = "reverse_sequence"
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    lengths = rt.Operand[rt.Buffer]("in")
+    batch_axis = rt.Member(rt.UNSIGNED_MEMBER)
+    time_axis = rt.Member(rt.UNSIGNED_MEMBER)
+
+    @staticmethod
+    def _elements(
+        prims: Any, result: Any, input: Any, lengths: Any, *, batch_axis: int, time_axis: int
+    ) -> None:
+        indices = prims.indices(result, "*i")
+        i = indices[0]
+        step = i[time_axis]
+        length = prims.load(lengths, i[batch_axis])
+        source = prims.choose(prims.lt(step, length), prims.sub(prims.sub(length, 1), step), step)
+        prims.store(result, prims.load(input, *i[:time_axis], source, *i[time_axis + 1 :]))
+
+
+def create_reverse_sequence(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    lengths: rt.Buffer,
+    batch_axis: int = 1,
+    time_axis: int = 0,
+    *,
+    name: str | None = None,
+) -> ReverseSequenceInst:
+    return self.create(
+        ReverseSequenceInst,
+        (result, input, lengths),
+        {"batch_axis": batch_axis, "time_axis": time_axis},
+        name,
+    )
+
+
+class ReverseSequenceGradInst(rt.ElementInstruction):
+    """The instruction of ReverseSequenceGradNode."""
+
+    __slots__ = ()
+    default_name = "reverse_sequence_grad"
+    input_grad = rt.Operand[rt.Buffer | None]("out", optional=True)
+    input = rt.Operand[rt.Buffer]("in")
+    lengths = rt.Operand[rt.Buffer]("in")
+    grad = rt.Operand[rt.Buffer]("in")
+    batch_axis = rt.Member(rt.UNSIGNED_MEMBER)
+    time_axis = rt.Member(rt.UNSIGNED_MEMBER)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        input_grad: Any,
+        input: Any,
+        lengths: Any,
+        grad: Any,
+        *,
+        batch_axis: int,
+        time_axis: int,
+    ) -> None:
+        position = prims.indices(grad, "*all")[0]
+        indices = prims.indices(grad, "*i")
+        i = indices[0]
+        step = i[time_axis]
+        length = prims.load(lengths, i[batch_axis])
+        source = prims.choose(prims.lt(step, length), prims.sub(prims.sub(length, 1), step), step)
+        prims.accumulate(
+            input_grad,
+            (*i[:time_axis], source, *i[time_axis + 1 :]),
+            prims.load(grad, *position),
+            (*position,),
+        )
+
+
+def create_reverse_sequence_grad(
+    self: rt.BaseIRBuilder,
+    input_grad: rt.Buffer | None,
+    input: rt.Buffer,
+    lengths: rt.Buffer,
+    grad: rt.Buffer,
+    batch_axis: int = 1,
+    time_axis: int = 0,
+    *,
+    name: str | None = None,
+) -> ReverseSequenceGradInst:
+    return self.create(
+        ReverseSequenceGradInst,
+        (input_grad, input, lengths, grad),
+        {"batch_axis": batch_axis, "time_axis": time_axis},
+        name,
+    )
+
+
+def irgen_reverse_sequence(
+    irgen: rt.IRGen, builder: IRBuilder, node: ReverseSequenceNode
+) -> rt.Instruction:
+    return builder.create_reverse_sequence(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        irgen.buffer(node.lengths),
+        batch_axis=node.batch_axis,
+        time_axis=node.time_axis,
+        name=node.name,
+    )
+
+
+def irgen_reverse_sequence_grad(
+    irgen: rt.IRGen, builder: IRBuilder, node: ReverseSequenceGradNode
+) -> rt.Instruction:
+    return builder.create_reverse_sequence_grad(
+        irgen.allocate(node.input_grad),
+        irgen.buffer(node.input),
+        irgen.buffer(node.lengths),
+        irgen.buffer(node.grad),
+        batch_axis=node.batch_axis,
+        time_axis=node.time_axis,
+        name=node.name,
+    )
 
 
 class ScatterDataNode(rt.Node):
@@ -406,6 +841,7 @@ class GraphMethods(rt.BaseGraphBuilder):
     gather = build_gather
     gather_elements = build_gather_elements
     gather_nd = build_gather_nd
+    reverse_sequence = build_reverse_sequence
     scatter_data = build_scatter_data
     index_reduce = build_index_reduce
 
@@ -416,7 +852,13 @@ class IRMethods(rt.BaseIRBuilder):
     create_gather = create_gather
     create_gather_grad = create_gather_grad
     create_scatter_data = create_scatter_data
+    create_gather_elements = create_gather_elements
+    create_gather_nd = create_gather_nd
+    create_reverse_sequence = create_reverse_sequence
     create_index_reduce = create_index_reduce
+    create_gather_elements_grad = create_gather_elements_grad
+    create_gather_nd_grad = create_gather_nd_grad
+    create_reverse_sequence_grad = create_reverse_sequence_grad
 
 
 FAMILY = rt.Family(
@@ -424,17 +866,38 @@ FAMILY = rt.Family(
         GatherNode,
         GatherElementsNode,
         GatherNDNode,
+        ReverseSequenceNode,
         ScatterDataNode,
         IndexReduceNode,
         GatherGradNode,
         ScatterDataGradNode,
         IndexReduceGradNode,
+        GatherElementsGradNode,
+        GatherNDGradNode,
+        ReverseSequenceGradNode,
     ],
-    instructions=[GatherInst, GatherGradInst, ScatterDataInst, IndexReduceInst],
+    instructions=[
+        GatherInst,
+        GatherGradInst,
+        ScatterDataInst,
+        GatherElementsInst,
+        GatherNDInst,
+        ReverseSequenceInst,
+        IndexReduceInst,
+        GatherElementsGradInst,
+        GatherNDGradInst,
+        ReverseSequenceGradInst,
+    ],
     cases=[
         rt.Case(GatherNode, irgen_gather),
         rt.Case(ScatterDataNode, irgen_scatter_data),
         rt.Case(GatherGradNode, irgen_gather_grad),
+        rt.Case(GatherElementsNode, irgen_gather_elements),
+        rt.Case(GatherNDNode, irgen_gather_nd),
+        rt.Case(ReverseSequenceNode, irgen_reverse_sequence),
         rt.Case(IndexReduceNode, irgen_index_reduce),
+        rt.Case(GatherElementsGradNode, irgen_gather_elements_grad),
+        rt.Case(GatherNDGradNode, irgen_gather_nd_grad),
+        rt.Case(ReverseSequenceGradNode, irgen_reverse_sequence_grad),
     ],
 )

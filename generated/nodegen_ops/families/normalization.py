@@ -4,8 +4,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
+import numpy as np
 import nodegen_runtime.kernels.normalization as _normalization
 import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
@@ -324,6 +326,78 @@ def irgen_layer_normalization(
     )
 
 
+class InstanceNormalizationNode(rt.Node):
+    """Normalizes each channel of each sample to mean 0 and variance 1, then scales and shifts it."""
+
+    __slots__ = ()
+    default_name = "instance_normalization"
+    type_variables = {"T": rt.FLOAT}
+    input = rt.Input[rt.Value]("T", "n", "*others")
+    scale = rt.Input[rt.Value]("T", "c")
+    bias = rt.Input[rt.Value]("T", "c")
+    axis = rt.Member(rt.INT_MEMBER)
+    """The axis of the channels."""
+    epsilon = rt.Member(rt.FLOAT_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        at = _standard.axis_index(self.axis, self.input.ndim)
+        rt.require(at > 0 and self.input.shape[at] == sig["c"], "at > 0 and input.shape[at] == c")
+        rt.require(self.epsilon >= 0, "epsilon >= 0")
+        return (rt.TensorType(sig["T"], (sig["n"], *sig["others"])),)
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
+        at = _standard.axis_index(self.axis, self.input.ndim)
+        planes = (
+            self.input
+            if at == 1
+            else g.transpose(
+                self.input,
+                perm=(0, at, *tuple(other for other in range(1, self.input.ndim) if other != at)),
+            )
+        )
+        area = math.prod(planes.shape[2:])
+        rows = g.layer_normalization(
+            g.reshape(planes, shape=(sig["n"], sig["c"], area)),
+            g.splat(shape=(area,), value=1, dtype=sig["T"]),
+            epsilon=self.epsilon,
+        )
+        shifted = g.reshape(
+            g.add(
+                g.mul(rows, rt.subscript(g, self.scale, np.s_[:, None])),
+                rt.subscript(g, self.bias, np.s_[:, None]),
+            ),
+            shape=planes.shape,
+        )
+        return (
+            shifted
+            if at == 1
+            else g.transpose(
+                shifted,
+                perm=_standard.inverse_perm(
+                    (0, at, *tuple(other for other in range(1, self.input.ndim) if other != at))
+                ),
+            )
+        )
+
+
+def build_instance_normalization(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    scale: rt.ValueLike,
+    bias: rt.ValueLike,
+    axis: int = 1,
+    epsilon: float = 1e-05,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Normalizes each channel of each sample to mean 0 and variance 1, then scales and shifts it."""
+    return self.create(
+        InstanceNormalizationNode, (input, scale, bias), {"axis": axis, "epsilon": epsilon}, name
+    ).result
+
+
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
@@ -331,6 +405,7 @@ class GraphMethods(rt.BaseGraphBuilder):
     log_softmax = build_log_softmax
     batch_normalization = build_batch_normalization
     layer_normalization = build_layer_normalization
+    instance_normalization = build_instance_normalization
 
 
 class IRMethods(rt.BaseIRBuilder):
@@ -347,6 +422,7 @@ FAMILY = rt.Family(
         LogSoftMaxNode,
         BatchNormalizationNode,
         LayerNormalizationNode,
+        InstanceNormalizationNode,
         SoftMaxGradNode,
         LogSoftMaxGradNode,
     ],

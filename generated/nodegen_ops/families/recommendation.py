@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 import nodegen_runtime.kernels.recommendation as _recommendation
 import nodegen_runtime.opdef as rt
@@ -285,6 +285,474 @@ def irgen_sparse_lengths_weighted_sum_grad(
     )
 
 
+class EmbeddingBagNode(rt.Node):
+    """Row `b` combines the rows of `data` that `indices[offsets[b]:offsets[b + 1]]` names, each times its weight. An empty bag gives zeros."""
+
+    __slots__ = ()
+    default_name = "embedding_bag"
+    type_variables = {
+        "T": rt.FLOAT,
+        "I": rt.DTypeSet("int32", "int64"),
+        "L": rt.DTypeSet("int32", "int64"),
+    }
+    data = rt.Input[rt.Value]("T", "rows", "*row")
+    indices = rt.Input[rt.Value]("I", "n")
+    offsets = rt.Input[rt.Value]("L", "starts")
+    weights = rt.Input[rt.Value | None]("T", "n", optional=True)
+    mode = rt.Member[Literal["sum", "mean", "max"]](rt.enum_member("sum", "mean", "max"))
+    has_end_offset = rt.Member(rt.BOOL_MEMBER)
+    """The last offset ends the last bag. Otherwise that takes all the indices that are left."""
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        rt.require(sig["starts"] >= self.has_end_offset, "starts >= has_end_offset")
+        return (rt.TensorType(sig["T"], (sig["starts"] - self.has_end_offset, *sig["row"])),)
+
+
+def build_embedding_bag(
+    self: rt.BaseGraphBuilder,
+    data: rt.ValueLike,
+    indices: rt.ValueLike,
+    offsets: rt.ValueLike,
+    weights: rt.ValueLike | None = None,
+    mode: Literal["sum", "mean", "max"] = "sum",
+    has_end_offset: bool = False,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Row `b` combines the rows of `data` that `indices[offsets[b]:offsets[b + 1]]` names, each times its weight. An empty bag gives zeros."""
+    return self.create(
+        EmbeddingBagNode,
+        (data, indices, offsets, weights),
+        {"mode": mode, "has_end_offset": has_end_offset},
+        name,
+    ).result
+
+
+class EmbeddingBagGradNode(rt.GradNode, forward=EmbeddingBagNode):
+    """The gradient of EmbeddingBagNode."""
+
+    __slots__ = ()
+    default_name = "embedding_bag_grad"
+    data = rt.Input[rt.Value]()
+    indices = rt.Input[rt.Value]()
+    offsets = rt.Input[rt.Value]()
+    weights = rt.Input[rt.Value | None](optional=True)
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    mode = rt.Member[Literal["sum", "mean", "max"]](rt.enum_member("sum", "mean", "max"))
+    has_end_offset = rt.Member(rt.BOOL_MEMBER)
+    """The last offset ends the last bag. Otherwise that takes all the indices that are left."""
+    data_grad = rt.Result[rt.Value](gradient_of="data")
+    weights_grad = rt.Result[rt.Value | None](optional=True, gradient_of="weights")
+
+
+class EmbeddingBagInst(rt.ElementInstruction):
+    """The instruction of EmbeddingBagNode."""
+
+    __slots__ = ()
+    default_name = "embedding_bag"
+    result = rt.Operand[rt.Buffer]("out")
+    data = rt.Operand[rt.Buffer]("in")
+    indices = rt.Operand[rt.Buffer]("in")
+    offsets = rt.Operand[rt.Buffer]("in")
+    weights = rt.Operand[rt.Buffer | None]("in", optional=True)
+    mode = rt.Member[Literal["sum", "mean", "max"]](rt.enum_member("sum", "mean", "max"))
+    has_end_offset = rt.Member(rt.BOOL_MEMBER)
+    """The last offset ends the last bag. Otherwise that takes all the indices that are left."""
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        result: Any,
+        data: Any,
+        indices: Any,
+        offsets: Any,
+        weights: Any,
+        *,
+        mode: Literal["sum", "mean", "max"],
+        has_end_offset: bool,
+    ) -> None:
+        indices_2 = prims.indices(result, "b", "*r")
+        b = indices_2[0]
+        start = prims.load(offsets, b)
+        starts = offsets.shape[0]
+        n = indices.shape[0]
+        end = prims.choose(
+            prims.lt(prims.add(b, 1), starts), prims.load(offsets, prims.add(b, 1)), n
+        )
+        combined = (
+            prims.reduce(
+                "sum",
+                prims.range("k.1", start, end),
+                (
+                    prims.load(
+                        data, prims.load(indices, prims.range("k.1", start, end)), *indices_2[1]
+                    )
+                    if weights is None
+                    else prims.mul(
+                        prims.load(
+                            data, prims.load(indices, prims.range("k.1", start, end)), *indices_2[1]
+                        ),
+                        prims.load(weights, prims.range("k.1", start, end)),
+                    )
+                ),
+            )
+            if mode == "sum"
+            else (
+                prims.div(
+                    prims.reduce(
+                        "sum",
+                        prims.range("k.1", start, end),
+                        (
+                            prims.load(
+                                data,
+                                prims.load(indices, prims.range("k.1", start, end)),
+                                *indices_2[1],
+                            )
+                            if weights is None
+                            else prims.mul(
+                                prims.load(
+                                    data,
+                                    prims.load(indices, prims.range("k.1", start, end)),
+                                    *indices_2[1],
+                                ),
+                                prims.load(weights, prims.range("k.1", start, end)),
+                            )
+                        ),
+                    ),
+                    prims.untyped(prims.sub(end, start), "float64"),
+                )
+                if mode == "mean"
+                else prims.reduce(
+                    "max",
+                    prims.range("k.2", start, end),
+                    (
+                        prims.load(
+                            data, prims.load(indices, prims.range("k.2", start, end)), *indices_2[1]
+                        )
+                        if weights is None
+                        else prims.mul(
+                            prims.load(
+                                data,
+                                prims.load(indices, prims.range("k.2", start, end)),
+                                *indices_2[1],
+                            ),
+                            prims.load(weights, prims.range("k.2", start, end)),
+                        )
+                    ),
+                )
+            )
+        )
+        prims.store(result, prims.choose(prims.lt(start, end), combined, 0))
+
+
+def create_embedding_bag(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    data: rt.Buffer,
+    indices: rt.Buffer,
+    offsets: rt.Buffer,
+    weights: rt.Buffer | None = None,
+    mode: Literal["sum", "mean", "max"] = "sum",
+    has_end_offset: bool = False,
+    *,
+    name: str | None = None,
+) -> EmbeddingBagInst:
+    return self.create(
+        EmbeddingBagInst,
+        (result, data, indices, offsets, weights),
+        {"mode": mode, "has_end_offset": has_end_offset},
+        name,
+    )
+
+
+class EmbeddingBagGradInst(rt.ElementInstruction):
+    """The instruction of EmbeddingBagGradNode."""
+
+    __slots__ = ()
+    default_name = "embedding_bag_grad"
+    data_grad = rt.Operand[rt.Buffer | None]("out", optional=True)
+    weights_grad = rt.Operand[rt.Buffer | None]("out", optional=True)
+    data = rt.Operand[rt.Buffer]("in")
+    indices = rt.Operand[rt.Buffer]("in")
+    offsets = rt.Operand[rt.Buffer]("in")
+    weights = rt.Operand[rt.Buffer | None]("in", optional=True)
+    grad = rt.Operand[rt.Buffer]("in")
+    mode = rt.Member[Literal["sum", "mean", "max"]](rt.enum_member("sum", "mean", "max"))
+    has_end_offset = rt.Member(rt.BOOL_MEMBER)
+    """The last offset ends the last bag. Otherwise that takes all the indices that are left."""
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        data_grad: Any,
+        weights_grad: Any,
+        data: Any,
+        indices: Any,
+        offsets: Any,
+        weights: Any,
+        grad: Any,
+        *,
+        mode: Literal["sum", "mean", "max"],
+        has_end_offset: bool,
+    ) -> None:
+        if mode == "sum":
+            if weights is None:
+                indices_2 = prims.indices(grad, "b", "*r")
+                b = indices_2[0]
+                start = prims.load(offsets, b)
+                starts = offsets.shape[0]
+                n = indices.shape[0]
+                end = prims.choose(
+                    prims.lt(prims.add(b, 1), starts), prims.load(offsets, prims.add(b, 1)), n
+                )
+                k = prims.range("k.1", start, end)
+                term = prims.load(indices, k)
+                r = indices_2[1]
+                term_2 = prims.load(data, term, *r)
+                term_3 = prims.reduce("sum", k, term_2)
+                position = prims.indices(grad, "*all")[0]
+                term_4 = prims.load(grad, *position)
+                term_5 = prims.cast(prims.lt(start, end), "bool")
+                collected = prims.collect(term_3, term_4, (*position, term_5))
+                prims.accumulate(data_grad, (term, *r), collected[0], (*collected[1], k))
+            if weights is not None:
+                indices_3 = prims.indices(grad, "b", "*r")
+                b_2 = indices_3[0]
+                start_2 = prims.load(offsets, b_2)
+                starts_2 = offsets.shape[0]
+                n_2 = indices.shape[0]
+                end_2 = prims.choose(
+                    prims.lt(prims.add(b_2, 1), starts_2),
+                    prims.load(offsets, prims.add(b_2, 1)),
+                    n_2,
+                )
+                k_2 = prims.range("k.1", start_2, end_2)
+                term_6 = prims.load(indices, k_2)
+                r_2 = indices_3[1]
+                term_7 = prims.load(data, term_6, *r_2)
+                term_8 = prims.load(weights, k_2)
+                term_9 = prims.mul(term_7, term_8)
+                term_10 = prims.reduce("sum", k_2, term_9)
+                position_2 = prims.indices(grad, "*all")[0]
+                term_11 = prims.load(grad, *position_2)
+                term_12 = prims.cast(prims.lt(start_2, end_2), "bool")
+                collected_2 = prims.collect(term_10, term_11, (*position_2, term_12))
+                prims.accumulate(
+                    weights_grad, (k_2,), prims.mul(collected_2[0], term_7), (*collected_2[1], k_2)
+                )
+                prims.accumulate(
+                    data_grad,
+                    (term_6, *r_2),
+                    prims.mul(collected_2[0], term_8),
+                    (*collected_2[1], k_2),
+                )
+        if mode != "sum":
+            if mode == "mean":
+                if weights is None:
+                    indices_4 = prims.indices(grad, "b", "*r")
+                    b_3 = indices_4[0]
+                    start_3 = prims.load(offsets, b_3)
+                    starts_3 = offsets.shape[0]
+                    n_3 = indices.shape[0]
+                    end_3 = prims.choose(
+                        prims.lt(prims.add(b_3, 1), starts_3),
+                        prims.load(offsets, prims.add(b_3, 1)),
+                        n_3,
+                    )
+                    k_3 = prims.range("k.1", start_3, end_3)
+                    term_13 = prims.load(indices, k_3)
+                    r_3 = indices_4[1]
+                    term_14 = prims.load(data, term_13, *r_3)
+                    term_15 = prims.reduce("sum", k_3, term_14)
+                    position_3 = prims.indices(grad, "*all")[0]
+                    term_16 = prims.load(grad, *position_3)
+                    term_17 = prims.cast(prims.lt(start_3, end_3), "bool")
+                    collected_3 = prims.collect(
+                        term_15,
+                        rt.chained(
+                            prims,
+                            term_16,
+                            prims.div(1.0, prims.untyped(prims.sub(end_3, start_3), "float64")),
+                        ),
+                        (*position_3, term_17),
+                    )
+                    prims.accumulate(
+                        data_grad, (term_13, *r_3), collected_3[0], (*collected_3[1], k_3)
+                    )
+                if weights is not None:
+                    indices_5 = prims.indices(grad, "b", "*r")
+                    b_4 = indices_5[0]
+                    start_4 = prims.load(offsets, b_4)
+                    starts_4 = offsets.shape[0]
+                    n_4 = indices.shape[0]
+                    end_4 = prims.choose(
+                        prims.lt(prims.add(b_4, 1), starts_4),
+                        prims.load(offsets, prims.add(b_4, 1)),
+                        n_4,
+                    )
+                    k_4 = prims.range("k.1", start_4, end_4)
+                    term_18 = prims.load(indices, k_4)
+                    r_4 = indices_5[1]
+                    term_19 = prims.load(data, term_18, *r_4)
+                    term_20 = prims.load(weights, k_4)
+                    term_21 = prims.mul(term_19, term_20)
+                    term_22 = prims.reduce("sum", k_4, term_21)
+                    position_4 = prims.indices(grad, "*all")[0]
+                    term_23 = prims.load(grad, *position_4)
+                    term_24 = prims.cast(prims.lt(start_4, end_4), "bool")
+                    collected_4 = prims.collect(
+                        term_22,
+                        rt.chained(
+                            prims,
+                            term_23,
+                            prims.div(1.0, prims.untyped(prims.sub(end_4, start_4), "float64")),
+                        ),
+                        (*position_4, term_24),
+                    )
+                    prims.accumulate(
+                        weights_grad,
+                        (k_4,),
+                        rt.chained(prims, collected_4[0], prims.mul(1.0, term_19)),
+                        (*collected_4[1], k_4),
+                    )
+                    prims.accumulate(
+                        data_grad,
+                        (term_18, *r_4),
+                        rt.chained(prims, collected_4[0], prims.mul(1.0, term_20)),
+                        (*collected_4[1], k_4),
+                    )
+            if mode != "mean":
+                if weights is None:
+                    indices_6 = prims.indices(grad, "b", "*r")
+                    b_5 = indices_6[0]
+                    start_5 = prims.load(offsets, b_5)
+                    starts_5 = offsets.shape[0]
+                    n_5 = indices.shape[0]
+                    end_5 = prims.choose(
+                        prims.lt(prims.add(b_5, 1), starts_5),
+                        prims.load(offsets, prims.add(b_5, 1)),
+                        n_5,
+                    )
+                    k_5 = prims.range("k.2", start_5, end_5)
+                    term_25 = prims.load(indices, k_5)
+                    r_5 = indices_6[1]
+                    term_26 = prims.load(data, term_25, *r_5)
+                    term_27 = prims.reduce("max", k_5, term_26)
+                    term_28 = prims.eq(term_26, term_27)
+                    position_5 = prims.indices(grad, "*all")[0]
+                    term_29 = prims.load(grad, *position_5)
+                    term_30 = prims.cast(prims.lt(start_5, end_5), "bool")
+                    collected_5 = prims.collect(term_27, term_29, (*position_5, term_30))
+                    term_31 = prims.where(
+                        term_28,
+                        prims.div(
+                            collected_5[0],
+                            prims.untyped(prims.reduce("sum", k_5, term_28), "float64"),
+                        ),
+                        0,
+                    )
+                    prims.accumulate(data_grad, (term_25, *r_5), term_31, (*collected_5[1], k_5))
+                if weights is not None:
+                    indices_7 = prims.indices(grad, "b", "*r")
+                    b_6 = indices_7[0]
+                    start_6 = prims.load(offsets, b_6)
+                    starts_6 = offsets.shape[0]
+                    n_6 = indices.shape[0]
+                    end_6 = prims.choose(
+                        prims.lt(prims.add(b_6, 1), starts_6),
+                        prims.load(offsets, prims.add(b_6, 1)),
+                        n_6,
+                    )
+                    k_6 = prims.range("k.2", start_6, end_6)
+                    term_32 = prims.load(indices, k_6)
+                    r_6 = indices_7[1]
+                    term_33 = prims.load(data, term_32, *r_6)
+                    term_34 = prims.load(weights, k_6)
+                    term_35 = prims.mul(term_33, term_34)
+                    term_36 = prims.reduce("max", k_6, term_35)
+                    term_37 = prims.eq(term_35, term_36)
+                    position_6 = prims.indices(grad, "*all")[0]
+                    term_38 = prims.load(grad, *position_6)
+                    term_39 = prims.cast(prims.lt(start_6, end_6), "bool")
+                    collected_6 = prims.collect(term_36, term_38, (*position_6, term_39))
+                    term_40 = prims.where(
+                        term_37,
+                        prims.div(
+                            collected_6[0],
+                            prims.untyped(prims.reduce("sum", k_6, term_37), "float64"),
+                        ),
+                        0,
+                    )
+                    prims.accumulate(
+                        weights_grad,
+                        (k_6,),
+                        rt.chained(prims, term_40, prims.mul(1.0, term_33)),
+                        (*collected_6[1], k_6),
+                    )
+                    prims.accumulate(
+                        data_grad,
+                        (term_32, *r_6),
+                        rt.chained(prims, term_40, prims.mul(1.0, term_34)),
+                        (*collected_6[1], k_6),
+                    )
+
+
+def create_embedding_bag_grad(
+    self: rt.BaseIRBuilder,
+    data_grad: rt.Buffer | None,
+    weights_grad: rt.Buffer | None,
+    data: rt.Buffer,
+    indices: rt.Buffer,
+    offsets: rt.Buffer,
+    weights: rt.Buffer | None,
+    grad: rt.Buffer,
+    mode: Literal["sum", "mean", "max"] = "sum",
+    has_end_offset: bool = False,
+    *,
+    name: str | None = None,
+) -> EmbeddingBagGradInst:
+    return self.create(
+        EmbeddingBagGradInst,
+        (data_grad, weights_grad, data, indices, offsets, weights, grad),
+        {"mode": mode, "has_end_offset": has_end_offset},
+        name,
+    )
+
+
+def irgen_embedding_bag(
+    irgen: rt.IRGen, builder: IRBuilder, node: EmbeddingBagNode
+) -> rt.Instruction:
+    return builder.create_embedding_bag(
+        irgen.allocate(node.result),
+        irgen.buffer(node.data),
+        irgen.buffer(node.indices),
+        irgen.buffer(node.offsets),
+        irgen.buffer(node.weights),
+        mode=node.mode,
+        has_end_offset=node.has_end_offset,
+        name=node.name,
+    )
+
+
+def irgen_embedding_bag_grad(
+    irgen: rt.IRGen, builder: IRBuilder, node: EmbeddingBagGradNode
+) -> rt.Instruction:
+    return builder.create_embedding_bag_grad(
+        irgen.allocate(node.data_grad),
+        irgen.allocate(node.weights_grad),
+        irgen.buffer(node.data),
+        irgen.buffer(node.indices),
+        irgen.buffer(node.offsets),
+        irgen.buffer(node.weights),
+        irgen.buffer(node.grad),
+        mode=node.mode,
+        has_end_offset=node.has_end_offset,
+        name=node.name,
+    )
+
+
 class BatchedPairwiseDotProductNode(rt.Node):
     """The dot product of the rows of each pair of tensors, in the order (1,0), (2,0), (2,1), ..."""
 
@@ -394,6 +862,7 @@ class GraphMethods(rt.BaseGraphBuilder):
 
     sparse_lengths_sum = build_sparse_lengths_sum
     sparse_lengths_weighted_sum = build_sparse_lengths_weighted_sum
+    embedding_bag = build_embedding_bag
     batched_pairwise_dot_product = build_batched_pairwise_dot_product
 
 
@@ -406,16 +875,20 @@ class IRMethods(rt.BaseIRBuilder):
     create_sparse_lengths_weighted_sum_grad = create_sparse_lengths_weighted_sum_grad
     create_batched_pairwise_dot_product = create_batched_pairwise_dot_product
     create_batched_pairwise_dot_product_grad = create_batched_pairwise_dot_product_grad
+    create_embedding_bag = create_embedding_bag
+    create_embedding_bag_grad = create_embedding_bag_grad
 
 
 FAMILY = rt.Family(
     nodes=[
         SparseLengthsSumNode,
         SparseLengthsWeightedSumNode,
+        EmbeddingBagNode,
         BatchedPairwiseDotProductNode,
         SparseLengthsSumGradNode,
         SparseLengthsWeightedSumGradNode,
         BatchedPairwiseDotProductGradNode,
+        EmbeddingBagGradNode,
     ],
     instructions=[
         SparseLengthsSumInst,
@@ -424,6 +897,8 @@ FAMILY = rt.Family(
         SparseLengthsWeightedSumGradInst,
         BatchedPairwiseDotProductInst,
         BatchedPairwiseDotProductGradInst,
+        EmbeddingBagInst,
+        EmbeddingBagGradInst,
     ],
     cases=[
         rt.Case(SparseLengthsSumNode, irgen_sparse_lengths_sum),
@@ -431,6 +906,8 @@ FAMILY = rt.Family(
         rt.Case(BatchedPairwiseDotProductNode, irgen_batched_pairwise_dot_product),
         rt.Case(SparseLengthsSumGradNode, irgen_sparse_lengths_sum_grad),
         rt.Case(SparseLengthsWeightedSumGradNode, irgen_sparse_lengths_weighted_sum_grad),
+        rt.Case(EmbeddingBagNode, irgen_embedding_bag),
         rt.Case(BatchedPairwiseDotProductGradNode, irgen_batched_pairwise_dot_product_grad),
+        rt.Case(EmbeddingBagGradNode, irgen_embedding_bag_grad),
     ],
 )

@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import nodegen_runtime.kernels.subtensors as _subtensors
 import nodegen_runtime.rewrites.subtensors as _subtensors_
@@ -243,13 +243,60 @@ class PadNode(rt.Node):
     def infer(self, sig: rt.Sig) -> rt.Types:
         rt.require(len(self.pads) == 2 * len(sig["shape"]), "len(pads) == 2 * len(shape)")
         rt.require(_standard.holds_number(sig["T"], self.value), "holds_number(T, value)")
-        return (
-            _subtensors.pad_type(self.input.type, pads=self.pads, mode=self.mode, value=self.value),
+        rt.require(
+            self.mode == "constant"
+            or all(
+                n > 0 or new == 0
+                for n, new in zip(
+                    sig["shape"],
+                    tuple(
+                        low + n_2 + high
+                        for low, n_2, high in zip(
+                            self.pads[: len(sig["shape"])],
+                            sig["shape"],
+                            self.pads[len(sig["shape"]) :],
+                            strict=True,
+                        )
+                    ),
+                    strict=True,
+                )
+            ),
+            'mode == "constant" or all(n > 0 or new == 0 for n, new in zip(shape, padded))',
         )
+        padded = tuple(
+            low + n_2 + high
+            for low, n_2, high in zip(
+                self.pads[: len(sig["shape"])],
+                sig["shape"],
+                self.pads[len(sig["shape"]) :],
+                strict=True,
+            )
+        )
+        return (rt.TensorType(sig["T"], tuple(padded)),)
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
-        built: rt.Replacement = _subtensors_.lower_pad(g, self)
-        return built
+        sig = self.signature()
+        return (
+            g.insert_tensor(
+                g.splat(
+                    shape=tuple(
+                        low + n + high
+                        for low, n, high in zip(
+                            self.pads[: len(sig["shape"])],
+                            sig["shape"],
+                            self.pads[len(sig["shape"]) :],
+                            strict=True,
+                        )
+                    ),
+                    value=self.value,
+                    dtype=sig["T"],
+                ),
+                self.input,
+                starts=self.pads[: len(sig["shape"])],
+            )
+            if self.mode == "constant"
+            else g.extend(self.input, pads=self.pads, mode=self.mode)
+        )
 
 
 def build_pad(
@@ -263,6 +310,262 @@ def build_pad(
 ) -> rt.Value:
     """Adds elements around a tensor. `pads` has the count before each axis, then the count after each. `value` is for the constant mode."""
     return self.create(PadNode, (input,), {"pads": pads, "mode": mode, "value": value}, name).result
+
+
+class ExtendNode(rt.Node):
+    """Pads a tensor with its own elements. The members are those of `pad`."""
+
+    __slots__ = ()
+    default_name = "extend"
+    type_variables = {"T": rt.ANY}
+    _is_exact = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
+    mode = rt.Member[Literal["reflect", "edge", "wrap"]](rt.enum_member("reflect", "edge", "wrap"))
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        rt.require(len(self.pads) == 2 * len(sig["shape"]), "len(pads) == 2 * len(shape)")
+        rt.require(
+            all(
+                n > 0 or new == 0
+                for n, new in zip(
+                    sig["shape"],
+                    tuple(
+                        low + n_2 + high
+                        for low, n_2, high in zip(
+                            self.pads[: len(sig["shape"])],
+                            sig["shape"],
+                            self.pads[len(sig["shape"]) :],
+                            strict=True,
+                        )
+                    ),
+                    strict=True,
+                )
+            ),
+            "all(n > 0 or new == 0 for n, new in zip(shape, padded))",
+        )
+        padded = tuple(
+            low + n_2 + high
+            for low, n_2, high in zip(
+                self.pads[: len(sig["shape"])],
+                sig["shape"],
+                self.pads[len(sig["shape"]) :],
+                strict=True,
+            )
+        )
+        return (rt.TensorType(sig["T"], tuple(padded)),)
+
+
+def build_extend(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    pads: Sequence[int],
+    mode: Literal["reflect", "edge", "wrap"],
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Pads a tensor with its own elements. The members are those of `pad`."""
+    return self.create(ExtendNode, (input,), {"pads": pads, "mode": mode}, name).result
+
+
+class ExtendGradNode(rt.GradNode, forward=ExtendNode):
+    """The gradient of ExtendNode."""
+
+    __slots__ = ()
+    default_name = "extend_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
+    mode = rt.Member[Literal["reflect", "edge", "wrap"]](rt.enum_member("reflect", "edge", "wrap"))
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+
+class ExtendInst(rt.ElementInstruction):
+    """The instruction of ExtendNode."""
+
+    __slots__ = ()
+    default_name = "extend"
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
+    mode = rt.Member[Literal["reflect", "edge", "wrap"]](rt.enum_member("reflect", "edge", "wrap"))
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        result: Any,
+        input: Any,
+        *,
+        pads: tuple[int, ...],
+        mode: Literal["reflect", "edge", "wrap"],
+    ) -> None:
+        prims.store(
+            result,
+            prims.load(
+                input,
+                *tuple(
+                    (
+                        j
+                        if low == 0 and new == n
+                        else (
+                            prims.sub(
+                                max(n - 1, 0),
+                                prims.abs(
+                                    prims.sub(
+                                        max(n - 1, 0),
+                                        prims.remainder(
+                                            prims.sub(j, low), max(2 * max(n - 1, 0), 1)
+                                        ),
+                                    )
+                                ),
+                            )
+                            if mode == "reflect"
+                            else (
+                                prims.minimum(prims.maximum(prims.sub(j, low), 0), max(n - 1, 0))
+                                if mode == "edge"
+                                else prims.remainder(prims.sub(j, low), n)
+                            )
+                        )
+                    )
+                    for j, low, n, new in zip(
+                        prims.indices(result, "*i")[0],
+                        pads[: len(input.shape)],
+                        input.shape,
+                        tuple(
+                            low_2 + n_2 + high
+                            for low_2, n_2, high in zip(
+                                pads[: len(input.shape)],
+                                input.shape,
+                                pads[len(input.shape) :],
+                                strict=True,
+                            )
+                        ),
+                        strict=True,
+                    )
+                ),
+            ),
+        )
+
+
+def create_extend(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    pads: Sequence[int],
+    mode: Literal["reflect", "edge", "wrap"],
+    *,
+    name: str | None = None,
+) -> ExtendInst:
+    return self.create(ExtendInst, (result, input), {"pads": pads, "mode": mode}, name)
+
+
+class ExtendGradInst(rt.ElementInstruction):
+    """The instruction of ExtendGradNode."""
+
+    __slots__ = ()
+    default_name = "extend_grad"
+    input_grad = rt.Operand[rt.Buffer | None]("out", optional=True)
+    input = rt.Operand[rt.Buffer]("in")
+    grad = rt.Operand[rt.Buffer]("in")
+    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
+    mode = rt.Member[Literal["reflect", "edge", "wrap"]](rt.enum_member("reflect", "edge", "wrap"))
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        input_grad: Any,
+        input: Any,
+        grad: Any,
+        *,
+        pads: tuple[int, ...],
+        mode: Literal["reflect", "edge", "wrap"],
+    ) -> None:
+        position = prims.indices(grad, "*all")[0]
+        prims.accumulate(
+            input_grad,
+            (
+                *tuple(
+                    (
+                        j
+                        if low == 0 and new == n
+                        else (
+                            prims.sub(
+                                max(n - 1, 0),
+                                prims.abs(
+                                    prims.sub(
+                                        max(n - 1, 0),
+                                        prims.remainder(
+                                            prims.sub(j, low), max(2 * max(n - 1, 0), 1)
+                                        ),
+                                    )
+                                ),
+                            )
+                            if mode == "reflect"
+                            else (
+                                prims.minimum(prims.maximum(prims.sub(j, low), 0), max(n - 1, 0))
+                                if mode == "edge"
+                                else prims.remainder(prims.sub(j, low), n)
+                            )
+                        )
+                    )
+                    for j, low, n, new in zip(
+                        prims.indices(grad, "*i")[0],
+                        pads[: len(input.shape)],
+                        input.shape,
+                        tuple(
+                            low_2 + n_2 + high
+                            for low_2, n_2, high in zip(
+                                pads[: len(input.shape)],
+                                input.shape,
+                                pads[len(input.shape) :],
+                                strict=True,
+                            )
+                        ),
+                        strict=True,
+                    )
+                ),
+            ),
+            prims.load(grad, *position),
+            (*position,),
+        )
+
+
+def create_extend_grad(
+    self: rt.BaseIRBuilder,
+    input_grad: rt.Buffer | None,
+    input: rt.Buffer,
+    grad: rt.Buffer,
+    pads: Sequence[int],
+    mode: Literal["reflect", "edge", "wrap"],
+    *,
+    name: str | None = None,
+) -> ExtendGradInst:
+    return self.create(
+        ExtendGradInst, (input_grad, input, grad), {"pads": pads, "mode": mode}, name
+    )
+
+
+def irgen_extend(irgen: rt.IRGen, builder: IRBuilder, node: ExtendNode) -> rt.Instruction:
+    return builder.create_extend(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        pads=node.pads,
+        mode=node.mode,
+        name=node.name,
+    )
+
+
+def irgen_extend_grad(irgen: rt.IRGen, builder: IRBuilder, node: ExtendGradNode) -> rt.Instruction:
+    return builder.create_extend_grad(
+        irgen.allocate(node.input_grad),
+        irgen.buffer(node.input),
+        irgen.buffer(node.grad),
+        pads=node.pads,
+        mode=node.mode,
+        name=node.name,
+    )
 
 
 class FlipNode(rt.Node):
@@ -284,16 +587,75 @@ class FlipNode(rt.Node):
         )
         return (rt.TensorType(sig["T"], sig["shape"]),)
 
-    def lower(self, g: GraphBuilder) -> rt.Replacement:
-        built: rt.Replacement = _subtensors_.lower_flip(g, self)
-        return built
-
 
 def build_flip(
     self: rt.BaseGraphBuilder, input: rt.ValueLike, axes: Sequence[int], *, name: str | None = None
 ) -> rt.Value:
     """Reverses the order of the elements along some axes."""
     return self.create(FlipNode, (input,), {"axes": axes}, name).result
+
+
+class FlipGradNode(rt.GradNode, forward=FlipNode):
+    """The gradient of FlipNode."""
+
+    __slots__ = ()
+    default_name = "flip_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    axes = rt.Member(rt.INTS_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.flip(self.grad, axes=self.axes), self.input)
+
+
+class FlipInst(rt.ElementInstruction):
+    """The instruction of FlipNode."""
+
+    __slots__ = ()
+    default_name = "flip"
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    axes = rt.Member(rt.INTS_MEMBER)
+
+    @staticmethod
+    def _elements(prims: Any, result: Any, input: Any, *, axes: tuple[int, ...]) -> None:
+        prims.store(
+            result,
+            prims.load(
+                input,
+                *tuple(
+                    (
+                        prims.sub(input.shape[axis] - 1, j)
+                        if axis in axes or axis - len(input.shape) in axes
+                        else j
+                    )
+                    for axis, j in zip(
+                        tuple(range(len(prims.indices(result, "*i")[0]))),
+                        prims.indices(result, "*i")[0],
+                        strict=True,
+                    )
+                ),
+            ),
+        )
+
+
+def create_flip(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    axes: Sequence[int],
+    *,
+    name: str | None = None,
+) -> FlipInst:
+    return self.create(FlipInst, (result, input), {"axes": axes}, name)
+
+
+def irgen_flip(irgen: rt.IRGen, builder: IRBuilder, node: FlipNode) -> rt.Instruction:
+    return builder.create_flip(
+        irgen.allocate(node.result), irgen.buffer(node.input), axes=node.axes, name=node.name
+    )
 
 
 class InsertTensorInst(rt.Instruction):
@@ -340,6 +702,7 @@ class GraphMethods(rt.BaseGraphBuilder):
     insert_tensor = build_insert_tensor
     concat = build_concat
     pad = build_pad
+    extend = build_extend
     flip = build_flip
 
 
@@ -348,6 +711,9 @@ class IRMethods(rt.BaseIRBuilder):
 
     create_extract_tensor = create_extract_tensor
     create_insert_tensor = create_insert_tensor
+    create_extend = create_extend
+    create_flip = create_flip
+    create_extend_grad = create_extend_grad
 
 
 FAMILY = rt.Family(
@@ -356,15 +722,21 @@ FAMILY = rt.Family(
         InsertTensorNode,
         ConcatNode,
         PadNode,
+        ExtendNode,
         FlipNode,
         SliceGradNode,
         InsertTensorGradNode,
         ConcatGradNode,
+        FlipGradNode,
+        ExtendGradNode,
     ],
-    instructions=[ExtractTensorInst, InsertTensorInst],
+    instructions=[ExtractTensorInst, InsertTensorInst, ExtendInst, FlipInst, ExtendGradInst],
     cases=[
         rt.Case(SliceNode, irgen_extract_tensor),
         rt.Case(InsertTensorNode, _subtensors_.irgen_insert),
         rt.Case(ConcatNode, _subtensors_.irgen_concat),
+        rt.Case(ExtendNode, irgen_extend),
+        rt.Case(FlipNode, irgen_flip),
+        rt.Case(ExtendGradNode, irgen_extend_grad),
     ],
 )

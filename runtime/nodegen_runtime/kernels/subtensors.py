@@ -109,10 +109,3 @@ def concat_type(tensors: Sequence[TensorType], *, axis: int) -> TensorType:
         if not fits:
             require(False, f"tensors[{index}] to match tensors[0] in all axes but {axis}")
     return TensorType(dtype, with_size(shape, axis, sum(each.shape[axis] for each in tensors)))
-
-
-def pad_type(input: TensorType, *, pads: Shape, mode: str, value: float) -> TensorType:
-    shape = [size + pads[i] + pads[input.ndim + i] for i, size in enumerate(input.shape)]
-    can_repeat = all(old or not new for old, new in zip(input.shape, shape, strict=True))
-    require(mode == "constant" or can_repeat, "elements to repeat in each padded axis")
-    return TensorType(input.dtype, shape)

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 import numpy as np
 
 from nodegen_runtime.graph.node import Value
-from nodegen_runtime.rewrites.gather_scatter import merge_leading
 from nodegen_runtime.rewrites.resize import converted
-from nodegen_runtime.rewrites.subtensors import narrow
+from nodegen_runtime.rewrites.subscripts import subscript
 from nodegen_runtime.tensor import working_dtype
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ def lower_grid_sample(g: Builder, node: GridSample) -> Value:
     grid = g.reshape(converted(g, node.grid, dtype), [batch, count, rank])
     places = []
     for axis, size in enumerate(sizes):
-        x = g.add(g.reshape(narrow(g, grid, 2, rank - 1 - axis, rank - axis), [batch, count]), 1)
+        x = g.add(subscript(g, grid, (..., rank - 1 - axis)), 1)
         if node.padding_mode == "reflection":
             x = g.remainder(g.abs(x), 4)
             x = g.minimum(x, g.sub(4, x))
@@ -62,7 +61,7 @@ def sample(g: Builder, images: Value, places: Sequence[Value], mode: str, outsid
     if outside == "constant":
         rows = g.pad(rows, [0] * (rank + 3) + [1] * rank + [0])
     held = rows.shape[1:-1]
-    rows = merge_leading(g, rows, rank + 1)
+    rows = g.reshape(rows, [math.prod(rows.shape[:-1]), rows.shape[-1]])
     axes = []
     for axis, (size, x) in enumerate(zip(sizes, places, strict=True)):
         options: Any = {"constant_values": size} if outside == "constant" else {}

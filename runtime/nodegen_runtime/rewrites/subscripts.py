@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from nodegen_runtime.rewrites.protocols import Builder
 
 
-def subscript(builder: BaseGraphBuilder, value: Value, key: Any) -> Value:
+def subscript(builder: BaseGraphBuilder | Builder, value: Value, key: Any) -> Value:
     """As in NumPy, with slices, integers, None for a new axis and `...` for all the others."""
     # A pack may have given the names of these ops to its own.
     g: Builder = builder.function.builder("nodegen_ops")

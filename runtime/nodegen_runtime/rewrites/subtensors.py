@@ -1,11 +1,9 @@
-"""Lowerings, gradients and IRGen cases for specs/subtensors.yaml."""
+"""Gradients and IRGen cases for specs/subtensors.yaml."""
 
 from __future__ import annotations
 
 from itertools import groupby
-from typing import TYPE_CHECKING, Literal, Protocol
-
-import numpy as np
+from typing import TYPE_CHECKING, Protocol
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.ir.instruction import Instruction
@@ -15,10 +13,6 @@ from nodegen_runtime.tensor import Shape
 
 if TYPE_CHECKING:
     from nodegen_runtime.rewrites.protocols import Builder, IRBuilder
-
-    class Flip(Protocol):
-        input: Value
-        axes: Shape
 
     class InsertTensor(Protocol):
         name: str
@@ -41,28 +35,6 @@ if TYPE_CHECKING:
 
     class ConcatGrad(Concat, Protocol):
         grad: Value
-
-    class Pad(Protocol):
-        input: Value
-        result: Value
-        pads: Shape
-        mode: Literal["constant", "reflect", "edge", "wrap"]
-        value: float
-
-
-def narrow(g: Builder, value: Value, axis: int, start: int, end: int) -> Value:
-    """A slice of one axis."""
-    starts, ends = [0] * value.ndim, list(value.shape)
-    starts[axis], ends[axis] = start, end
-    return value if end - start == value.shape[axis] else g.slice(value, starts, ends)
-
-
-def lower_flip(g: Builder, node: Flip) -> Value:
-    result = node.input
-    for axis in node.axes:
-        order = np.arange(result.shape[axis])[::-1]
-        result = g.gather(result, g.constant("flip.order", order), axis)
-    return result
 
 
 def irgen_insert(irgen: IRGen, builder: IRBuilder, node: InsertTensor) -> Instruction:
@@ -108,15 +80,3 @@ def concat_gradient(g: Builder, node: ConcatGrad) -> list[Value]:
         offset += value.shape[axis]
         parts.append(g.slice(grad, starts, with_size(grad.shape, axis, offset)))
     return parts
-
-
-def lower_pad(g: Builder, node: Pad) -> Value:
-    result = node.input
-    before, after = node.pads[: result.ndim], node.pads[result.ndim :]
-    if node.mode == "constant":
-        return g.insert_tensor(g.splat(node.result.shape, node.value, result.dtype), result, before)
-    for axis, amounts in enumerate(zip(before, after, strict=True)):
-        if any(amounts):
-            sources = np.pad(np.arange(result.shape[axis]), amounts, node.mode)
-            result = g.gather(result, g.constant("pad.sources", sources), axis)
-    return result

@@ -11,15 +11,6 @@ from nodegen_toolkit.onnx.converters.integers import is_above, is_below, truncat
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 
-def celu(g: GraphBuilder, op: Operator) -> Outputs:
-    x, alpha = op[0], op.attr("alpha")
-    if alpha == 1:
-        return g.elu(x)
-    # An exponential that overflowed in the branch not taken would make the gradient NaN.
-    curve = g.expm1(g.div(g.minimum(x, 0), alpha))
-    return g.where(g.lt(x, 0), g.mul(curve, alpha), x)
-
-
 def shrink(g: GraphBuilder, op: Operator) -> Outputs:
     x, limit, bias = op[0], op.attr("lambd"), op.attr("bias")
     if x.dtype in FLOAT:
@@ -43,11 +34,8 @@ def _check_gate(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 CONVERTERS: dict[str, Converter] = {
-    "Celu": celu,
     "GeGLU": _check_gate,
-    "Mish": lambda g, op: g.mul(op[0], g.tanh(g.softplus(op[0]))),
     "PRelu": prelu,
-    "Selu": lambda g, op: g.mul(g.elu(op[0], op.attr("alpha")), op.attr("gamma")),
     "Shrink": shrink,
     "SwiGLU": _check_gate,
     "Swish": lambda g, op: g.silu(op[0]) if op.attr("alpha") == 1 else None,

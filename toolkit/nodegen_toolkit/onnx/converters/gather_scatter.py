@@ -13,13 +13,15 @@ from nodegen_runtime.opdef import BOOL, require
 from nodegen_runtime.standard import (
     along,
     axis_index,
-    element_positions,
-    merge_leading,
-    slice_positions,
     spread_sizes,
     verify_elements,
 )
 from nodegen_toolkit.onnx.converters.common import cast, reshape
+from nodegen_toolkit.onnx.converters.positions import (
+    element_positions,
+    merge_leading,
+    slice_positions,
+)
 from nodegen_toolkit.onnx.converters.windows import window
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
@@ -90,15 +92,6 @@ def max_unpool(g: GraphBuilder, op: Operator) -> Outputs:
     return reshape(g, _scatter(g, zeros, op[1], x, "none"), shape)
 
 
-def reverse_sequence(g: GraphBuilder, op: Operator) -> Outputs:
-    x, batch, time = op[0], op.choice("batch_axis", 1, 0), op.choice("time_axis", 0, 1)
-    require(batch != time and x.ndim >= 2, "a batch axis and a time axis")
-    steps = op.constant(along(np.arange(x.shape[time]), time, 2))
-    lengths = g.reshape(op[1], [x.shape[0], 1] if time else [1, x.shape[1]])
-    sources = g.where(g.lt(steps, lengths), g.sub(g.sub(lengths, 1), steps), steps)
-    return g.gather(merge_leading(g, x, 2), element_positions(g, x.shape[:2], sources, time))
-
-
 def _diagonals(g: GraphBuilder, op: Operator, rows: int, columns: int) -> Value:
     """How far above the main diagonal each element of a matrix is."""
     return g.sub(op.constant(np.arange(columns)), op.constant(np.arange(rows)[:, None]))
@@ -157,7 +150,6 @@ CONVERTERS: dict[str, Converter] = {
     "MaxUnpool": max_unpool,
     "NonZero": lambda g, op: op.constant(np.argwhere(op.array(0)).T.copy()),
     "OneHot": one_hot,
-    "ReverseSequence": reverse_sequence,
     "Scatter": scatter_elements,
     "ScatterElements": scatter_elements,
     "ScatterND": scatter_nd,

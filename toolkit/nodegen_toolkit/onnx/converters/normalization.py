@@ -96,16 +96,15 @@ def mean_variance_normalization(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def group_normalization(g: GraphBuilder, op: Operator) -> Outputs:
-    """Instance normalization has one group per channel."""
     x = _stashed(g, op)
     batch, channels, *spatial = x.shape
-    groups = op.attr("num_groups", channels)
+    groups = op.attr("num_groups")
     require(groups > 0 and channels % groups == 0, "groups of equally many channels")
     rows = g.reshape(x, (batch, groups, channels // groups * math.prod(spatial)))
     ones = g.splat(rows.shape[2:], 1, x.dtype)
     result = g.layer_normalization(rows, ones, None, -1, op.attr("epsilon"))
     # Until opset 21 a group has one scale and one bias.
-    if op.type == "InstanceNormalization" or op.version >= 21:
+    if op.version >= 21:
         result = g.reshape(result, x.shape)
     column = [result.shape[1]] + [1] * (result.ndim - 2)
     scale, bias = (g.reshape(cast(g, op[index], x.dtype), column) for index in (1, 2))
@@ -135,7 +134,6 @@ def lrn(g: GraphBuilder, op: Operator) -> Outputs:
 CONVERTERS: dict[str, Converter] = {
     "BatchNormalization": batch_normalization,
     "GroupNormalization": group_normalization,
-    "InstanceNormalization": group_normalization,
     "LRN": lrn,
     "LayerNormalization": layer_normalization,
     "LogSoftmax": softmax,

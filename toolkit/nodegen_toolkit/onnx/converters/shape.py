@@ -52,43 +52,11 @@ def expand(g: GraphBuilder, op: Operator) -> Outputs:
     return op[0] if dims == op[0].shape else g.broadcast(op[0], dims)
 
 
-def tile(g: GraphBuilder, op: Operator) -> Outputs:
-    x, repeats = op[0], op.ints("repeats")
-    require(len(repeats) == x.ndim, "one repeat count for each axis")
-    for axis, count in enumerate(repeats):
-        if count != 1:
-            before, (size, *after) = x.shape[:axis], x.shape[axis:]
-            inner = size * math.prod(after)
-            copies = g.broadcast(g.reshape(x, (*before, 1, inner)), (*before, count, inner))
-            x = g.reshape(copies, (*before, count * size, *after))
-    return x
-
-
-def depth_to_space(g: GraphBuilder, op: Operator) -> Outputs:
-    (n, c, h, w), block = op[0].shape, op.attr("blocksize")
-    depth = c // block**2
-    if op.choice("mode", "DCR", "CRD") == "DCR":
-        split, perm = (n, block, block, depth, h, w), (0, 3, 4, 1, 5, 2)
-    else:
-        split, perm = (n, depth, block, block, h, w), (0, 1, 4, 2, 5, 3)
-    return g.reshape(g.transpose(g.reshape(op[0], split), perm), (n, depth, h * block, w * block))
-
-
-def space_to_depth(g: GraphBuilder, op: Operator) -> Outputs:
-    (n, c, h, w), block = op[0].shape, op.attr("blocksize")
-    perm = (0, 3, 5, 1, 2, 4) if op.choice("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
-    blocks = g.reshape(op[0], (n, c, h // block, block, w // block, block))
-    return g.reshape(g.transpose(blocks, perm), (n, c * block**2, h // block, w // block))
-
-
 CONVERTERS: dict[str, Converter] = {
-    "DepthToSpace": depth_to_space,
     "Expand": expand,
     "Flatten": flatten,
     "Reshape": reshape_to,
-    "SpaceToDepth": space_to_depth,
     "Squeeze": squeeze,
-    "Tile": tile,
     "Transpose": transpose,
     "Unsqueeze": unsqueeze,
 }

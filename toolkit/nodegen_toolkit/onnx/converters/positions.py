@@ -1,0 +1,46 @@
+"""Turns the indices of scatters into positions along one axis."""
+
+import math
+
+import numpy as np
+
+from nodegen_ops import GraphBuilder
+from nodegen_runtime import Value
+from nodegen_runtime.standard import along
+from nodegen_runtime.tooling import Shape
+from nodegen_toolkit.onnx.converters.common import slice_axis
+
+
+def _offsets(g: GraphBuilder, indices: Value, size: int, stride: int) -> Value:
+    """`indices * stride`, from a table: the look-up checks the range and wraps negative ones."""
+    return g.gather(g.constant("offsets", np.arange(size) * stride), indices)
+
+
+def element_positions(g: GraphBuilder, shape: Shape, indices: Value, axis: int) -> Value:
+    """Where GatherElements' indices point in a flattened tensor of some shape."""
+    if len(shape) == 1:
+        return indices
+    axis %= len(shape)
+    positions = _offsets(g, indices, shape[axis], math.prod(shape[axis + 1 :]))
+    for other, size in enumerate(indices.shape):
+        if other != axis and size > 1:
+            own = np.arange(size) * math.prod(shape[other + 1 :])
+            positions = g.add(positions, g.constant("offsets", along(own, other, len(shape))))
+    return positions
+
+
+def slice_positions(g: GraphBuilder, shape: Shape, indices: Value) -> Value:
+    """Where GatherND's indices point once the axes that they address are merged."""
+    *picks, depth = indices.shape
+    if depth == 1:
+        return g.reshape(indices, picks)
+    addressed, positions = shape[:depth], g.scalar(0, "int64")
+    for axis, size in enumerate(addressed):
+        column = g.reshape(slice_axis(g, indices, -1, axis, axis + 1), picks)
+        positions = g.add(positions, _offsets(g, column, size, math.prod(addressed[axis + 1 :])))
+    return positions if depth else g.broadcast(positions, picks)
+
+
+def merge_leading(g: GraphBuilder, value: Value, count: int) -> Value:
+    """A tensor with its first `count` axes as one."""
+    return g.reshape(value, [math.prod(value.shape[:count]), *value.shape[count:]])
