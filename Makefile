@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 C_PACK := toolkit/nodegen_toolkit/c_backend/ops.yaml --out generated/nodegen_c_ops
 
-.PHONY: generate demo test lint bench test-models test-lowest
+.PHONY: generate demo test lint bench test-glow test-models test-lowest
 
 generate: $(VENV)/.has-core
 	$(BIN)/nodegen generate
@@ -30,6 +30,10 @@ test-lowest:
 	$(PYTHON) tests/lowest_versions.py > $(VENV)-lowest/constraints.txt
 	$(VENV)-lowest/bin/python -m pip install --quiet -c $(VENV)-lowest/constraints.txt --editable '.[test]'
 	$(VENV)-lowest/bin/pytest -q -n auto --dist worksteal
+
+test-glow: $(VENV)/.has-dev
+	cd examples/glow && $(abspath $(BIN))/nodegen generate --strict
+	cd examples/glow && $(abspath $(BIN))/nodegen test glow_ops --strict --backend c
 
 # These two download pretrained models, and install PyTorch to export some of them.
 test-models: $(VENV)/.has-models

@@ -4,6 +4,7 @@ import numpy as np
 
 import nodegen_runtime as rt
 from helpers import new_builder, run
+from nodegen_ops import GraphBuilder
 
 
 def normal(*shape, seed=0):
@@ -20,9 +21,9 @@ def check(build, arrays, expected, tolerance=1e-10):
             np.testing.assert_allclose(result.astype(float), wanted, tolerance, tolerance)
 
 
-def check_gradients(build, *arrays):
+def check_gradients(build, *arrays, builder=GraphBuilder):
     """Compare the gradient of each float input with central differences, in float64."""
-    g = new_builder()
+    g = new_builder(builder)
     feeds = {f"in{i}": np.array(array) for i, array in enumerate(arrays)}
     inputs = [g.placeholder(name, array.dtype, array.shape) for name, array in feeds.items()]
     result = build(g, *inputs)

@@ -20,6 +20,7 @@ MODULES = [
     "nodegen_runtime",
     "nodegen_runtime.c_backend",
     "nodegen_runtime.editing",
+    "nodegen_runtime.loops",
     "nodegen_runtime.onnx",
     "nodegen_runtime.opdef",
     "nodegen_runtime.standard",

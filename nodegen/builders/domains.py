@@ -21,10 +21,13 @@ def fixed_domain(entry: Table) -> tuple[float, float] | None:
     """The domain, if it is two numbers."""
     if "domain" not in entry:
         return None
-    ends = [_number(end) for end in entry.texts("domain")]
-    numbers = [end for end in ends if end is not None]
-    if len(ends) != 2 or numbers != sorted(numbers):
-        raise SpecError(entry["domain"].at, "a domain is [low, high]")
+    ends = entry.texts("domain")
+    if len(ends) != 2:
+        hint = "; quote a formula that has a comma" if len(ends) > 2 else ""
+        raise SpecError(entry["domain"].at, f"a domain is [low, high]{hint}")
+    numbers = [number for number in map(_number, ends) if number is not None]
+    if numbers != sorted(numbers):
+        raise SpecError(entry["domain"].at, "a domain is [low, high], and low comes first")
     return (numbers[0], numbers[1]) if len(numbers) == 2 else None
 
 

@@ -8,7 +8,8 @@ from nodegen.diagnostics import SpecError
 from nodegen.formula.elements import ElementFormulas, Tensor
 from nodegen.formula.expr import Expr, Form
 from nodegen.formula.inline import inline, mapped
-from nodegen.formula.resolve import Scope, checked_size
+from nodegen.formula.limits import checked_size
+from nodegen.formula.resolve import Scope
 from nodegen.model import Field, Formula, InstrDef, Namespace, NodeDef
 from nodegen.spec.tree import Table, Text
 

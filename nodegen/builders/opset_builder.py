@@ -16,7 +16,8 @@ from nodegen.builders.stages import build_stage
 from nodegen.diagnostics import FollowOnError, Report, SpecError, unknown
 from nodegen.formula.derivatives import NoDerivative
 from nodegen.formula.inline import inline
-from nodegen.formula.resolve import Scope, checked_size
+from nodegen.formula.limits import checked_size
+from nodegen.formula.resolve import Scope
 from nodegen.model import (
     CaseDef,
     Formula,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from nodegen.emit.literals import Literals, tuple_of
@@ -40,18 +40,21 @@ _CALLED = ("builder", "tuple", "isinstance", "int", "float", "list")
 
 def _certain(expr: Expr) -> dict[Expr, None]:
     """The `let` names that evaluating an expression is sure to need, inner ones first."""
-    if expr.form is Form.COMPREHENSION:
-        return {}
-    is_lazy = expr.form is Form.CHOICE or (
-        expr.form is Form.OPERATOR and expr.name in ("and", "or")
-    )
-    found = {let: None for arg in expr.args[: 1 if is_lazy else None] for let in _certain(arg)}
+    found = {let: None for arg in expr.certain_args for let in _certain(arg)}
     return found | {expr: None} if expr.form is Form.LET else found
 
 
 def _may_be_complex(base: Expr, exponent: Expr) -> bool:
     is_whole, is_positive = isinstance(number_of(exponent), int), (number_of(base) or 0) > 0
     return not is_whole and not is_positive
+
+
+def _is_chain(parts: Sequence[Expr]) -> bool:
+    """Whether each comparison starts with what the one before ends with, as in `0 < x < 1`."""
+    are_comparisons = all(
+        part.form is Form.OPERATOR and _PRECEDENCE[part.name] == _COMPARISON for part in parts
+    )
+    return are_comparisons and all(a.args[1] is b.args[0] for a, b in pairwise(parts))
 
 
 class Code(NamedTuple):
@@ -162,6 +165,8 @@ class Printer:
             return self.text(Expr(Form.OPERATOR, opposite[expr.name], expr.args))
         if expr.form is Form.OPERATOR and expr.name == "not":
             return self.text(expr.args[0])
+        if expr.form is Form.BUILTIN and expr.name == "is_float":
+            return f"rt.as_dtype({self._arguments(expr)}) not in rt.FLOAT"
         return f"not {self.text(expr, _UNARY)}"
 
     def _arguments(self, expr: Expr) -> str:
@@ -204,7 +209,7 @@ class Printer:
                 return self._let(expr)
             case Form.LIST if len(args) == 1 and args[0].form is Form.STAR:
                 inner = args[0].args[0]
-                is_tuple = inner.form in (Form.BOUND, Form.FIELD)
+                is_tuple = inner.form in (Form.BOUND, Form.FIELD, Form.COMPREHENSION)
                 return self.text(inner) if is_tuple else f"tuple({self.text(inner)})", _ATOM
             case Form.LIST:
                 return tuple_of(map(self.text, args)), _ATOM
@@ -280,6 +285,11 @@ class Printer:
         if len(args) == 1:
             level = _PRECEDENCE["not"] if symbol == "not" else _UNARY
             return f"{'not ' if symbol == 'not' else symbol}{self.text(args[0], level)}", level
+        if symbol == "and" and _is_chain(args):
+            text = self.text(args[0])
+            for link in args[1:]:
+                text += f" {link.name} {self._guarded(link.args[1], _COMPARISON + 1)}"
+            return text, _COMPARISON
         level = _PRECEDENCE[symbol]
         groups_left = level != _COMPARISON and symbol != "**"
         first = self.text(args[0], level if groups_left else level + 1)

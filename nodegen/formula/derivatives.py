@@ -18,8 +18,8 @@ from nodegen.formula.expr import (
     primitive,
 )
 from nodegen.formula.inline import inline, mapped, substituted
+from nodegen.formula.limits import MAX_SIZE
 from nodegen.formula.parse import MAX_DEPTH
-from nodegen.formula.resolve import MAX_SIZE
 from nodegen.model import Contribution, Derivative, Namespace, OpCall
 
 _MOST_STEPS = 1000

@@ -25,8 +25,9 @@ from nodegen.formula.expr import (
     operator,
     primitive,
 )
+from nodegen.formula.limits import checked_size
 from nodegen.formula.parse import Parsed
-from nodegen.formula.resolve import Resolver, Scope, checked_size
+from nodegen.formula.resolve import Resolver, Scope
 from nodegen.formula.vocabulary import TENSOR_ATTRIBUTES
 from nodegen.model import Field, Formula
 from nodegen.spec.tree import Text

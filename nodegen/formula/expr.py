@@ -71,6 +71,14 @@ class Expr:
             seen.update(fresh)
             stack += fresh
 
+    @property
+    def certain_args(self) -> tuple[Expr, ...]:
+        """The leading arguments, which are evaluated whenever the expression is."""
+        if self.form is Form.COMPREHENSION:
+            return ()
+        is_connective = self.form is Form.OPERATOR and self.name in ("and", "or")
+        return self.args[:1] if is_connective or self.form is Form.CHOICE else self.args
+
     def attribute(self, name: str, sort: Sort = Sort.PLAIN) -> Expr:
         return Expr(Form.ATTRIBUTE, name, (self,), sort)
 

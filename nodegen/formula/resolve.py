@@ -21,7 +21,8 @@ from nodegen.formula.expr import (
     number_of,
     operator,
 )
-from nodegen.formula.parse import MAX_DEPTH, Parsed, variables_of
+from nodegen.formula.limits import checked_size
+from nodegen.formula.parse import Parsed, variables_of
 from nodegen.formula.vocabulary import (
     BUILTINS,
     CONSTANTS,
@@ -33,8 +34,6 @@ from nodegen.formula.vocabulary import (
 )
 from nodegen.model import Formula, Namespace, OpCall
 from nodegen.spec.tree import Text
-
-MAX_SIZE = 20_000
 
 
 @dataclass(frozen=True)
@@ -128,13 +127,6 @@ class Scope:
         if found is None:
             raise SpecError(text.at, f"{name!r} is defined in terms of itself")
         return found
-
-
-def checked_size(expr: Expr, text: Text) -> Expr:
-    if expr.depth > 2 * MAX_DEPTH or expr.size > MAX_SIZE:
-        limits = f"{2 * MAX_DEPTH} levels or {MAX_SIZE:,} terms"
-        raise SpecError(text.at, f"written out in full, the formula is past {limits}")
-    return expr
 
 
 class Resolver:

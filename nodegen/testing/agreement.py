@@ -48,7 +48,9 @@ class Agreement:
             if self._backend and (is_plain or _compiles(self._backend, variant)):
                 what = f"backend {self._backend.backend!r}"
                 check = partial(self._same, self._backend, (f"on {what}", AS_BUILT))
-                self.has_run_on_backend |= examine(what, check, variant)
+                has_run = examine(what, check, variant)
+                # A gradient may do without the op itself.
+                self.has_run_on_backend |= has_run and not case.weights
             # Only a backend is held to results whose formulas may well overflow.
             if self._is_inherited or style is edges.huge:
                 continue

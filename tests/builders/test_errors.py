@@ -167,7 +167,15 @@ def test_a_long_chain_of_let_names_is_fine_until_it_explodes(tmp_path):
         return node(f"let: {{a0: input, {lets}}}", "lower: a40")
 
     assert build(tmp_path, chain("tanh(a{0})")).nodes[0].lower[0].expr.depth == 82
-    assert "past 128 levels or 20,000 terms" in errors(tmp_path, chain("a{0} + a{0}"))
+    assert "past 128 levels or 1,000,000 terms" in errors(tmp_path, chain("a{0} + a{0}"))
+
+
+def test_a_let_name_counts_once_unless_it_is_written_out_at_each_use(tmp_path):
+    lets = ", ".join(f"a{i + 1}: a{i} + a{i}" for i in range(14))
+    entry = [f"let: {{a0: input, {lets}}}", "members: {flag: bool}"]
+    assert build(tmp_path, node(*entry, "lower: a14")).nodes[0].lower[0].expr.size > 20_000
+    guarded = node(*entry, "lower: a14 if flag else input")
+    assert "code is past 20,000 terms" in errors(tmp_path, guarded)
 
 
 def test_a_packs_function_hides_an_op_of_its_name(tmp_path):

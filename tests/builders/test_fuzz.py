@@ -74,7 +74,8 @@ def test_a_formula_at_the_nesting_limit_can_be_formatted(tmp_path, formula):
     text = f"nodes:\n  A:\n    base: unary\n    compute: {formula}\n"
     family = render_package(build(tmp_path, text), use_cache=False)["families/ops.py"]
     formatted = black.format_str(family.replace(BREAK, "\n"), mode=black.Mode())
-    assert formatted.count("prims.") == 60
+    (own,) = re.findall(r"def formula\(.*?\n\n\n", formatted, re.DOTALL)
+    assert own.count("prims.") == 60
 
 
 if __name__ == "__main__":

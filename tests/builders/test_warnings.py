@@ -33,7 +33,7 @@ DOUBTFUL = [
     (node("compute: input", "require: [T != 'flaot16']"), "did you mean 'float16'?"),
     (node("lower: 0"), "write `splat([*shape], 0, T)`"),
     (node("lower: input", "results: {result: 'T[len(shape) / 2]'}"), "write `//`"),
-    (node("compute: input", "surrogate_gradient: true"), "Op has no gradient"),
+    (node("kernel: m.f", "surrogate_gradient: true"), "Op has no gradient"),
     (node("compute: input", "onnx: {op: Abs, since: 13, until: 6}"), "holds for no opset"),
     (node("compute: input", "backend: interpretor"), "did you mean 'interpreter'?"),
     (

@@ -65,10 +65,11 @@ def test_a_transform_that_knows_nothing_of_origins_passes_them_on():
 
 def test_errors_dumps_and_profiles_show_them(tmp_path):
     g = new_builder()
-    data, indices = g.placeholder("data", "float32", (2, 2)), g.placeholder(
-        "indices", "int64", (1, 2)
-    )
-    g.save("y", g.gather_nd(data, indices, name="lookup"))
+    data = g.placeholder("data", "float32", (2, 2))
+    indices = g.placeholder("indices", "int64", (1, 2))
+    picked = g.gather_nd(data, indices)
+    rt.set_origins(picked.node, ["lookup"])
+    g.save("y", picked)
     program, feeds = rt.compile(g.function), {"data": np.ones((2, 2), "f")}
     with pytest.raises(rt.RunError, match=r"index 9 is out of range.*\n.* from lookup$"):
         program.run({**feeds, "indices": np.int64([[9, 0]])})

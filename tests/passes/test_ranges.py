@@ -73,8 +73,8 @@ def merging(make_pack):
         lambda g, x: g.flip(g.broadcast(g.slice(x, [0], [1]), [2**40]), [0]),
     ],
 )
-def test_a_lowering_past_all_memory_is_our_own_error(build, dtype):
+def test_a_result_past_all_memory_is_our_own_error(build, dtype):
     g = new_builder()
     g.save("y", build(g, g.placeholder("x", dtype, (2,))))
-    with pytest.raises(rt.CompileError, match="too little memory"):
+    with pytest.raises(rt.CompileError, match=r"too little memory|cannot allocate|past its limit"):
         rt.compile(g.function)

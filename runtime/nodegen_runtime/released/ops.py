@@ -11,7 +11,7 @@ from nodegen_runtime import kernels, rewrites
 from nodegen_runtime.ir.instruction import Buffer
 from nodegen_runtime.kernels import convolution as _convolution
 from nodegen_runtime.opsets.kernels import NO_ACTIVATION
-from nodegen_runtime.released import training
+from nodegen_runtime.released import lowerings, training
 from nodegen_runtime.tensor import Array, TensorType
 
 _RENAMED = {"scratch_bytes": "convolution_scratch", "scale_type": "response_scale"}
@@ -41,7 +41,7 @@ def __getattr__(name: str) -> object:
 
 
 def _modules() -> Iterator[ModuleType]:
-    yield training
+    yield from (lowerings, training)
     for package in (kernels, rewrites):
         for each in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             yield import_module(each.name)

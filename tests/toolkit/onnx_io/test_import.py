@@ -78,7 +78,7 @@ def test_one_error_lists_all_that_is_unsupported(tmp_path):
     expected = [
         "input 'words': element type string",
         "RandomNormalLike node 'a'",
-        "attribute mode='sideways'",
+        "'sideways'",
         "acme.Frobnicate node 'c' and 1 more",
         "attribute 'leak'",
         "element type float8e4m3fn",

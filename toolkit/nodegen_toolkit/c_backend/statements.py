@@ -12,7 +12,6 @@ from nodegen_runtime import TensorType
 from nodegen_runtime.loops import REDUCTIONS, Term, flat_index, identity
 from nodegen_runtime.opdef import Array
 from nodegen_toolkit.c_backend.expressions import applied, ctype, literal
-from nodegen_toolkit.c_backend.plans import dense_strides
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _SHORT_SUM = 1024
@@ -101,9 +100,23 @@ class Writer:
             yield
 
     def element(self, tensor: int, indices: Sequence[Term]) -> str:
-        pairs = zip(indices, dense_strides(self._types[tensor].shape), strict=True)
-        parts = [self.value(index) + (f" * {step}L" if step != 1 else "") for index, step in pairs]
-        return f"a{tensor}[{' + '.join(parts) or 0}]"
+        place = flat_index(self._types[tensor].shape, indices)
+        parts = [
+            self._offset(term) + (f" * {_wrapped(step)}" if step != 1 else "")
+            for term, step in place.factors.items()
+        ]
+        if place.constant or not parts:
+            parts.append(_wrapped(place.constant))
+        return f"a{tensor}[{' + '.join(parts)}]"
+
+    def _offset(self, term: Term) -> str:
+        """GCC 12 vectorizes a read at a comparison's result as one at -1, so it must not see one.
+
+        It finds comparisons in much else, such as `minimum(i, 1)`.
+        """
+        source = term.arguments[0] if term.kind == "cast" else term
+        is_plain = source.kind in ("counter", "load") and source.dtype.kind != "b"
+        return self.value(term) if is_plain else f"({self.value(term)} ^ hidden_zero)"
 
     def value(self, term: Term) -> str:
         if term.kind == "constant":
@@ -196,6 +209,11 @@ class Writer:
             with self.each_lane(lanes):
                 self._combine(term, f"{name}{lanes.place}", may_fuse=True)
         return f"(({ctype(term.dtype)}){name}{lanes.place})"
+
+
+def _wrapped(number: int) -> str:
+    """An integer as 64 bits hold it."""
+    return literal(np.array(number % (1 << 64), np.uint64).view(np.int64))
 
 
 def _start(term: Term) -> Array:
