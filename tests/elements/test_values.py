@@ -181,6 +181,24 @@ def test_equal_elements_share_the_gradient_of_a_maximum(pack):
 
 
 @pytest.mark.parametrize("backend", ["interpreter", "c"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_least_of_some_sums_equals_one_of_them(pack, backend, dtype):
+    """The place and the gradient both rest on that, however each loop is cut up."""
+    points, centers = normal(37, 203).astype(dtype), normal(71, 203).astype(dtype) + 1
+
+    def build(g, points, centers):
+        least, place = g.nearest(points, centers)
+        return [place, *g.gradients(g.sum(least, [0]), [points, centers])]
+
+    found = run(build, points, centers, builder=pack.GraphBuilder, backend=backend)
+    places = np.argmin(distances(points, centers), 1)
+    gaps = 2 * (points - centers[places])
+    assert found[0].tolist() == places.tolist()
+    np.testing.assert_allclose(found[1], gaps, atol=1e-5)
+    np.testing.assert_allclose(found[2], -np.eye(71)[places].T @ gaps, atol=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "c"])
 def test_a_long_sum_does_not_drift(pack, backend):
     ones, tenths = np.ones(1_000_000, np.float32), np.full(1_000_000, 0.1, np.float32)
     options = {"builder": pack.GraphBuilder, "backend": backend}

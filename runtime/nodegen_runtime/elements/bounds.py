@@ -166,7 +166,10 @@ class Prover:
             return (table.min().item(), table.max().item()) if table.size else None
         if kind == "choose":
             condition, then, otherwise = term.arguments
-            sides = self.given(condition), self.given(condition, False)
+            # A fact about another choice could lead back to this one without end.
+            plain = [f for f in self._facts if not any(each.has("choose") for each in f.factors)]
+            outer = Prover(self._terms, facts=plain)
+            sides = outer.given(condition), outer.given(condition, False)
             ends = *sides[0].interval(then), *sides[1].interval(otherwise)
             return min(ends), max(ends)
         parts = [self.interval(each) for each in term.arguments]

@@ -38,9 +38,8 @@ class Hoister:
                 return term
             if term.kind in REDUCTIONS:
                 counter, element = term.arguments
-                return terms.term(
-                    term.kind, term.dtype, counter, hoisted(element, (*around, counter))
-                )
+                element = hoisted(element, (*around, counter))
+                return terms.term(term.kind, term.dtype, counter, element, detail=term.detail)
             if term.kind == "choose":
                 condition, then, otherwise = term.arguments
                 opposite = terms.term("logical_not", TRUTH, condition)

@@ -84,7 +84,9 @@ class _Block:
         longest = int(np.where(self._active(np.True_), count, 0).max())
         taken = math.prod(span.stop - span.start for span in self._spans.values())
         size = max(self._run.room // (taken * inner), 1)
-        axis = self._run.axes.get(counter, len(self._spans))
+        # A reduction's axis goes before all that are in use.
+        free = 1 + max((span.axis for span in self._spans.values()), default=-1)
+        axis = self._run.axes.get(counter, free)
         for start in range(0, longest, size):
             span = Span(start, min(start + size, longest), axis)
             block = _Block(self._run, self, span.values < count if np.ndim(count) else None)
@@ -179,5 +181,16 @@ class _Block:
                 values = np.where(block._conditions[-1], values, nothing)
             if values.ndim <= span.axis or len(values) == 1:
                 values = np.broadcast_to(values, np.broadcast(values, span.values).shape)
-            total = ufunc(total, values[0] if len(values) == 1 else reduce(values))
+            if term.detail:
+                total = _in_order(ufunc, total, values)
+            else:
+                total = ufunc(total, values[0] if len(values) == 1 else reduce(values))
         return np.asarray(total).astype(term.dtype, copy=False)
+
+
+def _in_order(ufunc: np.ufunc, total: Array, values: Array) -> Any:
+    """Unlike `reduce`, `accumulate` takes one element after another, whatever the shape."""
+    shape = np.broadcast_shapes(np.shape(total), values.shape)
+    steps = np.broadcast_to(values, shape).astype(total.dtype)
+    steps[0] = ufunc(total, steps[0])
+    return ufunc.accumulate(steps, axis=0, out=steps)[-1]

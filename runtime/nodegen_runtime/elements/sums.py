@@ -1,4 +1,4 @@
-"""Turns the loops that keep adding to one thing into sums."""
+"""Turns the loops that keep adding to one thing into sums, and fixes the order of some sums."""
 
 from collections.abc import Sequence
 
@@ -31,3 +31,20 @@ def narrowed(
     # The conditions come again, for the indices that they prove to be in range.
     conditions = [step for step in steps if step.kind != "counter" and step.counters <= needed]
     return (*kept, is_reached, *conditions), value
+
+
+def in_order(terms: Terms, root: Term) -> Term:
+    """The term with each sum and product of floats marked to go in order.
+
+    Otherwise a sum could differ from itself, and a maximum from each of its elements.
+    """
+    done: dict[Term, Term] = {}
+
+    def marked(term: Term) -> Term:
+        if term.height and term.kind != "counter" and term not in done:
+            done[term] = terms.mapped(term, marked)
+            if term.kind in ("sum", "prod") and term.dtype.kind == "f":
+                done[term] = terms.term(term.kind, term.dtype, *done[term].arguments, detail=True)
+        return done.get(term, term)
+
+    return marked(root)

@@ -24,11 +24,11 @@ class Term:
     | "load"      | an index for each axis     | the number of a tensor                     |
     | "check"     | an index, which it gives   | the size that it must be below, and of what|
     | "choose"    | condition, then, otherwise |                                            |
-    | a reduction | a counter, and the element |                                            |
+    | a reduction | a counter, and the element | True if it must go in order                |
     | a primitive | its operands, of one type  |                                            |
 
     "choose" works out only the side that it takes. The primitives are those of `compute`, and
-    `floor_div`.
+    `floor_div`. A reduction that must go in order has to round the same way wherever it stands.
     """
 
     __slots__ = ("arguments", "counters", "detail", "dtype", "height", "kind")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nodegen_runtime.elements.sums import narrowed
+from nodegen_runtime.elements.sums import in_order, narrowed
 from nodegen_runtime.elements.terms import (
     INDEX,
     REDUCTIONS,
@@ -24,7 +24,7 @@ from nodegen_runtime.elements.terms import (
     linear,
 )
 from nodegen_runtime.errors import GraphError
-from nodegen_runtime.opsets.formulas import TESTS, operand_dtype
+from nodegen_runtime.opsets.formulas import COMPARISONS, TESTS, operand_dtype
 from nodegen_runtime.tensor import (
     FLOAT,
     DType,
@@ -168,8 +168,9 @@ class Tracer:
         within: Sequence[Given],
     ) -> None:
         """Add to a gradient, within some loops and conditions."""
-        if gradient is not None and gradient.dtype in FLOAT:
-            place, steps = self._place(gradient, indices), self._steps(within)
+        steps = self._steps(within)
+        if gradient is not None and gradient.dtype in FLOAT and not _is_never_reached(steps):
+            place = self._place(gradient, indices)
             self.nests.append(Nest(gradient.number, steps, place, self._term(value), True))
 
     def collect(
@@ -177,8 +178,10 @@ class Tracer:
     ) -> tuple[Term, tuple[Term, ...]]:
         """The whole gradient of a value that some loops do not change, and the other loops."""
         (term,), _ = self._promoted("add", [grad])
-        needed = self._term(value).counters
-        steps, total = narrowed(self._terms, self._steps(within), needed, term, is_safe=False)
+        needed, steps = self._term(value).counters, self._steps(within)
+        if _is_never_reached(steps):
+            return term, steps
+        steps, total = narrowed(self._terms, steps, needed, term, is_safe=False)
         return total, steps
 
     def _steps(self, within: Sequence[Given]) -> tuple[Term, ...]:
@@ -236,11 +239,18 @@ class Tracer:
         conditions = [self.cast(given[0], TRUTH)] if primitive == "where" else []
         operands, is_number = self._promoted(primitive, given[len(conditions) :])
         dtype = TRUTH if primitive in TESTS else operands[0].dtype
+        if primitive in COMPARISONS and all(each.height for each in operands):
+            operands = [in_order(terms, each) for each in operands]
         term = _simpler(terms, primitive, operands)
         term = term or terms.term(primitive, dtype, *conditions, *operands)
         if is_number and primitive in _ROUNDINGS:
             term = terms.cast(term, INDEX)
         return Number(term) if is_number else term
+
+
+def _is_never_reached(steps: Sequence[Term]) -> bool:
+    """What stands behind such a condition is no part of the value, and may name dropped loops."""
+    return any(step.kind == "constant" and not step.detail for step in steps)
 
 
 def _simpler(terms: Terms, primitive: str, operands: list[Term]) -> Term | None:

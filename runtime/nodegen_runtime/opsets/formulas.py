@@ -18,10 +18,10 @@ from nodegen_runtime.tensor import FLOAT, Array, DType, DTypeLike, as_dtype, wor
 _BOOL, _INT64 = np.dtype(np.bool_), np.dtype(np.int64)
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
-_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
+COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
 _CONNECTIVES = {"logical_and", "logical_or", "logical_xor", "logical_not"}
-TESTS = {*_COMPARISONS, *_CONNECTIVES, "isnan", "isinf"}
-_CHOICES = {*_COMPARISONS, "maximum", "minimum", "where"}
+TESTS = {*COMPARISONS, *_CONNECTIVES, "isnan", "isinf"}
+_CHOICES = {*COMPARISONS, "maximum", "minimum", "where"}
 """These make no new number, so a type that holds all their operands changes nothing else."""
 _COUNTING = {"add", "sub", "neg", "sign", "div", "floor_div", "pow", "remainder", "fmod"}
 """On bools, these count them as 0 and 1."""

@@ -160,7 +160,7 @@ class Writer:
         name, start = self.fresh("total"), _start(term)
         self.line(f"{ctype(start.dtype)} {name} = {literal(start)};")
         is_long = counter.length is None or counter.length >= _LONG_LOOP
-        can_split = term.kind == "sum" and is_long and not element.height
+        can_split = term.kind == "sum" and is_long and not element.height and not term.detail
         is_plain = can_split and not element.has("check")
         with self.loop(counter, f"omp simd reduction(+: {name})" if is_plain else ""):
             self._combine(term, name)
@@ -220,6 +220,6 @@ def _start(term: Term) -> Array:
     """What a reduction starts from, in the type that it is kept in."""
     counter, element = term.arguments
     is_short = element.kind == "mul" and counter.length is not None and counter.length <= _SHORT_SUM
-    is_wide = term.kind == "prod" or (term.kind == "sum" and not is_short)
+    is_wide = term.kind == "prod" or (term.kind == "sum" and (term.detail or not is_short))
     dtype = _FLOAT64 if is_wide and term.dtype == _FLOAT32 else term.dtype
     return np.array(identity(term.kind, term.dtype), dtype)
