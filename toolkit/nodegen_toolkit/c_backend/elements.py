@@ -18,6 +18,8 @@ _PIECE = 4096
 """A long row is shared out in pieces of this many elements."""
 _TOTALS = 4
 """So many vectors of totals keep the processor's adders busy."""
+_HEIGHTS = (5, 6, 4, 3, 2, 1)
+"""How many rows are worked out together, best first. More would not fit the registers."""
 _GUESSED_LENGTH = 16
 _CACHE_LINE = 64
 
@@ -107,24 +109,28 @@ class _NestPlan:
             self._has_totals = any(self._writer.goes_by_lanes(term, last) for term in terms)
             # Then a block's part of a table that all rows read stays in the cache.
             self._blocks_go_first = self._has_totals and max(self._reads, default=0) >= operands
-            self._lanes = Lanes(last, self._width(last.length or 0))
+            self._lanes = Lanes(last, self._width(last, _TOTALS))
             if self._blocks_go_first and self._shared and not self._others:
                 self._lanes = self._with_rows(self._lanes, self._shared[-1], terms)
 
     def _with_rows(self, lanes: Lanes, rows: Term, terms: list[Term]) -> Lanes:
         """Rows that are worked out together load what they share once."""
-        heights = range(self._target.widest, 0, -1)
-        height = next(each for each in heights if (rows.length or 0) % each == 0)
+        height = next(each for each in _HEIGHTS if (rows.length or 0) % each == 0)
         is_ragged = any(
             each.kind == "counter" and rows in each.arguments[0].counters for each in terms
         )
-        return lanes if is_ragged or height == 1 else lanes._replace(rows=rows, height=height)
+        if is_ragged or height == 1:
+            return lanes
+        # A short sum has few steps to keep totals in registers for, and does better in wide blocks.
+        fills_registers = height > 2 and _work(self._nest.value) >= _GUESSED_LENGTH
+        vectors = self._target.widest if fills_registers else _TOTALS
+        return Lanes(lanes.counter, self._width(lanes.counter, vectors), rows, height)
 
-    def _width(self, length: int) -> int:
+    def _width(self, counter: Term, vectors: int) -> int:
+        length, vector = counter.length or 0, self._target.lanes
         if not self._has_totals:
             return min(length, _PIECE)
-        vector = self._target.lanes
-        even = parts(length, parts(length, _TOTALS * vector))
+        even = parts(length, parts(length, vectors * vector))
         return min(parts(even, vector) * vector, length)
 
     def code(self) -> NestCode:
