@@ -193,7 +193,7 @@ def add_call(g, seed, arrays, weights):
 def slope_along(formula, arrays, weights, direction):
     ends = []
     for step in (1e-7, -1e-7):
-        moved = {name: np.float64(arrays[name]) + step * direction[name] for name in "xv"}
+        moved = {name: arrays[name].astype(float) + step * direction[name] for name in "xv"}
         ends.append(np.sum(in_python(formula, arrays | moved) * weights))
     return (ends[0] - ends[1]) / 2e-7
 

@@ -16,6 +16,8 @@ Arrays: TypeAlias = Mapping[str, Array]
 
 _FRACTION_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
 _TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+_TRIALS = 16
+_INDEPENDENT_TRIALS = 12
 
 
 def tolerance(*arrays: Array) -> float:
@@ -88,12 +90,16 @@ def spread(
     generator = np.random.default_rng(Random(name).getrandbits(32))
     centre, reach = wanted.astype(np.float64), np.zeros(wanted.shape)
     floats = {n: a for n, a in case.arrays.items() if a.dtype in FLOAT}
-    for _ in range(12):
+    for trial in range(_TRIALS):
         moved = {}
         with np.errstate(all="ignore"):
             for leaf, array in floats.items():
                 if case.leaves[leaf].number is None:
-                    steps = generator.integers(-2, 3, array.shape)
+                    shape = list(array.shape)
+                    # Independent moves cancel in a long sum, but its one rounding does not.
+                    if trial >= _INDEPENDENT_TRIALS and shape:
+                        shape[shape.index(max(shape))] = 1
+                    steps = generator.integers(-2, 3, shape)
                     wide = array.astype(np.float64)
                     sizes = np.where(np.isfinite(wide), np.abs(wide), 0)
                     sizes = np.maximum(sizes, least * sizes.max(initial=0))

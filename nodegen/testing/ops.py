@@ -23,7 +23,7 @@ from nodegen.testing.kernels import KernelAudit
 from nodegen.testing.nodes import check_identity, check_refusals, saved_and_loaded
 from nodegen.testing.running import Engine, compiled, results_of
 from nodegen.testing.shrinking import examine
-from nodegen.testing.sizes import enlarged, long_cases
+from nodegen.testing.sizes import enlarged, long_cases, own_draws
 from nodegen_ops import GraphBuilder
 from nodegen_runtime.tensor import FLOAT
 
@@ -115,8 +115,10 @@ class OpCheck:
             return all(map(self._reference.takes, [case, *self._weighted([case])]))
 
         for case in long_cases(cases, count, rng, takes):
-            for each in (case, *self._weighted([case])):
-                self._agreement.run(each, (edges.even, rng.choice([edges.clustered, edges.ties])))
+            styles = (edges.even, rng.choice([edges.clustered, edges.ties]))
+            with own_draws(rng):
+                for each in (case, *self._weighted([case])):
+                    self._agreement.run(each, styles)
         for case in rng.choices(cases, k=draws) if large and cases else ():
             big = enlarged(case, rng)
             integers = {name: a for name, a in big.arrays.items() if a.dtype not in FLOAT}

@@ -23,7 +23,7 @@ from nodegen.testing.precision import Truth
 from nodegen.testing.roots import patterns_for
 from nodegen.testing.running import Engine, compiled, results_of
 from nodegen.testing.shrinking import examine
-from nodegen.testing.sizes import enlarged, long_cases
+from nodegen.testing.sizes import enlarged, long_cases, own_draws
 from nodegen_runtime.passes.rewriter import FOLD, REMOVE, BoundRule, Rewriter
 from nodegen_runtime.tensor import Array
 
@@ -61,7 +61,8 @@ class RuleCheck:
             huge = (edges.huge,) if edges.has_one_order(case) else ()
             self._check_edges(case, (*edges.EDGES, *huge))
         for case in long_cases(checked, -(-draws // 6), rng, self._reference.takes):
-            self._check_edges(case, (edges.even,))
+            with own_draws(rng):
+                self._check_edges(case, (edges.even,))
         for case in checked[:draws] if large else ():
             self._check_edges(enlarged(case, rng), (edges.ordinary,))
         return self._outcome(has_fired_alone=bool(checked))

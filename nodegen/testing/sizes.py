@@ -1,6 +1,7 @@
 """Gives the axes of a case other lengths: long ones to test, and short ones to show a failure."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from random import Random
@@ -123,16 +124,35 @@ def _lengthened(case: Case, rng: Random, run: Callable[[Case], bool]) -> Iterato
         sizes = [-(-size // old) * old for size in _LONG]
         if resized(case, axes, sizes[-1], most_elements=_MOST_ELEMENTS) is None:
             continue
-        longest = None
-        for size in sizes:
-            longer, start = resized(case, axes, size), process_time()
-            if longer is None or not run(longer):
-                break
-            longest = longer
-            # The time of a kernel may grow much faster than its operands do.
-            if process_time() - start > _QUICK_SECONDS:
-                break
+        with own_draws(rng):
+            longest = _longest_in_good_time(case, axes, sizes, run)
         yield longest
+
+
+def _longest_in_good_time(
+    case: Case, axes: Axes, sizes: list[int], run: Callable[[Case], bool]
+) -> Case | None:
+    longest = None
+    for size in sizes:
+        longer, start = resized(case, axes, size), process_time()
+        if longer is None or not run(longer):
+            break
+        longest = longer
+        # The time of a kernel may grow much faster than its operands do.
+        if process_time() - start > _QUICK_SECONDS:
+            break
+    return longest
+
+
+@contextmanager
+def own_draws(rng: Random) -> Iterator[None]:
+    """Later draws stay the same, however many the block takes.
+
+    The clock decides the length of a long case. It must not decide anything after that case.
+    """
+    seed = rng.getrandbits(64)
+    yield
+    rng.seed(seed)
 
 
 def enlarged(case: Case, rng: Random) -> Case:

@@ -3,6 +3,9 @@
 import re
 import textwrap
 from importlib import import_module
+from itertools import count
+from random import Random
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ import pytest
 import nodegen_runtime as rt
 from helpers import kinds, new_builder
 from nodegen.cli import main
-from nodegen.testing import CheckError, check, names
+from nodegen.testing import CheckError, check, names, sizes, suite
 
 SPEC = """\
 backends:
@@ -53,6 +56,11 @@ nodes:
   IgnoresActivation: {base: row, fused_activation: true, kernel: edgy_kernels.copy}
   NotExact: {base: unary, exact: true, compute: input * 0.3}
 
+  DifferenceOfTotals:
+    types: {T: [float32, float64]}
+    inputs: {input: "T[n, 2]"}
+    results: {result: "T[]"}
+    lower: sum(input[:, 0], [0]) - sum(input[:, 1], [0])
   Fixed: {base: row, require: [n == 256], lower: input * 2}
   Tiled:
     base: total
@@ -165,7 +173,7 @@ def test_a_planted_fault_is_found(pack, name):
 def test_a_failing_case_is_shrunk(pack):
     assert shown_data(failure(pack, "NaiveSoftplus"))["input"].size == 1
     message = failure(pack, "Drifts")
-    assert 5000 < shown_data(message)["input"].size < 30000 and len(message) < 2000
+    assert 5000 < len(shown_data(message)["input"]) < 15000 and len(message) < 2000
 
 
 @pytest.mark.parametrize("name", ["Fixed", "Tiled", "FiveAxes", "Aligned"])
@@ -220,3 +228,20 @@ def test_large_draws_find_what_needs_several_large_dimensions(pack):
     check(pack, "Transpose", backend="crooked")
     message = failure(pack, "Transpose", backend="crooked", large=True)
     assert message.endswith("--backend crooked --large")
+
+
+def test_the_clock_decides_no_draw_after_the_long_cases(monkeypatch):
+    next_draws = set()
+    for seconds_per_run in (0, 1):
+        rng = Random(0)
+        monkeypatch.setattr(suite, "Random", Mock(return_value=rng))
+        monkeypatch.setattr(sizes, "process_time", count(step=seconds_per_run).__next__)
+        check("nodegen_ops", "Transpose", draws=3)
+        next_draws.add(rng.random())
+    assert len(next_draws) == 1
+
+
+def test_the_one_rounding_of_a_long_sum_is_no_fault(pack):
+    for seed in range(4):
+        unchecked = check(pack, "DifferenceOfTotals", seed=seed, draws=6, strict=True)
+        assert unchecked == ["its values: it has no example"]
