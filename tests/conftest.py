@@ -1,5 +1,6 @@
 """Settings for the test processes and for those that they start, and a fixture for packs."""
 
+import gc
 import importlib
 import os
 import textwrap
@@ -12,6 +13,12 @@ from nodegen.cli import main
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Many tests start Python, which should not have to compile the checkout each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_collection_finish():
+    """The garbage collector need not go through thousands of collected tests again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="module")
