@@ -55,7 +55,8 @@ class _Shrinker:
         rng, before = Random(0), None
         while self._case.size != before:
             before = self._case.size
-            for axes, length in sorted(axis_groups(self._case, rng), key=lambda each: -each[1]):
+            # Short axes go first: a long sum, once cut to where it barely fails, bears no change.
+            for axes, length in sorted(axis_groups(self._case, rng), key=lambda each: each[1]):
                 if self._shorten(axes, length):
                     break
         for index, call in enumerate(self._case.calls):

@@ -173,7 +173,8 @@ def test_a_planted_fault_is_found(pack, name):
 def test_a_failing_case_is_shrunk(pack):
     assert shown_data(failure(pack, "NaiveSoftplus"))["input"].size == 1
     message = failure(pack, "Drifts")
-    assert 5000 < len(shown_data(message)["input"]) < 15000 and len(message) < 2000
+    assert 5000 < shown_data(message)["input"].size < 30000 and len(message) < 2000
+    assert shown_data(message)["input"].shape[1] == 1
 
 
 @pytest.mark.parametrize("name", ["Fixed", "Tiled", "FiveAxes", "Aligned"])
