@@ -335,6 +335,8 @@ from .families.sampling import (
     ROIAlignNode,
 )
 from .families.shape import (
+    ArangeInst,
+    ArangeNode,
     BroadcastGradNode,
     BroadcastInst,
     BroadcastNode,
@@ -457,6 +459,8 @@ __all__ = [
     "AddNode",
     "AndInst",
     "AndNode",
+    "ArangeInst",
+    "ArangeNode",
     "ArgMaxInst",
     "ArgMaxNode",
     "ArgMinInst",

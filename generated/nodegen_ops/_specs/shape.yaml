@@ -23,6 +23,18 @@ nodes:
       - given: {shape: [2, 2], value: 7}
         expect: {result: [[7, 7], [7, 7]]}
 
+  Arange:
+    doc: The numbers from 0 up to `count`, without it.
+    members:
+      count: unsigned
+    results:
+      result: int64[count]
+    kernel: nodegen_runtime.kernels.shape.arange
+    element: result[i] = i
+    examples:
+      - given: {count: 3}
+        expect: {result: [0, 1, 2]}
+
   Touch:
     doc: A tensor whose elements are unspecified, to be filled by inserts.
     members:

@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import nodegen_runtime.kernels.shape as _shape
 import nodegen_runtime.rewrites.shape as _shape_
@@ -75,6 +75,49 @@ def irgen_splat(irgen: rt.IRGen, builder: IRBuilder, node: SplatNode) -> rt.Inst
         dtype=node.dtype,
         name=node.name,
     )
+
+
+class ArangeNode(rt.Node):
+    """The numbers from 0 up to `count`, without it."""
+
+    __slots__ = ()
+    default_name = "arange"
+    count = rt.Member(rt.UNSIGNED_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType("int64", (self.count,)),)
+
+
+def build_arange(self: rt.BaseGraphBuilder, count: int, *, name: str | None = None) -> rt.Value:
+    """The numbers from 0 up to `count`, without it."""
+    return self.create(ArangeNode, (), {"count": count}, name).result
+
+
+class ArangeInst(rt.ElementInstruction):
+    """The instruction of ArangeNode."""
+
+    __slots__ = ()
+    default_name = "arange"
+    result = rt.Operand[rt.Buffer]("out")
+    count = rt.Member(rt.UNSIGNED_MEMBER)
+    numpy_kernel = staticmethod(_shape.arange)
+
+    @staticmethod
+    def _elements(prims: Any, result: Any, *, count: int) -> None:
+        indices = prims.indices(result, "i")
+        i = indices[0]
+        prims.store(result, i)
+
+
+def create_arange(
+    self: rt.BaseIRBuilder, result: rt.Buffer, count: int, *, name: str | None = None
+) -> ArangeInst:
+    return self.create(ArangeInst, (result,), {"count": count}, name)
+
+
+def irgen_arange(irgen: rt.IRGen, builder: IRBuilder, node: ArangeNode) -> rt.Instruction:
+    return builder.create_arange(irgen.allocate(node.result), count=node.count, name=node.name)
 
 
 class TouchNode(rt.Node):
@@ -302,6 +345,7 @@ class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
     splat = build_splat
+    arange = build_arange
     touch = build_touch
     broadcast = build_broadcast
     reshape = build_reshape
@@ -314,12 +358,14 @@ class IRMethods(rt.BaseIRBuilder):
     create_transpose = create_transpose
     create_touch = create_touch
     create_splat = create_splat
+    create_arange = create_arange
     create_broadcast = create_broadcast
 
 
 FAMILY = rt.Family(
     nodes=[
         SplatNode,
+        ArangeNode,
         TouchNode,
         BroadcastNode,
         ReshapeNode,
@@ -328,11 +374,12 @@ FAMILY = rt.Family(
         ReshapeGradNode,
         TransposeGradNode,
     ],
-    instructions=[TransposeInst, TouchInst, SplatInst, BroadcastInst],
+    instructions=[TransposeInst, TouchInst, SplatInst, ArangeInst, BroadcastInst],
     cases=[
         rt.Case(TransposeNode, irgen_transpose),
         rt.Case(TouchNode, irgen_touch),
         rt.Case(SplatNode, irgen_splat),
+        rt.Case(ArangeNode, irgen_arange),
         rt.Case(BroadcastNode, irgen_broadcast),
         rt.Case(ReshapeNode, _shape_.irgen_reshape),
     ],

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+import numpy as np
+
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.signature import broadcast_shapes, require
 from nodegen_runtime.ir.instruction import Buffer
@@ -66,6 +68,10 @@ def holds_number(dtype: DType, value: float) -> bool:
 
 def splat(result: Array, *, shape: Shape, value: float, dtype: DType) -> None:
     result[...] = number_as(value, dtype)
+
+
+def arange(result: Array, *, count: int) -> None:
+    result[...] = np.arange(count)
 
 
 def broadcast(result: Array, input: Array, *, shape: Shape) -> None:
