@@ -123,6 +123,7 @@ from .families.bitwise import (
     RightShiftInst,
     RightShiftNode,
 )
+from .families.control import IfInst, IfNode, LoopInst, LoopNode, ScanInst, ScanNode
 from .families.convolution import (
     ConvolutionGradInst,
     ConvolutionGradNode,
@@ -279,6 +280,7 @@ from .families.quantization import (
     RequantizeInst,
     RequantizeNode,
 )
+from .families.random import DropoutNode, RandomNormalNode, RandomUniformInst, RandomUniformNode
 from .families.ranking import (
     CollectRpnProposalsInst,
     CollectRpnProposalsNode,
@@ -333,6 +335,17 @@ from .families.sampling import (
     ROIAlignGradNode,
     ROIAlignInst,
     ROIAlignNode,
+)
+from .families.searching import (
+    CompressNode,
+    MeasureInst,
+    MeasureNode,
+    NonMaxSuppressionInst,
+    NonMaxSuppressionNode,
+    NonZeroInst,
+    NonZeroNode,
+    UniqueInst,
+    UniqueNode,
 )
 from .families.shape import (
     ArangeInst,
@@ -537,6 +550,7 @@ __all__ = [
     "Col2ImNode",
     "CollectRpnProposalsInst",
     "CollectRpnProposalsNode",
+    "CompressNode",
     "ConcatGradNode",
     "ConcatNode",
     "ConvTransposeNode",
@@ -583,6 +597,7 @@ __all__ = [
     "DivGradNode",
     "DivInst",
     "DivNode",
+    "DropoutNode",
     "EinsumNode",
     "EluGradNode",
     "EluInst",
@@ -649,6 +664,8 @@ __all__ = [
     "HardSwishInst",
     "HardSwishNode",
     "IRBuilder",
+    "IfInst",
+    "IfNode",
     "IndexReduceGradNode",
     "IndexReduceInst",
     "IndexReduceNode",
@@ -682,6 +699,8 @@ __all__ = [
     "LogSoftMaxNode",
     "LookupInst",
     "LookupNode",
+    "LoopInst",
+    "LoopNode",
     "MSELossNode",
     "MatMulGradNode",
     "MatMulInst",
@@ -695,6 +714,8 @@ __all__ = [
     "MaxPoolGradNode",
     "MaxPoolInst",
     "MaxPoolNode",
+    "MeasureInst",
+    "MeasureNode",
     "MinGradNode",
     "MinInst",
     "MinNode",
@@ -707,6 +728,10 @@ __all__ = [
     "NegGradNode",
     "NegInst",
     "NegNode",
+    "NonMaxSuppressionInst",
+    "NonMaxSuppressionNode",
+    "NonZeroInst",
+    "NonZeroNode",
     "NotInst",
     "NotNode",
     "OPSET",
@@ -735,6 +760,9 @@ __all__ = [
     "ROIAlignGradNode",
     "ROIAlignInst",
     "ROIAlignNode",
+    "RandomNormalNode",
+    "RandomUniformInst",
+    "RandomUniformNode",
     "ReciprocalGradNode",
     "ReciprocalInst",
     "ReciprocalNode",
@@ -764,6 +792,8 @@ __all__ = [
     "RsqrtInst",
     "RsqrtNode",
     "SGDNode",
+    "ScanInst",
+    "ScanNode",
     "ScatterDataGradNode",
     "ScatterDataInst",
     "ScatterDataNode",
@@ -835,6 +865,8 @@ __all__ = [
     "TruncateGradNode",
     "TruncateInst",
     "TruncateNode",
+    "UniqueInst",
+    "UniqueNode",
     "XorInst",
     "XorNode",
 ]

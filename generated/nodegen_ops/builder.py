@@ -11,6 +11,7 @@ import nodegen_runtime.opdef as rt
 from .families import activation as activation_ops
 from .families import arithmetic as arithmetic_ops
 from .families import bitwise as bitwise_ops
+from .families import control as control_ops
 from .families import convolution as convolution_ops
 from .families import core as core_ops
 from .families import cumulative as cumulative_ops
@@ -24,11 +25,13 @@ from .families import losses as losses_ops
 from .families import normalization as normalization_ops
 from .families import pooling as pooling_ops
 from .families import quantization as quantization_ops
+from .families import random as random_ops
 from .families import ranking as ranking_ops
 from .families import recommendation as recommendation_ops
 from .families import reduction as reduction_ops
 from .families import resize as resize_ops
 from .families import sampling as sampling_ops
+from .families import searching as searching_ops
 from .families import shape as shape_ops
 from .families import spectral as spectral_ops
 from .families import subtensors as subtensors_ops
@@ -39,6 +42,7 @@ from .families import upsampling as upsampling_ops
 
 
 def _load_rules() -> list[rt.Rule]:
+    from .rules import control as control_rules
     from .rules import convolution as convolution_rules
     from .rules import fusion as fusion_rules
     from .rules import integer as integer_rules
@@ -48,6 +52,7 @@ def _load_rules() -> list[rt.Rule]:
     from .rules import simplify as simplify_rules
 
     return [
+        *control_rules.RULES,
         *convolution_rules.RULES,
         *fusion_rules.RULES,
         *integer_rules.RULES,
@@ -65,6 +70,7 @@ OPSET = rt.OpSet(
         activation_ops.FAMILY,
         arithmetic_ops.FAMILY,
         bitwise_ops.FAMILY,
+        control_ops.FAMILY,
         convolution_ops.FAMILY,
         core_ops.FAMILY,
         cumulative_ops.FAMILY,
@@ -78,11 +84,13 @@ OPSET = rt.OpSet(
         normalization_ops.FAMILY,
         pooling_ops.FAMILY,
         quantization_ops.FAMILY,
+        random_ops.FAMILY,
         ranking_ops.FAMILY,
         recommendation_ops.FAMILY,
         reduction_ops.FAMILY,
         resize_ops.FAMILY,
         sampling_ops.FAMILY,
+        searching_ops.FAMILY,
         shape_ops.FAMILY,
         spectral_ops.FAMILY,
         subtensors_ops.FAMILY,
@@ -103,6 +111,7 @@ class GraphBuilder(
     activation_ops.GraphMethods,
     arithmetic_ops.GraphMethods,
     bitwise_ops.GraphMethods,
+    control_ops.GraphMethods,
     convolution_ops.GraphMethods,
     core_ops.GraphMethods,
     cumulative_ops.GraphMethods,
@@ -116,11 +125,13 @@ class GraphBuilder(
     normalization_ops.GraphMethods,
     pooling_ops.GraphMethods,
     quantization_ops.GraphMethods,
+    random_ops.GraphMethods,
     ranking_ops.GraphMethods,
     recommendation_ops.GraphMethods,
     reduction_ops.GraphMethods,
     resize_ops.GraphMethods,
     sampling_ops.GraphMethods,
+    searching_ops.GraphMethods,
     shape_ops.GraphMethods,
     spectral_ops.GraphMethods,
     subtensors_ops.GraphMethods,
@@ -142,6 +153,7 @@ class IRBuilder(
     activation_ops.IRMethods,
     arithmetic_ops.IRMethods,
     bitwise_ops.IRMethods,
+    control_ops.IRMethods,
     convolution_ops.IRMethods,
     core_ops.IRMethods,
     cumulative_ops.IRMethods,
@@ -155,11 +167,13 @@ class IRBuilder(
     normalization_ops.IRMethods,
     pooling_ops.IRMethods,
     quantization_ops.IRMethods,
+    random_ops.IRMethods,
     ranking_ops.IRMethods,
     recommendation_ops.IRMethods,
     reduction_ops.IRMethods,
     resize_ops.IRMethods,
     sampling_ops.IRMethods,
+    searching_ops.IRMethods,
     shape_ops.IRMethods,
     spectral_ops.IRMethods,
     subtensors_ops.IRMethods,

@@ -9,8 +9,26 @@ from nodegen.spec import scalars
 from nodegen.spec.schema import DTYPES
 from nodegen.spec.tree import Items, Table, Text, Tree
 
-_LISTS = {"ints": "int", "unsigneds": "unsigned", "dims": "unsigned", "floats": "float"}
-MEMBER_TYPES = ("bool", "int", "unsigned", "float", "string", "dtype", "type", "enum", *_LISTS)
+_LISTS = {
+    "ints": "int",
+    "unsigneds": "unsigned",
+    "dims": "unsigned",
+    "floats": "float",
+    "new_dims": "new_dim",
+}
+_SINGLES = (
+    "bool",
+    "int",
+    "unsigned",
+    "float",
+    "string",
+    "dtype",
+    "type",
+    "enum",
+    "function",
+    "new_dim",
+)
+MEMBER_TYPES = (*_SINGLES, *_LISTS)
 _FOREIGN_TYPES = {
     **dict.fromkeys(["VectorUnsigned", "list[unsigned]"], "unsigneds"),
     **dict.fromkeys(["VectorSigned", "VectorInt64", "list[int]"], "ints"),
@@ -100,6 +118,8 @@ def _member(key: Text, entry: Table) -> MemberDef:
     claims = names.Claims()
     for case in entry.texts("cases"):
         claims.claim(f"the case {case.value!r}", case.at)
+    if kind.value == "function" and "default" in entry:
+        raise SpecError(entry.key_at["default"], "a function has no default")
     type_ = "custom" if is_custom else kind.value
     return MemberDef(
         name=names.field_name(key, "a member"),
@@ -135,6 +155,11 @@ def member_value(type_: str, cases: tuple[str, ...], tree: Tree) -> Any:
             return number
         case "type":
             return _tensor_type(scalars.as_text(tree))
+        case "new_dim":
+            name = scalars.as_text(tree).value
+            if not (name.isidentifier() and name.isascii()):
+                raise SpecError(tree.at, f"expected a name for a Dim, found {name!r}")
+            return name
         case "custom":
             return _plain_data(tree)
     word, known = scalars.as_text(tree).value, DTYPES if type_ == "dtype" else cases

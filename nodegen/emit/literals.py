@@ -21,7 +21,14 @@ _ANNOTATIONS = {
     "ints": ("tuple[int, ...]", "Sequence[int]"),
     "unsigneds": ("tuple[int, ...]", "Sequence[int]"),
     "dims": ("tuple[int, ...]", "Sequence[int]"),
+    "function": ("rt.Body", "rt.Body | rt.Function"),
+    "new_dim": ("rt.Dim", "rt.Dim | str"),
+    "new_dims": ("tuple[rt.Dim, ...]", "Sequence[rt.Dim | str]"),
     "floats": ("tuple[float, ...]", "Sequence[float]"),
+}
+_CONVERSIONS = {
+    "dtype": "rt.as_dtype",
+    **{name: f"rt.{name.upper()}_MEMBER.convert" for name in ("function", "new_dim", "new_dims")},
 }
 
 
@@ -79,7 +86,7 @@ class Literals:
     def converted(self, members: Iterable[MemberDef]) -> dict[str, str]:
         """How a builder method reads those parameters that take several spellings."""
         return {
-            each.name: f"{'rt.as_dtype' if each.type == 'dtype' else 'tuple'}({each.name})"
+            each.name: f"{_CONVERSIONS.get(each.type, 'tuple')}({each.name})"
             for each in members
             if len(set(_ANNOTATIONS.get(each.type, ()))) == 2
         }

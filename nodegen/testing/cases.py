@@ -5,7 +5,7 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cache, reduce
 from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +15,7 @@ from nodegen.testing.evaluation import domain_of
 from nodegen_ops import GraphBuilder
 from nodegen_runtime.members import from_data
 from nodegen_runtime.tensor import Array
+from nodegen_toolkit import text
 
 Draft: TypeAlias = dict[str, Any]
 """Each input of an op with its type (or a list of types, or None), each member with its value."""
@@ -106,7 +107,7 @@ class Case:
         }
         for index, (op, inputs, members) in enumerate(self.calls):
             given = {name: each_of(entry, values.__getitem__) for name, entry in inputs.items()}
-            given |= {m.name: _member(m, members[m.name]) for m in op.members}
+            given |= {m.name: member_of(self.package, m, members[m.name]) for m in op.members}
             getattr(g, op.method)(**given)
             root = g.function.nodes[-1]
             results = dict(zip(root.result_names, root.results, strict=True))
@@ -172,7 +173,18 @@ def case_of(package: str, op: NodeDef, draft: Draft) -> Case:
     return Case(package, (Call(op, inputs, {m.name: draft[m.name] for m in op.members}),), leaves)
 
 
-def _member(member: MemberDef, data: Any) -> Any:
+@cache
+def function_in(source: str, package: str) -> rt.Body:
+    """An example gives a function as a module in the text form."""
+    module = text.loads(source, [import_module(package)])
+    if not isinstance(module, rt.Module) or len(module.functions) != 1:
+        raise rt.ModelError("a function in an example is the text of a module with one function")
+    return rt.Body(*module.functions.values())
+
+
+def member_of(package: str, member: MemberDef, data: Any) -> Any:
     if member.custom:
         return from_data(pkgutil.resolve_name(member.custom.path), data)
+    if member.type == "function":
+        return function_in(data, package)
     return rt.TensorType(*data) if member.type == "type" else data

@@ -26,6 +26,9 @@ class KernelAudit(rt.Hook):
     def before(self, inst: rt.Instruction, memory: Mapping[rt.Buffer, Array]) -> bool:
         if type(inst) is CopyInst or (inst.formula and inst.kind != self._op.name):
             return False
+        if inst._function_fields or inst._new_dim_fields:
+            # Only a program can give its kernel the functions, and results of open size.
+            return False
         given = [memory[buffer] for buffer in inst.operands]
         try:
             plain = self._run(inst, _copies(inst, given, 0))

@@ -38,6 +38,8 @@ def _member_imports(case: Case) -> Iterator[str]:
             if member.custom:
                 yield "from nodegen_runtime.opdef import from_data"
                 yield f"import {member.custom.path.rpartition('.')[0]}"
+            elif member.type == "function":
+                yield "from nodegen.testing.cases import function_in"
 
 
 def _leaves(case: Case) -> Iterator[str]:
@@ -57,7 +59,7 @@ def _calls(case: Case) -> Iterator[str]:
         args = [f"{name}={_input_text(case, e)}" for name, e in inputs.items() if e is not None]
         for member in op.members:
             if members[member.name] != member.default:
-                args.append(f"{member.name}={_member_text(member, members[member.name])}")
+                args.append(f"{member.name}={_member_text(case, member, members[member.name])}")
         yield f"y{index} = g.{op.method}({', '.join(args)})"
 
 
@@ -93,9 +95,11 @@ def _input_text(case: Case, entry: str | list[str]) -> str:
     return f"y{index}" if len(case.calls[int(index)].op.results) == 1 else f"y{entry}"
 
 
-def _member_text(member: MemberDef, data: Any) -> str:
+def _member_text(case: Case, member: MemberDef, data: Any) -> str:
     if member.custom:
         return f"from_data({member.custom.path}, {data!r})"
+    if member.type == "function":
+        return f"function_in({data!r}, {case.package!r})"
     if member.type == "type":
         return f"rt.TensorType{data!r}"
     text = repr(list(data) if isinstance(data, tuple) else data)

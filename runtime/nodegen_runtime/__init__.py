@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from nodegen_runtime.errors import CompileError, GraphError, ModelError, NodegenError, RunError
+from nodegen_runtime.graph.body import Body
 from nodegen_runtime.graph.module import Function, Module
 from nodegen_runtime.graph.node import Node, Value, Walker
 from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, SaveNode
@@ -22,6 +23,7 @@ from nodegen_runtime.opsets.kernels import backend_kernels, fused_activation
 from nodegen_runtime.opsets.opset import OpSet, Rule
 from nodegen_runtime.provenance import origins, set_origins
 from nodegen_runtime.released import paths as _released_paths
+from nodegen_runtime.sizes.size import Dim, Size
 from nodegen_runtime.tensor import TensorType
 
 _released_paths.install()
@@ -79,11 +81,13 @@ __all__ = [
     "ArenaPlan",
     "Backend",
     "Bindings",
+    "Body",
     "Buffer",
     "CompileError",
     "ConstantNode",
     "CopyInst",
     "DeallocActivationInst",
+    "Dim",
     "Executor",
     "Function",
     "GraphError",
@@ -107,6 +111,7 @@ __all__ = [
     "RuleStage",
     "RunError",
     "SaveNode",
+    "Size",
     "Statistics",
     "TensorType",
     "TensorViewInst",

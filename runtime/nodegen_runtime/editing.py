@@ -7,6 +7,7 @@ from typing import Self
 from nodegen_runtime.graph.module import Change, Function, Module
 from nodegen_runtime.graph.node import Node, Value, untraced_nodes
 from nodegen_runtime.graph.storage import ConstantNode
+from nodegen_runtime.members import new_dims
 from nodegen_runtime.provenance import Origin, origin_of
 
 __all__ = ["Transaction", "erase_dead", "record_replacements", "replace"]
@@ -79,7 +80,7 @@ def is_dead(node: Node) -> bool:
     for value in node.results:
         if value.uses:
             return False
-    return not node.has_side_effects
+    return not node.has_side_effects and not (node._new_dim_fields and new_dims(node))
 
 
 def erase_dead(function: Function, nodes: Iterable[Node] | None = None) -> list[Node]:

@@ -23,6 +23,10 @@ class RunError(NodegenError):
     """A feed is wrong, or a kernel failed."""
 
 
+class SizeError(RunError):
+    """A function does not take the sizes of a run."""
+
+
 class ModelError(NodegenError):
     """A model file cannot be read or written."""
 

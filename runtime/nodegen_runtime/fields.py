@@ -69,6 +69,10 @@ def collect(cls: type, kind: type[F], inherited: tuple[F, ...]) -> tuple[F, ...]
     return tuple(fields)
 
 
+def of_types(members: Sequence[Member[Any]], *names: str) -> tuple[Member[Any], ...]:
+    return tuple(member for member in members if member.type.name in names)
+
+
 def is_plain(fields: Sequence[Field[Any]]) -> bool:
     return not any(field.variadic or field.optional for field in fields)
 

@@ -9,6 +9,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from nodegen_runtime.errors import GraphError
+from nodegen_runtime.sizes.holders import is_negative
+from nodegen_runtime.sizes.size import Dim, Size
 from nodegen_runtime.tensor import DType, Shape, TensorType, as_dtype, as_shape
 
 T = TypeVar("T")
@@ -41,17 +43,22 @@ def _bool(given: Any) -> bool:
 
 
 def _int(given: Any) -> int:
+    if isinstance(given, Size):
+        return given
     _expect(isinstance(given, int | np.integer) and type(given) is not bool, "an integer", given)
     _expect(-(1 << 63) <= given < 1 << 63, "an integer of 64 bits", given)
     return int(given)
 
 
 def _unsigned(given: Any) -> int:
-    _expect(_int(given) >= 0, "an integer that is not negative", given)
-    return int(given)
+    number = _int(given)
+    _expect(not is_negative(number), "an integer that is not negative", given)
+    return number
 
 
 def _float(given: Any) -> float:
+    if isinstance(given, Size):
+        return given
     _expect(type(given) is not bool and isinstance(given, numbers.Real), "a number", given)
     try:
         return float(given)
@@ -64,6 +71,11 @@ def _float_or_long(given: Any) -> float:
     number = _float(given)
     is_long = isinstance(given, numbers.Integral) and -(1 << 63) <= int(given) < 1 << 64
     return int(given) if is_long and int(given) != number else number
+
+
+def _new_dim(given: Any) -> Dim:
+    _expect(isinstance(given, Dim | str), "a Dim, or a name for one", given)
+    return given if isinstance(given, Dim) else Dim(given)
 
 
 def _sequence(item: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
@@ -96,6 +108,17 @@ INTS_MEMBER = MemberType("ints", _sequence(_int))
 UNSIGNEDS_MEMBER = MemberType("unsigneds", _sequence(_unsigned))
 FLOATS_MEMBER = MemberType("floats", _sequence(_float))
 DIMS_MEMBER: MemberType[Shape] = MemberType("dims", lambda v: as_shape(INTS_MEMBER.convert(v)))
+NEW_DIM_MEMBER = MemberType("new_dim", _new_dim)
+NEW_DIMS_MEMBER = MemberType("new_dims", _sequence(_new_dim))
+
+
+def new_dims(op: Any) -> list[Dim]:
+    """The Dims whose sizes a node or an instruction finds when it runs."""
+    found: list[Dim] = []
+    for field in op._new_dim_fields:
+        member = op.members[field.name]
+        found += member if isinstance(member, tuple) else [member]
+    return found
 
 
 def enum_member(*cases: T) -> MemberType[T]:

@@ -2,6 +2,7 @@
 
 from nodegen_runtime.elements.instruction import ElementInstruction
 from nodegen_runtime.fields import Member
+from nodegen_runtime.graph.body import FUNCTION_MEMBER, Body
 from nodegen_runtime.graph.gradient import GradNode, types_of
 from nodegen_runtime.graph.module import Function, Module
 from nodegen_runtime.graph.node import Input, Node, Replacement, Result, Types, Value
@@ -16,6 +17,8 @@ from nodegen_runtime.members import (
     FLOATS_MEMBER,
     INT_MEMBER,
     INTS_MEMBER,
+    NEW_DIM_MEMBER,
+    NEW_DIMS_MEMBER,
     STRING_MEMBER,
     TYPE_MEMBER,
     UNSIGNED_MEMBER,
@@ -59,6 +62,7 @@ from nodegen_runtime.opsets.primitives import (
 )
 from nodegen_runtime.rewrites.formulas import GradientBuilder
 from nodegen_runtime.rewrites.subscripts import subscript
+from nodegen_runtime.sizes.size import Dim, Size
 from nodegen_runtime.tensor import (
     ANY,
     BOOL,
@@ -86,10 +90,13 @@ __all__ = [
     "FLOAT",
     "FLOATS_MEMBER",
     "FLOAT_MEMBER",
+    "FUNCTION_MEMBER",
     "INT",
     "INTS_MEMBER",
     "INT_MEMBER",
     "NARROW",
+    "NEW_DIMS_MEMBER",
+    "NEW_DIM_MEMBER",
     "NUMBER",
     "STORABLE",
     "STRING_MEMBER",
@@ -100,12 +107,14 @@ __all__ = [
     "BackendKernel",
     "BaseGraphBuilder",
     "BaseIRBuilder",
+    "Body",
     "Buffer",
     "Case",
     "ComputeInstruction",
     "DType",
     "DTypeLike",
     "DTypeSet",
+    "Dim",
     "ElementInstruction",
     "Family",
     "Function",
@@ -124,6 +133,7 @@ __all__ = [
     "Result",
     "Rule",
     "Sig",
+    "Size",
     "Stage",
     "Step",
     "TensorType",

@@ -42,6 +42,7 @@ from nodegen_runtime.rewrites.integer import (
 )
 from nodegen_runtime.rewrites.layout import is_unused, to_first, to_last
 from nodegen_runtime.rewrites.sampling import sample
+from nodegen_runtime.sizes.size import larger, smaller
 
 __all__ = [
     "EXACT",
@@ -60,6 +61,7 @@ __all__ = [
     "is_per_channel",
     "is_positive",
     "is_unused",
+    "larger",
     "lifted",
     "moves_no_data",
     "permuted",
@@ -72,6 +74,7 @@ __all__ = [
     "response_scale",
     "sample",
     "sliced",
+    "smaller",
     "spread_sizes",
     "sums_fit",
     "swaps_last_two",

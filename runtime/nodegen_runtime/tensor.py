@@ -11,11 +11,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nodegen_runtime.errors import GraphError, choices
+from nodegen_runtime.sizes.holders import is_negative
+from nodegen_runtime.sizes.size import Size
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = str | type | np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
+"""A `Size` may stand for any of the integers, and does what they do."""
 
 MAX_RANK = 32
 
@@ -119,14 +122,15 @@ def is_real(dtype: DType) -> bool:
 
 def as_shape(given: Iterable[int]) -> Shape:
     try:
-        shape = tuple(map(operator.index, given))
+        shape = tuple([size if isinstance(size, Size) else operator.index(size) for size in given])
     except TypeError:
         raise GraphError(f"a shape is a sequence of integers, found {given!r}") from None
     if len(shape) > MAX_RANK:
         raise GraphError(f"rank {len(shape)} is past the limit of {MAX_RANK}")
-    if shape and min(shape) < 0:
+    numbers = [size for size in shape if type(size) is int]
+    if min(numbers, default=0) < 0 or (len(numbers) < len(shape) and any(map(is_negative, shape))):
         raise GraphError(f"shape {list(shape)} has a negative dimension")
-    if math.prod(filter(None, shape)) >= 1 << 59:
+    if math.prod(filter(None, numbers)) >= 1 << 59:
         raise GraphError(f"shape {list(shape)} is past the limit of 2**59 elements")
     return shape
 
@@ -137,7 +141,7 @@ class _TypeFields(NamedTuple):
 
 
 class TensorType(_TypeFields):
-    """An element type and a static shape."""
+    """An element type and a shape."""
 
     __slots__ = ()
 

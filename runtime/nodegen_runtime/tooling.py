@@ -1,13 +1,15 @@
 """What tools that read, write or draw any op need, beyond the top level and `opdef`."""
 
-from nodegen_runtime.errors import FORMULA_ERRORS, choices
+from nodegen_runtime.errors import FORMULA_ERRORS, SizeError, choices
+from nodegen_runtime.execution.sized_frame import on_integers
+from nodegen_runtime.graph.resizing import dims_of, resized
 from nodegen_runtime.graph.signature import broadcast_shapes
 from nodegen_runtime.graph.storage import payload
 from nodegen_runtime.ir.alias import ByteRange
-from nodegen_runtime.ir.function import Interface, interface_of
+from nodegen_runtime.ir.function import Interface, dims_of_instruction, interface_of, ir_dims
 from nodegen_runtime.ir.memory import uses_device_memory
 from nodegen_runtime.ir.verifier import PlacementError
-from nodegen_runtime.members import MemberType, to_data
+from nodegen_runtime.members import MemberType, members_key, new_dims, to_data
 from nodegen_runtime.names import Names
 from nodegen_runtime.opsets.defaults import member_defaults
 from nodegen_runtime.opsets.formulas import typed_formula
@@ -16,7 +18,11 @@ from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.opsets.primitives import ERF_SERIES
 from nodegen_runtime.passes.backend import verify_for_backends
 from nodegen_runtime.passes.driver import find_backend
+from nodegen_runtime.passes.job import prober
 from nodegen_runtime.passes.lowering import expand
+from nodegen_runtime.sizes.holders import agree, dims_in, same
+from nodegen_runtime.sizes.recording import Recording
+from nodegen_runtime.sizes.size import Guard, example_of
 from nodegen_runtime.tensor import DTYPES, Shape, as_shape, is_real, working_dtype
 
 __all__ = [
@@ -24,23 +30,38 @@ __all__ = [
     "ERF_SERIES",
     "FORMULA_ERRORS",
     "ByteRange",
+    "Guard",
     "Interface",
     "MemberType",
     "Names",
     "PlacementError",
+    "Recording",
     "Shape",
+    "SizeError",
+    "agree",
     "as_shape",
     "broadcast_shapes",
     "case_of",
     "cases_for",
     "choices",
+    "dims_in",
+    "dims_of",
+    "dims_of_instruction",
+    "example_of",
     "expand",
     "find_backend",
     "interface_of",
+    "ir_dims",
     "is_real",
     "member_defaults",
+    "members_key",
+    "new_dims",
+    "on_integers",
     "opsets_of",
     "payload",
+    "prober",
+    "resized",
+    "same",
     "to_data",
     "typed_formula",
     "uses_device_memory",

@@ -153,7 +153,7 @@ def attention_type(
         reach = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         is_dense = all(stride or size == 1 for size, stride in zip(shape, strides, strict=True))
         require(0 not in shape and is_dense, "views that are neither empty nor broadcast")
-        require(start + reach < np.prod(tensor.shape), "views inside their inputs")
+        require(start + reach < tensor.size, "views inside their inputs")
         shapes.append(shape)
     scores = _product_shape(shapes[0], shapes[1])
     shape = _product_shape(scores, shapes[2])

@@ -21,11 +21,14 @@ from nodegen_runtime.elements.terms import (
     Terms,
     linear,
 )
+from nodegen_runtime.sizes.size import Size, bounds_of
 
 Interval: TypeAlias = tuple[float, float]
 
 _ANY_FLOAT = (-math.inf, math.inf)
 """This one includes NaN."""
+_LARGEST_SIZE = 1 << 44
+"""No memory holds a tensor with more elements."""
 _AT_CORNERS: dict[str, Callable[..., float]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -68,7 +71,12 @@ class Prover:
 
     def _checked_index(self, index: Term, size: int, what: str) -> Term:
         low, high = self.interval(index)
-        if low >= 0 and high < size:
+        if isinstance(size, Size):
+            room = linear(self._terms.constant(size)).plus(self._linear(index), -1)
+            fits = self._least(room) >= 1
+        else:
+            fits = high < size
+        if low >= 0 and fits:
             return self.checked(index)
         return self._terms.term("check", INDEX, self.checked(index), detail=(size, what))
 
@@ -159,8 +167,11 @@ class Prover:
         kind = term.kind
         if kind == "constant":
             return term.detail.item(), term.detail.item()
+        if kind == "size":
+            low, high = term.detail.bounds
+            return max(low, -_LARGEST_SIZE), min(high, _LARGEST_SIZE)
         if kind == "check":
-            return 0, term.detail[0] - 1
+            return 0, min(bounds_of(term.detail[0])[1], _LARGEST_SIZE) - 1
         if kind == "load":
             table = self._terms.tables.get(term.detail, np.empty(0))
             return (table.min().item(), table.max().item()) if table.size else None

@@ -8,10 +8,16 @@ import numpy as np
 
 from nodegen_runtime.elements.bounds import Prover
 from nodegen_runtime.elements.terms import INDEX, REDUCTIONS, TRUTH, Nest, Term, Terms
+from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import TensorType
 
 IsCostly: TypeAlias = Callable[[Term, Sequence[Term], Sequence[TensorType]], bool]
 """Given a term, the counters of its nest and all tensors' types."""
+
+
+def _usual_count(counters: Sequence[Term]) -> int:
+    """How many values they take together at the examples, or 0 if that depends on data."""
+    return math.prod(example_of(counter.length) or 0 for counter in counters)
 
 
 class Hoister:
@@ -57,11 +63,10 @@ class Hoister:
         counters = [step for step in around if step.kind == "counter"]
         # The nest's last loop stays the last, so that it reads neighbouring elements.
         own = sorted((c for c in counters if c in term.counters), key=lambda c: [c] == loops[-1:])
-        shape = [counter.length or 0 for counter in own]
-        repeats = [counter.length for counter in counters if counter not in own]
+        repeats = [example_of(counter.length) for counter in counters if counter not in own]
         if 0 in repeats or all(count == 1 for count in repeats):
             return None
-        if not 0 < math.prod(shape) <= self._limit or term.dtype.itemsize > 8:
+        if not 0 < _usual_count(own) <= self._limit or term.dtype.itemsize > 8:
             return None
         if not term.height and not (self._is_costly and self._is_costly(term, loops, terms.types)):
             return None
@@ -92,13 +97,14 @@ class Hoister:
         if not (self._is_costly and self._is_costly(term, loops, terms.types)):
             return None
         is_first_pass = any(each.detail == "direct" for each in loops)
-        if is_first_pass or not 0 < math.prod(each.length or 0 for each in loops) <= self._limit:
+        if is_first_pass or not 0 < _usual_count(loops) <= self._limit:
             return None
         for index, size in zip(loads[0].arguments, terms.types[loads[0].detail].shape, strict=True):
             axis = next(
                 (at for at, each in enumerate(loops[:-1]) if index.counters == {each}), None
             )
-            if axis is not None and index.kind != "counter" and size <= (loops[axis].length or 0):
+            is_shorter = axis is not None and example_of(size) <= _usual_count([loops[axis]])
+            if axis is not None and index.kind != "counter" and is_shorter:
                 direct = terms.counter("direct", terms.constant(size))
                 plain = terms.replaced(term, index, direct)
                 if loops[axis] not in plain.counters and not Prover(terms).checked(plain).has(

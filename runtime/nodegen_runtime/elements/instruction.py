@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from nodegen_runtime.errors import FORMULA_ERRORS, GraphError
+from nodegen_runtime.ir.function import dims_of_instruction
 from nodegen_runtime.ir.instruction import Instruction, Step
 from nodegen_runtime.members import members_key
 from nodegen_runtime.tensor import Array
@@ -45,6 +46,9 @@ def loops_of(inst: ElementInstruction, is_costly: IsCostly | None = None) -> Loo
     so is any other such term that `is_costly`.
     """
     types = tuple(each.type for each in inst.operands)
+    if dims_of_instruction(inst):
+        # Tracing it again leaves its guards again.
+        return _traced(inst, is_costly)
     key = (type(inst), types, inst.operand_groups, members_key(inst.members.values()), is_costly)
     loops = _memo.get(key)
     if loops is None:

@@ -11,6 +11,7 @@ from nodegen_runtime.elements.bounds import Prover, with_checks
 from nodegen_runtime.elements.hoisting import Hoister, IsCostly
 from nodegen_runtime.elements.sums import narrowed
 from nodegen_runtime.elements.terms import Nest, Term, Terms
+from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import Array, TensorType, working_dtype
 
 _FLOAT64 = np.dtype(np.float64)
@@ -32,7 +33,7 @@ def planned(
     terms: Terms, stated: Sequence[Nest], outputs: Sequence[int], is_costly: IsCostly | None
 ) -> Loops:
     """An output that no nest stores to is a gradient, which is added up in float64."""
-    limit = 2 * max(type.size for type in terms.types)
+    limit = 2 * max(example_of(type.size) for type in terms.types)
     nests = [nest for nest in stated if not nest.adds]
     for output in [each for each in outputs if each not in {nest.tensor for nest in nests}]:
         (dtype, shape), axes = terms.types[output], terms.axes(output)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.size import Size
 from nodegen_runtime.tensor import NARROW, Array, DType, TensorType, working_dtype
 
 INDEX, TRUTH = np.dtype(np.int64), np.dtype(np.bool_)
@@ -20,6 +22,7 @@ class Term:
     | `kind`      | `arguments`                | `detail`                                   |
     |-------------|----------------------------|--------------------------------------------|
     | "constant"  |                            | an array of rank 0                         |
+    | "size"      | its products of Dims       | a Size; a lone product has no arguments    |
     | "counter"   | how many values it takes   | its name; it counts from 0                 |
     | "load"      | an index for each axis     | the number of a tensor                     |
     | "check"     | an index, which it gives   | the size that it must be below, and of what|
@@ -47,8 +50,11 @@ class Term:
 
     @property
     def length(self) -> int | None:
-        """How many values a counter takes, unless that varies."""
+        """How many values a counter takes, unless that varies within a run. It may be a Size."""
         count = self.arguments[0]
+        if count.kind == "size":
+            size: Size = count.detail
+            return size
         return int(count.detail) if count.kind == "constant" else None
 
     def walk(self) -> Iterator[Term]:
@@ -94,8 +100,15 @@ class Terms:
         return self._known[key]
 
     def constant(self, value: Any, dtype: DType = INDEX) -> Term:
+        if isinstance(value, Size):
+            return self.cast(self._size(value), dtype)
         with np.errstate(all="ignore"):
             return self.term("constant", dtype, detail=np.asarray(value).astype(dtype))
+
+    def _size(self, size: Size) -> Term:
+        products = [Size({monomial: 1}) for monomial in size.terms if monomial]
+        parts = [] if same(products[0], size) else map(self._size, products)
+        return self.term("size", INDEX, *parts, detail=size)
 
     def counter(self, name: Hashable, count: Term) -> Term:
         return self.term("counter", INDEX, count, detail=name)
@@ -169,7 +182,7 @@ class Linear(NamedTuple):
         factors = dict(self.factors)
         for term, factor in other.factors.items():
             factors[term] = factors.get(term, 0) + times * factor
-        kept = {term: factor for term, factor in factors.items() if factor}
+        kept = {term: factor for term, factor in factors.items() if not same(factor, 0)}
         return Linear(self.constant + times * other.constant, kept)
 
     @property
@@ -184,6 +197,10 @@ def linear(term: Term, can_split: Callable[[Term], bool] = lambda term: True) ->
     """An integer term, taken apart as far as it is made of sums and constant factors."""
     if term.kind == "constant":
         return Linear(int(term.detail), {})
+    if term.kind == "size" and term.arguments:
+        factors = term.detail.terms
+        products = {each: factors[next(iter(each.detail.terms))] for each in term.arguments}
+        return Linear(factors.get((), 0), products)
     if term.kind in ("add", "sub", "neg", "mul") and term.dtype == INDEX and can_split(term):
         parts = [linear(each, can_split) for each in term.arguments]
         if term.kind == "neg":

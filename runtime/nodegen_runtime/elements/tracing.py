@@ -25,6 +25,7 @@ from nodegen_runtime.elements.terms import (
 )
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.opsets.formulas import COMPARISONS, TESTS, operand_dtype
+from nodegen_runtime.sizes.size import Size
 from nodegen_runtime.tensor import (
     FLOAT,
     DType,
@@ -113,7 +114,7 @@ class Tracer:
     def pick(self, items: Sequence[Given], index: Given) -> Given:
         """An item of a list, such as a member."""
         terms, place = self._terms, self._index(index, "a list")
-        if any(isinstance(item, Term | Number) for item in items):
+        if any(isinstance(item, Term | Number | Size) for item in items):
             place = terms.term("check", INDEX, place, detail=(len(items), "a list"))
             picked = items[-1]
             for position, item in enumerate(items[:-1]):
@@ -190,6 +191,8 @@ class Tracer:
     def _term(self, given: Given) -> Term:
         if isinstance(given, Term | Number):
             return given if isinstance(given, Term) else given.term
+        if isinstance(given, Size):
+            return self._terms.constant(given)
         array = np.asarray(given)
         if array.ndim or array.dtype.kind not in "biuf":
             raise GraphError(f"expected an element or a number, found {given!r}")
@@ -212,6 +215,7 @@ class Tracer:
 
     def _promoted(self, primitive: str, given: Sequence[Given]) -> tuple[list[Term], bool]:
         """The operands in the type that the primitive works in, and whether all are numbers."""
+        given = [Number(self._term(each)) if isinstance(each, Size) else each for each in given]
         tensors = [each.dtype for each in given if isinstance(each, Term)]
         # Only the kind of a number that varies is known, so a zero stands in for it.
         numbers = [

@@ -8,6 +8,7 @@ import numpy as np
 from nodegen_runtime.errors import GraphError, RunError
 from nodegen_runtime.execution.frame import aligned_zeros
 from nodegen_runtime.graph.module import Function
+from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.tensor import Array, TensorType, plain_bools
 
 
@@ -31,6 +32,8 @@ class Bindings(MutableMapping[str, Array]):
         read, placeholders = function.inputs, function.module.placeholders
         for name, written in function.outputs.items():
             if name in read and name not in self and not placeholders[name].trainable:
+                if dims_in([written]):
+                    raise RunError(f"the state {name!r} is {written}; bind an array of some size")
                 self._arrays[name] = aligned_zeros(written)
 
     def __setitem__(self, name: str, data: Any) -> None:

@@ -27,6 +27,17 @@ class Executor:
             return inst.bind(arrays)
         return bind_kernel(inst, kernel, arrays, partial(Executor.bind, self))
 
+    def bind_varying(
+        self, inst: Instruction, roots: Sequence[Array], sizes: Array, otherwise: Step
+    ) -> Step | None:
+        """A call for all sizes, of an instruction that has some that vary.
+
+        `roots` has the bytes of each operand's root, as `byte_range` names it. When the call is
+        made, `sizes` holds an int64 for each of `ir_dims`. Given None, the frame passes `bind` a
+        copy of the instruction with plain integers whenever they change. `otherwise` does that too.
+        """
+        return None
+
     def engine(self, inst: Instruction) -> str:
         """What the profile says ran the instruction."""
         return "numpy"

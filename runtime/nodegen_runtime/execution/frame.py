@@ -1,19 +1,23 @@
 """The memory of one run, and the steps that are bound to it."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from nodegen_runtime.errors import CompileError, NodegenError, RunError
 from nodegen_runtime.execution.executor import Executor
+from nodegen_runtime.graph.module import Function
 from nodegen_runtime.ir.alias import resolve
 from nodegen_runtime.ir.arena import ALIGNMENT, ArenaPlan
-from nodegen_runtime.ir.instruction import Buffer, Instruction, Step, WeightVar
+from nodegen_runtime.ir.instruction import Buffer, Instruction, Step, WeightVar, twin_of
 from nodegen_runtime.tensor import Array, TensorType, plain_bools
 
 Externals: TypeAlias = Mapping[str, Callable[..., Any]]
 """The caller's functions by name, for instructions with a `bind_external` method."""
+Callee: TypeAlias = Callable[..., list[Array]]
+"""Takes a Body and its arguments."""
 Plans: TypeAlias = Mapping[str | None, ArenaPlan]
 
 
@@ -60,33 +64,62 @@ class Arrays(dict[Buffer, Array]):
         return array
 
 
+class Binder(NamedTuple):
+    """What a program's instructions run on. `bodies` has the program of each function member."""
+
+    executor: Executor
+    externals: Externals
+    bodies: Mapping[Function, Callee]
+
+    def bind(self, inst: Instruction, arrays: Sequence[Array]) -> Step:
+        if inst._function_fields:
+            inst = self._calling(inst)
+        bind_external = getattr(inst, "bind_external", None)
+        if bind_external:
+            step: Step = bind_external(arrays, self.externals)
+            return step
+        return self.executor.bind(inst, arrays)
+
+    def _calling(self, inst: Instruction) -> Instruction:
+        """A kernel gets each function as one from arrays to a list of arrays."""
+        copy = twin_of(inst, inst.operands, dict(inst.members))
+        for field in inst._function_fields:
+            body = inst.members[field.name]
+            if body.function not in self.bodies:
+                raise CompileError(f"{inst.kind} calls a function, which only a program can")
+            copy.members[field.name] = partial(self.bodies[body.function], body)
+        return copy
+
+
 class Frame:
     """One run at a time uses a frame. `state` holds the caller's arrays that it is bound to."""
 
     def __init__(
-        self,
-        body: list[Instruction],
-        plans: Plans,
-        executor: Executor,
-        externals: Externals,
-        state: Mapping[str, Array],
+        self, body: list[Instruction], plans: Plans, binder: Binder, state: Mapping[str, Array]
     ) -> None:
         self.state = dict(state)
-        self.memory = memory = Arrays(plans, self.state)
+        self.memory = self._arrays(plans)
         self.steps: list[tuple[Instruction, Step]] = []
         for inst in body:
-            arrays = [memory[buffer] for buffer in inst.operands]
-            bind_external = getattr(inst, "bind_external", None)
-            step = (
-                bind_external(arrays, externals) if bind_external else executor.bind(inst, arrays)
-            )
+            step = self._bound(inst, binder)
             if inst.predicate is not None:
-                step = _guarded(step, memory[inst.predicate])
+                step = _guarded(step, self.memory, inst.predicate)
             self.steps.append((inst, step))
 
+    def holds(self, state: Mapping[str, Array]) -> bool:
+        """Whether it is bound to just these arrays."""
+        held = self.state
+        return len(held) == len(state) and all(held.get(n) is a for n, a in state.items())
 
-def _guarded(step: Step, predicate: Array) -> Step:
-    return lambda: predicate.any() and step()
+    def _arrays(self, plans: Plans) -> Arrays:
+        return Arrays(plans, self.state)
+
+    def _bound(self, inst: Instruction, binder: Binder) -> Step:
+        return binder.bind(inst, [self.memory[buffer] for buffer in inst.operands])
+
+
+def _guarded(step: Step, memory: Arrays, predicate: Buffer) -> Step:
+    return lambda: memory[predicate].any() and step()
 
 
 def failure(inst: Instruction, error: Exception) -> RunError:

@@ -1,6 +1,6 @@
 """Code that runs around each instruction: the hook interface, the profiler and the debugger."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from os import PathLike
 from time import perf_counter
 
@@ -31,7 +31,7 @@ class Profile(Hook):
 
     def __init__(self, executor: Executor) -> None:
         self.events: list[tuple[Instruction, float, float]] = []
-        self._engine = executor.engine
+        self._engine: Callable[[Instruction], str] = executor.engine
         self._start = 0.0
 
     def before(self, inst: Instruction, memory: Mapping[Buffer, Array]) -> bool:

@@ -4,28 +4,34 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, TypeAlias
 
-import numpy as np
-
-from nodegen_runtime.errors import CompileError, RunError, choices
+from nodegen_runtime.errors import CompileError
 from nodegen_runtime.execution.bindings import Bindings
 from nodegen_runtime.execution.executor import Executor
-from nodegen_runtime.execution.frame import Externals, Frame, failure
-from nodegen_runtime.execution.hooks import Debugger, Hook, Profile
-from nodegen_runtime.ir.arena import plan_memories
+from nodegen_runtime.execution.feeds import bound_state, check_feeds
+from nodegen_runtime.execution.frame import Binder, Callee, Externals, Frame
+from nodegen_runtime.execution.hooks import Hook, Profile
+from nodegen_runtime.execution.running import IDLE_FRAMES, Runner
+from nodegen_runtime.graph.body import Body
+from nodegen_runtime.graph.module import Function
+from nodegen_runtime.ir.arena import ArenaPlan, plan_memories
 from nodegen_runtime.ir.function import IRFunction, interface_of
+from nodegen_runtime.ir.instruction import Instruction
 from nodegen_runtime.released import methods
-from nodegen_runtime.tensor import Array, TensorType, plain_bools
+from nodegen_runtime.tensor import Array
 
-_IDLE_FRAMES = 8
+Recipe: TypeAlias = tuple[Callable[..., "Program"], tuple[Any, ...]]
+"""The call that makes a program again when it is unpickled."""
 
 
 class Program:
     """What `compile` returns. Several threads may run it at once.
 
     `inputs` and `outputs` give the type of each placeholder that it reads and writes.
-    `plan` places the activations in the host's arena, and `plans` those of each memory.
+    `compilations` counts its variants, of which there are several only if sizes vary.
     """
 
     def __init__(
@@ -33,22 +39,28 @@ class Program:
         ir: IRFunction,
         executor: Executor,
         externals: Externals,
-        recipe: tuple[Callable[..., Program], tuple[Any, ...]] | None,
+        recipe: Recipe | None,
+        bodies: Mapping[Function, Callee] = MappingProxyType({}),
     ) -> None:
-        """`recipe` is the call that makes the program again when it is unpickled."""
         inputs, outputs, accepted = interface_of(ir)
-        self.ir = ir
-        self.executor, self._externals = executor, externals
-        self.plans = plan_memories(ir)
-        self.plan = self.plans[None]
-        self._body = [inst for inst in ir.body if not inst.is_no_op]
-        self._weights = {weight.placeholder: weight for weight in ir.placeholders}
+        self.ir, self.executor, self.compilations = ir, executor, 1
+        self._runner = runner = Runner(ir, Binder(executor, externals, bodies))
         self._accepted, self._recipe = accepted, recipe
-        self.inputs = {name: type for name, type in inputs.items() if name in self._weights}
+        self._types = {name: weight.type for name, weight in runner.weights.items()}
+        self.inputs = {name: type for name, type in inputs.items() if name in runner.weights}
         self.outputs = dict(outputs)
-        self._leaves_gaps = _leaves_gaps(ir)
         self._lock = threading.Lock()
-        self._idle = [Frame(self._body, self.plans, executor, externals, {})]
+        self._idle = [Frame(runner.body, self.plans, runner.binder, {})]
+
+    @cached_property
+    def plans(self) -> dict[str | None, ArenaPlan]:
+        """Where the activations of each memory lie."""
+        return plan_memories(self.ir)
+
+    @property
+    def plan(self) -> ArenaPlan:
+        """Where the activations lie in the host's arena."""
+        return self.plans[None]
 
     @property
     def activation_bytes(self) -> int:
@@ -71,25 +83,16 @@ class Program:
 
         `debug` poisons dead buffers, and stops at the first instruction that yields a NaN.
         """
-        if hook is not None and not isinstance(hook, Hook):
-            raise RunError(f"a hook is an instance of Hook, found {hook!r}")
-        state = self._state(bindings)
-        arrays = self._checked({} if feeds is None else feeds, state)
-        hooks = [*([Debugger(self.ir)] if debug else []), *([hook] if hook else [])]
+        feeds, hooks = {} if feeds is None else feeds, self._runner.hooks(hook, debug)
+        state = bound_state(bindings, self._types)
+        check_feeds(feeds, state, self._accepted, self.inputs)
         frame = self._acquire(state)
         try:
-            if self._leaves_gaps:
-                frame.memory.erase(self._weights[n] for n in self.outputs if n not in state)
-            for name, array in arrays.items():
-                frame.memory[self._weights[name]][...] = plain_bools(array)
-            with np.errstate(all="ignore"):
-                self._execute(frame, hooks)
-            weights, memory = self._weights, frame.memory
-            return {n: memory[weights[n]].copy() for n in self.outputs if n not in state}
+            return self._runner.run_in(frame, feeds, state, hooks)
         finally:
             with self._lock:
                 self._idle.append(frame)
-                del self._idle[:-_IDLE_FRAMES]
+                del self._idle[:-IDLE_FRAMES]
 
     def profile(
         self,
@@ -100,65 +103,31 @@ class Program:
     ) -> Profile:
         """Time each instruction over some runs."""
         profile = Profile(self.executor)
+        profile._engine = self._engine
         for _ in range(runs):
             self.run(feeds, bindings, hook=profile)
         return profile
 
-    def _state(self, bindings: Bindings | None) -> dict[str, Array]:
-        if bindings is None:
-            return {}
-        if not isinstance(bindings, Bindings):
-            raise RunError(f"expected Bindings, found {type(bindings).__name__}")
-        state = {name: bindings[name] for name in self._weights if name in bindings}
-        for name, array in state.items():
-            _check("binding", name, self._weights[name].type, array)
-        return state
+    def _engine(self, inst: Instruction) -> str:
+        return self.executor.engine(inst)
 
-    def _checked(self, feeds: Mapping[str, Any], state: dict[str, Array]) -> dict[str, Array]:
-        if not hasattr(feeds, "items"):
-            raise RunError(f"feeds must map names to arrays, found {type(feeds).__name__}")
-        arrays = {}
-        for name, array in feeds.items():
-            if name not in self._accepted:
-                raise RunError(f"no placeholder is named {name!r}; {choices(name, self.inputs)}")
-            if name in state:
-                raise RunError(f"{name!r} is both fed and bound")
-            _check("feed", name, self._accepted[name], array)
-            if name in self._weights:
-                arrays[name] = array
-        if missing := [name for name in self.inputs if name not in arrays and name not in state]:
-            listed = ", ".join(f"{name!r} ({self.inputs[name]})" for name in missing)
-            raise RunError(f"missing a feed or binding for {listed}")
-        return arrays
+    def _as_callee(self, body: Body, *arguments: Array) -> list[Array]:
+        """Run as the program of a function member."""
+        outputs = self._call(dict(zip(body.parameters, arguments, strict=True)), body.outer_sizes)
+        return [outputs[name] for name in body.results]
+
+    def _call(self, feeds: Mapping[str, Array], sizes: Mapping[str, int]) -> dict[str, Array]:
+        return self.run(feeds)
 
     def _acquire(self, state: dict[str, Array]) -> Frame:
         with self._lock:
             for frame in reversed(self._idle):
-                held = frame.state
-                if len(held) == len(state) and all(held.get(n) is a for n, a in state.items()):
+                if frame.holds(state):
                     self._idle.remove(frame)
                     return frame
             # A frame for other state gives way, so that old bindings do not pile up arenas.
             del self._idle[:-1]
-        return Frame(self._body, self.plans, self.executor, self._externals, state)
-
-    def _execute(self, frame: Frame, hooks: list[Hook]) -> None:
-        if not hooks:
-            for inst, step in frame.steps:
-                try:
-                    step()
-                except Exception as error:
-                    raise failure(inst, error) from error
-            return
-        for inst, step in frame.steps:
-            taken_over = [hook.before(inst, frame.memory) for hook in hooks]
-            try:
-                if not any(taken_over):
-                    step()
-            except Exception as error:
-                raise failure(inst, error) from error
-            for hook in reversed(hooks):
-                hook.after(inst, frame.memory)
+        return Frame(self._runner.body, self.plans, self._runner.binder, state)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._recipe is None:
@@ -166,20 +135,3 @@ class Program:
                 "a program that was compiled from IR cannot be pickled; store its text"
             )
         return self._recipe
-
-
-def _leaves_gaps(ir: IRFunction) -> bool:
-    """Whether a run may read memory that it has not written, and so another run's data."""
-    if ir.graph is None or any(node.is_unique for node in ir.graph.nodes):
-        return True
-    return any(inst.predicate is not None for inst in ir)
-
-
-def _check(what: str, name: str, expected: TensorType, array: Any) -> None:
-    if not isinstance(array, np.ndarray | np.generic):
-        found = f"a {type(array).__name__}, not a NumPy array"
-    elif array.dtype != expected.dtype or array.shape != expected.shape:
-        found = f"{array.dtype}{list(array.shape)}"
-    else:
-        return
-    raise RunError(f"{what} {name!r}: expected {expected}, found {found}")

@@ -50,7 +50,7 @@ class GradNode(Node):
         return [v for field, v in zip(each, self.inputs, strict=True) if field.name in names]
 
     def signature(self) -> Sig:
-        return self._matched(self.forward_class, checks=False)
+        return self._signature_of(self.forward_class)
 
     def infer(self, sig: Sig) -> Types:
         forward = self.forward_node()

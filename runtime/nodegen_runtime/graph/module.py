@@ -11,9 +11,13 @@ import numpy as np
 from nodegen_runtime.errors import GraphError, choices
 from nodegen_runtime.graph.node import Node, NodeSet, Value
 from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, SaveNode, StorageNode
+from nodegen_runtime.members import new_dims
 from nodegen_runtime.names import Names
 from nodegen_runtime.provenance import origin_of, origins
 from nodegen_runtime.released import methods
+from nodegen_runtime.shared_arrays import shared
+from nodegen_runtime.sizes.holders import dims_in
+from nodegen_runtime.sizes.size import Guard
 from nodegen_runtime.tensor import Array, DTypeLike, TensorType
 
 S = TypeVar("S", bound=StorageNode)
@@ -72,9 +76,13 @@ class Module:
         return self._own(node, self.constants)
 
     def literal(self, array: Array, name: str = "literal") -> Value:
-        """A constant that takes `array` over. Equal small ones are one node."""
+        """A constant that takes `array` over. Equal small ones are one node.
+
+        Equal large ones share their memory, whichever modules and programs have them.
+        """
         if array.size > _SMALL:
-            return self.create_constant(name, array, copy=False)
+            node = ConstantNode(self._constant_names.unique(name), shared(array))
+            return self._own(node, self.constants)
         key = (array.dtype, array.shape, array.tobytes())
         value = self._literals.get(key)
         if value is None or value.node.parent is not self:
@@ -148,7 +156,9 @@ class Module:
                 rows.append((*row, *origins(node)) if node._origin else row)
                 for value in node.results:
                     numbers[value] = len(numbers)
-            functions.append((function.name, list(function.opsets.values()), rows))
+            functions.append(
+                (function.name, list(function.opsets.values()), rows, *function.guards)
+            )
         placeholders = [(p.name, p.type, p.trainable) for p in self.placeholders.values()]
         return placeholders, [(c.name, c.payload) for c in self.constants.values()], functions
 
@@ -157,8 +167,9 @@ class Module:
         placeholders, constants, functions = state
         values = [self.create_placeholder(n, *t, trainable=flag) for n, t, flag in placeholders]
         values += [self.create_constant(name, array, copy=False) for name, array in constants]
-        for function_name, opsets, rows in functions:
+        for function_name, opsets, rows, *guards in functions:
             function = self.create_function(function_name)
+            function.guards = dict.fromkeys(guards)
             function.opsets.update((opset.name, opset) for opset in opsets)
             for cls, name, inputs, groups, predicate, members, *origin in rows:
                 flat = [values[number] for number in inputs]
@@ -180,6 +191,10 @@ class Function:
         # Side effects happen in the order of these ranks.
         self._ranks: dict[Node, tuple[int, ...]] = {}
         self._next_rank = 0
+        self.guards: dict[Guard, None] = {}
+        """What the code that built the nodes took for granted of their sizes."""
+        self.finders: dict[Node, None] = {}
+        """The nodes that find the size of some Dim when they run."""
         self.tracks_origins = False
         """True while passes run, when a new node stands for others and is not the user's own."""
 
@@ -228,6 +243,8 @@ class Function:
             value.uses.setdefault(node, []).append(place)
         node.parent = self
         self._nodes[node] = None
+        if node._new_dim_fields and new_dims(node):
+            self.finders[node] = None
 
     def check_readable(self, node: Node, value: Value) -> None:
         """Raise GraphError unless a node of this function may read the value."""
@@ -245,6 +262,7 @@ class Function:
             value.uses.pop(node, None)
         node.parent = None
         del self._nodes[node]
+        self.finders.pop(node, None)
         rank = self._ranks.pop(node, None)
         if self.module.journal is not None:
             self.module.journal.append(Change(partial(self._put_back, node, rank)))
@@ -269,6 +287,16 @@ class Function:
             if node in self._ranks and to in self._ranks:
                 self._ranks[node] = self._ranks[to] + self._ranks[node]
 
+    def size_sources(self) -> dict[Node, list[Node]]:
+        """For each node whose members have such sizes, the other nodes that find them."""
+        finder_of = {dim.name: node for node in reversed(self.finders) for dim in new_dims(node)}
+        sources = {}
+        for node in self._nodes if finder_of else ():
+            found = {finder_of.get(name): None for name in dims_in(node.members.values())}
+            if others := [each for each in found if each is not None and each is not node]:
+                sources[node] = others
+        return sources
+
     def ordered(self, roots: Iterable[Node] | None = None) -> list[Node]:
         """All nodes, or those that `roots` need, each after what it depends on.
 
@@ -276,6 +304,7 @@ class Function:
         """
         effects = self.effects if roots is None else []
         earlier = dict(zip(effects[1:], effects, strict=False))
+        size_sources = self.size_sources()
         done: dict[Node, None] = {}
         entered: set[Node] = set()
         for root in self._nodes if roots is None else roots:
@@ -289,6 +318,8 @@ class Function:
                 ]
                 if node in earlier and earlier[node] not in done:
                     waiting.append(earlier[node])
+                if node in size_sources:
+                    waiting += [each for each in size_sources[node] if each not in done]
                 if not waiting:
                     done[stack.pop()] = None
                 elif node in entered:
@@ -339,6 +370,7 @@ class Function:
     def add_copies(self, source: Function, nodes: list[Node], mapping: dict[Value, Value]) -> None:
         """Copy ordered nodes of `source` here, with their storage if the modules differ."""
         self.opsets.update(source.opsets)
+        self.guards.update(source.guards)
         for node in nodes:
             for value in node.dependencies:
                 if value not in mapping:

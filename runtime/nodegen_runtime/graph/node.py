@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 from nodegen_runtime import fields
 from nodegen_runtime.errors import FORMULA_ERRORS, GraphError, SignatureError
 from nodegen_runtime.fields import Field, Groups, Member
+from nodegen_runtime.graph.inference import generalized
 from nodegen_runtime.graph.signature import Dim, Matcher, Sig
-from nodegen_runtime.members import members_key, show_members
+from nodegen_runtime.members import members_key, new_dims, show_members
 from nodegen_runtime.provenance import Origin, describe_origins
+from nodegen_runtime.sizes.holders import agree, dims_in, resolved
+from nodegen_runtime.sizes.recording import Recording, current_recording
+from nodegen_runtime.sizes.size import Guard
 from nodegen_runtime.tensor import BOOL, DTypeSet, TensorType, Typed
 
 T = TypeVar("T")
@@ -73,7 +77,7 @@ class Value(Typed):
         """Make the users of this value read `other` instead, but for `other`'s own node."""
         if not isinstance(other, Value):
             raise GraphError(f"cannot replace {self!r} with {other!r}, which is no value")
-        if other.type != self.type:
+        if other.type != self.type and not agree(other.type, self.type):
             raise GraphError(f"cannot replace {self!r} with {other!r}: the types differ")
         if other.node._origin is None:
             for node in untraced_nodes(other):
@@ -181,7 +185,9 @@ class Node:
     _keeps_types: ClassVar[bool] = False
     """Its lowering asks for the limits of a dtype, and so cannot be built for a wider one."""
     _plain: ClassVar[bool]
-    _memo: ClassVar[dict[Hashable, tuple[list[TensorType], Groups]]]
+    _new_dim_fields: ClassVar[tuple[Member[Any], ...]] = ()
+    _function_fields: ClassVar[tuple[Member[Any], ...]] = ()
+    _memo: ClassVar[dict[Hashable, _Inferred]]
 
     def __init_subclass__(cls) -> None:
         cls.kind = cls.__name__.removesuffix("Node")
@@ -191,6 +197,8 @@ class Node:
         cls.has_lowering = cls.lower is not Node.lower
         cls.is_canonical = cls.only_backend is None
         cls._plain = fields.is_plain(cls.input_fields)
+        cls._new_dim_fields = fields.of_types(cls.member_fields, "new_dim", "new_dims")
+        cls._function_fields = fields.of_types(cls.member_fields, "function")
         cls._memo = {}
 
     def __init__(
@@ -210,7 +218,11 @@ class Node:
         if self.member_fields or members:
             members = fields.convert_members(self.kind, self.member_fields, members)
         self.members = members
-        types, self.result_groups = self._result_types()
+        types, self.result_groups, guards = self._result_types()
+        if guards and current_recording() is None:
+            # No guard is kept while a graph is built, so the types have to hold without them.
+            inference = _Inference.of(self)
+            types = generalized(types, guards, inference.types_at, inference.dims)
         self.results = [Value(self, index, type) for index, type in enumerate(types)]
 
     def infer(self, sig: Sig) -> Types:
@@ -223,7 +235,12 @@ class Node:
 
     def signature(self) -> Sig:
         """What the inputs bind the signature's names to."""
-        return self._matched(type(self), checks=False)
+        return self._signature_of(type(self))
+
+    def _signature_of(self, cls: type[Node]) -> Sig:
+        # Inference has made the same comparisons, and left their guards.
+        with Recording():
+            return self._matched(cls, checks=False)
 
     def _matched(self, cls: type[Node], *, checks: bool) -> Sig:
         """Match the first inputs to an op's signature. Without `checks`, any element type fits."""
@@ -235,7 +252,7 @@ class Node:
                 matcher.match(label, pattern.dtype, pattern.dims, value.type)
         return matcher.sig
 
-    def _result_types(self) -> tuple[list[TensorType], Groups]:
+    def _result_types(self) -> _Inferred:
         # Inference depends on types and members alone, and networks repeat both.
         key: Hashable = tuple([value.type for value in self.inputs])
         if self.members or self.input_groups:
@@ -244,8 +261,35 @@ class Node:
         if found is None:
             if len(self._memo) >= _MEMO_SIZE:
                 self._memo.clear()
-            found = self._memo[key] = self._infer_checked()
+            found = self._infer_recorded()
+            # The table would keep a function's constants alive.
+            if not self._function_fields:
+                self._memo[key] = found
+        if found.guards and (recording := current_recording()) is not None:
+            recording.guards.update(found.guards)
         return found
+
+    def _infer_recorded(self) -> _Inferred:
+        with Recording() as recording:
+            try:
+                types, groups = self._infer_checked()
+            except (GraphError, AttributeError) as error:
+                types, groups = self._infer_on_integers(error)
+        return _Inferred(types, groups, recording.guards)
+
+    def _infer_on_integers(self, error: Exception) -> tuple[list[TensorType], Groups]:
+        """For an `infer` that takes nothing else. It fixes each size, with a guard."""
+        inference = _Inference.of(self)
+        if not inference.dims:
+            raise error
+        sizes = {name: int(dim) for name, dim in inference.dims.items()}
+        try:
+            return inference.twin(sizes)._infer_checked()
+        except GraphError as refusal:
+            if not isinstance(error, GraphError):
+                raise refusal from None
+            examples = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+            raise type(error)(f"{error}\n  with the examples {examples}") from error.__cause__
 
     def _infer_checked(self) -> tuple[list[TensorType], Groups]:
         try:
@@ -264,14 +308,17 @@ class Node:
 
     def verify(self) -> None:
         """Raise GraphError unless the node is valid as it stands."""
-        if self._result_types()[0] != [value.type for value in self.results]:
-            raise GraphError(f"{self}: the inputs and members give {self._result_types()[0]}")
+        types, own = self._result_types().types, [value.type for value in self.results]
+        if types != own and not agree(types, own):
+            raise GraphError(f"{self}: the inputs and members give {types}")
         if self.has_side_effects:
             for value in self.overwritten:
                 if not value.node.is_mutable:
                     raise GraphError(
                         f"{self.kind}: can only overwrite a placeholder, found {value}"
                     )
+        if self.predicate is not None and self._new_dim_fields and new_dims(self):
+            raise GraphError(f"{self.kind}: a node that finds a size cannot have a predicate")
         if self.predicate is not None and self.predicate.dtype not in BOOL:
             raise GraphError(f"{self.kind}: a predicate must be bool, found {self.predicate}")
 
@@ -395,6 +442,44 @@ class Node:
         if self.predicate is not None:
             text += f" if %{self.predicate.name}"
         return text + describe_origins(self)
+
+
+class _Inferred(NamedTuple):
+    types: list[TensorType]
+    groups: Groups
+    guards: Mapping[Guard, None]
+
+
+class _Inference(NamedTuple):
+    """All that decides a node's result types."""
+
+    op: type[Node]
+    types: tuple[TensorType, ...]
+    groups: Groups
+    members: tuple[tuple[str, Any], ...]
+
+    @staticmethod
+    def of(node: Node) -> _Inference:
+        types = tuple(value.type for value in node.inputs)
+        return _Inference(type(node), types, node.input_groups, tuple(node.members.items()))
+
+    @property
+    def dims(self) -> dict[str, Any]:
+        return dims_in([self.types, self.members])
+
+    def twin(self, sizes: Mapping[str, Any]) -> Node:
+        """A node that is fit for inference alone."""
+        twin = object.__new__(self.op)
+        twin.inputs = [Value(twin, 0, type) for type in resolved(self.types, sizes)]
+        twin.input_groups, twin.members = self.groups, dict(resolved(self.members, sizes))
+        return twin
+
+    def types_at(self, sizes: Mapping[str, Any]) -> list[TensorType]:
+        return self.twin(sizes)._result_types().types
+
+    def __repr__(self) -> str:
+        keys = [dim.key for dim in self.dims.values()]
+        return f"{self.op}{self.types}{self.groups}{self.members}{keys}"
 
 
 class Walker:

@@ -64,12 +64,12 @@ class Matcher:
             return None
         known: Any = self.sig.setdefault(name, found)
         source = self._bound_by.setdefault(name, label)
-        if known == found:
-            return None
         if not isinstance(found, tuple):
-            return f"{name} is {known} from {source!r}"
+            return None if known == found else f"{name} is {known} from {source!r}"
         if self._broadcasts and (both := broadcast_shapes(known, found)) is not None:
             self.sig[name] = both
+            return None
+        if known == found:
             return None
         verb = "broadcast with" if self._broadcasts else "equal"
         return f"{name} must {verb} {list(known)} from {source!r}"
@@ -78,9 +78,18 @@ class Matcher:
 def broadcast_shapes(a: Shape, b: Shape) -> Shape | None:
     """The shape that both broadcast to, or None."""
     a, b = (1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b
-    if any(x != y and 1 not in (x, y) for x, y in zip(a, b, strict=True)):
-        return None
-    return tuple(y if x == 1 else x for x, y in zip(a, b, strict=True))
+    both = []
+    for x, y in zip(a, b, strict=True):
+        # A plain 1 goes first, which says nothing of a size that varies.
+        if type(x) is int and x == 1:
+            both.append(y)
+        elif (type(y) is int and y == 1) or x == y or y == 1:
+            both.append(x)
+        elif x == 1:
+            both.append(y)
+        else:
+            return None
+    return tuple(both)
 
 
 def require(holds: object, condition: str) -> None:

@@ -1,6 +1,7 @@
 """Plans where each activation lives, in the host's arena or a device's memory."""
 
 from bisect import bisect_left, insort
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from nodegen_runtime.ir.function import IRFunction, find_memory
 from nodegen_runtime.ir.instruction import Buffer
 from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst, Memory
 from nodegen_runtime.provenance import describe_origins
+from nodegen_runtime.sizes.holders import at_most
 
 ALIGNMENT = 64
 MAX_BYTES = 1 << 40
@@ -43,24 +45,32 @@ class ArenaPlan(NamedTuple):
         return self.offsets[root] + start if root in self.offsets else None
 
 
-def plan_memories(ir: IRFunction) -> dict[str | None, ArenaPlan]:
+def plan_memories(
+    ir: IRFunction, limits: Mapping[str, int] | None = None
+) -> dict[str | None, ArenaPlan]:
     """The plans of the host's arena and of each memory that the IR uses."""
     used = {inst.operands[0].memory: None for inst in ir if type(inst) is AllocActivationInst}
-    return {memory: plan_arena(ir, memory) for memory in {None: None, **used}}
+    return {memory: plan_arena(ir, memory, limits) for memory in {None: None, **used}}
 
 
-def plan_arena(ir: IRFunction, memory: str | None = None) -> ArenaPlan:
-    """Place each activation of the host, or of a memory. The same IR always gets the same plan."""
+def plan_arena(
+    ir: IRFunction, memory: str | None = None, limits: Mapping[str, int] | None = None
+) -> ArenaPlan:
+    """Place each activation of the host, or of a memory. The same IR always gets the same plan.
+
+    There is room for each Dim to reach its `max`, or else its example. `limits` gives them others,
+    and a quicker plan.
+    """
     if memory is not None:
-        return _plan_within(ir, find_memory(ir, memory))
-    blocks, peak = _blocks(ir, None, ALIGNMENT)
-    size, offsets = _plan(blocks, enough=peak * 1.01)
+        return _plan_within(ir, find_memory(ir, memory), limits)
+    blocks, peak = _blocks(ir, None, ALIGNMENT, limits)
+    size, offsets = _plan(blocks, enough=peak * (1.5 if limits else 1.01))
     return ArenaPlan(size, peak, blocks, offsets)
 
 
-def _plan_within(ir: IRFunction, memory: Memory) -> ArenaPlan:
+def _plan_within(ir: IRFunction, memory: Memory, limits: Mapping[str, int] | None) -> ArenaPlan:
     """Wherever the memory is empty a new plan begins, so that a search has few blocks to place."""
-    blocks, peak = _blocks(ir, memory.name, memory.alignment)
+    blocks, peak = _blocks(ir, memory.name, memory.alignment, limits)
     size, offsets = 0, {}
     for group in _overlapping(blocks):
         needed, placed = _plan(group, enough=max(memory.nbytes, peak))
@@ -115,14 +125,16 @@ def _plan(blocks: list[Block], enough: float) -> tuple[int, dict[Buffer, int]]:
     return size, offsets
 
 
-def _blocks(ir: IRFunction, memory: str | None, alignment: int) -> tuple[list[Block], int]:
+def _blocks(
+    ir: IRFunction, memory: str | None, alignment: int, limits: Mapping[str, int] | None
+) -> tuple[list[Block], int]:
     blocks, starts = [], {}
     live = peak = 0
     for number, inst in enumerate(ir):
         if not inst.is_declaration or inst.operands[0].memory != memory:
             continue
         if type(inst) is AllocActivationInst:
-            size = -(-inst.operands[0].nbytes // alignment) * alignment
+            size = -(-at_most(inst.operands[0].nbytes, limits or {}) // alignment) * alignment
             starts[inst.operands[0]] = size, number
             live += size
             peak = max(peak, live)

@@ -9,13 +9,16 @@ from nodegen_runtime.errors import GraphError, choices
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import NodeSet, Value
 from nodegen_runtime.graph.storage import ConstantNode, StorageNode
-from nodegen_runtime.ir.alias import is_whole, root_of
+from nodegen_runtime.ir.alias import is_whole, resolve, root_of
 from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction, View, WeightVar
 from nodegen_runtime.ir.memory import Memory
 from nodegen_runtime.ir.verifier import verify_function
 from nodegen_runtime.names import Names
 from nodegen_runtime.provenance import Origin
 from nodegen_runtime.released import methods
+from nodegen_runtime.sizes.holders import dims_in
+from nodegen_runtime.sizes.recording import Recording
+from nodegen_runtime.sizes.size import Dim, Guard
 from nodegen_runtime.tensor import TensorType
 
 Inst = TypeVar("Inst", bound=Instruction)
@@ -38,6 +41,8 @@ class IRFunction:
         self.opsets: dict[str, NodeSet] = {} if graph is None else dict(graph.opsets)
         self.interface: Interface | None = None
         """If it is None, `interface_of` works it out from the instructions."""
+        self.guards: dict[Guard, None] = {} if graph is None else dict(graph.guards)
+        """What the sizes of a run must satisfy."""
         self.current_origin: Origin | None = None
         """What new instructions stand for. If it is None, they take their neighbour's origin."""
         self.weights: list[WeightVar] = []
@@ -159,13 +164,16 @@ class IRFunction:
 
     def verify(self) -> None:
         """Raise GraphError unless instructions, lifetimes, aliasing and use lists are valid."""
-        verify_function(self.weights, self)
+        with Recording() as recording:
+            verify_function(self.weights, self)
+        recording.pass_on()
 
     def clone(self, name: str, mapping: dict[Buffer, Buffer] | None = None) -> IRFunction:
         """A copy. `mapping` is filled with the copy of each buffer."""
         mapping = {} if mapping is None else mapping
         copy = IRFunction(name, self.graph)
         copy.opsets, copy.interface = dict(self.opsets), self.interface
+        copy.guards = dict(self.guards)
         fresh = copy.buffer_names.legal
         twins = {
             w: WeightVar(fresh(w.name), w.type, w.payload, w.placeholder) for w in self.weights
@@ -199,6 +207,20 @@ def find_memory(ir: IRFunction, name: str) -> Memory:
     if name not in memories:
         raise GraphError(f"no memory is named {name!r}; {choices(name, memories)}")
     return memories[name]
+
+
+def dims_of_instruction(inst: Instruction) -> dict[str, Dim]:
+    """Those in its members, and in its operands' shapes and offsets."""
+    places = [(buffer.shape, resolve(buffer)[1]) for buffer in inst.operands]
+    return dims_in([*places, *inst.members.values()])
+
+
+def ir_dims(ir: IRFunction) -> dict[str, Dim]:
+    """All the Dims of some IR, in the order of their names."""
+    dims = dims_in([*(each.shape for each in ir.weights), *(guard.size for guard in ir.guards)])
+    for inst in ir:
+        dims |= dims_of_instruction(inst)
+    return dict(sorted(dims.items()))
 
 
 def interface_of(ir: IRFunction) -> Interface:

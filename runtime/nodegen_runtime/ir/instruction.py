@@ -136,6 +136,8 @@ class Instruction:
     formula: ClassVar[Any] = None
     """For an op with `compute`: `formula(math, *inputs, **members)` calls `math`'s primitives."""
     _plain: ClassVar[bool]
+    _new_dim_fields: ClassVar[tuple[Member[Any], ...]] = ()
+    _function_fields: ClassVar[tuple[Member[Any], ...]] = ()
 
     def __init_subclass__(cls) -> None:
         cls.kind = cls.__name__.removesuffix("Inst")
@@ -143,6 +145,8 @@ class Instruction:
         cls.member_fields = fields.collect(cls, Member, cls.member_fields)
         cls.is_canonical = cls.only_backend is None
         cls._plain = fields.is_plain(cls.operand_fields)
+        cls._new_dim_fields = fields.of_types(cls.member_fields, "new_dim", "new_dims")
+        cls._function_fields = fields.of_types(cls.member_fields, "function")
 
     def __init__(
         self,
@@ -302,3 +306,12 @@ class Instruction:
         if self.predicate is not None:
             text += f" if %{self.predicate.name}"
         return text + describe_origins(self)
+
+
+def twin_of(inst: Instruction, operands: list[Buffer], members: dict[str, Any]) -> Instruction:
+    """A detached copy that is only to be bound. Nothing is checked or converted."""
+    twin = object.__new__(type(inst))
+    twin.name, twin._origin, twin.operand_groups = inst.name, inst._origin, inst.operand_groups
+    twin.parent = twin.previous = twin.next = twin.predicate = None
+    twin.operands, twin.members = operands, members
+    return twin

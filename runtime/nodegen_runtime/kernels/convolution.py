@@ -16,6 +16,7 @@ from nodegen_runtime.kernels.numerics import (
 )
 from nodegen_runtime.kernels.windows import Window, channels_last, join_shape, split_shape, window
 from nodegen_runtime.opsets.elementwise import tiled
+from nodegen_runtime.sizes.size import larger, smaller
 from nodegen_runtime.tensor import Array, Shape, TensorType
 
 _COLUMN_BYTES = 32 << 20
@@ -56,7 +57,7 @@ def _work_sizes(src: TensorType, win: Window, group: int, layout: str) -> tuple[
     columns = channels * math.prod(win.counts) * math.prod(win.kernels)
     if _is_pointwise(win) or (layout == "NHWC" and 1 < group == channels):
         columns = 0
-    images = min(batch, max(_COLUMN_BYTES // max(columns * src.dtype.itemsize, 1), 1))
+    images = smaller(batch, larger(_COLUMN_BYTES // larger(columns * src.dtype.itemsize, 1), 1))
     return images, images * padded, images * columns
 
 

@@ -11,6 +11,8 @@ import numpy as np
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.signature import broadcast_shapes, require
 from nodegen_runtime.ir.instruction import Buffer
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.size import Size
 from nodegen_runtime.tensor import Array, DType, Shape, number_as
 
 if TYPE_CHECKING:
@@ -31,8 +33,8 @@ def axis_index(axis: int, rank: int) -> int:
 
 
 def reshaped(given: Shape, shape: Sequence[int]) -> Shape:
-    require(min(shape, default=0) >= -1 and list(shape).count(-1) <= 1, "at most one -1 in shape")
-    size, known = math.prod(given), abs(math.prod(shape))
+    require(all(dim >= -1 for dim in shape) and shape.count(-1) <= 1, "at most one -1 in shape")
+    size, known = math.prod(given), math.prod(dim for dim in shape if dim != -1)
     result = tuple(size // known if dim == -1 and known else dim for dim in shape)
     require(-1 not in result and math.prod(result) == size, f"a shape of {size} elements")
     return result
@@ -52,7 +54,7 @@ def inverse_perm(perm: Sequence[int]) -> Shape:
 
 
 def moves_no_data(shape: Shape, perm: Sequence[int]) -> bool:
-    moved = [axis for axis in perm if shape[axis] != 1]
+    moved = [axis for axis in perm if not same(shape[axis], 1)]
     return moved == sorted(moved)
 
 
@@ -62,7 +64,7 @@ def broadcasts_to(given: Shape, shape: Shape) -> bool:
 
 def holds_number(dtype: DType, value: float) -> bool:
     """Raises GraphError, which names both, if the element type has no such value."""
-    number_as(value, dtype)
+    number_as(0 if isinstance(value, Size) else value, dtype)
     return True
 
 

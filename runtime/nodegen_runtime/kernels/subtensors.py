@@ -11,6 +11,7 @@ import numpy as np
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.ir.instruction import Buffer
 from nodegen_runtime.kernels.shape import axis_index
+from nodegen_runtime.sizes.size import larger
 from nodegen_runtime.tensor import Array, Shape, TensorType
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def _steps(steps: Shape, rank: int) -> Shape:
 def box_ends(starts: Shape, shape: Shape, steps: Shape) -> Shape:
     """One past the last element of a box."""
     each = zip(starts, shape, _steps(steps, len(shape)), strict=True)
-    return tuple(start + max((size - 1) * step + 1, 0) for start, size, step in each)
+    return tuple(start + larger((size - 1) * step + 1, 0) for start, size, step in each)
 
 
 def _box(array: Array, starts: Shape, shape: Shape, steps: Shape) -> Array:
@@ -56,7 +57,9 @@ def sliced(shape: Shape, starts: Shape, ends: Shape, steps: Shape) -> Shape:
     require(0 not in steps, "steps of at least 1")
     each = zip(starts, ends, shape, strict=True)
     require(all(start <= end <= size for start, end, size in each), "starts <= ends <= shape")
-    return tuple(map(len, map(range, starts, ends, steps)))
+    return tuple(
+        -((start - end) // step) for start, end, step in zip(starts, ends, steps, strict=True)
+    )
 
 
 def verify_insert(

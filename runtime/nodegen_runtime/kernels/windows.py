@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nodegen_runtime.graph.signature import require
+from nodegen_runtime.sizes.size import smaller
 from nodegen_runtime.tensor import Array, Shape
 
 
@@ -92,6 +93,6 @@ def window(
         room = size + pads[axis] + pads[rank + axis] - (kernels[axis] - 1) * dilations[axis] - 1
         count = (room + (stride - 1) * ceil_mode) // stride + 1
         # Rounding up never adds a window that starts past the input.
-        counts.append(count - (ceil_mode and (count - 1) * stride >= size + pads[axis]))
+        counts.append(smaller(count, -((size + pads[axis]) // -stride)) if ceil_mode else count)
         require(counts[-1] > 0, f"a window that fits the padded input in spatial axis {axis}")
     return Window(sizes, kernels, strides, dilations, pads[:rank], pads[rank:], tuple(counts))

@@ -30,7 +30,7 @@ def broadcast_to_first(inst: Instruction) -> None:
     shape = inst.operands[0].type.shape
     for buffer in inst.operands:
         other = buffer.type.shape
-        if other and other != shape and broadcast_shapes(other, shape) != shape:
+        if other and other is not shape and broadcast_shapes(other, shape) != shape:
             raise GraphError(f"{buffer!r} does not broadcast to {list(shape)}")
 
 

@@ -14,6 +14,7 @@ from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import NO_MEMBERS, Node, Value
 from nodegen_runtime.graph.storage import SaveNode
 from nodegen_runtime.opsets.opset import OpSet
+from nodegen_runtime.sizes.size import Size
 from nodegen_runtime.tensor import ANY, BOOL, DTYPES, DType, DTypeLike, as_dtype, number_as
 
 N = TypeVar("N", bound=Node)
@@ -53,7 +54,10 @@ class BaseGraphBuilder:
         return self.function.module.create_constant(name, data)
 
     def scalar(self, number: float, dtype: DTypeLike) -> Value:
-        """A constant of rank 0."""
+        """A constant of rank 0. A size that varies gives a node."""
+        if isinstance(number, Size):
+            splat: Value = self.function.builder("nodegen_ops").splat((), number, dtype)
+            return splat
         array = number_as(number, as_dtype(dtype))
         # Within its range, even bfloat16 rounds by less than a hundredth.
         if abs(array.item() - number) > abs(number) / 100:
@@ -104,7 +108,7 @@ class BaseGraphBuilder:
             if type(entry) is Value:
                 continue
             try:
-                if not isinstance(entry, int | float | np.integer | np.floating | np.bool_):
+                if not isinstance(entry, int | float | Size | np.integer | np.floating | np.bool_):
                     hint = "; wrap it in `constant`" if isinstance(entry, np.ndarray) else ""
                     raise GraphError(f"expected a value or a number, found {type(entry)}{hint}")
                 if variable not in partners:
@@ -123,7 +127,7 @@ def _natural_dtype(cls: type[Node], variable: str, numbers: list[Any]) -> DType:
     if variable in DTYPES and variable not in cls.type_variables:
         return DTYPES[variable]
     names = ["float32", *DTYPES]
-    if all(isinstance(number, int | np.integer) for number in numbers):
+    if all(isinstance(number, int | Size | np.integer) for number in numbers):
         names.insert(0, "int64")
     if all(isinstance(number, bool | np.bool_) for number in numbers):
         names.insert(0, "bool")

@@ -21,6 +21,11 @@ class Backend:
     own_opsets: Sequence[OpSet] = ()
     """Op sets that the backend needs, whether or not the function was built with them."""
 
+    @property
+    def takes_varying_sizes(self) -> bool:
+        """Whether its hooks and its executor work on a `Size`. If not, each size is compiled."""
+        return type(self) is Backend
+
     def edit_pipeline(self, passes: list[Pass]) -> Sequence[Pass]:
         """The passes to run, given the standard ones with the packs' stages among them."""
         return passes

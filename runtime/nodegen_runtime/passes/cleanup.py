@@ -4,6 +4,7 @@ from nodegen_runtime.ir.alias import is_whole, lives, root_of
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Buffer, Instruction, View
 from nodegen_runtime.ir.memory import DeallocActivationInst, TensorViewInst, is_transfer
+from nodegen_runtime.members import new_dims
 
 
 def remove_dead_stores(ir: IRFunction) -> None:
@@ -11,7 +12,7 @@ def remove_dead_stores(ir: IRFunction) -> None:
     live: set[Buffer] = set(ir.weights)
     for inst in reversed(ir.body):
         pairs = list(zip(inst.operand_specs, inst.operands, strict=True))
-        needed = inst.has_side_effects or is_transfer(inst)
+        needed = inst.has_side_effects or is_transfer(inst) or bool(new_dims(inst))
         unread = []
         for spec, buffer in pairs:
             if spec.writes:

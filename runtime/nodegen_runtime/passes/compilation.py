@@ -23,6 +23,7 @@ from nodegen_runtime.passes.rewriter import BUILT_IN_RULES, BoundRule, Rewriter
 from nodegen_runtime.passes.scheduler import schedule
 from nodegen_runtime.passes.statistics import Statistics
 from nodegen_runtime.provenance import origin_of
+from nodegen_runtime.sizes.recording import Recording
 
 Observer: TypeAlias = Callable[[str, Function | IRFunction], None]
 SIMPLIFY = "simplify"
@@ -216,7 +217,10 @@ class Compilation:
     # The IR
 
     def share_memory(self, change: Callable[[IRFunction], None]) -> None:
-        change(self.ir)
+        # Sizes that happen to be equal at the examples are no reason to share memory.
+        with Recording(seeks_equals=False) as recording:
+            change(self.ir)
+        recording.pass_on()
         self._has_loose_declarations = True
 
     def place_declarations(self) -> None:

@@ -1,23 +1,22 @@
 """`compile` and `run_passes`: they choose the backend and the passes, and run them."""
 
-import gc
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable
+from itertools import takewhile
 
 from nodegen_runtime.errors import CompileError, choices
 from nodegen_runtime.execution.frame import Externals
 from nodegen_runtime.execution.program import Program
-from nodegen_runtime.graph.module import Function, Module
-from nodegen_runtime.ir.function import IRFunction, interface_of
-from nodegen_runtime.opsets.kernels import backend_kernels
+from nodegen_runtime.graph.module import Function
+from nodegen_runtime.graph.resizing import pruned
+from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.opsets.opset import OpSet, import_name, opsets_of
 from nodegen_runtime.passes.backend import Backend
 from nodegen_runtime.passes.compilation import Compilation, Observer
-from nodegen_runtime.passes.kinds import Pass
+from nodegen_runtime.passes.job import Job, attach_first, collector_paused
 from nodegen_runtime.passes.pipeline import IRGEN, Pipeline
 from nodegen_runtime.passes.statistics import Statistics
-from nodegen_runtime.tensor import TensorType
+from nodegen_runtime.sizes.recording import Recording
 
 
 def compile(
@@ -39,16 +38,9 @@ def compile(
     """
     _check_arguments("compile", function, statistics)
     chosen = find_backend(function, backend)
-    with _collector_paused():
-        work = _private_copy(function, chosen)
-        pipeline = Pipeline(opsets_of(work), chosen)
-        skipped = pipeline.skipped(skip)
-        passes = _running(pipeline, optimize, skipped)
-        if isinstance(work, IRFunction):
-            passes = passes[passes.index(IRGEN) + 1 :]
-        compilation = Compilation(work, chosen, optimize, skipped, statistics, observer)
-        compilation.run(passes)
-        return _load(compilation, _accepted(function), dict(externals or {}))
+    skip = skip if isinstance(skip, str) or not isinstance(skip, Iterable) else list(skip)
+    job = Job(chosen, optimize, dict(externals or {}), skip)
+    return job.program(function, observer, statistics)
 
 
 def run_passes(
@@ -66,30 +58,36 @@ def run_passes(
     _check_arguments("run_passes", subject, statistics)
     chosen = find_backend(subject, backend)
     subject.verify()
-    _attach_first(subject, chosen.own_opsets)
+    names = passes if isinstance(passes, str) or not isinstance(passes, Iterable) else list(passes)
+    attach_first(subject, chosen.own_opsets)
     pipeline = Pipeline(opsets_of(subject), chosen)
     skipped = pipeline.skipped(skip)
+    running = [each for each in pipeline.chosen(names) if each.name not in skipped]
+    if isinstance(subject, Function):
+        on_graph = takewhile(lambda each: each is not IRGEN, running)
+        _run_in_bodies(subject, [each.name for each in on_graph], chosen, skipped, statistics)
     compilation = Compilation(subject, chosen, True, skipped, statistics)
-    with _collector_paused():
-        compilation.run([each for each in pipeline.chosen(passes) if each.name not in skipped])
+    with collector_paused(), Recording() as recording:
+        compilation.run(running)
+    for each in (subject, compilation.subject):
+        each.guards.update(recording.guards)
     return compilation.subject
 
 
-def compile_again(
-    work: Function,
+def _run_in_bodies(
+    function: Function,
+    passes: list[str],
     backend: Backend,
-    optimize: bool,
-    accepted: dict[str, TensorType],
-    externals: Externals,
-    skipped: Collection[str] = (),
-) -> Program:
-    """What unpickling a program calls, with the graph as it was just before `irgen`."""
-    _attach_first(work, backend.own_opsets)
-    passes = _running(Pipeline(opsets_of(work), backend), optimize, skipped)
-    compilation = Compilation(work, backend, optimize, skipped)
-    with _collector_paused():
-        compilation.run(passes[passes.index(IRGEN) :])
-        return _load(compilation, accepted, externals)
+    skipped: list[str],
+    statistics: Statistics | None,
+) -> None:
+    for node in function.nodes:
+        for field in node._function_fields:
+            body = node.members[field.name]
+            copy = pruned(body.function)
+            copy.opsets = {**function.opsets, **copy.opsets}
+            run_passes(copy, passes, backend, skip=skipped, statistics=statistics)
+            node.set_member(field.name, body.with_function(copy))
 
 
 def find_backend(subject: Function | IRFunction, backend: str | Backend) -> Backend:
@@ -129,63 +127,3 @@ def _check_arguments(caller: str, subject: object, statistics: object) -> None:
         raise CompileError(f"{caller} takes a Function or an IRFunction, found {found}")
     if statistics is not None and not isinstance(statistics, Statistics):
         raise CompileError(f"statistics: expected an instance of Statistics, found {statistics!r}")
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes many objects that all stay, so collections would only cost time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-def _private_copy(subject: Function | IRFunction, backend: Backend) -> Function | IRFunction:
-    work: Function | IRFunction
-    if isinstance(subject, IRFunction):
-        subject.verify()
-        work = subject.clone(subject.name)
-        # Passes may remove the instructions from which it would be worked out.
-        work.interface = interface_of(subject)
-    else:
-        work = Module().create_function(subject.name)
-        work.add_copies(subject, subject.verify(), {})
-    _attach_first(work, backend.own_opsets)
-    return work
-
-
-def _attach_first(subject: Function | IRFunction, opsets: Sequence[OpSet]) -> None:
-    """A backend's op sets go before the user's packs, whose rules then come first."""
-    own = {each.name: each for opset in opsets for each in opset.lineage}
-    subject.opsets = {**own, **subject.opsets}
-
-
-def _running(pipeline: Pipeline, optimize: bool, skipped: Collection[str]) -> list[Pass]:
-    passes = [each for each in pipeline.passes if each.name not in skipped]
-    return [each for each in passes if optimize or each.required]
-
-
-def _accepted(subject: Function | IRFunction) -> dict[str, TensorType]:
-    """A program may be fed any placeholder of the user's module, read or not."""
-    if isinstance(subject, IRFunction):
-        return dict(interface_of(subject).accepted)
-    return {name: node.type for name, node in subject.module.placeholders.items()}
-
-
-def _load(
-    compilation: Compilation, accepted: dict[str, TensorType], externals: Externals
-) -> Program:
-    ir, backend = compilation.ir, compilation.backend
-    ir.interface = interface_of(ir)._replace(accepted=accepted)
-    ir.verify()
-    backend.verify(ir)
-    executor = backend.load(ir)
-    if kernels := backend_kernels(ir, backend.name):
-        executor._backend_kernels = kernels
-    if compilation.graph is None:
-        return Program(ir, executor, externals, None)
-    settings = (backend, compilation.optimize, accepted, externals, sorted(compilation.skipped))
-    return Program(ir, executor, externals, (compile_again, (compilation.graph, *settings)))

@@ -6,9 +6,10 @@ import numpy as np
 
 from nodegen_runtime.errors import CompileError, NodegenError
 from nodegen_runtime.execution.executor import Executor
-from nodegen_runtime.execution.frame import Frame, failure
+from nodegen_runtime.execution.frame import Binder, Frame, failure
 from nodegen_runtime.graph.module import Function, Module
 from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.graph.resizing import dims_of
 from nodegen_runtime.graph.storage import SaveNode
 from nodegen_runtime.ir.alias import is_whole, root_of
 from nodegen_runtime.ir.arena import plan_memories
@@ -19,6 +20,7 @@ from nodegen_runtime.passes.backend import Backend
 from nodegen_runtime.passes.cleanup import place_declarations
 from nodegen_runtime.passes.lowering import lower
 from nodegen_runtime.passes.memory import MEMORY_PASSES
+from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.tensor import Array
 
 _FOLD_ALWAYS = 1024
@@ -28,6 +30,8 @@ _FOLD_VECTORS = 65536
 
 
 def is_worth_folding(node: Node) -> bool:
+    if dims_in([*node.members.values(), *(value.shape for value in node.results)]):
+        return False
     given = sum(value.size for value in node.inputs)
     return all(
         value.size <= max(given, _FOLD_VECTORS if value.size in value.shape else _FOLD_ALWAYS)
@@ -53,12 +57,15 @@ def computed(values: Sequence[Value]) -> list[Array]:
     inputs = [mapping.get(value) or work.module.adopt(value) for value in values]
     if needed := list(work.module.placeholders):
         raise CompileError(f"cannot evaluate what depends on the placeholder {needed[0]!r}")
+    work.guards.clear()
+    if dims := dims_of(work):
+        raise CompileError(f"cannot evaluate what depends on the size {next(iter(dims))!r}")
     for index, value in enumerate(inputs):
         work.add(SaveNode((value, work.module.create_placeholder(str(index), *value.type))))
     for node in work.nodes:
         node.rewire(node.inputs, None)
     cases = cases_for(work.opsets.values(), None)
-    lower(work, lambda node: type(node) not in cases)
+    lower(work, lambda node: type(node) not in cases or bool(node._function_fields))
     ir = IRGen(work, cases).run(work.ordered(), Backend().generate)
     weights = list(ir.weights)
     for optimize in MEMORY_PASSES.values():
@@ -75,7 +82,7 @@ def computed(values: Sequence[Value]) -> list[Array]:
 
 def _run(ir: IRFunction) -> dict[str, Array]:
     body, outputs = ir.body, set(ir.placeholders)
-    frame = Frame(body, plan_memories(ir), Executor(), {}, {})
+    frame = Frame(body, plan_memories(ir), Binder(Executor(), {}, {}), {})
     memory, constants = frame.memory, set(ir.constants)
     for inst, step in frame.steps:
         roots = [root_of(buffer) for buffer in inst.operands if is_whole(buffer)]

@@ -11,6 +11,7 @@ from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.passes.precision import can_widen, in_float32, rounds_twice
 from nodegen_runtime.provenance import origin_of
+from nodegen_runtime.sizes.holders import agree
 
 _MAX_DEPTH = 200
 
@@ -43,7 +44,7 @@ def expand(
         return as_results(subject, subject.lower(builder))
 
     def fits(values: list[Value]) -> bool:
-        return [getattr(v, "type", v) for v in values] == [v.type for v in node.results]
+        return agree([getattr(v, "type", v) for v in values], [v.type for v in node.results])
 
     try:
         with Transaction(function.module) as transaction:

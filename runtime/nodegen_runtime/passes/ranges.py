@@ -8,6 +8,7 @@ from nodegen_runtime.errors import NodegenError
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import ConstantNode
 from nodegen_runtime.passes.folding import computed, is_worth_folding
+from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.tensor import FLOAT, Array
 
 _LEAST_NORMAL = {"float16": 2.0**-14, "float64": 2.0**-1022}
@@ -20,7 +21,7 @@ def leaves_range(built: Sequence[Node]) -> bool:
     for node in built:
         sources = [value.node for value in node.inputs]
         is_known = all(type(source) is ConstantNode or source in constant for source in sources)
-        if is_known and node._is_foldable:
+        if is_known and node._is_foldable and not dims_in(node.members.values()):
             constant.add(node)
             if not (node._is_exact or node.is_unique or node.has_side_effects):
                 values += [v for v in node.results if v.dtype in FLOAT and is_worth_folding(node)]

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
 from nodegen_runtime.editing import Transaction, erase_dead, is_dead, pass_origins_on
@@ -16,6 +17,7 @@ from nodegen_runtime.passes.folding import fold, is_worth_folding
 from nodegen_runtime.passes.lowering import as_results, inherit, lower, pass_name_on
 from nodegen_runtime.passes.ranges import leaves_range
 from nodegen_runtime.provenance import origin_of
+from nodegen_runtime.sizes.recording import Recording, current_recording
 
 FOLD = "FoldConstants"
 MERGE = "MergeEqualNodes"
@@ -24,6 +26,7 @@ BUILT_IN_RULES = (FOLD, MERGE, REMOVE)
 """What the rewriter does by itself, under the names that `skip` and the statistics use."""
 
 
+_NO_RECORDING = nullcontext()
 Keeps: TypeAlias = set[tuple[type[Node], type[Node]]]
 
 
@@ -49,6 +52,7 @@ class Rewriter:
     ) -> None:
         self._function, self._will_lower, self._fired = function, will_lower, fired
         self._folds, self._merges, self._removes = (name not in skipped for name in BUILT_IN_RULES)
+        self._recording = current_recording()
         self._queue: deque[Node] = deque()
         self._queued: set[Node] = set()
         self._seen: dict[Hashable, Node] = {}
@@ -163,9 +167,11 @@ class Rewriter:
         with Transaction(self._function.module) as transaction:
             for rule, builder in rules:
                 builder._has_lost_a_number = False
-                values = _replacement(rule, builder, node)
+                with Recording() if self._recording else _NO_RECORDING as attempt:
+                    values = _replacement(rule, builder, node)
                 if values and not (builder._has_lost_a_number or leaves_range(transaction.added)):
-                    break
+                    if attempt is None or self._adopts(attempt):
+                        break
                 transaction.roll_back()
             else:
                 return
@@ -180,6 +186,17 @@ class Rewriter:
         erased = self._replace(node, values, added)
         if added:
             pass_origins_on(erased, added, values[0].node)
+
+    def _adopts(self, attempt: Recording) -> bool:
+        """Keep the guards of a rule that applies, unless it only does so for chance equalities.
+
+        A rule that does not apply needs none, since the graph is right without it.
+        """
+        known = self._recording.guards if self._recording else {}
+        if any(guard.relation == "==" and guard not in known for guard in attempt.guards):
+            return False
+        attempt.pass_on()
+        return True
 
     def _replace(self, node: Node, values: Sequence[Value], added: list[Node]) -> list[Node]:
         users = _users(node)
@@ -198,6 +215,10 @@ class Rewriter:
             for value in user.results:
                 if len(value.uses) <= 2:
                     self._push(value.uses)
+        if node in self._function.finders:
+            # Its replacement finds the sizes now.
+            self._function.erase(node)
+            return [node, *erase_dead(self._function, [v.node for v in node.dependencies])]
         return self._erase(node)
 
     def _erase(self, root: Node) -> list[Node]:

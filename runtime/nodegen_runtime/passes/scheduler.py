@@ -2,6 +2,7 @@
 
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node
+from nodegen_runtime.sizes.size import example_of
 
 
 def schedule(function: Function, ordered: list[Node]) -> list[Node]:
@@ -23,6 +24,7 @@ class _Scheduler:
         self.users: dict[Node, dict[Node, None]] = {}
         self.missing: dict[Node, int] = {}
         self.after_effect: set[Node] = set()
+        self.size_sources = function.size_sources()
         for node in ordered:
             self._measure(node)
         self.freed = dict.fromkeys(ordered, 0)
@@ -34,6 +36,8 @@ class _Scheduler:
     def _measure(self, node: Node) -> None:
         size, need, users = self.bytes, self.need, self.users
         sources = [*{value.node: None for value in node.dependencies if value.node in size}]
+        if node in self.size_sources:
+            sources += [each for each in self.size_sources[node] if each not in sources]
         if len(sources) > 1:
             sources.sort(key=lambda source: size[source] - need[source])
         held = peak = 0
@@ -41,7 +45,7 @@ class _Scheduler:
             peak = max(peak, held + need[source])
             held += size[source]
             users[source][node] = None
-        size[node] = sum([value.type.nbytes for value in node.results])
+        size[node] = example_of(sum([value.type.nbytes for value in node.results]))
         need[node] = max(peak, held + size[node])
         self.sources[node], self.missing[node], users[node] = sources, len(sources), {}
         if node.has_side_effects or not self.after_effect.isdisjoint(sources):

@@ -9,6 +9,8 @@ from nodegen_runtime.ir.alias import Life, identical, is_whole, lives, resolve, 
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction, View
 from nodegen_runtime.ir.memory import CopyInst, is_transfer, uses_device_memory
+from nodegen_runtime.members import new_dims
+from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import TensorType
 
 
@@ -115,6 +117,7 @@ def write_through_copies(ir: IRFunction) -> None:
     merges = _Merges(ir, body)
     assembled = _assembled(body, merges.lives)
     accessed: dict[Buffer, int] = {}
+    last_finder = max((at for at, inst in enumerate(body) if new_dims(inst)), default=-1)
     for position, inst in enumerate(body):
         if type(inst) is CopyInst and inst.predicate is None and not is_transfer(inst):
             source, home = merges.movable(inst.src), merges.locate(inst.dest)[0]
@@ -124,7 +127,9 @@ def write_through_copies(ir: IRFunction) -> None:
                     (life.last == position or merges.lives[home].last_write == position)
                     and _may_start_in(body, life.first, source, inst.dest, accessed.get(home, -1))
                 )
-                if life.last_write < position and is_free:
+                # A place that depends on a size is not known before an instruction finds that.
+                is_known = life.first > last_finder or type(resolve(inst.dest)[1]) is int
+                if life.last_write < position and is_free and is_known:
                     merges.merge(source, inst.dest)
                     accessed[home] = max(accessed.get(home, -1), life.last)
                     ir.erase(inst)
@@ -166,7 +171,8 @@ def _assembled(body: list[Instruction], known: dict[Buffer, Life]) -> set[Buffer
     found: set[Buffer] = {
         root
         for root, parts in ranges.items()
-        if type(root) is Activation and all(a[1] <= b[0] for a, b in pairwise(sorted(parts)))
+        if type(root) is Activation
+        and all(a[1] <= b[0] for a, b in pairwise(sorted(parts, key=_examples)))
     }
     for position, inst in enumerate(body if found else ()):
         is_part = type(inst) is CopyInst and not is_whole(inst.dest)
@@ -175,6 +181,10 @@ def _assembled(body: list[Instruction], known: dict[Buffer, Life]) -> set[Buffer
             if position <= known[root].last_write:
                 found.discard(root)
     return found
+
+
+def _examples(part: tuple[int, int]) -> tuple[int, int]:
+    return example_of(part[0]), example_of(part[1])
 
 
 def run_in_place(ir: IRFunction) -> None:

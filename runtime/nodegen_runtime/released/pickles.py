@@ -1,6 +1,7 @@
 """What the first release's pickled programs call."""
 
-from nodegen_runtime.passes.driver import compile, compile_again
+from nodegen_runtime.passes.driver import compile
+from nodegen_runtime.passes.job import compile_again
 
 _generate = compile_again
 

@@ -10,6 +10,7 @@ from nodegen_runtime.graph.signature import broadcast_shapes
 from nodegen_runtime.ir.instruction import Instruction
 from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
 from nodegen_runtime.opsets.irgen import IRGen
+from nodegen_runtime.sizes.holders import same
 
 if TYPE_CHECKING:
     from nodegen_runtime.rewrites.protocols import Builder, IRBuilder
@@ -34,10 +35,15 @@ def unbroadcast(self: BaseGraphBuilder, grad: Value, like: Value) -> Value:
     if both is None or grad.dtype != like.dtype:
         raise GraphError(f"{grad!r} cannot be the gradient of {like!r}")
     target = (1,) * (len(both) - like.ndim) + like.shape
-    if grad.shape != both:
+    if not same(grad.shape, both):
         grad = g.broadcast(grad, both)
-    if axes := [axis for axis, size in enumerate(target) if size != both[axis]]:
+    if axes := [axis for axis, size in enumerate(target) if _is_spread(size, both[axis])]:
         grad = g.sum(grad, axes, keepdims=True)
-    if grad.shape != like.shape:
+    if not same(grad.shape, like.shape):
         grad = g.reshape(grad, like.shape)
     return grad
+
+
+def _is_spread(size: int, whole: int) -> bool:
+    """A sum over an axis whose size varies is right even where that is 1."""
+    return not same(whole, 1) if same(size, 1) else size != whole

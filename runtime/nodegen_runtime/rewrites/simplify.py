@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.sizes.size import Size
 
 if TYPE_CHECKING:
     from nodegen_runtime.rewrites.protocols import Builder
@@ -46,7 +47,9 @@ def narrow_inputs(g: Builder, node: Node) -> Value | None:
         return None
     inputs = list(node.inputs)
     for index, value in enumerate(inputs):
-        if splat := producer(g, value, "Splat"):
+        # A size that varies is a splat of rank 0 already.
+        splat = producer(g, value, "Splat")
+        if splat and (value.ndim or not isinstance(splat.members["value"], Size)):
             inputs[index] = g.scalar(splat.members["value"], value.dtype)
         elif broadcast := producer(g, value, "Broadcast"):
             inputs[index] = broadcast.inputs[0]

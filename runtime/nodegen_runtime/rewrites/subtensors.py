@@ -9,6 +9,7 @@ from nodegen_runtime.graph.node import Value
 from nodegen_runtime.ir.instruction import Instruction
 from nodegen_runtime.kernels.subtensors import box_ends, repeated, with_size
 from nodegen_runtime.opsets.irgen import IRGen
+from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.tensor import Shape
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 
 
 def irgen_insert(irgen: IRGen, builder: IRBuilder, node: InsertTensor) -> Instruction:
-    if node.small.size * node.count < node.big.size:
+    if not same(node.small.size * node.count, node.big.size):
         dest = irgen.updated(node.result, node.big)
     else:
         dest = irgen.allocate(node.result)

@@ -1,29 +1,24 @@
 """Recognises attention, with the reshapes and transposes around it, once formulas are fused."""
 
-from typing import Any, TypeAlias, TypeVar
-
-import numpy as np
+from typing import TypeVar
 
 import nodegen_c_ops
 from nodegen_c_ops import CLoopNode, CMatMulNode
-from nodegen_c_reference.fused import Strided
-from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_c_reference.fused import Strided, flipped
+from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_ops import (
     DivNode,
-    GatherNode,
     MulNode,
-    ReshapeNode,
-    SliceNode,
     SoftMaxNode,
     TransposeNode,
 )
 from nodegen_runtime import Function, Node, Value, editing
-from nodegen_runtime.tooling import payload
+from nodegen_runtime.tooling import payload, same
 from nodegen_toolkit.c_backend.plans import dense_strides
 from nodegen_toolkit.c_backend.products import LONGEST_SUM
+from nodegen_toolkit.c_backend.views import ViewNode, followed
 
 N = TypeVar("N", bound=Node)
-ViewNode: TypeAlias = ReshapeNode | TransposeNode | SliceNode | GatherNode
 
 _LONGEST_CHAIN = 12
 
@@ -60,8 +55,8 @@ def _fuse(function: Function, softmax: SoftMaxNode) -> None:
         return
     # A classifier's softmax may lie between two products too, but their weights are packed once.
     is_constant = payload(first.rhs) is not None or payload(second.rhs) is not None
-    is_long = max(softmax.result.shape[-1], *first.lhs.shape[-2:]) > LONGEST_SUM
-    if is_constant or is_long or second.result.shape[:-1] != softmax.result.shape[:-1]:
+    is_long = any(size > LONGEST_SUM for size in (softmax.result.shape[-1], *first.lhs.shape[-2:]))
+    if is_constant or is_long or not same(second.result.shape[:-1], softmax.result.shape[:-1]):
         return
     result, perm = second.result, tuple(range(rank))
     after = _only_user(result, TransposeNode)
@@ -90,7 +85,11 @@ def _fuse(function: Function, softmax: SoftMaxNode) -> None:
 def _look_through(value: Value, flip: bool, *, scales: bool) -> tuple[Value, Strided, float]:
     """The furthest value that `value` is a strided view of, times a number if `scales`."""
     chain: list[ViewNode] = []
-    found = value, _view(value, chain, flip), 1.0
+    found = (
+        value,
+        Strided(0, flipped(value.shape, flip), flipped(dense_strides(value.shape), flip)),
+        1.0,
+    )
     scale = 1.0
     while len(chain) < _LONGEST_CHAIN and value.node.predicate is None:
         node = value.node
@@ -102,10 +101,10 @@ def _look_through(value: Value, flip: bool, *, scales: bool) -> tuple[Value, Str
             chain.insert(0, node)
         else:
             break
-        try:
-            found = value, _view(value, chain, flip), scale
-        except ValueError:
+        view = _view(value, chain, flip)
+        if view is None:
             break
+        found = value, view, scale
     return found
 
 
@@ -123,29 +122,8 @@ def _factor(node: Node) -> tuple[Value, float] | None:
     return None
 
 
-def _view(base: Value, chain: list[ViewNode], flip: bool) -> Strided:
-    """Follow the nodes with an array that is never read. ValueError says that one must copy."""
-    origin = np.empty(1, FLOAT32)
-    array = Strided(0, base.shape, dense_strides(base.shape)).over(origin)
+def _view(base: Value, chain: list[ViewNode], flip: bool) -> Strided | None:
+    view: Strided | None = Strided(0, base.shape, dense_strides(base.shape))
     for node in chain:
-        index: tuple[Any, ...]
-        if isinstance(node, ReshapeNode):
-            array = array.reshape(node.result.shape, copy=False)
-        elif isinstance(node, TransposeNode):
-            array = array.transpose(node.perm)
-        elif isinstance(node, SliceNode):
-            index = (*map(slice, node.starts, node.ends, node.steps or [1] * array.ndim), ...)
-            array = array[index]
-        else:
-            index = (*[slice(None)] * (node.axis % array.ndim), _single_index(node), ...)
-            array = array[index]
-    array = array.mT if flip else array
-    start = array.ctypes.data - origin.ctypes.data
-    return Strided(start // 4, array.shape, tuple(stride // 4 for stride in array.strides))
-
-
-def _single_index(node: GatherNode) -> int:
-    index = payload(node.indices)
-    if index is None or index.ndim or int(index) not in range(node.data.shape[node.axis]):
-        raise ValueError("only a Gather of one constant index, which is in range, is a view")
-    return int(index)
+        view = view and followed(view, node)
+    return view and Strided(view.start, flipped(view.shape, flip), flipped(view.strides, flip))

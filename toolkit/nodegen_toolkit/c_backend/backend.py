@@ -31,6 +31,10 @@ class CBackend(Backend):
             raise CompileError(f"compiler: expected a command as a string, found {compiler!r}")
         self.threads, self.compiler = threads, compiler
 
+    @property
+    def takes_varying_sizes(self) -> bool:
+        return type(self) is CBackend
+
     def transform(self, function: Function) -> None:
         fuse_formulas(function)
         fuse_attention(function)

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from nodegen_runtime import GraphError, TensorType
+from nodegen_runtime import GraphError, Size, TensorType
 from nodegen_runtime.loops import REDUCTIONS, Loops, Nest, Term, loops_of
 from nodegen_runtime.opdef import FLOAT, NARROW, ElementInstruction
+from nodegen_runtime.tooling import example_of, same
 from nodegen_toolkit.c_backend.expressions import ctype, literal
-from nodegen_toolkit.c_backend.plans import Kernel, Target, parts
+from nodegen_toolkit.c_backend.plans import Kernel, Target, odd, parts
 from nodegen_toolkit.c_backend.statements import Lanes, Writer, is_strided
 
 _CHEAP = {"counter", "load", "add", "sub", "mul", "neg", "where", "logical_and", "logical_or"}
@@ -42,7 +43,7 @@ def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
     dtypes |= {type.dtype for type in loops.types}
     if any(each in NARROW or (each in FLOAT and each.itemsize == 2) for each in dtypes):
         return None
-    if not all(type.size for type in loops.types):
+    if any(same(type.size, 0) for type in loops.types):
         return None
     loops = _with_aligned_rows(loops, len(inst.operands), target.lanes)
     scratch, size = [], 0
@@ -62,11 +63,10 @@ def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
 
 
 def _with_aligned_rows(loops: Loops, operands: int, lanes: int) -> Loops:
-    """Long rows of scratch take an odd number of vectors, which spreads them over the cache."""
     types = list(loops.types)
     for number, (dtype, shape) in list(enumerate(types))[operands:]:
-        if len(shape) > 1 and shape[-1] > _TOTALS * lanes:
-            types[number] = TensorType(dtype, (*shape[:-1], (parts(shape[-1], lanes) | 1) * lanes))
+        if len(shape) > 1 and example_of(shape[-1]) > _TOTALS * lanes:
+            types[number] = TensorType(dtype, (*shape[:-1], odd(parts(shape[-1], lanes)) * lanes))
     return loops._replace(types=tuple(types))
 
 
@@ -79,11 +79,18 @@ def _is_costly(term: Term, loops: Sequence[Term], types: Sequence[TensorType]) -
     )
 
 
+def _length(counter: Term) -> int:
+    """0 if it depends on data."""
+    return 0 if counter.length is None else counter.length
+
+
 def _work(term: Term) -> int:
     """About how many steps one value takes."""
     inner = (each.arguments for each in term.walk() if each.kind in REDUCTIONS)
     outermost = [(c, element) for c, element in inner if element.height == term.height - 1]
-    return max(((c.length or _GUESSED_LENGTH) * _work(e) for c, e in outermost[:1]), default=1)
+    return max(
+        ((example_of(c.length) or _GUESSED_LENGTH) * _work(e) for c, e in outermost[:1]), default=1
+    )
 
 
 class _NestPlan:
@@ -94,8 +101,10 @@ class _NestPlan:
 
     def __init__(self, nest: Nest, loops: Loops, operands: int, target: Target) -> None:
         self._nest, self._types, self._target = nest, loops.types, target
-        self._writer = Writer(loops.types)
-        counters = [each for each in nest.indices if each.kind == "counter" and each.length]
+        self._writer = Writer(loops.types, target)
+        counters = [
+            each for each in nest.indices if each.kind == "counter" and not same(_length(each), 0)
+        ]
         self._shared = list(dict.fromkeys(counters))
         self._others = [step for step in nest.steps if step not in self._shared]
         terms = [part for term in (*nest.steps, *nest.indices, nest.value) for part in term.walk()]
@@ -105,17 +114,24 @@ class _NestPlan:
         last = nest.indices[-1] if nest.indices else None
         if last in self._shared and not any(last in step.counters for step in self._others):
             assert last is not None
-            self._shared.remove(last)
-            self._has_totals = any(self._writer.goes_by_lanes(term, last) for term in terms)
-            # Then a block's part of a table that all rows read stays in the cache.
-            self._blocks_go_first = self._has_totals and max(self._reads, default=0) >= operands
-            self._lanes = Lanes(last, self._width(last, _TOTALS))
-            if self._blocks_go_first and self._shared and not self._others:
-                self._lanes = self._with_rows(self._lanes, self._shared[-1], terms)
+            self._go_by_lanes(last, terms, reads_scratch=max(self._reads, default=0) >= operands)
+
+    def _go_by_lanes(self, last: Term, terms: list[Term], *, reads_scratch: bool) -> None:
+        has_totals = any(self._writer.goes_by_lanes(term, last) for term in terms)
+        if has_totals and isinstance(last.length, Size):
+            # Totals need blocks of one width, and the row may be shorter than any.
+            return
+        self._shared.remove(last)
+        self._has_totals = has_totals
+        # Then a block's part of a table that all rows read stays in the cache.
+        self._blocks_go_first = has_totals and reads_scratch
+        self._lanes = Lanes(last, self._width(last, _TOTALS))
+        if self._blocks_go_first and self._shared and not self._others:
+            self._lanes = self._with_rows(self._lanes, self._shared[-1], terms)
 
     def _with_rows(self, lanes: Lanes, rows: Term, terms: list[Term]) -> Lanes:
         """Rows that are worked out together load what they share once."""
-        height = next(each for each in _HEIGHTS if (rows.length or 0) % each == 0)
+        height = next(each for each in _HEIGHTS if same(_length(rows) % each, 0))
         is_ragged = any(
             each.kind == "counter" and rows in each.arguments[0].counters for each in terms
         )
@@ -127,21 +143,22 @@ class _NestPlan:
         return Lanes(lanes.counter, self._width(lanes.counter, vectors), rows, height)
 
     def _width(self, counter: Term, vectors: int) -> int:
-        length, vector = counter.length or 0, self._target.lanes
+        length, vector = _length(counter), self._target.lanes
         if not self._has_totals:
-            return min(length, _PIECE)
+            return _PIECE if isinstance(length, Size) else min(length, _PIECE)
         even = parts(length, parts(length, vectors * vector))
         return min(parts(even, vector) * vector, length)
 
     def code(self) -> NestCode:
         nest, writer, lanes = self._nest, self._writer, self._lanes
-        outer = [(counter, counter.length or 0) for counter in self._shared]
+        outer = [(counter, _length(counter)) for counter in self._shared]
         if lanes is not None:
             if lanes.rows:
                 outer[-1] = (lanes.rows, outer[-1][1] // lanes.height)
-            blocks = (lanes.counter, parts(lanes.counter.length or 0, lanes.width))
+            blocks = (lanes.counter, parts(_length(lanes.counter), lanes.width))
             outer.insert(0 if self._blocks_go_first else len(outer), blocks)
-        lengths = [each.length or _GUESSED_LENGTH for each in nest.steps if each.kind == "counter"]
+        counters = [each for each in nest.steps if each.kind == "counter"]
+        lengths = [_GUESSED_LENGTH if each.length is None else each.length for each in counters]
         work = math.prod(lengths) * _work(nest.value)
         tasks = self._target.tasks(math.prod(count for _, count in outer), work)
         with ExitStack() as inside:
@@ -166,19 +183,22 @@ class _NestPlan:
     ) -> None:
         """The first few are merged into one, of which each task takes an even part."""
         writer, merged, pieces = self._writer, 0, 1
-        while merged < len(outer) and pieces < 8 * (tasks - 1):
+        text = self._target.text
+        most_tasks = 8 * self._target.threads if isinstance(tasks, Size) else tasks
+        while merged < len(outer) and example_of(pieces) < 8 * (most_tasks - 1):
             merged, pieces = merged + 1, pieces * outer[merged][1]
-        ends = f"piece = {pieces} * task / {tasks}; piece < {pieces} * (task + 1) / {tasks}"
+        first, end = (f"{text(pieces)} * {task} / {text(tasks)}" for task in ("task", "(task + 1)"))
+        ends = f"piece = {first}; piece < {end}"
         inside.enter_context(writer.block(f"for (long {ends}; piece++)"))
         for place, (counter, count) in enumerate(outer):
             is_blocks = self._lanes is not None and counter is self._lanes.counter
             name = "block" if is_blocks else writer.fresh("i")
             if place < merged:
-                pieces //= count
-                writer.line(f"const long {name} = piece / {pieces} % {count};")
+                inner = math.prod(each for _, each in outer[place + 1 : merged])
+                writer.line(f"const long {name} = piece / {text(inner)} % {text(count)};")
             else:
                 inside.enter_context(
-                    writer.block(f"for (long {name} = 0; {name} < {count}; {name}++)")
+                    writer.block(f"for (long {name} = 0; {name} < {text(count)}; {name}++)")
                 )
             if self._lanes is not None and counter is self._lanes.rows:
                 writer.line(f"const long top = {name} * {self._lanes.height};")
@@ -187,12 +207,13 @@ class _NestPlan:
 
     def _open_lanes(self, inside: ExitStack, lanes: Lanes) -> None:
         """Totals need blocks of one width, so the last one starts early, and skips what is done."""
-        writer, width, length = self._writer, lanes.width, lanes.counter.length or 0
+        writer, width, length = self._writer, lanes.width, _length(lanes.counter)
         start, first, end = f"block * {width}", "0", str(width)
-        if length % width and self._has_totals:
+        is_even = same(length % width, 0)
+        if not is_even and self._has_totals:
             start, first = f"least({start}, {length - width})", f"{start} - start"
-        elif length % width:
-            end = f"least({length} - start, {width})"
+        elif not is_even:
+            end = f"least({self._target.text(length)} - start, {width})"
         writer.line(f"const long start = {start};")
         for term in (self._nest.value, *self._nest.indices):
             writer.prepare(term, lanes)

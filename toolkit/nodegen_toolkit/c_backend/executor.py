@@ -1,29 +1,28 @@
 """Builds a program's kernels, packs its weights, and binds both to memory."""
 
 import ctypes
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Callable, Sequence
 
 from nodegen_runtime import (
     Executor,
     Instruction,
     IRFunction,
     RunError,
-    WeightVar,
+    Size,
     backend_kernels,
     byte_range,
 )
 from nodegen_runtime.opdef import Array, Step
+from nodegen_runtime.tooling import dims_of_instruction, ir_dims
 from nodegen_toolkit.c_backend import source
 from nodegen_toolkit.c_backend.cores import usable_cores
-from nodegen_toolkit.c_backend.plans import Kernel, Target, Weights, parts
+from nodegen_toolkit.c_backend.packing import packed_weights
+from nodegen_toolkit.c_backend.plans import Target, parts
 from nodegen_toolkit.c_backend.toolchain import Toolchain, load
 
 _KERNELS_PER_UNIT = 6
 """Fewer than these are not worth another compiler process."""
-_CACHE_LINE = 64
-_OUT_OF_RANGE = 2
+_NO_MEMORY, _OUT_OF_RANGE = 1, 2
 """As in library.h."""
 
 
@@ -31,7 +30,7 @@ class CExecutor(Executor):
     """Instructions that differ only in their buffers share one C function."""
 
     def __init__(self, ir: IRFunction, toolchain: Toolchain, threads: int) -> None:
-        target = Target(toolchain.lanes, toolchain.widest, threads)
+        target = Target(toolchain.lanes, toolchain.widest, threads, tuple(ir_dims(ir)))
         planners = backend_kernels(ir, "c")
         plans = {inst: source.plan(inst, planners.get(type(inst)), target) for inst in ir.body}
         kernels = {inst: kernel for inst, kernel in plans.items() if kernel is not None}
@@ -40,12 +39,13 @@ class CExecutor(Executor):
         loops: list[str] = []
         self._names: dict[Instruction, str] = {}
         for inst, kernel in kernels.items():
-            key = repr((kernel, len(inst.operands)))
+            dims, count = dims_of_instruction(inst), len(inst.operands)
+            pieces = [kernel, source.sized_entry(inst)] if dims else [kernel]
+            key = repr((pieces, count, sorted(dims)))
             if key not in names:
                 names[key] = f"{kernel.template}_{len(names)}"
-                (loops if kernel.template == "element" else texts).append(
-                    source.render(kernel, names[key], len(inst.operands), target)
-                )
+                text = "".join(source.render(p, names[key], count, target, dims) for p in pieces)
+                (loops if kernel.template == "element" else texts).append(text)
             self._names[inst] = names[key]
         self.source = source.program_unit(texts + loops, target, has_elements=bool(loops)).text
         if not kernels:
@@ -55,55 +55,51 @@ class CExecutor(Executor):
         library, self._program = load(toolchain, source.library_units(target), units)
         table = ctypes.addressof(ctypes.c_char.in_dll(library, "exports"))
         ctypes.c_void_p.in_dll(self._program, "library").value = table
-        self._packed = _pack(kernels, library, threads)
+        self._packed = packed_weights(kernels, library, threads)
 
     def bind(self, inst: Instruction, arrays: Sequence[Array]) -> Step:
         if inst not in self._names:
             return inst.bind(arrays)
-        function, packed = getattr(self._program, self._names[inst]), self._packed.get(inst)
-        addresses: list[int | None] = [array.ctypes.data for array in arrays]
-        addresses.append(None if packed is None else packed.ctypes.data)
-        arguments = (ctypes.c_void_p * len(addresses))(*addresses)
+        function = getattr(self._program, self._names[inst])
+        return _call(function, [*arrays, self._weights(inst)], lambda: inst.bind(arrays)())
 
-        # The default keeps the memory behind the addresses alive.
-        def step(held: object = (arrays, packed)) -> None:
-            if status := function(arguments):
-                if status == _OUT_OF_RANGE:
-                    # NumPy fails too, and says which index it is.
-                    inst.bind(arrays)()
-                    raise RunError("an index is out of range")
-                raise RunError("this machine cannot allocate the kernel's scratch memory")
+    def bind_varying(
+        self, inst: Instruction, roots: Sequence[Array], sizes: Array, otherwise: Step
+    ) -> Step | None:
+        if inst not in self._names:
+            return None
+        starts = [byte_range(buffer).start for buffer in inst.operands]
+        pairs = zip(roots, starts, strict=True)
+        arrays = [root if isinstance(start, Size) else root[start:] for root, start in pairs]
+        function = getattr(self._program, f"{self._names[inst]}_sized")
+        return _call(function, [*arrays, self._weights(inst), sizes], otherwise)
 
-        return step
+    def _weights(self, inst: Instruction) -> Array | None:
+        return self._packed[inst].array if inst in self._packed else None
 
     def engine(self, inst: Instruction) -> str:
         return "c" if inst in self._names else "numpy"
 
 
+def _call(
+    function: Callable[[object], int], arrays: Sequence[Array | None], in_numpy: Step
+) -> Step:
+    addresses = [None if array is None else array.ctypes.data for array in arrays]
+    arguments = (ctypes.c_void_p * len(addresses))(*addresses)
+
+    # The default keeps the memory behind the addresses alive.
+    def step(held: object = arrays) -> None:
+        if status := function(arguments):
+            if status == _NO_MEMORY:
+                raise RunError("this machine cannot allocate the kernel's scratch memory")
+            # NumPy takes empty operands, and says which index is out of range.
+            in_numpy()
+            if status == _OUT_OF_RANGE:
+                raise RunError("an index is out of range")
+
+    return step
+
+
 def _shared_out(texts: list[str]) -> list[list[str]]:
     count = min(parts(len(texts), _KERNELS_PER_UNIT), usable_cores())
     return [texts[start::count] for start in range(count)]
-
-
-def _pack(
-    kernels: dict[Instruction, Kernel], library: ctypes.CDLL, threads: int
-) -> dict[Instruction, Array]:
-    """Lay out all weights in one array, in the order of use, so that fetching ahead runs on."""
-    users: dict[tuple[int, Weights], list[Instruction]] = {}
-    for inst, kernel in kernels.items():
-        if kernel.weights is not None:
-            root, offset, _ = byte_range(inst.operands[2])
-            if isinstance(root, WeightVar) and root.payload is not None:
-                address = root.payload.ctypes.data + offset
-                users.setdefault((address, kernel.weights), []).append(inst)
-    sizes = [parts(4 * weights.size, _CACHE_LINE) * _CACHE_LINE for _, weights in users]
-    memory = np.empty(sum(sizes) + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    packed: dict[Instruction, Array] = {}
-    for ((address, weights), instructions), size in zip(users.items(), sizes, strict=True):
-        array, start = memory[start : start + size], start + size
-        plan = (ctypes.c_long * len(weights.plan))(*weights.plan)
-        ends = map(ctypes.c_void_p, (array.ctypes.data, address))
-        getattr(library, weights.function)(plan, *ends, ctypes.c_long(threads))
-        packed |= dict.fromkeys(instructions, array)
-    return packed

@@ -8,7 +8,7 @@ import nodegen_c_ops
 from nodegen_c_reference.scalar import FLOAT32
 from nodegen_ops import ConvolutionNode, FullyConnectedNode, MatMulNode
 from nodegen_runtime import Function, Node, Value, compute_formulas, editing
-from nodegen_runtime.tooling import payload
+from nodegen_runtime.tooling import payload, same
 from nodegen_toolkit.c_backend.tracing import (
     NoVectorForm,
     Traced,
@@ -39,7 +39,7 @@ def fuse_formulas(function: Function) -> None:
     runs: list[_Run] = []
     run_of: dict[Node, _Run] = {}
     for node in reversed(function.ordered()):
-        if node.predicate is not None or len(node.results) != 1 or not node.results[0].size:
+        if node.predicate is not None or len(node.results) != 1 or _is_empty(node.results[0]):
             continue
         product = _as_product(node)
         if product is None and not _has_vector_form(node, formulas):
@@ -55,6 +55,10 @@ def fuse_formulas(function: Function) -> None:
     for run in runs:
         if run.product is not None or len(run.nodes) > 1:
             _fuse(nodegen_c_ops.GraphBuilder(function), run, formulas)
+
+
+def _is_empty(value: Value) -> bool:
+    return same(value.size, 0)
 
 
 def _has_vector_form(node: Node, formulas: Formulas) -> bool:
@@ -73,7 +77,7 @@ def _has_vector_form(node: Node, formulas: Formulas) -> bool:
 def _as_product(node: Node) -> Product | None:
     if not isinstance(node, Product):
         return None
-    is_float = all(value.dtype == FLOAT32 and value.size for value in node.inputs)
+    is_float = all(value.dtype == FLOAT32 and not _is_empty(value) for value in node.inputs)
     is_channels_first = isinstance(node, ConvolutionNode) and node.layout == "NCHW"
     return node if is_float and node.inputs[0].ndim > 1 and not is_channels_first else None
 
@@ -83,7 +87,7 @@ def _run_to_join(value: Value, run_of: dict[Node, _Run]) -> _Run | None:
     if run is None or any(run_of.get(user) is not run for user in value.uses):
         return None
     # A smaller value would be computed again for each element that it is broadcast to.
-    fits = value.shape == run.nodes[0].results[0].shape and len(run.nodes) < _MOST_NODES
+    fits = same(value.shape, run.nodes[0].results[0].shape) and len(run.nodes) < _MOST_NODES
     return run if fits else None
 
 

@@ -8,9 +8,9 @@ from nodegen_c_ops import CAttentionInst, CConvolutionInst, CMatMulInst
 from nodegen_c_reference.fused import Strided, flipped
 from nodegen_c_reference.scalar import FLOAT32
 from nodegen_ops import ConvolutionInst, FullyConnectedInst, MatMulInst
-from nodegen_runtime import Instruction, WeightVar, byte_range
-from nodegen_runtime.standard import Window, window
-from nodegen_runtime.tooling import Shape
+from nodegen_runtime import Instruction, Size, WeightVar, byte_range
+from nodegen_runtime.standard import Window, larger, smaller, window
+from nodegen_runtime.tooling import Shape, dims_in, example_of, same
 from nodegen_toolkit.c_backend.plans import (
     Axes,
     Epilogue,
@@ -21,8 +21,10 @@ from nodegen_toolkit.c_backend.plans import (
     axes_of,
     dense_strides,
     epilogue,
+    odd,
     parts,
     spread,
+    takes_varying_sizes,
 )
 from nodegen_toolkit.c_backend.streams import window_kernel
 from nodegen_toolkit.c_backend.tracing import Tracer, activated, operand
@@ -67,26 +69,18 @@ class _Matrices(NamedTuple):
 
 
 def _has_constant_weights(inst: Instruction) -> bool:
-    root = byte_range(inst.operands[2]).root
-    return isinstance(root, WeightVar) and root.is_constant
+    root, start, end = byte_range(inst.operands[2])
+    return isinstance(root, WeightVar) and root.is_constant and not dims_in([start, end])
 
 
 def _width(columns: int, target: Target) -> int:
     """The widest panel that leaves no lone vector over, whose tiles would wait for loads."""
+    if isinstance(columns, Size):
+        return target.widest * target.lanes
     vectors, widest = parts(columns, target.lanes), target.widest
     if vectors > widest > 2 and vectors % widest == 1 and vectors % (widest - 1) != 1:
         widest -= 1
     return min(vectors, widest) * target.lanes
-
-
-def _blocks(rows: int, most_rows: int, others: int, threads: int) -> int:
-    """Into how many blocks to cut the rows, if each makes `others` tasks, to keep all busy."""
-    least = parts(rows, max(most_rows, 1))
-    for blocks in range(least, max(least, rows // 12) + 1):
-        tasks = blocks * others
-        if parts(tasks, threads) * threads <= tasks * 1.07:
-            return blocks
-    return max(least, min(parts(threads, others), parts(rows, 6)))
 
 
 def _finish(inst: MatrixProduct | Convolution) -> Epilogue:
@@ -105,23 +99,22 @@ def _product(
 ) -> Kernel:
     """Complete a `struct product`. Each row brings `row_floats` of the left side into cache."""
     batches, m, run = plan["batches"], plan["m"], plan["run"]
-    threads = max(min(target.threads, batches * max(m, 6) * right.k * right.n // _TASK_PRODUCTS), 1)
-    most_rows = min(max(CACHE_BYTES * 2 // 5 // (4 * row_floats), ENOUGH_ROWS), MOST_ROWS)
-    # Threads that share out the rows find their part of the last result in their own cache.
-    by_rows = batches * m >= ENOUGH_ROWS * threads
-    others = batches if by_rows else batches * parts(right.n, right.width)
+    products = batches * larger(m, 6) * right.k * right.n
+    cached_rows = CACHE_BYTES * 2 // 5 // (4 * max(example_of(row_floats), 1))
     plan |= {
         "right": right,
-        "threads": threads,
-        "blocks": _blocks(m, most_rows, others, threads),
-        "runs_at_once": max(DEPTH // run, 1),
-        "run_at_once": parts(run, parts(run, DEPTH)),
+        "threads": larger(smaller(products // _TASK_PRODUCTS, target.threads), 1),
+        "most_rows": min(max(cached_rows, ENOUGH_ROWS), MOST_ROWS),
+        "enough_rows": ENOUGH_ROWS,
+        "runs_at_once": larger(DEPTH // larger(run, 1), 1),
+        "run_at_once": parts(run, larger(parts(run, DEPTH), 1)),
         "epilogue": _finish(inst),
     }
     weights = Weights("pack_matrices", right, right.size)
     return Kernel("product", plan, weights if _has_constant_weights(inst) else None)
 
 
+@takes_varying_sizes
 def matmul(inst: MatrixProduct, target: Target) -> Kernel | None:
     if inst.result.dtype != FLOAT32:
         return None
@@ -131,7 +124,7 @@ def matmul(inst: MatrixProduct, target: Target) -> Kernel | None:
     if k > LONGEST_SUM:
         return None
     matrices = math.prod(rhs[:-2])
-    if matrices == 1 and not flip_left:
+    if same(matrices, 1) and not flip_left:
         result, lhs, rhs = (math.prod(result[:-1]), n), (math.prod(lhs[:-1]), k), rhs[-2:]
     *batch, m, _ = result
     row_stride, step = flipped(dense_strides(lhs), flip_left)[-2:]
@@ -143,9 +136,9 @@ def matmul(inst: MatrixProduct, target: Target) -> Kernel | None:
         k,
         batches=math.prod(batch),
         m=m,
-        left_batches=axes_of(batch, spread(lhs[:-2], dense_strides(lhs)[:-2], len(batch))),
+        left_batches=axes_of(batch, spread(lhs[:-2], dense_strides(lhs)[:-2], batch)),
         left_rows=axes_of([m], [row_stride]),
-        right_batches=axes_of(batch, spread(rhs[:-2], dense_strides(rhs[:-2]), len(batch))),
+        right_batches=axes_of(batch, spread(rhs[:-2], dense_strides(rhs[:-2]), batch)),
         offsets=[0],
         run=k,
         step=step,
@@ -155,6 +148,7 @@ def matmul(inst: MatrixProduct, target: Target) -> Kernel | None:
     )
 
 
+@takes_varying_sizes
 def convolution(inst: Convolution, target: Target) -> Kernel | None:
     is_channels_first = isinstance(inst, ConvolutionInst) and inst.layout == "NCHW"
     if is_channels_first or inst.operands[0].dtype != FLOAT32:
@@ -179,7 +173,7 @@ def convolution(inst: Convolution, target: Target) -> Kernel | None:
     # Along the last axis, a window's elements lie side by side with all their channels.
     is_joined = group == 1 and win.dilations[-1] == 1
     reaches = [
-        range(0, kernel * dilation * stride, dilation * stride)
+        [tap * dilation * stride for tap in range(kernel)]
         for kernel, dilation, stride in zip(kernels, win.dilations, strides, strict=True)
     ]
     moves = [move * stride for move, stride in zip(win.strides, strides, strict=True)]
@@ -225,10 +219,11 @@ def _winograd(inst: Convolution, target: Target, win: Window) -> Kernel | None:
         return images * parts(win.counts[0], size) * parts(win.counts[1], size)
 
     def cost(size: int) -> float:
+        count = example_of(patches(size))
         if size == 1:
-            return 9 * max(patches(1), PRODUCTS_PER_WEIGHT)
-        transforms = patches(size) * (16 / channels + 16 / outputs)
-        return (size + 2) ** 2 * (max(patches(size), 2 * PRODUCTS_PER_WEIGHT) + transforms)
+            return 9 * max(count, PRODUCTS_PER_WEIGHT)
+        transforms = count * (16 / channels + 16 / outputs)
+        return (size + 2) ** 2 * (max(count, 2 * PRODUCTS_PER_WEIGHT) + transforms)
 
     size = min((1, 2, 4), key=cost)
     if size == 1:
@@ -242,7 +237,6 @@ def _winograd(inst: Convolution, target: Target, win: Window) -> Kernel | None:
     layout = {"size": size, "channels": channels, "outputs": outputs, "width": width}
     plan = layout | {
         "threads": target.threads,
-        "blocks": _blocks(patches(size), most_rows, panels, target.threads),
         "images": images,
         "in_height": win.sizes[0],
         "in_width": win.sizes[1],
@@ -252,9 +246,11 @@ def _winograd(inst: Convolution, target: Target, win: Window) -> Kernel | None:
         "left": win.before[1],
     }
     weights = Weights("pack_winograd", tuple(layout.values()), points * channels * panels * width)
-    return Kernel("winograd", {"plan": plan, "epilogue": _finish(inst)}, weights)
+    blocks = {"patches": patches(size), "most_rows": most_rows, "panels": panels}
+    return Kernel("winograd", {"plan": plan, "epilogue": _finish(inst), **blocks}, weights)
 
 
+@takes_varying_sizes
 def attention(inst: CAttentionInst, target: Target) -> Kernel | None:
     query, key, value = map(Strided.of, (inst.query_view, inst.key_view, inst.value_view))
     stored = inst.result.shape
@@ -264,7 +260,7 @@ def attention(inst: CAttentionInst, target: Target) -> Kernel | None:
     *batch, queries, _ = shape
 
     def matrices(view: Strided) -> _Matrices:
-        heads = axes_of(batch, spread(view.shape[:-2], view.strides[:-2], len(batch)))
+        heads = axes_of(batch, spread(view.shape[:-2], view.strides[:-2], batch))
         return _Matrices(view.start, heads, *view.strides[-2:])
 
     def packing(view: Strided) -> Packing:
@@ -272,7 +268,6 @@ def attention(inst: CAttentionInst, target: Target) -> Kernel | None:
         return Packing(1, k, n, view.strides[-2], view.strides[-1], _width(n, target))
 
     keys, values, heads = packing(key), packing(value), math.prod(batch)
-    blocks = _blocks(queries, ATTENTION_ROWS, heads, target.threads)
     scores = epilogue(inst, inst.steps, range(4, len(inst.operands)), (*batch, queries, keys.n))
     variables = {
         "query": matrices(query),
@@ -283,9 +278,10 @@ def attention(inst: CAttentionInst, target: Target) -> Kernel | None:
         "values": values,
         "heads": heads,
         "queries": queries,
-        "blocks": blocks,
-        "block_rows": parts(queries, blocks),
-        "score_stride": (parts(keys.n, 16) | 1) * 16,
+        "most_rows": ATTENTION_ROWS,
+        "key_floats": parts(keys.size, 16) * 16,
+        "value_floats": parts(values.size, 16) * 16,
+        "score_stride": odd(parts(keys.n, 16)) * 16,
         "sum_stride": parts(values.n, 16) * 16,
         "scale": inst.scale,
         "scores": scores,

@@ -1,19 +1,20 @@
 """Chooses each instruction's kernel and renders C. Only numbers reach it, never a model's names."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
 import jinja2
 import numpy as np
+from jinja2.runtime import Context
 from numpy.polynomial.hermite import hermval
 
 from nodegen_c_reference.scalar import Argument, Earlier, Input, Number
-from nodegen_runtime import Instruction
+from nodegen_runtime import Body, CopyInst, Instruction, Size, byte_range
 from nodegen_runtime.opdef import ElementInstruction
-from nodegen_runtime.tooling import ERF_SERIES
+from nodegen_runtime.tooling import ERF_SERIES, dims_of_instruction, new_dims, on_integers, same
 from nodegen_toolkit.c_backend import elements, streams
 from nodegen_toolkit.c_backend.plans import Axes, Kernel, Target
 from nodegen_toolkit.c_backend.toolchain import MOST_THREADS, Unit
@@ -25,22 +26,49 @@ Planner: TypeAlias = Callable[[Instruction, Target], Kernel | str | None]
 
 def plan(inst: Instruction, planner: Planner | None, target: Target) -> Kernel | None:
     """The instruction's C form, if it has one."""
-    is_empty = not all(buffer.size for buffer in inst.inputs + inst.outputs)
+    is_empty = any(same(buffer.size, 0) for buffer in inst.inputs + inst.outputs)
     if is_empty and inst.numpy_kernel is not None:
         return None
     if planner is None and isinstance(inst, ElementInstruction):
         return elements.kernel(inst, target)
+    dims = dims_of_instruction(inst)
+    if planner is None and dims and type(inst) is CopyInst:
+        return streams.copy(inst, target)
     if planner is None:
         return streams.compute(inst, target)
+    if new_dims(inst) or any(isinstance(member, Body) for member in inst.members.values()):
+        return None
+    if dims and not getattr(planner, "takes_varying_sizes", False):
+        inst = on_integers(inst, {name: int(dim) for name, dim in dims.items()})
     found = planner(inst, target)
     return Kernel("custom", {"body": found}) if isinstance(found, str) else found
 
 
-def render(kernel: Kernel, name: str, operands: int, target: Target) -> str:
-    """The C function `int name(void **arg)` and what it needs."""
-    shared = {"name": name, "packed": operands, "lanes": target.lanes, "threads": target.threads}
+def render(kernel: Kernel, name: str, operands: int, target: Target, dims: Collection[str]) -> str:
+    """The C function `int name(void **arg)` and what it needs.
+
+    A function that uses the sizes of `dims` starts with the template's `sizes`, which reads them.
+    """
+    numbers = sorted(map(target.dims.index, dims))
+    shared = {
+        "name": name,
+        "packed": operands,
+        "lanes": target.lanes,
+        "threads": target.threads,
+        "target": target,
+        "sizes": " ".join(f"SIZE({number}, arg[{operands + 1}]);" for number in numbers),
+    }
     template = _environment().get_template(f"{kernel.template}.c.j2")
-    return template.render(shared | kernel.variables).strip() + "\n"
+    lines = template.render(shared | kernel.variables).strip().split("\n")
+    return "".join(f"{line}\n" for line in lines if line.strip() or not line)
+
+
+def sized_entry(inst: Instruction) -> Kernel:
+    """What comes before a kernel whose sizes vary. It moves each address to its view."""
+    counts = {each.size: None for each in inst.inputs + inst.outputs if isinstance(each.size, Size)}
+    starts = [byte_range(buffer).start for buffer in inst.operands]
+    offsets = [start if isinstance(start, Size) else 0 for start in starts]
+    return Kernel("sized", {"counts": list(counts), "offsets": offsets})
 
 
 def program_unit(kernels: list[str], target: Target, *, has_elements: bool = False) -> Unit:
@@ -95,9 +123,23 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        finalize=_c_text,
     )
-    environment.filters.update(atom=_atom, double=_double, offset=_offset)
+    environment.filters.update(
+        atom=_atom, double=_double, offset=_offset, c=_c_text, listed=_listed
+    )
+    environment.tests.update(varying=lambda value: isinstance(value, Size), same=same)
     return environment
+
+
+@jinja2.pass_context
+def _c_text(context: Context, value: object) -> object:
+    return context["target"].text(value) if isinstance(value, Size) else value
+
+
+@jinja2.pass_context
+def _listed(context: Context, values: Iterable[object], separator: str = ", ") -> str:
+    return separator.join(map(context["target"].text, values))
 
 
 def _atom(argument: Argument | float) -> str:
@@ -114,13 +156,14 @@ def _double(number: float) -> str:
     return repr(float(number)).replace("inf", "INF")
 
 
-def _offset(axes: Axes, index: str) -> str:
+@jinja2.pass_context
+def _offset(context: Context, axes: Axes, index: str) -> str:
     """The C expression for the offset of a flat index."""
-    terms, inner = [], 1
+    terms, inner, text = [], 1, context["target"].text
     for place, (size, stride) in reversed(list(enumerate(axes))):
-        if stride:
-            term = f"{index} / {inner}" if inner > 1 else index
-            term = f"{term} % {size}" if place > 0 else term
-            terms.append(f"{term} * {stride}" if stride > 1 else term)
+        if not same(stride, 0):
+            term = index if same(inner, 1) else f"{index} / {text(inner)}"
+            term = f"{term} % {text(size)}" if place > 0 else term
+            terms.append(term if same(stride, 1) else f"{term} * {text(stride)}")
         inner *= size
     return " + ".join(reversed(terms)) or "0"

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nodegen_runtime import TensorType
+from nodegen_runtime import Size, TensorType
 from nodegen_runtime.loops import REDUCTIONS, Term, flat_index, identity
 from nodegen_runtime.opdef import Array
+from nodegen_runtime.tooling import example_of, same
 from nodegen_toolkit.c_backend.expressions import applied, ctype, literal
+from nodegen_toolkit.c_backend.plans import Target
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _SHORT_SUM = 1024
@@ -43,7 +45,8 @@ def is_strided(term: Term, counter: Term, types: Sequence[TensorType]) -> bool:
     if term.kind != "load" or counter not in term.counters:
         return False
     factors = flat_index(types[term.detail].shape, term.arguments).factors
-    return [(each, n) for each, n in factors.items() if counter in each.counters] != [(counter, 1)]
+    moving = [each for each in factors if counter in each.counters]
+    return moving != [counter] or not same(factors[counter], 1)
 
 
 def _eager_parts(term: Term) -> Sequence[Term]:
@@ -56,8 +59,8 @@ def _eager_parts(term: Term) -> Sequence[Term]:
 class Writer:
     """Collects `lines`. A term is worked out where it is first needed, and known in that block."""
 
-    def __init__(self, types: Sequence[TensorType]) -> None:
-        self._types = types
+    def __init__(self, types: Sequence[TensorType], target: Target) -> None:
+        self._types, self._text = types, target.text
         self.lines: list[str] = []
         self.names: ChainMap[Term, str] = ChainMap()
         self._numbers, self._depth = count(), 0
@@ -102,12 +105,18 @@ class Writer:
     def element(self, tensor: int, indices: Sequence[Term]) -> str:
         place = flat_index(self._types[tensor].shape, indices)
         parts = [
-            self._offset(term) + (f" * {_wrapped(step)}" if step != 1 else "")
+            self._offset(term) + ("" if same(step, 1) else f" * {self._number(step)}")
             for term, step in place.factors.items()
         ]
-        if place.constant or not parts:
-            parts.append(_wrapped(place.constant))
+        if not same(place.constant, 0) or not parts:
+            parts.append(self._number(place.constant))
         return f"a{tensor}[{' + '.join(parts)}]"
+
+    def _number(self, number: int) -> str:
+        """An integer as 64 bits hold it."""
+        if isinstance(number, Size):
+            return self._text(number)
+        return literal(np.array(number % (1 << 64), np.uint64).view(np.int64))
 
     def _offset(self, term: Term) -> str:
         """GCC 12 vectorizes a read at a comparison's result as one at -1, so it must not see one.
@@ -115,12 +124,14 @@ class Writer:
         It finds comparisons in much else, such as `minimum(i, 1)`.
         """
         source = term.arguments[0] if term.kind == "cast" else term
-        is_plain = source.kind in ("counter", "load") and source.dtype.kind != "b"
+        is_plain = source.kind in ("counter", "load", "size") and source.dtype.kind != "b"
         return self.value(term) if is_plain else f"({self.value(term)} ^ hidden_zero)"
 
     def value(self, term: Term) -> str:
         if term.kind == "constant":
             return literal(term.detail)
+        if term.kind == "size":
+            return self._text(term.detail)
         if term not in self.names:
             self.names[term] = self._work_out(term)
         return self.names[term]
@@ -134,7 +145,7 @@ class Writer:
             text = self.element(term.detail, term.arguments)
             text += " != 0" if term.dtype.kind == "b" else ""
         elif term.kind == "check":
-            index, size = self.value(term.arguments[0]), term.detail[0]
+            index, size = self.value(term.arguments[0]), self._text(term.detail[0])
             self.line(f"is_wrong |= (uint64){index} >= {size};")
             text = f"(uint64){index} < {size} ? {index} : 0"
         else:
@@ -159,7 +170,7 @@ class Writer:
         counter, element = term.arguments
         name, start = self.fresh("total"), _start(term)
         self.line(f"{ctype(start.dtype)} {name} = {literal(start)};")
-        is_long = counter.length is None or counter.length >= _LONG_LOOP
+        is_long = counter.length is None or example_of(counter.length) >= _LONG_LOOP
         can_split = term.kind == "sum" and is_long and not element.height and not term.detail
         is_plain = can_split and not element.has("check")
         with self.loop(counter, f"omp simd reduction(+: {name})" if is_plain else ""):
@@ -178,7 +189,7 @@ class Writer:
         """Whether it is a reduction that is best worked out for neighbours at the same time."""
         if term.kind not in REDUCTIONS or counter in term.arguments[0].counters:
             return False
-        length = term.arguments[0].length
+        length = example_of(term.arguments[0].length)
         is_short = length is not None and length < _LONG_LOOP
         is_scattered = any(is_strided(each, counter, self._types) for each in term.walk())
         return counter in term.counters and (is_short or not is_scattered)
@@ -188,7 +199,7 @@ class Writer:
         pending, seen = [term], set()
         while pending:
             part = pending.pop()
-            if part in seen or part in self.names:
+            if part in seen or part in self.names or part.kind == "size":
                 continue
             seen.add(part)
             if not lanes.affect(part):
@@ -211,15 +222,12 @@ class Writer:
         return f"(({ctype(term.dtype)}){name}{lanes.place})"
 
 
-def _wrapped(number: int) -> str:
-    """An integer as 64 bits hold it."""
-    return literal(np.array(number % (1 << 64), np.uint64).view(np.int64))
-
-
 def _start(term: Term) -> Array:
     """What a reduction starts from, in the type that it is kept in."""
     counter, element = term.arguments
-    is_short = element.kind == "mul" and counter.length is not None and counter.length <= _SHORT_SUM
+    is_short = (
+        element.kind == "mul" and type(counter.length) is int and counter.length <= _SHORT_SUM
+    )
     is_wide = term.kind == "prod" or (term.kind == "sum" and (term.detail or not is_short))
     dtype = _FLOAT64 if is_wide and term.dtype == _FLOAT32 else term.dtype
     return np.array(identity(term.kind, term.dtype), dtype)

@@ -23,6 +23,7 @@ from nodegen_ops import (
 from nodegen_runtime import Buffer, Instruction
 from nodegen_runtime.opdef import DType
 from nodegen_runtime.standard import Window, window
+from nodegen_runtime.tooling import same
 from nodegen_toolkit.c_backend.plans import (
     Epilogue,
     Kernel,
@@ -30,6 +31,7 @@ from nodegen_toolkit.c_backend.plans import (
     dense_strides,
     epilogue,
     parts,
+    takes_varying_sizes,
 )
 from nodegen_toolkit.c_backend.tracing import NoVectorForm, Tracer, operand, trace
 
@@ -37,6 +39,7 @@ _PIECE = 4096
 """A long row of a loop is shared out in pieces of this many elements."""
 
 
+@takes_varying_sizes
 def loop(inst: CLoopInst, target: Target) -> Kernel:
     return _loop(inst, target, inst.steps)
 
@@ -74,7 +77,7 @@ def window_kernel(
     inst: Instruction, target: Target, win: Window, mode: str, finish: Epilogue
 ) -> Kernel:
     result, input = inst.operands[:2]
-    channels = input.shape[-1]
+    channels = int(input.shape[-1])
     image, *strides, _ = dense_strides(input.shape)
     rows = result.size // channels
     variables = {
@@ -95,6 +98,7 @@ def window_kernel(
     return Kernel("window", variables)
 
 
+@takes_varying_sizes
 def pool(inst: MaxPoolInst | AvgPoolInst, target: Target) -> Kernel | None:
     if inst.dest.dtype != FLOAT32 or inst.layout != "NHWC" or len(inst.operands) != 2:
         return None
@@ -105,20 +109,23 @@ def pool(inst: MaxPoolInst | AvgPoolInst, target: Target) -> Kernel | None:
     return window_kernel(inst, target, win, mode, finish)
 
 
+@takes_varying_sizes
 def global_pool(inst: AdaptiveAvgPoolInst, target: Target) -> Kernel | None:
     images, *cells, channels = inst.dest.shape
-    if inst.dest.dtype != FLOAT32 or inst.layout != "NHWC" or math.prod(cells) > 1:
+    if inst.dest.dtype != FLOAT32 or inst.layout != "NHWC" or not same(math.prod(cells), 1):
         return None
     return _sum(target, images, math.prod(inst.src.shape[1:-1]), channels, is_mean=True)
 
 
+@takes_varying_sizes
 def softmax(inst: SoftMaxInst | LogSoftMaxInst, target: Target) -> Kernel | None:
-    if math.prod(inst.input.shape[inst.axis :]) != inst.input.shape[inst.axis]:
+    if not same(math.prod(inst.input.shape[inst.axis :]), inst.input.shape[inst.axis]):
         return None
     mode = "softmax" if isinstance(inst, SoftMaxInst) else "log softmax"
     return _rows(inst.input, inst.axis, target, mode=mode)
 
 
+@takes_varying_sizes
 def layer_normalization(inst: LayerNormalizationInst, target: Target) -> Kernel | None:
     settings = {"has_bias": inst.bias is not None, "epsilon": inst.epsilon}
     return _rows(inst.input, inst.axis, target, mode="layer normalization", **settings)
@@ -133,6 +140,7 @@ def _rows(input: Buffer, axis: int, target: Target, **settings: object) -> Kerne
     return Kernel("rows", {"length": length, "rows": rows, "tasks": tasks, **settings})
 
 
+@takes_varying_sizes
 def reduction(inst: BatchedReduceAddInst | BatchedReduceMeanInst, target: Target) -> Kernel | None:
     shape = inst.input.shape
     axes = sorted(axis % len(shape) for axis in inst.axes)
@@ -140,7 +148,7 @@ def reduction(inst: BatchedReduceAddInst | BatchedReduceMeanInst, target: Target
     if (
         inst.input.dtype != FLOAT32
         or not axes
-        or length != math.prod(shape[axes[0] : axes[-1] + 1])
+        or not same(length, math.prod(shape[axes[0] : axes[-1] + 1]))
     ):
         return None
     outer, inner = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
@@ -153,16 +161,19 @@ def _sum(target: Target, outer: int, length: int, inner: int, *, is_mean: bool) 
     return Kernel("reduce", sizes | {"divisor": length if is_mean else 1, "tasks": tasks})
 
 
+@takes_varying_sizes
 def transpose(inst: TransposeInst, target: Target) -> Kernel | None:
     strides = dense_strides(inst.src.shape)
     source = Strided(0, inst.dest.shape, tuple(strides[axis] for axis in inst.perm))
     return _copy(_whole(inst.dest), source, inst.dest.dtype, target)
 
 
+@takes_varying_sizes
 def extract(inst: ExtractTensorInst, target: Target) -> Kernel | None:
     return _copy(_whole(inst.dest), _box(inst, inst.src, inst.dest), inst.dest.dtype, target)
 
 
+@takes_varying_sizes
 def insert(inst: InsertTensorInst, target: Target) -> Kernel | None:
     to, source = _box(inst, inst.dest, inst.src), _whole(inst.src)
     if inst.count > 1:
@@ -170,6 +181,11 @@ def insert(inst: InsertTensorInst, target: Target) -> Kernel | None:
         to = Strided(to.start, shape, (apart, *to.strides))
         source = Strided(0, shape, (0, *source.strides))
     return _copy(to, source, inst.dest.dtype, target)
+
+
+def copy(inst: Instruction, target: Target) -> Kernel | None:
+    dest, src = inst.operands
+    return _copy(_whole(dest), _whole(src), dest.dtype, target)
 
 
 def _whole(buffer: Buffer) -> Strided:
@@ -186,25 +202,27 @@ def _copy(to: Strided, source: Strided, dtype: DType, target: Target) -> Kernel 
     """Copy runs of bytes, or transpose matrices of floats, between two views of one shape."""
     axes: list[tuple[int, int, int]] = []
     for size, to_stride, from_stride in zip(to.shape, to.strides, source.strides, strict=True):
-        if axes and axes[-1][1:] == (size * to_stride, size * from_stride):
+        if axes and same(axes[-1][1:], (size * to_stride, size * from_stride)):
             axes[-1] = (axes[-1][0] * size, to_stride, from_stride)
-        elif size > 1:
+        elif not same(size, 1):
             axes.append((size, to_stride, from_stride))
     variables: dict[str, Any] = {"item": dtype.itemsize, "to": to.start, "source": source.start}
-    across = next((axis for axis in axes[:-1] if axis[2] == 1), None)
-    if across is not None and axes[-1][1] == 1 and dtype.itemsize == 4:
+    across = next((axis for axis in axes[:-1] if same(axis[2], 1)), None)
+    is_transpose = across is not None and same(axes[-1][1], 1) and dtype.itemsize == 4
+    if across is not None and is_transpose:
         rows, _, from_stride = axes.pop()
-        axes.remove(across)
+        axes = [axis for axis in axes if axis is not across]
         variables |= {"columns": across[0], "to_stride": across[1], "from_stride": from_stride}
     else:
-        rows = 0
-        variables["run"] = axes.pop()[0] if axes and axes[-1][1:] == (1, 1) else 1
+        rows = 1
+        variables["run"] = axes.pop()[0] if axes and same(axes[-1][1:], (1, 1)) else 1
     count = math.prod(size for size, _, _ in axes)
     variables |= {
+        "is_transpose": is_transpose,
         "rows": rows,
         "count": count,
         "targets": tuple((size, stride) for size, stride, _ in axes),
         "sources": tuple((size, stride) for size, _, stride in axes),
-        "tasks": target.tasks(count * parts(rows or 1, target.lanes), math.prod(to.shape)),
+        "tasks": target.tasks(count * parts(rows, target.lanes), math.prod(to.shape)),
     }
     return Kernel("copy", variables)

@@ -21,8 +21,8 @@ struct product {
   long runs_at_once, run_at_once;
   long batch_rows, batch_columns; /* how far a batch moves in the result */
   const long *offsets;
-  long (*left_row)(long batch, long row);
-  long (*right_matrix)(long batch);
+  long (*left_row)(void **arg, long batch, long row);
+  long (*right_matrix)(void **arg, long batch);
   finish_fn *finish;
 };
 
@@ -52,4 +52,16 @@ struct library {
 enum { PROGRAM_SLOT, LIBRARY_SLOT, SLOTS };
 
 /* What a kernel gives when it fails. */
-enum { NO_MEMORY = 1, OUT_OF_RANGE };
+enum { NO_MEMORY = 1, OUT_OF_RANGE, EMPTY };
+
+/* Declares a variable for one entry of the table of sizes. */
+#define SIZE(number, table) \
+  __attribute__((unused)) const long size##number = ((const long *)(table))[number]
+
+/* Into how many blocks to cut the rows, if each makes `others` tasks, to keep all threads busy. */
+INLINE long blocks_of(long rows, long most_rows, long others, long threads) {
+  const long fewest = parts(rows, most_rows);
+  for (long blocks = fewest; blocks <= greatest(fewest, rows / 12); blocks++)
+    if (parts(blocks * others, threads) * threads * 100 <= blocks * others * 107) return blocks;
+  return greatest(fewest, least(parts(threads, others), parts(rows, 6)));
+}

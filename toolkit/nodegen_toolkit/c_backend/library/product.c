@@ -121,11 +121,11 @@ static void product_task(void *job, long task, long worker) {
   float *sums = (float *)(space->rows + j->block_rows);
   if (space->block != block) {
     space->block = block;
-    for (long i = 0; i < rows; i++) space->rows[i] = j->left + p->left_row(batch, top + i);
+    for (long i = 0; i < rows; i++) space->rows[i] = j->left + p->left_row(j->arg, batch, top + i);
   }
 
   struct tile t = {.step = p->step, .b_stride = width, .c_stride = width};
-  t.b = j->packed + (p->right_matrix(batch) * j->panels * width + column) * p->right.k;
+  t.b = j->packed + (p->right_matrix(j->arg, batch) * j->panels * width + column) * p->right.k;
   t.pace = pace_for(width, split.count);
   for (long run = 0; run < p->runs; run += p->runs_at_once)
     for (long k = 0; k < p->run; k += p->run_at_once) {

@@ -36,6 +36,8 @@ typedef float unaligned __attribute__((vector_size(4 * LANES), aligned(4), may_a
 #define ZIP_HIGH(i) (ZIP_LOW(i) + LANES / 2)
 
 INLINE long least(long a, long b) { return a < b ? a : b; }
+INLINE long greatest(long a, long b) { return a > b ? a : b; }
+INLINE long floor_quotient(long a, long positive) { return a / positive - (a % positive < 0); }
 INLINE long parts(long whole, long part) { return (whole + part - 1) / part; }
 INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec pick(mask m, vec a, vec b) { return (vec)((m & (mask)a) | (~m & (mask)b)); }

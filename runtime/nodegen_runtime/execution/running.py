@@ -1,0 +1,76 @@
+"""Takes one frame through the instructions of final IR."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from nodegen_runtime.errors import RunError
+from nodegen_runtime.execution.frame import Binder, Frame, failure
+from nodegen_runtime.execution.hooks import Debugger, Hook
+from nodegen_runtime.ir.function import IRFunction, interface_of
+from nodegen_runtime.tensor import Array, plain_bools
+
+IDLE_FRAMES = 8
+
+
+class Interrupt(BaseException):
+    """Ends a run that is to start again. No kernel catches it by mistake."""
+
+
+class Runner:
+    """`weights` has the buffer of each placeholder, and `body` the instructions that do work."""
+
+    def __init__(self, ir: IRFunction, binder: Binder) -> None:
+        self.ir, self.binder = ir, binder
+        self.body = [inst for inst in ir.body if not inst.is_no_op]
+        self.weights = {weight.placeholder: weight for weight in ir.placeholders}
+        self.outputs = list(interface_of(ir).outputs)
+        self._leaves_gaps = _leaves_gaps(ir)
+
+    def hooks(self, hook: Hook | None, debug: bool) -> list[Hook]:
+        if hook is not None and not isinstance(hook, Hook):
+            raise RunError(f"a hook is an instance of Hook, found {hook!r}")
+        return [*([Debugger(self.ir)] if debug else []), *([hook] if hook else [])]
+
+    def run_in(
+        self,
+        frame: Frame,
+        feeds: Mapping[str, Array],
+        state: Mapping[str, Array],
+        hooks: list[Hook],
+    ) -> dict[str, Array]:
+        weights, memory = self.weights, frame.memory
+        if self._leaves_gaps:
+            memory.erase(weights[name] for name in self.outputs if name not in state)
+        for name, array in feeds.items():
+            if name in weights:
+                memory[weights[name]][...] = plain_bools(array)
+        with np.errstate(all="ignore"):
+            _execute(frame, hooks)
+        return {name: memory[weights[name]].copy() for name in self.outputs if name not in state}
+
+
+def _execute(frame: Frame, hooks: list[Hook]) -> None:
+    if not hooks:
+        for inst, step in frame.steps:
+            try:
+                step()
+            except Exception as error:
+                raise failure(inst, error) from error
+        return
+    for inst, step in frame.steps:
+        taken_over = [hook.before(inst, frame.memory) for hook in hooks]
+        try:
+            if not any(taken_over):
+                step()
+        except Exception as error:
+            raise failure(inst, error) from error
+        for hook in reversed(hooks):
+            hook.after(inst, frame.memory)
+
+
+def _leaves_gaps(ir: IRFunction) -> bool:
+    """Whether a run may read memory that it has not written, and so another run's data."""
+    if ir.graph is None or any(node.is_unique for node in ir.graph.nodes):
+        return True
+    return any(inst.predicate is not None for inst in ir)

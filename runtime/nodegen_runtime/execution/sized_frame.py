@@ -1,0 +1,165 @@
+"""A frame with room for all sizes up to some limits. Its buffers stay where they are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nodegen_runtime.errors import RunError
+from nodegen_runtime.execution.frame import Arrays, Binder, Frame, Plans, aligned_zeros
+from nodegen_runtime.ir.alias import resolve
+from nodegen_runtime.ir.function import dims_of_instruction
+from nodegen_runtime.ir.instruction import Buffer, Instruction, Step, WeightVar, twin_of
+from nodegen_runtime.members import new_dims
+from nodegen_runtime.sizes.holders import at_most, dims_in, resolved
+from nodegen_runtime.sizes.size import Dim, Size
+from nodegen_runtime.tensor import Array, Shape, TensorType
+
+
+class SizedArrays(Arrays):
+    """Gives each buffer in the shape that it has at `sizes`."""
+
+    def __init__(self, plans: Plans, state: Mapping[str, Array], limits: Mapping[str, int]) -> None:
+        super().__init__(plans, state)
+        self._limits = limits
+        self.sizes = dict.fromkeys(limits, 0)
+        self._roots: dict[Buffer, Array] = {}
+        self._places: dict[Buffer, tuple[Array, Any]] = {}
+        self._varying: list[Buffer] = []
+
+    def resize(self, sizes: Mapping[str, int]) -> None:
+        self.sizes.update(sizes)
+        while self._varying:
+            del self[self._varying.pop()]
+
+    def root_bytes(self, buffer: Buffer) -> Array:
+        """All the room that the buffer's root has."""
+        root = resolve(buffer)[0]
+        if root not in self._roots:
+            room = at_most(root.nbytes, self._limits)
+            if not isinstance(root, WeightVar):
+                start = self._plans[root.memory].offsets[root]
+                raw = self._arenas[root.memory][start : start + room]
+            elif root.placeholder in self._state or not dims_in([root.shape]):
+                raw = super().__missing__(root).reshape(-1).view(np.uint8)
+            else:
+                raw = aligned_zeros(TensorType("uint8", (room,)))
+            self._roots[root] = raw
+        return self._roots[root]
+
+    def __missing__(self, buffer: Buffer) -> Array:
+        if buffer not in self._places:
+            self._places[buffer] = self.root_bytes(buffer), resolve(buffer)[1]
+        raw, offset = self._places[buffer]
+        sizes = self.sizes
+        shape = [size.at(sizes) if isinstance(size, Size) else size for size in buffer.type.shape]
+        array = self[buffer] = np.ndarray(shape, buffer.dtype, raw, resolved(offset, sizes))
+        self._varying.append(buffer)
+        return array
+
+
+class SizedFrame(Frame):
+    """`limits` has the largest size of each Dim, in the order of `ir_dims`.
+
+    `found` is told the sizes that an instruction finds, before they count.
+    """
+
+    memory: SizedArrays
+
+    def __init__(
+        self,
+        body: list[Instruction],
+        plans: Plans,
+        binder: Binder,
+        state: Mapping[str, Array],
+        limits: Mapping[str, int],
+    ) -> None:
+        self.limits = limits
+        self.found: Callable[[Dim, int], None] = lambda dim, size: None
+        self._table = np.zeros(len(limits), np.int64)
+        super().__init__(body, plans, binder, state)
+
+    def resize(self, sizes: Mapping[str, int]) -> None:
+        self.memory.resize(sizes)
+        self._table[:] = [self.memory.sizes[name] for name in self.limits]
+
+    def _arrays(self, plans: Plans) -> Arrays:
+        return SizedArrays(plans, self.state, self.limits)
+
+    def _bound(self, inst: Instruction, binder: Binder) -> Step:
+        names = list(dims_of_instruction(inst))
+        if not names:
+            return super()._bound(inst, binder)
+        if own := new_dims(inst):
+            return lambda: self._finding(inst, binder, own)()
+        sizes = self.memory.sizes
+        last: list[Any] = [None, None]
+
+        def step() -> object:
+            key = [sizes[name] for name in names]
+            if key != last[0]:
+                arrays = [self.memory[buffer] for buffer in inst.operands]
+                last[:] = key, binder.bind(on_integers(inst, sizes), arrays)
+            return last[1]()
+
+        roots = [self.memory.root_bytes(buffer) for buffer in inst.operands]
+        return binder.executor.bind_varying(inst, roots, self._table, step) or step
+
+    def _finding(self, inst: Instruction, binder: Binder, own: Sequence[Dim]) -> Step:
+        names = {dim.name for dim in own}
+        arrays: list[Any] = [
+            (
+                _OpenResult(self, buffer, names)
+                if spec.writes and not names.isdisjoint(dims_in([buffer.shape]))
+                else self.memory[buffer]
+            )
+            for spec, buffer in zip(inst.operand_specs, inst.operands, strict=True)
+        ]
+        return binder.bind(on_integers(inst, self.memory.sizes), arrays)
+
+
+class _OpenResult:
+    """What a kernel gets for a result whose size it finds. It assigns `result[...] = array`.
+
+    `shape` has the least that each such size may be, until one of the results tells it.
+    """
+
+    def __init__(self, frame: SizedFrame, buffer: Buffer, names: set[str]) -> None:
+        self._frame, self._buffer, self._names = frame, buffer, names
+        self.dtype = buffer.dtype
+
+    @property
+    def shape(self) -> Shape:
+        shape: Shape = self._frame.memory[self._buffer].shape
+        return shape
+
+    def __setitem__(self, index: object, given: Any) -> None:
+        frame, buffer, shape = self._frame, self._buffer, np.shape(given)
+        if index is not ...:
+            raise RunError(f"a result of type {buffer.type} is assigned whole, as `result[...]`")
+        for dim, size in zip(buffer.shape, shape, strict=False):
+            if isinstance(dim, Dim) and dim.name in self._names:
+                frame.found(dim, size)
+        if frame.memory[buffer].shape != shape:
+            raise RunError(f"expected a result of type {buffer.type}, found shape {list(shape)}")
+        frame.memory[buffer][...] = given
+
+
+def on_integers(inst: Instruction, sizes: Mapping[str, int]) -> Instruction:
+    """A detached copy that is like the instruction of a static program."""
+    members = {
+        field.name: _member(field.type.name, inst.members[field.name], sizes)
+        for field in inst.member_fields
+    }
+    return twin_of(inst, [_resized(buffer, sizes) for buffer in inst.operands], members)
+
+
+def _resized(buffer: Buffer, sizes: Mapping[str, int]) -> Buffer:
+    type = resolved(buffer.type, sizes)
+    return buffer if type is buffer.type else Buffer(buffer.name, type)
+
+
+def _member(type: str, member: Any, sizes: Mapping[str, int]) -> Any:
+    return member if type in ("new_dim", "new_dims") else resolved(member, sizes)

@@ -1,0 +1,125 @@
+"""Functions as members: the branches of a condition, the body of a loop."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.graph.module import Function
+from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.graph.resizing import add_resized, dims_of, found_dims, pruned, require_guards
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.graph.storage import SaveNode
+from nodegen_runtime.members import MemberType
+from nodegen_runtime.sizes.holders import HoldsSizes, dims_in, resolved
+from nodegen_runtime.sizes.size import Dim
+from nodegen_runtime.tensor import DType, TensorType
+
+OpenType: TypeAlias = tuple[DType, tuple[Any, ...]]
+"""An element type and a shape, which has None for each size that only a run can tell."""
+
+
+class Body(HoldsSizes):
+    """A private copy of a function, to be called by an op.
+
+    The placeholders that it saves to are its results, and the module's others are its parameters,
+    both in the order of their creation. A parameter's Dim takes its size from the argument.
+    """
+
+    def __init__(self, function: Function) -> None:
+        self.function = pruned(function)
+        if others := [node for node in self.function.effects if type(node) is not SaveNode]:
+            raise GraphError(f"a function that is a member only saves, but this has {others[0]}")
+        written = self.function.outputs
+        if both := [name for name in self.function.inputs if name in written]:
+            raise GraphError(f"a function that is a member cannot read and write {both[0]!r}")
+        types = {name: node.type for name, node in function.module.placeholders.items()}
+        self.parameters = {name: type for name, type in types.items() if name not in written}
+        self.results = {name: type for name, type in types.items() if name in written}
+        sizes = [size for type in self.parameters.values() for size in type.shape]
+        own = {*found_dims(self.function), *(s.name for s in sizes if isinstance(s, Dim))}
+        outer = {name: dim for name, dim in dims_of(self.function).items() if name not in own}
+        self._outer_names, self.sizes = tuple(outer), tuple(outer.values())
+
+    @property
+    def outer_sizes(self) -> dict[str, Any]:
+        """What the Dims that it takes from the function around it stand for there."""
+        return dict(zip(self._outer_names, self.sizes, strict=True))
+
+    def with_sizes(self, sizes: tuple[Any, ...]) -> Body:
+        other = copy.copy(self)
+        other.sizes = sizes
+        return other
+
+    def with_function(self, function: Function) -> Body:
+        """A body for another form of its function, in the same place."""
+        other, outer = Body(function), self.outer_sizes
+        return other.with_sizes(tuple(outer.get(dim.name, dim) for dim in other.sizes))
+
+    def result_types(self, arguments: Sequence[OpenType]) -> list[OpenType]:
+        """Raises GraphError unless the arguments fit the parameters."""
+        sizes = self._sizes_for(arguments)
+        return [(type.dtype, _known(type.shape, sizes)) for type in self.results.values()]
+
+    def _sizes_for(self, arguments: Sequence[OpenType]) -> dict[str, Any]:
+        name, parameters = self.function.name, self.parameters
+        count = len(arguments)
+        require(len(parameters) == count, f"{count} parameters of {name!r}, found {[*parameters]}")
+        sizes = self.outer_sizes
+        for type, (_, shape) in zip(parameters.values(), arguments, strict=True):
+            for size, given in zip(type.shape, shape, strict=False):
+                if isinstance(size, Dim) and given is not None:
+                    sizes.setdefault(size.name, given)
+        for (label, type), (dtype, shape) in zip(parameters.items(), arguments, strict=True):
+            pairs = zip(_known(type.shape, sizes), shape, strict=False)
+            fits = all(
+                wanted is None or given is None or wanted == given for wanted, given in pairs
+            )
+            if not fits or dtype != type.dtype or len(shape) != type.ndim:
+                found = f"{dtype.name}{list(shape)}"
+                raise GraphError(f"{label!r} of {name!r} expects {type}, found {found}")
+        return sizes
+
+    def inlined(self, function: Function, arguments: Sequence[Value]) -> list[Value]:
+        """Build its nodes in another function, on some values. Gives the results."""
+        if self.function.finders:
+            raise GraphError(f"{self.function.name!r} finds sizes, which it could not do twice")
+        placeholders = self.function.module.placeholders
+        pairs = zip(self.parameters, arguments, strict=True)
+        mapping = {placeholders[name].result: value for name, value in pairs}
+        saved = {node.inputs[1].name: node.inputs[0] for node in self.function.effects}
+        nodes: list[Node] = self.function.ordered(value.node for value in saved.values())
+        sizes = self._sizes_for([value.type for value in arguments])
+        require_guards(self.function, sizes)
+        add_resized(function, self.function, nodes, sizes, mapping)
+        values = [saved[name] for name in self.results]
+        return [mapping.get(value) or function.module.adopt(value) for value in values]
+
+    def __repr__(self) -> str:
+        return f"<function {self.function.name!r} of {len(self.function.nodes)} nodes>"
+
+
+def _known(shape: tuple[Any, ...], sizes: Mapping[str, Any]) -> tuple[Any, ...]:
+    return tuple(resolved(s, sizes) if dims_in([s]).keys() <= sizes.keys() else None for s in shape)
+
+
+def closed_types(types: Sequence[OpenType], found: Sequence[Dim]) -> list[TensorType]:
+    """Types with the next of some Dims in each open place."""
+    count = sum(size is None for _, shape in types for size in shape)
+    require(len(found) == count, f"a new Dim for each of {count} sizes that only a run can tell")
+    supply = iter(found)
+    return [
+        TensorType(dtype, [next(supply) if size is None else size for size in shape])
+        for dtype, shape in types
+    ]
+
+
+def _as_body(given: Any) -> Body:
+    if not isinstance(given, Body | Function):
+        raise GraphError(f"expected a Function, found {given!r}")
+    return given if isinstance(given, Body) else Body(given)
+
+
+FUNCTION_MEMBER = MemberType("function", _as_body)

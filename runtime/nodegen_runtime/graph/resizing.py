@@ -1,0 +1,96 @@
+"""Builds a function's nodes again, for other sizes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.graph.module import Function, Module
+from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.graph.storage import PlaceholderNode
+from nodegen_runtime.members import new_dims
+from nodegen_runtime.provenance import origin_of
+from nodegen_runtime.sizes.holders import dims_in, resolved
+from nodegen_runtime.sizes.size import Dim
+
+
+def dims_of(function: Function) -> dict[str, Dim]:
+    """The Dims of the module's placeholders and of the function's members, by name."""
+    shapes = [node.type.shape for node in function.module.placeholders.values()]
+    members = [tuple(node.members.values()) for node in function.nodes if node.members]
+    return dims_in([*shapes, *members, *(guard.size for guard in function.guards)])
+
+
+def found_dims(function: Function) -> dict[str, Dim]:
+    """Those whose sizes some node finds, by name."""
+    return {dim.name: dim for node in function.finders for dim in new_dims(node)}
+
+
+def resized(function: Function, sizes: Mapping[str, Any]) -> Function:
+    """A copy in a module of its own, with an integer or another size for each Dim.
+
+    Raises GraphError if a guard or an op refuses the sizes.
+    """
+    copy = Module().create_function(function.name)
+    require_guards(function, sizes)
+    add_resized(copy, function, function.ordered(), sizes, {})
+    return copy
+
+
+def require_guards(function: Function, sizes: Mapping[str, Any]) -> None:
+    """Check those of its guards whose sizes are all given."""
+    for guard in function.guards:
+        if guard.size.dims.keys() <= sizes.keys() and not guard.holds(sizes):
+            raise GraphError(f"it was built for sizes with {guard}")
+
+
+def pruned(function: Function) -> Function:
+    """A copy in a module of its own, with all placeholders, but only the nodes that count."""
+    copy = Module().create_function(function.name)
+    storage = [node.result for node in function.module.placeholders.values()]
+    mapping = {value: copy.module.adopt(value) for value in storage}
+    needed = set(function.ordered(function.effects))
+    copy.add_copies(function, [node for node in function.verify() if node in needed], mapping)
+    gone = found_dims(function).keys() - found_dims(copy).keys()
+    copy.guards = {guard: None for guard in copy.guards if gone.isdisjoint(guard.size.dims)}
+    return copy
+
+
+def add_resized(
+    target: Function,
+    source: Function,
+    nodes: Iterable[Node],
+    sizes: Mapping[str, Any],
+    mapping: dict[Value, Value],
+) -> None:
+    """Build ordered nodes of `source` in `target`. `mapping` has and gets their values' copies."""
+    target.opsets.update(source.opsets)
+    for node in nodes:
+        for value in node.dependencies:
+            if value not in mapping:
+                mapping[value] = _storage(target.module, value, sizes)
+        try:
+            copy = _rebuilt(node, [mapping[value] for value in node.inputs], sizes)
+        except (GraphError, ZeroDivisionError) as error:
+            raise GraphError(f"%{node.name}: {error}") from None
+        copy.predicate = node.predicate and mapping[node.predicate]
+        copy._origin = origin_of(node)
+        mapping.update(zip(node.results, target.add(copy).results, strict=True))
+
+
+def _storage(module: Module, value: Value, sizes: Mapping[str, Any]) -> Value:
+    node = value.node
+    if not isinstance(node, PlaceholderNode):
+        return module.adopt(value)
+    shape = resolved(value.shape, sizes)
+    return module.create_placeholder(node.name, value.dtype, shape, trainable=node.trainable)
+
+
+def _rebuilt(node: Node, inputs: list[Value], sizes: Mapping[str, Any]) -> Node:
+    members = {name: resolved(member, sizes) for name, member in node.members.items()}
+    grouped = [field.pick(inputs, node.input_groups) for field in node.input_fields]
+    copy = type(node)(grouped, members, node.name)
+    expected = [resolved(value.type, sizes) for value in node.results]
+    found = [value.type for value in copy.results]
+    if found != expected:
+        raise GraphError(f"{node.kind} gives {found}, but the graph was built for {expected}")
+    return copy

@@ -1,0 +1,141 @@
+"""Serves specs/control.yaml. A kernel gets each function as one from arrays to arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from nodegen_runtime.errors import RunError
+from nodegen_runtime.graph.body import Body, OpenType, closed_types
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.size import Dim
+from nodegen_runtime.tensor import Array, TensorType
+
+Call: TypeAlias = Callable[..., list[Array]]
+Types: TypeAlias = Sequence[TensorType]
+Arrays: TypeAlias = Sequence[Array]
+
+_STEP, _CONDITION = TensorType("int64", ()), TensorType("bool", ())
+
+
+def _in_common(first: Sequence[OpenType], second: Sequence[OpenType], what: str) -> list[OpenType]:
+    """Types that are open wherever those of two lists differ in a size."""
+    kinds = [[(dtype.name, len(shape)) for dtype, shape in types] for types in (first, second)]
+    require(kinds[0] == kinds[1], f"{what} of the same element types and ranks, found {kinds}")
+    return [
+        (dtype, tuple(a if same(a, b) else None for a, b in zip(one, other, strict=True)))
+        for (dtype, one), (_, other) in zip(first, second, strict=True)
+    ]
+
+
+def open_branch_types(arguments: Types, then_branch: Body, else_branch: Body) -> list[OpenType]:
+    sides = then_branch.result_types(arguments), else_branch.result_types(arguments)
+    return _in_common(*sides, "two branches with results")
+
+
+def branch_types(
+    condition: TensorType,
+    arguments: Types,
+    *,
+    then_branch: Body,
+    else_branch: Body,
+    found: Sequence[Dim],
+) -> list[TensorType]:
+    return closed_types(open_branch_types(arguments, then_branch, else_branch), found)
+
+
+def branch(
+    outputs: Arrays,
+    condition: Array,
+    arguments: Arrays,
+    *,
+    then_branch: Call,
+    else_branch: Call,
+    **_: Any,
+) -> None:
+    _assign(outputs, (then_branch if condition else else_branch)(*arguments))
+
+
+def open_loop_types(
+    state: Types, arguments: Types, body: Body
+) -> tuple[list[OpenType], list[OpenType]]:
+    """The types of the last state, and of what one step gives to collect."""
+    carried: list[OpenType] = list(state)
+    while True:
+        results = body.result_types([_STEP, *carried, *arguments])
+        require(results[:1] == [_CONDITION], "a body whose first result is a bool[]")
+        settled = _in_common(carried, results[1 : 1 + len(state)], "a state and a next state")
+        if same(tuple(settled), tuple(carried)):
+            return settled, results[1 + len(state) :]
+        carried = settled
+
+
+def loop_types(
+    count: TensorType,
+    condition: TensorType,
+    state: Types,
+    arguments: Types,
+    *,
+    body: Body,
+    found: Sequence[Dim],
+) -> list[TensorType]:
+    carried, collected = open_loop_types(state, arguments, body)
+    # A step's parameters have to take what the step before gave.
+    body.result_types(
+        [_STEP, *body.result_types([_STEP, *state, *arguments])[1 : 1 + len(state)], *arguments]
+    )
+    if not collected:
+        return closed_types(carried, found)
+    require(found, "a new Dim for the number of steps")
+    stacked = [(dtype, (found[0], *shape)) for dtype, shape in collected]
+    return closed_types([*carried, *stacked], found[1:])
+
+
+def loop(
+    outputs: Arrays,
+    count: Array,
+    condition: Array,
+    state: Arrays,
+    arguments: Arrays,
+    *,
+    body: Call,
+    **_: Any,
+) -> None:
+    rows: list[list[Array]] = []
+    step = 0
+    while step < count and condition:
+        condition, *results = body(np.array(step, np.int64), *state, *arguments)
+        state, step = results[: len(state)], step + 1
+        if len(results) > len(state):
+            rows.append(results[len(state) :])
+    _assign(outputs[: len(state)], state)
+    for place, output in enumerate(outputs[len(state) :]):
+        items = [row[place] for row in rows]
+        if len(shapes := {item.shape for item in items}) > 1:
+            raise RunError(f"the values to collect differ in shape: {sorted(shapes)}")
+        output[...] = np.stack(items) if items else np.empty((0, *output.shape[1:]), output.dtype)
+
+
+def scan_types(sequences: Types, state: Types, arguments: Types, *, body: Body) -> list[TensorType]:
+    items = [TensorType(dtype, shape[1:]) for dtype, shape in sequences]
+    results = closed_types(body.result_types([*state, *items, *arguments]), ())
+    require(results[: len(state)] == list(state), f"a body whose first results are {list(state)}")
+    length = sequences[0].shape[0]
+    return [*state, *(TensorType(t.dtype, (length, *t.shape)) for t in results[len(state) :])]
+
+
+def scan(
+    outputs: Arrays, sequences: Arrays, state: Arrays, arguments: Arrays, *, body: Call
+) -> None:
+    for step in range(len(sequences[0])):
+        results = body(*state, *(each[step, ...] for each in sequences), *arguments)
+        state = results[: len(state)]
+        for output, item in zip(outputs[len(state) :], results[len(state) :], strict=True):
+            output[step] = item
+    _assign(outputs[: len(state)], state)
+
+
+def _assign(outputs: Arrays, arrays: Arrays) -> None:
+    for output, array in zip(outputs, arrays, strict=True):
+        output[...] = array

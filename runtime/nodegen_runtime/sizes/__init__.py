@@ -1,0 +1,1 @@
+"""Sizes that vary from run to run: expressions of named dimensions, and the guards on them."""

@@ -1,0 +1,103 @@
+"""Finds, compares and replaces the sizes in shapes, types and members."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.sizes import polynomials
+from nodegen_runtime.sizes.polynomials import Atom
+from nodegen_runtime.sizes.recording import Recording, current_recording
+from nodegen_runtime.sizes.size import Dim, Size, bounds_of
+
+
+class HoldsSizes:
+    """A member, other than a tuple, that has some `sizes` in it."""
+
+    sizes: tuple[Any, ...]
+
+    def with_sizes(self, sizes: tuple[Any, ...]) -> HoldsSizes:
+        raise NotImplementedError
+
+
+def dims_in(holders: Iterable[Any]) -> dict[str, Dim]:
+    """The Dims of some sizes, shapes, types or members, by name. One name is one Dim."""
+    found: dict[str, Dim] = {}
+    pending = list(holders)
+    while pending:
+        holder = pending.pop()
+        if isinstance(holder, tuple):
+            pending += holder
+        elif isinstance(holder, Size):
+            for monomial in holder.terms:
+                for atom in monomial:
+                    _add_dims(found, atom.dims)
+        elif isinstance(holder, HoldsSizes):
+            pending += holder.sizes
+    return found
+
+
+def _add_dims(found: dict[str, Dim], dims: Mapping[str, Dim]) -> None:
+    for name, dim in dims.items():
+        if found.setdefault(name, dim).key != dim.key:
+            raise GraphError(f"two Dims are named {name!r}, but differ in their bounds or examples")
+
+
+def resolved(holder: Any, sizes: Mapping[str, Any]) -> Any:
+    """A size, shape, type or member with an integer or another size for each Dim."""
+    if isinstance(holder, Size):
+        return holder.at(sizes)
+    if isinstance(holder, HoldsSizes):
+        return holder.with_sizes(resolved(holder.sizes, sizes))
+    if not isinstance(holder, tuple):
+        return holder
+    items = [resolved(item, sizes) for item in holder]
+    if all(new is old for new, old in zip(items, holder, strict=True)):
+        return holder
+    return type(holder)(*items) if hasattr(holder, "_fields") else tuple(items)
+
+
+def same(first: Any, second: Any) -> bool:
+    """Whether two sizes or shapes are equal in every run. Unlike `==`, it leaves no guard."""
+    if isinstance(first, tuple):
+        return len(first) == len(second) and all(map(same, first, second))
+    if first is None or second is None:
+        return first is second
+    if isinstance(first, Size) or isinstance(second, Size):
+        return bounds_of(first - second) == (0, 0)
+    return bool(first == second)
+
+
+def agree(first: Any, second: Any) -> bool:
+    """Whether some sizes are equal at the examples. Outside a recording it leaves no guard."""
+    with Recording() as recording:
+        are_equal = bool(first == second)
+    recording.pass_on()
+    return are_equal
+
+
+def is_negative(size: Any) -> bool:
+    """While a graph is built, a size that only may be negative is left for the run to refuse."""
+    if isinstance(size, Size) and current_recording() is None:
+        return size.bounds[1] < 0
+    return bool(size < 0)
+
+
+def at_most(size: Any, limits: Mapping[str, int]) -> int:
+    """What a size stays within while each Dim does: its limit, else its `max`, else its example."""
+    return int(_bounds_within(size, limits)[1] if isinstance(size, Size) else size)
+
+
+def _bounds_within(size: Any, limits: Mapping[str, int]) -> tuple[float, float]:
+    def ends(atom: Atom) -> tuple[float, float]:
+        if atom.kind == "dim":
+            name, high, low, example = atom.operands
+            return low, limits.get(name, example if high is None else high)
+        first, second = (_bounds_within(each, limits) for each in atom.operands)
+        if atom.kind == "floor_div":
+            return polynomials.quotient_bounds(first, second)
+        choose = max if atom.kind == "max" else min
+        return choose(first[0], second[0]), choose(first[1], second[1])
+
+    return polynomials.bounds(size.terms, ends) if isinstance(size, Size) else (size, size)

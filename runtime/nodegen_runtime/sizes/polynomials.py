@@ -1,0 +1,131 @@
+"""Polynomials with integer factors, in a form in which equal ones look alike."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from nodegen_runtime.errors import GraphError
+
+MAX_TERMS = 256
+MAX_KEY_LENGTH = 20_000
+
+
+class Atom:
+    """What a polynomial does not look into: a dimension, a quotient, a maximum and the like.
+
+    `key` tells it from others. `compute` takes a value for each name in `dims`.
+    """
+
+    def __init__(
+        self,
+        key: str,
+        kind: str,
+        operands: tuple[Any, ...],
+        bounds: tuple[float, float],
+        example: int,
+        dims: Mapping[str, Any],
+        compute: Callable[[Mapping[str, Any]], Any],
+    ) -> None:
+        self.key, self.kind, self.operands = key, kind, operands
+        self.bounds, self.example, self.dims, self.compute = bounds, example, dims, compute
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Atom) and self.key == other.key
+
+    def __lt__(self, other: Atom) -> bool:
+        return self.key < other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+Polynomial: TypeAlias = dict[Monomial, int]
+"""The factor of each product of atoms. None is 0, and the atoms of a product are sorted."""
+
+
+def constant(number: int) -> Polynomial:
+    return {(): number} if number else {}
+
+
+def add(first: Polynomial, second: Polynomial, times: int = 1) -> Polynomial:
+    total = dict(first)
+    for monomial, factor in second.items():
+        total[monomial] = total.get(monomial, 0) + times * factor
+    return {monomial: factor for monomial, factor in total.items() if factor}
+
+
+def multiply(first: Polynomial, second: Polynomial) -> Polynomial:
+    if len(first) * len(second) > MAX_TERMS:
+        raise GraphError(f"a size is past the limit of {MAX_TERMS} terms")
+    total: Polynomial = {}
+    for left, left_factor in first.items():
+        for right, right_factor in second.items():
+            monomial = tuple(sorted(left + right))
+            total[monomial] = total.get(monomial, 0) + left_factor * right_factor
+    return {monomial: factor for monomial, factor in total.items() if factor}
+
+
+def in_order(polynomial: Polynomial) -> list[Monomial]:
+    """The longest products first, and so the constant last."""
+    return sorted(polynomial, key=lambda monomial: (-len(monomial), monomial))
+
+
+def exact_quotient(dividend: Polynomial, divisor: Polynomial) -> Polynomial | None:
+    """Long division. None if it leaves a remainder."""
+    leading = in_order(divisor)[0]
+    quotient: Polynomial = {}
+    while dividend:
+        monomial = in_order(dividend)[0]
+        rest = list(monomial)
+        for atom in leading:
+            if atom not in rest:
+                return None
+            rest.remove(atom)
+        factor, remainder = divmod(dividend[monomial], divisor[leading])
+        if remainder or len(quotient) > MAX_TERMS:
+            return None
+        quotient[tuple(rest)] = factor
+        dividend = add(dividend, multiply({tuple(rest): factor}, divisor), -1)
+    return quotient
+
+
+def key_of(polynomial: Polynomial) -> str:
+    """A text that only equal polynomials share."""
+    key = "+".join(
+        "*".join([str(polynomial[monomial]), *(atom.key for atom in monomial)])
+        for monomial in in_order(polynomial)
+    )
+    if len(key) > MAX_KEY_LENGTH:
+        raise GraphError("a size is too long an expression")
+    return key
+
+
+def bounds(polynomial: Polynomial, ends: Callable[[Atom], tuple[float, float]]) -> tuple[Any, Any]:
+    """Two numbers that the value lies between, given those of each atom. They may be infinite."""
+    low: float = 0
+    high: float = 0
+    for monomial, factor in polynomial.items():
+        corners: list[float] = [factor]
+        for atom in monomial:
+            # Zero times infinity is zero here.
+            corners = [a and b and a * b for a in (min(corners), max(corners)) for b in ends(atom)]
+        low, high = low + min(corners), high + max(corners)
+    return low, high
+
+
+def quotient_bounds(
+    dividend: tuple[float, float], divisor: tuple[float, float]
+) -> tuple[float, float]:
+    """Those of a floor division by a divisor of at least 1."""
+    least, most = max(divisor[0], 1), max(divisor[1], 1)
+
+    def divided(end: float, by: float) -> float:
+        if math.isinf(end):
+            return end
+        return -(end < 0) if math.isinf(by) else end // by
+
+    corners = [divided(end, by) for end in dividend for by in (least, most)]
+    return min(corners), max(corners)

@@ -1,0 +1,35 @@
+"""Collects the guards that a piece of code relies on."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any, Self
+
+_current: ContextVar[Recording | None] = ContextVar("recording", default=None)
+current_recording = _current.get
+
+
+class Recording:
+    """A `with` block in which a size that is compared or used as an integer gives its example.
+
+    `guards` collects what other sizes must satisfy to give the same answers. Where the code only
+    gains from knowing that sizes are equal, `seeks_equals=False` has `==` say so only if they
+    always are, and record nothing.
+    """
+
+    def __init__(self, *, seeks_equals: bool = True) -> None:
+        self.guards: dict[Any, None] = {}
+        self.seeks_equals = seeks_equals
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
+
+    def pass_on(self) -> None:
+        """After the block, add its guards to those of the block around it, if there is one."""
+        outer = _current.get()
+        if outer is not None:
+            outer.guards.update(self.guards)

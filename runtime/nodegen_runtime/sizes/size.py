@@ -1,0 +1,409 @@
+"""`Size`, which stands where an integer would, `Dim`, and the guards that comparisons leave."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.sizes import polynomials
+from nodegen_runtime.sizes.polynomials import Atom, Polynomial
+from nodegen_runtime.sizes.recording import current_recording
+
+_USUAL_EXAMPLES = (120, 168, 264, 312, 408, 456)
+"""They have many divisors, and are seldom a size that a model has anyway."""
+_LARGEST_BOUND = 1 << 59
+Number = TypeVar("Number", bound=float | None)
+RELATIONS: dict[str, Callable[[int, int], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    ">=": operator.ge,
+}
+
+
+class Guard(NamedTuple):
+    """Says that `size` stands in one of RELATIONS to 0."""
+
+    size: Size
+    relation: str
+
+    def holds(self, sizes: Mapping[str, Any]) -> bool:
+        try:
+            return RELATIONS[self.relation](self.size.at(sizes), 0)
+        except ZeroDivisionError:
+            return False
+
+    def __str__(self) -> str:
+        number = self.size.terms.get((), 0)
+        if self.relation == ">=" and all(f < 0 for each, f in self.size.terms.items() if each):
+            return f"{number - self.size} <= {number}"
+        return f"{self.size - number} {self.relation} {-number}"
+
+
+if TYPE_CHECKING:
+    # To a type checker a size is an int, since all code that takes one has to take the other.
+    _Integer = int
+else:
+    _Integer = object
+
+
+class Size(_Integer):
+    """An integer that depends on some `Dim`s. Sums, products and floor divisions give others.
+
+    While a function is compiled, a comparison or `int` answers for the example and leaves a guard.
+    Elsewhere `==` says whether two sizes are always equal, and what cannot be told is an error.
+    """
+
+    # This has NumPy's numbers leave their arithmetic with a size to the size.
+    __array_priority__ = 1000
+
+    def __init__(self, terms: Polynomial) -> None:
+        self.terms = terms
+        self.key = polynomials.key_of(terms)
+
+    @cached_property
+    def dims(self) -> Mapping[str, Dim]:
+        """Those that it depends on, by name."""
+        atoms = (atom for monomial in self.terms for atom in monomial)
+        return {name: dim for atom in atoms for name, dim in atom.dims.items()}
+
+    @cached_property
+    def example(self) -> int:
+        """Its value when each Dim has its example."""
+        terms = self.terms.items()
+        return sum(factor * math.prod(atom.example for atom in each) for each, factor in terms)
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        return polynomials.bounds(self.terms, lambda atom: atom.bounds)
+
+    @property
+    def atom(self) -> Atom | None:
+        """The one that it is, if it is no more."""
+        (monomial, factor), *others = self.terms.items()
+        return monomial[0] if len(monomial) == factor == 1 and not others else None
+
+    def at(self, sizes: Mapping[str, Any]) -> Any:
+        """Its value, given an integer or another size for the name of each Dim."""
+        total = 0
+        for monomial, term in self.terms.items():
+            for atom in monomial:
+                term = term * atom.compute(sizes)
+            total = total + term
+        return total
+
+    def _combined(self, other: Any, function: Callable[[Any, Any], Any]) -> Any:
+        """With anything but an integer or a size, it counts as a plain number."""
+        terms = _terms_of(other)
+        if terms is None:
+            is_numeric = hasattr(other, "__float__")
+            return function(int(self), other) if is_numeric else NotImplemented
+        if function is operator.mul:
+            return _of(polynomials.multiply(self.terms, terms))
+        return _of(polynomials.add(self.terms, terms, 1 if function is operator.add else -1))
+
+    def __add__(self, other: Any) -> Any:
+        return self._combined(other, operator.add)
+
+    def __sub__(self, other: Any) -> Any:
+        return self._combined(other, operator.sub)
+
+    def __mul__(self, other: Any) -> Any:
+        return self._combined(other, operator.mul)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __pos__(self) -> Size:
+        return self
+
+    def __abs__(self) -> Any:
+        return larger(self, -self)
+
+    def __floordiv__(self, other: Any) -> Any:
+        return int(self) // other if _terms_of(other) is None else _floor_div(self, other)
+
+    def __rfloordiv__(self, other: Any) -> Any:
+        return other // int(self) if _terms_of(other) is None else _floor_div(other, self)
+
+    def __mod__(self, other: Any) -> Any:
+        return self - self // other * other
+
+    def __rmod__(self, other: Any) -> Any:
+        return other - other // self * self
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __pow__(self, other: Any, modulus: Any = None) -> Any:
+        is_small = type(other) is int and 0 <= other <= 8
+        return math.prod([self] * other) if is_small else int(self) ** other
+
+    def __round__(self, digits: Any = None) -> Size:
+        return self
+
+    __floor__ = __ceil__ = __trunc__ = __pos__
+
+    def __truediv__(self, other: Any) -> Any:
+        return int(self) / other
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return other / int(self)
+
+    def __index__(self) -> int:
+        if current_recording() is None and self.bounds[0] != self.bounds[1]:
+            raise GraphError(
+                f"the size {self} varies, so it is no plain number; "
+                "an op takes it as an input or a member as it is"
+            )
+        _decide(self - self.example, "==")
+        return self.example
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Size) and other.key == self.key:
+            return True
+        if isinstance(other, float) and not other.is_integer():
+            return False
+        if _terms_of(int(other) if isinstance(other, float) else other) is None:
+            return NotImplemented
+        difference = self - (int(other) if isinstance(other, float) else other)
+        recording = current_recording()
+        if recording is None or not recording.seeks_equals:
+            return bounds_of(difference) == (0, 0)
+        return _decide(difference, "==")
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __ge__(self, other: Any) -> bool:
+        if isinstance(other, float):
+            return other < 0 if not math.isfinite(other) else self >= math.ceil(other)
+        return _decide(self - other, ">=")
+
+    def __le__(self, other: Any) -> bool:
+        return bool(-self >= -other)
+
+    def __gt__(self, other: Any) -> bool:
+        return not self <= other
+
+    def __lt__(self, other: Any) -> bool:
+        return not self >= other
+
+    def text(self, atom_text: Callable[[Atom], str]) -> str:
+        """As a sum of products, which Python and C read alike."""
+        text = ""
+        for monomial in polynomials.in_order(self.terms):
+            factor, parts = self.terms[monomial], [atom_text(atom) for atom in monomial]
+            if abs(factor) != 1 or not monomial:
+                parts.insert(0, str(abs(factor)))
+            text += f" {'-' if factor < 0 else '+'} {' * '.join(parts)}"
+        return text[3:] if text.startswith(" +") else f"-{text[3:]}"
+
+    def __repr__(self) -> str:
+        text = self.text(_atom_text)
+        return text[1:-1] if self.atom and self.atom.kind == "floor_div" else text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.atom:
+            return _BUILDERS[self.atom.kind], self.atom.operands
+        terms = self.terms.items()
+        return _sum_of_products, ([(f, *map(of_atom, each)) for each, f in terms],)
+
+
+class Dim(Size):
+    """A named size from `min` to `max`, which each run takes from its feeds or from an op.
+
+    Ops are checked, and the first program is tuned, for `example`.
+    """
+
+    def __init__(
+        self, name: str, max: int | None = None, *, min: int = 0, example: int | None = None
+    ) -> None:
+        if not isinstance(name, str) or not name.isidentifier() or not name.isascii():
+            raise GraphError(f"a Dim's name is an ASCII identifier such as tokens, found {name!r}")
+        self.name, self.min = name, _checked(name, "min", min, 0, _LARGEST_BOUND)
+        self.max = None if max is None else _checked(name, "max", max, min, _LARGEST_BOUND)
+        high = _LARGEST_BOUND if self.max is None else self.max
+        if example is None:
+            usual = _USUAL_EXAMPLES[sum(name.encode()) % len(_USUAL_EXAMPLES)]
+            example = sorted((self.min, usual, high))[1]
+        example = _checked(name, "example", example, self.min, high)
+        key = f"{name}<{self.min},{self.max},{example}>"
+        operands = (name, self.max, self.min, example)
+        compute = operator.itemgetter(name)
+        atom = Atom(key, "dim", operands, (self.min, high), example, {name: self}, compute)
+        super().__init__({(atom,): 1})
+
+
+def _checked(name: str, what: str, given: Any, low: int, high: int) -> int:
+    is_integer = hasattr(given, "__index__") and not isinstance(given, bool | Size)
+    if not is_integer or not low <= given <= high:
+        expected = f"at least {low}" if high == _LARGEST_BOUND > low else f"from {low} to {high}"
+        raise GraphError(f"Dim {name!r}: `{what}` is an integer, {expected}, found {given!r}")
+    return int(given)
+
+
+def _terms_of(given: Any) -> Polynomial | None:
+    if isinstance(given, Size):
+        return given.terms
+    is_integer = hasattr(given, "__index__") and not getattr(given, "ndim", 0)
+    if not is_integer or getattr(getattr(given, "dtype", None), "kind", "i") not in "iu":
+        return None
+    return polynomials.constant(int(given))
+
+
+def _of(terms: Polynomial) -> Any:
+    """An int if it is constant, and the Dim itself if it is one."""
+    if not any(terms):
+        return terms.get((), 0)
+    size = Size(terms)
+    atom = size.atom
+    return next(iter(atom.dims.values())) if atom and atom.kind == "dim" else size
+
+
+def of_atom(atom: Atom) -> int:
+    size: int = _of({(atom,): 1})
+    return size
+
+
+def bounds_of(size: int | Size) -> tuple[float, float]:
+    return size.bounds if isinstance(size, Size) else (size, size)
+
+
+def example_of(size: Number) -> Number | int:
+    """A size's example, or a number itself. This is for choices that change only the speed."""
+    return size.example if isinstance(size, Size) else size
+
+
+def _decide(size: Any, relation: str) -> bool:
+    """Whether a size is 0, or at least 0."""
+    low, high = bounds_of(size)
+    if low == high or high < 0 or low > 0 or (low == 0 and relation == ">="):
+        return RELATIONS[relation](example_of(size), 0)
+    recording = current_recording()
+    if recording is None:
+        raise GraphError(f"whether {Guard(size, relation)} depends on the sizes of a run")
+    holds = RELATIONS[relation](size.example, 0)
+    if not holds:
+        size, relation = (size, "!=") if relation == "==" else (-size - 1, ">=")
+    common = math.gcd(*(factor for monomial, factor in size.terms.items() if monomial))
+    if relation != ">=":
+        if size.terms.get((), 0) % common:
+            return holds
+        common *= 1 if size.terms[polynomials.in_order(size.terms)[0]] > 0 else -1
+    simplest = {monomial: f // common for monomial, f in size.terms.items() if f // common}
+    recording.guards[Guard(_of(simplest), relation)] = None
+    return holds
+
+
+def _operation(kind: str, first: Any, second: Any, low: float, high: float) -> int:
+    function = _BUILDERS[kind]
+    sides = [each for each in (first, second) if isinstance(each, Size)]
+
+    def compute(sizes: Mapping[str, Any]) -> Any:
+        left = first.at(sizes) if isinstance(first, Size) else first
+        return function(left, second.at(sizes) if isinstance(second, Size) else second)
+
+    key = f"{kind}({getattr(first, 'key', first)},{getattr(second, 'key', second)})"
+    dims = {name: dim for each in sides for name, dim in each.dims.items()}
+    example = function(example_of(first), example_of(second))
+    return of_atom(Atom(key, kind, (first, second), (low, high), example, dims, compute))
+
+
+def larger(first: int, second: int) -> int:
+    """`max` of two integers or sizes, which needs no guard."""
+    low, high = bounds_of(first - second)
+    if low >= 0 or high <= 0:
+        return first if low >= 0 else second
+    return _operation("max", first, second, *map(max, bounds_of(first), bounds_of(second)))
+
+
+def smaller(first: int, second: int) -> int:
+    """`min` of two integers or sizes, which needs no guard."""
+    low, high = bounds_of(first - second)
+    if low >= 0 or high <= 0:
+        return second if low >= 0 else first
+    return _operation("min", first, second, *map(min, bounds_of(first), bounds_of(second)))
+
+
+def _floor_div(dividend: Any, divisor: Any) -> Any:
+    if isinstance(divisor, Size):
+        quotient = polynomials.exact_quotient(_terms_of(dividend) or {}, divisor.terms)
+        if quotient is not None:
+            return _of(quotient)
+        if divisor.bounds[0] < 0 and divisor < 0:
+            return _floor_div(-dividend, -divisor)
+        return _quotient(dividend, divisor)
+    divisor = int(divisor)
+    if divisor < 0:
+        return _floor_div(-dividend, -divisor)
+    terms: Polynomial = dividend.terms
+    whole = {each: f // divisor for each, f in terms.items() if not each or f % divisor == 0}
+    whole = polynomials.add({}, whole)
+    rest = polynomials.add(terms, whole, -divisor)
+    number = rest.pop((), 0)
+    if not rest:
+        return _of(whole)
+    common = math.gcd(divisor, *rest.values())
+    varying = _of({monomial: factor // common for monomial, factor in rest.items()})
+    number, divisor = number // common, divisor // common
+    inner = varying.atom
+    if inner and inner.kind == "floor_div" and isinstance(inner.operands[1], int):
+        # Two divisions in a row, as strided windows give, are one.
+        top, bottom = inner.operands
+        return _of(whole) + (top + number * bottom) // (bottom * divisor)
+    return _of(whole) + _quotient(varying + number, divisor)
+
+
+def _quotient(dividend: Any, divisor: Any) -> Any:
+    low, high = polynomials.quotient_bounds(bounds_of(dividend), bounds_of(divisor))
+    if isinstance(divisor, Size) and current_recording() is not None and not divisor:
+        raise ZeroDivisionError(f"{dividend} is divided by {divisor}, which is 0")
+    return low if low == high else _operation("floor_div", dividend, divisor, low, high)
+
+
+def _atom_text(atom: Atom) -> str:
+    if atom.kind == "dim":
+        return str(atom.operands[0])
+    if atom.kind == "floor_div":
+        sides = [
+            str(each) if isinstance(each, int | Dim) else f"({each})" for each in atom.operands
+        ]
+        return f"({sides[0]} // {sides[1]})"
+    return "?" if atom.kind == "computed" else f"{atom.kind}{atom.operands}"
+
+
+def computed_size(function: Callable[[Mapping[str, Any]], Any], dims: Mapping[str, Dim]) -> Any:
+    """A size that no expression gives, but a function of the sizes of some Dims."""
+    example = function({name: dim.example for name, dim in dims.items()})
+    key = f"computed({function!r},{','.join(dim.key for dim in dims.values())})"
+    operands = (function, dict(dims))
+    return of_atom(Atom(key, "computed", operands, (0, _LARGEST_BOUND), example, dims, function))
+
+
+def _dim(name: str, high: int | None, low: int, example: int) -> Dim:
+    return Dim(name, high, min=low, example=example)
+
+
+def _sum_of_products(products: list[tuple[Any, ...]]) -> Any:
+    return sum(map(math.prod, products))
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "dim": _dim,
+    "floor_div": operator.floordiv,
+    "max": larger,
+    "min": smaller,
+    "computed": computed_size,
+}

@@ -1,0 +1,120 @@
+# Ops that call functions. Each passes `arguments` on as its functions' last parameters.
+bases:
+  calling:
+    results:
+      values: {type: inferred, variadic: true}
+    fold: false
+
+nodes:
+  If:
+    base: calling
+    doc: >-
+      The results of one of two functions, by `condition`. `found` has a Dim for each size of the
+      results that the two do not have in common.
+    method: branch
+    inputs:
+      condition: bool[]
+      arguments: &arguments {type: "_[*_]", variadic: true, optional: true}
+    members:
+      then_branch: function
+      else_branch: function
+      found: &found {type: new_dims, default: []}
+    infer: nodegen_runtime.kernels.control.branch_types
+    kernel: nodegen_runtime.kernels.control.branch
+    examples:
+      - given:
+          condition: false
+          arguments: [[1, -2]]
+          then_branch: |
+            %x = placeholder : float32[2]
+            %y = placeholder : float32[2]
+            function keep {
+              Save(%x, %y)
+            }
+          else_branch: |
+            %x = placeholder : float32[2]
+            %y = placeholder : float32[2]
+            function negate {
+              %negated = Neg(%x)
+              Save(%negated, %y)
+            }
+        expect: {values: [[-1, 2]]}
+
+  Loop:
+    base: calling
+    doc: >-
+      Calls `body(step, *state, *arguments)` up to `count` times, while `condition` holds. The body
+      gives the next condition, the next state, and values to collect. Its results are the last
+      state, and each collected value stacked along a new first axis. `found` has a Dim for the
+      number of steps if anything is collected, and then one for each size that the steps change.
+    inputs:
+      count: {type: "int64[]", domain: [0, 4]}
+      condition: bool[]
+      state: *arguments
+      arguments: *arguments
+    members:
+      body: function
+      found: *found
+    infer: nodegen_runtime.kernels.control.loop_types
+    kernel: nodegen_runtime.kernels.control.loop
+    examples:
+      - given:
+          count: 4
+          condition: true
+          state: [3]
+          found: [steps]
+          body: |
+            %step = placeholder : int64[]
+            %x = placeholder : float32[]
+            %goes_on = placeholder : bool[]
+            %next = placeholder : float32[]
+            %seen = placeholder : float32[]
+            function double {
+              %twice = Mul(%x, 2)
+              %is_small = CmpLT(%twice, 10)
+              Save(%is_small, %goes_on)
+              Save(%twice, %next)
+              Save(%x, %seen)
+            }
+        expect: {values: [12, [3, 6]]}
+
+  Scan:
+    base: calling
+    doc: >-
+      Calls `body(*state, *items, *arguments)` with an item from the first axis of each sequence in
+      turn. The body gives the next state, and values to collect. Its results are the last state,
+      and each collected value stacked along a new first axis. Its lowering unrolls it.
+    inputs:
+      sequences: {type: "_[length, *_]", variadic: true}
+      state: *arguments
+      arguments: *arguments
+    members: {body: function}
+    infer: nodegen_runtime.kernels.control.scan_types
+    kernel: nodegen_runtime.kernels.control.scan
+    lower: nodegen_runtime.rewrites.control.unroll
+    examples:
+      - given:
+          sequences: [[1, 2, 3]]
+          state: [10]
+          body: |
+            %total = placeholder : float32[]
+            %item = placeholder : float32[]
+            %next = placeholder : float32[]
+            %seen = placeholder : float32[]
+            function add {
+              %sum = Add(%total, %item)
+              Save(%sum, %next)
+              Save(%sum, %seen)
+            }
+        expect: {values: [16, [11, 13, 16]]}
+
+rewrites:
+  TakeKnownBranch:
+    roots: branch
+    replace: nodegen_runtime.rewrites.control.take_known_branch
+
+  MoveConstantsIntoFunctions:
+    doc: There they can be folded and packed once, and no call copies them.
+    stage: pack
+    roots: [branch, loop, scan]
+    replace: nodegen_runtime.rewrites.control.move_constants_in

@@ -1,0 +1,61 @@
+# Random numbers are a function of `state`, which holds a seed and a count of the numbers so far.
+# Each op gives a `next_state`, to pass to the next op and at last to save.
+bases:
+  random:
+    inputs:
+      state: uint64[2]
+    members:
+      shape: dims
+      dtype: {type: dtype, default: float32}
+    results:
+      result: dtype[*shape]
+      next_state: uint64[2]
+    require:
+      - is_float(dtype)
+
+nodes:
+  RandomUniform:
+    base: random
+    doc: Numbers from 0 up to 1, without it, in even steps that the element type holds exactly.
+    kernel: nodegen_runtime.kernels.random.uniform
+    examples:
+      - given: {state: [0, 0], shape: [2]}
+        expect: {result: [0.88331079, 0.43152797], next_state: [0, 2]}
+
+  RandomNormal:
+    base: random
+    doc: Normally distributed numbers with a mean of 0 and a deviation of 1.
+    let:
+      first: random_uniform(state, shape, float64)
+      second: random_uniform(first.next_state, shape, float64)
+      radius: sqrt(-2 * log(1 - first.result))
+    lower:
+      result: convert_to(radius * cos(2 * pi * second.result), dtype)
+      next_state: second.next_state
+    examples:
+      - given: {state: [0, 0], shape: []}
+        expect: {result: -1.8839083, next_state: [0, 2]}
+
+  Dropout:
+    doc: >-
+      Sets each element to 0 with the chance `ratio`, and scales the others to keep the mean.
+      `mask` is true for those that stay.
+    types: {T: float}
+    inputs:
+      input: T[*shape]
+      ratio: {type: "T[]", domain: [0, 0.9]}
+      state: uint64[2]
+    let:
+      drawn: random_uniform(state, shape, float32)
+      stays: drawn.result >= convert_to(ratio, float32)
+    results:
+      result: T[*shape]
+      mask: bool[*shape]
+      next_state: uint64[2]
+    lower:
+      result: where(stays, input / (1 - ratio), 0)
+      mask: stays
+      next_state: drawn.next_state
+    examples:
+      - given: {input: [3, 3], ratio: 0.5, state: [0, 0]}
+        expect: {result: [6, 0], mask: [true, false], next_state: [0, 2]}
