@@ -438,6 +438,7 @@ from .families.transcendental import (
     TanInst,
     TanNode,
 )
+from .families.transformer import BiasGeluNode, QuickGeluNode, RotaryEmbeddingNode
 from .families.upsampling import Col2ImGradNode, Col2ImInst, Col2ImNode, ConvTransposeNode
 
 __all__ = [
@@ -501,6 +502,7 @@ __all__ = [
     "BatchedReduceProdGradNode",
     "BatchedReduceProdInst",
     "BatchedReduceProdNode",
+    "BiasGeluNode",
     "BinaryCrossEntropyWithLogitsNode",
     "BitCastInst",
     "BitCastNode",
@@ -731,6 +733,7 @@ __all__ = [
     "QuantizedAddNode",
     "QuantizedMulInst",
     "QuantizedMulNode",
+    "QuickGeluNode",
     "ROIAlignGradInst",
     "ROIAlignGradNode",
     "ROIAlignInst",
@@ -757,6 +760,7 @@ __all__ = [
     "ReverseSequenceNode",
     "RightShiftInst",
     "RightShiftNode",
+    "RotaryEmbeddingNode",
     "RoundGradNode",
     "RoundInst",
     "RoundNode",

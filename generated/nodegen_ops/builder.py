@@ -35,6 +35,7 @@ from .families import subtensors as subtensors_ops
 from .families import tiling as tiling_ops
 from .families import training as training_ops
 from .families import transcendental as transcendental_ops
+from .families import transformer as transformer_ops
 from .families import upsampling as upsampling_ops
 
 
@@ -89,6 +90,7 @@ OPSET = rt.OpSet(
         tiling_ops.FAMILY,
         training_ops.FAMILY,
         transcendental_ops.FAMILY,
+        transformer_ops.FAMILY,
         upsampling_ops.FAMILY,
     ],
     load_rules=_load_rules,
@@ -127,6 +129,7 @@ class GraphBuilder(
     tiling_ops.GraphMethods,
     training_ops.GraphMethods,
     transcendental_ops.GraphMethods,
+    transformer_ops.GraphMethods,
     upsampling_ops.GraphMethods,
     rt.BaseGraphBuilder,
     opset=OPSET,
@@ -166,6 +169,7 @@ class IRBuilder(
     tiling_ops.IRMethods,
     training_ops.IRMethods,
     transcendental_ops.IRMethods,
+    transformer_ops.IRMethods,
     upsampling_ops.IRMethods,
     rt.BaseIRBuilder,
     opset=OPSET,

@@ -79,6 +79,7 @@ from .families.transcendental import (
     TanNode,
     TanhNode,
 )
+from .families.transformer import BiasGeluNode, QuickGeluNode
 
 from .builder import OPSET
 
@@ -105,6 +106,7 @@ DIALECT = _onnx.Dialect(
         ),
         _onnx.Direct("HardSwish", HardSwishNode),
         _onnx.Direct("Gelu", GeluNode, defaults={"approximate": "none"}),
+        _onnx.Direct("Gelu", GeluNode, domain="com.microsoft", members={"approximate": "none"}),
         _onnx.Direct("Add", AddNode),
         _onnx.Direct("Sub", SubNode),
         _onnx.Direct("Mul", MulNode),
@@ -185,6 +187,13 @@ DIALECT = _onnx.Dialect(
         _onnx.Direct("Asinh", AsinhNode),
         _onnx.Direct("Acosh", AcoshNode),
         _onnx.Direct("Atanh", AtanhNode),
+        _onnx.Direct(
+            "BiasGelu", BiasGeluNode, domain="com.microsoft", members={"approximate": "none"}
+        ),
+        _onnx.Direct(
+            "FastGelu", BiasGeluNode, domain="com.microsoft", members={"approximate": "tanh"}
+        ),
+        _onnx.Direct("QuickGelu", QuickGeluNode, domain="com.microsoft", defaults={"alpha": 1.702}),
     ],
 )
 

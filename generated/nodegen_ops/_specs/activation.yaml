@@ -178,7 +178,7 @@ nodes:
     compute: input * cdf
     gradient:
       input: grad * (cdf + near * density)
-    onnx: Gelu
+    onnx: [Gelu, {op: Gelu, domain: com.microsoft, members: {approximate: none}}]
     examples:
       - given: {input: [0, 1, -1]}
         expect: {result: [0, 0.8413447, -0.1586553]}
