@@ -2,18 +2,15 @@
 
 import math
 
-import numpy as np
-
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.standard import along
 from nodegen_runtime.tooling import Shape
 from nodegen_toolkit.onnx.converters.common import slice_axis
 
 
 def _offsets(g: GraphBuilder, indices: Value, size: int, stride: int) -> Value:
     """`indices * stride`, from a table: the look-up checks the range and wraps negative ones."""
-    return g.gather(g.constant("offsets", np.arange(size) * stride), indices)
+    return g.gather(g.mul(g.arange(size), stride), indices)
 
 
 def element_positions(g: GraphBuilder, shape: Shape, indices: Value, axis: int) -> Value:
@@ -23,9 +20,9 @@ def element_positions(g: GraphBuilder, shape: Shape, indices: Value, axis: int) 
     axis %= len(shape)
     positions = _offsets(g, indices, shape[axis], math.prod(shape[axis + 1 :]))
     for other, size in enumerate(indices.shape):
-        if other != axis and size > 1:
-            own = np.arange(size) * math.prod(shape[other + 1 :])
-            positions = g.add(positions, g.constant("offsets", along(own, other, len(shape))))
+        if other != axis:
+            own = g.mul(g.arange(size), math.prod(shape[other + 1 :]))
+            positions = g.add(positions, g.reshape(own, [size] + [1] * (len(shape) - other - 1)))
     return positions
 
 
