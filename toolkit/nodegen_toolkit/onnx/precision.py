@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import DType, as_dtype
+from nodegen_runtime.opdef import FLOAT, DType, as_dtype
 from nodegen_toolkit.onnx.converters.common import cast, is_half
 from nodegen_toolkit.onnx.operator import Operator
 
@@ -23,9 +23,14 @@ _CHAINS = {
     "Celu",
     "DFT",
     "DeformConv",
+    "EmbedLayerNormalization",
+    "FusedConv",
+    "FusedGemm",
+    "FusedMatMul",
     "GRU",
     "Gemm",
     "GroupNormalization",
+    "GroupQueryAttention",
     "InstanceNormalization",
     "LRN",
     "LSTM",
@@ -36,6 +41,7 @@ _CHAINS = {
     "Mean",
     "MeanVarianceNormalization",
     "Mish",
+    "MultiHeadAttention",
     "RMSNormalization",
     "RNN",
     "ReduceLogSum",
@@ -44,9 +50,14 @@ _CHAINS = {
     "STFT",
     "Selu",
     "Shrink",
+    "SimplifiedLayerNormalization",
+    "SkipLayerNormalization",
+    "SkipSimplifiedLayerNormalization",
     "Sum",
 }
 """The other ops whose converters chain arithmetic."""
+_FLOAT32_OUTPUTS = {"SkipLayerNormalization": (1, 2), "SkipSimplifiedLayerNormalization": (1, 2)}
+"""The statistics that ops without a schema give in float32, whatever their inputs are."""
 BODY_TYPE = as_dtype("float32")
 """For ONNX's function bodies. Each op that only moves floats has a converter instead."""
 
@@ -69,7 +80,7 @@ def narrow(g: GraphBuilder, op: Operator, results: Sequence[Value | None]) -> li
     rounded = list(results)
     for index, result in enumerate(results):
         source = _type_source(op, index)
-        if result and source and is_half(source.dtype):
+        if result and result.dtype in FLOAT and source and is_half(source.dtype):
             rounded[index] = cast(g, result, source.dtype)
     return rounded
 
@@ -77,6 +88,8 @@ def narrow(g: GraphBuilder, op: Operator, results: Sequence[Value | None]) -> li
 def _type_source(op: Operator, output: int) -> Value | None:
     """The input whose element type an output has."""
     if op.schema is None:
+        if output in _FLOAT32_OUTPUTS.get(op.type, ()):
+            return None
         return next((each for each in op.inputs if each and is_half(each.dtype)), None)
     if output >= len(op.schema.outputs):
         return None

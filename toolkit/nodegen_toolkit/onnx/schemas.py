@@ -17,8 +17,31 @@ NEWEST_OPSET = 29
 
 
 @lru_cache(maxsize=4096)
-def find_schema(domain: str, op: str, version: int) -> OpSchema | None:
+def official_schema(domain: str, op: str, version: int) -> OpSchema | None:
     return defs.get_schema(op, version, domain) if defs.has(op, version, domain) else None
+
+
+def find_schema(domain: str, op: str, version: int) -> OpSchema | None:
+    """The schema by which a node is imported."""
+    return official_schema(domain, op, version) or (None if domain else _added_by_onnxruntime(op))
+
+
+@lru_cache(maxsize=4096)
+def _added_by_onnxruntime(op: str) -> OpSchema | None:
+    """onnxruntime's tools write these two in the standard domain, whatever the opset."""
+    layer = defs.get_schema("LayerNormalization", 17)
+    if op != "SimplifiedLayerNormalization":
+        return layer if op == layer.name else None
+    formal, floats = OpSchema.FormalParameter, layer.type_constraints[0].allowed_type_strs
+    return OpSchema(
+        op,
+        "",
+        1,
+        inputs=[formal("X", "T"), formal("scale", "V")],
+        outputs=[formal("Y", "V"), layer.outputs[2]],
+        type_constraints=[(name, floats, "") for name in "TUV"],
+        attributes=list(layer.attributes.values()),
+    )
 
 
 def check_version(op: str, schema: OpSchema | None, version: int) -> None:

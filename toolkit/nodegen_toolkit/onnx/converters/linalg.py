@@ -6,7 +6,7 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import FLOAT, require
 from nodegen_toolkit.onnx.converters.common import fitted, reshape
-from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
+from nodegen_toolkit.onnx.operator import Converter, Operator
 
 
 def matmul(g: GraphBuilder, lhs: Value, rhs: Value) -> Value:
@@ -37,10 +37,10 @@ def _scaled(g: GraphBuilder, x: Value, factor: float) -> Value:
     raise ModelError(f"a factor of {factor} for {x.dtype.name} is not supported")
 
 
-def gemm(g: GraphBuilder, op: Operator) -> Outputs:
+def gemm(g: GraphBuilder, op: Operator) -> Value:
     lhs, rhs = op[0], op[1]
     require(rhs.ndim == 2 and (lhs.ndim == 2 or op.version >= 29), "two matrices")
-    alpha, beta, bias = op.attr("alpha"), op.attr("beta"), op.get(2)
+    alpha, beta, bias = op.attr("alpha", 1.0), op.attr("beta", 1.0), op.get(2)
     flip_lhs, flip_rhs = bool(op.attr("transA")), bool(op.attr("transB"))
     if lhs.ndim == 1:
         result = g.reshape(g.matmul(g.reshape(lhs, (1, lhs.size)), rhs, False, flip_rhs), [-1])

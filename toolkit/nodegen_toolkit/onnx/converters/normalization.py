@@ -25,7 +25,7 @@ def softmax(g: GraphBuilder, op: Operator) -> Outputs:
     return reshape(g, (g.softmax if op.type == "Softmax" else g.log_softmax)(rows), x.shape)
 
 
-def _moments(g: GraphBuilder, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
+def moments(g: GraphBuilder, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
     """The mean, the distances from it, and the variance."""
     mean = g.mean(x, axes, keepdims=True)
     rough = g.sub(x, mean)
@@ -53,7 +53,7 @@ def batch_normalization(g: GraphBuilder, op: Operator) -> Outputs:
     scale, bias, mean, variance = (reshape(g, cast(g, v, x.dtype), [v.size]) for v in op.values[1:])
     momentum, running = op.attr("momentum"), []
     if op.attr("training_mode"):
-        batch_mean, x, batch_variance = _moments(g, x, [0, *range(2, x.ndim)])
+        batch_mean, x, batch_variance = moments(g, x, [0, *range(2, x.ndim)])
         for old, new in ((op[3], batch_mean), (op[4], batch_variance)):
             share = cast(g, g.mul(g.reshape(new, old.shape), 1 - momentum), old.dtype)
             running.append(g.add(g.mul(old, momentum), share))
@@ -77,20 +77,26 @@ def layer_normalization(g: GraphBuilder, op: Operator) -> Outputs:
     result = cast(g, result, op[0].dtype)
     if not op.wants(1) and not op.wants(2):
         return result
-    mean, _, variance = _moments(g, x, range(axis, x.ndim))
+    mean, _, variance = moments(g, x, range(axis, x.ndim))
     return result, *(cast(g, v, _stash_type(op)) for v in (mean, g.rsqrt(g.add(variance, epsilon))))
+
+
+def root_mean_square(g: GraphBuilder, x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    return g.sqrt(g.add(g.mean(g.mul(x, x), axes, keepdims=True), epsilon))
 
 
 def rms_normalization(g: GraphBuilder, op: Operator) -> Outputs:
     x, scale = _stashed(g, op), fitted(op[1], op[0].shape, "a scale")
     axes = range(axis_index(op.attr("axis"), x.ndim), x.ndim)
-    size = g.sqrt(g.add(g.mean(g.mul(x, x), axes, keepdims=True), op.attr("epsilon")))
-    return g.mul(cast(g, g.div(x, size), scale.dtype), scale)
+    size = root_mean_square(g, x, axes, op.attr("epsilon"))
+    result = g.mul(cast(g, g.div(x, size), scale.dtype), scale)
+    # Only SimplifiedLayerNormalization has a second output.
+    return (result, cast(g, g.reciprocal(size), _stash_type(op))) if op.wants(1) else result
 
 
 def mean_variance_normalization(g: GraphBuilder, op: Operator) -> Outputs:
     x = op[0]
-    _, centred, variance = _moments(g, x, axes_of(op.attr("axes") or range(x.ndim), x.ndim))
+    _, centred, variance = moments(g, x, axes_of(op.attr("axes") or range(x.ndim), x.ndim))
     # Until opset 29 epsilon is fixed.
     return g.div(centred, g.add(root(g, variance), op.attr("epsilon", 1e-9)))
 
@@ -140,5 +146,6 @@ CONVERTERS: dict[str, Converter] = {
     "LpNormalization": lp_normalization,
     "MeanVarianceNormalization": mean_variance_normalization,
     "RMSNormalization": rms_normalization,
+    "SimplifiedLayerNormalization": rms_normalization,
     "Softmax": softmax,
 }

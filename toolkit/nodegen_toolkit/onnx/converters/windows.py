@@ -49,10 +49,10 @@ def whole_window_means(g: GraphBuilder, x: Value, win: Window) -> Value:
     return g.avg_pool(x, win.kernels, win.strides, pads, win.dilations)
 
 
-def conv(g: GraphBuilder, op: Operator) -> Outputs:
+def conv(g: GraphBuilder, op: Operator) -> Value:
     kernels = list(op[1].shape[2:])
     require(op.attr("kernel_shape", kernels) == kernels, "a kernel_shape that is the filter's")
-    return g.convolution(op[0], op[1], op.get(2), *window(op, kernels), op.attr("group"))
+    return g.convolution(op[0], op[1], op.get(2), *window(op, kernels), op.attr("group", 1))
 
 
 def _pool_members(op: Operator) -> tuple[Any, Any, Any, Any, bool]:

@@ -10,7 +10,7 @@ from onnx.defs import OpSchema
 
 from nodegen_runtime.opdef import Array, DType, DTypeLike, as_dtype
 from nodegen_runtime.tooling import Names, working_dtype
-from nodegen_toolkit.onnx.schemas import find_schema
+from nodegen_toolkit.onnx.schemas import official_schema
 from nodegen_toolkit.onnx.tensors import CODES, type_string
 
 _HOLDERS = ("uint8", "int32", "int64", "float32", "float64")
@@ -63,7 +63,7 @@ class Graph:
         return self.constant(list(numbers), "int64")
 
     def schema(self, op_type: str) -> OpSchema:
-        schema = find_schema("", op_type, self.opset)
+        schema = official_schema("", op_type, self.opset)
         if schema is None:
             raise Unsupported(f"ONNX has no {op_type} in opset {self.opset}")
         return schema
