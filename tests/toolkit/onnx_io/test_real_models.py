@@ -2,9 +2,11 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import nodegen_c_ops
+import nodegen_runtime as rt
 from nodegen_ops.onnx import backend, export, load, save
 from onnx_text import peer, run_main
 from text_checks import check_round_trips
@@ -30,6 +32,48 @@ def test_minilm_at_several_sizes():
             "token_type_ids": random.integers(0, 2, (batch, length)),
         }
         check(prepared.run(feeds)[0], peer(path, feeds))
+
+
+def optimize(source, target, tool):
+    if tool == "session":
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath = str(target)
+        onnxruntime.InferenceSession(source, options)
+        return
+    from onnxruntime.transformers.fusion_options import FusionOptions
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    fusions = FusionOptions("bert")
+    fusions.use_multi_head_attention = tool == "multi-head"
+    optimize_model(str(source), "bert", 12, 384, fusions).save_model_to_file(str(target))
+
+
+@pytest.mark.parametrize(
+    ("tool", "op"),
+    [
+        ("transformers", "Attention"),
+        ("multi-head", "MultiHeadAttention"),
+        ("session", "FusedMatMul"),
+    ],
+)
+def test_minilm_as_onnxruntime_optimizes_it(tmp_path, tool, op):
+    from zoo import model_path
+
+    path, random = tmp_path / "optimized.onnx", np.random.default_rng(0)
+    optimize(model_path("minilm"), path, tool)
+    assert op in {node.op_type for node in onnx.load(path).graph.node}
+    feeds = {
+        "input_ids": random.integers(0, 30000, (3, 17)),
+        "attention_mask": np.int64(np.arange(17) < [[17], [4], [9]]),
+        "token_type_ids": random.integers(0, 2, (3, 17)),
+    }
+    function = load(path, dict.fromkeys(feeds, (3, 17))).functions["main"]
+    for engine in ("interpreter", "c"):
+        program = rt.compile(function, backend=engine)
+        (found,) = program.run(feeds).values()
+        check(found, peer(path, feeds))
+    assert [inst.kind for inst in program.ir.body].count("CAttention") == 6
 
 
 @pytest.mark.parametrize("name", ["resnet50", "dinov2"])
