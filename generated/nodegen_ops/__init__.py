@@ -451,6 +451,7 @@ from .families.transcendental import (
     TanInst,
     TanNode,
 )
+from .families.transformer import BiasGeluNode, QuickGeluNode, RotaryEmbeddingNode
 from .families.upsampling import Col2ImGradNode, Col2ImInst, Col2ImNode, ConvTransposeNode
 
 __all__ = [
@@ -514,6 +515,7 @@ __all__ = [
     "BatchedReduceProdGradNode",
     "BatchedReduceProdInst",
     "BatchedReduceProdNode",
+    "BiasGeluNode",
     "BinaryCrossEntropyWithLogitsNode",
     "BitCastInst",
     "BitCastNode",
@@ -756,6 +758,7 @@ __all__ = [
     "QuantizedAddNode",
     "QuantizedMulInst",
     "QuantizedMulNode",
+    "QuickGeluNode",
     "ROIAlignGradInst",
     "ROIAlignGradNode",
     "ROIAlignInst",
@@ -785,6 +788,7 @@ __all__ = [
     "ReverseSequenceNode",
     "RightShiftInst",
     "RightShiftNode",
+    "RotaryEmbeddingNode",
     "RoundGradNode",
     "RoundInst",
     "RoundNode",
