@@ -13,7 +13,7 @@ from nodegen_toolkit import text
 
 SPEC = """
 backends:
-  faulty: faulty_kernels.Faulty
+  faulty: compared_kernels.Faulty
 
 rewrites:
   SubAsAdd:
@@ -22,8 +22,8 @@ rewrites:
     replace: x + y
 
 kernels:
-  MatMul: {faulty: faulty_kernels.matmul}
-  Abs: {faulty: faulty_kernels.absolute}
+  MatMul: {faulty: compared_kernels.matmul}
+  Abs: {faulty: compared_kernels.absolute}
 """
 KERNELS = """
 import numpy as np
@@ -45,7 +45,7 @@ def absolute(result, input):
 
 @pytest.fixture(scope="module")
 def faulty(make_pack):
-    return ["--backend", "faulty", "--pack", make_pack("faulty", SPEC, KERNELS)]
+    return ["--backend", "faulty", "--pack", make_pack("compared", SPEC, KERNELS)]
 
 
 def write_model(name, dtype, shape, build):
