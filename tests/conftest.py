@@ -15,10 +15,19 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
-def pytest_collection_finish():
-    """The garbage collector need not go through thousands of collected tests again and again."""
-    gc.freeze()
-    gc.set_threshold(20_000)
+def pytest_configure():
+    """Young garbage is cheapest to collect while it is in the processor's cache."""
+    gc.set_threshold(3_000, 100)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """What outlives a test mostly stays, so the collector need not go through it again."""
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture(scope="module")
