@@ -1,8 +1,11 @@
 """The command line. A command's module is imported only when it runs."""
 
+import atexit
+import gc
 import sys
 from argparse import Action, ArgumentParser
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
@@ -52,10 +55,26 @@ def make_parser() -> ArgumentParser:
     return parser
 
 
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """Modules, models and graphs stay, and Python would search them for garbage again and again.
+
+    Young objects are still collected soon, while they are in the processor's cache.
+    """
+    thresholds = gc.get_threshold()
+    gc.set_threshold(3_000, 100)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
     try:
-        status: int = import_module(f"nodegen.commands.{args.command}").run(args)
+        with _fewer_collections():
+            status: int = import_module(f"nodegen.commands.{args.command}").run(args)
     except CommandError as error:
         print(error, file=sys.stderr)
         return 1

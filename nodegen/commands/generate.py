@@ -1,6 +1,5 @@
 """`nodegen generate`: specs in, a package out."""
 
-import atexit
 import gc
 import keyword
 import sys
@@ -36,7 +35,6 @@ class Job(NamedTuple):
 def run(args: Namespace) -> int:
     # The model is many small objects that all stay; collecting them would double the time.
     gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)
     config = read_config()
     specs, out = args.specs or config.specs, args.out or config.out
     if not specs or not out:
