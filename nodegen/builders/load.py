@@ -1,10 +1,12 @@
 """Loads an op set and those that it extends."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from nodegen.builders.inheritance import lineage
 from nodegen.builders.opset_builder import OpSetBuilder
+from nodegen.builders.remembering import remembered_model
 from nodegen.diagnostics import CommandError, Report, SpecError
 from nodegen.model import OpSetDef
 from nodegen.spec.files import SPEC_FOLDER, find_specs, package_folder, read_specs
@@ -13,14 +15,14 @@ from nodegen.spec.tree import Text
 STANDARD = "nodegen_ops"
 
 
-def load_opset(places: Iterable[Path], package: str) -> OpSetDef:
+def load_opset(places: Iterable[Path], package: str, *, use_cache: bool = False) -> OpSetDef:
     """The checked model of the specs in some files and folders. Raises CommandError."""
-    return _Loader().load(places, package)
+    return _Loader(use_cache).load(places, package)
 
 
-def load_package(package: str) -> OpSetDef:
+def load_package(package: str, *, use_cache: bool = False) -> OpSetDef:
     """The model of a generated package, from the specs that it carries."""
-    return load_opset([_specs_of(package)], package)
+    return _Loader(use_cache).load_generated(_specs_of(package), package)
 
 
 def _specs_of(package: str) -> Path:
@@ -31,8 +33,16 @@ def _specs_of(package: str) -> Path:
 
 
 class _Loader:
-    def __init__(self) -> None:
+    def __init__(self, use_cache: bool) -> None:
+        self._use_cache = use_cache
         self._loaded: dict[str, OpSetDef | None] = {}
+
+    def load_generated(self, specs: Path, package: str) -> OpSetDef:
+        build = partial(self.load, [specs], package)
+        if package != STANDARD:
+            return build()
+        opset = self._loaded[package] = remembered_model(specs, build, use_cache=self._use_cache)
+        return opset
 
     def load(self, places: Iterable[Path], package: str) -> OpSetDef:
         self._loaded[package] = None
@@ -46,7 +56,8 @@ class _Loader:
             with report.catching():
                 parents.append(self._parent(name))
         if not lists:
-            parents.append(self._loaded.get(STANDARD) or self.load([_specs_of(STANDARD)], STANDARD))
+            standard = self._loaded.get(STANDARD)
+            parents.append(standard or self.load_generated(_specs_of(STANDARD), STANDARD))
         if len(parents) < sum(map(len, lists)):
             report.raise_errors()
         ancestors = {each for parent in parents for each in lineage(parent.extends)}
@@ -65,7 +76,7 @@ class _Loader:
                 specs = _specs_of(name.value)
             except CommandError as error:
                 raise SpecError(name.at, str(error).removeprefix("error: ")) from None
-            return self.load([specs], name.value)
+            return self.load_generated(specs, name.value)
         found = self._loaded[name.value]
         if found is None:
             raise SpecError(name.at, f"{name.value} would extend itself")

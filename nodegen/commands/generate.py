@@ -67,7 +67,7 @@ def build_files(job: Job, *, use_cache: bool) -> dict[Path, str]:
     sys.path.extend(path for path in (str(here.resolve()), str(beside)) if path not in sys.path)
     remember_for = out if use_cache else None
     with Formatter(remember_for) as formatter:
-        opset = load_opset(specs, package)
+        opset = load_opset(specs, package, use_cache=use_cache)
         _complain(opset, [here, beside], remember_for, strict=strict)
         texts = formatter.format(render_package(opset, use_cache))
     files = {out / path: text for path, text in texts.items()}

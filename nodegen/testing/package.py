@@ -20,7 +20,7 @@ from nodegen.testing.findings import describe
 @cache
 def open_package(package: str) -> OpSetDef:
     """The model of a package that imports. Raises CommandError, with the spec line to blame."""
-    opset = load_package(package)
+    opset = load_package(package, use_cache=True)
     report = Report()
     for use in (use for each in lineage([opset]) for use in uses(each)):
         if (error := _problem(use)) is not None:
