@@ -65,7 +65,7 @@ class Agreement:
         """A gradient means nothing where the results themselves are not finite."""
         if not case.weights:
             return self._reference.takes(case)
-        plain = case.without_weights()
+        plain = case.without_weights
         return self._reference.takes(plain) and all_finite(self._reference(plain).values())
 
     def _compare_with_truth(self, case: Case, draw_again: Callable[[], Case]) -> None:
@@ -84,7 +84,7 @@ class Agreement:
         """A gradient may be 0 and still be made of terms as large as results over inputs."""
         if not case.weights:
             return 1
-        results = self._reference(case.without_weights())
+        results = self._reference(case.without_weights)
         rise = max(np.abs(results[name].astype(float)).max(initial=0) for name in case.weights)
         inputs = [case.arrays[name].astype(float) for name in case.varied]
         runs = [np.ptp(array) for array in inputs if array.size]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
@@ -83,7 +83,9 @@ class Case:
             leaves[name] = leaves[name]._replace(type=rt.TensorType(array.dtype, array.shape))
         return replace(self, leaves=leaves, arrays={**self.arrays, **arrays})
 
+    @cached_property
     def without_weights(self) -> Case:
+        """Always the same object, by which an engine knows that it has the results."""
         return replace(self, weights={}, varied=())
 
     def swapped(self) -> Case:

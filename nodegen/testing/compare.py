@@ -32,6 +32,9 @@ def differing(
 
     An element that is smaller than `unit` may be as far off as one of that size.
     """
+    is_alike = (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    if is_alike and found.tobytes() == expected.tobytes():
+        return np.zeros(found.shape, bool)
     if not is_real(expected.dtype) and not is_real(found.dtype):
         return np.asarray((found != expected) & (np.asarray(slack) == 0))
     with np.errstate(all="ignore"):

@@ -69,14 +69,14 @@ class GradientCheck:
             examine(_WHAT, self._compare, suspect)
         if _has_usual_numbers(wide):
             for _, variant in edges.variants(wide, (edges.zeros, edges.ties), self._rng):
-                if self._reference.takes(variant.without_weights()):
+                if self._reference.takes(variant.without_weights):
                     examine(_WHAT, self._compare_at_special_points, variant)
 
     def _failing_draw(self, case: Case) -> Case | None:
         """Draw the floats again, away from round numbers."""
         kept = {name: a for name, a in case.arrays.items() if a.dtype not in FLOAT}
         with checking(_WHAT, case):
-            runs = self._reference.workable(replace(case.without_weights(), arrays=kept), self._rng)
+            runs = self._reference.workable(replace(case.without_weights, arrays=kept), self._rng)
             found = next((drawn for drawn, results in runs if all_finite(results.values())), None)
         drawn = found and case.holding(found.arrays)
         return drawn if drawn and fault_of(_WHAT, self._compare, drawn) else None
@@ -104,7 +104,7 @@ class GradientCheck:
 
     def _compare_at_special_points(self, case: Case) -> None:
         """At zeros and ties a gradient is finite, is the slope if there is one, and is fair."""
-        if not all_finite(self._reference(case.without_weights()).values()):
+        if not all_finite(self._reference(case.without_weights).values()):
             return
         self._compare(case, is_special=True)
         if self._op.commutative:
@@ -113,7 +113,7 @@ class GradientCheck:
             require_same(self._reference(case.swapped()), grads, sides, case)
 
     def _compare(self, case: Case, *, is_special: bool = False) -> None:
-        grads, plain, weights = self._analytic(case), case.without_weights(), case.weights
+        grads, plain, weights = self._analytic(case), case.without_weights, case.weights
         dtypes = {a.dtype.name for a in (*case.arrays.values(), *weights.values())}
         if dtypes & {"float16", "bfloat16"}:
             self._reasons |= dict.fromkeys(_fields(case), "16-bit floats are too coarse")

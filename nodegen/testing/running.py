@@ -33,7 +33,8 @@ class Engine:
         self._optimize, self._function_of = optimize, function_of
         self._small_programs: dict[Hashable, rt.Program] = {}
         self._large_programs: dict[Hashable, rt.Program] = {}
-        self._recent: deque[tuple[Case, Arrays]] = deque(maxlen=2)
+        # A gradient's case takes turns with its wide twin and with the case that has no weights.
+        self._recent: deque[tuple[Case, Arrays]] = deque(maxlen=3)
 
     def program(self, case: Case) -> rt.Program:
         key = _program_key(case)
