@@ -76,14 +76,20 @@ def test_processes_fill_one_cache_at_once_and_then_only_read_it(tmp_path):
     assert {path: path.stat().st_mtime_ns for path in folder.iterdir()} == built
 
 
-def test_a_cache_that_cannot_be_made_gives_way_to_a_temporary_one(tmp_path):
+@pytest.fixture
+def quick_compiler(monkeypatch):
+    """Optimizing is most of a build, and has no bearing on where its files are kept."""
+    monkeypatch.setenv("CC", f"{os.environ.get('CC') or 'cc'} -O0")
+
+
+def test_a_cache_that_cannot_be_made_gives_way_to_a_temporary_one(tmp_path, quick_compiler):
     (tmp_path / "file").touch()
     (tmp_path / "temporary").mkdir()
     python(SCRIPT, XDG_CACHE_HOME=str(tmp_path / "file"), TMPDIR=str(tmp_path / "temporary"))
     assert not list((tmp_path / "temporary").iterdir())
 
 
-def test_truncated_files_in_the_cache_are_built_again(tmp_path):
+def test_truncated_files_in_the_cache_are_built_again(tmp_path, quick_compiler):
     python(SCRIPT, XDG_CACHE_HOME=str(tmp_path))
     libraries = {path: path.read_bytes() for path in tmp_path.rglob("*.so")}
     for path, whole in libraries.items():
