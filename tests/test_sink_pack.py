@@ -1,7 +1,6 @@
 """The fixture pack, which uses every spec key: generated today, and as an older release left it."""
 
 import importlib
-import os
 import pickle
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from nodegen.spec import forms, schema
 from nodegen.spec.files import find_specs, read_specs
 from nodegen_runtime.ir.function import IRFunction
 from text_checks import check_round_trips, reloaded
+from type_checks import strict_mypy
 
 FIXTURE = Path(__file__).parent / "fixtures" / "sink"
 ROOT = Path(__file__).parents[1]
@@ -69,25 +69,22 @@ def test_the_fixture_uses_every_key():
     assert sorted(key for _, key in known - used) == []
 
 
+def test_the_output_passes_strict_mypy(folder):
+    done = strict_mypy("sink_ops", FIXTURE, cwd=folder)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 @pytest.mark.parametrize(
     "command",
     [
-        ["mypy", "--strict", "--cache-dir", str(ROOT / ".mypy_cache" / "sink")],
         ["ruff", "check", "--config", str(ROOT / "pyproject.toml")],
         ["black", "--check", "--line-length", "100"],
     ],
     ids=lambda command: command[0],
 )
 def test_the_output_passes(folder, command):
-    paths = os.pathsep.join(
-        map(str, [FIXTURE, ROOT / "generated", ROOT / "runtime", ROOT / "toolkit"])
-    )
     done = subprocess.run(
-        [sys.executable, "-m", *command, "sink_ops"],
-        cwd=folder,
-        env=os.environ | {"MYPYPATH": paths},
-        capture_output=True,
-        text=True,
+        [sys.executable, "-m", *command, "sink_ops"], cwd=folder, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -1,10 +1,7 @@
 """Packs beside and on top of each other."""
 
-import os
 import runpy
 import shutil
-import subprocess
-import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -16,6 +13,7 @@ import nodegen_runtime as rt
 from helpers import kinds, new_builder, run
 from nodegen.cli import main
 from nodegen.testing import check
+from type_checks import strict_mypy
 
 ROOT = Path(__file__).parents[2]
 X = np.array([-2, 3], np.float32)
@@ -150,14 +148,7 @@ def test_strict_mypy_rejects_a_wrong_argument_and_a_misspelt_result(lower):
         "    g.triple('x')\n"
         "    g.halves(x).rset\n"
     )
-    Path("mypy.ini").write_text("[mypy]\n[mypy-nodegen_toolkit.onnx.*]\nfollow_imports = skip\n")
-    paths = os.pathsep.join(str(ROOT / name) for name in ("generated", "runtime"))
-    done = subprocess.run(
-        [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "user.py"],
-        env={**os.environ, "MYPYPATH": paths, "MYPY_CACHE_DIR": str(ROOT / ".mypy_cache/packs")},
-        capture_output=True,
-        text=True,
-    )
+    done = strict_mypy("user.py")
     errors = [line for line in done.stdout.splitlines() if ": error: " in line]
     found = [(line.split(":")[1], line.split()[-1]) for line in errors]
     assert found == [("5", "[arg-type]"), ("6", "[arg-type]"), ("7", "[attr-defined]")], done
