@@ -14,7 +14,10 @@ from single_op import model_of
 
 def in_onnxruntime(op, inputs, opset=17, **attributes):
     model = model_of(op, [np.asarray(each) for each in inputs], opset, **attributes)
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"in0": inputs[0]})[0]
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return session.run(None, {"in0": inputs[0]})[0]
 
 
 def each(function, *arrays):
