@@ -1,6 +1,5 @@
 """`nodegen generate`: specs in, a package out."""
 
-import atexit
 import gc
 import keyword
 import sys
@@ -36,7 +35,6 @@ class Job(NamedTuple):
 def run(args: Namespace) -> int:
     # The model is many small objects that all stay; collecting them would double the time.
     gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)
     config = read_config()
     specs, out = args.specs or config.specs, args.out or config.out
     if not specs or not out:
@@ -69,7 +67,7 @@ def build_files(job: Job, *, use_cache: bool) -> dict[Path, str]:
     sys.path.extend(path for path in (str(here.resolve()), str(beside)) if path not in sys.path)
     remember_for = out if use_cache else None
     with Formatter(remember_for) as formatter:
-        opset = load_opset(specs, package)
+        opset = load_opset(specs, package, use_cache=use_cache)
         _complain(opset, [here, beside], remember_for, strict=strict)
         texts = formatter.format(render_package(opset, use_cache))
     files = {out / path: text for path, text in texts.items()}
