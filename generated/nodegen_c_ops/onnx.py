@@ -25,8 +25,8 @@ def load(
 ) -> rt.Module:
     """Read a saved module, or a standard model as the function `main`.
 
-    `shapes` maps symbolic dimensions to sizes, or inputs to shapes. `packs` are further generated
-    packages whose ops the file may use.
+    `shapes` maps symbolic dimensions to sizes, or inputs to shapes. A size that is a `Dim` stays
+    symbolic. `packs` are further generated packages whose ops the file may use.
     """
     return _onnx.load(DIALECT, path, shapes, packs)
 

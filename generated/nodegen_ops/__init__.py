@@ -328,7 +328,7 @@ from .families.reduction import (
     BatchedReduceProdInst,
     BatchedReduceProdNode,
 )
-from .families.resize import ResizeNode
+from .families.resize import ResizeNode, ResizeTapsInst, ResizeTapsNode
 from .families.sampling import (
     GridSampleNode,
     ROIAlignGradInst,
@@ -355,6 +355,8 @@ from .families.shape import (
     BroadcastNode,
     ReshapeGradNode,
     ReshapeNode,
+    SizesInst,
+    SizesNode,
     SplatInst,
     SplatNode,
     TouchInst,
@@ -782,6 +784,8 @@ __all__ = [
     "ReshapeGradNode",
     "ReshapeNode",
     "ResizeNode",
+    "ResizeTapsInst",
+    "ResizeTapsNode",
     "ReverseSequenceGradInst",
     "ReverseSequenceGradNode",
     "ReverseSequenceInst",
@@ -820,6 +824,8 @@ __all__ = [
     "SinhGradNode",
     "SinhInst",
     "SinhNode",
+    "SizesInst",
+    "SizesNode",
     "SliceGradNode",
     "SliceNode",
     "SoftMaxGradNode",

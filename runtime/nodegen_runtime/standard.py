@@ -4,6 +4,7 @@ The `functions` of the standard specs are named through here, so a pack that inh
 depend on where it is written.
 """
 
+from nodegen_runtime.kernels.control import open_branch_types, open_loop_types
 from nodegen_runtime.kernels.convolution import convolution_scratch
 from nodegen_runtime.kernels.gather_scatter import verify_elements
 from nodegen_runtime.kernels.integer_products import EXACT, reach
@@ -64,6 +65,8 @@ __all__ = [
     "larger",
     "lifted",
     "moves_no_data",
+    "open_branch_types",
+    "open_loop_types",
     "permuted",
     "pooled",
     "reach",

@@ -20,6 +20,7 @@ from nodegen_runtime.passes.backend import verify_for_backends
 from nodegen_runtime.passes.driver import find_backend
 from nodegen_runtime.passes.job import prober
 from nodegen_runtime.passes.lowering import expand
+from nodegen_runtime.passes.probing import Prober
 from nodegen_runtime.sizes.holders import agree, dims_in, same
 from nodegen_runtime.sizes.recording import Recording
 from nodegen_runtime.sizes.size import Guard, example_of
@@ -35,6 +36,7 @@ __all__ = [
     "MemberType",
     "Names",
     "PlacementError",
+    "Prober",
     "Recording",
     "Shape",
     "SizeError",

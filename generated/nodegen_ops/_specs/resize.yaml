@@ -8,8 +8,8 @@ nodes:
       input: T[*given]
     members:
       shape: dims
-      mode: {type: enum, cases: [nearest, linear, cubic], default: nearest}
-      coordinates:
+      mode: &mode {type: enum, cases: [nearest, linear, cubic], default: nearest}
+      coordinates: &coordinates
         type: enum
         cases:
           - half_pixel
@@ -21,7 +21,7 @@ nodes:
           - tf_crop_and_resize
         default: half_pixel
         doc: Where an element of the result lies in the input.
-      rounding:
+      rounding: &rounding
         type: enum
         cases: [round_prefer_floor, round_prefer_ceil, floor, ceil]
         default: round_prefer_floor
@@ -42,10 +42,40 @@ nodes:
       - len(region) == (2 * len(shape) if coordinates == "tf_crop_and_resize" else 0)
       - abs(cubic_coefficient) <= 2
       - holds_number(T, fill)
-    verify: nodegen_runtime.rewrites.resize.verify_resize
+    verify: nodegen_runtime.kernels.resize.verify_resize
     lower: nodegen_runtime.rewrites.resize.lower_resize
     examples:
       - given: {input: [1, 2], shape: [4]}
         expect: {result: [1, 1, 2, 2]}
       - given: {input: [0, 4], shape: [4], mode: linear}
         expect: {result: [0, 1, 3, 4]}
+
+  ResizeTaps:
+    doc: >-
+      The elements of an axis of `size` that go into each of `new_size` in a Resize, and their
+      weights. A Resize whose sizes vary is lowered to it. A `scale` of 0 is the sizes' ratio.
+    members:
+      size: unsigned
+      new_size: unsigned
+      scale: {type: float, default: 0}
+      mode: *mode
+      coordinates: *coordinates
+      rounding: *rounding
+      cubic_coefficient: {type: float, default: -0.75}
+      exclude_outside: {type: bool, default: false}
+    let:
+      taps: 1 if mode == "nearest" else 2 if mode == "linear" else 4
+    results:
+      picks: int64[new_size, taps]
+      weights: float64[new_size, taps]
+    require:
+      - size > 0 or new_size == 0
+      - 0 <= scale < inf
+      - coordinates != "tf_crop_and_resize"
+      - abs(cubic_coefficient) <= 2
+    kernel: nodegen_runtime.kernels.resize.resize_taps
+    examples:
+      - given: {size: 2, new_size: 3, mode: linear, coordinates: align_corners}
+        expect:
+          picks: [[0, 0], [0, 1], [1, 1]]
+          weights: [[0.5, 0.5], [0.5, 0.5], [0.5, 0.5]]

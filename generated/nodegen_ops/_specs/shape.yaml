@@ -35,6 +35,17 @@ nodes:
       - given: {count: 3}
         expect: {result: [0, 1, 2]}
 
+  Sizes:
+    doc: A vector of integers, which may be sizes that vary.
+    members:
+      values: ints
+    results:
+      result: int64[len(values)]
+    kernel: nodegen_runtime.kernels.shape.sizes
+    examples:
+      - given: {values: [4, -1]}
+        expect: {result: [4, -1]}
+
   Touch:
     doc: A tensor whose elements are unspecified, to be filled by inserts.
     members:

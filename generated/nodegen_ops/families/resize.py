@@ -6,14 +6,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-import nodegen_runtime.rewrites.resize as _resize
+import nodegen_runtime.kernels.resize as _resize
+import nodegen_runtime.rewrites.resize as _resize_
 import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
-    from ..builder import GraphBuilder
+    from ..builder import GraphBuilder, IRBuilder
 
 
 class ResizeNode(rt.Node):
@@ -98,7 +99,7 @@ class ResizeNode(rt.Node):
         return (rt.TensorType(sig["T"], self.shape),)
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
-        built: rt.Replacement = _resize.lower_resize(g, self)
+        built: rt.Replacement = _resize_.lower_resize(g, self)
         return built
 
 
@@ -148,18 +149,228 @@ def build_interpolate(
     ).result
 
 
+class ResizeTapsNode(rt.Node):
+    """The elements of an axis of `size` that go into each of `new_size` in a Resize, and their weights. A Resize whose sizes vary is lowered to it. A `scale` of 0 is the sizes' ratio."""
+
+    __slots__ = ()
+    default_name = "resize_taps"
+    size = rt.Member(rt.UNSIGNED_MEMBER)
+    new_size = rt.Member(rt.UNSIGNED_MEMBER)
+    scale = rt.Member(rt.FLOAT_MEMBER)
+    mode = rt.Member[Literal["nearest", "linear", "cubic"]](
+        rt.enum_member("nearest", "linear", "cubic")
+    )
+    coordinates = rt.Member[
+        Literal[
+            "half_pixel",
+            "half_pixel_symmetric",
+            "pytorch_half_pixel",
+            "align_corners",
+            "asymmetric",
+            "tf_half_pixel_for_nn",
+            "tf_crop_and_resize",
+        ]
+    ](
+        rt.enum_member(
+            "half_pixel",
+            "half_pixel_symmetric",
+            "pytorch_half_pixel",
+            "align_corners",
+            "asymmetric",
+            "tf_half_pixel_for_nn",
+            "tf_crop_and_resize",
+        )
+    )
+    """Where an element of the result lies in the input."""
+    rounding = rt.Member[Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]](
+        rt.enum_member("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+    )
+    """Which element is the nearest."""
+    cubic_coefficient = rt.Member(rt.FLOAT_MEMBER)
+    exclude_outside = rt.Member(rt.BOOL_MEMBER)
+    picks = rt.Result[rt.Value]()
+    weights = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        rt.require(self.size > 0 or self.new_size == 0, "size > 0 or new_size == 0")
+        rt.require(0 <= self.scale < math.inf, "0 <= scale < inf")
+        rt.require(self.coordinates != "tf_crop_and_resize", 'coordinates != "tf_crop_and_resize"')
+        rt.require(abs(self.cubic_coefficient) <= 2, "abs(cubic_coefficient) <= 2")
+        taps = 1 if self.mode == "nearest" else 2 if self.mode == "linear" else 4
+        return (
+            rt.TensorType("int64", (self.new_size, taps)),
+            rt.TensorType("float64", (self.new_size, taps)),
+        )
+
+
+class ResizeTapsResults(NamedTuple):
+    """The results of ResizeTapsNode."""
+
+    picks: rt.Value
+    weights: rt.Value
+
+
+def build_resize_taps(
+    self: rt.BaseGraphBuilder,
+    size: int,
+    new_size: int,
+    scale: float = 0.0,
+    mode: Literal["nearest", "linear", "cubic"] = "nearest",
+    coordinates: Literal[
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "align_corners",
+        "asymmetric",
+        "tf_half_pixel_for_nn",
+        "tf_crop_and_resize",
+    ] = "half_pixel",
+    rounding: Literal[
+        "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
+    ] = "round_prefer_floor",
+    cubic_coefficient: float = -0.75,
+    exclude_outside: bool = False,
+    *,
+    name: str | None = None,
+) -> ResizeTapsResults:
+    """The elements of an axis of `size` that go into each of `new_size` in a Resize, and their weights. A Resize whose sizes vary is lowered to it. A `scale` of 0 is the sizes' ratio."""
+    _node = self.create(
+        ResizeTapsNode,
+        (),
+        {
+            "size": size,
+            "new_size": new_size,
+            "scale": scale,
+            "mode": mode,
+            "coordinates": coordinates,
+            "rounding": rounding,
+            "cubic_coefficient": cubic_coefficient,
+            "exclude_outside": exclude_outside,
+        },
+        name,
+    )
+    return ResizeTapsResults(_node.picks, _node.weights)
+
+
+class ResizeTapsInst(rt.Instruction):
+    """The instruction of ResizeTapsNode."""
+
+    __slots__ = ()
+    default_name = "resize_taps"
+    picks = rt.Operand[rt.Buffer]("out")
+    weights = rt.Operand[rt.Buffer]("out")
+    size = rt.Member(rt.UNSIGNED_MEMBER)
+    new_size = rt.Member(rt.UNSIGNED_MEMBER)
+    scale = rt.Member(rt.FLOAT_MEMBER)
+    mode = rt.Member[Literal["nearest", "linear", "cubic"]](
+        rt.enum_member("nearest", "linear", "cubic")
+    )
+    coordinates = rt.Member[
+        Literal[
+            "half_pixel",
+            "half_pixel_symmetric",
+            "pytorch_half_pixel",
+            "align_corners",
+            "asymmetric",
+            "tf_half_pixel_for_nn",
+            "tf_crop_and_resize",
+        ]
+    ](
+        rt.enum_member(
+            "half_pixel",
+            "half_pixel_symmetric",
+            "pytorch_half_pixel",
+            "align_corners",
+            "asymmetric",
+            "tf_half_pixel_for_nn",
+            "tf_crop_and_resize",
+        )
+    )
+    """Where an element of the result lies in the input."""
+    rounding = rt.Member[Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]](
+        rt.enum_member("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+    )
+    """Which element is the nearest."""
+    cubic_coefficient = rt.Member(rt.FLOAT_MEMBER)
+    exclude_outside = rt.Member(rt.BOOL_MEMBER)
+    numpy_kernel = staticmethod(_resize.resize_taps)
+
+
+def create_resize_taps(
+    self: rt.BaseIRBuilder,
+    picks: rt.Buffer,
+    weights: rt.Buffer,
+    size: int,
+    new_size: int,
+    scale: float = 0.0,
+    mode: Literal["nearest", "linear", "cubic"] = "nearest",
+    coordinates: Literal[
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "align_corners",
+        "asymmetric",
+        "tf_half_pixel_for_nn",
+        "tf_crop_and_resize",
+    ] = "half_pixel",
+    rounding: Literal[
+        "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
+    ] = "round_prefer_floor",
+    cubic_coefficient: float = -0.75,
+    exclude_outside: bool = False,
+    *,
+    name: str | None = None,
+) -> ResizeTapsInst:
+    return self.create(
+        ResizeTapsInst,
+        (picks, weights),
+        {
+            "size": size,
+            "new_size": new_size,
+            "scale": scale,
+            "mode": mode,
+            "coordinates": coordinates,
+            "rounding": rounding,
+            "cubic_coefficient": cubic_coefficient,
+            "exclude_outside": exclude_outside,
+        },
+        name,
+    )
+
+
+def irgen_resize_taps(irgen: rt.IRGen, builder: IRBuilder, node: ResizeTapsNode) -> rt.Instruction:
+    return builder.create_resize_taps(
+        irgen.allocate(node.picks),
+        irgen.allocate(node.weights),
+        size=node.size,
+        new_size=node.new_size,
+        scale=node.scale,
+        mode=node.mode,
+        coordinates=node.coordinates,
+        rounding=node.rounding,
+        cubic_coefficient=node.cubic_coefficient,
+        exclude_outside=node.exclude_outside,
+        name=node.name,
+    )
+
+
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
     interpolate = build_interpolate
+    resize_taps = build_resize_taps
 
 
 class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
+    create_resize_taps = create_resize_taps
+
 
 FAMILY = rt.Family(
-    nodes=[ResizeNode],
-    instructions=[],
-    cases=[],
+    nodes=[ResizeNode, ResizeTapsNode],
+    instructions=[ResizeTapsInst],
+    cases=[
+        rt.Case(ResizeTapsNode, irgen_resize_taps),
+    ],
 )

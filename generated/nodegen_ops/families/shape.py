@@ -120,6 +120,45 @@ def irgen_arange(irgen: rt.IRGen, builder: IRBuilder, node: ArangeNode) -> rt.In
     return builder.create_arange(irgen.allocate(node.result), count=node.count, name=node.name)
 
 
+class SizesNode(rt.Node):
+    """A vector of integers, which may be sizes that vary."""
+
+    __slots__ = ()
+    default_name = "sizes"
+    values = rt.Member(rt.INTS_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType("int64", (len(self.values),)),)
+
+
+def build_sizes(
+    self: rt.BaseGraphBuilder, values: Sequence[int], *, name: str | None = None
+) -> rt.Value:
+    """A vector of integers, which may be sizes that vary."""
+    return self.create(SizesNode, (), {"values": values}, name).result
+
+
+class SizesInst(rt.Instruction):
+    """The instruction of SizesNode."""
+
+    __slots__ = ()
+    default_name = "sizes"
+    result = rt.Operand[rt.Buffer]("out")
+    values = rt.Member(rt.INTS_MEMBER)
+    numpy_kernel = staticmethod(_shape.sizes)
+
+
+def create_sizes(
+    self: rt.BaseIRBuilder, result: rt.Buffer, values: Sequence[int], *, name: str | None = None
+) -> SizesInst:
+    return self.create(SizesInst, (result,), {"values": values}, name)
+
+
+def irgen_sizes(irgen: rt.IRGen, builder: IRBuilder, node: SizesNode) -> rt.Instruction:
+    return builder.create_sizes(irgen.allocate(node.result), values=node.values, name=node.name)
+
+
 class TouchNode(rt.Node):
     """A tensor whose elements are unspecified, to be filled by inserts."""
 
@@ -346,6 +385,7 @@ class GraphMethods(rt.BaseGraphBuilder):
 
     splat = build_splat
     arange = build_arange
+    sizes = build_sizes
     touch = build_touch
     broadcast = build_broadcast
     reshape = build_reshape
@@ -359,6 +399,7 @@ class IRMethods(rt.BaseIRBuilder):
     create_touch = create_touch
     create_splat = create_splat
     create_arange = create_arange
+    create_sizes = create_sizes
     create_broadcast = create_broadcast
 
 
@@ -366,6 +407,7 @@ FAMILY = rt.Family(
     nodes=[
         SplatNode,
         ArangeNode,
+        SizesNode,
         TouchNode,
         BroadcastNode,
         ReshapeNode,
@@ -374,12 +416,13 @@ FAMILY = rt.Family(
         ReshapeGradNode,
         TransposeGradNode,
     ],
-    instructions=[TransposeInst, TouchInst, SplatInst, ArangeInst, BroadcastInst],
+    instructions=[TransposeInst, TouchInst, SplatInst, ArangeInst, SizesInst, BroadcastInst],
     cases=[
         rt.Case(TransposeNode, irgen_transpose),
         rt.Case(TouchNode, irgen_touch),
         rt.Case(SplatNode, irgen_splat),
         rt.Case(ArangeNode, irgen_arange),
+        rt.Case(SizesNode, irgen_sizes),
         rt.Case(BroadcastNode, irgen_broadcast),
         rt.Case(ReshapeNode, _shape_.irgen_reshape),
     ],

@@ -17,7 +17,7 @@ IsCostly: TypeAlias = Callable[[Term, Sequence[Term], Sequence[TensorType]], boo
 
 def _usual_count(counters: Sequence[Term]) -> int:
     """How many values they take together at the examples, or 0 if that depends on data."""
-    return math.prod(example_of(counter.length) or 0 for counter in counters)
+    return math.prod(0 if each.length is None else example_of(each.length) for each in counters)
 
 
 class Hoister:
@@ -80,7 +80,9 @@ class Hoister:
 
     def _tensor_of(self, term: Term, axes: Sequence[Term]) -> int:
         if (term, *axes) not in self._tensors:
-            type = TensorType(term.dtype, [counter.length or 0 for counter in axes])
+            type = TensorType(
+                term.dtype, [0 if each.length is None else each.length for each in axes]
+            )
             tensor = self._tensors[term, *axes] = self._terms.tensor("a scratch tensor", type)
             self.add(Nest(tensor, tuple(axes), tuple(axes), term))
         return self._tensors[term, *axes]
@@ -120,7 +122,7 @@ class Hoister:
         if not Prover(terms).checked(term).has("check"):
             return term
         for step in reversed(around):
-            if step.kind == "counter" and step.length is None:
+            if step.kind == "counter" and not isinstance(step.length, int):
                 step = terms.term("gt", TRUTH, step.arguments[0], terms.constant(0))
             if step.kind != "counter":
                 if not step.counters <= term.counters:

@@ -14,6 +14,7 @@ from nodegen_runtime.graph.signature import require
 from nodegen_runtime.graph.storage import SaveNode
 from nodegen_runtime.members import MemberType
 from nodegen_runtime.sizes.holders import HoldsSizes, dims_in, resolved
+from nodegen_runtime.sizes.recording import Recording
 from nodegen_runtime.sizes.size import Dim
 from nodegen_runtime.tensor import DType, TensorType
 
@@ -29,7 +30,9 @@ class Body(HoldsSizes):
     """
 
     def __init__(self, function: Function) -> None:
-        self.function = pruned(function)
+        # Its guards are not those of whatever function is being built around it.
+        with Recording():
+            self.function = pruned(function)
         if others := [node for node in self.function.effects if type(node) is not SaveNode]:
             raise GraphError(f"a function that is a member only saves, but this has {others[0]}")
         written = self.function.outputs

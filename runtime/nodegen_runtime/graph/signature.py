@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from nodegen_runtime.errors import GraphError, SignatureError
+from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import DTYPES, DType, Shape, TensorType
 
 Dim: TypeAlias = str | int
@@ -80,16 +81,22 @@ def broadcast_shapes(a: Shape, b: Shape) -> Shape | None:
     a, b = (1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b
     both = []
     for x, y in zip(a, b, strict=True):
-        # A plain 1 goes first, which says nothing of a size that varies.
-        if type(x) is int and x == 1:
-            both.append(y)
-        elif (type(y) is int and y == 1) or x == y or y == 1:
-            both.append(x)
-        elif x == 1:
-            both.append(y)
-        else:
+        size = x if x is y else _broadcast_size(x, y)
+        if size is None:
             return None
+        both.append(size)
     return tuple(both)
+
+
+def _broadcast_size(first: int, second: int) -> int | None:
+    """Of sizes that vary it asks only what holds at their examples, so as to leave one guard."""
+    if type(first) is int and first == 1:
+        return second
+    if type(second) is int and second == 1:
+        return first
+    ways = [(first, second, first), (second, 1, first), (first, 1, second)]
+    ways.sort(key=lambda way: example_of(way[0]) != example_of(way[1]))
+    return next((size for one, other, size in ways if one == other), None)
 
 
 def require(holds: object, condition: str) -> None:

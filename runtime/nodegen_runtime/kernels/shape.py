@@ -76,6 +76,10 @@ def arange(result: Array, *, count: int) -> None:
     result[...] = np.arange(count)
 
 
+def sizes(result: Array, *, values: Shape) -> None:
+    result[...] = values
+
+
 def broadcast(result: Array, input: Array, *, shape: Shape) -> None:
     result[...] = input
 

@@ -37,7 +37,7 @@ def spread_sizes(sizes: Shape, kernels: Shape, strides: Shape, dilations: Shape)
     strides, dilations = strides or ones, dilations or ones
     is_complete = len(kernels) == len(strides) == len(dilations) == len(sizes)
     require(is_complete, f"a kernel, strides and dilations of {len(sizes)} spatial axes")
-    is_positive = min(*sizes, *kernels, *strides, *dilations) > 0
+    is_positive = all(each > 0 for each in (*sizes, *kernels, *strides, *dilations))
     require(is_positive, "sizes, kernels, strides and dilations of at least 1")
     each = zip(sizes, kernels, strides, dilations, strict=True)
     return tuple((size - 1) * step + (kernel - 1) * gap + 1 for size, kernel, step, gap in each)
@@ -61,6 +61,6 @@ def conv_transpose_type(
     require(group > 0 and input.shape[1] % group == 0, "a group that divides the input channels")
     require(bias is None or bias.shape == (channels,), f"a bias of {channels} elements")
     kept = [spread[i] - pads[i] + min(output_pads[i] - pads[rank + i], 0) for i in range(rank)]
-    require(min(kept) > 0, "pads that leave part of the result")
+    require(all(size > 0 for size in kept), "pads that leave part of the result")
     sizes = [spread[i] - pads[i] + output_pads[i] - pads[rank + i] for i in range(rank)]
     return TensorType(input.dtype, (input.shape[0], channels, *sizes))

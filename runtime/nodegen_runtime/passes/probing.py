@@ -55,6 +55,12 @@ class Prober:
         self.sizes = found | self.sizes
         return found
 
+    def array(self, value: Value) -> Array:
+        """A value's elements in this run. All sizes before it must be known."""
+        if value not in self._arrays:
+            self.find(value.node)
+        return self._arrays[value]
+
     def adopt(self, probed: Node, node: Node) -> None:
         """Say that a node of the function stands for a detached one that was probed."""
         for old, new in zip(probed.results, node.results, strict=True):

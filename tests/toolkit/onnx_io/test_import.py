@@ -59,14 +59,14 @@ def test_wrong_shapes(tmp_path, shapes, message):
     assert message in refusal(write(tmp_path, OPEN), shapes)
 
 
-def test_a_shape_that_depends_on_a_value_names_the_input(tmp_path):
-    path = write(tmp_path, "g (float[4] x, int64[2] s) => (float[] y) { y = Reshape(x, s) }")
-    assert "'shape' must be known at import, but depends on the value of input 's'" in refusal(path)
+def test_an_axis_that_depends_on_a_value_names_the_input(tmp_path):
+    path = write(tmp_path, "g (float[4] x, int64[1] s) => (float[] y) { y = Unsqueeze(x, s) }")
+    assert "'axes' must be known at import, but depends on the value of input 's'" in refusal(path)
 
 
 def test_one_error_lists_all_that_is_unsupported(tmp_path):
-    text = """g (float[1,4,2,2] x, string[1] words) => (float[] y) {
-        a = RandomNormalLike(x)
+    text = """g (float[1,4,2,2] x, float[1,5] r, string[1] words) => (float[] y) {
+        a = MaxRoiPool<pooled_shape=[2,2]>(x, r)
         b = DepthToSpace<blocksize=2, mode="sideways">(a)
         c = acme.Frobnicate(b)
         d = Relu<leak=0.5>(c)
@@ -77,7 +77,7 @@ def test_one_error_lists_all_that_is_unsupported(tmp_path):
     lines = refusal(write(tmp_path, parse(text, acme=1))).splitlines()[1:]
     expected = [
         "input 'words': element type string",
-        "RandomNormalLike node 'a'",
+        "MaxRoiPool node 'a'",
         "'sideways'",
         "acme.Frobnicate node 'c' and 1 more",
         "attribute 'leak'",

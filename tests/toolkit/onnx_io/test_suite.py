@@ -18,15 +18,16 @@ pytestmark = needs_pinned_onnx
 REFUSED = {
     "strings": r"string|strnorm|regex|tfidf",
     "sequences and optionals": r"(?<!reverse)sequence|optional_|_seq(_none)?$|_opt$",
-    "control flow that depends on values": r"^test_(if|loop\d+)$|^test_range_.*_expanded",
     "Scan of opset 8": r"^test_scan_sum$",
-    "random numbers": r"bernoulli|^test_training_dropout(?!_zero_ratio)",
-    "the shape is known only after the op has run": r"nonmaxsuppression|^test_unique|image_decoder",
+    "image files": r"image_decoder",
     "the ML and training domains": r"ai_onnx_ml|adagrad|adam|momentum|gradient_of",
     "a packed format that has no decoder here": r"dequantizepacked_empty",
     "ONNX and onnxruntime disagree": r"dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }
-IMPRECISE = {
+DIFFERENT = {
+    "the random numbers are expected to be NumPy's": (
+        r"bernoulli|^test_training_dropout(?!_zero_ratio)"
+    ),
     "log(sum(exp(x))) is spelled out, but the fused op's accuracy is expected": (
         r"logsoftmax_small_log_probability.*_expanded(_ver18)?$"
     ),
@@ -61,7 +62,7 @@ del GROUPS
 def test_case(name):
     if any(re.search(pattern, name) for pattern in REFUSED.values()):
         expectation = pytest.raises(rt.ModelError, match=r"not supported|opset 9 or later")
-    elif any(re.search(pattern, name) for pattern in IMPRECISE.values()):
+    elif any(re.search(pattern, name) for pattern in DIFFERENT.values()):
         expectation = pytest.raises(AssertionError, match="Not equal to tolerance")
     else:
         expectation = nullcontext()
@@ -92,5 +93,5 @@ def test_light_model(name):
 
 def test_the_suite_is_there_and_each_reason_applies_to_some_case():
     assert len(CASES) > 2200 and len(LARGE) == 9
-    for reason, pattern in (REFUSED | IMPRECISE).items():
+    for reason, pattern in (REFUSED | DIFFERENT).items():
         assert any(re.search(pattern, name) for name in CASES), reason

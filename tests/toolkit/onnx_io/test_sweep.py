@@ -19,7 +19,16 @@ from toolkit.onnx_io.sweep.verdict import draw, verdict
 
 SEEDS = 8
 LEFT_OUT = {
-    "refused": {"Bernoulli", "SequenceMap"},
+    "refused": {"SequenceMap"},
+    "draws other numbers than a peer, so test_random.py looks at their distribution": {
+        "Bernoulli",
+        "Multinomial",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+    },
+    "compared in test_found_sizes.py": {"NonMaxSuppression", "Unique"},
     "has no input": {"Constant"},
     "works on packed bits, which the conformance suite covers": {
         "DequantizePacked",

@@ -1,4 +1,4 @@
-"""The control flow that static shapes resolve at import.
+"""If, Loop and Scan. What is known at import is inlined, and the rest becomes our own such ops.
 
 Each function yields a subgraph with its inputs, and is sent the subgraph's outputs.
 """
@@ -6,63 +6,198 @@ Each function yields a subgraph with its inputs, and is sent the subgraph's outp
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from onnx import GraphProto
 
-from nodegen_ops import GraphBuilder
-from nodegen_runtime import ModelError, Value
-from nodegen_runtime.opdef import require
-from nodegen_runtime.standard import axis_index
-from nodegen_toolkit.onnx.converters.common import slice_axis
+from nodegen_ops import GraphBuilder, IfNode, LoopNode
+from nodegen_runtime import Body, ModelError, Size, TensorType, Value
+from nodegen_runtime.opdef import dtype_max, require
+from nodegen_runtime.standard import axis_index, larger, open_branch_types, open_loop_types
+from nodegen_runtime.tooling import example_of, same
+from nodegen_toolkit.onnx.converters.common import MOST_UNROLLED, reshape, slice_axis
 from nodegen_toolkit.onnx.operator import Operator
+from nodegen_toolkit.onnx.outlining import Outline
 
 MAX_STEPS = 10_000
+"""A Scan whose steps differ in their shapes has to be unrolled, up to this length."""
+T = TypeVar("T")
 
-Inlining: TypeAlias = Generator[tuple[GraphProto, Sequence[Value]], list[Value], list[Value]]
+
+class Subgraph(NamedTuple):
+    """If one that `is_trial` cannot be imported, its outputs are none, and that is no problem."""
+
+    graph: GraphProto
+    inputs: Sequence[Value]
+    is_trial: bool = False
+
+
+Steps: TypeAlias = Generator[Subgraph, list[Value], T]
+Inlining: TypeAlias = Steps[list[Value]]
+
+
+def _outlined(
+    op: Operator, outline: Outline, subgraph: Subgraph, step: Value | None = None
+) -> Steps[list[Value]]:
+    """The caller closes the outline."""
+    random_state = op.random.state
+    with op.finder.in_subgraph(step):
+        results = yield subgraph
+    if op.random.state is not random_state:
+        op.random.state = random_state
+        if not subgraph.is_trial:
+            raise ModelError("a random op in a subgraph that is not inlined is not supported")
+        return []
+    return results
 
 
 def if_(g: GraphBuilder, op: Operator) -> Inlining:
-    if not op.is_constant(op[0]):
-        raise ModelError("a condition that depends on the values of inputs is not supported")
-    branches = op.attr("else_branch"), op.attr("then_branch")
-    return (yield branches[bool(op.array(0).item())], [])
+    branches = op.attr("then_branch"), op.attr("else_branch")
+    if op.is_constant(op[0]) or _follows_from_sizes(op, branches):
+        return (yield Subgraph(branches[not op.array(0).item()], []))
+    outlines = []
+    for graph in branches:
+        outlines.append(Outline(g.function))
+        outlines[-1].close((yield from _outlined(op, outlines[-1], Subgraph(graph, []))))
+    arguments = list(dict.fromkeys(value for each in outlines for value in each.captured))
+    bodies = {
+        name: outline.body(name, arguments)
+        for name, outline in zip(("then_branch", "else_branch"), outlines, strict=True)
+    }
+    for outline in reversed(outlines):
+        outline.remove()
+    types = open_branch_types([value.type for value in arguments], *bodies.values())
+    inputs = [reshape(g, op[0], ()), arguments]
+    return op.finder.add(IfNode, inputs, bodies, {"found": _open_sizes(types)}).results
+
+
+def _follows_from_sizes(op: Operator, branches: Sequence[GraphProto]) -> bool:
+    """Whether to take one branch under a guard. That is a last resort if examples are guesses."""
+    ranks = [
+        [len(each.type.tensor_type.shape.dim) or None for each in graph.output]
+        for graph in branches
+    ]
+    may_keep_both = ranks[0] == ranks[1] and None not in ranks[0] and not op.finder.has_feeds
+    return not may_keep_both and op.known_sizes(op[0]) is not None
+
+
+def _open_sizes(types: Sequence[tuple[Any, tuple[Any, ...]]]) -> list[str]:
+    return ["size" for _, shape in types for size in shape if size is None]
+
+
+def loop(g: GraphBuilder, op: Operator) -> Inlining:
+    graph, state = op.attr("body"), [op[index] for index in range(2, len(op.inputs))]
+    require(len(graph.input) == 2 + len(state), "a body with a step, a condition and the state")
+    count = reshape(g, op[0], ()) if op.get(0) else g.scalar(dtype_max("int64"), "int64")
+    condition = reshape(g, op[1], ()) if op.get(1) else g.scalar(True, "bool")
+    types = [value.type for value in state]
+    loose: set[tuple[int, int]] = set()
+    while True:
+        outline = Outline(g.function, [TensorType("int64", ()), *types])
+        step, *carried = outline.parameters
+        subgraph = Subgraph(graph, [step, g.scalar(True, "bool"), *carried])
+        goes_on, *results = yield from _outlined(op, outline, subgraph, step)
+        goes_on = reshape(g, goes_on, ())
+        is_endless = op.is_constant(goes_on) and bool(op.array(goes_on))
+        outline.close([goes_on, *results])
+        changed = _changed_axes(types, results) - loose
+        if not changed:
+            break
+        # The body is built again, for a state of any size along those axes.
+        outline.remove()
+        loose |= changed
+        for place, axis in changed:
+            shape = list(types[place].shape)
+            shape[axis] = op.finder.new_dim("carried", example_of(results[place].shape[axis]))
+            types[place] = TensorType(types[place].dtype, shape)
+    arguments = outline.captured
+    body = outline.body("loop", arguments)
+    last, collected = open_loop_types([v.type for v in state], [v.type for v in arguments], body)
+    found = ["steps"] * bool(collected) + _open_sizes([*last, *collected])
+    steps = op.known_sizes(count) if op.get(0) else None
+    is_counted = is_endless and op.is_constant(condition) and bool(op.array(condition))
+    if is_counted and steps is not None and not _open_sizes([*last, *collected]):
+        outline.parameters, outline.results = [*carried, step], results
+        body = outline.body("scan", arguments)
+        outline.remove()
+        return list(g.scan([g.arange(larger(steps.item(), 0))], state, arguments, body=body))
+    outline.remove()
+    inputs = [count, condition, state, arguments]
+    return op.finder.add(LoopNode, inputs, {"body": body}, {"found": found}).results
+
+
+def _changed_axes(types: Sequence[TensorType], results: Sequence[Value]) -> set[tuple[int, int]]:
+    return {
+        (place, axis)
+        for place, (type, result) in enumerate(zip(types, results, strict=False))
+        for axis, (before, after) in enumerate(zip(type.shape, result.shape, strict=False))
+        if not same(before, after)
+    }
 
 
 def scan(g: GraphBuilder, op: Operator) -> Inlining:
-    """Unrolled."""
     require(op.version >= 9, "opset 9 or later")
-    body, count = op.attr("body"), op.attr("num_scan_inputs")
+    graph, count = op.attr("body"), op.attr("num_scan_inputs")
     require(0 < count <= len(op.inputs), "an input for each of num_scan_inputs")
     state, scanned = op.values[:-count], op.values[-count:]
     axes = op.attr("scan_input_axes", [0] * count)
-    axes = [axis_index(axis, x.ndim) for axis, x in zip(axes, scanned, strict=True)]
-    lengths = {x.shape[axis] for axis, x in zip(axes, scanned, strict=True)}
-    require(len(lengths) == 1 and 0 not in lengths, "scan inputs of one length, which is not 0")
-    require(min(lengths) <= MAX_STEPS, f"at most {MAX_STEPS} steps")
-    length, backwards, rows = min(lengths), op.attr("scan_input_directions", [0] * count), []
-    for step in range(length):
-        items = [
-            _take(g, x, axis, length - 1 - step if back else step)
-            for x, axis, back in zip(scanned, axes, backwards, strict=True)
-        ]
-        outputs = yield body, [*state, *items]
-        state, row = outputs[: len(state)], outputs[len(state) :]
-        rows.append(row)
-    columns = list(zip(*rows, strict=True))
+    backwards = op.attr("scan_input_directions", [0] * count)
+    sequences = []
+    for x, axis, is_backwards in zip(scanned, axes, backwards, strict=True):
+        x = _moved(g, x, axis_index(axis, x.ndim), 0)
+        sequences.append(g.flip(x, [0]) if is_backwards else x)
+    length = sequences[0].shape[0]
+    require(all(x.shape[0] == length for x in sequences), "scan inputs of one length")
+    results = []
+    if isinstance(length, Size) or not 0 < length <= MOST_UNROLLED:
+        results = yield from _looped(g, op, graph, state, sequences)
+    if not results:
+        results = yield from _unrolled(g, graph, state, sequences)
+    state, columns = results[: len(state)], results[len(state) :]
     axes = op.attr("scan_output_axes", [0] * len(columns))
     backwards = op.attr("scan_output_directions", [0] * len(columns))
-    each = zip(columns, axes, backwards, strict=True)
-    return [*state, *(_stack(g, parts[:: -1 if back else 1], axis) for parts, axis, back in each)]
+    for x, axis, is_backwards in zip(columns, axes, backwards, strict=True):
+        x = g.flip(x, [0]) if is_backwards else x
+        state.append(_moved(g, x, 0, axis_index(axis, x.ndim)))
+    return state
 
 
-def _take(g: GraphBuilder, x: Value, axis: int, index: int) -> Value:
-    return g.reshape(slice_axis(g, x, axis, index, index + 1), x.shape[:axis] + x.shape[axis + 1 :])
+def _looped(
+    g: GraphBuilder, op: Operator, graph: GraphProto, state: list[Value], sequences: list[Value]
+) -> Inlining:
+    """No values if the steps cannot be one function."""
+    types = [value.type for value in state]
+    items = [TensorType(x.dtype, x.shape[1:]) for x in sequences]
+    outline = Outline(g.function, [*types, *items])
+    results = yield from _outlined(op, outline, Subgraph(graph, outline.parameters, is_trial=True))
+    outline.close(results)
+    arguments = outline.captured
+    body: Body = outline.body("scan", arguments)
+    outline.remove()
+    if not results or _changed_axes(types, results):
+        return []
+    if _open_sizes(body.result_types([*types, *items, *(value.type for value in arguments)])):
+        return []
+    return list(g.scan(sequences, state, arguments, body=body))
 
 
-def _stack(g: GraphBuilder, parts: Sequence[Value], axis: int) -> Value:
-    axis = axis_index(axis, parts[0].ndim + 1)
-    return g.concat([g.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
+def _unrolled(
+    g: GraphBuilder, graph: GraphProto, state: list[Value], sequences: list[Value]
+) -> Inlining:
+    length, rows = sequences[0].shape[0], []
+    require(0 < length <= MAX_STEPS, f"from 1 to {MAX_STEPS} steps, or a body that can loop")
+    for step in range(length):
+        items = [g.reshape(slice_axis(g, x, 0, step, step + 1), x.shape[1:]) for x in sequences]
+        outputs = yield Subgraph(graph, [*state, *items])
+        state, row = outputs[: len(state)], outputs[len(state) :]
+        rows.append([g.reshape(x, (1, *x.shape)) for x in row])
+    return [*state, *(g.concat(column) for column in zip(*rows, strict=True))]
 
 
-CONTROL = {"If": if_, "Scan": scan}
+def _moved(g: GraphBuilder, x: Value, axis: int, to: int) -> Value:
+    perm = [each for each in range(x.ndim) if each != axis]
+    perm.insert(to, axis)
+    return x if axis == to else g.transpose(x, perm)
+
+
+CONTROL = {"If": if_, "Loop": loop, "Scan": scan}

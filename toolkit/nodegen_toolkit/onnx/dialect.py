@@ -69,7 +69,8 @@ class Direct:
         if member.name in self.members:
             return self.members[member.name]
         source = self.attributes.get(member.name, member.name)
-        found = op.static(source)
+        may_vary = member.type.name in ("dims", "unsigneds") and op.get(source) is not None
+        found = op.sizes(source) if may_vary else op.static(source)
         if found is None:
             if member.name not in self.defaults:
                 raise ModelError(f"attribute {source!r} is missing")

@@ -12,16 +12,18 @@ from onnx.defs import OpSchema
 
 from nodegen_runtime import ModelError, Module, Node, NodegenError, Value, editing, set_origins
 from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import Names, choices
+from nodegen_runtime.tooling import Names, Recording, choices
 from nodegen_toolkit.onnx import precision, schemas
 from nodegen_toolkit.onnx.control import CONTROL, Inlining
 from nodegen_toolkit.onnx.converters import CONVERTERS
 from nodegen_toolkit.onnx.dialect import STANDARD, Dialect, Direct, domain_of
+from nodegen_toolkit.onnx.finding import SizeFinder
 from nodegen_toolkit.onnx.inputs import Shapes, fed_inputs, input_shapes
 from nodegen_toolkit.onnx.known import KnownValues
 from nodegen_toolkit.onnx.operator import Converter, Operator
 from nodegen_toolkit.onnx.order import ordered
 from nodegen_toolkit.onnx.problems import Problems
+from nodegen_toolkit.onnx.randomness import RANDOM_STATE, RandomState, first_state
 from nodegen_toolkit.onnx.scope import Scope, versions_of
 from nodegen_toolkit.onnx.tensors import TensorReader, declared_dtype, static_type
 
@@ -34,7 +36,11 @@ Task: TypeAlias = Generator[tuple[Scope, NodeProto], Results, Results]
 
 
 class Importer:
-    """One import. It goes on after a problem, so that its error can list them all."""
+    """One import. It goes on after a problem, so that its error can list them all.
+
+    `feeds` give shapes, examples of sizes, and the values that no program can leave open. If
+    `is_static`, they also give the values that decide sizes.
+    """
 
     def __init__(
         self,
@@ -42,16 +48,22 @@ class Importer:
         model: onnx.ModelProto,
         reader: TensorReader,
         feeds: Mapping[str, Array] | None = None,
+        *,
+        is_static: bool = True,
     ) -> None:
         self._dialect, self._graph, self._reader = dialect, model.graph, reader
-        self._feeds = feeds or {}
+        self._feeds, self._is_static = feeds or {}, is_static
         self._module = Module()
         self._function = self._module.create_function("main")
         for opset in dialect.opsets.values():
             self._function.attach(opset)
         # A pack may give a standard op's name another meaning, so its builder will not do.
         self._g = dialect.opsets.get(STANDARD, dialect.opset).builder(self._function)
-        self.known = KnownValues(self._function, self._feeds)
+        is_fed = feeds is not None and all(info.name in feeds for info in fed_inputs(model.graph))
+        example = {RANDOM_STATE: first_state(0), **self._feeds} if is_fed else None
+        finder = SizeFinder(self._function, example)
+        self.known = KnownValues(self._function, self._feeds, finder, is_static=is_static)
+        self.random = RandomState(self._function)
         self._locals = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
         self._main = Scope(
             model.graph.node, versions_of(model), returns=[info.name for info in model.graph.output]
@@ -66,7 +78,8 @@ class Importer:
         if self._feeds:
             for name in self._feeds.keys() - inputs.keys():
                 raise ModelError(f"no input is named {name!r}; {choices(name, inputs)}")
-            shapes = {**shapes, **{name: array.shape for name, array in self._feeds.items()}}
+            if self._is_static:
+                shapes = {**shapes, **{name: array.shape for name, array in self._feeds.items()}}
         try:
             found = input_shapes(
                 [i for i in inputs.values() if i.type.HasField("tensor_type")], shapes
@@ -75,7 +88,9 @@ class Importer:
             # No shape would help a model that is unsupported, so that is said first.
             self.check()
             raise
-        self._add_graph(list(inputs.values()), found)
+        with Recording() as recording:
+            self._add_graph(list(inputs.values()), found)
+        self._function.guards.update(recording.guards)
         # This drops the shape arithmetic that was folded, and whatever else no output needs.
         constants = self._module.constants.values()
         editing.erase_dead(self._function, [*constants, *self._function.nodes])
@@ -84,7 +99,8 @@ class Importer:
 
     def check(self) -> None:
         """Raise for what is unsupported whatever the shapes of the inputs are."""
-        self._add_graph(fed_inputs(self._graph), {})
+        with Recording():
+            self._add_graph(fed_inputs(self._graph), {})
 
     def _add_graph(
         self, inputs: list[onnx.ValueInfoProto], shapes: Mapping[str, Sequence[int]]
@@ -97,11 +113,13 @@ class Importer:
                 dtype = declared_dtype(info.type)
                 if name in shapes:
                     values[name] = self._module.create_placeholder(name, dtype, shapes[name])
+        self.known.finder.start()
         self._add_nodes()
         for name, info in {info.name: info for info in self._graph.output}.items():
             with self._problems.noting("output", name):
                 self._add_output(info)
         self._problems.raise_if_any()
+        self.random.save()
 
     def _add_initializers(self, graph: onnx.GraphProto, scope: Scope) -> None:
         sparse = [(each.values.name, each) for each in graph.sparse_initializer]
@@ -157,12 +175,13 @@ class Importer:
             recording = nullcontext() if outermost else editing.Transaction(self._module)
             with recording as transaction, self._problems.noting(subject, _name(outermost or node)):
                 results = yield from self._convert(scope, scope.bind(node))
+                results = [value and self.known.simplified(value) for value in results]
             if transaction is not None:
                 for added in transaction.added:
                     set_origins(added, [str(_name(node))])
             if results and results[0] and node.name and not outermost:
                 self._names.setdefault(results[0].node, str(node.name))
-            if not results and self._problems:
+            if not results and self._problems and not self._problems.is_ignoring:
                 results = self._stand_ins(scope, node)
             scope.values.update(dict.fromkeys(node.output))
             scope.values.update(zip(node.output, results or (), strict=False))
@@ -193,7 +212,9 @@ class Importer:
         inputs = [self._lookup(scope, name) for name in node.input]
         if any(name and value is None for name, value in zip(node.input, inputs, strict=True)):
             return ()
-        op = Operator(node, inputs, version, schema, self._module, self.known, self._reader)
+        op = Operator(
+            node, inputs, version, schema, self._module, self.known, self._reader, self.random
+        )
         for converter in converters:
             if (results := self._apply(converter, op)) is not None:
                 return _checked(op, results)
@@ -242,17 +263,21 @@ class Importer:
         return found
 
     def _inline(self, scope: Scope, node: NodeProto, steps: Inlining) -> Task:
-        graph, inputs = next(steps)
-        while True:
-            inner = scope.nested(graph, inputs)
-            self._add_initializers(graph, inner)
-            results = yield inner, node
-            if not results or not all(results):
-                return ()
-            try:
-                graph, inputs = steps.send([value for value in results if value])
-            except StopIteration as stop:
-                return list(stop.value)
+        try:
+            subgraph = next(steps)
+            while True:
+                inner = scope.nested(subgraph.graph, subgraph.inputs)
+                self._add_initializers(subgraph.graph, inner)
+                with self._problems.ignoring() if subgraph.is_trial else nullcontext():
+                    results = yield inner, node
+                values = [value for value in results if value] if all(results) else []
+                if not values and not subgraph.is_trial:
+                    return ()
+                subgraph = steps.send(values)
+        except StopIteration as stop:
+            return list(stop.value)
+        finally:
+            steps.close()
 
     def _stand_ins(self, scope: Scope, node: NodeProto) -> Results:
         """Values for the outputs of a refused node, where their types can be found."""

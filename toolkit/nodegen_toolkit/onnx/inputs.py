@@ -1,15 +1,19 @@
-"""Gives each input of a model a static type."""
+"""Gives each input of a model a shape."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import onnx
 
-from nodegen_runtime import GraphError, ModelError
-from nodegen_runtime.tooling import Shape, as_shape, choices
+from nodegen_runtime import Dim, GraphError, ModelError
+from nodegen_runtime.tooling import Names, Shape, as_shape, choices
 
 Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
-"""A size by the name of a symbolic dimension, or a shape by the name of an input."""
+"""A size by the name of a symbolic dimension, or a shape by the name of an input.
+
+A size may be a `Dim`, or an expression of some.
+"""
 Declared: TypeAlias = list[int | str] | None
 
 
@@ -53,11 +57,11 @@ def input_shapes(inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> dict[
         if dims is None or any(isinstance(dim, str) for dim in filled):
             missing.append(f"{name!r} is {'of unknown rank' if dims is None else show(filled)}")
         else:
-            found[name] = tuple(map(int, filled))
+            found[name] = tuple(dim for dim in filled if not isinstance(dim, str))
     if missing:
         raise ModelError(
-            f"shapes are static, but input {', '.join(missing)}; "
-            "give `shapes` a size for each named dimension, or a shape for each of these inputs"
+            f"input {', '.join(missing)}; give `shapes` a size or a Dim for each named dimension, "
+            "or a shape for each of these inputs"
         )
     return found
 
@@ -90,3 +94,26 @@ def _split(
 
 def show(dims: Sequence[int | str]) -> str:
     return f"[{', '.join(map(str, dims))}]"
+
+
+def varying_shapes(
+    declared: Mapping[str, Declared], shapes: Mapping[str, Shape]
+) -> dict[str, Shape]:
+    """The shapes of a run, with a Dim for each open size that is more than 1.
+
+    Sizes of 0 and 1 stay, since ops treat them differently from all others.
+    """
+    names, dims, varying = Names(), {}, {}
+    for input, shape in shapes.items():
+        sizes = list(shape)
+        labels = declared[input] or ["?"] * len(shape)
+        for axis, (label, size) in enumerate(zip(labels, shape, strict=False)):
+            if isinstance(label, str) and size > 1:
+                # Exporters do give one name to sizes that differ.
+                key = (f"{input}_{axis}" if label == "?" else label, size)
+                if key not in dims:
+                    name = re.sub(r"\W+|^(?=\d)", "_", key[0], flags=re.ASCII)
+                    dims[key] = Dim(names.unique(name), example=size)
+                sizes[axis] = dims[key]
+        varying[input] = tuple(sizes)
+    return varying

@@ -2,9 +2,17 @@
 
 from collections.abc import Mapping
 
+from nodegen_ops import GraphBuilder, IfNode, LoopNode
 from nodegen_runtime import Function, ModelError, Node, Value, evaluate
-from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import payload
+from nodegen_runtime.opdef import INT, Array, DType
+from nodegen_runtime.tooling import Recording, dims_in, payload
+from nodegen_toolkit.onnx.finding import SizeFinder
+from nodegen_toolkit.onnx.shape_arithmetic import (
+    is_followed,
+    is_small,
+    whole_numbers,
+    worked_out,
+)
 
 
 class OpenValueError(ModelError):
@@ -16,13 +24,21 @@ class OpenValueError(ModelError):
 
 
 class KnownValues:
-    """Folds on demand. It may read `feeds`, and lists the ones that it did in `specialised`."""
+    """Folds on demand. It may read `feeds`, and lists the ones that it did in `specialised`.
 
-    def __init__(self, function: Function, feeds: Mapping[str, Array]) -> None:
+    If `is_static`, it reads them even where a size could be measured in each run.
+    """
+
+    def __init__(
+        self, function: Function, feeds: Mapping[str, Array], finder: SizeFinder, *, is_static: bool
+    ) -> None:
         self.specialised: list[str] = []
-        self._function, self._feeds = function, feeds
+        self._is_static = is_static
+        self._function, self._feeds, self.finder = function, feeds, finder
         self._folded: dict[Value, Value] = {}
         self._varies: dict[Node, bool] = {}
+        self._sizes: dict[Value, Array] = {}
+        """The values that are known to be made of sizes, some of which vary."""
 
     def current(self, value: Value) -> Value:
         """The constant that has replaced a value, or else the value."""
@@ -37,17 +53,90 @@ class KnownValues:
             if unknown := [source for source in sources if source not in varies]:
                 stack += unknown
             else:
-                is_own = node.is_unique or node.is_mutable
+                is_own = node.is_unique or node.is_mutable or _needs_a_program(node)
                 varies[stack.pop()] = is_own or any(varies[source] for source in sources)
         return not varies[root]
 
-    def array(self, value: Value, what: str) -> Array:
+    def of_sizes(self, sizes: Array, dtype: DType) -> Value:
+        """A value with these elements, which may be sizes that vary."""
+        if not dims_in(sizes.flat):
+            return self._function.module.literal(sizes.astype(dtype))
+        g = GraphBuilder(self._function)
+        value = g.sizes(list(sizes.flat))
+        value = value if sizes.ndim == 1 else g.reshape(value, sizes.shape)
+        value = value if value.dtype == dtype else g.convert_to(value, dtype)
+        self._sizes[value] = sizes
+        return value
+
+    def simplified(self, value: Value) -> Value:
+        """Arithmetic on shapes is done at once, since most of it gives constants."""
+        if value in self._sizes or not self._sizes or value.dtype.kind not in "ib":
+            return value
+        with Recording() as recording:
+            sizes = None if self.is_constant(value) else self.sizes(value)
+        return value if sizes is None or recording.guards else self.of_sizes(sizes, value.dtype)
+
+    def sizes(self, value: Value, *, may_measure: bool = False) -> Array | None:
+        """The elements as integers and sizes, if they follow from shapes and constants.
+
+        With `may_measure`, each integer that only a run can tell becomes a Dim.
+        """
+        found: dict[Value, Array | None] = {}
+        stack = [root := self.current(value)]
+        while stack:
+            value = stack[-1]
+            is_leaf = value in self._sizes or not is_followed(value.node) or self.is_constant(value)
+            waiting = [] if is_leaf else [each for each in value.node.inputs if each not in found]
+            if waiting:
+                stack += waiting
+            elif stack.pop() not in found:
+                inputs = [] if is_leaf else [found[each] for each in value.node.inputs]
+                known = [each for each in inputs if each is not None]
+                if not is_leaf and len(known) == len(inputs):
+                    found[value] = worked_out(value.node, known)
+                else:
+                    found[value] = self._leaf(value, may_measure)
+        return found[root]
+
+    def _leaf(self, value: Value, may_measure: bool) -> Array | None:
+        if value in self._sizes or not is_small(value):
+            return self._sizes.get(value)
+        if self.is_constant(value):
+            array = payload(value)
+            return whole_numbers(evaluate([value])[0] if array is None else array)
+        return self.finder.measured(value) if may_measure and value.dtype in INT else None
+
+    def numbers(self, value: Value, what: str) -> Array:
+        """Like `array`, but whole numbers that vary from run to run come as sizes."""
         if not self.is_constant(value):
-            self._specialise(self.current(value), what)
+            sizes = self.sizes(value, may_measure=not self.is_fixed(value))
+            if sizes is not None:
+                return sizes
+        return self.array(value, what)
+
+    def is_fixed(self, value: Value) -> bool:
+        """Whether it is a constant, or the feeds are meant to make it one."""
+        if self.is_constant(value) or not self._is_static:
+            return self.is_constant(value)
+        nodes = self._function.ordered([value.node])
+        if any(node.is_unique or _needs_a_program(node) for node in nodes):
+            return False
+        return self._feeds.keys() >= _inputs_of(value, nodes).keys()
+
+    def array(self, value: Value, what: str) -> Array:
         value = self.current(value)
+        if not self.is_constant(value):
+            sizes = self.sizes(value)
+            if sizes is not None:
+                # This leaves a guard on each size.
+                return sizes.astype(value.dtype)
+            self._specialise(value, what)
+            value = self.current(value)
         array = payload(value)
         if array is None:
-            (array,) = evaluate([value])
+            array = (
+                evaluate([value])[0] if self.is_constant(value) else self.finder.fixed(value, what)
+            )
             self._replace(value, array)
         return array
 
@@ -55,8 +144,7 @@ class KnownValues:
         nodes = self._function.ordered([value.node])
         if any(node.is_unique for node in nodes):
             raise ModelError(f"{what} must be known at import, but may differ from run to run")
-        read = [value, *(each for node in nodes for each in node.dependencies)]
-        inputs = {each.name: each for each in read if each.node.is_mutable}
+        inputs = _inputs_of(value, nodes)
         if lacking := tuple(name for name in inputs if name not in self._feeds):
             raise OpenValueError(
                 f"{what} must be known at import, but depends on the value of input "
@@ -64,10 +152,21 @@ class KnownValues:
                 lacking,
             )
         for name, placeholder in inputs.items():
-            self._replace(placeholder, self._feeds[name].copy())
+            if not dims_in([placeholder.shape]):
+                self._replace(placeholder, self._feeds[name].copy())
             self.specialised.append(name)
         self._varies.clear()
 
     def _replace(self, value: Value, array: Array) -> None:
         self._folded[value] = self._function.module.literal(array)
         value.replace_all_uses_with(self._folded[value])
+
+
+def _inputs_of(value: Value, nodes: list[Node]) -> dict[str, Value]:
+    read = [value, *(each for node in nodes for each in node.dependencies)]
+    return {each.name: each for each in read if each.node.is_mutable}
+
+
+def _needs_a_program(node: Node) -> bool:
+    """Whether `evaluate` cannot run it."""
+    return isinstance(node, IfNode | LoopNode) or bool(dims_in(node.members.values()))

@@ -14,7 +14,10 @@ from onnx.defs import OpSchema
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Module, Value
 from nodegen_runtime.opdef import Array, DTypeLike
+from nodegen_runtime.tooling import Shape
 from nodegen_toolkit.onnx.known import KnownValues
+from nodegen_toolkit.onnx.randomness import RandomState
+from nodegen_toolkit.onnx.shape_arithmetic import as_objects
 from nodegen_toolkit.onnx.tensors import TensorReader
 
 Outputs: TypeAlias = Value | Sequence[Value | None] | None
@@ -38,6 +41,7 @@ class Operator:
         module: Module,
         known: KnownValues,
         reader: TensorReader,
+        random: RandomState,
     ) -> None:
         self.type, self.version, self.schema = node.op_type, version, schema
         self.inputs = list(inputs)
@@ -45,6 +49,7 @@ class Operator:
         self._attributes = {each.name: each for each in node.attribute}
         self.unread = dict(self._attributes)
         self._module, self._known, self._reader = module, known, reader
+        self.finder, self.random = known.finder, random
 
     def with_inputs(self, inputs: Sequence[Value | None]) -> Operator:
         """The same node on other values. An attribute that one has read, both have."""
@@ -128,6 +133,26 @@ class Operator:
         """Like `static`, for a list. A scalar counts as a list of one."""
         found = self.static(name)
         return default if found is None else found if isinstance(found, list) else [found]
+
+    def sizes(self, key: int | str, default: Any = None) -> Any:
+        """Like `ints`, for numbers that may vary from run to run. Those come as sizes."""
+        value = self.get(key)
+        if value is None:
+            return self.ints(str(key), default)
+        what = f"input {self._label(key)}"
+        return self._known.numbers(value, what).reshape(-1).tolist()
+
+    def known_sizes(self, value: Value) -> Array | None:
+        """The elements as integers and sizes, if they follow from shapes and constants."""
+        return self._known.sizes(value)
+
+    def is_fixed(self, value: Value) -> bool:
+        """Whether `array` gives it for all the runs that this import is for."""
+        return self._known.is_fixed(value)
+
+    def of_sizes(self, sizes: Sequence[int], shape: Shape) -> Value:
+        """An int64 tensor of integers and sizes."""
+        return self._known.of_sizes(as_objects(sizes, shape), np.dtype(np.int64))
 
     def constant(self, data: Any, dtype: DTypeLike | None = None) -> Value:
         """A constant that takes `data` over."""

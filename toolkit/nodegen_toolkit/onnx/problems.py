@@ -15,6 +15,7 @@ class Problems:
         self._heading = heading
         self._found: dict[tuple[str, str], list[str]] = {}
         self._stand_ins: set[str] = set()
+        self.is_ignoring = False
 
     def __bool__(self) -> bool:
         return bool(self._found)
@@ -27,6 +28,16 @@ class Problems:
         except (*MALFORMED, MemoryError) as error:
             if not (isinstance(error, OpenValueError) and self._stand_ins & {*error.names}):
                 self.add(subject, name, describe(error))
+
+    @contextmanager
+    def ignoring(self) -> Iterator[None]:
+        """Forget what is recorded in the block."""
+        earlier = self._found, self.is_ignoring
+        self._found, self.is_ignoring = {}, True
+        try:
+            yield
+        finally:
+            self._found, self.is_ignoring = earlier
 
     def add(self, subject: str, name: str, problem: str) -> None:
         self._found.setdefault((subject, problem), []).append(name)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from nodegen_runtime import ModelError, TensorType
+from nodegen_runtime import ModelError, Size, TensorType
 from nodegen_runtime.opdef import Array, DType
 from nodegen_runtime.tooling import DTYPES
 
@@ -59,7 +59,8 @@ def ir_version_for(dtypes: Iterable[DType]) -> int:
 
 
 def type_proto(type: TensorType) -> onnx.TypeProto:
-    return helper.make_tensor_type_proto(CODES[type.dtype], type.shape)
+    shape = [str(size) if isinstance(size, Size) else size for size in type.shape]
+    return helper.make_tensor_type_proto(CODES[type.dtype], shape)
 
 
 def declared_dtype(proto: onnx.TypeProto) -> DType:
@@ -118,6 +119,19 @@ class TensorReader:
         if name not in self._initializers:
             self._initializers[name] = self.read(tensor)
         return self._initializers[name]
+
+    def without_read_data(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        """A copy without the initializers' data that this reader has. It empties the model too.
+
+        Protobuf gives memory back only when a whole message goes.
+        """
+        for tensor in model.graph.initializer:
+            if tensor.name in self._initializers:
+                tensor.ClearField("raw_data")
+                tensor.ClearField("float_data")
+        copy = onnx.ModelProto()
+        copy.CopyFrom(model)
+        return copy
 
     def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
         if isinstance(tensor, onnx.SparseTensorProto):

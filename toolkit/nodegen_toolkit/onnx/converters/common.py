@@ -8,6 +8,10 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import FLOAT, DType, DTypeLike, as_dtype
 from nodegen_runtime.standard import axis_index
+from nodegen_runtime.tooling import same
+
+MOST_UNROLLED = 32
+"""A Scan or a recurrent op of up to this many steps is unrolled, so passes see across them."""
 
 
 def cast(g: GraphBuilder, value: Value, dtype: DTypeLike) -> Value:
@@ -22,7 +26,7 @@ def is_half(dtype: DType) -> bool:
 def fitted(value: Value, shape: Sequence[int], what: str) -> Value:
     """The value, which may broadcast to a shape but not enlarge it."""
     pairs = zip(reversed(value.shape), reversed(shape), strict=False)
-    if value.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
+    if value.ndim > len(shape) or any(size not in (wanted, 1) for size, wanted in pairs):
         raise ModelError(f"expected {what} that broadcasts to {list(shape)}, found {value.type}")
     return value
 
@@ -35,7 +39,7 @@ def root(g: GraphBuilder, total: Value, degree: int = 2) -> Value:
 
 
 def reshape(g: GraphBuilder, value: Value, shape: Sequence[int]) -> Value:
-    return value if value.shape == tuple(shape) else g.reshape(value, shape)
+    return value if same(value.shape, tuple(shape)) else g.reshape(value, shape)
 
 
 def slice_axis(g: GraphBuilder, value: Value, axis: int, start: int, end: int) -> Value:

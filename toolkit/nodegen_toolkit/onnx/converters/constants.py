@@ -7,8 +7,9 @@ import math
 import numpy as np
 
 from nodegen_ops import GraphBuilder
-from nodegen_runtime import ModelError
+from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import FLOAT, require
+from nodegen_toolkit.onnx.converters.common import cast, reshape
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 MAX_RANGE = 1 << 27
@@ -30,19 +31,22 @@ def constant(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def constant_of_shape(g: GraphBuilder, op: Operator) -> Outputs:
-    value, shape = op.attr("value", np.float32(0)).reshape(()), op.ints("input")
+    value, shape = op.attr("value", np.float32(0)).reshape(()), op.sizes("input")
     if float(value) == value.item():
         return g.splat(shape, float(value), value.dtype)
     return g.broadcast(op.constant(value), shape)
 
 
 def shape(g: GraphBuilder, op: Operator) -> Outputs:
-    return op.constant(op[0].shape[op.attr("start") : op.attr("end")], "int64")
+    sizes = op[0].shape[op.attr("start") : op.attr("end")]
+    return op.of_sizes(sizes, (len(sizes),))
 
 
 def range_(g: GraphBuilder, op: Operator) -> Outputs:
     # Floats are worked out in float64, which is as much as any stash_type asks for.
     op.ignore("stash_type")
+    if not all(map(op.is_fixed, op.values)):
+        return _varying_range(g, op)
     dtype, (start, limit, delta) = op[0].dtype, (op.array(index).item() for index in range(3))
     require(delta != 0, "a delta other than 0")
     require((limit - start) / delta <= MAX_RANGE, f"at most {MAX_RANGE} elements")
@@ -54,10 +58,33 @@ def range_(g: GraphBuilder, op: Operator) -> Outputs:
     return op.constant(start + steps * delta)
 
 
+def _varying_range(g: GraphBuilder, op: Operator) -> Value:
+    dtype = op[0].dtype
+    wide = "float64" if dtype in FLOAT else "int64"
+    start, limit, delta = (cast(g, reshape(g, value, ()), wide) for value in op.values)
+    is_whole = dtype not in FLOAT or all(op.known_sizes(each) is not None for each in op.values)
+    if is_whole and op.is_constant(op[2]):
+        first, end, step = (op.sizes(index)[0] for index in range(3))
+        require(step != 0, "a delta other than 0")
+        first, end, step = map(math.trunc, (first, end, step))
+        count = op.finder.larger(-((first - end) // step), 0)
+    else:
+        count = op.finder.count(_step_count(g, start, limit, delta), "steps")
+    steps = cast(g, g.arange(count), wide)
+    return cast(g, g.add(start, g.mul(steps, delta)), dtype)
+
+
+def _step_count(g: GraphBuilder, start: Value, limit: Value, delta: Value) -> Value:
+    """A delta of 0 gives a count that no size can be, and so an error."""
+    quotient = g.div(cast(g, g.sub(limit, start), "float64"), cast(g, delta, "float64"))
+    is_valid = g.logical_and(g.ne(delta, 0), g.le(quotient, MAX_RANGE))
+    return cast(g, g.where(is_valid, g.maximum(g.ceil(quotient), 0), -1), "int64")
+
+
 CONVERTERS: dict[str, Converter] = {
     "Constant": constant,
     "ConstantOfShape": constant_of_shape,
     "Range": range_,
     "Shape": shape,
-    "Size": lambda g, op: op.constant(op[0].size, "int64"),
+    "Size": lambda g, op: op.of_sizes([op[0].size], ()),
 }

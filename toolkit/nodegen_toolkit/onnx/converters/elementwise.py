@@ -6,8 +6,7 @@ import math
 from functools import reduce
 
 from nodegen_ops import GraphBuilder
-from nodegen_runtime import ModelError
-from nodegen_runtime.opdef import FLOAT, INT, NARROW, DTypeLike
+from nodegen_runtime.opdef import FLOAT, INT, NARROW
 from nodegen_runtime.tooling import working_dtype
 from nodegen_toolkit.onnx.converters.common import cast, reshape
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
@@ -44,17 +43,8 @@ def clip(g: GraphBuilder, op: Operator) -> Outputs:
     return g.minimum(result, reshape(g, high, ())) if high else result
 
 
-def dropout(g: GraphBuilder, op: Operator) -> Outputs:
-    if op.static("training_mode") and op.static("ratio", 0.5):
-        raise ModelError("training mode is not supported, as it draws random numbers")
-    op.ignore("ratio", "seed")
-    mask_type: DTypeLike = "bool" if op.version >= 10 else op[0].dtype
-    return op[0], g.splat(op[0].shape, 1, mask_type)
-
-
 CONVERTERS: dict[str, Converter] = {
     "Clip": clip,
-    "Dropout": dropout,
     "Erf": erf,
     "Identity": lambda g, op: op[0],
     "IsInf": is_inf,

@@ -11,7 +11,6 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import BOOL, NARROW, require
 from nodegen_runtime.standard import (
-    along,
     axis_index,
     spread_sizes,
     verify_elements,
@@ -71,7 +70,7 @@ def tensor_scatter(g: GraphBuilder, op: Operator) -> Outputs:
     others = [each.shape[:axis] + each.shape[axis + 1 :] for each in (cache, update)]
     require(axis > 0 and update.ndim == cache.ndim, "a sequence axis after the batch axis")
     require(others[0] == others[1], "an update that differs only in the sequence axis")
-    places = op.constant(np.arange(update.shape[axis]))
+    places = g.arange(update.shape[axis])
     if starts:
         places = g.add(places, g.reshape(starts, [cache.shape[0]] + [1] * axis))
     if op.choice("mode", "linear", "circular") == "circular":
@@ -86,7 +85,7 @@ def tensor_scatter(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def max_unpool(g: GraphBuilder, op: Operator) -> Outputs:
-    x, kernels, shape = op[0], op.attr("kernel_shape"), op.ints("output_shape")
+    x, kernels, shape = op[0], op.attr("kernel_shape"), op.sizes("output_shape")
     require(x.shape == op[1].shape, "an index for each element")
     strides, pads, _ = window(op, kernels)
     if shape is None:
@@ -96,36 +95,37 @@ def max_unpool(g: GraphBuilder, op: Operator) -> Outputs:
     return reshape(g, _scatter(g, zeros, op[1], x, "none"), shape)
 
 
-def _diagonals(g: GraphBuilder, op: Operator, rows: int, columns: int) -> Value:
+def _diagonals(g: GraphBuilder, rows: int, columns: int) -> Value:
     """How far above the main diagonal each element of a matrix is."""
-    return g.sub(op.constant(np.arange(columns)), op.constant(np.arange(rows)[:, None]))
+    return g.sub(g.arange(columns), g.reshape(g.arange(rows), (rows, 1)))
 
 
 def trilu(g: GraphBuilder, op: Operator) -> Outputs:
     x, k = op[0], op.get(1)
     require(x.ndim >= 2, "a matrix or a batch of them")
     keeps = g.ge if op.attr("upper") else g.le
-    return g.where(keeps(_diagonals(g, op, *x.shape[-2:]), reshape(g, k, ()) if k else 0), x, 0)
+    return g.where(keeps(_diagonals(g, *x.shape[-2:]), reshape(g, k, ()) if k else 0), x, 0)
 
 
 def eye_like(g: GraphBuilder, op: Operator) -> Outputs:
     require(op[0].ndim == 2, "a matrix")
     code = op.attr("dtype")
-    ones = g.eq(_diagonals(g, op, *op[0].shape), op.attr("k"))
+    ones = g.eq(_diagonals(g, *op[0].shape), op.attr("k"))
     return cast(g, ones, op[0].dtype if code is None else dtype_of(code))
 
 
-def _is_hot(g: GraphBuilder, op: Operator, indices: Value, depth: int, axis: int) -> Value:
+def _is_hot(g: GraphBuilder, indices: Value, depth: int, axis: int) -> Value:
     indices = g.reshape(indices, [*indices.shape[:axis], 1, *indices.shape[axis:]])
-    return g.eq(indices, op.constant(along(np.arange(depth), axis, indices.ndim)))
+    return g.eq(indices, g.reshape(g.arange(depth), [depth] + [1] * (indices.ndim - axis - 1)))
 
 
 def one_hot(g: GraphBuilder, op: Operator) -> Outputs:
-    indices, depth = cast(g, op[0], "int64"), int(op.array("depth").item())
+    indices, (depth,) = cast(g, op[0], "int64"), op.sizes("depth")
+    depth = math.trunc(depth)
     require(depth >= 0 and op[2].shape == (2,), "a depth of at least 0, and two values")
     if op.version >= 11 and op[0].dtype.kind != "u":
         indices = g.where(g.lt(indices, 0), g.add(indices, depth), indices)
-    hot = _is_hot(g, op, indices, depth, axis_index(op.attr("axis"), indices.ndim + 1))
+    hot = _is_hot(g, indices, depth, axis_index(op.attr("axis"), indices.ndim + 1))
     return g.where(hot, g.slice(op[2], [1], [2]), g.slice(op[2], [0], [1]))
 
 
@@ -135,24 +135,14 @@ def hardmax(g: GraphBuilder, op: Operator) -> Outputs:
         return x
     if op.version < 13:
         x = reshape(g, x, [*x.shape[:axis], -1])
-    hot = _is_hot(g, op, g.argmax(x, axis), x.shape[axis], axis)
+    hot = _is_hot(g, g.argmax(x, axis), x.shape[axis], axis)
     return reshape(g, cast(g, hot, x.dtype), op[0].shape)
 
 
-def compress(g: GraphBuilder, op: Operator) -> Outputs:
-    axis, picks = op.attr("axis"), np.flatnonzero(op.array("condition"))
-    x = reshape(g, op[0], [op[0].size]) if axis is None else op[0]
-    axis = axis_index(axis or 0, x.ndim)
-    require(picks.max(initial=-1) < x.shape[axis], "a condition that is false past the input")
-    return g.gather(x, op.constant(picks), axis)
-
-
 CONVERTERS: dict[str, Converter] = {
-    "Compress": compress,
     "EyeLike": eye_like,
     "Hardmax": hardmax,
     "MaxUnpool": max_unpool,
-    "NonZero": lambda g, op: op.constant(np.argwhere(op.array(0)).T.copy()),
     "OneHot": one_hot,
     "Scatter": scatter_elements,
     "ScatterElements": scatter_elements,

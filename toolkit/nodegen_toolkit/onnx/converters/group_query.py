@@ -119,7 +119,7 @@ def _rotated(
 def _cache_length(op: Operator, queries: int) -> int:
     """The cache either grows by the new keys, or has room for them already."""
     require(op[PAST_KEY].ndim == 4 and op[TOTAL].size == 1, "a past of rank 4 and a total length")
-    past, total = op[PAST_KEY].shape[2], op.array(TOTAL).item()
+    past, total = op[PAST_KEY].shape[2], op.sizes(TOTAL)[0]
     if total == past + queries:
         return past + queries
     require(total <= past, "a total_sequence_length of past and new keys, or within the past")
@@ -157,7 +157,7 @@ def _bias(
     bias = g.scalar(0, query.dtype)
     if added := op.get(BIAS):
         require(added.ndim == 4, "an attention_bias of rank 4")
-        total = op.array(TOTAL).item() if op.get(PAST_KEY) else keys
+        total = op.sizes(TOTAL)[0] if op.get(PAST_KEY) else keys
         require(total <= added.shape[3] <= keys, "an attention_bias for each key")
         # It need not cover the unused end of the cache.
         bias = g.pad(added, [0] * 7 + [keys - added.shape[3]])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nodegen_ops import GraphBuilder
-from nodegen_runtime import Value
+from nodegen_runtime import Size, Value
 from nodegen_runtime.opdef import FLOAT, INT, require
 from nodegen_runtime.standard import sample, spread_sizes
 from nodegen_toolkit.onnx.converters.common import axes_of, cast, root, slice_axis
@@ -21,6 +21,9 @@ _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 
 
 def _scaled_size(size: int, scale: float) -> int:
+    numerator, denominator = scale.as_integer_ratio()
+    if isinstance(size, Size) and numerator < 1 << 10:
+        return size * numerator // denominator
     # In float32, 10 * 0.7 is the 7 that the model's author meant. Past 2 ** 24 it skips sizes.
     product = size * scale
     return int(np.float32(product) if product < 2**24 else product)
@@ -28,7 +31,7 @@ def _scaled_size(size: int, scale: float) -> int:
 
 def _resized(op: Operator, given: Sequence[int]) -> tuple[list[int], list[float]]:
     """The sizes and scales of the axes that are resized. No scales means the sizes' ratios."""
-    scales, sizes = op.static("scales"), op.ints("sizes")
+    scales, sizes = op.static("scales"), op.sizes("sizes")
     policy = op.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     require(bool(scales) != bool(sizes), "either scales or sizes")
     require(len(scales or sizes) == len(given), f"{len(given)} scales or sizes")
@@ -141,7 +144,7 @@ def conv_transpose(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def col2im(g: GraphBuilder, op: Operator) -> Outputs:
-    sizes, kernels = op.ints("image_shape"), op.ints("block_shape")
+    sizes, kernels = op.sizes("image_shape"), op.ints("block_shape")
     return g.fold(op[0], sizes, kernels, *window(op, kernels))
 
 

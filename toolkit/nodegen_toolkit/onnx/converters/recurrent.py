@@ -1,16 +1,15 @@
-"""RNN, GRU and LSTM, unrolled over the sequence."""
+"""RNN, GRU and LSTM. A short sequence is unrolled, and another becomes a Scan."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from nodegen_ops import GraphBuilder
-from nodegen_runtime import ModelError, Value
+from nodegen_runtime import ModelError, Size, TensorType, Value
 from nodegen_runtime.opdef import require
-from nodegen_toolkit.onnx.converters.common import slice_axis
+from nodegen_toolkit.onnx.converters.common import MOST_UNROLLED, cast, slice_axis
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
+from nodegen_toolkit.onnx.outlining import Outline
 
 Activation = Callable[[Value], Value]
 State = list[Value]
@@ -129,23 +128,46 @@ _KINDS = {
 }
 
 
-def _unroll(
-    g: GraphBuilder, cell: Cell, shares: Value, state: State, order: range, lengths: Value | None
+def _step(
+    g: GraphBuilder, cell: Cell, share: Value, state: State, is_live: Value | None
+) -> tuple[State, Value]:
+    """The next state, and the output. Past its length, a sequence stands still."""
+    after = cell(share, state)
+    if is_live is None:
+        return after, after[0]
+    kept = [g.where(is_live, new, old) for new, old in zip(after, state, strict=True)]
+    return kept, g.where(is_live, after[0], 0)
+
+
+def _unrolled(
+    g: GraphBuilder, cell: Cell, shares: Value, state: State, live: Value | None, is_back: bool
 ) -> tuple[Value, State]:
-    """Every step's hidden state, and the last state. Past its length, a sequence stands still."""
-    outputs = {}
-    for step in order:
-        after = cell(g.reshape(slice_axis(g, shares, 0, step, step + 1), shares.shape[1:]), state)
-        outputs[step] = after[0]
-        if lengths:
-            is_live = g.gt(lengths, step)
-            outputs[step] = g.where(is_live, after[0], 0)
-            after = [g.where(is_live, new, old) for new, old in zip(after, state, strict=True)]
-        state = after
-    if lengths:
-        # ONNX does not say how a sequence of no steps ends, and this is what onnxruntime does.
-        state = [g.where(g.gt(lengths, 0), each, 0) for each in state]
-    return g.concat([outputs[step] for step in sorted(order)]), state
+    """Every step's hidden state, and the last state."""
+
+    def item(sequence: Value, step: int) -> Value:
+        return g.reshape(slice_axis(g, sequence, 0, step, step + 1), sequence.shape[1:])
+
+    outputs, steps = {}, range(shares.shape[0])
+    for step in reversed(steps) if is_back else steps:
+        state, outputs[step] = _step(g, cell, item(shares, step), state, live and item(live, step))
+    return g.concat([outputs[step] for step in steps]), state
+
+
+def _looped(
+    g: GraphBuilder, cell: Cell, shares: Value, state: State, live: Value | None, is_back: bool
+) -> tuple[Value, State]:
+    """The same as `_unrolled`, with one Scan."""
+    sequences = [g.flip(each, [0]) if is_back else each for each in (shares, live) if each]
+    items = [TensorType(each.dtype, each.shape[1:]) for each in sequences]
+    outline = Outline(g.function, [*(each.type for each in state), *items])
+    before, (share, *is_live) = outline.parameters[: len(state)], outline.parameters[len(state) :]
+    after, output = _step(g, cell, share, before, is_live[0] if is_live else None)
+    outline.close([*after, output])
+    arguments = outline.captured
+    body = outline.body("cell", arguments)
+    outline.remove()
+    *last, outputs = g.scan(sequences, state, arguments, body=body)
+    return g.flip(outputs, [0]) if is_back else outputs, last
 
 
 def recurrent(g: GraphBuilder, op: Operator) -> Outputs:
@@ -168,20 +190,23 @@ def recurrent(g: GraphBuilder, op: Operator) -> Outputs:
         given = op.get(name)
         require(given is None or list(given.shape) == shape, f"{name} of shape {shape}")
     functions, lengths = _activations(g, op, usual, count), op.get("sequence_lens")
+    live = None
     if lengths:
-        lengths = g.reshape(lengths, [batch, 1])
+        lengths = g.reshape(cast(g, lengths, "int64"), [batch, 1])
+        live = g.gt(lengths, g.reshape(g.arange(steps), [steps, 1, 1]))
         # What lies past a sequence's end may be anything, and a NaN would reach the gradients.
-        x = g.where(
-            g.gt(lengths, op.constant(np.arange(steps)[:, None, None], lengths.dtype)), x, 0
-        )
+        x = g.where(live, x, 0)
+    run = _looped if isinstance(steps, Size) or steps > MOST_UNROLLED else _unrolled
     zeros, outputs, finals = g.splat([batch, size], 0, x.dtype), [], []
     for index in range(count):
         weights = _Direction(g, op, index, functions[index * len(usual) :])
         bias, cell = make_cell(weights)
         shares = g.add(g.matmul(x, weights.own(op["W"]), False, True), bias)
         state = [weights.own(v, batch_first) if v else zeros for v in map(op.get, state_names)]
-        order = range(steps)[:: -1 if index or direction == "reverse" else 1]
-        hidden, state = _unroll(g, cell, shares, state, order, lengths)
+        hidden, state = run(g, cell, shares, state, live, index > 0 or direction == "reverse")
+        if lengths:
+            # ONNX does not say how a sequence of no steps ends, and this is what onnxruntime does.
+            state = [g.where(g.gt(lengths, 0), each, 0) for each in state]
         outputs.append(g.reshape(hidden, [steps, 1, batch, size]))
         finals.append(state)
     y = g.concat(outputs, 1)

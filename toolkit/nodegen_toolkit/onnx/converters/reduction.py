@@ -60,7 +60,7 @@ def log_cum_sum_exp(g: GraphBuilder, op: Operator) -> Outputs:
 def top_k(g: GraphBuilder, op: Operator) -> Outputs:
     # Sorted is one of the orders that an unsorted result may have.
     op.ignore("sorted")
-    (k,) = op.ints("K" if op.version >= 10 else "k")
+    (k,) = op.sizes("K" if op.version >= 10 else "k")
     return g.topk(op[0], k, op.attr("axis"), bool(op.attr("largest", 1)))
 
 

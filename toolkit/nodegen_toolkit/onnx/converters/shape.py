@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from nodegen_ops import GraphBuilder
+from nodegen_runtime import ModelError
 from nodegen_runtime.opdef import require
+from nodegen_runtime.tooling import as_shape, broadcast_shapes, same
 from nodegen_toolkit.onnx.converters.common import axes_of, reshape
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 
 def reshape_to(g: GraphBuilder, op: Operator) -> Outputs:
-    x, dims = op[0], op.ints("shape")
+    x, dims = op[0], op.sizes("shape")
     if not op.attr("allowzero"):
         require(0 not in dims[x.ndim :], "a dimension of the input for each 0 in the shape")
-        dims = [dim or x.shape[axis] for axis, dim in enumerate(dims)]
+        for axis, (dim, size) in enumerate(zip(dims, x.shape, strict=False)):
+            if not same(dim, size) and dim == 0:
+                dims[axis] = size
     return reshape(g, x, dims)
 
 
@@ -28,11 +30,12 @@ def flatten(g: GraphBuilder, op: Operator) -> Outputs:
 
 def squeeze(g: GraphBuilder, op: Operator) -> Outputs:
     x = op[0]
-    ones = [axis for axis, dim in enumerate(x.shape) if dim == 1]
     # An empty attribute counts as absent. An empty input, from opset 13 on, names no axis.
-    given = op.ints("axes", ones) if op.version >= 13 else op.attr("axes") or ones
+    given = op.ints("axes") if op.version >= 13 else op.attr("axes") or None
+    if given is None:
+        given = [axis for axis, dim in enumerate(x.shape) if dim == 1]
     axes = axes_of(given, x.ndim)
-    require({*axes} <= {*ones}, f"axes of size 1, found {axes} of {x.type}")
+    require(all(x.shape[axis] == 1 for axis in axes), f"axes of size 1, found {axes} of {x.type}")
     return reshape(g, x, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
 
 
@@ -48,8 +51,11 @@ def transpose(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def expand(g: GraphBuilder, op: Operator) -> Outputs:
-    dims = np.broadcast_shapes(op[0].shape, tuple(op.ints("shape")))
-    return op[0] if dims == op[0].shape else g.broadcast(op[0], dims)
+    x, wanted = op[0], op.sizes("shape")
+    dims = broadcast_shapes(x.shape, as_shape(wanted))
+    if dims is None:
+        raise ModelError(f"{x.type} does not broadcast with the shape {wanted}")
+    return x if same(dims, x.shape) else g.broadcast(x, dims)
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -46,7 +46,7 @@ def dft(g: GraphBuilder, op: Operator) -> Outputs:
     usual = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
     swap = list(range(x.ndim))
     swap[axis], swap[last] = last, axis
-    length = op.ints("dft_length", [usual])[0]
+    length = op.sizes("dft_length", [usual])[0]
     return g.transpose(_transform(g, op, g.transpose(x, swap), length, inverse, onesided), swap)
 
 
@@ -58,8 +58,9 @@ def stft(g: GraphBuilder, op: Operator) -> Outputs:
         signal = g.reshape(signal, (*signal.shape, 1))
     length = op.ints("frame_length", [weights.size if weights else signal.shape[1]])[0]
     require(step > 0 and 0 < length <= signal.shape[1], "a positive step, and a frame that fits")
-    starts = op.constant(np.arange(0, signal.shape[1] - length + 1, step)[:, None])
-    frames = g.gather(signal, g.add(starts, op.constant(np.arange(length))), 1)
+    count = (signal.shape[1] - length) // step + 1
+    starts = g.reshape(g.mul(g.arange(count), step), (count, 1))
+    frames = g.gather(signal, g.add(starts, g.arange(length)), 1)
     if weights:
         frames = g.mul(frames, g.reshape(weights, [length, 1]))
     return _transform(g, op, frames, length, False, bool(op.attr("onesided")))

@@ -4,65 +4,81 @@ from __future__ import annotations
 
 from itertools import accumulate, pairwise
 
-import numpy as np
-
 from nodegen_ops import GraphBuilder
-from nodegen_runtime import Value
+from nodegen_runtime import Size, Value
 from nodegen_runtime.opdef import require
-from nodegen_runtime.standard import axis_index
+from nodegen_runtime.standard import axis_index, smaller
+from nodegen_runtime.tooling import same
 from nodegen_toolkit.onnx.converters.common import axes_of, reshape, slice_axis
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
+_HUGE = (1 << 31) - 1
 
-def _picks(size: int, start: int, end: int, step: int) -> range:
-    """Unlike Python, ONNX moves a start before the front onto the first element."""
-    require(step != 0, "steps other than 0")
-    return range(size)[max(start, -size) : end : step]
+
+def _ends(op: Operator, size: int, start: int, end: int, step: int) -> tuple[int, int]:
+    """Where a slice starts and ends within its axis. Going back, it may end at -1."""
+    larger, smaller = op.finder.larger, op.finder.smaller
+    start, end = (_counted_from_the_front(each, size) for each in (start, end))
+    if step > 0:
+        start = smaller(larger(start, 0), size)
+        return start, larger(smaller(end, size), start)
+    # Unlike Python, ONNX moves a start before the front onto the first element.
+    start = smaller(larger(start, 0), size - 1)
+    return start, smaller(larger(end, -1), start)
+
+
+def _counted_from_the_front(place: int, size: int) -> int:
+    """Exporters write any huge number for "to the end", which a size need not be compared with."""
+    if isinstance(size, Size) and not isinstance(place, Size) and abs(place) >= _HUGE:
+        return size if place > 0 else -1
+    return place + size if place < 0 else place
 
 
 def slice_(g: GraphBuilder, op: Operator) -> Outputs:
-    x, starts, ends = op[0], op.ints("starts"), op.ints("ends")
+    x, starts, ends = op[0], op.sizes("starts"), op.sizes("ends")
     axes = axes_of(op.ints("axes", range(len(starts))), x.ndim)
     steps = op.ints("steps", [1] * len(starts))
     require(len(starts) == len(ends) == len(axes) == len(steps), "lists of one length")
-    box = [range(size) for size in x.shape]
-    for axis, *bounds in zip(axes, starts, ends, steps, strict=True):
-        picks = _picks(x.shape[axis], *bounds)
-        if len(picks) <= 1:
-            box[axis] = range(picks[0], picks[0] + 1) if picks else range(0)
-        elif picks.step > 0:
-            box[axis] = range(picks[0], picks[-1] + 1, picks.step)
+    require(0 not in steps, "steps other than 0")
+    box = [(0, size, 1) for size in x.shape]
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        start, end = _ends(op, x.shape[axis], start, end, step)
+        count = -((start - end) // step)
+        if same(count, 0) or same(count, 1):
+            box[axis] = (start, start + 1, 1) if count else (0, 0, 1)
+        elif step > 0:
+            box[axis] = (start, end, step)
         else:
-            x = g.gather(x, op.constant(np.arange(picks.start, picks.stop, picks.step)), axis)
-            box[axis] = range(len(picks))
-    if tuple(map(len, box)) == x.shape:
+            x = g.gather(x, g.add(g.mul(g.arange(count), step), start), axis)
+            box[axis] = (0, count, 1)
+    if same(tuple(box), tuple((0, size, 1) for size in x.shape)):
         return x
-    return g.slice(x, [r.start for r in box], [r.stop for r in box], [r.step for r in box])
+    return g.slice(x, *zip(*box, strict=True))
 
 
 def split(g: GraphBuilder, op: Operator) -> Outputs:
     x, count = op[0], op.attr("num_outputs", len(op.outputs))
     require(count == len(op.outputs), "as many outputs as num_outputs says")
     axis = axis_index(op.attr("axis"), x.ndim)
-    size, sizes = x.shape[axis], op.ints("split")
+    size, sizes = x.shape[axis], op.sizes("split")
     if sizes:
         require(sum(sizes) == size and len(sizes) == count, f"{count} parts that sum to {size}")
         edges = [0, *accumulate(sizes)]
     else:
         require(op.version >= 18 or size % count == 0, f"{count} equal parts of {size}")
-        edges = [min(index * -(-size // count), size) for index in range(count + 1)]
+        edges = [smaller(index * -(-size // count), size) for index in range(count)] + [size]
     return [slice_axis(g, x, axis, start, end) for start, end in pairwise(edges)]
 
 
 def pad(g: GraphBuilder, op: Operator) -> Outputs:
-    x, given = op[0], op.ints("pads")
+    x, given = op[0], op.sizes("pads")
     mode = op.choice("mode", "constant", "reflect", "edge", "wrap")
     axes = axes_of(op.ints("axes", range(x.ndim)), x.ndim)
     require(len(given) == 2 * len(axes), "two pads for each axis")
     pads = [0] * (2 * x.ndim)
     for index, axis in enumerate(axes):
         pads[axis], pads[axis + x.ndim] = given[index], given[index + len(axes)]
-    cuts, pads = [max(-count, 0) for count in pads], [max(count, 0) for count in pads]
+    cuts, pads = ([op.finder.larger(sign * count, 0) for count in pads] for sign in (-1, 1))
     fill, number = op.get("constant_value"), op.attr("value", 0)
     if mode != "constant":
         return g.pad(_crop(g, x, cuts), pads, mode)
@@ -76,7 +92,7 @@ def pad(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def center_crop_pad(g: GraphBuilder, op: Operator) -> Outputs:
-    x, sizes = op[0], op.ints("shape")
+    x, sizes = op[0], op.sizes("shape")
     axes = axes_of(op.attr("axes") or range(x.ndim), x.ndim)
     require(len(sizes) == len(axes), "a size for each axis")
     cuts, pads = [0] * (2 * x.ndim), [0] * (2 * x.ndim)
@@ -88,7 +104,7 @@ def center_crop_pad(g: GraphBuilder, op: Operator) -> Outputs:
 
 def _crop(g: GraphBuilder, x: Value, cuts: list[int]) -> Value:
     ends = [size - cut for size, cut in zip(x.shape, cuts[x.ndim :], strict=True)]
-    return g.slice(x, cuts[: x.ndim], ends) if any(cuts) else x
+    return x if all(same(cut, 0) for cut in cuts) else g.slice(x, cuts[: x.ndim], ends)
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -11,7 +11,7 @@ import numpy as np
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import require
-from nodegen_runtime.standard import Window, pooled, spread_sizes
+from nodegen_runtime.standard import Window, larger, pooled, spread_sizes
 from nodegen_runtime.standard import window as slide
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
@@ -28,7 +28,7 @@ def window(op: Operator, kernels: Sequence[int]) -> tuple[list[int], list[int], 
     if auto_pad == "VALID":
         return strides, pads, dilations
     totals = [
-        max((-(-size // stride) - 1) * stride + (kernel - 1) * dilation + 1 - size, 0)
+        larger((-(-size // stride) - 1) * stride + (kernel - 1) * dilation + 1 - size, 0)
         for size, kernel, stride, dilation in zip(
             op[0].shape[2:], kernels, strides, dilations, strict=True
         )
@@ -44,8 +44,9 @@ def geometry(op: Operator, kernels: Sequence[int], ceil_mode: bool = False) -> W
 
 def whole_window_means(g: GraphBuilder, x: Value, win: Window) -> Value:
     """With pads up to the end of the last window, every mean has the same divisor."""
-    ends = np.array(spread_sizes(win.counts, win.kernels, win.strides, win.dilations))
-    pads = [*win.before, *np.maximum(ends - win.before - win.sizes, 0)]
+    ends = spread_sizes(win.counts, win.kernels, win.strides, win.dilations)
+    each = zip(ends, win.before, win.sizes, strict=True)
+    pads = [*win.before, *(larger(end - before - size, 0) for end, before, size in each)]
     return g.avg_pool(x, win.kernels, win.strides, pads, win.dilations)
 
 

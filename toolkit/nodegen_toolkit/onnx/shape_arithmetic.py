@@ -1,0 +1,103 @@
+"""Works out small tensors of whole numbers whose elements may be sizes that vary."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+import nodegen_ops as ops
+from nodegen_runtime import Node, Value
+from nodegen_runtime.opdef import BOOL, INT, Array
+from nodegen_runtime.standard import larger, smaller
+from nodegen_runtime.tooling import Shape, dims_in
+
+MOST_ELEMENTS = 64
+
+
+def is_small(value: Value) -> bool:
+    return not dims_in([value.shape]) and value.size <= MOST_ELEMENTS
+
+
+def as_objects(items: Iterable[Any], shape: Shape) -> Array:
+    """An array of Python's own integers, truths and sizes."""
+    return np.fromiter(items, object).reshape(shape)
+
+
+def whole_numbers(array: Array) -> Array | None:
+    """None if some element is a fraction."""
+    numbers = array.reshape(-1).tolist()
+    if not all(float(number).is_integer() for number in numbers):
+        return None
+    return as_objects((n if isinstance(n, int) else int(n) for n in numbers), array.shape)
+
+
+def _truncated_quotient(dividend: int, divisor: int) -> int:
+    return dividend // divisor if (dividend >= 0) == (divisor > 0) else -(-dividend // divisor)
+
+
+_ELEMENTWISE: dict[type[Node], Callable[..., Any]] = {
+    ops.AddNode: operator.add,
+    ops.SubNode: operator.sub,
+    ops.MulNode: operator.mul,
+    ops.DivNode: _truncated_quotient,
+    ops.RemainderNode: operator.mod,
+    ops.NegNode: operator.neg,
+    ops.AbsNode: abs,
+    ops.MaxNode: larger,
+    ops.MinNode: smaller,
+    ops.CmpEQNode: operator.eq,
+    ops.CmpNEQNode: operator.ne,
+    ops.CmpLTNode: operator.lt,
+    ops.CmpLTENode: operator.le,
+    ops.GreaterNode: operator.gt,
+    ops.GreaterOrEqualNode: operator.ge,
+    ops.NotNode: operator.not_,
+    ops.AndNode: lambda first, second: first and second,
+    ops.OrNode: lambda first, second: first or second,
+    ops.SelectNode: lambda condition, first, second: first if condition else second,
+}
+_OTHERS: dict[type[Node], Callable[..., Any]] = {
+    ops.SizesNode: lambda node: as_objects(node.values, node.result.shape),
+    ops.SplatNode: lambda node: as_objects([node.value] * node.result.size, node.shape),
+    ops.ReshapeNode: lambda node, x: x.reshape(node.result.shape),
+    ops.TransposeNode: lambda node, x: x.transpose(node.perm),
+    ops.BroadcastNode: lambda node, x: np.broadcast_to(x, node.shape),
+    ops.ConcatNode: lambda node, *parts: np.concatenate(parts, node.axis),
+    ops.GatherNode: lambda node, x, picks: x.take(picks.astype(np.int64), node.axis),
+    ops.SliceNode: lambda node, x: x[
+        *map(slice, node.starts, node.ends, node.steps or [1] * x.ndim)
+    ],
+    ops.BatchedReduceAddNode: lambda node, x: x.sum(node.axes, keepdims=node.keepdims),
+    ops.BatchedReduceProdNode: lambda node, x: x.prod(node.axes, keepdims=node.keepdims),
+    ops.ConvertToNode: lambda node, x: _each(bool if node.dtype in BOOL else operator.pos, x),
+}
+
+
+def is_followed(node: Node) -> bool:
+    """Whether `worked_out` takes it. Narrower types than these would wrap or round."""
+    if type(node) not in _ELEMENTWISE and type(node) not in _OTHERS:
+        return False
+    (result,) = node.results
+    if isinstance(node, ops.SplatNode) and not (dims_in([node.value]) or node.value % 1 == 0):
+        return False
+    is_exact = result.dtype in INT or not isinstance(node, ops.DivNode | ops.RemainderNode)
+    is_wide = result.dtype in BOOL or (result.dtype.itemsize >= 4 and result.dtype.kind != "u")
+    return is_exact and is_wide and all(map(is_small, [result, *node.inputs]))
+
+
+def worked_out(node: Node, inputs: list[Array]) -> Array:
+    """A comparison that the bounds do not decide leaves a guard."""
+    if type(node) in _ELEMENTWISE:
+        return _each(_ELEMENTWISE[type(node)], *inputs)
+    result = _OTHERS[type(node)](node, *inputs)
+    items = result.flat if isinstance(result, np.ndarray) else [result]
+    wholes = (int(item) if isinstance(item, float) else item for item in items)
+    return as_objects(wholes, node.results[0].shape)
+
+
+def _each(function: Callable[..., Any], *arrays: Array) -> Array:
+    together = np.broadcast(*arrays)
+    return as_objects((function(*items) for items in together), together.shape)
