@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nodegen_runtime.errors import RunError, choices
+from nodegen_runtime.errors import RunError, SizeError, choices
 from nodegen_runtime.execution.bindings import Bindings
 from nodegen_runtime.sizes.size import Dim, Size
 from nodegen_runtime.tensor import Array, TensorType
@@ -102,6 +102,6 @@ def _solved(size: Size, dim: Dim, found: int, sizes: Mapping[str, int]) -> int:
 
 def check_bounds(dim: Dim, size: int, where: str) -> None:
     if size < dim.min:
-        raise RunError(f"{where}: {dim.name} is {size}, but its `min` is {dim.min}")
+        raise SizeError(f"{where}: {dim.name} is {size}, but its `min` is {dim.min}")
     if dim.max is not None and size > dim.max:
-        raise RunError(f"{where}: {dim.name} is {size}, past its `max` of {dim.max}")
+        raise SizeError(f"{where}: {dim.name} is {size}, past its `max` of {dim.max}")

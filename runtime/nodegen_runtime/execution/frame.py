@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nodegen_runtime.errors import CompileError, NodegenError, RunError
+from nodegen_runtime.errors import CompileError, NodegenError, RunError, SizeError
 from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.ir.alias import resolve
@@ -125,4 +125,5 @@ def _guarded(step: Step, memory: Arrays, predicate: Buffer) -> Step:
 def failure(inst: Instruction, error: Exception) -> RunError:
     """What a kernel raised, as an error that names its instruction."""
     cause = str(error) if isinstance(error, NodegenError) else f"{type(error).__name__}: {error}"
-    return RunError(f"{inst.kind}: {cause}\n  in {inst}")
+    kind = SizeError if isinstance(error, SizeError) else RunError
+    return kind(f"{inst.kind}: {cause}\n  in {inst}")

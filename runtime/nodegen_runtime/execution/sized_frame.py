@@ -1,4 +1,4 @@
-"""A frame with room for all sizes up to some limits. Its buffers stay where they are."""
+"""A frame with room for a range of sizes. Its buffers stay where they are."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ import numpy as np
 from nodegen_runtime.errors import RunError
 from nodegen_runtime.execution.frame import Arrays, Binder, Frame, Plans, aligned_zeros
 from nodegen_runtime.ir.alias import resolve
-from nodegen_runtime.ir.function import dims_of_instruction
+from nodegen_runtime.ir.arena import Rooms, plan_memories
+from nodegen_runtime.ir.function import IRFunction, dims_of_instruction, ir_dims
 from nodegen_runtime.ir.instruction import Buffer, Instruction, Step, WeightVar, twin_of
 from nodegen_runtime.members import new_dims
-from nodegen_runtime.sizes.holders import at_most, dims_in, resolved
+from nodegen_runtime.sizes.holders import dims_in, resolved
 from nodegen_runtime.sizes.size import Dim, Size
 from nodegen_runtime.tensor import Array, Shape, TensorType
 
@@ -21,10 +22,10 @@ from nodegen_runtime.tensor import Array, Shape, TensorType
 class SizedArrays(Arrays):
     """Gives each buffer in the shape that it has at `sizes`."""
 
-    def __init__(self, plans: Plans, state: Mapping[str, Array], limits: Mapping[str, int]) -> None:
+    def __init__(self, plans: Plans, state: Mapping[str, Array], rooms: Rooms) -> None:
         super().__init__(plans, state)
-        self._limits = limits
-        self.sizes = dict.fromkeys(limits, 0)
+        self._rooms = rooms
+        self.sizes: dict[str, int] = {}
         self._roots: dict[Buffer, Array] = {}
         self._places: dict[Buffer, tuple[Array, Any]] = {}
         self._varying: list[Buffer] = []
@@ -38,7 +39,7 @@ class SizedArrays(Arrays):
         """All the room that the buffer's root has."""
         root = resolve(buffer)[0]
         if root not in self._roots:
-            room = at_most(root.nbytes, self._limits)
+            room = self._rooms.get(root.nbytes, root.nbytes)
             if not isinstance(root, WeightVar):
                 start = self._plans[root.memory].offsets[root]
                 raw = self._arenas[root.memory][start : start + room]
@@ -61,32 +62,29 @@ class SizedArrays(Arrays):
 
 
 class SizedFrame(Frame):
-    """`limits` has the largest size of each Dim, in the order of `ir_dims`.
-
-    `found` is told the sizes that an instruction finds, before they count.
-    """
+    """`found` is told the sizes that an instruction finds, before they count."""
 
     memory: SizedArrays
 
     def __init__(
         self,
         body: list[Instruction],
-        plans: Plans,
+        ir: IRFunction,
         binder: Binder,
         state: Mapping[str, Array],
-        limits: Mapping[str, int],
+        rooms: Rooms,
     ) -> None:
-        self.limits = limits
+        self.rooms, self._names = rooms, list(ir_dims(ir))
         self.found: Callable[[Dim, int], None] = lambda dim, size: None
-        self._table = np.zeros(len(limits), np.int64)
-        super().__init__(body, plans, binder, state)
+        self._table = np.zeros(len(self._names), np.int64)
+        super().__init__(body, plan_memories(ir, rooms), binder, state)
 
     def resize(self, sizes: Mapping[str, int]) -> None:
         self.memory.resize(sizes)
-        self._table[:] = [self.memory.sizes[name] for name in self.limits]
+        self._table[:] = [self.memory.sizes[name] for name in self._names]
 
     def _arrays(self, plans: Plans) -> Arrays:
-        return SizedArrays(plans, self.state, self.limits)
+        return SizedArrays(plans, self.state, self.rooms)
 
     def _bound(self, inst: Instruction, binder: Binder) -> Step:
         names = list(dims_of_instruction(inst))

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 
-from nodegen_runtime.errors import RunError
+from nodegen_runtime.errors import GraphError, RunError
 from nodegen_runtime.execution.feeds import check_bounds
 from nodegen_runtime.execution.frame import Binder
 from nodegen_runtime.execution.hooks import Hook
 from nodegen_runtime.execution.running import IDLE_FRAMES, Interrupt, Runner
 from nodegen_runtime.execution.sized_frame import SizedFrame
-from nodegen_runtime.ir.arena import plan_memories
+from nodegen_runtime.ir.arena import Rooms
 from nodegen_runtime.ir.function import IRFunction, ir_dims
 from nodegen_runtime.members import new_dims
-from nodegen_runtime.sizes.holders import at_most
-from nodegen_runtime.sizes.size import Dim
+from nodegen_runtime.sizes.size import Dim, Size
 from nodegen_runtime.tensor import Array
 
-_LEAST_ROOM = 4
+_SPARE_BYTES = 1 << 16
+"""With this much on top, small buffers seldom outgrow a frame."""
 
 
 class Unfit(Interrupt):
@@ -39,9 +39,9 @@ class Variant(Runner):
         super().__init__(ir, binder)
         self._fixed, self._users_dims, self._dims = fixed, dims, ir_dims(ir)
         self._found = {dim.name for inst in self.body for dim in new_dims(inst)}
-        self._limits: dict[str, int] = {}
-        self._sizes = {inst.operands[0].nbytes for inst in ir if inst.is_declaration}
-        self._sizes |= {weight.nbytes for weight in ir.placeholders}
+        buffers = [*ir.placeholders, *(inst.operands[0] for inst in ir if inst.is_declaration)]
+        self._needs = {each.nbytes for each in buffers if isinstance(each.nbytes, Size)}
+        self._rooms: dict[int, int] = dict.fromkeys(self._needs, -1)
         self._lock = threading.Lock()
         self._frames: list[SizedFrame] = []
 
@@ -93,34 +93,39 @@ class Variant(Runner):
         seen[dim.name] = size
         if not self.admits(known):
             raise Unfit
-        if size > frame.limits[dim.name]:
+        if not _has_room(frame.rooms, (n for n in self._needs if dim.name in n.dims), known):
             raise _Outgrown
         frame.resize({dim.name: size})
 
     def _acquire(self, state: dict[str, Array], sizes: Mapping[str, int]) -> SizedFrame:
         with self._lock:
-            if any(sizes.get(name, 0) > self._limits.get(name, -1) for name in self._dims):
-                self._limits = self._grown(sizes)
-            limits = self._limits
-            self._frames = [frame for frame in self._frames if frame.limits is limits]
+            if not self._frames or not _has_room(self._rooms, self._needs, sizes):
+                self._rooms = self._grown(sizes)
+            rooms = self._rooms
+            self._frames = [frame for frame in self._frames if frame.rooms is rooms]
             for frame in reversed(self._frames):
                 if frame.holds(state):
                     self._frames.remove(frame)
                     return frame
             del self._frames[:-1]
-        return SizedFrame(self.body, plan_memories(self.ir, limits), self.binder, state, limits)
+        return SizedFrame(self.body, self.ir, self.binder, state, rooms)
 
-    def _grown(self, sizes: Mapping[str, int]) -> dict[str, int]:
-        """Room for twice the sizes, and for the earlier ones unless both together take far more."""
-        fresh = {}
-        for name, dim in self._dims.items():
-            room = max(2 * sizes.get(name, dim.example), _LEAST_ROOM, dim.min)
-            fresh[name] = room if dim.max is None else min(room, dim.max)
-        if not self._limits:
-            return fresh
-        both = {name: max(room, self._limits[name]) for name, room in fresh.items()}
-        is_modest = self._bytes(both) <= 8 * (self._bytes(fresh) + self._bytes(self._limits))
-        return both if is_modest else fresh
+    def _grown(self, sizes: Mapping[str, int]) -> dict[int, int]:
+        """A buffer that is too small gets twice its need. Examples stand in for unknown sizes."""
+        expected = {name: sizes.get(name, dim.example) for name, dim in self._dims.items()}
+        grown: dict[int, int] = {}
+        for need in self._needs:
+            try:
+                nbytes = max(need.at(expected), 0)
+            except (ZeroDivisionError, GraphError):
+                # The examples do not go with this run's sizes.
+                nbytes = 0
+            if nbytes > self._rooms[need]:
+                grown[need] = int(max(min(2 * nbytes + _SPARE_BYTES, need.bounds[1]), nbytes))
+        return self._rooms | grown if grown else self._rooms
 
-    def _bytes(self, limits: Mapping[str, int]) -> int:
-        return max(at_most(size, limits) for size in self._sizes)
+
+def _has_room(rooms: Rooms, needs: Iterable[Size], sizes: Mapping[str, int]) -> bool:
+    """For the buffers whose sizes are all known."""
+    known = sizes.keys()
+    return all(need.at(sizes) <= rooms[need] for need in needs if need.dims.keys() <= known)

@@ -3,7 +3,7 @@
 from bisect import bisect_left, insort
 from collections.abc import Mapping
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,8 @@ MAX_BYTES = 1 << 40
 _SEARCH_BUDGET = 6000
 """How many blocks the search may place in all. Larger programs keep the one-sweep plan."""
 _LISTED = 20
+Rooms: TypeAlias = Mapping[int, int]
+"""How many bytes to set aside for each number of bytes that varies."""
 
 
 class Block(NamedTuple):
@@ -45,32 +47,28 @@ class ArenaPlan(NamedTuple):
         return self.offsets[root] + start if root in self.offsets else None
 
 
-def plan_memories(
-    ir: IRFunction, limits: Mapping[str, int] | None = None
-) -> dict[str | None, ArenaPlan]:
+def plan_memories(ir: IRFunction, rooms: Rooms | None = None) -> dict[str | None, ArenaPlan]:
     """The plans of the host's arena and of each memory that the IR uses."""
     used = {inst.operands[0].memory: None for inst in ir if type(inst) is AllocActivationInst}
-    return {memory: plan_arena(ir, memory, limits) for memory in {None: None, **used}}
+    return {memory: plan_arena(ir, memory, rooms) for memory in {None: None, **used}}
 
 
-def plan_arena(
-    ir: IRFunction, memory: str | None = None, limits: Mapping[str, int] | None = None
-) -> ArenaPlan:
+def plan_arena(ir: IRFunction, memory: str | None = None, rooms: Rooms | None = None) -> ArenaPlan:
     """Place each activation of the host, or of a memory. The same IR always gets the same plan.
 
-    There is room for each Dim to reach its `max`, or else its example. `limits` gives them others,
-    and a quicker plan.
+    There is room for each Dim to reach its `max`, or else its example. `rooms` says otherwise,
+    and asks for a quicker plan.
     """
     if memory is not None:
-        return _plan_within(ir, find_memory(ir, memory), limits)
-    blocks, peak = _blocks(ir, None, ALIGNMENT, limits)
-    size, offsets = _plan(blocks, enough=peak * (1.5 if limits else 1.01))
+        return _plan_within(ir, find_memory(ir, memory), rooms)
+    blocks, peak = _blocks(ir, None, ALIGNMENT, rooms)
+    size, offsets = _plan(blocks, enough=peak * (1.5 if rooms else 1.01))
     return ArenaPlan(size, peak, blocks, offsets)
 
 
-def _plan_within(ir: IRFunction, memory: Memory, limits: Mapping[str, int] | None) -> ArenaPlan:
+def _plan_within(ir: IRFunction, memory: Memory, rooms: Rooms | None) -> ArenaPlan:
     """Wherever the memory is empty a new plan begins, so that a search has few blocks to place."""
-    blocks, peak = _blocks(ir, memory.name, memory.alignment, limits)
+    blocks, peak = _blocks(ir, memory.name, memory.alignment, rooms)
     size, offsets = 0, {}
     for group in _overlapping(blocks):
         needed, placed = _plan(group, enough=max(memory.nbytes, peak))
@@ -126,7 +124,7 @@ def _plan(blocks: list[Block], enough: float) -> tuple[int, dict[Buffer, int]]:
 
 
 def _blocks(
-    ir: IRFunction, memory: str | None, alignment: int, limits: Mapping[str, int] | None
+    ir: IRFunction, memory: str | None, alignment: int, rooms: Rooms | None
 ) -> tuple[list[Block], int]:
     blocks, starts = [], {}
     live = peak = 0
@@ -134,7 +132,9 @@ def _blocks(
         if not inst.is_declaration or inst.operands[0].memory != memory:
             continue
         if type(inst) is AllocActivationInst:
-            size = -(-at_most(inst.operands[0].nbytes, limits or {}) // alignment) * alignment
+            nbytes = inst.operands[0].nbytes
+            room = rooms.get(nbytes, nbytes) if rooms else at_most(nbytes)
+            size = -(-room // alignment) * alignment
             starts[inst.operands[0]] = size, number
             live += size
             peak = max(peak, live)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nodegen_runtime.graph.signature import require
-from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.holders import dims_in, same
 from nodegen_runtime.tensor import Array, TensorType
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -54,8 +54,10 @@ def verify_resize(
 
 
 def _is_within_one(old: int, new: int, scale: float) -> bool:
+    if not dims_in([old, new]):
+        return abs(old * scale - new) <= 1
     top, bottom = scale.as_integer_ratio()
-    return same(old * top // bottom, new) or abs(old * scale - new) <= 1
+    return same(old * top // bottom, new) or -bottom <= old * top - new * bottom <= bottom
 
 
 def resize_taps(picks: Array, weights: Array, **members: Any) -> None:

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from nodegen_runtime.errors import RunError
+from nodegen_runtime.errors import SizeError
 from nodegen_runtime.kernels.numerics import widened
 from nodegen_runtime.tensor import Array
 
 
 def measure(result: Array, input: Array, **_: Any) -> None:
     if input < 0:
-        raise RunError(f"a size is not negative, found {input}")
+        raise SizeError(f"a size is not negative, found {input}")
     result[...] = np.empty((0, int(input)), bool)
 
 

@@ -8,7 +8,7 @@ from nodegen_runtime.execution.program import Program
 from nodegen_runtime.graph.module import Function, Module
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.resizing import add_resized
-from nodegen_runtime.graph.storage import SaveNode
+from nodegen_runtime.graph.storage import PlaceholderNode, SaveNode
 from nodegen_runtime.members import new_dims
 from nodegen_runtime.tensor import Array
 
@@ -57,6 +57,8 @@ class Prober:
 
     def array(self, value: Value) -> Array:
         """A value's elements in this run. All sizes before it must be known."""
+        if isinstance(value.node, PlaceholderNode):
+            return self._feeds[value.name]
         if value not in self._arrays:
             self.find(value.node)
         return self._arrays[value]

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from nodegen_runtime.errors import GraphError
-from nodegen_runtime.sizes import polynomials
-from nodegen_runtime.sizes.polynomials import Atom
 from nodegen_runtime.sizes.recording import Recording, current_recording
 from nodegen_runtime.sizes.size import Dim, Size, bounds_of
 
@@ -84,20 +82,11 @@ def is_negative(size: Any) -> bool:
     return bool(size < 0)
 
 
-def at_most(size: Any, limits: Mapping[str, int]) -> int:
-    """What a size stays within while each Dim does: its limit, else its `max`, else its example."""
-    return int(_bounds_within(size, limits)[1] if isinstance(size, Size) else size)
-
-
-def _bounds_within(size: Any, limits: Mapping[str, int]) -> tuple[float, float]:
-    def ends(atom: Atom) -> tuple[float, float]:
-        if atom.kind == "dim":
-            name, high, low, example = atom.operands
-            return low, limits.get(name, example if high is None else high)
-        first, second = (_bounds_within(each, limits) for each in atom.operands)
-        if atom.kind == "floor_div":
-            return polynomials.quotient_bounds(first, second)
-        choose = max if atom.kind == "max" else min
-        return choose(first[0], second[0]), choose(first[1], second[1])
-
-    return polynomials.bounds(size.terms, ends) if isinstance(size, Size) else (size, size)
+def at_most(size: Any) -> int:
+    """What a size stays within while each Dim stays within its `max`, or else its example."""
+    dims = dims_in([size]).items()
+    bounded = {
+        name: Dim(name, dim.example if dim.max is None else dim.max, min=dim.min)
+        for name, dim in dims
+    }
+    return int(bounds_of(resolved(size, bounded))[1])

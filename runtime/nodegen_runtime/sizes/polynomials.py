@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -23,7 +22,7 @@ class Atom:
         key: str,
         kind: str,
         operands: tuple[Any, ...],
-        bounds: tuple[float, float],
+        bounds: tuple[int, int],
         example: int,
         dims: Mapping[str, Any],
         compute: Callable[[Mapping[str, Any]], Any],
@@ -103,29 +102,20 @@ def key_of(polynomial: Polynomial) -> str:
     return key
 
 
-def bounds(polynomial: Polynomial, ends: Callable[[Atom], tuple[float, float]]) -> tuple[Any, Any]:
-    """Two numbers that the value lies between, given those of each atom. They may be infinite."""
-    low: float = 0
-    high: float = 0
+def bounds(polynomial: Polynomial) -> tuple[int, int]:
+    """Two numbers that the value lies between."""
+    low = 0
+    high = 0
     for monomial, factor in polynomial.items():
-        corners: list[float] = [factor]
+        corners = [factor]
         for atom in monomial:
-            # Zero times infinity is zero here.
-            corners = [a and b and a * b for a in (min(corners), max(corners)) for b in ends(atom)]
+            corners = [a * b for a in (min(corners), max(corners)) for b in atom.bounds]
         low, high = low + min(corners), high + max(corners)
     return low, high
 
 
-def quotient_bounds(
-    dividend: tuple[float, float], divisor: tuple[float, float]
-) -> tuple[float, float]:
+def quotient_bounds(dividend: tuple[int, int], divisor: tuple[int, int]) -> tuple[int, int]:
     """Those of a floor division by a divisor of at least 1."""
     least, most = max(divisor[0], 1), max(divisor[1], 1)
-
-    def divided(end: float, by: float) -> float:
-        if math.isinf(end):
-            return end
-        return -(end < 0) if math.isinf(by) else end // by
-
-    corners = [divided(end, by) for end in dividend for by in (least, most)]
+    corners = [end // by for end in dividend for by in (least, most)]
     return min(corners), max(corners)

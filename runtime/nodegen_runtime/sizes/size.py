@@ -16,6 +16,8 @@ from nodegen_runtime.sizes.recording import current_recording
 _USUAL_EXAMPLES = (120, 168, 264, 312, 408, 456)
 """They have many divisors, and are seldom a size that a model has anyway."""
 _LARGEST_BOUND = 1 << 59
+_MOST_CHOICES = 5
+"""The work on the bounds of a size doubles with each `max` or `min` that is looked into."""
 Number = TypeVar("Number", bound=float | None)
 RELATIONS: dict[str, Callable[[int, int], bool]] = {
     "==": operator.eq,
@@ -77,8 +79,17 @@ class Size(_Integer):
         return sum(factor * math.prod(atom.example for atom in each) for each, factor in terms)
 
     @cached_property
-    def bounds(self) -> tuple[float, float]:
-        return polynomials.bounds(self.terms, lambda atom: atom.bounds)
+    def bounds(self) -> tuple[int, int]:
+        low, high = polynomials.bounds(self.terms)
+        choices = [each for each in self.terms if len(each) == 1 and each[0].kind in ("max", "min")]
+        if not choices or self.key.count("max(") + self.key.count("min(") > _MOST_CHOICES:
+            return low, high
+        # The sum is one of two others, in which more terms may cancel: `n - min(n, 3)` is not < 0.
+        (atom,), factor = choices[0], self.terms[choices[0]]
+        rest = _of(polynomials.add(self.terms, {(atom,): factor}, -1))
+        lows, highs = zip(*(bounds_of(rest + factor * each) for each in atom.operands), strict=True)
+        choose = max if (atom.kind == "max") == (factor > 0) else min
+        return max(low, choose(lows)), min(high, choose(highs))
 
     @property
     def atom(self) -> Atom | None:
@@ -277,7 +288,7 @@ def of_atom(atom: Atom) -> int:
     return size
 
 
-def bounds_of(size: int | Size) -> tuple[float, float]:
+def bounds_of(size: int | Size) -> tuple[int, int]:
     return size.bounds if isinstance(size, Size) else (size, size)
 
 
@@ -307,7 +318,7 @@ def _decide(size: Any, relation: str) -> bool:
     return holds
 
 
-def _operation(kind: str, first: Any, second: Any, low: float, high: float) -> int:
+def _operation(kind: str, first: Any, second: Any, low: int, high: int) -> int:
     function = _BUILDERS[kind]
     sides = [each for each in (first, second) if isinstance(each, Size)]
 

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from nodegen_ops import GraphBuilder, MeasureNode
 from nodegen_runtime import Dim, Function, ModelError, Node, Value
-from nodegen_runtime.opdef import Array, require
+from nodegen_runtime.opdef import Array
 from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tooling import Names, Prober, dims_in, members_key, prober, same
-from nodegen_toolkit.onnx.shape_arithmetic import as_objects
+from nodegen_toolkit.onnx.shape_arithmetic import GUESS, Unknown, as_objects
 
-GUESS = 24
-"""Without feeds all Dims have this example, so that those which have to be equal are."""
 _LARGEST = 1 << 31
-_MEASURED = "measured"
 
 
 class SizeFinder:
@@ -32,7 +29,8 @@ class SizeFinder:
         self._is_probing = feeds is not None
         self._found: dict[Hashable, Node] = {}
         self._numbers: dict[Hashable, int] = {}
-        self._steps: set[Value] = set()
+        self.steps: set[Value] = set()
+        """The counters of loops."""
 
     def start(self) -> None:
         """Call once the inputs have their placeholders."""
@@ -58,17 +56,12 @@ class SizeFinder:
     def new_dim(self, name: str, example: int, most: int | None = None) -> Dim:
         return Dim(self._names.unique(name), most, example=example)
 
-    def _guessed(self, name: str, most: int | None) -> Dim:
-        # A measured number is one less than its Dim.
-        example = GUESS + 1 if name == _MEASURED else GUESS
-        return self.new_dim(name, example if most is None else min(example, most), most)
-
     @contextmanager
     def in_subgraph(self, step: Value | None = None) -> Iterator[None]:
         """What is built here may not run at all, and is seen by nothing outside."""
         outer = self._is_probing, dict(self._found)
         self._is_probing = False
-        self._steps.update([step] if step else [])
+        self.steps.update([step] if step else [])
         try:
             yield
         finally:
@@ -81,61 +74,51 @@ class SizeFinder:
         members: dict[str, Any],
         names: Mapping[str, Any],
         most: int | None = None,
+        guess: int = GUESS,
     ) -> Node:
         """A node that finds sizes. `names` has a name, or a list of them, for each such member."""
-        probe = op(inputs, members | {key: self._dims(each, most) for key, each in names.items()})
+        example = guess if most is None else min(guess, most)
+        dims = _for_each(names, lambda name: self.new_dim(name, example, most))
+        probe = op(inputs, members | dims)
         key = (op, tuple(map(self._number, probe.inputs)), members_key(members.values()))
-        if key not in self._found:
-            self._found[key] = self._with_examples(probe, names)
-        return self._found[key]
-
-    def _dims(self, names: Any, most: int | None) -> Any:
-        if isinstance(names, str):
-            return self._guessed(names, most)
-        return [self._guessed(name, most) for name in names]
-
-    def _with_examples(self, probe: Node, names: Mapping[str, Any]) -> Node:
-        is_step = not self._steps.isdisjoint(probe.inputs) and isinstance(probe, MeasureNode)
-        if not (is_step or (self._is_probing and any(names.values()))):
-            return self._function.add(probe)
-        sizes = {} if is_step else self._prober.find(probe)
-
-        def with_example(dim: Dim) -> Dim:
-            return Dim(dim.name, dim.max, example=sizes.get(dim.name, 0))
-
-        members = dict(probe.members)
-        for key in names:
-            old = members[key]
-            members[key] = with_example(old) if isinstance(old, Dim) else [*map(with_example, old)]
-        node = self._function.add(type(probe)(probe.grouped_inputs, members))
-        if not is_step:
+        if key in self._found:
+            return self._found[key]
+        node = probe
+        if self._is_probing and any(names.values()):
+            sizes = self._prober.find(probe)
+            dims = _for_each(dims, lambda dim: Dim(dim.name, most, example=sizes[dim.name]))
+            node = op(inputs, members | dims)
             self._prober.adopt(probe, node)
+        self._found[key] = self._function.add(node)
         return node
 
-    def count(self, value: Value, name: str) -> int:
+    def count(self, value: Value, name: str, guess: int = GUESS) -> int:
         """The size that an integer of rank 0 is, which is not negative."""
-        return self.add(MeasureNode, [value], {}, {"size": name}).results[0].shape[1]
+        node = self.add(MeasureNode, [value], {}, {"size": name}, _LARGEST, guess)
+        return node.results[0].shape[1]
 
-    def measured(self, value: Value) -> Array | None:
-        """Each element of some integers as a size, of the sign that it has now."""
-        if value in self._steps:
-            return as_objects([self.count(value, "step")], ())
-        g, count = GraphBuilder(self._function), value.size
-        flat = g.reshape(g.convert_to(value, "int64"), [count])
-        examples = self._prober.array(flat).tolist() if self._is_probing else [0] * count
-        if any(abs(example) >= _LARGEST for example in examples):
+    def measured(self, elements: Array) -> Array | None:
+        """With a size for each unknown integer, of the sign that its example has."""
+        unknown = [each for each in elements.flat if isinstance(each, Unknown)]
+        examples = {each: self._example(each) for each in unknown}
+        if any(abs(example) >= _LARGEST for example in examples.values()):
             return None
-        sizes = []
-        for index, example in enumerate(examples):
-            item = g.reshape(g.slice(flat, [index], [index + 1]), ())
-            item = g.minimum(g.maximum(item, -_LARGEST), _LARGEST)
-            # What is measured is 0 for all numbers of the other sign.
-            size = self.count(
-                g.maximum(g.neg(item) if example < 0 else g.add(item, 1), 0), _MEASURED
-            )
-            require(0 < size < _LARGEST, "a size")
-            sizes.append(-size if example < 0 else size - 1)
-        return as_objects(sizes, value.shape)
+        sizes = (self._size(e, examples[e]) if e in examples else e for e in elements.flat)
+        return as_objects(sizes, elements.shape)
+
+    def _example(self, unknown: Unknown) -> int:
+        if not self._is_probing:
+            return unknown.guess
+        return int(self._prober.array(unknown.value).flat[unknown.index])
+
+    def _size(self, unknown: Unknown, example: int) -> int:
+        g, (value, index) = GraphBuilder(self._function), (unknown.value, unknown.index)
+        flat = g.reshape(g.convert_to(value, "int64"), [value.size])
+        item = g.reshape(g.slice(flat, [index], [index + 1]), ())
+        # Measure refuses a number of the other sign.
+        if example >= 0:
+            return self.count(item, "measured", example)
+        return -1 - self.count(g.sub(-1, item), "measured", -1 - example)
 
     def fixed(self, value: Value, what: str) -> Array:
         """A value that depends on sizes, with a guard on each."""
@@ -164,3 +147,10 @@ class SizeFinder:
                 key = ("own", value) if is_own else (made, value.index)
                 numbers[value] = numbers.setdefault(key, len(numbers))
         return numbers[root]
+
+
+def _for_each(members: Mapping[str, Any], function: Callable[[Any], Dim]) -> dict[str, Any]:
+    return {
+        name: [*map(function, given)] if isinstance(given, list) else function(given)
+        for name, given in members.items()
+    }

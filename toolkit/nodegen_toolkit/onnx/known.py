@@ -8,8 +8,11 @@ from nodegen_runtime.opdef import INT, Array, DType
 from nodegen_runtime.tooling import Recording, dims_in, payload
 from nodegen_toolkit.onnx.finding import SizeFinder
 from nodegen_toolkit.onnx.shape_arithmetic import (
+    as_objects,
+    has_unknowns,
     is_followed,
     is_small,
+    unknowns,
     whole_numbers,
     worked_out,
 )
@@ -76,11 +79,13 @@ class KnownValues:
             sizes = None if self.is_constant(value) else self.sizes(value)
         return value if sizes is None or recording.guards else self.of_sizes(sizes, value.dtype)
 
-    def sizes(self, value: Value, *, may_measure: bool = False) -> Array | None:
-        """The elements as integers and sizes, if they follow from shapes and constants.
+    def sizes(self, value: Value) -> Array | None:
+        """The elements as integers and sizes, if they all follow from shapes and constants."""
+        elements = self._elements(value)
+        return None if elements is None or has_unknowns(elements) else elements
 
-        With `may_measure`, each integer that only a run can tell becomes a Dim.
-        """
+    def _elements(self, value: Value, *, counts_steps: bool = False) -> Array | None:
+        """As integers, sizes and unknowns. None if there are many, or fractions."""
         found: dict[Value, Array | None] = {}
         stack = [root := self.current(value)]
         while stack:
@@ -89,30 +94,34 @@ class KnownValues:
             waiting = [] if is_leaf else [each for each in value.node.inputs if each not in found]
             if waiting:
                 stack += waiting
-            elif stack.pop() not in found:
-                inputs = [] if is_leaf else [found[each] for each in value.node.inputs]
-                known = [each for each in inputs if each is not None]
-                if not is_leaf and len(known) == len(inputs):
-                    found[value] = worked_out(value.node, known)
-                else:
-                    found[value] = self._leaf(value, may_measure)
+            elif stack.pop() in found:
+                continue
+            elif counts_steps and value in self.finder.steps:
+                # As a size, a loop's counter shows how `i` and `i + 1` relate.
+                found[value] = as_objects([self.finder.count(value, "step", 0)], ())
+            elif is_leaf:
+                found[value] = self._leaf(value)
+            else:
+                known = [array for each in value.node.inputs if (array := found[each]) is not None]
+                is_whole = len(known) == len(value.node.inputs)
+                found[value] = worked_out(value.node, known) if is_whole else unknowns(value)
         return found[root]
 
-    def _leaf(self, value: Value, may_measure: bool) -> Array | None:
+    def _leaf(self, value: Value) -> Array | None:
         if value in self._sizes or not is_small(value):
             return self._sizes.get(value)
-        if self.is_constant(value):
-            array = payload(value)
-            return whole_numbers(evaluate([value])[0] if array is None else array)
-        return self.finder.measured(value) if may_measure and value.dtype in INT else None
+        if not self.is_constant(value):
+            return unknowns(value)
+        array = payload(value)
+        return whole_numbers(evaluate([value])[0] if array is None else array)
 
     def numbers(self, value: Value, what: str) -> Array:
         """Like `array`, but whole numbers that vary from run to run come as sizes."""
-        if not self.is_constant(value):
-            sizes = self.sizes(value, may_measure=not self.is_fixed(value))
-            if sizes is not None:
-                return sizes
-        return self.array(value, what)
+        elements = None if self.is_constant(value) else self._elements(value, counts_steps=True)
+        if elements is not None and has_unknowns(elements):
+            may_measure = value.dtype in INT and not self.is_fixed(value)
+            elements = self.finder.measured(elements) if may_measure else None
+        return self.array(value, what) if elements is None else elements
 
     def is_fixed(self, value: Value) -> bool:
         """Whether it is a constant, or the feeds are meant to make it one."""

@@ -12,9 +12,26 @@ import nodegen_ops as ops
 from nodegen_runtime import Node, Value
 from nodegen_runtime.opdef import BOOL, INT, Array
 from nodegen_runtime.standard import larger, smaller
-from nodegen_runtime.tooling import Shape, dims_in
+from nodegen_runtime.tooling import Shape, dims_in, example_of
 
 MOST_ELEMENTS = 64
+GUESS = 24
+"""Without feeds, sizes that depend on data have this example, so that equal ones seem equal."""
+
+
+class Unknown:
+    """An element of a value that only a run can tell. `guess` is its example if there is no run."""
+
+    def __init__(self, value: Value, index: int, guess: int = GUESS) -> None:
+        self.value, self.index, self.guess = value, index, guess
+
+
+def unknowns(value: Value) -> Array:
+    return as_objects((Unknown(value, index) for index in range(value.size)), value.shape)
+
+
+def has_unknowns(array: Array) -> bool:
+    return any(isinstance(item, Unknown) for item in array.flat)
 
 
 def is_small(value: Value) -> bool:
@@ -72,7 +89,7 @@ _OTHERS: dict[type[Node], Callable[..., Any]] = {
     ],
     ops.BatchedReduceAddNode: lambda node, x: x.sum(node.axes, keepdims=node.keepdims),
     ops.BatchedReduceProdNode: lambda node, x: x.prod(node.axes, keepdims=node.keepdims),
-    ops.ConvertToNode: lambda node, x: _each(bool if node.dtype in BOOL else operator.pos, x),
+    ops.ConvertToNode: lambda node, x: _converted(node, x),
 }
 
 
@@ -90,14 +107,39 @@ def is_followed(node: Node) -> bool:
 
 def worked_out(node: Node, inputs: list[Array]) -> Array:
     """A comparison that the bounds do not decide leaves a guard."""
+    (value,) = node.results
     if type(node) in _ELEMENTWISE:
-        return _each(_ELEMENTWISE[type(node)], *inputs)
+        rows = enumerate(np.broadcast(*inputs))
+        return as_objects((_element(value, index, row) for index, row in rows), value.shape)
+    if not _only_moves_unknowns(node, inputs):
+        return unknowns(value)
     result = _OTHERS[type(node)](node, *inputs)
     items = result.flat if isinstance(result, np.ndarray) else [result]
     wholes = (int(item) if isinstance(item, float) else item for item in items)
-    return as_objects(wholes, node.results[0].shape)
+    return as_objects(wholes, value.shape)
 
 
-def _each(function: Callable[..., Any], *arrays: Array) -> Array:
-    together = np.broadcast(*arrays)
-    return as_objects((function(*items) for items in together), together.shape)
+def _only_moves_unknowns(node: Node, inputs: list[Array]) -> bool:
+    if isinstance(node, ops.GatherNode):
+        return not has_unknowns(inputs[1])
+    if isinstance(node, ops.ConvertToNode) and node.input.dtype in INT and node.dtype in INT:
+        return True
+    computes = ops.ConvertToNode | ops.BatchedReduceAddNode | ops.BatchedReduceProdNode
+    return not (isinstance(node, computes) and has_unknowns(inputs[0]))
+
+
+def _element(value: Value, index: int, operands: tuple[Any, ...]) -> Any:
+    """An unknown result is measured itself, since its operands may well be negative."""
+    node, function = value.node, _ELEMENTWISE[type(value.node)]
+    unknown = [each for each in operands if isinstance(each, Unknown)]
+    if not unknown or (isinstance(node, ops.SelectNode) and not isinstance(operands[0], Unknown)):
+        return function(*operands)
+    guesses = [each.guess if isinstance(each, Unknown) else example_of(each) for each in operands]
+    is_formula = isinstance(node, ops.AddNode | ops.SubNode | ops.MulNode | ops.NegNode)
+    guess = function(*guesses) if is_formula and len(unknown) == 1 else unknown[-1].guess
+    is_negation = guess == -unknown[0].guess
+    return Unknown(value, index, guess if guess > 1 or is_negation else GUESS)
+
+
+def _converted(node: ops.ConvertToNode, x: Array) -> Array:
+    return as_objects(map(bool, x.flat), x.shape) if node.dtype in BOOL else x

@@ -62,11 +62,11 @@ def _varying_range(g: GraphBuilder, op: Operator) -> Value:
     dtype = op[0].dtype
     wide = "float64" if dtype in FLOAT else "int64"
     start, limit, delta = (cast(g, reshape(g, value, ()), wide) for value in op.values)
-    is_whole = dtype not in FLOAT or all(op.known_sizes(each) is not None for each in op.values)
-    if is_whole and op.is_constant(op[2]):
-        first, end, step = (op.sizes(index)[0] for index in range(3))
+    known = [op.known_sizes(value) for value in op.values]
+    numbers = [each.item() for each in known if each is not None]
+    if len(numbers) == 3:
+        first, end, step = numbers
         require(step != 0, "a delta other than 0")
-        first, end, step = map(math.trunc, (first, end, step))
         count = op.finder.larger(-((first - end) // step), 0)
     else:
         count = op.finder.count(_step_count(g, start, limit, delta), "steps")

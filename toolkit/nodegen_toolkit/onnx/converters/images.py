@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,12 @@ _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 
 
 def _scaled_size(size: int, scale: float) -> int:
-    numerator, denominator = scale.as_integer_ratio()
-    if isinstance(size, Size) and numerator < 1 << 10:
-        return size * numerator // denominator
+    if isinstance(size, Size):
+        ratio = Fraction(scale).limit_denominator(1 << 10)
+        # Within these errors and sizes, what follows gives the same as the ratio does.
+        is_close = -(2**-25) <= scale / (ratio or 1) - 1 <= 2**-24
+        if ratio == scale or (is_close and size * ratio.numerator < 2**22):
+            return size * ratio.numerator // ratio.denominator
     # In float32, 10 * 0.7 is the 7 that the model's author meant. Past 2 ** 24 it skips sizes.
     product = size * scale
     return int(np.float32(product) if product < 2**24 else product)

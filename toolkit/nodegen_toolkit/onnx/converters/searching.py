@@ -19,11 +19,8 @@ from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 
 def _bound(size: int) -> int | None:
-    """The most that a count of up to this size can be, if the Dims have bounds."""
-    if not isinstance(size, Size):
-        return size
-    is_bounded = all(dim.max is not None for dim in size.dims.values())
-    return int(size.bounds[1]) if is_bounded else None
+    """The most that a count of up to this size can be, unless it varies."""
+    return None if isinstance(size, Size) else size
 
 
 def nonzero(g: GraphBuilder, op: Operator) -> Outputs:

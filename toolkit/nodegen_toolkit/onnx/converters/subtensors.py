@@ -78,7 +78,8 @@ def pad(g: GraphBuilder, op: Operator) -> Outputs:
     pads = [0] * (2 * x.ndim)
     for index, axis in enumerate(axes):
         pads[axis], pads[axis + x.ndim] = given[index], given[index + len(axes)]
-    cuts, pads = ([op.finder.larger(sign * count, 0) for count in pads] for sign in (-1, 1))
+    cuts = [op.finder.larger(-count, 0) for count in pads]
+    pads = [count + cut for count, cut in zip(pads, cuts, strict=True)]
     fill, number = op.get("constant_value"), op.attr("value", 0)
     if mode != "constant":
         return g.pad(_crop(g, x, cuts), pads, mode)
