@@ -153,3 +153,13 @@ rewrites:
       )
     examples:
       - given: {x: {shape: [2, 3, 5, 6]}, w: {shape: [4, 3, 2, 3]}, b: {shape: [4]}}
+
+  KeepWeightsUntransposedForC:
+    doc: Packing reads either layout, and a folded transpose would be a second copy of the weights.
+    backend: c
+    match: matmul(a, transpose(constant(b), perm), left, right)
+    when: swaps_last_two(perm) and b.dtype == float32
+    replace: matmul(a, b, left, not right)
+    shared: true
+    examples:
+      - given: {a: {shape: [3, 4]}, b: {shape: [5, 4]}, perm: [1, 0]}

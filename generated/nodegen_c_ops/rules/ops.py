@@ -52,6 +52,28 @@ def rewrite_channels_last_for_c(
     )
 
 
+def rewrite_keep_weights_untransposed_for_c(
+    g: GraphBuilder, root: _nodegen_ops.MatMulNode
+) -> rt.Replacement:
+    """Packing reads either layout, and a folded transpose would be a second copy of the weights.
+
+    Matches matmul(a, transpose(constant(b), perm), left, right)
+    """
+    transpose_node = root.rhs.node
+    if not isinstance(transpose_node, _nodegen_ops.TransposeNode):
+        return None
+    if not rt.is_constant(transpose_node.input):
+        return None
+    a = root.lhs
+    b = transpose_node.input
+    perm = transpose_node.perm
+    left = root.transpose_lhs
+    right = root.transpose_rhs
+    if not (_standard.swaps_last_two(perm) and b.dtype == "float32"):
+        return None
+    return g.matmul(a, b, transpose_lhs=left, transpose_rhs=not right)
+
+
 RULES = [
     rt.Rule(
         "ChannelsLastForC",
@@ -59,5 +81,13 @@ RULES = [
         rewrite_channels_last_for_c,
         stage="layout",
         backend="c",
+    ),
+    rt.Rule(
+        "KeepWeightsUntransposedForC",
+        (_nodegen_ops.MatMulNode,),
+        rewrite_keep_weights_untransposed_for_c,
+        backend="c",
+        keeps=((_nodegen_ops.TransposeNode, _nodegen_ops.MatMulNode),),
+        needs=(_nodegen_ops.TransposeNode,),
     ),
 ]

@@ -38,6 +38,13 @@ class Executor:
         """
         return None
 
+    def run_ahead(self, steps: Sequence[Step]) -> Callable[[int], int]:
+        """A call that takes a frame's steps without Python, from an index for as long as it can.
+
+        It gives the index of the step that it stopped at, which the frame then takes itself.
+        """
+        return lambda index: index
+
     def engine(self, inst: Instruction) -> str:
         """What the profile says ran the instruction."""
         return "numpy"

@@ -105,6 +105,7 @@ class Frame:
             if inst.predicate is not None:
                 step = _guarded(step, self.memory, inst.predicate)
             self.steps.append((inst, step))
+        self.run_ahead = binder.executor.run_ahead([step for _, step in self.steps])
 
     def holds(self, state: Mapping[str, Array]) -> bool:
         """Whether it is bound to just these arrays."""

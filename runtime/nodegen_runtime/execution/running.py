@@ -46,18 +46,26 @@ class Runner:
             if name in weights:
                 memory[weights[name]][...] = plain_bools(array)
         with np.errstate(all="ignore"):
-            _execute(frame, hooks)
+            if hooks:
+                _execute_with_hooks(frame, hooks)
+            else:
+                _execute(frame)
         return {name: memory[weights[name]].copy() for name in self.outputs if name not in state}
 
 
-def _execute(frame: Frame, hooks: list[Hook]) -> None:
-    if not hooks:
-        for inst, step in frame.steps:
-            try:
-                step()
-            except Exception as error:
-                raise failure(inst, error) from error
-        return
+def _execute(frame: Frame) -> None:
+    steps, run_ahead = frame.steps, frame.run_ahead
+    index = run_ahead(0)
+    while index < len(steps):
+        inst, step = steps[index]
+        try:
+            step()
+        except Exception as error:
+            raise failure(inst, error) from error
+        index = run_ahead(index + 1)
+
+
+def _execute_with_hooks(frame: Frame, hooks: list[Hook]) -> None:
     for inst, step in frame.steps:
         taken_over = [hook.before(inst, frame.memory) for hook in hooks]
         try:

@@ -14,6 +14,13 @@ from nodegen_ops import (
 )
 from nodegen_runtime import Function, Node, Value, editing
 from nodegen_runtime.tooling import payload, same
+from nodegen_toolkit.c_backend.groups import (
+    before_repeating,
+    go_together,
+    grouped,
+    grouped_argument,
+    grouped_perm,
+)
 from nodegen_toolkit.c_backend.plans import dense_strides
 from nodegen_toolkit.c_backend.products import LONGEST_SUM
 from nodegen_toolkit.c_backend.views import ViewNode, followed
@@ -65,11 +72,20 @@ def _fuse(function: Function, softmax: SoftMaxNode) -> None:
     query, query_view, query_scale = _look_through(first.lhs, first.transpose_lhs, scales=True)
     key, key_view, key_scale = _look_through(first.rhs, first.transpose_rhs, scales=True)
     value, value_view, _ = _look_through(second.rhs, second.transpose_rhs, scales=False)
-    fused = nodegen_c_ops.GraphBuilder(function).c_attention(
+    g = nodegen_c_ops.GraphBuilder(function)
+    arguments = list(first.arguments)
+    keys, values = before_repeating(key, key_view), before_repeating(value, value_view)
+    if keys and values and go_together(query_view, keys, values):
+        # With the heads as [groups, repeats], each group's keys broadcast and need no copies.
+        key, key_view, value, value_view = keys.source, keys.view, values.source, values.view
+        query_view = grouped(query_view, keys.repeats)
+        arguments = [grouped_argument(g, each, keys.repeats) for each in arguments]
+        perm = grouped_perm(perm)
+    fused = g.c_attention(
         query,
         key,
         value,
-        first.arguments,
+        arguments,
         query_view=query_view.member,
         key_view=key_view.member,
         value_view=value_view.member,
@@ -79,7 +95,7 @@ def _fuse(function: Function, softmax: SoftMaxNode) -> None:
         perm=perm,
         name=softmax.name,
     )
-    editing.replace(result, fused)
+    editing.replace(result, fused if fused.ndim == rank else g.reshape(fused, result.shape))
 
 
 def _look_through(value: Value, flip: bool, *, scales: bool) -> tuple[Value, Strided, float]:

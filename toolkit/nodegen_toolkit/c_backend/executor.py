@@ -7,7 +7,6 @@ from nodegen_runtime import (
     Executor,
     Instruction,
     IRFunction,
-    RunError,
     Size,
     backend_kernels,
     byte_range,
@@ -15,6 +14,7 @@ from nodegen_runtime import (
 from nodegen_runtime.opdef import Array, Step
 from nodegen_runtime.tooling import dims_of_instruction, ir_dims
 from nodegen_toolkit.c_backend import source
+from nodegen_toolkit.c_backend.calls import Call, in_a_row
 from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.packing import packed_weights
 from nodegen_toolkit.c_backend.plans import Target, parts
@@ -22,8 +22,6 @@ from nodegen_toolkit.c_backend.toolchain import Toolchain, load
 
 _KERNELS_PER_UNIT = 6
 """Fewer than these are not worth another compiler process."""
-_NO_MEMORY, _OUT_OF_RANGE = 1, 2
-"""As in library.h."""
 
 
 class CExecutor(Executor):
@@ -55,13 +53,13 @@ class CExecutor(Executor):
         library, self._program = load(toolchain, source.library_units(target), units)
         table = ctypes.addressof(ctypes.c_char.in_dll(library, "exports"))
         ctypes.c_void_p.in_dll(self._program, "library").value = table
-        self._packed = packed_weights(kernels, library, threads)
+        self._library, self._packed = library, packed_weights(kernels, library, threads)
 
     def bind(self, inst: Instruction, arrays: Sequence[Array]) -> Step:
         if inst not in self._names:
             return inst.bind(arrays)
         function = getattr(self._program, self._names[inst])
-        return _call(function, [*arrays, self._weights(inst)], lambda: inst.bind(arrays)())
+        return Call(function, [*arrays, self._weights(inst)], lambda: inst.bind(arrays)())
 
     def bind_varying(
         self, inst: Instruction, roots: Sequence[Array], sizes: Array, otherwise: Step
@@ -72,32 +70,16 @@ class CExecutor(Executor):
         pairs = zip(roots, starts, strict=True)
         arrays = [root if isinstance(start, Size) else root[start:] for root, start in pairs]
         function = getattr(self._program, f"{self._names[inst]}_sized")
-        return _call(function, [*arrays, self._weights(inst), sizes], otherwise)
+        return Call(function, [*arrays, self._weights(inst), sizes], otherwise)
+
+    def run_ahead(self, steps: Sequence[Step]) -> Callable[[int], int]:
+        return in_a_row(self._library, steps) if self._names else super().run_ahead(steps)
 
     def _weights(self, inst: Instruction) -> Array | None:
         return self._packed[inst].array if inst in self._packed else None
 
     def engine(self, inst: Instruction) -> str:
         return "c" if inst in self._names else "numpy"
-
-
-def _call(
-    function: Callable[[object], int], arrays: Sequence[Array | None], in_numpy: Step
-) -> Step:
-    addresses = [None if array is None else array.ctypes.data for array in arrays]
-    arguments = (ctypes.c_void_p * len(addresses))(*addresses)
-
-    # The default keeps the memory behind the addresses alive.
-    def step(held: object = arrays) -> None:
-        if status := function(arguments):
-            if status == _NO_MEMORY:
-                raise RunError("this machine cannot allocate the kernel's scratch memory")
-            # NumPy takes empty operands, and says which index is out of range.
-            in_numpy()
-            if status == _OUT_OF_RANGE:
-                raise RunError("an index is out of range")
-
-    return step
 
 
 def _shared_out(texts: list[str]) -> list[list[str]]:

@@ -269,6 +269,7 @@ def attention(inst: CAttentionInst, target: Target) -> Kernel | None:
 
     keys, values, heads = packing(key), packing(value), math.prod(batch)
     scores = epilogue(inst, inst.steps, range(4, len(inst.operands)), (*batch, queries, keys.n))
+    is_shared = all(same(view.shape[-3:-2], (1,)) for view in (key, value))
     variables = {
         "query": matrices(query),
         "key": matrices(key),
@@ -277,6 +278,7 @@ def attention(inst: CAttentionInst, target: Target) -> Kernel | None:
         "keys": keys,
         "values": values,
         "heads": heads,
+        "sharing": batch[-1] if is_shared else 1,
         "queries": queries,
         "most_rows": ATTENTION_ROWS,
         "key_floats": parts(keys.size, 16) * 16,

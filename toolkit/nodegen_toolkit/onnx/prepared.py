@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import threading
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,8 +46,9 @@ class _Import(NamedTuple):
             if len(shape) != feeds[name].ndim:
                 return False
             for wanted, size in zip(shape, feeds[name].shape, strict=True):
-                is_open = isinstance(wanted, Dim)
-                if size != (sizes.setdefault(str(wanted), size) if is_open else wanted):
+                if isinstance(wanted, Dim):
+                    wanted = sizes.setdefault(wanted.name, size)
+                if size != wanted:
                     return False
         return all(feeds[name].tobytes() == data for name, data in self.fixed.items())
 
@@ -73,8 +76,10 @@ class PreparedModel(base.BackendRep):
             Importer(dialect, self._model, self._reader).check()
             if self._path:
                 self._model = self._reader.without_read_data(self._model)
+                _give_back_free_memory()
             graph = self._model.graph
         self._infos = {info.name: info for info in graph.input}
+        self._dtype_of = cache(lambda name: declared_dtype(self._infos[name].type))
         self._inputs = [info.name for info in fed_inputs(graph)]
         self._outputs = [info.name for info in graph.output]
         self._result = base.namedtupledict("Outputs", self._outputs)
@@ -112,7 +117,7 @@ class PreparedModel(base.BackendRep):
         for name, array in feeds.items():
             if name not in self._infos:
                 raise RunError(f"no input is named {name!r}; {choices(name, self._inputs)}")
-            if array.dtype != (dtype := declared_dtype(self._infos[name].type)):
+            if array.dtype != (dtype := self._dtype_of(name)):
                 raise RunError(f"feed {name!r}: expected {dtype}, found {array.dtype}")
         return feeds
 
@@ -166,3 +171,9 @@ class PreparedModel(base.BackendRep):
         program = compile(module.functions["main"], **self._options)
         fixed = {name: feeds[name].tobytes() for name in importer.known.specialised}
         return _Import(program, shapes, fixed, importer.random.state is not None)
+
+
+def _give_back_free_memory() -> None:
+    """glibc would keep the many blocks of a model's proto, though large arrays cannot use them."""
+    with suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)

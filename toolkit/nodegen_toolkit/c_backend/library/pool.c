@@ -1,4 +1,4 @@
-/* The thread pool, and each calling thread's scratch memory. */
+/* What runs kernels: the thread pool, each calling thread's scratch memory, and rows of calls. */
 
 #include <pthread.h>
 #include <sched.h>
@@ -136,6 +136,17 @@ void *scratch(int index, long bytes) {
 static void free_scratch(void *slots) {
   for (int i = 0; i < SLOTS; i++) free(((struct slot *)slots)[i].memory);
   free(slots);
+}
+
+struct call {
+  int (*kernel)(void **arg);
+  void **arg;
+};
+
+/* Goes up to a call that fails or has no kernel, and gives its index. */
+int run_calls(const struct call *calls, int index) {
+  while (calls[index].kernel && !calls[index].kernel(calls[index].arg)) index++;
+  return index;
 }
 
 /* The child of a fork has none of the workers. */

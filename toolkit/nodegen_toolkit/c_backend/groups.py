@@ -1,0 +1,79 @@
+"""Grouped-query attention, in which a model repeats each head of keys for several of queries.
+
+The heads are the last axis but two of each view.
+"""
+
+from typing import NamedTuple
+
+from nodegen_c_reference.fused import Strided
+from nodegen_ops import BroadcastNode, GraphBuilder
+from nodegen_runtime import Size, Value
+from nodegen_runtime.standard import lifted
+from nodegen_runtime.tooling import Shape, same
+from nodegen_toolkit.c_backend.plans import dense_strides
+
+
+class Repeated(NamedTuple):
+    """`view` shows `source` as [..., groups, 1, rows, columns]."""
+
+    source: Value
+    view: Strided
+    repeats: int
+
+
+def before_repeating(value: Value, view: Strided) -> Repeated | None:
+    """What a view reads, if its heads are two axes of a Broadcast that fills the second."""
+    node = value.node
+    if not isinstance(node, BroadcastNode) or node.predicate or len(view.shape) < 3:
+        return None
+    small, large = lifted(node.input.shape, value.ndim), value.shape
+    filled = [axis for axis in range(value.ndim) if not same(small[axis], large[axis])]
+    if len(filled) != 1 or isinstance(large[filled[0]], Size) or not same(view.start, 0):
+        return None
+    (axis,) = filled
+    repeats, old, new = large[axis], dense_strides(large), dense_strides(small)
+    groups = large[axis - 1] if axis else 1
+    if not same((view.shape[-3], view.strides[-3]), (groups * repeats, old[axis])):
+        return None
+    others = [each for each in range(value.ndim) if each not in (axis - 1, axis)]
+    strides = []
+    for size, stride in zip(_without_heads(view.shape), _without_heads(view.strides), strict=True):
+        found = [new[each] for each in others if same((size, stride), (large[each], old[each]))]
+        if not found and not same(size, 1):
+            return None
+        strides.append(found[0] if found else 1)
+    shape = (*view.shape[:-3], groups, 1, *view.shape[-2:])
+    source_view = Strided(0, shape, (*strides[:-2], new[axis], 1, *strides[-2:]))
+    return Repeated(node.input, source_view, repeats)
+
+
+def _without_heads(items: Shape) -> Shape:
+    return items[:-3] + items[-2:]
+
+
+def go_together(queries: Strided, keys: Repeated, values: Repeated) -> bool:
+    """Whether all three have the same heads."""
+    groups, repeats = keys.view.shape[-4], keys.repeats
+    is_alike = same((values.view.shape[-4], values.repeats), (groups, repeats))
+    return is_alike and same(queries.shape[-3:-2], (groups * repeats,))
+
+
+def _grouped_shape(shape: Shape, repeats: int) -> Shape:
+    pair = (1, 1) if same(shape[-3], 1) else (shape[-3] // repeats, repeats)
+    return (*shape[:-3], *pair, *shape[-2:])
+
+
+def grouped(view: Strided, repeats: int) -> Strided:
+    strides = (*view.strides[:-3], view.strides[-3] * repeats, *view.strides[-3:])
+    return Strided(view.start, _grouped_shape(view.shape, repeats), strides)
+
+
+def grouped_argument(g: GraphBuilder, value: Value, repeats: int) -> Value:
+    """An operand of the scores' formula."""
+    return g.reshape(value, _grouped_shape(value.shape, repeats)) if value.ndim >= 3 else value
+
+
+def grouped_perm(perm: Shape) -> Shape:
+    heads = len(perm) - 3
+    places = [[axis, axis + 1] if axis == heads else [axis + (axis > heads)] for axis in perm]
+    return tuple(axis for each in places for axis in each)
