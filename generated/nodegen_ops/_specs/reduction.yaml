@@ -53,8 +53,11 @@ nodes:
     method: mean
     types: {T: float}
     kernel: nodegen_runtime.kernels.reduction.reduce_mean
+    # The count may vary, so it is a value. In 16 bits it could overflow, unlike its reciprocal.
     gradient:
-      input: reshape(grad, kept) * (1 / max(reduced_count(shape, axes), 1))
+      input: >-
+        reshape(grad, kept)
+        * convert_to(1 / maximum(splat([], reduced_count(shape, axes), float64), 1), T)
     examples:
       - given: {input: [[1, 2], [3, 4]], axes: [0], keepdims: true}
         expect: {result: [[2, 3]]}

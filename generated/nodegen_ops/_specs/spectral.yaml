@@ -16,7 +16,7 @@ nodes:
       - n > 0
     kernel: nodegen_runtime.kernels.spectral.fft
     gradient:
-      input: fft(grad, not inverse) * (1 / n if inverse else n)
+      input: fft(grad, not inverse) * (convert_to(1 / splat([], n, float64), T) if inverse else n)
     examples:
       - given: {input: [[1, 0], [2, 1]]}
         expect: {result: [[3, 1], [-1, -1]]}

@@ -158,7 +158,20 @@ class BatchedReduceMeanGradNode(rt.GradNode, forward=BatchedReduceMeanNode):
         return g.unbroadcast(
             g.mul(
                 g.reshape(self.grad, shape=kept),
-                1 / max(_standard.reduced_count(sig["shape"], self.axes), 1),
+                g.convert_to(
+                    g.div(
+                        1,
+                        g.maximum(
+                            g.splat(
+                                shape=(),
+                                value=_standard.reduced_count(sig["shape"], self.axes),
+                                dtype="float64",
+                            ),
+                            1,
+                        ),
+                    ),
+                    dtype=sig["T"],
+                ),
             ),
             self.input,
         )

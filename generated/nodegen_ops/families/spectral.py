@@ -55,7 +55,13 @@ class DFTGradNode(rt.GradNode, forward=DFTNode):
         return g.unbroadcast(
             g.mul(
                 g.fft(self.grad, inverse=not self.inverse),
-                1 / sig["n"] if self.inverse else sig["n"],
+                (
+                    g.convert_to(
+                        g.div(1, g.splat(shape=(), value=sig["n"], dtype="float64")), dtype=sig["T"]
+                    )
+                    if self.inverse
+                    else g.scalar(sig["n"], self.input.dtype)
+                ),
             ),
             self.input,
         )

@@ -8,8 +8,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
-import numpy as np
-
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.tensor import Shape, TensorType
@@ -107,5 +105,5 @@ def _diagonal(g: Builder, value: Value, labels: Labels, label: str) -> tuple[Val
     size = value.shape[same[0]]
     moved = g.transpose(value, rest + same)
     merged = g.reshape(moved, [*moved.shape[: len(rest)], size ** len(same)])
-    picks = np.arange(size) * sum(size**power for power in range(len(same)))
-    return g.gather(merged, g.constant("diagonal", picks), -1), [*(labels[i] for i in rest), label]
+    picks = g.mul(g.arange(size), sum(size**power for power in range(len(same))))
+    return g.gather(merged, picks, -1), [*(labels[i] for i in rest), label]

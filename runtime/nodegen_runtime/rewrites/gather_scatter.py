@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Literal, Protocol
 
-import numpy as np
-
 from nodegen_runtime.graph.node import Value
 
 if TYPE_CHECKING:
@@ -33,7 +31,7 @@ def scatter_gradient(g: Builder, node: ScatterDataGrad) -> list[Value]:
         return [grad, picked]
     *picks, k = indices.shape
     # A slice that a later one overwrites has no effect, so find which was written last.
-    order = g.constant("order", np.arange(math.prod(picks)).reshape(picks))
+    order = g.reshape(g.arange(math.prod(picks)), picks)
     last = g.gather_nd(g.scatter_data(g.splat(grad.shape[:k], 0, "int64"), indices, order), indices)
     stays = g.reshape(g.eq(last, order), [*picks, *[1] * (grad.ndim - k)])
     zeros = g.splat(picked.shape, 0, grad.dtype)

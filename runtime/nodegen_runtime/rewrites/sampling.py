@@ -6,13 +6,12 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 from itertools import product
-from typing import TYPE_CHECKING, Any, Literal, Protocol
-
-import numpy as np
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.rewrites.resize import converted
 from nodegen_runtime.rewrites.subscripts import subscript
+from nodegen_runtime.sizes.size import larger
 from nodegen_runtime.tensor import working_dtype
 
 if TYPE_CHECKING:
@@ -44,7 +43,7 @@ def lower_grid_sample(g: Builder, node: GridSample) -> Value:
         if node.padding_mode == "reflection":
             x = g.remainder(g.abs(x), 4)
             x = g.minimum(x, g.sub(4, x))
-        x = g.mul(x, (size - node.align_corners) / 2)
+        x = g.mul(x, g.mul(g.scalar(size - node.align_corners, dtype), 0.5))
         places.append(x if node.align_corners else g.sub(x, 0.5))
     mirror = "reflect" if node.align_corners else "symmetric"
     outside = {"zeros": "constant", "border": "edge", "reflection": mirror}[node.padding_mode]
@@ -64,15 +63,13 @@ def sample(g: Builder, images: Value, places: Sequence[Value], mode: str, outsid
     rows = g.reshape(rows, [math.prod(rows.shape[:-1]), rows.shape[-1]])
     axes = []
     for axis, (size, x) in enumerate(zip(sizes, places, strict=True)):
-        options: Any = {"constant_values": size} if outside == "constant" else {}
-        sources = np.pad(np.arange(size), _MARGIN + 2, outside, **options)  # type: ignore[call-overload]
-        table = g.constant("sample.offsets", sources * math.prod(held[axis + 1 :]))
+        table = g.mul(_sources(g, size, outside), math.prod(held[axis + 1 :]))
         x = g.clip(x, -_MARGIN, size - 1 + _MARGIN)
         base = g.round(x) if mode == "nearest" else g.floor(x)
         index = g.convert_to(g.where(g.isnan(base), -_MARGIN, base), "int64")
         weights = _weights(g, g.sub(x, base), mode)
         axes.append([(g.gather(table, g.add(index, _MARGIN + 2 + i)), w) for i, w in weights])
-    starts = g.constant("sample.starts", np.arange(batch)[:, None] * math.prod(held))
+    starts = g.reshape(g.mul(g.arange(batch), math.prod(held)), [batch, 1])
 
     def term(taps: Sequence[tuple[Value, Value | None]]) -> Value:
         picked = g.gather(rows, reduce(g.add, (offset for offset, _ in taps), starts))
@@ -82,6 +79,20 @@ def sample(g: Builder, images: Value, places: Sequence[Value], mode: str, outsid
         return g.mul(picked, g.reshape(weight, [*weight.shape, 1]))
 
     return reduce(g.add, map(term, product(*axes)))
+
+
+def _sources(g: Builder, size: int, outside: str) -> Value:
+    """The element at each place of an axis with margins. `size` stands for the constant."""
+    places = g.sub(g.arange(size + 2 * (_MARGIN + 2)), _MARGIN + 2)
+    inside = g.minimum(g.maximum(places, 0), size - 1)
+    if outside == "constant":
+        return g.where(g.eq(places, inside), places, size)
+    if outside == "edge":
+        return inside
+    repeats_edge = int(outside == "symmetric")
+    period = larger(2 * (size - 1 + repeats_edge), 1)
+    places = g.remainder(places, period)
+    return g.minimum(places, g.sub(period - repeats_edge, places))
 
 
 def _weights(g: Builder, t: Value, mode: str) -> list[tuple[int, Value | None]]:

@@ -34,11 +34,17 @@ if TYPE_CHECKING:
 def fold_gradient(g: Builder, node: FoldGrad) -> list[Value]:
     win = window(**node.members)
     padded = g.pad(node.grad, (0, 0, *win.before, 0, 0, *win.after))
-    size = math.prod(win.padded)
-    sources = win.unfold(np.arange(size).reshape(1, *win.padded, 1))
-    sources = sources.reshape(-1, math.prod(win.kernels)).T
-    flat = g.reshape(padded, [*padded.shape[:2], size])
-    return [g.reshape(g.gather(flat, g.constant("fold.sources", sources), 2), node.input.shape)]
+    rank, sources = len(win.sizes), g.scalar(0, "int64")
+    for axis in range(rank):
+        stride = math.prod(win.padded[axis + 1 :])
+        # The axes of `sources` are those of the kernel, and then those of the positions.
+        taps = (win.kernels[axis], win.dilations[axis], 2 * rank - axis - 1)
+        positions = (win.counts[axis], win.strides[axis], rank - axis - 1)
+        for count, step, later_axes in (taps, positions):
+            offsets = g.mul(g.arange(count), step * stride)
+            sources = g.add(sources, g.reshape(offsets, [count, *[1] * later_axes]))
+    flat = g.reshape(padded, [*padded.shape[:2], math.prod(win.padded)])
+    return [g.reshape(g.gather(flat, sources, 2), node.input.shape)]
 
 
 def lower_conv_transpose(g: Builder, node: ConvTranspose) -> Value:

@@ -6,7 +6,8 @@ from nodegen_ops import GraphBuilder, QuantizeNode
 from nodegen_runtime import Function, GraphError, Node, Value
 from nodegen_runtime.editing import Transaction
 from nodegen_runtime.opdef import FLOAT, GradNode
-from nodegen_runtime.tooling import expand
+from nodegen_runtime.tooling import Recording, expand
+from nodegen_toolkit.training.control import CALLING
 from nodegen_toolkit.training.straight_through import MOVERS, QUANTIZERS, levels_read_by, stand_in
 
 _MAX_DEPTH = 100
@@ -26,10 +27,20 @@ def gradients(function: Function, loss: Value, values: Sequence[Value]) -> list[
     if loss.size != 1 or loss.dtype not in FLOAT:
         raise GraphError(f"gradients: the loss must be one float, found {loss!r}; sum it first")
     with Transaction(function.module):
+        one = GraphBuilder(function).splat(loss.shape, 1, loss.dtype)
+        return _pulled_back(function, [(loss, one)], values)
+
+
+def _pulled_back(
+    function: Function, seeds: Sequence[tuple[Value, Value]], values: Sequence[Value]
+) -> list[Value]:
+    """The gradients of some values, given those of others that depend on them."""
+    with Recording() as recording:
         sweep = _Sweep(function, values)
-        sweep.add(loss, sweep.g.splat(loss.shape, 1, loss.dtype))
-        sweep.through(function.ordered([loss.node]), 0)
-        return [sweep.gradient(value) for value in values]
+        sweep.through(function.ordered(value.node for value, _ in seeds), 0, seeds)
+        grads = [sweep.gradient(value) for value in values]
+    function.guards.update(recording.guards)
+    return grads
 
 
 class _Sweep:
@@ -84,6 +95,11 @@ class _Sweep:
             self._through_stand_in(node, *self._apart(node), depth)
         elif isinstance(node, QuantizeNode) or (self._reads_levels(node) and not node.has_lowering):
             self._straight_through(node, depth)
+        elif type(node) in CALLING:
+            grads = [self.grads.get(value) for value in node.results]
+            wanted = [value for value in node.inputs if value in self.varied]
+            for value, grad in CALLING[type(node)](self.g, node, grads, wanted, _pulled_back):
+                self.add(value, self._unless_skipped(node, grad))
         elif node.gradient_node is not None and issubclass(node.gradient_node, GradNode):
             grad_node = node.gradient_node.of(node, [self.gradient(v) for v in node.results])
             grad_node.predicate = node.predicate

@@ -164,11 +164,12 @@ def deform_conv(g: GraphBuilder, op: Operator) -> Outputs:
     expected = [batch, parts * taps * rank, *win.counts]
     require(list(offsets.shape) == expected, f"offsets of shape {expected}")
     offsets = g.reshape(offsets, [batch * parts, taps, rank, count])
-    elements, positions = (np.indices(s).reshape(rank, -1) for s in (win.kernels, win.counts))
-    places = []
+    elements, places = np.indices(win.kernels).reshape(rank, -1), []
     for axis in range(rank):
         within = elements[axis, :, None, None] * win.dilations[axis] - win.before[axis]
-        regular = op.constant(within + positions[axis] * win.strides[axis], x.dtype)
+        positions = g.div(g.arange(count), math.prod(win.counts[axis + 1 :]))
+        starts = g.mul(g.remainder(positions, win.counts[axis]), win.strides[axis])
+        regular = cast(g, g.add(op.constant(within, "int64"), starts), x.dtype)
         moved = g.add(slice_axis(g, offsets, 2, axis, axis + 1), regular)
         places.append(g.reshape(moved, [batch * parts, taps * count]))
     images = g.reshape(x, [batch * parts, channels // parts, *win.sizes])

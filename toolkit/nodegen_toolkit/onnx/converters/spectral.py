@@ -33,9 +33,9 @@ def _transform(
         spectrum = g.fft(_fit(g, x, -2, length), inverse)
         return _fit(g, spectrum, -2, half) if onesided else spectrum
     # The missing half of a real signal's spectrum is the conjugate of the given one.
-    bins = np.arange(length)
-    mirrored = g.gather(_fit(g, x, -2, half), op.constant(np.minimum(bins, length - bins)), -2)
-    signs = op.constant(np.where(bins[:, None] < half, 1, [1, -1]), x.dtype)
+    bins = g.arange(length)
+    mirrored = g.gather(_fit(g, x, -2, half), g.minimum(bins, g.sub(length, bins)), -2)
+    signs = g.where(g.lt(g.reshape(bins, [length, 1]), half), 1, op.constant([1, -1], x.dtype))
     return _fit(g, g.fft(g.mul(mirrored, signs), True), -1, 1)
 
 

@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import require
@@ -82,9 +80,10 @@ def max_pool(g: GraphBuilder, op: Operator) -> Outputs:
     if op.choice("storage_order", 0, 1) and op.wants(1):
         spatial = op[0].shape[2:]
         count = math.prod(spatial)
-        column_major = np.arange(count).reshape(spatial[::-1]).T.reshape(-1)
+        places = g.reshape(g.arange(count), spatial[::-1])
+        column_major = g.reshape(g.transpose(places, range(len(spatial))[::-1]), [count])
         within = g.remainder(index, count)
-        index = g.add(g.sub(index, within), g.gather(op.constant(column_major), within))
+        index = g.add(g.sub(index, within), g.gather(column_major, within))
     return result, index
 
 
