@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 import nodegen_runtime as rt
+from nodegen_ops.onnx import backend, load
 from nodegen_toolkit.onnx.inputs import fed_inputs
 
 needs_pinned_onnx = pytest.mark.skipif(
@@ -48,3 +49,16 @@ def peer(model, feeds):
 
 def run_main(module, feeds):
     return rt.compile(module.functions["main"]).run(feeds)
+
+
+def check_on_each_input(folder, model, inputs, shapes, engine="interpreter"):
+    """One loaded program, and one of the Backend API's, match onnxruntime on all the inputs."""
+    program = rt.compile(load(write(folder, model), shapes).functions["main"], engine)
+    prepared = backend.prepare(model, backend=engine)
+    for feeds in inputs:
+        loaded, through_api = program.run(feeds), prepared.run(feeds)
+        for name, expected in peer(model, feeds).items():
+            for found in (loaded[name], through_api[name]):
+                np.testing.assert_allclose(found, expected, 1e-5, 1e-5, strict=True)
+    assert program.compilations == 1
+    assert [each.program.compilations for each in prepared._imports] == [1]

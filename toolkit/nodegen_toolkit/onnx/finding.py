@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -27,8 +27,8 @@ class SizeFinder:
         self._real: set[str] = set()
         """The Dims of inputs whose examples are from a run."""
         self._is_probing = feeds is not None
-        self._found: dict[Hashable, Node] = {}
-        self._numbers: dict[Hashable, int] = {}
+        self._found: dict[object, Node] = {}
+        self._numbers: dict[object, int] = {}
         self.steps: set[Value] = set()
         """The counters of loops."""
 

@@ -75,10 +75,19 @@ def _varying_range(g: GraphBuilder, op: Operator) -> Value:
 
 
 def _step_count(g: GraphBuilder, start: Value, limit: Value, delta: Value) -> Value:
-    """A delta of 0 gives a count that no size can be, and so an error."""
-    quotient = g.div(cast(g, g.sub(limit, start), "float64"), cast(g, delta, "float64"))
-    is_valid = g.logical_and(g.ne(delta, 0), g.le(quotient, MAX_RANGE))
-    return cast(g, g.where(is_valid, g.maximum(g.ceil(quotient), 0), -1), "int64")
+    """Too many steps, or a delta of 0, give -1. That is no size, and so an error."""
+    is_rising = g.gt(delta, 0)
+    low, high = g.where(is_rising, start, limit), g.where(is_rising, limit, start)
+    distance, stride = g.sub(high, low), g.abs(delta)
+    if start.dtype in FLOAT:
+        count = g.ceil(g.div(distance, stride))
+    else:
+        # Both may have wrapped, but are right as unsigned numbers.
+        distance, stride = (g.bitcast(each, "uint64") for each in (distance, stride))
+        count = g.add(g.div(g.sub(distance, 1), g.maximum(stride, 1)), 1)
+    count = g.where(g.ge(low, high), 0, count)
+    is_valid = g.logical_and(g.ne(delta, 0), g.le(count, MAX_RANGE))
+    return g.where(is_valid, cast(g, count, "int64"), -1)
 
 
 CONVERTERS: dict[str, Converter] = {

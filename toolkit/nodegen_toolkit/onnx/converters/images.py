@@ -27,7 +27,8 @@ def _scaled_size(size: int, scale: float) -> int:
         # Within these errors and sizes, what follows gives the same as the ratio does.
         is_close = -(2**-25) <= scale / (ratio or 1) - 1 <= 2**-24
         if ratio == scale or (is_close and size * ratio.numerator < 2**22):
-            return size * ratio.numerator // ratio.denominator
+            scaled: int = size * ratio.numerator // ratio.denominator
+            return scaled
     # In float32, 10 * 0.7 is the 7 that the model's author meant. Past 2 ** 24 it skips sizes.
     product = size * scale
     return int(np.float32(product) if product < 2**24 else product)

@@ -1,0 +1,95 @@
+"""Sizes against plain integers."""
+
+import itertools
+import operator
+import pickle
+import random
+
+import numpy as np
+import pytest
+
+import nodegen_runtime as rt
+from nodegen_runtime.sizes.holders import resolved
+from nodegen_runtime.sizes.size import bounds_of
+from nodegen_runtime.standard import larger, smaller
+from nodegen_runtime.tooling import Recording
+
+N, M = rt.Dim("n", max=6, example=4), rt.Dim("m", min=1, max=5, example=2)
+ALL_SIZES = [{"n": n, "m": m} for n, m in itertools.product(range(7), range(1, 6))]
+OPERATIONS = [
+    (operator.add, operator.add),
+    (operator.sub, operator.sub),
+    (operator.mul, operator.mul),
+    (larger, max),
+    (smaller, min),
+]
+
+
+def expression(seed, n, m, *, is_plain):
+    draw = random.Random(seed)
+
+    def build(depth):
+        if depth == 0:
+            return draw.choice([n, m, n, m, -3, 1, 2, 5])
+        if draw.random() < 0.3:
+            divide = draw.choice([operator.floordiv, operator.mod])
+            return divide(build(depth - 1), draw.choice([2, 3, 4, -2, m]))
+        return draw.choice(OPERATIONS)[is_plain](build(depth - 1), build(draw.randrange(depth)))
+
+    return build(3)
+
+
+def test_random_expressions_have_the_values_bounds_and_guards_of_plain_integers():
+    for seed in range(300):
+        size = expression(seed, N, M, is_plain=False)
+        values = [expression(seed, **sizes, is_plain=True) for sizes in ALL_SIZES]
+        assert [resolved(size, sizes) for sizes in ALL_SIZES] == values, size
+        low, high = bounds_of(size)
+        assert low <= min(values) and max(values) <= high, size
+        assert pickle.loads(pickle.dumps(size)) == size
+        for compare in (operator.eq, operator.lt, operator.ge):
+            with Recording() as recording:
+                answer = compare(size, 3)
+            for sizes, value in zip(ALL_SIZES, values, strict=True):
+                holds = all(guard.holds(sizes) for guard in recording.guards)
+                assert holds == (compare(value, 3) == answer), (size, compare, sizes)
+
+
+@pytest.mark.parametrize(
+    ("size", "text"),
+    [
+        ((N + 1) * (N - 1) - N * N, "-1"),
+        (N * M * 6 // (2 * M), "3 * n"),
+        (((N + 1) // 2 + 1) // 2, "(n + 3) // 4"),
+        (smaller(N, 6), "n"),
+        (larger(N - smaller(N, 3), 0), "-min(n, 3) + n"),
+    ],
+)
+def test_expressions_are_simplified(size, text):
+    assert str(size) == text
+
+
+def test_outside_a_compilation_nothing_is_taken_for_granted():
+    assert not isinstance(N, int) and N != 4 and N <= 6
+    with pytest.raises(rt.GraphError, match="whether n >= 3 depends on the sizes of a run"):
+        bool(N >= 3)
+    with pytest.raises(rt.GraphError, match="the size n varies"):
+        range(N)
+
+
+def test_numpy_numbers_leave_a_size_symbolic():
+    assert str(np.int64(2) * N + np.uint8(1)) == "2 * n + 1"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"name": "a b"}, "an ASCII identifier"),
+        ({"name": "n", "max": -1}, "`max` is an integer, at least 0, found -1"),
+        ({"name": "n", "max": 2.5}, "found 2.5"),
+        ({"name": "n", "max": 4, "example": 5}, "`example` is an integer, from 0 to 4"),
+    ],
+)
+def test_a_bad_dim(arguments, message):
+    with pytest.raises(rt.GraphError, match=message):
+        rt.Dim(**arguments)
