@@ -2,6 +2,7 @@
 
 from nodegen_runtime.errors import FORMULA_ERRORS, SizeError, choices
 from nodegen_runtime.execution.sized_frame import on_integers
+from nodegen_runtime.graph.body import bodies_in
 from nodegen_runtime.graph.resizing import dims_of, resized
 from nodegen_runtime.graph.signature import broadcast_shapes
 from nodegen_runtime.graph.storage import payload
@@ -21,14 +22,17 @@ from nodegen_runtime.passes.driver import find_backend
 from nodegen_runtime.passes.job import prober
 from nodegen_runtime.passes.lowering import expand
 from nodegen_runtime.sizes.holders import agree, dims_in, same
+from nodegen_runtime.sizes.polynomials import Atom
 from nodegen_runtime.sizes.recording import Recording
-from nodegen_runtime.sizes.size import Guard, example_of
-from nodegen_runtime.tensor import DTYPES, Shape, as_shape, is_real, working_dtype
+from nodegen_runtime.sizes.size import Guard, example_of, larger, smaller
+from nodegen_runtime.tensor import DTYPES, MAX_RANK, Shape, as_shape, is_real, working_dtype
 
 __all__ = [
     "DTYPES",
     "ERF_SERIES",
     "FORMULA_ERRORS",
+    "MAX_RANK",
+    "Atom",
     "ByteRange",
     "Guard",
     "Interface",
@@ -40,6 +44,7 @@ __all__ = [
     "SizeError",
     "agree",
     "as_shape",
+    "bodies_in",
     "broadcast_shapes",
     "case_of",
     "cases_for",
@@ -53,6 +58,7 @@ __all__ = [
     "interface_of",
     "ir_dims",
     "is_real",
+    "larger",
     "member_defaults",
     "members_key",
     "new_dims",
@@ -62,6 +68,7 @@ __all__ = [
     "prober",
     "resized",
     "same",
+    "smaller",
     "to_data",
     "typed_formula",
     "uses_device_memory",

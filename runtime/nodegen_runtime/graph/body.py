@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from nodegen_runtime.errors import GraphError
@@ -19,6 +19,8 @@ from nodegen_runtime.tensor import DType, TensorType
 
 OpenType: TypeAlias = tuple[DType, tuple[Any, ...]]
 """An element type and a shape, which has None for each size that only a run can tell."""
+MAX_DEPTH = 32
+_MOST_REPEATS = 64
 
 
 class Body(HoldsSizes):
@@ -30,6 +32,13 @@ class Body(HoldsSizes):
 
     def __init__(self, function: Function) -> None:
         self.function = pruned(function)
+        inner = _members_of(self.function.nodes)
+        self._depth: int = 1 + max((each._depth for each in inner), default=0)
+        self._calls: int = sum(1 + each._calls for each in inner)
+        if self._depth > MAX_DEPTH:
+            raise GraphError(
+                f"{function.name!r} is past the limit of {MAX_DEPTH} levels of functions as members"
+            )
         if others := [node for node in self.function.effects if type(node) is not SaveNode]:
             raise GraphError(f"a function that is a member only saves, but this has {others[0]}")
         written = self.function.outputs
@@ -47,6 +56,11 @@ class Body(HoldsSizes):
     def outer_sizes(self) -> dict[str, Any]:
         """What the Dims that it takes from the function around it stand for there."""
         return dict(zip(self._outer_names, self.sizes, strict=True))
+
+    @property
+    def is_cheap_to_copy(self) -> bool:
+        """False if it calls the same functions from so many places that copies would multiply."""
+        return self._calls <= _MOST_REPEATS + len(bodies_in(self.function.nodes))
 
     def with_sizes(self, sizes: tuple[Any, ...]) -> Body:
         other = copy.copy(self)
@@ -99,6 +113,24 @@ class Body(HoldsSizes):
 
     def __repr__(self) -> str:
         return f"<function {self.function.name!r} of {len(self.function.nodes)} nodes>"
+
+
+def bodies_in(nodes: Iterable[Node]) -> list[Body]:
+    """A Body for each function that some nodes call, however deep, after those that it calls."""
+    found: dict[Function, Body] = {}
+
+    def visit(callers: Iterable[Node]) -> None:
+        for body in _members_of(callers):
+            if body.function not in found:
+                visit(body.function.nodes)
+                found[body.function] = body
+
+    visit(nodes)
+    return list(found.values())
+
+
+def _members_of(nodes: Iterable[Node]) -> list[Body]:
+    return [node.members[field.name] for node in nodes for field in node._function_fields]
 
 
 def _known(shape: tuple[Any, ...], sizes: Mapping[str, Any]) -> tuple[Any, ...]:

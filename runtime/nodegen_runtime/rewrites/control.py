@@ -43,7 +43,9 @@ def take_known_branch(g: Builder, node: Node) -> list[Value] | None:
     if known is None or node.members["found"]:
         return None
     taken: Body = node.members["then_branch" if known else "else_branch"]
-    return None if taken.function.finders else taken.inlined(g.function, arguments)
+    if taken.function.finders or not taken.is_cheap_to_copy:
+        return None
+    return taken.inlined(g.function, arguments)
 
 
 def move_constants_in(g: Builder, node: Node) -> list[Value] | None:
@@ -54,6 +56,8 @@ def move_constants_in(g: Builder, node: Node) -> list[Value] | None:
     members: dict[str, Any] = dict(node.members)
     for name, member in node.members.items():
         if isinstance(member, Body):
+            if not member.is_cheap_to_copy:
+                return None
             members[name] = _with_constants(member, arguments)
     return g.create(type(node), [*others, varying], members).results
 

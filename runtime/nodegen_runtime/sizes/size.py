@@ -36,11 +36,16 @@ class Guard(NamedTuple):
         except ZeroDivisionError:
             return False
 
-    def __str__(self) -> str:
+    @property
+    def sides(self) -> tuple[int, str, int]:
+        """As people write it: what varies, a relation, and a number."""
         number = self.size.terms.get((), 0)
         if self.relation == ">=" and all(f < 0 for each, f in self.size.terms.items() if each):
-            return f"{number - self.size} <= {number}"
-        return f"{self.size - number} {self.relation} {-number}"
+            return number - self.size, "<=", number
+        return self.size - number, self.relation, -number
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self.sides))
 
 
 if TYPE_CHECKING:
@@ -210,9 +215,13 @@ class Size(_Integer):
             text += f" {'-' if factor < 0 else '+'} {' * '.join(parts)}"
         return text[3:] if text.startswith(" +") else f"-{text[3:]}"
 
-    def __repr__(self) -> str:
-        text = self.text(_atom_text)
+    def written(self, name_of: Callable[[Atom], str]) -> str:
+        """In Python's syntax, given a name for each Dim and each computed size."""
+        text = self.text(lambda atom: _atom_text(atom, name_of))
         return text[1:-1] if self.atom and self.atom.kind == "floor_div" else text
+
+    def __repr__(self) -> str:
+        return self.written(lambda atom: atom.operands[0] if atom.kind == "dim" else "?")
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.atom:
@@ -373,15 +382,15 @@ def _quotient(dividend: Any, divisor: Any) -> Any:
     return low if low == high else _operation("floor_div", dividend, divisor, low, high)
 
 
-def _atom_text(atom: Atom) -> str:
-    if atom.kind == "dim":
-        return str(atom.operands[0])
-    if atom.kind == "floor_div":
-        sides = [
-            str(each) if isinstance(each, int | Dim) else f"({each})" for each in atom.operands
-        ]
-        return f"({sides[0]} // {sides[1]})"
-    return "?" if atom.kind == "computed" else f"{atom.kind}{atom.operands}"
+def _atom_text(atom: Atom, name_of: Callable[[Atom], str]) -> str:
+    if atom.kind in ("dim", "computed"):
+        return name_of(atom)
+    sides = [each.written(name_of) if isinstance(each, Size) else each for each in atom.operands]
+    if atom.kind != "floor_div":
+        return f"{atom.kind}({sides[0]}, {sides[1]})"
+    pairs = zip(atom.operands, sides, strict=True)
+    top, bottom = (text if isinstance(each, int | Dim) else f"({text})" for each, text in pairs)
+    return f"({top} // {bottom})"
 
 
 def computed_size(function: Callable[[Mapping[str, Any]], Any], dims: Mapping[str, Dim]) -> Any:

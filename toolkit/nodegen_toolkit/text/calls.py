@@ -1,13 +1,15 @@
-"""Reads what the lines of a graph and of the IR share: headings, labels and calls."""
+"""Reads what the lines of a graph and of the IR share: headings, labels, dims and calls."""
 
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
-from nodegen_runtime import GraphError, Node, OpSet
+from nodegen_runtime import Body, GraphError, Node, OpSet
 from nodegen_runtime.opdef import Member, from_data
-from nodegen_runtime.tooling import FORMULA_ERRORS, choices, member_defaults
+from nodegen_runtime.tooling import FORMULA_ERRORS, Guard, choices, member_defaults
 from nodegen_toolkit.text.literals import read_data, read_name, unquoted
 from nodegen_toolkit.text.ops import Named, named_ops
+from nodegen_toolkit.text.size_reader import SizeReader
 from nodegen_toolkit.text.tokens import Cursor, ParseError, Place
 
 REFUSALS = (*FORMULA_ERRORS, AttributeError)
@@ -90,6 +92,41 @@ def body_lines(cursor: Cursor, start: Place) -> Iterator[None]:
     cursor.next_line()
 
 
+def read_dim(cursor: Cursor, sizes: SizeReader) -> None:
+    """Read `dim NAME(min=1, max=8, example=4)`."""
+    cursor.expect("dim")
+    place, name = cursor.place, read_name(cursor, "the name of a dim")
+    options = _read_keywords(cursor)
+    try:
+        sizes.declare(name, options)
+    except GraphError as error:
+        raise cursor.error(str(error), place) from None
+
+
+def read_guard(cursor: Cursor, sizes: SizeReader) -> Guard:
+    """Read `assume "n >= 2"`."""
+    cursor.expect("assume")
+    if not cursor.token.startswith('"'):
+        raise cursor.unexpected('a guard in quotes, such as "n >= 2"')
+    place, text = cursor.place, read_name(cursor, "a guard")
+    try:
+        return sizes.guard(text)
+    except GraphError as error:
+        raise cursor.error(str(error), place) from None
+
+
+def _read_keywords(cursor: Cursor) -> dict[str, Any]:
+    """Read `(key=value, ...)`, if it is there."""
+    given: dict[str, Any] = {}
+    for _ in cursor.items("(", ")") if cursor.token == "(" else ():
+        place, key = cursor.place, read_name(cursor, "a keyword")
+        if key in given:
+            raise cursor.error(f"{key!r} is given twice", place)
+        cursor.expect("=")
+        given[key] = read_data(cursor)
+    return given
+
+
 class Call(NamedTuple):
     """An op, an entry for each of its input or operand fields, its members and perhaps a name."""
 
@@ -100,14 +137,24 @@ class Call(NamedTuple):
 
 
 class CallReader:
-    """Reads `Op(arguments)`: inputs or operands and then members, by position or by keyword."""
+    """Reads `Op(arguments)`: inputs or operands and then members, by position or by keyword.
 
-    def __init__(self, cursor: Cursor, offered: Mapping[str, OpSet], *, of_ir: bool) -> None:
-        self._cursor, self._offered = cursor, offered
+    `bodies` has the functions that a member can name.
+    """
+
+    def __init__(
+        self,
+        cursor: Cursor,
+        offered: Mapping[str, OpSet],
+        bodies: Mapping[str, Body],
+        *,
+        of_ir: bool,
+    ) -> None:
+        self._cursor, self._offered, self._bodies = cursor, offered, bodies
         self._ops = {each.name: each for each in named_ops(offered.values(), of_ir=of_ir)}
         self._fields: dict[str, dict[str, Any]] = {}
 
-    def read(self, read_entry: Callable[[Any], object]) -> Call:
+    def read(self, read_entry: Callable[[Any], object], sizes: SizeReader) -> Call:
         """`read_entry(field)` reads what is given for an input or an operand."""
         cursor, start = self._cursor, self._cursor.place
         op = self._ops.get(cursor.token)
@@ -131,7 +178,7 @@ class CallReader:
             if field is None:
                 given[key] = read_name(cursor, "a name")
             elif isinstance(field, Member):
-                given[key] = self._read_member(field)
+                given[key] = self._read_member(field, sizes)
             else:
                 given[key] = read_entry(field)
         return self._completed(op, fields, given, start)
@@ -164,15 +211,25 @@ class CallReader:
         cursor.take()
         return key
 
-    def _read_member(self, field: Member[Any]) -> object:
-        cursor, place = self._cursor, self._cursor.place
-        data = read_data(cursor)
+    def _read_member(self, field: Member[Any], sizes: SizeReader) -> object:
+        cursor, place, type = self._cursor, self._cursor.place, field.type
         try:
-            return field.type.convert(
-                from_data(field.type.custom, data) if field.type.custom else data
-            )
+            if type.name == "function":
+                return sizes.body(self._read_body(), _read_keywords(cursor))
+            data = sizes.member(type, read_data(cursor, sizes))
+            return type.convert(from_data(type.custom, data) if type.custom else data)
         except REFUSALS as error:
             raise cursor.error(f"member {field.name!r}: {cause_of(error)}", place) from None
+
+    def _read_body(self) -> Body:
+        cursor, place = self._cursor, self._cursor.place
+        if not cursor.accept("@"):
+            raise cursor.unexpected("a function, such as @step")
+        name = read_name(cursor, "the name of a module")
+        if name not in self._bodies:
+            hint = choices(name[:80], islice(self._bodies, 1000))
+            raise cursor.error(f"no module before this is named {name!r}; {hint}", place)
+        return self._bodies[name]
 
     def _completed(
         self, op: Named, fields: Mapping[str, Any], given: dict[str, Any], start: Place

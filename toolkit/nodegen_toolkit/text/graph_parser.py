@@ -1,10 +1,10 @@
-"""Reads the storage and the functions of a module."""
+"""Reads modules: that of the text, and those whose functions are members."""
 
 from collections.abc import Mapping
 from itertools import chain, islice
 from typing import Any, cast
 
-from nodegen_runtime import Function, GraphError, Module, Node, OpSet, Value, set_origins
+from nodegen_runtime import Body, Function, GraphError, Module, Node, OpSet, Value, set_origins
 from nodegen_runtime.opdef import BaseGraphBuilder, Input
 from nodegen_runtime.tooling import choices
 from nodegen_toolkit.text.calls import (
@@ -13,6 +13,8 @@ from nodegen_toolkit.text.calls import (
     CallReader,
     body_lines,
     cause_of,
+    read_dim,
+    read_guard,
     read_heading,
     read_new_label,
     read_origins,
@@ -20,61 +22,127 @@ from nodegen_toolkit.text.calls import (
     split_label,
 )
 from nodegen_toolkit.text.constants import ConstantReader
-from nodegen_toolkit.text.literals import read_data, read_type
+from nodegen_toolkit.text.literals import read_data, read_name, read_written_type
+from nodegen_toolkit.text.size_reader import SizeReader, WrittenType
 from nodegen_toolkit.text.tokens import Cursor, Place
 
 
 class GraphParser:
+    """Holds what all modules of a text share. `bodies` has those in blocks, by name."""
+
     def __init__(self, cursor: Cursor, offered: Mapping[str, OpSet]) -> None:
-        self._cursor, self._offered = cursor, offered
-        self._calls = CallReader(cursor, offered, of_ir=False)
-        self._constants = ConstantReader(cursor)
-        self._module = Module()
-        self._storage: dict[str, Node] = {}
-        self._nodes: dict[str, Node] = {}
+        self.cursor, self.offered = cursor, offered
+        self.bodies: dict[str, Body] = {}
+        self.calls = CallReader(cursor, offered, self.bodies, of_ir=False)
+        self.constants = ConstantReader(cursor)
 
     def read(self) -> Module:
-        cursor = self._cursor
-        while not cursor.is_done:
-            start = cursor.place
+        """Read the rest of the text."""
+        parser = _ModuleParser(self)
+        while not self.cursor.is_done:
+            if self.cursor.token == "module":
+                self.read_block()
+            else:
+                parser.read_statement()
+        return parser.finished()
+
+    def read_block(self) -> None:
+        """Read `module NAME { ... }`."""
+        cursor, start = self.cursor, self.cursor.place
+        cursor.expect("module")
+        name = read_name(cursor, "a name")
+        if name in self.bodies:
+            raise cursor.error(f"the module {name!r} is defined twice", start)
+        cursor.expect("{")
+        cursor.next_line()
+        parser = _ModuleParser(self)
+        while not cursor.accept("}"):
+            if cursor.is_done:
+                raise cursor.error("this lacks its closing '}'", start)
+            if cursor.token == "module":
+                raise cursor.error("modules do not nest; put this one before the one that calls it")
+            parser.read_statement()
+        cursor.next_line()
+        functions = list(parser.finished().functions.values())
+        if len(functions) != 1:
+            raise cursor.error(f"such a module has one function, found {len(functions)}", start)
+        try:
+            self.bodies[name] = Body(functions[0])
+        except GraphError as error:
+            raise cursor.error(str(error), start) from None
+
+
+class _ModuleParser:
+    def __init__(self, text: GraphParser) -> None:
+        self._text, self._cursor = text, text.cursor
+        self._module, self._sizes = Module(), SizeReader()
+        self._storage: dict[str, Node] = {}
+        self._nodes: dict[str, Node] = {}
+        self._places: dict[Value, Place] = {}
+        """Where the type of each placeholder stands."""
+
+    def read_statement(self) -> None:
+        cursor, start = self._cursor, self._cursor.place
+        try:
+            if cursor.accept("function"):
+                self._read_function(start)
+                return
+            if cursor.token == "dim":
+                read_dim(cursor, self._sizes)
+            elif cursor.token.startswith("%"):
+                self._read_storage(start)
+            else:
+                raise cursor.unexpected("a placeholder, a constant or a function")
+        except GraphError as error:
+            raise cursor.error(str(error), start) from None
+        cursor.next_line()
+
+    def finished(self) -> Module:
+        for value, place in self._places.items():
             try:
-                if cursor.accept("function"):
-                    self._read_function(start)
-                elif cursor.token.startswith("%"):
-                    self._read_storage()
-                else:
-                    raise cursor.unexpected("a placeholder, a constant or a function")
+                self._sizes.require_known([value])
             except GraphError as error:
-                raise cursor.error(str(error), start) from None
+                raise self._cursor.error(str(error), place) from None
         return self._module
 
-    def _read_storage(self) -> None:
+    def _read_storage(self, start: Place) -> None:
         cursor, module = self._cursor, self._module
         label = read_new_label(cursor, self._storage)
         if cursor.accept("constant"):
             name = read_true_name(cursor, label)
             if name in module.constants:
                 raise GraphError(f"the module already has a constant named {name!r}")
-            value = module.create_constant(name, self._constants.read(), copy=False)
+            value = module.create_constant(name, self._text.constants.read(), copy=False)
         elif cursor.accept("placeholder"):
             name, trainable = read_true_name(cursor, label), cursor.accept("trainable")
             cursor.expect(":")
-            value = module.create_placeholder(name, *read_type(cursor), trainable=trainable)
+            place, written = cursor.place, WrittenType(*read_written_type(cursor))
+            try:
+                value = self._sizes.placeholder(module, name, written, trainable=trainable)
+            except GraphError as error:
+                is_misnamed = not name or name in module.placeholders
+                raise cursor.error(str(error), start if is_misnamed else place) from None
+            self._places[value] = place
         else:
             raise cursor.unexpected("'placeholder' or 'constant' outside a function")
         self._storage[label] = value.node
-        cursor.next_line()
 
     def _read_function(self, start: Place) -> None:
-        name, opsets = read_heading(self._cursor, self._offered)
-        function = self._module.create_function(name)
+        cursor = self._cursor
+        name, opsets = read_heading(cursor, self._text.offered)
+        function, sizes = self._module.create_function(name), self._sizes.inner()
         for opset in opsets:
             function.attach(opset)
         self._nodes = {}
-        for _ in body_lines(self._cursor, start):
-            self._read_node(function)
+        for _ in body_lines(cursor, start):
+            if cursor.token == "dim":
+                read_dim(cursor, sizes)
+            elif cursor.token == "assume":
+                function.guards[read_guard(cursor, sizes)] = None
+            else:
+                self._read_node(function, sizes)
 
-    def _read_node(self, function: Function) -> None:
+    def _read_node(self, function: Function, sizes: SizeReader) -> None:
         cursor = self._cursor
         label = (
             read_new_label(cursor, self._nodes, self._storage) if cursor.token[0] == "%" else None
@@ -84,18 +152,20 @@ class GraphParser:
             raise cursor.error(
                 f"a {cursor.token} belongs to the module; put it before the function"
             )
-        call = self._calls.read(self._read_entry)
+        call = self._text.calls.read(self._read_entry, sizes)
         try:
+            sizes.prepare(call.op.cls, call.entries)
             node = _add(function, call)
         except REFUSALS as error:
             raise cursor.error(cause_of(error), start) from None
         # Names need not be unique, though `add` makes them so.
         node.name = call.name or label or node.name
         if cursor.accept(":"):
-            self._check_types(node)
+            self._check_types(node, sizes)
         if cursor.accept("if"):
             place, predicate = cursor.place, self._read_value()
             try:
+                sizes.require_known([predicate])
                 node.set_predicate(predicate)
             except GraphError as error:
                 raise cursor.error(str(error), place) from None
@@ -104,13 +174,17 @@ class GraphParser:
         if label is not None:
             self._nodes[label] = node
 
-    def _check_types(self, node: Node) -> None:
+    def _check_types(self, node: Node, sizes: SizeReader) -> None:
         cursor, place = self._cursor, self._cursor.place
-        stated = [read_type(cursor)]
+        stated = [read_written_type(cursor)]
         while cursor.accept(","):
-            stated.append(read_type(cursor))
+            stated.append(read_written_type(cursor))
         found = [value.type for value in node.results]
-        if stated != found:
+        try:
+            fits = stated == found or sizes.accepts(node, stated)
+        except GraphError as error:
+            raise cursor.error(str(error), place) from None
+        if not fits:
             gives = ", ".join(map(str, found)) or "no result"
             raise cursor.error(f"{node.kind} gives {gives} here", place)
 

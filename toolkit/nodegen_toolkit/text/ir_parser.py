@@ -7,12 +7,15 @@ from typing import Any, cast
 from nodegen_runtime import (
     Activation,
     AllocActivationInst,
+    Body,
     Buffer,
     CopyInst,
     DeallocActivationInst,
+    GraphError,
     Instruction,
     IRFunction,
     OpSet,
+    Size,
     TensorType,
     TensorViewInst,
     View,
@@ -27,6 +30,8 @@ from nodegen_toolkit.text.calls import (
     CallReader,
     body_lines,
     cause_of,
+    read_dim,
+    read_guard,
     read_heading,
     read_new_label,
     read_origins,
@@ -35,16 +40,23 @@ from nodegen_toolkit.text.calls import (
 )
 from nodegen_toolkit.text.constants import ConstantReader
 from nodegen_toolkit.text.literals import read_data, read_type
+from nodegen_toolkit.text.size_reader import SizeReader
 from nodegen_toolkit.text.tokens import Cursor, Place
 
 _KINDS = ("in", "out", "inout", "scratch")
 
 
 class IRParser:
-    def __init__(self, cursor: Cursor, offered: Mapping[str, OpSet]) -> None:
+    def __init__(
+        self,
+        cursor: Cursor,
+        offered: Mapping[str, OpSet],
+        bodies: Mapping[str, Body],
+        constants: ConstantReader,
+    ) -> None:
         self._cursor, self._offered = cursor, offered
-        self._calls = CallReader(cursor, offered, of_ir=True)
-        self._constants = ConstantReader(cursor)
+        self._calls = CallReader(cursor, offered, bodies, of_ir=True)
+        self._constants, self._sizes = constants, SizeReader()
         self._start = cursor.place
         cursor.expect("ir")
         name, opsets = read_heading(cursor, offered)
@@ -94,6 +106,10 @@ class IRParser:
         cursor, start = self._cursor, self._cursor.place
         if cursor.token in ("inputs", "outputs"):
             self._read_ports()
+        elif cursor.token == "dim":
+            read_dim(cursor, self._sizes)
+        elif cursor.token == "assume":
+            self._ir.guards[read_guard(cursor, self._sizes)] = None
         elif cursor.accept("dealloc"):
             self._insert(DeallocActivationInst((self._read_buffer(),)), start)
         elif not cursor.token.startswith("%"):
@@ -121,10 +137,7 @@ class IRParser:
             self._insert(AllocActivationInst((buffer,)), start)
         elif keyword == "view":
             base = self._read_buffer()
-            place = cursor.place
-            offset = read_data(cursor) if cursor.accept("at") else 0
-            if type(offset) is not int:
-                raise cursor.error("an offset is a whole number of bytes", place)
+            offset = self._read_offset()
             buffer = View(name, self._read_stated_type(), base, offset)
             self._insert(TensorViewInst((buffer, base)), start)
         else:
@@ -142,6 +155,16 @@ class IRParser:
             ir.weights.append(buffer)
         self._buffers[label] = buffer
 
+    def _read_offset(self) -> int:
+        cursor, place = self._cursor, self._cursor.place
+        try:
+            offset = self._sizes.size(read_data(cursor)) if cursor.accept("at") else 0
+        except GraphError as error:
+            raise cursor.error(str(error), place) from None
+        if type(offset) is not int and not isinstance(offset, Size):
+            raise cursor.error("an offset is a whole number of bytes", place)
+        return offset
+
     def _read_memory(self) -> str:
         """Like an instruction, a memory attaches the op set that has it."""
         owners = {each.name: opset for opset in self._offered.values() for each in opset.memories}
@@ -153,7 +176,7 @@ class IRParser:
 
     def _read_stated_type(self) -> TensorType:
         self._cursor.expect(":")
-        return read_type(self._cursor)
+        return read_type(self._cursor, self._sizes)
 
     def _read_ports(self) -> None:
         cursor = self._cursor
@@ -166,7 +189,7 @@ class IRParser:
 
     def _read_instruction(self, label: str | None) -> None:
         cursor, start = self._cursor, self._cursor.place
-        call = self._calls.read(self._read_entry)
+        call = self._calls.read(self._read_entry, self._sizes)
         cls = cast(type[Instruction], call.op.cls)
         try:
             inst = cls(call.entries, call.members, call.name or label)

@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from nodegen_runtime import GraphError, ModelError, TensorType
-from nodegen_runtime.tooling import DTYPES, choices, to_data
+from nodegen_runtime import GraphError, ModelError, Size, TensorType
+from nodegen_runtime.tooling import DTYPES, MAX_RANK, choices, to_data
+from nodegen_toolkit.text.size_reader import SizeReader, WrittenType
+from nodegen_toolkit.text.size_writer import SizeWriter
 from nodegen_toolkit.text.tokens import Cursor
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.]+")
 _WORDS = {"true": True, "false": False, "none": None, "True": True, "False": False, "None": None}
 _NAN_PREFIX = "nan_0x"
 _MAX_NUMBER_LENGTH = 400
+_SHAPE_RULE = "a shape is sizes of 0 or more, straight after the element type"
 
 
 def string_text(text: str) -> str:
@@ -35,22 +38,36 @@ def float_text(number: float) -> str:
     return repr(number)
 
 
-def member_text(value: object, *, whole: bool = True) -> str:
+def size_text(expression: str) -> str:
+    """A size outside a type is a string, which needs no quotes if it reads as a word."""
+    if expression.isidentifier() and expression not in _WORDS:
+        try:
+            parse_number(expression)
+        except ValueError:
+            return expression
+    return expression if expression.isdecimal() else string_text(expression)
+
+
+def member_text(value: object, *, whole: bool = True, sizes: SizeWriter | None = None) -> str:
     """Unless `whole`, a member that could not be read back is shown by its `repr`."""
     try:
-        return _member_text(value)
+        return _member_text(value, sizes or SizeWriter(whole=whole))
     except (GraphError, ModelError) as error:
         if whole:
             raise ModelError(f"cannot write the member {value!r}: {error}") from None
         return repr(value)
 
 
-def _member_text(value: object) -> str:
+def _member_text(value: object, sizes: SizeWriter) -> str:
     if isinstance(value, np.dtype):
         return str(value.name)
     if isinstance(value, TensorType):
-        return str(value)
-    is_plain = type(value) in (bool, int, float, str, tuple)
+        return str(WrittenType(value.dtype, sizes.shape(value)))
+    if isinstance(value, Size):
+        return size_text(sizes.size(value))
+    if type(value) is tuple:
+        return f"[{', '.join(_member_text(item, sizes) for item in value)}]"
+    is_plain = type(value) in (bool, int, float, str)
     return _data_text(value if is_plain else to_data(value))
 
 
@@ -91,20 +108,47 @@ def read_name(cursor: Cursor, what: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _tensor_type(token: str) -> TensorType:
+def _written_type(token: str) -> TensorType | WrittenType:
     dtype, _, sizes = token[:-1].partition("[")
-    return TensorType(dtype, map(int, sizes.split(",")) if sizes.strip() else ())
+    if re.fullmatch(r"[\d, ]*", sizes):
+        return TensorType(dtype, map(int, sizes.split(",")) if sizes.strip() else ())
+    shape, start, depth = [], 0, 0
+    for mark in re.finditer(r"[(),]", sizes):
+        depth += {"(": 1, ")": -1, ",": 0}[mark[0]]
+        if mark[0] == "," and not depth:
+            shape.append(sizes[start : mark.start()].strip())
+            start = mark.end()
+    shape.append(sizes[start:].strip())
+    if len(shape) > MAX_RANK:
+        raise GraphError(f"rank {len(shape)} is past the limit of {MAX_RANK}")
+    if any(re.fullmatch(r"-\d+", size) for size in shape):
+        raise GraphError(_SHAPE_RULE)
+    return WrittenType(DTYPES[dtype], tuple(shape))
 
 
-def read_type(cursor: Cursor) -> TensorType:
+def read_type(cursor: Cursor, sizes: SizeReader | None = None) -> TensorType:
+    """Without `sizes`, each size has to be a number."""
+    place, written = cursor.place, read_written_type(cursor)
+    if isinstance(written, TensorType):
+        return written
+    if sizes is None:
+        raise cursor.error("the sizes of this type have to be numbers", place)
+    try:
+        return sizes.type(written)
+    except GraphError as error:
+        raise cursor.error(str(error), place) from None
+
+
+def read_written_type(cursor: Cursor) -> TensorType | WrittenType:
+    """A TensorType if each size is a number."""
     token = cursor.token
     if len(token) < 2 or token[-1] != "]" or token[0] in '"%':
         if token in DTYPES and cursor.following() == "[":
-            raise cursor.error("a shape is sizes of 0 or more, straight after the element type")
+            raise cursor.error(_SHAPE_RULE)
         hint = f"; {choices(token, DTYPES)}" if cursor.following() == "[" else ""
         raise cursor.error(f"expected a type such as float32[2, 3], found {token[:40]!r}{hint}")
     try:
-        found = _tensor_type(token) if len(token) < 1000 else _tensor_type.__wrapped__(token)
+        found = _written_type(token) if len(token) < 1000 else _written_type.__wrapped__(token)
     except GraphError as error:
         raise cursor.error(str(error)) from None
     except ValueError:
@@ -127,7 +171,7 @@ def parse_number(token: str) -> int | float:
         return float(token)
 
 
-def read_data(cursor: Cursor) -> Any:
+def read_data(cursor: Cursor, sizes: SizeReader | None = None) -> Any:
     """A number, a truth, a string, a type, a list or a mapping. Any other word is a string."""
     token = cursor.token
     if token == "[":
@@ -137,7 +181,7 @@ def read_data(cursor: Cursor) -> Any:
     if token.startswith('"'):
         return read_name(cursor, "a string")
     if token[-1:] == "]" and len(token) > 1:
-        return read_type(cursor)
+        return read_type(cursor, sizes)
     if token in _WORDS:
         return _WORDS[cursor.take()]
     try:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 from nodegen_runtime import IRFunction, ModelError, Module, OpSet
+from nodegen_runtime.tooling import Recording
 from nodegen_toolkit.text.graph_parser import GraphParser
 from nodegen_toolkit.text.ir_parser import IRParser
 from nodegen_toolkit.text.ops import STANDARD
@@ -28,9 +29,14 @@ def loads(
         if not cursor.accept(str(VERSION)):
             raise cursor.unexpected(f"version {VERSION} of the text form, which this nodegen reads")
         cursor.next_line()
-    if cursor.token == "ir":
-        return IRParser(cursor, offered).read()
-    return GraphParser(cursor, offered).read()
+    graphs = GraphParser(cursor, offered)
+    while cursor.token == "module":
+        graphs.read_block()
+    if cursor.token != "ir":
+        return graphs.read()
+    # The checks of instructions compare sizes. `compile` makes them again, and keeps their guards.
+    with Recording():
+        return IRParser(cursor, offered, graphs.bodies, graphs.constants).read()
 
 
 def _opsets(packs: Iterable[ModuleType | OpSet]) -> Iterator[OpSet]:

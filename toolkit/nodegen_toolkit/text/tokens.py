@@ -23,7 +23,7 @@ Place: TypeAlias = tuple[int, int]
 _TOKEN = re.compile(
     rf"""%[\w.]++(?::\w++)?
     | [(),=:\[\]{{}}]
-    | (?:{"|".join(DTYPES)})\[[\d, ]*+\]
+    | (?:{"|".join(DTYPES)})\[[\w, ()*/?+-]*+\]
     | [-+]?[\w.]++(?:(?<=[eE])[-+]\d++)?
     | %"(?:[^"\\]++|\\.)*+"?(?::\w++)?
     | "(?:[^"\\]++|\\.)*+"?
@@ -123,7 +123,8 @@ class Cursor:
             if self.accept(closer):
                 break
             if not has_comma:
-                raise self.unexpected(f"',' or {closer!r}")
+                hint = " (a size with operators stands in quotes)" * (self.token[0] in "*+-")
+                raise self.unexpected(f"',' or {closer!r}{hint}")
             yield
             has_comma = self.accept(",")
         self._depth -= 1
