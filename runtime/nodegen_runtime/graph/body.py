@@ -14,6 +14,7 @@ from nodegen_runtime.graph.signature import require
 from nodegen_runtime.graph.storage import SaveNode
 from nodegen_runtime.members import MemberType
 from nodegen_runtime.sizes.holders import HoldsSizes, dims_in, resolved
+from nodegen_runtime.sizes.recording import Recording
 from nodegen_runtime.sizes.size import Dim
 from nodegen_runtime.tensor import DType, TensorType
 
@@ -31,7 +32,9 @@ class Body(HoldsSizes):
     """
 
     def __init__(self, function: Function) -> None:
-        self.function = pruned(function)
+        # Its guards are not those of whatever function is being built around it.
+        with Recording():
+            self.function = pruned(function)
         inner = _members_of(self.function.nodes)
         self._depth: int = 1 + max((each._depth for each in inner), default=0)
         self._calls: int = sum(1 + each._calls for each in inner)
