@@ -70,10 +70,10 @@ class Body(HoldsSizes):
         other.sizes = sizes
         return other
 
-    def with_function(self, function: Function) -> Body:
-        """A body for another form of its function, in the same place."""
-        other, outer = Body(function), self.outer_sizes
-        return other.with_sizes(tuple(outer.get(dim.name, dim) for dim in other.sizes))
+    def in_place_of(self, other: Body) -> Body:
+        """With the outer sizes of another body, whose function this is another form of."""
+        outer = other.outer_sizes
+        return self.with_sizes(tuple(outer.get(n, size) for n, size in self.outer_sizes.items()))
 
     def result_types(self, arguments: Sequence[OpenType]) -> list[OpenType]:
         """Raises GraphError unless the arguments fit the parameters."""

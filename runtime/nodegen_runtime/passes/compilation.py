@@ -23,7 +23,7 @@ from nodegen_runtime.passes.rewriter import BUILT_IN_RULES, BoundRule, Rewriter
 from nodegen_runtime.passes.scheduler import schedule
 from nodegen_runtime.passes.statistics import Statistics
 from nodegen_runtime.provenance import origin_of
-from nodegen_runtime.sizes.recording import Recording
+from nodegen_runtime.sizes.recording import Recording, current_recording
 
 Observer: TypeAlias = Callable[[str, Function | IRFunction], None]
 SIMPLIFY = "simplify"
@@ -97,6 +97,9 @@ class Compilation:
                     self.place_declarations()
                 self._statistics.passes.append((each.name, perf_counter() - start))
                 if self._observer is not None:
+                    # What it sees, and may write out, holds only under the guards so far.
+                    if (recording := current_recording()) is not None:
+                        self.subject.guards.update(recording.guards)
                     self._observer(each.name, self.subject)
 
     def _apply(self, each: Pass) -> None:

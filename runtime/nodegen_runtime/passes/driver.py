@@ -7,6 +7,7 @@ from itertools import takewhile
 from nodegen_runtime.errors import CompileError, choices
 from nodegen_runtime.execution.frame import Externals
 from nodegen_runtime.execution.program import Program
+from nodegen_runtime.graph.body import Body
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.resizing import pruned
 from nodegen_runtime.ir.function import IRFunction
@@ -57,37 +58,40 @@ def run_passes(
     """
     _check_arguments("run_passes", subject, statistics)
     chosen = find_backend(subject, backend)
-    subject.verify()
     names = passes if isinstance(passes, str) or not isinstance(passes, Iterable) else list(passes)
-    attach_first(subject, chosen.own_opsets)
-    pipeline = Pipeline(opsets_of(subject), chosen)
+    return _run_named(subject, names, chosen, skip, statistics, {})
+
+
+def _run_named(
+    subject: Function | IRFunction,
+    names: Iterable[str],
+    backend: Backend,
+    skip: Iterable[str],
+    statistics: Statistics | None,
+    done: dict[Function, Body],
+) -> Function | IRFunction:
+    """`done` has what became of each function that is a member, which many nodes may share."""
+    subject.verify()
+    attach_first(subject, backend.own_opsets)
+    pipeline = Pipeline(opsets_of(subject), backend)
     skipped = pipeline.skipped(skip)
     running = [each for each in pipeline.chosen(names) if each.name not in skipped]
-    if isinstance(subject, Function):
-        on_graph = takewhile(lambda each: each is not IRGEN, running)
-        _run_in_bodies(subject, [each.name for each in on_graph], chosen, skipped, statistics)
-    compilation = Compilation(subject, chosen, True, skipped, statistics)
+    on_graph = [each.name for each in takewhile(lambda each: each is not IRGEN, running)]
+    for node in subject.nodes if isinstance(subject, Function) else ():
+        for field in node._function_fields:
+            body = node.members[field.name]
+            if body.function not in done:
+                copy = pruned(body.function)
+                copy.opsets = {**subject.opsets, **copy.opsets}
+                _run_named(copy, on_graph, backend, skipped, statistics, done)
+                done[body.function] = Body(copy)
+            node.set_member(field.name, done[body.function].in_place_of(body))
+    compilation = Compilation(subject, backend, True, skipped, statistics)
     with collector_paused(), Recording() as recording:
         compilation.run(running)
     for each in (subject, compilation.subject):
         each.guards.update(recording.guards)
     return compilation.subject
-
-
-def _run_in_bodies(
-    function: Function,
-    passes: list[str],
-    backend: Backend,
-    skipped: list[str],
-    statistics: Statistics | None,
-) -> None:
-    for node in function.nodes:
-        for field in node._function_fields:
-            body = node.members[field.name]
-            copy = pruned(body.function)
-            copy.opsets = {**function.opsets, **copy.opsets}
-            run_passes(copy, passes, backend, skip=skipped, statistics=statistics)
-            node.set_member(field.name, body.with_function(copy))
 
 
 def find_backend(subject: Function | IRFunction, backend: str | Backend) -> Backend:

@@ -72,4 +72,4 @@ def _with_constants(body: Body, arguments: tuple[Value, ...]) -> Body:
         source = given[name] if is_constant else placeholder.result
         mapping[placeholder.result] = function.module.adopt(source)
     function.add_copies(body.function, body.function.ordered(), mapping)
-    return body.with_function(function)
+    return Body(function).in_place_of(body)

@@ -158,7 +158,7 @@ def edited(tmp_path, edit):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m, n: setattr(m.opset_import[0], "version", 2), "format version 2"),
+        (lambda m, n: setattr(m.opset_import[0], "version", 3), "format version 3"),
         (lambda m, n: setattr(n["Gelu"], "op_type", "Gelo"), "did you mean 'Gelu'"),
         (lambda m, n: setattr(n["Gelu"].attribute[0], "name", "x"), "no member 'x'"),
         (lambda m, n: n["Gelu"].input.append("constant/x"), "expected the inputs"),

@@ -44,8 +44,7 @@ def save(module: Module, path: Path) -> None:
         raise ModelError(f"save takes a Module, found {type(module).__name__}")
     file = _as_path(path)
     with files.naming(file):
-        constant_bytes = sum(each.type.nbytes for each in module.constants.values())
-        write_model(partial(saved.to_model, module), constant_bytes, file)
+        write_model(partial(saved.to_model, module), saved.constant_bytes(module), file)
 
 
 def export(function: Function, path: Path) -> None:

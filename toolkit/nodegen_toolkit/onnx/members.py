@@ -1,15 +1,19 @@
 """Members as ONNX attributes."""
 
 import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, helper, numpy_helper
+from onnx import AttributeProto, TypeProto, helper, numpy_helper
 
-from nodegen_runtime import ModelError
+from nodegen_runtime import Body, Function, ModelError, Size
 from nodegen_runtime.opdef import from_data
 from nodegen_runtime.tooling import MemberType, to_data
-from nodegen_toolkit.onnx.tensors import CODES, TensorReader, dtype_of, static_type, type_proto
+from nodegen_toolkit.onnx.files import MALFORMED, describe
+from nodegen_toolkit.onnx.tensors import CODES, TensorReader, declared_dtype, dtype_of
+from nodegen_toolkit.text.size_reader import NUMBER_MEMBERS, SizeReader, WrittenType
+from nodegen_toolkit.text.size_writer import SizeWriter
 
 # ONNX's own float attributes have 32 bits, so floats go in tensors of 64.
 _ATTRIBUTE_TYPES = {
@@ -19,10 +23,20 @@ _ATTRIBUTE_TYPES = {
     **dict.fromkeys(("string", "enum", "custom"), AttributeProto.STRING),
     "type": AttributeProto.TYPE_PROTO,
 }
+"""A member of another type, or one with a size that varies among its numbers, is JSON."""
 
 
-def encode_member(name: str, type: MemberType[Any], value: Any) -> AttributeProto:
-    """An attribute from which `decode_member` gets the same bits."""
+def encode_member(
+    name: str, type: MemberType[Any], value: Any, sizes: SizeWriter, numbers: Mapping[Function, int]
+) -> AttributeProto:
+    """An attribute from which `decode_member` gets the same bits.
+
+    `numbers` has that of each function that is a member.
+    """
+    items = value if isinstance(value, tuple) else [value]
+    varies = type.name in NUMBER_MEMBERS and any(isinstance(item, Size) for item in items)
+    if varies or type.name not in _ATTRIBUTE_TYPES:
+        return helper.make_attribute(name, json.dumps(_as_data(value, sizes, numbers)))
     kind = _ATTRIBUTE_TYPES[type.name]
     if type.custom:
         value = _to_json(type.custom, value)
@@ -33,14 +47,30 @@ def encode_member(name: str, type: MemberType[Any], value: Any) -> AttributeProt
             np.array(value, None if isinstance(value, int) else np.float64)
         )
     elif kind == AttributeProto.TYPE_PROTO:
-        value = type_proto(value)
+        value = helper.make_tensor_type_proto(CODES[value.dtype], sizes.shape(value))
     elif kind == AttributeProto.INT:
         value = CODES[value] if type.name == "dtype" else int(value)
     return helper.make_attribute(name, value, attr_type=kind)
 
 
-def decode_member(type: MemberType[Any], attribute: AttributeProto) -> Any:
-    kind = _ATTRIBUTE_TYPES[type.name]
+def _as_data(value: Any, sizes: SizeWriter, numbers: Mapping[Function, int]) -> Any:
+    if isinstance(value, Body):
+        outer = {name: sizes.size(size) for name, size in value.outer_sizes.items()}
+        return {"function": numbers[value.function], "sizes": outer}
+    if isinstance(value, tuple):
+        return [_as_data(item, sizes, numbers) for item in value]
+    return sizes.size(value) if isinstance(value, Size) else value
+
+
+def decode_member(
+    type: MemberType[Any], attribute: AttributeProto, sizes: SizeReader, bodies: Sequence[Body]
+) -> Any:
+    kind = _ATTRIBUTE_TYPES.get(type.name)
+    if attribute.type == AttributeProto.STRING and (kind is None or type.name in NUMBER_MEMBERS):
+        try:
+            return _from_data(type, json.loads(attribute.s), sizes, bodies)
+        except MALFORMED as error:
+            raise ModelError(f"member {attribute.name!r}: {describe(error)}") from None
     if attribute.type != kind:
         raise ModelError(f"member {attribute.name!r} is not of type {type.name}")
     value = helper.get_attribute_value(attribute)
@@ -49,10 +79,26 @@ def decode_member(type: MemberType[Any], attribute: AttributeProto) -> Any:
     elif kind == AttributeProto.TENSOR:
         value = TensorReader().read(value).tolist()
     elif kind == AttributeProto.TYPE_PROTO:
-        value = static_type(value)
+        value = sizes.type(written_type(value))
     if type.custom:
         return from_data(type.custom, json.loads(value))
     return member_from_attribute(type, value)
+
+
+def _from_data(type: MemberType[Any], data: Any, sizes: SizeReader, bodies: Sequence[Body]) -> Any:
+    if type.name != "function":
+        return sizes.member(type, data)
+    if data["function"] not in range(len(bodies)):
+        raise ModelError(f"no member function before this has the number {data['function']!r}")
+    return sizes.body(bodies[data["function"]], data["sizes"])
+
+
+def written_type(proto: TypeProto) -> WrittenType:
+    """A type as it was saved, with a number or a text for each size."""
+    dims = proto.tensor_type.shape.dim
+    if not proto.tensor_type.HasField("shape") or not all(dim.WhichOneof("value") for dim in dims):
+        raise ModelError("a type lacks its shape, or one of its sizes")
+    return WrittenType(declared_dtype(proto), [dim.dim_param or dim.dim_value for dim in dims])
 
 
 def _to_json(cls: type, value: Any) -> str:
@@ -65,7 +111,7 @@ def _to_json(cls: type, value: Any) -> str:
         if hasattr(value, "to_data") or back == value or repr(back) == repr(value):
             return text
         problem = f"it would come back as {back!r}"
-    raise ModelError(f"cannot save {value!r}: {problem}; give its class to_data and from_data")
+    raise ModelError(f"the member {value!r}: {problem}; give its class to_data and from_data")
 
 
 def member_from_attribute(type: MemberType[Any], value: Any) -> Any:

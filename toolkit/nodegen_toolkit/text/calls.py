@@ -181,7 +181,7 @@ class CallReader:
                 given[key] = self._read_member(field, sizes)
             else:
                 given[key] = read_entry(field)
-        return self._completed(op, fields, given, start)
+        return self._completed(op, fields, given, start, sizes)
 
     def _fields_of(self, op: Named) -> dict[str, Any]:
         tensors = op.cls.input_fields if issubclass(op.cls, Node) else op.cls.operand_fields
@@ -232,7 +232,12 @@ class CallReader:
         return self._bodies[name]
 
     def _completed(
-        self, op: Named, fields: Mapping[str, Any], given: dict[str, Any], start: Place
+        self,
+        op: Named,
+        fields: Mapping[str, Any],
+        given: dict[str, Any],
+        start: Place,
+        sizes: SizeReader,
     ) -> Call:
         entries, members = [], {}
         for name, field in fields.items():
@@ -240,7 +245,7 @@ class CallReader:
             if name in given:
                 value = given[name]
             elif is_member and name in (defaults := member_defaults(op.cls, op.opset)):
-                value = defaults[name]
+                value = sizes.member(field.type, defaults[name])
             elif not is_member and (field.optional or field.variadic):
                 value = [] if field.variadic else None
             else:

@@ -83,7 +83,7 @@ class SizeReader:
             convert = self.size
         else:
             return data
-        return [convert(item) for item in data] if isinstance(data, list) else convert(data)
+        return [convert(item) for item in data] if isinstance(data, list | tuple) else convert(data)
 
     def body(self, body: Body, given: Mapping[str, Any]) -> Body:
         """A function in its place here. An outer size that is not given is the Dim of its name."""

@@ -1,0 +1,214 @@
+"""Makes a module of the model that it was saved as."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import onnx
+
+from nodegen_runtime import (
+    Body,
+    Function,
+    ModelError,
+    Module,
+    Node,
+    OpSet,
+    SaveNode,
+    Value,
+    set_origins,
+)
+from nodegen_runtime.tooling import choices, member_defaults
+from nodegen_toolkit.onnx.files import MALFORMED, describe
+from nodegen_toolkit.onnx.members import decode_member, written_type
+from nodegen_toolkit.onnx.saved import layout
+from nodegen_toolkit.onnx.tensors import TensorReader
+from nodegen_toolkit.text.size_reader import SizeReader
+
+
+def to_module(model: onnx.ModelProto, opsets: Mapping[str, OpSet], reader: TensorReader) -> Module:
+    """The file only chooses among `opsets`. Nothing that it names is ever imported."""
+    _check_outline(model, opsets)
+    return _Reader(model.graph, opsets, reader).module()
+
+
+def _check_outline(model: onnx.ModelProto, opsets: Mapping[str, OpSet]) -> None:
+    version = next(entry.version for entry in model.opset_import if entry.domain == layout.DOMAIN)
+    if version not in layout.FORMAT_VERSIONS:
+        known = " and ".join(map(str, layout.FORMAT_VERSIONS))
+        raise ModelError(f"the file has format version {version}, but this nodegen reads {known}")
+    calls = [(call, _attributes(call)) for call in model.graph.node]
+    for call, parts in calls:
+        is_known = call.domain == layout.DOMAIN and call.op_type in (layout.FUNCTION, layout.MEMBER)
+        if not is_known or {*parts} != {"opsets", "body"}:
+            raise ModelError(f"node {call.name!r} is not a saved function")
+    attached = {name.decode() for _, parts in calls for name in parts["opsets"].strings}
+    if not {"", *attached} <= {entry.domain for entry in model.opset_import}:
+        raise ModelError("truncated: it lacks some of its opset imports")
+    used = {node.domain: None for _, parts in calls for node in parts["body"].g.node}
+    if missing := [name for name in used if name != layout.DOMAIN and name not in opsets]:
+        raise ModelError(
+            f"the file needs the pack {', '.join(map(repr, missing))}; load it with that "
+            "package's own `onnx.load`, or name the package in `packs`"
+        )
+
+
+class _Reader:
+    def __init__(
+        self, graph: onnx.GraphProto, opsets: Mapping[str, OpSet], tensors: TensorReader
+    ) -> None:
+        self._graph, self._opsets, self._tensors = graph, opsets, tensors
+        self._bodies: list[Body] = []
+        self._initializers: dict[str, list[onnx.TensorProto]] = {}
+        """By the prefix of their module."""
+        for tensor in graph.initializer:
+            prefix, found, _ = tensor.name.partition(layout.CONSTANT)
+            self._initializers.setdefault(prefix if found else "", []).append(tensor)
+
+    def module(self) -> Module:
+        for call in self._graph.node:
+            if call.op_type == layout.MEMBER:
+                self._bodies.append(self._body(call))
+        module, sizes = Module(), SizeReader()
+        _declare_dims(self._graph, sizes)
+        storage = self._storage(module, self._graph.input, "", sizes)
+        for call in self._graph.node:
+            if call.op_type == layout.FUNCTION:
+                inner = sizes.inner()
+                _declare_dims(_attributes(call)["body"].g, inner)
+                self._function(module, call, storage, inner)
+        sizes.require_known(list(storage.values()))
+        return module
+
+    def _body(self, call: onnx.NodeProto) -> Body:
+        module, sizes, graph = Module(), SizeReader(), _attributes(call)["body"].g
+        with _naming(f"member function {len(self._bodies)}"):
+            _declare_dims(graph, sizes)
+            prefix = layout.member_prefix(len(self._bodies))
+            storage = self._storage(module, graph.input, prefix, sizes)
+            function = self._function(module, call, storage, sizes)
+            sizes.require_known(list(storage.values()))
+            return Body(function)
+
+    def _storage(
+        self, module: Module, inputs: Iterable[onnx.ValueInfoProto], prefix: str, sizes: SizeReader
+    ) -> dict[str, Value]:
+        storage = {}
+        for info in inputs:
+            trainable = any(entry.key == layout.TRAINABLE for entry in info.metadata_props)
+            name = info.name.removeprefix(prefix + layout.PLACEHOLDER)
+            with _naming(repr(info.name)):
+                type = written_type(info.type)
+                storage[info.name] = sizes.placeholder(module, name, type, trainable=trainable)
+        for tensor in self._initializers.get(prefix, ()):
+            name, array = tensor.name.removeprefix(prefix + layout.CONSTANT), self._tensors.read(
+                tensor
+            )
+            storage[tensor.name] = module.create_constant(name, array, copy=False)
+        return storage
+
+    def _function(
+        self, module: Module, call: onnx.NodeProto, storage: Mapping[str, Value], sizes: SizeReader
+    ) -> Function:
+        function, parts = module.create_function(call.name), _attributes(call)
+        for name in map(bytes.decode, parts["opsets"].strings):
+            if name in self._opsets:
+                function.attach(self._opsets[name])
+        graph = parts["body"].g
+        types = {info.name: info.type for info in graph.value_info}
+        values: dict[str, Value] = {}
+        for proto in graph.node:
+            with _naming(f"function {function.name!r}, {proto.op_type} %{proto.name}"):
+                inputs = [values.get(name) or storage.get(name) for name in proto.input]
+                if None in inputs:
+                    unknown = proto.input[inputs.index(None)]
+                    raise ModelError(f"nothing before it defines {unknown!r}")
+                node = function.add(_decode_node(proto, self._opsets, inputs, sizes, self._bodies))
+                outputs = [name for name in proto.output if name]
+                saved = [written_type(types.get(name, onnx.TypeProto())) for name in outputs]
+                found = [value.type for value in node.results]
+                if not sizes.accepts(node, saved):
+                    raise ModelError(
+                        f"it was saved with the results {saved}, but now gives {found}"
+                    )
+                values.update(zip(outputs, node.results, strict=True))
+        with _naming(f"the guards of function {function.name!r}"):
+            function.guards = dict.fromkeys(map(sizes.guard, _metadata(graph, layout.GUARDS, [])))
+        return function
+
+
+@contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except MALFORMED as error:
+        raise ModelError(f"{place}: {describe(error)}") from None
+
+
+def _attributes(proto: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
+    return {each.name: each for each in proto.attribute}
+
+
+def _metadata(graph: onnx.GraphProto, key: str, default: object) -> Any:
+    return next((json.loads(e.value) for e in graph.metadata_props if e.key == key), default)
+
+
+def _declare_dims(graph: onnx.GraphProto, sizes: SizeReader) -> None:
+    with _naming(f"the dims of {graph.name!r}"):
+        for name, options in _metadata(graph, layout.DIMS, {}).items():
+            sizes.declare(name, options)
+
+
+def _decode_node(
+    proto: onnx.NodeProto,
+    opsets: Mapping[str, OpSet],
+    inputs: list[Any],
+    sizes: SizeReader,
+    bodies: list[Body],
+) -> Node:
+    kinds = (
+        {SaveNode.kind: SaveNode} if proto.domain == layout.DOMAIN else opsets[proto.domain].nodes
+    )
+    cls = kinds.get(proto.op_type)
+    if cls is None or not cls.is_serializable or (cls.opset is None and cls is not SaveNode):
+        raise ModelError(f"{proto.domain} has no such op; {choices(proto.op_type, kinds)}")
+    attributes = _attributes(proto)
+    predicate = inputs.pop() if attributes.pop(layout.PREDICATED, None) else None
+    groups = (
+        [*attributes.pop(layout.GROUPS).ints] if layout.GROUPS in attributes else [1] * len(inputs)
+    )
+    # An op may have gained optional inputs, and members with defaults, since the file was saved.
+    groups += [0] * (len(cls.input_fields) - len(groups))
+    pairs = zip(cls.input_fields, groups, strict=False)
+    fits = all((n >= 0 and f.variadic) or n == 1 or (n == 0 and f.optional) for f, n in pairs)
+    if not fits or len(groups) != len(cls.input_fields) or sum(groups) != len(inputs):
+        raise ModelError(f"expected the inputs {[field.name for field in cls.input_fields]}")
+    members = {
+        member.name: (
+            decode_member(member.type, attributes.pop(member.name), sizes, bodies)
+            if member.name in attributes
+            else _default(cls, opsets[proto.domain], member.name)
+        )
+        for member in cls.member_fields
+    }
+    if attributes:
+        raise ModelError(f"it has no member {', '.join(map(repr, attributes))}")
+    grouped = [field.pick(inputs, tuple(groups)) for field in cls.input_fields]
+    if not isinstance(proto.name, str):
+        raise ModelError("its name is not text")
+    sizes.prepare(cls, inputs)
+    node = cls(grouped, members, proto.name)
+    if predicate is not None:
+        sizes.require_known([predicate])
+        node.set_predicate(predicate)
+    for entry in proto.metadata_props:
+        if entry.key == layout.ORIGINS:
+            set_origins(node, map(str, json.loads(entry.value)))
+    return node
+
+
+def _default(cls: type[Node], opset: OpSet, member: str) -> object:
+    defaults = member_defaults(cls, opset)
+    if member not in defaults:
+        raise ModelError(f"member {member!r} is missing")
+    return defaults[member]
