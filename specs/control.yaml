@@ -62,16 +62,18 @@ nodes:
           count: 4
           condition: true
           state: [3]
+          arguments: [10]
           found: [steps]
           body: |
             %step = placeholder : int64[]
             %x = placeholder : float32[]
+            %limit = placeholder : float32[]
             %goes_on = placeholder : bool[]
             %next = placeholder : float32[]
             %seen = placeholder : float32[]
             function double {
               %twice = Mul(%x, 2)
-              %is_small = CmpLT(%twice, 10)
+              %is_small = CmpLT(%twice, %limit)
               Save(%is_small, %goes_on)
               Save(%twice, %next)
               Save(%x, %seen)
@@ -107,6 +109,18 @@ nodes:
               Save(%sum, %seen)
             }
         expect: {values: [16, [11, 13, 16]]}
+      - given:
+          sequences: [[1, 2, 3]]
+          arguments: [10]
+          body: |
+            %item = placeholder : float32[]
+            %factor = placeholder : float32[]
+            %scaled = placeholder : float32[]
+            function scale {
+              %product = Mul(%item, %factor)
+              Save(%product, %scaled)
+            }
+        expect: {values: [[10, 20, 30]]}
 
 rewrites:
   TakeKnownBranch:

@@ -11,10 +11,12 @@ import pytest
 
 import nodegen_runtime as rt
 from helpers import kinds, new_builder, run
+from nodegen.builders.members import MEMBER_TYPES
 from nodegen.cli import main
 from nodegen.diagnostics import Report
 from nodegen.spec import forms, schema
 from nodegen.spec.files import find_specs, read_specs
+from nodegen.testing import check
 from nodegen_runtime.ir.function import IRFunction
 from text_checks import check_round_trips, reloaded
 from type_checks import strict_mypy
@@ -317,3 +319,47 @@ def test_every_member_type_groups_and_effects_go_to_text_and_back(pack):
     g.tally(total, g.fast_relu(g.interleave(total, [g.everything(x, **members), x])[1]))
     assert reloaded(g.function, [pack]).functions["main"].nodes[0].members == members
     check_round_trips(g.function, {"x": X[0, :2], "total": np.array(1.0)}, [pack], "sink")
+
+
+@pytest.fixture
+def new_pack(folder):
+    """The older release has no functions as members, and finds no sizes."""
+    return importlib.import_module("sink_ops")
+
+
+def test_the_fixture_uses_every_member_type(new_pack):
+    used = {f.type.name for cls in new_pack.OPSET.nodes.values() for f in cls.member_fields}
+    assert used == {*MEMBER_TYPES, "custom"}
+
+
+def test_a_packs_ops_call_functions_and_find_sizes(new_pack, tmp_path):
+    inner = new_builder(new_pack.GraphBuilder)
+    inner.save("y", inner.length(inner.placeholder("x", "float64", [rt.Dim("n")]), 4))
+    g = new_builder(new_pack.GraphBuilder)
+    x = g.placeholder("x", "float64", [2, 3])
+    g.save("longer", g.iterate(g.positives(g.reshape(x, [6])), inner.function, 3))
+    g.save("trimmed", g.trim(x, ["rows", rt.Dim("columns", 3)]))
+    new_pack.onnx.save(g.function.module, tmp_path / "m.onnx")
+    saved = rt.compile(new_pack.onnx.load(tmp_path / "m.onnx").functions["main"])
+    for array, longer, trimmed in [
+        ([[1, -5, 0], [4, 0, 0]], [7, 8], [[1, -5], [4, 0]]),
+        ([[0, 0, -1], [0, 0, 0]], [], [[0, 0, -1]]),
+    ]:
+        feeds = {"x": np.float64(array)}
+        for outputs in (check_round_trips(g.function, feeds, [new_pack]), saved.run(feeds)):
+            np.testing.assert_allclose(outputs["longer"], longer)
+            assert outputs["trimmed"].tolist() == trimmed
+
+
+def test_a_function_that_does_not_fit_is_refused(new_pack):
+    inner = new_builder()
+    inner.save("y", inner.sum(inner.placeholder("x", "float32", [2]), [0]))
+    g = new_builder(new_pack.GraphBuilder)
+    with pytest.raises(rt.GraphError, match=r"Iterate: a step that gives float32\[2\] again"):
+        g.iterate(g.placeholder("x", "float32", [2]), inner.function)
+
+
+@pytest.mark.parametrize("name", ["Iterate", "Positives", "Trim"])
+def test_the_spec_tester_runs_such_ops(new_pack, name):
+    unchecked = check("sink_ops", name, draws=2, strict=True)
+    assert [gap for gap in unchecked if not gap.startswith(("export", "the gradient"))] == []

@@ -21,14 +21,14 @@ import numpy as np
 import nodegen_ops
 import nodegen_runtime as rt
 from nodegen.builders.load import load_package
-from nodegen.testing.cases import case_of, each_of
+from nodegen.testing.cases import case_of, each_of, finds_sizes, member_of
 from nodegen.testing.compare import differing, element
 from nodegen.testing.data import filled
 from nodegen.testing.draws import Drawer
 from nodegen.testing.running import Engine
 from nodegen_runtime.execution.hooks import Poison
 from nodegen_runtime.opdef import FLOAT, INT, NARROW, dtype_max, dtype_min
-from nodegen_runtime.tooling import DTYPES, is_real
+from nodegen_runtime.tooling import DTYPES, dims_in, is_real
 from nodegen_toolkit import text
 from random_graphs import SHAPES, Maker
 
@@ -107,6 +107,9 @@ class WideMaker(Maker):
         case = draft and self.runnable(case_of("nodegen_ops", op, draft))
         if not case:
             return
+        # Such a condition fails unless it ends with false elements.
+        if op.name == "Compress" and draft["condition"].size > draft["input"].shape[draft["axis"]]:
+            return
 
         def value(each, leaf):
             array = case.arrays[leaf]
@@ -121,8 +124,14 @@ class WideMaker(Maker):
         for each in op.inputs:
             given[each.name] = each_of(call.inputs[each.name], lambda n, each=each: value(each, n))
         for member in op.members:
-            datum = call.members[member.name]
-            given[member.name] = rt.TensorType(*datum) if member.type == "type" else datum
+            datum = member_of("nodegen_ops", member, call.members[member.name])
+            # Each node finds sizes of its own.
+            suffix = f"_{len(self.g.function.nodes)}"
+            if member.type == "new_dim":
+                datum += suffix
+            elif member.type == "new_dims":
+                datum = [name + suffix for name in datum]
+            given[member.name] = datum
         if op.name == "ConvertTo" and is_real(given["input"].dtype) and "int" in given["dtype"]:
             if given["input"].dtype in NARROW:
                 given["input"] = self.g.convert_to(given["input"], "float32")
@@ -130,9 +139,14 @@ class WideMaker(Maker):
             tame = self.g.clip(given["input"], 0, 100)
             given["input"] = self.g.where(self.g.isnan(tame), 0, tame)
         flag = self.random.choice(self.flags) if self.random.random() < 0.1 else None
+        flag = None if finds_sizes(op) else flag
         with self.g.predicated(flag):
             getattr(self.g, op.method)(**given)
         for result in self.g.function.nodes[-1].results:
+            if dims_in([result.type]):
+                # The other steps need arrays of a value's shape.
+                self.g.save(f"found{len(self.g.function.nodes)}", result)
+                continue
             self.keep(
                 result if flag is None else self.g.where(flag, result, self.like(result.type))
             )

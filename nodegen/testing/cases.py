@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from nodegen.model import MemberDef, NodeDef
 from nodegen.testing.evaluation import domain_of
 from nodegen_ops import GraphBuilder
 from nodegen_runtime.members import from_data
-from nodegen_runtime.tensor import Array
+from nodegen_runtime.tensor import Array, Shape
 from nodegen_toolkit import text
 
 Draft: TypeAlias = dict[str, Any]
@@ -134,6 +135,23 @@ class Case:
         for name, grad in zip(self.varied, grads, strict=True):
             g.save(gradient_name(name), grad)
         return g.function
+
+
+def known_shape(value: rt.Value) -> Shape:
+    """With 1 for each size that only a run can tell."""
+    return tuple(1 if isinstance(size, rt.Size) else size for size in value.shape)
+
+
+def known_size(value: rt.Value) -> int:
+    return math.prod(known_shape(value))
+
+
+def calls_functions(op: NodeDef) -> bool:
+    return any(member.type == "function" for member in op.members)
+
+
+def finds_sizes(op: NodeDef) -> bool:
+    return any(member.type in ("new_dim", "new_dims") for member in op.members)
 
 
 def gradient_name(leaf: str) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 import nodegen_runtime as rt
 from nodegen.model import InputDef, MemberDef, NodeDef
 from nodegen.spec.schema import WIDE
-from nodegen.testing.cases import Draft, Graph, case_of, each_of, items_of
+from nodegen.testing.cases import Draft, Graph, case_of, each_of, items_of, known_size
 from nodegen.testing.data import example_array, example_dtypes, finite_ends, type_of
 from nodegen.testing.evaluation import domain_of
 from nodegen.testing.findings import checking
@@ -76,7 +76,7 @@ class Drawer:
         self.pool.append(draft)
         graph = self.built(draft)
         for value in graph.values.values() if graph else ():
-            self._limit = max(self._limit, 2 * value.size)
+            self._limit = max(self._limit, 2 * known_size(value))
 
     def _solve(self) -> None:
         """Search for a few valid calls, which later draws can vary."""
@@ -128,9 +128,9 @@ class Drawer:
             draft = {**self._within_domains(draft), **fixed}
             graph = self.built(draft)
             values = graph.values.values() if graph else ()
-            if graph and all(value.size <= self._limit for value in values):
+            if graph and all(known_size(value) <= self._limit for value in values):
                 # Empty tensors meet most conditions, and so would crowd out the others.
-                is_empty = not all(value.size for value in values)
+                is_empty = not all(known_size(value) for value in values)
                 if not is_empty:
                     self.pool.append(draft)
                 if style == "broadcast" and len({t.shape for t in self._types(draft)}) == 1:
@@ -252,6 +252,10 @@ class Drawer:
                 return tuple(rng.choice(_FLOATS) for _ in range(length))
             case "ints" | "unsigneds" | "dims":
                 return self._integers(like.shape, member.type == "ints")
+            case "new_dim":
+                return member.name
+            case "new_dims":
+                return tuple(f"{member.name}_{i}" for i in range(rng.randrange(3)))
         cls: Any = member.custom and pkgutil.resolve_name(member.custom.path)
         if isinstance(cls, enum.EnumType) and not hasattr(cls, "from_data"):
             return rng.choice(list(cls.__members__))

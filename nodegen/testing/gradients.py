@@ -9,7 +9,7 @@ import numpy as np
 import nodegen_runtime as rt
 from nodegen.model import NodeDef
 from nodegen.testing import edges
-from nodegen.testing.cases import Case, Graph, Leaf, gradient_name, items_of, total
+from nodegen.testing.cases import Case, Graph, Leaf, gradient_name, items_of, known_shape, total
 from nodegen.testing.compare import Arrays, require_same
 from nodegen.testing.data import all_finite, random_array, type_of
 from nodegen.testing.findings import Fault, checking
@@ -48,7 +48,9 @@ class GradientCheck:
             graph = case.build()
             varied = tuple(self._differentiable(case, graph))
         weights = {
-            name: random_array(Leaf(value.type, (0.5, 2)), self._rng)
+            name: random_array(
+                Leaf(rt.TensorType(value.dtype, known_shape(value)), (0.5, 2)), self._rng
+            )
             for name, value in graph.results.items()
             if value.dtype in FLOAT
         }
@@ -131,6 +133,8 @@ class GradientCheck:
             try:
                 after = program.run({**case.feeds, name: moved})
             except rt.RunError:
+                return np.nan
+            if any(after[name].shape != results[name].shape for name in weights):
                 return np.nan
             with np.errstate(all="ignore"):
                 change = sum(((after[n] - results[n]) * w).sum() for n, w in weights.items())

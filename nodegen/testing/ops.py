@@ -13,7 +13,7 @@ from nodegen.builders.inheritance import lineage
 from nodegen.model import Example, NodeDef, OpSetDef, RandomTensor
 from nodegen.testing import edges
 from nodegen.testing.agreement import AS_BUILT, Agreement
-from nodegen.testing.cases import Call, Case, case_of, labelled
+from nodegen.testing.cases import Call, Case, calls_functions, case_of, labelled
 from nodegen.testing.compare import Arrays, differing, element, require_same, tolerance
 from nodegen.testing.data import filled, type_of
 from nodegen.testing.draws import Drawer, example_arrays, example_draft
@@ -90,7 +90,9 @@ class OpCheck:
             self._agreement.run(case, (*edges.EDGES, *huge))
             for weighted in self._weighted([case]):
                 self._agreement.run(weighted, (edges.ordinary, *edges.EDGES))
-        self._check_sizes(nonempty, draws, large)
+        # A long axis would only call the example's function more often, or unroll it as often.
+        if not calls_functions(self._op):
+            self._check_sizes(nonempty, draws, large)
 
         unchecked = [] if self._is_inherited else self._gradients.unchecked() + self._write(cases)
         if self._backend and not self._agreement.has_run_on_backend:

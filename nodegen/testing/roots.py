@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from itertools import repeat
 from random import Random
 
+from nodegen.builders.inheritance import lineage
 from nodegen.formula.expr import Expr, Form, Sort
 from nodegen.model import NodeDef, OpSetDef, RuleDef, op_call
+from nodegen.testing.cases import calls_functions, finds_sizes
 
 _ANY_NUMBER = Expr(
     Form.BUILTIN, "number", (Expr(Form.VARIABLE, "", sort=Sort.TENSOR),), Sort.TENSOR
@@ -26,8 +28,19 @@ def patterns_for(rule: RuleDef, opset: OpSetDef, rng: Random) -> Iterator[Expr]:
         for root in rule.roots
         if isinstance(root, str)
     }
-    roots = [with_trait[root] if isinstance(root, str) else [root] for root in rule.roots]
+    # A rule has its roots without their examples, and nothing else gives a function to call.
+    nodes = (op for each in lineage([opset]) for op in each.nodes)
+    callers = {(op.package, op.name): op for op in nodes if calls_functions(op)}
+    roots = [
+        (
+            with_trait[root]
+            if isinstance(root, str)
+            else [callers.get((root.package, root.name), root)]
+        )
+        for root in rule.roots
+    ]
     simple = [op for op in ops if len(op.results) == 1 and not op.results[0].variadic]
+    simple = [op for op in simple if not calls_functions(op) and not finds_sizes(op)]
     # Where the spec does not say, the function most likely looks for the pack's own ops.
     own = [op for op in simple if op.package == opset.name]
     named = [op for op in simple if op in rule.looks_for] or own
@@ -38,7 +51,10 @@ def patterns_for(rule: RuleDef, opset: OpSetDef, rng: Random) -> Iterator[Expr]:
         for each in op.inputs:
             if each.optional and rng.random() >= 0.5:
                 continue
-            if each.variadic:
+            if calls_functions(op):
+                # Only the types of an example fit its functions.
+                args[each.name] = Expr(Form.VARIABLE, "", sort=Sort.TENSOR)
+            elif each.variadic:
                 args[each.name] = Expr(Form.LIST, "", (tensor(depth), tensor(depth)), Sort.TENSORS)
             else:
                 args[each.name] = _ANY_NUMBER if args and is_chain else tensor(depth)

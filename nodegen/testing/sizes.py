@@ -9,7 +9,7 @@ from time import process_time
 from typing import NamedTuple, TypeAlias
 
 import nodegen_runtime as rt
-from nodegen.testing.cases import Case
+from nodegen.testing.cases import Case, known_shape, known_size
 from nodegen.testing.data import repeated
 from nodegen_runtime.tensor import FLOAT, Array, Shape
 
@@ -83,12 +83,12 @@ def resized(
         graph = empty.build()
     except rt.GraphError:
         return None
-    if any(value.size > most_elements for value in graph.values.values()):
+    if any(known_size(value) > most_elements for value in graph.values.values()):
         return None
     if not case.weights.keys() <= graph.results.keys():
         return None
     arrays = {name: fill(array, leaves[name].type.shape) for name, array in case.arrays.items()}
-    weights = {name: fill(w, graph.results[name].shape) for name, w in case.weights.items()}
+    weights = {name: fill(w, known_shape(graph.results[name])) for name, w in case.weights.items()}
     return replace(empty, arrays=arrays, weights=weights)
 
 

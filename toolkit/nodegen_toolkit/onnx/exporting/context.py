@@ -6,18 +6,22 @@ from typing import Any, TypeAlias, overload
 import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import payload
-from nodegen_toolkit.onnx.exporting.graph import Graph, Tensor
+from nodegen_runtime.tooling import dims_in, payload
+from nodegen_toolkit.onnx.exporting.graph import Tensor
+from nodegen_toolkit.onnx.exporting.sizes import SizedGraph
 
 OpExporter: TypeAlias = Callable[["Context", Any], Tensor | Sequence[Tensor]]
 """Takes a node of its own class and gives its results, or raises Unsupported."""
+Call: TypeAlias = Callable[[rt.Body, Sequence[Tensor]], list[Tensor]]
+"""Exports the nodes of a function that is a member, on some tensors, and gives its results."""
 
 
-class Context(Graph):
+class Context(SizedGraph):
     """The graph, and the tensor that stands for each value: `context[value]`."""
 
-    def __init__(self, opset: int, reserved: Sequence[str]) -> None:
+    def __init__(self, opset: int, reserved: Sequence[str], call: Call) -> None:
         super().__init__(opset, reserved)
+        self.call = call
         self.tensors: dict[rt.Value, Tensor] = {}
 
     @overload
@@ -41,7 +45,9 @@ def source_of(value: rt.Value) -> rt.Value:
 
 def known(value: rt.Value) -> Array | None:
     """The elements of a value that only repeats or reshapes a constant or a number."""
-    if isinstance(source_of(value).node, rt.ConstantNode | ops.SplatNode):
+    source = source_of(value).node
+    varies = dims_in([value.type, *source.members.values()])
+    if isinstance(source, rt.ConstantNode | ops.SplatNode) and not varies:
         array = payload(value)
         return rt.evaluate([value])[0] if array is None else array
     return None

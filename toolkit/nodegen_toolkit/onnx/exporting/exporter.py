@@ -1,6 +1,7 @@
 """Turns a function into a standard model, trying the ways to export each node in turn."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -11,17 +12,18 @@ import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime.editing import Transaction
 from nodegen_runtime.opdef import NARROW, Array
-from nodegen_runtime.tooling import FORMULA_ERRORS, expand
+from nodegen_runtime.tooling import FORMULA_ERRORS, bodies_in, dims_in, dims_of, expand
 from nodegen_toolkit.copies import private_copy, unused_placeholders
-from nodegen_toolkit.onnx.exporting import quantization, tensors, windows
+from nodegen_toolkit.onnx.exporting import control, quantization, searching, tensors, windows
 from nodegen_toolkit.onnx.exporting.context import Context
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY, export_formulas
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.mappings import export_mapped, mappings_of
 from nodegen_toolkit.onnx.problems import Problems
-from nodegen_toolkit.onnx.tensors import type_proto
+from nodegen_toolkit.onnx.tensors import CODES
 
 _EXPORTERS = tensors.EXPORTERS | windows.EXPORTERS | quantization.EXPORTERS
+_EXPORTERS |= searching.EXPORTERS | control.EXPORTERS
 _OPSET = 20
 """From 21 on, onnxruntime 1.32 fails to optimize some int8 models. Older ones lack Gelu."""
 _LATER_OPSETS = {
@@ -30,6 +32,7 @@ _LATER_OPSETS = {
 }
 """The element types and ops that need a later one."""
 _MAX_DEPTH = 100
+_NEEDS_NUMBERS = "it can only be exported with sizes that do not vary"
 
 
 class Exporter:
@@ -44,9 +47,12 @@ class Exporter:
         self._outputs = {save.output.name: save.input for save in saves}
         others = [node for node in self._function.effects if not isinstance(node, rt.SaveNode)]
         nodes = self._function.ordered([*(value.node for value in self._outputs.values()), *others])
-        self._context = Context(_opset_for(self._function), [*self._inputs, *self._outputs])
+        reserved = [*self._inputs, *self._outputs]
+        self._context = Context(_opset_for(self._function), reserved, self._call)
         for name, placeholder in self._function.module.placeholders.items():
             self._context.tensors[placeholder.result] = Tensor(name, placeholder.type.dtype)
+        for name, type in self._inputs.items():
+            self._context.note_shape(Tensor(name, type.dtype), type)
 
         problems = Problems("cannot export the function:")
         for name in self._inputs:
@@ -60,7 +66,7 @@ class Exporter:
                 self._export(node, 0)
             except Unsupported as error:
                 problems.add(f"{node.kind} node", node.name, str(error))
-                self._context.tensors |= {v: Tensor(v.name, v.dtype) for v in node.results}
+                self._define(node.results, [Tensor(v.name, v.dtype) for v in node.results])
         problems.raise_if_any()
         self._results = {name: self._context[value] for name, value in self._outputs.items()}
 
@@ -75,11 +81,42 @@ class Exporter:
         model.ir_version = helper.find_min_ir_version_for([opset])
         model.graph.name = self._function.name
         for name, type in self._inputs.items():
-            model.graph.input.add(name=name, type=type_proto(type))
+            model.graph.input.add(name=name, type=_type_proto(type))
         for name, value in self._outputs.items():
-            model.graph.output.add(name=name, type=type_proto(value.type))
+            model.graph.output.add(name=name, type=_type_proto(value.type))
         self._context.write(model.graph, self._results, store)
         return model
+
+    def _define(self, values: Sequence[rt.Value], tensors: Sequence[Tensor]) -> None:
+        for value, tensor in zip(values, tensors, strict=True):
+            self._context.tensors[value] = tensor
+            self._context.note_shape(tensor, value.type)
+
+    def _call(self, body: rt.Body, arguments: Sequence[Tensor]) -> list[Tensor]:
+        context, function = self._context, private_copy(body.function)
+        dims, told = dims_of(function), {}
+        for name, size in body.outer_sizes.items():
+            # If a node needs a size that nothing tells, that node is refused.
+            with suppress(Unsupported):
+                if atom := dims[name].atom:
+                    told[atom] = context.size(size)
+        outer = self._function, context.told
+        self._function, context.told = function, told
+        try:
+            placeholders = function.module.placeholders
+            self._define([placeholders[name].result for name in body.parameters], arguments)
+            saved = {node.inputs[1].name: node.inputs[0] for node in function.effects}
+            values = [saved[name] for name in body.results]
+            for node in function.ordered(value.node for value in values):
+                context.label = node.name
+                try:
+                    self._export(node, 0)
+                except Unsupported as error:
+                    place = f"{node.kind} %{node.name} of {function.name!r}"
+                    raise Unsupported(f"in {place}, {error}") from None
+            return [context[value] for value in values]
+        finally:
+            self._function, context.told = outer
 
     def _export(self, node: rt.Node, depth: int) -> None:
         if node.has_side_effects:
@@ -91,12 +128,13 @@ class Exporter:
             try:
                 found = way()
             except (Unsupported, *FORMULA_ERRORS) as error:
-                reasons.append(str(error))
+                is_refusal = isinstance(error, Unsupported) or not _varies(node)
+                reasons.append(str(error) if is_refusal else _NEEDS_NUMBERS)
             else:
-                results = [found] if isinstance(found, Tensor) else found
-                self._context.tensors.update(zip(node.results, results, strict=True))
+                self._define(node.results, [found] if isinstance(found, Tensor) else found)
                 return
-        raise Unsupported("; ".join(each for each in reasons if each != NO_WAY) or NO_WAY)
+        told = dict.fromkeys(each for each in reasons if each != NO_WAY)
+        raise Unsupported("; ".join(told) or NO_WAY)
 
     def _ways(self, node: rt.Node, depth: int) -> Iterator[Callable[[], Tensor | Sequence[Tensor]]]:
         context = self._context
@@ -140,9 +178,22 @@ class Exporter:
         return [self._context[value] for value in values]
 
 
+def _varies(node: rt.Node) -> bool:
+    return bool(dims_in([*(v.type for v in node.inputs), *node.members.values()]))
+
+
+def _type_proto(type: rt.TensorType) -> onnx.TypeProto:
+    """Runtimes take sizes of one name to be equal, so a computed size gets none."""
+    names = [str(size) if isinstance(size, rt.Size) else size for size in type.shape]
+    shape = [None if "?" in str(name) else name for name in names]
+    return helper.make_tensor_type_proto(CODES[type.dtype], shape)
+
+
 def _opset_for(function: rt.Function) -> int:
-    names = {node.kind for node in function.nodes}
-    names |= {v.dtype.name for node in function.nodes for v in (*node.inputs, *node.results)}
+    nodes = function.nodes
+    nodes += [node for body in bodies_in(nodes) for node in body.function.nodes]
+    names = {node.kind for node in nodes}
+    names |= {v.dtype.name for node in nodes for v in (*node.inputs, *node.results)}
     opset = max(_LATER_OPSETS.get(name, _OPSET) for name in {"", *names})
     if opset > onnx.defs.onnx_opset_version():
         raise rt.ModelError(

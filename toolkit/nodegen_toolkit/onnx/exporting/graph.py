@@ -1,6 +1,6 @@
 """The ONNX graph that is being written: its nodes, its constants and their element types."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper
 from onnx.defs import OpSchema
 
+from nodegen_runtime import Size, TensorType
 from nodegen_runtime.opdef import Array, DType, DTypeLike, as_dtype
 from nodegen_runtime.tooling import Names, working_dtype
 from nodegen_toolkit.onnx.schemas import official_schema
@@ -22,6 +23,8 @@ _RARELY_IMPLEMENTED = {
 }
 """Types that ONNX allows for the data of these ops, and that onnxruntime mostly lacks."""
 _SMALL = 64
+_MAX_NESTING = 30
+"""Protobuf reads no deeper subgraphs."""
 
 
 class Unsupported(Exception):
@@ -43,7 +46,7 @@ class Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
         self._small: dict[tuple[str, tuple[int, ...], bytes], Tensor] = {}
-        self._names = Names()
+        self._names, self._nesting = Names(), 0
         for name in reserved:
             self._names.unique(name)
 
@@ -149,6 +152,30 @@ class Graph:
         with np.errstate(all="ignore"):
             return self.op("Expand", self.constant(number, dtype), self.ints(shape))
 
+    def subgraph_input(self, type: TensorType) -> tuple[Tensor, onnx.ValueInfoProto]:
+        tensor = Tensor(self._names.unique(f"{self.label}.input"), type.dtype)
+        return tensor, _open_info(tensor, type)
+
+    def subgraph(
+        self,
+        name: str,
+        inputs: Sequence[onnx.ValueInfoProto],
+        types: Sequence[TensorType],
+        build: Callable[[], list[Tensor]],
+    ) -> onnx.GraphProto:
+        """A graph of the nodes that `build` adds. It gives the outputs, which have the `types`."""
+        if self._nesting == _MAX_NESTING:
+            raise Unsupported(f"its subgraphs are past the limit of {_MAX_NESTING} levels")
+        outer, label, self.nodes = self.nodes, self.label, []
+        self._nesting += 1
+        try:
+            outputs = [self.add("Identity", [each], [each.dtype])[0] for each in build()]
+            nodes = _needed(self.nodes, {each.name for each in outputs})
+        finally:
+            self.nodes, self.label = outer, label
+            self._nesting -= 1
+        return helper.make_graph(nodes, name, inputs, list(map(_open_info, outputs, types)))
+
     def write(
         self,
         graph: onnx.GraphProto,
@@ -157,6 +184,7 @@ class Graph:
     ) -> None:
         """Add what the outputs need to a graph, under their names."""
         computed = {name for node in self.nodes for name in node.output}
+        computed.difference_update(name for node in self.nodes for name in _read_inside(node))
         renamed: dict[str, str] = {}
         nodes = list(self.nodes)
         for name, tensor in outputs.items():
@@ -164,12 +192,8 @@ class Graph:
                 renamed[tensor.name] = name
             else:
                 nodes.append(helper.make_node("Identity", [tensor.name], [name], name))
-        needed, kept = {*outputs, *renamed}, []
-        for node in reversed(nodes):
-            if not needed.isdisjoint(node.output):
-                needed.update(node.input)
-                kept.append(node)
-        for node in reversed(kept):
+        needed = {*outputs, *renamed}
+        for node in _needed(nodes, needed):
             copy = graph.node.add()
             copy.CopyFrom(node)
             copy.input[:] = [renamed.get(name, name) for name in node.input]
@@ -178,6 +202,30 @@ class Graph:
             if name in needed:
                 code = CODES[array.dtype]
                 store(graph.initializer.add(name=name, data_type=code, dims=array.shape), array)
+
+
+def _needed(nodes: Sequence[onnx.NodeProto], names: set[str]) -> list[onnx.NodeProto]:
+    """Those that some tensors come from. `names` gets all that they read."""
+    kept = []
+    for node in reversed(nodes):
+        if not names.isdisjoint(node.output):
+            names.update(node.input, _read_inside(node))
+            kept.append(node)
+    return kept[::-1]
+
+
+def _read_inside(node: onnx.NodeProto) -> Iterator[str]:
+    """The names that its subgraphs read."""
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from inner.input
+            yield from _read_inside(inner)
+
+
+def _open_info(tensor: Tensor, type: TensorType) -> onnx.ValueInfoProto:
+    """A size that varies gets no name, since it may differ from one call to the next."""
+    shape = [None if isinstance(size, Size) else size for size in type.shape]
+    return helper.make_tensor_value_info(tensor.name, CODES[type.dtype], shape)
 
 
 def _formal(formals: Sequence[Any], index: int) -> Any:

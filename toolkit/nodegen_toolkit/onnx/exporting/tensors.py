@@ -22,6 +22,10 @@ _Reduction = (
 )
 
 
+def arange(c: Context, node: ops.ArangeNode) -> Tensor:
+    return c.op("Range", *(c.constant(each, "int64") for each in (0, node.count, 1)))
+
+
 def slice_(c: Context, node: ops.SliceNode) -> Tensor:
     axes = range(node.input.ndim)
     ends = [node.starts, node.ends, axes, node.steps or [1] * len(axes)]
@@ -183,6 +187,8 @@ def layer_normalization(c: Context, node: ops.LayerNormalizationNode) -> Tensor:
 
 EXPORTERS: dict[type, OpExporter] = {
     ops.SplatNode: lambda c, node: c.filled(node.shape, node.value, node.dtype),
+    ops.SizesNode: lambda c, node: c.ints(node.values),
+    ops.ArangeNode: arange,
     ops.TouchNode: lambda c, node: c.filled(node.shape, 0, node.dtype),
     ops.BroadcastNode: lambda c, node: c.op("Expand", c[node.input], c.ints(node.shape)),
     ops.ReshapeNode: lambda c, node: c.reshape(c[node.input], node.result.shape),

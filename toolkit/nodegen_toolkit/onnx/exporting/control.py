@@ -1,0 +1,56 @@
+"""The standard ops that call functions. Those become subgraphs, which read from outside."""
+
+from collections.abc import Sequence
+
+import onnx
+
+import nodegen_ops as ops
+from nodegen_runtime import Body, Size, TensorType, Value
+from nodegen_runtime.tooling import bodies_in
+from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
+from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
+
+_MOST_UNROLLED_NODES = 1000
+
+
+def branch(c: Context, node: ops.IfNode) -> list[Tensor]:
+    graphs = {
+        name: _subgraph(c, node.members[name], node.arguments)
+        for name in ("then_branch", "else_branch")
+    }
+    return c.add("If", [c[node.condition]], [value.dtype for value in node.values], **graphs)
+
+
+def loop(c: Context, node: ops.LoopNode) -> list[Tensor]:
+    body = _subgraph(c, node.body, node.arguments)
+    # ONNX's body is also given the condition.
+    condition = c.subgraph_input(TensorType("bool", ()))[1]
+    body.input.insert(1, condition)
+    given = [c[value] for value in (node.count, node.condition, *node.state)]
+    return c.add("Loop", given, [value.dtype for value in node.values], body=body)
+
+
+def scan(c: Context, node: ops.ScanNode) -> list[Tensor]:
+    length, function = node.sequences[0].shape[0], node.body.function
+    is_short = not isinstance(length, Size) and length * len(function.nodes) <= _MOST_UNROLLED_NODES
+    if is_short and not function.finders and not (length and bodies_in(function.nodes)):
+        # The lowering comes next. Runtimes do better with its plain nodes.
+        raise Unsupported("it is short enough to unroll")
+    body = _subgraph(c, node.body, node.arguments)
+    given = [c[value] for value in (*node.state, *node.sequences)]
+    dtypes = [value.dtype for value in node.values]
+    return c.add("Scan", given, dtypes, body=body, num_scan_inputs=len(node.sequences))
+
+
+def _subgraph(c: Context, body: Body, arguments: Sequence[Value]) -> onnx.GraphProto:
+    """Its inputs are the parameters before those that `arguments` stand for."""
+    if not body.is_cheap_to_copy:
+        raise Unsupported("ONNX would need a copy of a function for each of very many calls")
+    types = list(body.parameters.values())
+    inputs = [c.subgraph_input(type) for type in types[: len(types) - len(arguments)]]
+    given = [*(tensor for tensor, _ in inputs), *(c[value] for value in arguments)]
+    infos, results = [info for _, info in inputs], list(body.results.values())
+    return c.subgraph(body.function.name, infos, results, lambda: c.call(body, given))
+
+
+EXPORTERS: dict[type, OpExporter] = {ops.IfNode: branch, ops.LoopNode: loop, ops.ScanNode: scan}
