@@ -11,6 +11,8 @@ import numpy as np
 import nodegen_runtime as rt
 from nodegen.commands.subjects import TEXT_SUFFIX, Subject, choose_function, import_pack, read_text
 from nodegen.diagnostics import CommandError
+from nodegen_runtime.execution.feeds import read_sizes
+from nodegen_runtime.sizes.holders import dims_in, resolved
 from nodegen_runtime.tensor import Array, DType, dtype_max, dtype_min, is_real
 from nodegen_toolkit.files import stored_dtype
 
@@ -78,7 +80,9 @@ def feeds_for(
     8 bits cover their range.
     """
     random, feeds = np.random.default_rng(seed), dict(given)
-    for name, (dtype, shape) in inputs.items():
+    sizes = _sizes_for(inputs, given)
+    for name, type in inputs.items():
+        dtype, shape = resolved(type, sizes)
         if name in feeds:
             feeds[name] = _as_before_storing(feeds[name], dtype)
         elif is_real(dtype):
@@ -88,6 +92,14 @@ def feeds_for(
             least, greatest = (dtype_min(dtype), dtype_max(dtype)) if is_whole else (0, 1)
             feeds[name] = np.asarray(random.integers(least, greatest + 1, shape)).astype(dtype)
     return feeds
+
+
+def _sizes_for(inputs: Mapping[str, rt.TensorType], given: Mapping[str, Array]) -> dict[str, int]:
+    """Each Dim has the size that a given array tells, or else its example."""
+    examples = {name: dim.example for name, dim in dims_in(inputs.values()).items()}
+    # The run refuses the others, and says why.
+    fitting = {n: a for n, a in given.items() if n in inputs and a.ndim == inputs[n].ndim}
+    return examples | read_sizes(inputs, fitting, {})
 
 
 def _as_before_storing(array: Array, dtype: DType) -> Array:

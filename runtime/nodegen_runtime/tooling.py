@@ -1,9 +1,10 @@
 """What tools that read, write or draw any op need, beyond the top level and `opdef`."""
 
 from nodegen_runtime.errors import FORMULA_ERRORS, SizeError, choices
+from nodegen_runtime.execution.feeds import read_sizes
 from nodegen_runtime.execution.sized_frame import on_integers
 from nodegen_runtime.graph.body import bodies_in
-from nodegen_runtime.graph.resizing import dims_of, resized
+from nodegen_runtime.graph.resizing import dims_of, pruned, resized
 from nodegen_runtime.graph.signature import broadcast_shapes
 from nodegen_runtime.graph.storage import payload
 from nodegen_runtime.ir.alias import ByteRange
@@ -68,6 +69,8 @@ __all__ = [
     "opsets_of",
     "payload",
     "prober",
+    "pruned",
+    "read_sizes",
     "resized",
     "same",
     "smaller",

@@ -1,9 +1,11 @@
 """Copies of functions, for tools that must leave the user's own as it is."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array
+from nodegen_runtime.tooling import dims_of, new_dims, prober, pruned, read_sizes, resized
 
 
 def unused_placeholders(module: rt.Module) -> dict[str, rt.TensorType]:
@@ -30,3 +32,21 @@ def private_copy(
     copy = module.create_function(function.name)
     copy.add_copies(function, function.verify(), copies)
     return copy
+
+
+def fixed_copy(
+    function: rt.Function, feeds: Mapping[str, Array], externals: Mapping[str, Callable[..., Any]]
+) -> tuple[rt.Function, dict[str, int]]:
+    """A private copy for just the sizes of a run that is known to work, and those sizes."""
+    dims = dims_of(function)
+    if not dims:
+        return private_copy(function), {}
+    types = {name: node.type for name, node in function.module.placeholders.items()}
+    run = prober(function, read_sizes(types, feeds, {}), feeds, externals)
+    for node in function.ordered(function.effects):
+        if node in function.finders:
+            run.find(node)
+    found = {dim.name for node in function.finders for dim in new_dims(node)}
+    # The node that finds a size goes on naming it.
+    fixed = {n: rt.Dim(n, size, min=size) if n in found else size for n, size in run.sizes.items()}
+    return resized(pruned(function), dims | fixed), dict(sorted(run.sizes.items()))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array
-from nodegen_toolkit.copies import private_copy
+from nodegen_toolkit.copies import fixed_copy
 from nodegen_toolkit.debugging import reducing
 from nodegen_toolkit.debugging.findings import largest_error, output_line
 from nodegen_toolkit.debugging.search import Search
@@ -18,8 +18,14 @@ class Comparison:
     `output_errors` has the largest error of each output, from end to end.
     """
 
-    def __init__(self, search: Search, expected: Mapping[str, Array], progress: Progress) -> None:
-        self._search, self._progress = search, progress
+    def __init__(
+        self,
+        search: Search,
+        expected: Mapping[str, Array],
+        progress: Progress,
+        sizes: Mapping[str, int],
+    ) -> None:
+        self._search, self._progress, self._sizes = search, progress, sizes
         self.difference = search.first_difference()
         pairs = {name: (found, expected[name]) for name, found in search.run.outputs.items()}
         self.output_errors = {name: largest_error(*pair) for name, pair in pairs.items()}
@@ -46,7 +52,9 @@ class Comparison:
 
     def __str__(self) -> str:
         verdict = self.difference or "the backend agrees with the interpreter"
-        return "\n".join([str(verdict), *self._output_lines])
+        sizes = ", ".join(f"{name} = {size}" for name, size in self._sizes.items())
+        notes = [f"the function was compiled for just {sizes}"] if sizes else []
+        return "\n".join([str(verdict), *notes, *self._output_lines])
 
 
 def compare(
@@ -75,6 +83,6 @@ def compare(
     report("running the interpreter", 0, 1)
     # This also checks the feeds, and that the function itself can run.
     expected = rt.compile(function, optimize=False, externals=externals).run(feeds)
-    source = private_copy(function)
+    source, sizes = fixed_copy(function, feeds or {}, settings.externals)
     own = {name: a.copy() for name, a in (feeds or {}).items() if name in source.inputs}
-    return Comparison(Search(source, settings, own, tolerance, report), expected, report)
+    return Comparison(Search(source, settings, own, tolerance, report), expected, report, sizes)

@@ -87,6 +87,7 @@ def quantize(
 
     result = rt.Module().create_function(work.name)
     result.opsets.update(work.opsets)
+    result.guards.update(work.guards)
     placeholders = [node.result for node in work.module.placeholders.values()]
     copies: Copies = {value: result.module.adopt(value) for value in placeholders}
     rebuilder, nodes = rebuilder_for(result), work.ordered()

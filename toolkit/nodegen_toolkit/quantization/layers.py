@@ -39,7 +39,7 @@ def as_layer(node: rt.Node) -> Layer | None:
         return None
     first, *others = node.inputs
     is_plain = payload(first) is None and all(payload(value) is not None for value in others)
-    is_float = first.dtype == np.float32 and first.size > 0 and others[0].size > 0
+    is_float = first.dtype == np.float32 and first.size != 0 and others[0].size != 0
     return Layer(node, axis) if is_plain and is_float else None
 
 

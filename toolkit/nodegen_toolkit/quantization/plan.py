@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import FLOAT
-from nodegen_runtime.tooling import payload
+from nodegen_runtime.tooling import example_of, payload
 
 Product: TypeAlias = ops.ConvolutionNode | ops.MatMulNode | ops.FullyConnectedNode
 _MOVERS = ops.ReshapeNode | ops.TransposeNode | ops.SliceNode | ops.MaxPoolNode
@@ -61,7 +61,7 @@ def plan_for(function: rt.Function, keep_float: Collection[str], *, weights_only
 
 
 def _is_float(value: rt.Value) -> bool:
-    return value.dtype in FLOAT and value.size > 0
+    return value.dtype in FLOAT and value.size != 0
 
 
 def _is_product(node: rt.Node) -> bool:
@@ -79,7 +79,9 @@ def _has_weights(node: rt.Node) -> bool:
 def _is_table(node: rt.Node) -> bool:
     if not isinstance(node, ops.GatherNode) or payload(node.data) is None:
         return False
-    return node.data.ndim == 2 and node.axis in (0, -2) and node.data.size >= _LEAST_TABLE
+    return (
+        node.data.ndim == 2 and node.axis in (0, -2) and example_of(node.data.size) >= _LEAST_TABLE
+    )
 
 
 def _varying(node: rt.Node) -> list[rt.Value]:

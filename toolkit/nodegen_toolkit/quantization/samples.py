@@ -7,7 +7,7 @@ import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import FLOAT, Array
-from nodegen_runtime.tooling import choices
+from nodegen_runtime.tooling import Shape, choices
 from nodegen_toolkit.copies import unused_placeholders
 from nodegen_toolkit.quantization.options import QuantizationError
 
@@ -34,6 +34,7 @@ class Samples:
         if missing := [f"{name!r} ({t})" for name, t in self._types.items() if name not in arrays]:
             raise QuantizationError(f"samples: there are none for input {', '.join(missing)}")
         self._arrays = {name: _checked(name, arrays[name], t) for name, t in self._types.items()}
+        self._types = {name: _fed_type(t, self._arrays[name]) for name, t in self._types.items()}
         counts = {name: len(array) for name, array in self._arrays.items()}
         if len({*counts.values()}) > 1:
             raise QuantizationError(f"samples: the inputs have different numbers of them, {counts}")
@@ -62,14 +63,30 @@ class Samples:
             }
 
 
+def _fed_type(type: rt.TensorType, array: Array) -> rt.TensorType:
+    """A size that varies is that of the samples. A batch that varies is as small as it may be."""
+    if array.ndim > type.ndim:
+        return rt.TensorType(type.dtype, array.shape[1:])
+    batch = type.shape[0]
+    rows = max(batch.bounds[0], 1) if isinstance(batch, rt.Size) else batch
+    return rt.TensorType(type.dtype, (rows, *array.shape[1:]))
+
+
+def _fits(shape: Shape, wanted: Shape) -> bool:
+    pairs = zip(shape, wanted, strict=False)
+    return len(shape) == len(wanted) and all(isinstance(w, rt.Size) or s == w for s, w in pairs)
+
+
 def _checked(name: str, given: Any, type: rt.TensorType) -> Array:
     where = f"samples of {name!r}"
     try:
         array = np.asarray(given)
     except ValueError:
         raise QuantizationError(f"{where}: they differ in shape") from None
-    is_whole = array.ndim > 0 and array.shape[1:] == type.shape
-    is_rows = type.size > 0 and array.ndim == type.ndim > 0 and array.shape[1:] == type.shape[1:]
+    is_whole = array.ndim > 0 and _fits(array.shape[1:], type.shape)
+    is_rows = (
+        type.size != 0 and array.ndim == type.ndim > 0 and _fits(array.shape[1:], type.shape[1:])
+    )
     if not is_whole and not is_rows:
         shapes = [type.shape, type.shape[1:]] if type.ndim else [type.shape]
         expected = " or ".join(f"[{', '.join(map(str, ['samples', *each]))}]" for each in shapes)

@@ -127,8 +127,6 @@ class _Parser:
                 return self._bounded(function(left, right))
         except ZeroDivisionError:
             raise self.error("it divides by 0") from None
-        except OverflowError:
-            raise self.error("it can grow too large") from None
 
     def _bounded(self, size: int) -> int:
         numbers = [size.example, *size.terms.values()] if isinstance(size, Size) else [size]
