@@ -1,4 +1,4 @@
-"""Functions with sizes that vary or with functions as members, each with feeds and their results."""
+"""Functions with sizes that vary or functions as members, each with feeds and their results."""
 
 import numpy as np
 

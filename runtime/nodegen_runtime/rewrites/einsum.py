@@ -107,5 +107,5 @@ def _diagonal(g: Builder, value: Value, labels: Labels, label: str) -> tuple[Val
     size = value.shape[same[0]]
     moved = g.transpose(value, rest + same)
     merged = g.reshape(moved, [*moved.shape[: len(rest)], size ** len(same)])
-    picks = np.arange(size) * sum(size**power for power in range(len(same)))
+    picks = np.arange(size) * sum(int(size) ** power for power in range(len(same)))
     return g.gather(merged, g.constant("diagonal", picks), -1), [*(labels[i] for i in rest), label]

@@ -64,9 +64,9 @@ def sample(g: Builder, images: Value, places: Sequence[Value], mode: str, outsid
     rows = g.reshape(rows, [math.prod(rows.shape[:-1]), rows.shape[-1]])
     axes = []
     for axis, (size, x) in enumerate(zip(sizes, places, strict=True)):
-        options: Any = {"constant_values": size} if outside == "constant" else {}
+        options: Any = {"constant_values": int(size)} if outside == "constant" else {}
         sources = np.pad(np.arange(size), _MARGIN + 2, outside, **options)  # type: ignore[call-overload]
-        table = g.constant("sample.offsets", sources * math.prod(held[axis + 1 :]))
+        table = g.constant("sample.offsets", sources * int(math.prod(held[axis + 1 :])))
         x = g.clip(x, -_MARGIN, size - 1 + _MARGIN)
         base = g.round(x) if mode == "nearest" else g.floor(x)
         index = g.convert_to(g.where(g.isnan(base), -_MARGIN, base), "int64")

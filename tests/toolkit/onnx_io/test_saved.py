@@ -20,6 +20,7 @@ from nodegen_runtime.members import members_key
 from nodegen_runtime.tensor import ANY, DTYPES, NARROW
 from nodegen_toolkit.onnx import writer
 from onnx_text import needs_pinned_onnx, parse, run_main, write
+from varying_modules import branches, check_runs, expressions
 
 HERE = Path(__file__).parent
 SINK = HERE.parents[1] / "fixtures" / "sink"
@@ -74,6 +75,45 @@ def test_the_file_of_format_1_still_opens():
     np.testing.assert_allclose(outputs["dx"], [[0.5, 1.082964], [1.082964, 0.5]], 1e-5)
     assert module.placeholders["x"].trainable
     assert rt.compile(module.functions["step"]).run({"x": x})["x"].tolist() == [[0, 2], [2, 0]]
+
+
+def test_the_file_of_format_2_still_opens():
+    """It holds `branches`, with a guard."""
+    function = load(HERE / "format_2.onnx").functions["main"]
+    check_runs(function, branches()[1])
+    assert [str(guard) for guard in function.guards] == ["n >= 1"]
+
+
+@pytest.mark.parametrize("module, version", [(sample(), 1), (expressions()[0].module, 2)], ids="12")
+def test_a_module_takes_the_oldest_format_that_holds_it(tmp_path, module, version):
+    save(module, tmp_path / "m.onnx")
+    assert onnx.load(tmp_path / "m.onnx").opset_import[0].version == version
+
+
+def test_the_constants_of_a_member_go_to_the_second_file_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "INLINE_LIMIT", 3)
+    function, runs = branches()
+    assert not function.module.constants
+    for _ in range(2):
+        save(function.module, tmp_path / "m.onnx")
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".data", ".onnx"]
+    check_runs(load(tmp_path / "m.onnx").functions["main"], runs)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b'"function": 0', b'"function": 1', "'then_branch': no member function before this has"),
+        (b"2 * n + 1", b"exit(123)", "'else_branch': no dim is named 'exit'"),
+        (b'"example": 4}', b'"example":-4}', "member function 0: the dims of 'pad': Dim 'n'"),
+        (b"n >= 1", b"n <= 1", "the guards of function 'main': the examples"),
+        (b"m + n", b"m + m", "it was saved with the results"),
+    ],
+)
+def test_a_file_of_format_2_that_is_damaged(tmp_path, old, new, message):
+    (tmp_path / "m.onnx").write_bytes((HERE / "format_2.onnx").read_bytes().replace(old, new))
+    with pytest.raises(rt.ModelError, match=message):
+        load(tmp_path / "m.onnx")
 
 
 @pytest.mark.parametrize("dtypes", [ANY, pytest.param(NARROW, marks=needs_pinned_onnx)])

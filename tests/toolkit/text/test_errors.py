@@ -15,12 +15,17 @@ import nodegen_runtime as rt
 from nodegen_toolkit import text
 from nodegen_toolkit.text import tokens
 from random_graphs import random_graph
+from varying_modules import FUNCTIONS
 
 X = "%x = placeholder : float32[2]\n"
 
 
 def graph(*lines):
     return X + "function main {\n" + "\n".join(lines) + "\n}\n"
+
+
+N = "dim n\n%v = placeholder : float32[n]\n"
+KEEP = "module keep {\n" + X + "%y = placeholder : float32[2]\nfunction f {\nSave(%x, %y)\n}\n}\n"
 
 
 def ir(*lines):
@@ -93,6 +98,34 @@ BAD = {
     '%a = constant 1 : int8[]\n§%b = constant name="a" 1 : int8[]': "a constant named 'a'",
     ir("§dealloc %x"): "not allocated",
     ir() + "§ir other {": "it holds one IR function",
+    "%x = placeholder : §float32[n]": "no dim is named 'n'",
+    N + "%x = placeholder : §float32[n +]": r"in 'n \+': expected a number",
+    N + "%x = placeholder : §float32[?]": "only a Save to it can tell",
+    N + "%x = placeholder : §float32[2 * ?]": "can only be a whole size",
+    N + "%c = constant 0 : §float32[n]": "have to be numbers",
+    N + "dim §n": "declared twice",
+    "dim §n(mx=3)": "did you mean 'max'",
+    "dim n(max=3, §max=3)": "given twice",
+    "dim §n(max=3, example=4)": "`example` is an integer, from 0 to 3",
+    N + graph("Relu(%v) : §float32[n + 1]"): r"Relu gives float32\[n\] here",
+    N + graph("Splat(§[m], 0)"): "member 'shape': no dim is named 'm'",
+    N + graph('Splat(§["?1"], 0)'): r"no result before this has the size \?1",
+    N + graph("Splat([2 §* n], 0)"): "stands in quotes",
+    N + graph("assume §n > 1"): "a guard in quotes",
+    N + graph('assume §"n"'): "expected one of ==, !=",
+    N + graph('assume §"n - n == 0"'): "depends on no dim",
+    N + graph('assume §"n < 2"'): "the examples of the dims break the guard n <= 1",
+    "%o = placeholder : float32[?]\n" + graph("§Relu(%o)"): "only a Save to it can tell",
+    KEEP + "§" + KEEP: "the module 'keep' is defined twice",
+    KEEP + graph("Scan([%x], body=§keep)"): "expected a function, such as @step",
+    KEEP + graph("Scan([%x], body=§@kep)"): "did you mean 'keep'",
+    KEEP + graph("Scan([%x], body=§@keep(n=1))"): "takes no size 'n' from outside",
+    "module a {\n" + graph("Scan([%x], body=§@a)"): "no module before this is named 'a'",
+    "module a {\n§module b {": "modules do not nest",
+    "§module a {\n}": "has one function, found 0",
+    "§module a {\n" + graph(): "lacks its closing",
+    "§module a {\n" + graph("Save(%x, %x)") + "}": "cannot read and write 'x'",
+    ir('%v = view %x §at "2 * n" : float32[1]'): "no dim is named 'n'",
 }
 
 
@@ -157,6 +190,10 @@ def check_damaged(seed):
         clean = text.dumps(rt.run_passes(function, ["simplify", "lower", "graph"], "c"))
     else:
         clean = text.dumps(rt.compile(function).ir)
+    return check_damage_to(clean, rng)
+
+
+def check_damage_to(clean, rng):
     words = re.findall(r"\w+|\W", clean)
     refused = 0
     for _ in range(20):
@@ -179,6 +216,13 @@ def check_damaged(seed):
 
 def test_damaged_text():
     assert sum(map(check_damaged, range(90))) > 900
+
+
+@pytest.mark.parametrize("make", FUNCTIONS)
+def test_damaged_text_with_sizes_and_functions(make):
+    function, rng = make()[0], random.Random(0)
+    for subject in (function, rt.compile(function).ir):
+        assert sum(check_damage_to(text.dumps(subject), rng) for _ in range(2)) > 20
 
 
 if __name__ == "__main__":

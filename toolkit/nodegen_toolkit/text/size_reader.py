@@ -4,7 +4,7 @@ Everything here raises GraphError.
 """
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
@@ -20,12 +20,12 @@ from nodegen_runtime import (
     Value,
 )
 from nodegen_runtime.opdef import DType
-from nodegen_runtime.tooling import Guard, MemberType, agree, choices, same
+from nodegen_runtime.tooling import Guard, MemberType, agree, choices
 from nodegen_toolkit.text.size_parser import parse_guard, parse_size
 from nodegen_toolkit.text.size_writer import UNKNOWN
 
 NUMBER_MEMBERS = ("int", "unsigned", "float", "ints", "unsigneds", "floats", "dims")
-NEW_DIM_MEMBERS = ("new_dim", "new_dims")
+_NEW_DIM_MEMBERS = ("new_dim", "new_dims")
 _DIM_OPTIONS = ("min", "max", "example")
 
 
@@ -77,7 +77,8 @@ class SizeReader:
 
     def member(self, type: MemberType[Any], data: Any) -> Any:
         """Plain data, with a size for each text that stands where a number or a new Dim does."""
-        if type.name in NEW_DIM_MEMBERS:
+        convert: Callable[[Any], Any]
+        if type.name in _NEW_DIM_MEMBERS:
             convert = self._new_dim
         elif type.name in NUMBER_MEMBERS and self._dims:
             convert = self.size
@@ -96,7 +97,9 @@ class SizeReader:
         for name, size in zip(names, sizes, strict=True):
             if not isinstance(size, Size) and not (type(size) is int and size >= 0):
                 raise GraphError(f"expected a size for {name}, found {size!r}")
-        return body if same(sizes, body.sizes) else body.with_sizes(sizes)
+        # Nodes are equal only if they have the very same Body.
+        keys = [[getattr(size, "key", size) for size in each] for each in (sizes, body.sizes)]
+        return body if keys[0] == keys[1] else body.with_sizes(sizes)
 
     def placeholder(
         self, module: Module, name: str, written: WrittenType, *, trainable: bool

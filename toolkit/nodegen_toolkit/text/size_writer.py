@@ -12,6 +12,7 @@ from nodegen_runtime import (
     Function,
     GraphError,
     ModelError,
+    Node,
     PlaceholderNode,
     SaveNode,
     Size,
@@ -107,15 +108,15 @@ def dim_options(dim: Dim) -> dict[str, int]:
     return {key: end for key, end in bounds.items() if end is not None} | {"example": dim.example}
 
 
-def require_saved_first(placeholders: Iterable[object], functions: Iterable[Function]) -> None:
+def require_saved_first(storage: Iterable[Node], functions: Iterable[Function]) -> None:
     """Raise ModelError unless a Save tells each computed size of a placeholder before its use."""
-    waiting: dict[object, PlaceholderNode] = {
+    waiting: dict[Node, PlaceholderNode] = {
         node: node
-        for node in placeholders
+        for node in storage
         if isinstance(node, PlaceholderNode)
         and any(isinstance(size, Size) and UNKNOWN in str(size) for size in node.type.shape)
     }
-    read = set()
+    read: set[Node] = set()
     for function in functions if waiting else ():
         for node in function.ordered():
             is_save = isinstance(node, SaveNode)

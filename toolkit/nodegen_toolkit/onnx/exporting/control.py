@@ -8,6 +8,7 @@ import nodegen_ops as ops
 from nodegen_runtime import Body, Size, TensorType, Value
 from nodegen_runtime.tooling import bodies_in
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
+from nodegen_toolkit.onnx.exporting.formulas import NO_WAY
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 
 _MOST_UNROLLED_NODES = 1000
@@ -35,7 +36,7 @@ def scan(c: Context, node: ops.ScanNode) -> list[Tensor]:
     is_short = not isinstance(length, Size) and length * len(function.nodes) <= _MOST_UNROLLED_NODES
     if is_short and not function.finders and not (length and bodies_in(function.nodes)):
         # The lowering comes next. Runtimes do better with its plain nodes.
-        raise Unsupported("it is short enough to unroll")
+        raise Unsupported(NO_WAY)
     body = _subgraph(c, node.body, node.arguments)
     given = [c[value] for value in (*node.state, *node.sequences)]
     dtypes = [value.dtype for value in node.values]
