@@ -143,6 +143,9 @@ def test_computed_sizes(make_pack, tmp_path):
     for way in FILES:
         check_runs(way(g.function, tmp_path, pack), runs)
 
+    twice = g.inner(inner)
+    assert g.inner(twice).shape != twice.shape and g.inner(inner).shape == twice.shape
+
     stray = new_builder()
     stray.splat((size,), 0)
     g.relu(g.placeholder("z", "float32", (size,)))

@@ -479,7 +479,9 @@ class _Inference(NamedTuple):
 
     def __repr__(self) -> str:
         keys = [dim.key for dim in self.dims.values()]
-        return f"{self.op}{self.types}{self.groups}{self.members}{keys}"
+        # All computed sizes print alike, so only the hash tells those among the operands apart.
+        contents = hash((self.types, members_key(self.members)))
+        return f"{self.op}{self.types}{self.groups}{self.members}{keys}{contents}"
 
 
 class Walker:
