@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from nodegen_runtime.errors import GraphError
@@ -20,6 +20,8 @@ from nodegen_runtime.tensor import DType, TensorType
 
 OpenType: TypeAlias = tuple[DType, tuple[Any, ...]]
 """An element type and a shape, which has None for each size that only a run can tell."""
+MAX_DEPTH = 32
+_MOST_REPEATS = 64
 
 
 class Body(HoldsSizes):
@@ -33,6 +35,13 @@ class Body(HoldsSizes):
         # Its guards are not those of whatever function is being built around it.
         with Recording():
             self.function = pruned(function)
+        inner = _members_of(self.function.nodes)
+        self._depth: int = 1 + max((each._depth for each in inner), default=0)
+        self._calls: int = sum(1 + each._calls for each in inner)
+        if self._depth > MAX_DEPTH:
+            raise GraphError(
+                f"{function.name!r} is past the limit of {MAX_DEPTH} levels of functions as members"
+            )
         if others := [node for node in self.function.effects if type(node) is not SaveNode]:
             raise GraphError(f"a function that is a member only saves, but this has {others[0]}")
         written = self.function.outputs
@@ -51,15 +60,20 @@ class Body(HoldsSizes):
         """What the Dims that it takes from the function around it stand for there."""
         return dict(zip(self._outer_names, self.sizes, strict=True))
 
+    @property
+    def is_cheap_to_copy(self) -> bool:
+        """False if it calls the same functions from so many places that copies would multiply."""
+        return self._calls <= _MOST_REPEATS + len(bodies_in(self.function.nodes))
+
     def with_sizes(self, sizes: tuple[Any, ...]) -> Body:
         other = copy.copy(self)
         other.sizes = sizes
         return other
 
-    def with_function(self, function: Function) -> Body:
-        """A body for another form of its function, in the same place."""
-        other, outer = Body(function), self.outer_sizes
-        return other.with_sizes(tuple(outer.get(dim.name, dim) for dim in other.sizes))
+    def in_place_of(self, other: Body) -> Body:
+        """With the outer sizes of another body, whose function this is another form of."""
+        outer = other.outer_sizes
+        return self.with_sizes(tuple(outer.get(n, size) for n, size in self.outer_sizes.items()))
 
     def result_types(self, arguments: Sequence[OpenType]) -> list[OpenType]:
         """Raises GraphError unless the arguments fit the parameters."""
@@ -102,6 +116,24 @@ class Body(HoldsSizes):
 
     def __repr__(self) -> str:
         return f"<function {self.function.name!r} of {len(self.function.nodes)} nodes>"
+
+
+def bodies_in(nodes: Iterable[Node]) -> list[Body]:
+    """A Body for each function that some nodes call, however deep, after those that it calls."""
+    found: dict[Function, Body] = {}
+
+    def visit(callers: Iterable[Node]) -> None:
+        for body in _members_of(callers):
+            if body.function not in found:
+                visit(body.function.nodes)
+                found[body.function] = body
+
+    visit(nodes)
+    return list(found.values())
+
+
+def _members_of(nodes: Iterable[Node]) -> list[Body]:
+    return [node.members[field.name] for node in nodes for field in node._function_fields]
 
 
 def _known(shape: tuple[Any, ...], sizes: Mapping[str, Any]) -> tuple[Any, ...]:
