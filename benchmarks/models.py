@@ -3,6 +3,7 @@
 `python benchmarks/models.py --chart` also redraws the chart of docs/c-backend.md.
 """
 
+import inspect
 import json
 import os
 import subprocess
@@ -94,13 +95,14 @@ def session_time(name: str, path: str) -> float:
     return seconds(partial(session, path))
 
 
+def high_water() -> int:
+    """The process's peak bytes. Unlike getrusage's figure, it is not inherited from the parent."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+
 def peak_memory(name: str, path: str) -> tuple[int, int]:
     """The bytes by which loading, compiling and running outgrow an idle process, and the arena."""
     import onnx  # noqa: F401
-
-    def high_water() -> int:
-        # Unlike getrusage's figure, this one is not inherited from the parent.
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
 
     idle = high_water()
     program = rt.compile(load(name, path))
@@ -109,7 +111,8 @@ def peak_memory(name: str, path: str) -> tuple[int, int]:
 
 
 def in_new_process(work: Callable[[str, str], Any], name: str, path: str, **variables: str) -> Any:
-    code = f"import json, sys, models; print(json.dumps(models.{work.__name__}(*sys.argv[1:])))"
+    module = Path(inspect.getfile(work)).stem
+    code = f"import json, sys, {module}; print(json.dumps({module}.{work.__name__}(*sys.argv[1:])))"
     command, here = [sys.executable, "-c", code, name, path], Path(__file__).parent
     return json.loads(subprocess.check_output(command, cwd=here, env=os.environ | variables))
 

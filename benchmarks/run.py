@@ -4,8 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+NAMES = ["generator", "compiler", "elements", "models", "varying", "quantized"]
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["generator", "compiler", "elements", "models", "quantized"]:
+    for name in sys.argv[1:] or NAMES:
         print(f"\n{name}", flush=True)
         # A process each, so that none inherits another's heap or threads.
         command = [sys.executable, "-c", f"import {name}; {name}.main()"]

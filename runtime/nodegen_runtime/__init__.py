@@ -3,7 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from nodegen_runtime.errors import CompileError, GraphError, ModelError, NodegenError, RunError
+from nodegen_runtime.errors import (
+    CompileError,
+    GraphError,
+    ModelError,
+    NodegenError,
+    RunError,
+    SizeError,
+)
 from nodegen_runtime.graph.body import Body
 from nodegen_runtime.graph.module import Function, Module
 from nodegen_runtime.graph.node import Node, Value, Walker
@@ -112,6 +119,7 @@ __all__ = [
     "RunError",
     "SaveNode",
     "Size",
+    "SizeError",
     "Statistics",
     "TensorType",
     "TensorViewInst",

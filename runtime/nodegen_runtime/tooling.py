@@ -1,6 +1,6 @@
 """What tools that read, write or draw any op need, beyond the top level and `opdef`."""
 
-from nodegen_runtime.errors import FORMULA_ERRORS, SizeError, choices
+from nodegen_runtime.errors import FORMULA_ERRORS, choices
 from nodegen_runtime.execution.feeds import read_sizes
 from nodegen_runtime.execution.sized_frame import on_integers
 from nodegen_runtime.graph.body import bodies_in
@@ -44,7 +44,6 @@ __all__ = [
     "Prober",
     "Recording",
     "Shape",
-    "SizeError",
     "agree",
     "as_shape",
     "bodies_in",

@@ -138,9 +138,9 @@ def test_a_run_that_outgrows_its_memory_changes_the_state_once():
     g.measure(g.mul(total, 100_000), size)
     g.save("steps", g.arange(size))
     bindings = rt.Bindings()
-    bindings[total] = np.array(1)
+    bindings["total"] = np.array(1)
     steps = rt.compile(g.function).run({}, bindings)["steps"]
-    assert (bindings[total], len(steps)) == (2, 100_000)
+    assert (bindings["total"], len(steps)) == (2, 100_000)
 
 
 def test_a_found_size_past_its_bound():

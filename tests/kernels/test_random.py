@@ -32,10 +32,10 @@ def test_a_bound_state_goes_on_where_the_last_run_stopped(backend):
     g.save("numbers", numbers)
     g.save(held, following)
     program, bindings = rt.compile(g.function, backend), rt.Bindings()
-    bindings[held] = state(7)
+    bindings["state"] = state(7)
     found = np.concatenate([program.run({}, bindings)["numbers"] for _ in range(4)])
     at_once = run(lambda g, state: g.random_uniform(state, [12])[0], state(7))
-    assert found.tolist() == at_once.tolist() and bindings[held].tolist() == [7, 12]
+    assert found.tolist() == at_once.tolist() and bindings["state"].tolist() == [7, 12]
 
 
 def test_dropout_keeps_the_mean_and_passes_gradients_through_the_same_mask():

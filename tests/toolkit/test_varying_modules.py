@@ -13,7 +13,7 @@ import nodegen_runtime as rt
 from helpers import new_builder
 from nodegen.cli import main
 from nodegen_ops.onnx import export, load, save
-from nodegen_runtime.tooling import SizeError
+from nodegen_runtime import SizeError
 from nodegen_toolkit import debugging, quantization, text
 from nodegen_toolkit.copies import private_copy
 from text_checks import reloaded

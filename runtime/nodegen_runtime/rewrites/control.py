@@ -8,6 +8,7 @@ from nodegen_runtime.graph.body import Body
 from nodegen_runtime.graph.module import Module
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.sizes.recording import Recording
 
 if TYPE_CHECKING:
     from nodegen_runtime.rewrites.protocols import Builder
@@ -58,7 +59,9 @@ def move_constants_in(g: Builder, node: Node) -> list[Value] | None:
         if isinstance(member, Body):
             if not member.is_cheap_to_copy:
                 return None
-            members[name] = _with_constants(member, arguments)
+            # The guards that copying leaves are on the body's sizes, and not on the caller's.
+            with Recording():
+                members[name] = _with_constants(member, arguments)
     return g.create(type(node), [*others, varying], members).results
 
 

@@ -37,7 +37,7 @@ def test_a_loop_with_a_condition_a_growing_state_and_a_branch_inside(tmp_path, e
     <bool yes = {1}, int64[1] zero = {0}, int64[1] one = {1}, float nothing = {0}> {
         first = Slice(x, zero, one)
         grown, sums = Loop(count, yes, first) <
-            body = step (int64 i, bool going, float[k,2] rows) => (bool on, float[] more, float sum) {
+            body = step (int64 i, bool go, float[k,2] rows) => (bool on, float[] more, float sum) {
                 start = Unsqueeze(i, zero) end = Add(start, one) row = Slice(x, start, end)
                 total = ReduceSum<keepdims=0>(row) is_positive = Greater(total, nothing)
                 added = If(is_positive) <

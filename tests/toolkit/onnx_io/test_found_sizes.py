@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nodegen_runtime as rt
-from nodegen_ops.onnx import backend, load
+from nodegen_ops.onnx import load
 from onnx_text import check_on_each_input, parse, write
 
 RANDOM = np.random.default_rng(0)
@@ -82,9 +82,6 @@ def test_resizing_by_a_scale(tmp_path, mode, scale):
 
 
 def test_a_loaded_model_says_when_a_computed_size_is_negative(tmp_path):
-    model = parse("g (float[6] x, int64[2] shape) => (float[] y) { y = Reshape(x, shape) }")
-    feeds = {"x": floats(6), "shape": np.array([-1, 2])}
-    assert backend.prepare(model).run(feeds)[0].shape == (3, 2)
     text = "g (int64[1] shape) => (float[] y) { y = ConstantOfShape(shape) }"
     program = rt.compile(load(write(tmp_path, text)).functions["main"])
     with pytest.raises(rt.RunError, match="a size is not negative, found -2"):
@@ -93,5 +90,6 @@ def test_a_loaded_model_says_when_a_computed_size_is_negative(tmp_path):
 
 def test_a_loaded_model_takes_a_shape_as_an_input(tmp_path):
     model = parse("g (float[6] x, int64[2] shape) => (float[] y) { y = Reshape(x, shape) }")
-    inputs = [{"x": floats(6), "shape": np.array(shape)} for shape in [(2, 3), (3, 2), (1, 6)]]
+    shapes = [(2, 3), (3, 2), (1, 6), (-1, 2), (0, -1)]
+    inputs = [{"x": floats(6), "shape": np.array(shape)} for shape in shapes]
     check_on_each_input(tmp_path, model, inputs, {})

@@ -8,6 +8,7 @@ from nodegen_runtime.opdef import INT, Array, DType
 from nodegen_runtime.tooling import Recording, dims_in, payload
 from nodegen_toolkit.onnx.finding import SizeFinder
 from nodegen_toolkit.onnx.shape_arithmetic import (
+    Unknown,
     as_objects,
     has_unknowns,
     is_followed,
@@ -83,6 +84,10 @@ class KnownValues:
         """The elements as integers and sizes, if they all follow from shapes and constants."""
         elements = self._elements(value)
         return None if elements is None or has_unknowns(elements) else elements
+
+    def is_unknown(self, value: Value) -> bool:
+        elements = None if self.is_fixed(value) else self._elements(value)
+        return elements is not None and all(isinstance(each, Unknown) for each in elements.flat)
 
     def _elements(self, value: Value, *, counts_steps: bool = False) -> Array | None:
         """As integers, sizes and unknowns. None if there are many, or fractions."""

@@ -142,6 +142,10 @@ class Operator:
         what = f"input {self._label(key)}"
         return self._known.numbers(value, what).reshape(-1).tolist()
 
+    def is_unknown(self, value: Value) -> bool:
+        """Whether only a run can tell any of its elements."""
+        return self._known.is_unknown(value)
+
     def known_sizes(self, value: Value) -> Array | None:
         """The elements as integers and sizes, if they follow from shapes and constants."""
         return self._known.sizes(value)

@@ -46,6 +46,11 @@ class Outline:
 
     def body(self, name: str, arguments: Sequence[Value]) -> Body:
         """Its parameters are the stand-ins, and then `arguments`, which include all it captured."""
+        # Checking the types again would leave their guards with the function around it.
+        with Recording():
+            return Body(self._copied(name, arguments))
+
+    def _copied(self, name: str, arguments: Sequence[Value]) -> Function:
         function = Module().create_function(name)
         module = function.module
         given = [*self.parameters, *arguments]
@@ -58,7 +63,7 @@ class Outline:
         for number, value in enumerate(self.results):
             target = module.create_placeholder(f"output{number}", *value.type)
             function.add(SaveNode((mapping.get(value) or module.adopt(value), target)))
-        return Body(function)
+        return function
 
     def remove(self) -> None:
         for node in reversed(self._nodes):

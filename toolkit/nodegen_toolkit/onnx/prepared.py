@@ -15,9 +15,9 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from nodegen_runtime import Dim, ModelError, Program, RunError, compile
+from nodegen_runtime import Dim, ModelError, Program, RunError, SizeError, compile
 from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import Shape, SizeError, choices
+from nodegen_runtime.tooling import Shape, choices
 from nodegen_toolkit.onnx import files
 from nodegen_toolkit.onnx.dialect import Dialect
 from nodegen_toolkit.onnx.importer import Importer

@@ -7,19 +7,45 @@ import math
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError
 from nodegen_runtime.opdef import require
-from nodegen_runtime.tooling import as_shape, broadcast_shapes, same
+from nodegen_runtime.tooling import as_shape, broadcast_shapes, example_of, same
 from nodegen_toolkit.onnx.converters.common import axes_of, reshape
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 
 def reshape_to(g: GraphBuilder, op: Operator) -> Outputs:
-    x, dims = op[0], op.sizes("shape")
+    x = op[0]
+    if op[1].ndim == 1 and op.is_unknown(op[1]):
+        return g.reshape(x, _measured_shape(g, op))
+    dims = op.sizes("shape")
     if not op.attr("allowzero"):
         require(0 not in dims[x.ndim :], "a dimension of the input for each 0 in the shape")
         for axis, (dim, size) in enumerate(zip(dims, x.shape, strict=False)):
             if not same(dim, size) and dim == 0:
                 dims[axis] = size
     return reshape(g, x, dims)
+
+
+def _measured_shape(g: GraphBuilder, op: Operator) -> list[int]:
+    """Each run replaces a 0 or a -1 by what it stands for, so one program serves all shapes."""
+    x, dims, rank = op[0], op[1], op[1].size
+    if not op.attr("allowzero"):
+        given = op.of_sizes((x.shape + (0,) * rank)[:rank], (rank,))
+        dims = g.where(g.eq(dims, 0), given, dims)
+    is_open = g.eq(dims, -1)
+    others = g.maximum(g.prod(g.where(is_open, 1, dims), [0]), 1)
+    dims = g.where(is_open, g.div(g.scalar(x.size, "int64"), others), dims)
+    items = [g.reshape(g.slice(dims, [axis], [axis + 1]), ()) for axis in range(rank)]
+    guesses = _factors(example_of(x.size), rank)
+    return [op.finder.count(item, "measured", n) for item, n in zip(items, guesses, strict=True)]
+
+
+def _factors(total: int, count: int) -> list[int]:
+    """Examples for the sizes of a shape, as far from 1 as they easily get."""
+    factors = []
+    for _ in range(count - 1):
+        factors.append(next((n for n in range(2, 100) if total % n == 0 and n < total), 1))
+        total //= factors[-1]
+    return [*factors, total][:count]
 
 
 def flatten(g: GraphBuilder, op: Operator) -> Outputs:
