@@ -34,7 +34,7 @@ MODULES = [
     "nodegen_toolkit.text",
 ]
 CONSTRUCTED = {
-    *("TensorType", "Module", "Bindings", "IRFunction", "CBackend", "Transaction"),
+    *("Dim", "Body", "TensorType", "Module", "Bindings", "IRFunction", "CBackend", "Transaction"),
     *("GraphPass", "IRPass", "RuleStage", "Statistics"),
     *("Accelerator", "Simulator", "Slots", "Region"),
     # By generated code
@@ -66,6 +66,7 @@ def documented_members():
     examples = [g, x, g.function, g.function.module, program, program.ir, rt.IRGen(g.function, {})]
     examples += [nodegen_ops.IRBuilder(program.ir), rt.Profile(rt.Executor())]
     examples += [rt.Statistics(), program.plan, rt.Pass("name")]
+    examples += [rt.Dim("n"), rt.Dim("n") + 1, rt.Body(g.function)]
     holders = {name: getattr(rt, name) for name in rt.__all__}
     holders |= {type(each).__name__: each for each in examples}
     holders |= {"Node": g.function.nodes[0], "Instruction": program.ir.body[0]}

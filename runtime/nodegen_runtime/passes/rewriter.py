@@ -169,9 +169,11 @@ class Rewriter:
                 builder._has_lost_a_number = False
                 with Recording() if self._recording else _NO_RECORDING as attempt:
                     values = _replacement(rule, builder, node)
-                if values and not (builder._has_lost_a_number or leaves_range(transaction.added)):
-                    if attempt is None or self._adopts(attempt):
-                        break
+                if not values or builder._has_lost_a_number or leaves_range(transaction.added):
+                    transaction.roll_back()
+                    continue
+                if attempt is None or self._adopts(attempt):
+                    break
                 transaction.roll_back()
             else:
                 return
