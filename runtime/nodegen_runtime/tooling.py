@@ -26,7 +26,7 @@ from nodegen_runtime.passes.probing import Prober
 from nodegen_runtime.sizes.holders import agree, dims_in, same
 from nodegen_runtime.sizes.polynomials import Atom
 from nodegen_runtime.sizes.recording import Recording
-from nodegen_runtime.sizes.size import Guard, example_of, larger, smaller
+from nodegen_runtime.sizes.size import Guard, example_of
 from nodegen_runtime.tensor import DTYPES, MAX_RANK, Shape, as_shape, is_real, working_dtype
 
 __all__ = [
@@ -60,7 +60,6 @@ __all__ = [
     "interface_of",
     "ir_dims",
     "is_real",
-    "larger",
     "member_defaults",
     "members_key",
     "new_dims",
@@ -72,7 +71,6 @@ __all__ = [
     "read_sizes",
     "resized",
     "same",
-    "smaller",
     "to_data",
     "typed_formula",
     "uses_device_memory",

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from nodegen_runtime import GraphError, Size
-from nodegen_runtime.tooling import Guard, Recording, larger, smaller
+from nodegen_runtime.standard import larger, smaller
+from nodegen_runtime.tooling import Guard, Recording
 
 MAX_LENGTH = 4_000
 MAX_DEPTH = 64
