@@ -43,7 +43,7 @@ def fixed_copy(
         return private_copy(function), {}
     types = {name: node.type for name, node in function.module.placeholders.items()}
     run = prober(function, read_sizes(types, feeds, {}), feeds, externals)
-    for node in function.ordered(function.effects):
+    for node in function.ordered():
         if node in function.finders:
             run.find(node)
     found = {dim.name for node in function.finders for dim in new_dims(node)}

@@ -48,7 +48,7 @@ nodes:
     let:
       with_l1: gradient + l1_decay * sign(weight) if l1_decay != 0 else gradient
       decayed: with_l1 + l2_decay * weight if l2_decay != 0 else with_l1
-      descent: decayed * (learning_rate * (-1 / batch_size))
+      descent: decayed * (learning_rate * convert_to(-1 / splat([], batch_size, float64), T))
       change: descent if velocity is None else momentum * velocity + descent
     results:
       updated: T[*shape]

@@ -202,6 +202,7 @@ class SGDNode(rt.Node):
         return (rt.TensorType(sig["T"], sig["shape"]), rt.TensorType(sig["T"], sig["shape"]))
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
         with_l1 = (
             g.add(self.gradient, g.mul(self.l1_decay, g.sign(self.weight)))
             if self.l1_decay != 0
@@ -210,7 +211,16 @@ class SGDNode(rt.Node):
         decayed = (
             g.add(with_l1, g.mul(self.l2_decay, self.weight)) if self.l2_decay != 0 else with_l1
         )
-        descent = g.mul(decayed, g.mul(self.learning_rate, -1 / self.batch_size))
+        descent = g.mul(
+            decayed,
+            g.mul(
+                self.learning_rate,
+                g.convert_to(
+                    g.div(-1, g.splat(shape=(), value=self.batch_size, dtype="float64")),
+                    dtype=sig["T"],
+                ),
+            ),
+        )
         change = (
             descent
             if self.velocity is None

@@ -102,7 +102,10 @@ class Body(HoldsSizes):
     def inlined(self, function: Function, arguments: Sequence[Value]) -> list[Value]:
         """Build its nodes in another function, on some values. Gives the results."""
         if self.function.finders:
-            raise GraphError(f"{self.function.name!r} finds sizes, which it could not do twice")
+            raise GraphError(
+                f"the function {self.function.name!r} finds sizes, so it cannot be inlined or "
+                "differentiated"
+            )
         placeholders = self.function.module.placeholders
         pairs = zip(self.parameters, arguments, strict=True)
         mapping = {placeholders[name].result: value for name, value in pairs}

@@ -265,7 +265,7 @@ class Node:
             # The table would keep a function's constants alive.
             if not self._function_fields:
                 self._memo[key] = found
-        if found.guards and (recording := current_recording()) is not None:
+        if found.guards and (recording := current_recording()) and recording.keeps_inferred:
             recording.guards.update(found.guards)
         return found
 

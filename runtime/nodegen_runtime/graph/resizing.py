@@ -44,14 +44,15 @@ def require_guards(function: Function, sizes: Mapping[str, Any]) -> None:
 
 
 def pruned(function: Function) -> Function:
-    """A copy in a module of its own, with all placeholders, but only the nodes that count."""
+    """A copy in a module of its own, with all placeholders, but only the nodes that count.
+
+    A node that finds a size counts even if nothing uses it, since other nodes may rest on a guard.
+    """
     copy = Module().create_function(function.name)
     storage = [node.result for node in function.module.placeholders.values()]
     mapping = {value: copy.module.adopt(value) for value in storage}
-    needed = set(function.ordered(function.effects))
+    needed = set(function.ordered([*function.effects, *function.finders]))
     copy.add_copies(function, [node for node in function.verify() if node in needed], mapping)
-    gone = found_dims(function).keys() - found_dims(copy).keys()
-    copy.guards = {guard: None for guard in copy.guards if gone.isdisjoint(guard.size.dims)}
     return copy
 
 

@@ -52,6 +52,10 @@ class _Scheduler:
             self.after_effect.add(node)
 
     def run(self) -> list[Node]:
+        # A found size may break a guard, on which nodes rest that do not read it.
+        for finder in self.function.finders:
+            if finder in self.bytes and finder not in self.after_effect:
+                self._demand(finder)
         overwritten = set()
         for effect in self.function.effects:
             for source in self.sources[effect]:

@@ -14,12 +14,13 @@ class Recording:
 
     `guards` collects what other sizes must satisfy to give the same answers. Where the code only
     gains from knowing that sizes are equal, `seeks_equals=False` has `==` say so only if they
-    always are, and record nothing.
+    always are, and record nothing. Code that builds a graph for good needs no guards from type
+    inference, which runs again for each variant, and says `keeps_inferred=False`.
     """
 
-    def __init__(self, *, seeks_equals: bool = True) -> None:
+    def __init__(self, *, seeks_equals: bool = True, keeps_inferred: bool = True) -> None:
         self.guards: dict[Any, None] = {}
-        self.seeks_equals = seeks_equals
+        self.seeks_equals, self.keeps_inferred = seeks_equals, keeps_inferred
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)

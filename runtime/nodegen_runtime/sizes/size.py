@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -18,6 +19,11 @@ _USUAL_EXAMPLES = (120, 168, 264, 312, 408, 456)
 _LARGEST_BOUND = 1 << 59
 _MOST_CHOICES = 5
 """The work on the bounds of a size doubles with each `max` or `min` that is looked into."""
+_KNOWING_PACKAGES = {
+    *("nodegen", "nodegen_runtime", "nodegen_toolkit", "nodegen_ops"),
+    *("nodegen_c_ops", "nodegen_c_reference", "jinja2", *sys.stdlib_module_names),
+}
+"""Those that hash a size as an expression, or do so on our behalf."""
 Number = TypeVar("Number", bound=float | None)
 RELATIONS: dict[str, Callable[[int, int], bool]] = {
     "==": operator.eq,
@@ -200,6 +206,11 @@ class Size(_Integer):
         return _decide(difference, "==")
 
     def __hash__(self) -> int:
+        """A pack's code that looks a size up in a table or a cache takes it for a plain number."""
+        if current_recording() is not None:
+            package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+            if package not in _KNOWING_PACKAGES:
+                return hash(int(self))
         return hash(self.key)
 
     def __ge__(self, other: Any) -> bool:

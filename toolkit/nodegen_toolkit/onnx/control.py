@@ -14,7 +14,7 @@ from nodegen_ops import GraphBuilder, IfNode, LoopNode
 from nodegen_runtime import Body, ModelError, Size, TensorType, Value
 from nodegen_runtime.opdef import dtype_max, require
 from nodegen_runtime.standard import axis_index, larger, open_branch_types, open_loop_types
-from nodegen_runtime.tooling import example_of, same
+from nodegen_runtime.tooling import Recording, example_of, same
 from nodegen_toolkit.onnx.converters.common import MOST_UNROLLED, reshape, slice_axis
 from nodegen_toolkit.onnx.operator import Operator
 from nodegen_toolkit.onnx.outlining import Outline
@@ -36,10 +36,8 @@ Steps: TypeAlias = Generator[Subgraph, list[Value], T]
 Inlining: TypeAlias = Steps[list[Value]]
 
 
-def _outlined(
-    op: Operator, outline: Outline, subgraph: Subgraph, step: Value | None = None
-) -> Steps[list[Value]]:
-    """The caller closes the outline."""
+def _outlined(op: Operator, subgraph: Subgraph, step: Value | None = None) -> Inlining:
+    """Build a subgraph that is to become a function."""
     random_state = op.random.state
     with op.finder.in_subgraph(step):
         results = yield subgraph
@@ -52,13 +50,29 @@ def _outlined(
 
 
 def if_(g: GraphBuilder, op: Operator) -> Inlining:
+    """Both branches stay if they can. Taking one by its example leaves a guard."""
     branches = op.attr("then_branch"), op.attr("else_branch")
-    if op.is_constant(op[0]) or _follows_from_sizes(op, branches):
-        return (yield Subgraph(branches[not op.array(0).item()], []))
+    with Recording() as recording:
+        follows_from_sizes = op.is_constant(op[0]) or op.known_sizes(op[0]) is not None
+    if not follows_from_sizes or (recording.guards and not op.finder.is_probing):
+        may_guard = follows_from_sizes or op.finder.is_probing
+        if results := (yield from _both(g, op, branches, is_trial=may_guard)):
+            return results
+    if follows_from_sizes:
+        condition = op.array(0).item()
+    else:
+        condition = op.finder.count(g.convert_to(reshape(g, op[0], ()), "int64"), "condition")
+    return (yield Subgraph(branches[not condition], []))
+
+
+def _both(
+    g: GraphBuilder, op: Operator, branches: Sequence[GraphProto], *, is_trial: bool
+) -> Inlining:
+    """A trial gives no values if a branch refuses the examples, or the two differ in rank."""
     outlines = []
     for graph in branches:
         outlines.append(Outline(g.function))
-        outlines[-1].close((yield from _outlined(op, outlines[-1], Subgraph(graph, []))))
+        outlines[-1].close((yield from _outlined(op, Subgraph(graph, [], is_trial))))
     arguments = list(dict.fromkeys(value for each in outlines for value in each.captured))
     bodies = {
         name: outline.body(name, arguments)
@@ -66,19 +80,12 @@ def if_(g: GraphBuilder, op: Operator) -> Inlining:
     }
     for outline in reversed(outlines):
         outline.remove()
+    first, second = ([value.ndim for value in each.results] for each in outlines)
+    if is_trial and (not first or first != second):
+        return []
     types = open_branch_types([value.type for value in arguments], *bodies.values())
     inputs = [reshape(g, op[0], ()), arguments]
     return op.finder.add(IfNode, inputs, bodies, {"found": _open_sizes(types)}).results
-
-
-def _follows_from_sizes(op: Operator, branches: Sequence[GraphProto]) -> bool:
-    """Whether to take one branch under a guard. That is a last resort if examples are guesses."""
-    ranks = [
-        [len(each.type.tensor_type.shape.dim) or None for each in graph.output]
-        for graph in branches
-    ]
-    may_keep_both = ranks[0] == ranks[1] and None not in ranks[0] and not op.finder.has_feeds
-    return not may_keep_both and op.known_sizes(op[0]) is not None
 
 
 def _open_sizes(types: Sequence[tuple[Any, tuple[Any, ...]]]) -> list[str]:
@@ -96,19 +103,19 @@ def loop(g: GraphBuilder, op: Operator) -> Inlining:
         outline = Outline(g.function, [TensorType("int64", ()), *types])
         step, *carried = outline.parameters
         subgraph = Subgraph(graph, [step, g.scalar(True, "bool"), *carried])
-        goes_on, *results = yield from _outlined(op, outline, subgraph, step)
+        goes_on, *results = yield from _outlined(op, subgraph, step)
         goes_on = reshape(g, goes_on, ())
         is_endless = op.is_constant(goes_on) and bool(op.array(goes_on))
         outline.close([goes_on, *results])
-        changed = _changed_axes(types, results) - loose
-        if not changed:
+        examples = _examples_to_try(state, types, results, loose)
+        if not examples:
             break
         # The body is built again, for a state of any size along those axes.
         outline.remove()
-        loose |= changed
-        for place, axis in changed:
+        loose |= examples.keys()
+        for (place, axis), example in examples.items():
             shape = list(types[place].shape)
-            shape[axis] = op.finder.new_dim("carried", example_of(results[place].shape[axis]))
+            shape[axis] = op.finder.new_dim("carried", example)
             types[place] = TensorType(types[place].dtype, shape)
     arguments = outline.captured
     body = outline.body("loop", arguments)
@@ -124,6 +131,22 @@ def loop(g: GraphBuilder, op: Operator) -> Inlining:
     outline.remove()
     inputs = [count, condition, state, arguments]
     return op.finder.add(LoopNode, inputs, {"body": body}, {"found": found}).results
+
+
+def _examples_to_try(
+    state: Sequence[Value],
+    types: Sequence[TensorType],
+    results: Sequence[Value],
+    loose: set[tuple[int, int]],
+) -> dict[tuple[int, int], int]:
+    """For each axis of the state that needs a new Dim. Those in `loose` have had one."""
+    changed = _changed_axes(types, results)
+    examples = {(p, axis): example_of(results[p].shape[axis]) for p, axis in changed - loose}
+    for place, axis in loose - changed:
+        # A plain 1 changed, but a Dim does not. So the first step broadcasts it.
+        if same(state[place].shape[axis], 1) and example_of(types[place].shape[axis]) != 1:
+            examples[place, axis] = 1
+    return examples
 
 
 def _changed_axes(types: Sequence[TensorType], results: Sequence[Value]) -> set[tuple[int, int]]:
@@ -169,12 +192,16 @@ def _looped(
     types = [value.type for value in state]
     items = [TensorType(x.dtype, x.shape[1:]) for x in sequences]
     outline = Outline(g.function, [*types, *items])
-    results = yield from _outlined(op, outline, Subgraph(graph, outline.parameters, is_trial=True))
+    results = yield from _outlined(op, Subgraph(graph, outline.parameters, is_trial=True))
     outline.close(results)
     arguments = outline.captured
     body: Body = outline.body("scan", arguments)
     outline.remove()
     if not results or _changed_axes(types, results):
+        return []
+    length = sequences[0].shape[0]
+    if body.function.finders and not isinstance(length, Size) and 0 < length <= MAX_STEPS:
+        # Unrolled, its sizes may be plain numbers, and only then does it have a gradient.
         return []
     if _open_sizes(body.result_types([*types, *items, *(value.type for value in arguments)])):
         return []

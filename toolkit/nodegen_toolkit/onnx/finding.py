@@ -26,7 +26,8 @@ class SizeFinder:
         self._names = Names()
         self._real: set[str] = set()
         """The Dims of inputs whose examples are from a run."""
-        self._is_probing = feeds is not None
+        self.is_probing = feeds is not None
+        """Whether what is built now can be run on the feeds, to learn its sizes."""
         self._found: dict[object, Node] = {}
         self._numbers: dict[object, int] = {}
         self.steps: set[Value] = set()
@@ -59,13 +60,13 @@ class SizeFinder:
     @contextmanager
     def in_subgraph(self, step: Value | None = None) -> Iterator[None]:
         """What is built here may not run at all, and is seen by nothing outside."""
-        outer = self._is_probing, dict(self._found)
-        self._is_probing = False
+        outer = self.is_probing, dict(self._found)
+        self.is_probing = False
         self.steps.update([step] if step else [])
         try:
             yield
         finally:
-            self._is_probing, self._found = outer
+            self.is_probing, self._found = outer
 
     def add(
         self,
@@ -84,7 +85,7 @@ class SizeFinder:
         if key in self._found:
             return self._found[key]
         node = probe
-        if self._is_probing and any(names.values()):
+        if self.is_probing and any(names.values()):
             sizes = self._prober.find(probe)
             dims = _for_each(dims, lambda dim: Dim(dim.name, most, example=sizes[dim.name]))
             node = op(inputs, members | dims)
@@ -107,7 +108,7 @@ class SizeFinder:
         return as_objects(sizes, elements.shape)
 
     def _example(self, unknown: Unknown) -> int:
-        if not self._is_probing:
+        if not self.is_probing:
             return unknown.guess
         return int(self._prober.array(unknown.value).flat[unknown.index])
 
@@ -126,7 +127,7 @@ class SizeFinder:
         holders = [value.shape, *(each.shape for node in nodes for each in node.inputs)]
         dims = dims_in([*holders, *(tuple(node.members.values()) for node in nodes)])
         sizes = {name: int(dim) for name, dim in dims.items()}
-        if self._is_probing:
+        if self.is_probing:
             return self._prober.array(value)
         if any(node in self._function.finders for node in nodes):
             raise ModelError(f"{what} must be known at import, but depends on a size that is found")

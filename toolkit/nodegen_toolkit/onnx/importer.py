@@ -88,7 +88,8 @@ class Importer:
             # No shape would help a model that is unsupported, so that is said first.
             self.check()
             raise
-        with Recording() as recording:
+        # With feeds there can be another import, and more guards tell sooner when that is needed.
+        with Recording(keeps_inferred=self.known.finder.has_feeds) as recording:
             self._add_graph(list(inputs.values()), found)
         self._function.guards.update(recording.guards)
         # This drops the shape arithmetic that was folded, and whatever else no output needs.

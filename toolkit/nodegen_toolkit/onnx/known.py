@@ -146,11 +146,12 @@ class KnownValues:
                 return sizes.astype(value.dtype)
             self._specialise(value, what)
             value = self.current(value)
+        if not self.is_constant(value):
+            # Its other users keep it, as the guards may be those of one branch.
+            return self.finder.fixed(value, what)
         array = payload(value)
         if array is None:
-            array = (
-                evaluate([value])[0] if self.is_constant(value) else self.finder.fixed(value, what)
-            )
+            (array,) = evaluate([value])
             self._replace(value, array)
         return array
 

@@ -25,7 +25,7 @@ class Outline:
         self._nodes: list[Node] = []
         # What the nodes take for granted matters only where they run.
         self._open = ExitStack()
-        self._recording = self._open.enter_context(Recording())
+        self._recording = self._open.enter_context(Recording(keeps_inferred=False))
 
     def close(self, results: Sequence[Value]) -> None:
         self._open.close()
@@ -41,7 +41,8 @@ class Outline:
 
     def _needed(self) -> list[Node]:
         own = set(self._nodes)
-        ordered = self._function.ordered(value.node for value in self.results)
+        finders = [node for node in self._function.finders if node in own]
+        ordered = self._function.ordered([*finders, *(value.node for value in self.results)])
         return [node for node in ordered if node in own]
 
     def body(self, name: str, arguments: Sequence[Value]) -> Body:

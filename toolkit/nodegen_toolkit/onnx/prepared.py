@@ -98,6 +98,8 @@ class PreparedModel(base.BackendRep):
         """
         if random_state is None:
             random_state = first_state(self._seed, next(self._runs) * _NUMBERS_PER_RUN % (1 << 64))
+        elif not isinstance(random_state, np.ndarray) or not random_state.flags.writeable:
+            raise RunError("random_state: expected a NumPy array that can be written to")
         outputs = self._outputs_for(self._feeds(inputs), random_state)
         result: tuple[Any, ...] = self._result(*(outputs[name] for name in self._outputs))
         return result

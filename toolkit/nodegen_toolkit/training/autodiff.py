@@ -35,7 +35,7 @@ def _pulled_back(
     function: Function, seeds: Sequence[tuple[Value, Value]], values: Sequence[Value]
 ) -> list[Value]:
     """The gradients of some values, given those of others that depend on them."""
-    with Recording() as recording:
+    with Recording(keeps_inferred=False) as recording:
         sweep = _Sweep(function, values)
         sweep.through(function.ordered(value.node for value, _ in seeds), 0, seeds)
         grads = [sweep.gradient(value) for value in values]

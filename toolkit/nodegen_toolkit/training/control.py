@@ -23,7 +23,7 @@ def _body(
         [g.placeholder(f"input{group}_{place}", *type) for place, type in enumerate(types)]
         for group, types in enumerate(groups)
     ]
-    with Recording() as recording:
+    with Recording(keeps_inferred=False) as recording:
         for place, value in enumerate(build(g, *parameters)):
             g.save(f"output{place}", value)
     g.function.guards.update(recording.guards)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import FLOAT, DType, DTypeLike, as_dtype
-from nodegen_runtime.standard import axis_index
+from nodegen_runtime.standard import axis_index, broadcasts_to
 from nodegen_runtime.tooling import same
 
 MOST_UNROLLED = 32
@@ -25,8 +25,7 @@ def is_half(dtype: DType) -> bool:
 
 def fitted(value: Value, shape: Sequence[int], what: str) -> Value:
     """The value, which may broadcast to a shape but not enlarge it."""
-    pairs = zip(reversed(value.shape), reversed(shape), strict=False)
-    if value.ndim > len(shape) or any(size not in (wanted, 1) for size, wanted in pairs):
+    if not broadcasts_to(value.shape, tuple(shape)):
         raise ModelError(f"expected {what} that broadcasts to {list(shape)}, found {value.type}")
     return value
 

@@ -78,13 +78,16 @@ def _step_count(g: GraphBuilder, start: Value, limit: Value, delta: Value) -> Va
     """Too many steps, or a delta of 0, give -1. That is no size, and so an error."""
     is_rising = g.gt(delta, 0)
     low, high = g.where(is_rising, start, limit), g.where(is_rising, limit, start)
-    distance, stride = g.sub(high, low), g.abs(delta)
+    stride = g.abs(delta)
     if start.dtype in FLOAT:
-        count = g.ceil(g.div(distance, stride))
+        count = g.ceil(g.div(g.sub(high, low), stride))
     else:
-        # Both may have wrapped, but are right as unsigned numbers.
-        distance, stride = (g.bitcast(each, "uint64") for each in (distance, stride))
-        count = g.add(g.div(g.sub(distance, 1), g.maximum(stride, 1)), 1)
+        # The ends are divided one by one, since their distance may overflow.
+        stride = g.maximum(stride, 1)
+        count = g.sub(g.div(high, stride), g.div(low, stride))
+        rest = g.sub(g.fmod(high, stride), g.fmod(low, stride))
+        is_begun = cast(g, g.gt(g.fmod(rest, stride), 0), "int64")
+        count = g.add(count, g.add(g.div(rest, stride), is_begun))
     count = g.where(g.ge(low, high), 0, count)
     is_valid = g.logical_and(g.ne(delta, 0), g.le(count, MAX_RANGE))
     return g.where(is_valid, cast(g, count, "int64"), -1)

@@ -129,7 +129,7 @@ class Exporter:
                 found = way()
             except (Unsupported, *FORMULA_ERRORS) as error:
                 is_refusal = isinstance(error, Unsupported) or not _varies(node)
-                reasons.append(str(error) if is_refusal else _NEEDS_NUMBERS)
+                reasons += str(error).split("; ") if is_refusal else [_NEEDS_NUMBERS]
             else:
                 self._define(node.results, [found] if isinstance(found, Tensor) else found)
                 return
