@@ -116,5 +116,8 @@ def _plainer(array: Array) -> Iterator[Array]:
     if array.dtype in FLOAT:
         for digits in (1, 2, 4):
             rounded = [float(f"{float(each):.{digits}g}") for each in array.flat[:PERIOD]]
+            # No yield in the block: the garbage collector would leave it at any moment, and
+            # CPython 3.11 crashes if that is while it sets another context variable.
             with np.errstate(all="ignore"):
-                yield repeated(np.array(rounded).astype(array.dtype), array.shape)
+                narrowed = np.array(rounded).astype(array.dtype)
+            yield repeated(narrowed, array.shape)

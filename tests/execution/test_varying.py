@@ -155,7 +155,8 @@ def test_a_training_step_takes_any_batch():
     x, w = g.placeholder("x", "float32", (N, 3)), g.placeholder(
         "w", "float32", (3,), trainable=True
     )
-    program = rt.compile(g.differentiate(g.mean(g.mul(x, w), [0, 1]), learning_rate=1))
+    loss = g.sum(g.mean(g.mul(x, w), [1]), [0])
+    program = rt.compile(g.differentiate(loss, learning_rate=1, batch_size=N))
     for n in (2, 7):
         found = program.run({"x": floats(n, 3), "w": floats(3)})["w"]
         np.testing.assert_allclose(found, floats(3) - floats(n, 3).mean(0) / 3, 1e-5)

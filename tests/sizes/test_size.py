@@ -93,3 +93,9 @@ def test_numpy_numbers_leave_a_size_symbolic():
 def test_a_bad_dim(arguments, message):
     with pytest.raises(rt.GraphError, match=message):
         rt.Dim(**arguments)
+
+
+def test_a_size_that_other_code_looks_up_is_fixed_by_a_guard():
+    with Recording() as recording:
+        assert {4: "four"}.get(N) == "four"
+    assert [str(guard) for guard in recording.guards] == ["n == 4"]

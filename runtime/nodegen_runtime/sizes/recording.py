@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
+import threading
 from typing import Any, Self
 
-_current: ContextVar[Recording | None] = ContextVar("recording", default=None)
-current_recording = _current.get
+
+class _Current(threading.local):
+    recording: Recording | None = None
+
+
+_current = _Current()
+
+
+def current_recording() -> Recording | None:
+    """The innermost one that this thread is in."""
+    return _current.recording
 
 
 class Recording:
@@ -23,14 +32,14 @@ class Recording:
         self.seeks_equals, self.keeps_inferred = seeks_equals, keeps_inferred
 
     def __enter__(self) -> Self:
-        self._token = _current.set(self)
+        self._outer, _current.recording = _current.recording, self
         return self
 
     def __exit__(self, *_: object) -> None:
-        _current.reset(self._token)
+        _current.recording = self._outer
 
     def pass_on(self) -> None:
         """After the block, add its guards to those of the block around it, if there is one."""
-        outer = _current.get()
+        outer = _current.recording
         if outer is not None:
             outer.guards.update(self.guards)

@@ -5,7 +5,7 @@ import pytest
 
 import nodegen_runtime as rt
 from nodegen_ops import GraphBuilder
-from nodegen_ops.onnx import load
+from nodegen_ops.onnx import backend, load
 from onnx_text import check_on_each_input, parse, peer, run_main, write
 from single_op import model_of
 
@@ -91,3 +91,93 @@ def test_a_long_recurrence_is_a_loop_that_has_a_gradient(tmp_path, op, gates):
     direction = floats(*x.shape)
     slope = (expected(x + 1e-3 * direction) - expected(x - 1e-3 * direction)).sum() / 2e-3
     assert (gradient * direction).sum() == pytest.approx(slope, rel=0.01, abs=0.01)
+
+
+def check_both_ways(folder, text, inputs):
+    """Unlike `check_on_each_input`, this allows more than one compilation."""
+    model = parse(text)
+    program = rt.compile(load(write(folder, model), {"n": rt.Dim("n")}).functions["main"])
+    prepared = backend.prepare(model)
+    for feeds in inputs:
+        for name, expected in peer(model, feeds).items():
+            for found in (program.run(feeds), prepared.run(feeds)):
+                np.testing.assert_allclose(found[name], expected, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize("taken", ["Identity(one)", "Gather(kept, best)"])
+@pytest.mark.parametrize("signs", [(1, -1, 1), (-1, 1, -1)])
+def test_a_branch_on_whether_anything_was_found(tmp_path, taken, signs):
+    text = f"""g (float[n] x) => (float y) <float zero = {{0}}, float one = {{1}}> {{
+        is_kept = Greater(x, zero) kept = Compress(x, is_kept)
+        count = Size(kept) any = Cast<to=9>(count)
+        y = If(any) <
+            then_branch = first () => (float a) {{ best = ArgMax<keepdims=0>(kept) a = {taken} }},
+            else_branch = second () => (float b) {{ b = Identity(zero) }}
+        >
+    }}"""
+    check_both_ways(tmp_path, text, [{"x": np.float32([1, 3, 2]) * sign} for sign in signs])
+
+
+def test_a_branch_that_is_not_taken_need_not_suit_the_first_run(tmp_path):
+    text = """g (float[n] x, bool flag) => (float[] y)
+    <int64[2] two = {2, -1}, int64[2] three = {3, -1}> {
+        y = If(flag) <
+            then_branch = first () => (float[] a) { a = Reshape(x, two) },
+            else_branch = second () => (float[] b) { b = Reshape(x, three) }
+        >
+    }"""
+    cases = [(4, True), (9, False), (6, True)]
+    check_both_ways(tmp_path, text, [{"x": floats(n), "flag": np.array(f)} for n, f in cases])
+
+
+def test_a_value_that_one_branch_fixes_still_varies_outside_it(tmp_path):
+    text = """g (float[n] x, bool flag) => (float[] y) <float[1] eight = {8}> {
+        shape = Shape(x) size = Cast<to=1>(shape) scale = Div(eight, size)
+        y = If(flag) <
+            then_branch = first () => (float[] a) { a = Resize(x, , scale) },
+            else_branch = second () => (float[] b) { b = Mul(x, scale) }
+        >
+    }"""
+    check_both_ways(tmp_path, text, [{"x": floats(n), "flag": np.array(False)} for n in (4, 2, 8)])
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "next = Add(state, x)",
+        """size = Size(state) is_long = Greater(size, two)
+        next = If(is_long) <
+            then_branch = first () => (float[] a) { a = ReduceSum(state) },
+            else_branch = second () => (float[] b) { b = Concat<axis=0>(state, x) }
+        >""",
+    ],
+    ids=["broadcast", "branch on its size"],
+)
+def test_a_state_whose_size_changes(tmp_path, nodes):
+    text = f"""g (float[n] x) => (float[] y)
+    <float[1] start = {{1}}, int64 two = {{2}}, int64 five = {{5}}, bool yes = {{1}}> {{
+        y = Loop(five, yes, start) <
+            body = step (int64 i, bool go, float[k] state) => (bool on, float[] next) {{
+                on = Identity(go) {nodes}
+            }}
+        >
+    }}"""
+    check_both_ways(tmp_path, text, [{"x": floats(n)} for n in (3, 1, 5)])
+
+
+def test_a_long_scan_that_slices_by_its_state_still_has_a_gradient(tmp_path):
+    text = """g (float[33] x) => (float y)
+    <float start = {0}, int64[1] zero = {0}, int64[1] one = {1}> {
+        y, last = Scan(start, zero, x) <
+            num_scan_inputs = 1,
+            body = step (float sum, int64[1] i, float item) => (float next, int64[1] end) {
+                end = Add(i, one) head = Slice(x, zero, end)
+                total = ReduceSum<keepdims=0>(head) next = Add(sum, total)
+            }
+        >
+    }"""
+    module = load(write(tmp_path, text))
+    g = GraphBuilder(module.functions["main"])
+    (save,) = g.function.effects
+    g.save("gradient", g.gradients(save.input, [module.placeholders["x"].result])[0])
+    assert run_main(module, {"x": floats(33)})["gradient"].tolist() == list(range(33, 0, -1))

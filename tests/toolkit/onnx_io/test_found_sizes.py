@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import nodegen_runtime as rt
-from nodegen_ops.onnx import load
-from onnx_text import check_on_each_input, parse, write
+from nodegen_ops.onnx import backend, load
+from onnx_text import check_on_each_input, parse, peer, write
 
 RANDOM = np.random.default_rng(0)
 
@@ -93,3 +93,20 @@ def test_a_loaded_model_takes_a_shape_as_an_input(tmp_path):
     shapes = [(2, 3), (3, 2), (1, 6), (-1, 2), (0, -1)]
     inputs = [{"x": floats(6), "shape": np.array(shape)} for shape in shapes]
     check_on_each_input(tmp_path, model, inputs, {})
+
+
+@pytest.mark.parametrize(
+    ("node", "cases"),
+    [
+        ("Expand(x, given)", [(3, [1, 5]), (1, [4, 2])]),
+        ("CenterCropPad(x, given)", [(3, [3, 1]), (3, [5, 1]), (3, [2, 1])]),
+        ("Slice(x, zeros, given)", [(3, [3, -1]), (3, [3, 1])]),
+    ],
+)
+def test_a_found_size_is_checked_even_if_no_shape_has_it(node, cases):
+    signature = "(float[n,1] x, int64[2] given) => (float[] y) <int64[2] zeros = {0, 0}>"
+    model = parse(f"g {signature} {{ y = {node} }}")
+    prepared = backend.prepare(model)
+    for n, given in cases:
+        feeds = {"x": floats(n, 1), "given": np.array(given)}
+        np.testing.assert_array_equal(prepared.run(feeds)[0], peer(model, feeds)["y"], strict=True)

@@ -55,3 +55,5 @@ def test_a_bad_seed_or_state():
         backend.prepare(NORMAL, seed=-1)
     with pytest.raises(rt.RunError, match=r"'random_state': expected uint64\[2\]"):
         backend.prepare(NORMAL).run(X, random_state=np.zeros(2))
+    with pytest.raises(rt.RunError, match="can be written to"):
+        backend.prepare(NORMAL).run(X, random_state=np.broadcast_to(np.uint64(0), 2))
