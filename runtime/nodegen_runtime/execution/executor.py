@@ -38,12 +38,12 @@ class Executor:
         """
         return None
 
-    def run_ahead(self, steps: Sequence[Step]) -> Callable[[int], int]:
+    def run_ahead(self, steps: Sequence[Step]) -> Callable[[int], int] | None:
         """A call that takes a frame's steps without Python, from an index for as long as it can.
 
         It gives the index of the step that it stopped at, which the frame then takes itself.
         """
-        return lambda index: index
+        return None
 
     def engine(self, inst: Instruction) -> str:
         """What the profile says ran the instruction."""

@@ -1,6 +1,6 @@
 """Takes one frame through the instructions of final IR."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from nodegen_runtime.errors import RunError
 from nodegen_runtime.execution.frame import Binder, Frame, failure
 from nodegen_runtime.execution.hooks import Debugger, Hook
 from nodegen_runtime.ir.function import IRFunction, interface_of
+from nodegen_runtime.ir.instruction import Instruction, Step
 from nodegen_runtime.tensor import Array, plain_bools
 
 IDLE_FRAMES = 8
@@ -54,14 +55,19 @@ class Runner:
 
 
 def _execute(frame: Frame) -> None:
-    steps, run_ahead = frame.steps, frame.run_ahead
-    index = run_ahead(0)
-    while index < len(steps):
-        inst, step = steps[index]
+    steps = frame.steps if frame.run_ahead is None else _left_over(frame, frame.run_ahead)
+    for inst, step in steps:
         try:
             step()
         except Exception as error:
             raise failure(inst, error) from error
+
+
+def _left_over(frame: Frame, run_ahead: Callable[[int], int]) -> Iterator[tuple[Instruction, Step]]:
+    """Lets the executor take the steps that it can, and gives each other one in its turn."""
+    index = run_ahead(0)
+    while index < len(frame.steps):
+        yield frame.steps[index]
         index = run_ahead(index + 1)
 
 

@@ -72,8 +72,8 @@ class CExecutor(Executor):
         function = getattr(self._program, f"{self._names[inst]}_sized")
         return Call(function, [*arrays, self._weights(inst), sizes], otherwise)
 
-    def run_ahead(self, steps: Sequence[Step]) -> Callable[[int], int]:
-        return in_a_row(self._library, steps) if self._names else super().run_ahead(steps)
+    def run_ahead(self, steps: Sequence[Step]) -> Callable[[int], int] | None:
+        return in_a_row(self._library, steps) if self._names else None
 
     def _weights(self, inst: Instruction) -> Array | None:
         return self._packed[inst].array if inst in self._packed else None
