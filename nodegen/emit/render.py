@@ -75,6 +75,8 @@ def render_package(opset: OpSetDef, use_cache: bool) -> dict[str, str]:
             **context,
         )
         block = printers.imports.block(body) if imports else ""
+        # Older releases of black keep a second blank line after the imports.
+        body = body.lstrip("\n")
         return env.get_template("module.py.j2").render(mark=MARK, doc=doc, imports=block, body=body)
 
     families, rules = families_of(opset), rules_of(opset)
