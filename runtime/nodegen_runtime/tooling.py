@@ -4,7 +4,7 @@ from nodegen_runtime.errors import FORMULA_ERRORS, choices
 from nodegen_runtime.execution.feeds import read_sizes
 from nodegen_runtime.execution.sized_frame import on_integers
 from nodegen_runtime.graph.body import bodies_in
-from nodegen_runtime.graph.resizing import dims_of, pruned, resized
+from nodegen_runtime.graph.resizing import dims_of, found_dims, pruned, resized
 from nodegen_runtime.graph.signature import broadcast_shapes
 from nodegen_runtime.graph.storage import payload
 from nodegen_runtime.ir.alias import ByteRange
@@ -57,6 +57,7 @@ __all__ = [
     "example_of",
     "expand",
     "find_backend",
+    "found_dims",
     "interface_of",
     "ir_dims",
     "is_real",

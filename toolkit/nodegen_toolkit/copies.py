@@ -5,7 +5,7 @@ from typing import Any
 
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import dims_of, new_dims, prober, pruned, read_sizes, resized
+from nodegen_runtime.tooling import dims_of, found_dims, prober, pruned, read_sizes, resized
 
 
 def unused_placeholders(module: rt.Module) -> dict[str, rt.TensorType]:
@@ -42,11 +42,8 @@ def fixed_copy(
     if not dims:
         return private_copy(function), {}
     types = {name: node.type for name, node in function.module.placeholders.items()}
-    run = prober(function, read_sizes(types, feeds, {}), feeds, externals)
-    for node in function.ordered():
-        if node in function.finders:
-            run.find(node)
-    found = {dim.name for node in function.finders for dim in new_dims(node)}
+    sizes = prober(function, read_sizes(types, feeds, {}), feeds, externals).find_all()
+    found = found_dims(function)
     # The node that finds a size goes on naming it.
-    fixed = {n: rt.Dim(n, size, min=size) if n in found else size for n, size in run.sizes.items()}
-    return resized(pruned(function), dims | fixed), dict(sorted(run.sizes.items()))
+    fixed = {n: rt.Dim(n, size, min=size) if n in found else size for n, size in sizes.items()}
+    return resized(pruned(function), dims | fixed), dict(sorted(sizes.items()))

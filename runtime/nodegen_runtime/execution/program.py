@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from types import MappingProxyType
@@ -14,7 +13,7 @@ from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.execution.feeds import bound_state, check_feeds
 from nodegen_runtime.execution.frame import Binder, Callee, Externals, Frame
 from nodegen_runtime.execution.hooks import Hook, Profile
-from nodegen_runtime.execution.running import IDLE_FRAMES, Runner
+from nodegen_runtime.execution.running import IdleFrames, Runner
 from nodegen_runtime.graph.body import Body
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.ir.arena import ArenaPlan, plan_memories
@@ -49,8 +48,8 @@ class Program:
         self._types = {name: weight.type for name, weight in runner.weights.items()}
         self.inputs = {name: type for name, type in inputs.items() if name in runner.weights}
         self.outputs = dict(outputs)
-        self._lock = threading.Lock()
-        self._idle = [Frame(runner.body, self.plans, runner.binder, {})]
+        self._idle: IdleFrames[Frame] = IdleFrames()
+        self._idle.keep(Frame(runner.body, self.plans, runner.binder, {}))
 
     @cached_property
     def plans(self) -> dict[str | None, ArenaPlan]:
@@ -83,16 +82,26 @@ class Program:
 
         `debug` poisons dead buffers, and stops at the first instruction that yields a NaN.
         """
-        feeds, hooks = {} if feeds is None else feeds, self._runner.hooks(hook, debug)
+        return self._run({} if feeds is None else feeds, bindings, {}, hook, debug)
+
+    def _run(
+        self,
+        feeds: Mapping[str, Any],
+        bindings: Bindings | None,
+        known: Mapping[str, int],
+        hook: Hook | None,
+        debug: bool,
+    ) -> dict[str, Array]:
+        """`known` has the sizes that a caller tells, for a program whose sizes vary."""
+        runner = self._runner
+        hooks = runner.hooks(hook, debug)
         state = bound_state(bindings, self._types)
         check_feeds(feeds, state, self._accepted, self.inputs)
-        frame = self._acquire(state)
+        frame = self._idle.take(state) or Frame(runner.body, self.plans, runner.binder, state)
         try:
-            return self._runner.run_in(frame, feeds, state, hooks)
+            return runner.run_in(frame, feeds, state, hooks)
         finally:
-            with self._lock:
-                self._idle.append(frame)
-                del self._idle[:-IDLE_FRAMES]
+            self._idle.keep(frame)
 
     def profile(
         self,
@@ -113,21 +122,9 @@ class Program:
 
     def _as_callee(self, body: Body, *arguments: Array) -> list[Array]:
         """Run as the program of a function member."""
-        outputs = self._call(dict(zip(body.parameters, arguments, strict=True)), body.outer_sizes)
+        feeds = dict(zip(body.parameters, arguments, strict=True))
+        outputs = self._run(feeds, None, body.outer_sizes, None, False)
         return [outputs[name] for name in body.results]
-
-    def _call(self, feeds: Mapping[str, Array], sizes: Mapping[str, int]) -> dict[str, Array]:
-        return self.run(feeds)
-
-    def _acquire(self, state: dict[str, Array]) -> Frame:
-        with self._lock:
-            for frame in reversed(self._idle):
-                if frame.holds(state):
-                    self._idle.remove(frame)
-                    return frame
-            # A frame for other state gives way, so that old bindings do not pile up arenas.
-            del self._idle[:-1]
-        return Frame(self._runner.body, self.plans, self._runner.binder, state)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._recipe is None:

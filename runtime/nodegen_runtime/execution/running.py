@@ -1,6 +1,8 @@
 """Takes one frame through the instructions of final IR."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -11,11 +13,36 @@ from nodegen_runtime.ir.function import IRFunction, interface_of
 from nodegen_runtime.ir.instruction import Instruction, Step
 from nodegen_runtime.tensor import Array, plain_bools
 
-IDLE_FRAMES = 8
+_IDLE_FRAMES = 8
+F = TypeVar("F", bound=Frame)
 
 
 class Interrupt(BaseException):
     """Ends a run that is to start again. No kernel catches it by mistake."""
+
+
+class IdleFrames(Generic[F]):
+    """The frames that no run is using. Several threads may take and give back at once."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._frames: list[F] = []
+
+    def take(self, state: Mapping[str, Array]) -> F | None:
+        """One that is bound to just these arrays, if there is one."""
+        with self._lock:
+            for frame in reversed(self._frames):
+                if frame.holds(state):
+                    self._frames.remove(frame)
+                    return frame
+            # A frame for other state gives way, so that old bindings do not pile up arenas.
+            del self._frames[:-1]
+        return None
+
+    def keep(self, frame: F) -> None:
+        with self._lock:
+            self._frames.append(frame)
+            del self._frames[:-_IDLE_FRAMES]
 
 
 class Runner:

@@ -10,8 +10,8 @@ import numpy as np
 from nodegen_runtime.errors import RunError
 from nodegen_runtime.execution.frame import Arrays, Binder, Frame, Plans, aligned_zeros
 from nodegen_runtime.ir.alias import resolve
-from nodegen_runtime.ir.arena import Rooms, plan_memories
-from nodegen_runtime.ir.function import IRFunction, dims_of_instruction, ir_dims
+from nodegen_runtime.ir.arena import Rooms
+from nodegen_runtime.ir.function import dims_of_instruction
 from nodegen_runtime.ir.instruction import Buffer, Instruction, Step, WeightVar, twin_of
 from nodegen_runtime.members import new_dims
 from nodegen_runtime.sizes.holders import dims_in, resolved
@@ -62,22 +62,26 @@ class SizedArrays(Arrays):
 
 
 class SizedFrame(Frame):
-    """`found` is told the sizes that an instruction finds, before they count."""
+    """`names` are those of `ir_dims`, in their order.
+
+    `found` is told the sizes that an instruction finds, before they count.
+    """
 
     memory: SizedArrays
 
     def __init__(
         self,
         body: list[Instruction],
-        ir: IRFunction,
+        plans: Plans,
         binder: Binder,
         state: Mapping[str, Array],
         rooms: Rooms,
+        names: Sequence[str],
     ) -> None:
-        self.rooms, self._names = rooms, list(ir_dims(ir))
+        self.rooms, self._names = rooms, names
         self.found: Callable[[Dim, int], None] = lambda dim, size: None
         self._table = np.zeros(len(self._names), np.int64)
-        super().__init__(body, plan_memories(ir, rooms), binder, state)
+        super().__init__(body, plans, binder, state)
 
     def resize(self, sizes: Mapping[str, int]) -> None:
         self.memory.resize(sizes)

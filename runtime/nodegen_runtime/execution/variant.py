@@ -10,9 +10,9 @@ from nodegen_runtime.errors import GraphError, RunError
 from nodegen_runtime.execution.feeds import check_bounds
 from nodegen_runtime.execution.frame import Binder
 from nodegen_runtime.execution.hooks import Hook
-from nodegen_runtime.execution.running import IDLE_FRAMES, Interrupt, Runner
+from nodegen_runtime.execution.running import IdleFrames, Interrupt, Runner
 from nodegen_runtime.execution.sized_frame import SizedFrame
-from nodegen_runtime.ir.arena import Rooms
+from nodegen_runtime.ir.arena import Rooms, plan_memories
 from nodegen_runtime.ir.function import IRFunction, ir_dims
 from nodegen_runtime.members import new_dims
 from nodegen_runtime.sizes.size import Dim, Size
@@ -41,9 +41,9 @@ class Variant(Runner):
         self._found = {dim.name for inst in self.body for dim in new_dims(inst)}
         buffers = [*ir.placeholders, *(inst.operands[0] for inst in ir if inst.is_declaration)]
         self._needs = {each.nbytes for each in buffers if isinstance(each.nbytes, Size)}
-        self._rooms: dict[int, int] = dict.fromkeys(self._needs, -1)
+        self._rooms: dict[int, int] = {}
+        self._idle: IdleFrames[SizedFrame] = IdleFrames()
         self._lock = threading.Lock()
-        self._frames: list[SizedFrame] = []
 
     def admits(self, sizes: Mapping[str, int]) -> bool:
         """Whether nothing that is known so far speaks against it."""
@@ -69,7 +69,8 @@ class Variant(Runner):
         before = {name: state[name].copy() for name in written}
         given = dict(sizes)
         while True:
-            frame = self._acquire(state, sizes)
+            rooms, idle = self._with_room_for(sizes)
+            frame = idle.take(state) or self._new_frame(state, rooms)
             frame.resize({name: given.get(name, dim.min) for name, dim in self._dims.items()})
             frame.found = partial(self._note, frame, dict(given), sizes)
             try:
@@ -80,8 +81,7 @@ class Variant(Runner):
                 if not isinstance(interrupt, _Outgrown):
                     raise
             finally:
-                with self._lock:
-                    self._frames = [*self._frames, frame][-IDLE_FRAMES:]
+                idle.keep(frame)
 
     def _note(
         self, frame: SizedFrame, known: dict[str, int], seen: dict[str, int], dim: Dim, size: int
@@ -97,18 +97,17 @@ class Variant(Runner):
             raise _Outgrown
         frame.resize({dim.name: size})
 
-    def _acquire(self, state: dict[str, Array], sizes: Mapping[str, int]) -> SizedFrame:
+    def _with_room_for(self, sizes: Mapping[str, int]) -> tuple[Rooms, IdleFrames[SizedFrame]]:
+        """The rooms, and the frames that have them. Smaller frames go when the rooms grow."""
         with self._lock:
-            if not self._frames or not _has_room(self._rooms, self._needs, sizes):
-                self._rooms = self._grown(sizes)
-            rooms = self._rooms
-            self._frames = [frame for frame in self._frames if frame.rooms is rooms]
-            for frame in reversed(self._frames):
-                if frame.holds(state):
-                    self._frames.remove(frame)
-                    return frame
-            del self._frames[:-1]
-        return SizedFrame(self.body, self.ir, self.binder, state, rooms)
+            is_first = len(self._rooms) < len(self._needs)
+            if is_first or not _has_room(self._rooms, self._needs, sizes):
+                self._rooms, self._idle = self._grown(sizes), IdleFrames()
+            return self._rooms, self._idle
+
+    def _new_frame(self, state: Mapping[str, Array], rooms: Rooms) -> SizedFrame:
+        plans = plan_memories(self.ir, rooms)
+        return SizedFrame(self.body, plans, self.binder, state, rooms, list(self._dims))
 
     def _grown(self, sizes: Mapping[str, int]) -> dict[int, int]:
         """A buffer that is too small gets twice its need. Examples stand in for unknown sizes."""
@@ -120,9 +119,9 @@ class Variant(Runner):
             except (ZeroDivisionError, GraphError):
                 # The examples do not go with this run's sizes.
                 nbytes = 0
-            if nbytes > self._rooms[need]:
+            if nbytes > self._rooms.get(need, -1):
                 grown[need] = int(max(min(2 * nbytes + _SPARE_BYTES, need.bounds[1]), nbytes))
-        return self._rooms | grown if grown else self._rooms
+        return self._rooms | grown
 
 
 def _has_room(rooms: Rooms, needs: Iterable[Size], sizes: Mapping[str, int]) -> bool:

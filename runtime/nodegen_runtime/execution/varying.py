@@ -46,19 +46,6 @@ class VaryingProgram(Program):
         self.ir, self.executor = variant.ir, variant.binder.executor
         vars(self).pop("plans", None)
 
-    def run(
-        self,
-        feeds: Mapping[str, Any] | None = None,
-        bindings: Bindings | None = None,
-        *,
-        hook: Hook | None = None,
-        debug: bool = False,
-    ) -> dict[str, Array]:
-        return self._run({} if feeds is None else feeds, bindings, {}, hook, debug)
-
-    def _call(self, feeds: Mapping[str, Array], sizes: Mapping[str, int]) -> dict[str, Array]:
-        return self._run(feeds, None, sizes, None, False)
-
     def _run(
         self,
         feeds: Mapping[str, Any],

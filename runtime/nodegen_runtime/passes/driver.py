@@ -39,8 +39,7 @@ def compile(
     """
     _check_arguments("compile", function, statistics)
     chosen = find_backend(function, backend)
-    skip = skip if isinstance(skip, str) or not isinstance(skip, Iterable) else list(skip)
-    job = Job(chosen, optimize, dict(externals or {}), skip)
+    job = Job(chosen, optimize, dict(externals or {}), _reusable(skip))
     return job.program(function, observer, statistics)
 
 
@@ -58,8 +57,12 @@ def run_passes(
     """
     _check_arguments("run_passes", subject, statistics)
     chosen = find_backend(subject, backend)
-    names = passes if isinstance(passes, str) or not isinstance(passes, Iterable) else list(passes)
-    return _run_named(subject, names, chosen, skip, statistics, {})
+    return _run_named(subject, _reusable(passes), chosen, skip, statistics, {})
+
+
+def _reusable(names: Iterable[str]) -> Iterable[str]:
+    """An iterator as a list. Anything else is left for the pipeline to check."""
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else names
 
 
 def _run_named(

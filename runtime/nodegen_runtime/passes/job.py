@@ -14,7 +14,7 @@ from nodegen_runtime.execution.program import Program
 from nodegen_runtime.execution.variant import Variant
 from nodegen_runtime.execution.varying import VaryingProgram
 from nodegen_runtime.graph.module import Function, Module
-from nodegen_runtime.graph.resizing import dims_of, pruned, require_guards
+from nodegen_runtime.graph.resizing import dims_of, pruned
 from nodegen_runtime.ir.function import IRFunction, interface_of, ir_dims
 from nodegen_runtime.opsets.kernels import backend_kernels
 from nodegen_runtime.opsets.opset import OpSet, opsets_of
@@ -180,12 +180,7 @@ def prober(
 def _all_sizes(
     externals: Externals, function: Function, sizes: Mapping[str, int], feeds: Mapping[str, Array]
 ) -> dict[str, int]:
-    follower = prober(function, sizes, feeds, externals)
-    for node in function.ordered():
-        if node in function.finders:
-            follower.find(node)
-            require_guards(function, follower.sizes)
-    return follower.sizes
+    return prober(function, sizes, feeds, externals).find_all()
 
 
 def _refuse(ir: IRFunction, sizes: Mapping[str, int], feeds: Mapping[str, Array]) -> NoReturn:

@@ -7,7 +7,7 @@ from nodegen_runtime.execution.feeds import read_sizes
 from nodegen_runtime.execution.program import Program
 from nodegen_runtime.graph.module import Function, Module
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.graph.resizing import add_resized
+from nodegen_runtime.graph.resizing import add_resized, require_guards
 from nodegen_runtime.graph.storage import PlaceholderNode, SaveNode
 from nodegen_runtime.members import new_dims
 from nodegen_runtime.tensor import Array
@@ -54,6 +54,14 @@ class Prober:
         found = read_sizes(program.outputs, outputs, {})
         self.sizes = found | self.sizes
         return found
+
+    def find_all(self) -> dict[str, int]:
+        """All the sizes of the run. Raises GraphError at the first that breaks a guard."""
+        for node in self._function.ordered():
+            if node in self._function.finders:
+                self.find(node)
+                require_guards(self._function, self.sizes)
+        return self.sizes
 
     def array(self, value: Value) -> Array:
         """A value's elements in this run. All sizes before it must be known."""

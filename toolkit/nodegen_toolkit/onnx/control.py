@@ -6,12 +6,12 @@ Each function yields a subgraph with its inputs, and is sent the subgraph's outp
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 from onnx import GraphProto
 
 from nodegen_ops import GraphBuilder, IfNode, LoopNode
-from nodegen_runtime import Body, ModelError, Size, TensorType, Value
+from nodegen_runtime import ModelError, Size, TensorType, Value
 from nodegen_runtime.opdef import dtype_max, require
 from nodegen_runtime.standard import axis_index, larger, open_branch_types, open_loop_types
 from nodegen_runtime.tooling import Recording, example_of, same
@@ -21,7 +21,6 @@ from nodegen_toolkit.onnx.outlining import Outline
 
 MAX_STEPS = 10_000
 """A Scan whose steps differ in their shapes has to be unrolled, up to this length."""
-T = TypeVar("T")
 
 
 class Subgraph(NamedTuple):
@@ -32,8 +31,7 @@ class Subgraph(NamedTuple):
     is_trial: bool = False
 
 
-Steps: TypeAlias = Generator[Subgraph, list[Value], T]
-Inlining: TypeAlias = Steps[list[Value]]
+Inlining: TypeAlias = Generator[Subgraph, list[Value], list[Value]]
 
 
 def _outlined(op: Operator, subgraph: Subgraph, step: Value | None = None) -> Inlining:
@@ -195,7 +193,7 @@ def _looped(
     results = yield from _outlined(op, Subgraph(graph, outline.parameters, is_trial=True))
     outline.close(results)
     arguments = outline.captured
-    body: Body = outline.body("scan", arguments)
+    body = outline.body("scan", arguments)
     outline.remove()
     if not results or _changed_axes(types, results):
         return []

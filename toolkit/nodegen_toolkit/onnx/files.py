@@ -21,7 +21,7 @@ def describe(error: BaseException) -> str:
 
 @contextmanager
 def naming(path: object) -> Iterator[None]:
-    """Turn each failure into a ModelError that starts with the path."""
+    """Turn each failure into a ModelError that starts with the path, or a place in the file."""
     try:
         yield
     except OSError as error:

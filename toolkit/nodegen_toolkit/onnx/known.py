@@ -130,8 +130,10 @@ class KnownValues:
 
     def is_fixed(self, value: Value) -> bool:
         """Whether it is a constant, or the feeds are meant to make it one."""
-        if self.is_constant(value) or not self._is_static:
-            return self.is_constant(value)
+        if self.is_constant(value):
+            return True
+        if not self._is_static:
+            return False
         nodes = self._function.ordered([value.node])
         if any(node.is_unique or _needs_a_program(node) for node in nodes):
             return False

@@ -59,7 +59,9 @@ def ir_version_for(dtypes: Iterable[DType]) -> int:
 
 
 def type_proto(type: TensorType) -> onnx.TypeProto:
-    shape = [str(size) if isinstance(size, Size) else size for size in type.shape]
+    """ONNX takes sizes of one name to be equal, so a computed size gets none."""
+    names = [str(size) if isinstance(size, Size) else size for size in type.shape]
+    shape = [None if "?" in str(name) else name for name in names]
     return helper.make_tensor_type_proto(CODES[type.dtype], shape)
 
 

@@ -20,7 +20,7 @@ from nodegen_toolkit.onnx.exporting.formulas import NO_WAY, export_formulas
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.mappings import export_mapped, mappings_of
 from nodegen_toolkit.onnx.problems import Problems
-from nodegen_toolkit.onnx.tensors import CODES
+from nodegen_toolkit.onnx.tensors import type_proto
 
 _EXPORTERS = tensors.EXPORTERS | windows.EXPORTERS | quantization.EXPORTERS
 _EXPORTERS |= searching.EXPORTERS | control.EXPORTERS
@@ -81,9 +81,9 @@ class Exporter:
         model.ir_version = helper.find_min_ir_version_for([opset])
         model.graph.name = self._function.name
         for name, type in self._inputs.items():
-            model.graph.input.add(name=name, type=_type_proto(type))
+            model.graph.input.add(name=name, type=type_proto(type))
         for name, value in self._outputs.items():
-            model.graph.output.add(name=name, type=_type_proto(value.type))
+            model.graph.output.add(name=name, type=type_proto(value.type))
         self._context.write(model.graph, self._results, store)
         return model
 
@@ -180,13 +180,6 @@ class Exporter:
 
 def _varies(node: rt.Node) -> bool:
     return bool(dims_in([*(v.type for v in node.inputs), *node.members.values()]))
-
-
-def _type_proto(type: rt.TensorType) -> onnx.TypeProto:
-    """Runtimes take sizes of one name to be equal, so a computed size gets none."""
-    names = [str(size) if isinstance(size, rt.Size) else size for size in type.shape]
-    shape = [None if "?" in str(name) else name for name in names]
-    return helper.make_tensor_type_proto(CODES[type.dtype], shape)
 
 
 def _opset_for(function: rt.Function) -> int:

@@ -1,8 +1,7 @@
 """Makes a module of the model that it was saved as."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import onnx
@@ -19,7 +18,7 @@ from nodegen_runtime import (
     set_origins,
 )
 from nodegen_runtime.tooling import choices, member_defaults
-from nodegen_toolkit.onnx.files import MALFORMED, describe
+from nodegen_toolkit.onnx.files import naming
 from nodegen_toolkit.onnx.members import decode_member, written_type
 from nodegen_toolkit.onnx.saved import layout
 from nodegen_toolkit.onnx.tensors import TensorReader
@@ -82,7 +81,7 @@ class _Reader:
 
     def _body(self, call: onnx.NodeProto) -> Body:
         module, sizes, graph = Module(), SizeReader(), _attributes(call)["body"].g
-        with _naming(f"member function {len(self._bodies)}"):
+        with naming(f"member function {len(self._bodies)}"):
             _declare_dims(graph, sizes)
             prefix = layout.member_prefix(len(self._bodies))
             storage = self._storage(module, graph.input, prefix, sizes)
@@ -97,7 +96,7 @@ class _Reader:
         for info in inputs:
             trainable = any(entry.key == layout.TRAINABLE for entry in info.metadata_props)
             name = info.name.removeprefix(prefix + layout.PLACEHOLDER)
-            with _naming(repr(info.name)):
+            with naming(repr(info.name)):
                 type = written_type(info.type)
                 storage[info.name] = sizes.placeholder(module, name, type, trainable=trainable)
         for tensor in self._initializers.get(prefix, ()):
@@ -118,7 +117,7 @@ class _Reader:
         types = {info.name: info.type for info in graph.value_info}
         values: dict[str, Value] = {}
         for proto in graph.node:
-            with _naming(f"function {function.name!r}, {proto.op_type} %{proto.name}"):
+            with naming(f"function {function.name!r}, {proto.op_type} %{proto.name}"):
                 inputs = [values.get(name) or storage.get(name) for name in proto.input]
                 if None in inputs:
                     unknown = proto.input[inputs.index(None)]
@@ -132,17 +131,9 @@ class _Reader:
                         f"it was saved with the results {saved}, but now gives {found}"
                     )
                 values.update(zip(outputs, node.results, strict=True))
-        with _naming(f"the guards of function {function.name!r}"):
+        with naming(f"the guards of function {function.name!r}"):
             function.guards = dict.fromkeys(map(sizes.guard, _metadata(graph, layout.GUARDS, [])))
         return function
-
-
-@contextmanager
-def _naming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except MALFORMED as error:
-        raise ModelError(f"{place}: {describe(error)}") from None
 
 
 def _attributes(proto: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
@@ -154,7 +145,7 @@ def _metadata(graph: onnx.GraphProto, key: str, default: object) -> Any:
 
 
 def _declare_dims(graph: onnx.GraphProto, sizes: SizeReader) -> None:
-    with _naming(f"the dims of {graph.name!r}"):
+    with naming(f"the dims of {graph.name!r}"):
         for name, options in _metadata(graph, layout.DIMS, {}).items():
             sizes.declare(name, options)
 
