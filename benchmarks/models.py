@@ -19,6 +19,7 @@ import numpy as np
 
 import nodegen_ops.onnx
 import nodegen_runtime as rt
+from peers import session
 from timing import report
 
 CHART = Path(__file__).parent.parent / "docs" / "c-backend.svg"
@@ -50,14 +51,6 @@ def feeds_for(name: str) -> dict[str, Any]:
 def load(name: str, path: str) -> rt.Function:
     shapes = {key: array.shape for key, array in feeds_for(name).items()}
     return nodegen_ops.onnx.load(path, shapes=shapes).functions["main"]
-
-
-def session(path: str) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    return onnxruntime.InferenceSession(path, options)
 
 
 def seconds(work: Callable[[], object]) -> float:

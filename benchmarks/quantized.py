@@ -3,7 +3,6 @@
 All models run in onnxruntime, on samples that they were not calibrated on.
 """
 
-import logging
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from onnxruntime import quantization as peer
 import real_samples
 from nodegen_ops.onnx import export, load
 from nodegen_toolkit.quantization import calibrate, quantize
-from zoo import model_path
+from zoo import model_path, quantize_by_peer
 
 
 def outputs(path: Path, samples: dict[str, Any]) -> NDArray[np.float32]:
@@ -37,22 +36,6 @@ def size_of(path: Path) -> int:
 
 def relative_error(found: NDArray[np.float32], exact: NDArray[np.float32]) -> float:
     return float(np.linalg.norm(found - exact) / np.linalg.norm(exact))
-
-
-def quantize_by_peer(
-    source: Path, target: Path, images: NDArray[np.float32], **options: Any
-) -> None:
-    """With onnxruntime's static quantizer, per channel."""
-
-    class Reader(peer.CalibrationDataReader):
-        feeds = iter([{"pixel_values": image[None]} for image in images])
-
-        def get_next(self) -> Any:
-            return next(self.feeds, None)
-
-    logging.disable(logging.WARNING)
-    peer.quantize_static(source, target, Reader(), per_channel=True, **options)
-    logging.disable(logging.NOTSET)
 
 
 def resnet(folder: Path) -> None:

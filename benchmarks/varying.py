@@ -1,20 +1,19 @@
 """Models whose sizes vary, through the Backend API on the C backend, beside onnxruntime."""
 
-import runpy
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import nodegen_ops.onnx
-from models import PAUSE, high_water, in_new_process, seconds, session
+from models import PAUSE, high_water, in_new_process, seconds
+from peers import session
 from timing import report
+from zoo import DECODER
 
-EXAMPLE = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "generate_text.py"))
 ROUNDS, TOKENS, REQUESTS, FIRST_REQUESTS = 5, 100, 110, 10
 Feeds = dict[str, Any]
 
@@ -29,9 +28,9 @@ def engines(path: str) -> list[Callable[[Feeds], Sequence[Any]]]:
 
 def generated(run: Callable[[Feeds], Sequence[Any]]) -> tuple[list[int], float]:
     """The tokens, and the mean milliseconds of a step after the first few."""
-    prompt = EXAMPLE["prompt_tokens"](EXAMPLE["load_tokenizer"](), EXAMPLE["QUESTION"])
-    tokens, times = zip(*EXAMPLE["generate"](run, prompt, TOKENS), strict=True)
-    return list(tokens), statistics.mean(times[EXAMPLE["WARM_UP_STEPS"] :]) * 1e3
+    prompt = DECODER["prompt_tokens"](DECODER["load_tokenizer"](), DECODER["QUESTION"])
+    tokens, times = zip(*DECODER["generate"](run, prompt, TOKENS), strict=True)
+    return list(tokens), statistics.mean(times[DECODER["WARM_UP_STEPS"] :]) * 1e3
 
 
 def generation_memory(name: str, path: str) -> int:
@@ -45,7 +44,7 @@ def report_median(title: str, rounds: list[list[float]], limit: float) -> None:
 
 
 def generation() -> None:
-    path, rounds = EXAMPLE["model_path"](), []
+    path, rounds = DECODER["model_path"](), []
     for _ in range(ROUNDS):
         results = []
         for run in engines(str(path)):

@@ -1,43 +1,105 @@
 """Real ONNX models, downloaded from Hugging Face and kept in the user's cache folder."""
 
+import logging
 import re
+import runpy
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 from huggingface_hub import hf_hub_download
 
-IMAGE_MODELS = {
-    "resnet50": ("microsoft/resnet-50", "AutoModelForImageClassification"),
-    "dinov2": ("facebook/dinov2-small", "AutoModel"),
-}
+DECODER = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "generate_text.py"))
 PUBLISHED = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm_int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
 
 
 def model_path(name: str) -> Path:
-    """`detector`, one of PUBLISHED, or one of IMAGE_MODELS.
+    """One of PUBLISHED, or one of EXPORTERS, which is made on first use.
 
-    The last take `pixel_values` of [1, 3, 224, 224], and the detector of any height and width.
+    Image models take `pixel_values` of [1, 3, 224, 224], and the detector of any height and width.
     """
     if name in PUBLISHED:
         return Path(hf_hub_download(*PUBLISHED[name]))
     folder = platformdirs.user_cache_path("nodegen-models", ensure_exists=True) / name
     if not folder.exists():
         staged = Path(tempfile.mkdtemp(dir=folder.parent))
-        if name == "detector":
-            _export_detector(staged / f"{name}.onnx")
-        else:
-            _export(*IMAGE_MODELS[name], staged / f"{name}.onnx")
+        EXPORTERS[name](staged / f"{name}.onnx")
         staged.rename(folder)
     return folder / f"{name}.onnx"
 
 
-def _export(repository: str, auto_class: str, path: Path) -> None:
+def quantize_by_peer(source: Path, target: Path, images: Any, **options: Any) -> None:
+    """With onnxruntime's static quantizer, per channel."""
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        feeds = iter([{"pixel_values": image[None]} for image in images])
+
+        def get_next(self) -> Any:
+            return next(self.feeds, None)
+
+    logging.disable(logging.WARNING)
+    quantization.quantize_static(source, target, Reader(), per_channel=True, **options)
+    logging.disable(logging.NOTSET)
+
+
+def _in_qdq_form(name: str, path: Path) -> None:
+    """Unsigned activations and signed weights, which is what both peers run fastest."""
+    from onnxruntime.quantization import QuantType
+
+    import real_samples
+
+    images = real_samples.images("calibration")
+    quantize_by_peer(model_path(name), path, images, activation_type=QuantType.QUInt8)
+
+
+def _minilm_in_float16(path: Path) -> None:
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    logging.disable(logging.WARNING)
+    model = OnnxModel(convert_float_to_float16(onnx.load(model_path("minilm")), keep_io_types=True))
+    logging.disable(logging.NOTSET)
+    model.topological_sort()
+    onnx.save(model.model, path)
+
+
+def _decoder_in_4_bits(path: Path, accuracy_level: int) -> None:
+    """Blocks of 32 weights. With level 4, a product may round its other side to 8 bits."""
+    import onnx
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    logging.disable(logging.WARNING)
+    model = onnx.load(DECODER["model_path"]())
+    quantizer = MatMulNBitsQuantizer(
+        model, block_size=32, is_symmetric=True, accuracy_level=accuracy_level
+    )
+    quantizer.process()
+    logging.disable(logging.NOTSET)
+    onnx.save(quantizer.model.model, path)
+
+
+def _export_layers(name: str, path: Path) -> None:
+    import torch
+
+    from torch_layers import Pretrained, UNet
+
+    model = UNet() if name == "unet" else Pretrained(name)
+    example = (torch.zeros(1, 3, 224, 224),)
+    torch.onnx.export(model.eval(), example, path, input_names=["pixel_values"])
+
+
+def _export(repository: str, auto_class: str, inputs: dict[str, Any], path: Path) -> None:
+    """`inputs` has the shape and the type of each. The model gives its first output."""
     import torch
     import transformers
 
@@ -45,12 +107,13 @@ def _export(repository: str, auto_class: str, path: Path) -> None:
         def __init__(self) -> None:
             super().__init__()
             self.model = getattr(transformers, auto_class).from_pretrained(repository)
+            self.model.config.use_cache = False
 
-        def forward(self, pixel_values: Any) -> Any:
-            return self.model(pixel_values)[0]
+        def forward(self, *values: Any) -> Any:
+            return self.model(**dict(zip(inputs, values, strict=True)))[0]
 
-    example = (torch.zeros(1, 3, 224, 224),)
-    torch.onnx.export(FirstOutput().eval(), example, path, input_names=["pixel_values"])
+    example = [torch.ones(shape, dtype=getattr(torch, dtype)) for shape, dtype in inputs.values()]
+    torch.onnx.export(FirstOutput().eval(), tuple(example), path, input_names=list(inputs))
 
 
 def _export_detector(path: Path) -> None:
@@ -108,3 +171,22 @@ def _detr() -> Any:
         config=transformers.DetrConfig(backbone_config=backbone, num_labels=91),
         state_dict={renamed(key): tensor for key, tensor in weights.items()},
     )
+
+
+_IMAGE = {"pixel_values": ((1, 3, 224, 224), "float32")}
+_TEXT = {"input_ids": ((1, 64), "int64"), "attention_mask": ((1, 64), "int64")}
+_SPEECH = {"input_features": ((1, 80, 3000), "float32"), "decoder_input_ids": ((1, 16), "int64")}
+EXPORTERS: dict[str, Callable[[Path], None]] = {
+    "resnet50": partial(_export, "microsoft/resnet-50", "AutoModelForImageClassification", _IMAGE),
+    "dinov2": partial(_export, "facebook/dinov2-small", "AutoModel", _IMAGE),
+    "distilgpt2": partial(_export, "distilbert/distilgpt2", "AutoModelForCausalLM", _TEXT),
+    "whisper": partial(_export, "openai/whisper-tiny", "AutoModelForSpeechSeq2Seq", _SPEECH),
+    "detector": _export_detector,
+    "mobilenetv2": partial(_export_layers, "mobilenetv2"),
+    "unet": partial(_export_layers, "unet"),
+    "resnet50_int8": partial(_in_qdq_form, "resnet50"),
+    "mobilenetv2_int8": partial(_in_qdq_form, "mobilenetv2"),
+    "minilm_float16": _minilm_in_float16,
+    "smollm2_int4": partial(_decoder_in_4_bits, accuracy_level=0),
+    "smollm2_int4_level4": partial(_decoder_in_4_bits, accuracy_level=4),
+}

@@ -16,9 +16,11 @@ def compilations(prepared):
 
 
 def test_generating_text():
-    from varying import EXAMPLE, generated, session
+    from peers import session
+    from varying import generated
+    from zoo import DECODER
 
-    path = EXAMPLE["model_path"]()
+    path = DECODER["model_path"]()
     prepared, theirs = backend.prepare(path, backend="c"), session(path)
     assert generated(prepared.run)[0] == generated(lambda feeds: theirs.run(None, feeds))[0]
     assert compilations(prepared) == 2

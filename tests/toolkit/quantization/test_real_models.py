@@ -12,8 +12,8 @@ pytestmark = pytest.mark.models
 
 def test_resnet50_is_small_as_close_as_onnxruntimes_and_compiles_to_integers(tmp_path):
     import real_samples
-    from quantized import outputs, quantize_by_peer, relative_error, size_of
-    from zoo import model_path
+    from quantized import outputs, relative_error, size_of
+    from zoo import model_path, quantize_by_peer
 
     source, ours, theirs = model_path("resnet50"), tmp_path / "ours.onnx", tmp_path / "theirs.onnx"
     images, held_out = real_samples.images("calibration"), {
