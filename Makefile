@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-C_PACK := toolkit/nodegen_toolkit/c_backend/ops.yaml --out generated/nodegen_c_ops
+C_PACK := toolkit/nodegen_toolkit/c_backend/specs --out generated/nodegen_c_ops
 
 .PHONY: generate demo test lint bench test-glow test-models test-lowest
 

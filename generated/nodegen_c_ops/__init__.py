@@ -10,7 +10,7 @@ import numpy as _numpy  # noqa: F401
 
 from . import _interface as _interface
 from .builder import OPSET, GraphBuilder, IRBuilder
-from .families.ops import (
+from .families.fused import (
     CAttentionInst,
     CAttentionNode,
     CConvolutionInst,

@@ -7,26 +7,30 @@ from __future__ import annotations
 import nodegen_ops as _nodegen_ops
 import nodegen_runtime.opdef as rt
 
-from .families import ops as ops_ops
+from .families import copies as copies_ops
+from .families import fused as fused_ops
+from .families import kernels as kernels_ops
 
 
 def _load_rules() -> list[rt.Rule]:
-    from .rules import ops as ops_rules
+    from .rules import layout as layout_rules
 
-    return [*ops_rules.RULES]
+    return [*layout_rules.RULES]
 
 
 OPSET = rt.OpSet(
     __name__.removesuffix(".builder"),
     extends=[_nodegen_ops.OPSET],
-    families=[ops_ops.FAMILY],
+    families=[copies_ops.FAMILY, fused_ops.FAMILY, kernels_ops.FAMILY],
     load_rules=_load_rules,
     backends={},
 )
 
 
 class GraphBuilder(  # type: ignore[misc, unused-ignore]
-    ops_ops.GraphMethods,
+    copies_ops.GraphMethods,
+    fused_ops.GraphMethods,
+    kernels_ops.GraphMethods,
     _nodegen_ops.GraphBuilder,
     opset=OPSET,
 ):
@@ -34,7 +38,9 @@ class GraphBuilder(  # type: ignore[misc, unused-ignore]
 
 
 class IRBuilder(  # type: ignore[misc, unused-ignore]
-    ops_ops.IRMethods,
+    copies_ops.IRMethods,
+    fused_ops.IRMethods,
+    kernels_ops.IRMethods,
     _nodegen_ops.IRBuilder,
     opset=OPSET,
 ):

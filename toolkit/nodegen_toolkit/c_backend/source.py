@@ -15,7 +15,7 @@ from nodegen_c_reference.scalar import Argument, Earlier, Input, Number
 from nodegen_runtime import Body, CopyInst, Instruction, Size, byte_range
 from nodegen_runtime.opdef import ElementInstruction
 from nodegen_runtime.tooling import ERF_SERIES, dims_of_instruction, new_dims, on_integers, same
-from nodegen_toolkit.c_backend import elements, streams
+from nodegen_toolkit.c_backend import copies, elements, streams
 from nodegen_toolkit.c_backend.plans import Axes, Kernel, Target
 from nodegen_toolkit.c_backend.toolchain import MOST_THREADS, Unit
 
@@ -33,7 +33,7 @@ def plan(inst: Instruction, planner: Planner | None, target: Target) -> Kernel |
         return elements.kernel(inst, target)
     dims = dims_of_instruction(inst)
     if planner is None and dims and type(inst) is CopyInst:
-        return streams.copy(inst, target)
+        return copies.copy(inst, target)
     if planner is None:
         return streams.compute(inst, target)
     if new_dims(inst) or any(isinstance(member, Body) for member in inst.members.values()):

@@ -1,22 +1,4 @@
-# The C backend's own ops. Its `transform` makes them; their NumPy kernels say what they mean.
-# `make generate` turns this file into the pack `nodegen_c_ops`.
-
-# Each plans an instruction's C function, or gives None to leave it to its NumPy kernel.
-kernels:
-  MatMul: {c: nodegen_toolkit.c_backend.products.matmul}
-  FullyConnected: {c: nodegen_toolkit.c_backend.products.matmul}
-  Convolution: {c: nodegen_toolkit.c_backend.products.convolution}
-  MaxPool: {c: nodegen_toolkit.c_backend.streams.pool}
-  AvgPool: {c: nodegen_toolkit.c_backend.streams.pool}
-  AdaptiveAvgPool: {c: nodegen_toolkit.c_backend.streams.global_pool}
-  SoftMax: {c: nodegen_toolkit.c_backend.streams.softmax}
-  LogSoftMax: {c: nodegen_toolkit.c_backend.streams.softmax}
-  LayerNormalization: {c: nodegen_toolkit.c_backend.streams.layer_normalization}
-  BatchedReduceAdd: {c: nodegen_toolkit.c_backend.streams.reduction}
-  BatchedReduceMean: {c: nodegen_toolkit.c_backend.streams.reduction}
-  Transpose: {c: nodegen_toolkit.c_backend.streams.transpose}
-  ExtractTensor: {c: nodegen_toolkit.c_backend.streams.extract}
-  InsertTensor: {c: nodegen_toolkit.c_backend.streams.insert}
+# The C backend's own ops. Their NumPy kernels say what they mean.
 
 bases:
   c_fused:
@@ -133,32 +115,3 @@ nodes:
           weight_steps: []
           perm: [0, 1]
         expect: {result: [[7]]}
-
-rewrites:
-  ChannelsLastForC:
-    doc: Only channels-last convolutions have a C form, so even a filter that varies is transposed.
-    backend: c
-    stage: layout
-    match: convolution(x, w, b, strides, pads, dilations, group, "NCHW", act, args)
-    when: x.dtype == float32
-    let:
-      last: to_last(x.ndim)
-    replace: >-
-      transpose(
-        convolution(
-          transpose(x, last), transpose(w, last), b, strides, pads, dilations, group, "NHWC", act, args
-        ),
-        to_first(x.ndim)
-      )
-    examples:
-      - given: {x: {shape: [2, 3, 5, 6]}, w: {shape: [4, 3, 2, 3]}, b: {shape: [4]}}
-
-  KeepWeightsUntransposedForC:
-    doc: Packing reads either layout, and a folded transpose would be a second copy of the weights.
-    backend: c
-    match: matmul(a, transpose(constant(b), perm), left, right)
-    when: swaps_last_two(perm) and b.dtype == float32
-    replace: matmul(a, b, left, not right)
-    shared: true
-    examples:
-      - given: {a: {shape: [3, 4]}, b: {shape: [5, 4]}, perm: [1, 0]}
