@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nodegen_runtime import GraphError, Size, TensorType
 from nodegen_runtime.loops import REDUCTIONS, Loops, Nest, Term, loops_of
-from nodegen_runtime.opdef import FLOAT, NARROW, ElementInstruction
+from nodegen_runtime.opdef import ElementInstruction
 from nodegen_runtime.tooling import example_of, same
 from nodegen_toolkit.c_backend.expressions import ctype, literal
 from nodegen_toolkit.c_backend.plans import Kernel, Target, odd, parts
@@ -34,14 +34,10 @@ class NestCode(NamedTuple):
 
 
 def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
-    """NumPy keeps 16-bit floats, narrow types, empty operands and a formula that fails."""
+    """NumPy keeps empty operands, and a formula that fails."""
     try:
         loops = loops_of(inst, _is_costly)
     except GraphError:
-        return None
-    dtypes = {term.dtype for nest in loops.nests for term in nest.value.walk()}
-    dtypes |= {type.dtype for type in loops.types}
-    if any(each in NARROW or (each in FLOAT and each.itemsize == 2) for each in dtypes):
         return None
     if any(same(type.size, 0) for type in loops.types):
         return None

@@ -1,10 +1,11 @@
-"""The types, numbers and primitives of `element` formulas as scalar C."""
+"""The types, numbers and primitives of formulas as scalar C."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from nodegen_runtime.opdef import Array, DType
+from nodegen_runtime.tooling import working_dtype
 
 _FLOATS = {4: ("float", "f"), 8: ("double", "")}
 _LONG_DOUBLE = ("long double", "l")
@@ -40,6 +41,7 @@ _FOR_INTEGERS = {
     "maximum": "{0} > {1} ? {0} : {1}",
     "minimum": "{0} < {1} ? {0} : {1}",
     "bitwise_not": "~{0}",
+    **dict.fromkeys(("floor", "ceil", "round", "trunc"), "{0}"),
     "left_shift": "(uint64){1} < {bits} ? (uint64){0} << {1} : 0",
     "right_shift": "(uint64){1} < {bits} ? {0} >> {1} : -({0} < 0)",
 }
@@ -48,13 +50,19 @@ _LIBRARY_NAMES = {"abs": "fabs", "round": "rint"}
 
 
 def ctype(dtype: DType) -> str:
-    """A bool is a byte."""
-    if dtype.kind == "f":
+    """A bool is a byte. A type that C lacks is held as its bits, which only `cast` can take."""
+    if dtype.kind == "f" and not _is_encoded(dtype):
         return _FLOATS.get(dtype.itemsize, _LONG_DOUBLE)[0]
     return f"{'signed' if dtype.kind == 'i' else 'unsigned'} {_INTEGERS[dtype.itemsize]}"
 
 
+def _is_encoded(dtype: DType) -> bool:
+    return working_dtype(dtype) != dtype
+
+
 def literal(number: Array) -> str:
+    if _is_encoded(number.dtype):
+        return hex(int(number.view(f"u{number.itemsize}")))
     if number.dtype.kind != "f":
         value = int(number)
         is_small = abs(value) < 1 << 31 and number.dtype.kind != "u"
@@ -72,9 +80,12 @@ def literal(number: Array) -> str:
 
 
 def applied(primitive: str, operands: Sequence[str], dtype: DType, result: DType) -> str:
-    """A primitive of operands that are names or literals. `dtype` is the last one's type."""
+    """A primitive of operands that are names or literals. `dtype` is the last one's type.
+
+    C works out short integers as `int`, so the value has to be assigned to a `ctype(result)`.
+    """
     if primitive == "cast":
-        return f"{operands[0]} != 0" if result.kind == "b" else f"({ctype(result)}){operands[0]}"
+        return _cast(operands[0], dtype, result)
     if primitive == "bitwise_not" and dtype.kind == "b":
         primitive = "logical_not"
     forms = _FORMS | (_FOR_FLOATS if dtype.kind == "f" else _FOR_INTEGERS)
@@ -82,9 +93,20 @@ def applied(primitive: str, operands: Sequence[str], dtype: DType, result: DType
         return forms[primitive].format(*operands, bits=8 * dtype.itemsize)
     name, suffix = _FLOATS.get(dtype.itemsize, _LONG_DOUBLE)
     if dtype.kind != "f":
-        function = f"{primitive}_{dtype.name}"
+        function = f"{primitive}_{'int64' if dtype.kind == 'i' else 'uint64'}"
     elif primitive in _IN_HEADER:
         function = f"{primitive}_{name.replace(' ', '_')}"
     else:
         function = f"__builtin_{_LIBRARY_NAMES.get(primitive, primitive)}{suffix}"
     return f"{function}({', '.join(operands)})"
+
+
+def _cast(value: str, dtype: DType, result: DType) -> str:
+    """As in NumPy, all but float64 to float16 go through the working type, and may round twice."""
+    if _is_encoded(dtype) and dtype != result:
+        return _cast(f"from_{dtype.name}({value})", working_dtype(dtype), result)
+    if (dtype, result) == (np.float64, np.float16):
+        return f"double_to_float16({value})"
+    if _is_encoded(result) and dtype != result:
+        return f"to_{result.name}({_cast(value, dtype, working_dtype(result))})"
+    return f"{value} != 0" if result.kind == "b" else f"({ctype(result)}){value}"

@@ -74,7 +74,7 @@ def sized_entry(inst: Instruction) -> Kernel:
 def program_unit(kernels: list[str], target: Target, *, has_elements: bool = False) -> Unit:
     # Weak, so that every unit of a program can have the same beginning.
     link = "__attribute__((weak)) const struct library *library;\n"
-    headers = [_prelude(target), *([_read("element.h")] if has_elements else [])]
+    headers = [_prelude(target), *map(_read, ["formats.h", "element.h"] if has_elements else [])]
     return Unit("\n".join([*headers, link, *kernels]), has_elements)
 
 

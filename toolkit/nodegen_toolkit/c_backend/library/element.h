@@ -1,4 +1,4 @@
-/* The primitives of `element` formulas that C has no operator for. They do as NumPy does, also
+/* The primitives of formulas that C has no operator for. They do as NumPy does, also
    for a divisor of zero. Integers are worked out in 64 bits. */
 
 typedef long long int64;
