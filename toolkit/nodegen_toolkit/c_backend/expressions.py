@@ -105,7 +105,7 @@ def _cast(value: str, dtype: DType, result: DType) -> str:
     """As in NumPy, all but float64 to float16 go through the working type, and may round twice."""
     if _is_encoded(dtype) and dtype != result:
         return _cast(f"from_{dtype.name}({value})", working_dtype(dtype), result)
-    if (dtype, result) == (np.float64, np.float16):
+    if dtype == np.float64 and result == np.float16:
         return f"double_to_float16({value})"
     if _is_encoded(result) and dtype != result:
         return f"to_{result.name}({_cast(value, dtype, working_dtype(result))})"
