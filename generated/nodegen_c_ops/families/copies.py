@@ -30,5 +30,7 @@ FAMILY = rt.Family(
         rt.BackendKernel(
             _nodegen_ops.InsertTensorInst, "c", "nodegen_toolkit.c_backend.copies.insert"
         ),
+        rt.BackendKernel(_nodegen_ops.BitCastInst, "c", "nodegen_toolkit.c_backend.copies.copy"),
+        rt.BackendKernel(_nodegen_ops.TouchInst, "c", "nodegen_toolkit.c_backend.copies.nothing"),
     ],
 )

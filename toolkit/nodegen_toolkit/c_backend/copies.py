@@ -2,7 +2,9 @@
 
 import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from nodegen_c_reference.fused import Strided
 from nodegen_ops import (
@@ -12,7 +14,8 @@ from nodegen_ops import (
 )
 from nodegen_runtime import Buffer, Instruction
 from nodegen_runtime.opdef import DType
-from nodegen_runtime.tooling import same
+from nodegen_runtime.tooling import example_of, same
+from nodegen_toolkit.c_backend.expressions import ctype
 from nodegen_toolkit.c_backend.plans import (
     Kernel,
     Target,
@@ -20,6 +23,45 @@ from nodegen_toolkit.c_backend.plans import (
     parts,
     takes_varying_sizes,
 )
+
+_PIECE = 1 << 15
+"""A long run is shared out in pieces of this many bytes."""
+_BLOCK_SIDE = 64
+_MOST_LANES = 16
+"""A square tile takes as many registers as a vector has lanes."""
+_SHORT_AXIS = 16
+
+
+class _Axis(NamedTuple):
+    size: int
+    to_stride: int
+    from_stride: int
+
+
+class _Tile(NamedTuple):
+    """A matrix that is transposed in an even number of vectors.
+
+    Interleaving its two halves log2(height) times transposes it, whatever its width. If only the
+    width is a power of two, the opposite shuffle does so in log2(width) rounds.
+    """
+
+    height: int
+    width: int
+    lanes: int
+    zips: bool
+
+    @property
+    def rounds(self) -> int:
+        return (self.height if self.zips else self.width).bit_length() - 1
+
+    @property
+    def shuffles(self) -> list[list[int]]:
+        """The lanes of two vectors that go into each of two new ones."""
+        lanes = range(self.lanes)
+        if not self.zips:
+            return [[2 * lane + start for lane in lanes] for start in (0, 1)]
+        starts = (0, self.lanes // 2)
+        return [[start + lane // 2 + lane % 2 * self.lanes for lane in lanes] for start in starts]
 
 
 @takes_varying_sizes
@@ -44,9 +86,15 @@ def insert(inst: InsertTensorInst, target: Target) -> Kernel | None:
     return _copy(to, source, inst.dest.dtype, target)
 
 
+@takes_varying_sizes
 def copy(inst: Instruction, target: Target) -> Kernel | None:
     dest, src = inst.operands
     return _copy(_whole(dest), _whole(src), dest.dtype, target)
+
+
+@takes_varying_sizes
+def nothing(inst: Instruction, target: Target) -> str:
+    return ""
 
 
 def _whole(buffer: Buffer) -> Strided:
@@ -59,31 +107,71 @@ def _box(inst: ExtractTensorInst | InsertTensorInst, big: Buffer, small: Buffer)
     return Strided(sum(map(operator.mul, strides, inst.starts)), small.shape, moves)
 
 
-def _copy(to: Strided, source: Strided, dtype: DType, target: Target) -> Kernel | None:
-    """Copy runs of bytes, or transpose matrices of floats, between two views of one shape."""
-    axes: list[tuple[int, int, int]] = []
+def _copy(to: Strided, source: Strided, dtype: DType, target: Target) -> Kernel:
+    """Copy runs of bytes, or transpose matrices, between two views of one shape."""
+    axes: list[_Axis] = []
     for size, to_stride, from_stride in zip(to.shape, to.strides, source.strides, strict=True):
         if axes and same(axes[-1][1:], (size * to_stride, size * from_stride)):
-            axes[-1] = (axes[-1][0] * size, to_stride, from_stride)
+            axes[-1] = _Axis(axes[-1].size * size, to_stride, from_stride)
         elif not same(size, 1):
-            axes.append((size, to_stride, from_stride))
-    variables: dict[str, Any] = {"item": dtype.itemsize, "to": to.start, "source": source.start}
-    across = next((axis for axis in axes[:-1] if same(axis[2], 1)), None)
-    is_transpose = across is not None and same(axes[-1][1], 1) and dtype.itemsize == 4
-    if across is not None and is_transpose:
-        rows, _, from_stride = axes.pop()
-        axes = [axis for axis in axes if axis is not across]
-        variables |= {"columns": across[0], "to_stride": across[1], "from_stride": from_stride}
+            axes.append(_Axis(size, to_stride, from_stride))
+    item = dtype.itemsize
+    columns = next((axis for axis in axes[:-1] if same(axis.from_stride, 1)), None)
+    if columns is not None and same(axes[-1].to_stride, 1):
+        rows = axes.pop()
+        axes = [axis for axis in axes if axis is not columns]
+        template, variables = "transpose", _matrices(rows, columns, item, target)
     else:
-        rows = 1
-        variables["run"] = axes.pop()[0] if axes and same(axes[-1][1:], (1, 1)) else 1
-    count = math.prod(size for size, _, _ in axes)
+        run = item * (axes.pop().size if axes and same(axes[-1][1:], (1, 1)) else 1)
+        template, variables = "copy", {"run": run, "piece": _PIECE, "pieces": parts(run, _PIECE)}
+    count = math.prod(axis.size for axis in axes)
     variables |= {
-        "is_transpose": is_transpose,
-        "rows": rows,
+        "item": item,
+        "to": to.start,
+        "source": source.start,
         "count": count,
-        "targets": tuple((size, stride) for size, stride, _ in axes),
-        "sources": tuple((size, stride) for size, _, stride in axes),
-        "tasks": target.tasks(count * parts(rows, target.lanes), math.prod(to.shape)),
+        "targets": tuple((axis.size, axis.to_stride) for axis in axes),
+        "sources": tuple((axis.size, axis.from_stride) for axis in axes),
+        "tasks": target.tasks(count * variables["pieces"], math.prod(to.shape) * item // 4),
     }
-    return Kernel("copy", variables)
+    return Kernel(template, variables)
+
+
+def _matrices(rows: _Axis, columns: _Axis, item: int, target: Target) -> dict[str, Any]:
+    """A piece is a block of whole tiles that fits the first-level cache."""
+    tile = _tile(rows, columns, 4 * target.lanes // item)
+    width = tile.width * parts(min(example_of(columns.size) or 1, _BLOCK_SIDE), tile.width)
+    height = tile.height * parts(_BLOCK_SIDE**2 // width, tile.height)
+    if example_of(rows.size) < height:
+        width *= height // max(example_of(rows.size), 1)
+    down, across = parts(rows.size, height), parts(columns.size, width)
+    return {
+        "type": ctype(np.dtype(f"u{item}")),
+        "tile": tile,
+        "rows": rows.size,
+        "columns": columns.size,
+        "from_stride": rows.from_stride,
+        "to_stride": columns.to_stride,
+        "height": height,
+        "width": width,
+        "down": down,
+        "across": across,
+        "pieces": down * across,
+    }
+
+
+def _tile(rows: _Axis, columns: _Axis, most_lanes: int) -> _Tile:
+    """A tile spans a short axis whose lines follow each other with no gap. Any other is square."""
+
+    def lanes_within(size: int) -> int:
+        return min(most_lanes, 1 << max(size.bit_length() - 1, 1))
+
+    height, width = example_of(rows.size), example_of(columns.size)
+    if width <= min(height, _SHORT_AXIS) and same((width, width), (columns.size, rows.from_stride)):
+        lanes = lanes_within(height >> width % 2)
+        return _Tile(lanes << width % 2, width, lanes, zips=True)
+    if height <= min(width, _SHORT_AXIS) and same((height, height), (rows.size, columns.to_stride)):
+        lanes = lanes_within(width >> height % 2)
+        return _Tile(height, lanes << height % 2, lanes, zips=False)
+    lanes = lanes_within(min(height, width, _MOST_LANES))
+    return _Tile(lanes, lanes, lanes, zips=True)

@@ -32,7 +32,7 @@ def plan(inst: Instruction, planner: Planner | None, target: Target) -> Kernel |
     if planner is None and isinstance(inst, ElementInstruction):
         return elements.kernel(inst, target)
     dims = dims_of_instruction(inst)
-    if planner is None and dims and type(inst) is CopyInst:
+    if planner is None and type(inst) is CopyInst:
         return copies.copy(inst, target)
     if planner is None:
         return streams.compute(inst, target)
