@@ -10,6 +10,10 @@ import nodegen_runtime.opdef as rt
 from .families import copies as copies_ops
 from .families import fused as fused_ops
 from .families import kernels as kernels_ops
+from .families import sampling as sampling_ops
+from .families import sequential as sequential_ops
+from .families import stand_ins as stand_ins_ops
+from .families import window_stand_ins as window_stand_ins_ops
 
 
 def _load_rules() -> list[rt.Rule]:
@@ -21,7 +25,15 @@ def _load_rules() -> list[rt.Rule]:
 OPSET = rt.OpSet(
     __name__.removesuffix(".builder"),
     extends=[_nodegen_ops.OPSET],
-    families=[copies_ops.FAMILY, fused_ops.FAMILY, kernels_ops.FAMILY],
+    families=[
+        copies_ops.FAMILY,
+        fused_ops.FAMILY,
+        kernels_ops.FAMILY,
+        sampling_ops.FAMILY,
+        sequential_ops.FAMILY,
+        stand_ins_ops.FAMILY,
+        window_stand_ins_ops.FAMILY,
+    ],
     load_rules=_load_rules,
     backends={},
 )
@@ -31,6 +43,10 @@ class GraphBuilder(  # type: ignore[misc, unused-ignore]
     copies_ops.GraphMethods,
     fused_ops.GraphMethods,
     kernels_ops.GraphMethods,
+    sampling_ops.GraphMethods,
+    sequential_ops.GraphMethods,
+    stand_ins_ops.GraphMethods,
+    window_stand_ins_ops.GraphMethods,
     _nodegen_ops.GraphBuilder,
     opset=OPSET,
 ):
@@ -41,6 +57,10 @@ class IRBuilder(  # type: ignore[misc, unused-ignore]
     copies_ops.IRMethods,
     fused_ops.IRMethods,
     kernels_ops.IRMethods,
+    sampling_ops.IRMethods,
+    sequential_ops.IRMethods,
+    stand_ins_ops.IRMethods,
+    window_stand_ins_ops.IRMethods,
     _nodegen_ops.IRBuilder,
     opset=OPSET,
 ):

@@ -12,6 +12,7 @@ from nodegen_runtime.kernels.local_response import response_scale
 from nodegen_runtime.kernels.pooling import pooled, resized
 from nodegen_runtime.kernels.ranking import topk_scratch
 from nodegen_runtime.kernels.reduction import reduced, reduced_count
+from nodegen_runtime.kernels.resize import Axis as ResizedAxis
 from nodegen_runtime.kernels.shape import (
     along,
     axis_index,
@@ -47,6 +48,7 @@ from nodegen_runtime.sizes.size import larger, smaller
 
 __all__ = [
     "EXACT",
+    "ResizedAxis",
     "Window",
     "along",
     "are_equal",

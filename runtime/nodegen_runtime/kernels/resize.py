@@ -38,6 +38,17 @@ class Axis(NamedTuple):
     def ratio(self) -> float:
         return self.scale or self.new_size / self.size
 
+    @property
+    def is_single(self) -> bool:
+        """Whether places are rounded to float32, which must hold them and the scale.
+
+        Which element is the nearest can turn on the last bit of a float32 scale, such as ONNX's.
+        """
+        if self.mode != "nearest" or not self.scale:
+            return False
+        is_small = all(each < _SINGLE_SIZE for each in (self.scale, self.size, self.new_size))
+        return is_small and float(np.float32(self.scale)) == self.scale
+
 
 def verify_resize(
     input: TensorType,
@@ -70,8 +81,7 @@ def places_of(axis: Axis) -> Array:
     """Where each element of the result lies in the input."""
     old, new, how, scale = axis.size, axis.new_size, axis.coordinates, axis.ratio
     x = np.arange(new, dtype=np.float64)
-    # Which element is the nearest can turn on the last bit of a float32 scale, such as ONNX's.
-    is_single = axis.mode == "nearest" and bool(axis.scale) and _is_single(scale, max(old, new))
+    is_single = axis.is_single
 
     def rounded(number: Array | float) -> Array:
         return np.asarray(number, np.float32 if is_single else np.float64).astype(np.float64)
@@ -98,11 +108,6 @@ def places_of(axis: Axis) -> Array:
         # As in onnxruntime, this close to the middle between two elements is a tie.
         return _snapped(places, 1e-6)
     return _snapped(places, 1e-14 * old)
-
-
-def _is_single(scale: float, size: int) -> bool:
-    """Whether float32 holds the scale, and the places along an axis of this size."""
-    return size < _SINGLE_SIZE and scale < _SINGLE_SIZE and float(np.float32(scale)) == scale
 
 
 def _snapped(places: Array, tolerance: Array | float) -> Array:

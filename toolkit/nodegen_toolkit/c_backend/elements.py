@@ -55,7 +55,8 @@ def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
     ]
     nests = [_NestPlan(nest, loops, len(inst.operands), target).code() for nest in loops.nests]
     memory = {"count": len(loops.types), "scratch": scratch, "scratch_bytes": size}
-    return Kernel("element", {"nests": nests, "tables": tables, **memory})
+    variables = {"nests": nests, "tables": tables, "operands": len(inst.operands)}
+    return Kernel("element", variables | memory)
 
 
 def _with_aligned_rows(loops: Loops, operands: int, lanes: int) -> Loops:

@@ -43,7 +43,7 @@ class CExecutor(Executor):
             if key not in names:
                 names[key] = f"{kernel.template}_{len(names)}"
                 text = "".join(source.render(p, names[key], count, target, dims) for p in pieces)
-                (loops if kernel.template == "element" else texts).append(text)
+                (loops if kernel.template in source.SCALAR_TEMPLATES else texts).append(text)
             self._names[inst] = names[key]
         self.source = source.program_unit(texts + loops, target, has_elements=bool(loops)).text
         if not kernels:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nodegen_runtime.opdef import Array, DType
-from nodegen_runtime.tooling import working_dtype
+from nodegen_runtime.tooling import is_real, working_dtype
 
 _FLOATS = {4: ("float", "f"), 8: ("double", "")}
 _LONG_DOUBLE = ("long double", "l")
@@ -99,6 +99,17 @@ def applied(primitive: str, operands: Sequence[str], dtype: DType, result: DType
     else:
         function = f"__builtin_{_LIBRARY_NAMES.get(primitive, primitive)}{suffix}"
     return f"{function}({', '.join(operands)})"
+
+
+def conversions(dtype: DType) -> dict[str, str]:
+    """For templates/widening.j2: an element's type, the one to add up in, and casts of `x`."""
+    wide = np.dtype(np.float64) if is_real(dtype) else dtype
+    return {
+        "type": ctype(dtype),
+        "wide": ctype(wide),
+        "widened": _cast("x", dtype, wide),
+        "narrowed": _cast("x", wide, dtype),
+    }
 
 
 def _cast(value: str, dtype: DType, result: DType) -> str:

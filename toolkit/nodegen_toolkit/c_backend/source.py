@@ -15,17 +15,23 @@ from nodegen_c_reference.scalar import Argument, Earlier, Input, Number
 from nodegen_runtime import Body, CopyInst, Instruction, Size, byte_range
 from nodegen_runtime.opdef import ElementInstruction
 from nodegen_runtime.tooling import ERF_SERIES, dims_of_instruction, new_dims, on_integers, same
-from nodegen_toolkit.c_backend import copies, elements, streams
+from nodegen_toolkit.c_backend import copies, elements, stand_ins, streams
 from nodegen_toolkit.c_backend.plans import Axes, Kernel, Target
 from nodegen_toolkit.c_backend.toolchain import MOST_THREADS, Unit
 
 _HERE = Path(__file__).parent
+SCALAR_TEMPLATES = {"element", "fft", "resize_taps", "running", "scatter", "topk", "topk_grad"}
+"""Their kernels go in units that have elements."""
 Planner: TypeAlias = Callable[[Instruction, Target], Kernel | str | None]
 """What a spec's `kernels` key names. A string is the body of the C function."""
 
 
 def plan(inst: Instruction, planner: Planner | None, target: Target) -> Kernel | None:
     """The instruction's C form, if it has one."""
+    return _own_kernel(inst, planner, target) or stand_ins.kernel(inst, target)
+
+
+def _own_kernel(inst: Instruction, planner: Planner | None, target: Target) -> Kernel | None:
     is_empty = any(same(buffer.size, 0) for buffer in inst.inputs + inst.outputs)
     if is_empty and inst.numpy_kernel is not None:
         return None

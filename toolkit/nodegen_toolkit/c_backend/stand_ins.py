@@ -1,0 +1,115 @@
+"""Plans a standard instruction by the `element` formula of one that stands in for it.
+
+The program keeps the standard one, whose NumPy kernel says what is wrong with a bad index.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import nodegen_c_ops as c_ops
+import nodegen_ops as ops
+from nodegen_runtime import Buffer, Instruction, TensorType
+from nodegen_runtime.opdef import ElementInstruction
+from nodegen_runtime.standard import Window, window
+from nodegen_runtime.tooling import same
+from nodegen_toolkit.c_backend import elements
+from nodegen_toolkit.c_backend.plans import Kernel, Target, axes_of, dense_strides, spread
+
+
+def kernel(inst: Instruction, target: Target) -> Kernel | None:
+    stand_in = _STAND_INS.get(type(inst))
+    return None if stand_in is None else elements.kernel(stand_in(inst), target)
+
+
+def _like(kind: type[ElementInstruction], inst: Instruction, **changed: Any) -> ElementInstruction:
+    """It takes the first operands, and the members that it has a name for."""
+    operands = [field.read(inst) for field in inst.operand_fields[: len(kind.operand_fields)]]
+    members = inst.members | changed
+    return kind(operands, {field.name: members[field.name] for field in kind.member_fields})
+
+
+def _reshaped(buffer: Buffer, shape: Sequence[int]) -> Buffer:
+    return Buffer(buffer.name, TensorType(buffer.dtype, shape))
+
+
+def _splat(inst: ops.SplatInst) -> ElementInstruction:
+    return c_ops.CSplatInst([_reshaped(inst.result, [inst.result.size])], {"value": inst.value})
+
+
+def _broadcast(inst: ops.BroadcastInst) -> ElementInstruction:
+    given, shape = inst.input.shape, inst.result.shape
+    axes = axes_of(shape, spread(given, dense_strides(given), shape))
+    sizes = [size for size, _ in axes]
+    kept = [axis for axis, (_, stride) in enumerate(axes) if not same(stride, 0)]
+    source = _reshaped(inst.input, [sizes[axis] for axis in kept])
+    return c_ops.CBroadcastInst([_reshaped(inst.result, sizes), source], {"kept": kept})
+
+
+def _matmul(inst: ops.MatMulInst) -> ElementInstruction:
+    return c_ops.CProductInst([*inst.operands, None], inst.members)
+
+
+def _fully_connected(inst: ops.FullyConnectedInst) -> ElementInstruction:
+    rows = math.prod(inst.input.shape[:-1])
+    result, input = (_reshaped(each, [rows, each.shape[-1]]) for each in inst.operands[:2])
+    members = {"transpose_lhs": False, "transpose_rhs": False}
+    return c_ops.CProductInst([result, input, inst.weights, inst.bias], members)
+
+
+def _laid_out(
+    kind: type[ElementInstruction], inst: Instruction, **changed: Any
+) -> ElementInstruction:
+    return _like(kind, inst, first=1 if inst.members["layout"] == "NHWC" else 2, **changed)
+
+
+def _spatial(buffer: Buffer, layout: str) -> tuple[int, ...]:
+    return buffer.shape[1:-1] if layout == "NHWC" else buffer.shape[2:]
+
+
+def _steps(win: Window) -> dict[str, Any]:
+    return {"strides": win.strides, "pads": win.before + win.after, "dilations": win.dilations}
+
+
+def _convolution(inst: ops.ConvolutionInst) -> ElementInstruction:
+    sizes, kernels = (_spatial(each, inst.layout) for each in (inst.src, inst.filter))
+    steps = _steps(window(sizes, kernels, inst.strides, inst.pads, inst.dilations))
+    activation = {"activation": inst.fused_activation, "arguments": inst.fused_activation_args}
+    return _laid_out(c_ops.CAnyConvolutionInst, inst, kernels=kernels, **steps, **activation)
+
+
+def _pool(
+    kind: type[ElementInstruction], inst: ops.MaxPoolInst | ops.AvgPoolInst
+) -> ElementInstruction:
+    sizes = _spatial(inst.src, inst.layout)
+    win = window(sizes, inst.kernels, inst.strides, inst.pads, inst.dilations, inst.ceil_mode)
+    return _laid_out(kind, inst, **_steps(win))
+
+
+def _fold(inst: ops.Col2ImInst) -> ElementInstruction:
+    win = window(**inst.members)
+    columns = _reshaped(inst.input, [*inst.result.shape[:2], *win.kernels, *win.counts])
+    return c_ops.CCol2ImInst([inst.result, columns], _steps(win))
+
+
+_STAND_INS: dict[type[Instruction], Callable[[Any], ElementInstruction]] = {
+    ops.AdaptiveAvgPoolInst: partial(_laid_out, c_ops.CAdaptiveAvgPoolInst),
+    ops.ArgMaxInst: partial(_like, c_ops.CArgMaxInst),
+    ops.ArgMinInst: partial(_like, c_ops.CArgMinInst),
+    ops.AvgPoolInst: partial(_pool, c_ops.CAvgPoolInst),
+    ops.BatchedReduceProdInst: partial(_like, c_ops.CReduceProdInst),
+    ops.BroadcastInst: _broadcast,
+    ops.Col2ImInst: _fold,
+    ops.ConvolutionInst: _convolution,
+    ops.CrossEntropyLossGradInst: partial(_like, c_ops.CCrossEntropyGradInst),
+    ops.CrossEntropyLossInst: partial(_like, c_ops.CCrossEntropyInst),
+    ops.FullyConnectedInst: _fully_connected,
+    ops.LocalResponseNormalizationGradInst: partial(_like, c_ops.CLocalResponseGradInst),
+    ops.LocalResponseNormalizationInst: partial(_like, c_ops.CLocalResponseInst),
+    ops.MatMulInst: _matmul,
+    ops.MaxPoolInst: partial(_pool, c_ops.CMaxPoolInst),
+    ops.ROIAlignInst: partial(_like, c_ops.CROIAlignInst),
+    ops.SizesInst: partial(_like, c_ops.CSizesInst),
+    ops.SplatInst: _splat,
+}
