@@ -37,6 +37,7 @@ from .families.stand_ins import (
 from .families.window_stand_ins import (
     CAdaptiveAvgPoolInst,
     CAnyConvolutionInst,
+    CArgMaxPoolInst,
     CAvgPoolInst,
     CCol2ImInst,
     CMaxPoolInst,
@@ -46,6 +47,7 @@ __all__ = [
     "CAdaptiveAvgPoolInst",
     "CAnyConvolutionInst",
     "CArgMaxInst",
+    "CArgMaxPoolInst",
     "CArgMinInst",
     "CAttentionInst",
     "CAttentionNode",

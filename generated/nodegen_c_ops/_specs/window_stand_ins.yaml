@@ -50,15 +50,23 @@ instrs:
 
   CMaxPool:
     base: c_window
-    doc: MaxPool, for the C backend.
-    operands: {dest: out, argmax: {kind: out, optional: true}, src: in}
+    doc: MaxPool without `argmax`, for the C backend.
+    operands: {dest: out, src: in}
+    let:
+      source: channel
+    element: &largest dest[*i] = max(src[*place] for t in range(prod(kernels)) if is_inside)
+
+  CArgMaxPool:
+    base: c_window
+    doc: MaxPool with `argmax`, for the C backend.
+    operands: {dest: out, argmax: out, src: in}
     let:
       source: channel
       flat: sum([p * prod(src.shape[axis + 1:]) for axis, p in enumerate(place)])
       is_best: is_inside and (src[*place] == dest[*i] or isnan(src[*place]))
       found: min(flat if is_best else src.size for t in range(prod(kernels)))
     element:
-      - dest[*i] = max(src[*place] for t in range(prod(kernels)) if is_inside)
+      - *largest
       - argmax[*i] = where(found < src.size, found, -1)
 
   CAvgPool:

@@ -187,13 +187,100 @@ def create_c_any_convolution(
 
 
 class CMaxPoolInst(rt.ElementInstruction):
-    """MaxPool, for the C backend."""
+    """MaxPool without `argmax`, for the C backend."""
 
     __slots__ = ()
     default_name = "c_max_pool"
     only_backend = "c"
     dest = rt.Operand[rt.Buffer]("out")
-    argmax = rt.Operand[rt.Buffer | None]("out", optional=True)
+    src = rt.Operand[rt.Buffer]("in")
+    first = rt.Member(rt.UNSIGNED_MEMBER)
+    """The first spatial axis. It is 1 if the channels are last."""
+    kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
+    strides = rt.Member(rt.UNSIGNEDS_MEMBER)
+    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
+    dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        dest: Any,
+        src: Any,
+        *,
+        first: int,
+        kernels: tuple[int, ...],
+        strides: tuple[int, ...],
+        pads: tuple[int, ...],
+        dilations: tuple[int, ...],
+    ) -> None:
+        t = prims.range("t.1", 0, math.prod(kernels))
+        indices = prims.indices(dest, "*i")
+        i = indices[0]
+        channels = -1 if first == 1 else 1
+        channel = i[channels]
+        source = channel
+        spots = tuple(
+            prims.sub(prims.add(prims.mul(p, stride), prims.mul(tap, gap)), low)
+            for p, stride, tap, gap, low in zip(
+                i[first:][: src.ndim - 2],
+                strides,
+                tuple(
+                    prims.remainder(
+                        prims.floor_div(t, math.prod(kernels[axis + 1 :])), kernels[axis]
+                    )
+                    for axis in range(src.ndim - 2)
+                ),
+                dilations,
+                pads[: src.ndim - 2],
+                strict=True,
+            )
+        )
+        place = (i[0], *(source,)[: first - 1], *spots, *(source,)[first - 1 :])
+        is_inside = prims.fold(
+            "logical_and",
+            tuple(
+                prims.logical_and(prims.ge(spot, 0), prims.lt(spot, n))
+                for spot, n in zip(spots, src.shape[first:][: src.ndim - 2], strict=True)
+            ),
+            True,
+        )
+        prims.store(dest, prims.reduce("max", t, prims.load(src, *place), is_inside))
+
+
+def create_c_max_pool(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    src: rt.Buffer,
+    first: int,
+    kernels: Sequence[int],
+    strides: Sequence[int],
+    pads: Sequence[int],
+    dilations: Sequence[int],
+    *,
+    name: str | None = None,
+) -> CMaxPoolInst:
+    return self.create(
+        CMaxPoolInst,
+        (dest, src),
+        {
+            "first": first,
+            "kernels": kernels,
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+        },
+        name,
+    )
+
+
+class CArgMaxPoolInst(rt.ElementInstruction):
+    """MaxPool with `argmax`, for the C backend."""
+
+    __slots__ = ()
+    default_name = "c_arg_max_pool"
+    only_backend = "c"
+    dest = rt.Operand[rt.Buffer]("out")
+    argmax = rt.Operand[rt.Buffer]("out")
     src = rt.Operand[rt.Buffer]("in")
     first = rt.Member(rt.UNSIGNED_MEMBER)
     """The first spatial axis. It is 1 if the channels are last."""
@@ -356,10 +443,10 @@ class CMaxPoolInst(rt.ElementInstruction):
         prims.store(argmax, prims.where(prims.lt(found, src.size), found, -1))
 
 
-def create_c_max_pool(
+def create_c_arg_max_pool(
     self: rt.BaseIRBuilder,
     dest: rt.Buffer,
-    argmax: rt.Buffer | None,
+    argmax: rt.Buffer,
     src: rt.Buffer,
     first: int,
     kernels: Sequence[int],
@@ -368,9 +455,9 @@ def create_c_max_pool(
     dilations: Sequence[int],
     *,
     name: str | None = None,
-) -> CMaxPoolInst:
+) -> CArgMaxPoolInst:
     return self.create(
-        CMaxPoolInst,
+        CArgMaxPoolInst,
         (dest, argmax, src),
         {
             "first": first,
@@ -787,6 +874,7 @@ class IRMethods(rt.BaseIRBuilder):
 
     create_c_any_convolution = create_c_any_convolution
     create_c_max_pool = create_c_max_pool
+    create_c_arg_max_pool = create_c_arg_max_pool
     create_c_avg_pool = create_c_avg_pool
     create_c_adaptive_avg_pool = create_c_adaptive_avg_pool
     create_c_col2_im = create_c_col2_im
@@ -797,6 +885,7 @@ FAMILY = rt.Family(
     instructions=[
         CAnyConvolutionInst,
         CMaxPoolInst,
+        CArgMaxPoolInst,
         CAvgPoolInst,
         CAdaptiveAvgPoolInst,
         CCol2ImInst,

@@ -56,8 +56,8 @@ class Graph:
             feeds[name] = np.asarray(make(rng, sized)).astype(dtype)
         return feeds
 
-    def check(self, kinds, sizes=(20, 5, 64)):
-        program = rt.compile(self.g.function, CBackend(threads=3), optimize=False)
+    def check(self, kinds, sizes=(20, 5, 64), optimize=False):
+        program = rt.compile(self.g.function, CBackend(threads=3), optimize=optimize)
         reference = rt.compile(self.g.function, optimize=False)
         for feeds in map(self.feeds, sizes):
             found = program.run(feeds)
@@ -168,10 +168,11 @@ def test_windows_of_other_types(graph, layout):
     graph.save(
         *g.max_pool(x, [3, 2], **steps), *g.max_pool(image("int8", 2, 3, N, 7), [3, 2], **steps)
     )
+    graph.save(g.max_pool(image("uint8", 2, 3, N), [2], layout=layout).result)
     for flag in (False, True):
         graph.save(g.avg_pool(x, [3, 2], **steps, ceil_mode=flag, count_include_pads=flag))
     graph.save(g.adaptive_avg_pool(image("float32", 2, 3, N, 7), [7, 3], layout))
-    graph.check("Convolution MaxPool AvgPool AdaptiveAvgPool")
+    graph.check("Convolution MaxPool AvgPool AdaptiveAvgPool", optimize=layout == "NHWC")
 
 
 def test_folds_and_boxes(graph):

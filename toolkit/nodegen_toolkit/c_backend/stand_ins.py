@@ -17,6 +17,8 @@ from nodegen_runtime.tooling import same
 from nodegen_toolkit.c_backend import elements
 from nodegen_toolkit.c_backend.plans import Kernel, Target, axes_of, dense_strides, spread
 
+_OPERAND_NAMES = {"result": "dest", "input": "src"}
+
 
 def kernel(inst: Instruction, target: Target) -> Kernel | None:
     stand_in = _STAND_INS.get(type(inst))
@@ -24,8 +26,9 @@ def kernel(inst: Instruction, target: Target) -> Kernel | None:
 
 
 def _like(kind: type[ElementInstruction], inst: Instruction, **changed: Any) -> ElementInstruction:
-    """It takes the first operands, and the members that it has a name for."""
-    operands = [field.read(inst) for field in inst.operand_fields[: len(kind.operand_fields)]]
+    """It takes the operands and members that it names. Those that are there keep their order."""
+    given = {_OPERAND_NAMES.get(each.name, each.name): each.read(inst) for each in inst.operand_fields}
+    operands = [given[field.name] for field in kind.operand_fields]
     members = inst.members | changed
     return kind(operands, {field.name: members[field.name] for field in kind.member_fields})
 
@@ -87,6 +90,10 @@ def _pool(
     return _laid_out(kind, inst, **_steps(win))
 
 
+def _max_pool(inst: ops.MaxPoolInst) -> ElementInstruction:
+    return _pool(c_ops.CMaxPoolInst if inst.argmax is None else c_ops.CArgMaxPoolInst, inst)
+
+
 def _fold(inst: ops.Col2ImInst) -> ElementInstruction:
     win = window(**inst.members)
     columns = _reshaped(inst.input, [*inst.result.shape[:2], *win.kernels, *win.counts])
@@ -108,7 +115,7 @@ _STAND_INS: dict[type[Instruction], Callable[[Any], ElementInstruction]] = {
     ops.LocalResponseNormalizationGradInst: partial(_like, c_ops.CLocalResponseGradInst),
     ops.LocalResponseNormalizationInst: partial(_like, c_ops.CLocalResponseInst),
     ops.MatMulInst: _matmul,
-    ops.MaxPoolInst: partial(_pool, c_ops.CMaxPoolInst),
+    ops.MaxPoolInst: _max_pool,
     ops.ROIAlignInst: partial(_like, c_ops.CROIAlignInst),
     ops.SizesInst: partial(_like, c_ops.CSizesInst),
     ops.SplatInst: _splat,
