@@ -27,7 +27,9 @@ def kernel(inst: Instruction, target: Target) -> Kernel | None:
 
 def _like(kind: type[ElementInstruction], inst: Instruction, **changed: Any) -> ElementInstruction:
     """It takes the operands and members that it names. Those that are there keep their order."""
-    given = {_OPERAND_NAMES.get(each.name, each.name): each.read(inst) for each in inst.operand_fields}
+    given = {
+        _OPERAND_NAMES.get(each.name, each.name): each.read(inst) for each in inst.operand_fields
+    }
     operands = [given[field.name] for field in kind.operand_fields]
     members = inst.members | changed
     return kind(operands, {field.name: members[field.name] for field in kind.member_fields})

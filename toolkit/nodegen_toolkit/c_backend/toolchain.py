@@ -1,12 +1,13 @@
-"""Runs the C compiler, and keeps what it builds in the user's cache folder."""
+"""Runs the C compiler on what the cache lacks, and loads the builds."""
 
 import ctypes
 import hashlib
 import os
 import platform
+import re
 import shlex
+import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,9 +15,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
-
 from nodegen_runtime import CompileError
+from nodegen_toolkit.c_backend import build_cache
 from nodegen_toolkit.c_backend.cores import usable_cores
 
 MOST_THREADS = 256
@@ -33,6 +33,7 @@ _FLAGS = (
 # An index that is worked out in floats must round as it does in NumPy.
 _ELEMENT_FLAGS = ("-O3", "-fopenmp-simd", "-fwrapv", "-ffp-contract=off")
 _X86_FLAGS = ("-march=native", "-mprefer-vector-width=512")
+_PROCESSOR_FIELDS = "vendor_id|cpu family|model|flags|CPU implementer|CPU part|Features"
 
 
 class Unit(NamedTuple):
@@ -79,51 +80,61 @@ def find_toolchain(compiler: str) -> Toolchain:
         raise CompileError(f"expected the name of a C compiler, found {compiler!r}")
     native = _X86_FLAGS if platform.machine() == "x86_64" else ("-mcpu=native",)
     command = (*words[:split], *_FLAGS, *native, *words[split:])
-    macros = _run([*command, "-dM", "-E", "-x", "c", os.devnull])
-    return Toolchain(command, "\n".join(sorted(macros.splitlines())))
+    return Toolchain(command, _macros(command))
 
 
-def cache_folder() -> Path:
-    """The user's cache, or a temporary folder for this process if that cannot be written."""
-    folder = platformdirs.user_cache_path("nodegen") / "c"
+def _macros(command: tuple[str, ...]) -> str:
+    """Without the compiler, what it last said on such a processor still finds its builds."""
+    processor = _processor()
+    name = f"{_key(command, processor)}.macros"
+    if processor and not shutil.which(command[0]) and (known := build_cache.recalled(name)):
+        return known
+    macros = "\n".join(sorted(_run([*command, "-dM", "-E", "-x", "c", os.devnull]).splitlines()))
+    if processor:
+        build_cache.remember(name, macros)
+    return macros
+
+
+def _processor() -> list[str]:
+    """Its models and features, or nothing if the system does not list them."""
     with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    is_usable = folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
-    return folder if is_usable else Path(_temporary_folder().name)
+        text = Path("/proc/cpuinfo").read_text(encoding="utf-8", errors="replace")
+        if re.search(r"(?m)^(flags|Features)\s*:", text):
+            return sorted(set(re.findall(rf"(?m)^(?:{_PROCESSOR_FIELDS})\s*:.*", text)))
+    return []
 
 
-@cache
-def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="nodegen-")
+def _key(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 def load(toolchain: Toolchain, *libraries: Sequence[Unit]) -> list[ctypes.CDLL]:
     """Load one shared library for each list of C units, building those that the cache lacks."""
-    keys = [hashlib.sha256(repr((toolchain, units)).encode()).hexdigest() for units in libraries]
+    limit = build_cache.size_limit()
     try:
-        folder = cache_folder()
-        paths = [folder / f"{key[:32]}.so" for key in keys]
-        missing = {p: units for p, units in zip(paths, libraries, strict=True) if not _is_whole(p)}
+        folder = build_cache.cache_folder()
+        paths = [folder / f"{_key(toolchain, units)}.so" for units in libraries]
+        with build_cache.locked(folder, to_write=False):
+            loaded = {path: _opened(path) for path in paths if build_cache.is_whole(path)}
+        missing = {p: units for p, units in zip(paths, libraries, strict=True) if p not in loaded}
         if missing:
-            with tempfile.TemporaryDirectory(dir=folder) as staging:
+            with build_cache.staging_folder(folder) as staging:
                 _build(toolchain, missing, Path(staging))
-        return [ctypes.CDLL(str(path)) for path in paths]
+                with build_cache.locked(folder, to_write=True):
+                    for path in missing:
+                        build_cache.store(Path(staging, path.name), path)
+                        loaded[path] = _opened(path)
+                    build_cache.trim(folder, limit, kept=paths)
+        return [loaded[path] for path in paths]
     except OSError as error:
         raise CompileError(
             f"cannot use the C backend's cache, which is safe to delete: {error}"
         ) from None
 
 
-def _digest(path: Path) -> bytes:
-    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
-
-
-def _is_whole(path: Path) -> bool:
-    """Loading a library that a crash has cut short would kill the process."""
-    try:
-        return _digest(path) == path.with_suffix(".sha256").read_bytes()
-    except FileNotFoundError:
-        return False
+def _opened(path: Path) -> ctypes.CDLL:
+    build_cache.mark_used(path)
+    return ctypes.CDLL(str(path))
 
 
 def _build(toolchain: Toolchain, libraries: dict[Path, Sequence[Unit]], staging: Path) -> None:
@@ -150,9 +161,6 @@ def _build(toolchain: Toolchain, libraries: dict[Path, Sequence[Unit]], staging:
     def link(path: Path) -> None:
         built, objects = staging / path.name, [f"{source}.o" for source in sources[path]]
         _run([*toolchain.command, "-shared", "-pthread", *objects, "-o", str(built), "-lm"])
-        path.with_suffix(".sha256").write_bytes(_digest(built))
-        # Another process sees the whole file or none, and whichever build wins is as good.
-        built.replace(path)
 
     with ThreadPoolExecutor(usable_cores()) as pool:
         list(pool.map(translate, files, [unit for each in libraries.values() for unit in each]))

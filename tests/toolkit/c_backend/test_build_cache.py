@@ -1,0 +1,93 @@
+"""The limit on the cache's size, and loading from it without a compiler."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import nodegen_runtime as rt
+from helpers import run
+from nodegen_toolkit.c_backend import CBackend, toolchain
+from nodegen_toolkit.c_backend.toolchain import Unit, find_toolchain, load
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return tmp_path / "nodegen" / "c"
+
+
+@pytest.fixture
+def compiler(tmp_path):
+    path = tmp_path / "compiler"
+    path.write_text(f'#!/bin/sh\nexec {shutil.which("cc")} "$@" -O0\n')
+    path.chmod(0o700)
+    yield path
+    find_toolchain.cache_clear()
+
+
+def built(number):
+    """The name of the file that a function was loaded from."""
+    (library,) = load(find_toolchain("cc"), [Unit(f"int number(void) {{ return {number}; }}")])
+    assert library.number() == number
+    return os.path.basename(library._name)
+
+
+def test_the_least_recently_used_builds_go(folder, monkeypatch):
+    first, _, third = map(built, (1, 2, 3))
+    monkeypatch.setenv(
+        "NODEGEN_C_CACHE_SIZE", f"{(folder / first).stat().st_size * 3.5 / 1024:.0f}K"
+    )
+    built(1)
+    kept = {first, third, built(4)}
+    assert {path.name for path in folder.glob("*.so")} == kept
+    assert {f"{path.stem}.so" for path in folder.glob("*.sha256")} == kept
+
+
+def test_builds_load_while_others_remove_them(folder, monkeypatch):
+    monkeypatch.setenv("NODEGEN_C_CACHE_SIZE", "0")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(built, [1, 2, 3] * 6))
+    assert len(list(folder.glob("*.so"))) == 1
+
+
+def test_only_stale_staging_folders_go(folder):
+    for name in ("tmpstale", "tmpbusy"):
+        (folder / name).mkdir(parents=True)
+        (folder / name / "unit.c").touch()
+    os.utime(folder / "tmpstale", (0, 0))
+    built(1)
+    assert [path.name for path in folder.glob("tmp*")] == ["tmpbusy"]
+
+
+@pytest.mark.parametrize("text", ["large", "-1", "1.5G", "3T"])
+def test_a_bad_limit(monkeypatch, text):
+    monkeypatch.setenv("NODEGEN_C_CACHE_SIZE", text)
+    with pytest.raises(rt.CompileError, match=f"NODEGEN_C_CACHE_SIZE: expected .* found '{text}'"):
+        built(1)
+
+
+def test_a_cached_program_needs_no_compiler(folder, compiler, monkeypatch):
+    def negated(size):
+        find_toolchain.cache_clear()
+        backend = CBackend(compiler=str(compiler))
+        return run(lambda g, x: g.neg(x), np.ones(size, np.float32), backend=backend).tolist()
+
+    negated(2)
+    compiler.unlink()
+    assert negated(2) == [-1, -1]
+    with pytest.raises(rt.CompileError, match="needs a C compiler"):
+        negated(3)
+    monkeypatch.setattr(toolchain, "_processor", lambda: ["flags: other"])
+    with pytest.raises(rt.CompileError, match="needs a C compiler"):
+        negated(2)
+
+
+def test_a_changed_compiler_is_remembered_anew(folder, compiler):
+    before = find_toolchain.__wrapped__(str(compiler))
+    compiler.write_text(compiler.read_text().replace("-O0", "-DNEWER"))
+    after = find_toolchain.__wrapped__(str(compiler))
+    compiler.unlink()
+    assert find_toolchain.__wrapped__(str(compiler)) == after != before

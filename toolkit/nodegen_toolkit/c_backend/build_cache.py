@@ -1,0 +1,125 @@
+"""The folder of builds that processes share, and the limit on its size."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+from nodegen_runtime import CompileError
+
+_LIMIT_VARIABLE = "NODEGEN_C_CACHE_SIZE"
+_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+_STAGING_PREFIX = "tmp"
+_STALE_SECONDS = 24 * 60 * 60
+"""A staging folder that is this old was left by a process that was killed."""
+
+
+def cache_folder() -> Path:
+    """The user's cache, or a temporary folder for this process if that cannot be written."""
+    folder = platformdirs.user_cache_path("nodegen") / "c"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    is_usable = folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
+    return folder if is_usable else Path(_temporary_folder().name)
+
+
+@cache
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="nodegen-")
+
+
+def staging_folder(folder: Path) -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=folder)
+
+
+def size_limit() -> int:
+    text = os.environ.get(_LIMIT_VARIABLE) or "1G"
+    found = re.fullmatch(r"([0-9]{1,20}) ?([KMG]?)B?", text.strip().upper())
+    if found is None:
+        raise CompileError(
+            f"{_LIMIT_VARIABLE}: expected a whole number of bytes, perhaps with K, M or G, "
+            f"as in 500M; found {text!r}"
+        )
+    return int(found[1]) * _UNITS[found[2]]
+
+
+@contextmanager
+def locked(folder: Path, *, to_write: bool) -> Iterator[None]:
+    """Keeps a build from going between its check and its loading, where the file system can."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):
+            fcntl.flock(handle, fcntl.LOCK_EX if to_write else fcntl.LOCK_SH)
+        yield
+    finally:
+        # Closing would not be enough, if another thread has forked meanwhile.
+        with suppress(OSError):
+            fcntl.flock(handle, fcntl.LOCK_UN)
+        os.close(handle)
+
+
+def _digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
+
+
+def is_whole(path: Path) -> bool:
+    """Loading a library that a crash has cut short would kill the process."""
+    try:
+        return _digest(path) == path.with_suffix(".sha256").read_bytes()
+    except FileNotFoundError:
+        return False
+
+
+def store(built: Path, path: Path) -> None:
+    """If another process was first, its build is as good."""
+    if not is_whole(path):
+        path.with_suffix(".sha256").write_bytes(_digest(built))
+        built.replace(path)
+
+
+def mark_used(path: Path) -> None:
+    """Most file systems keep the time of access only roughly, unless it is set."""
+    with suppress(OSError):
+        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+
+
+def trim(folder: Path, limit: int, kept: Collection[Path]) -> None:
+    """Remove stale staging folders, and the least recently used builds past the limit."""
+    builds, stale = [], time.time() - _STALE_SECONDS
+    for entry in list(os.scandir(folder)):
+        with suppress(OSError):
+            if entry.name.endswith(".so"):
+                builds.append((entry.stat().st_atime_ns, entry.stat().st_size, entry.name))
+            elif entry.name.startswith(_STAGING_PREFIX) and entry.stat().st_mtime < stale:
+                shutil.rmtree(entry)
+    total = sum(size for _, size, _ in builds)
+    for _, size, name in sorted(builds):
+        if total <= limit:
+            break
+        if (path := folder / name) not in kept:
+            total -= size
+            for each in (path, path.with_suffix(".sha256")):
+                with suppress(OSError):
+                    each.unlink()
+
+
+def remember(name: str, text: str) -> None:
+    """Keep a short text beside the builds, if that can be done."""
+    if recalled(name) != text:
+        with suppress(OSError), locked(folder := cache_folder(), to_write=True):
+            (folder / name).write_text(text, encoding="utf-8")
+
+
+def recalled(name: str) -> str | None:
+    with suppress(OSError), locked(folder := cache_folder(), to_write=False):
+        return (folder / name).read_text(encoding="utf-8", errors="replace")
+    return None
