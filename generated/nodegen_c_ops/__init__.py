@@ -19,6 +19,8 @@ from .families.fused import (
     CLoopNode,
     CMatMulInst,
     CMatMulNode,
+    CReduceInst,
+    CReduceNode,
 )
 from .families.sampling import CROIAlignInst
 from .families.stand_ins import (
@@ -67,6 +69,8 @@ __all__ = [
     "CMaxPoolInst",
     "CProductInst",
     "CROIAlignInst",
+    "CReduceInst",
+    "CReduceNode",
     "CReduceProdInst",
     "CSizesInst",
     "CSplatInst",

@@ -18,8 +18,9 @@ from .families import window_stand_ins as window_stand_ins_ops
 
 def _load_rules() -> list[rt.Rule]:
     from .rules import layout as layout_rules
+    from .rules import types as types_rules
 
-    return [*layout_rules.RULES]
+    return [*layout_rules.RULES, *types_rules.RULES]
 
 
 OPSET = rt.OpSet(

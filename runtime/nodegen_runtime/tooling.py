@@ -14,10 +14,10 @@ from nodegen_runtime.ir.verifier import PlacementError
 from nodegen_runtime.members import MemberType, members_key, new_dims, to_data
 from nodegen_runtime.names import Names
 from nodegen_runtime.opsets.defaults import member_defaults
-from nodegen_runtime.opsets.formulas import typed_formula
+from nodegen_runtime.opsets.formulas import TESTS, typed_formula
 from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import opsets_of
-from nodegen_runtime.opsets.primitives import ERF_SERIES
+from nodegen_runtime.opsets.primitives import ERF_SERIES, numpy_function
 from nodegen_runtime.passes.backend import verify_for_backends
 from nodegen_runtime.passes.driver import find_backend
 from nodegen_runtime.passes.job import prober
@@ -34,6 +34,7 @@ __all__ = [
     "ERF_SERIES",
     "FORMULA_ERRORS",
     "MAX_RANK",
+    "TESTS",
     "Atom",
     "ByteRange",
     "Guard",
@@ -64,6 +65,7 @@ __all__ = [
     "member_defaults",
     "members_key",
     "new_dims",
+    "numpy_function",
     "on_integers",
     "opsets_of",
     "payload",

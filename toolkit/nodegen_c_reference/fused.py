@@ -5,13 +5,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nodegen_c_reference.scalar import FLOAT32, TRUTH, ScalarProgram, can_load
-from nodegen_ops import ConvolutionInst, ConvolutionNode, MatMulInst, SoftMaxInst
-from nodegen_runtime import PlaceholderNode, TensorType
-from nodegen_runtime.opdef import Array, DType, require
-from nodegen_runtime.standard import broadcasts_to, convolution_scratch
+from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_ops import (
+    BatchedReduceAddInst,
+    BatchedReduceMaxInst,
+    BatchedReduceMeanInst,
+    BatchedReduceMinInst,
+    ConvolutionInst,
+    ConvolutionIntegerInst,
+    ConvolutionNode,
+    MatMulInst,
+    MatMulIntegerInst,
+    SoftMaxInst,
+)
+from nodegen_runtime import Instruction, PlaceholderNode, TensorType
+from nodegen_runtime.opdef import ANY, FLOAT, NUMBER, Array, DType, require
+from nodegen_runtime.standard import broadcasts_to, convolution_scratch, reduced
 from nodegen_runtime.tooling import Shape, broadcast_shapes
 
+LEVEL_BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "int8": 8, "uint8": 8}
+_RIGHT_SIDES = {
+    "float32": ("float32", "float16", "bfloat16"),
+    "bfloat16": ("float32", "bfloat16"),
+    "uint8": ("int8",),
+}
+_REDUCTIONS: dict[str, type[Instruction]] = {
+    "sum": BatchedReduceAddInst,
+    "mean": BatchedReduceMeanInst,
+    "max": BatchedReduceMaxInst,
+    "min": BatchedReduceMinInst,
+}
 _PLAIN_CONVOLUTION = {"layout": "NHWC", "fused_activation": "none", "fused_activation_args": ()}
 
 
@@ -36,13 +59,13 @@ class Strided(NamedTuple):
         return np.lib.stride_tricks.as_strided(array.reshape(-1)[self.start :], self.shape, strides)
 
 
-def _check_formula(
-    steps: ScalarProgram, given: int, arguments: Sequence[TensorType], shape: Shape
-) -> None:
-    require(steps.input_count <= given + len(arguments), "a formula over the given inputs")
+def _formula_type(
+    steps: ScalarProgram, given: Sequence[DType], arguments: Sequence[TensorType], shape: Shape
+) -> TensorType:
+    """The formula's inputs are some given ones, and then the arguments."""
     for operand in arguments:
-        require(can_load(operand.dtype), f"float32, integer or bool arguments, found {operand}")
         require(broadcasts_to(operand.shape, shape), f"arguments that broadcast to {list(shape)}")
+    return TensorType(steps.result_dtype([*given, *(each.dtype for each in arguments)]), shape)
 
 
 def _product_shape(left: Shape, right: Shape) -> Shape:
@@ -56,30 +79,83 @@ def flipped(shape: Shape, flip: bool) -> Shape:
     return (*shape[:-2], shape[-1], shape[-2]) if flip else shape
 
 
-def loop_type(
-    arguments: Sequence[TensorType], *, steps: ScalarProgram, shape: Shape, dtype: DType
-) -> TensorType:
-    require(dtype in (FLOAT32, TRUTH), "a float32 or bool result")
-    _check_formula(steps, 0, arguments, shape)
-    return TensorType(dtype, shape)
+def sums_dtype(left: DType) -> DType:
+    return np.dtype(np.int32) if left.kind == "u" else FLOAT32
+
+
+def loop_type(arguments: Sequence[TensorType], *, steps: ScalarProgram, shape: Shape) -> TensorType:
+    return _formula_type(steps, [], arguments, shape)
 
 
 def loop(result: Array, arguments: Sequence[Array], *, steps: ScalarProgram, **_: Any) -> None:
     result[...] = steps.evaluate(arguments)
 
 
+def reduce_type(
+    arguments: Sequence[TensorType],
+    *,
+    steps: ScalarProgram,
+    shape: Shape,
+    axes: Shape,
+    keepdims: bool,
+    mode: str,
+) -> TensorType:
+    dtype = _formula_type(steps, [], arguments, shape).dtype
+    allowed = {"sum": NUMBER, "mean": FLOAT}.get(mode, ANY)
+    require(dtype in allowed, f"a formula whose values have a {mode}")
+    return TensorType(dtype, reduced(shape, axes, keepdims))
+
+
+def reduce(
+    result: Array,
+    arguments: Sequence[Array],
+    *,
+    steps: ScalarProgram,
+    shape: Shape,
+    mode: str,
+    **members: Any,
+) -> None:
+    _REDUCTIONS[mode].numpy_kernel(
+        result, np.broadcast_to(steps.evaluate(arguments), shape), **members
+    )
+
+
+def _check_factors(left: DType, right: DType) -> None:
+    require(
+        right.name in _RIGHT_SIDES[left.name], f"factors that go together, not {left} and {right}"
+    )
+
+
+def _as_floats(left: Array, right: Array) -> tuple[Array, Array]:
+    return left.astype(FLOAT32, copy=False), right.astype(left.dtype, copy=False).astype(
+        FLOAT32, copy=False
+    )
+
+
 def matmul_type(
     lhs: TensorType,
     rhs: TensorType,
     arguments: Sequence[TensorType],
+    scale: TensorType | None,
+    zero_point: TensorType | None,
     *,
     steps: ScalarProgram,
     transpose_lhs: bool,
     transpose_rhs: bool,
+    block_size: int,
 ) -> TensorType:
-    shape = _product_shape(flipped(lhs.shape, transpose_lhs), flipped(rhs.shape, transpose_rhs))
-    _check_formula(steps, 1, arguments, shape)
-    return TensorType(FLOAT32, shape)
+    right = flipped(rhs.shape, transpose_rhs)
+    shape = _product_shape(flipped(lhs.shape, transpose_lhs), right)
+    if block_size:
+        is_levels = lhs.dtype == FLOAT32 and rhs.dtype.name in LEVEL_BITS and rhs.ndim == 2
+        require(is_levels, "float32 by a matrix of levels, for a block size")
+        blocks = (right[1], -(-right[0] // block_size))
+        fits = (scale, zero_point) == (TensorType(FLOAT32, blocks), TensorType(rhs.dtype, blocks))
+        require(fits, "a scale and a zero point for each column and block")
+    else:
+        require(scale is zero_point is None, "a block size, for a scale or a zero point")
+        _check_factors(lhs.dtype, rhs.dtype)
+    return _formula_type(steps, [sums_dtype(lhs.dtype)], arguments, shape)
 
 
 def matmul(
@@ -87,15 +163,27 @@ def matmul(
     lhs: Array,
     rhs: Array,
     arguments: Sequence[Array],
+    scale: Array | None,
+    zero_point: Array | None,
     *,
     steps: ScalarProgram,
     transpose_lhs: bool,
     transpose_rhs: bool,
+    block_size: int,
 ) -> None:
-    sums = np.empty_like(result)
-    MatMulInst.numpy_kernel(
-        sums, lhs, rhs, transpose_lhs=transpose_lhs, transpose_rhs=transpose_rhs
-    )
+    lhs, rhs = lhs.mT if transpose_lhs else lhs, rhs.mT if transpose_rhs else rhs
+    if scale is not None and zero_point is not None:
+        blocks = np.arange(len(rhs)) // block_size
+        rhs = (rhs.astype(FLOAT32) - zero_point.astype(FLOAT32).T[blocks]) * scale.T[blocks]
+    sums = np.empty(result.shape, sums_dtype(lhs.dtype))
+    if sums.dtype == FLOAT32:
+        MatMulInst.numpy_kernel(
+            sums, *_as_floats(lhs, rhs), transpose_lhs=False, transpose_rhs=False
+        )
+    else:
+        MatMulIntegerInst.numpy_kernel(
+            sums, lhs, rhs, np.zeros(1, lhs.dtype), np.zeros(1, rhs.dtype)
+        )
     result[...] = steps.evaluate([sums, *arguments])
 
 
@@ -103,16 +191,22 @@ def convolution_type(
     input: TensorType,
     filter: TensorType,
     arguments: Sequence[TensorType],
+    pad: TensorType | None,
     *,
     steps: ScalarProgram,
     **window: Any,
 ) -> TensorType:
     operands = [
-        PlaceholderNode(name, type).result for name, type in (("input", input), ("filter", filter))
+        PlaceholderNode("x", TensorType(FLOAT32, each.shape)).result for each in (input, filter)
     ]
-    result = ConvolutionNode([*operands, None], window | _PLAIN_CONVOLUTION).result.type
-    _check_formula(steps, 1, arguments, result.shape)
-    return result
+    shape = ConvolutionNode([*operands, None], window | _PLAIN_CONVOLUTION).result.shape
+    if input.dtype.kind == "u" and filter.dtype == np.int32:
+        is_depthwise = 1 < window["group"] == input.shape[-1] == shape[-1]
+        require(is_depthwise, "a depthwise convolution, for a filter of int32")
+    else:
+        _check_factors(input.dtype, filter.dtype)
+    require(pad is None or input.dtype == pad.dtype, "an input of uint8, for a pad")
+    return _formula_type(steps, [sums_dtype(input.dtype)], arguments, shape)
 
 
 def convolution(
@@ -120,15 +214,28 @@ def convolution(
     input: Array,
     filter: Array,
     arguments: Sequence[Array],
+    pad: Array | None,
     *,
     steps: ScalarProgram,
     **window: Any,
 ) -> None:
-    size = convolution_scratch(
-        TensorType(FLOAT32, input.shape), filter.shape, **window, layout="NHWC"
-    )
-    sums, work = np.empty_like(result), np.empty(size, np.uint8)
-    ConvolutionInst.numpy_kernel(sums, input, filter, None, work, **window, layout="NHWC")
+    sums = np.empty(result.shape, sums_dtype(input.dtype))
+    if sums.dtype == FLOAT32:
+        size = convolution_scratch(
+            TensorType(FLOAT32, input.shape), filter.shape, **window, layout="NHWC"
+        )
+        work = np.empty(size, np.uint8)
+        ConvolutionInst.numpy_kernel(
+            sums, *_as_floats(input, filter), None, work, **window, layout="NHWC"
+        )
+    else:
+        pad, zeros = np.zeros((), input.dtype) if pad is None else pad, np.zeros(
+            len(filter), filter.dtype
+        )
+        ConvolutionIntegerInst.numpy_kernel(
+            sums, input, filter, pad, zeros, **window, layout="NHWC"
+        )
+        sums += pad * filter.sum(tuple(range(1, filter.ndim)), np.int32)
     result[...] = steps.evaluate([sums, *arguments])
 
 
@@ -144,6 +251,7 @@ def attention_type(
     scale: float,
     steps: ScalarProgram,
     weight_steps: ScalarProgram,
+    result_steps: ScalarProgram,
     perm: Shape,
 ) -> TensorType:
     shapes = []
@@ -158,11 +266,13 @@ def attention_type(
     scores = _product_shape(shapes[0], shapes[1])
     shape = _product_shape(scores, shapes[2])
     require(shape[:-1] == scores[:-1], "no more heads of values than of scores")
-    _check_formula(steps, 1, arguments, scores)
-    _check_formula(weight_steps, 1, (), scores)
+    dtypes = _formula_type(steps, [FLOAT32], arguments, scores).dtype, weight_steps.result_dtype(
+        [FLOAT32]
+    )
+    require(dtypes == (FLOAT32, FLOAT32), "scores and weights of float32")
     is_valid = sorted(perm) == list(range(len(shape))) and perm[-1] == len(shape) - 1
     require(is_valid, "a permutation that keeps the last axis")
-    return TensorType(FLOAT32, [shape[axis] for axis in perm])
+    return TensorType(result_steps.result_dtype([FLOAT32]), [shape[axis] for axis in perm])
 
 
 def attention(
@@ -178,6 +288,7 @@ def attention(
     scale: float,
     steps: ScalarProgram,
     weight_steps: ScalarProgram,
+    result_steps: ScalarProgram,
     perm: Shape,
 ) -> None:
     products = Strided.of(query_view).over(query) @ Strided.of(key_view).over(key) * scale
@@ -186,4 +297,5 @@ def attention(
         weights, np.broadcast_to(steps.evaluate([products, *arguments]), products.shape), axis=-1
     )
     weights[...] = weight_steps.evaluate([weights])
-    result[...] = (weights @ Strided.of(value_view).over(value)).transpose(perm)
+    sums = weights @ Strided.of(value_view).over(value)
+    result[...] = result_steps.evaluate([sums.transpose(perm)])

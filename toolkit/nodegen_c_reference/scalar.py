@@ -1,7 +1,4 @@
-"""Scalar programs: straight lines of the primitives that have a vector form in C.
-
-Every value is a float32, and truth is 0 or 1.
-"""
+"""Scalar programs: straight lines of typed primitives, which fused ops carry as their formulas."""
 
 from __future__ import annotations
 
@@ -11,61 +8,41 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-import nodegen_ops as ops
-from nodegen_runtime import GraphError, Instruction
-from nodegen_runtime.opdef import Array, DType, require
+from nodegen_runtime import GraphError
+from nodegen_runtime.opdef import Array, DType, as_dtype, require
+from nodegen_runtime.tooling import TESTS, numpy_function, working_dtype
 
 FLOAT32 = np.dtype(np.float32)
 TRUTH = np.dtype(np.bool_)
+LONG_DOUBLE = np.dtype(np.longdouble)
 
 
 class Primitive(NamedTuple):
-    """The standard instruction that says what it means. A test gives a truth."""
+    """`kinds` has NumPy's letter for each kind of type that it works in."""
 
-    instruction: type[Instruction]
-    is_test: bool = False
+    arity: int
+    kinds: str
 
-    @property
-    def arity(self) -> int:
-        return len(self.instruction.operand_fields) - 1
+
+def _family(arity: int, kinds: str, names: str) -> dict[str, Primitive]:
+    return dict.fromkeys(names.split(), Primitive(arity, kinds))
 
 
 PRIMITIVES = {
-    "add": Primitive(ops.AddInst),
-    "sub": Primitive(ops.SubInst),
-    "mul": Primitive(ops.MulInst),
-    "div": Primitive(ops.DivInst),
-    "neg": Primitive(ops.NegInst),
-    "abs": Primitive(ops.AbsInst),
-    "sign": Primitive(ops.SignInst),
-    "floor": Primitive(ops.FloorInst),
-    "ceil": Primitive(ops.CeilInst),
-    "round": Primitive(ops.RoundInst),
-    "trunc": Primitive(ops.TruncateInst),
-    "sqrt": Primitive(ops.SqrtInst),
-    "maximum": Primitive(ops.MaxInst),
-    "minimum": Primitive(ops.MinInst),
-    "exp": Primitive(ops.ExpInst),
-    "expm1": Primitive(ops.Expm1Inst),
-    "log": Primitive(ops.LogInst),
-    "log1p": Primitive(ops.Log1pInst),
-    "tanh": Primitive(ops.TanhInst),
-    "erf": Primitive(ops.ErfInst),
-    "where": Primitive(ops.SelectInst),
-    "lt": Primitive(ops.CmpLTInst, is_test=True),
-    "le": Primitive(ops.CmpLTEInst, is_test=True),
-    "gt": Primitive(ops.GreaterInst, is_test=True),
-    "ge": Primitive(ops.GreaterOrEqualInst, is_test=True),
-    "eq": Primitive(ops.CmpEQInst, is_test=True),
-    "ne": Primitive(ops.CmpNEQInst, is_test=True),
-    "isnan": Primitive(ops.IsNaNInst, is_test=True),
-    "isinf": Primitive(ops.IsInfInst, is_test=True),
-    "logical_not": Primitive(ops.NotInst, is_test=True),
-    "logical_and": Primitive(ops.AndInst, is_test=True),
-    "logical_or": Primitive(ops.OrInst, is_test=True),
-    "logical_xor": Primitive(ops.XorInst, is_test=True),
+    **_family(1, "f", "floor ceil round trunc sqrt exp expm1 log log1p erf isnan isinf"),
+    **_family(1, "f", "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"),
+    **_family(1, "fiu", "neg sign"),
+    **_family(1, "fiub", "abs"),
+    **_family(1, "iub", "bitwise_not"),
+    **_family(1, "b", "logical_not"),
+    **_family(2, "fiu", "add sub div floor_div pow remainder fmod"),
+    **_family(2, "fiub", "mul maximum minimum lt le gt ge eq ne"),
+    **_family(2, "iub", "bitwise_and bitwise_or bitwise_xor"),
+    **_family(2, "iu", "left_shift right_shift"),
+    **_family(2, "b", "logical_and logical_or logical_xor"),
+    **_family(3, "fiub", "where"),
 }
-"""`vector.h` has a function `v_<name>` for each."""
+"""There is also `cast`, which leads from any type to any other."""
 
 
 @dataclass(frozen=True)
@@ -88,93 +65,131 @@ class Earlier:
 
 @dataclass(frozen=True)
 class Number:
-    """A float32 by its bits, so that a NaN equals itself and the two zeros differ."""
+    """A number by its digits, so that a NaN equals itself and the two zeros differ."""
 
-    bits: int
+    digits: str
 
     @staticmethod
-    def of(value: float) -> Number:
+    def of(value: Any, dtype: DType) -> Number:
+        """The nearest that the type has, in the fewest digits."""
         with np.errstate(over="ignore"):
-            return Number(int(np.float32(value).view(np.uint32)))
+            array = np.array(value, dtype).astype(working_dtype(dtype))
+        return Number(str(array[()] if array.dtype.kind == "f" else int(array)))
 
-    @property
-    def value(self) -> np.float32:
-        return np.uint32(self.bits).view(np.float32)
+    def array(self, dtype: DType) -> Array:
+        own = working_dtype(dtype)
+        return np.array(self.digits if own.kind == "f" else int(self.digits), own).astype(dtype)
 
 
 Argument: TypeAlias = Input | Earlier | Number
 
 
 class Step(NamedTuple):
+    """`dtype` is that of the arguments, but for the condition of a `where`. A `cast` gives it."""
+
     primitive: str
     arguments: tuple[Argument, ...]
+    dtype: DType
+
+    @property
+    def result(self) -> DType:
+        return TRUTH if self.primitive in TESTS else self.dtype
+
+    def dtype_at(self, place: int) -> DType:
+        """The type of a number among the arguments."""
+        return TRUTH if self.primitive == "where" and place == 0 else self.dtype
+
+
+def has_primitive(primitive: str, dtype: DType) -> bool:
+    is_worked_in = working_dtype(dtype) == dtype
+    return is_worked_in and primitive in PRIMITIVES and dtype.kind in PRIMITIVES[primitive].kinds
 
 
 @dataclass(frozen=True)
 class ScalarProgram:
     """The last step is the result. With no steps it is the first input.
 
-    As data it reads `[["mul", "x0", 0.5], ["erf", "t0"]]`. Nothing but known primitives and
-    numbers can be in one, and so get into C.
+    As data it reads `[["mul", "x0", 0.5], ["cast.int8", "t0"]]`, where no suffix means float32.
+    Nothing but known primitives and numbers can be in one, and so get into C.
     """
 
     steps: tuple[Step, ...] = ()
 
     def __post_init__(self) -> None:
-        for index, (primitive, arguments) in enumerate(self.steps):
-            require(primitive in PRIMITIVES, f"a primitive in step {index}, found {primitive!r}")
-            arity = PRIMITIVES[primitive].arity
+        for index, (primitive, arguments, dtype) in enumerate(self.steps):
+            is_known = primitive == "cast" or has_primitive(primitive, dtype)
+            require(is_known, f"a primitive in step {index}, found {primitive!r} of {dtype}")
+            arity = 1 if primitive == "cast" else PRIMITIVES[primitive].arity
             require(len(arguments) == arity, f"{arity} arguments in step {index}")
             earlier = [each.index for each in arguments if isinstance(each, Earlier)]
             require(max(earlier, default=-1) < index, f"only earlier steps in step {index}")
 
-    @property
-    def input_count(self) -> int:
-        """How many inputs it needs."""
-        if not self.steps:
-            return 1
-        arguments = [each for step in self.steps for each in step.arguments]
-        return 1 + max((each.index for each in arguments if isinstance(each, Input)), default=-1)
+    def argument_dtypes(self, step: Step, inputs: Sequence[DType]) -> list[DType]:
+        found = []
+        for place, argument in enumerate(step.arguments):
+            if isinstance(argument, Input):
+                require(argument.index < len(inputs), "a formula over the given inputs")
+                found.append(inputs[argument.index])
+            elif isinstance(argument, Earlier):
+                found.append(self.steps[argument.index].result)
+            else:
+                found.append(step.dtype_at(place))
+        return found
+
+    def result_dtype(self, inputs: Sequence[DType]) -> DType:
+        """Also checks that the steps suit inputs of these types."""
+        for index, step in enumerate(self.steps):
+            found = self.argument_dtypes(step, inputs)
+            fits = all(dtype == step.dtype_at(place) for place, dtype in enumerate(found))
+            require(fits or step.primitive == "cast", f"{step.dtype} arguments in step {index}")
+        require(bool(self.steps or inputs), "a formula over the given inputs")
+        return self.steps[-1].result if self.steps else inputs[0]
 
     @classmethod
     def from_data(cls, data: Sequence[Sequence[Any]]) -> ScalarProgram:
-        return cls(tuple(Step(name, tuple(map(_argument, rest))) for name, *rest in data))
+        steps = []
+        for name, *arguments in data:
+            primitive, _, suffix = name.partition(".")
+            dtype = LONG_DOUBLE if suffix == LONG_DOUBLE.name else as_dtype(suffix or FLOAT32)
+            bare = Step(primitive, (), dtype)
+            found = [_argument(each, bare.dtype_at(place)) for place, each in enumerate(arguments)]
+            steps.append(Step(primitive, tuple(found), dtype))
+        return cls(tuple(steps))
 
     def to_data(self) -> list[list[str | float]]:
-        return [[primitive, *map(_datum, arguments)] for primitive, arguments in self.steps]
+        return [
+            [primitive if dtype == FLOAT32 else f"{primitive}.{dtype.name}", *map(_datum, given)]
+            for primitive, given, dtype in self.steps
+        ]
 
     def __repr__(self) -> str:
         return repr(self.to_data())
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         """The value by NumPy."""
-        given = [array.astype(FLOAT32, copy=False) for array in inputs]
         results: list[Array] = []
 
-        def read(argument: Argument) -> Array:
+        def read(argument: Argument, dtype: DType) -> Array:
             if isinstance(argument, Number):
-                return np.array(argument.value)
-            return (given if isinstance(argument, Input) else results)[argument.index]
+                return argument.array(dtype)
+            return (inputs if isinstance(argument, Input) else results)[argument.index]
 
-        for primitive, arguments in self.steps:
-            arrays = [read(each) for each in arguments]
-            results.append(np.empty(np.broadcast_shapes(*(a.shape for a in arrays)), FLOAT32))
-            PRIMITIVES[primitive].instruction.numpy_kernel(results[-1], *arrays)
-        return results[-1] if results else given[0]
+        for step in self.steps:
+            arrays = [read(each, step.dtype_at(place)) for place, each in enumerate(step.arguments)]
+            results.append(np.asarray(numpy_function(step.primitive, step.result)(*arrays)))
+        return results[-1] if results else inputs[0]
 
 
-def _argument(datum: str | float) -> Argument:
+def _argument(datum: str | float, dtype: DType) -> Argument:
     if not isinstance(datum, str):
-        return Number.of(datum)
+        return Number.of(datum, dtype)
     if datum[:1] not in ("x", "t") or not datum[1:].isdecimal():
         raise GraphError(f"expected an input, an earlier step or a number, found {datum!r}")
     return Input(int(datum[1:])) if datum[0] == "x" else Earlier(int(datum[1:]))
 
 
 def _datum(argument: Argument) -> str | float:
-    # The shortest digits that give the same float32.
-    return float(str(argument.value)) if isinstance(argument, Number) else str(argument)
-
-
-def can_load(dtype: DType) -> bool:
-    return dtype == FLOAT32 or dtype.kind in "biu"
+    if not isinstance(argument, Number):
+        return str(argument)
+    digits = argument.digits
+    return int(digits) if digits.lstrip("-").isdecimal() else float(digits)

@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import nodegen_c_reference.fused as _fused
 import nodegen_c_reference.scalar as _scalar
@@ -25,15 +25,10 @@ class CLoopNode(rt.Node):
     arguments = rt.Input[tuple[rt.Value, ...]]("_", "*_", variadic=True, optional=True)
     steps = rt.Member(rt.custom_member(_scalar.ScalarProgram))
     shape = rt.Member(rt.DIMS_MEMBER)
-    dtype = rt.Member(rt.DTYPE_MEMBER)
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        return (
-            _fused.loop_type(
-                rt.types_of(self.arguments), steps=self.steps, shape=self.shape, dtype=self.dtype
-            ),
-        )
+        return (_fused.loop_type(rt.types_of(self.arguments), steps=self.steps, shape=self.shape),)
 
 
 def build_c_loop(
@@ -42,13 +37,10 @@ def build_c_loop(
     *,
     steps: _scalar.ScalarProgram,
     shape: Sequence[int],
-    dtype: rt.DTypeLike = "float32",
     name: str | None = None,
 ) -> rt.Value:
     """A run of element-wise ops as one loop. Internal to the C backend."""
-    return self.create(
-        CLoopNode, (arguments,), {"steps": steps, "shape": shape, "dtype": dtype}, name
-    ).result
+    return self.create(CLoopNode, (arguments,), {"steps": steps, "shape": shape}, name).result
 
 
 class CLoopInst(rt.Instruction):
@@ -62,7 +54,6 @@ class CLoopInst(rt.Instruction):
     arguments = rt.Operand[tuple[rt.Buffer, ...]]("in", variadic=True, optional=True)
     steps = rt.Member(rt.custom_member(_scalar.ScalarProgram))
     shape = rt.Member(rt.DIMS_MEMBER)
-    dtype = rt.Member(rt.DTYPE_MEMBER)
     numpy_kernel = staticmethod(_fused.loop)
 
 
@@ -73,12 +64,9 @@ def create_c_loop(
     *,
     steps: _scalar.ScalarProgram,
     shape: Sequence[int],
-    dtype: rt.DTypeLike = "float32",
     name: str | None = None,
 ) -> CLoopInst:
-    return self.create(
-        CLoopInst, (result, arguments), {"steps": steps, "shape": shape, "dtype": dtype}, name
-    )
+    return self.create(CLoopInst, (result, arguments), {"steps": steps, "shape": shape}, name)
 
 
 def irgen_c_loop(irgen: rt.IRGen, builder: IRBuilder, node: CLoopNode) -> rt.Instruction:
@@ -87,24 +75,128 @@ def irgen_c_loop(irgen: rt.IRGen, builder: IRBuilder, node: CLoopNode) -> rt.Ins
         [irgen.buffer(value) for value in node.arguments],
         steps=node.steps,
         shape=node.shape,
-        dtype=node.dtype,
+        name=node.name,
+    )
+
+
+class CReduceNode(rt.Node):
+    """A reduction of a formula's values, which have that shape. Internal to the C backend."""
+
+    __slots__ = ()
+    default_name = "c_reduce"
+    only_backend = "c"
+    is_serializable = False
+    arguments = rt.Input[tuple[rt.Value, ...]]("_", "*_", variadic=True, optional=True)
+    steps = rt.Member(rt.custom_member(_scalar.ScalarProgram))
+    shape = rt.Member(rt.DIMS_MEMBER)
+    mode = rt.Member[Literal["sum", "mean", "max", "min"]](
+        rt.enum_member("sum", "mean", "max", "min")
+    )
+    axes = rt.Member(rt.INTS_MEMBER)
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (
+            _fused.reduce_type(
+                rt.types_of(self.arguments),
+                steps=self.steps,
+                shape=self.shape,
+                mode=self.mode,
+                axes=self.axes,
+                keepdims=self.keepdims,
+            ),
+        )
+
+
+def build_c_reduce(
+    self: rt.BaseGraphBuilder,
+    arguments: Sequence[rt.ValueLike] = (),
+    *,
+    steps: _scalar.ScalarProgram,
+    shape: Sequence[int],
+    mode: Literal["sum", "mean", "max", "min"],
+    axes: Sequence[int],
+    keepdims: bool = False,
+    name: str | None = None,
+) -> rt.Value:
+    """A reduction of a formula's values, which have that shape. Internal to the C backend."""
+    return self.create(
+        CReduceNode,
+        (arguments,),
+        {"steps": steps, "shape": shape, "mode": mode, "axes": axes, "keepdims": keepdims},
+        name,
+    ).result
+
+
+class CReduceInst(rt.Instruction):
+    """The instruction of CReduceNode."""
+
+    __slots__ = ()
+    default_name = "c_reduce"
+    only_backend = "c"
+    result = rt.Operand[rt.Buffer]("out")
+    arguments = rt.Operand[tuple[rt.Buffer, ...]]("in", variadic=True, optional=True)
+    steps = rt.Member(rt.custom_member(_scalar.ScalarProgram))
+    shape = rt.Member(rt.DIMS_MEMBER)
+    mode = rt.Member[Literal["sum", "mean", "max", "min"]](
+        rt.enum_member("sum", "mean", "max", "min")
+    )
+    axes = rt.Member(rt.INTS_MEMBER)
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+    numpy_kernel = staticmethod(_fused.reduce)
+
+
+def create_c_reduce(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    arguments: Sequence[rt.Buffer] = (),
+    *,
+    steps: _scalar.ScalarProgram,
+    shape: Sequence[int],
+    mode: Literal["sum", "mean", "max", "min"],
+    axes: Sequence[int],
+    keepdims: bool = False,
+    name: str | None = None,
+) -> CReduceInst:
+    return self.create(
+        CReduceInst,
+        (result, arguments),
+        {"steps": steps, "shape": shape, "mode": mode, "axes": axes, "keepdims": keepdims},
+        name,
+    )
+
+
+def irgen_c_reduce(irgen: rt.IRGen, builder: IRBuilder, node: CReduceNode) -> rt.Instruction:
+    return builder.create_c_reduce(
+        irgen.allocate(node.result),
+        [irgen.buffer(value) for value in node.arguments],
+        steps=node.steps,
+        shape=node.shape,
+        mode=node.mode,
+        axes=node.axes,
+        keepdims=node.keepdims,
         name=node.name,
     )
 
 
 class CMatMulNode(rt.Node):
-    """A matrix product, which is `x0` of an element-wise formula. Internal to the C backend."""
+    """A matrix product, which is `x0` of an element-wise formula. Internal to the C backend. With uint8 on the left and int8 on the right, the sums are int32. All others are float32, and the right side is first converted to the type of the left. With a block size, the right side is levels, which have a scale and a zero point for each column and block of rows."""
 
     __slots__ = ()
     default_name = "c_matmul"
+    type_variables = {"L": rt.DTypeSet("bfloat16", "float32", "uint8"), "R": rt.STORABLE}
     only_backend = "c"
     is_serializable = False
-    lhs = rt.Input[rt.Value]("float32", "_", "_", "*_")
-    rhs = rt.Input[rt.Value]("float32", "_", "_", "*_")
+    lhs = rt.Input[rt.Value]("L", "_", "_", "*_")
+    rhs = rt.Input[rt.Value]("R", "_", "_", "*_")
     arguments = rt.Input[tuple[rt.Value, ...]]("_", "*_", variadic=True, optional=True)
+    scale = rt.Input[rt.Value | None]("float32", "_", "_", optional=True)
+    zero_point = rt.Input[rt.Value | None]("R", "_", "_", optional=True)
     steps = rt.Member(rt.custom_member(_scalar.ScalarProgram))
     transpose_lhs = rt.Member(rt.BOOL_MEMBER)
     transpose_rhs = rt.Member(rt.BOOL_MEMBER)
+    block_size = rt.Member(rt.UNSIGNED_MEMBER)
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
@@ -113,9 +205,12 @@ class CMatMulNode(rt.Node):
                 self.lhs.type,
                 self.rhs.type,
                 rt.types_of(self.arguments),
+                rt.types_of(self.scale),
+                rt.types_of(self.zero_point),
                 steps=self.steps,
                 transpose_lhs=self.transpose_lhs,
                 transpose_rhs=self.transpose_rhs,
+                block_size=self.block_size,
             ),
         )
 
@@ -125,17 +220,25 @@ def build_c_matmul(
     lhs: rt.ValueLike,
     rhs: rt.ValueLike,
     arguments: Sequence[rt.ValueLike] = (),
+    scale: rt.ValueLike | None = None,
+    zero_point: rt.ValueLike | None = None,
     *,
     steps: _scalar.ScalarProgram,
     transpose_lhs: bool = False,
     transpose_rhs: bool = False,
+    block_size: int = 0,
     name: str | None = None,
 ) -> rt.Value:
-    """A matrix product, which is `x0` of an element-wise formula. Internal to the C backend."""
+    """A matrix product, which is `x0` of an element-wise formula. Internal to the C backend. With uint8 on the left and int8 on the right, the sums are int32. All others are float32, and the right side is first converted to the type of the left. With a block size, the right side is levels, which have a scale and a zero point for each column and block of rows."""
     return self.create(
         CMatMulNode,
-        (lhs, rhs, arguments),
-        {"steps": steps, "transpose_lhs": transpose_lhs, "transpose_rhs": transpose_rhs},
+        (lhs, rhs, arguments, scale, zero_point),
+        {
+            "steps": steps,
+            "transpose_lhs": transpose_lhs,
+            "transpose_rhs": transpose_rhs,
+            "block_size": block_size,
+        },
         name,
     ).result
 
@@ -151,9 +254,12 @@ class CMatMulInst(rt.Instruction):
     lhs = rt.Operand[rt.Buffer]("in")
     rhs = rt.Operand[rt.Buffer]("in")
     arguments = rt.Operand[tuple[rt.Buffer, ...]]("in", variadic=True, optional=True)
+    scale = rt.Operand[rt.Buffer | None]("in", optional=True)
+    zero_point = rt.Operand[rt.Buffer | None]("in", optional=True)
     steps = rt.Member(rt.custom_member(_scalar.ScalarProgram))
     transpose_lhs = rt.Member(rt.BOOL_MEMBER)
     transpose_rhs = rt.Member(rt.BOOL_MEMBER)
+    block_size = rt.Member(rt.UNSIGNED_MEMBER)
     numpy_kernel = staticmethod(_fused.matmul)
 
 
@@ -163,16 +269,24 @@ def create_c_matmul(
     lhs: rt.Buffer,
     rhs: rt.Buffer,
     arguments: Sequence[rt.Buffer] = (),
+    scale: rt.Buffer | None = None,
+    zero_point: rt.Buffer | None = None,
     *,
     steps: _scalar.ScalarProgram,
     transpose_lhs: bool = False,
     transpose_rhs: bool = False,
+    block_size: int = 0,
     name: str | None = None,
 ) -> CMatMulInst:
     return self.create(
         CMatMulInst,
-        (result, lhs, rhs, arguments),
-        {"steps": steps, "transpose_lhs": transpose_lhs, "transpose_rhs": transpose_rhs},
+        (result, lhs, rhs, arguments, scale, zero_point),
+        {
+            "steps": steps,
+            "transpose_lhs": transpose_lhs,
+            "transpose_rhs": transpose_rhs,
+            "block_size": block_size,
+        },
         name,
     )
 
@@ -183,23 +297,29 @@ def irgen_c_matmul(irgen: rt.IRGen, builder: IRBuilder, node: CMatMulNode) -> rt
         irgen.buffer(node.lhs),
         irgen.buffer(node.rhs),
         [irgen.buffer(value) for value in node.arguments],
+        irgen.buffer(node.scale),
+        irgen.buffer(node.zero_point),
         steps=node.steps,
         transpose_lhs=node.transpose_lhs,
         transpose_rhs=node.transpose_rhs,
+        block_size=node.block_size,
         name=node.name,
     )
 
 
 class CConvolutionNode(rt.Node):
-    """A channels-last convolution, which is `x0` of a formula. Internal to the C backend."""
+    """A channels-last convolution, which is `x0` of a formula. Internal to the C backend. Its types are those of `c_matmul`, and a depthwise filter for uint8 is int32 whose numbers fit 16 bits."""
 
     __slots__ = ()
     default_name = "c_convolution"
+    type_variables = {"L": rt.DTypeSet("bfloat16", "float32", "uint8"), "R": rt.NUMBER}
     only_backend = "c"
     is_serializable = False
-    input = rt.Input[rt.Value]("float32", "_", "_", "_", "*_")
-    filter = rt.Input[rt.Value]("float32", "_", "_", "_", "*_")
+    input = rt.Input[rt.Value]("L", "_", "_", "_", "*_")
+    filter = rt.Input[rt.Value]("R", "_", "_", "_", "*_")
     arguments = rt.Input[tuple[rt.Value, ...]]("_", "*_", variadic=True, optional=True)
+    pad = rt.Input[rt.Value | None]("uint8", optional=True)
+    """What the pads hold. None means zeros."""
     steps = rt.Member(rt.custom_member(_scalar.ScalarProgram))
     strides = rt.Member(rt.UNSIGNEDS_MEMBER)
     pads = rt.Member(rt.UNSIGNEDS_MEMBER)
@@ -213,6 +333,7 @@ class CConvolutionNode(rt.Node):
                 self.input.type,
                 self.filter.type,
                 rt.types_of(self.arguments),
+                rt.types_of(self.pad),
                 steps=self.steps,
                 strides=self.strides,
                 pads=self.pads,
@@ -227,6 +348,7 @@ def build_c_convolution(
     input: rt.ValueLike,
     filter: rt.ValueLike,
     arguments: Sequence[rt.ValueLike] = (),
+    pad: rt.ValueLike | None = None,
     *,
     steps: _scalar.ScalarProgram,
     strides: Sequence[int] = (),
@@ -235,10 +357,10 @@ def build_c_convolution(
     group: int = 1,
     name: str | None = None,
 ) -> rt.Value:
-    """A channels-last convolution, which is `x0` of a formula. Internal to the C backend."""
+    """A channels-last convolution, which is `x0` of a formula. Internal to the C backend. Its types are those of `c_matmul`, and a depthwise filter for uint8 is int32 whose numbers fit 16 bits."""
     return self.create(
         CConvolutionNode,
-        (input, filter, arguments),
+        (input, filter, arguments, pad),
         {"steps": steps, "strides": strides, "pads": pads, "dilations": dilations, "group": group},
         name,
     ).result
@@ -255,6 +377,7 @@ class CConvolutionInst(rt.Instruction):
     input = rt.Operand[rt.Buffer]("in")
     filter = rt.Operand[rt.Buffer]("in")
     arguments = rt.Operand[tuple[rt.Buffer, ...]]("in", variadic=True, optional=True)
+    pad = rt.Operand[rt.Buffer | None]("in", optional=True)
     steps = rt.Member(rt.custom_member(_scalar.ScalarProgram))
     strides = rt.Member(rt.UNSIGNEDS_MEMBER)
     pads = rt.Member(rt.UNSIGNEDS_MEMBER)
@@ -269,6 +392,7 @@ def create_c_convolution(
     input: rt.Buffer,
     filter: rt.Buffer,
     arguments: Sequence[rt.Buffer] = (),
+    pad: rt.Buffer | None = None,
     *,
     steps: _scalar.ScalarProgram,
     strides: Sequence[int] = (),
@@ -279,7 +403,7 @@ def create_c_convolution(
 ) -> CConvolutionInst:
     return self.create(
         CConvolutionInst,
-        (result, input, filter, arguments),
+        (result, input, filter, arguments, pad),
         {"steps": steps, "strides": strides, "pads": pads, "dilations": dilations, "group": group},
         name,
     )
@@ -293,6 +417,7 @@ def irgen_c_convolution(
         irgen.buffer(node.input),
         irgen.buffer(node.filter),
         [irgen.buffer(value) for value in node.arguments],
+        irgen.buffer(node.pad),
         steps=node.steps,
         strides=node.strides,
         pads=node.pads,
@@ -303,7 +428,7 @@ def irgen_c_convolution(
 
 
 class CAttentionNode(rt.Node):
-    """`weight_steps(softmax(steps(query @ key * scale))) @ value`, transposed by `perm`. Each view lists the first element, the shape and the strides of what is read from an input. Internal to the C backend."""
+    """`result_steps(weight_steps(softmax(steps(query @ key * scale))) @ value)`, transposed by `perm`. Each view lists the first element, the shape and the strides of what is read from an input. Internal to the C backend."""
 
     __slots__ = ()
     default_name = "c_attention"
@@ -319,6 +444,7 @@ class CAttentionNode(rt.Node):
     scale = rt.Member(rt.FLOAT_MEMBER)
     steps = rt.Member(rt.custom_member(_scalar.ScalarProgram))
     weight_steps = rt.Member(rt.custom_member(_scalar.ScalarProgram))
+    result_steps = rt.Member(rt.custom_member(_scalar.ScalarProgram))
     perm = rt.Member(rt.UNSIGNEDS_MEMBER)
     result = rt.Result[rt.Value]()
 
@@ -335,6 +461,7 @@ class CAttentionNode(rt.Node):
                 scale=self.scale,
                 steps=self.steps,
                 weight_steps=self.weight_steps,
+                result_steps=self.result_steps,
                 perm=self.perm,
             ),
         )
@@ -353,10 +480,11 @@ def build_c_attention(
     scale: float,
     steps: _scalar.ScalarProgram,
     weight_steps: _scalar.ScalarProgram,
+    result_steps: _scalar.ScalarProgram,
     perm: Sequence[int],
     name: str | None = None,
 ) -> rt.Value:
-    """`weight_steps(softmax(steps(query @ key * scale))) @ value`, transposed by `perm`. Each view lists the first element, the shape and the strides of what is read from an input. Internal to the C backend."""
+    """`result_steps(weight_steps(softmax(steps(query @ key * scale))) @ value)`, transposed by `perm`. Each view lists the first element, the shape and the strides of what is read from an input. Internal to the C backend."""
     return self.create(
         CAttentionNode,
         (query, key, value, arguments),
@@ -367,6 +495,7 @@ def build_c_attention(
             "scale": scale,
             "steps": steps,
             "weight_steps": weight_steps,
+            "result_steps": result_steps,
             "perm": perm,
         },
         name,
@@ -390,6 +519,7 @@ class CAttentionInst(rt.Instruction):
     scale = rt.Member(rt.FLOAT_MEMBER)
     steps = rt.Member(rt.custom_member(_scalar.ScalarProgram))
     weight_steps = rt.Member(rt.custom_member(_scalar.ScalarProgram))
+    result_steps = rt.Member(rt.custom_member(_scalar.ScalarProgram))
     perm = rt.Member(rt.UNSIGNEDS_MEMBER)
     numpy_kernel = staticmethod(_fused.attention)
 
@@ -408,6 +538,7 @@ def create_c_attention(
     scale: float,
     steps: _scalar.ScalarProgram,
     weight_steps: _scalar.ScalarProgram,
+    result_steps: _scalar.ScalarProgram,
     perm: Sequence[int],
     name: str | None = None,
 ) -> CAttentionInst:
@@ -421,6 +552,7 @@ def create_c_attention(
             "scale": scale,
             "steps": steps,
             "weight_steps": weight_steps,
+            "result_steps": result_steps,
             "perm": perm,
         },
         name,
@@ -440,6 +572,7 @@ def irgen_c_attention(irgen: rt.IRGen, builder: IRBuilder, node: CAttentionNode)
         scale=node.scale,
         steps=node.steps,
         weight_steps=node.weight_steps,
+        result_steps=node.result_steps,
         perm=node.perm,
         name=node.name,
     )
@@ -449,6 +582,7 @@ class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
     c_loop = build_c_loop
+    c_reduce = build_c_reduce
     c_matmul = build_c_matmul
     c_convolution = build_c_convolution
     c_attention = build_c_attention
@@ -458,24 +592,29 @@ class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
     create_c_loop = create_c_loop
+    create_c_reduce = create_c_reduce
     create_c_matmul = create_c_matmul
     create_c_convolution = create_c_convolution
     create_c_attention = create_c_attention
 
 
 FAMILY = rt.Family(
-    nodes=[CLoopNode, CMatMulNode, CConvolutionNode, CAttentionNode],
-    instructions=[CLoopInst, CMatMulInst, CConvolutionInst, CAttentionInst],
+    nodes=[CLoopNode, CReduceNode, CMatMulNode, CConvolutionNode, CAttentionNode],
+    instructions=[CLoopInst, CReduceInst, CMatMulInst, CConvolutionInst, CAttentionInst],
     cases=[
         rt.Case(CLoopNode, irgen_c_loop, backend="c"),
+        rt.Case(CReduceNode, irgen_c_reduce, backend="c"),
         rt.Case(CMatMulNode, irgen_c_matmul, backend="c"),
         rt.Case(CConvolutionNode, irgen_c_convolution, backend="c"),
         rt.Case(CAttentionNode, irgen_c_attention, backend="c"),
     ],
     kernels=[
         rt.BackendKernel(CLoopInst, "c", "nodegen_toolkit.c_backend.streams.loop"),
+        rt.BackendKernel(CReduceInst, "c", "nodegen_toolkit.c_backend.reductions.fused_reduction"),
         rt.BackendKernel(CMatMulInst, "c", "nodegen_toolkit.c_backend.products.matmul"),
-        rt.BackendKernel(CConvolutionInst, "c", "nodegen_toolkit.c_backend.products.convolution"),
-        rt.BackendKernel(CAttentionInst, "c", "nodegen_toolkit.c_backend.products.attention"),
+        rt.BackendKernel(
+            CConvolutionInst, "c", "nodegen_toolkit.c_backend.convolutions.convolution"
+        ),
+        rt.BackendKernel(CAttentionInst, "c", "nodegen_toolkit.c_backend.attending.attention"),
     ],
 )

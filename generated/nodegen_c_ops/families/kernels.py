@@ -26,12 +26,17 @@ FAMILY = rt.Family(
             _nodegen_ops.FullyConnectedInst, "c", "nodegen_toolkit.c_backend.products.matmul"
         ),
         rt.BackendKernel(
-            _nodegen_ops.ConvolutionInst, "c", "nodegen_toolkit.c_backend.products.convolution"
+            _nodegen_ops.ConvolutionInst, "c", "nodegen_toolkit.c_backend.convolutions.convolution"
         ),
-        rt.BackendKernel(_nodegen_ops.MaxPoolInst, "c", "nodegen_toolkit.c_backend.streams.pool"),
-        rt.BackendKernel(_nodegen_ops.AvgPoolInst, "c", "nodegen_toolkit.c_backend.streams.pool"),
+        rt.BackendKernel(_nodegen_ops.MaxPoolInst, "c", "nodegen_toolkit.c_backend.windows.pool"),
         rt.BackendKernel(
-            _nodegen_ops.AdaptiveAvgPoolInst, "c", "nodegen_toolkit.c_backend.streams.global_pool"
+            _nodegen_ops.MaxPoolGradInst, "c", "nodegen_toolkit.c_backend.windows.max_pool_gradient"
+        ),
+        rt.BackendKernel(_nodegen_ops.AvgPoolInst, "c", "nodegen_toolkit.c_backend.windows.pool"),
+        rt.BackendKernel(
+            _nodegen_ops.AdaptiveAvgPoolInst,
+            "c",
+            "nodegen_toolkit.c_backend.reductions.global_pool",
         ),
         rt.BackendKernel(
             _nodegen_ops.SoftMaxInst, "c", "nodegen_toolkit.c_backend.streams.softmax"
@@ -45,10 +50,18 @@ FAMILY = rt.Family(
             "nodegen_toolkit.c_backend.streams.layer_normalization",
         ),
         rt.BackendKernel(
-            _nodegen_ops.BatchedReduceAddInst, "c", "nodegen_toolkit.c_backend.streams.reduction"
+            _nodegen_ops.BatchedReduceAddInst, "c", "nodegen_toolkit.c_backend.reductions.reduction"
         ),
         rt.BackendKernel(
-            _nodegen_ops.BatchedReduceMeanInst, "c", "nodegen_toolkit.c_backend.streams.reduction"
+            _nodegen_ops.BatchedReduceMeanInst,
+            "c",
+            "nodegen_toolkit.c_backend.reductions.reduction",
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.BatchedReduceMaxInst, "c", "nodegen_toolkit.c_backend.reductions.reduction"
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.BatchedReduceMinInst, "c", "nodegen_toolkit.c_backend.reductions.reduction"
         ),
     ],
 )

@@ -32,7 +32,7 @@ def rewrite_channels_last_for_c(
     group = root.group
     act = root.fused_activation
     args = root.fused_activation_args
-    if x.dtype != "float32":
+    if x.dtype == "float64":
         return None
     last = _standard.to_last(x.ndim)
     return g.transpose(
@@ -69,9 +69,69 @@ def rewrite_keep_weights_untransposed_for_c(
     perm = transpose_node.perm
     left = root.transpose_lhs
     right = root.transpose_rhs
-    if not (_standard.swaps_last_two(perm) and b.dtype == "float32"):
+    if not (_standard.swaps_last_two(perm) and b.dtype in ("float32", "float16", "bfloat16")):
         return None
     return g.matmul(a, b, transpose_lhs=left, transpose_rhs=not right)
+
+
+def rewrite_channels_last_integers_for_c(
+    g: GraphBuilder, root: _nodegen_ops.ConvolutionIntegerNode
+) -> rt.Replacement:
+    """Matches convolution_integer(x, w, x_zero, w_zero, strides, pads, dilations, group, "NCHW")"""
+    if root.layout != "NCHW":
+        return None
+    x = root.input
+    w = root.filter
+    x_zero = root.input_zero
+    w_zero = root.filter_zero
+    strides = root.strides
+    pads = root.pads
+    dilations = root.dilations
+    group = root.group
+    last = _standard.to_last(x.ndim)
+    return g.transpose(
+        g.convolution_integer(
+            g.transpose(x, perm=last),
+            g.transpose(w, perm=last),
+            x_zero,
+            w_zero,
+            strides=strides,
+            pads=pads,
+            dilations=dilations,
+            group=group,
+            layout="NHWC",
+        ),
+        perm=_standard.to_first(x.ndim),
+    )
+
+
+def rewrite_soft_max_along_rows_for_c(
+    g: GraphBuilder, root: _nodegen_ops.SoftMaxNode
+) -> rt.Replacement:
+    """The kernel works along the last axis.
+
+    Matches softmax(x, axis)
+    """
+    x = root.input
+    axis = root.axis
+    if not (axis % x.ndim < x.ndim - 1):
+        return None
+    order = (*tuple(other for other in range(x.ndim) if other != axis % x.ndim), axis % x.ndim)
+    return g.transpose(g.softmax(g.transpose(x, perm=order)), perm=_standard.inverse_perm(order))
+
+
+def rewrite_log_soft_max_along_rows_for_c(
+    g: GraphBuilder, root: _nodegen_ops.LogSoftMaxNode
+) -> rt.Replacement:
+    """Matches log_softmax(x, axis)"""
+    x = root.input
+    axis = root.axis
+    if not (axis % x.ndim < x.ndim - 1):
+        return None
+    order = (*tuple(other for other in range(x.ndim) if other != axis % x.ndim), axis % x.ndim)
+    return g.transpose(
+        g.log_softmax(g.transpose(x, perm=order)), perm=_standard.inverse_perm(order)
+    )
 
 
 RULES = [
@@ -89,5 +149,26 @@ RULES = [
         backend="c",
         keeps=((_nodegen_ops.TransposeNode, _nodegen_ops.MatMulNode),),
         needs=(_nodegen_ops.TransposeNode,),
+    ),
+    rt.Rule(
+        "ChannelsLastIntegersForC",
+        (_nodegen_ops.ConvolutionIntegerNode,),
+        rewrite_channels_last_integers_for_c,
+        stage="integer",
+        backend="c",
+    ),
+    rt.Rule(
+        "SoftMaxAlongRowsForC",
+        (_nodegen_ops.SoftMaxNode,),
+        rewrite_soft_max_along_rows_for_c,
+        stage="layout",
+        backend="c",
+    ),
+    rt.Rule(
+        "LogSoftMaxAlongRowsForC",
+        (_nodegen_ops.LogSoftMaxNode,),
+        rewrite_log_soft_max_along_rows_for_c,
+        stage="layout",
+        backend="c",
     ),
 ]

@@ -71,7 +71,7 @@ def test_processes_fill_one_cache_at_once_and_then_only_read_it(tmp_path):
         list(pool.map(lambda _: python(SCRIPT, XDG_CACHE_HOME=str(tmp_path)), range(2)))
     folder = tmp_path / "nodegen" / "c"
     built = {path: path.stat().st_mtime_ns for path in folder.iterdir()}
-    assert len(list(folder.glob("*.so"))) == 2 and all(path.is_file() for path in built)
+    assert len(list(folder.glob("*.so"))) == 3 and all(path.is_file() for path in built)
     python(SCRIPT, XDG_CACHE_HOME=str(tmp_path))
     assert {path: path.stat().st_mtime_ns for path in folder.iterdir()} == built
 
@@ -149,9 +149,9 @@ def test_the_backends_ops_are_a_pack_of_their_own():
 
 def test_the_profile_says_what_ran_where():
     g = new_builder()
-    g.save("y", g.sin(g.exp(g.abs(g.placeholder("x", "float32", (3,))))))
-    table = str(rt.compile(g.function, "c").profile({"x": np.ones(3, np.float32)}))
-    assert "c       CLoop x 1" in table and "numpy   Sin x 1" in table
+    g.save("y", g.det(g.exp(g.abs(g.placeholder("x", "float32", (3, 3))))))
+    table = str(rt.compile(g.function, "c").profile({"x": np.ones((3, 3), np.float32)}))
+    assert "c       CLoop x 1" in table and "numpy   Det x 1" in table
 
 
 def test_a_value_with_a_user_outside_the_loop_is_stored():

@@ -204,16 +204,15 @@ def test_standard_instructions_have_c_forms_without_optimization(cases):
     members = {"layout": "NHWC", "fused_activation": "leaky_relu", "fused_activation_args": [0.1]}
     y = g.convolution(x(1, 5, 5, 3), cases.weights(4, 2, 2, 3), x(4), **members)
     cases.save(g.matmul(g.fully_connected(y, x(4, 6), x(6)), x(6, 2)))
-    assert in_c(cases.check("c", optimize=False)) == ["Convolution", "FullyConnected", "MatMul"]
+    found = in_c(cases.check("c", optimize=False))
+    assert found == ["Convolution", "FullyConnected", "MatMul", "Copy"]
 
 
 def test_what_has_no_c_form_runs_in_numpy(cases):
-    g = cases.g
-    wide, empty = cases.feed(np.linspace(0, 1, 6).reshape(2, 3)), cases.input(2, 0)
-    cases.save(g.exp(g.matmul(wide, wide, False, True)), g.matmul(empty, empty, False, True))
-    cases.save(g.relu(g.sin(g.abs(cases.input(5)))), g.lt(cases.feed(np.array([1 << 40])), 3))
+    g, empty = cases.g, cases.input(2, 0)
+    cases.save(g.matmul(empty, empty, False, True), g.relu(g.det(g.abs(cases.input(5, 2, 2)))))
     program = cases.check("c")
-    assert in_numpy(program) == {"MatMul", "Exp", "Sin", "CmpLT"}
+    assert in_numpy(program) == {"MatMul", "Det"}
     assert in_c(program) == ["Abs", "Relu"]
 
 

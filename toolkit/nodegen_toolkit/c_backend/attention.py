@@ -5,7 +5,7 @@ from typing import TypeVar
 import nodegen_c_ops
 from nodegen_c_ops import CLoopNode, CMatMulNode
 from nodegen_c_reference.fused import Strided, flipped
-from nodegen_c_reference.scalar import ScalarProgram
+from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
 from nodegen_ops import (
     DivNode,
     MulNode,
@@ -22,12 +22,13 @@ from nodegen_toolkit.c_backend.groups import (
     grouped_perm,
 )
 from nodegen_toolkit.c_backend.plans import dense_strides
-from nodegen_toolkit.c_backend.products import LONGEST_SUM
 from nodegen_toolkit.c_backend.views import ViewNode, followed
 
 N = TypeVar("N", bound=Node)
 
 _LONGEST_CHAIN = 12
+_LONGEST_SUM = 1 << 19
+"""Attention's products add stretches in one total, which drifts past this many terms."""
 
 
 def fuse_attention(function: Function) -> None:
@@ -53,16 +54,14 @@ def _fuse(function: Function, softmax: SoftMaxNode) -> None:
     if loop is not None and [value.type for value in loop.inputs] == [loop.result.type]:
         weights, weight_steps = loop.result, loop.steps
     second = _only_user(weights, CMatMulNode)
-    if (
-        second is None
-        or second.transpose_lhs
-        or second.steps.steps
-        or softmax.axis % rank != rank - 1
-    ):
+    if second is None or second.transpose_lhs or second.arguments:
+        return
+    factors = [*first.inputs[:2], *second.inputs[:2]]
+    if softmax.axis % rank != rank - 1 or any(value.dtype != FLOAT32 for value in factors):
         return
     # A classifier's softmax may lie between two products too, but their weights are packed once.
     is_constant = payload(first.rhs) is not None or payload(second.rhs) is not None
-    is_long = any(size > LONGEST_SUM for size in (softmax.result.shape[-1], *first.lhs.shape[-2:]))
+    is_long = any(size > _LONGEST_SUM for size in (softmax.result.shape[-1], *first.lhs.shape[-2:]))
     if is_constant or is_long or not same(second.result.shape[:-1], softmax.result.shape[:-1]):
         return
     result, perm = second.result, tuple(range(rank))
@@ -92,6 +91,7 @@ def _fuse(function: Function, softmax: SoftMaxNode) -> None:
         scale=query_scale * key_scale,
         steps=first.steps,
         weight_steps=weight_steps,
+        result_steps=second.steps,
         perm=perm,
         name=softmax.name,
     )

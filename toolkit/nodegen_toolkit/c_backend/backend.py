@@ -1,47 +1,81 @@
 """The backend's hooks."""
 
 import os
+from collections.abc import Sequence
 
 import nodegen_c_ops
-from nodegen_runtime import Backend, CompileError, Executor, Function, IRFunction, Program
+from nodegen_runtime import (
+    Backend,
+    CompileError,
+    Executor,
+    Function,
+    GraphPass,
+    IRFunction,
+    Pass,
+    Program,
+)
 from nodegen_toolkit.c_backend.attention import fuse_attention
 from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.executor import CExecutor
 from nodegen_toolkit.c_backend.fusion import fuse_formulas
+from nodegen_toolkit.c_backend.plans import Target
+from nodegen_toolkit.c_backend.precisions import Choices, choose_types
 from nodegen_toolkit.c_backend.toolchain import (
     MOST_THREADS,
+    Toolchain,
     find_toolchain,
 )
 
+_PRECISIONS = ("float32", "bfloat16")
+
 
 class CBackend(Backend):
-    """Runs float32 work as generated C, and all else as NumPy kernels on the same arena.
+    """Runs a function as generated C. What has no C form runs in NumPy, on the same arena.
 
     `threads` defaults to the cores that the process may use, within its CPU quota. `compiler` is a
-    command, flags and all, that defaults to the variable CC, or else to `cc`.
+    command, flags and all, that defaults to the variable CC, or else to `cc`. With the `precision`
+    "bfloat16", float32 products may round their inputs to that type, where that is faster.
     """
 
     name = "c"
     own_opsets = (nodegen_c_ops.OPSET,)
+    precision = "float32"
 
-    def __init__(self, threads: int | None = None, compiler: str | None = None) -> None:
+    def __init__(
+        self, threads: int | None = None, compiler: str | None = None, *, precision: str = "float32"
+    ) -> None:
         if threads is not None and not (type(threads) is int and 1 <= threads <= MOST_THREADS):
             raise CompileError(f"threads: expected 1 to {MOST_THREADS}, found {threads!r}")
         if compiler is not None and not isinstance(compiler, str):
             raise CompileError(f"compiler: expected a command as a string, found {compiler!r}")
-        self.threads, self.compiler = threads, compiler
+        if not isinstance(precision, str) or precision not in _PRECISIONS:
+            raise CompileError(f"precision: expected 'float32' or 'bfloat16', found {precision!r}")
+        self.threads, self.compiler, self.precision = threads, compiler, precision
 
     @property
     def takes_varying_sizes(self) -> bool:
         return type(self) is CBackend
+
+    def edit_pipeline(self, passes: list[Pass]) -> Sequence[Pass]:
+        place = [each.name for each in passes].index("pack")
+        return [*passes[:place], GraphPass("c-types", self._choose_types), *passes[place:]]
+
+    def _choose_types(self, function: Function) -> None:
+        toolchain = self._toolchain()
+        target = Target(toolchain.lanes, toolchain.widest, 1)
+        choose_types(
+            function, Choices(target, toolchain.has_bfloat16, self.precision == "bfloat16")
+        )
+
+    def _toolchain(self) -> Toolchain:
+        return find_toolchain(self.compiler or os.environ.get("CC") or "cc")
 
     def transform(self, function: Function) -> None:
         fuse_formulas(function)
         fuse_attention(function)
 
     def load(self, ir: IRFunction) -> Executor:
-        toolchain = find_toolchain(self.compiler or os.environ.get("CC") or "cc")
-        return CExecutor(ir, toolchain, self.threads or min(usable_cores(), MOST_THREADS))
+        return CExecutor(ir, self._toolchain(), self.threads or min(usable_cores(), MOST_THREADS))
 
 
 def c_source(program: Program) -> str:

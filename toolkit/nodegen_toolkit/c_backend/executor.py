@@ -50,10 +50,20 @@ class CExecutor(Executor):
             return
         units = [source.program_unit(each, target) for each in _shared_out(texts)]
         units += [source.program_unit(e, target, has_elements=True) for e in _shared_out(loops)]
-        library, self._program = load(toolchain, source.library_units(target), units)
-        table = ctypes.addressof(ctypes.c_char.in_dll(library, "exports"))
-        ctypes.c_void_p.in_dll(self._program, "library").value = table
-        self._library, self._packed = library, packed_weights(kernels, library, threads)
+        used = list({name: None for kernel in kernels.values() for name in kernel.factors})
+        tiles = [source.factor_units(name, target) for name in used]
+        self._library, self._program, *loaded = load(
+            toolchain, source.library_units(target), units, *tiles
+        )
+        self._link("library", self._library)
+        factors = {name: self._link(name, each) for name, each in zip(used, loaded, strict=True)}
+        self._packed = packed_weights(kernels, self._library, factors, threads)
+
+    def _link(self, name: str, library: ctypes.CDLL) -> int:
+        """Point the program's variable of that name at what a library exports."""
+        address = ctypes.addressof(ctypes.c_char.in_dll(library, f"exported_{name}"))
+        ctypes.c_void_p.in_dll(self._program, name).value = address
+        return address
 
     def bind(self, inst: Instruction, arrays: Sequence[Array]) -> Step:
         if inst not in self._names:

@@ -1,37 +1,60 @@
-"""Fuses runs of element-wise nodes into one loop, or into the product that feeds them."""
+"""Fuses runs of element-wise nodes: into one loop, the product before them or the sum after."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import nodegen_c_ops
-from nodegen_c_reference.scalar import FLOAT32
-from nodegen_ops import ConvolutionNode, FullyConnectedNode, MatMulNode
+from nodegen_c_ops import CConvolutionNode, CMatMulNode, CReduceNode
+from nodegen_c_reference.fused import sums_dtype
+from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_ops import (
+    BatchedReduceAddNode,
+    BatchedReduceMaxNode,
+    BatchedReduceMeanNode,
+    BatchedReduceMinNode,
+    ConvolutionNode,
+    FullyConnectedNode,
+    MatMulNode,
+)
 from nodegen_runtime import Function, Node, Value, compute_formulas, editing
-from nodegen_runtime.tooling import payload, same
+from nodegen_runtime.tooling import Shape, payload, same
 from nodegen_toolkit.c_backend.tracing import (
-    NoVectorForm,
+    FaultyFormula,
     Traced,
     Tracer,
     activated,
+    bound_of,
     number,
     operand,
     trace,
 )
 
-Product: TypeAlias = MatMulNode | FullyConnectedNode | ConvolutionNode
+Standard: TypeAlias = MatMulNode | FullyConnectedNode | ConvolutionNode
+Product: TypeAlias = Standard | CMatMulNode | CConvolutionNode
 Formulas: TypeAlias = Mapping[type[Node], Callable[..., object]]
 
 _MOST_NODES = 48
 """The C compiler's time grows faster than a loop's length."""
+_MOST_INSPECTED = 1 << 16
+"""A constant up to this size is searched for its largest element."""
+_REDUCTIONS: dict[type[Node], str] = {
+    BatchedReduceAddNode: "sum",
+    BatchedReduceMeanNode: "mean",
+    BatchedReduceMaxNode: "max",
+    BatchedReduceMinNode: "min",
+}
 
 
 @dataclass
 class _Run:
-    """Nodes of one shape, last first. Only the last has users elsewhere."""
+    """Nodes of one shape, last first. Only the last has users elsewhere, or it has a reduction."""
 
+    shape: Shape
     nodes: list[Node] = field(default_factory=list)
     product: Product | None = None
+    reduction: Node | None = None
 
 
 def fuse_formulas(function: Function) -> None:
@@ -39,47 +62,50 @@ def fuse_formulas(function: Function) -> None:
     runs: list[_Run] = []
     run_of: dict[Node, _Run] = {}
     for node in reversed(function.ordered()):
-        if node.predicate is not None or len(node.results) != 1 or _is_empty(node.results[0]):
+        if node.predicate is not None or len(node.results) != 1 or has_empty_value(node):
+            continue
+        if type(node) in _REDUCTIONS:
+            runs.append(_Run(node.inputs[0].shape, reduction=node))
+            run_of[node] = runs[-1]
             continue
         product = _as_product(node)
-        if product is None and not _has_vector_form(node, formulas):
+        if product is None and not _has_formula(node, formulas):
             continue
         run = _run_to_join(node.results[0], run_of)
-        if run is None or (product is not None and not _takes_product(run)):
-            runs.append(run := _Run())
+        if run is None or (product is not None and (run.product or run.reduction)):
+            runs.append(run := _Run(node.results[0].shape))
         if product is not None:
             run.product = product
         else:
             run.nodes.append(node)
             run_of[node] = run
     for run in runs:
-        if run.product is not None or len(run.nodes) > 1:
+        if run.product is not None or len(run.nodes) + (run.reduction is not None) > 1:
             _fuse(nodegen_c_ops.GraphBuilder(function), run, formulas)
 
 
-def _is_empty(value: Value) -> bool:
-    return same(value.size, 0)
+def has_empty_value(node: Node) -> bool:
+    return any(same(value.size, 0) for value in (*node.inputs, *node.results))
 
 
-def _has_vector_form(node: Node, formulas: Formulas) -> bool:
+def _has_formula(node: Node, formulas: Formulas) -> bool:
     if type(node) not in formulas or node.has_side_effects:
         return False
-    inputs = [
-        value and (_literal(value) or operand(0, value.dtype)) for value in node.grouped_inputs
-    ]
+    inputs = [value and operand(0, value.dtype) for value in node.grouped_inputs]
     try:
         trace(Tracer(), formulas[type(node)], inputs, node.members, node.results[0].dtype)
-    except NoVectorForm:
+    except FaultyFormula:
         return False
     return True
 
 
 def _as_product(node: Node) -> Product | None:
-    if not isinstance(node, Product):
+    if isinstance(node, CMatMulNode | CConvolutionNode):
+        return None if node.steps.steps or node.arguments else node
+    if not isinstance(node, Standard) or node.result.dtype != FLOAT32:
         return None
-    is_float = all(value.dtype == FLOAT32 and not _is_empty(value) for value in node.inputs)
     is_channels_first = isinstance(node, ConvolutionNode) and node.layout == "NCHW"
-    return node if is_float and node.inputs[0].ndim > 1 and not is_channels_first else None
+    return node if node.inputs[0].ndim > 1 and not is_channels_first else None
 
 
 def _run_to_join(value: Value, run_of: dict[Node, _Run]) -> _Run | None:
@@ -87,17 +113,7 @@ def _run_to_join(value: Value, run_of: dict[Node, _Run]) -> _Run | None:
     if run is None or any(run_of.get(user) is not run for user in value.uses):
         return None
     # A smaller value would be computed again for each element that it is broadcast to.
-    fits = same(value.shape, run.nodes[0].results[0].shape) and len(run.nodes) < _MOST_NODES
-    return run if fits else None
-
-
-def _takes_product(run: _Run) -> bool:
-    return run.product is None and run.nodes[0].results[0].dtype == FLOAT32
-
-
-def _literal(value: Value) -> Traced | None:
-    array = payload(value)
-    return None if array is None or array.size != 1 else number(array.item(), value.dtype)
+    return run if same(value.shape, run.shape) and len(run.nodes) < _MOST_NODES else None
 
 
 def _fuse(g: nodegen_c_ops.GraphBuilder, run: _Run, formulas: Formulas) -> None:
@@ -107,31 +123,52 @@ def _fuse(g: nodegen_c_ops.GraphBuilder, run: _Run, formulas: Formulas) -> None:
     first_argument = 0 if product is None else 1
 
     def read(value: Value) -> Traced:
-        if value not in known:
-            literal = _literal(value)
-            known[value] = literal or operand(first_argument + len(arguments), value.dtype)
-            if literal is None:
-                arguments.append(value)
+        if value in known:
+            return known[value]
+        array = payload(value)
+        if array is not None and array.size == 1:
+            return number(array.reshape(()), value.dtype)
+        bound = math.inf if array is None or array.size > _MOST_INSPECTED else bound_of(array)
+        known[value] = operand(first_argument + len(arguments), value.dtype, bound)
+        arguments.append(value)
         return known[value]
 
     if product is not None:
-        sums = operand(0)
-        if not isinstance(product, MatMulNode) and product.bias is not None:
-            sums = tracer.add(sums, read(product.bias))
+        sums = operand(0, sums_dtype(product.inputs[0].dtype))
+        if isinstance(product, FullyConnectedNode | ConvolutionNode) and product.bias is not None:
+            sums = tracer.apply("add", sums, read(product.bias))
         known[product.result] = activated(tracer, sums, product)
     for node in reversed(run.nodes):
         result, inputs = node.results[0], [value and read(value) for value in node.grouped_inputs]
         known[result] = trace(tracer, formulas[type(node)], inputs, node.members, result.dtype)
     last = product.result if product and not run.nodes else run.nodes[0].results[0]
-    steps, name = tracer.program(known[last]), (product or last.node).name
-    if product is None:
-        fused = g.c_loop(arguments, steps=steps, shape=last.shape, dtype=last.dtype, name=name)
-    elif isinstance(product, ConvolutionNode):
-        window = {key: product.members[key] for key in ("strides", "pads", "dilations", "group")}
-        fused = g.c_convolution(
-            product.input, product.filter, arguments, steps=steps, **window, name=name
-        )
+    steps = tracer.program(known[last])
+    if product is not None:
+        fused = with_formula(g, product, product.inputs[0], product.inputs[1], arguments, steps)
+    elif (after := run.reduction) is not None:
+        members = {"steps": steps, "shape": run.shape, "mode": _REDUCTIONS[type(after)]}
+        last = after.results[0]
+        fused = g.create(CReduceNode, [arguments], members | after.members, after.name).result
     else:
-        lhs, rhs = product.inputs[:2]
-        fused = g.c_matmul(lhs, rhs, arguments, steps=steps, **product.members, name=name)
+        fused = g.c_loop(arguments, steps=steps, shape=run.shape, name=last.node.name)
     editing.replace(last, fused)
+
+
+def with_formula(
+    g: nodegen_c_ops.GraphBuilder,
+    product: Product,
+    left: Value,
+    right: Value,
+    arguments: list[Value],
+    steps: ScalarProgram,
+) -> Value:
+    """This backend's form of a product, without a standard op's bias and activation."""
+    members: dict[str, Any] = {**product.members, "steps": steps}
+    if isinstance(product, ConvolutionNode | CConvolutionNode):
+        pad = product.pad if isinstance(product, CConvolutionNode) else None
+        kept = {each.name: members[each.name] for each in CConvolutionNode.member_fields}
+        return g.c_convolution(left, right, arguments, pad, **kept, name=product.name)
+    levels = (
+        (product.scale, product.zero_point) if isinstance(product, CMatMulNode) else (None, None)
+    )
+    return g.c_matmul(left, right, arguments, *levels, **members, name=product.name)

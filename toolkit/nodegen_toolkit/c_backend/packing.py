@@ -6,47 +6,61 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from nodegen_runtime import Instruction, WeightVar, byte_range
+from nodegen_runtime import Buffer, Instruction, WeightVar, byte_range
 from nodegen_runtime.opdef import Array
 from nodegen_toolkit.c_backend.plans import Kernel, Weights, parts
 
 _CACHE_LINE = 64
-Source: TypeAlias = tuple[str, int, Weights]
-"""The library that packs, the address of the weights, and their layout."""
+Source: TypeAlias = tuple[str, tuple[int, ...], Weights]
+"""The library that packs, the addresses of the weights, and their layout."""
 
 
 class Packed:
-    """It keeps the constant alive too, so that no other can come to lie at that address."""
+    """It keeps the constants alive too, so that no others can come to lie at those addresses."""
 
-    def __init__(self, array: Array, constant: Array) -> None:
-        self.array, self._constant = array, constant
+    def __init__(self, array: Array, constants: list[Array]) -> None:
+        self.array, self._constants = array, constants
 
 
 _living: WeakValueDictionary[Source, Packed] = WeakValueDictionary()
 
 
+def _bytes_of(buffer: Buffer) -> Array:
+    root, start, _ = byte_range(buffer)
+    assert isinstance(root, WeightVar) and root.payload is not None
+    found: Array = root.payload.reshape(-1).view(np.uint8)[start:]
+    return found
+
+
 def packed_weights(
-    kernels: dict[Instruction, Kernel], library: ctypes.CDLL, threads: int
+    kernels: dict[Instruction, Kernel], library: ctypes.CDLL, factors: dict[str, int], threads: int
 ) -> dict[Instruction, Packed]:
-    """New ones go in one array, in the order of use, so that fetching ahead runs on."""
+    """New ones go in one array, in the order of use, so that fetching ahead runs on.
+
+    `factors` has the address of each `struct factors`.
+    """
     sources: dict[Instruction, Source] = {}
-    constants: dict[Source, Array] = {}
+    constants: dict[Source, list[Array]] = {}
     for inst, kernel in kernels.items():
         if kernel.weights is not None:
-            root, offset, _ = byte_range(inst.operands[2])
-            if isinstance(root, WeightVar) and root.payload is not None:
-                sources[inst] = library._name, root.payload.ctypes.data + offset, kernel.weights
-                constants[sources[inst]] = root.payload
+            arrays = [_bytes_of(inst.operands[index]) for index in kernel.weights.operands]
+            addresses = tuple(array.ctypes.data for array in arrays)
+            sources[inst] = library._name, addresses, kernel.weights._replace(operands=())
+            constants[sources[inst]] = arrays
     found = {source: packed for source in constants if (packed := _living.get(source))}
     new = [source for source in constants if source not in found]
-    sizes = [parts(4 * weights.size, _CACHE_LINE) * _CACHE_LINE for _, _, weights in new]
+    sizes = [parts(weights.nbytes, _CACHE_LINE) * _CACHE_LINE for _, _, weights in new]
     memory = np.empty(sum(sizes) + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     for source, size in zip(new, sizes, strict=True):
-        (_, address, weights), array = source, memory[start : start + size]
-        plan = (ctypes.c_long * len(weights.plan))(*weights.plan)
-        ends = map(ctypes.c_void_p, (array.ctypes.data, address))
-        getattr(library, weights.function)(plan, *ends, ctypes.c_long(threads))
+        (_, addresses, weights), array = source, memory[start : start + size]
+        getattr(library, weights.function)(
+            ctypes.c_void_p(factors[weights.factors]),
+            (ctypes.c_long * len(weights.plan))(*weights.plan),
+            ctypes.c_void_p(array.ctypes.data),
+            (ctypes.c_void_p * 3)(*addresses),
+            ctypes.c_long(threads),
+        )
         found[source] = _living[source] = Packed(array, constants[source])
         start += size
     return {inst: found[source] for inst, source in sources.items()}

@@ -4,15 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from nodegen_c_reference.scalar import TRUTH, ScalarProgram, Step
+from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_runtime import Instruction, Size
+from nodegen_runtime.opdef import DType
 from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tooling import Shape, same
-from nodegen_toolkit.c_backend.expressions import ctype
+from nodegen_toolkit.c_backend.vectors import Formula, formula
 
 Axes: TypeAlias = tuple[tuple[int, int], ...]
 """Sizes and strides, outermost first, that turn a flat index into an offset."""
 
+PIECE = 4096
+"""A long row is shared out in pieces of this many elements."""
 _TASK_ELEMENTS = 8192
 """Less work than this is not worth handing to another thread."""
 _FUNCTIONS = {"floor_div": "floor_quotient", "max": "greatest", "min": "least"}
@@ -53,55 +56,43 @@ class Target(NamedTuple):
         return f"{_FUNCTIONS[kind]}({', '.join(map(self.text, operands))})"
 
 
-class Packing(NamedTuple):
-    """A `struct packing`."""
-
-    matrices: int
-    k: int
-    n: int
-    k_stride: int
-    n_stride: int
-    width: int
-
-    @property
-    def size(self) -> int:
-        return self.matrices * self.k * parts(self.n, self.width) * self.width
-
-
 class Weights(NamedTuple):
-    """How to lay out operand 2 once: a function of the library, its plan, and the floats."""
+    """How to lay out some constant operands once: by which factors, function and plan."""
 
+    factors: str
     function: str
     plan: tuple[int, ...]
-    size: int
+    nbytes: int
+    operands: tuple[int, ...] = (2,)
 
 
 class Kernel(NamedTuple):
-    """A template and its variables. The C function takes the operands, then packed weights."""
+    """A template and its variables. The C function takes the operands, then packed weights.
+
+    `factors` names those whose tiles or packing it uses.
+    """
 
     template: str
     variables: dict[str, Any]
     weights: Weights | None = None
+    factors: tuple[str, ...] = ()
 
 
 class Read(NamedTuple):
-    """How a formula finds an operand: by the result's row, and by its column if it `moves`.
-
-    Any byte but 0 of a bool is true.
-    """
+    """How a formula finds an operand: by the result's row, and by its column if it `moves`."""
 
     operand: int
-    ctype: str
+    dtype: DType
     rows: Axes
     moves: bool
-    is_bool: bool
 
 
 class Epilogue(NamedTuple):
-    """A formula over a result that is seen as rows of `columns` elements."""
+    """A formula over a result that is seen as rows, which are its axes from `split` on."""
 
-    steps: tuple[Step, ...]
+    formula: Formula
     reads: tuple[Read, ...]
+    split: int
     columns: int
 
 
@@ -139,30 +130,29 @@ def axes_of(shape: Sequence[int], strides: Sequence[int]) -> Axes:
 
 def epilogue(
     inst: Instruction,
-    formula: ScalarProgram,
+    program: ScalarProgram,
     operands: range,
     shape: Shape,
+    sums: DType | None = None,
     *,
-    is_loop: bool = False,
+    first_in_row: int | None = None,
 ) -> Epilogue:
-    """A row is the last axis. For a loop it is as many axes as all operands run through evenly."""
+    """The program's inputs are the `sums`, if there are any, and then the operands.
+
+    A row is the last axis, or as many from `first_in_row` on as all operands run through evenly.
+    """
     buffers = [inst.operands[index] for index in operands]
     strides = [spread(b.shape, dense_strides(b.shape), shape) for b in buffers]
-    split = len(shape) if is_loop else len(shape) - 1
-    while (
-        is_loop
-        and split
-        and all(len(axes_of(shape[split - 1 :], s[split - 1 :])) < 2 for s in strides)
-    ):
-        split -= 1
-    reads = [
-        Read(
-            index,
-            ctype(b.dtype),
-            axes_of(shape[:split], s[:split]),
-            not all(same(stride, 0) for stride in s[split:]),
-            b.dtype == TRUTH,
-        )
-        for index, b, s in zip(operands, buffers, strides, strict=True)
-    ]
-    return Epilogue(formula.steps, tuple(reads), math.prod(shape[split:]))
+
+    def is_even(split: int) -> bool:
+        return all(len(axes_of(shape[split:], each[split:])) < 2 for each in strides)
+
+    split = len(shape) - 1
+    if first_in_row is not None:
+        split = next(axis for axis in range(first_in_row, len(shape) + 1) if is_even(axis))
+    reads = []
+    for index, buffer, own in zip(operands, buffers, strides, strict=True):
+        moves = not all(same(stride, 0) for stride in own[split:])
+        reads.append(Read(index, buffer.dtype, axes_of(shape[:split], own[:split]), moves))
+    inputs = ([] if sums is None else [sums]) + [buffer.dtype for buffer in buffers]
+    return Epilogue(formula(program, inputs), tuple(reads), split, math.prod(shape[split:]))

@@ -27,11 +27,12 @@ _FLAGS = (
     "-std=gnu11",
     "-fPIC",
     "-ffp-contract=fast",
+    "-fwrapv",
     "-fno-math-errno",
     "-fno-trapping-math",
 )
 # An index that is worked out in floats must round as it does in NumPy.
-_ELEMENT_FLAGS = ("-O3", "-fopenmp-simd", "-fwrapv", "-ffp-contract=off")
+_ELEMENT_FLAGS = ("-O3", "-fopenmp-simd", "-ffp-contract=off")
 _X86_FLAGS = ("-march=native", "-mprefer-vector-width=512")
 _PROCESSOR_FIELDS = "vendor_id|cpu family|model|flags|CPU implementer|CPU part|Features"
 
@@ -57,6 +58,10 @@ class Toolchain(NamedTuple):
     def widest(self) -> int:
         """Six rows of four vectors need 32 registers."""
         return 4 if self._has("__AVX512F__") or self._has("__aarch64__") else 2
+
+    @property
+    def has_bfloat16(self) -> bool:
+        return self._has("__AVX512BF16__") or self._has("__ARM_FEATURE_BF16_VECTOR_ARITHMETIC")
 
     def flags_for(self, unit: Unit) -> tuple[str, ...]:
         if not unit.has_elements:

@@ -1,11 +1,14 @@
 """Turns `compute` formulas, with their types worked out, into scalar programs."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from nodegen_c_reference.scalar import (
     FLOAT32,
-    PRIMITIVES,
+    LONG_DOUBLE,
     TRUTH,
     Argument,
     Earlier,
@@ -13,80 +16,144 @@ from nodegen_c_reference.scalar import (
     Number,
     ScalarProgram,
     Step,
-    can_load,
+    has_primitive,
 )
 from nodegen_runtime import Instruction, Node, fused_activation
-from nodegen_runtime.opdef import Array, DType
-from nodegen_runtime.tooling import FORMULA_ERRORS, typed_formula
+from nodegen_runtime.opdef import Array, DType, dtype_max
+from nodegen_runtime.tooling import (
+    FORMULA_ERRORS,
+    is_real,
+    numpy_function,
+    typed_formula,
+    working_dtype,
+)
+
+_FLOAT64_EXACT = 1 << 53
 
 
-class NoVectorForm(Exception):
-    """The formula has to run in NumPy."""
+class FaultyFormula(Exception):
+    """Its NumPy kernel fails too, and names the instruction."""
 
 
 class Traced(NamedTuple):
-    """A value of some type. In C it is a float32, so an integer is rounded when it is loaded."""
+    """A value of some type. Where `bound` is finite, so is the value, and it is no larger."""
 
     argument: Argument
     dtype: DType
+    bound: float
 
 
-def number(value: float, dtype: DType = FLOAT32) -> Traced:
-    return Traced(Number.of(value), dtype)
+def number(value: object, dtype: DType) -> Traced:
+    found = Number.of(value, dtype)
+    return Traced(found, dtype, bound_of(found.array(dtype)))
 
 
-def operand(index: int, dtype: DType = FLOAT32) -> Traced:
-    return Traced(Input(index), dtype)
+def operand(index: int, dtype: DType = FLOAT32, bound: float = math.inf) -> Traced:
+    return Traced(Input(index), dtype, _held(bound, dtype))
+
+
+def bound_of(array: Array) -> float:
+    largest = float(np.abs(array.astype(np.float64)).max(initial=0))
+    return largest if math.isfinite(largest) else math.inf
+
+
+def _held(bound: float, dtype: DType) -> float:
+    """The bound of a result of that type, with room for its rounding."""
+    if not is_real(dtype):
+        return math.inf if dtype == LONG_DOUBLE else float(dtype_max(dtype) + 1)
+    return 2 * bound if 2 * bound < dtype_max(dtype) else math.inf
+
+
+def _bound(primitive: str, args: Sequence[Traced]) -> float:
+    """It serves to drop the tests for NaN from quantizing, and knows the steps that lead there."""
+    bounds = [arg.bound for arg in args]
+    if not all(map(math.isfinite, bounds)):
+        return math.inf
+    if primitive in ("cast", "add", "sub", "maximum", "minimum"):
+        return sum(bounds)
+    if primitive == "mul":
+        return math.prod(bounds)
+    if primitive == "div" and isinstance(args[1].argument, Number) and bounds[1]:
+        return bounds[0] / bounds[1]
+    return math.inf
 
 
 class Tracer:
-    """Records the steps of one scalar program."""
+    """Records the steps of one scalar program, and works out those that have no input."""
 
     def __init__(self) -> None:
         self._steps: dict[Step, Earlier] = {}
 
-    def add(self, first: Traced, second: Traced) -> Traced:
-        return self.apply("add", [first, second], FLOAT32)
+    def apply(self, primitive: str, *args: Traced) -> Traced:
+        """A primitive of arguments that have one type, but for the condition of a `where`."""
+        first, dtype = args[0], args[-1].dtype
+        if primitive in ("floor", "ceil", "trunc") and dtype.kind != "f":
+            return first
+        if primitive in ("isnan", "isinf") and math.isfinite(first.bound):
+            return number(False, TRUTH)
+        if not has_primitive(primitive, dtype):
+            raise FaultyFormula
+        if primitive == "where" and isinstance(first.argument, Number):
+            return args[1] if first.bound else args[2]
+        if primitive == "pow" and dtype == FLOAT32:
+            for exponent in (2, 3):
+                if args[1].argument == Number.of(exponent, dtype):
+                    square = self.apply("mul", first, first)
+                    return square if exponent == 2 else self.apply("mul", square, first)
+        return self._record(primitive, args, dtype)
 
-    def apply(self, primitive: str, args: Sequence[Traced], dtype: DType) -> Traced:
-        """One step of a typed formula."""
-        if primitive == "cast":
-            return self._cast(args[0], dtype)
-        # Choosing between two integers and rounding them may come in either order.
-        is_exact = args[-1].dtype in (FLOAT32, TRUTH) or (primitive == "where" and can_load(dtype))
-        if primitive == "pow" and is_exact:
-            return self._power(*args)
-        if primitive not in PRIMITIVES or not is_exact:
-            raise NoVectorForm
-        step = Step(primitive, tuple(arg.argument for arg in args))
-        return Traced(self._steps.setdefault(step, Earlier(len(self._steps))), dtype)
+    def cast(self, value: Traced, dtype: DType) -> Traced:
+        if value.dtype == dtype:
+            return value
+        # Types that no op works in convert through the one that holds them.
+        if working_dtype(value.dtype) not in (value.dtype, dtype):
+            value = self.cast(value, working_dtype(value.dtype))
+        return self._record("cast", [value], dtype)
 
-    def _cast(self, value: Traced, dtype: DType) -> Traced:
-        if dtype == TRUTH and value.dtype != TRUTH:
-            return self.apply("ne", [value, number(0)], TRUTH)
-        if dtype not in (FLOAT32, TRUTH):
-            raise NoVectorForm
-        return Traced(value.argument, dtype)
-
-    def _power(self, base: Traced, exponent: Traced) -> Traced:
-        if exponent.argument not in (Number.of(2), Number.of(3)):
-            raise NoVectorForm
-        square = self.apply("mul", [base, base], FLOAT32)
-        is_square = exponent.argument == Number.of(2)
-        return square if is_square else self.apply("mul", [square, base], FLOAT32)
+    def _record(self, primitive: str, args: Sequence[Traced], dtype: DType) -> Traced:
+        step = Step(primitive, tuple(arg.argument for arg in args), dtype)
+        numbers = [a.argument.array(a.dtype) for a in args if isinstance(a.argument, Number)]
+        if len(numbers) == len(args):
+            with np.errstate(all="ignore"):
+                return number(numpy_function(primitive, step.result)(*numbers), step.result)
+        earlier = self._steps.setdefault(step, Earlier(len(self._steps)))
+        return Traced(earlier, step.result, _held(_bound(primitive, args), step.result))
 
     def program(self, result: Traced) -> ScalarProgram:
-        """The program that yields `result`."""
-        steps = list(self._steps)
-        if result.argument != (Earlier(len(steps) - 1) if steps else Input(0)):
-            steps.append(Step("mul", (result.argument, Number.of(1))))
+        """The steps that `result` needs."""
+        if result.argument == Input(0):
+            return ScalarProgram()
+        if not isinstance(result.argument, Earlier):
+            return ScalarProgram((Step("cast", (result.argument,), result.dtype),))
+        needed: set[Argument] = {result.argument}
+        for step, name in reversed(self._steps.items()):
+            if name in needed:
+                needed.update(step.arguments)
+        renamed: dict[Argument, Argument] = {}
+        steps: list[Step] = []
+        for step, name in self._steps.items():
+            if name in needed:
+                renamed[name] = Earlier(len(steps))
+                arguments = tuple(renamed.get(each, each) for each in step.arguments)
+                steps.append(step._replace(arguments=arguments))
         return ScalarProgram(tuple(steps))
 
+    def replay(self, program: ScalarProgram, inputs: Sequence[Traced]) -> Traced:
+        """Add the steps of a program, on other inputs."""
+        results: list[Traced] = []
+        for step in program.steps:
+            args = []
+            for place, each in enumerate(step.arguments):
+                if isinstance(each, Number):
+                    args.append(number(each.array(step.dtype_at(place)), step.dtype_at(place)))
+                else:
+                    args.append((inputs if isinstance(each, Input) else results)[each.index])
+            results.append(self.step(step.primitive, args, step.dtype))
+        return results[-1] if results else inputs[0]
 
-def _constant(array: Array) -> Traced:
-    if array.ndim or not can_load(array.dtype):
-        raise NoVectorForm
-    return number(array.item(), array.dtype)
+    def step(self, primitive: str, args: Sequence[Traced], target: DType) -> Traced:
+        """Any primitive. `target` is what a `cast` converts to."""
+        return self.cast(args[0], target) if primitive == "cast" else self.apply(primitive, *args)
 
 
 def trace(
@@ -97,20 +164,34 @@ def trace(
     dtype: DType,
 ) -> Traced:
     """Add an op's `compute`, whose result is of `dtype`. An absent input is None."""
-    values = [each for each in inputs if each is not None]
-    if dtype not in (FLOAT32, TRUTH) or not all(can_load(each.dtype) for each in values):
-        raise NoVectorForm
-    try:
-        steps = typed_formula(
-            formula, [each and each.dtype for each in inputs], members, dtype
-        ).steps
-    except FORMULA_ERRORS:
-        # Its NumPy kernel fails in the same way, and names the instruction.
-        raise NoVectorForm from None
-    for step in steps:
-        args = [values[a] if isinstance(a, int) else _constant(a) for a in step.arguments]
-        values.append(tracer.apply(step.primitive, args, step.dtype))
-    return values[-1]
+    dtypes = [each and each.dtype for each in inputs]
+
+    def run(**options: DType) -> tuple[list[Traced], Sequence[int]]:
+        try:
+            steps, unsafe = typed_formula(formula, dtypes, members, dtype, **options)
+        except FORMULA_ERRORS:
+            raise FaultyFormula from None
+        values = [each for each in inputs if each is not None]
+        for step in steps:
+            if any(not isinstance(each, int) and each.ndim for each in step.arguments):
+                raise FaultyFormula
+            args = [values[a] if isinstance(a, int) else number(a, a.dtype) for a in step.arguments]
+            values.append(tracer.step(step.primitive, args, step.dtype))
+        return values, unsafe
+
+    values, unsafe = run()
+    if not unsafe:
+        return values[-1]
+    # An element whose integers float64 cannot hold is worked out in long double.
+    is_beyond = number(False, TRUTH)
+    for integer in (values[index] for index in unsafe):
+        tests = [("gt", _FLOAT64_EXACT), ("lt", -_FLOAT64_EXACT)]
+        for test, end in tests if integer.dtype.kind == "i" else tests[:1]:
+            is_past = tracer.apply(test, integer, number(end, integer.dtype))
+            is_beyond = tracer.apply("logical_or", is_beyond, is_past)
+    exact = run(widest=LONG_DOUBLE)[0][-1]
+    sides = [tracer.cast(each, working_dtype(dtype)) for each in (exact, values[-1])]
+    return tracer.cast(tracer.apply("where", is_beyond, *sides), dtype)
 
 
 def activated(tracer: Tracer, sums: Traced, op: Node | Instruction) -> Traced:
@@ -118,4 +199,4 @@ def activated(tracer: Tracer, sums: Traced, op: Node | Instruction) -> Traced:
     activation = fused_activation(op)
     if activation is None:
         return sums
-    return trace(tracer, activation.instruction.formula, [sums], activation.members, FLOAT32)
+    return trace(tracer, activation.instruction.formula, [sums], activation.members, sums.dtype)

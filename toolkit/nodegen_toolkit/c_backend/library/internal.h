@@ -2,16 +2,19 @@
 
 #define HIDDEN __attribute__((visibility("hidden")))
 #define TALLEST 8
+/* Factors that can be widened have no tiles for more rows. */
+#define FEW_ROWS 4
 
-/* The sums of a few rows and a few vectors of columns, which stay in registers. */
+/* The sums of a few rows and a few vectors of columns, which stay in registers. A sum has four
+   bytes. Distances on the left and the right are in bytes, and `length` counts steps. */
 struct tile {
-  const float *const *rows;
+  const char *const *rows;
   const long *offsets;
   long runs, start, length, step;
-  const float *b;
+  const char *b;
   long b_stride;
   float *c;
-  long c_stride;
+  long width, c_stride;
   long resume;       /* add to c instead of overwriting it */
   const char *ahead; /* memory to fetch meanwhile, `pace` bytes for each step */
   long pace;
@@ -19,13 +22,21 @@ struct tile {
 
 typedef void tile_fn(struct tile *);
 
-/* By vectors and rows, both less one. */
-HIDDEN extern tile_fn *const tiles[WIDEST][TALLEST];
+struct factors {
+  long group;                    /* how many terms of a sum one step adds */
+  long step_bytes, header_bytes; /* what a step, and the start of a run, take for each column */
+  tile_fn *tiles[WIDEST][TALLEST]; /* by vectors and rows, both less one */
+  /* Lays out `columns` columns of a matrix from `column` on, which starts at element `first`. */
+  void (*pack_panel)(const struct packing *, void *to, const struct weights *, long first,
+                     long column, long columns);
+  /* Writes what the tile reads of the right side as floats. */
+  void (*widen)(const struct tile *, float *to, long vectors);
+};
 
 HIDDEN void parallel(task_fn *task, void *job, long count, long threads);
 HIDDEN void *scratch(int slot, long bytes);
-HIDDEN void pack_panel(const struct packing *, float *to, const float *from, long columns);
-HIDDEN void multiply_panel(float *c, long c_stride, const float *a, long a_stride, long step,
-                           long rows, const float *b, long k, long width, long columns);
+HIDDEN void multiply_panel(const struct factors *, float *c, long c_stride, const float *a,
+                           long a_stride, long step, long rows, const float *b, long k, long width,
+                           long columns);
 HIDDEN int winograd(const struct winograd *, void **arg,
                     const float *input, const float *filter, const float *packed);

@@ -4,24 +4,40 @@
 typedef void task_fn(void *job, long task, long worker);
 
 /* Applies an epilogue to a tile of sums, and stores it at (row, column) of the result. */
-typedef void finish_fn(void **arg, const float *tile, long stride,
+typedef void finish_fn(void **arg, const void *tile, long stride,
                        long row, long rows, long column, long columns);
 
-/* `count` matrices of k x n, to be laid out as panels of k x width that are padded with zeros. */
+/* The tiles and the packing for one pair of element types. Each is a library of its own. */
+struct factors;
+
+/* `count` matrices of k x n, to be laid out as panels of `width` columns that are padded with
+   zeros. Each `run` rows are padded to whole steps of a tile. An element has `bits` bits, and
+   levels have a scale and a zero point for each `block` rows. */
 struct packing {
   long count, k, n, k_stride, n_stride, width;
+  long run, panel_bytes, bits, is_signed, block;
 };
 
-/* `batches` products of m x k by k x n. A row of the left side is `runs` runs of `run` elements
-   that are `step` apart, and start at `offsets`. This covers the windows of a convolution. */
+/* What is packed. Only levels have the last two, as [n, blocks]. */
+struct weights {
+  const void *elements;
+  const float *scales;
+  const unsigned char *zeros;
+};
+
+/* `batches` products of m x k by k x n. A row of the left side is `runs` runs of `run` steps that
+   are `step` bytes apart. This covers the windows of a convolution. */
 struct product {
+  const struct factors *factors, *widened; /* the second for many rows, if it is not null */
   struct packing right;
+  long reads_in_place; /* the right side needs no packing */
   long threads, batches, m, blocks;
   long runs, run, step;
   long runs_at_once, run_at_once;
+  long is_rounded; /* the sums are floats */
   long batch_rows, batch_columns; /* how far a batch moves in the result */
-  const long *offsets;
-  long (*left_row)(void **arg, long batch, long row);
+  long (*left_row)(void **arg, long batch, long row); /* in bytes, as is the next */
+  long (*left_run)(void **arg, long run);
   long (*right_matrix)(void **arg, long batch);
   finish_fn *finish;
 };
@@ -29,22 +45,24 @@ struct product {
 /* A 3 x 3 convolution that computes size x size outputs at once. */
 struct winograd {
   long size, channels, outputs, width;
+  const struct factors *factors;
   long threads, blocks, images, in_height, in_width, out_height, out_width, top, left;
   finish_fn *finish;
 };
 
-/* Functions that give an int give 0, or 1 if there was no memory. */
+/* Functions that give an int give 0, or NO_MEMORY. */
 struct library {
   void (*parallel)(task_fn *task, void *job, long count, long threads);
   /* Memory that belongs to the calling thread until it asks for the same slot again. */
   void *(*scratch)(int slot, long bytes);
-  void (*pack)(const struct packing *, float *to, const float *from);
-  /* c = a b on the calling thread, for a packed b. Rows of c are written in whole vectors. */
-  void (*multiply)(const struct packing *, float *c, long c_stride,
+  /* These two are for float32, and work on the calling thread. The second is c = a b for a packed
+     b, and writes the rows of c in whole vectors. */
+  void (*pack)(const struct factors *, const struct packing *, float *to, const float *from);
+  void (*multiply)(const struct factors *, const struct packing *, float *c, long c_stride,
                    const float *a, long a_stride, long step, long rows, const float *b);
-  /* Packs `right` first if `packed` is null. */
+  /* These two pack the right side first if `packed` is null. */
   int (*product)(const struct product *, void **arg,
-                 const float *left, const float *right, const float *packed);
+                 const void *left, const struct weights *right, const void *packed);
   int (*winograd)(const struct winograd *, void **arg,
                   const float *input, const float *filter, const float *packed);
 };

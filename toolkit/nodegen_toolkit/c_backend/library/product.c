@@ -1,54 +1,29 @@
-/* Matrix products: packing the right side, and walking the tiles. */
-
-void pack_panel(const struct packing *p, float *to, const float *from, long columns) {
-  const long width = p->width, k_stride = p->k_stride, n_stride = p->n_stride;
-  if (n_stride == 1) {
-    for (long k = 0; k < p->k; k++)
-      for (long j = 0; j < width; j += LANES) {
-        long n = least(columns - j, LANES);
-        store(to + k * width + j, n > 0 ? load_some(from + k * k_stride + j, n) : splat(0));
-      }
-  } else if (k_stride == 1) {
-    for (long j = 0; j < width; j += LANES)
-      for (long k = 0; k < p->k; k += LANES) {
-        float *block = to + k * width + j;
-        const float *source = from + j * n_stride + k;
-        if (j + LANES <= columns && k + LANES <= p->k)
-          transpose(block, width, source, n_stride, LANES, LANES, LANES);
-        else
-          for (long i = 0; i < least(p->k - k, LANES); i++) {
-            store(block + i * width, splat(0));
-            for (long n = 0; n < least(columns - j, LANES); n++)
-              block[i * width + n] = source[n * n_stride + i];
-          }
-      }
-  } else {
-    for (long k = 0; k < p->k; k++)
-      for (long j = 0; j < width; j++)
-        to[k * width + j] = j < columns ? from[k * k_stride + j * n_stride] : 0;
-  }
-}
+/* Matrix products of any factors: packing the right side, and walking the tiles. */
 
 struct pack_job {
+  const struct factors *factors;
   const struct packing *p;
-  float *to;
-  const float *from;
+  char *to;
+  const struct weights *from;
 };
 
 static void pack_task(void *job, long task, long worker) {
   const struct pack_job *j = job;
   const struct packing *p = j->p;
-  long panels = parts(p->n, p->width), column = task % panels * p->width;
-  const float *from = j->from + task / panels * p->k * p->n + column * p->n_stride;
-  pack_panel(p, j->to + task * p->k * p->width, from, least(p->n - column, p->width));
+  const long panels = parts(p->n, p->width), column = task % panels * p->width;
+  const long first = task / panels * p->k * p->n + column * p->n_stride;
+  j->factors->pack_panel(p, j->to + task * p->panel_bytes, j->from, first, column,
+                         least(p->n - column, p->width));
 }
 
-void pack_matrices(const struct packing *p, float *to, const float *from, long threads) {
-  parallel(pack_task, &(struct pack_job){p, to, from}, p->count * parts(p->n, p->width), threads);
+void pack_matrices(const struct factors *factors, const struct packing *p, void *to,
+                   const struct weights *from, long threads) {
+  struct pack_job job = {factors, p, to, from};
+  parallel(pack_task, &job, p->count * parts(p->n, p->width), threads);
 }
 
-static void pack(const struct packing *p, float *to, const float *from) {
-  pack_matrices(p, to, from, 1);
+static void pack(const struct factors *factors, const struct packing *p, float *to, const float *from) {
+  pack_matrices(factors, p, to, &(struct weights){from}, 1);
 }
 
 /* Rows are shared out evenly, since a last tile of one or two would leave the processor idle. */
@@ -61,111 +36,174 @@ INLINE struct split split_rows(int rows, long vectors) {
   return (struct split){count, rows / count, rows % count};
 }
 
-/* The pace at which `count` tiles, between them, fetch as much as each of them reads. */
-INLINE long pace_for(int width, int count) { return least((4 * width + count - 1) / count, 64); }
+/* The pace at which `count` tiles, between them, fetch as much as each of them reads in a step. */
+INLINE long pace_for(int bytes, int count) { return least((bytes + count - 1) / count, 64); }
 
 #define LONGEST_STRETCH 1024
 
-void multiply_panel(float *c, long c_stride, const float *a, long a_stride, long step,
-                    long rows, const float *b, long k, long width, long columns) {
+void multiply_panel(const struct factors *factors, float *c, long c_stride, const float *a,
+                    long a_stride, long step, long rows, const float *b, long k, long width,
+                    long columns) {
   const long vectors = parts(columns, LANES), offset = 0;
   const struct split split = split_rows(rows, vectors);
-  const float *starts[TALLEST];
-  struct tile t = {starts, &offset, 1, 0, k, step, b, width, c, c_stride, 0,
-                   (const char *)(b + k * width), pace_for(width, split.count)};
+  const char *starts[TALLEST];
+  struct tile t = {
+    .rows = starts, .offsets = &offset, .runs = 1, .step = 4 * step, .b_stride = 4 * width,
+    .c = c, .c_stride = c_stride,
+    .ahead = (const char *)(b + k * width), .pace = pace_for(4 * width, split.count),
+  };
   for (int i = 0; i < split.count; i++) {
     long height = split.height + (i < split.taller);
-    for (int row = 0; row < TALLEST; row++) starts[row] = a + row * a_stride;
+    for (int row = 0; row < TALLEST; row++) starts[row] = (const char *)(a + row * a_stride);
     for (long done = 0; done < k; done += LONGEST_STRETCH) {
-      t.start = done * step, t.length = least(k - done, LONGEST_STRETCH);
-      t.b = b + done * width, t.resume = done > 0;
-      tiles[vectors - 1][height - 1](&t);
+      t.start = done * t.step, t.length = least(k - done, LONGEST_STRETCH);
+      t.b = (const char *)(b + done * width), t.resume = done > 0;
+      factors->tiles[vectors - 1][height - 1](&t);
     }
     a += height * a_stride, t.c += height * c_stride;
   }
 }
 
-static void multiply(const struct packing *p, float *c, long c_stride,
+static void multiply(const struct factors *factors, const struct packing *p, float *c, long c_stride,
                      const float *a, long a_stride, long step, long rows, const float *b) {
   for (long column = 0; column < p->n; column += p->width)
-    multiply_panel(c + column, c_stride, a, a_stride, step, rows, b + column * p->k, p->k,
+    multiply_panel(factors, c + column, c_stride, a, a_stride, step, rows, b + column * p->k, p->k,
                    p->width, least(p->n - column, p->width));
 }
+
+/* After so many stretches the sums of floats are put aside, and start again from zero. */
+#define MOST_STRETCHES 512
+/* An epilogue waits for so many vectors of sums, to be worth its call. */
+#define VECTORS_TO_FINISH 32
 
 struct product_job {
   const struct product *p;
   void **arg;
-  const float *left, *packed;
+  const char *left, *right;
+  long matrix_bytes, panel_bytes, b_stride;
+  const long *offsets;
   char *spaces;
   long space_bytes, block_rows, panels;
 };
 
-/* A worker's own memory. The sums follow the rows. */
+/* A worker's own memory. After the rows come the sums, those put aside, and widened weights. */
 struct product_space {
   long block;
-  _Alignas(64) const float *rows[];
+  _Alignas(64) const char *rows[];
 };
 
 /* One block of rows by one panel of columns. */
+struct piece {
+  const struct product_job *job;
+  const char *const *starts;
+  float *sums, *aside;
+  long row, rows, column, columns; /* in the result */
+  struct split split;
+};
+
+INLINE void add_to(float *to, const float *from, long rows, long width, long columns) {
+  for (long row = 0; row < rows; row++)
+    for (long at = row * width; at < row * width + columns; at += LANES)
+      store(to + at, load(to + at) + load(from + at));
+}
+
+/* Takes each tile of the piece one stretch further. The last stretch also finishes them. */
+INLINE void stretch(const struct piece *piece, const struct factors *factors, struct tile *t,
+                    int is_last) {
+  const long width = t->width, vectors = parts(piece->columns, LANES);
+  const int reuses_sums = is_last && !t->resume;
+  for (long i = 0, row = 0, finished = 0; i < piece->split.count; i++) {
+    const long height = piece->split.height + (i < piece->split.taller);
+    float *waiting = reuses_sums ? piece->sums : piece->sums + finished * width;
+    t->rows = piece->starts + row, t->c = waiting + (row - finished) * width;
+    factors->tiles[vectors - 1][height - 1](t);
+    row += height;
+    if (!is_last || ((row - finished) * vectors < VECTORS_TO_FINISH && row < piece->rows)) continue;
+    if (piece->aside)
+      add_to(waiting, piece->aside + finished * width, row - finished, width, piece->columns);
+    piece->job->p->finish(piece->job->arg, waiting, width, piece->row + finished, row - finished,
+                          piece->column, piece->columns);
+    finished = row;
+  }
+}
+
+/* Weights that many rows read are widened once for all of them. Their runs lie end to end. */
+INLINE void widened_stretch(const struct piece *piece, struct tile t, float *floats, int is_last) {
+  const struct product *p = piece->job->p;
+  p->factors->widen(&t, floats, parts(piece->columns, LANES));
+  t.length *= t.runs * p->factors->group, t.runs = 1, t.step = 4;
+  t.b = (const char *)floats, t.b_stride = 4 * t.width, t.pace = parts(t.pace, p->factors->group);
+  stretch(piece, p->widened, &t, is_last);
+}
+
 static void product_task(void *job, long task, long worker) {
   const struct product_job *j = job;
   const struct product *p = j->p;
   const long width = p->right.width, block = task / j->panels, batch = block / p->blocks;
-  const long top = p->m * (block % p->blocks) / p->blocks;
+  const long top = p->m * (block % p->blocks) / p->blocks, panel = task % j->panels;
   const long rows = p->m * (block % p->blocks + 1) / p->blocks - top;
-  const long column = task % j->panels * width, columns = least(p->right.n - column, width);
-  const long vectors = parts(columns, LANES);
-  const struct split split = split_rows(rows, vectors);
+  const long columns = least(p->right.n - panel * width, width);
 
   struct product_space *space = (void *)(j->spaces + worker * j->space_bytes);
-  float *sums = (float *)(space->rows + j->block_rows);
   if (space->block != block) {
     space->block = block;
     for (long i = 0; i < rows; i++) space->rows[i] = j->left + p->left_row(j->arg, batch, top + i);
   }
-
-  struct tile t = {.step = p->step, .b_stride = width, .c_stride = width};
-  t.b = j->packed + (p->right_matrix(j->arg, batch) * j->panels * width + column) * p->right.k;
-  t.pace = pace_for(width, split.count);
-  for (long run = 0; run < p->runs; run += p->runs_at_once)
-    for (long k = 0; k < p->run; k += p->run_at_once) {
-      t.offsets = p->offsets + run, t.runs = least(p->runs - run, p->runs_at_once);
+  float *sums = (float *)(space->rows + j->block_rows), *aside = sums + j->block_rows * width;
+  struct piece piece = {
+    j, space->rows, sums, 0, batch * p->batch_rows + top, rows,
+    batch * p->batch_columns + panel * width, columns, split_rows(rows, parts(columns, LANES)),
+  };
+  struct tile t = {.step = p->step, .b_stride = j->b_stride, .width = width, .c_stride = width};
+  t.b = j->right + p->right_matrix(j->arg, batch) * j->matrix_bytes + panel * j->panel_bytes;
+  t.pace = pace_for(p->factors->step_bytes * width, piece.split.count);
+  for (long run = 0, stretches = 1; run < p->runs; run += p->runs_at_once)
+    for (long k = 0; k < p->run; k += p->run_at_once, stretches++) {
+      t.offsets = j->offsets + run, t.runs = least(p->runs - run, p->runs_at_once);
       t.start = k * p->step, t.length = least(p->run - k, p->run_at_once);
       const int is_last = run + t.runs == p->runs && k + t.length == p->run;
-      const float *next = t.b + t.runs * t.length * width;
-      t.ahead = (const char *)next;
-      for (long i = 0, row = 0; i < split.count; i++) {
-        long height = split.height + (i < split.taller);
-        t.rows = space->rows + row;
-        t.c = is_last && !t.resume ? sums : sums + row * width;
-        tiles[vectors - 1][height - 1](&t);
-        if (is_last)
-          p->finish(j->arg, t.c, width, batch * p->batch_rows + top + row, height,
-                    batch * p->batch_columns + column, columns);
-        row += height;
-      }
+      const char *next = t.b + t.runs * (p->factors->header_bytes * width + t.length * t.b_stride);
+      t.ahead = next;
+      if (p->widened && rows > FEW_ROWS)
+        widened_stretch(&piece, t, aside + j->block_rows * width, is_last);
+      else
+        stretch(&piece, p->factors, &t, is_last);
       t.b = next, t.resume = 1;
+      if (p->is_rounded && stretches % MOST_STRETCHES == 0) {
+        if (!piece.aside) piece.aside = __builtin_memset(aside, 0, 4 * rows * width);
+        add_to(aside, sums, rows, width, columns);
+        t.resume = 0;
+      }
     }
 }
 
 static int product(const struct product *p, void **arg,
-                   const float *left, const float *right, const float *packed) {
+                   const void *left, const struct weights *right, const void *packed) {
   const long width = p->right.width, panels = parts(p->right.n, width);
   const long block_rows = parts(parts(p->m, p->blocks), 8) * 8;
-  const long space_bytes = 64 + parts(block_rows * (8 + 4 * width), 64) * 64;
-  const long packed_bytes = packed ? 0 : 4 * p->right.count * panels * width * p->right.k;
-  char *spaces = scratch(LIBRARY_SLOT, p->threads * space_bytes + packed_bytes);
-  if (!spaces) return 1;
-  if (!packed) {
-    float *fresh = (float *)(spaces + p->threads * space_bytes);
-    pack_matrices(&p->right, fresh, right, p->threads);
-    packed = fresh;
+  const long widened_rows = p->widened ? p->runs_at_once * p->run * p->factors->group : 0;
+  const long space_bytes = 64 + parts(8 * block_rows + 4 * width * (2 * block_rows + widened_rows), 64) * 64;
+  const long offset_bytes = parts(8 * p->runs, 64) * 64, matrix_bytes = panels * p->right.panel_bytes;
+  const long packed_bytes = packed || p->reads_in_place ? 0 : p->right.count * matrix_bytes;
+  char *spaces = scratch(LIBRARY_SLOT, p->threads * space_bytes + offset_bytes + packed_bytes);
+  if (!spaces) return NO_MEMORY;
+  long *offsets = (long *)(spaces + p->threads * space_bytes);
+  for (long run = 0; run < p->runs; run++) offsets[run] = p->left_run(arg, run);
+  for (long i = 0; i < p->threads; i++) ((struct product_space *)(spaces + i * space_bytes))->block = -1;
+  struct product_job job = {
+    p, arg, left, packed, matrix_bytes, p->right.panel_bytes, p->factors->step_bytes * width,
+    offsets, spaces, space_bytes, block_rows, panels,
+  };
+  if (p->reads_in_place) {
+    job.right = right->elements, job.matrix_bytes = 4 * p->right.k * p->right.n;
+    job.panel_bytes = 4 * width, job.b_stride = 4 * p->right.k_stride;
+  } else if (!packed) {
+    char *fresh = (char *)offsets + offset_bytes;
+    pack_matrices(p->factors, &p->right, fresh, right, p->threads);
+    job.right = fresh;
   }
-  for (long i = 0; i < p->threads; i++)
-    ((struct product_space *)(spaces + i * space_bytes))->block = -1;
-  struct product_job job = {p, arg, left, packed, spaces, space_bytes, block_rows, panels};
   parallel(product_task, &job, p->batches * p->blocks * panels, p->threads);
   return 0;
 }
 
-const struct library exports = {parallel, scratch, pack, multiply, product, winograd};
+const struct library exported_library = {parallel, scratch, pack, multiply, product, winograd};

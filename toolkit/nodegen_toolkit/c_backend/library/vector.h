@@ -1,6 +1,8 @@
-/* Vectors of LANES floats, and the primitives of `compute` formulas on them.
-   A truth value is 0 or 1. Only the compiler's vector extensions are used, since its headers of
-   intrinsics take longer to read than a whole program takes to build. */
+/* Vectors of LANES elements. Only the compiler's vector extensions and single instructions are
+   used, since its headers of intrinsics take longer to read than a whole program takes to build. */
+
+/* Functions of vectors that are wider than the processor's are always inlined. */
+#pragma GCC diagnostic ignored "-Wpsabi"
 
 #define INLINE static inline __attribute__((always_inline, unused))
 #ifdef __clang__
@@ -13,9 +15,12 @@
 #define GCC_AVX512
 #endif
 
-typedef float vec __attribute__((vector_size(4 * LANES)));
-typedef int mask __attribute__((vector_size(4 * LANES)));
-typedef unsigned bits __attribute__((vector_size(4 * LANES)));
+#define VECTOR_OF(type) type __attribute__((vector_size(sizeof(type) * LANES)))
+#define CONVERT __builtin_convertvector
+typedef VECTOR_OF(float) vec;
+typedef VECTOR_OF(int) ints; /* also shorter integers, and truth as -1 or 0 */
+typedef VECTOR_OF(unsigned) bits;
+typedef VECTOR_OF(double) wide;
 typedef float unaligned __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
 #if LANES == 16
@@ -29,7 +34,7 @@ typedef float unaligned __attribute__((vector_size(4 * LANES), aligned(4), may_a
 #ifdef __clang__
 #define SHUFFLE(a, b, f) __builtin_shufflevector(a, b, EACH(f))
 #else
-#define SHUFFLE(a, b, f) __builtin_shuffle(a, b, (mask){EACH(f)})
+#define SHUFFLE(a, b, f) __builtin_shuffle(a, b, (ints){EACH(f)})
 #endif
 #define LANE(i) i
 #define ZIP_LOW(i) (i / 2 + i % 2 * LANES)
@@ -40,14 +45,14 @@ INLINE long greatest(long a, long b) { return a > b ? a : b; }
 INLINE long floor_quotient(long a, long positive) { return a / positive - (a % positive < 0); }
 INLINE long parts(long whole, long part) { return (whole + part - 1) / part; }
 INLINE vec splat(float x) { return x - (vec){0}; }
-INLINE vec pick(mask m, vec a, vec b) { return (vec)((m & (mask)a) | (~m & (mask)b)); }
-INLINE vec truth(mask m) { return (vec)(m & (mask)splat(1)); }
+INLINE vec pick(ints m, vec a, vec b) { return (vec)((m & (ints)a) | (~m & (ints)b)); }
+INLINE vec truth(ints m) { return (vec)(m & (ints)splat(1)); }
 INLINE vec load(const float *p) { return *(const unaligned *)p; }
 INLINE void store(float *p, vec v) { *(unaligned *)p = v; }
 
 /* The first n lanes of v, then `rest`. */
 INLINE vec first(vec v, long n, float rest) {
-  return pick((mask){EACH(LANE)} < (int)n, v, splat(rest));
+  return pick((ints){EACH(LANE)} < (int)n, v, splat(rest));
 }
 
 /* These touch n <= LANES elements and no more. The other lanes load as zero. */
@@ -71,23 +76,19 @@ INLINE void store_some(float *p, vec v, long n) {
 #endif
 }
 
-#define LOAD_AS(type, p, n) ({ \
-  type __attribute__((vector_size(sizeof(type) * LANES))) raw = {0}; \
-  __builtin_memcpy(&raw, p, (n) * sizeof(type)); \
-  __builtin_convertvector(raw, vec); })
-
-INLINE void store_truth(unsigned char *p, vec v, long n) {
-  typedef unsigned char bytes __attribute__((vector_size(LANES)));
-  bytes raw = __builtin_convertvector(-(v != 0), bytes);
-  __builtin_memcpy(p, &raw, n);
-}
-
 /* For a count that is known when compiling, memcpy becomes a string instruction, which is slow. */
 INLINE void copy(void *to, const void *from, long bytes) {
   typedef char __attribute__((vector_size(sizeof(vec)), aligned(1), may_alias)) block;
   const long blocks = bytes / sizeof(vec);
   for (long i = 0; i < blocks; i++) ((block *)to)[i] = ((const block *)from)[i];
   __builtin_memcpy((block *)to + blocks, (const block *)from + blocks, bytes % sizeof(vec));
+}
+
+INLINE void fill(void *to, char byte, long bytes) {
+  typedef char __attribute__((vector_size(sizeof(vec)), aligned(1), may_alias)) block;
+  const long blocks = bytes / sizeof(vec);
+  for (long i = 0; i < blocks; i++) ((block *)to)[i] = byte - (block){0};
+  __builtin_memset((block *)to + blocks, byte, bytes % sizeof(vec));
 }
 
 /* to[j][i] = from[i][j] for a block of at most LANES x LANES. Writes `kept` >= rows lanes. */
@@ -116,7 +117,7 @@ INLINE vec larger(vec a, vec b) { return pick(a > b, a, b); }
 INLINE vec smaller(vec a, vec b) { return pick(a < b, a, b); }
 #endif
 
-INLINE vec v_add(vec a, vec b) { return a + b; }
+INLINE vec sum_of(vec a, vec b) { return a + b; }
 
 #define SWAP_1(i) (i ^ 1)
 #define SWAP_2(i) (i ^ 2)
@@ -129,7 +130,7 @@ INLINE vec v_add(vec a, vec b) { return a + b; }
 
 /* The sum or the maximum of all lanes, in every lane. */
 INLINE vec sum_across(vec v) {
-  ACROSS(v_add, v);
+  ACROSS(sum_of, v);
   return v;
 }
 
@@ -138,11 +139,9 @@ INLINE vec max_across(vec v) {
   return v;
 }
 
-/* Sums are kept in double, where they neither drift nor overflow. These are macros, since a
-   function that takes a vector wider than the processor's would change the calling convention. */
-typedef double wide __attribute__((vector_size(8 * LANES)));
-#define WIDEN(v) __builtin_convertvector(v, wide)
-#define NARROW(w) __builtin_convertvector(w, vec)
+/* Sums are kept in double, where they neither drift nor overflow. */
+#define WIDEN(v) CONVERT(v, wide)
+#define NARROW(w) CONVERT(w, vec)
 #define WIDE_SUM(w) ({ \
   double sum = 0; \
   UNROLL for (int lane = 0; lane < LANES; lane++) sum += (w)[lane]; \
@@ -155,134 +154,6 @@ typedef double wide __attribute__((vector_size(8 * LANES)));
     run += (term); \
     if ((length) > 256 * LANES && at % (256 * LANES) == 0) runs += WIDEN(run), run = splat(0)); \
   sum_across((length) > 256 * LANES ? NARROW(runs) + run : run); })
-
-INLINE vec v_sub(vec a, vec b) { return a - b; }
-INLINE vec v_div(vec a, vec b) { return a / b; }
-INLINE vec v_mul(vec a, vec b) {
-  vec product = a * b;
-  /* Rounded now, as NumPy does it, and not merged into a later addition. */
-#if defined(__x86_64__)
-  __asm__("" : "+v"(product));
-#elif defined(__aarch64__)
-  __asm__("" : "+w"(product));
-#endif
-  return product;
-}
-INLINE vec v_neg(vec a) { return -a; }
-INLINE vec v_abs(vec a) { return (vec)((bits)a & 0x7fffffff); }
-INLINE vec with_sign(vec size, vec of) { return (vec)((bits)size | ((bits)of & 0x80000000)); }
-INLINE vec v_sign(vec a) { return pick(a != a, a, truth(a > 0) - truth(a < 0)); }
-INLINE vec v_maximum(vec a, vec b) { return pick(b != b, b, larger(b, a)); }
-INLINE vec v_minimum(vec a, vec b) { return pick(b != b, b, smaller(b, a)); }
-INLINE vec v_lt(vec a, vec b) { return truth(a < b); }
-INLINE vec v_le(vec a, vec b) { return truth(a <= b); }
-INLINE vec v_gt(vec a, vec b) { return truth(a > b); }
-INLINE vec v_ge(vec a, vec b) { return truth(a >= b); }
-INLINE vec v_eq(vec a, vec b) { return truth(a == b); }
-INLINE vec v_ne(vec a, vec b) { return truth(a != b); }
-INLINE vec v_isnan(vec a) { return truth(a != a); }
-INLINE vec v_isinf(vec a) { return truth(v_abs(a) == INF); }
-INLINE vec v_logical_not(vec a) { return truth(a == 0); }
-INLINE vec v_logical_and(vec a, vec b) { return truth((a != 0) & (b != 0)); }
-INLINE vec v_logical_or(vec a, vec b) { return truth((a != 0) | (b != 0)); }
-INLINE vec v_logical_xor(vec a, vec b) { return truth((a != 0) ^ (b != 0)); }
-INLINE vec v_where(vec c, vec a, vec b) { return pick(c != 0, a, b); }
-
-/* The compiler turns each of these loops into one instruction. */
-#define LANEWISE(name, function) \
-  INLINE vec name(vec a) { \
-    vec v; \
-    for (int i = 0; i < LANES; i++) v[i] = function(a[i]); \
-    return v; \
-  }
-LANEWISE(v_sqrt, __builtin_sqrtf)
-LANEWISE(v_floor, __builtin_floorf)
-LANEWISE(v_ceil, __builtin_ceilf)
-LANEWISE(v_trunc, __builtin_truncf)
-LANEWISE(v_round, __builtin_rintf)
-
-/* Splits exp(x) into 2^n * (1 + result). Adding 1.5 * 2^23 leaves n in the low bits. */
-INLINE vec exp_parts(vec x, bits *n) {
-  vec shifted = x * 1.44269504f + 12582912.0f, whole = shifted - 12582912.0f;
-  vec r = x - whole * 0.693359375f + whole * 2.12194440e-4f;
-  *n = (bits)shifted - 0x4b400000;
-  vec series = ((r * 1.38982400e-3f + 8.36609926e-3f) * r + 4.16668549e-2f) * r + 0.166665483f;
-  return (series * r + 0.5f) * (r * r) + r;
-}
-
-INLINE vec power_of_two(bits n) { return (vec)((n + 127) << 23); }
-
-INLINE vec v_exp(vec x) {
-  bits n;
-  vec fraction = exp_parts(smaller(splat(89), larger(splat(-105), x)), &n) + 1;
-  /* Two factors reach the subnormal numbers and infinity. */
-  bits half = (bits)((mask)n >> 1);
-  return fraction * power_of_two(half) * power_of_two(n - half);
-}
-
-/* exp(x) for x <= 0. Results that would be subnormal, and so slow down products, are zero. */
-INLINE vec exp_of_negative(vec x) {
-  bits n;
-  vec fraction = exp_parts(larger(splat(-88), x), &n), scale = power_of_two(n);
-  return (vec)((mask)(fraction * scale + scale) & ~(x < -80));
-}
-
-/* For |x| < 88. */
-INLINE vec small_expm1(vec x) {
-  bits n;
-  vec fraction = exp_parts(x, &n), scale = power_of_two(n);
-  return fraction * scale + (scale - 1);
-}
-
-INLINE vec v_expm1(vec x) {
-  return pick(x > 80, v_exp(x), small_expm1(smaller(splat(80), larger(splat(-80), x))));
-}
-
-INLINE vec v_tanh(vec x) {
-  vec grown = small_expm1(smaller(splat(20), v_abs(x + x)));
-  return with_sign(grown / (grown + 2), x);
-}
-
-#ifdef GCC_AVX512
-/* Taylor's series at the nearest eighth. One instruction looks a coefficient up among 32. */
-INLINE vec v_erf(vec x) {
-  static const vec table[6][2] = {ERF_TABLE};
-  vec size = smaller(splat(3.9375f - 0x1p-22f), v_abs(x)), shifted = size + 0x1.8p20f;
-  vec step = size - (shifted - 0x1.8p20f), total = {0};
-  UNROLL for (int i = 5; i >= 0; i--) {
-    vec coefficient = __builtin_shuffle(table[i][0], table[i][1], (mask)shifted);
-    total = i == 5 ? coefficient : total * step + coefficient;
-  }
-  /* The series stops just short of 1, which a large factor would show. */
-  return with_sign(pick(size > 3.9f, splat(1), total), x);
-}
-#else
-/* The same series as the interpreter's. */
-INLINE vec v_erf(vec x) {
-  const float series[] = {ERF_SERIES};
-  vec size = smaller(splat(4.5f), v_abs(x)), square = size * size, total = splat(2 * series[6]);
-  UNROLL for (int i = 5; i >= 0; i--) total = total * square + 2 * series[i];
-  vec grown = small_expm1(total * size);
-  return with_sign(grown / (grown + 2), x);
-}
-#endif
-
-INLINE vec v_log(vec x) {
-  mask tiny = x < 0x1p-126f;
-  /* x = 2^n * m with m between sqrt(1/2) and sqrt(2), and log(m) = 2 atanh((m - 1) / (m + 1)). */
-  bits raw = (bits)pick(tiny, x * 0x1p23f, x) - 0x3f3504f3;
-  vec n = __builtin_convertvector(((mask)raw >> 23) - (tiny & 23), vec);
-  vec m = (vec)((raw & 0x7fffff) + 0x3f3504f3), s = (m - 1) / (m + 1), z = s * s;
-  vec series = (((z * (2.f / 9) + 2.f / 7) * z + 2.f / 5) * z + 2.f / 3) * z * s + (s + s);
-  vec odd = pick(x == 0, splat(-INF), pick(x < 0, splat(__builtin_nanf("")), x));
-  return pick((x > 0) & (x < INF), n * 0.693147181f + series, odd);
-}
-
-INLINE vec v_log1p(vec x) {
-  vec sum = x + 1;
-  /* The quotient makes up for the rounding of the sum. */
-  return pick((sum == 1) | (x == INF), x, v_log(sum) * (x / (sum - 1)));
-}
 
 /* Runs the statement for each vector of a row, with `at` its start and `n` its length. */
 #define ALONG(length, ...) LOOP_ALONG(, length, __VA_ARGS__)

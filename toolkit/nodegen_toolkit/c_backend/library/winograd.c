@@ -39,22 +39,23 @@ INLINE void output_line(vec *to, long apart, const vec *m, long from_apart, int 
 }
 
 struct filter_job {
+  const struct factors *factors;
   const struct winograd *p;
   float *to;
-  const float *from;
+  const struct weights *from;
 };
 
 /* One panel, laid out as [point][channel][width]. */
 static void filter_task(void *job, long panel, long worker) {
   const struct filter_job *j = job;
   const long size = j->p->size, side = size + 2, channels = j->p->channels, width = j->p->width;
-  const struct packing piece = {1, LANES, width, 1, 9 * channels, width};
+  const struct packing piece = {1, LANES, width, 1, 9 * channels, width, .bits = 32};
   const long columns = least(j->p->outputs - panel * width, width);
   vec taps[9][LANES * WIDEST], half[6][3], points[36];
   for (long c = 0; c < channels; c += LANES) {
     for (int tap = 0; tap < 9; tap++)
-      pack_panel(&piece, (float *)taps[tap], j->from + (panel * width * 9 + tap) * channels + c,
-                 columns);
+      j->factors->pack_panel(&piece, taps[tap], j->from, (panel * width * 9 + tap) * channels + c,
+                             0, columns);
     float *to = j->to + (panel * side * side * channels + c) * width;
     for (long i = 0; i < width; i++) {
       for (int x = 0; x < 3; x++)
@@ -68,8 +69,10 @@ static void filter_task(void *job, long panel, long worker) {
 }
 
 /* Reads the first four fields of `p`. */
-void pack_winograd(const struct winograd *p, float *to, const float *from, long threads) {
-  parallel(filter_task, &(struct filter_job){p, to, from}, parts(p->outputs, p->width), threads);
+void pack_winograd(const struct factors *factors, const struct winograd *p, void *to,
+                   const struct weights *from, long threads) {
+  struct filter_job job = {factors, p, to, from};
+  parallel(filter_task, &job, parts(p->outputs, p->width), threads);
 }
 
 struct winograd_job {
@@ -174,9 +177,9 @@ INLINE void winograd_task(const struct winograd_job *j, long task, long worker, 
       transform_input(j, inputs + i * channels, at, size);
   }
   for (long point = 0; point < points; point++)
-    multiply_panel(sums + point * j->sum_point, width, inputs + point * j->input_point, channels,
-                   1, rows, j->packed + (column * points + point * width) * channels, channels,
-                   width, columns);
+    multiply_panel(p->factors, sums + point * j->sum_point, width,
+                   inputs + point * j->input_point, channels, 1, rows,
+                   j->packed + (column * points + point * width) * channels, channels, width, columns);
   at = patch_at(j, top, size);
   for (long i = 0; i < rows; i++, advance(p, &at, size))
     transform_output(j, sums + i * width, at, column, columns, size);
@@ -195,8 +198,15 @@ int winograd(const struct winograd *p, void **arg,
   j.input_point = (parts(rows * p->channels, 16) | 1) * 16;
   j.sum_point = (parts(rows * p->width, 16) | 1) * 16;
   j.space = 16 + (p->size + 2) * (p->size + 2) * (j.input_point + j.sum_point);
-  if (!(j.spaces = scratch(LIBRARY_SLOT, 4 * (p->threads * j.space + p->channels)))) return 1;
+  const long weights = packed ? 0 : (p->size + 2) * (p->size + 2) * p->channels * j.panels * p->width;
+  j.spaces = scratch(LIBRARY_SLOT, 4 * (p->threads * j.space + p->channels + weights));
+  if (!j.spaces) return NO_MEMORY;
   j.zeros = __builtin_memset(j.spaces + p->threads * j.space, 0, 4 * p->channels);
+  if (!packed) {
+    float *fresh = j.spaces + p->threads * j.space + p->channels;
+    pack_winograd(p->factors, p, fresh, &(struct weights){filter}, p->threads);
+    j.packed = fresh;
+  }
   for (long i = 0; i < p->threads; i++) *(long *)(j.spaces + i * j.space) = -1;
   parallel(p->size == 2 ? task_of_2 : task_of_4, &j, p->blocks * j.panels, p->threads);
   return 0;

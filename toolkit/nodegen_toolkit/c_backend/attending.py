@@ -1,0 +1,80 @@
+"""Plans attention: where its heads lie, and how much memory a worker needs."""
+
+import math
+from typing import NamedTuple
+
+from nodegen_c_ops import CAttentionInst
+from nodegen_c_reference.fused import Strided
+from nodegen_c_reference.scalar import FLOAT32
+from nodegen_runtime.tooling import same
+from nodegen_toolkit.c_backend.factors import FLOATS, Matrices, Packing, float_packing
+from nodegen_toolkit.c_backend.plans import (
+    Axes,
+    Kernel,
+    Target,
+    axes_of,
+    dense_strides,
+    epilogue,
+    odd,
+    parts,
+    spread,
+    takes_varying_sizes,
+)
+from nodegen_toolkit.c_backend.products import panel_width
+from nodegen_toolkit.c_backend.vectors import formula
+
+ATTENTION_ROWS = 32
+
+
+class _Heads(NamedTuple):
+    """Where each head of an attention operand lies."""
+
+    start: int
+    heads: Axes
+    row: int
+    column: int
+
+
+@takes_varying_sizes
+def attention(inst: CAttentionInst, target: Target) -> Kernel:
+    query, key, value = map(Strided.of, (inst.query_view, inst.key_view, inst.value_view))
+    stored = inst.result.shape
+    places = [inst.perm.index(axis) for axis in range(len(stored))]
+    shape = tuple(stored[place] for place in places)
+    result = Strided(0, shape, tuple(dense_strides(stored)[place] for place in places))
+    *batch, queries, _ = shape
+
+    def matrices(view: Strided) -> _Heads:
+        heads = axes_of(batch, spread(view.shape[:-2], view.strides[:-2], batch))
+        return _Heads(view.start, heads, *view.strides[-2:])
+
+    def packing(view: Strided) -> Packing:
+        k, n = view.shape[-2:]
+        return float_packing(Matrices(1, k, n, *view.strides[-2:]), panel_width(n, target))
+
+    keys, values, heads = packing(key), packing(value), math.prod(batch)
+    arguments = range(4, len(inst.operands))
+    scores = epilogue(inst, inst.steps, arguments, (*batch, queries, keys.n), FLOAT32)
+    is_shared = all(same(view.shape[-3:-2], (1,)) for view in (key, value))
+    variables = {
+        "query": matrices(query),
+        "key": matrices(key),
+        "value": matrices(value),
+        "result": matrices(result),
+        "keys": keys,
+        "values": values,
+        "heads": heads,
+        "sharing": batch[-1] if is_shared else 1,
+        "queries": queries,
+        "most_rows": ATTENTION_ROWS,
+        "key_floats": parts(keys.nbytes, 64) * 16,
+        "value_floats": parts(values.nbytes, 64) * 16,
+        "score_stride": odd(parts(keys.n, 16)) * 16,
+        "sum_stride": parts(values.n, 16) * 16,
+        "scale": inst.scale,
+        "scores": scores,
+        "weights": formula(inst.weight_steps, [FLOAT32]),
+        "has_weight_steps": bool(inst.weight_steps.steps),
+        "ending": formula(inst.result_steps, [FLOAT32]),
+    }
+    return Kernel("attention", variables, factors=(FLOATS.name,))

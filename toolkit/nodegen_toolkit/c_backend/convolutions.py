@@ -1,0 +1,183 @@
+"""Plans convolutions: as a product over windows, channel by channel, or by Winograd's method."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from nodegen_c_ops import CConvolutionInst
+from nodegen_ops import ConvolutionInst
+from nodegen_runtime.standard import Window, window
+from nodegen_runtime.tooling import Shape, example_of, same
+from nodegen_toolkit.c_backend.factors import BYTE_FOURS, FLOATS, Matrices
+from nodegen_toolkit.c_backend.plans import (
+    Kernel,
+    Target,
+    Weights,
+    axes_of,
+    dense_strides,
+    parts,
+    takes_varying_sizes,
+)
+from nodegen_toolkit.c_backend.products import (
+    CACHE_BYTES,
+    ENOUGH_ROWS,
+    Border,
+    Convolution,
+    Left,
+    Result,
+    factors_of,
+    finish,
+    is_constant,
+    panel_width,
+    product_kernel,
+)
+from nodegen_toolkit.c_backend.windows import depthwise_kernel
+
+PRODUCTS_PER_WEIGHT = 14
+"""A core does this many vector multiplications while one vector arrives from main memory."""
+
+
+class Geometry(NamedTuple):
+    """The sizes of a channels-last convolution."""
+
+    images: int
+    channels: int
+    outputs: int
+    group: int
+    window: Window
+
+    @staticmethod
+    def of(input: Shape, filter: Shape, members: Mapping[str, Any]) -> "Geometry":
+        steps = members["strides"], members["pads"], members["dilations"]
+        win = window(input[1:-1], filter[1:-1], *steps)
+        return Geometry(input[0], input[-1], filter[0], members["group"], win)
+
+    @property
+    def is_depthwise(self) -> bool:
+        return 1 < self.group == self.channels == self.outputs
+
+    @property
+    def joins_taps(self) -> bool:
+        """Whether a window's elements along the last axis lie side by side, with all channels."""
+        return self.group == 1 and self.window.dilations[-1] == 1
+
+    @property
+    def run(self) -> int:
+        """How many elements of a window lie side by side."""
+        depth = self.channels // self.group
+        return depth * self.window.kernels[-1] if self.joins_taps else depth
+
+    def patches(self, size: int) -> int:
+        return self.images * math.prod(parts(count, size) for count in self.window.counts)
+
+
+@takes_varying_sizes
+def convolution(inst: Convolution, target: Target) -> Kernel | None:
+    input, filter = inst.operands[1:3]
+    factors = factors_of(inst)
+    if factors is None or (isinstance(inst, ConvolutionInst) and inst.layout == "NCHW"):
+        return None
+    sizes = Geometry.of(input.shape, filter.shape, inst.members)
+    has_pad = isinstance(inst, CConvolutionInst) and inst.pad is not None
+    pad = len(inst.operands) - 1 if has_pad else None
+    if sizes.is_depthwise and filter.dtype.itemsize == 4 and factors in (FLOATS, BYTE_FOURS):
+        return depthwise_kernel(inst, target, sizes.window, finish(inst), is_constant(filter), pad)
+    size = winograd_size(sizes, target, is_constant=is_constant(filter)) if factors == FLOATS else 1
+    if size > 1:
+        return _winograd(inst, target, sizes, size)
+    win, group, depth = sizes.window, inst.group, filter.shape[-1]
+    reads_past_runs = not same(sizes.run % factors.group, 0)
+    if reads_past_runs and factors != BYTE_FOURS:
+        return None
+    image, reaches, moves = strides_of(sizes)
+    outer = len(reaches) - sizes.joins_taps
+    left = Left(
+        batches=axes_of([group], [depth]),
+        rows=axes_of([sizes.images, *win.counts], [image, *moves]),
+        runs=axes_of(win.kernels[:outer], reaches[:outer]),
+        run=sizes.run,
+        step=1,
+        cached=depth * min(math.prod(win.kernels), 2 * math.prod(win.strides)),
+    )
+    if reads_past_runs or win.padded != win.sizes:
+        left = left._replace(border=border(sizes, input.dtype.itemsize, target)._replace(pad=pad))
+    k, n = math.prod(win.kernels) * depth, sizes.outputs // group
+    return product_kernel(
+        inst.operands,
+        target,
+        factors,
+        left,
+        Matrices(group, k, n, 1, k),
+        right_batches=axes_of([group], [1]),
+        result=Result(group, sizes.patches(1), 0, n),
+        ending=finish(inst),
+    )
+
+
+def strides_of(sizes: Geometry) -> tuple[int, list[int], list[int]]:
+    """In the padded input: from image to image, from tap to tap, and from window to window."""
+    win = sizes.window
+    image, *strides, _ = dense_strides((sizes.images, *win.padded, sizes.channels))
+    reaches = [step * stride for step, stride in zip(win.dilations, strides, strict=True)]
+    return (
+        image,
+        reaches,
+        [step * stride for step, stride in zip(win.strides, strides, strict=True)],
+    )
+
+
+def border(sizes: Geometry, item: int, target: Target) -> Border:
+    win, pixel = sizes.window, sizes.channels * item
+    shape, padded = (sizes.images, *win.sizes, pixel), (sizes.images, *win.padded)
+    axes = list(zip(shape, (0, *win.before), padded, dense_strides(shape), strict=False))[:-1]
+    lines, line = math.prod(padded[:-1]), padded[-1] * pixel
+    tasks = target.tasks(lines, lines * line // 4)
+    return Border(lines, line, win.before[-1] * pixel, win.sizes[-1] * pixel, axes, tasks)
+
+
+def winograd_size(sizes: Geometry, target: Target, *, is_constant: bool, speed: int = 1) -> int:
+    """The side of the fastest patches, or 1 for a direct sum, which is `speed` times as fast.
+
+    Larger patches need fewer multiplications, but more weights have to come from memory.
+    """
+    win, channels = sizes.window, sizes.channels
+    is_plain = win.kernels == (3, 3) and win.strides == win.dilations == (1, 1) and sizes.group == 1
+    if not is_plain or channels % target.lanes:
+        return 1
+
+    def cost(size: int) -> float:
+        count = example_of(sizes.patches(size))
+        packing = 0 if is_constant else PRODUCTS_PER_WEIGHT
+        if size == 1:
+            return 9 * (max(count, PRODUCTS_PER_WEIGHT) / speed + packing)
+        transforms = count * (16 / channels + 16 / sizes.outputs)
+        return (size + 2) ** 2 * (max(count, 2 * PRODUCTS_PER_WEIGHT) + transforms + packing)
+
+    return min((1, 2, 4), key=cost)
+
+
+def _winograd(inst: Convolution, target: Target, sizes: Geometry, size: int) -> Kernel:
+    win, channels, outputs = sizes.window, sizes.channels, sizes.outputs
+    width, points = panel_width(outputs, target), (size + 2) ** 2
+    # A block's transforms leave room in the cache for the weights, unless those cannot stay anyway.
+    weights_stay = 4 * points * channels * outputs < CACHE_BYTES
+    room = CACHE_BYTES // 2 if weights_stay else CACHE_BYTES
+    most_rows = max(room // (4 * points * (channels + width)), ENOUGH_ROWS // 2)
+    panels = parts(outputs, width)
+    layout = {"size": size, "channels": channels, "outputs": outputs, "width": width}
+    plan = layout | {
+        "threads": target.threads,
+        "images": sizes.images,
+        "in_height": win.sizes[0],
+        "in_width": win.sizes[1],
+        "out_height": win.counts[0],
+        "out_width": win.counts[1],
+        "top": win.before[0],
+        "left": win.before[1],
+    }
+    nbytes = 4 * points * channels * panels * width
+    weights = Weights(FLOATS.name, "pack_winograd", tuple(layout.values()), nbytes)
+    blocks = {"patches": sizes.patches(size), "most_rows": most_rows, "panels": panels}
+    variables = {"plan": plan, "epilogue": finish(inst), **blocks}
+    is_packed_once = is_constant(inst.operands[2])
+    return Kernel("winograd", variables, weights if is_packed_once else None, (FLOATS.name,))

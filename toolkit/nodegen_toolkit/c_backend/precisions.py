@@ -1,0 +1,138 @@
+"""The pass `c-types`, which puts products and reductions into the types that kernels work in.
+
+What it leaves around them is element-wise, and is fused with its neighbours later.
+"""
+
+from typing import NamedTuple
+
+from nodegen_c_ops import GraphBuilder
+from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_ops import (
+    AdaptiveAvgPoolNode,
+    AvgPoolNode,
+    ConvolutionIntegerNode,
+    ConvolutionNode,
+    LayerNormalizationNode,
+    LogSoftMaxNode,
+    MatMulIntegerNode,
+    MatMulNode,
+    MaxPoolNode,
+    SoftMaxNode,
+)
+from nodegen_runtime import Function, Node, Value, editing, fused_activation
+from nodegen_runtime.opdef import DType, as_dtype, is_constant
+from nodegen_runtime.tooling import same
+from nodegen_toolkit.c_backend import integers, levels
+from nodegen_toolkit.c_backend.convolutions import Geometry, winograd_size
+from nodegen_toolkit.c_backend.fusion import Standard, has_empty_value, with_formula
+from nodegen_toolkit.c_backend.plans import Target
+
+_HALVES = ("float16", "bfloat16")
+_IN_FLOAT32 = (
+    SoftMaxNode,
+    LogSoftMaxNode,
+    LayerNormalizationNode,
+    MaxPoolNode,
+    AvgPoolNode,
+    AdaptiveAvgPoolNode,
+)
+"""Their kernels take no 16-bit floats."""
+
+
+class Choices(NamedTuple):
+    """`has_bfloat16` says that the processor multiplies that type."""
+
+    target: Target
+    has_bfloat16: bool
+    may_round: bool
+
+
+def choose_types(function: Function, choices: Choices) -> None:
+    g = GraphBuilder(function)
+    for node in function.ordered():
+        if node.parent is function and node.predicate is None and not has_empty_value(node):
+            pairs = list(zip(node.results, _replacements(g, node, choices), strict=False))
+            for old, new in pairs:
+                if old.uses:
+                    editing.replace(old, new)
+
+
+def _replacements(g: GraphBuilder, node: Node, choices: Choices) -> list[Value]:
+    if isinstance(node, MatMulIntegerNode):
+        return [integers.matmul(g, node)]
+    if isinstance(node, ConvolutionIntegerNode) and node.layout == "NHWC":
+        return [integers.convolution(g, node)]
+    if isinstance(node, Standard) and node.result.dtype.name in ("float32", *_HALVES):
+        sums = (
+            _convolution(g, node, choices)
+            if isinstance(node, ConvolutionNode)
+            else _matmul(g, node, choices)
+        )
+        return [] if sums is None else [_finished(g, node, sums)]
+    if isinstance(node, _IN_FLOAT32) and node.result.dtype.name in _HALVES:
+        inputs = [value and _converted(g, value, FLOAT32) for value in node.grouped_inputs]
+        wide = g.create(type(node), inputs, node.members, node.name)
+        return [
+            _converted(g, new, old.dtype)
+            for new, old in zip(wide.results, node.results, strict=True)
+        ]
+    return []
+
+
+def _converted(g: GraphBuilder, value: Value, dtype: DType) -> Value:
+    return value if value.dtype == dtype else g.convert_to(value, dtype)
+
+
+def _takes_pairs(node: Standard, run: int, choices: Choices) -> bool:
+    """Whether to multiply in bfloat16, which takes the terms of a run two at a time."""
+    dtype = node.result.dtype.name
+    is_wanted = dtype == "bfloat16" or (dtype == "float32" and choices.may_round)
+    return is_wanted and choices.has_bfloat16 and same(run % 2, 0)
+
+
+def _product(g: GraphBuilder, node: Standard, left: Value, right: Value) -> Value | None:
+    if left is node.inputs[0] and left.dtype == FLOAT32 and right is node.inputs[1]:
+        return None
+    return with_formula(g, node, left, right, [], ScalarProgram())
+
+
+def _matmul(g: GraphBuilder, node: Standard, choices: Choices) -> Value | None:
+    left, right = node.inputs[:2]
+    is_flipped = node.members.get("transpose_lhs", False)
+    if left.ndim == 1:
+        return None
+    if not is_flipped and (quantized := levels.weights(g, node)) is not None:
+        return levels.product(g, node, _converted(g, left, FLOAT32), quantized)
+    # A product of two batches is likely to be part of attention, which works in float32.
+    has_weights = is_constant(right) or right.ndim == 2
+    if has_weights and not is_flipped and _takes_pairs(node, left.shape[-1], choices):
+        return _product(g, node, _converted(g, left, as_dtype("bfloat16")), right)
+    right = right if is_constant(right) else _converted(g, right, FLOAT32)
+    return _product(g, node, _converted(g, left, FLOAT32), right)
+
+
+def _convolution(g: GraphBuilder, node: ConvolutionNode, choices: Choices) -> Value | None:
+    if node.layout != "NHWC":
+        return None
+    input, filter = node.input, levels.filter_as_floats(g, node.filter)
+    sizes = Geometry.of(input.shape, filter.shape, node.members)
+    takes_pairs = _takes_pairs(node, sizes.run, choices)
+    patch = winograd_size(
+        sizes, choices.target, is_constant=is_constant(filter), speed=2 if takes_pairs else 1
+    )
+    if sizes.is_depthwise or patch > 1:
+        return _product(g, node, _converted(g, input, FLOAT32), _converted(g, filter, FLOAT32))
+    return _product(
+        g, node, _converted(g, input, as_dtype("bfloat16") if takes_pairs else FLOAT32), filter
+    )
+
+
+def _finished(g: GraphBuilder, node: Standard, sums: Value) -> Value:
+    """The bias is added before the sums are rounded, and the activation comes after."""
+    if not isinstance(node, MatMulNode) and node.bias is not None:
+        sums = g.add(sums, _converted(g, node.bias, FLOAT32))
+    result = _converted(g, sums, node.result.dtype)
+    if fused_activation(node) is not None:
+        activate = getattr(g, node.members["fused_activation"])
+        result = activate(result, *node.members["fused_activation_args"])
+    return result

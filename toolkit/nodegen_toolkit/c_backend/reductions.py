@@ -1,0 +1,142 @@
+"""Plans sums, means, maxima and minima over any axes, of a tensor or of a formula's values."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nodegen_c_ops import CReduceInst
+from nodegen_c_reference.scalar import TRUTH, ScalarProgram
+from nodegen_ops import (
+    AdaptiveAvgPoolInst,
+    BatchedReduceAddInst,
+    BatchedReduceMaxInst,
+    BatchedReduceMeanInst,
+    BatchedReduceMinInst,
+)
+from nodegen_runtime import Instruction
+from nodegen_runtime.loops import identity
+from nodegen_runtime.opdef import FLOAT, DType
+from nodegen_runtime.standard import larger, smaller
+from nodegen_runtime.tooling import Shape, same, working_dtype
+from nodegen_toolkit.c_backend.plans import (
+    PIECE,
+    Kernel,
+    Target,
+    axes_of,
+    dense_strides,
+    epilogue,
+    parts,
+    takes_varying_sizes,
+)
+from nodegen_toolkit.c_backend.tracing import Tracer, operand
+from nodegen_toolkit.c_backend.vectors import Formula, formula
+
+Reduction = (
+    BatchedReduceAddInst | BatchedReduceMeanInst | BatchedReduceMaxInst | BatchedReduceMinInst
+)
+_MODES: dict[type[Instruction], str] = {
+    BatchedReduceAddInst: "sum",
+    BatchedReduceMeanInst: "mean",
+    BatchedReduceMaxInst: "max",
+    BatchedReduceMinInst: "min",
+}
+_PRIMITIVES = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum"}
+_FLOAT64 = np.dtype(np.float64)
+_VECTORS = 4
+"""How many vectors of neighbouring results are worked out together."""
+_MOST_PARTS = 32
+"""Where results are few, each is worked out in parts, whose number the threads have no say in."""
+_PART_ELEMENTS, _PART_ROWS = 16384, 64
+
+
+@takes_varying_sizes
+def reduction(inst: Reduction, target: Target) -> Kernel:
+    return _kernel(inst, target, _MODES[type(inst)], ScalarProgram(), inst.input.shape, inst.axes)
+
+
+@takes_varying_sizes
+def fused_reduction(inst: CReduceInst, target: Target) -> Kernel:
+    return _kernel(inst, target, inst.mode, inst.steps, inst.shape, inst.axes)
+
+
+@takes_varying_sizes
+def global_pool(inst: AdaptiveAvgPoolInst, target: Target) -> Kernel | None:
+    first = 1 if inst.layout == "NHWC" else 2
+    axes = range(first, first + inst.src.ndim - 2)
+    if not all(same(inst.dest.shape[axis], 1) for axis in axes):
+        return None
+    return _kernel(inst, target, "mean", ScalarProgram(), inst.src.shape, axes)
+
+
+def _kernel(
+    inst: Instruction,
+    target: Target,
+    mode: str,
+    steps: ScalarProgram,
+    shape: Shape,
+    axes: Sequence[int],
+) -> Kernel:
+    """The values are rows of columns. A row is either reduced whole, or is a row of results."""
+    result, *arguments = inst.operands
+    is_wide = mode in ("sum", "mean") and result.dtype in FLOAT
+    total = _FLOAT64 if is_wide else working_dtype(result.dtype)
+    tracer = Tracer()
+    values = tracer.replay(steps, [operand(i, each.dtype) for i, each in enumerate(arguments)])
+    program = tracer.program(tracer.cast(values, total))
+
+    gone = {axis % len(shape) for axis in axes}
+    long = [axis for axis, size in enumerate(shape) if not same(size, 1)]
+    reduces_rows = bool(long) and long[-1] in gone
+    first = max((axis + 1 for axis in long if (axis in gone) != reduces_rows), default=0)
+    terms = epilogue(inst, program, range(1, len(inst.operands)), shape, first_in_row=first)
+    leading = shape[: terms.split]
+
+    def row_axes(*, are_gone: bool) -> tuple[tuple[int, int], ...]:
+        picked = [axis for axis in range(len(leading)) if (axis in gone) == are_gone]
+        return axes_of([leading[a] for a in picked], [dense_strides(leading)[a] for a in picked])
+
+    kept, reduced = row_axes(are_gone=False), row_axes(are_gone=True)
+    kept_rows, rows = (math.prod(size for size, _ in each) for each in (kept, reduced))
+    pieces = parts(terms.columns, PIECE) if reduces_rows else 1
+    blocks = 1 if reduces_rows else parts(terms.columns, _VECTORS * target.lanes)
+    most = rows * pieces if reduces_rows else rows // _PART_ROWS
+    worthwhile = smaller(most, rows * terms.columns // _PART_ELEMENTS)
+    shares = larger(smaller(worthwhile, _MOST_PARTS // larger(kept_rows, 1)), 1)
+    variables = {
+        "mode": mode,
+        "epilogue": terms,
+        "start": np.array(identity("sum" if mode == "mean" else mode, total), total),
+        "combine": _combination(_PRIMITIVES[mode], total),
+        "ending": _ending(total, result.dtype, is_mean=mode == "mean"),
+        "count": math.prod(shape[axis] for axis in gone),
+        "reduces_rows": reduces_rows,
+        "kept": kept,
+        "kept_rows": kept_rows,
+        "reduced": reduced,
+        "rows": rows,
+        "piece": PIECE,
+        "pieces": pieces,
+        "vectors": _VECTORS,
+        "blocks": blocks,
+        "shares": shares,
+        "results": result.size,
+        "tasks": target.tasks(kept_rows * shares * blocks, math.prod(shape)),
+    }
+    return Kernel("reduce", variables)
+
+
+def _combination(primitive: str, dtype: DType) -> Formula:
+    if dtype == TRUTH:
+        primitive = "logical_or" if primitive == "maximum" else "logical_and"
+    tracer = Tracer()
+    both = tracer.apply(primitive, operand(0, dtype), operand(1, dtype))
+    return formula(tracer.program(both), [dtype, dtype])
+
+
+def _ending(total: DType, result: DType, *, is_mean: bool) -> Formula:
+    """The result, from the total and the count."""
+    tracer, value = Tracer(), operand(0, total)
+    if is_mean:
+        value = tracer.apply("div", value, operand(1, _FLOAT64))
+    return formula(tracer.program(tracer.cast(value, result)), [total, _FLOAT64])

@@ -1,0 +1,183 @@
+"""Writes a scalar program as C over vectors of LANES elements.
+
+The usual steps have a vector form. Any other goes lane by lane, as scalar C.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nodegen_c_reference.scalar import (
+    FLOAT32,
+    LONG_DOUBLE,
+    TRUTH,
+    Argument,
+    Earlier,
+    Number,
+    ScalarProgram,
+    Step,
+)
+from nodegen_runtime.opdef import NARROW, DType
+from nodegen_runtime.tooling import working_dtype
+from nodegen_toolkit.c_backend.expressions import applied, ctype, literal
+
+_HOLDERS = {
+    "float32": "vec",
+    "float64": "wide",
+    "float16": "halves",
+    "bfloat16": "halves",
+    "uint32": "bits",
+    "int64": "longs",
+    "uint64": "unsigned_longs",
+    LONG_DOUBLE.name: "extended",
+}
+"""`vector.h` and `types.h` have these types. All others are held in `ints`, where truth is -1."""
+_OPERATORS = {
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    "mul": "{0} * {1}",
+    "neg": "-{0}",
+    "bitwise_and": "{0} & {1}",
+    "bitwise_or": "{0} | {1}",
+    "bitwise_xor": "{0} ^ {1}",
+    "bitwise_not": "~{0}",
+}
+_COMPARISONS = {
+    "lt": "{0} < {1}",
+    "le": "{0} <= {1}",
+    "gt": "{0} > {1}",
+    "ge": "{0} >= {1}",
+    "eq": "{0} == {1}",
+    "ne": "{0} != {1}",
+    "isnan": "{0} != {0}",
+}
+_FOR_TRUTHS = {
+    "logical_and": "{0} & {1}",
+    "logical_or": "{0} | {1}",
+    "logical_xor": "{0} ^ {1}",
+    "logical_not": "~{0}",
+    "where": "pick_ints({0}, {1}, {2})",
+}
+_FOR_INTS = {
+    "maximum": "larger_ints({0}, {1})",
+    "minimum": "smaller_ints({0}, {1})",
+    "where": "pick_ints({0}, {1}, {2})",
+}
+_FLOAT32_FUNCTIONS = {"mul", "abs", "sign", "maximum", "minimum", "where", "isinf", "sqrt"}
+_FLOAT32_FUNCTIONS |= {"floor", "ceil", "round", "trunc", "exp", "expm1", "log", "log1p"}
+_FLOAT32_FUNCTIONS |= {"tanh", "erf", "sin", "cos"}
+"""`functions.h` has `v_<name>` for each."""
+
+
+class Formula(NamedTuple):
+    """The body of a C function of the vectors `x0`, `x1` and so on."""
+
+    inputs: tuple[DType, ...]
+    result: DType
+    lines: tuple[str, ...]
+
+
+def holder(dtype: DType) -> str:
+    """The C type of a vector of that element type."""
+    return _HOLDERS.get(dtype.name, "ints")
+
+
+def storage(dtype: DType) -> str:
+    """What follows `load_`, `store_` and `splat_` in the functions for that element type."""
+    if dtype in NARROW:
+        return "uint8"
+    return "half" if holder(dtype) == "halves" else dtype.name
+
+
+def formula(program: ScalarProgram, inputs: Sequence[DType]) -> Formula:
+    lines: list[str] = []
+    for index, step in enumerate(program.steps):
+        name, dtypes = f"t{index}", program.argument_dtypes(step, inputs)
+        is_last = index == len(program.steps) - 1
+        text = _vector_form(step, dtypes, is_last=is_last)
+        if text is None:
+            lines += _lane_by_lane(name, step, dtypes)
+        else:
+            lines.append(f"{holder(step.result)} {name} = {text};")
+        if step.primitive == "mul" and step.dtype == np.float64 and _is_added(program, index):
+            lines.append(f"ROUND_NOW({name});")
+    lines.append(f"return {f't{len(program.steps) - 1}' if program.steps else 'x0'};")
+    return Formula(tuple(inputs), program.result_dtype(inputs), tuple(lines))
+
+
+def _is_added(program: ScalarProgram, index: int) -> bool:
+    """Whether the compiler might merge a product into a sum, where NumPy rounds it first."""
+    users = [step for step in program.steps if Earlier(index) in step.arguments]
+    return not users or any(step.primitive != "cast" for step in users)
+
+
+def _vector(argument: Argument, dtype: DType) -> str:
+    if not isinstance(argument, Number):
+        return str(argument)
+    return f"splat_{storage(dtype)}({literal(argument.array(dtype))})"
+
+
+def _vector_form(step: Step, dtypes: Sequence[DType], *, is_last: bool) -> str | None:
+    primitive, dtype = step.primitive, step.dtype
+    if "extended" in map(holder, (dtype, *dtypes)):
+        return None
+    operands = list(map(_vector, step.arguments, dtypes))
+    if primitive == "cast":
+        return _conversion(operands[0], dtypes[0], dtype, is_last=is_last)
+    if dtype == FLOAT32 and primitive in _FLOAT32_FUNCTIONS:
+        return f"v_{primitive}({', '.join(operands)})"
+    if dtype == TRUTH:
+        return _FOR_TRUTHS[primitive].format(*operands) if primitive in _FOR_TRUTHS else None
+    if primitive in _COMPARISONS:
+        return _as_truth(_COMPARISONS[primitive].format(*operands), dtype)
+    if primitive in _OPERATORS:
+        return _wrapped(_OPERATORS[primitive].format(*operands), dtype)
+    if primitive == "div" and dtype.kind == "f":
+        return "{} / {}".format(*operands)
+    if holder(dtype) == "ints" and primitive in _FOR_INTS:
+        return _FOR_INTS[primitive].format(*operands)
+    return None
+
+
+def _as_truth(comparison: str, dtype: DType) -> str:
+    return f"CONVERT({comparison}, ints)" if dtype.itemsize == 8 else comparison
+
+
+def _wrapped(text: str, dtype: DType) -> str:
+    """A short integer in a wide lane has to wrap around as it would in its own type."""
+    if dtype.kind not in "iu" or dtype.itemsize >= 4:
+        return text
+    return f"wrap_{'signed' if dtype.kind == 'i' else 'unsigned'}({text}, {8 * dtype.itemsize})"
+
+
+def _conversion(value: str, source: DType, target: DType, *, is_last: bool) -> str | None:
+    if source == target:
+        return value
+    if holder(source) == "halves":
+        return f"widen_{source.name}({value})" if target == FLOAT32 else None
+    if holder(target) == "halves":
+        return f"narrow_{target.name}({value})" if source == FLOAT32 else None
+    if working_dtype(source) != source or working_dtype(target) != target:
+        return None
+    if target == TRUTH:
+        return _as_truth(f"{value} != 0", source)
+    converted = f"CONVERT({'-' * (source == TRUTH)}{value}, {holder(target)})"
+    # Storing drops the high bits anyway.
+    return converted if is_last or np.can_cast(source, target) else _wrapped(converted, target)
+
+
+def _lane_by_lane(name: str, step: Step, dtypes: Sequence[DType]) -> list[str]:
+    operands = list(map(_lane, step.arguments, dtypes))
+    value = applied(step.primitive, operands, dtypes[-1], step.result)
+    stored = f"-(({value}) != 0)" if step.result == TRUTH else f"({ctype(step.result)})({value})"
+    return [
+        f"{holder(step.result)} {name} = {{0}};",
+        f"for (int lane = 0; lane < n; lane++) {name}[lane] = {stored};",
+    ]
+
+
+def _lane(argument: Argument, dtype: DType) -> str:
+    if isinstance(argument, Number):
+        return f"(({ctype(dtype)}){literal(argument.array(dtype))})"
+    return f"({argument}[lane] != 0)" if dtype == TRUTH else f"(({ctype(dtype)}){argument}[lane])"

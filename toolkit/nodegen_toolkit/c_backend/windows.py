@@ -1,0 +1,100 @@
+"""Plans the kernels that slide a window over each channel by itself: pools and depthwise sums."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_ops import AvgPoolInst, MaxPoolGradInst, MaxPoolInst
+from nodegen_runtime import Instruction
+from nodegen_runtime.standard import Window, larger, smaller, window
+from nodegen_toolkit.c_backend.factors import FLOATS, Matrices, float_packing
+from nodegen_toolkit.c_backend.plans import (
+    Epilogue,
+    Kernel,
+    Target,
+    Weights,
+    dense_strides,
+    epilogue,
+    parts,
+    takes_varying_sizes,
+)
+from nodegen_toolkit.c_backend.vectors import holder
+
+_NEIGHBOURS = 4
+"""So many windows of a line are worked out together, and load what they share once."""
+
+
+def _variables(inst: Instruction, source: int, target: Target, win: Window) -> dict[str, Any]:
+    result, input = inst.operands[0], inst.operands[source]
+    lines = math.prod(result.shape[:-2])
+    size, kernel, stride, dilation, before, _, count = (each[-1] for each in win)
+    # The windows of a line that meet no pad, in whole groups of neighbours.
+    first = parts(parts(before, stride), _NEIGHBOURS) * _NEIGHBOURS
+    end = smaller((size + before - (kernel - 1) * dilation - 1) // stride + 1, count)
+    return {
+        "window": win,
+        "source": source,
+        "dtype": input.dtype,
+        "channels": input.shape[-1],
+        "lines": lines,
+        "lines_after": dense_strides((result.shape[0], *win.counts[:-1])),
+        "taps_after": dense_strides(win.kernels),
+        "pixels_after": dense_strides((result.shape[0], *win.sizes)),
+        "neighbours": _NEIGHBOURS,
+        "inside": (first, first + larger(end - first, 0) // _NEIGHBOURS * _NEIGHBOURS),
+        "tasks": target.tasks(lines, result.size * math.prod(win.kernels)),
+        "counts_pads": inst.members.get("count_include_pads", False),
+        "unpacked": None,
+    }
+
+
+def depthwise_kernel(
+    inst: Instruction,
+    target: Target,
+    win: Window,
+    finish: Epilogue,
+    is_constant: bool,
+    pad: int | None,
+) -> Kernel:
+    """Weights of int32 are packed as if they were floats."""
+    taps, channels = math.prod(win.kernels), int(inst.operands[1].shape[-1])
+    width = parts(channels, target.lanes) * target.lanes
+    packing = float_packing(Matrices(1, taps, channels, 1, taps), width)
+    variables = _variables(inst, 1, target, win)
+    variables |= {"mode": "weighted sum", "epilogue": finish, "width": width, "pad": pad}
+    if not is_constant:
+        return Kernel("window", variables | {"unpacked": packing}, None, (FLOATS.name,))
+    weights = Weights(FLOATS.name, "pack_matrices", packing, packing.nbytes)
+    return Kernel("window", variables, weights, (FLOATS.name,))
+
+
+@takes_varying_sizes
+def pool(inst: MaxPoolInst | AvgPoolInst, target: Target) -> Kernel | None:
+    dtype, sizes = inst.src.dtype, inst.src.shape[1:-1]
+    if inst.layout != "NHWC" or holder(dtype) not in ("vec", "ints"):
+        return None
+    win = window(sizes, inst.kernels, inst.strides, inst.pads, inst.dilations, inst.ceil_mode)
+    variables = _variables(inst, len(inst.operands) - 1, target, win)
+    if isinstance(inst, AvgPoolInst):
+        variables["mode"] = "mean"
+    else:
+        variables["mode"] = "maximum" if inst.argmax is None else "maximum and its place"
+        variables["lowest"] = np.array(-np.inf if dtype == FLOAT32 else np.iinfo(dtype).min, dtype)
+    variables["epilogue"] = epilogue(inst, ScalarProgram(), range(0), inst.dest.shape, dtype)
+    return Kernel("window", variables)
+
+
+@takes_varying_sizes
+def max_pool_gradient(inst: MaxPoolGradInst, target: Target) -> Kernel | None:
+    if inst.src_grad.dtype != FLOAT32:
+        return None
+    images, *shape = inst.src_grad.shape
+    variables = {
+        "images": images,
+        "elements": math.prod(shape),
+        "windows": math.prod(inst.dest_grad.shape[1:]),
+        "tasks": target.tasks(images, inst.src_grad.size),
+    }
+    return Kernel("unpool", variables)
