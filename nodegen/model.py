@@ -442,6 +442,8 @@ class Namespace:
 
     ops: dict[str, NodeDef] = field(default_factory=dict)
     nodes: dict[str, NodeDef] = field(default_factory=dict)
+    gradients: dict[str, NodeDef] = field(default_factory=dict)
+    """The nodes that `gradient` keys yield, as `<method>_grad`."""
     instrs: dict[str, InstrDef] = field(default_factory=dict)
     kernel_cases: dict[InstrDef, CaseDef] = field(default_factory=dict)
     """The case of each instruction that has no general kernel, for backends that give it one."""

@@ -104,6 +104,26 @@ def from_formulas(node: NodeDef, given: Text | Table, scope: Scope, report: Repo
     return replace(grad, lower=tuple(formulas))
 
 
+def with_lowering(
+    grad: NodeDef, node: NodeDef, given: Text | Table, scope: Scope, report: Report
+) -> NodeDef:
+    """The node of a gradient instruction, with the lowering that `lower_gradient` gives it."""
+    if isinstance(given, Text):
+        function = function_in(given, scope)
+        if function is None:
+            message = "`lower_gradient` is a dotted function name, or a formula for each input"
+            raise SpecError(given.at, message)
+        return replace(grad, lower=function)
+    if node.fused_activation:
+        raise SpecError(given.at, "with a fused activation, `lower_gradient` is a function")
+    lowered = from_formulas(node, given, scope, report)
+    wanted = [each.gradient_of for each in grad.results]
+    if [each.gradient_of for each in lowered.results] != wanted:
+        message = f"`lower_gradient` needs a formula for each of {', '.join(wanted)}, and no other"
+        raise SpecError(given.at, message)
+    return replace(grad, lower=lowered.lower)
+
+
 def _fitted(node: NodeDef, field: InputDef, text: Text, scope: Scope) -> Formula:
     """A gradient formula, brought to its input's shape and skipped where it cannot apply."""
     if field.variadic:

@@ -84,9 +84,9 @@ class OpSetBuilder:
         for name, (entry, scope) in self.pending.items():
             with report.catching():
                 self.add_behaviour(self.nodes[name], entry)
-            if "gradient" in entry:
+            if "gradient" in entry or "lower_gradient" in entry:
                 with report.catching():
-                    self.add_gradient(self.nodes[name], entry.text_or_table("gradient"), scope)
+                    self.add_gradient(self.nodes[name], entry, scope)
         self.derive_gradients()
         self.add_backend_sections()
         self.add_supports()
@@ -340,8 +340,13 @@ class OpSetBuilder:
         self.add_auto_case(case, instr)
         self.add_kernels(instr, entry.table("kernels"), node.family)
 
-    def add_gradient(self, node: NodeDef, given: Text | Table, scope: Scope) -> None:
-        if isinstance(given, Text) and given.value == "instr":
+    def add_gradient(self, node: NodeDef, entry: Table, scope: Scope) -> None:
+        given = entry.text_or_table("gradient") if "gradient" in entry else None
+        is_instr = isinstance(given, Text) and given.value == "instr"
+        if given is None or ("lower_gradient" in entry and not is_instr):
+            message = "`lower_gradient` goes with `gradient: instr`"
+            raise SpecError(entry.key_at["lower_gradient"], message)
+        if is_instr:
             case = self.cases.get((self.package, node.name, node.backend))
             if case is None and node.name in self.promised and self.report.errors:
                 raise FollowOnError
@@ -353,13 +358,16 @@ class OpSetBuilder:
                 raise SpecError(given.at, message)
             grad = gradients.from_instr(case, instr, given.at)
             grad = replace(grad, ignores_activation=case.drops_activation and case.then_activate)
+            if "lower_gradient" in entry:
+                lowering = entry.text_or_table("lower_gradient")
+                grad = gradients.with_lowering(grad, node, lowering, scope, self.report)
             self.add_case(cases.gradient_case(case, grad, instr))
         else:
             grad = gradients.from_formulas(node, given, scope, self.report)
             if can_apply(node, self.space) and isinstance(grad.lower, tuple):
                 grad = replace(grad, ignores_activation=not mentions_activation(grad.lower))
         self.claims.claim(f"the node {grad.name}", given.at)
-        self.nodes[grad.name] = replace(grad, lets=node.lets)
+        self.nodes[grad.name] = self.space.gradients[grad.method] = replace(grad, lets=node.lets)
 
     def derive_gradients(self) -> None:
         """An op that has a `lower` is differentiated through that."""

@@ -79,6 +79,8 @@ def build_rule(key: Text, entry: Table, family: str, space: Namespace, report: R
 
 
 def _root(text: Text, space: Namespace) -> NodeDef | str:
+    if text.value in space.gradients and text.value not in space.ops:
+        return space.gradients[text.value]
     return _TRAITS.get(text.value) or _op(text, "op or trait", space, _TRAITS)
 
 

@@ -141,6 +141,7 @@ _NODE: _Keys = {
     "scratch": (MapOf(TEXT), "Scratch operands of `kernel`, each with its size in bytes."),
     "irgen": (Either(TEXT, _BY_BACKEND), "An IRGen case written by hand, or one for each backend."),
     "gradient": (_FORMULAS, "A formula per input, `instr`, or a function."),
+    "lower_gradient": (_FORMULAS, "Beside `gradient: instr`, a formula per input or a function."),
     "surrogate_gradient": (BOOL, "The gradient is not the derivative, on purpose."),
     "commutative": (BOOL, "The first two inputs may swap."),
     "exact": (BOOL, "It only moves or picks elements, and so rounds nothing."),

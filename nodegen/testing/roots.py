@@ -38,6 +38,8 @@ def patterns_for(rule: RuleDef, opset: OpSetDef, rng: Random) -> Iterator[Expr]:
             else [callers.get((root.package, root.name), root)]
         )
         for root in rule.roots
+        # A gradient node has no signature to draw from.
+        if isinstance(root, str) or not root.forward
     ]
     simple = [op for op in ops if len(op.results) == 1 and not op.results[0].variadic]
     simple = [op for op in simple if not calls_functions(op) and not finds_sizes(op)]

@@ -92,6 +92,8 @@ class RuleCheck:
             rivals = ", ".join(name for name, _ in self._fired.most_common(4) if name != REMOVE)
             first = f", where {rivals} came first" if rivals else ""
             return Outcome([f"it fires alone, but never in the pipeline{first}"], has_run=False)
+        if all(not isinstance(root, str) and root.forward for root in rule.roots):
+            return Outcome(["no case is drawn for a gradient node"], has_run=False)
         hint = (
             "; give it `examples`"
             if rule.match
