@@ -19,6 +19,11 @@ rewrites:
   DoubleNot: {match: ~(~x), replace: x, shared: true}
   DoubleRelu: {match: relu(y := relu(x)), replace: y, shared: true}
   AddNeg: {match: x + -y, replace: x - y}
+  AddReshapedNeg:
+    match: x + reshape(-y, shape)
+    replace: x - reshape(y, shape)
+    examples:
+      - given: {x: {shape: [3, 2]}, y: {shape: [3]}, shape: [3, 1]}
 
   SelectSame:
     match: where(condition, x, x)

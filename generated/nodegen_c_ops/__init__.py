@@ -20,12 +20,15 @@ from .families.fused import (
     CMatMulInst,
     CMatMulNode,
 )
+from .families.training import CFilterGradientInst, CFilterGradientNode
 
 __all__ = [
     "CAttentionInst",
     "CAttentionNode",
     "CConvolutionInst",
     "CConvolutionNode",
+    "CFilterGradientInst",
+    "CFilterGradientNode",
     "CLoopInst",
     "CLoopNode",
     "CMatMulInst",

@@ -10,18 +10,20 @@ import nodegen_runtime.opdef as rt
 from .families import copies as copies_ops
 from .families import fused as fused_ops
 from .families import kernels as kernels_ops
+from .families import training as training_ops
 
 
 def _load_rules() -> list[rt.Rule]:
     from .rules import layout as layout_rules
+    from .rules import training as training_rules
 
-    return [*layout_rules.RULES]
+    return [*layout_rules.RULES, *training_rules.RULES]
 
 
 OPSET = rt.OpSet(
     __name__.removesuffix(".builder"),
     extends=[_nodegen_ops.OPSET],
-    families=[copies_ops.FAMILY, fused_ops.FAMILY, kernels_ops.FAMILY],
+    families=[copies_ops.FAMILY, fused_ops.FAMILY, kernels_ops.FAMILY, training_ops.FAMILY],
     load_rules=_load_rules,
     backends={},
 )
@@ -31,6 +33,7 @@ class GraphBuilder(  # type: ignore[misc, unused-ignore]
     copies_ops.GraphMethods,
     fused_ops.GraphMethods,
     kernels_ops.GraphMethods,
+    training_ops.GraphMethods,
     _nodegen_ops.GraphBuilder,
     opset=OPSET,
 ):
@@ -41,6 +44,7 @@ class IRBuilder(  # type: ignore[misc, unused-ignore]
     copies_ops.IRMethods,
     fused_ops.IRMethods,
     kernels_ops.IRMethods,
+    training_ops.IRMethods,
     _nodegen_ops.IRBuilder,
     opset=OPSET,
 ):

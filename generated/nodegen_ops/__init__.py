@@ -231,6 +231,7 @@ from .families.losses import (
     SigmoidCrossEntropyWithLogitsNode,
 )
 from .families.normalization import (
+    BatchNormalizationGradNode,
     BatchNormalizationNode,
     InstanceNormalizationNode,
     LayerNormalizationInst,
@@ -454,7 +455,13 @@ from .families.transcendental import (
     TanNode,
 )
 from .families.transformer import BiasGeluNode, QuickGeluNode, RotaryEmbeddingNode
-from .families.upsampling import Col2ImGradNode, Col2ImInst, Col2ImNode, ConvTransposeNode
+from .families.upsampling import (
+    Col2ImGradNode,
+    Col2ImInst,
+    Col2ImNode,
+    ConvTransposeGradNode,
+    ConvTransposeNode,
+)
 
 __all__ = [
     "AbsGradNode",
@@ -497,6 +504,7 @@ __all__ = [
     "AvgPoolGradNode",
     "AvgPoolInst",
     "AvgPoolNode",
+    "BatchNormalizationGradNode",
     "BatchNormalizationNode",
     "BatchedPairwiseDotProductGradInst",
     "BatchedPairwiseDotProductGradNode",
@@ -557,6 +565,7 @@ __all__ = [
     "CompressNode",
     "ConcatGradNode",
     "ConcatNode",
+    "ConvTransposeGradNode",
     "ConvTransposeNode",
     "ConvertToGradNode",
     "ConvertToInst",

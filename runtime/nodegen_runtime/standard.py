@@ -26,6 +26,7 @@ from nodegen_runtime.kernels.shape import (
 from nodegen_runtime.kernels.subtensors import sliced
 from nodegen_runtime.kernels.upsampling import spread_sizes
 from nodegen_runtime.kernels.windows import Window, window
+from nodegen_runtime.rewrites.convolution import convolution_gradients
 from nodegen_runtime.rewrites.fusion import (
     are_last_axes,
     has_known_range,
@@ -54,6 +55,7 @@ __all__ = [
     "axis_index",
     "broadcasts_to",
     "channels_fit",
+    "convolution_gradients",
     "convolution_scratch",
     "has_known_range",
     "holds_number",

@@ -27,6 +27,7 @@ nodes:
     results: {result: inferred}
     infer: nodegen_runtime.kernels.convolution.result_type
     gradient: instr
+    lower_gradient: nodegen_runtime.rewrites.convolution.convolution_gradients
     examples:
       - given: {input: [[[[1, 2, 3], [4, 5, 6]]]], filter: [[[[1, 0], [0, -1]]]], bias: [10]}
         expect: {result: [[[[6, 6]]]]}

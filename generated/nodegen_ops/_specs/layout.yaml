@@ -56,6 +56,16 @@ rewrites:
     examples:
       - given: {x: {shape: [2, 3], dtype: int8}, perm: [1, 0], table: {shape: [256]}}
 
+  BroadcastAfterTranspose:
+    stage: layout
+    match: transpose(broadcast(x, shape), perm)
+    let:
+      aligned: "[1] * (len(perm) - x.ndim) + [*x.shape]"
+    when: moves_no_data(aligned, perm)
+    replace: broadcast(reshape(x, permuted(aligned, perm)), result.shape)
+    examples:
+      - given: {x: {shape: [3, 1, 1]}, shape: [2, 3, 4, 5], perm: [0, 2, 3, 1]}
+
   ChannelsLastMaxPool:
     doc: The argmax depends on the layout, so this is for pools whose argmax nothing reads.
     stage: layout

@@ -48,13 +48,25 @@ nodes:
     let:
       at: axis_index(axis, len(shape))
       column: "[c] + [1] * (len(shape) - at - 1)"
-      factor: scale / sqrt(variance + epsilon)
+      deviation: sqrt(variance + epsilon)
+      factor: scale / deviation
+      centred: input + reshape(-mean, column)
+      others: "[other for other in range(len(shape)) if other != at]"
+      total: sum(grad, others)
+      moment: sum(grad * centred, others)
     results:
       result: T[*shape]
     require:
       - shape[at] == c
       - epsilon >= 0
-    lower: (input + reshape(-mean, column)) * reshape(factor, column) + reshape(bias, column)
+    lower: centred * reshape(factor, column) + reshape(bias, column)
+    # Two sums serve all four vectors. Through the lowering there would be three.
+    gradient:
+      input: grad * reshape(factor, column)
+      scale: moment / deviation
+      bias: total
+      mean: -total * factor
+      variance: moment / deviation * (factor / deviation) * -0.5
     examples:
       - given: {input: [[3, 10]], scale: [1, 2], bias: [0, 1], mean: [1, 4], variance: [4, 9], epsilon: 0}
         expect: {result: [[1, 5]]}

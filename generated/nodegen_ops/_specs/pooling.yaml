@@ -30,6 +30,15 @@ nodes:
         type: int64[*shape]
         doc: The flat index in `input` of the first largest element; -1 for a window of pads alone.
     exact: true
+    # An element past the last takes the windows of pads alone, whose argmax is -1.
+    lower_gradient:
+      input: >-
+        reshape(
+          scatter_data(
+            splat([input.size + 1], 0, T), reshape(argmax, [*shape, 1]), result_grad, True
+          )[:input.size],
+          input.shape
+        )
     examples:
       - given: {input: [[[[1, 5, 2, 0], [3, 4, 8, 6]]]], kernels: [2, 2], strides: [2, 2]}
         expect: {result: [[[[5, 8]]]], argmax: [[[[1, 6]]]]}
@@ -40,6 +49,7 @@ nodes:
     types: {T: float}
     members:
       count_include_pads: &count_pads {type: bool, default: true, doc: Pads count as zeros.}
+    lower_gradient: nodegen_runtime.rewrites.pooling.avg_pool_gradient
     examples:
       - given: {input: [[[2, 4, 9]]], kernels: [2], pads: [1, 0]}
         expect: {result: [[[1, 3, 6.5]]]}
@@ -57,6 +67,7 @@ nodes:
     results:
       result: T[*resized(input.shape, sizes, layout)]
     gradient: instr
+    lower_gradient: nodegen_runtime.rewrites.pooling.adaptive_avg_pool_gradient
     examples:
       - given: {input: [[[1, 2, 6]]], sizes: [2]}
         expect: {result: [[[1.5, 4]]]}

@@ -41,6 +41,7 @@ nodes:
     results: {result: inferred}
     infer: nodegen_runtime.kernels.upsampling.conv_transpose_type
     lower: nodegen_runtime.rewrites.upsampling.lower_conv_transpose
+    gradient: nodegen_runtime.rewrites.upsampling.conv_transpose_gradient
     examples:
       - given: {input: [[[1, 2]]], filter: [[[1, 10, 100]]], bias: [1], strides: [2]}
         expect: {result: [[[2, 11, 103, 21, 201]]]}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 import nodegen_runtime.kernels.convolution as _convolution
 import nodegen_runtime.kernels.integer_products as _integer_products
+import nodegen_runtime.rewrites.convolution as _convolution_
 import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
 
@@ -16,7 +17,7 @@ from ..families.activation import ClipInst, LeakyReluInst, ReluInst, SigmoidInst
 from ..families.transcendental import TanhInst
 
 if TYPE_CHECKING:
-    from ..builder import IRBuilder
+    from ..builder import GraphBuilder, IRBuilder
 
 
 class ConvolutionIntegerNode(rt.Node):
@@ -255,6 +256,10 @@ class ConvolutionGradNode(rt.GradNode, forward=ConvolutionNode):
     @property
     def has_fused_activation(self) -> bool:
         return self.fused_activation != "none"
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        built: rt.Replacement = _convolution_.convolution_gradients(g, self)
+        return built
 
 
 class ConvolutionInst(rt.Instruction):

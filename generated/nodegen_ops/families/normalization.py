@@ -193,13 +193,11 @@ class BatchNormalizationNode(rt.Node):
         sig = self.signature()
         at = _standard.axis_index(self.axis, len(sig["shape"]))
         column = (sig["c"],) + (1,) * (len(sig["shape"]) - at - 1)
-        factor = g.div(self.scale, g.sqrt(g.add(self.variance, self.epsilon)))
+        centred = g.add(self.input, g.reshape(g.neg(self.mean), shape=column))
+        deviation = g.sqrt(g.add(self.variance, self.epsilon))
+        factor = g.div(self.scale, deviation)
         return g.add(
-            g.mul(
-                g.add(self.input, g.reshape(g.neg(self.mean), shape=column)),
-                g.reshape(factor, shape=column),
-            ),
-            g.reshape(self.bias, shape=column),
+            g.mul(centred, g.reshape(factor, shape=column)), g.reshape(self.bias, shape=column)
         )
 
 
@@ -222,6 +220,49 @@ def build_batch_normalization(
         {"axis": axis, "epsilon": epsilon},
         name,
     ).result
+
+
+class BatchNormalizationGradNode(rt.GradNode, forward=BatchNormalizationNode):
+    """The gradient of BatchNormalizationNode."""
+
+    __slots__ = ()
+    default_name = "batch_normalization_grad"
+    input = rt.Input[rt.Value]()
+    scale = rt.Input[rt.Value]()
+    bias = rt.Input[rt.Value]()
+    mean = rt.Input[rt.Value]()
+    variance = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    axis = rt.Member(rt.INT_MEMBER)
+    """The axis of the channels."""
+    epsilon = rt.Member(rt.FLOAT_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+    scale_grad = rt.Result[rt.Value](gradient_of="scale")
+    bias_grad = rt.Result[rt.Value](gradient_of="bias")
+    mean_grad = rt.Result[rt.Value](gradient_of="mean")
+    variance_grad = rt.Result[rt.Value](gradient_of="variance")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
+        deviation = g.sqrt(g.add(self.variance, self.epsilon))
+        factor = g.div(self.scale, deviation)
+        at = _standard.axis_index(self.axis, len(sig["shape"]))
+        column = (sig["c"],) + (1,) * (len(sig["shape"]) - at - 1)
+        centred = g.add(self.input, g.reshape(g.neg(self.mean), shape=column))
+        others = tuple(other for other in range(len(sig["shape"])) if other != at)
+        moment = g.sum(g.mul(self.grad, centred), axes=others)
+        total = g.sum(self.grad, axes=others)
+        return (
+            g.unbroadcast(g.mul(self.grad, g.reshape(factor, shape=column)), self.input),
+            g.unbroadcast(g.div(moment, deviation), self.scale),
+            g.unbroadcast(total, self.bias),
+            g.unbroadcast(g.mul(g.neg(total), factor), self.mean),
+            g.unbroadcast(
+                g.mul(g.mul(g.div(moment, deviation), g.div(factor, deviation)), -0.5),
+                self.variance,
+            ),
+        )
 
 
 class LayerNormalizationNode(rt.Node):
@@ -423,6 +464,7 @@ FAMILY = rt.Family(
         InstanceNormalizationNode,
         SoftMaxGradNode,
         LogSoftMaxGradNode,
+        BatchNormalizationGradNode,
     ],
     instructions=[SoftMaxInst, LogSoftMaxInst, LayerNormalizationInst],
     cases=[

@@ -7,12 +7,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+import numpy as np
 import nodegen_runtime.kernels.pooling as _pooling
+import nodegen_runtime.rewrites.pooling as _pooling_
 import nodegen_runtime.standard as _standard
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
-    from ..builder import IRBuilder
+    from ..builder import GraphBuilder, IRBuilder
 
 
 class MaxPoolNode(rt.Node):
@@ -105,6 +107,34 @@ class MaxPoolGradNode(rt.GradNode, forward=MaxPoolNode):
     """Keep a last window that overhangs the pads."""
     layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
     input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
+        shape = _standard.pooled(
+            self.input.shape,
+            self.kernels,
+            self.strides,
+            self.pads,
+            self.dilations,
+            self.ceil_mode,
+            self.layout,
+        )
+        return g.unbroadcast(
+            g.reshape(
+                rt.subscript(
+                    g,
+                    g.scatter_data(
+                        g.splat(shape=(self.input.size + 1,), value=0, dtype=sig["T"]),
+                        g.reshape(self.argmax, shape=(*shape, 1)),
+                        self.result_grad,
+                        cumulative=True,
+                    ),
+                    np.s_[: self.input.size],
+                ),
+                shape=self.input.shape,
+            ),
+            self.input,
+        )
 
 
 class MaxPoolInst(rt.Instruction):
@@ -329,6 +359,10 @@ class AvgPoolGradNode(rt.GradNode, forward=AvgPoolNode):
     """Pads count as zeros."""
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        built: rt.Replacement = _pooling_.avg_pool_gradient(g, self)
+        return built
+
 
 class AvgPoolInst(rt.Instruction):
     """Averages each window."""
@@ -514,6 +548,10 @@ class AdaptiveAvgPoolGradNode(rt.GradNode, forward=AdaptiveAvgPoolNode):
     sizes = rt.Member(rt.DIMS_MEMBER)
     layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
     input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        built: rt.Replacement = _pooling_.adaptive_avg_pool_gradient(g, self)
+        return built
 
 
 class AdaptiveAvgPoolInst(rt.Instruction):

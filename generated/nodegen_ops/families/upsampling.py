@@ -205,6 +205,30 @@ def build_conv_transpose(
     ).result
 
 
+class ConvTransposeGradNode(rt.GradNode, forward=ConvTransposeNode):
+    """The gradient of ConvTransposeNode."""
+
+    __slots__ = ()
+    default_name = "conv_transpose_grad"
+    input = rt.Input[rt.Value]()
+    filter = rt.Input[rt.Value]()
+    bias = rt.Input[rt.Value | None](optional=True)
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    strides = rt.Member(rt.UNSIGNEDS_MEMBER)
+    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
+    dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
+    group = rt.Member(rt.UNSIGNED_MEMBER)
+    output_pads = rt.Member(rt.UNSIGNEDS_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+    filter_grad = rt.Result[rt.Value](gradient_of="filter")
+    bias_grad = rt.Result[rt.Value | None](optional=True, gradient_of="bias")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        built: rt.Replacement = _upsampling_.conv_transpose_gradient(g, self)
+        return built
+
+
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
@@ -219,7 +243,7 @@ class IRMethods(rt.BaseIRBuilder):
 
 
 FAMILY = rt.Family(
-    nodes=[Col2ImNode, ConvTransposeNode, Col2ImGradNode],
+    nodes=[Col2ImNode, ConvTransposeNode, Col2ImGradNode, ConvTransposeGradNode],
     instructions=[Col2ImInst],
     cases=[
         rt.Case(Col2ImNode, irgen_fold),

@@ -19,7 +19,7 @@ from ..families.reduction import (
     BatchedReduceMeanNode,
     BatchedReduceMinNode,
 )
-from ..families.shape import TransposeNode
+from ..families.shape import BroadcastNode, TransposeNode
 from ..families.subtensors import ConcatNode
 
 if TYPE_CHECKING:
@@ -147,6 +147,24 @@ def rewrite_lookup_before_transpose(g: GraphBuilder, root: LookupNode) -> rt.Rep
     return g.transpose(g.lookup(x, table), perm=perm)
 
 
+def rewrite_broadcast_after_transpose(g: GraphBuilder, root: TransposeNode) -> rt.Replacement:
+    """Matches transpose(broadcast(x, shape), perm)"""
+    broadcast_node = root.input.node
+    if not isinstance(broadcast_node, BroadcastNode):
+        return None
+    if not rt.unshared(root, broadcast_node):
+        return None
+    x = broadcast_node.input
+    perm = root.perm
+    aligned = (1,) * (len(perm) - x.ndim) + tuple(x.shape)
+    if not _standard.moves_no_data(aligned, perm):
+        return None
+    aligned_2 = (1,) * (len(perm) - x.ndim) + tuple(x.shape)
+    return g.broadcast(
+        g.reshape(x, shape=_standard.permuted(aligned_2, perm)), shape=root.result.shape
+    )
+
+
 def rewrite_channels_last_max_pool(g: GraphBuilder, root: MaxPoolNode) -> rt.Replacement:
     """The argmax depends on the layout, so this is for pools whose argmax nothing reads.
 
@@ -254,6 +272,13 @@ RULES = [
         rewrite_lookup_before_transpose,
         stage="layout",
         needs=(TransposeNode,),
+    ),
+    rt.Rule(
+        "BroadcastAfterTranspose",
+        (TransposeNode,),
+        rewrite_broadcast_after_transpose,
+        stage="layout",
+        needs=(BroadcastNode,),
     ),
     rt.Rule(
         "ChannelsLastMaxPool",

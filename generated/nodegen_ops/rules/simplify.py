@@ -130,6 +130,20 @@ def rewrite_add_neg(g: GraphBuilder, root: AddNode) -> rt.Replacement:
     return None
 
 
+def rewrite_add_reshaped_neg(g: GraphBuilder, root: AddNode) -> rt.Replacement:
+    """Matches x + reshape(-y, shape)"""
+    matches = (
+        (add_lhs, neg_node.input, reshape_node.shape)
+        for add_lhs, add_rhs in rt.either_order(root.lhs, root.rhs)
+        for reshape_node in rt.made_by(add_rhs, ReshapeNode)
+        for neg_node in rt.made_by(reshape_node.input, NegNode)
+        if rt.unshared(root, reshape_node, neg_node)
+    )
+    for x, y, shape in matches:
+        return g.sub(x, g.reshape(y, shape=shape))
+    return None
+
+
 def rewrite_select_same(g: GraphBuilder, root: SelectNode) -> rt.Replacement:
     """Matches where(condition, x, x)"""
     if root.rhs != root.lhs:
@@ -264,6 +278,7 @@ RULES = [
     rt.Rule("DoubleNot", (NotNode,), rewrite_double_not, needs=(NotNode,)),
     rt.Rule("DoubleRelu", (ReluNode,), rewrite_double_relu, needs=(ReluNode,)),
     rt.Rule("AddNeg", (AddNode,), rewrite_add_neg, needs=(NegNode,)),
+    rt.Rule("AddReshapedNeg", (AddNode,), rewrite_add_reshaped_neg, needs=(ReshapeNode, NegNode)),
     rt.Rule("SelectSame", (SelectNode,), rewrite_select_same),
     rt.Rule("ConvertToSame", (ConvertToNode,), rewrite_convert_to_same),
     rt.Rule("ReshapeToSame", (ReshapeNode,), rewrite_reshape_to_same),

@@ -224,12 +224,14 @@ class Rewriter:
         return self._erase(node)
 
     def _erase(self, root: Node) -> list[Node]:
-        """Erase a dead node. A value that is left with one user may now match as unshared."""
+        """Erase a dead node. A value that it read may now match as unshared, or as unused."""
         erased = erase_dead(self._function, [root])
         for node in erased:
             for value in node.dependencies:
                 if len(value.uses) == 1:
                     self._push(value.uses)
+                elif not value.uses:
+                    self._push([value.node])
         return erased
 
 

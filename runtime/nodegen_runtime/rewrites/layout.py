@@ -23,6 +23,14 @@ def to_first(rank: int) -> Shape:
     return (0, rank - 1, *range(1, rank - 1))
 
 
+def to_channels_last(g: Builder, value: Value, layout: str) -> Value:
+    return value if layout == "NHWC" else g.transpose(value, to_last(value.ndim))
+
+
+def from_channels_last(g: Builder, value: Value, layout: str) -> Value:
+    return value if layout == "NHWC" else g.transpose(value, to_first(value.ndim))
+
+
 def is_unused(value: Value) -> bool:
     return not value.uses
 
@@ -49,6 +57,12 @@ def _sinkable(g: Builder, value: Value) -> _Transposed | None:
     return found if len(value.uses) == 1 or found.perm == to_first(value.ndim) else None
 
 
+def _is_unflattened(g: Builder, value: Value, rank: int) -> bool:
+    """The gradient from a dense layer is, and has to become channels-last sooner or later."""
+    reshape = producer(g, value, "Reshape")
+    return reshape is not None and reshape.inputs[0].ndim == 2 and value.ndim == rank
+
+
 def sink_transpose(g: Builder, node: Node) -> Value | None:
     for value in node.inputs:
         if value.node.kind == "Transpose" and (first := _sinkable(g, value)):
@@ -70,6 +84,8 @@ def sink_transpose(g: Builder, node: Node) -> Value | None:
             inputs.append(g.reshape(value, permuted(shape, back)))
         elif is_constant(value):
             inputs.append(g.transpose(g.reshape(value, shape), back))
+        elif rank > 3 and perm == to_first(rank) and _is_unflattened(g, value, rank):
+            inputs.append(g.transpose(value, back))
         else:
             return None
     early = (

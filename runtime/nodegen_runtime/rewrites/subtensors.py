@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from itertools import groupby
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.ir.instruction import Instruction
 from nodegen_runtime.kernels.subtensors import box_ends, repeated, with_size
 from nodegen_runtime.opsets.irgen import IRGen
-from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.holders import dims_in, same
 from nodegen_runtime.tensor import Shape
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 
 
 def irgen_insert(irgen: IRGen, builder: IRBuilder, node: InsertTensor) -> Instruction:
-    if not same(node.small.size * node.count, node.big.size):
+    if not (same(node.small.size * node.count, node.big.size) or _starts_interleaving(node)):
         dest = irgen.updated(node.result, node.big)
     else:
         dest = irgen.allocate(node.result)
@@ -48,6 +49,27 @@ def irgen_insert(irgen: IRGen, builder: IRBuilder, node: InsertTensor) -> Instru
     return builder.create_insert_tensor(
         dest, small, node.starts, node.count, node.axis, node.steps, name=node.name
     )
+
+
+def _starts_interleaving(first: Any) -> bool:
+    """Whether a chain of inserts from here writes every phase of its steps, and so all of `big`."""
+    node, shape, steps = first, first.big.shape, first.steps
+    if not steps or dims_in(steps) or type(first.big.node) is type(first):
+        return False
+    phases: set[Shape] = set()
+    while node.predicate is None and node.count == 1 and same(node.steps, steps):
+        axes = list(zip(node.starts, shape, steps, strict=True))
+        if dims_in(node.starts) or any(start >= step for start, _, step in axes):
+            break
+        if same(node.small.shape, tuple(-((start - size) // step) for start, size, step in axes)):
+            phases.add(node.starts)
+        if len(phases) == math.prod(steps):
+            return True
+        users = list(node.result.uses)
+        if len(users) != 1 or type(users[0]) is not type(first) or users[0].small is node.result:
+            break
+        node = users[0]
+    return False
 
 
 def insert_gradient(g: Builder, node: InsertTensorGrad) -> list[Value]:

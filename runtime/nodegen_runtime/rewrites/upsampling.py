@@ -1,14 +1,17 @@
-"""The gradient and the lowering for specs/upsampling.yaml."""
+"""The gradients and the lowering for specs/upsampling.yaml."""
 
 from __future__ import annotations
 
 import math
+import operator
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.kernels.windows import window
+from nodegen_runtime.rewrites.layout import to_last
+from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.tensor import Shape
 
 if TYPE_CHECKING:
@@ -29,6 +32,9 @@ if TYPE_CHECKING:
         dilations: Shape
         group: int
         output_pads: Shape
+
+    class ConvTransposeGrad(ConvTranspose, Protocol):
+        grad: Value
 
 
 def fold_gradient(g: Builder, node: FoldGrad) -> list[Value]:
@@ -65,3 +71,20 @@ def lower_conv_transpose(g: Builder, node: ConvTranspose) -> Value:
     if node.bias is None:
         return result
     return g.add(result, g.reshape(node.bias, [node.bias.size] + [1] * rank))
+
+
+def conv_transpose_gradient(g: Builder, node: ConvTransposeGrad) -> list[Value | None]:
+    """The op is the input gradient of a convolution, so `input` and `grad` swap their roles."""
+    input, grad, rank = node.input, node.grad, node.input.ndim
+    members = (node.strides, node.pads, node.dilations, node.group)
+    input_grad = convolved = g.convolution(grad, node.filter, None, *members, "NCHW")
+    # Output pads of a whole stride make room for more windows.
+    if not same(convolved.shape, input.shape):
+        input_grad = g.slice(convolved, [0] * rank, input.shape)
+        input = g.pad(input, [0] * rank + list(map(operator.sub, convolved.shape, input.shape)))
+    gradient_node: Any = convolved.node.gradient_node
+    filter_grad = g.function.add(gradient_node.of(convolved.node, [input])).filter_grad
+    if node.bias is None:
+        return [input_grad, filter_grad, None]
+    # A channels-last convolution makes the same transpose. If none does, the layout rules undo it.
+    return [input_grad, filter_grad, g.sum(g.transpose(grad, to_last(rank)), range(rank - 1))]

@@ -102,8 +102,8 @@ def test_an_op_without_a_gradient_is_named_and_nothing_is_left_behind():
 
 
 def test_a_gradient_instruction_has_no_gradient():
-    twice = gradient(gradient(lambda g, x: g.exp(g.avg_pool(x, [2]))))
-    with pytest.raises(rt.GraphError, match="AvgPoolGrad has no gradient"):
+    twice = gradient(gradient(lambda g, x: g.exp(g.topk(x, 2).values)))
+    with pytest.raises(rt.GraphError, match="TopKGrad has no gradient"):
         run(twice, normal(1, 1, 3))
 
 

@@ -3,7 +3,8 @@
 import os
 
 import nodegen_c_ops
-from nodegen_runtime import Backend, CompileError, Executor, Function, IRFunction, Program
+from nodegen_ops import AdaptiveAvgPoolGradNode, AvgPoolGradNode
+from nodegen_runtime import Backend, CompileError, Executor, Function, IRFunction, Node, Program
 from nodegen_toolkit.c_backend.attention import fuse_attention
 from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.executor import CExecutor
@@ -34,6 +35,12 @@ class CBackend(Backend):
     @property
     def takes_varying_sizes(self) -> bool:
         return type(self) is CBackend
+
+    def should_lower(self, node: Node, has_case: bool) -> bool:
+        # These have no C kernels, but the ops that they lower to have.
+        if isinstance(node, AvgPoolGradNode | AdaptiveAvgPoolGradNode):
+            return node.grad.dtype == "float32"
+        return not has_case
 
     def transform(self, function: Function) -> None:
         fuse_formulas(function)
