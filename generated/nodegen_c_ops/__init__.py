@@ -36,6 +36,7 @@ from .families.stand_ins import (
     CSizesInst,
     CSplatInst,
 )
+from .families.training import CFilterGradientInst, CFilterGradientNode
 from .families.window_stand_ins import (
     CAdaptiveAvgPoolInst,
     CAnyConvolutionInst,
@@ -60,6 +61,8 @@ __all__ = [
     "CConvolutionNode",
     "CCrossEntropyGradInst",
     "CCrossEntropyInst",
+    "CFilterGradientInst",
+    "CFilterGradientNode",
     "CLocalResponseGradInst",
     "CLocalResponseInst",
     "CLoopInst",

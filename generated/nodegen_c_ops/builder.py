@@ -13,14 +13,16 @@ from .families import kernels as kernels_ops
 from .families import sampling as sampling_ops
 from .families import sequential as sequential_ops
 from .families import stand_ins as stand_ins_ops
+from .families import training as training_ops
 from .families import window_stand_ins as window_stand_ins_ops
 
 
 def _load_rules() -> list[rt.Rule]:
     from .rules import layout as layout_rules
+    from .rules import training as training_rules
     from .rules import types as types_rules
 
-    return [*layout_rules.RULES, *types_rules.RULES]
+    return [*layout_rules.RULES, *training_rules.RULES, *types_rules.RULES]
 
 
 OPSET = rt.OpSet(
@@ -33,6 +35,7 @@ OPSET = rt.OpSet(
         sampling_ops.FAMILY,
         sequential_ops.FAMILY,
         stand_ins_ops.FAMILY,
+        training_ops.FAMILY,
         window_stand_ins_ops.FAMILY,
     ],
     load_rules=_load_rules,
@@ -47,6 +50,7 @@ class GraphBuilder(  # type: ignore[misc, unused-ignore]
     sampling_ops.GraphMethods,
     sequential_ops.GraphMethods,
     stand_ins_ops.GraphMethods,
+    training_ops.GraphMethods,
     window_stand_ins_ops.GraphMethods,
     _nodegen_ops.GraphBuilder,
     opset=OPSET,
@@ -61,6 +65,7 @@ class IRBuilder(  # type: ignore[misc, unused-ignore]
     sampling_ops.IRMethods,
     sequential_ops.IRMethods,
     stand_ins_ops.IRMethods,
+    training_ops.IRMethods,
     window_stand_ins_ops.IRMethods,
     _nodegen_ops.IRBuilder,
     opset=OPSET,

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 import nodegen_c_ops
+from nodegen_ops import AdaptiveAvgPoolGradNode, AvgPoolGradNode
 from nodegen_runtime import (
     Backend,
     CompileError,
@@ -11,12 +12,14 @@ from nodegen_runtime import (
     Function,
     GraphPass,
     IRFunction,
+    Node,
     Pass,
     Program,
 )
 from nodegen_toolkit.c_backend.attention import fuse_attention
 from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.executor import CExecutor
+from nodegen_toolkit.c_backend.filter_gradients import share_out_images
 from nodegen_toolkit.c_backend.fusion import fuse_formulas
 from nodegen_toolkit.c_backend.plans import Target
 from nodegen_toolkit.c_backend.precisions import Choices, choose_types
@@ -70,7 +73,14 @@ class CBackend(Backend):
     def _toolchain(self) -> Toolchain:
         return find_toolchain(self.compiler or os.environ.get("CC") or "cc")
 
+    def should_lower(self, node: Node, has_case: bool) -> bool:
+        # These have no C kernels, but the ops that they lower to have.
+        if isinstance(node, AvgPoolGradNode | AdaptiveAvgPoolGradNode):
+            return node.grad.dtype == "float32"
+        return not has_case
+
     def transform(self, function: Function) -> None:
+        share_out_images(function)
         fuse_formulas(function)
         fuse_attention(function)
 

@@ -109,7 +109,7 @@ def convolution(inst: Convolution, target: Target) -> Kernel | None:
         left,
         Matrices(group, k, n, 1, k),
         right_batches=axes_of([group], [1]),
-        result=Result(group, sizes.patches(1), 0, n),
+        result=Result(group, sizes.patches(1), group),
         ending=finish(inst),
     )
 

@@ -45,13 +45,14 @@ def factors_for(left: DType, right: DType) -> Factors | None:
 
 
 class Matrices(NamedTuple):
-    """`matrices` of k x n elements that follow each other."""
+    """Each has k x n elements. `abreast` of them lie side by side, and then the next follow."""
 
     matrices: int
     k: int
     n: int
     k_stride: int
     n_stride: int
+    abreast: int = 1
 
 
 class Packing(NamedTuple):
@@ -62,6 +63,7 @@ class Packing(NamedTuple):
     n: int
     k_stride: int
     n_stride: int
+    abreast: int
     width: int
     run: int
     panel_bytes: int

@@ -81,12 +81,11 @@ class Left(NamedTuple):
 
 
 class Result(NamedTuple):
-    """`batches` of `m` rows. From one batch to the next it moves so many rows and columns."""
+    """`batches` of `m` rows. `abreast` of them lie side by side, and then the next follow."""
 
     batches: int
     m: int
-    batch_rows: int
-    batch_columns: int
+    abreast: int = 1
 
 
 def is_constant(buffer: Buffer) -> bool:
@@ -214,7 +213,7 @@ def matmul(inst: MatrixProduct, target: Target) -> Kernel | None:
         left,
         Matrices(matrices, k, n, *flipped(dense_strides(rhs), flip_right)[-2:]),
         right_batches=axes_of(batch, spread(rhs[:-2], dense_strides(rhs[:-2]), batch)),
-        result=Result(math.prod(batch), m, m, 0),
+        result=Result(math.prod(batch), m),
         ending=finish(inst),
         block=block,
     )

@@ -10,11 +10,11 @@ typedef void finish_fn(void **arg, const void *tile, long stride,
 /* The tiles and the packing for one pair of element types. Each is a library of its own. */
 struct factors;
 
-/* `count` matrices of k x n, to be laid out as panels of `width` columns that are padded with
-   zeros. Each `run` rows are padded to whole steps of a tile. An element has `bits` bits, and
-   levels have a scale and a zero point for each `block` rows. */
+/* `count` matrices of k x n, of which `abreast` lie side by side, to be laid out as panels of
+   `width` columns that are padded with zeros. Each `run` rows are padded to whole steps of a tile.
+   An element has `bits` bits, and levels have a scale and a zero point for each `block` rows. */
 struct packing {
-  long count, k, n, k_stride, n_stride, width;
+  long count, k, n, k_stride, n_stride, abreast, width;
   long run, panel_bytes, bits, is_signed, block;
 };
 
@@ -35,7 +35,7 @@ struct product {
   long runs, run, step;
   long runs_at_once, run_at_once;
   long is_rounded; /* the sums are floats */
-  long batch_rows, batch_columns; /* how far a batch moves in the result */
+  long abreast; /* how many batches lie side by side in the result */
   long (*left_row)(void **arg, long batch, long row); /* in bytes, as is the next */
   long (*left_run)(void **arg, long run);
   long (*right_matrix)(void **arg, long batch);

@@ -7,11 +7,15 @@ struct pack_job {
   const struct weights *from;
 };
 
+INLINE long matrix_start(const struct packing *p, long matrix) {
+  return (matrix / p->abreast * p->abreast * p->k + matrix % p->abreast) * p->n;
+}
+
 static void pack_task(void *job, long task, long worker) {
   const struct pack_job *j = job;
   const struct packing *p = j->p;
   const long panels = parts(p->n, p->width), column = task % panels * p->width;
-  const long first = task / panels * p->k * p->n + column * p->n_stride;
+  const long first = matrix_start(p, task / panels) + column * p->n_stride;
   j->factors->pack_panel(p, j->to + task * p->panel_bytes, j->from, first, column,
                          least(p->n - column, p->width));
 }
@@ -80,7 +84,6 @@ struct product_job {
   const struct product *p;
   void **arg;
   const char *left, *right;
-  long matrix_bytes, panel_bytes, b_stride;
   const long *offsets;
   char *spaces;
   long space_bytes, block_rows, panels;
@@ -151,11 +154,18 @@ static void product_task(void *job, long task, long worker) {
   }
   float *sums = (float *)(space->rows + j->block_rows), *aside = sums + j->block_rows * width;
   struct piece piece = {
-    j, space->rows, sums, 0, batch * p->batch_rows + top, rows,
-    batch * p->batch_columns + panel * width, columns, split_rows(rows, parts(columns, LANES)),
+    j, space->rows, sums, 0, batch / p->abreast * p->m + top, rows,
+    batch % p->abreast * p->right.n + panel * width, columns, split_rows(rows, parts(columns, LANES)),
   };
-  struct tile t = {.step = p->step, .b_stride = j->b_stride, .width = width, .c_stride = width};
-  t.b = j->right + p->right_matrix(j->arg, batch) * j->matrix_bytes + panel * j->panel_bytes;
+  struct tile t = {.step = p->step, .width = width, .c_stride = width};
+  const long matrix = p->right_matrix(j->arg, batch);
+  if (p->reads_in_place) {
+    t.b = j->right + 4 * (matrix_start(&p->right, matrix) + panel * width);
+    t.b_stride = 4 * p->right.k_stride;
+  } else {
+    t.b = j->right + (matrix * j->panels + panel) * p->right.panel_bytes;
+    t.b_stride = p->factors->step_bytes * width;
+  }
   t.pace = pace_for(p->factors->step_bytes * width, piece.split.count);
   for (long run = 0, stretches = 1; run < p->runs; run += p->runs_at_once)
     for (long k = 0; k < p->run; k += p->run_at_once, stretches++) {
@@ -190,13 +200,9 @@ static int product(const struct product *p, void **arg,
   long *offsets = (long *)(spaces + p->threads * space_bytes);
   for (long run = 0; run < p->runs; run++) offsets[run] = p->left_run(arg, run);
   for (long i = 0; i < p->threads; i++) ((struct product_space *)(spaces + i * space_bytes))->block = -1;
-  struct product_job job = {
-    p, arg, left, packed, matrix_bytes, p->right.panel_bytes, p->factors->step_bytes * width,
-    offsets, spaces, space_bytes, block_rows, panels,
-  };
+  struct product_job job = {p, arg, left, packed, offsets, spaces, space_bytes, block_rows, panels};
   if (p->reads_in_place) {
-    job.right = right->elements, job.matrix_bytes = 4 * p->right.k * p->right.n;
-    job.panel_bytes = 4 * width, job.b_stride = 4 * p->right.k_stride;
+    job.right = right->elements;
   } else if (!packed) {
     char *fresh = (char *)offsets + offset_bytes;
     pack_matrices(p->factors, &p->right, fresh, right, p->threads);

@@ -49,7 +49,7 @@ struct filter_job {
 static void filter_task(void *job, long panel, long worker) {
   const struct filter_job *j = job;
   const long size = j->p->size, side = size + 2, channels = j->p->channels, width = j->p->width;
-  const struct packing piece = {1, LANES, width, 1, 9 * channels, width, .bits = 32};
+  const struct packing piece = {1, LANES, width, 1, 9 * channels, 1, width, .bits = 32};
   const long columns = least(j->p->outputs - panel * width, width);
   vec taps[9][LANES * WIDEST], half[6][3], points[36];
   for (long c = 0; c < channels; c += LANES) {
