@@ -204,7 +204,12 @@ def test_standard_instructions_have_c_forms_without_optimization(cases):
     members = {"layout": "NHWC", "fused_activation": "leaky_relu", "fused_activation_args": [0.1]}
     y = g.convolution(x(1, 5, 5, 3), cases.weights(4, 2, 2, 3), x(4), **members)
     cases.save(g.matmul(g.fully_connected(y, x(4, 6), x(6)), x(6, 2)))
-    assert in_c(cases.check("c", optimize=False)) == ["Convolution", "FullyConnected", "MatMul"]
+    assert in_c(cases.check("c", optimize=False)) == [
+        "Convolution",
+        "FullyConnected",
+        "MatMul",
+        "Copy",
+    ]
 
 
 def test_what_has_no_c_form_runs_in_numpy(cases):
@@ -214,7 +219,7 @@ def test_what_has_no_c_form_runs_in_numpy(cases):
     cases.save(g.relu(g.sin(g.abs(cases.input(5)))), g.lt(cases.feed(np.array([1 << 40])), 3))
     program = cases.check("c")
     assert in_numpy(program) == {"MatMul", "Exp", "Sin", "CmpLT"}
-    assert in_c(program) == ["Abs", "Relu"]
+    assert in_c(program) == ["MatMul", "Abs", "Relu"]
 
 
 def add_random_shapes(cases):
