@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
+
 import nodegen_c_ops
 from nodegen_c_ops import CConvolutionNode, CMatMulNode, CReduceNode
 from nodegen_c_reference.fused import sums_dtype
@@ -55,27 +57,30 @@ class _Run:
     nodes: list[Node] = field(default_factory=list)
     product: Product | None = None
     reduction: Node | None = None
+    source: Product | None = None
+    """The product that it is expected to reach. What leads to another stays with that."""
+
+    def takes(self, product: Product) -> bool:
+        return self.reduction is None and self.source in (None, product)
 
 
 def fuse_formulas(function: Function) -> None:
     formulas = compute_formulas(function, "c")
     runs: list[_Run] = []
     run_of: dict[Node, _Run] = {}
-    for node in reversed(function.ordered()):
-        if node.predicate is not None or len(node.results) != 1 or has_empty_value(node):
-            continue
+    nodes = [node for node in function.ordered() if _may_fuse(node, formulas)]
+    sources = _nearest_products(nodes)
+    for node in reversed(nodes):
         if type(node) in _REDUCTIONS:
             runs.append(_Run(node.inputs[0].shape, reduction=node))
             run_of[node] = runs[-1]
             continue
-        product = _as_product(node)
-        if product is None and not _has_formula(node, formulas):
-            continue
-        run = _run_to_join(node.results[0], run_of)
-        if run is None or (product is not None and (run.product or run.reduction)):
+        run, source = _run_to_join(node.results[0], run_of), sources.get(node)
+        if run is None or (source is not None and not run.takes(source)):
             runs.append(run := _Run(node.results[0].shape))
-        if product is not None:
-            run.product = product
+        run.source = run.source or source
+        if source is not None and source is node:
+            run.product = source
         else:
             run.nodes.append(node)
             run_of[node] = run
@@ -86,6 +91,29 @@ def fuse_formulas(function: Function) -> None:
 
 def has_empty_value(node: Node) -> bool:
     return any(same(value.size, 0) for value in (*node.inputs, *node.results))
+
+
+def _may_fuse(node: Node, formulas: Formulas) -> bool:
+    if node.predicate is not None or len(node.results) != 1 or has_empty_value(node):
+        return False
+    return type(node) in _REDUCTIONS or bool(_as_product(node)) or _has_formula(node, formulas)
+
+
+def _nearest_products(nodes: list[Node]) -> dict[Node, Product]:
+    """The last product from which values with one user each lead to a node, or the node itself."""
+    places = {node: place for place, node in enumerate(nodes)}
+    found: dict[Node, Product] = {}
+    for node in nodes:
+        shape = node.results[0].shape
+        own = [
+            value.node for value in node.inputs if len(value.uses) == 1 and same(value.shape, shape)
+        ]
+        reached = [found[each] for each in own if each in found]
+        if product := _as_product(node):
+            found[node] = product
+        elif reached and type(node) not in _REDUCTIONS:
+            found[node] = max(reached, key=places.__getitem__)
+    return found
 
 
 def _has_formula(node: Node, formulas: Formulas) -> bool:
@@ -134,7 +162,7 @@ def _fuse(g: nodegen_c_ops.GraphBuilder, run: _Run, formulas: Formulas) -> None:
         return known[value]
 
     if product is not None:
-        sums = operand(0, sums_dtype(product.inputs[0].dtype))
+        sums = operand(0, sums_dtype(product.inputs[0].dtype), _largest_sum(product))
         if isinstance(product, FullyConnectedNode | ConvolutionNode) and product.bias is not None:
             sums = tracer.apply("add", sums, read(product.bias))
         known[product.result] = activated(tracer, sums, product)
@@ -152,6 +180,17 @@ def _fuse(g: nodegen_c_ops.GraphBuilder, run: _Run, formulas: Formulas) -> None:
     else:
         fused = g.c_loop(arguments, steps=steps, shape=run.shape, name=last.node.name)
     editing.replace(last, fused)
+
+
+def _largest_sum(product: Product) -> float:
+    """Known for bytes by constant weights."""
+    weights = payload(product.inputs[1])
+    if weights is None or product.inputs[0].dtype != np.uint8:
+        return math.inf
+    terms: tuple[int, ...] = (-1 if product.members.get("transpose_rhs") else -2,)
+    if isinstance(product, CConvolutionNode):
+        terms = tuple(range(1, weights.ndim))
+    return 255.0 * float(np.abs(weights, dtype=np.int32).sum(terms).max())
 
 
 def with_formula(

@@ -45,6 +45,7 @@ MOST_ROWS = 192
 ENOUGH_ROWS = 56
 """A panel that serves this many rows has time to fetch the next from main memory."""
 LEVELS_IN_A_WORD = 8
+_SHORT_SUM = 64
 _TASK_PRODUCTS = 1 << 17
 _WIDEST_IN_PLACE = 256
 """Rows of the right side that lie further apart than this would fall into few sets of the cache."""
@@ -141,6 +142,8 @@ def product_kernel(
     is_packed_once = all(is_constant(operands[index]) for index in sources)
     products = result.batches * larger(result.m, 6) * right.k * right.n
     cached_rows = CACHE_BYTES * 2 // 5 // (item * max(example_of(left.cached), 1))
+    # A short sum makes little work of each row, so a task needs more of them.
+    most_rows = MOST_ROWS * min(max(_SHORT_SUM // max(example_of(runs * steps), 1), 1), 4)
     depth = DEPTH // factors.group if block else DEPTH
     variables = {
         "factors": factors,
@@ -155,7 +158,7 @@ def product_kernel(
         "steps": steps,
         "result": result,
         "threads": larger(smaller(products // _TASK_PRODUCTS, target.threads), 1),
-        "most_rows": min(max(cached_rows, ENOUGH_ROWS), MOST_ROWS),
+        "most_rows": min(max(cached_rows, ENOUGH_ROWS), most_rows),
         "enough_rows": ENOUGH_ROWS,
         "runs_at_once": larger(depth // larger(steps, 1), 1),
         "run_at_once": parts(steps, larger(parts(steps, depth), 1)),

@@ -28,7 +28,7 @@ from nodegen_runtime.tooling import (
     working_dtype,
 )
 
-_FLOAT64_EXACT = 1 << 53
+_FLOAT32_EXACT, _FLOAT64_EXACT = 1 << 24, 1 << 53
 
 
 class FaultyFormula(Exception):
@@ -59,13 +59,17 @@ def bound_of(array: Array) -> float:
 
 def _held(bound: float, dtype: DType) -> float:
     """The bound of a result of that type, with room for its rounding."""
+    if dtype == LONG_DOUBLE:
+        return math.inf
     if not is_real(dtype):
-        return math.inf if dtype == LONG_DOUBLE else float(dtype_max(dtype) + 1)
-    return 2 * bound if 2 * bound < dtype_max(dtype) else math.inf
+        # An unsigned result may have wrapped around from below zero.
+        return bound if dtype.kind == "i" and bound < dtype_max(dtype) else dtype_max(dtype) + 1.0
+    rounded = bound * (2 if dtype.itemsize < 4 else 1.001)
+    return rounded if rounded < dtype_max(dtype) else math.inf
 
 
 def _bound(primitive: str, args: Sequence[Traced]) -> float:
-    """It serves to drop the tests for NaN from quantizing, and knows the steps that lead there."""
+    """It lets quantizing do without float64 and tests for NaN, and knows the steps of that."""
     bounds = [arg.bound for arg in args]
     if not all(map(math.isfinite, bounds)):
         return math.inf
@@ -83,6 +87,7 @@ class Tracer:
 
     def __init__(self) -> None:
         self._steps: dict[Step, Earlier] = {}
+        self._calls: dict[Argument, tuple[str, Sequence[Traced]]] = {}
 
     def apply(self, primitive: str, *args: Traced) -> Traced:
         """A primitive of arguments that have one type, but for the condition of a `where`."""
@@ -95,6 +100,8 @@ class Tracer:
             raise FaultyFormula
         if primitive == "where" and isinstance(first.argument, Number):
             return args[1] if first.bound else args[2]
+        if primitive == "sub" and args[1].argument == Number.of(0, dtype):
+            return first
         if primitive == "pow" and dtype == FLOAT32:
             for exponent in (2, 3):
                 if args[1].argument == Number.of(exponent, dtype):
@@ -108,7 +115,25 @@ class Tracer:
         # Types that no op works in convert through the one that holds them.
         if working_dtype(value.dtype) not in (value.dtype, dtype):
             value = self.cast(value, working_dtype(value.dtype))
+        primitive, args = self._calls.get(value.argument, ("", ()))
+        if (primitive, value.dtype, dtype) == ("mul", np.float64, FLOAT32):
+            # float64 holds the product of two float32, so either way it is rounded once.
+            left, right = map(self._as_float32, args)
+            if left and right:
+                return self.apply("mul", left, right)
         return self._record("cast", [value], dtype)
+
+    def _as_float32(self, value: Traced) -> Traced | None:
+        """The float32 that is equal to a float64, if one is known to be."""
+        if isinstance(value.argument, Number):
+            array = value.argument.array(value.dtype)
+            is_held = value.bound < dtype_max(FLOAT32) and array.astype(FLOAT32) == array
+            return number(array, FLOAT32) if is_held else None
+        primitive, args = self._calls.get(value.argument, ("", ()))
+        if primitive != "cast":
+            return None
+        is_small = args[0].dtype.kind in "iu" and args[0].bound <= _FLOAT32_EXACT
+        return self.cast(args[0], FLOAT32) if is_small or args[0].dtype == FLOAT32 else None
 
     def _record(self, primitive: str, args: Sequence[Traced], dtype: DType) -> Traced:
         step = Step(primitive, tuple(arg.argument for arg in args), dtype)
@@ -117,6 +142,7 @@ class Tracer:
             with np.errstate(all="ignore"):
                 return number(numpy_function(primitive, step.result)(*numbers), step.result)
         earlier = self._steps.setdefault(step, Earlier(len(self._steps)))
+        self._calls[earlier] = primitive, args
         return Traced(earlier, step.result, _held(_bound(primitive, args), step.result))
 
     def program(self, result: Traced) -> ScalarProgram:

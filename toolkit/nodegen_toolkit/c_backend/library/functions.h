@@ -130,3 +130,12 @@ LANEWISE(far_sine, __builtin_sinf)
 LANEWISE(far_cosine, __builtin_cosf)
 INLINE vec v_sin(vec x) { return has_huge_angle(x) ? far_sine(x) : pick(x == 0, x, turned_sine(x, 0)); }
 INLINE vec v_cos(vec x) { return has_huge_angle(x) ? far_cosine(x) : turned_sine(x, 1); }
+
+/* minimum(maximum(round(x) + zero, low), high) + LEVEL_ORIGIN, which has 16 low bits of zero.
+   Adding 1.5 * 2^23 rounds, and keeps the order of the bits. So the rest is done in integers, for
+   which processors have more units. */
+#define LEVEL_ORIGIN 0x4b400000
+INLINE ints nearest_level(vec x, ints zero, ints low, ints high) {
+  const ints origin = LEVEL_ORIGIN - zero;
+  return smaller_ints(larger_ints((ints)(x + 12582912.0f), origin + low), origin + high) + zero;
+}

@@ -97,7 +97,17 @@ INLINE ints from_signed_bytes(bytes v) { return wrap_signed(from_unsigned_bytes(
 INLINE ints from_halves(halves v) { return CONVERT(v, ints); }
 #endif
 INLINE halves low_halves(ints v) { return CONVERT(v, halves); }
-INLINE bytes low_bytes(ints v) { return LANES == 16 ? CONVERT(v, bytes) : CONVERT(low_halves(v), bytes); }
+
+INLINE bytes low_bytes(ints v) {
+#if LANES == 16
+  /* Merged with a store, as compilers would have it, the instruction is slower. */
+  bytes result;
+  __asm__("vpmovdb %1, %0" : "=v"(result) : "v"(v));
+  return result;
+#else
+  return CONVERT(low_halves(v), bytes);
+#endif
+}
 
 /* Types that are held in wider lanes. */
 #define AS_INTS(name, type, loaded, stored) \
