@@ -28,7 +28,7 @@ def _library() -> ctypes.CDLL:
 
 
 def _best_rate(work: Callable[[int], float]) -> float:
-    """How much all cores do in a second, while each calls `work` with its number again and again."""
+    """How much all cores do in a second, while each keeps calling `work` with its number."""
 
     def rates(core: int) -> list[float]:
         found = []

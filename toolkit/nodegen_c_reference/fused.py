@@ -194,6 +194,7 @@ def convolution_type(
     pad: TensorType | None,
     *,
     steps: ScalarProgram,
+    may_round: bool,
     **window: Any,
 ) -> TensorType:
     operands = [
@@ -217,6 +218,7 @@ def convolution(
     pad: Array | None,
     *,
     steps: ScalarProgram,
+    may_round: bool,
     **window: Any,
 ) -> None:
     sums = np.empty(result.shape, sums_dtype(input.dtype))

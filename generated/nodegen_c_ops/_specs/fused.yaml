@@ -107,6 +107,7 @@ nodes:
       pads: {type: unsigneds, default: []}
       dilations: {type: unsigneds, default: []}
       group: {type: unsigned, default: 1}
+      may_round: {type: bool, default: false, doc: Winograd's method may multiply in bfloat16.}
     infer: nodegen_c_reference.fused.convolution_type
     kernel: nodegen_c_reference.fused.convolution
     kernels: {c: nodegen_toolkit.c_backend.convolutions.convolution}

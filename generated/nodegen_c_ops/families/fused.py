@@ -325,6 +325,8 @@ class CConvolutionNode(rt.Node):
     pads = rt.Member(rt.UNSIGNEDS_MEMBER)
     dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
     group = rt.Member(rt.UNSIGNED_MEMBER)
+    may_round = rt.Member(rt.BOOL_MEMBER)
+    """Winograd's method may multiply in bfloat16."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
@@ -339,6 +341,7 @@ class CConvolutionNode(rt.Node):
                 pads=self.pads,
                 dilations=self.dilations,
                 group=self.group,
+                may_round=self.may_round,
             ),
         )
 
@@ -355,13 +358,21 @@ def build_c_convolution(
     pads: Sequence[int] = (),
     dilations: Sequence[int] = (),
     group: int = 1,
+    may_round: bool = False,
     name: str | None = None,
 ) -> rt.Value:
     """A channels-last convolution, which is `x0` of a formula. Internal to the C backend. Its types are those of `c_matmul`, and a depthwise filter for uint8 is int32 whose numbers fit 16 bits."""
     return self.create(
         CConvolutionNode,
         (input, filter, arguments, pad),
-        {"steps": steps, "strides": strides, "pads": pads, "dilations": dilations, "group": group},
+        {
+            "steps": steps,
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "group": group,
+            "may_round": may_round,
+        },
         name,
     ).result
 
@@ -383,6 +394,8 @@ class CConvolutionInst(rt.Instruction):
     pads = rt.Member(rt.UNSIGNEDS_MEMBER)
     dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
     group = rt.Member(rt.UNSIGNED_MEMBER)
+    may_round = rt.Member(rt.BOOL_MEMBER)
+    """Winograd's method may multiply in bfloat16."""
     numpy_kernel = staticmethod(_fused.convolution)
 
 
@@ -399,12 +412,20 @@ def create_c_convolution(
     pads: Sequence[int] = (),
     dilations: Sequence[int] = (),
     group: int = 1,
+    may_round: bool = False,
     name: str | None = None,
 ) -> CConvolutionInst:
     return self.create(
         CConvolutionInst,
         (result, input, filter, arguments, pad),
-        {"steps": steps, "strides": strides, "pads": pads, "dilations": dilations, "group": group},
+        {
+            "steps": steps,
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "group": group,
+            "may_round": may_round,
+        },
         name,
     )
 
@@ -423,6 +444,7 @@ def irgen_c_convolution(
         pads=node.pads,
         dilations=node.dilations,
         group=node.group,
+        may_round=node.may_round,
         name=node.name,
     )
 

@@ -59,6 +59,6 @@ def _program(text: str, result: str) -> ScalarProgram:
 
 
 CAttentionNode = _StringFormulas(nodegen_c_ops.CAttentionNode, result_steps=ScalarProgram())
-CConvolutionNode = _StringFormulas(nodegen_c_ops.CConvolutionNode)
+CConvolutionNode = _StringFormulas(nodegen_c_ops.CConvolutionNode, may_round=False)
 CLoopNode = _StringFormulas(nodegen_c_ops.CLoopNode)
 CMatMulNode = _StringFormulas(nodegen_c_ops.CMatMulNode, block_size=0)

@@ -1,14 +1,14 @@
 """Plans convolutions: as a product over windows, channel by channel, or by Winograd's method."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nodegen_c_ops import CConvolutionInst
 from nodegen_ops import ConvolutionInst
 from nodegen_runtime.standard import Window, window
 from nodegen_runtime.tooling import Shape, example_of, same
-from nodegen_toolkit.c_backend.factors import BYTE_FOURS, FLOATS, Matrices
+from nodegen_toolkit.c_backend.factors import BFLOAT16_PAIRS, BYTE_FOURS, FLOATS, Factors, Matrices
 from nodegen_toolkit.c_backend.plans import (
     Kernel,
     Target,
@@ -35,6 +35,19 @@ from nodegen_toolkit.c_backend.windows import depthwise_kernel
 
 PRODUCTS_PER_WEIGHT = 14
 """A core does this many vector multiplications while one vector arrives from main memory."""
+
+
+class Method(NamedTuple):
+    """The side of Winograd's patches, or 1 for a direct sum."""
+
+    size: int
+    factors: Factors
+
+
+DIRECT, ROUNDED_DIRECT = Method(1, FLOATS), Method(1, BFLOAT16_PAIRS)
+WINOGRAD = (Method(2, FLOATS), Method(4, FLOATS))
+ROUNDED_WINOGRAD = Method(2, BFLOAT16_PAIRS)
+"""Larger patches would magnify the rounding too much."""
 
 
 class Geometry(NamedTuple):
@@ -82,9 +95,12 @@ def convolution(inst: Convolution, target: Target) -> Kernel | None:
     pad = len(inst.operands) - 1 if has_pad else None
     if sizes.is_depthwise and filter.dtype.itemsize == 4 and factors in (FLOATS, BYTE_FOURS):
         return depthwise_kernel(inst, target, sizes.window, finish(inst), is_constant(filter), pad)
-    size = winograd_size(sizes, target, is_constant=is_constant(filter)) if factors == FLOATS else 1
-    if size > 1:
-        return _winograd(inst, target, sizes, size)
+    if factors == FLOATS:
+        may_round = inst.members.get("may_round", False)
+        methods = [DIRECT, *WINOGRAD, *[ROUNDED_WINOGRAD] * may_round]
+        method = fastest(methods, sizes, target, is_constant=is_constant(filter))
+        if method.size > 1:
+            return _winograd(inst, target, sizes, method)
     win, group, depth = sizes.window, inst.group, filter.shape[-1]
     reads_past_runs = not same(sizes.run % factors.group, 0)
     if reads_past_runs and factors != BYTE_FOURS:
@@ -135,34 +151,40 @@ def border(sizes: Geometry, item: int, target: Target) -> Border:
     return Border(lines, line, win.before[-1] * pixel, win.sizes[-1] * pixel, axes, tasks)
 
 
-def winograd_size(sizes: Geometry, target: Target, *, is_constant: bool, speed: int = 1) -> int:
-    """The side of the fastest patches, or 1 for a direct sum, which is `speed` times as fast.
+def fastest(
+    methods: Sequence[Method], sizes: Geometry, target: Target, *, is_constant: bool
+) -> Method:
+    """The first method is a direct one.
 
     Larger patches need fewer multiplications, but more weights have to come from memory.
     """
     win, channels = sizes.window, sizes.channels
     is_plain = win.kernels == (3, 3) and win.strides == win.dilations == (1, 1) and sizes.group == 1
     if not is_plain or channels % target.lanes:
-        return 1
+        return methods[0]
 
-    def cost(size: int) -> float:
-        count = example_of(sizes.patches(size))
-        packing = 0 if is_constant else PRODUCTS_PER_WEIGHT
-        if size == 1:
+    def cost(method: Method) -> float:
+        count, speed = example_of(sizes.patches(method.size)), method.factors.group
+        # Weights that change are read, written and read again.
+        packing = 0 if is_constant else 3 * PRODUCTS_PER_WEIGHT
+        if method.size == 1:
             return 9 * (max(count, PRODUCTS_PER_WEIGHT) / speed + packing)
+        products = max(count, 1.5 * PRODUCTS_PER_WEIGHT) / speed
         transforms = count * (16 / channels + 16 / sizes.outputs)
-        return (size + 2) ** 2 * (max(count, 2 * PRODUCTS_PER_WEIGHT) + transforms + packing)
+        return (method.size + 2) ** 2 * (products + transforms + packing)
 
-    return min((1, 2, 4), key=cost)
+    return min(methods, key=cost)
 
 
-def _winograd(inst: Convolution, target: Target, sizes: Geometry, size: int) -> Kernel:
+def _winograd(inst: Convolution, target: Target, sizes: Geometry, method: Method) -> Kernel:
+    size, factors = method
     win, channels, outputs = sizes.window, sizes.channels, sizes.outputs
+    words = channels // factors.group
     width, points = panel_width(outputs, target), (size + 2) ** 2
     # A block's transforms leave room in the cache for the weights, unless those cannot stay anyway.
-    weights_stay = 4 * points * channels * outputs < CACHE_BYTES
+    weights_stay = 4 * points * words * outputs < CACHE_BYTES
     room = CACHE_BYTES // 2 if weights_stay else CACHE_BYTES
-    most_rows = max(room // (4 * points * (channels + width)), ENOUGH_ROWS // 2)
+    most_rows = max(room // (4 * points * (words + width)), ENOUGH_ROWS // 2)
     panels = parts(outputs, width)
     layout = {"size": size, "channels": channels, "outputs": outputs, "width": width}
     plan = layout | {
@@ -175,9 +197,9 @@ def _winograd(inst: Convolution, target: Target, sizes: Geometry, size: int) -> 
         "top": win.before[0],
         "left": win.before[1],
     }
-    nbytes = 4 * points * channels * panels * width
-    weights = Weights(FLOATS.name, "pack_winograd", tuple(layout.values()), nbytes)
+    nbytes = 4 * points * words * panels * width
+    weights = Weights(factors.name, "pack_winograd", tuple(layout.values()), nbytes)
     blocks = {"patches": sizes.patches(size), "most_rows": most_rows, "panels": panels}
-    variables = {"plan": plan, "epilogue": finish(inst), **blocks}
+    variables = {"plan": plan, "factors": factors.name, "epilogue": finish(inst), **blocks}
     is_packed_once = is_constant(inst.operands[2])
-    return Kernel("winograd", variables, weights if is_packed_once else None, (FLOATS.name,))
+    return Kernel("winograd", variables, weights if is_packed_once else None, (factors.name,))

@@ -37,7 +37,7 @@ _FORMS = {
 }
 _FOR_FLOATS = {"div": "{0} / {1}"}
 _FOR_INTEGERS = {
-    "abs": "{0} < 0 ? -{0} : {0}",
+    "abs": "{0} < 0 ? -(uint64){0} : {0}",
     "maximum": "{0} > {1} ? {0} : {1}",
     "minimum": "{0} < {1} ? {0} : {1}",
     "bitwise_not": "~{0}",

@@ -200,11 +200,14 @@ def with_formula(
     right: Value,
     arguments: list[Value],
     steps: ScalarProgram,
+    *,
+    may_round: bool = False,
 ) -> Value:
     """This backend's form of a product, without a standard op's bias and activation."""
     members: dict[str, Any] = {**product.members, "steps": steps}
     if isinstance(product, ConvolutionNode | CConvolutionNode):
         pad = product.pad if isinstance(product, CConvolutionNode) else None
+        members.setdefault("may_round", may_round)
         kept = {each.name: members[each.name] for each in CConvolutionNode.member_fields}
         return g.c_convolution(left, right, arguments, pad, **kept, name=product.name)
     levels = (

@@ -5,6 +5,8 @@ What it leaves around them is element-wise, and is fused with its neighbours lat
 
 from typing import NamedTuple
 
+import numpy as np
+
 from nodegen_c_ops import GraphBuilder
 from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
 from nodegen_ops import (
@@ -21,9 +23,16 @@ from nodegen_ops import (
 )
 from nodegen_runtime import Function, Node, Value, editing, fused_activation
 from nodegen_runtime.opdef import DType, as_dtype, is_constant
-from nodegen_runtime.tooling import same
+from nodegen_runtime.tooling import example_of, payload, same
 from nodegen_toolkit.c_backend import integers, levels
-from nodegen_toolkit.c_backend.convolutions import Geometry, winograd_size
+from nodegen_toolkit.c_backend.convolutions import (
+    DIRECT,
+    ROUNDED_DIRECT,
+    ROUNDED_WINOGRAD,
+    WINOGRAD,
+    Geometry,
+    fastest,
+)
 from nodegen_toolkit.c_backend.fusion import Standard, has_empty_value, with_formula
 from nodegen_toolkit.c_backend.plans import Target
 
@@ -83,11 +92,12 @@ def _converted(g: GraphBuilder, value: Value, dtype: DType) -> Value:
     return value if value.dtype == dtype else g.convert_to(value, dtype)
 
 
-def _takes_pairs(node: Standard, run: int, choices: Choices) -> bool:
-    """Whether to multiply in bfloat16, which takes the terms of a run two at a time."""
+def _takes_pairs(node: Standard, choices: Choices) -> bool:
+    """Whether to multiply in bfloat16, which takes the terms of a sum two at a time."""
     dtype = node.result.dtype.name
-    is_wanted = dtype == "bfloat16" or (dtype == "float32" and choices.may_round)
-    return is_wanted and choices.has_bfloat16 and same(run % 2, 0)
+    return choices.has_bfloat16 and (
+        dtype == "bfloat16" or (dtype == "float32" and choices.may_round)
+    )
 
 
 def _product(g: GraphBuilder, node: Standard, left: Value, right: Value) -> Value | None:
@@ -105,7 +115,12 @@ def _matmul(g: GraphBuilder, node: Standard, choices: Choices) -> Value | None:
         return levels.product(g, node, _converted(g, left, FLOAT32), quantized)
     # A product of two batches is likely to be part of attention, which works in float32.
     has_weights = is_constant(right) or right.ndim == 2
-    if has_weights and not is_flipped and _takes_pairs(node, left.shape[-1], choices):
+    if (
+        has_weights
+        and not is_flipped
+        and same(left.shape[-1] % 2, 0)
+        and _takes_pairs(node, choices)
+    ):
         return _product(g, node, _converted(g, left, as_dtype("bfloat16")), right)
     right = right if is_constant(right) else _converted(g, right, FLOAT32)
     return _product(g, node, _converted(g, left, FLOAT32), right)
@@ -116,15 +131,33 @@ def _convolution(g: GraphBuilder, node: ConvolutionNode, choices: Choices) -> Va
         return None
     input, filter = node.input, levels.filter_as_floats(g, node.filter)
     sizes = Geometry.of(input.shape, filter.shape, node.members)
-    takes_pairs = _takes_pairs(node, sizes.run, choices)
-    patch = winograd_size(
-        sizes, choices.target, is_constant=is_constant(filter), speed=2 if takes_pairs else 1
-    )
-    if sizes.is_depthwise or patch > 1:
-        return _product(g, node, _converted(g, input, FLOAT32), _converted(g, filter, FLOAT32))
-    return _product(
-        g, node, _converted(g, input, as_dtype("bfloat16") if takes_pairs else FLOAT32), filter
-    )
+    # One more channel of zeros gives the pairs that an image of three lacks.
+    extra = 0 if same(sizes.run % 2, 0) else 1
+    can_pair = not extra or (node.group == 1 and example_of(sizes.channels) > 1)
+    takes_pairs = can_pair and not sizes.is_depthwise and _takes_pairs(node, choices)
+    methods = [ROUNDED_DIRECT if takes_pairs else DIRECT, *WINOGRAD]
+    if takes_pairs and choices.may_round:
+        methods.append(ROUNDED_WINOGRAD)
+    method = fastest(methods, sizes, choices.target, is_constant=is_constant(filter))
+    if method == ROUNDED_DIRECT:
+        input = _converted(g, input, as_dtype("bfloat16"))
+        return _product(g, node, _with_channels(g, input, extra), _with_channels(g, filter, extra))
+    if sizes.is_depthwise or method.size > 1:
+        filter = _converted(g, filter, FLOAT32)
+    input = _converted(g, input, FLOAT32)
+    if method == ROUNDED_WINOGRAD:
+        return with_formula(g, node, input, filter, [], ScalarProgram(), may_round=True)
+    return _product(g, node, input, filter)
+
+
+def _with_channels(g: GraphBuilder, value: Value, extra: int) -> Value:
+    if not extra:
+        return value
+    if (array := payload(value)) is not None:
+        return g.constant(
+            value.node.name, np.pad(array, [(0, 0)] * (value.ndim - 1) + [(0, extra)])
+        )
+    return g.pad(value, [0] * (2 * value.ndim - 1) + [extra])
 
 
 def _finished(g: GraphBuilder, node: Standard, sums: Value) -> Value:

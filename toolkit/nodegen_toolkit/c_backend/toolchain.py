@@ -27,12 +27,11 @@ _FLAGS = (
     "-std=gnu11",
     "-fPIC",
     "-ffp-contract=fast",
-    "-fwrapv",
     "-fno-math-errno",
     "-fno-trapping-math",
 )
 # An index that is worked out in floats must round as it does in NumPy.
-_ELEMENT_FLAGS = ("-O3", "-fopenmp-simd", "-ffp-contract=off")
+_ELEMENT_FLAGS = ("-O3", "-fopenmp-simd", "-fwrapv", "-ffp-contract=off")
 _X86_FLAGS = ("-march=native", "-mprefer-vector-width=512")
 _PROCESSOR_FIELDS = "vendor_id|cpu family|model|flags|CPU implementer|CPU part|Features"
 

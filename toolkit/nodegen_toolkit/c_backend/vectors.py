@@ -179,8 +179,13 @@ def _vector_form(step: Step, dtypes: Sequence[DType], *, is_last: bool) -> str |
         return _FOR_TRUTHS[primitive].format(*operands) if primitive in _FOR_TRUTHS else None
     if primitive in _COMPARISONS:
         return _as_truth(_COMPARISONS[primitive].format(*operands), dtype)
+    if primitive in _OPERATORS and dtype.kind == "f":
+        return _OPERATORS[primitive].format(*operands)
     if primitive in _OPERATORS:
-        return _wrapped(_OPERATORS[primitive].format(*operands), dtype)
+        # Only unsigned integers may wrap around.
+        unsigned = "unsigned_longs" if dtype.itemsize == 8 else "bits"
+        value = _OPERATORS[primitive].format(*(f"({unsigned}){each}" for each in operands))
+        return _wrapped(f"({holder(dtype)})({value})", dtype)
     if primitive == "div" and dtype.kind == "f":
         return "{} / {}".format(*operands)
     if holder(dtype) == "ints" and primitive in _FOR_INTS:

@@ -10,7 +10,7 @@ typedef unsigned long long uint64;
 #define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
 #endif
 
-INLINE int64 div_int64(int64 a, int64 b) { return b == 0 ? 0 : b == -1 ? -a : a / b; }
+INLINE int64 div_int64(int64 a, int64 b) { return b == 0 ? 0 : b == -1 ? (int64)-(uint64)a : a / b; }
 INLINE int64 fmod_int64(int64 a, int64 b) { return b == 0 || b == -1 ? 0 : a % b; }
 
 INLINE int64 floor_div_int64(int64 a, int64 b) {

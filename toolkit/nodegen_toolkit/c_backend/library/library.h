@@ -42,7 +42,8 @@ struct product {
   finish_fn *finish;
 };
 
-/* A 3 x 3 convolution that computes size x size outputs at once. */
+/* A 3 x 3 convolution of float32 that computes size x size outputs at once. Its `factors` are
+   float32, or pairs of bfloat16 for a size of 2. */
 struct winograd {
   long size, channels, outputs, width;
   const struct factors *factors;

@@ -58,11 +58,12 @@ INLINE void tile(struct tile *t, const int height, const int vectors) {
   const long c_stride = t->c_stride;
   /* Each stretch is summed from zero and added whole, so that a long sum does not drift. */
   if (t->resume) {
-    UNROLL for (int i = 0; i < height; i++)
-      UNROLL for (int j = 0; j < vectors; j++) sums[i][j] += (total)load(c + i * c_stride + j * LANES);
+    UNROLL for (int i = 0; i < height; i++, c += c_stride)
+      UNROLL for (int j = 0; j < vectors; j++) store(c + j * LANES, (vec)(sums[i][j] + (total)load(c + j * LANES)));
+  } else {
+    UNROLL for (int i = 0; i < height; i++, c += c_stride)
+      UNROLL for (int j = 0; j < vectors; j++) store(c + j * LANES, (vec)sums[i][j]);
   }
-  UNROLL for (int i = 0; i < height; i++)
-    UNROLL for (int j = 0; j < vectors; j++) store(c + i * c_stride + j * LANES, (vec)sums[i][j]);
 }
 
 #define UP_TO_4(f, v) f(1, v) f(2, v) f(3, v) f(4, v)

@@ -132,6 +132,15 @@ INLINE halves narrow_bfloat16(vec v) {
   return low_halves((ints)((bits)pick(v != v, (vec)(raw | 0x400000), (vec)nearest) >> 16));
 }
 
+/* For the input of a product of bfloat16, which takes subnormal numbers for zero anyway. */
+INLINE halves narrow_factor(vec v) {
+#if LANES == 16 && defined(__AVX512BF16__)
+  return UNARY(halves, "vcvtneps2bf16", v);
+#else
+  return narrow_bfloat16(v);
+#endif
+}
+
 #if LANES == 16 || (LANES == 8 && defined(__F16C__))
 INLINE vec widen_float16(halves v) { return UNARY(vec, "vcvtph2ps", v); }
 
@@ -191,7 +200,7 @@ INLINE ints add_pair_products(ints sum, ints a, ints b) {
 #define HAS_PAIR_PRODUCTS
 INLINE ints add_pair_products(ints sum, ints a, ints b) {
   __asm__("pmaddwd %1, %0" : "+x"(a) : "x"(b));
-  return sum + a;
+  return (ints)((bits)sum + (bits)a);
 }
 #endif
 
@@ -200,6 +209,6 @@ INLINE ints add_small_product(ints sum, ints a, ints b) {
 #ifdef HAS_PAIR_PRODUCTS
   return add_pair_products(sum, a, b);
 #else
-  return sum + a * b;
+  return (ints)((bits)sum + (bits)(a * b));
 #endif
 }

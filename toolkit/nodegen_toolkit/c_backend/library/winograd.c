@@ -45,27 +45,32 @@ struct filter_job {
   const struct weights *from;
 };
 
-/* One panel, laid out as [point][channel][width]. */
+/* One panel, laid out as [point][channel][width], where bfloat16 has two channels in a word. */
 static void filter_task(void *job, long panel, long worker) {
   const struct filter_job *j = job;
   const long size = j->p->size, side = size + 2, channels = j->p->channels, width = j->p->width;
-  const struct packing piece = {1, LANES, width, 1, 9 * channels, 1, width, .bits = 32};
-  const long columns = least(j->p->outputs - panel * width, width);
-  vec taps[9][LANES * WIDEST], half[6][3], points[36];
-  for (long c = 0; c < channels; c += LANES) {
-    for (int tap = 0; tap < 9; tap++)
-      j->factors->pack_panel(&piece, taps[tap], j->from, (panel * width * 9 + tap) * channels + c,
-                             0, columns);
-    float *to = j->to + (panel * side * side * channels + c) * width;
-    for (long i = 0; i < width; i++) {
-      for (int x = 0; x < 3; x++)
-        filter_line(&half[0][x], 3, taps[x][i], taps[3 + x][i], taps[6 + x][i], size);
-      for (int y = 0; y < side; y++)
-        filter_line(points + y * side, 1, half[y][0], half[y][1], half[y][2], size);
-      for (int point = 0; point < side * side; point++)
-        store(to + point * channels * width + i * LANES, points[point]);
+  const long group = j->factors->group, point_words = channels / group * width;
+  const float *filter = j->from->elements;
+  for (long c = 0; c < channels; c += LANES)
+    for (long column = 0; column < width; column += LANES) {
+      const long output = panel * width + column, outputs = least(j->p->outputs - output, LANES);
+      vec taps[9][LANES], half[6][3], points[36];
+      for (int tap = 0; tap < 9; tap++) {
+        const float *from = outputs > 0 ? filter + (output * 9 + tap) * channels + c : filter;
+        transpose((float *)taps[tap], LANES, from, 9 * channels, outputs, LANES, LANES);
+      }
+      for (long i = 0; i < LANES; i++) {
+        for (int x = 0; x < 3; x++)
+          filter_line(&half[0][x], 3, taps[x][i], taps[3 + x][i], taps[6 + x][i], size);
+        for (int y = 0; y < side; y++)
+          filter_line(points + y * side, 1, half[y][0], half[y][1], half[y][2], size);
+        float *to = j->to + panel * side * side * point_words + (c + i) / group * width + column;
+        for (int point = 0; point < side * side; point++, to += point_words) {
+          const bits rounded = (bits)from_halves(narrow_factor(points[point]));
+          store(to, group == 1 ? points[point] : (vec)(i % 2 ? (bits)load(to) | rounded << 16 : rounded));
+        }
+      }
     }
-  }
 }
 
 /* Reads the first four fields of `p`. */
@@ -106,9 +111,10 @@ INLINE const float *pixel(const struct winograd_job *j, long image, long y, long
   return j->input + ((image * p->in_height + y) * p->in_width + x) * p->channels;
 }
 
-INLINE void transform_input(const struct winograd_job *j, float *to, struct patch at, int size) {
+INLINE void transform_input(const struct winograd_job *j, float *to, struct patch at, int size,
+                            int group) {
   const int side = size + 2;
-  const long apart = j->input_point / LANES, channels = j->p->channels;
+  const long apart = j->input_point, channels = j->p->channels;
   const float *pixels[6][6];
   for (int y = 0; y < side; y++)
     for (int x = 0; x < side; x++) pixels[y][x] = pixel(j, at.image, at.y + y, at.x + x);
@@ -118,8 +124,14 @@ INLINE void transform_input(const struct winograd_job *j, float *to, struct patc
       UNROLL for (int y = 0; y < side; y++) line[y] = load(pixels[y][x] + c);
       input_line(&half[0][x], 6, line, size);
     }
-    UNROLL for (int y = 0; y < side; y++)
-      input_line((vec *)(to + c) + y * side * apart, apart, half[y], size);
+    UNROLL for (int y = 0; y < side; y++) {
+      input_line(line, 1, half[y], size);
+      UNROLL for (int x = 0; x < side; x++) {
+        float *point = to + (y * side + x) * apart;
+        if (group == 1) store(point + c, line[x]);
+        else store_half((unsigned short *)point + c, narrow_factor(line[x]), LANES);
+      }
+    }
   }
 }
 
@@ -162,9 +174,10 @@ INLINE void transform_output(const struct winograd_job *j, const float *sums, st
 }
 
 /* One block of patches by one panel. A worker keeps the block that it transformed last. */
-INLINE void winograd_task(const struct winograd_job *j, long task, long worker, int size) {
+INLINE void winograd_task(const struct winograd_job *j, long task, long worker, int size,
+                          int group) {
   const struct winograd *p = j->p;
-  const long points = (size + 2) * (size + 2), channels = p->channels, width = p->width;
+  const long points = (size + 2) * (size + 2), words = p->channels / group, width = p->width;
   const long patches = p->images * j->down * j->across, block = task / j->panels;
   const long top = patches * block / p->blocks, rows = patches * (block + 1) / p->blocks - top;
   const long column = task % j->panels * width, columns = least(p->outputs - column, width);
@@ -174,19 +187,20 @@ INLINE void winograd_task(const struct winograd_job *j, long task, long worker, 
   if (*held != block) {
     *held = block;
     for (long i = 0; i < rows; i++, advance(p, &at, size))
-      transform_input(j, inputs + i * channels, at, size);
+      transform_input(j, inputs + i * words, at, size, group);
   }
   for (long point = 0; point < points; point++)
     multiply_panel(p->factors, sums + point * j->sum_point, width,
-                   inputs + point * j->input_point, channels, 1, rows,
-                   j->packed + (column * points + point * width) * channels, channels, width, columns);
+                   inputs + point * j->input_point, words, 1, rows,
+                   j->packed + (column * points + point * width) * words, words, width, columns);
   at = patch_at(j, top, size);
   for (long i = 0; i < rows; i++, advance(p, &at, size))
     transform_output(j, sums + i * width, at, column, columns, size);
 }
 
-static void task_of_2(void *job, long task, long worker) { winograd_task(job, task, worker, 2); }
-static void task_of_4(void *job, long task, long worker) { winograd_task(job, task, worker, 4); }
+static void task_of_2(void *job, long task, long worker) { winograd_task(job, task, worker, 2, 1); }
+static void task_of_4(void *job, long task, long worker) { winograd_task(job, task, worker, 4, 1); }
+static void task_of_pairs(void *job, long task, long worker) { winograd_task(job, task, worker, 2, 2); }
 
 int winograd(const struct winograd *p, void **arg,
              const float *input, const float *filter, const float *packed) {
@@ -195,7 +209,7 @@ int winograd(const struct winograd *p, void **arg,
   j.panels = parts(p->outputs, p->width);
   const long rows = parts(p->images * j.down * j.across, p->blocks);
   /* An odd number of cache lines apart, the points do not compete for one set of the cache. */
-  j.input_point = (parts(rows * p->channels, 16) | 1) * 16;
+  j.input_point = (parts(rows * p->channels / p->factors->group, 16) | 1) * 16;
   j.sum_point = (parts(rows * p->width, 16) | 1) * 16;
   j.space = 16 + (p->size + 2) * (p->size + 2) * (j.input_point + j.sum_point);
   const long weights = packed ? 0 : (p->size + 2) * (p->size + 2) * p->channels * j.panels * p->width;
@@ -208,6 +222,7 @@ int winograd(const struct winograd *p, void **arg,
     j.packed = fresh;
   }
   for (long i = 0; i < p->threads; i++) *(long *)(j.spaces + i * j.space) = -1;
-  parallel(p->size == 2 ? task_of_2 : task_of_4, &j, p->blocks * j.panels, p->threads);
+  task_fn *task = p->factors->group == 2 ? task_of_pairs : p->size == 2 ? task_of_2 : task_of_4;
+  parallel(task, &j, p->blocks * j.panels, p->threads);
   return 0;
 }

@@ -30,7 +30,7 @@ INLINE factor left_part(const char *a, int part) { return part_of(splat_word(a),
 INLINE factor right_part(const char *b, int vector, int part) { return part_of(load_words(b, vector), part); }
 
 static inline ints encode(const struct packing *p, ints given) {
-  return p->bits == 16 ? given : from_halves(narrow_bfloat16((vec)given));
+  return p->bits == 16 ? given : from_halves(narrow_factor((vec)given));
 }
 
 static void pack_panel(const struct packing *p, void *panel, const struct weights *weights,

@@ -2,14 +2,15 @@
 
 #define GROUP 4
 #define STEP_BYTES 4
-typedef ints total, factor;
+typedef bits total;
+typedef ints factor;
 
 #if defined(VNNI) || defined(__ARM_FEATURE_DOTPROD)
 #define PARTS 1
 
 INLINE ints right_part(const char *b, int vector, int part) { return load_words(b, vector); }
 
-INLINE ints multiply_add(ints sum, ints left, ints right) {
+INLINE bits multiply_add(bits sum, ints left, ints right) {
 #if defined(VNNI)
   __asm__(VNNI("vpdpbusd") : "+v"(sum) : "v"(left), "v"(right));
 #elif defined(__ARM_FEATURE_MATMUL_INT8)
@@ -34,7 +35,7 @@ INLINE ints left_part(const char *a, int part) { return splat_word(a) ^ LEFT_SHI
 typedef short pairs __attribute__((vector_size(sizeof(ints))));
 typedef unsigned short unsigned_pairs __attribute__((vector_size(sizeof(ints))));
 
-INLINE ints multiply_add(ints sum, ints left, ints right) { return add_pair_products(sum, left, right); }
+INLINE bits multiply_add(bits sum, ints left, ints right) { return (bits)add_pair_products((ints)sum, left, right); }
 
 INLINE ints left_part(const char *a, int part) {
   /* Loading twice costs less than the register that would hold the word for the second part. */
@@ -52,7 +53,7 @@ INLINE ints right_part(const char *b, int vector, int part) {
 #else
 #define PARTS 4
 
-INLINE ints multiply_add(ints sum, ints left, ints right) { return sum + left * right; }
+INLINE bits multiply_add(bits sum, ints left, ints right) { return sum + (bits)(left * right); }
 INLINE ints left_part(const char *a, int part) { return splat_int32((unsigned char)a[part]); }
 
 INLINE ints right_part(const char *b, int vector, int part) {
