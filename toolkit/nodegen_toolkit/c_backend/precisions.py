@@ -94,10 +94,13 @@ def _converted(g: GraphBuilder, value: Value, dtype: DType) -> Value:
 
 def _takes_pairs(node: Standard, choices: Choices) -> bool:
     """Whether to multiply in bfloat16, which takes the terms of a sum two at a time."""
-    dtype = node.result.dtype.name
-    return choices.has_bfloat16 and (
-        dtype == "bfloat16" or (dtype == "float32" and choices.may_round)
-    )
+    return choices.has_bfloat16 and (choices.may_round or node.result.dtype.name == "bfloat16")
+
+
+def _rounded(g: GraphBuilder, left: Value, right: Value) -> tuple[Value, Value]:
+    """Packing rounds a right side of float32."""
+    dtype = as_dtype("bfloat16")
+    return _converted(g, left, dtype), right if right.dtype == FLOAT32 else _converted(g, right, dtype)
 
 
 def _product(g: GraphBuilder, node: Standard, left: Value, right: Value) -> Value | None:
@@ -121,7 +124,7 @@ def _matmul(g: GraphBuilder, node: Standard, choices: Choices) -> Value | None:
         and same(left.shape[-1] % 2, 0)
         and _takes_pairs(node, choices)
     ):
-        return _product(g, node, _converted(g, left, as_dtype("bfloat16")), right)
+        return _product(g, node, *_rounded(g, left, right))
     right = right if is_constant(right) else _converted(g, right, FLOAT32)
     return _product(g, node, _converted(g, left, FLOAT32), right)
 
@@ -140,7 +143,7 @@ def _convolution(g: GraphBuilder, node: ConvolutionNode, choices: Choices) -> Va
         methods.append(ROUNDED_WINOGRAD)
     method = fastest(methods, sizes, choices.target, is_constant=is_constant(filter))
     if method == ROUNDED_DIRECT:
-        input = _converted(g, input, as_dtype("bfloat16"))
+        input, filter = _rounded(g, input, filter)
         return _product(g, node, _with_channels(g, input, extra), _with_channels(g, filter, extra))
     if sizes.is_depthwise or method.size > 1:
         filter = _converted(g, filter, FLOAT32)

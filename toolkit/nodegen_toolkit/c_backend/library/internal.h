@@ -2,8 +2,6 @@
 
 #define HIDDEN __attribute__((visibility("hidden")))
 #define TALLEST 8
-/* Factors that can be widened have no tiles for more rows. */
-#define FEW_ROWS 4
 
 /* The sums of a few rows and a few vectors of columns, which stay in registers. A sum has four
    bytes. Distances on the left and the right are in bytes, and `length` counts steps. */
@@ -25,6 +23,7 @@ typedef void tile_fn(struct tile *);
 struct factors {
   long group;                    /* how many terms of a sum one step adds */
   long step_bytes, header_bytes; /* what a step, and the start of a run, take for each column */
+  long tallest[2];               /* the most rows of a narrow tile, and of the widest */
   tile_fn *tiles[WIDEST][TALLEST]; /* by vectors and rows, both less one */
   /* Lays out `columns` columns of a matrix from `column` on, which starts at element `first`. */
   void (*pack_panel)(const struct packing *, void *to, const struct weights *, long first,

@@ -35,8 +35,8 @@ struct split {
   int count, height, taller;
 };
 
-INLINE struct split split_rows(int rows, long vectors) {
-  int count = vectors == WIDEST ? parts(rows, 6) : parts(rows, TALLEST);
+INLINE struct split split_rows(const struct factors *factors, int rows, long vectors) {
+  const int tallest = factors->tallest[vectors == WIDEST], count = (rows + tallest - 1) / tallest;
   return (struct split){count, rows / count, rows % count};
 }
 
@@ -49,7 +49,7 @@ void multiply_panel(const struct factors *factors, float *c, long c_stride, cons
                     long a_stride, long step, long rows, const float *b, long k, long width,
                     long columns) {
   const long vectors = parts(columns, LANES), offset = 0;
-  const struct split split = split_rows(rows, vectors);
+  const struct split split = split_rows(factors, rows, vectors);
   const char *starts[TALLEST];
   struct tile t = {
     .rows = starts, .offsets = &offset, .runs = 1, .step = 4 * step, .b_stride = 4 * width,
@@ -153,9 +153,11 @@ static void product_task(void *job, long task, long worker) {
     for (long i = 0; i < rows; i++) space->rows[i] = j->left + p->left_row(j->arg, batch, top + i);
   }
   float *sums = (float *)(space->rows + j->block_rows), *aside = sums + j->block_rows * width;
+  const int widens = p->widened && rows > p->factors->tallest[1];
   struct piece piece = {
     j, space->rows, sums, 0, batch / p->abreast * p->m + top, rows,
-    batch % p->abreast * p->right.n + panel * width, columns, split_rows(rows, parts(columns, LANES)),
+    batch % p->abreast * p->right.n + panel * width, columns,
+    split_rows(widens ? p->widened : p->factors, rows, parts(columns, LANES)),
   };
   struct tile t = {.step = p->step, .width = width, .c_stride = width};
   const long matrix = p->right_matrix(j->arg, batch);
@@ -174,7 +176,7 @@ static void product_task(void *job, long task, long worker) {
       const int is_last = run + t.runs == p->runs && k + t.length == p->run;
       const char *next = t.b + t.runs * (p->factors->header_bytes * width + t.length * t.b_stride);
       t.ahead = next;
-      if (p->widened && rows > FEW_ROWS)
+      if (widens)
         widened_stretch(&piece, t, aside + j->block_rows * width, is_last);
       else
         stretch(&piece, p->factors, &t, is_last);

@@ -5,7 +5,9 @@
    - `total`, the type of a vector of sums, and `factor`, that of the operands of `multiply_add`;
    - `left_part` and `right_part`, which load those;
    - with HEADER_BYTES, a `header` that `header_at` loads at the start of each run;
-   - with LEFT_SHIFTED, what `left_part` gives for a zero, where it is not zero. */
+   - with LEFT_SHIFTED, what `left_part` gives for a zero, where it is not zero;
+   - SHORT_TILES, if a step leaves too few registers for the sums of more than four rows;
+   - CAN_WIDEN, if more rows should have the right side widened for them all. */
 
 #ifndef HEADER_BYTES
 #define HEADER_BYTES 0
@@ -66,11 +68,7 @@ INLINE void tile(struct tile *t, const int height, const int vectors) {
   }
 }
 
-#define UP_TO_4(f, v) f(1, v) f(2, v) f(3, v) f(4, v)
 #ifdef CAN_WIDEN
-#define UP_TO_6 UP_TO_4
-#define UP_TO_8 UP_TO_4
-
 static void widen(const struct tile *t, float *to, long vectors) {
   const char *b = t->b;
   const long width = t->width, length = t->length, b_stride = t->b_stride;
@@ -87,17 +85,28 @@ static void widen(const struct tile *t, float *to, long vectors) {
   }
 }
 #else
-#define UP_TO_6(f, v) UP_TO_4(f, v) f(5, v) f(6, v)
-#define UP_TO_8(f, v) UP_TO_6(f, v) f(7, v) f(8, v)
 #define widen 0
 #endif
-#if WIDEST == 4
-#define SIZES(f) UP_TO_8(f, 1) UP_TO_8(f, 2) UP_TO_8(f, 3) UP_TO_6(f, 4)
+
+#define UP_TO_4(f, v) f(1, v) f(2, v) f(3, v) f(4, v)
+#ifdef SHORT_TILES
+#define HEIGHTS {4, 4}
+#define NARROW_SIZES UP_TO_4
+#define WIDEST_SIZES UP_TO_4
 #else
-#define SIZES(f) UP_TO_8(f, 1) UP_TO_6(f, 2)
+#define HEIGHTS {TALLEST, 6}
+#define NARROW_SIZES(f, v) WIDEST_SIZES(f, v) f(7, v) f(8, v)
+#define WIDEST_SIZES(f, v) UP_TO_4(f, v) f(5, v) f(6, v)
+#endif
+#if WIDEST == 4
+#define SIZES(f) NARROW_SIZES(f, 1) NARROW_SIZES(f, 2) NARROW_SIZES(f, 3) WIDEST_SIZES(f, 4)
+#else
+#define SIZES(f) NARROW_SIZES(f, 1) WIDEST_SIZES(f, 2)
 #endif
 #define DEFINE(h, v) static void tile_##h##x##v(struct tile *t) { tile(t, h, v); }
 #define LIST(h, v) [v - 1][h - 1] = tile_##h##x##v,
 
 SIZES(DEFINE)
-const struct factors FACTORS = {GROUP, STEP_BYTES, HEADER_BYTES, {SIZES(LIST)}, pack_panel, widen};
+const struct factors FACTORS = {
+  GROUP, STEP_BYTES, HEADER_BYTES, HEIGHTS, {SIZES(LIST)}, pack_panel, widen,
+};

@@ -30,6 +30,9 @@ INLINE ints wrap_unsigned(ints v, int width) { return v & ((1 << width) - 1); }
 #ifdef GCC_AVX512
 INLINE ints larger_ints(ints a, ints b) { return __builtin_ia32_pmaxsd512_mask(a, b, a, -1); }
 INLINE ints smaller_ints(ints a, ints b) { return __builtin_ia32_pminsd512_mask(a, b, a, -1); }
+#elif defined(GCC_AVX2)
+INLINE ints larger_ints(ints a, ints b) { return __builtin_ia32_pmaxsd256(a, b); }
+INLINE ints smaller_ints(ints a, ints b) { return __builtin_ia32_pminsd256(a, b); }
 #else
 INLINE ints larger_ints(ints a, ints b) { return pick_ints(a > b, a, b); }
 INLINE ints smaller_ints(ints a, ints b) { return pick_ints(a < b, a, b); }
@@ -87,7 +90,7 @@ AS_STORED(half, unsigned short, halves)
 #endif
 
 /* GCC 12 converts between lanes of different widths in many small steps. */
-#if defined(__AVX2__) && LANES > 4 && !defined(__clang__)
+#if defined(GCC_AVX512) || defined(GCC_AVX2)
 INLINE ints from_unsigned_bytes(bytes v) { return UNARY(ints, "vpmovzxbd", v); }
 INLINE ints from_signed_bytes(bytes v) { return UNARY(ints, "vpmovsxbd", v); }
 INLINE ints from_halves(halves v) { return UNARY(ints, "vpmovzxwd", v); }
@@ -104,6 +107,10 @@ INLINE bytes low_bytes(ints v) {
   bytes result;
   __asm__("vpmovdb %1, %0" : "=v"(result) : "v"(v));
   return result;
+#elif defined(GCC_AVX2)
+  typedef char all __attribute__((vector_size(32)));
+  const ints gathered = (ints)__builtin_ia32_pshufb256((all)v, (all)splat_int32(0x0c080400));
+  return (bytes)((long long __attribute__((vector_size(32))))__builtin_shuffle(gathered, (ints){0, 4}))[0];
 #else
   return CONVERT(low_halves(v), bytes);
 #endif

@@ -13,6 +13,8 @@
 #define INF __builtin_inff()
 #if LANES == 16 && !defined(__clang__)
 #define GCC_AVX512
+#elif LANES == 8 && defined(__AVX2__) && !defined(__clang__)
+#define GCC_AVX2
 #endif
 
 #define VECTOR_OF(type) type __attribute__((vector_size(sizeof(type) * LANES)))
@@ -112,6 +114,9 @@ INLINE void transpose(float *to, long to_stride, const float *from, long from_st
 #ifdef GCC_AVX512
 INLINE vec larger(vec a, vec b) { return __builtin_ia32_maxps512_mask(a, b, a, -1, 4); }
 INLINE vec smaller(vec a, vec b) { return __builtin_ia32_minps512_mask(a, b, a, -1, 4); }
+#elif defined(GCC_AVX2)
+INLINE vec larger(vec a, vec b) { return __builtin_ia32_maxps256(a, b); }
+INLINE vec smaller(vec a, vec b) { return __builtin_ia32_minps256(a, b); }
 #else
 INLINE vec larger(vec a, vec b) { return pick(a > b, a, b); }
 INLINE vec smaller(vec a, vec b) { return pick(a < b, a, b); }

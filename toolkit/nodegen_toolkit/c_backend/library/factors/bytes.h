@@ -32,26 +32,25 @@ INLINE ints left_part(const char *a, int part) { return splat_word(a) ^ LEFT_SHI
 #elif defined(HAS_PAIR_PRODUCTS)
 /* The even bytes and then the odd ones, as 16 bits each. */
 #define PARTS 2
+#define SHORT_TILES
 typedef short pairs __attribute__((vector_size(sizeof(ints))));
 typedef unsigned short unsigned_pairs __attribute__((vector_size(sizeof(ints))));
 
 INLINE bits multiply_add(bits sum, ints left, ints right) { return (bits)add_pair_products((ints)sum, left, right); }
 
 INLINE ints left_part(const char *a, int part) {
-  /* Loading twice costs less than the register that would hold the word for the second part. */
-  __asm__ volatile("" : "+r"(a));
   const unsigned_pairs word = (unsigned_pairs)splat_word(a);
   return (ints)(part ? word >> 8 : word & 255);
 }
 
 INLINE ints right_part(const char *b, int vector, int part) {
-  __asm__ volatile("" : "+r"(b));
   const unsigned_pairs words = (unsigned_pairs)load_words(b, vector);
   return (ints)((pairs)(part ? words : words << 8) >> 8);
 }
 
 #else
 #define PARTS 4
+#define SHORT_TILES
 
 INLINE bits multiply_add(bits sum, ints left, ints right) { return sum + (bits)(left * right); }
 INLINE ints left_part(const char *a, int part) { return splat_int32((unsigned char)a[part]); }

@@ -5,6 +5,7 @@
 #define PARTS GROUP
 #define STEP_BYTES 4
 #define HEADER_BYTES 5
+#define SHORT_TILES
 #define CAN_WIDEN
 typedef vec total, factor;
 typedef struct { vec scale, zero; } header;
