@@ -2,7 +2,7 @@
 # The instructions that interpolate. They round where the NumPy kernels do.
 kernels:
   # As a formula, it is past the generator's limit.
-  ResizeTaps: {c: nodegen_toolkit.c_backend.resizing.taps}
+  ResizeTaps: {c: nodegen_toolkit.c_backend.planners.resizing.taps}
 
 instrs:
   CROIAlign:

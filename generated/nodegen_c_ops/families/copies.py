@@ -22,15 +22,19 @@ FAMILY = rt.Family(
     cases=[],
     kernels=[
         rt.BackendKernel(
-            _nodegen_ops.TransposeInst, "c", "nodegen_toolkit.c_backend.copies.transpose"
+            _nodegen_ops.TransposeInst, "c", "nodegen_toolkit.c_backend.planners.copies.transpose"
         ),
         rt.BackendKernel(
-            _nodegen_ops.ExtractTensorInst, "c", "nodegen_toolkit.c_backend.copies.extract"
+            _nodegen_ops.ExtractTensorInst, "c", "nodegen_toolkit.c_backend.planners.copies.extract"
         ),
         rt.BackendKernel(
-            _nodegen_ops.InsertTensorInst, "c", "nodegen_toolkit.c_backend.copies.insert"
+            _nodegen_ops.InsertTensorInst, "c", "nodegen_toolkit.c_backend.planners.copies.insert"
         ),
-        rt.BackendKernel(_nodegen_ops.BitCastInst, "c", "nodegen_toolkit.c_backend.copies.copy"),
-        rt.BackendKernel(_nodegen_ops.TouchInst, "c", "nodegen_toolkit.c_backend.copies.nothing"),
+        rt.BackendKernel(
+            _nodegen_ops.BitCastInst, "c", "nodegen_toolkit.c_backend.planners.copies.copy"
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.TouchInst, "c", "nodegen_toolkit.c_backend.planners.copies.nothing"
+        ),
     ],
 )

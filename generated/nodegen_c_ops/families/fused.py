@@ -631,12 +631,16 @@ FAMILY = rt.Family(
         rt.Case(CAttentionNode, irgen_c_attention, backend="c"),
     ],
     kernels=[
-        rt.BackendKernel(CLoopInst, "c", "nodegen_toolkit.c_backend.streams.loop"),
-        rt.BackendKernel(CReduceInst, "c", "nodegen_toolkit.c_backend.reductions.fused_reduction"),
-        rt.BackendKernel(CMatMulInst, "c", "nodegen_toolkit.c_backend.products.matmul"),
+        rt.BackendKernel(CLoopInst, "c", "nodegen_toolkit.c_backend.planners.streams.loop"),
         rt.BackendKernel(
-            CConvolutionInst, "c", "nodegen_toolkit.c_backend.convolutions.convolution"
+            CReduceInst, "c", "nodegen_toolkit.c_backend.planners.reductions.fused_reduction"
         ),
-        rt.BackendKernel(CAttentionInst, "c", "nodegen_toolkit.c_backend.attending.attention"),
+        rt.BackendKernel(CMatMulInst, "c", "nodegen_toolkit.c_backend.planners.products.matmul"),
+        rt.BackendKernel(
+            CConvolutionInst, "c", "nodegen_toolkit.c_backend.planners.convolutions.convolution"
+        ),
+        rt.BackendKernel(
+            CAttentionInst, "c", "nodegen_toolkit.c_backend.planners.attention.attention"
+        ),
     ],
 )

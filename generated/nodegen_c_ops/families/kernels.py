@@ -21,47 +21,65 @@ FAMILY = rt.Family(
     instructions=[],
     cases=[],
     kernels=[
-        rt.BackendKernel(_nodegen_ops.MatMulInst, "c", "nodegen_toolkit.c_backend.products.matmul"),
         rt.BackendKernel(
-            _nodegen_ops.FullyConnectedInst, "c", "nodegen_toolkit.c_backend.products.matmul"
+            _nodegen_ops.MatMulInst, "c", "nodegen_toolkit.c_backend.planners.products.matmul"
         ),
         rt.BackendKernel(
-            _nodegen_ops.ConvolutionInst, "c", "nodegen_toolkit.c_backend.convolutions.convolution"
+            _nodegen_ops.FullyConnectedInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.products.matmul",
         ),
-        rt.BackendKernel(_nodegen_ops.MaxPoolInst, "c", "nodegen_toolkit.c_backend.windows.pool"),
         rt.BackendKernel(
-            _nodegen_ops.MaxPoolGradInst, "c", "nodegen_toolkit.c_backend.windows.max_pool_gradient"
+            _nodegen_ops.ConvolutionInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.convolutions.convolution",
         ),
-        rt.BackendKernel(_nodegen_ops.AvgPoolInst, "c", "nodegen_toolkit.c_backend.windows.pool"),
+        rt.BackendKernel(
+            _nodegen_ops.MaxPoolInst, "c", "nodegen_toolkit.c_backend.planners.windows.pool"
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.MaxPoolGradInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.windows.max_pool_gradient",
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.AvgPoolInst, "c", "nodegen_toolkit.c_backend.planners.windows.pool"
+        ),
         rt.BackendKernel(
             _nodegen_ops.AdaptiveAvgPoolInst,
             "c",
-            "nodegen_toolkit.c_backend.reductions.global_pool",
+            "nodegen_toolkit.c_backend.planners.reductions.global_pool",
         ),
         rt.BackendKernel(
-            _nodegen_ops.SoftMaxInst, "c", "nodegen_toolkit.c_backend.streams.softmax"
+            _nodegen_ops.SoftMaxInst, "c", "nodegen_toolkit.c_backend.planners.streams.softmax"
         ),
         rt.BackendKernel(
-            _nodegen_ops.LogSoftMaxInst, "c", "nodegen_toolkit.c_backend.streams.softmax"
+            _nodegen_ops.LogSoftMaxInst, "c", "nodegen_toolkit.c_backend.planners.streams.softmax"
         ),
         rt.BackendKernel(
             _nodegen_ops.LayerNormalizationInst,
             "c",
-            "nodegen_toolkit.c_backend.streams.layer_normalization",
+            "nodegen_toolkit.c_backend.planners.streams.layer_normalization",
         ),
         rt.BackendKernel(
-            _nodegen_ops.BatchedReduceAddInst, "c", "nodegen_toolkit.c_backend.reductions.reduction"
+            _nodegen_ops.BatchedReduceAddInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.reductions.reduction",
         ),
         rt.BackendKernel(
             _nodegen_ops.BatchedReduceMeanInst,
             "c",
-            "nodegen_toolkit.c_backend.reductions.reduction",
+            "nodegen_toolkit.c_backend.planners.reductions.reduction",
         ),
         rt.BackendKernel(
-            _nodegen_ops.BatchedReduceMaxInst, "c", "nodegen_toolkit.c_backend.reductions.reduction"
+            _nodegen_ops.BatchedReduceMaxInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.reductions.reduction",
         ),
         rt.BackendKernel(
-            _nodegen_ops.BatchedReduceMinInst, "c", "nodegen_toolkit.c_backend.reductions.reduction"
+            _nodegen_ops.BatchedReduceMinInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.reductions.reduction",
         ),
     ],
 )

@@ -246,7 +246,7 @@ FAMILY = rt.Family(
     cases=[],
     kernels=[
         rt.BackendKernel(
-            _nodegen_ops.ResizeTapsInst, "c", "nodegen_toolkit.c_backend.resizing.taps"
+            _nodegen_ops.ResizeTapsInst, "c", "nodegen_toolkit.c_backend.planners.resizing.taps"
         ),
     ],
 )

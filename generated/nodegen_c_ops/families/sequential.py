@@ -22,24 +22,36 @@ FAMILY = rt.Family(
     cases=[],
     kernels=[
         rt.BackendKernel(
-            _nodegen_ops.CumSumInst, "c", "nodegen_toolkit.c_backend.sequential.running"
+            _nodegen_ops.CumSumInst, "c", "nodegen_toolkit.c_backend.planners.sequential.running"
         ),
         rt.BackendKernel(
-            _nodegen_ops.CumProdInst, "c", "nodegen_toolkit.c_backend.sequential.running"
-        ),
-        rt.BackendKernel(_nodegen_ops.TopKInst, "c", "nodegen_toolkit.c_backend.sequential.topk"),
-        rt.BackendKernel(
-            _nodegen_ops.TopKGradInst, "c", "nodegen_toolkit.c_backend.sequential.topk_grad"
-        ),
-        rt.BackendKernel(_nodegen_ops.DFTInst, "c", "nodegen_toolkit.c_backend.sequential.fft"),
-        rt.BackendKernel(
-            _nodegen_ops.ScatterDataInst, "c", "nodegen_toolkit.c_backend.scatters.scatter_data"
+            _nodegen_ops.CumProdInst, "c", "nodegen_toolkit.c_backend.planners.sequential.running"
         ),
         rt.BackendKernel(
-            _nodegen_ops.GatherGradInst, "c", "nodegen_toolkit.c_backend.scatters.gather_grad"
+            _nodegen_ops.TopKInst, "c", "nodegen_toolkit.c_backend.planners.sequential.topk"
         ),
         rt.BackendKernel(
-            _nodegen_ops.IndexReduceInst, "c", "nodegen_toolkit.c_backend.scatters.index_reduce"
+            _nodegen_ops.TopKGradInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.sequential.topk_grad",
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.DFTInst, "c", "nodegen_toolkit.c_backend.planners.sequential.fft"
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.ScatterDataInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.scatters.scatter_data",
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.GatherGradInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.scatters.gather_grad",
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.IndexReduceInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.scatters.index_reduce",
         ),
     ],
 )

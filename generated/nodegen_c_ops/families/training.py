@@ -161,7 +161,9 @@ FAMILY = rt.Family(
     ],
     kernels=[
         rt.BackendKernel(
-            CFilterGradientInst, "c", "nodegen_toolkit.c_backend.filter_gradients.filter_gradient"
+            CFilterGradientInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.filter_gradients.filter_gradient",
         ),
     ],
 )

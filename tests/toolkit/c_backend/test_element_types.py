@@ -10,8 +10,8 @@ import pytest
 import nodegen_runtime as rt
 from helpers import new_builder
 from nodegen_runtime.tooling import DTYPES, is_real, working_dtype
-from nodegen_toolkit.c_backend.expressions import applied, ctype, literal
-from nodegen_toolkit.c_backend.plans import Target
+from nodegen_toolkit.c_backend.formulas.expressions import applied, ctype, literal
+from nodegen_toolkit.c_backend.planners.plans import Target
 from nodegen_toolkit.c_backend.source import program_unit
 from nodegen_toolkit.c_backend.toolchain import find_toolchain, load
 

@@ -1,59 +1,14 @@
 """Each C kernel against the unoptimized interpreter, at sizes that fill no tile."""
 
-import platform
-
 import numpy as np
 import pytest
 
-import nodegen_runtime as rt
-from helpers import new_builder
-from nodegen_runtime.execution.hooks import Poison
+import random_kernels
+from c_cases import NARROW, WIDTHS, Cases, in_c, in_numpy
+from c_harness import Isolated
 from nodegen_toolkit.c_backend import CBackend, c_source
 
-NARROW = ["cc -mno-avx512f"] if platform.machine() == "x86_64" else []
 SPECIAL = [0, -0.0, 1, -1, 0.5, -2.5, 1e-42, 1e-20, 88.5, -95, 200, 3e38, np.inf, -np.inf, np.nan]
-
-
-class Cases:
-    """Many results in one program, since each program costs a run of the compiler."""
-
-    def __init__(self):
-        self.g, self.feeds, self.random = new_builder(), {}, np.random.default_rng(0)
-
-    def feed(self, array):
-        name = f"in{len(self.feeds)}"
-        self.feeds[name] = array
-        return self.g.placeholder(name, array.dtype, array.shape)
-
-    def input(self, *shape):
-        return self.feed(self.random.standard_normal(shape, np.float32))
-
-    def weights(self, *shape):
-        return self.g.constant("w", self.random.standard_normal(shape, np.float32))
-
-    def save(self, *values):
-        for value in values:
-            self.g.save(f"out{len(self.g.function.effects)}", value)
-
-    def check(self, backend, *, rtol=0, share=2e-5, optimize=True):
-        """`share` is the error allowed, as a part of the largest finite result."""
-        expected = rt.compile(self.g.function, optimize=False).run(self.feeds)
-        program = rt.compile(self.g.function, backend, optimize)
-        found = program.run(self.feeds, hook=Poison(program.ir))
-        for name, array in expected.items():
-            largest = np.abs(array[np.isfinite(array)].astype(float)).max(initial=0)
-            np.testing.assert_allclose(
-                found[name], array, rtol, share * largest + 3e-45, err_msg=name
-            )
-        return program
-
-
-def in_c(program):
-    return [inst.kind for inst in program.ir.body if program.executor.engine(inst) == "c"]
-
-
-def in_numpy(program):
-    return {inst.kind for inst in program.ir.body if program.executor.engine(inst) == "numpy"}
 
 
 @pytest.fixture
@@ -69,7 +24,9 @@ def backend(request):
 def test_functions_keep_their_accuracy_and_special_values(cases, backend):
     sweep = np.concatenate([np.linspace(-20, 20, 4001), np.geomspace(1e-44, 1e38, 500), SPECIAL])
     x = cases.feed(sweep.astype(np.float32))
-    names = "exp expm1 log log1p tanh erf sqrt sigmoid softplus elu floor ceil round trunc sign"
+    names = (
+        "sin cos exp expm1 log log1p tanh erf sqrt sigmoid softplus elu floor ceil round trunc sign"
+    )
     cases.save(*(getattr(cases.g, name)(x) for name in names.split()))
     cases.save(cases.g.log_softmax(cases.feed(np.float32([[0, -18, -30], [2, 2, -1]]))))
     assert not in_numpy(cases.check(backend, rtol=1e-6, share=0))
@@ -216,56 +173,11 @@ def test_what_has_no_c_form_runs_in_numpy(cases):
     assert in_c(program) == ["Abs", "Relu"]
 
 
-def add_random_shapes(cases):
-    """One of each kind of kernel, with sizes and members drawn at random."""
-    g, x, random = cases.g, cases.input, cases.random
-
-    def size(most):
-        return int(np.exp(random.uniform(0, np.log(most + 1))))
-
-    def coin():
-        return bool(random.integers(2))
-
-    def right(*shape):
-        return (cases.weights if coin() else x)(*shape)
-
-    def partner(value):
-        return x(*[n if coin() else 1 for n in value.shape[random.integers(value.ndim) :]])
-
-    def save_with_epilogue(value):
-        cases.save(g.leaky_relu(g.sub(partner(value), g.mul(value, partner(value)))))
-
-    m, k, n, batch, flips = size(300), size(900), size(200), size(3), (coin(), coin())
-    lhs, rhs = (k, m) if flips[0] else (m, k), (n, k) if flips[1] else (k, n)
-    save_with_epilogue(g.matmul(x(*[batch] * coin(), *lhs), right(*[batch] * coin(), *rhs), *flips))
-
-    rank = size(3)
-    kernels, strides, dilations = ([size(most) for _ in range(rank)] for most in (4, 3, 2))
-    sizes = [kernel * 2 + size(60 // rank**2) for kernel in kernels]
-    pads = [int(random.integers(kernel)) for kernel in kernels * 2]
-    window = {"strides": strides, "pads": pads, "dilations": dilations, "layout": "NHWC"}
-    for group, depth, outputs in [(size(3), size(70), size(90)), (size(90), 1, 1)]:
-        image, filter = x(size(2), *sizes, group * depth), right(group * outputs, *kernels, depth)
-        save_with_epilogue(g.convolution(image, filter, group=group, **window))
-    cases.save(g.max_pool(image, kernels, ceil_mode=coin(), **window).result)
-    cases.save(g.avg_pool(image, kernels, ceil_mode=coin(), count_include_pads=coin(), **window))
-
-    image, pads = x(size(2), 4 + size(40), 9 + size(40), 16 * size(6)), random.integers(3, size=4)
-    filter = cases.weights(size(130), 3, 3, image.shape[-1])
-    save_with_epilogue(g.convolution(image, filter, pads=pads, layout="NHWC"))
-
-    heads, queries, keys, depth = size(5), size(90), size(150), size(70)
-    shared = heads if coin() else 1
-    scores = g.matmul(x(batch, heads, queries, depth), x(batch, shared, keys, depth), False, True)
-    weights = g.softmax(g.add(g.mul(scores, 0.1), partner(scores)))
-    cases.save(g.transpose(g.matmul(weights, x(shared, keys, size(80))), [0, 2, 1, 3]))
-
-    block = x(size(5), size(40), size(40), size(40))
-    save_with_epilogue(block)
-    cases.save(g.transpose(block, random.permutation(4)), g.concat([block, block], size(3)))
-    cases.save(g.mean(block, [size(3)]), g.softmax(block), g.log_softmax(block))
+@pytest.mark.parametrize("family", random_kernels.FAMILIES)
+@pytest.mark.parametrize(("seed", "compiler"), list(enumerate(WIDTHS)))
+def test_random_kernels(family, seed, compiler):
+    random_kernels.check(seed, CBackend(5, compiler), [family])
 
 
-def test_random_shapes(cases):
-    add_random_shapes(cases)
-    assert in_numpy(cases.check(CBackend(threads=5))) <= {"Copy"}
+def test_random_kernels_stay_within_their_operands():
+    random_kernels.check(3, Isolated("cc -fsanitize=address -march=native"))

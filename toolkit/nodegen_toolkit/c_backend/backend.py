@@ -16,13 +16,13 @@ from nodegen_runtime import (
     Pass,
     Program,
 )
-from nodegen_toolkit.c_backend.attention import fuse_attention
 from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.executor import CExecutor
-from nodegen_toolkit.c_backend.filter_gradients import share_out_images
-from nodegen_toolkit.c_backend.fusion import fuse_formulas
-from nodegen_toolkit.c_backend.plans import Target
-from nodegen_toolkit.c_backend.precisions import Choices, choose_types
+from nodegen_toolkit.c_backend.passes.attention import fuse_attention
+from nodegen_toolkit.c_backend.passes.fusion import fuse_formulas
+from nodegen_toolkit.c_backend.passes.precisions import Choices, choose_types
+from nodegen_toolkit.c_backend.passes.shares import share_out_images
+from nodegen_toolkit.c_backend.planners.plans import Target
 from nodegen_toolkit.c_backend.toolchain import (
     MOST_THREADS,
     Toolchain,

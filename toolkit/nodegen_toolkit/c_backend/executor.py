@@ -8,56 +8,32 @@ from nodegen_runtime import (
     Instruction,
     IRFunction,
     Size,
-    backend_kernels,
     byte_range,
 )
 from nodegen_runtime.opdef import Array, Step
-from nodegen_runtime.tooling import dims_of_instruction, ir_dims
+from nodegen_runtime.tooling import ir_dims
 from nodegen_toolkit.c_backend import source
 from nodegen_toolkit.c_backend.calls import Call, in_a_row
 from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.packing import packed_weights
-from nodegen_toolkit.c_backend.plans import Target, parts
+from nodegen_toolkit.c_backend.planners.plans import Target
 from nodegen_toolkit.c_backend.toolchain import Toolchain, load
-
-_KERNELS_PER_UNIT = 6
-"""Fewer than these are not worth another compiler process."""
+from nodegen_toolkit.c_backend.translation import Translation
 
 
 class CExecutor(Executor):
-    """Instructions that differ only in their buffers share one C function."""
-
     def __init__(self, ir: IRFunction, toolchain: Toolchain, threads: int) -> None:
         target = Target(toolchain.lanes, toolchain.widest, threads, tuple(ir_dims(ir)))
-        planners = backend_kernels(ir, "c")
-        plans = {inst: source.plan(inst, planners.get(type(inst)), target) for inst in ir.body}
-        kernels = {inst: kernel for inst, kernel in plans.items() if kernel is not None}
-        names: dict[str, str] = {}
-        texts: list[str] = []
-        loops: list[str] = []
-        self._names: dict[Instruction, str] = {}
-        for inst, kernel in kernels.items():
-            dims, count = dims_of_instruction(inst), len(inst.operands)
-            pieces = [kernel, source.sized_entry(inst)] if dims else [kernel]
-            key = repr((pieces, count, sorted(dims)))
-            if key not in names:
-                names[key] = f"{kernel.template}_{len(names)}"
-                text = "".join(source.render(p, names[key], count, target, dims) for p in pieces)
-                (loops if kernel.template in source.SCALAR_TEMPLATES else texts).append(text)
-            self._names[inst] = names[key]
-        self.source = source.program_unit(texts + loops, target, has_elements=bool(loops)).text
-        if not kernels:
+        translation = Translation(ir, target)
+        self.source, self._names, used = translation.text, translation.names, translation.factors
+        if not self._names:
             return
-        units = [source.program_unit(each, target) for each in _shared_out(texts)]
-        units += [source.program_unit(e, target, has_elements=True) for e in _shared_out(loops)]
-        used = list({name: None for kernel in kernels.values() for name in kernel.factors})
+        shared, own = source.library_units(target), translation.units(usable_cores())
         tiles = [source.factor_units(name, target) for name in used]
-        self._library, self._program, *loaded = load(
-            toolchain, source.library_units(target), units, *tiles
-        )
+        self._library, self._program, *loaded = load(toolchain, shared, own, *tiles)
         self._link("library", self._library)
         factors = {name: self._link(name, each) for name, each in zip(used, loaded, strict=True)}
-        self._packed = packed_weights(kernels, self._library, factors, threads)
+        self._packed = packed_weights(translation.kernels, self._library, factors, threads)
 
     def _link(self, name: str, library: ctypes.CDLL) -> int:
         """Point the program's variable of that name at what a library exports."""
@@ -90,8 +66,3 @@ class CExecutor(Executor):
 
     def engine(self, inst: Instruction) -> str:
         return "c" if inst in self._names else "numpy"
-
-
-def _shared_out(texts: list[str]) -> list[list[str]]:
-    count = min(parts(len(texts), _KERNELS_PER_UNIT), usable_cores())
-    return [texts[start::count] for start in range(count)]

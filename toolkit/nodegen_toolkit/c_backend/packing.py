@@ -8,7 +8,7 @@ import numpy as np
 
 from nodegen_runtime import Buffer, Instruction, WeightVar, byte_range
 from nodegen_runtime.opdef import Array
-from nodegen_toolkit.c_backend.plans import Kernel, Weights, parts
+from nodegen_toolkit.c_backend.planners.plans import Kernel, Weights, parts
 
 _CACHE_LINE = 64
 Source: TypeAlias = tuple[str, tuple[int, ...], Weights]

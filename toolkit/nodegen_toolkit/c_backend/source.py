@@ -14,12 +14,12 @@ from numpy.polynomial.hermite import hermval
 from nodegen_runtime import Body, CopyInst, Instruction, Size, byte_range
 from nodegen_runtime.opdef import ElementInstruction
 from nodegen_runtime.tooling import ERF_SERIES, dims_of_instruction, new_dims, on_integers, same
-from nodegen_toolkit.c_backend import copies, elements, stand_ins, streams
-from nodegen_toolkit.c_backend.expressions import ctype, literal
-from nodegen_toolkit.c_backend.factors import ALL_FACTORS
-from nodegen_toolkit.c_backend.plans import Axes, Kernel, Target
+from nodegen_toolkit.c_backend.formulas.expressions import ctype, literal
+from nodegen_toolkit.c_backend.formulas.vectors import holder, storage
+from nodegen_toolkit.c_backend.planners import copies, elements, stand_ins, streams
+from nodegen_toolkit.c_backend.planners.factors import ALL_FACTORS
+from nodegen_toolkit.c_backend.planners.plans import Axes, Kernel, Target
 from nodegen_toolkit.c_backend.toolchain import MOST_THREADS, Unit
-from nodegen_toolkit.c_backend.vectors import holder, storage
 
 _HERE = Path(__file__).parent
 SCALAR_TEMPLATES = {"element", "fft", "resize_taps", "running", "scatter", "topk", "topk_grad"}

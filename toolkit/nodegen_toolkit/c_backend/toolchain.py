@@ -22,7 +22,7 @@ from nodegen_toolkit.c_backend.cores import usable_cores
 MOST_THREADS = 256
 
 # No flag here changes a value, but for fused multiply-adds: NaN and infinity keep their meaning.
-_FLAGS = (
+FLAGS = (
     "-O2",
     "-std=gnu11",
     "-fPIC",
@@ -83,7 +83,7 @@ def find_toolchain(compiler: str) -> Toolchain:
     if not split:
         raise CompileError(f"expected the name of a C compiler, found {compiler!r}")
     native = _X86_FLAGS if platform.machine() == "x86_64" else ("-mcpu=native",)
-    command = (*words[:split], *_FLAGS, *native, *words[split:])
+    command = (*words[:split], *FLAGS, *native, *words[split:])
     return Toolchain(command, _macros(command))
 
 

@@ -18,7 +18,7 @@ nodes:
       shape: dims
     infer: nodegen_c_reference.fused.loop_type
     kernel: nodegen_c_reference.fused.loop
-    kernels: {c: nodegen_toolkit.c_backend.streams.loop}
+    kernels: {c: nodegen_toolkit.c_backend.planners.streams.loop}
     in_place: {result: arguments}
     examples:
       - given:
@@ -41,7 +41,7 @@ nodes:
       keepdims: {type: bool, default: false}
     infer: nodegen_c_reference.fused.reduce_type
     kernel: nodegen_c_reference.fused.reduce
-    kernels: {c: nodegen_toolkit.c_backend.reductions.fused_reduction}
+    kernels: {c: nodegen_toolkit.c_backend.planners.reductions.fused_reduction}
     examples:
       - given:
           {arguments: [[[1, 2], [3, 4]], [1, 10]], steps: [[mul, x0, x1]], shape: [2, 2], mode: sum,
@@ -70,7 +70,7 @@ nodes:
       block_size: {type: unsigned, default: 0}
     infer: nodegen_c_reference.fused.matmul_type
     kernel: nodegen_c_reference.fused.matmul
-    kernels: {c: nodegen_toolkit.c_backend.products.matmul}
+    kernels: {c: nodegen_toolkit.c_backend.planners.products.matmul}
     in_place: {result: arguments}
     examples:
       - given:
@@ -109,7 +109,7 @@ nodes:
       may_round: {type: bool, default: false, doc: Winograd's method may multiply in bfloat16.}
     infer: nodegen_c_reference.fused.convolution_type
     kernel: nodegen_c_reference.fused.convolution
-    kernels: {c: nodegen_toolkit.c_backend.convolutions.convolution}
+    kernels: {c: nodegen_toolkit.c_backend.planners.convolutions.convolution}
     in_place: {result: arguments}
     examples:
       - given:
@@ -145,7 +145,7 @@ nodes:
       perm: unsigneds
     infer: nodegen_c_reference.fused.attention_type
     kernel: nodegen_c_reference.fused.attention
-    kernels: {c: nodegen_toolkit.c_backend.attending.attention}
+    kernels: {c: nodegen_toolkit.c_backend.planners.attention.attention}
     examples:
       - given:
           query: [2]

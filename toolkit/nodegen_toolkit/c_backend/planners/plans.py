@@ -9,7 +9,7 @@ from nodegen_runtime import Instruction, Size
 from nodegen_runtime.opdef import DType
 from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tooling import Shape, same
-from nodegen_toolkit.c_backend.vectors import Formula, formula
+from nodegen_toolkit.c_backend.formulas.vectors import Formula, formula
 
 Axes: TypeAlias = tuple[tuple[int, int], ...]
 """Sizes and strides, outermost first, that turn a flat index into an offset."""

@@ -7,7 +7,8 @@ from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
 from nodegen_ops import LayerNormalizationInst, LogSoftMaxInst, SoftMaxInst
 from nodegen_runtime import Buffer, Instruction
 from nodegen_runtime.tooling import same
-from nodegen_toolkit.c_backend.plans import (
+from nodegen_toolkit.c_backend.formulas.tracing import FaultyFormula, Tracer, operand, trace
+from nodegen_toolkit.c_backend.planners.plans import (
     PIECE,
     Kernel,
     Target,
@@ -15,7 +16,6 @@ from nodegen_toolkit.c_backend.plans import (
     parts,
     takes_varying_sizes,
 )
-from nodegen_toolkit.c_backend.tracing import FaultyFormula, Tracer, operand, trace
 
 
 @takes_varying_sizes

@@ -11,7 +11,8 @@ from nodegen_ops import ConvolutionInst, FullyConnectedInst, MatMulInst
 from nodegen_runtime import Buffer, Size, WeightVar, byte_range
 from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tooling import dims_in, example_of, same
-from nodegen_toolkit.c_backend.factors import (
+from nodegen_toolkit.c_backend.formulas.tracing import Tracer, activated, operand
+from nodegen_toolkit.c_backend.planners.factors import (
     BYTE_FOURS,
     FLOATS,
     Factors,
@@ -19,7 +20,7 @@ from nodegen_toolkit.c_backend.factors import (
     factors_for,
     packing,
 )
-from nodegen_toolkit.c_backend.plans import (
+from nodegen_toolkit.c_backend.planners.plans import (
     Axes,
     Epilogue,
     Kernel,
@@ -32,7 +33,6 @@ from nodegen_toolkit.c_backend.plans import (
     spread,
     takes_varying_sizes,
 )
-from nodegen_toolkit.c_backend.tracing import Tracer, activated, operand
 
 MatrixProduct: TypeAlias = MatMulInst | FullyConnectedInst | CMatMulInst
 Convolution: TypeAlias = ConvolutionInst | CConvolutionInst

@@ -19,7 +19,9 @@ from nodegen_runtime.loops import identity
 from nodegen_runtime.opdef import FLOAT, DType
 from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tooling import Shape, same, working_dtype
-from nodegen_toolkit.c_backend.plans import (
+from nodegen_toolkit.c_backend.formulas.tracing import Tracer, operand
+from nodegen_toolkit.c_backend.formulas.vectors import Formula, formula
+from nodegen_toolkit.c_backend.planners.plans import (
     PIECE,
     Kernel,
     Target,
@@ -29,8 +31,6 @@ from nodegen_toolkit.c_backend.plans import (
     parts,
     takes_varying_sizes,
 )
-from nodegen_toolkit.c_backend.tracing import Tracer, operand
-from nodegen_toolkit.c_backend.vectors import Formula, formula
 
 Reduction = (
     BatchedReduceAddInst | BatchedReduceMeanInst | BatchedReduceMaxInst | BatchedReduceMinInst

@@ -10,7 +10,7 @@ from nodegen_ops import BroadcastNode, GraphBuilder
 from nodegen_runtime import Size, Value
 from nodegen_runtime.standard import lifted
 from nodegen_runtime.tooling import Shape, same
-from nodegen_toolkit.c_backend.plans import dense_strides
+from nodegen_toolkit.c_backend.planners.plans import dense_strides
 
 
 class Repeated(NamedTuple):

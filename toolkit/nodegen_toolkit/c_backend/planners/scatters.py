@@ -6,8 +6,8 @@ from typing import Any
 from nodegen_ops import GatherGradInst, IndexReduceInst, ScatterDataInst
 from nodegen_runtime import Buffer
 from nodegen_runtime.tooling import Shape, is_real
-from nodegen_toolkit.c_backend.expressions import conversions, ctype
-from nodegen_toolkit.c_backend.plans import Kernel, Target, parts, takes_varying_sizes
+from nodegen_toolkit.c_backend.formulas.expressions import conversions, ctype
+from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, parts, takes_varying_sizes
 
 _BLOCK = 256
 """So many elements of a slice keep their totals at once."""

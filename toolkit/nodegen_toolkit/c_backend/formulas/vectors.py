@@ -20,7 +20,7 @@ from nodegen_c_reference.scalar import (
 )
 from nodegen_runtime.opdef import NARROW, DType
 from nodegen_runtime.tooling import working_dtype
-from nodegen_toolkit.c_backend.expressions import applied, ctype, literal
+from nodegen_toolkit.c_backend.formulas.expressions import applied, ctype, literal
 
 _HOLDERS = {
     "float32": "vec",

@@ -12,8 +12,8 @@ from nodegen_runtime import Size, TensorType
 from nodegen_runtime.loops import REDUCTIONS, Term, flat_index, identity
 from nodegen_runtime.opdef import Array
 from nodegen_runtime.tooling import example_of, same
-from nodegen_toolkit.c_backend.expressions import applied, ctype, literal
-from nodegen_toolkit.c_backend.plans import Target
+from nodegen_toolkit.c_backend.formulas.expressions import applied, ctype, literal
+from nodegen_toolkit.c_backend.planners.plans import Target
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _SHORT_SUM = 1024

@@ -14,15 +14,15 @@ from nodegen_ops import (
 )
 from nodegen_runtime import Function, Node, Value, editing
 from nodegen_runtime.tooling import payload, same
-from nodegen_toolkit.c_backend.groups import (
+from nodegen_toolkit.c_backend.passes.groups import (
     before_repeating,
     go_together,
     grouped,
     grouped_argument,
     grouped_perm,
 )
-from nodegen_toolkit.c_backend.plans import dense_strides
-from nodegen_toolkit.c_backend.views import ViewNode, followed
+from nodegen_toolkit.c_backend.passes.views import ViewNode, followed
+from nodegen_toolkit.c_backend.planners.plans import dense_strides
 
 N = TypeVar("N", bound=Node)
 

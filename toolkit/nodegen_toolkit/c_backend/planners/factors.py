@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from nodegen_c_reference.fused import LEVEL_BITS
 from nodegen_runtime.opdef import DType
-from nodegen_toolkit.c_backend.plans import parts
+from nodegen_toolkit.c_backend.planners.plans import parts
 
 
 class Factors(NamedTuple):

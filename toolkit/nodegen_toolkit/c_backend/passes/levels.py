@@ -12,8 +12,8 @@ from nodegen_runtime import Node, Value, evaluate
 from nodegen_runtime.opdef import DType, is_constant
 from nodegen_runtime.standard import lifted
 from nodegen_runtime.tooling import payload
-from nodegen_toolkit.c_backend.plans import parts
-from nodegen_toolkit.c_backend.products import run_of_levels
+from nodegen_toolkit.c_backend.planners.plans import parts
+from nodegen_toolkit.c_backend.planners.products import run_of_levels
 
 
 class Levels(NamedTuple):

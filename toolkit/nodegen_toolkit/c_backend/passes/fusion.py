@@ -22,7 +22,7 @@ from nodegen_ops import (
 )
 from nodegen_runtime import Function, Node, Value, compute_formulas, editing
 from nodegen_runtime.tooling import Shape, payload, same
-from nodegen_toolkit.c_backend.tracing import (
+from nodegen_toolkit.c_backend.formulas.tracing import (
     FaultyFormula,
     Traced,
     Tracer,

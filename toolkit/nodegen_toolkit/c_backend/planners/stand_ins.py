@@ -14,8 +14,8 @@ from nodegen_runtime import Buffer, Instruction, TensorType
 from nodegen_runtime.opdef import ElementInstruction
 from nodegen_runtime.standard import Window, window
 from nodegen_runtime.tooling import same
-from nodegen_toolkit.c_backend import elements
-from nodegen_toolkit.c_backend.plans import Kernel, Target, axes_of, dense_strides, spread
+from nodegen_toolkit.c_backend.planners import elements
+from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, axes_of, dense_strides, spread
 
 _OPERAND_NAMES = {"result": "dest", "input": "src"}
 

@@ -15,7 +15,7 @@ from nodegen_ops import BroadcastNode, ConvolutionIntegerNode, MatMulIntegerNode
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import is_number, uniform
 from nodegen_runtime.tooling import payload, same
-from nodegen_toolkit.c_backend.convolutions import Geometry
+from nodegen_toolkit.c_backend.planners.convolutions import Geometry
 
 _SHIFTS = {"uint8": 128, "int8": -128}
 """What is added to a byte, and to its zero point, on its way from the other type to this one."""

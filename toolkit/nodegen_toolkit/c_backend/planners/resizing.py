@@ -2,7 +2,7 @@
 
 from nodegen_ops import ResizeTapsInst
 from nodegen_runtime.standard import ResizedAxis
-from nodegen_toolkit.c_backend.plans import Kernel, Target, takes_varying_sizes
+from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, takes_varying_sizes
 
 
 @takes_varying_sizes

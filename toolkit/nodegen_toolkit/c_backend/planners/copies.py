@@ -15,8 +15,8 @@ from nodegen_ops import (
 from nodegen_runtime import Buffer, Instruction
 from nodegen_runtime.opdef import DType
 from nodegen_runtime.tooling import example_of, same
-from nodegen_toolkit.c_backend.expressions import ctype
-from nodegen_toolkit.c_backend.plans import (
+from nodegen_toolkit.c_backend.formulas.expressions import ctype
+from nodegen_toolkit.c_backend.planners.plans import (
     Kernel,
     Target,
     dense_strides,

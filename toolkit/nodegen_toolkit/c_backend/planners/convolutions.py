@@ -8,8 +8,14 @@ from nodegen_c_ops import CConvolutionInst
 from nodegen_ops import ConvolutionInst
 from nodegen_runtime.standard import Window, window
 from nodegen_runtime.tooling import Shape, example_of, same
-from nodegen_toolkit.c_backend.factors import BFLOAT16_PAIRS, BYTE_FOURS, FLOATS, Factors, Matrices
-from nodegen_toolkit.c_backend.plans import (
+from nodegen_toolkit.c_backend.planners.factors import (
+    BFLOAT16_PAIRS,
+    BYTE_FOURS,
+    FLOATS,
+    Factors,
+    Matrices,
+)
+from nodegen_toolkit.c_backend.planners.plans import (
     Kernel,
     Target,
     Weights,
@@ -18,7 +24,7 @@ from nodegen_toolkit.c_backend.plans import (
     parts,
     takes_varying_sizes,
 )
-from nodegen_toolkit.c_backend.products import (
+from nodegen_toolkit.c_backend.planners.products import (
     CACHE_BYTES,
     ENOUGH_ROWS,
     Border,
@@ -31,7 +37,7 @@ from nodegen_toolkit.c_backend.products import (
     panel_width,
     product_kernel,
 )
-from nodegen_toolkit.c_backend.windows import depthwise_kernel
+from nodegen_toolkit.c_backend.planners.windows import depthwise_kernel
 
 PRODUCTS_PER_WEIGHT = 14
 """A core does this many vector multiplications while one vector arrives from main memory."""

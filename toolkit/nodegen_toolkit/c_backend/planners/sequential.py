@@ -5,8 +5,8 @@ from typing import Any
 
 from nodegen_ops import CumProdInst, CumSumInst, DFTInst, TopKGradInst, TopKInst
 from nodegen_runtime import Buffer
-from nodegen_toolkit.c_backend.expressions import conversions
-from nodegen_toolkit.c_backend.plans import Kernel, Target, parts, takes_varying_sizes
+from nodegen_toolkit.c_backend.formulas.expressions import conversions
+from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, parts, takes_varying_sizes
 
 _BLOCK = 64
 """So many neighbours keep their running totals at once."""

@@ -24,8 +24,9 @@ from nodegen_ops import (
 from nodegen_runtime import Function, Node, Value, editing, fused_activation
 from nodegen_runtime.opdef import DType, as_dtype, is_constant
 from nodegen_runtime.tooling import example_of, payload, same
-from nodegen_toolkit.c_backend import integers, levels
-from nodegen_toolkit.c_backend.convolutions import (
+from nodegen_toolkit.c_backend.passes import integers, levels
+from nodegen_toolkit.c_backend.passes.fusion import Standard, has_empty_value, with_formula
+from nodegen_toolkit.c_backend.planners.convolutions import (
     DIRECT,
     ROUNDED_DIRECT,
     ROUNDED_WINOGRAD,
@@ -33,8 +34,7 @@ from nodegen_toolkit.c_backend.convolutions import (
     Geometry,
     fastest,
 )
-from nodegen_toolkit.c_backend.fusion import Standard, has_empty_value, with_formula
-from nodegen_toolkit.c_backend.plans import Target
+from nodegen_toolkit.c_backend.planners.plans import Target
 
 _HALVES = ("float16", "bfloat16")
 _IN_FLOAT32 = (
@@ -100,7 +100,9 @@ def _takes_pairs(node: Standard, choices: Choices) -> bool:
 def _rounded(g: GraphBuilder, left: Value, right: Value) -> tuple[Value, Value]:
     """Packing rounds a right side of float32."""
     dtype = as_dtype("bfloat16")
-    return _converted(g, left, dtype), right if right.dtype == FLOAT32 else _converted(g, right, dtype)
+    return _converted(g, left, dtype), (
+        right if right.dtype == FLOAT32 else _converted(g, right, dtype)
+    )
 
 
 def _product(g: GraphBuilder, node: Standard, left: Value, right: Value) -> Value | None:

@@ -9,9 +9,9 @@ from nodegen_runtime import GraphError, Size, TensorType
 from nodegen_runtime.loops import REDUCTIONS, Loops, Nest, Term, loops_of
 from nodegen_runtime.opdef import ElementInstruction
 from nodegen_runtime.tooling import example_of, same
-from nodegen_toolkit.c_backend.expressions import ctype, literal
-from nodegen_toolkit.c_backend.plans import Kernel, Target, odd, parts
-from nodegen_toolkit.c_backend.statements import Lanes, Writer, is_strided
+from nodegen_toolkit.c_backend.formulas.expressions import ctype, literal
+from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, odd, parts
+from nodegen_toolkit.c_backend.planners.statements import Lanes, Writer, is_strided
 
 _CHEAP = {"counter", "load", "add", "sub", "mul", "neg", "where", "logical_and", "logical_or"}
 _CHEAP |= {"lt", "le", "gt", "ge", "eq", "ne"}

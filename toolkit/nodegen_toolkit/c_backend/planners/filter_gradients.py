@@ -1,15 +1,12 @@
 """The gradient of a convolution's filter: a product whose sums run over the images' pixels."""
 
 import math
-from typing import Any
 
-from nodegen_c_ops import CFilterGradientInst, CFilterGradientNode, GraphBuilder
+from nodegen_c_ops import CFilterGradientInst
 from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
-from nodegen_runtime import Function, Size, editing
-from nodegen_runtime.tooling import example_of
-from nodegen_toolkit.c_backend.convolutions import Geometry, border, strides_of
-from nodegen_toolkit.c_backend.factors import FLOATS, Matrices
-from nodegen_toolkit.c_backend.plans import (
+from nodegen_toolkit.c_backend.planners.convolutions import Geometry, border, strides_of
+from nodegen_toolkit.c_backend.planners.factors import FLOATS, Matrices
+from nodegen_toolkit.c_backend.planners.plans import (
     Kernel,
     Target,
     axes_of,
@@ -17,29 +14,7 @@ from nodegen_toolkit.c_backend.plans import (
     epilogue,
     takes_varying_sizes,
 )
-from nodegen_toolkit.c_backend.products import Left, Result, product_kernel
-
-_MOST_SHARES = 16
-_READ_PER_WRITTEN = 8
-"""A share reads at least this many times as many elements as it gives."""
-
-
-def share_out_images(function: Function) -> None:
-    """A small filter has too few elements to share out, so threads take some images each."""
-    g = GraphBuilder(function)
-    for node in function.nodes:
-        if not isinstance(node, CFilterGradientNode) or node.predicate or node.shares > 1:
-            continue
-        images, result = node.input.shape[0], node.result
-        read = example_of(node.input.size + node.grad.size)
-        most = min(read // (_READ_PER_WRITTEN * max(example_of(result.size), 1)), _MOST_SHARES)
-        divisors = (
-            [] if isinstance(images, Size) else [n for n in range(2, most + 1) if images % n == 0]
-        )
-        if divisors:
-            members: dict[str, Any] = {**node.members, "shares": divisors[-1]}
-            parts = g.c_filter_gradient(node.input, node.grad, **members, name=node.name)
-            editing.replace(result, g.sum(g.reshape(parts, [divisors[-1], *result.shape]), [0]))
+from nodegen_toolkit.c_backend.planners.products import Left, Result, product_kernel
 
 
 @takes_varying_sizes

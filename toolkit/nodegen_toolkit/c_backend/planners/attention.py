@@ -7,8 +7,9 @@ from nodegen_c_ops import CAttentionInst
 from nodegen_c_reference.fused import Strided
 from nodegen_c_reference.scalar import FLOAT32
 from nodegen_runtime.tooling import same
-from nodegen_toolkit.c_backend.factors import FLOATS, Matrices, Packing, float_packing
-from nodegen_toolkit.c_backend.plans import (
+from nodegen_toolkit.c_backend.formulas.vectors import formula
+from nodegen_toolkit.c_backend.planners.factors import FLOATS, Matrices, Packing, float_packing
+from nodegen_toolkit.c_backend.planners.plans import (
     Axes,
     Kernel,
     Target,
@@ -20,8 +21,7 @@ from nodegen_toolkit.c_backend.plans import (
     spread,
     takes_varying_sizes,
 )
-from nodegen_toolkit.c_backend.products import panel_width
-from nodegen_toolkit.c_backend.vectors import formula
+from nodegen_toolkit.c_backend.planners.products import panel_width
 
 ATTENTION_ROWS = 32
 

@@ -9,8 +9,9 @@ from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
 from nodegen_ops import AvgPoolInst, MaxPoolGradInst, MaxPoolInst
 from nodegen_runtime import Instruction
 from nodegen_runtime.standard import Window, larger, smaller, window
-from nodegen_toolkit.c_backend.factors import FLOATS, Matrices, float_packing
-from nodegen_toolkit.c_backend.plans import (
+from nodegen_toolkit.c_backend.formulas.vectors import holder
+from nodegen_toolkit.c_backend.planners.factors import FLOATS, Matrices, float_packing
+from nodegen_toolkit.c_backend.planners.plans import (
     Epilogue,
     Kernel,
     Target,
@@ -20,7 +21,6 @@ from nodegen_toolkit.c_backend.plans import (
     parts,
     takes_varying_sizes,
 )
-from nodegen_toolkit.c_backend.vectors import holder
 
 _NEIGHBOURS = 4
 """So many windows of a line are worked out together, and load what they share once."""

@@ -1,0 +1,88 @@
+"""Graphs with many results, to check on the C backend against the unoptimized interpreter."""
+
+import platform
+
+import numpy as np
+
+import nodegen_runtime as rt
+from helpers import new_builder
+from nodegen_runtime.execution.hooks import Poison
+from nodegen_runtime.opdef import as_dtype
+
+IS_X86 = platform.machine() == "x86_64"
+NARROW = ["cc -mno-avx512f"] if IS_X86 else []
+WIDTHS = [None, *NARROW, *(["cc -mno-avx"] if IS_X86 else [])]
+"""Compilers for each width of vector that this processor has."""
+
+
+class Cases:
+    """Many results in one program, since each program costs a run of the compiler."""
+
+    def __init__(self, seed=0):
+        self.g, self.feeds, self.random = new_builder(), {}, np.random.default_rng(seed)
+        self._shares = {}
+
+    def feed(self, array):
+        name = f"in{len(self.feeds)}"
+        self.feeds[name] = array
+        return self.g.placeholder(name, array.dtype, array.shape)
+
+    def numbers(self, shape, dtype="float32"):
+        """Normal floats, or integers from the whole range, with more than a few at its ends."""
+        dtype = as_dtype(dtype)
+        if "float" in dtype.name:
+            return np.asarray(self.random.standard_normal(shape, np.float32)).astype(dtype)
+        low, high = int(rt.opdef.dtype_min(dtype)), int(rt.opdef.dtype_max(dtype))
+        wide = np.uint64 if low == 0 else np.int64
+        drawn = self.random.integers(low, high, shape, wide, endpoint=True)
+        ends = self.random.choice(np.array([low, high], wide), shape)
+        return np.where(self.random.random(shape) < 0.3, ends, drawn).astype(dtype)
+
+    def input(self, *shape, dtype="float32"):
+        return self.feed(self.numbers(shape, dtype))
+
+    def weights(self, *shape, dtype="float32"):
+        return self.g.constant("w", self.numbers(shape, dtype))
+
+    def size(self, most):
+        return int(np.exp(self.random.uniform(0, np.log(most + 1))))
+
+    def coin(self):
+        return bool(self.random.integers(2))
+
+    def choice(self, *options):
+        return options[self.random.integers(len(options))]
+
+    def save(self, *values, share=None):
+        """`share` overrides that of `check`."""
+        for value in values:
+            name = f"out{len(self.g.function.effects)}"
+            self._shares[name] = share
+            self.g.save(name, value)
+
+    def check(self, backend, *, rtol=0, share=2e-5, optimize=True):
+        """`share` is the error allowed in floats, as a part of the largest finite result."""
+        expected = rt.compile(self.g.function, optimize=False).run(self.feeds)
+        program = rt.compile(self.g.function, backend, optimize)
+        found = program.run(self.feeds, hook=Poison(program.ir))
+        for save in self.g.function.effects:
+            name = save.output.node.name
+            array, where = expected[name], f"{name}: {save.input.node}"
+            if "float" not in array.dtype.name:
+                np.testing.assert_array_equal(found[name], array, err_msg=where)
+                continue
+            array = array.astype(float)
+            largest = np.abs(array[np.isfinite(array)]).max(initial=0)
+            allowed = largest * (share if self._shares[name] is None else self._shares[name])
+            np.testing.assert_allclose(
+                found[name].astype(float), array, rtol, allowed + 3e-45, err_msg=where
+            )
+        return program
+
+
+def in_c(program):
+    return [inst.kind for inst in program.ir.body if program.executor.engine(inst) == "c"]
+
+
+def in_numpy(program):
+    return {inst.kind for inst in program.ir.body if program.executor.engine(inst) == "numpy"}

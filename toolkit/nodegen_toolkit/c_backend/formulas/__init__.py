@@ -1,0 +1,1 @@
+"""From the formulas of specs to C expressions."""

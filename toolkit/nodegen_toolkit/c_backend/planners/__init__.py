@@ -1,0 +1,1 @@
+"""For each kind of instruction, the function that chooses its template, tiles and tasks."""
