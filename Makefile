@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 C_PACK := toolkit/nodegen_toolkit/c_backend/specs --out generated/nodegen_c_ops
 
-.PHONY: generate demo test lint bench test-glow test-models test-lowest
+.PHONY: generate demo test lint bench test-glow test-kernels test-models test-lowest
 
 generate: $(VENV)/.has-core
 	$(BIN)/nodegen generate
@@ -34,6 +34,10 @@ test-lowest:
 test-glow: $(VENV)/.has-dev
 	cd examples/glow && $(abspath $(BIN))/nodegen generate --strict
 	cd examples/glow && $(abspath $(BIN))/nodegen test glow_ops --strict --backend c
+
+# The C kernels on each vector width, under sanitizers, with Clang, and on Arm under emulation.
+test-kernels: $(VENV)/.has-dev
+	$(BIN)/python tests/random_kernels.py 3
 
 # These two download pretrained models, and install PyTorch to export some of them.
 test-models: $(VENV)/.has-models

@@ -9,7 +9,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,12 +19,10 @@ import numpy as np
 import nodegen_ops.onnx
 import nodegen_runtime as rt
 from peers import session
-from timing import report
+from timing import in_turns, report, seconds
 
 CHART = Path(__file__).parent.parent / "docs" / "c-backend.svg"
 ROUNDS, BURST = 12, 4
-PAUSE = 0.25
-"""Long enough for the spinning threads of OpenBLAS and onnxruntime to go to sleep."""
 
 
 class Model(NamedTuple):
@@ -42,7 +39,7 @@ MODELS = {
 
 def feeds_for(name: str) -> dict[str, Any]:
     random = np.random.default_rng(0)
-    if name != "minilm":
+    if not name.startswith("minilm"):
         return {"pixel_values": random.standard_normal((1, 3, 224, 224), np.float32)}
     ids = random.integers(1000, 30000, (1, 128))
     return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
@@ -51,14 +48,6 @@ def feeds_for(name: str) -> dict[str, Any]:
 def load(name: str, path: str) -> rt.Function:
     shapes = {key: array.shape for key, array in feeds_for(name).items()}
     return nodegen_ops.onnx.load(path, shapes=shapes).functions["main"]
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    kept = work()
-    elapsed = time.perf_counter() - start
-    del kept
-    return elapsed
 
 
 def run_times(name: str, path: str) -> dict[str, float]:
@@ -70,12 +59,8 @@ def run_times(name: str, path: str) -> dict[str, float]:
         runs[backend] = partial(rt.compile(function, backend).run, feeds)
         (found,) = runs[backend]().values()
         np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
-    best = dict.fromkeys(runs, float("inf"))
-    for _ in range(ROUNDS):
-        for engine, run in runs.items():
-            time.sleep(PAUSE)
-            best[engine] = min(best[engine], *(seconds(run) * 1e3 for _ in range(BURST)))
-    return best
+    rounds = in_turns(list(runs.values()), ROUNDS, BURST)
+    return dict(zip(runs, np.min(rounds, axis=0).tolist(), strict=True))
 
 
 def compile_time(name: str, path: str) -> float:

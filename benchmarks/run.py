@@ -4,7 +4,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ["generator", "compiler", "elements", "models", "varying", "quantized"]
+NAMES = [
+    "generator",
+    "compiler",
+    "elements",
+    "models",
+    "precisions",
+    "training",
+    "varying",
+    "quantized",
+]
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

@@ -7,12 +7,15 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
+import limits
 import nodegen_runtime as rt
 from networks import NETWORKS
 from nodegen_ops import GraphBuilder
 from peers import CORES
+from timing import in_turns, report_median
 
-BATCH, SIDE, RATE = 16, 112, 1e-3
+BATCH, SIDE, RATE = 16, 112, 1e-4
+ROUNDS, BURST = 7, 2
 
 
 class GraphLayers:
@@ -99,3 +102,23 @@ def torch_step(name: str, *, by_batch: bool, channels_last: bool) -> Callable[[]
         return loss.item()
 
     return step
+
+
+def measure(name: str, *, by_batch: bool) -> None:
+    """PyTorch runs in both of its layouts, and the faster counts."""
+    function, bindings = step_function(name, by_batch=by_batch)
+    program, feeds = rt.compile(function, "c"), batch()
+    steps = [lambda: float(program.run(feeds, bindings)["loss"])]
+    steps += [torch_step(name, by_batch=by_batch, channels_last=each) for each in (False, True)]
+    losses = [[step() for _ in range(2)] for step in steps]
+    np.testing.assert_allclose(losses[0], losses[1], rtol=1e-2)
+    pairs = [[ours, min(others)] for ours, *others in in_turns(steps, ROUNDS, BURST)]
+    statistics = "the batch's" if by_batch else "fixed"
+    report_median(f"{name}, an SGD step with {statistics} statistics / PyTorch", pairs, 0.85)
+    limits.report_share(program, min(ours for ours, _ in pairs))
+
+
+def main() -> None:
+    for name in NETWORKS:
+        for by_batch in (True, False):
+            measure(name, by_batch=by_batch)

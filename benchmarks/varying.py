@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import nodegen_ops.onnx
-from models import PAUSE, high_water, in_new_process, seconds
+from models import high_water, in_new_process
 from peers import session
-from timing import report
+from timing import PAUSE, report, report_median, seconds
 from zoo import DECODER
 
 ROUNDS, TOKENS, REQUESTS, FIRST_REQUESTS = 5, 100, 110, 10
@@ -28,6 +28,7 @@ def engines(path: str) -> list[Callable[[Feeds], Sequence[Any]]]:
 
 def generated(run: Callable[[Feeds], Sequence[Any]]) -> tuple[list[int], float]:
     """The tokens, and the mean milliseconds of a step after the first few."""
+    time.sleep(PAUSE)
     prompt = DECODER["prompt_tokens"](DECODER["load_tokenizer"](), DECODER["QUESTION"])
     tokens, times = zip(*DECODER["generate"](run, prompt, TOKENS), strict=True)
     return list(tokens), statistics.mean(times[DECODER["WARM_UP_STEPS"] :]) * 1e3
@@ -38,18 +39,10 @@ def generation_memory(name: str, path: str) -> int:
     return high_water()
 
 
-def report_median(title: str, rounds: list[list[float]], limit: float) -> None:
-    ours, peer = sorted(rounds, key=lambda each: each[0] / each[1])[len(rounds) // 2]
-    report(title, ours, peer, "ms", limit)
-
-
 def generation() -> None:
     path, rounds = DECODER["model_path"](), []
     for _ in range(ROUNDS):
-        results = []
-        for run in engines(str(path)):
-            time.sleep(PAUSE)
-            results.append(generated(run))
+        results = [generated(run) for run in engines(str(path))]
         assert results[0][0] == results[1][0], "the tokens differ"
         rounds.append([milliseconds for _, milliseconds in results])
     report_median("SmolLM2-135M, a token", rounds, 0.9)

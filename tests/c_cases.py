@@ -13,6 +13,7 @@ IS_X86 = platform.machine() == "x86_64"
 NARROW = ["cc -mno-avx512f"] if IS_X86 else []
 WIDTHS = [None, *NARROW, *(["cc -mno-avx"] if IS_X86 else [])]
 """Compilers for each width of vector that this processor has."""
+WITHOUT_MATRIX_UNIT = "cc -mno-amx-int8" if IS_X86 else None
 
 
 class Cases:
@@ -71,12 +72,11 @@ class Cases:
             if "float" not in array.dtype.name:
                 np.testing.assert_array_equal(found[name], array, err_msg=where)
                 continue
-            array = array.astype(float)
+            with np.errstate(invalid="ignore"):
+                array, ours = array.astype(float), found[name].astype(float)
             largest = np.abs(array[np.isfinite(array)]).max(initial=0)
             allowed = largest * (share if self._shares[name] is None else self._shares[name])
-            np.testing.assert_allclose(
-                found[name].astype(float), array, rtol, allowed + 3e-45, err_msg=where
-            )
+            np.testing.assert_allclose(ours, array, rtol, allowed + 3e-45, err_msg=where)
         return program
 
 

@@ -13,7 +13,6 @@ import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_toolkit.c_backend import CBackend, source
-from nodegen_toolkit.c_backend.planners.plans import Target
 from nodegen_toolkit.c_backend.toolchain import FLAGS, Toolchain, Unit
 from nodegen_toolkit.c_backend.translation import Translation
 
@@ -63,7 +62,7 @@ class Isolated(CBackend):
 
     def load(self, ir):
         toolchain = self._toolchain()
-        target = Target(toolchain.lanes, toolchain.widest, self.threads)
+        target = toolchain.target(self.threads)
         translation = Translation(ir, target)
         units = [*translation.units(2), *source.library_units(target), _driver(translation)]
         units += [

@@ -16,7 +16,9 @@ SANITIZED = "-fsanitize=address,undefined -fno-sanitize-recover=all -march=nativ
 ARM = "aarch64-linux-gnu-gcc -static -march="
 TARGETS = {
     "native": (f"gcc {SANITIZED}", ""),
-    "no-vnni": (f"gcc {SANITIZED} -mno-avx512vnni -mno-avx512bf16 -mno-avxvnni", ""),
+    "no-amx": (f"gcc {SANITIZED} -mno-amx-int8", ""),
+    "no-vnni": (f"gcc {SANITIZED} -mno-amx-int8 -mno-avx512vnni -mno-avx512bf16 -mno-avxvnni", ""),
+    "avx-vnni": (f"gcc {SANITIZED} -mno-avx512f", ""),
     "avx2": (f"gcc {SANITIZED} -mno-avx512f -mno-avxvnni", ""),
     "sse": (f"gcc {SANITIZED} -mno-avx", ""),
     "plain": ("gcc -march=x86-64 -U__SSE2__", ""),
@@ -127,7 +129,9 @@ def add_integers(cases):
         sums = g.convolution_integer(image, filter, *zeros, group=group, **window)
         cases.save(_requantized(cases, sums))
     pool = g.max_pool(image, kernels, ceil_mode=coin(), **window)
-    cases.save(*pool[: size(2)])
+    cases.save(
+        *pool[: size(2)], g.lookup(image, _either(cases, 256, dtype=cases.choice(*BYTES, "int16")))
+    )
 
 
 def add_narrow_weights(cases):

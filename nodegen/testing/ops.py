@@ -86,7 +86,10 @@ class OpCheck:
             self._gradients.run(case)
         nonempty = [case for case in cases if _has_elements(case)]
         for case in _of_each_dtype(nonempty, max(draws // 10, 1), self._rng):
-            huge = (edges.huge,) if self._backend and edges.has_one_order(case) else ()
+            # Sums of float64 have no wider type, so whether they overflow depends on their order.
+            is_widest = any(leaf.type.dtype == "float64" for leaf in case.leaves.values())
+            has_one_order = edges.has_one_order(case) and (self._op.data_parallel or not is_widest)
+            huge = (edges.huge,) if self._backend and has_one_order else ()
             self._agreement.run(case, (*edges.EDGES, *huge))
             for weighted in self._weighted([case]):
                 self._agreement.run(weighted, (edges.ordinary, *edges.EDGES))

@@ -36,5 +36,8 @@ FAMILY = rt.Family(
         rt.BackendKernel(
             _nodegen_ops.TouchInst, "c", "nodegen_toolkit.c_backend.planners.copies.nothing"
         ),
+        rt.BackendKernel(
+            _nodegen_ops.LookupInst, "c", "nodegen_toolkit.c_backend.planners.copies.lookup"
+        ),
     ],
 )

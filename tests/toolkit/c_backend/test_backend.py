@@ -107,6 +107,7 @@ def test_truncated_files_in_the_cache_are_built_again(tmp_path, quick_compiler):
         ({"compiler": "-O2"}, "expected the name of a C compiler"),
         ({"compiler": ["cc"]}, "compiler: expected a command as a string"),
         ({"threads": 0}, "threads: expected 1 to 256, found 0"),
+        ({"precision": "int8"}, "precision: expected .float32. or .bfloat16., found .int8."),
     ],
 )
 def test_bad_options(options, message):

@@ -11,7 +11,6 @@ import nodegen_runtime as rt
 from helpers import new_builder
 from nodegen_runtime.tooling import DTYPES, is_real, working_dtype
 from nodegen_toolkit.c_backend.formulas.expressions import applied, ctype, literal
-from nodegen_toolkit.c_backend.planners.plans import Target
 from nodegen_toolkit.c_backend.source import program_unit
 from nodegen_toolkit.c_backend.toolchain import find_toolchain, load
 
@@ -50,7 +49,7 @@ def call():
         for t in ENCODED + PLAIN
     ]
     toolchain = find_toolchain(os.environ.get("CC") or "cc")
-    unit = program_unit(texts, Target(toolchain.lanes, toolchain.widest, 1), has_elements=True)
+    unit = program_unit(texts, toolchain.target(1), has_elements=True)
     (library,) = load(toolchain, [unit])
 
     def call(primitive, result, *arrays):

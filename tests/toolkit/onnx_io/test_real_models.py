@@ -8,6 +8,7 @@ import pytest
 import nodegen_c_ops
 import nodegen_runtime as rt
 from nodegen_ops.onnx import backend, export, load, save
+from nodegen_toolkit.c_backend import CBackend
 from onnx_text import peer, run_main
 from text_checks import check_round_trips
 
@@ -112,3 +113,71 @@ def test_an_export_is_valid_and_gives_the_same_in_onnxruntime(tmp_path, name):
     onnx.checker.check_model(tmp_path / "exported.onnx", full_check=True)
     (found,) = peer(tmp_path / "exported.onnx", feeds).values()
     check(found, peer(model_path(name), feeds))
+
+
+def feeds_for(function):
+    random, feeds = np.random.default_rng(0), {}
+    for name, (dtype, shape) in function.inputs.items():
+        ids = random.integers(1000, 20000, shape) if "input_ids" in name else np.ones(shape, dtype)
+        feeds[name] = random.standard_normal(shape, dtype) if dtype.kind == "f" else ids
+    return feeds
+
+
+def shapes_for(name):
+    from zoo import DECODER
+
+    if name.startswith("minilm"):
+        return dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], (2, 19))
+    if name.startswith("smollm2"):
+        past = {f"past_{each}": (1, 3, 5, 64) for each in DECODER["CACHE_NAMES"]}
+        return past | {"input_ids": (1, 7), "attention_mask": (1, 12)}
+    return {}
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "error"),
+    [
+        *((name, "float32", 1e-4) for name in ("whisper", "distilgpt2", "unet", "smollm2_int4")),
+        *((name, "float32", 1e-4) for name in ("minilm", "dinov2")),
+        ("minilm_float16", "float32", 5e-3),
+        ("minilm", "bfloat16", 2e-2),
+        ("resnet50", "bfloat16", 2e-2),
+        # Each rounding to a level can go either way, so engines part after a few layers of them.
+        *((f"{name}_int8", "float32", 0.2) for name in ("minilm", "resnet50", "mobilenetv2")),
+    ],
+)
+def test_a_model_runs_in_c_alone(name, precision, error):
+    from zoo import model_path
+
+    function = load(model_path(name), shapes_for(name)).functions["main"]
+    program, feeds = rt.compile(function, CBackend(precision=precision)), feeds_for(function)
+    assert "numpy" not in str(program.profile(feeds, runs=1))
+    found, wanted = (
+        next(iter(each.values())) for each in (program.run(feeds), peer(model_path(name), feeds))
+    )
+    assert np.linalg.norm(found - wanted) <= error * np.linalg.norm(wanted)
+
+
+@pytest.mark.parametrize("name", ["resnet50_int8", "mobilenetv2_int8"])
+def test_an_integer_model_gives_the_interpreters_very_levels(name):
+    from zoo import model_path
+
+    function = load(model_path(name)).functions["main"]
+    (found,), (wanted,) = (
+        rt.compile(function, each).run(feeds_for(function)).values()
+        for each in ("c", "interpreter")
+    )
+    np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "mobilenetv2"])
+def test_a_training_step_runs_in_c_alone_and_follows_pytorch(name):
+    import training
+
+    function, bindings = training.step_function(name, by_batch=True)
+    program, feeds = rt.compile(function, "c"), training.batch()
+    step = training.torch_step(name, by_batch=True, channels_last=False)
+    found = [program.run(feeds, bindings)["loss"] for _ in range(3)]
+    wanted = [step() for _ in range(3)]
+    np.testing.assert_allclose(np.diff(found), np.diff(wanted), rtol=0.1)
+    assert {program.executor.engine(inst) for inst in program.ir.body} == {"c"}

@@ -22,7 +22,6 @@ from nodegen_toolkit.c_backend.passes.attention import fuse_attention
 from nodegen_toolkit.c_backend.passes.fusion import fuse_formulas
 from nodegen_toolkit.c_backend.passes.precisions import Choices, choose_types
 from nodegen_toolkit.c_backend.passes.shares import share_out_images
-from nodegen_toolkit.c_backend.planners.plans import Target
 from nodegen_toolkit.c_backend.toolchain import (
     MOST_THREADS,
     Toolchain,
@@ -65,7 +64,7 @@ class CBackend(Backend):
 
     def _choose_types(self, function: Function) -> None:
         toolchain = self._toolchain()
-        target = Target(toolchain.lanes, toolchain.widest, 1)
+        target = toolchain.target(1)
         choose_types(
             function, Choices(target, toolchain.has_bfloat16, self.precision == "bfloat16")
         )

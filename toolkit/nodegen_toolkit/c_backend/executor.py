@@ -16,14 +16,13 @@ from nodegen_toolkit.c_backend import source
 from nodegen_toolkit.c_backend.calls import Call, in_a_row
 from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.packing import packed_weights
-from nodegen_toolkit.c_backend.planners.plans import Target
 from nodegen_toolkit.c_backend.toolchain import Toolchain, load
 from nodegen_toolkit.c_backend.translation import Translation
 
 
 class CExecutor(Executor):
     def __init__(self, ir: IRFunction, toolchain: Toolchain, threads: int) -> None:
-        target = Target(toolchain.lanes, toolchain.widest, threads, tuple(ir_dims(ir)))
+        target = toolchain.target(threads, ir_dims(ir))
         translation = Translation(ir, target)
         self.source, self._names, used = translation.text, translation.names, translation.factors
         if not self._names:

@@ -91,7 +91,7 @@ def program_unit(kernels: list[str], target: Target, *, has_elements: bool = Fal
 
 def library_units(target: Target) -> list[Unit]:
     """The code that all programs share."""
-    groups = [["winograd.c"], ["pool.c", "product.c"]]
+    groups = [["winograd.c"], ["pool.c", "matrix_unit.c", "product.c"]]
     texts = [[_prelude(target), *map(_read, ["internal.h", *each])] for each in groups]
     return [Unit("\n".join(each)) for each in texts]
 
@@ -108,6 +108,7 @@ def _prelude(target: Target) -> str:
     macros = {
         "LANES": target.lanes,
         "WIDEST": target.widest,
+        "MATRIX_UNIT": int(target.has_matrix_unit),
         "MOST_THREADS": MOST_THREADS,
         "ERF_SERIES": ", ".join(map(repr, ERF_SERIES)),
         "ERF_TABLE": _erf_table(),

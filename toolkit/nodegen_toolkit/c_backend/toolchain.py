@@ -8,7 +8,7 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -18,6 +18,7 @@ from typing import NamedTuple
 from nodegen_runtime import CompileError
 from nodegen_toolkit.c_backend import build_cache
 from nodegen_toolkit.c_backend.cores import usable_cores
+from nodegen_toolkit.c_backend.planners.plans import Target
 
 MOST_THREADS = 256
 
@@ -49,18 +50,21 @@ class Toolchain(NamedTuple):
     command: tuple[str, ...]
     macros: str
 
-    @property
-    def lanes(self) -> int:
-        return 16 if self._has("__AVX512F__") else 8 if self._has("__AVX__") else 4
-
-    @property
-    def widest(self) -> int:
-        """Six rows of four vectors need 32 registers."""
-        return 4 if self._has("__AVX512F__") or self._has("__aarch64__") else 2
+    def target(self, threads: int, dims: Iterable[str] = ()) -> Target:
+        lanes = 16 if self._has("__AVX512F__") else 8 if self._has("__AVX__") else 4
+        # Six rows of four vectors need 32 registers.
+        widest = 4 if self._has("__AVX512F__", "__aarch64__") else 2
+        has_matrix_unit = (
+            lanes == 16
+            and self._has("__linux__")
+            and self._has("__AMX_INT8__", "__AMXINT8__")
+            and self._has("__AMX_BF16__", "__AMXBF16__")
+        )
+        return Target(lanes, widest, threads, tuple(dims), has_matrix_unit)
 
     @property
     def has_bfloat16(self) -> bool:
-        return self._has("__AVX512BF16__") or self._has("__ARM_FEATURE_BF16_VECTOR_ARITHMETIC")
+        return self._has("__AVX512BF16__", "__ARM_FEATURE_BF16_VECTOR_ARITHMETIC")
 
     def flags_for(self, unit: Unit) -> tuple[str, ...]:
         if not unit.has_elements:
@@ -68,8 +72,8 @@ class Toolchain(NamedTuple):
         # Taking two turns of a sum at once would keep its totals out of the registers.
         return _ELEMENT_FLAGS + (() if self._has("__clang__") else ("-fno-loop-unroll-and-jam",))
 
-    def _has(self, macro: str) -> bool:
-        return f"#define {macro} " in self.macros
+    def _has(self, *any_of: str) -> bool:
+        return any(f"#define {macro} " in self.macros for macro in any_of)
 
 
 @cache

@@ -116,7 +116,7 @@ class Tracer:
         if working_dtype(value.dtype) not in (value.dtype, dtype):
             value = self.cast(value, working_dtype(value.dtype))
         primitive, args = self._calls.get(value.argument, ("", ()))
-        if (primitive, value.dtype, dtype) == ("mul", np.float64, FLOAT32):
+        if primitive == "mul" and value.dtype == np.float64 and dtype == FLOAT32:
             # float64 holds the product of two float32, so either way it is rounded once.
             left, right = map(self._as_float32, args)
             if left and right:

@@ -21,6 +21,7 @@ from nodegen_c_reference.scalar import (
 from nodegen_runtime.opdef import NARROW, DType
 from nodegen_runtime.tooling import working_dtype
 from nodegen_toolkit.c_backend.formulas.expressions import applied, ctype, literal
+from nodegen_toolkit.c_backend.formulas.levels import nearest_level
 
 _HOLDERS = {
     "float32": "vec",
@@ -95,7 +96,7 @@ def formula(program: ScalarProgram, inputs: Sequence[DType]) -> Formula:
     for index, step in enumerate(program.steps):
         name, dtypes = f"t{index}", program.argument_dtypes(step, inputs)
         is_last = index == len(program.steps) - 1
-        if level := _level(program, step, inputs):
+        if level := nearest_level(program, step, inputs):
             text: str | None = level if is_last else f"{level} - LEVEL_ORIGIN"
         else:
             text = _vector_form(step, dtypes, is_last=is_last)
@@ -119,51 +120,6 @@ def _vector(argument: Argument, dtype: DType) -> str:
     if not isinstance(argument, Number):
         return str(argument)
     return f"splat_{storage(dtype)}({literal(argument.array(dtype))})"
-
-
-def _level(program: ScalarProgram, last: Step, inputs: Sequence[DType]) -> str | None:
-    """The end of quantizing, `cast(minimum(maximum(round(x) + zero, low), high))`, in integers."""
-
-    def arguments(of: Argument, primitive: str) -> tuple[Argument, ...]:
-        step = program.steps[of.index] if isinstance(of, Earlier) else None
-        fits = step is not None and step.primitive == primitive and step.dtype == FLOAT32
-        return step.arguments if step is not None and fits else ()
-
-    def short_integer(of: Argument) -> str | None:
-        if isinstance(of, Number):
-            value = float(of.digits)
-            return (
-                f"splat_int32({value:.0f})" if value.is_integer() and abs(value) < 1 << 16 else None
-            )
-        if isinstance(of, Earlier) and arguments(of, "cast"):
-            (dtype,) = program.argument_dtypes(program.steps[of.index], inputs)
-            return str(arguments(of, "cast")[0]) if _is_short_integer(dtype) else None
-        return None
-
-    if last.primitive != "cast" or not _is_short_integer(last.dtype):
-        return None
-    value, bounds = last.arguments[0], []
-    for primitive in ("minimum", "maximum", "add"):
-        found = arguments(value, primitive)
-        if not found or (integer := short_integer(found[1])) is None:
-            return None
-        value, bounds = found[0], [integer, *bounds]
-        limits = np.iinfo(last.dtype)
-        is_within = (
-            isinstance(found[1], Number) and limits.min <= float(found[1].digits) <= limits.max
-        )
-        if primitive != "add" and not is_within:
-            return None
-    if rounded := arguments(value, "round"):
-        return f"nearest_level({rounded[0]}, {', '.join(bounds)})"
-    choice = arguments(value, "where")
-    if choice and choice[1] == Number.of(0, FLOAT32) and (rounded := arguments(choice[2], "round")):
-        return f"nearest_level(pick({choice[0]}, splat(0), {rounded[0]}), {', '.join(bounds)})"
-    return None
-
-
-def _is_short_integer(dtype: DType) -> bool:
-    return dtype.kind in "iu" and dtype.itemsize <= 2
 
 
 def _vector_form(step: Step, dtypes: Sequence[DType], *, is_last: bool) -> str | None:

@@ -139,3 +139,16 @@ INLINE ints nearest_level(vec x, ints zero, ints low, ints high) {
   const ints origin = LEVEL_ORIGIN - zero;
   return smaller_ints(larger_ints((ints)(x + 12582912.0f), origin + low), origin + high) + zero;
 }
+
+INLINE vec without_nan(vec x) { return pick(x == x, x, splat(0)); }
+
+/* Rounds to the same level as x / divisor, since the two parts of the reciprocal were chosen so. */
+INLINE vec rough_quotient(vec x, float divisor, float large, float small) {
+#ifdef __FMA__
+  vec sum = x * small;
+  __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(splat(large)));
+  return sum;
+#else
+  return x / divisor;
+#endif
+}

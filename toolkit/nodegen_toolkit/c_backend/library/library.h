@@ -35,6 +35,7 @@ struct product {
   long runs, run, step;
   long runs_at_once, run_at_once;
   long is_rounded; /* the sums are floats */
+  long suits_matrix_unit;
   long abreast; /* how many batches lie side by side in the result */
   long (*left_row)(void **arg, long batch, long row); /* in bytes, as is the next */
   long (*left_run)(void **arg, long run);

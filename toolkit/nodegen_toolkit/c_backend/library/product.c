@@ -86,10 +86,11 @@ struct product_job {
   const char *left, *right;
   const long *offsets;
   char *spaces;
-  long space_bytes, block_rows, panels;
+  long space_bytes, block_rows, panels, uses_matrix_unit;
 };
 
-/* A worker's own memory. After the rows come the sums, those put aside, and widened weights. */
+/* A worker's own memory. After the rows come the sums, those put aside, and widened weights;
+   or else the rows as gathered for the matrix unit. */
 struct product_space {
   long block;
   _Alignas(64) const char *rows[];
@@ -139,6 +140,31 @@ INLINE void widened_stretch(const struct piece *piece, struct tile t, float *flo
   stretch(piece, p->widened, &t, is_last);
 }
 
+INLINE void all_stretches(struct piece *piece, struct tile t, float *aside, int widens) {
+  const struct product_job *j = piece->job;
+  const struct product *p = j->p;
+  const long width = t.width;
+  t.pace = pace_for(p->factors->step_bytes * width, piece->split.count);
+  for (long run = 0, stretches = 1; run < p->runs; run += p->runs_at_once)
+    for (long k = 0; k < p->run; k += p->run_at_once, stretches++) {
+      t.offsets = j->offsets + run, t.runs = least(p->runs - run, p->runs_at_once);
+      t.start = k * p->step, t.length = least(p->run - k, p->run_at_once);
+      const int is_last = run + t.runs == p->runs && k + t.length == p->run;
+      const char *next = t.b + t.runs * (p->factors->header_bytes * width + t.length * t.b_stride);
+      t.ahead = next;
+      if (widens)
+        widened_stretch(piece, t, aside + j->block_rows * width, is_last);
+      else
+        stretch(piece, p->factors, &t, is_last);
+      t.b = next, t.resume = 1;
+      if (p->is_rounded && stretches % MOST_STRETCHES == 0) {
+        if (!piece->aside) piece->aside = __builtin_memset(aside, 0, 4 * piece->rows * width);
+        add_to(aside, piece->sums, piece->rows, width, piece->columns);
+        t.resume = 0;
+      }
+    }
+}
+
 static void product_task(void *job, long task, long worker) {
   const struct product_job *j = job;
   const struct product *p = j->p;
@@ -148,11 +174,12 @@ static void product_task(void *job, long task, long worker) {
   const long columns = least(p->right.n - panel * width, width);
 
   struct product_space *space = (void *)(j->spaces + worker * j->space_bytes);
+  float *sums = (float *)(space->rows + j->block_rows), *aside = sums + j->block_rows * width;
   if (space->block != block) {
     space->block = block;
     for (long i = 0; i < rows; i++) space->rows[i] = j->left + p->left_row(j->arg, batch, top + i);
+    if (j->uses_matrix_unit) gather_rows(p, (char *)sums, space->rows, j->offsets, rows);
   }
-  float *sums = (float *)(space->rows + j->block_rows), *aside = sums + j->block_rows * width;
   const int widens = p->widened && rows > p->factors->tallest[1];
   struct piece piece = {
     j, space->rows, sums, 0, batch / p->abreast * p->m + top, rows,
@@ -168,33 +195,21 @@ static void product_task(void *job, long task, long worker) {
     t.b = j->right + (matrix * j->panels + panel) * p->right.panel_bytes;
     t.b_stride = p->factors->step_bytes * width;
   }
-  t.pace = pace_for(p->factors->step_bytes * width, piece.split.count);
-  for (long run = 0, stretches = 1; run < p->runs; run += p->runs_at_once)
-    for (long k = 0; k < p->run; k += p->run_at_once, stretches++) {
-      t.offsets = j->offsets + run, t.runs = least(p->runs - run, p->runs_at_once);
-      t.start = k * p->step, t.length = least(p->run - k, p->run_at_once);
-      const int is_last = run + t.runs == p->runs && k + t.length == p->run;
-      const char *next = t.b + t.runs * (p->factors->header_bytes * width + t.length * t.b_stride);
-      t.ahead = next;
-      if (widens)
-        widened_stretch(&piece, t, aside + j->block_rows * width, is_last);
-      else
-        stretch(&piece, p->factors, &t, is_last);
-      t.b = next, t.resume = 1;
-      if (p->is_rounded && stretches % MOST_STRETCHES == 0) {
-        if (!piece.aside) piece.aside = __builtin_memset(aside, 0, 4 * rows * width);
-        add_to(aside, sums, rows, width, columns);
-        t.resume = 0;
-      }
-    }
+  if (j->uses_matrix_unit)
+    on_matrix_unit(p, j->arg, (char *)sums, t.b, piece.row, rows, piece.column, columns);
+  else
+    all_stretches(&piece, t, aside, widens);
 }
 
 static int product(const struct product *p, void **arg,
                    const void *left, const struct weights *right, const void *packed) {
   const long width = p->right.width, panels = parts(p->right.n, width);
-  const long block_rows = parts(parts(p->m, p->blocks), 8) * 8;
+  const long block_rows = parts(parts(p->m, p->blocks), 16) * 16;
+  const long uses_matrix_unit = p->suits_matrix_unit && may_use_matrix_unit();
   const long widened_rows = p->widened ? p->runs_at_once * p->run * p->factors->group : 0;
-  const long space_bytes = 64 + parts(8 * block_rows + 4 * width * (2 * block_rows + widened_rows), 64) * 64;
+  const long work_bytes =
+      uses_matrix_unit ? block_rows * gathered_stride(p) : 4 * width * (2 * block_rows + widened_rows);
+  const long space_bytes = 64 + parts(8 * block_rows + work_bytes, 64) * 64;
   const long offset_bytes = parts(8 * p->runs, 64) * 64, matrix_bytes = panels * p->right.panel_bytes;
   const long packed_bytes = packed || p->reads_in_place ? 0 : p->right.count * matrix_bytes;
   char *spaces = scratch(LIBRARY_SLOT, p->threads * space_bytes + offset_bytes + packed_bytes);
@@ -202,7 +217,7 @@ static int product(const struct product *p, void **arg,
   long *offsets = (long *)(spaces + p->threads * space_bytes);
   for (long run = 0; run < p->runs; run++) offsets[run] = p->left_run(arg, run);
   for (long i = 0; i < p->threads; i++) ((struct product_space *)(spaces + i * space_bytes))->block = -1;
-  struct product_job job = {p, arg, left, packed, offsets, spaces, space_bytes, block_rows, panels};
+  struct product_job job = {p, arg, left, packed, offsets, spaces, space_bytes, block_rows, panels, uses_matrix_unit};
   if (p->reads_in_place) {
     job.right = right->elements;
   } else if (!packed) {

@@ -24,7 +24,7 @@ from nodegen_ops import (
 from nodegen_runtime import Function, Node, Value, editing, fused_activation
 from nodegen_runtime.opdef import DType, as_dtype, is_constant
 from nodegen_runtime.tooling import example_of, payload, same
-from nodegen_toolkit.c_backend.passes import integers, levels
+from nodegen_toolkit.c_backend.passes import integers, quantized_weights
 from nodegen_toolkit.c_backend.passes.fusion import Standard, has_empty_value, with_formula
 from nodegen_toolkit.c_backend.planners.convolutions import (
     DIRECT,
@@ -116,8 +116,8 @@ def _matmul(g: GraphBuilder, node: Standard, choices: Choices) -> Value | None:
     is_flipped = node.members.get("transpose_lhs", False)
     if left.ndim == 1:
         return None
-    if not is_flipped and (quantized := levels.weights(g, node)) is not None:
-        return levels.product(g, node, _converted(g, left, FLOAT32), quantized)
+    if not is_flipped and (quantized := quantized_weights.weights(g, node)) is not None:
+        return quantized_weights.product(g, node, _converted(g, left, FLOAT32), quantized)
     # A product of two batches is likely to be part of attention, which works in float32.
     has_weights = is_constant(right) or right.ndim == 2
     if (
@@ -134,7 +134,7 @@ def _matmul(g: GraphBuilder, node: Standard, choices: Choices) -> Value | None:
 def _convolution(g: GraphBuilder, node: ConvolutionNode, choices: Choices) -> Value | None:
     if node.layout != "NHWC":
         return None
-    input, filter = node.input, levels.filter_as_floats(g, node.filter)
+    input, filter = node.input, quantized_weights.filter_as_floats(g, node.filter)
     sizes = Geometry.of(input.shape, filter.shape, node.members)
     # One more channel of zeros gives the pairs that an image of three lacks.
     extra = 0 if same(sizes.run % 2, 0) else 1

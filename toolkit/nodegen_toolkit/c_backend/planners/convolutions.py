@@ -41,6 +41,8 @@ from nodegen_toolkit.c_backend.planners.windows import depthwise_kernel
 
 PRODUCTS_PER_WEIGHT = 14
 """A core does this many vector multiplications while one vector arrives from main memory."""
+MATRIX_UNIT_SPEED = 8
+"""How many times as fast as in float32 it multiplies bfloat16, with its loads."""
 
 
 class Method(NamedTuple):
@@ -173,6 +175,8 @@ def fastest(
         count, speed = example_of(sizes.patches(method.size)), method.factors.group
         # Weights that change are read, written and read again.
         packing = 0 if is_constant else 3 * PRODUCTS_PER_WEIGHT
+        if method == ROUNDED_DIRECT and target.has_matrix_unit:
+            speed = MATRIX_UNIT_SPEED
         if method.size == 1:
             return 9 * (max(count, PRODUCTS_PER_WEIGHT) / speed + packing)
         products = max(count, 1.5 * PRODUCTS_PER_WEIGHT) / speed

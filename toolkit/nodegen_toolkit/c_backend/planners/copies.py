@@ -10,12 +10,14 @@ from nodegen_c_reference.fused import Strided
 from nodegen_ops import (
     ExtractTensorInst,
     InsertTensorInst,
+    LookupInst,
     TransposeInst,
 )
 from nodegen_runtime import Buffer, Instruction
 from nodegen_runtime.opdef import DType
 from nodegen_runtime.tooling import example_of, same
 from nodegen_toolkit.c_backend.formulas.expressions import ctype
+from nodegen_toolkit.c_backend.planners import elements
 from nodegen_toolkit.c_backend.planners.plans import (
     Kernel,
     Target,
@@ -175,3 +177,13 @@ def _tile(rows: _Axis, columns: _Axis, most_lanes: int) -> _Tile:
         return _Tile(height, lanes << height % 2, lanes, zips=False)
     lanes = lanes_within(min(height, width, _MOST_LANES))
     return _Tile(lanes, lanes, lanes, zips=True)
+
+
+@takes_varying_sizes
+def lookup(inst: LookupInst, target: Target) -> Kernel | None:
+    """A table of bytes fits into registers."""
+    if inst.table.dtype.itemsize > 1:
+        return elements.kernel(inst, target)
+    count, sign_bit = inst.input.size, 128 if inst.input.dtype.kind == "i" else 0
+    tasks = target.tasks(count, count // 4)
+    return Kernel("lookup", {"count": count, "sign_bit": sign_bit, "tasks": tasks})

@@ -38,6 +38,7 @@ class Target(NamedTuple):
     widest: int
     threads: int
     dims: tuple[str, ...] = ()
+    has_matrix_unit: bool = False
 
     def tasks(self, pieces: int, elements: int) -> int:
         """Into how many tasks to group the pieces of a job that is bound by memory."""

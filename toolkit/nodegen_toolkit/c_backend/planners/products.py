@@ -13,6 +13,7 @@ from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tooling import dims_in, example_of, same
 from nodegen_toolkit.c_backend.formulas.tracing import Tracer, activated, operand
 from nodegen_toolkit.c_backend.planners.factors import (
+    BFLOAT16_PAIRS,
     BYTE_FOURS,
     FLOATS,
     Factors,
@@ -45,6 +46,11 @@ MOST_ROWS = 192
 ENOUGH_ROWS = 56
 """A panel that serves this many rows has time to fetch the next from main memory."""
 LEVELS_IN_A_WORD = 8
+_FEWEST_MATRIX_ROWS = 5
+_MATRIX_STEPS = range(10, 8192)
+"""Fewer are not worth a copy of the rows, and more would not leave that copy in the cache."""
+_MATRIX_ROWS = 4
+"""The matrix unit is through so many more rows before the next panel has arrived."""
 _SHORT_SUM = 64
 _TASK_PRODUCTS = 1 << 17
 _WIDEST_IN_PLACE = 256
@@ -145,8 +151,11 @@ def product_kernel(
     # A short sum makes little work of each row, so a task needs more of them.
     most_rows = MOST_ROWS * min(max(_SHORT_SUM // max(example_of(runs * steps), 1), 1), 4)
     depth = DEPTH // factors.group if block else DEPTH
+    suits_matrix_unit = is_for_matrix_unit(target, factors, result.m, runs * steps)
+    enough_rows = ENOUGH_ROWS * (_MATRIX_ROWS if suits_matrix_unit else 1)
     variables = {
         "factors": factors,
+        "suits_matrix_unit": suits_matrix_unit,
         "widened": FLOATS if block else None,
         "right": layout,
         "sources": sources,
@@ -159,7 +168,7 @@ def product_kernel(
         "result": result,
         "threads": larger(smaller(products // _TASK_PRODUCTS, target.threads), 1),
         "most_rows": min(max(cached_rows, ENOUGH_ROWS), most_rows),
-        "enough_rows": ENOUGH_ROWS,
+        "enough_rows": enough_rows,
         "runs_at_once": larger(depth // larger(steps, 1), 1),
         "run_at_once": parts(steps, larger(parts(steps, depth), 1)),
         "epilogue": ending,
@@ -167,6 +176,12 @@ def product_kernel(
     weights = Weights(factors.name, "pack_matrices", layout, layout.nbytes, sources)
     used = (factors.name, FLOATS.name) if block else (factors.name,)
     return Kernel("product", variables, weights if is_packed_once else None, used)
+
+
+def is_for_matrix_unit(target: Target, factors: Factors, rows: int, steps: int) -> bool:
+    if not target.has_matrix_unit or factors not in (BYTE_FOURS, BFLOAT16_PAIRS):
+        return False
+    return example_of(rows) >= _FEWEST_MATRIX_ROWS and example_of(steps) in _MATRIX_STEPS
 
 
 def _suits_tiles(right: Matrices, target: Target) -> bool:

@@ -5,3 +5,4 @@ kernels:
   InsertTensor: {c: nodegen_toolkit.c_backend.planners.copies.insert}
   BitCast: {c: nodegen_toolkit.c_backend.planners.copies.copy}
   Touch: {c: nodegen_toolkit.c_backend.planners.copies.nothing}
+  Lookup: {c: nodegen_toolkit.c_backend.planners.copies.lookup}
