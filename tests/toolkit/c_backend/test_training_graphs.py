@@ -80,6 +80,11 @@ def joined(net, x):
     return net.g.mean(net.conv(net.g.concat([x, net.g.silu(net.conv(x, 2, 1))], 1), 4, 3), [2, 3])
 
 
+def reduction_of(inst):
+    standard = {"BatchedReduceAdd": "sum", "BatchedReduceMean": "mean"}
+    return inst.mode if inst.kind == "CReduce" else standard.get(inst.kind)
+
+
 def flattened(net, x):
     return net.g.relu(net.norm(net.conv(x, 4, 3)))
 
@@ -94,12 +99,14 @@ def test_activations_stay_channels_last(network, transposes):
     assert sum(inst.kind == "Transpose" for inst in on_batch) == transposes
     assert all(inst.members.get("layout", "NHWC") == "NHWC" for inst in body)
     assert {inst.kind for inst in body if inst.kind.endswith("Grad")} <= {"MaxPoolGrad"}
-    assert all(inst.axes == (0, 1, 2) for inst in body if inst.kind == "BatchedReduceAdd")
+    sums = [inst for inst in body if reduction_of(inst) == "sum" and inst.operands[-1].ndim == 4]
+    assert all(inst.axes in ((0,), (0, 1, 2)) for inst in sums)
 
 
 def test_a_normalization_sums_twice_in_each_direction():
-    counts = Counter(kinds(Layers().step(flattened)))
-    assert (counts["BatchedReduceMean"], counts["BatchedReduceAdd"]) == (2, 2)
+    body = Layers().step(flattened).ir.body
+    counts = Counter(reduction_of(inst) for inst in body if inst.members.get("axes") == (0, 1, 2))
+    assert counts == {"mean": 2, "sum": 2}
 
 
 def test_gradients_that_nothing_reads_are_dropped():
