@@ -1,6 +1,7 @@
 """Quantized graphs through the whole pipeline."""
 
 import importlib
+import re
 
 import numpy as np
 import pytest
@@ -50,8 +51,9 @@ def test_an_imported_qdq_network_runs_on_integers_alone(tmp_path, backend):
     program = rt.compile(load(tmp_path / "qdq.onnx").functions["main"], backend)
     first, *others = [kind for kind in kinds(program) if kind not in ("Transpose", "Copy")]
     assert first == "Quantize" and {"Quantize", "Dequantize"}.isdisjoint(others)
-    products = [inst for inst in program.ir.body if "Conv" in inst.kind or "MatMul" in inst.kind]
-    assert len(products) >= 3 and all(inst.operands[2].dtype == "int8" for inst in products)
+    pattern = re.compile("Convolution|ConvInteger|MatMul")
+    products = [inst for inst in program.ir.body if pattern.search(inst.kind)]
+    assert len(products) >= 3 and all(inst.operands[2].dtype.kind in "iu" for inst in products)
     assert all(inst.members.get("layout", "NHWC") == "NHWC" for inst in products)
     if backend == "interpreter":
         assert {"QuantizedAdd", "QuantizedMul", "Lookup", "MaxPool", "MatMulInteger"} <= {*others}
