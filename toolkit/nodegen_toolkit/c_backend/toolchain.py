@@ -94,7 +94,7 @@ def find_toolchain(compiler: str) -> Toolchain:
 def _macros(command: tuple[str, ...]) -> str:
     """Without the compiler, what it last said on such a processor still finds its builds."""
     processor = _processor()
-    name = f"{_key(command, processor)}.macros"
+    name = f"{_key(*command, *processor)}.macros"
     if processor and not shutil.which(command[0]) and (known := build_cache.recalled(name)):
         return known
     macros = "\n".join(sorted(_run([*command, "-dM", "-E", "-x", "c", os.devnull]).splitlines()))
@@ -112,8 +112,13 @@ def _processor() -> list[str]:
     return []
 
 
-def _key(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+def _key(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode(errors="surrogateescape")).hexdigest()[:32]
+
+
+def _build_key(toolchain: Toolchain, units: Sequence[Unit]) -> str:
+    texts = [text for unit in units for text in (unit.text, *toolchain.flags_for(unit))]
+    return _key(*toolchain.command, toolchain.macros, *texts)
 
 
 def load(toolchain: Toolchain, *libraries: Sequence[Unit]) -> list[ctypes.CDLL]:
@@ -121,7 +126,7 @@ def load(toolchain: Toolchain, *libraries: Sequence[Unit]) -> list[ctypes.CDLL]:
     limit = build_cache.size_limit()
     try:
         folder = build_cache.cache_folder()
-        paths = [folder / f"{_key(toolchain, units)}.so" for units in libraries]
+        paths = [folder / f"{_build_key(toolchain, units)}.so" for units in libraries]
         with build_cache.locked(folder, to_write=False):
             loaded = {path: _opened(path) for path in paths if build_cache.is_whole(path)}
         missing = {p: units for p, units in zip(paths, libraries, strict=True) if p not in loaded}
