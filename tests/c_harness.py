@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_toolkit.c_backend import CBackend, source
+from nodegen_toolkit.c_backend import CBackend
 from nodegen_toolkit.c_backend.toolchain import FLAGS, Toolchain, Unit
-from nodegen_toolkit.c_backend.translation import Translation
+from nodegen_toolkit.c_backend.translation import Functions, Translation
+from nodegen_toolkit.c_backend.units import factor_units, library_units
 
 DRIVER = """
 #include <stdio.h>
@@ -63,11 +64,9 @@ class Isolated(CBackend):
     def load(self, ir):
         toolchain = self._toolchain()
         target = toolchain.target(self.threads)
-        translation = Translation(ir, target)
-        units = [*translation.units(2), *source.library_units(target), _driver(translation)]
-        units += [
-            unit for name in translation.factors for unit in source.factor_units(name, target)
-        ]
+        translation = Translation(ir, Functions(target))
+        units = [*translation.units(2), *library_units(target), _driver(translation)]
+        units += [unit for name in translation.factors for unit in factor_units(name, target)]
         with ThreadPoolExecutor(2) as pool:
             objects = list(pool.map(lambda unit: _object(toolchain, unit), units))
         program = Path(tempfile.mkdtemp(dir=_folder.name)) / "program"
@@ -90,7 +89,9 @@ def _driver(translation):
     for name in translation.factors:
         declarations.append(f"extern const char exported_{name}[]; extern const void *{name};")
         statements.append(f"{name} = exported_{name};")
-    for name, kernel in {translation.names[i]: k for i, k in translation.kernels.items()}.items():
+    for name, kernel in {
+        translation.functions[i].name: k for i, k in translation.kernels.items()
+    }.items():
         declarations.append(f"int {name}(void **);")
         packing = ""
         if weights := kernel.weights:
@@ -105,7 +106,8 @@ def _driver(translation):
 
 class _Executor(rt.Executor):
     def __init__(self, translation, command):
-        self._names, self._command = translation.names, command
+        self._names = {inst: each.name for inst, each in translation.functions.items()}
+        self._command = command
 
     def engine(self, inst):
         return "c" if inst in self._names else "numpy"

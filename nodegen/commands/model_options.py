@@ -27,6 +27,7 @@ def add_commands(commands: Any) -> None:
     _add_compare(commands)
     _add_simulate(commands)
     _add_quantize(commands)
+    _add_bundle(commands)
 
     about = "run chosen passes on the text form, and print it"
     opt = commands.add_parser("opt", help=about, description=about)
@@ -116,6 +117,38 @@ def _add_quantize(commands: Any) -> None:
     _add_subject_options(parser)
 
 
+def _add_bundle(commands: Any) -> None:
+    about = "write a model as a folder of C that builds and runs without Python"
+    parser = _command_on_model(commands, "bundle", about)
+    parser.set_defaults(backend="c")
+    add = parser.add_argument
+    add("--out", type=Path, metavar="DIR", required=True, help="the folder to write")
+    add("--name", default="net", help="what its files and functions start with (default net)")
+    add(
+        "--bound",
+        action="append",
+        default=[],
+        type=_bound,
+        metavar="NAME=[MIN..]MAX",
+        help="let a size vary within these bounds, as in tokens=1..512",
+    )
+    add("--threads", type=_at_least(1), help="default: as many as this machine has cores")
+    add("--compiler", metavar="COMMAND", help="GCC or Clang for the target, with its flags")
+    add(
+        "--precision",
+        choices=("float32", "bfloat16"),
+        default="float32",
+        help="what products may round their inputs to (default float32)",
+    )
+    add("--embed-weights", action="store_true", help="compile the weights in, and map no file")
+    add(
+        "--plain",
+        action="store_true",
+        help="scalar C with the weights in it, for a device with no threads or operating system",
+    )
+    _add_subject_options(parser)
+
+
 def _command_on_model(commands: Any, name: str, help: str) -> ArgumentParser:
     parser: ArgumentParser = commands.add_parser(name, help=help, description=help)
     add = parser.add_argument
@@ -199,6 +232,15 @@ def _shape(text: str) -> tuple[str, list[int]]:
     if not name or not all(part.isdecimal() for part in parts):
         raise ArgumentTypeError(f"expected NAME=SIZE or NAME=SIZE,SIZE,..., found {text!r}")
     return name, list(map(int, parts))
+
+
+def _bound(text: str) -> tuple[str, tuple[int, int]]:
+    name, _, sizes = text.rpartition("=")
+    least, _, greatest = (part.strip() for part in sizes.rpartition(".."))
+    least = least or "0"
+    if not (name and least.isdecimal() and greatest.isdecimal() and int(least) <= int(greatest)):
+        raise ArgumentTypeError(f"expected NAME=MAX or NAME=MIN..MAX, found {text!r}")
+    return name, (int(least), int(greatest))
 
 
 def _tolerance(text: str) -> float:

@@ -131,6 +131,19 @@ def load_subject(args: Namespace, shapes: dict[str, Any], feeds: dict[str, Array
     return function
 
 
+def declared_shapes(path: Path) -> dict[str, list[int | str] | None]:
+    """What a standard model says of its inputs. A text or a saved module leaves nothing open."""
+    if path.suffix == TEXT_SUFFIX:
+        return {}
+    from nodegen_toolkit.onnx import files, inputs, saved
+
+    with files.naming(path):
+        model = files.read_model(path)
+    if saved.is_saved_module(model):
+        return {}
+    return {info.name: inputs.declared_shape(info) for info in inputs.fed_inputs(model.graph)}
+
+
 def require_graph(subject: Subject, model: Path, done_to: str) -> rt.Function:
     if not isinstance(subject, rt.Function):
         raise CommandError(f"{model}: error: this is IR, and only a graph can be {done_to}")

@@ -5,13 +5,14 @@ from typing import Any
 
 from nodegen.commands.models import (
     check_destinations,
+    declared_shapes,
     load_subject,
     progress_bar,
     progress_on,
     read_arrays,
     require_graph,
 )
-from nodegen.commands.subjects import TEXT_SUFFIX, reporting
+from nodegen.commands.subjects import reporting
 from nodegen.diagnostics import CommandError
 from nodegen_runtime.errors import choices
 from nodegen_runtime.tensor import Array
@@ -62,16 +63,11 @@ def _check(args: Namespace) -> None:
 
 def _shapes(args: Namespace, samples: dict[str, Array] | None) -> dict[str, Any]:
     """Those of `--shape`, and the samples' for each input that a standard model leaves open."""
-    from nodegen_toolkit.onnx import files, inputs, saved
+    from nodegen_toolkit.onnx import inputs
 
     shapes: dict[str, Any] = dict(args.shape)
-    if samples is None or args.model.suffix == TEXT_SUFFIX:
+    if samples is None or not (declared := declared_shapes(args.model)):
         return shapes
-    with files.naming(args.model):
-        model = files.read_model(args.model)
-    if saved.is_saved_module(model):
-        return shapes
-    declared = {info.name: inputs.declared_shape(info) for info in inputs.fed_inputs(model.graph)}
     for name, array in samples.items():
         if name not in declared:
             raise QuantizationError(

@@ -3,6 +3,7 @@
 from nodegen_runtime.errors import FORMULA_ERRORS, choices
 from nodegen_runtime.execution.feeds import read_sizes
 from nodegen_runtime.execution.sized_frame import on_integers
+from nodegen_runtime.execution.varying import variant_at
 from nodegen_runtime.graph.body import bodies_in
 from nodegen_runtime.graph.resizing import dims_of, found_dims, pruned, resized
 from nodegen_runtime.graph.signature import broadcast_shapes
@@ -77,6 +78,7 @@ __all__ = [
     "to_data",
     "typed_formula",
     "uses_device_memory",
+    "variant_at",
     "verify_for_backends",
     "working_dtype",
 ]

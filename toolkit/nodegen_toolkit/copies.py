@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array
 from nodegen_runtime.tooling import dims_of, found_dims, prober, pruned, read_sizes, resized
@@ -11,6 +13,20 @@ from nodegen_runtime.tooling import dims_of, found_dims, prober, pruned, read_si
 def unused_placeholders(module: rt.Module) -> dict[str, rt.TensorType]:
     """Those that no function reads or writes, such as an input that an imported model ignores."""
     return {name: node.type for name, node in module.placeholders.items() if not node.result.uses}
+
+
+def bound_constants(
+    function: rt.Function, bindings: Mapping[str, Any], error: type[rt.NodegenError]
+) -> dict[str, Array]:
+    """A copy of each bound placeholder that the function only reads."""
+    found, outputs = {}, function.outputs
+    for name, type in function.inputs.items():
+        if name in bindings and name not in outputs:
+            array = found[name] = np.array(bindings[name])
+            if (array.dtype, array.shape) != type:
+                given = f"{array.dtype}{list(array.shape)}"
+                raise error(f"binding {name!r}: expected {type}, found {given}")
+    return found
 
 
 def private_copy(

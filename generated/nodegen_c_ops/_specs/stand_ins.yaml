@@ -19,6 +19,16 @@ instr_bases:
       found: >-
         max(where(is_best, k, 0) for k in range(n)) if select_last_index
         else min(where(is_best, k, n) for k in range(n))
+  c_reduction:
+    base: c_stand_in
+    operands: {dest: out, src: in}
+    members: {axes: ints, keepdims: bool}
+    let:
+      gone: "[each % src.ndim for each in axes]"
+      count: prod(src.shape[each] for each in gone)
+      within: k // prod(src.shape[each] for each in gone if each > axis) % n
+      outside: i[axis if keepdims else axis - len([each for each in gone if each < axis])]
+      term: src[*(within if axis in gone else outside for axis, n in enumerate(src.shape))]
   c_local_response:
     base: c_stand_in
     members: {half_window: unsigned, alpha: float, beta: float, k: float, axis: int}
@@ -64,17 +74,30 @@ instrs:
       best: min(rival for j in range(n))
     element: dest[*i] = found
 
+  CReduceSum:
+    base: c_reduction
+    doc: BatchedReduceAdd, for the C backend.
+    element: dest[*i] = sum(term for k in range(count))
+
+  CReduceMean:
+    base: c_reduction
+    doc: BatchedReduceMean, for the C backend.
+    element: dest[*i] = sum(float(term) for k in range(count)) / count
+
   CReduceProd:
-    base: c_stand_in
+    base: c_reduction
     doc: BatchedReduceProd, for the C backend.
-    operands: {dest: out, src: in}
-    members: {axes: ints, keepdims: bool}
-    let:
-      gone: "[each % src.ndim for each in axes]"
-      within: k // prod(src.shape[each] for each in gone if each > axis) % n
-      outside: i[axis if keepdims else axis - len([each for each in gone if each < axis])]
-      factor: src[*(within if axis in gone else outside for axis, n in enumerate(src.shape))]
-    element: dest[*i] = prod(factor for k in range(prod(src.shape[each] for each in gone)))
+    element: dest[*i] = prod(term for k in range(count))
+
+  CReduceMax:
+    base: c_reduction
+    doc: BatchedReduceMax, for the C backend.
+    element: dest[*i] = max(term for k in range(count))
+
+  CReduceMin:
+    base: c_reduction
+    doc: BatchedReduceMin, for the C backend.
+    element: dest[*i] = min(term for k in range(count))
 
   CProduct:
     base: c_stand_in
@@ -88,6 +111,17 @@ instrs:
       second: rhs[*right, j, k] if transpose_rhs else rhs[*right, k, j]
       total: sum(first * second for k in range(lhs.shape[-2 if transpose_lhs else -1]))
     element: dest[*b, i, j] = total + (0 if bias is None else bias[j])
+
+  CIntegerProduct:
+    base: c_stand_in
+    doc: MatMulInteger, for the C backend. All operands have the result's axes, or 1 in their place.
+    operands: {dest: out, lhs: in, rhs: in, lhs_zero: in, rhs_zero: in}
+    let:
+      first: cast(lhs[*(min(p, n - 1) for p, n in zip([*b, i], lhs.shape[:-1])), k], int32)
+      second: cast(rhs[*(min(p, n - 1) for p, n in zip(b, rhs.shape[:-2])), k, j], int32)
+      first_zero: lhs_zero[*(min(p, n - 1) for p, n in zip([*b, i], lhs_zero.shape))]
+      second_zero: rhs_zero[*(min(p, n - 1) for p, n in zip([*b, j], rhs_zero.shape))]
+    element: dest[*b, i, j] = sum((first - first_zero) * (second - second_zero) for k in range(lhs.shape[-1]))
 
   CLocalResponse:
     base: c_local_response

@@ -271,11 +271,11 @@ def create_c_arg_min(
     )
 
 
-class CReduceProdInst(rt.ElementInstruction):
-    """BatchedReduceProd, for the C backend."""
+class CReduceSumInst(rt.ElementInstruction):
+    """BatchedReduceAdd, for the C backend."""
 
     __slots__ = ()
-    default_name = "c_reduce_prod"
+    default_name = "c_reduce_sum"
     only_backend = "c"
     dest = rt.Operand[rt.Buffer]("out")
     src = rt.Operand[rt.Buffer]("in")
@@ -286,12 +286,9 @@ class CReduceProdInst(rt.ElementInstruction):
     def _elements(
         prims: Any, dest: Any, src: Any, *, axes: tuple[int, ...], keepdims: bool
     ) -> None:
-        k = prims.range(
-            "k.1",
-            0,
-            math.prod(src.shape[each] for each in tuple(each_2 % src.ndim for each_2 in axes)),
-        )
-        factor = prims.load(
+        count = math.prod(src.shape[each] for each in tuple(each_2 % src.ndim for each_2 in axes))
+        k = prims.range("k.1", 0, count)
+        term = prims.load(
             src,
             *tuple(
                 (
@@ -325,7 +322,139 @@ class CReduceProdInst(rt.ElementInstruction):
                 for axis, n in zip(tuple(range(len(src.shape))), src.shape, strict=True)
             ),
         )
-        prims.store(dest, prims.reduce("prod", k, factor))
+        prims.store(dest, prims.reduce("sum", k, term))
+
+
+def create_c_reduce_sum(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    src: rt.Buffer,
+    axes: Sequence[int],
+    keepdims: bool,
+    *,
+    name: str | None = None,
+) -> CReduceSumInst:
+    return self.create(CReduceSumInst, (dest, src), {"axes": axes, "keepdims": keepdims}, name)
+
+
+class CReduceMeanInst(rt.ElementInstruction):
+    """BatchedReduceMean, for the C backend."""
+
+    __slots__ = ()
+    default_name = "c_reduce_mean"
+    only_backend = "c"
+    dest = rt.Operand[rt.Buffer]("out")
+    src = rt.Operand[rt.Buffer]("in")
+    axes = rt.Member(rt.INTS_MEMBER)
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+
+    @staticmethod
+    def _elements(
+        prims: Any, dest: Any, src: Any, *, axes: tuple[int, ...], keepdims: bool
+    ) -> None:
+        count = math.prod(src.shape[each] for each in tuple(each_2 % src.ndim for each_2 in axes))
+        k = prims.range("k.1", 0, count)
+        term = prims.load(
+            src,
+            *tuple(
+                (
+                    prims.remainder(
+                        prims.floor_div(
+                            k,
+                            math.prod(
+                                src.shape[each_3]
+                                for each_3 in tuple(each_2 % src.ndim for each_2 in axes)
+                                if each_3 > axis
+                            ),
+                        ),
+                        n,
+                    )
+                    if axis in tuple(each_2 % src.ndim for each_2 in axes)
+                    else prims.indices(dest, "*i")[0][
+                        (
+                            axis
+                            if keepdims
+                            else axis
+                            - len(
+                                tuple(
+                                    each_4
+                                    for each_4 in tuple(each_2 % src.ndim for each_2 in axes)
+                                    if each_4 < axis
+                                )
+                            )
+                        )
+                    ]
+                )
+                for axis, n in zip(tuple(range(len(src.shape))), src.shape, strict=True)
+            ),
+        )
+        prims.store(dest, prims.div(prims.reduce("sum", k, prims.untyped(term, "float64")), count))
+
+
+def create_c_reduce_mean(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    src: rt.Buffer,
+    axes: Sequence[int],
+    keepdims: bool,
+    *,
+    name: str | None = None,
+) -> CReduceMeanInst:
+    return self.create(CReduceMeanInst, (dest, src), {"axes": axes, "keepdims": keepdims}, name)
+
+
+class CReduceProdInst(rt.ElementInstruction):
+    """BatchedReduceProd, for the C backend."""
+
+    __slots__ = ()
+    default_name = "c_reduce_prod"
+    only_backend = "c"
+    dest = rt.Operand[rt.Buffer]("out")
+    src = rt.Operand[rt.Buffer]("in")
+    axes = rt.Member(rt.INTS_MEMBER)
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+
+    @staticmethod
+    def _elements(
+        prims: Any, dest: Any, src: Any, *, axes: tuple[int, ...], keepdims: bool
+    ) -> None:
+        count = math.prod(src.shape[each] for each in tuple(each_2 % src.ndim for each_2 in axes))
+        k = prims.range("k.1", 0, count)
+        term = prims.load(
+            src,
+            *tuple(
+                (
+                    prims.remainder(
+                        prims.floor_div(
+                            k,
+                            math.prod(
+                                src.shape[each_3]
+                                for each_3 in tuple(each_2 % src.ndim for each_2 in axes)
+                                if each_3 > axis
+                            ),
+                        ),
+                        n,
+                    )
+                    if axis in tuple(each_2 % src.ndim for each_2 in axes)
+                    else prims.indices(dest, "*i")[0][
+                        (
+                            axis
+                            if keepdims
+                            else axis
+                            - len(
+                                tuple(
+                                    each_4
+                                    for each_4 in tuple(each_2 % src.ndim for each_2 in axes)
+                                    if each_4 < axis
+                                )
+                            )
+                        )
+                    ]
+                )
+                for axis, n in zip(tuple(range(len(src.shape))), src.shape, strict=True)
+            ),
+        )
+        prims.store(dest, prims.reduce("prod", k, term))
 
 
 def create_c_reduce_prod(
@@ -338,6 +467,138 @@ def create_c_reduce_prod(
     name: str | None = None,
 ) -> CReduceProdInst:
     return self.create(CReduceProdInst, (dest, src), {"axes": axes, "keepdims": keepdims}, name)
+
+
+class CReduceMaxInst(rt.ElementInstruction):
+    """BatchedReduceMax, for the C backend."""
+
+    __slots__ = ()
+    default_name = "c_reduce_max"
+    only_backend = "c"
+    dest = rt.Operand[rt.Buffer]("out")
+    src = rt.Operand[rt.Buffer]("in")
+    axes = rt.Member(rt.INTS_MEMBER)
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+
+    @staticmethod
+    def _elements(
+        prims: Any, dest: Any, src: Any, *, axes: tuple[int, ...], keepdims: bool
+    ) -> None:
+        count = math.prod(src.shape[each] for each in tuple(each_2 % src.ndim for each_2 in axes))
+        k = prims.range("k.1", 0, count)
+        term = prims.load(
+            src,
+            *tuple(
+                (
+                    prims.remainder(
+                        prims.floor_div(
+                            k,
+                            math.prod(
+                                src.shape[each_3]
+                                for each_3 in tuple(each_2 % src.ndim for each_2 in axes)
+                                if each_3 > axis
+                            ),
+                        ),
+                        n,
+                    )
+                    if axis in tuple(each_2 % src.ndim for each_2 in axes)
+                    else prims.indices(dest, "*i")[0][
+                        (
+                            axis
+                            if keepdims
+                            else axis
+                            - len(
+                                tuple(
+                                    each_4
+                                    for each_4 in tuple(each_2 % src.ndim for each_2 in axes)
+                                    if each_4 < axis
+                                )
+                            )
+                        )
+                    ]
+                )
+                for axis, n in zip(tuple(range(len(src.shape))), src.shape, strict=True)
+            ),
+        )
+        prims.store(dest, prims.reduce("max", k, term))
+
+
+def create_c_reduce_max(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    src: rt.Buffer,
+    axes: Sequence[int],
+    keepdims: bool,
+    *,
+    name: str | None = None,
+) -> CReduceMaxInst:
+    return self.create(CReduceMaxInst, (dest, src), {"axes": axes, "keepdims": keepdims}, name)
+
+
+class CReduceMinInst(rt.ElementInstruction):
+    """BatchedReduceMin, for the C backend."""
+
+    __slots__ = ()
+    default_name = "c_reduce_min"
+    only_backend = "c"
+    dest = rt.Operand[rt.Buffer]("out")
+    src = rt.Operand[rt.Buffer]("in")
+    axes = rt.Member(rt.INTS_MEMBER)
+    keepdims = rt.Member(rt.BOOL_MEMBER)
+
+    @staticmethod
+    def _elements(
+        prims: Any, dest: Any, src: Any, *, axes: tuple[int, ...], keepdims: bool
+    ) -> None:
+        count = math.prod(src.shape[each] for each in tuple(each_2 % src.ndim for each_2 in axes))
+        k = prims.range("k.1", 0, count)
+        term = prims.load(
+            src,
+            *tuple(
+                (
+                    prims.remainder(
+                        prims.floor_div(
+                            k,
+                            math.prod(
+                                src.shape[each_3]
+                                for each_3 in tuple(each_2 % src.ndim for each_2 in axes)
+                                if each_3 > axis
+                            ),
+                        ),
+                        n,
+                    )
+                    if axis in tuple(each_2 % src.ndim for each_2 in axes)
+                    else prims.indices(dest, "*i")[0][
+                        (
+                            axis
+                            if keepdims
+                            else axis
+                            - len(
+                                tuple(
+                                    each_4
+                                    for each_4 in tuple(each_2 % src.ndim for each_2 in axes)
+                                    if each_4 < axis
+                                )
+                            )
+                        )
+                    ]
+                )
+                for axis, n in zip(tuple(range(len(src.shape))), src.shape, strict=True)
+            ),
+        )
+        prims.store(dest, prims.reduce("min", k, term))
+
+
+def create_c_reduce_min(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    src: rt.Buffer,
+    axes: Sequence[int],
+    keepdims: bool,
+    *,
+    name: str | None = None,
+) -> CReduceMinInst:
+    return self.create(CReduceMinInst, (dest, src), {"axes": axes, "keepdims": keepdims}, name)
 
 
 class CProductInst(rt.ElementInstruction):
@@ -403,6 +664,97 @@ def create_c_product(
         {"transpose_lhs": transpose_lhs, "transpose_rhs": transpose_rhs},
         name,
     )
+
+
+class CIntegerProductInst(rt.ElementInstruction):
+    """MatMulInteger, for the C backend. All operands have the result's axes, or 1 in their place."""
+
+    __slots__ = ()
+    default_name = "c_integer_product"
+    only_backend = "c"
+    dest = rt.Operand[rt.Buffer]("out")
+    lhs = rt.Operand[rt.Buffer]("in")
+    rhs = rt.Operand[rt.Buffer]("in")
+    lhs_zero = rt.Operand[rt.Buffer]("in")
+    rhs_zero = rt.Operand[rt.Buffer]("in")
+
+    @staticmethod
+    def _elements(prims: Any, dest: Any, lhs: Any, rhs: Any, lhs_zero: Any, rhs_zero: Any) -> None:
+        k = prims.range("k.1", 0, lhs.shape[-1])
+        first = prims.cast(
+            prims.load(
+                lhs,
+                *tuple(
+                    prims.minimum(p, n - 1)
+                    for p, n in zip(
+                        (
+                            *prims.indices(dest, "*b", "i", "j")[0],
+                            prims.indices(dest, "*b", "i", "j")[1],
+                        ),
+                        lhs.shape[:-1],
+                        strict=True,
+                    )
+                ),
+                k,
+            ),
+            "int32",
+        )
+        first_zero = prims.load(
+            lhs_zero,
+            *tuple(
+                prims.minimum(p_2, n_2 - 1)
+                for p_2, n_2 in zip(
+                    (
+                        *prims.indices(dest, "*b", "i", "j")[0],
+                        prims.indices(dest, "*b", "i", "j")[1],
+                    ),
+                    lhs_zero.shape,
+                    strict=True,
+                )
+            ),
+        )
+        indices = prims.indices(dest, "*b", "i", "j")
+        j = indices[2]
+        second = prims.cast(
+            prims.load(
+                rhs,
+                *tuple(
+                    prims.minimum(p_3, n_3 - 1)
+                    for p_3, n_3 in zip(
+                        prims.indices(dest, "*b", "i", "j")[0], rhs.shape[:-2], strict=True
+                    )
+                ),
+                k,
+                j,
+            ),
+            "int32",
+        )
+        second_zero = prims.load(
+            rhs_zero,
+            *tuple(
+                prims.minimum(p_4, n_4 - 1)
+                for p_4, n_4 in zip((*indices[0], j), rhs_zero.shape, strict=True)
+            ),
+        )
+        prims.store(
+            dest,
+            prims.reduce(
+                "sum", k, prims.mul(prims.sub(first, first_zero), prims.sub(second, second_zero))
+            ),
+        )
+
+
+def create_c_integer_product(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    lhs: rt.Buffer,
+    rhs: rt.Buffer,
+    lhs_zero: rt.Buffer,
+    rhs_zero: rt.Buffer,
+    *,
+    name: str | None = None,
+) -> CIntegerProductInst:
+    return self.create(CIntegerProductInst, (dest, lhs, rhs, lhs_zero, rhs_zero), {}, name)
 
 
 class CLocalResponseInst(rt.ElementInstruction):
@@ -677,8 +1029,13 @@ class IRMethods(rt.BaseIRBuilder):
     create_c_broadcast = create_c_broadcast
     create_c_arg_max = create_c_arg_max
     create_c_arg_min = create_c_arg_min
+    create_c_reduce_sum = create_c_reduce_sum
+    create_c_reduce_mean = create_c_reduce_mean
     create_c_reduce_prod = create_c_reduce_prod
+    create_c_reduce_max = create_c_reduce_max
+    create_c_reduce_min = create_c_reduce_min
     create_c_product = create_c_product
+    create_c_integer_product = create_c_integer_product
     create_c_local_response = create_c_local_response
     create_c_local_response_grad = create_c_local_response_grad
     create_c_cross_entropy = create_c_cross_entropy
@@ -693,8 +1050,13 @@ FAMILY = rt.Family(
         CBroadcastInst,
         CArgMaxInst,
         CArgMinInst,
+        CReduceSumInst,
+        CReduceMeanInst,
         CReduceProdInst,
+        CReduceMaxInst,
+        CReduceMinInst,
         CProductInst,
+        CIntegerProductInst,
         CLocalResponseInst,
         CLocalResponseGradInst,
         CCrossEntropyInst,

@@ -186,6 +186,127 @@ def create_c_any_convolution(
     )
 
 
+class CIntegerConvolutionInst(rt.ElementInstruction):
+    """ConvolutionInteger, for the C backend."""
+
+    __slots__ = ()
+    default_name = "c_integer_convolution"
+    only_backend = "c"
+    dest = rt.Operand[rt.Buffer]("out")
+    src = rt.Operand[rt.Buffer]("in")
+    filter = rt.Operand[rt.Buffer]("in")
+    input_zero = rt.Operand[rt.Buffer]("in")
+    filter_zero = rt.Operand[rt.Buffer]("in")
+    first = rt.Member(rt.UNSIGNED_MEMBER)
+    """The first spatial axis. It is 1 if the channels are last."""
+    kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
+    strides = rt.Member(rt.UNSIGNEDS_MEMBER)
+    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
+    dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
+    group = rt.Member(rt.UNSIGNED_MEMBER)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        dest: Any,
+        src: Any,
+        filter: Any,
+        input_zero: Any,
+        filter_zero: Any,
+        *,
+        first: int,
+        kernels: tuple[int, ...],
+        strides: tuple[int, ...],
+        pads: tuple[int, ...],
+        dilations: tuple[int, ...],
+        group: int,
+    ) -> None:
+        t = prims.range("t.1", 0, math.prod(kernels))
+        channels = -1 if first == 1 else 1
+        depth = filter.shape[channels]
+        c = prims.range("c.2", 0, depth)
+        indices = prims.indices(dest, "*i")
+        i = indices[0]
+        source = (
+            c
+            if group == 1
+            else prims.add(
+                prims.mul(prims.floor_div(i[channels], filter.shape[0] // group), depth), c
+            )
+        )
+        spots = tuple(
+            prims.sub(prims.add(prims.mul(p, stride), prims.mul(tap, gap)), low)
+            for p, stride, tap, gap, low in zip(
+                i[first:][: src.ndim - 2],
+                strides,
+                tuple(
+                    prims.remainder(
+                        prims.floor_div(t, math.prod(kernels[axis + 1 :])), kernels[axis]
+                    )
+                    for axis in range(src.ndim - 2)
+                ),
+                dilations,
+                pads[: src.ndim - 2],
+                strict=True,
+            )
+        )
+        place = (i[0], *(source,)[: first - 1], *spots, *(source,)[first - 1 :])
+        channel = i[channels]
+        taps = tuple(
+            prims.remainder(prims.floor_div(t, math.prod(kernels[axis + 1 :])), kernels[axis])
+            for axis in range(src.ndim - 2)
+        )
+        weight = (
+            prims.load(filter, channel, *taps, c)
+            if first == 1
+            else prims.load(filter, channel, c, *taps)
+        )
+        term = prims.mul(
+            prims.sub(prims.cast(prims.load(src, *place), "int32"), prims.load(input_zero)),
+            prims.sub(prims.cast(weight, "int32"), prims.load(filter_zero, channel)),
+        )
+        is_inside = prims.fold(
+            "logical_and",
+            tuple(
+                prims.logical_and(prims.ge(spot, 0), prims.lt(spot, n))
+                for spot, n in zip(spots, src.shape[first:][: src.ndim - 2], strict=True)
+            ),
+            True,
+        )
+        prims.store(dest, prims.reduce("sum", t, prims.reduce("sum", c, term), is_inside))
+
+
+def create_c_integer_convolution(
+    self: rt.BaseIRBuilder,
+    dest: rt.Buffer,
+    src: rt.Buffer,
+    filter: rt.Buffer,
+    input_zero: rt.Buffer,
+    filter_zero: rt.Buffer,
+    first: int,
+    kernels: Sequence[int],
+    strides: Sequence[int],
+    pads: Sequence[int],
+    dilations: Sequence[int],
+    group: int,
+    *,
+    name: str | None = None,
+) -> CIntegerConvolutionInst:
+    return self.create(
+        CIntegerConvolutionInst,
+        (dest, src, filter, input_zero, filter_zero),
+        {
+            "first": first,
+            "kernels": kernels,
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "group": group,
+        },
+        name,
+    )
+
+
 class CMaxPoolInst(rt.ElementInstruction):
     """MaxPool without `argmax`, for the C backend."""
 
@@ -873,6 +994,7 @@ class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
     create_c_any_convolution = create_c_any_convolution
+    create_c_integer_convolution = create_c_integer_convolution
     create_c_max_pool = create_c_max_pool
     create_c_arg_max_pool = create_c_arg_max_pool
     create_c_avg_pool = create_c_avg_pool
@@ -884,6 +1006,7 @@ FAMILY = rt.Family(
     nodes=[],
     instructions=[
         CAnyConvolutionInst,
+        CIntegerConvolutionInst,
         CMaxPoolInst,
         CArgMaxPoolInst,
         CAvgPoolInst,

@@ -37,7 +37,7 @@ class Variant(Runner):
         self, ir: IRFunction, binder: Binder, fixed: Mapping[str, int], dims: Mapping[str, Dim]
     ) -> None:
         super().__init__(ir, binder)
-        self._fixed, self._users_dims, self._dims = fixed, dims, ir_dims(ir)
+        self.fixed, self._users_dims, self._dims = fixed, dims, ir_dims(ir)
         self._found = {dim.name for inst in self.body for dim in new_dims(inst)}
         buffers = [*ir.placeholders, *(inst.operands[0] for inst in ir if inst.is_declaration)]
         self._needs = {each.nbytes for each in buffers if isinstance(each.nbytes, Size)}
@@ -47,7 +47,7 @@ class Variant(Runner):
 
     def admits(self, sizes: Mapping[str, int]) -> bool:
         """Whether nothing that is known so far speaks against it."""
-        for name, size in self._fixed.items():
+        for name, size in self.fixed.items():
             if sizes.get(name, size) != size:
                 return False
         known = sizes.keys()

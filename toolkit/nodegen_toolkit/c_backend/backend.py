@@ -1,10 +1,9 @@
 """The backend's hooks."""
 
-import os
 from collections.abc import Sequence
 
 import nodegen_c_ops
-from nodegen_ops import AdaptiveAvgPoolGradNode, AvgPoolGradNode
+from nodegen_ops import AdaptiveAvgPoolGradNode, AvgPoolGradNode, LayerNormalizationNode
 from nodegen_runtime import (
     Backend,
     CompileError,
@@ -25,6 +24,7 @@ from nodegen_toolkit.c_backend.passes.shares import share_out_images
 from nodegen_toolkit.c_backend.toolchain import (
     MOST_THREADS,
     Toolchain,
+    default_compiler,
     find_toolchain,
 )
 
@@ -70,12 +70,14 @@ class CBackend(Backend):
         )
 
     def _toolchain(self) -> Toolchain:
-        return find_toolchain(self.compiler or os.environ.get("CC") or "cc")
+        return find_toolchain(self.compiler or default_compiler())
 
     def should_lower(self, node: Node, has_case: bool) -> bool:
         # These have no C kernels, but the ops that they lower to have.
         if isinstance(node, AvgPoolGradNode | AdaptiveAvgPoolGradNode):
             return node.grad.dtype == "float32"
+        if isinstance(node, LayerNormalizationNode):
+            return node.result.dtype == "float64"
         return not has_case
 
     def transform(self, function: Function) -> None:

@@ -12,23 +12,24 @@ from nodegen_runtime import (
 )
 from nodegen_runtime.opdef import Array, Step
 from nodegen_runtime.tooling import ir_dims
-from nodegen_toolkit.c_backend import source
+from nodegen_toolkit.c_backend import units
 from nodegen_toolkit.c_backend.calls import Call, in_a_row
 from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.packing import packed_weights
 from nodegen_toolkit.c_backend.toolchain import Toolchain, load
-from nodegen_toolkit.c_backend.translation import Translation
+from nodegen_toolkit.c_backend.translation import Functions, Translation
 
 
 class CExecutor(Executor):
     def __init__(self, ir: IRFunction, toolchain: Toolchain, threads: int) -> None:
         target = toolchain.target(threads, ir_dims(ir))
-        translation = Translation(ir, target)
-        self.source, self._names, used = translation.text, translation.names, translation.factors
+        translation = Translation(ir, Functions(target))
+        self.source, used = translation.text, translation.factors
+        self._names = {inst: function.name for inst, function in translation.functions.items()}
         if not self._names:
             return
-        shared, own = source.library_units(target), translation.units(usable_cores())
-        tiles = [source.factor_units(name, target) for name in used]
+        shared, own = units.library_units(target), translation.units(usable_cores())
+        tiles = [units.factor_units(name, target) for name in used]
         self._library, self._program, *loaded = load(toolchain, shared, own, *tiles)
         self._link("library", self._library)
         factors = {name: self._link(name, each) for name, each in zip(used, loaded, strict=True)}

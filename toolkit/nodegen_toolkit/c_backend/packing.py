@@ -8,7 +8,7 @@ import numpy as np
 
 from nodegen_runtime import Buffer, Instruction, WeightVar, byte_range
 from nodegen_runtime.opdef import Array
-from nodegen_toolkit.c_backend.planners.plans import Kernel, Weights, parts
+from nodegen_toolkit.c_backend.planners.plans import Kernel, Weights, in_lines
 
 _CACHE_LINE = 64
 Source: TypeAlias = tuple[str, tuple[int, ...], Weights]
@@ -25,11 +25,30 @@ class Packed:
 _living: WeakValueDictionary[Source, Packed] = WeakValueDictionary()
 
 
-def _bytes_of(buffer: Buffer) -> Array:
+def bytes_of(buffer: Buffer) -> Array:
+    """Those of a constant, from the start of a view of it to its end."""
     root, start, _ = byte_range(buffer)
     assert isinstance(root, WeightVar) and root.payload is not None
     found: Array = root.payload.reshape(-1).view(np.uint8)[start:]
     return found
+
+
+def pack(
+    library: ctypes.CDLL,
+    factors: int,
+    weights: Weights,
+    sources: list[Array],
+    to: Array,
+    threads: int,
+) -> None:
+    """`factors` is the address of a `struct factors`."""
+    getattr(library, weights.function)(
+        ctypes.c_void_p(factors),
+        (ctypes.c_long * len(weights.plan))(*weights.plan),
+        ctypes.c_void_p(to.ctypes.data),
+        (ctypes.c_void_p * 3)(*(each.ctypes.data for each in sources)),
+        ctypes.c_long(threads),
+    )
 
 
 def packed_weights(
@@ -43,24 +62,18 @@ def packed_weights(
     constants: dict[Source, list[Array]] = {}
     for inst, kernel in kernels.items():
         if kernel.weights is not None:
-            arrays = [_bytes_of(inst.operands[index]) for index in kernel.weights.operands]
+            arrays = [bytes_of(inst.operands[index]) for index in kernel.weights.operands]
             addresses = tuple(array.ctypes.data for array in arrays)
             sources[inst] = library._name, addresses, kernel.weights._replace(operands=())
             constants[sources[inst]] = arrays
     found = {source: packed for source in constants if (packed := _living.get(source))}
     new = [source for source in constants if source not in found]
-    sizes = [parts(weights.nbytes, _CACHE_LINE) * _CACHE_LINE for _, _, weights in new]
+    sizes = [in_lines(weights.nbytes) for _, _, weights in new]
     memory = np.empty(sum(sizes) + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     for source, size in zip(new, sizes, strict=True):
-        (_, addresses, weights), array = source, memory[start : start + size]
-        getattr(library, weights.function)(
-            ctypes.c_void_p(factors[weights.factors]),
-            (ctypes.c_long * len(weights.plan))(*weights.plan),
-            ctypes.c_void_p(array.ctypes.data),
-            (ctypes.c_void_p * 3)(*addresses),
-            ctypes.c_long(threads),
-        )
+        weights, array = source[2], memory[start : start + size]
+        pack(library, factors[weights.factors], weights, constants[source], array, threads)
         found[source] = _living[source] = Packed(array, constants[source])
         start += size
     return {inst: found[source] for inst, source in sources.items()}

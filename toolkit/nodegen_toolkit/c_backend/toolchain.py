@@ -32,7 +32,9 @@ FLAGS = (
     "-fno-trapping-math",
 )
 # An index that is worked out in floats must round as it does in NumPy.
-_ELEMENT_FLAGS = ("-O3", "-fopenmp-simd", "-fwrapv", "-ffp-contract=off")
+ELEMENT_FLAGS = ("-fopenmp-simd", "-fwrapv", "-ffp-contract=off")
+# Taking two turns of a sum at once would keep its totals out of the registers.
+GCC_ELEMENT_FLAGS = ("-fno-loop-unroll-and-jam",)
 _X86_FLAGS = ("-march=native", "-mprefer-vector-width=512")
 _PROCESSOR_FIELDS = "vendor_id|cpu family|model|flags|CPU implementer|CPU part|Features"
 
@@ -51,44 +53,66 @@ class Toolchain(NamedTuple):
     macros: str
 
     def target(self, threads: int, dims: Iterable[str] = ()) -> Target:
-        lanes = 16 if self._has("__AVX512F__") else 8 if self._has("__AVX__") else 4
+        lanes = 16 if self.has("__AVX512F__") else 8 if self.has("__AVX__") else 4
         # Six rows of four vectors need 32 registers.
-        widest = 4 if self._has("__AVX512F__", "__aarch64__") else 2
+        widest = 4 if self.has("__AVX512F__", "__aarch64__") else 2
         has_matrix_unit = (
             lanes == 16
-            and self._has("__linux__")
-            and self._has("__AMX_INT8__", "__AMXINT8__")
-            and self._has("__AMX_BF16__", "__AMXBF16__")
+            and self.has("__linux__")
+            and self.has("__AMX_INT8__", "__AMXINT8__")
+            and self.has("__AMX_BF16__", "__AMXBF16__")
         )
         return Target(lanes, widest, threads, tuple(dims), has_matrix_unit)
 
     @property
     def has_bfloat16(self) -> bool:
-        return self._has("__AVX512BF16__", "__ARM_FEATURE_BF16_VECTOR_ARITHMETIC")
+        return self.has("__AVX512BF16__", "__ARM_FEATURE_BF16_VECTOR_ARITHMETIC")
 
     def flags_for(self, unit: Unit) -> tuple[str, ...]:
         if not unit.has_elements:
             return ()
-        # Taking two turns of a sum at once would keep its totals out of the registers.
-        return _ELEMENT_FLAGS + (() if self._has("__clang__") else ("-fno-loop-unroll-and-jam",))
+        return ("-O3", *ELEMENT_FLAGS, *(() if self.has("__clang__") else GCC_ELEMENT_FLAGS))
 
-    def _has(self, *any_of: str) -> bool:
+    def has(self, *any_of: str) -> bool:
+        """Whether the compiler defines one of some macros."""
         return any(f"#define {macro} " in self.macros for macro in any_of)
+
+
+class Compiler(NamedTuple):
+    """A user's command: the words that start the compiler, and its flags."""
+
+    program: tuple[str, ...]
+    flags: tuple[str, ...]
+
+    @staticmethod
+    def of(command: str) -> "Compiler":
+        try:
+            words = tuple(shlex.split(command))
+        except ValueError as error:
+            raise CompileError(f"cannot read the compiler command {command!r}: {error}") from None
+        split = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
+        if not split:
+            raise CompileError(f"expected the name of a C compiler, found {command!r}")
+        return Compiler(words[:split], words[split:])
+
+    def for_this_processor(self) -> "Compiler":
+        """The user's own flags go last, so that they win."""
+        native = _X86_FLAGS if platform.machine() == "x86_64" else ("-mcpu=native",)
+        return self._replace(flags=(*native, *self.flags))
+
+    def toolchain(self) -> Toolchain:
+        command = (*self.program, *FLAGS, *self.flags)
+        return Toolchain(command, _macros(command))
+
+
+def default_compiler() -> str:
+    return os.environ.get("CC") or "cc"
 
 
 @cache
 def find_toolchain(compiler: str) -> Toolchain:
-    try:
-        words = shlex.split(compiler)
-    except ValueError as error:
-        raise CompileError(f"cannot read the compiler command {compiler!r}: {error}") from None
-    # The user's own flags go last, so that they win.
-    split = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
-    if not split:
-        raise CompileError(f"expected the name of a C compiler, found {compiler!r}")
-    native = _X86_FLAGS if platform.machine() == "x86_64" else ("-mcpu=native",)
-    command = (*words[:split], *FLAGS, *native, *words[split:])
-    return Toolchain(command, _macros(command))
+    """One that builds for this machine."""
+    return Compiler.of(compiler).for_this_processor().toolchain()
 
 
 def _macros(command: tuple[str, ...]) -> str:

@@ -96,6 +96,11 @@ def show(dims: Sequence[int | str]) -> str:
     return f"[{', '.join(map(str, dims))}]"
 
 
+def dim_name(label: str) -> str:
+    """The name of the Dim for a model's open dimension."""
+    return re.sub(r"\W+|^(?=\d)", "_", label, flags=re.ASCII)
+
+
 def varying_shapes(
     declared: Mapping[str, Declared], shapes: Mapping[str, Shape]
 ) -> dict[str, Shape]:
@@ -112,8 +117,7 @@ def varying_shapes(
                 # Exporters do give one name to sizes that differ.
                 key = (f"{input}_{axis}" if label == "?" else label, size)
                 if key not in dims:
-                    name = re.sub(r"\W+|^(?=\d)", "_", key[0], flags=re.ASCII)
-                    dims[key] = Dim(names.unique(name), example=size)
+                    dims[key] = Dim(names.unique(dim_name(key[0])), example=size)
                 sizes[axis] = dims[key]
         varying[input] = tuple(sizes)
     return varying

@@ -3,13 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime import editing
 from nodegen_runtime.tooling import payload
-from nodegen_toolkit.copies import private_copy
+from nodegen_toolkit.copies import bound_constants, private_copy
 from nodegen_toolkit.quantization.options import QuantizationError
 
 
@@ -24,7 +22,7 @@ def prepared(function: rt.Function, bindings: Mapping[str, Any] | None) -> rt.Fu
     """Weights are constants, batch normalization is folded, and each product has its bias."""
     if not isinstance(function, rt.Function):
         raise QuantizationError(f"expected a Function, found {type(function).__name__}")
-    work = private_copy(function, _constants(function, bindings or {}))
+    work = private_copy(function, bound_constants(function, bindings or {}, QuantizationError))
     g = ops.GraphBuilder(work)
     rt.run_passes(work, ["simplify", "lower", "simplify"], _Preparation())
     for node in work.nodes:
@@ -41,15 +39,3 @@ def _transpose_weights(g: ops.GraphBuilder, node: ops.MatMulNode) -> None:
         plain = g.matmul(node.lhs, rhs, node.transpose_lhs)
         rt.set_origins(plain.node, rt.origins(node))
         editing.replace(node.result, plain)
-
-
-def _constants(function: rt.Function, bindings: Mapping[str, Any]) -> dict[str, Any]:
-    """The bound placeholders that the function only reads."""
-    found = {}
-    for name, type in function.inputs.items():
-        if name in bindings and name not in function.outputs:
-            array = found[name] = np.array(bindings[name])
-            if (array.dtype, array.shape) != type:
-                given = f"{array.dtype}{list(array.shape)}"
-                raise QuantizationError(f"binding {name!r}: expected {type}, found {given}")
-    return found

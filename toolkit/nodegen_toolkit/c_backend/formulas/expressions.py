@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nodegen_c_reference.scalar import Argument, Number, ScalarProgram
 from nodegen_runtime.opdef import Array, DType
 from nodegen_runtime.tooling import is_real, working_dtype
 
@@ -99,6 +100,23 @@ def applied(primitive: str, operands: Sequence[str], dtype: DType, result: DType
     else:
         function = f"__builtin_{_LIBRARY_NAMES.get(primitive, primitive)}{suffix}"
     return f"{function}({', '.join(operands)})"
+
+
+def scalar_lines(program: ScalarProgram, inputs: Sequence[DType]) -> tuple[str, ...]:
+    """The body of a C function of the elements `x0`, `x1` and so on."""
+    lines = []
+    for index, step in enumerate(program.steps):
+        dtypes = program.argument_dtypes(step, inputs)
+        operands = list(map(scalar_operand, step.arguments, dtypes))
+        value = applied(step.primitive, operands, dtypes[-1], step.result)
+        lines.append(f"const {ctype(step.result)} t{index} = {value};")
+    return (*lines, f"return {f't{len(lines) - 1}' if lines else 'x0'};")
+
+
+def scalar_operand(argument: Argument, dtype: DType) -> str:
+    if isinstance(argument, Number):
+        return f"(({ctype(dtype)}){literal(argument.array(dtype))})"
+    return str(argument)
 
 
 def conversions(dtype: DType) -> dict[str, str]:

@@ -20,7 +20,7 @@ from nodegen_c_reference.scalar import (
 )
 from nodegen_runtime.opdef import NARROW, DType
 from nodegen_runtime.tooling import working_dtype
-from nodegen_toolkit.c_backend.formulas.expressions import applied, ctype, literal
+from nodegen_toolkit.c_backend.formulas.expressions import applied, ctype, literal, scalar_operand
 from nodegen_toolkit.c_backend.formulas.levels import nearest_level
 
 _HOLDERS = {
@@ -188,5 +188,5 @@ def _lane_by_lane(name: str, step: Step, dtypes: Sequence[DType]) -> list[str]:
 
 def _lane(argument: Argument, dtype: DType) -> str:
     if isinstance(argument, Number):
-        return f"(({ctype(dtype)}){literal(argument.array(dtype))})"
+        return scalar_operand(argument, dtype)
     return f"({argument}[lane] != 0)" if dtype == TRUTH else f"(({ctype(dtype)}){argument}[lane])"

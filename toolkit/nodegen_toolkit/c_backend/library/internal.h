@@ -33,7 +33,7 @@ struct factors {
 };
 
 HIDDEN void parallel(task_fn *task, void *job, long count, long threads);
-HIDDEN void *scratch(int slot, long bytes);
+HIDDEN void *scratch(void **arg, long bytes);
 HIDDEN void multiply_panel(const struct factors *, float *c, long c_stride, const float *a,
                            long a_stride, long step, long rows, const float *b, long k, long width,
                            long columns);

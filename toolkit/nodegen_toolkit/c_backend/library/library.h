@@ -1,8 +1,5 @@
 /* What a generated program may call. It is handed a `struct library` when it is loaded. */
 
-/* One of the pieces of a parallel job. `worker` is below the job's thread count. */
-typedef void task_fn(void *job, long task, long worker);
-
 /* Applies an epilogue to a tile of sums, and stores it at (row, column) of the result. */
 typedef void finish_fn(void **arg, const void *tile, long stride,
                        long row, long rows, long column, long columns);
@@ -41,6 +38,8 @@ struct product {
   long (*left_run)(void **arg, long run);
   long (*right_matrix)(void **arg, long batch);
   finish_fn *finish;
+  char *scratch;
+  long scratch_bytes;
 };
 
 /* A 3 x 3 convolution of float32 that computes size x size outputs at once. Its `factors` are
@@ -50,13 +49,15 @@ struct winograd {
   const struct factors *factors;
   long threads, blocks, images, in_height, in_width, out_height, out_width, top, left;
   finish_fn *finish;
+  float *scratch;
+  long scratch_bytes;
 };
 
 /* Functions that give an int give 0, or NO_MEMORY. */
 struct library {
   void (*parallel)(task_fn *task, void *job, long count, long threads);
-  /* Memory that belongs to the calling thread until it asks for the same slot again. */
-  void *(*scratch)(int slot, long bytes);
+  /* Memory for the kernel that was called with `arg`, until it returns. It asks once. */
+  void *(*scratch)(void **arg, long bytes);
   /* These two are for float32, and work on the calling thread. The second is c = a b for a packed
      b, and writes the rows of c in whole vectors. */
   void (*pack)(const struct factors *, const struct packing *, float *to, const float *from);
@@ -68,15 +69,6 @@ struct library {
   int (*winograd)(const struct winograd *, void **arg,
                   const float *input, const float *filter, const float *packed);
 };
-
-enum { PROGRAM_SLOT, LIBRARY_SLOT, SLOTS };
-
-/* What a kernel gives when it fails. */
-enum { NO_MEMORY = 1, OUT_OF_RANGE, EMPTY };
-
-/* Declares a variable for one entry of the table of sizes. */
-#define SIZE(number, table) \
-  __attribute__((unused)) const long size##number = ((const long *)(table))[number]
 
 /* Into how many blocks to cut the rows, if each makes `others` tasks, to keep all threads busy. */
 INLINE long blocks_of(long rows, long most_rows, long others, long threads) {

@@ -1,15 +1,12 @@
-/* What runs kernels: the thread pool, each calling thread's scratch memory, and rows of calls. */
+/* The threads that share out a kernel's tasks. They start when they are first needed. */
 
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <sys/mman.h>
 #include <time.h>
 
 /* Longer than the gap between two steps of a program, and short enough to go unnoticed after. */
 #define SPIN_NANOSECONDS 400000
-#define HUGE_PAGE (2L << 20)
 
 static struct pool {
   _Alignas(128) atomic_long epoch; /* odd while workers may join a job */
@@ -24,7 +21,6 @@ static struct pool {
 } pool;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
-static pthread_key_t scratch_key;
 
 INLINE void relax(long spins) {
   if (spins % 256 == 0) sched_yield();
@@ -104,51 +100,6 @@ void parallel(task_fn *task, void *job, long count, long threads) {
   pool.taken = 0;
 }
 
-struct slot {
-  void *memory;
-  long bytes;
-};
-
-void *scratch(int index, long bytes) {
-  struct slot *slots = pthread_getspecific(scratch_key);
-  if (!slots) {
-    if (!(slots = calloc(SLOTS, sizeof *slots))) return 0;
-    pthread_setspecific(scratch_key, slots);
-  }
-  struct slot *slot = slots + index;
-  if (slot->bytes < bytes) {
-    free(slot->memory);
-    *slot = (struct slot){0};
-#ifdef __SANITIZE_ADDRESS__
-    /* Exact and never reused, so that any overrun shows. */
-    return posix_memalign(&slot->memory, 64, bytes) ? 0 : slot->memory;
-#endif
-    bytes = parts(bytes, HUGE_PAGE) * HUGE_PAGE;
-    if (posix_memalign(&slot->memory, HUGE_PAGE, bytes)) return 0;
-#ifdef MADV_HUGEPAGE
-    madvise(slot->memory, bytes, MADV_HUGEPAGE);
-#endif
-    slot->bytes = bytes;
-  }
-  return slot->memory;
-}
-
-static void free_scratch(void *slots) {
-  for (int i = 0; i < SLOTS; i++) free(((struct slot *)slots)[i].memory);
-  free(slots);
-}
-
-struct call {
-  int (*kernel)(void **arg);
-  void **arg;
-};
-
-/* Goes up to a call that fails or has no kernel, and gives its index. */
-int run_calls(const struct call *calls, int index) {
-  while (calls[index].kernel && !calls[index].kernel(calls[index].arg)) index++;
-  return index;
-}
-
 /* The child of a fork has none of the workers. */
 static void forget_workers(void) {
   __builtin_memset(&pool, 0, sizeof pool);
@@ -156,7 +107,4 @@ static void forget_workers(void) {
   pthread_cond_init(&wake, 0);
 }
 
-__attribute__((constructor)) static void start(void) {
-  pthread_key_create(&scratch_key, free_scratch);
-  pthread_atfork(0, 0, forget_workers);
-}
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(0, 0, forget_workers); }

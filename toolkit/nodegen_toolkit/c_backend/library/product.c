@@ -212,8 +212,8 @@ static int product(const struct product *p, void **arg,
   const long space_bytes = 64 + parts(8 * block_rows + work_bytes, 64) * 64;
   const long offset_bytes = parts(8 * p->runs, 64) * 64, matrix_bytes = panels * p->right.panel_bytes;
   const long packed_bytes = packed || p->reads_in_place ? 0 : p->right.count * matrix_bytes;
-  char *spaces = scratch(LIBRARY_SLOT, p->threads * space_bytes + offset_bytes + packed_bytes);
-  if (!spaces) return NO_MEMORY;
+  if (p->threads * space_bytes + offset_bytes + packed_bytes > p->scratch_bytes) return NO_MEMORY;
+  char *spaces = p->scratch;
   long *offsets = (long *)(spaces + p->threads * space_bytes);
   for (long run = 0; run < p->runs; run++) offsets[run] = p->left_run(arg, run);
   for (long i = 0; i < p->threads; i++) ((struct product_space *)(spaces + i * space_bytes))->block = -1;

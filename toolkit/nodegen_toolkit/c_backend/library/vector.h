@@ -4,13 +4,6 @@
 /* Functions of vectors that are wider than the processor's are always inlined. */
 #pragma GCC diagnostic ignored "-Wpsabi"
 
-#define INLINE static inline __attribute__((always_inline, unused))
-#ifdef __clang__
-#define UNROLL _Pragma("clang loop unroll(full)")
-#else
-#define UNROLL _Pragma("GCC unroll 16")
-#endif
-#define INF __builtin_inff()
 #if LANES == 16 && !defined(__clang__)
 #define GCC_AVX512
 #elif LANES == 8 && defined(__AVX2__) && !defined(__clang__)
@@ -42,10 +35,6 @@ typedef float unaligned __attribute__((vector_size(4 * LANES), aligned(4), may_a
 #define ZIP_LOW(i) (i / 2 + i % 2 * LANES)
 #define ZIP_HIGH(i) (ZIP_LOW(i) + LANES / 2)
 
-INLINE long least(long a, long b) { return a < b ? a : b; }
-INLINE long greatest(long a, long b) { return a > b ? a : b; }
-INLINE long floor_quotient(long a, long positive) { return a / positive - (a % positive < 0); }
-INLINE long parts(long whole, long part) { return (whole + part - 1) / part; }
 INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec pick(ints m, vec a, vec b) { return (vec)((m & (ints)a) | (~m & (ints)b)); }
 INLINE vec truth(ints m) { return (vec)(m & (ints)splat(1)); }
@@ -165,6 +154,6 @@ INLINE vec max_across(vec v) {
 #define ALONG_SHORT(length, ...) LOOP_ALONG(UNROLL, length, __VA_ARGS__)
 #define LOOP_ALONG(hint, length, ...) do { \
     long at = 0; \
-    hint for (; at + LANES <= (length); at += LANES) { const long n = LANES; __VA_ARGS__; } \
-    if ((length) % LANES) { const long n = (length) % LANES; __VA_ARGS__; } \
+    hint for (; at + LANES <= (length); at += LANES) { MAYBE_UNUSED const long n = LANES; __VA_ARGS__; } \
+    if ((length) % LANES) { MAYBE_UNUSED const long n = (length) % LANES; __VA_ARGS__; } \
   } while (0)

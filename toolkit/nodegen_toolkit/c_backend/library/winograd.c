@@ -213,8 +213,8 @@ int winograd(const struct winograd *p, void **arg,
   j.sum_point = (parts(rows * p->width, 16) | 1) * 16;
   j.space = 16 + (p->size + 2) * (p->size + 2) * (j.input_point + j.sum_point);
   const long weights = packed ? 0 : (p->size + 2) * (p->size + 2) * p->channels * j.panels * p->width;
-  j.spaces = scratch(LIBRARY_SLOT, 4 * (p->threads * j.space + p->channels + weights));
-  if (!j.spaces) return NO_MEMORY;
+  if (4 * (p->threads * j.space + p->channels + weights) > p->scratch_bytes) return NO_MEMORY;
+  j.spaces = p->scratch;
   j.zeros = __builtin_memset(j.spaces + p->threads * j.space, 0, 4 * p->channels);
   if (!packed) {
     float *fresh = j.spaces + p->threads * j.space + p->channels;

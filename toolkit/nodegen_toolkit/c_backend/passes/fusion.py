@@ -64,11 +64,13 @@ class _Run:
         return self.reduction is None and self.source in (None, product)
 
 
-def fuse_formulas(function: Function) -> None:
+def fuse_formulas(function: Function, *, into_loops_alone: bool = False) -> None:
     formulas = compute_formulas(function, "c")
     runs: list[_Run] = []
     run_of: dict[Node, _Run] = {}
     nodes = [node for node in function.ordered() if _may_fuse(node, formulas)]
+    if into_loops_alone:
+        nodes = [node for node in nodes if type(node) in formulas]
     sources = _nearest_products(nodes)
     for node in reversed(nodes):
         if type(node) in _REDUCTIONS:

@@ -16,6 +16,7 @@ from nodegen_toolkit.c_backend.planners.plans import (
     axes_of,
     dense_strides,
     epilogue,
+    in_lines,
     odd,
     parts,
     spread,
@@ -56,6 +57,10 @@ def attention(inst: CAttentionInst, target: Target) -> Kernel:
     arguments = range(4, len(inst.operands))
     scores = epilogue(inst, inst.steps, arguments, (*batch, queries, keys.n), FLOAT32)
     is_shared = all(same(view.shape[-3:-2], (1,)) for view in (key, value))
+    key_floats, value_floats = (in_lines(each.nbytes) // 4 for each in (keys, values))
+    score_stride, sum_stride = odd(parts(keys.n, 16)) * 16, parts(values.n, 16) * 16
+    row_floats = ATTENTION_ROWS * (score_stride + sum_stride)
+    space_bytes = 64 + 4 * (key_floats + value_floats + row_floats)
     variables = {
         "query": matrices(query),
         "key": matrices(key),
@@ -67,14 +72,17 @@ def attention(inst: CAttentionInst, target: Target) -> Kernel:
         "sharing": batch[-1] if is_shared else 1,
         "queries": queries,
         "most_rows": ATTENTION_ROWS,
-        "key_floats": parts(keys.nbytes, 64) * 16,
-        "value_floats": parts(values.nbytes, 64) * 16,
-        "score_stride": odd(parts(keys.n, 16)) * 16,
-        "sum_stride": parts(values.n, 16) * 16,
+        "key_floats": key_floats,
+        "value_floats": value_floats,
+        "score_stride": score_stride,
+        "sum_stride": sum_stride,
+        "space_bytes": space_bytes,
         "scale": inst.scale,
         "scores": scores,
         "weights": formula(inst.weight_steps, [FLOAT32]),
         "has_weight_steps": bool(inst.weight_steps.steps),
         "ending": formula(inst.result_steps, [FLOAT32]),
     }
-    return Kernel("attention", variables, factors=(FLOATS.name,))
+    return Kernel(
+        "attention", variables, factors=(FLOATS.name,), scratch=target.threads * space_bytes
+    )

@@ -21,6 +21,7 @@ from nodegen_toolkit.c_backend.planners.plans import (
     Weights,
     axes_of,
     dense_strides,
+    odd,
     parts,
     takes_varying_sizes,
 )
@@ -208,8 +209,16 @@ def _winograd(inst: Convolution, target: Target, sizes: Geometry, method: Method
         "left": win.before[1],
     }
     nbytes = 4 * points * words * panels * width
-    weights = Weights(factors.name, "pack_winograd", tuple(layout.values()), nbytes)
+    weights = Weights(
+        factors.name, "pack_winograd", tuple(layout.values()), nbytes, replaces_operands=False
+    )
     blocks = {"patches": sizes.patches(size), "most_rows": most_rows, "panels": panels}
     variables = {"plan": plan, "factors": factors.name, "epilogue": finish(inst), **blocks}
     is_packed_once = is_constant(inst.operands[2])
-    return Kernel("winograd", variables, weights if is_packed_once else None, (factors.name,))
+    # As in `winograd.c`: each worker's transformed inputs and sums, zeros, and the filter.
+    point_lines = sum(odd(parts(most_rows * each, 16)) for each in (words, width))
+    scratch = target.threads * 64 * (1 + points * point_lines) + 4 * channels
+    scratch += 0 if is_packed_once else 4 * points * channels * panels * width
+    return Kernel(
+        "winograd", variables, weights if is_packed_once else None, (factors.name,), scratch
+    )

@@ -119,7 +119,7 @@ def _copy(to: Strided, source: Strided, dtype: DType, target: Target) -> Kernel:
             axes.append(_Axis(size, to_stride, from_stride))
     item = dtype.itemsize
     columns = next((axis for axis in axes[:-1] if same(axis.from_stride, 1)), None)
-    if columns is not None and same(axes[-1].to_stride, 1):
+    if columns is not None and same(axes[-1].to_stride, 1) and not target.is_plain:
         rows = axes.pop()
         axes = [axis for axis in axes if axis is not columns]
         template, variables = "transpose", _matrices(rows, columns, item, target)
@@ -182,7 +182,7 @@ def _tile(rows: _Axis, columns: _Axis, most_lanes: int) -> _Tile:
 @takes_varying_sizes
 def lookup(inst: LookupInst, target: Target) -> Kernel | None:
     """A table of bytes fits into registers."""
-    if inst.table.dtype.itemsize > 1:
+    if inst.table.dtype.itemsize > 1 or target.is_plain:
         return elements.kernel(inst, target)
     count, sign_bit = inst.input.size, 128 if inst.input.dtype.kind == "i" else 0
     tasks = target.tasks(count, count // 4)

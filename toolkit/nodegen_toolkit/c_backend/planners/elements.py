@@ -10,7 +10,7 @@ from nodegen_runtime.loops import REDUCTIONS, Loops, Nest, Term, loops_of
 from nodegen_runtime.opdef import ElementInstruction
 from nodegen_runtime.tooling import example_of, same
 from nodegen_toolkit.c_backend.formulas.expressions import ctype, literal
-from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, odd, parts
+from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, in_lines, odd, parts
 from nodegen_toolkit.c_backend.planners.statements import Lanes, Writer, is_strided
 
 _CHEAP = {"counter", "load", "add", "sub", "mul", "neg", "where", "logical_and", "logical_or"}
@@ -22,7 +22,6 @@ _TOTALS = 4
 _HEIGHTS = (5, 6, 4, 3, 2, 1)
 """How many rows are worked out together, best first. More would not fit the registers."""
 _GUESSED_LENGTH = 16
-_CACHE_LINE = 64
 
 
 class NestCode(NamedTuple):
@@ -42,21 +41,21 @@ def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
     if any(same(type.size, 0) for type in loops.types):
         return None
     loops = _with_aligned_rows(loops, len(inst.operands), target.lanes)
-    scratch, size = [], 0
+    temporaries, size = [], 0
     added_to = {nest.tensor for nest in loops.nests if nest.adds}
     for number in range(len(inst.operands), len(loops.types)):
         if number not in loops.tables:
             nbytes = loops.types[number].nbytes
-            scratch.append((number, size, nbytes if number in added_to else 0))
-            size += parts(nbytes, _CACHE_LINE) * _CACHE_LINE
+            temporaries.append((number, size, nbytes if number in added_to else 0))
+            size += in_lines(nbytes)
     tables = [
         (number, ctype(table.dtype), ", ".join(literal(table[i, ...]) for i in range(len(table))))
         for number, table in loops.tables.items()
     ]
     nests = [_NestPlan(nest, loops, len(inst.operands), target).code() for nest in loops.nests]
-    memory = {"count": len(loops.types), "scratch": scratch, "scratch_bytes": size}
+    memory = {"count": len(loops.types), "temporaries": temporaries}
     variables = {"nests": nests, "tables": tables, "operands": len(inst.operands)}
-    return Kernel("element", variables | memory)
+    return Kernel("element", variables | memory, scratch=size)
 
 
 def _with_aligned_rows(loops: Loops, operands: int, lanes: int) -> Loops:

@@ -35,7 +35,9 @@ def filter_gradient(inst: CFilterGradientInst, target: Target) -> Kernel:
             "taps_after": dense_strides(win.kernels),
             "pixels_after": dense_strides((images, *win.sizes)),
         }
-        return Kernel("depthwise_gradient", variables)
+        return Kernel(
+            "depthwise_gradient", variables, scratch=8 * shares * math.prod(win.kernels) * outputs
+        )
     image, reaches, moves = strides_of(sizes)
     pixels = axes_of([images, *win.counts], [image, *moves]) or ((1, 1),)
     m, k, n = math.prod(win.kernels) * depth, images * math.prod(win.counts), outputs // group

@@ -16,6 +16,7 @@ Axes: TypeAlias = tuple[tuple[int, int], ...]
 
 PIECE = 4096
 """A long row is shared out in pieces of this many elements."""
+_CACHE_LINE = 64
 _TASK_ELEMENTS = 8192
 """Less work than this is not worth handing to another thread."""
 _FUNCTIONS = {"floor_div": "floor_quotient", "max": "greatest", "min": "least"}
@@ -39,6 +40,11 @@ class Target(NamedTuple):
     threads: int
     dims: tuple[str, ...] = ()
     has_matrix_unit: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether kernels do without vectors."""
+        return self.lanes == 1
 
     def tasks(self, pieces: int, elements: int) -> int:
         """Into how many tasks to group the pieces of a job that is bound by memory."""
@@ -65,18 +71,22 @@ class Weights(NamedTuple):
     plan: tuple[int, ...]
     nbytes: int
     operands: tuple[int, ...] = (2,)
+    replaces_operands: bool = True
+    """False if the kernel may also read them as they are."""
 
 
 class Kernel(NamedTuple):
     """A template and its variables. The C function takes the operands, then packed weights.
 
-    `factors` names those whose tiles or packing it uses.
+    `factors` names those whose tiles or packing it uses. `scratch` counts the bytes that it needs
+    beside its operands.
     """
 
     template: str
     variables: dict[str, Any]
     weights: Weights | None = None
     factors: tuple[str, ...] = ()
+    scratch: int = 0
 
 
 class Read(NamedTuple):
@@ -99,6 +109,11 @@ class Epilogue(NamedTuple):
 
 def parts(whole: int, part: int) -> int:
     return (whole + part - 1) // part
+
+
+def in_lines(nbytes: int) -> int:
+    """Rounded up to whole cache lines."""
+    return parts(nbytes, _CACHE_LINE) * _CACHE_LINE
 
 
 def odd(number: int) -> int:

@@ -30,6 +30,8 @@ from nodegen_toolkit.c_backend.planners.plans import (
     axes_of,
     dense_strides,
     epilogue,
+    in_lines,
+    odd,
     parts,
     spread,
     takes_varying_sizes,
@@ -153,13 +155,26 @@ def product_kernel(
     depth = DEPTH // factors.group if block else DEPTH
     suits_matrix_unit = is_for_matrix_unit(target, factors, result.m, runs * steps)
     enough_rows = ENOUGH_ROWS * (_MATRIX_ROWS if suits_matrix_unit else 1)
+    most_rows = min(max(cached_rows, ENOUGH_ROWS), most_rows)
+    runs_at_once = larger(depth // larger(steps, 1), 1)
+    reads_in_place = factors == FLOATS and not is_packed_once and _suits_tiles(right, target)
+    space_bytes = _space_bytes(
+        most_rows if isinstance(result.m, Size) else min(result.m, most_rows),
+        width,
+        widened_rows=runs_at_once * steps * factors.group if block else 0,
+        gathered_steps=runs * steps if suits_matrix_unit else 0,
+    )
+    packed_bytes = 0 if is_packed_once or reads_in_place else layout.nbytes
+    tiles_bytes = target.threads * space_bytes + in_lines(8 * runs) + in_lines(packed_bytes)
+    # The last step of a run of bytes may read three more, which meet weights of zero.
+    border_bytes = left.border.lines * left.border.line + 3 if left.border else 0
     variables = {
         "factors": factors,
         "suits_matrix_unit": suits_matrix_unit,
         "widened": FLOATS if block else None,
         "right": layout,
         "sources": sources,
-        "reads_in_place": factors == FLOATS and not is_packed_once and _suits_tiles(right, target),
+        "reads_in_place": reads_in_place,
         "right_batches": right_batches,
         "left": left,
         "item": item,
@@ -167,15 +182,26 @@ def product_kernel(
         "steps": steps,
         "result": result,
         "threads": larger(smaller(products // _TASK_PRODUCTS, target.threads), 1),
-        "most_rows": min(max(cached_rows, ENOUGH_ROWS), most_rows),
+        "most_rows": most_rows,
         "enough_rows": enough_rows,
-        "runs_at_once": larger(depth // larger(steps, 1), 1),
+        "runs_at_once": runs_at_once,
         "run_at_once": parts(steps, larger(parts(steps, depth), 1)),
         "epilogue": ending,
+        "tiles_bytes": tiles_bytes,
     }
     weights = Weights(factors.name, "pack_matrices", layout, layout.nbytes, sources)
     used = (factors.name, FLOATS.name) if block else (factors.name,)
-    return Kernel("product", variables, weights if is_packed_once else None, used)
+    return Kernel(
+        "product", variables, weights if is_packed_once else None, used, tiles_bytes + border_bytes
+    )
+
+
+def _space_bytes(rows: int, width: int, *, widened_rows: int, gathered_steps: int) -> int:
+    """The most that a `struct product_space` of `product.c` takes, on either kind of unit."""
+    rows = parts(rows, 16) * 16
+    on_vectors = 4 * width * (2 * rows + widened_rows)
+    on_matrix_unit = rows * odd(parts(gathered_steps, 16)) * 64
+    return 64 + in_lines(8 * rows + larger(on_vectors, on_matrix_unit))
 
 
 def is_for_matrix_unit(target: Target, factors: Factors, rows: int, steps: int) -> bool:

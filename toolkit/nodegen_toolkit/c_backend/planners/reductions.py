@@ -123,7 +123,9 @@ def _kernel(
         "results": result.size,
         "tasks": target.tasks(kept_rows * shares * blocks, math.prod(shape)),
     }
-    return Kernel("reduce", variables)
+    return Kernel(
+        "reduce", variables, scratch=0 if same(shares, 1) else shares * result.size * total.itemsize
+    )
 
 
 def _combination(primitive: str, dtype: DType) -> Formula:

@@ -47,14 +47,14 @@ def _scatter(
     """Each pick has an index for each axis in the range `axes`. A "copied" table is operand 1."""
     first, end = axes
     outer, width = math.prod(table.shape[:first]), math.prod(table.shape[end:])
-    count, blocks = math.prod(picks), parts(width, _BLOCK)
+    count, rows, blocks = math.prod(picks), math.prod(table.shape[first:end]), parts(width, _BLOCK)
     variables = {
         "index_type": ctype(indices.dtype),
         "is_real": is_real(table.dtype),
         "nbytes": table.nbytes,
         "outer": outer,
         "limits": table.shape[first:end],
-        "rows": math.prod(table.shape[first:end]),
+        "rows": rows,
         "width": width,
         "picks": count,
         "block": _BLOCK,
@@ -62,4 +62,6 @@ def _scatter(
         "start_tasks": target.tasks(table.size, table.size),
         "tasks": target.tasks(outer * count * blocks, outer * count * width),
     }
-    return Kernel("scatter", variables | settings | conversions(table.dtype))
+    return Kernel(
+        "scatter", variables | settings | conversions(table.dtype), scratch=8 * (2 * count + rows)
+    )

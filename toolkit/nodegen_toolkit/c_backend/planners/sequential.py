@@ -3,13 +3,23 @@
 import math
 from typing import Any
 
-from nodegen_ops import CumProdInst, CumSumInst, DFTInst, TopKGradInst, TopKInst
-from nodegen_runtime import Buffer
+from nodegen_ops import (
+    CumProdInst,
+    CumSumInst,
+    DFTInst,
+    LogSoftMaxInst,
+    SoftMaxInst,
+    TopKGradInst,
+    TopKInst,
+)
+from nodegen_runtime import Buffer, Size
+from nodegen_runtime.standard import smaller
 from nodegen_toolkit.c_backend.formulas.expressions import conversions
 from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, parts, takes_varying_sizes
 
 _BLOCK = 64
 """So many neighbours keep their running totals at once."""
+_COMPLEX_BYTES = 16
 
 
 def _around(buffer: Buffer, axis: int) -> dict[str, Any]:
@@ -31,6 +41,13 @@ def running(inst: CumSumInst | CumProdInst, target: Target) -> Kernel:
         "tasks": target.tasks(variables["outer"] * blocks, inst.input.size),
     }
     return Kernel("running", variables)
+
+
+def scalar_softmax(inst: SoftMaxInst | LogSoftMaxInst, target: Target) -> Kernel:
+    variables = _around(inst.input, inst.axis)
+    tasks = target.tasks(variables["outer"] * variables["inner"], 16 * inst.input.size)
+    is_log = isinstance(inst, LogSoftMaxInst)
+    return Kernel("scalar_softmax", variables | {"is_log": is_log, "tasks": tasks})
 
 
 @takes_varying_sizes
@@ -55,4 +72,9 @@ def _ranking(whole: Buffer, chosen: Buffer, axis: int, target: Target) -> dict[s
 def fft(inst: DFTInst, target: Target) -> Kernel:
     variables = _around(inst.input, -2)
     tasks = target.tasks(variables["outer"], 16 * inst.input.size)
-    return Kernel("fft", variables | {"inverse": inst.inverse, "tasks": tasks})
+    # The transforms have a power of two as their length, which is below four times the input's.
+    length = variables["length"]
+    is_power = not isinstance(length, Size) and length.bit_count() == 1
+    buffers = 3 + 2 * smaller(tasks, target.threads)
+    scratch = buffers * (length if is_power else 4 * length) * _COMPLEX_BYTES
+    return Kernel("fft", variables | {"inverse": inst.inverse, "tasks": tasks}, scratch=scratch)

@@ -56,6 +56,15 @@ def _matmul(inst: ops.MatMulInst) -> ElementInstruction:
     return c_ops.CProductInst([*inst.operands, None], inst.members)
 
 
+def _integer_matmul(inst: ops.MatMulIntegerInst) -> ElementInstruction:
+    def lifted(buffer: Buffer, rank: int) -> Buffer:
+        return _reshaped(buffer, [1] * (rank - buffer.ndim) + [*buffer.shape])
+
+    factors = [lifted(each, inst.result.ndim) for each in (inst.lhs, inst.rhs)]
+    zeros = [lifted(each, inst.result.ndim - 1) for each in (inst.lhs_zero, inst.rhs_zero)]
+    return c_ops.CIntegerProductInst([inst.result, *factors, *zeros], {})
+
+
 def _fully_connected(inst: ops.FullyConnectedInst) -> ElementInstruction:
     rows = math.prod(inst.input.shape[:-1])
     result, input = (_reshaped(each, [rows, each.shape[-1]]) for each in inst.operands[:2])
@@ -77,11 +86,19 @@ def _steps(win: Window) -> dict[str, Any]:
     return {"strides": win.strides, "pads": win.before + win.after, "dilations": win.dilations}
 
 
+def _taps(inst: ops.ConvolutionInst | ops.ConvolutionIntegerInst) -> dict[str, Any]:
+    sizes, kernels = (_spatial(each, inst.layout) for each in inst.operands[1:3])
+    win = window(sizes, kernels, inst.strides, inst.pads, inst.dilations)
+    return {"kernels": kernels, **_steps(win)}
+
+
+def _integer_convolution(inst: ops.ConvolutionIntegerInst) -> ElementInstruction:
+    return _laid_out(c_ops.CIntegerConvolutionInst, inst, **_taps(inst))
+
+
 def _convolution(inst: ops.ConvolutionInst) -> ElementInstruction:
-    sizes, kernels = (_spatial(each, inst.layout) for each in (inst.src, inst.filter))
-    steps = _steps(window(sizes, kernels, inst.strides, inst.pads, inst.dilations))
     activation = {"activation": inst.fused_activation, "arguments": inst.fused_activation_args}
-    return _laid_out(c_ops.CAnyConvolutionInst, inst, kernels=kernels, **steps, **activation)
+    return _laid_out(c_ops.CAnyConvolutionInst, inst, **_taps(inst), **activation)
 
 
 def _pool(
@@ -107,16 +124,22 @@ _STAND_INS: dict[type[Instruction], Callable[[Any], ElementInstruction]] = {
     ops.ArgMaxInst: partial(_like, c_ops.CArgMaxInst),
     ops.ArgMinInst: partial(_like, c_ops.CArgMinInst),
     ops.AvgPoolInst: partial(_pool, c_ops.CAvgPoolInst),
+    ops.BatchedReduceAddInst: partial(_like, c_ops.CReduceSumInst),
+    ops.BatchedReduceMaxInst: partial(_like, c_ops.CReduceMaxInst),
+    ops.BatchedReduceMeanInst: partial(_like, c_ops.CReduceMeanInst),
+    ops.BatchedReduceMinInst: partial(_like, c_ops.CReduceMinInst),
     ops.BatchedReduceProdInst: partial(_like, c_ops.CReduceProdInst),
     ops.BroadcastInst: _broadcast,
     ops.Col2ImInst: _fold,
     ops.ConvolutionInst: _convolution,
+    ops.ConvolutionIntegerInst: _integer_convolution,
     ops.CrossEntropyLossGradInst: partial(_like, c_ops.CCrossEntropyGradInst),
     ops.CrossEntropyLossInst: partial(_like, c_ops.CCrossEntropyInst),
     ops.FullyConnectedInst: _fully_connected,
     ops.LocalResponseNormalizationGradInst: partial(_like, c_ops.CLocalResponseGradInst),
     ops.LocalResponseNormalizationInst: partial(_like, c_ops.CLocalResponseInst),
     ops.MatMulInst: _matmul,
+    ops.MatMulIntegerInst: _integer_matmul,
     ops.MaxPoolInst: _max_pool,
     ops.ROIAlignInst: partial(_like, c_ops.CROIAlignInst),
     ops.SizesInst: partial(_like, c_ops.CSizesInst),

@@ -7,6 +7,7 @@ from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
 from nodegen_ops import LayerNormalizationInst, LogSoftMaxInst, SoftMaxInst
 from nodegen_runtime import Buffer, Instruction
 from nodegen_runtime.tooling import same
+from nodegen_toolkit.c_backend.formulas.expressions import scalar_lines
 from nodegen_toolkit.c_backend.formulas.tracing import FaultyFormula, Tracer, operand, trace
 from nodegen_toolkit.c_backend.planners.plans import (
     PIECE,
@@ -16,6 +17,7 @@ from nodegen_toolkit.c_backend.planners.plans import (
     parts,
     takes_varying_sizes,
 )
+from nodegen_toolkit.c_backend.planners.sequential import scalar_softmax
 
 
 @takes_varying_sizes
@@ -41,6 +43,9 @@ def _loop(inst: Instruction, target: Target, program: ScalarProgram) -> Kernel:
     result = inst.operands[0]
     body = epilogue(inst, program, range(1, len(inst.operands)), result.shape, first_in_row=0)
     rows, pieces = math.prod(result.shape[: body.split]), parts(body.columns, PIECE)
+    if target.is_plain:
+        lines = scalar_lines(program, body.formula.inputs)
+        return Kernel("scalar_loop", {"epilogue": body, "rows": rows, "lines": lines})
     variables = {
         "epilogue": body,
         "rows": rows,
@@ -53,8 +58,9 @@ def _loop(inst: Instruction, target: Target, program: ScalarProgram) -> Kernel:
 
 @takes_varying_sizes
 def softmax(inst: SoftMaxInst | LogSoftMaxInst, target: Target) -> Kernel | None:
-    if not same(math.prod(inst.input.shape[inst.axis :]), inst.input.shape[inst.axis]):
-        return None
+    is_along_rows = same(math.prod(inst.input.shape[inst.axis :]), inst.input.shape[inst.axis])
+    if not is_along_rows or inst.input.dtype != FLOAT32 or target.is_plain:
+        return scalar_softmax(inst, target)
     mode = "softmax" if isinstance(inst, SoftMaxInst) else "log softmax"
     return _rows(inst.input, inst.axis, target, mode=mode)
 

@@ -65,7 +65,9 @@ def depthwise_kernel(
     variables = _variables(inst, 1, target, win)
     variables |= {"mode": "weighted sum", "epilogue": finish, "width": width, "pad": pad}
     if not is_constant:
-        return Kernel("window", variables | {"unpacked": packing}, None, (FLOATS.name,))
+        return Kernel(
+            "window", variables | {"unpacked": packing}, None, (FLOATS.name,), packing.nbytes
+        )
     weights = Weights(FLOATS.name, "pack_matrices", packing, packing.nbytes)
     return Kernel("window", variables, weights, (FLOATS.name,))
 

@@ -22,20 +22,23 @@ instr_bases:
         [p * stride + tap * gap - low
          for p, stride, tap, gap, low in zip(position, strides, taps, dilations, pads[:rank])]
       is_inside: all([logical_and(spot >= 0, spot < n) for spot, n in zip(spots, sizes)])
-
-instrs:
-  CAnyConvolution:
+  c_convolving:
     base: c_window
-    doc: Convolution, for the C backend.
-    operands: {dest: out, src: in, filter: in, bias: {kind: in, optional: true}}
-    members:
-      group: unsigned
-      activation: {type: enum, cases: [none, relu, clip, tanh, sigmoid, leaky_relu]}
-      arguments: floats
+    members: {group: unsigned}
     let:
       depth: filter.shape[channels]
       source: c if group == 1 else channel // (filter.shape[0] // group) * depth + c
       weight: filter[channel, *taps, c] if first == 1 else filter[channel, c, *taps]
+
+instrs:
+  CAnyConvolution:
+    base: c_convolving
+    doc: Convolution, for the C backend.
+    operands: {dest: out, src: in, filter: in, bias: {kind: in, optional: true}}
+    members:
+      activation: {type: enum, cases: [none, relu, clip, tanh, sigmoid, leaky_relu]}
+      arguments: floats
+    let:
       # A pad is a zero, and not left out: an infinite weight makes NaN of it.
       total: >-
         sum((src[*place] if is_inside else 0) * weight for t in range(prod(kernels)) for c in range(depth))
@@ -46,6 +49,14 @@ instrs:
         else leaky_relu(x, arguments[0]) if activation == "leaky_relu" else x
     # Under an `if` alone, `x` would be written out at each use in the generated code.
     element: dest[*i] = [x, activated][int(activation != "none")]
+
+  CIntegerConvolution:
+    base: c_convolving
+    doc: ConvolutionInteger, for the C backend.
+    operands: {dest: out, src: in, filter: in, input_zero: in, filter_zero: in}
+    let:
+      term: (cast(src[*place], int32) - input_zero[()]) * (cast(weight, int32) - filter_zero[channel])
+    element: dest[*i] = sum(term for t in range(prod(kernels)) if is_inside for c in range(depth))
 
   CMaxPool:
     base: c_window

@@ -1,0 +1,66 @@
+"""`nodegen bundle`."""
+
+import sys
+from argparse import Namespace
+from typing import Any
+
+import nodegen_runtime as rt
+from nodegen.commands.models import declared_shapes, load_subject, progress_bar, require_graph
+from nodegen.commands.subjects import reporting
+from nodegen.diagnostics import CommandError
+from nodegen_toolkit.c_backend import bundle
+
+
+def run(args: Namespace) -> int:
+    with reporting(), progress_bar(desc="loading") as bar:
+        shapes, bounds = _shapes_and_bounds(args)
+        function = require_graph(load_subject(args, shapes, {}), args.model, "bundled")
+        bar.set_description("bundling")
+        options = ("threads", "compiler", "precision", "embed_weights", "plain")
+        written = bundle(
+            function,
+            args.out,
+            args.name,
+            bounds=bounds,
+            **{name: getattr(args, name) for name in options},
+        )
+    for refusal in written.refusals:
+        print(f"{args.out}: warning: {refusal}", file=sys.stderr)
+    print(
+        f"{args.out}: {written.weights_bytes:,} bytes of weights, "
+        f"and {written.memory_bytes:,} bytes of memory for a run"
+    )
+    return 0
+
+
+def _shapes_and_bounds(args: Namespace) -> tuple[dict[str, Any], dict[str, tuple[int, int]]]:
+    """A bound on a standard model's open dimension makes a Dim of it. The others are left over."""
+    shapes: dict[str, Any] = dict(args.shape)
+    bounds = dict(args.bound)
+    used = set()
+    for input, declared in declared_shapes(args.model).items():
+        if declared is None or input in shapes:
+            continue
+        # An open dimension with no name is called after its input and its axis.
+        labels = [f"{input}_{axis}" if each == "?" else each for axis, each in enumerate(declared)]
+        if not bounds.keys().isdisjoint(labels):
+            shapes[input] = [_size(args, input, label) for label in labels]
+            used.update(labels)
+    return shapes, {name: bound for name, bound in bounds.items() if name not in used}
+
+
+def _size(args: Namespace, input: str, label: int | str) -> int:
+    from nodegen_toolkit.onnx.inputs import dim_name
+
+    shapes, bounds = dict(args.shape), dict(args.bound)
+    if isinstance(label, int):
+        return label
+    if (label in bounds) == (len(shapes.get(label, ())) == 1):
+        raise CommandError(
+            f"{args.model}: error: input {input!r} has the open dimension {label!r}, so give "
+            f"either `--bound {label}=MAX` or `--shape {label}=SIZE`"
+        )
+    if label in bounds:
+        least, greatest = bounds[label]
+        return rt.Dim(dim_name(label), greatest, min=least)
+    return int(shapes[label][0])
