@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 C_PACK := toolkit/nodegen_toolkit/c_backend/specs --out generated/nodegen_c_ops
 
-.PHONY: generate demo test lint bench test-glow test-kernels test-models test-lowest
+.PHONY: generate demo test lint bench test-bundles test-devices test-glow test-kernels test-models test-lowest
 
 generate: $(VENV)/.has-core
 	$(BIN)/nodegen generate
@@ -38,6 +38,14 @@ test-glow: $(VENV)/.has-dev
 # The C kernels on each vector width, under sanitizers, with Clang, and on Arm under emulation.
 test-kernels: $(VENV)/.has-dev
 	$(BIN)/python tests/random_kernels.py 3
+
+# Random graphs as bundles of each form.
+test-bundles: $(VENV)/.has-dev
+	$(BIN)/python tests/random_bundles.py 10
+
+# The digits network as a bundle, on aarch64 and on a bare Cortex-M, under emulation.
+test-devices: $(VENV)/.has-dev
+	$(BIN)/python examples/bundle_digits.py
 
 # These two download pretrained models, and install PyTorch to export some of them.
 test-models: $(VENV)/.has-models

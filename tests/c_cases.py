@@ -62,10 +62,13 @@ class Cases:
             self.g.save(name, value)
 
     def check(self, backend, *, rtol=0, share=2e-5, optimize=True):
+        program = rt.compile(self.g.function, backend, optimize)
+        self.compare(program.run(self.feeds, hook=Poison(program.ir)), rtol=rtol, share=share)
+        return program
+
+    def compare(self, found, *, rtol=0, share=2e-5):
         """`share` is the error allowed in floats, as a part of the largest finite result."""
         expected = rt.compile(self.g.function, optimize=False).run(self.feeds)
-        program = rt.compile(self.g.function, backend, optimize)
-        found = program.run(self.feeds, hook=Poison(program.ir))
         for save in self.g.function.effects:
             name = save.output.node.name
             array, where = expected[name], f"{name}: {save.input.node}"
@@ -77,7 +80,6 @@ class Cases:
             largest = np.abs(array[np.isfinite(array)]).max(initial=0)
             allowed = largest * (share if self._shares[name] is None else self._shares[name])
             np.testing.assert_allclose(ours, array, rtol, allowed + 3e-45, err_msg=where)
-        return program
 
 
 def in_c(program):

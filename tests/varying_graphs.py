@@ -188,14 +188,14 @@ def check(seed, backend="interpreter", trivial=TRIVIAL):
     numbers = np.random.default_rng(seed)
     usual = [{name: int(numbers.integers(2, 12)) for name in DIMS} for _ in range(3)]
     for sizes in usual:
-        _compare(program, seed, sizes, numbers)
+        compare(program, seed, sizes, numbers)
     compilations = program.compilations
     for sizes in trivial:
-        _compare(program, seed, sizes, numbers)
+        compare(program, seed, sizes, numbers)
     return compilations
 
 
-def _compare(program, seed, sizes, numbers):
+def compare(program, seed, sizes, numbers):
     static = random_graph(seed, sizes)
     feeds = {
         name: numbers.uniform(-1, 1, node.type.shape).astype("f")

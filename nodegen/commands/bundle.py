@@ -43,7 +43,8 @@ def _shapes_and_bounds(args: Namespace) -> tuple[dict[str, Any], dict[str, tuple
             continue
         # An open dimension with no name is called after its input and its axis.
         labels = [f"{input}_{axis}" if each == "?" else each for axis, each in enumerate(declared)]
-        if not bounds.keys().isdisjoint(labels):
+        # Another input's `--shape` may tell the sizes of one that has no bound.
+        if not args.shape or not bounds.keys().isdisjoint(labels):
             shapes[input] = [_size(args, input, label) for label in labels]
             used.update(labels)
     return shapes, {name: bound for name, bound in bounds.items() if name not in used}

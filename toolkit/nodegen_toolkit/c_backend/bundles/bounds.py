@@ -1,15 +1,26 @@
 """The bounds of sizes, from which a bundle's memory follows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from nodegen_ops import IfNode, LoopNode
 from nodegen_runtime import CompileError, Dim, Function, GraphError, Node, Size, TensorType
-from nodegen_runtime.tooling import bodies_in, choices, dims_of, new_dims, payload
+from nodegen_runtime.tooling import (
+    Guard,
+    bodies_in,
+    choices,
+    dims_of,
+    example_of,
+    new_dims,
+    payload,
+    pruned,
+    resized,
+)
 
 Bounds: TypeAlias = Mapping[str, int | tuple[int, int]]
 """For the name of a Dim, its greatest size, or its least and its greatest."""
 _AS_GOOD_AS_NONE = 1 << 31
+_OTHER_EXAMPLES = 64
 
 
 def is_bounded(dim: Dim) -> bool:
@@ -72,7 +83,40 @@ def narrowed(dim: Dim, low: int, high: int | None, example: int | None = None) -
         raise CompileError(f"the bounds of {dim.name!r} leave it no size") from None
 
 
-def bounded_dims(function: Function, bounds: Bounds, given: Mapping[str, int]) -> dict[str, Any]:
+def bounded_copy(
+    function: Function, bounds: Bounds, given: Mapping[str, int]
+) -> tuple[Function, dict[str, Any]]:
+    """The function on bounded Dims, and the integer or the Dim that stands for each of its own."""
+    first = _bounded_dims(function, bounds, given)
+    # Only a compilation could decide the guards, so they are moved over by themselves.
+    unguarded, errors = pruned(function), []
+    unguarded.guards = {}
+    for sizes in (first, *_with_other_examples(first)):
+        examples = {name: example_of(size) for name, size in sizes.items()}
+        try:
+            if broken := [guard for guard in function.guards if not guard.holds(examples)]:
+                raise GraphError(f"it was built for sizes with {broken[0]}")
+            copy = resized(unguarded, sizes)
+        except GraphError as error:
+            errors.append(error)
+            continue
+        for size, relation in function.guards:
+            if isinstance(moved := size.at(sizes), Size):
+                copy.guards[Guard(moved, relation)] = None
+        return copy, sizes
+    raise CompileError(f"{function.name!r} takes no sizes near its bounds: {errors[0]}")
+
+
+def _with_other_examples(sizes: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """A bound may cut an example down to one that the ops refuse, or that differs from another."""
+    dims = {name: size for name, size in sizes.items() if isinstance(size, Dim)}
+    highest = min((dim.example for dim in dims.values() if dim.example == dim.max), default=0)
+    for example in range(highest, max(highest - _OTHER_EXAMPLES, 0), -1):
+        lowered = {n: narrowed(dim, 0, None, min(dim.example, example)) for n, dim in dims.items()}
+        yield {**sizes, **lowered}
+
+
+def _bounded_dims(function: Function, bounds: Bounds, given: Mapping[str, int]) -> dict[str, Any]:
     """What stands for each Dim: what a caller gives, or the Dim within all that is known of it."""
     sizes: dict[str, Any] = {}
     for name, dim in dims_of(function).items():

@@ -87,9 +87,11 @@ def bundle_files(
         defines, included = units.factor_parts(each)
         kernels[f"{each}.c"] = rendered("tiles.c", defines=defines, included=included)
         copied += included
-    for file, is_scalar in (("vectors.c", False), ("loops.c", True)):
-        if texts := [each.text for each in schedule.kernels if each.is_scalar == is_scalar]:
-            kernels[file] = rendered("kernels.c", texts=texts)
+    texts: dict[str, list[str]] = {}
+    for kernel in schedule.kernels:
+        file = "loops.c" if kernel.is_scalar or target.is_plain else "vectors.c"
+        texts.setdefault(file, []).append(kernel.text)
+    kernels |= {file: rendered("kernels.c", texts=each) for file, each in texts.items()}
     objects = [f"kernels/{file[:-2]}.o" for file in kernels if file.endswith(".c")]
     kernels |= {f"parts/{file}": [units.read(file).encode()] for file in copied}
 

@@ -12,11 +12,10 @@ from nodegen_runtime.tooling import (
     found_dims,
     interface_of,
     new_dims,
-    resized,
     same,
 )
 from nodegen_toolkit.c_backend.bundles import control
-from nodegen_toolkit.c_backend.bundles.bounds import Bounds, at, bounded_dims, least, most, type_at
+from nodegen_toolkit.c_backend.bundles.bounds import Bounds, at, bounded_copy, least, most, type_at
 from nodegen_toolkit.c_backend.bundles.statements import Statements, has_elements
 from nodegen_toolkit.c_backend.bundles.text import quoted, size_text
 from nodegen_toolkit.c_backend.bundles.variants import Sizes, Variant, variants_of
@@ -68,11 +67,10 @@ class Schedule:
         self, function: rt.Function, tensors: Mapping[str, rt.TensorType], given: Mapping[str, Any]
     ) -> Routine:
         """`tensors` are its placeholders in their order. `given` has sizes that a caller bounds."""
-        sizes = bounded_dims(function, self._bounds, given)
+        work, sizes = bounded_copy(function, self._bounds, given)
         types = {name: type_at(type, sizes) for name, type in tensors.items()}
         for type in types.values():
             most(type.nbytes)
-        work = resized(function, sizes)
         work.opsets = self._opsets = self._opsets | work.opsets
         found = found_dims(work)
         dims = {name: dim for name, dim in dims_in(sizes.values()).items() if name not in found}
@@ -170,7 +168,9 @@ class Schedule:
                 test = next(iter(either)) if len(either) == 1 else f"({') || ('.join(either)})"
                 inside.enter_context(out.block(f"if ({test})"))
             assured = has_work[0] if len(has_work) == 1 else []
-            if needed := [each for each in has_elements(inst.operands) if each not in assured]:
+            if needed := [
+                each for each in has_elements(inst.inputs + inst.outputs) if each not in assured
+            ]:
                 out.require(" && ".join(needed))
             out.line(f"RUN({name}, {', '.join(arguments)});")
 

@@ -1,6 +1,14 @@
 /* What every kernel uses, with vectors or without. */
 
-#define MAYBE_UNUSED __attribute__((unused))
+/* One template serves all shapes and types. For some, a variable goes unused, such as an index whose
+   stride is zero, or a comparison is always false, such as an integer's test for NaN. */
+#pragma GCC diagnostic ignored "-Wunused-variable"
+#pragma GCC diagnostic ignored "-Wtautological-compare"
+#ifdef __clang__
+/* It also keeps some of the loops that it is asked to unroll. */
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+
 #define INLINE static inline __attribute__((always_inline, unused))
 #ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")
@@ -21,5 +29,4 @@ typedef void task_fn(void *job, long task, long worker);
 enum { NO_MEMORY = 1, OUT_OF_RANGE, EMPTY };
 
 /* Declares a variable for one entry of the table of sizes. */
-#define SIZE(number, table) \
-  MAYBE_UNUSED const long size##number = ((const long *)(table))[number]
+#define SIZE(number, table) const long size##number = ((const long *)(table))[number]

@@ -154,6 +154,6 @@ INLINE vec max_across(vec v) {
 #define ALONG_SHORT(length, ...) LOOP_ALONG(UNROLL, length, __VA_ARGS__)
 #define LOOP_ALONG(hint, length, ...) do { \
     long at = 0; \
-    hint for (; at + LANES <= (length); at += LANES) { MAYBE_UNUSED const long n = LANES; __VA_ARGS__; } \
-    if ((length) % LANES) { MAYBE_UNUSED const long n = (length) % LANES; __VA_ARGS__; } \
+    hint for (; at + LANES <= (length); at += LANES) { const long n = LANES; __VA_ARGS__; } \
+    if ((length) % LANES) { const long n = (length) % LANES; __VA_ARGS__; } \
   } while (0)
