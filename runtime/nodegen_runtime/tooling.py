@@ -3,7 +3,6 @@
 from nodegen_runtime.errors import FORMULA_ERRORS, choices
 from nodegen_runtime.execution.feeds import read_sizes
 from nodegen_runtime.execution.sized_frame import on_integers
-from nodegen_runtime.execution.varying import variant_at
 from nodegen_runtime.graph.body import bodies_in
 from nodegen_runtime.graph.resizing import dims_of, found_dims, pruned, resized
 from nodegen_runtime.graph.signature import broadcast_shapes
@@ -21,7 +20,7 @@ from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.opsets.primitives import ERF_SERIES, numpy_function
 from nodegen_runtime.passes.backend import verify_for_backends
 from nodegen_runtime.passes.driver import find_backend
-from nodegen_runtime.passes.job import prober
+from nodegen_runtime.passes.job import prober, variant_compiler
 from nodegen_runtime.passes.lowering import expand
 from nodegen_runtime.passes.probing import Prober
 from nodegen_runtime.sizes.holders import agree, dims_in, same
@@ -78,7 +77,7 @@ __all__ = [
     "to_data",
     "typed_formula",
     "uses_device_memory",
-    "variant_at",
+    "variant_compiler",
     "verify_for_backends",
     "working_dtype",
 ]

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from nodegen_runtime.errors import SizeError
 from nodegen_runtime.execution.bindings import Bindings
-from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.execution.feeds import bound_state, check_feeds, read_sizes
 from nodegen_runtime.execution.hooks import Hook
 from nodegen_runtime.execution.program import Program, Recipe
 from nodegen_runtime.execution.variant import Unfit, Variant
-from nodegen_runtime.ir.function import Interface, IRFunction
+from nodegen_runtime.ir.function import Interface
 from nodegen_runtime.ir.instruction import Instruction
 from nodegen_runtime.tensor import Array
 
@@ -96,19 +95,3 @@ class VaryingProgram(Program):
     def _engine(self, inst: Instruction) -> str:
         owners = [each for each in self._variants if each.ir is inst.parent]
         return (owners[0].binder.executor if owners else self.executor).engine(inst)
-
-
-class Compiled(NamedTuple):
-    """One variant. It serves the sizes that agree with `fixed` and pass the guards of `ir`."""
-
-    ir: IRFunction
-    executor: Executor
-    fixed: Mapping[str, int]
-
-
-def variant_at(program: Program, sizes: Mapping[str, int]) -> Compiled:
-    """The variant for a size of each Dim, compiled if need be. Raises SizeError if none can be."""
-    if not isinstance(program, VaryingProgram):
-        return Compiled(program.ir, program.executor, {})
-    variant = program._variant_for(sizes, {}, set())
-    return Compiled(variant.ir, variant.binder.executor, variant.fixed)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from nodegen_runtime.errors import GraphError
+from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.execution.frame import Binder, Callee, Externals
 from nodegen_runtime.execution.program import Program
 from nodegen_runtime.execution.variant import Variant
@@ -25,6 +26,7 @@ from nodegen_runtime.passes.probing import Prober
 from nodegen_runtime.passes.statistics import Statistics
 from nodegen_runtime.passes.variants import VariantMaker, refusal
 from nodegen_runtime.sizes.recording import Recording
+from nodegen_runtime.sizes.size import Dim
 from nodegen_runtime.tensor import Array, TensorType
 
 
@@ -164,6 +166,37 @@ def compile_varying_again(
 ) -> Program:
     """What unpickling calls if sizes vary, with the user's graph."""
     return Job(backend, optimize, externals, skip).varying(function)
+
+
+class Compiled(NamedTuple):
+    """A variant. It serves the sizes that agree with `fixed` and pass the guards of `ir`."""
+
+    ir: IRFunction
+    executor: Executor
+    fixed: Mapping[str, int]
+
+
+class _JobWithoutBodies(Job):
+    def _add_body(self, function: Function, caller: IRFunction) -> None:
+        pass
+
+
+def variant_compiler(
+    function: Function, backend: Backend, dims: Mapping[str, Dim]
+) -> Callable[[Mapping[str, int]], Compiled]:
+    """For compiling ahead of time. It takes a size for each Dim, and may raise SizeError.
+
+    `dims` take the place of the function's own. Functions that are members are left to the caller.
+    """
+    build = partial(_JobWithoutBodies(backend, True, {}, ())._built, observer=None, statistics=None)
+    is_general = backend.takes_varying_sizes
+    maker = VariantMaker(pruned(function), build, None, is_general=is_general, dims=dims)
+
+    def compile_variant(sizes: Mapping[str, int]) -> Compiled:
+        variant = maker(sizes, {})
+        return Compiled(variant.ir, variant.binder.executor, variant.fixed)
+
+    return compile_variant
 
 
 def prober(

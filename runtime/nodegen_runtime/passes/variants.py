@@ -21,14 +21,23 @@ Probe: TypeAlias = Callable[[Function, Mapping[str, int], Mapping[str, Array]], 
 
 
 class VariantMaker:
-    """`is_general` says whether the backend takes sizes that vary."""
+    """`is_general` says whether the backend takes sizes that vary.
+
+    `dims` take the place of the function's own Dims of their names.
+    """
 
     def __init__(
-        self, function: Function, build: Build, probe: Probe | None, *, is_general: bool
+        self,
+        function: Function,
+        build: Build,
+        probe: Probe | None,
+        *,
+        is_general: bool,
+        dims: Mapping[str, Dim] | None = None,
     ) -> None:
         self._function, self._build, self._probe = function, build, probe
         self._is_general = is_general
-        self._dims, self._found = dims_of(function), found_dims(function)
+        self._dims, self._found = {**dims_of(function), **(dims or {})}, found_dims(function)
 
     def interface(self) -> Interface:
         """A placeholder that nothing reads is still an input if it alone tells a size."""
@@ -54,9 +63,10 @@ class VariantMaker:
             if self._probe is not None and not self._found.keys() <= sizes.keys():
                 sizes = self._probe(self._function, sizes, arrays)
             # Code for one element or none is simpler and faster.
-            trivial = {name for name, size in sizes.items() if size <= 1} - self._found.keys()
+            trivial = {name for name, size in sizes.items() if size <= 1}
+            trivial |= {name for name, dim in self._dims.items() if dim.min == dim.max}
             examples = {name: sizes.get(name, dim.example) for name, dim in self._dims.items()}
-            return self._compiled(examples, trivial)
+            return self._compiled(examples, trivial - self._found.keys())
         except GraphError as error:
             raise refusal(sizes, error) from None
 

@@ -29,7 +29,7 @@ class Functions:
 
     def __init__(self, target: Target, prefix: str = "", *, has_sized_entries: bool = True) -> None:
         self.target, self._prefix, self._has_sized_entries = target, prefix, has_sized_entries
-        self._known: dict[tuple[str, IRFunction | None], CFunction] = {}
+        self._known: dict[tuple[str, object], CFunction] = {}
 
     def of(self, inst: Instruction, kernel: Kernel) -> CFunction:
         dims, count = dims_of_instruction(inst), len(inst.operands)

@@ -13,9 +13,9 @@ from nodegen_toolkit.c_backend.bundles.backends import PlainBackend, VectorBacke
 from nodegen_toolkit.c_backend.bundles.bounds import Bounds, all_dim_names, check_bounds
 from nodegen_toolkit.c_backend.bundles.files import bundle_files
 from nodegen_toolkit.c_backend.bundles.folder import check_folder, write_folder
-from nodegen_toolkit.c_backend.bundles.interface import tensors_of
 from nodegen_toolkit.c_backend.bundles.machine import machine_for
 from nodegen_toolkit.c_backend.bundles.schedule import Schedule
+from nodegen_toolkit.c_backend.bundles.text import has_formula
 from nodegen_toolkit.c_backend.bundles.weights import WeightsFile
 from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.planners.plans import Target
@@ -61,6 +61,9 @@ def bundle(
     work = pruned(private_copy(function, bound_constants(function, bindings or {}, CompileError)))
     if not work.outputs:
         raise CompileError(f"{function.name!r} saves nothing, so a bundle of it would do nothing")
+    for label, type in work.inputs.items():
+        if not all(map(has_formula, type.shape)):
+            raise CompileError(f"a bundle cannot state the shape of the input {label!r}: {type}")
     dims = all_dim_names(work)
     check_bounds(bounds or {}, dims)
     machine, prefix = machine_for(compiler, is_plain=plain), f"{name}_"
@@ -72,10 +75,9 @@ def bundle(
         functions = Functions(target, prefix, has_sized_entries=False)
         backend = VectorBackend(functions, machine.toolchain, precision)
     weights = WeightsFile(target)
-    schedule = Schedule(backend, weights, bounds or {})
-    schedule.add(work, tensors_of(work), {})
-    if schedule.missing:
-        listed = "".join(f"\n  {each}" for each in schedule.missing)
+    schedule = Schedule(work, backend, weights, bounds or {}, dims)
+    if schedule.instructions.missing:
+        listed = "".join(f"\n  {each}" for each in schedule.instructions.missing)
         raise CompileError(f"a bundle has no NumPy, and these instructions have no C form:{listed}")
     embeds = embed_weights or plain
     files = bundle_files(

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import nodegen_c_ops
 from nodegen_ops import ConvolutionGradNode, LayerNormalizationNode
-from nodegen_runtime import Executor, Function, Instruction, IRFunction, Node, Pass, Rule
-from nodegen_runtime.opdef import Array, Step
+from nodegen_runtime import Executor, Function, IRFunction, Node, Pass, Rule
 from nodegen_toolkit.c_backend.backend import CBackend
 from nodegen_toolkit.c_backend.passes.fusion import fuse_formulas
 from nodegen_toolkit.c_backend.toolchain import Toolchain
@@ -13,13 +12,10 @@ from nodegen_toolkit.c_backend.translation import Functions, Translation
 
 
 class Translated(Executor):
-    """It holds the C of some IR. Its program is never run."""
+    """It holds the C of some IR."""
 
     def __init__(self, translation: Translation) -> None:
         self.translation = translation
-
-    def bind(self, inst: Instruction, arrays: Sequence[Array]) -> Step:
-        return lambda: None
 
 
 class _Translating(CBackend):

@@ -1,15 +1,15 @@
 """The C of the instructions that call functions: If, Loop and Scan."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from nodegen_ops import IfInst, LoopInst, ScanInst
-from nodegen_runtime import Body, Buffer, Dim, Size, TensorType
+from nodegen_runtime import Body, Buffer, Dim, TensorType
 from nodegen_runtime.opdef import DType, as_dtype
 from nodegen_runtime.tooling import dims_of, example_of, same
-from nodegen_toolkit.c_backend.bundles.bounds import is_bounded, least, most, narrowed
+from nodegen_toolkit.c_backend.bundles.bounds import least, most, narrowed, unbounded_in
 from nodegen_toolkit.c_backend.bundles.statements import Statements
-from nodegen_toolkit.c_backend.bundles.text import size_text
+from nodegen_toolkit.c_backend.bundles.text import has_formula, size_text
 
 _INNER = "inner[DIM_{}]"
 """The sizes of the function that is called."""
@@ -19,13 +19,12 @@ class Callee(NamedTuple):
     """A function in C. It takes its parameters and then its results."""
 
     name: str
-    parameters: list[TensorType]
     results: list[TensorType]
     memory_bytes: int
 
 
-Translate: TypeAlias = Callable[[Body, Mapping[str, Any]], Callee]
-"""Takes an integer or a Dim for each size that the caller gives."""
+Translate: TypeAlias = Callable[[Body, Mapping[str, Dim]], Callee]
+"""Takes a Dim with the bounds of each size that the caller gives."""
 
 
 class Extent(NamedTuple):
@@ -52,8 +51,8 @@ class Tensor(NamedTuple):
 
 
 def _extent(size: int) -> Extent:
-    has_bound = not isinstance(size, Size) or all(map(is_bounded, size.dims.values()))
-    return Extent(size_text(size), least(size), most(size) if has_bound else None, example_of(size))
+    high = None if unbounded_in(size) else most(size)
+    return Extent(size_text(size), least(size), high, example_of(size))
 
 
 def _tensor(out: Statements, buffer: Buffer) -> Tensor:
@@ -66,7 +65,7 @@ class _Call:
     def __init__(
         self, out: Statements, translate: Translate, body: Body, arguments: Sequence[Tensor]
     ) -> None:
-        self._out, self._arguments = out, arguments
+        self._out, self._body, self._arguments = out, body, arguments
         self._given = {name: _extent(size) for name, size in body.outer_sizes.items()}
         for type, argument in zip(body.parameters.values(), arguments, strict=True):
             for size, extent in zip(type.shape, argument.shape, strict=True):
@@ -74,7 +73,7 @@ class _Call:
                     self._given.setdefault(size.name, extent)
         dims = dims_of(body.function)
         sizes = {
-            name: low if low == high else narrowed(dims[name], low, high, example)
+            name: narrowed(dims[name], low, high, example)
             for name, (_, low, high, example, _) in self._given.items()
         }
         self._callee = translate(body, sizes)
@@ -93,9 +92,9 @@ class _Call:
         given = ", ".join(f"[DIM_{name}] = {extent.text}" for name, extent in self._given.items())
         out.line(f"long inner[DIMS] = {{{given or 0}}};")
         told = {_INNER.format(name): extent.text for name, extent in self._given.items()}
-        for type, argument in zip(self._callee.parameters, self._arguments, strict=True):
+        for type, argument in zip(self._body.parameters.values(), self._arguments, strict=True):
             for size, extent in zip(type.shape, argument.shape, strict=True):
-                wanted = size_text(size, _INNER)
+                wanted = size_text(size, _INNER) if has_formula(size) else extent.text
                 if told.get(wanted, wanted) != extent.text:
                     out.require(f"{wanted} == {extent.text}")
         addresses = ", ".join(each.address for each in (*self._arguments, *self.results))

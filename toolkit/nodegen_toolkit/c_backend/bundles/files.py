@@ -46,7 +46,9 @@ def bundle_files(
     """The content of each file, by its path within the folder."""
     main = schedule.routines[-1]
     fields = interface.fields_of(function, main)
-    factors = sorted({each for kernel in schedule.kernels.values() for each in kernel.factors})
+    factors = sorted(
+        {each for kernel in schedule.instructions.kernels.values() for each in kernel.factors}
+    )
     exports = [f"exported_{each}" for each in ("library", *factors)]
     variables: dict[str, Any] = {
         "name": name,
@@ -88,7 +90,7 @@ def bundle_files(
         kernels[f"{each}.c"] = rendered("tiles.c", defines=defines, included=included)
         copied += included
     texts: dict[str, list[str]] = {}
-    for kernel in schedule.kernels:
+    for kernel in schedule.instructions.kernels:
         file = "loops.c" if kernel.is_scalar or target.is_plain else "vectors.c"
         texts.setdefault(file, []).append(kernel.text)
     kernels |= {file: rendered("kernels.c", texts=each) for file, each in texts.items()}

@@ -34,15 +34,6 @@ class Inference(NamedTuple):
     bytes_for_one: str
 
 
-def tensors_of(function: Function) -> dict[str, TensorType]:
-    """The inputs in the order of their placeholders, read or not, and then the other outputs."""
-    inputs, outputs = function.inputs, function.outputs
-    types = {name: node.type for name, node in function.module.placeholders.items()}
-    return {
-        name: type for name, type in types.items() if name in inputs or name not in outputs
-    } | outputs
-
-
 def fields_of(function: Function, routine: Routine) -> list[Field]:
     inputs, outputs, names, fields = function.inputs, function.outputs, Names(), []
     for name, type in routine.tensors.items():

@@ -27,6 +27,15 @@ def identifier(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", name[:_LONGEST_NAME]).strip("_") or "tensor"
 
 
+def has_formula(size: int) -> bool:
+    """False for a size that only an op's type rule can work out, such as a broadcast's."""
+    atoms = [atom for each in size.terms for atom in each] if isinstance(size, Size) else []
+    return all(
+        atom.kind == "dim" or (atom.kind in _FUNCTIONS and all(map(has_formula, atom.operands)))
+        for atom in atoms
+    )
+
+
 def size_text(size: int, variable: str = "sizes[DIM_{}]") -> str:
     """A C expression. `variable` is that of a Dim, with braces for its name."""
 

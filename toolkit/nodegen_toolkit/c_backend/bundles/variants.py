@@ -7,10 +7,9 @@ from random import Random
 from typing import NamedTuple, TypeAlias
 
 import nodegen_runtime as rt
-from nodegen_ops import ExternalFunctionCallNode
-from nodegen_runtime.tooling import Guard, bodies_in, dims_in, dims_of, variant_at
+from nodegen_runtime.tooling import Guard, variant_compiler
 from nodegen_toolkit.c_backend.bundles.backends import Translated
-from nodegen_toolkit.c_backend.bundles.bounds import is_bounded
+from nodegen_toolkit.c_backend.bundles.bounds import greatest
 from nodegen_toolkit.c_backend.translation import Translation
 
 Sizes: TypeAlias = Mapping[str, int]
@@ -42,26 +41,27 @@ class Variant(NamedTuple):
 
 def variants_of(
     function: rt.Function,
+    dims: Mapping[str, rt.Dim],
     backend: rt.Backend,
     has_nothing_to_do: Callable[[Sizes], bool],
-    refusals: list[str],
-) -> list[Variant]:
-    """The most general comes first. `refusals` is told about sizes that none can serve."""
-    dims = dims_of(function)
-    examples = {name: dim.example for name, dim in dims.items()}
-    program = rt.compile(function, backend, externals=_stand_ins_for_externals(function))
-    variants, refused = [_variant(program, examples)], list[Sizes]()
-    refusals += [f"it takes only sizes with {guard}" for guard in function.guards]
+) -> tuple[list[Variant], list[str]]:
+    """The variants, the most general first, and a sentence for each kind of sizes left unserved."""
+    compile_variant = variant_compiler(function, backend, dims)
+    variants: list[Variant] = []
+    refused: dict[str, str] = {}
+    broken: dict[Guard, None] = {}
+
+    def is_unserved(sizes: Sizes) -> bool:
+        is_settled = repr(sizes) in refused or any(each.admits(sizes) for each in variants)
+        if is_settled or (variants and has_nothing_to_do(sizes)):
+            return False
+        failing = [guard for guard in function.guards if not guard.holds(sizes)]
+        broken.update(dict.fromkeys(failing))
+        return not failing
+
     while len(refused) < _MOST_REFUSALS:
-        unserved = (
-            sizes
-            for sizes in _points(dims, _deciding_names(variants))
-            if not any(variant.admits(sizes) for variant in variants)
-            and all(guard.holds(sizes) for guard in function.guards)
-            and sizes not in refused
-            and not has_nothing_to_do(sizes)
-        )
-        if (sizes := next(unserved, None)) is None:
+        candidates = _points(dims, _deciding_names(variants)) if variants else _first_points(dims)
+        if (sizes := next(filter(is_unserved, candidates), None)) is None:
             break
         if len(variants) == MOST_VARIANTS:
             raise rt.CompileError(
@@ -69,38 +69,43 @@ def variants_of(
                 f"serves only {' and '.join(variants[0].conditions)}; narrow the bounds"
             )
         try:
-            variants.append(_variant(program, sizes))
+            ir, executor, fixed = compile_variant(sizes)
         except rt.SizeError as error:
-            refusals += [] if refused else [str(error)]
-            refused.append(sizes)
-    return variants
+            refused[repr(sizes)] = str(error)
+        else:
+            assert isinstance(executor, Translated)
+            variants.append(Variant(ir, executor.translation, fixed))
+    refusals = [
+        *(f"it takes only sizes with {guard}" for guard in broken),
+        *[*refused.values()][:1],
+    ]
+    if not variants:
+        raise rt.CompileError(
+            f"{function.name!r} takes no sizes within the bounds: {'; '.join(refusals)}"
+        )
+    return variants, refusals
 
 
-def _variant(program: rt.Program, sizes: Sizes) -> Variant:
-    ir, executor, fixed = variant_at(program, sizes)
-    assert isinstance(executor, Translated)
-    return Variant(ir, executor.translation, fixed)
-
-
-def _stand_ins_for_externals(function: rt.Function) -> dict[str, Callable[..., None]]:
-    """With these it compiles, and its calls are listed among what has no C form."""
-    functions = [function, *(body.function for body in bodies_in(function.nodes))]
-    nodes = [node for each in functions for node in each.nodes]
-    calls = [node for node in nodes if isinstance(node, ExternalFunctionCallNode)]
-    return {call.function_name: lambda *arguments: None for call in calls}
+def _first_points(dims: Mapping[str, rt.Dim]) -> Iterator[Sizes]:
+    """The examples, and then smaller ones. A bound may have cut one to what the ops refuse."""
+    # A size below 2 would be compiled in.
+    yield {name: min(max(dim.example, 2), greatest(dim)) for name, dim in dims.items()}
+    yield {name: dim.example for name, dim in dims.items()}
+    highest = min((dim.example for dim in dims.values() if dim.example == dim.max), default=0)
+    for size in range(highest, max(highest - _MOST_POINTS, 0), -1):
+        yield {name: max(min(dim.example, size), dim.min) for name, dim in dims.items()}
 
 
 def _deciding_names(variants: list[Variant]) -> list[str]:
     """The Dims on which the choice among the variants depends."""
-    guards: list[Guard] = [guard for variant in variants for guard in variant.ir.guards]
-    fixed = {name for variant in variants for name in variant.fixed}
-    return sorted(fixed | dims_in(guard.size for guard in guards).keys())
+    guarded = {name for each in variants for guard in each.ir.guards for name in guard.size.dims}
+    return sorted(guarded.union(*(each.fixed for each in variants)))
 
 
 def _points(dims: Mapping[str, rt.Dim], names: list[str]) -> Iterator[Sizes]:
     """Every choice of sizes for the named Dims, large ones first, or a sample if there are many."""
     examples = {name: dim.example for name, dim in dims.items()}
-    ranges = [_range_of(dims[name]) for name in names]
+    ranges = [range(dims[name].min, greatest(dims[name]) + 1) for name in names]
     if math.prod(map(len, ranges)) <= _MOST_POINTS:
         choices: list[tuple[int, ...]] = list(itertools.product(*ranges))
     else:
@@ -109,13 +114,8 @@ def _points(dims: Mapping[str, rt.Dim], names: list[str]) -> Iterator[Sizes]:
             choices = list(itertools.product(*likely))
         else:
             choices = [tuple(map(random.choice, likely)) for _ in range(_MOST_POINTS)]
-    for choice in sorted(choices, key=lambda sizes: sorted(sizes), reverse=True):
+    for choice in sorted(choices, key=sorted, reverse=True):
         yield examples | dict(zip(names, choice, strict=True))
-
-
-def _range_of(dim: rt.Dim) -> range:
-    highest = dim.max if dim.max is not None and is_bounded(dim) else 2 * dim.example + 1
-    return range(dim.min, highest + 1)
 
 
 def _likely_to_differ(sizes: range) -> list[int]:

@@ -35,7 +35,8 @@ class NestCode(NamedTuple):
 def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
     """NumPy keeps empty operands, and a formula that fails."""
     try:
-        loops = loops_of(inst, _is_costly)
+        # Tables pay where a loop becomes vectors. A small device would rather keep the memory.
+        loops = loops_of(inst, None if target.is_plain else _is_costly)
     except GraphError:
         return None
     if any(same(type.size, 0) for type in loops.types):

@@ -1,0 +1,50 @@
+"""`nodegen bundle`."""
+
+import subprocess
+
+import numpy as np
+import pytest
+
+from built_bundles import make
+from nodegen.cli import main
+from onnx_text import peer, write
+from single_op import floats
+
+MODEL = """g (float[batch,3] x, int64[2] unread, float[?] y) => (float[] second, float[] first) {
+    first = Relu(x) second = Neg(y)
+}"""
+
+
+def test_the_sample_program_takes_files_in_the_models_order(tmp_path, capsys):
+    path, out = write(tmp_path, MODEL), tmp_path / "deep" / "out"
+    sizes = ["--bound", "batch=1..8", "--bound", "y_0=5"]
+    assert main(["bundle", str(path), "--name", "model", "--out", str(out), *sizes]) == 0
+    assert "64 bytes of weights" in capsys.readouterr().out
+    make(out)
+    feeds = {"x": floats(4, 3), "unread": np.arange(2), "y": floats(5)}
+    for name, array in feeds.items():
+        array.tofile(out / name)
+    subprocess.run(["./model", *feeds, "second", "first"], cwd=out, check=True)
+    for name, expected in peer(path, feeds).items():
+        assert (out / name).read_bytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "input 'x' has the open dimension 'batch', so give either `--bound batch=MAX` or"),
+        (["--bound", "batch=2", "--shape", "batch=2"], "so give either"),
+        (["--shape", "batch=2", "--shape", "y=2", "--bound", "z=3"], "no size is named 'z'"),
+    ],
+)
+def test_sizes_that_are_missing_or_too_many(tmp_path, capsys, words, message):
+    path = write(tmp_path, MODEL)
+    assert main(["bundle", str(path), "--out", str(tmp_path / "out"), *words]) == 1
+    assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("bound", ["8", "n=", "n=3..2", "n=-1", "n=1...4"])
+def test_a_malformed_bound(capsys, bound):
+    with pytest.raises(SystemExit):
+        main(["bundle", "model.onnx", "--out", "out", "--bound", bound])
+    assert "expected NAME=MAX or NAME=MIN..MAX" in capsys.readouterr().err

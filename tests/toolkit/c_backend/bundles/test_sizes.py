@@ -1,0 +1,173 @@
+"""Bundles whose sizes vary, and their branches and loops."""
+
+import numpy as np
+import pytest
+
+import nodegen_runtime as rt
+from built_bundles import Built
+from helpers import new_builder
+from nodegen_ops.onnx import load
+from nodegen_toolkit.c_backend import bundle
+from onnx_text import parse, peer, write
+from single_op import floats
+
+SANITIZED = "-fsanitize=address,undefined -fno-sanitize-recover"
+
+
+def check(folder, text, inputs, shapes, bounds=None):
+    model = parse(text)
+    function = load(write(folder, model), shapes).functions["main"]
+    built = Built(function, folder / "net", SANITIZED, plain=True, bounds=bounds)
+    for feeds in inputs:
+        found = built.run(feeds)
+        for name, expected in peer(model, feeds).items():
+            np.testing.assert_allclose(found[name], expected, 1e-5, 1e-6, strict=True)
+    return built
+
+
+def test_attention_over_a_cache_that_may_be_empty(tmp_path):
+    g = new_builder()
+    past = g.placeholder("past", "float32", (rt.Dim("past"), 16))
+    x = g.placeholder("x", "float32", (rt.Dim("tokens"), 16))
+    keys = g.concat([past, g.matmul(x, g.constant("w", floats(16, 16)))], 0)
+    g.save("y", g.matmul(g.softmax(g.matmul(x, keys, transpose_rhs=True)), keys))
+    built = Built(g.function, tmp_path, bounds={"past": 300, "tokens": 70})
+    reference = rt.compile(g.function)
+    for before, count in [(0, 70), (300, 70), (5, 1), (0, 1), (3, 0)]:
+        feeds = {"past": floats(before, 16), "x": floats(count, 16, seed=1) / 8}
+        np.testing.assert_allclose(built.run(feeds)["y"], reference.run(feeds)["y"], 1e-4, 1e-5)
+    assert built.call("in0", "in1", "y").returncode == 0
+    assert "tokens: expected 0 to 70, found 71" in built.call("tokens=71", "in0", "in1", "y").stderr
+
+
+def test_a_sum_of_nothing_is_zero_and_a_mean_of_nothing_is_refused(tmp_path):
+    g = new_builder()
+    g.save("sum", g.sum(g.exp(g.placeholder("x", "float32", (rt.Dim("n", 5), 2))), [0]))
+    g.save("mean", g.mean(g.placeholder("y", "float32", (rt.Dim("m", 5),)), [0]))
+    built = Built(g.function, tmp_path, plain=True)
+    assert built.run({"x": floats(0, 2), "y": floats(1)})["sum"].tolist() == [0, 0]
+    with pytest.raises(rt.RunError, match="does not take it"):
+        built.run({"x": floats(1, 2), "y": floats(0)})
+
+
+def test_each_guard_has_its_variant(tmp_path):
+    g = new_builder()
+    n, m = rt.Dim("n", 9, min=1, example=5), rt.Dim("m", 5, min=1, example=5)
+    g.save("z", g.add(g.placeholder("x", "int64", (n,)), g.placeholder("y", "int64", (m,))))
+    built = Built(g.function, tmp_path, plain=True)
+    for first, second in [(4, 4), (9, 1), (1, 5), (1, 1)]:
+        x, y = np.arange(first), 10 * np.arange(second) + 10
+        assert built.run({"x": x, "y": y})["z"].tolist() == (x + y).tolist()
+    with pytest.raises(rt.RunError, match="the function does not take it"):
+        built.run({"x": np.arange(3), "y": np.arange(2)})
+    assert "does not take" in built.written.refusals[0]
+
+
+def test_branches_that_differ_in_size(tmp_path):
+    text = """g (float[n] x, bool flag) => (float[] y) {
+        bent = Tanh(x)
+        z = If(flag) <
+            then_branch = first () => (float[] a) { a = Concat<axis=0>(x, bent) },
+            else_branch = second () => (float[] b) <float k = {3}> { b = Mul(bent, k) }
+        >
+        y = Neg(z)
+    }"""
+    inputs = [{"x": floats(n), "flag": np.array(n % 2 == 0)} for n in (0, 1, 2, 3, 8)]
+    check(tmp_path, text, inputs, {"n": rt.Dim("n", 8)})
+
+
+GROWING = """g (float[n,2] x, int64 count, float limit) => (float[] grown, float[] sums)
+<bool yes = {1}, int64[1] zero = {0}, int64[1] one = {1}, float nothing = {0}> {
+    first = Slice(x, zero, one)
+    grown, sums = Loop(count, yes, first) <
+        body = step (int64 i, bool go, float[k,2] rows) => (bool on, float[] more, float sum) {
+            start = Unsqueeze(i, zero) end = Add(start, one) row = Slice(x, start, end)
+            total = ReduceSum<keepdims=0>(row) is_positive = Greater(total, nothing)
+            added = If(is_positive) <
+                then_branch = first () => (float[] a) { a = Identity(row) },
+                else_branch = second () => (float[] b) { b = Neg(row) }
+            >
+            more = Concat<axis=0>(rows, added)
+            sum = ReduceSum<keepdims=0>(more) on = Less(sum, limit)
+        }
+    >
+}"""
+
+
+def test_a_loop_with_a_condition_a_growing_state_and_a_branch_inside(tmp_path):
+    def feeds(n, count, limit):
+        return {"x": floats(n, 2), "count": np.array(count), "limit": np.array(limit, np.float32)}
+
+    inputs = [feeds(9, 6, 100), feeds(9, 6, 3), feeds(2, 1, 100), feeds(5, 0, 100)]
+    bounds = {"steps": 8, "size": 7}
+    built = check(tmp_path, GROWING, inputs, {"n": rt.Dim("n", 9, min=1)}, bounds)
+    with pytest.raises(rt.RunError, match="a size is past its bounds"):
+        built.run(feeds(9, 7, 100))
+
+
+def test_a_scan_and_a_loop_whose_count_bounds_its_steps(tmp_path):
+    text = """g (float[n,3] x, float[3] start) => (float[] last, float[] seen, float[] doubled)
+    <int64 most = {5}, bool yes = {1}, float limit = {20}> {
+        last, seen = Scan <
+            num_scan_inputs = 1,
+            body = add (float[3] a, float[3] b) => (float[3] c, float[3] d) {
+                sum = Add(a, b) c = Tanh(sum) d = Neg(sum)
+            }
+        >(start, x)
+        end, doubled = Loop(most, yes, start) <
+            body = step (int64 i, bool go, float[3] v) => (bool on, float[3] next, float[3] item) {
+                next = Add(v, v) item = Identity(v)
+                top = ReduceMax<keepdims=0>(next) on = Less(top, limit)
+            }
+        >
+    }"""
+    inputs = [{"x": floats(n, 3), "start": np.float32([n, 0, -1]) / 2} for n in (1, 4, 12)]
+    check(tmp_path, text, inputs, {"n": rt.Dim("n", 12)})
+
+
+def test_a_second_attempt_starts_from_the_same_state(tmp_path):
+    g = new_builder()
+    count, runs = g.placeholder("count", "int64", ()), g.placeholder("runs", "int64", ())
+    size = rt.Dim("size", 3, min=1, example=3)
+    g.save(runs, later := g.add(runs, 1))
+    g.measure(g.add(count, g.mul(later, 0)), size)
+    g.save("y", g.add(g.arange(size), g.constant("tens", np.int64([10, 20, 30]))))
+    built = Built(g.function, tmp_path, plain=True)
+    for given, expected in [(3, [10, 21, 32]), (1, [10, 20, 30])]:
+        found = built.run({"count": np.array(given), "runs": np.array(7)})
+        assert found["y"].tolist() == expected and found["runs"] == 8
+
+
+def test_a_bound_may_cut_an_example_that_the_ops_need(tmp_path):
+    g = new_builder()
+    n = rt.Dim("n", example=128)
+    g.save("y", g.sum(g.reshape(g.placeholder("x", "float32", (n,)), [n // 4, 4]), [1]))
+    built = Built(g.function, tmp_path, plain=True, bounds={"n": (4, 10)})
+    assert built.run({"x": np.ones(8, np.float32)})["y"].tolist() == [4, 4]
+    with pytest.raises(rt.RunError, match="does not take it"):
+        built.run({"x": np.ones(10, np.float32)})
+
+
+@pytest.mark.parametrize(
+    ("bounds", "message"),
+    [
+        ({}, "the size 'n' needs a bound; give `--bound n=MAX`"),
+        ({"n": 9}, "the size '(steps|size)' needs a bound"),
+        ({"stesp": 9}, "no size is named 'stesp'; did you mean 'steps'"),
+        ({"n": (5, 2)}, "'n' expects a size below 2.31, or a least and a greatest"),
+        ({"n": 2.5}, "'n' expects a size"),
+    ],
+)
+def test_bad_bounds(tmp_path, bounds, message):
+    function = load(write(tmp_path, GROWING), {"n": rt.Dim("n")}).functions["main"]
+    with pytest.raises(rt.CompileError, match=message):
+        bundle(function, tmp_path / "net", bounds=bounds, plain=True)
+    assert not (tmp_path / "net").exists()
+
+
+def test_a_variant_for_each_size_is_too_many(tmp_path):
+    g = new_builder()
+    x = g.placeholder("x", "float32", (1, 1, rt.Dim("n", 40, min=8)))
+    g.save("y", g.interpolate(x, [1, 1, 4], "linear", antialias=True))
+    with pytest.raises(rt.CompileError, match=r"more than 16 variants.*only n == 40"):
+        bundle(g.function, tmp_path, plain=True)

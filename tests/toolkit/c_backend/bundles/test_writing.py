@@ -1,0 +1,105 @@
+"""What `bundle` refuses, and what it does to a folder."""
+
+import errno
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nodegen_runtime as rt
+from helpers import new_builder
+from nodegen_toolkit.c_backend import bundle
+
+
+def scaling(factor):
+    g = new_builder()
+    g.save(
+        "y", g.mul(g.placeholder("x", "float32", (2,)), g.constant("w", np.float32([factor, 1])))
+    )
+    return g.function
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def test_one_error_lists_all_that_has_no_c_form(tmp_path):
+    inner = new_builder()
+    inner.save("y", inner.det(inner.placeholder("x", "float32", (2, 2)), name="inside"))
+    g = new_builder()
+    x, flag = g.placeholder("x", "float32", (2, 2)), g.placeholder("flag", "bool", ())
+    g.save("a", g.branch(flag, [x], then_branch=inner.function, else_branch=inner.function)[0])
+    g.save("b", g.nonzero(x, rt.Dim("count", 4), name="places"))
+    g.save(
+        "c", g.external_function_call([x], result_type=x.type, function_name="mine", name="call")
+    )
+    with pytest.raises(rt.CompileError, match="these instructions have no C form") as raised:
+        bundle(g.function, tmp_path / "net")
+    assert sorted(str(raised.value).splitlines()[1:]) == [
+        '  Det float32[], from "inside"',
+        '  ExternalFunctionCall float32[2, 2], from "call"',
+        '  NonZero int64[2, count], from "places"',
+    ]
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"name": "my-net"}, "a letter and up to 63 letters, digits or `_`, found 'my-net'"),
+        ({"name": "net\n"}, "a letter and up to 63"),
+        ({"name": "Clean"}, "cannot be named 'Clean'"),
+        ({"threads": 0}, "threads: expected 1 to 256"),
+        ({"plain": True, "threads": 2}, "a plain bundle has one thread"),
+        ({"compiler": "cc '-DA=\nall:'"}, "a character that make cannot take"),
+        ({"compiler": "cc -m32"}, "for no 64-bit machine, so make a plain bundle"),
+        ({"compiler": "absent-cc"}, "cannot run 'absent-cc'"),
+        (
+            {"bindings": {"x": np.zeros(3)}},
+            r"binding 'x': expected float32\[2\], found float64\[3\]",
+        ),
+    ],
+)
+def test_bad_options(tmp_path, options, message):
+    with pytest.raises(rt.CompileError, match=message):
+        bundle(scaling(2), tmp_path / "net", **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_bundle_replaces_an_earlier_one_and_keeps_other_files(tmp_path):
+    bundle(scaling(2), tmp_path / "old")
+    (tmp_path / "old/notes.txt").write_text("mine")
+    (tmp_path / "old/net.weights").write_bytes(b"node")
+    for folder in ("old", "new"):
+        bundle(scaling(3), tmp_path / folder, plain=True)
+    assert contents(tmp_path / "old") == contents(tmp_path / "new") | {"notes.txt": b"mine"}
+
+
+@pytest.mark.parametrize("file", ["Makefile", "net.c", "net.weights", "kernels/mine.c"])
+def test_a_users_own_file_is_never_replaced(tmp_path, file):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text("mine")
+    with pytest.raises(rt.CompileError, match="no part of an earlier bundle named 'net'"):
+        bundle(scaling(2), tmp_path, plain=True)
+    assert contents(tmp_path) == {file: b"mine"}
+
+
+@pytest.mark.parametrize("method", ["open", "rename"])
+def test_a_failure_at_any_step_leaves_the_folder_as_it_was(tmp_path, monkeypatch, method):
+    bundle(scaling(2), tmp_path, plain=True)
+    before, original, calls = contents(tmp_path), getattr(Path, method), []
+
+    def failing(path, *arguments, **options):
+        if ".tmp" in f"{path}{arguments}":
+            calls.append(path)
+            if len(calls) == step:
+                raise OSError(errno.ENOSPC, "No space left on device")
+        return original(path, *arguments, **options)
+
+    monkeypatch.setattr(Path, method, failing)
+    for step in range(1, 13):
+        calls.clear()
+        with pytest.raises(OSError, match=f"No space left on device: '{tmp_path}'"):
+            bundle(scaling(3), tmp_path, plain=True)
+        assert contents(tmp_path) == before, step

@@ -1,0 +1,138 @@
+"""Writes each instruction of a variant as a call of its kernel."""
+
+from contextlib import ExitStack
+
+import nodegen_runtime as rt
+from nodegen_c_ops import CReduceInst
+from nodegen_ops import (
+    BatchedReduceAddInst,
+    IfInst,
+    InsertTensorInst,
+    LoopInst,
+    MeasureInst,
+    ScanInst,
+)
+from nodegen_runtime.tooling import (
+    dims_of_instruction,
+    interface_of,
+    new_dims,
+    same,
+)
+from nodegen_toolkit.c_backend.bundles import control
+from nodegen_toolkit.c_backend.bundles.bounds import most
+from nodegen_toolkit.c_backend.bundles.statements import Statements, has_elements
+from nodegen_toolkit.c_backend.bundles.text import quoted, size_text
+from nodegen_toolkit.c_backend.bundles.variants import Variant
+from nodegen_toolkit.c_backend.bundles.weights import WeightsFile
+from nodegen_toolkit.c_backend.formulas.expressions import ctype
+from nodegen_toolkit.c_backend.planners.plans import Kernel, in_lines
+from nodegen_toolkit.c_backend.translation import CFunction
+
+_NAMED_ORIGINS = 3
+
+
+class Instructions:
+    """It collects the `kernels` that are called, their scratch memory, and what has no C form."""
+
+    def __init__(self, weights: WeightsFile, translate: control.Translate) -> None:
+        self._weights, self._translate = weights, translate
+        self.kernels: dict[CFunction, Kernel] = {}
+        self.scratch_bytes = 0
+        self.missing: dict[str, None] = {}
+
+    def statements(self, variant: Variant, tensors: list[str], given: list[str]) -> Statements:
+        out = Statements(variant, tensors, given, self._weights)
+        if any(inst.predicate is not None for inst in variant.ir):
+            _clear(out, variant.ir)
+        for inst in variant.ir.body:
+            if not inst.is_no_op and (new_dims(inst) or not _does_nothing(inst)):
+                out.line(f"/* {_described(inst)} */")
+                with ExitStack() as inside:
+                    if inst.predicate is not None:
+                        flags = f"{out.address(inst.predicate)}, {size_text(inst.predicate.size)}"
+                        inside.enter_context(out.block(f"if (any({flags}))"))
+                    self._write(out, inst, variant)
+                out.learn(new_dims(inst))
+        return out
+
+    def _write(self, out: Statements, inst: rt.Instruction, variant: Variant) -> None:
+        if isinstance(inst, IfInst):
+            control.branch(out, self._translate, inst)
+        elif isinstance(inst, LoopInst):
+            control.loop(out, self._translate, inst)
+        elif isinstance(inst, ScanInst):
+            control.scan(out, self._translate, inst)
+        elif isinstance(inst, MeasureInst):
+            number = f"*({ctype(inst.input.dtype)} *)({out.address(inst.input)})"
+            out.settle(inst.size, number)
+        elif inst in variant.translation.kernels:
+            function, kernel = (
+                variant.translation.functions[inst],
+                variant.translation.kernels[inst],
+            )
+            self.kernels[function] = kernel
+            self.scratch_bytes = max(self.scratch_bytes, in_lines(most(kernel.scratch)))
+            self._call(out, inst, function.name, kernel)
+        else:
+            self.missing[_described(inst)] = None
+
+    def _call(self, out: Statements, inst: rt.Instruction, name: str, kernel: Kernel) -> None:
+        weights = kernel.weights
+        replaced = weights.operands if weights and weights.replaces_operands else ()
+        arguments = [
+            "0" if index in replaced else out.address(buffer)
+            for index, buffer in enumerate(inst.operands)
+        ]
+        arguments.append(
+            f"run->weights + {self._weights.packed(inst, weights)}" if weights else "0"
+        )
+        arguments += ["sizes"] if dims_of_instruction(inst) else []
+        # Kernels take no empty operand.
+        has_work = [has_elements([buffer]) for buffer in _deciding(inst)]
+        with ExitStack() as inside:
+            if has_work and all(has_work):
+                either = dict.fromkeys(" && ".join(each) for each in has_work)
+                test = next(iter(either)) if len(either) == 1 else f"({') || ('.join(either)})"
+                inside.enter_context(out.block(f"if ({test})"))
+            assured = has_work[0] if len(has_work) == 1 else []
+            sizes = has_elements(inst.inputs + inst.outputs)
+            needed = " && ".join(each for each in sizes if each not in assured)
+            if needed and _is_sum(inst):
+                total = inst.outputs[0]
+                out.line(f"CLEAR({out.address(total)}, {size_text(total.nbytes)});")
+                inside.enter_context(out.block(f"if ({needed})"))
+            elif needed:
+                out.require(needed)
+            out.line(f"RUN({name}, {', '.join(arguments)});")
+
+
+def _deciding(inst: rt.Instruction) -> list[rt.Buffer]:
+    """The operands that leave an instruction nothing to do if all of them are empty."""
+    return [inst.src] if isinstance(inst, InsertTensorInst) else list(inst.outputs)
+
+
+def _is_sum(inst: rt.Instruction) -> bool:
+    is_fused_sum = isinstance(inst, CReduceInst) and inst.mode == "sum"
+    return is_fused_sum or isinstance(inst, BatchedReduceAddInst)
+
+
+def _does_nothing(inst: rt.Instruction) -> bool:
+    return bool(inst.outputs) and all(same(buffer.size, 0) for buffer in _deciding(inst))
+
+
+def _clear(out: Statements, ir: rt.IRFunction) -> None:
+    """What a predicate leaves unwritten is zero, as it is in a program."""
+    out.line(f"CLEAR(memory, {out.arena_bytes});")
+    inputs, outputs, _ = interface_of(ir)
+    for weight in ir.placeholders:
+        if weight.placeholder in outputs and weight.placeholder not in inputs:
+            out.line(f"CLEAR({out.address(weight)}, {size_text(weight.nbytes)});")
+
+
+def _described(inst: rt.Instruction) -> str:
+    """It is safe within a comment."""
+    origins = rt.origins(inst)
+    names = ", ".join(map(quoted, origins[:_NAMED_ORIGINS]))
+    more = f" and {len(origins) - _NAMED_ORIGINS} more" if len(origins) > _NAMED_ORIGINS else ""
+    types = "".join(f" {buffer.type}" for buffer in inst.outputs[:1])
+    return f"{inst.kind}{types}, from {names}{more}"
