@@ -1,6 +1,32 @@
 builder_methods:
   differentiate: nodegen_runtime.released.training.differentiate
 
+bases:
+  adam:
+    types: {T: float}
+    inputs:
+      weight: T[*shape]
+      gradient: T[*shape]
+      learning_rate: T[]
+      first_moment: {type: "T[*shape]", doc: The running mean of the slopes. It starts as zeros.}
+      second_moment:
+        type: T[*shape]
+        domain: [0.1, 2]
+        doc: The running mean of their squares. It starts as zeros.
+      steps: {type: "int64[]", domain: [0, 20], doc: How many steps were taken before this one.}
+    members:
+      beta1: {type: float, default: 0.9, domain: [0, 0.9]}
+      beta2: {type: float, default: 0.999, domain: [0, 0.999]}
+      epsilon: {type: float, default: 1e-8}
+    results:
+      updated: T[*shape]
+      next_first_moment: T[*shape]
+      next_second_moment: T[*shape]
+      next_steps: int64[]
+    require:
+      - 0 <= beta1 < 1 and 0 <= beta2 < 1
+      - epsilon >= 0 and weight_decay >= 0
+
 nodes:
   Detach:
     base: unary
@@ -68,6 +94,85 @@ nodes:
           l2_decay: 3
           batch_size: 2
         expect: {updated: [0, 1.25], step: [-1, 3.25]}
+
+  Adam:
+    base: adam
+    doc: >-
+      A step of Adam, as `torch.optim.Adam` takes it. With `slope = gradient + weight_decay * weight`,
+      the moments move towards `slope` and its square, by `1 - beta1` and `1 - beta2` of the way.
+      Each is then divided by `1 - beta ** next_steps`, which gives `m` and `v`, and `updated` is
+      `weight - learning_rate * m / (sqrt(v) + epsilon)`.
+    members:
+      weight_decay: {type: float, default: 0}
+    let:
+      slope: gradient + weight_decay * weight if weight_decay != 0 else gradient
+      # In float32, `1 - 0.999 ** count` would have only four digits.
+      count: convert_to(steps + 1, float64)
+      rate: learning_rate * convert_to(1 / (1 - beta1 ** count), T)
+      correction: convert_to(1 / sqrt(1 - beta2 ** count), T)
+      # The `where` keeps the root's infinite slope at 0 out of a gradient through the step.
+      root: sqrt(where(next_second_moment == 0, 0, next_second_moment))
+    lower:
+      next_first_moment: beta1 * first_moment + (1 - beta1) * slope
+      next_second_moment: beta2 * second_moment + (1 - beta2) * slope * slope
+      updated: weight - rate * (next_first_moment / (root * correction + epsilon))
+      next_steps: steps + 1
+    examples:
+      - given:
+          weight: [1, 2]
+          gradient: [4, -2]
+          learning_rate: 0.5
+          first_moment: [0, 0]
+          second_moment: [0, 0]
+          steps: 0
+        expect:
+          updated: [0.5, 2.5]
+          next_first_moment: [0.4, -0.2]
+          next_second_moment: [0.016, 0.004]
+          next_steps: 1
+      - given:
+          weight: [2]
+          gradient: [1]
+          learning_rate: 0.5
+          first_moment: [4]
+          second_moment: [2]
+          steps: 1
+          beta1: 0.5
+          beta2: 0.5
+          epsilon: 2
+          weight_decay: 0.5
+        expect: {updated: [1.5], next_first_moment: [3], next_second_moment: [3], next_steps: 2}
+
+  AdamW:
+    base: adam
+    doc: >-
+      A step of AdamW, as `torch.optim.AdamW` takes it. The weight is multiplied by
+      `1 - learning_rate * weight_decay`, and then takes a step of `adam` without decay.
+    method: adamw
+    members:
+      weight_decay: {type: float, default: 0.01}
+    let:
+      decayed: weight * (1 - learning_rate * weight_decay) if weight_decay != 0 else weight
+      step: adam(decayed, gradient, learning_rate, first_moment, second_moment, steps, beta1, beta2, epsilon)
+    lower:
+      updated: step.updated
+      next_first_moment: step.next_first_moment
+      next_second_moment: step.next_second_moment
+      next_steps: step.next_steps
+    examples:
+      - given:
+          weight: [4, 8]
+          gradient: [4, -2]
+          learning_rate: 0.5
+          first_moment: [0, 0]
+          second_moment: [0, 0]
+          steps: 0
+          weight_decay: 0.5
+        expect:
+          updated: [2.5, 6.5]
+          next_first_moment: [0.4, -0.2]
+          next_second_moment: [0.016, 0.004]
+          next_steps: 1
 
 instrs:
   CrossEntropyLoss:

@@ -21,14 +21,22 @@ DIALECT = _onnx.Dialect(
 
 
 def load(
-    path: _onnx.Path, shapes: _onnx.Shapes | None = None, *, packs: _onnx.Packs = ()
+    path: _onnx.Path,
+    shapes: _onnx.Shapes | None = None,
+    *,
+    packs: _onnx.Packs = (),
+    trainable: _onnx.Trainable = False,
+    bindings: rt.Bindings | None = None,
 ) -> rt.Module:
     """Read a saved module, or a standard model as the function `main`.
 
     `shapes` maps symbolic dimensions to sizes, or inputs to shapes. A size that is a `Dim` stays
     symbolic. `packs` are further generated packages whose ops the file may use.
+
+    `trainable` chooses initializers by names and patterns, or all weights with True. They become
+    placeholders, and their values are put into `bindings`.
     """
-    return _onnx.load(DIALECT, path, shapes, packs)
+    return _onnx.load(DIALECT, path, shapes, packs, trainable=trainable, bindings=bindings)
 
 
 def save(module: rt.Module, path: _onnx.Path) -> None:
@@ -36,9 +44,12 @@ def save(module: rt.Module, path: _onnx.Path) -> None:
     _onnx.save(module, path)
 
 
-def export(function: rt.Function, path: _onnx.Path) -> None:
-    """Write a function as a standard model, which other runtimes can run."""
-    _onnx.export(function, path)
+def export(function: rt.Function, path: _onnx.Path, bindings: rt.Bindings | None = None) -> None:
+    """Write a function as a standard model, which other runtimes can run.
+
+    The placeholders that it reads and that `bindings` has become the model's weights.
+    """
+    _onnx.export(function, path, bindings)
 
 
 class backend(_onnx.Backend):

@@ -242,6 +242,7 @@ from .families.normalization import (
     SoftMaxGradNode,
     SoftMaxInst,
     SoftMaxNode,
+    TrainingBatchNormalizationNode,
 )
 from .families.pooling import (
     AdaptiveAvgPoolGradInst,
@@ -387,6 +388,8 @@ from .families.subtensors import (
 )
 from .families.tiling import DepthToSpaceNode, SpaceToDepthNode, TileNode
 from .families.training import (
+    AdamNode,
+    AdamWNode,
     CrossEntropyLossGradInst,
     CrossEntropyLossGradNode,
     CrossEntropyLossInst,
@@ -473,6 +476,8 @@ __all__ = [
     "AcoshGradNode",
     "AcoshInst",
     "AcoshNode",
+    "AdamNode",
+    "AdamWNode",
     "AdaptiveAvgPoolGradInst",
     "AdaptiveAvgPoolGradNode",
     "AdaptiveAvgPoolInst",
@@ -878,6 +883,7 @@ __all__ = [
     "TouchNode",
     "TraceEventInst",
     "TraceEventNode",
+    "TrainingBatchNormalizationNode",
     "TransposeGradNode",
     "TransposeInst",
     "TransposeNode",

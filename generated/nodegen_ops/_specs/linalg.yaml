@@ -14,6 +14,10 @@ nodes:
     let:
       lhs_inner: a if transpose_lhs else b
       rhs_inner: d if transpose_rhs else c
+      # A matrix that the whole batch shares gets its gradient from one product over all rows.
+      is_shared: rhs.ndim == 2 and lhs.ndim > 2 and not transpose_lhs
+      rows: reshape(lhs, [prod(lhs.shape[:-1]), b]) if is_shared else lhs
+      grad_rows: reshape(grad, [prod(lhs.shape[:-1]), grad.shape[-1]]) if is_shared else grad
     results:
       result: T[*batch, b if transpose_lhs else a, c if transpose_rhs else d]
     require:
@@ -24,8 +28,8 @@ nodes:
         matmul(rhs, grad, transpose_rhs, True) if transpose_lhs
         else matmul(grad, rhs, False, not transpose_rhs)
       rhs: >-
-        matmul(grad, lhs, True, transpose_lhs) if transpose_rhs
-        else matmul(lhs, grad, not transpose_lhs, False)
+        matmul(grad_rows, rows, True, transpose_lhs) if transpose_rhs
+        else matmul(rows, grad_rows, not transpose_lhs, False)
     examples:
       - given: {lhs: [[1, 2], [3, 4]], rhs: [[1], [10]]}
         expect: {result: [[21], [43]]}

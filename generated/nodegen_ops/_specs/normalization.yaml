@@ -71,6 +71,55 @@ nodes:
       - given: {input: [[3, 10]], scale: [1, 2], bias: [0, 1], mean: [1, 4], variance: [4, 9], epsilon: 0}
         expect: {result: [[1, 5]]}
 
+  TrainingBatchNormalization:
+    doc: >-
+      A `batch_normalization` by the mean and variance of the input itself. The running `mean` and
+      `variance` move towards those by `momentum` of the way, as in PyTorch: the variance that is
+      kept is the unbiased one.
+    types: {T: float}
+    inputs:
+      input: T[*shape]
+      # With two values in a channel, the terms of the input's gradient cancel, and a large scale
+      # leaves only their rounding errors.
+      scale: {type: "T[c]", domain: [-1, 1]}
+      bias: T[c]
+      mean: T[c]
+      variance: {type: "T[c]", domain: [0.1, 2]}
+    members:
+      axis: {type: int, default: 1, doc: The axis of the channels.}
+      epsilon: {type: float, default: 1e-5}
+      momentum: {type: float, default: 0.1, domain: [0, 1]}
+    let:
+      at: axis_index(axis, len(shape))
+      others: "[other for other in range(len(shape)) if other != at]"
+      values_per_channel: prod([shape[other] for other in others])
+      column: "[c] + [1] * (len(shape) - at - 1)"
+      # The second mean is the rounding error of the first. Any shift gives the same results, so
+      # the first needs no gradient.
+      shift: detach(mean(input, others))
+      shifted: input - reshape(shift, column)
+      rest: mean(shifted, others)
+      centred: shifted - reshape(rest, column)
+      own_variance: mean(centred * centred, others)
+      count: splat([], values_per_channel, float64)
+      share: convert_to(momentum * count / (count - 1), T)
+    results:
+      result: T[*shape]
+      next_mean: T[c]
+      next_variance: T[c]
+    require:
+      - shape[at] == c
+      - values_per_channel > 1
+      - epsilon >= 0
+      - 0 <= momentum <= 1
+    lower:
+      result: batch_normalization(shifted, scale, bias, rest, own_variance, axis, epsilon)
+      next_mean: (1 - momentum) * mean + momentum * (shift + rest)
+      next_variance: (1 - momentum) * variance + share * own_variance
+    examples:
+      - given: {input: [[1], [5]], scale: [2], bias: [1], mean: [1], variance: [4], epsilon: 0, momentum: 0.25}
+        expect: {result: [[-1], [3]], next_mean: [1.5], next_variance: [5]}
+
   LayerNormalization:
     doc: Normalizes the axes from `axis` on to mean 0 and variance 1, then scales and shifts them.
     types: {T: float}

@@ -79,6 +79,18 @@ class MatMulGradNode(rt.GradNode, forward=MatMulNode):
     rhs_grad = rt.Result[rt.Value](gradient_of="rhs")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
+        is_shared = self.rhs.ndim == 2 and self.lhs.ndim > 2 and not self.transpose_lhs
+        grad_rows = (
+            g.reshape(self.grad, shape=(math.prod(self.lhs.shape[:-1]), self.grad.shape[-1]))
+            if is_shared
+            else self.grad
+        )
+        rows = (
+            g.reshape(self.lhs, shape=(math.prod(self.lhs.shape[:-1]), sig["b"]))
+            if is_shared
+            else self.lhs
+        )
         return (
             g.unbroadcast(
                 (
@@ -97,15 +109,10 @@ class MatMulGradNode(rt.GradNode, forward=MatMulNode):
             ),
             g.unbroadcast(
                 (
-                    g.matmul(
-                        self.grad, self.lhs, transpose_lhs=True, transpose_rhs=self.transpose_lhs
-                    )
+                    g.matmul(grad_rows, rows, transpose_lhs=True, transpose_rhs=self.transpose_lhs)
                     if self.transpose_rhs
                     else g.matmul(
-                        self.lhs,
-                        self.grad,
-                        transpose_lhs=not self.transpose_lhs,
-                        transpose_rhs=False,
+                        rows, grad_rows, transpose_lhs=not self.transpose_lhs, transpose_rhs=False
                     )
                 ),
                 self.rhs,

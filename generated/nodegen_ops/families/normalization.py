@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import nodegen_runtime.kernels.normalization as _normalization
@@ -265,6 +265,104 @@ class BatchNormalizationGradNode(rt.GradNode, forward=BatchNormalizationNode):
         )
 
 
+class TrainingBatchNormalizationNode(rt.Node):
+    """A `batch_normalization` by the mean and variance of the input itself. The running `mean` and `variance` move towards those by `momentum` of the way, as in PyTorch: the variance that is kept is the unbiased one."""
+
+    __slots__ = ()
+    default_name = "training_batch_normalization"
+    type_variables = {"T": rt.FLOAT}
+    input = rt.Input[rt.Value]("T", "*shape")
+    scale = rt.Input[rt.Value]("T", "c")
+    bias = rt.Input[rt.Value]("T", "c")
+    mean = rt.Input[rt.Value]("T", "c")
+    variance = rt.Input[rt.Value]("T", "c")
+    axis = rt.Member(rt.INT_MEMBER)
+    """The axis of the channels."""
+    epsilon = rt.Member(rt.FLOAT_MEMBER)
+    momentum = rt.Member(rt.FLOAT_MEMBER)
+    result = rt.Result[rt.Value]()
+    next_mean = rt.Result[rt.Value]()
+    next_variance = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        at = _standard.axis_index(self.axis, len(sig["shape"]))
+        rt.require(sig["shape"][at] == sig["c"], "shape[at] == c")
+        values_per_channel = math.prod(
+            sig["shape"][other]
+            for other in tuple(other_2 for other_2 in range(len(sig["shape"])) if other_2 != at)
+        )
+        rt.require(values_per_channel > 1, "values_per_channel > 1")
+        rt.require(self.epsilon >= 0, "epsilon >= 0")
+        rt.require(0 <= self.momentum <= 1, "0 <= momentum <= 1")
+        return (
+            rt.TensorType(sig["T"], sig["shape"]),
+            rt.TensorType(sig["T"], (sig["c"],)),
+            rt.TensorType(sig["T"], (sig["c"],)),
+        )
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
+        others = tuple(
+            other
+            for other in range(len(sig["shape"]))
+            if other != _standard.axis_index(self.axis, len(sig["shape"]))
+        )
+        shift = g.detach(g.mean(self.input, axes=others))
+        at = _standard.axis_index(self.axis, len(sig["shape"]))
+        column = (sig["c"],) + (1,) * (len(sig["shape"]) - at - 1)
+        shifted = g.sub(self.input, g.reshape(shift, shape=column))
+        rest = g.mean(shifted, axes=others)
+        centred = g.sub(shifted, g.reshape(rest, shape=column))
+        own_variance = g.mean(g.mul(centred, centred), axes=others)
+        values_per_channel = math.prod(sig["shape"][other_2] for other_2 in others)
+        count = g.splat(shape=(), value=values_per_channel, dtype="float64")
+        share = g.convert_to(g.div(g.mul(self.momentum, count), g.sub(count, 1)), dtype=sig["T"])
+        return (
+            g.batch_normalization(
+                shifted,
+                self.scale,
+                self.bias,
+                rest,
+                own_variance,
+                axis=self.axis,
+                epsilon=self.epsilon,
+            ),
+            g.add(g.mul(1 - self.momentum, self.mean), g.mul(self.momentum, g.add(shift, rest))),
+            g.add(g.mul(1 - self.momentum, self.variance), g.mul(share, own_variance)),
+        )
+
+
+class TrainingBatchNormalizationResults(NamedTuple):
+    """The results of TrainingBatchNormalizationNode."""
+
+    result: rt.Value
+    next_mean: rt.Value
+    next_variance: rt.Value
+
+
+def build_training_batch_normalization(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    scale: rt.ValueLike,
+    bias: rt.ValueLike,
+    mean: rt.ValueLike,
+    variance: rt.ValueLike,
+    axis: int = 1,
+    epsilon: float = 1e-05,
+    momentum: float = 0.1,
+    *,
+    name: str | None = None,
+) -> TrainingBatchNormalizationResults:
+    """A `batch_normalization` by the mean and variance of the input itself. The running `mean` and `variance` move towards those by `momentum` of the way, as in PyTorch: the variance that is kept is the unbiased one."""
+    _node = self.create(
+        TrainingBatchNormalizationNode,
+        (input, scale, bias, mean, variance),
+        {"axis": axis, "epsilon": epsilon, "momentum": momentum},
+        name,
+    )
+    return TrainingBatchNormalizationResults(_node.result, _node.next_mean, _node.next_variance)
+
+
 class LayerNormalizationNode(rt.Node):
     """Normalizes the axes from `axis` on to mean 0 and variance 1, then scales and shifts them."""
 
@@ -443,6 +541,7 @@ class GraphMethods(rt.BaseGraphBuilder):
     softmax = build_softmax
     log_softmax = build_log_softmax
     batch_normalization = build_batch_normalization
+    training_batch_normalization = build_training_batch_normalization
     layer_normalization = build_layer_normalization
     instance_normalization = build_instance_normalization
 
@@ -460,6 +559,7 @@ FAMILY = rt.Family(
         SoftMaxNode,
         LogSoftMaxNode,
         BatchNormalizationNode,
+        TrainingBatchNormalizationNode,
         LayerNormalizationNode,
         InstanceNormalizationNode,
         SoftMaxGradNode,

@@ -264,12 +264,213 @@ def build_sgd(
     return SGDResults(_node.updated, _node.step)
 
 
+class AdamNode(rt.Node):
+    """A step of Adam, as `torch.optim.Adam` takes it. With `slope = gradient + weight_decay * weight`, the moments move towards `slope` and its square, by `1 - beta1` and `1 - beta2` of the way. Each is then divided by `1 - beta ** next_steps`, which gives `m` and `v`, and `updated` is `weight - learning_rate * m / (sqrt(v) + epsilon)`."""
+
+    __slots__ = ()
+    default_name = "adam"
+    type_variables = {"T": rt.FLOAT}
+    weight = rt.Input[rt.Value]("T", "*shape")
+    gradient = rt.Input[rt.Value]("T", "*shape")
+    learning_rate = rt.Input[rt.Value]("T")
+    first_moment = rt.Input[rt.Value]("T", "*shape")
+    """The running mean of the slopes. It starts as zeros."""
+    second_moment = rt.Input[rt.Value]("T", "*shape")
+    """The running mean of their squares. It starts as zeros."""
+    steps = rt.Input[rt.Value]("int64")
+    """How many steps were taken before this one."""
+    beta1 = rt.Member(rt.FLOAT_MEMBER)
+    beta2 = rt.Member(rt.FLOAT_MEMBER)
+    epsilon = rt.Member(rt.FLOAT_MEMBER)
+    weight_decay = rt.Member(rt.FLOAT_MEMBER)
+    updated = rt.Result[rt.Value]()
+    next_first_moment = rt.Result[rt.Value]()
+    next_second_moment = rt.Result[rt.Value]()
+    next_steps = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        rt.require(0 <= self.beta1 < 1 and 0 <= self.beta2 < 1, "0 <= beta1 < 1 and 0 <= beta2 < 1")
+        rt.require(
+            self.epsilon >= 0 and self.weight_decay >= 0, "epsilon >= 0 and weight_decay >= 0"
+        )
+        return (
+            rt.TensorType(sig["T"], sig["shape"]),
+            rt.TensorType(sig["T"], sig["shape"]),
+            rt.TensorType(sig["T"], sig["shape"]),
+            rt.TensorType("int64", ()),
+        )
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
+        count = g.convert_to(g.add(self.steps, 1), dtype="float64")
+        rate = g.mul(
+            self.learning_rate,
+            g.convert_to(g.div(1, g.sub(1, g.pow(self.beta1, count))), dtype=sig["T"]),
+        )
+        slope = (
+            g.add(self.gradient, g.mul(self.weight_decay, self.weight))
+            if self.weight_decay != 0
+            else self.gradient
+        )
+        next_first_moment = g.add(
+            g.mul(self.beta1, self.first_moment), g.mul(1 - self.beta1, slope)
+        )
+        next_second_moment = g.add(
+            g.mul(self.beta2, self.second_moment), g.mul(g.mul(1 - self.beta2, slope), slope)
+        )
+        root_2 = g.sqrt(g.where(g.eq(next_second_moment, 0), 0, next_second_moment))
+        correction = g.convert_to(
+            g.div(1, g.sqrt(g.sub(1, g.pow(self.beta2, count)))), dtype=sig["T"]
+        )
+        return (
+            g.sub(
+                self.weight,
+                g.mul(
+                    rate, g.div(next_first_moment, g.add(g.mul(root_2, correction), self.epsilon))
+                ),
+            ),
+            next_first_moment,
+            next_second_moment,
+            g.add(self.steps, 1),
+        )
+
+
+class AdamResults(NamedTuple):
+    """The results of AdamNode."""
+
+    updated: rt.Value
+    next_first_moment: rt.Value
+    next_second_moment: rt.Value
+    next_steps: rt.Value
+
+
+def build_adam(
+    self: rt.BaseGraphBuilder,
+    weight: rt.ValueLike,
+    gradient: rt.ValueLike,
+    learning_rate: rt.ValueLike,
+    first_moment: rt.ValueLike,
+    second_moment: rt.ValueLike,
+    steps: rt.ValueLike,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-08,
+    weight_decay: float = 0.0,
+    *,
+    name: str | None = None,
+) -> AdamResults:
+    """A step of Adam, as `torch.optim.Adam` takes it. With `slope = gradient + weight_decay * weight`, the moments move towards `slope` and its square, by `1 - beta1` and `1 - beta2` of the way. Each is then divided by `1 - beta ** next_steps`, which gives `m` and `v`, and `updated` is `weight - learning_rate * m / (sqrt(v) + epsilon)`."""
+    _node = self.create(
+        AdamNode,
+        (weight, gradient, learning_rate, first_moment, second_moment, steps),
+        {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "weight_decay": weight_decay},
+        name,
+    )
+    return AdamResults(
+        _node.updated, _node.next_first_moment, _node.next_second_moment, _node.next_steps
+    )
+
+
+class AdamWNode(rt.Node):
+    """A step of AdamW, as `torch.optim.AdamW` takes it. The weight is multiplied by `1 - learning_rate * weight_decay`, and then takes a step of `adam` without decay."""
+
+    __slots__ = ()
+    default_name = "adamw"
+    type_variables = {"T": rt.FLOAT}
+    weight = rt.Input[rt.Value]("T", "*shape")
+    gradient = rt.Input[rt.Value]("T", "*shape")
+    learning_rate = rt.Input[rt.Value]("T")
+    first_moment = rt.Input[rt.Value]("T", "*shape")
+    """The running mean of the slopes. It starts as zeros."""
+    second_moment = rt.Input[rt.Value]("T", "*shape")
+    """The running mean of their squares. It starts as zeros."""
+    steps = rt.Input[rt.Value]("int64")
+    """How many steps were taken before this one."""
+    beta1 = rt.Member(rt.FLOAT_MEMBER)
+    beta2 = rt.Member(rt.FLOAT_MEMBER)
+    epsilon = rt.Member(rt.FLOAT_MEMBER)
+    weight_decay = rt.Member(rt.FLOAT_MEMBER)
+    updated = rt.Result[rt.Value]()
+    next_first_moment = rt.Result[rt.Value]()
+    next_second_moment = rt.Result[rt.Value]()
+    next_steps = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        rt.require(0 <= self.beta1 < 1 and 0 <= self.beta2 < 1, "0 <= beta1 < 1 and 0 <= beta2 < 1")
+        rt.require(
+            self.epsilon >= 0 and self.weight_decay >= 0, "epsilon >= 0 and weight_decay >= 0"
+        )
+        return (
+            rt.TensorType(sig["T"], sig["shape"]),
+            rt.TensorType(sig["T"], sig["shape"]),
+            rt.TensorType(sig["T"], sig["shape"]),
+            rt.TensorType("int64", ()),
+        )
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        decayed = (
+            g.mul(self.weight, g.sub(1, g.mul(self.learning_rate, self.weight_decay)))
+            if self.weight_decay != 0
+            else self.weight
+        )
+        step = g.adam(
+            decayed,
+            self.gradient,
+            self.learning_rate,
+            self.first_moment,
+            self.second_moment,
+            self.steps,
+            beta1=self.beta1,
+            beta2=self.beta2,
+            epsilon=self.epsilon,
+        )
+        return (step.updated, step.next_first_moment, step.next_second_moment, step.next_steps)
+
+
+class AdamWResults(NamedTuple):
+    """The results of AdamWNode."""
+
+    updated: rt.Value
+    next_first_moment: rt.Value
+    next_second_moment: rt.Value
+    next_steps: rt.Value
+
+
+def build_adamw(
+    self: rt.BaseGraphBuilder,
+    weight: rt.ValueLike,
+    gradient: rt.ValueLike,
+    learning_rate: rt.ValueLike,
+    first_moment: rt.ValueLike,
+    second_moment: rt.ValueLike,
+    steps: rt.ValueLike,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-08,
+    weight_decay: float = 0.01,
+    *,
+    name: str | None = None,
+) -> AdamWResults:
+    """A step of AdamW, as `torch.optim.AdamW` takes it. The weight is multiplied by `1 - learning_rate * weight_decay`, and then takes a step of `adam` without decay."""
+    _node = self.create(
+        AdamWNode,
+        (weight, gradient, learning_rate, first_moment, second_moment, steps),
+        {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "weight_decay": weight_decay},
+        name,
+    )
+    return AdamWResults(
+        _node.updated, _node.next_first_moment, _node.next_second_moment, _node.next_steps
+    )
+
+
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
     detach = build_detach
     cross_entropy_loss = build_cross_entropy_loss
     sgd = build_sgd
+    adam = build_adam
+    adamw = build_adamw
 
 
 class IRMethods(rt.BaseIRBuilder):
@@ -280,7 +481,15 @@ class IRMethods(rt.BaseIRBuilder):
 
 
 FAMILY = rt.Family(
-    nodes=[DetachNode, CrossEntropyLossNode, SGDNode, DetachGradNode, CrossEntropyLossGradNode],
+    nodes=[
+        DetachNode,
+        CrossEntropyLossNode,
+        SGDNode,
+        AdamNode,
+        AdamWNode,
+        DetachGradNode,
+        CrossEntropyLossGradNode,
+    ],
     instructions=[CrossEntropyLossInst, CrossEntropyLossGradInst],
     cases=[
         rt.Case(CrossEntropyLossNode, irgen_cross_entropy_loss),

@@ -109,7 +109,7 @@ class Body(HoldsSizes):
         placeholders = self.function.module.placeholders
         pairs = zip(self.parameters, arguments, strict=True)
         mapping = {placeholders[name].result: value for name, value in pairs}
-        saved = {node.inputs[1].name: node.inputs[0] for node in self.function.effects}
+        saved = self.function.output_values
         nodes: list[Node] = self.function.ordered(value.node for value in saved.values())
         sizes = self._sizes_for([value.type for value in arguments])
         require_guards(self.function, sizes)

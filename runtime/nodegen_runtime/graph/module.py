@@ -54,6 +54,27 @@ class Module:
             self.journal.append(Change(partial(self.functions.pop, name)))
         return function
 
+    def erase_function(self, function: Function) -> None:
+        """Remove a function, with the constants and placeholders that only it used."""
+        if not isinstance(function, Function) or self.functions.get(function.name) is not function:
+            raise GraphError(f"{function!r} is not a function of this module")
+        storage = function.storage()
+        for node in reversed(function.ordered()):
+            function.erase(node)
+        self._erase_unused(storage)
+        del self.functions[function.name]
+        if self.journal is not None:
+            self.journal.append(Change(partial(self.functions.update, {function.name: function})))
+
+    def _erase_unused(self, storage: Iterable[Node]) -> None:
+        for node in storage:
+            if isinstance(node, ConstantNode) and not node.result.uses:
+                self.erase_constant(node)
+            elif isinstance(node, PlaceholderNode) and not node.result.uses:
+                self._disown(node, self.placeholders)
+                if self.journal is not None:
+                    self.journal.append(Change(partial(self._own, node, self.placeholders)))
+
     def create_placeholder(
         self, name: str, dtype: DTypeLike, shape: Iterable[int], *, trainable: bool = False
     ) -> Value:
@@ -350,6 +371,21 @@ class Function:
     def outputs(self) -> dict[str, TensorType]:
         """The placeholders that the function writes."""
         return {value.name: value.type for node in self.effects for value in node.overwritten}
+
+    @property
+    def output_values(self) -> dict[str, Value]:
+        """The value that the function saves last to each placeholder."""
+        return {node.output.name: node.input for node in self.effects if isinstance(node, SaveNode)}
+
+    def erase_output(self, name: str) -> None:
+        """Stop saving to a placeholder, which goes if nothing else uses it. The value stays."""
+        saved = self.output_values
+        if name not in saved:
+            raise GraphError(f"{self.name!r} saves nothing named {name!r}; {choices(name, saved)}")
+        for node in self.effects:
+            if isinstance(node, SaveNode) and node.output.name == name:
+                self.erase(node)
+        self.module._erase_unused([self.module.placeholders[name]])
 
     def verify(self) -> list[Node]:
         """Raise GraphError unless all nodes and use lists are valid. Gives `ordered()`."""

@@ -1,6 +1,6 @@
 """The GraphBuilder's methods for training, whose work is done in the toolkit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Value
@@ -28,13 +28,23 @@ def differentiate(
     batch_size: int = 1,
     weights: Sequence[Value] | None = None,
     name: str | None = None,
+    optimizer: Callable[..., Value] | None = None,
+    clip_norm: float | None = None,
+    clip_value: float | None = None,
+    statistics_momentum: float | None = None,
 ) -> Function:
-    """A copy of this function, in its module, that also takes one SGD step to lower `loss`.
+    """A copy of this function, in its module, that also takes one step to lower `loss`.
 
-    It updates `weights`, by default the trainable placeholders that the loss depends on. With
-    momentum, each has a placeholder `<weight>.velocity`, which `Bindings.allocate` sets to zero.
+    It updates `weights`, by default the trainable placeholders that the loss depends on. The step
+    is SGD's, or that of an `optimizer` such as `nodegen_toolkit.training.AdamW()`. Either keeps its
+    state in placeholders `<weight>.<name>`, which `Bindings.allocate` sets to zero.
+
+    `clip_value` limits each element of the gradients, and `clip_norm` their joint norm. With
+    `statistics_momentum`, batch normalizations use the batch and keep running statistics.
     """
-    from nodegen_toolkit.training import sgd
+    from nodegen_toolkit.training import optimizers, step
 
-    settings = sgd.Settings(learning_rate, momentum, l1_decay, l2_decay, batch_size)
-    return sgd.training_step(self.function, loss, settings, weights, name)
+    sgd = optimizers.SGD(momentum, l1_decay, l2_decay, batch_size)
+    chosen = optimizers.chosen(optimizer, sgd)
+    settings = step.Settings(learning_rate, chosen, clip_norm, clip_value, statistics_momentum)
+    return step.training_step(self, loss, settings, weights, name)

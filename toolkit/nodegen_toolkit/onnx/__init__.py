@@ -3,7 +3,7 @@
 from nodegen_runtime import ModelError
 
 try:
-    from nodegen_toolkit.onnx.api import Packs, Path, Shapes, export, load, save
+    from nodegen_toolkit.onnx.api import Packs, Path, Shapes, Trainable, export, load, save
     from nodegen_toolkit.onnx.backend import Backend
     from nodegen_toolkit.onnx.dialect import Dialect, Direct
 except ModuleNotFoundError as error:
@@ -14,4 +14,15 @@ except ModuleNotFoundError as error:
     _HINT = "install the extra nodegen[onnx]: run `pip install '.[onnx]'` in nodegen's checkout"
     raise MissingExtraError(f"{error}; {_HINT}") from error
 
-__all__ = ["Backend", "Dialect", "Direct", "Packs", "Path", "Shapes", "export", "load", "save"]
+__all__ = [
+    "Backend",
+    "Dialect",
+    "Direct",
+    "Packs",
+    "Path",
+    "Shapes",
+    "Trainable",
+    "export",
+    "load",
+    "save",
+]

@@ -7,14 +7,16 @@ from functools import partial
 from types import ModuleType
 from typing import TypeAlias
 
-from nodegen_runtime import Function, ModelError, Module
+from nodegen_runtime import Bindings, Function, ModelError, Module
 from nodegen_runtime.opdef import Array
 from nodegen_toolkit.onnx import files, saved
 from nodegen_toolkit.onnx.dialect import Dialect
 from nodegen_toolkit.onnx.exporting.exporter import Exporter
-from nodegen_toolkit.onnx.importer import Importer
+from nodegen_toolkit.onnx.importer import Importer, Store, as_constant
 from nodegen_toolkit.onnx.inputs import Shapes as Shapes
 from nodegen_toolkit.onnx.tensors import TensorReader
+from nodegen_toolkit.onnx.trainable import Trainable as Trainable
+from nodegen_toolkit.onnx.trainable import import_trainable
 from nodegen_toolkit.onnx.writer import write_model
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -27,16 +29,31 @@ def load(
     shapes: Shapes | None,
     packs: Packs,
     feeds: Mapping[str, Array] | None = None,
+    *,
+    trainable: Trainable = False,
+    bindings: Bindings | None = None,
 ) -> Module:
     """A standard model takes shapes from `feeds` too, and values where those decide a shape."""
     dialect, file = dialect.with_packs(packs), _as_path(path)
     with files.naming(file):
         model = files.read_model(file)
-        if not saved.is_saved_module(model):
-            return Importer(dialect, model, TensorReader(file), feeds).run(shapes or {})
-        if shapes:
-            raise ModelError("a saved module has its shapes already, so it takes no `shapes`")
-        return saved.to_module(model, dialect.opsets, TensorReader(file))
+        reader, is_for_training = TensorReader(file), trainable is not False or bindings is not None
+        if saved.is_saved_module(model):
+            if shapes:
+                raise ModelError("a saved module has its shapes already, so it takes no `shapes`")
+            if is_for_training:
+                raise ModelError(
+                    "a saved module has its trainable placeholders already, and holds no values"
+                    " for them, so it takes no `trainable` or `bindings`"
+                )
+            return saved.to_module(model, dialect.opsets, reader)
+
+        def run(store: Store) -> Module:
+            return Importer(dialect, model, reader, feeds, store=store).run(shapes or {})
+
+        if is_for_training:
+            return import_trainable(model, run, trainable, bindings)
+        return run(as_constant)
 
 
 def save(module: Module, path: Path) -> None:
@@ -47,12 +64,12 @@ def save(module: Module, path: Path) -> None:
         write_model(partial(saved.to_model, module), saved.constant_bytes(module), file)
 
 
-def export(function: Function, path: Path) -> None:
+def export(function: Function, path: Path, bindings: Bindings | None = None) -> None:
     if not isinstance(function, Function):
         raise ModelError(f"export takes a Function, found {type(function).__name__}")
     file = _as_path(path)
     with files.naming(file):
-        exporter = Exporter(function)
+        exporter = Exporter(function, bindings)
         write_model(exporter.model, exporter.constant_bytes, file)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import TypeAlias
 
@@ -33,6 +33,12 @@ MAX_INLINED_NODES = 500_000
 Results: TypeAlias = Sequence[Value | None]
 Task: TypeAlias = Generator[tuple[Scope, NodeProto], Results, Results]
 """Yields each scope to inline, with the node that calls for it, and is sent its results."""
+Store: TypeAlias = Callable[[Module, onnx.GraphProto, str, Array], Value]
+"""Gives the value that stands for a graph's initializer, from its name and its data."""
+
+
+def as_constant(module: Module, graph: onnx.GraphProto, name: str, array: Array) -> Value:
+    return module.create_constant(name, array, copy=False)
 
 
 class Importer:
@@ -50,9 +56,10 @@ class Importer:
         feeds: Mapping[str, Array] | None = None,
         *,
         is_static: bool = True,
+        store: Store = as_constant,
     ) -> None:
         self._dialect, self._graph, self._reader = dialect, model.graph, reader
-        self._feeds, self._is_static = feeds or {}, is_static
+        self._feeds, self._is_static, self._store = feeds or {}, is_static, store
         self._module = Module()
         self._function = self._module.create_function("main")
         for opset in dialect.opsets.values():
@@ -131,7 +138,7 @@ class Importer:
             with self._problems.noting("initializer", name):
                 is_main, reader = scope is self._main, self._reader
                 array = reader.initializer(name, tensor) if is_main else reader.read(tensor)
-                scope.values[name] = self._module.create_constant(name, array, copy=False)
+                scope.values[name] = self._store(self._module, graph, name, array)
 
     def _add_output(self, info: onnx.ValueInfoProto) -> None:
         value = self._lookup(self._main, info.name)

@@ -161,7 +161,11 @@ class KnownValues:
         nodes = self._function.ordered([value.node])
         if any(node.is_unique for node in nodes):
             raise ModelError(f"{what} must be known at import, but may differ from run to run")
-        inputs = _inputs_of(value, nodes)
+        inputs, placeholders = _inputs_of(value, nodes), self._function.module.placeholders
+        if weights := [name for name in inputs if placeholders[name].trainable]:
+            raise ModelError(
+                f"{what} must be known at import, so {weights[0]!r} cannot be trainable"
+            )
         if lacking := tuple(name for name in inputs if name not in self._feeds):
             raise OpenValueError(
                 f"{what} must be known at import, but depends on the value of input "

@@ -1,6 +1,6 @@
 """Turns a function into a standard model, trying the ways to export each node in turn."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -19,6 +19,7 @@ from nodegen_toolkit.onnx.exporting.context import Context
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY, export_formulas
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.mappings import export_mapped, mappings_of
+from nodegen_toolkit.onnx.exporting.weights import bound_weights
 from nodegen_toolkit.onnx.problems import Problems
 from nodegen_toolkit.onnx.tensors import type_proto
 
@@ -38,13 +39,14 @@ _NEEDS_NUMBERS = "it can only be exported with sizes that do not vary"
 class Exporter:
     """One export. Making it raises a ModelError that lists all that cannot be exported."""
 
-    def __init__(self, function: rt.Function) -> None:
-        self._inputs = function.inputs | unused_placeholders(function.module)
-        order = list(function.module.placeholders)
-        self._inputs = {name: self._inputs[name] for name in order if name in self._inputs}
-        self._function = private_copy(function)
-        saves = [node for node in self._function.effects if isinstance(node, rt.SaveNode)]
-        self._outputs = {save.output.name: save.input for save in saves}
+    def __init__(self, function: rt.Function, bindings: Mapping[str, Array] | None) -> None:
+        problems = Problems("cannot export the function:")
+        inputs = function.inputs | unused_placeholders(function.module)
+        weights = {} if bindings is None else bound_weights(function, inputs, bindings, problems)
+        order = [name for name in function.module.placeholders if name not in weights]
+        self._inputs = {name: inputs[name] for name in order if name in inputs}
+        self._function = private_copy(function, weights)
+        self._outputs = self._function.output_values
         others = [node for node in self._function.effects if not isinstance(node, rt.SaveNode)]
         nodes = self._function.ordered([*(value.node for value in self._outputs.values()), *others])
         reserved = [*self._inputs, *self._outputs]
@@ -54,7 +56,6 @@ class Exporter:
         for name, type in self._inputs.items():
             self._context.note_shape(Tensor(name, type.dtype), type)
 
-        problems = Problems("cannot export the function:")
         for name in self._inputs:
             if name in self._outputs:
                 problems.add("placeholder", name, "a model cannot both read and write it")
@@ -105,7 +106,7 @@ class Exporter:
         try:
             placeholders = function.module.placeholders
             self._define([placeholders[name].result for name in body.parameters], arguments)
-            saved = {node.inputs[1].name: node.inputs[0] for node in function.effects}
+            saved = function.output_values
             values = [saved[name] for name in body.results]
             for node in function.ordered(value.node for value in values):
                 context.label = node.name

@@ -1,0 +1,118 @@
+"""Optimizers: functions that build one weight's update, and keep its state in placeholders."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, TypeAlias
+
+from nodegen_ops import AdamNode, AdamWNode, GraphBuilder
+from nodegen_runtime import GraphError, Module, Node, PlaceholderNode, TensorType, Value
+from nodegen_runtime.opdef import BaseGraphBuilder, DType, DTypeLike
+from nodegen_runtime.tooling import working_dtype
+
+Optimizer: TypeAlias = Callable[[Any, Value, Value, Value], Value]
+"""From a builder, a weight, its gradient and the learning rate to the weight's next value."""
+
+
+def optimizer_state(
+    weight: Value, name: str, dtype: DTypeLike | None = None, shape: Iterable[int] | None = None
+) -> Value:
+    """The placeholder `<weight>.<name>`, which all steps of the module share.
+
+    By default it has the weight's element type and shape. The optimizer saves its next value.
+    """
+    module = getattr(getattr(weight, "node", None), "parent", None)
+    if not isinstance(module, Module) or not isinstance(weight.node, PlaceholderNode):
+        raise GraphError(f"optimizer_state: a weight must be a placeholder, not {weight!r}")
+    label = f"{weight.name}.{name}"
+    wanted = TensorType(
+        weight.dtype if dtype is None else dtype, weight.shape if shape is None else shape
+    )
+    known = module.placeholders.get(label)
+    if known is None:
+        return module.create_placeholder(label, *wanted)
+    if known.trainable or known.type != wanted:
+        found = "is trainable" if known.trainable else f"is {known.type}"
+        raise GraphError(
+            f"the optimizer needs {label!r} for a state of {wanted}, but that placeholder {found}"
+        )
+    return known.result
+
+
+def converted(g: GraphBuilder, value: Value, dtype: DType) -> Value:
+    return value if value.dtype == dtype else g.convert_to(value, dtype)
+
+
+@dataclass(frozen=True)
+class SGD:
+    """What `differentiate` makes of its own arguments."""
+
+    momentum: float = 0.0
+    l1_decay: float = 0.0
+    l2_decay: float = 0.0
+    batch_size: int = 1
+
+    def __call__(
+        self, builder: BaseGraphBuilder, weight: Value, gradient: Value, learning_rate: Value
+    ) -> Value:
+        # A pack may give a standard op's name another meaning, so its builder will not do.
+        g = GraphBuilder(builder.function)
+        rate = converted(g, learning_rate, weight.dtype)
+        velocity = optimizer_state(weight, "velocity") if self.momentum else None
+        name = f"{weight.name}.sgd"
+        updated, step = g.sgd(weight, gradient, rate, velocity, **asdict(self), name=name)
+        if velocity is not None:
+            g.save(velocity, step)
+        return updated
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adam:
+    """An `optimizer` for `differentiate` that steps as `torch.optim.Adam` does."""
+
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    weight_decay: float = 0.0
+    _op: ClassVar[type[Node]] = AdamNode
+
+    def __call__(
+        self, builder: BaseGraphBuilder, weight: Value, gradient: Value, learning_rate: Value
+    ) -> Value:
+        # In float16, epsilon and the square of most gradients would be zero.
+        g, dtype = GraphBuilder(builder.function), working_dtype(weight.dtype)
+        given = [converted(g, value, dtype) for value in (weight, gradient, learning_rate)]
+        state = [
+            optimizer_state(weight, "first_moment", dtype),
+            optimizer_state(weight, "second_moment", dtype),
+            optimizer_state(weight, "steps", "int64", ()),
+        ]
+        name = f"{weight.name}.{self._op.default_name}"
+        updated, *next_state = g.create(self._op, [*given, *state], asdict(self), name).results
+        for placeholder, value in zip(state, next_state, strict=True):
+            g.save(placeholder, value)
+        return converted(g, updated, weight.dtype)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdamW(Adam):
+    """An `optimizer` for `differentiate` that steps as `torch.optim.AdamW` does."""
+
+    weight_decay: float = 0.01
+    _op: ClassVar[type[Node]] = AdamWNode
+
+
+def chosen(optimizer: Optimizer | None, sgd: SGD) -> Optimizer:
+    """The optimizer that the arguments of `differentiate` ask for."""
+    if optimizer is None:
+        return sgd
+    if isinstance(optimizer, type) or not callable(optimizer):
+        raise GraphError(
+            "differentiate: optimizer expects a function, or an object such as"
+            f" nodegen_toolkit.training.AdamW(), found {optimizer!r}"
+        )
+    for name, default in asdict(SGD()).items():
+        if getattr(sgd, name) != default:
+            raise GraphError(
+                f"differentiate: {name} is for SGD, and an optimizer has no use for it"
+            )
+    return optimizer

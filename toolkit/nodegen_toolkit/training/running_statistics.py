@@ -1,0 +1,71 @@
+"""Makes a step's batch normalizations use the batch, and keep running statistics."""
+
+from nodegen_ops import BatchNormalizationNode, ConvertToNode, GraphBuilder, ReshapeNode
+from nodegen_runtime import GraphError, PlaceholderNode, Value
+from nodegen_toolkit.training.optimizers import converted
+
+
+def use_batch_statistics(g: GraphBuilder, loss: Value, momentum: float) -> None:
+    """For each normalization whose mean and variance are state. The others stay as they are."""
+    function, written = g.function, g.function.outputs
+    latest: dict[Value, Value] = {}
+    for node in function.ordered([loss.node, *function.effects]):
+        if isinstance(node, BatchNormalizationNode):
+            state = [_source(node.mean), _source(node.variance)]
+            if all(_is_state(value) for value in state):
+                _replace(g, node, state, latest, momentum)
+            elif any(_is_state(value) for value in state):
+                raise GraphError(
+                    "differentiate: running statistics need a placeholder that is not trainable"
+                    f" for both the mean and the variance, but only one is in {node}"
+                )
+    if not latest:
+        raise GraphError(
+            "differentiate: statistics_momentum needs a batch normalization whose mean and variance"
+            " are placeholders that are not trainable; an exporter may have folded them into the"
+            " convolutions, or `trainable` may have left them out"
+        )
+    for placeholder, value in latest.items():
+        if placeholder.name in written:
+            raise GraphError(f"differentiate: the function already writes to {placeholder!r}")
+        g.save(placeholder, value)
+
+
+def _source(value: Value) -> Value:
+    """An import may have put these ops between a statistic and its normalization."""
+    while isinstance(value.node, ConvertToNode | ReshapeNode):
+        value = value.node.input
+    return value
+
+
+def _is_state(value: Value) -> bool:
+    return isinstance(value.node, PlaceholderNode) and not value.node.trainable
+
+
+def _replace(
+    g: GraphBuilder,
+    node: BatchNormalizationNode,
+    state: list[Value],
+    latest: dict[Value, Value],
+    momentum: float,
+) -> None:
+    """A layer that is applied twice moves its statistics twice, so `latest` has their values."""
+    before = [latest.get(placeholder, placeholder) for placeholder in state]
+    mean, variance = (_like(g, value, node.mean) for value in before)
+    with g.predicated(node.predicate):
+        result, *after = g.training_batch_normalization(
+            node.input, node.scale, node.bias, mean, variance, node.axis, node.epsilon, momentum
+        )
+    for placeholder, old, new in zip(state, before, after, strict=True):
+        new = _like(g, new, placeholder)
+        if node.predicate is not None:
+            new = g.where(g.amax(node.predicate, range(node.predicate.ndim)), new, old)
+        latest[placeholder] = new
+    node.result.replace_all_uses_with(result)
+    g.function.erase(node)
+    result.node.name = node.name
+
+
+def _like(g: GraphBuilder, value: Value, other: Value) -> Value:
+    value = converted(g, value, other.dtype)
+    return value if value.shape == other.shape else g.reshape(value, other.shape)
