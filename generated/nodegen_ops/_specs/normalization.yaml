@@ -79,15 +79,15 @@ nodes:
     types: {T: float}
     inputs:
       input: T[*shape]
-      # With two values in a channel, the terms of the input's gradient cancel, and a large scale
-      # leaves only their rounding errors.
+      # With two values in a channel, the terms of the input's gradient cancel. A large scale,
+      # or no epsilon, leaves only their rounding errors.
       scale: {type: "T[c]", domain: [-1, 1]}
       bias: T[c]
       mean: T[c]
       variance: {type: "T[c]", domain: [0.1, 2]}
     members:
       axis: {type: int, default: 1, doc: The axis of the channels.}
-      epsilon: {type: float, default: 1e-5}
+      epsilon: {type: float, default: 1e-5, domain: [1e-5, 1]}
       momentum: {type: float, default: 0.1, domain: [0, 1]}
     let:
       at: axis_index(axis, len(shape))
@@ -117,8 +117,8 @@ nodes:
       next_mean: (1 - momentum) * mean + momentum * (shift + rest)
       next_variance: (1 - momentum) * variance + share * own_variance
     examples:
-      - given: {input: [[1], [5]], scale: [2], bias: [1], mean: [1], variance: [4], epsilon: 0, momentum: 0.25}
-        expect: {result: [[-1], [3]], next_mean: [1.5], next_variance: [5]}
+      - given: {input: [[1], [5]], scale: [0.75], bias: [1], mean: [1], variance: [4], epsilon: 5, momentum: 0.25}
+        expect: {result: [[0.5], [1.5]], next_mean: [1.5], next_variance: [5]}
 
   LayerNormalization:
     doc: Normalizes the axes from `axis` on to mean 0 and variance 1, then scales and shifts them.
