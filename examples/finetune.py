@@ -171,8 +171,6 @@ def main(arguments: Sequence[str] | None = None) -> tuple[float, float]:
     accuracy = float(np.mean(ours.argmax(1) == labels))
     print(f"{accuracy:.0%} of {len(labels)} held-out messages are right")
 
-    # Without the step go its labels, its learning rate and the optimizer's placeholders.
-    model.module.erase_function(step)
     nodegen_ops.onnx.export(model, args.out, bindings)
     (theirs,) = onnxruntime.InferenceSession(args.out).run(["logits"], feeds)
     difference = float(np.abs(ours - theirs).max())

@@ -32,11 +32,12 @@ MODULES = [
     "nodegen_toolkit.quantization",
     "nodegen_toolkit.targets",
     "nodegen_toolkit.text",
+    "nodegen_toolkit.training",
 ]
 CONSTRUCTED = {
     *("Dim", "Body", "TensorType", "Module", "Bindings", "IRFunction", "CBackend", "Transaction"),
     *("GraphPass", "IRPass", "RuleStage", "Statistics"),
-    *("Accelerator", "Simulator", "Slots", "Region"),
+    *("Accelerator", "Simulator", "Slots", "Region", "Adam", "AdamW"),
     # By generated code
     *("OpSet", "Family", "Case", "Rule", "Stage", "BackendKernel", "Dialect", "Direct"),
     *("Input", "Result", "Operand", "Member", "DTypeSet"),

@@ -26,7 +26,7 @@ def load(
     *,
     packs: _onnx.Packs = (),
     trainable: _onnx.Trainable = False,
-    bindings: rt.Bindings | None = None,
+    bindings: _onnx.Bindings | None = None,
 ) -> rt.Module:
     """Read a saved module, or a standard model as the function `main`.
 
@@ -44,7 +44,7 @@ def save(module: rt.Module, path: _onnx.Path) -> None:
     _onnx.save(module, path)
 
 
-def export(function: rt.Function, path: _onnx.Path, bindings: rt.Bindings | None = None) -> None:
+def export(function: rt.Function, path: _onnx.Path, bindings: _onnx.Bindings | None = None) -> None:
     """Write a function as a standard model, which other runtimes can run.
 
     The placeholders that it reads and that `bindings` has become the model's weights.

@@ -1,6 +1,6 @@
 """What the `onnx` module of a generated package is made from. Use that module, not this one."""
 
-from nodegen_runtime import ModelError
+from nodegen_runtime import Bindings, ModelError
 
 try:
     from nodegen_toolkit.onnx.api import Packs, Path, Shapes, Trainable, export, load, save
@@ -16,6 +16,7 @@ except ModuleNotFoundError as error:
 
 __all__ = [
     "Backend",
+    "Bindings",
     "Dialect",
     "Direct",
     "Packs",

@@ -171,7 +171,8 @@ def _weights(initializers: Sequence[_Initializer], pattern: str) -> list[_Initia
 
 def _is_a_statistic(initializer: _Initializer) -> bool:
     """Whether it is the mean or variance of batch normalizations, which no gradient may move."""
-    answers, pending = set(), list(initializer.values)
+    answers: set[bool] = set()
+    pending = list(initializer.values)
     while pending:
         for node, places in pending.pop().uses.items():
             bodies = [member for member in node.members.values() if isinstance(member, Body)]

@@ -1,7 +1,7 @@
 """Optimizers: functions that build one weight's update, and keep its state in placeholders."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 from nodegen_ops import AdamNode, AdamWNode, GraphBuilder
@@ -59,7 +59,7 @@ class SGD:
         rate = converted(g, learning_rate, weight.dtype)
         velocity = optimizer_state(weight, "velocity") if self.momentum else None
         name = f"{weight.name}.sgd"
-        updated, step = g.sgd(weight, gradient, rate, velocity, **asdict(self), name=name)
+        updated, step = g.sgd(weight, gradient, rate, velocity, **vars(self), name=name)
         if velocity is not None:
             g.save(velocity, step)
         return updated
@@ -87,7 +87,7 @@ class Adam:
             optimizer_state(weight, "steps", "int64", ()),
         ]
         name = f"{weight.name}.{self._op.default_name}"
-        updated, *next_state = g.create(self._op, [*given, *state], asdict(self), name).results
+        updated, *next_state = g.create(self._op, [*given, *state], vars(self), name).results
         for placeholder, value in zip(state, next_state, strict=True):
             g.save(placeholder, value)
         return converted(g, updated, weight.dtype)
@@ -110,7 +110,7 @@ def chosen(optimizer: Optimizer | None, sgd: SGD) -> Optimizer:
             "differentiate: optimizer expects a function, or an object such as"
             f" nodegen_toolkit.training.AdamW(), found {optimizer!r}"
         )
-    for name, default in asdict(SGD()).items():
+    for name, default in vars(SGD()).items():
         if getattr(sgd, name) != default:
             raise GraphError(
                 f"differentiate: {name} is for SGD, and an optimizer has no use for it"
