@@ -7,12 +7,31 @@ import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import dims_of, found_dims, prober, pruned, read_sizes, resized
+from nodegen_runtime.tooling import (
+    dims_in,
+    dims_of,
+    found_dims,
+    prober,
+    pruned,
+    read_sizes,
+    resized,
+)
 
 
 def unused_placeholders(module: rt.Module) -> dict[str, rt.TensorType]:
     """Those that no function reads or writes, such as an input that an imported model ignores."""
     return {name: node.type for name, node in module.placeholders.items() if not node.result.uses}
+
+
+def misfit(array: object, expected: rt.TensorType) -> str | None:
+    """Why a binding cannot become a constant in place of a placeholder, if it cannot."""
+    if dims_in([expected]):
+        return f"a weight has fixed sizes, but the placeholder is {expected}"
+    if not isinstance(array, np.ndarray | np.generic):
+        return f"expected {expected}, found a {type(array).__name__}, not a NumPy array"
+    if (array.dtype, array.shape) != (expected.dtype, expected.shape):
+        return f"expected {expected}, found {array.dtype}{list(array.shape)}"
+    return None
 
 
 def bound_constants(
@@ -22,10 +41,9 @@ def bound_constants(
     found, outputs = {}, function.outputs
     for name, type in function.inputs.items():
         if name in bindings and name not in outputs:
-            array = found[name] = np.array(bindings[name])
-            if (array.dtype, array.shape) != type:
-                given = f"{array.dtype}{list(array.shape)}"
-                raise error(f"binding {name!r}: expected {type}, found {given}")
+            if problem := misfit(bindings[name], type):
+                raise error(f"binding {name!r}: {problem}")
+            found[name] = np.array(bindings[name])
     return found
 
 
