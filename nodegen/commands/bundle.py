@@ -8,7 +8,10 @@ import nodegen_runtime as rt
 from nodegen.commands.models import declared_shapes, load_subject, progress_bar, require_graph
 from nodegen.commands.subjects import reporting
 from nodegen.diagnostics import CommandError
+from nodegen_runtime.tooling import Names
 from nodegen_toolkit.c_backend import bundle
+
+_MOST_WARNINGS = 4
 
 
 def run(args: Namespace) -> int:
@@ -24,7 +27,7 @@ def run(args: Namespace) -> int:
             bounds=bounds,
             **{name: getattr(args, name) for name in options},
         )
-    for refusal in written.refusals:
+    for refusal in written.refusals[:_MOST_WARNINGS]:
         print(f"{args.out}: warning: {refusal}", file=sys.stderr)
     print(
         f"{args.out}: {written.weights_bytes:,} bytes of weights, "
@@ -35,27 +38,31 @@ def run(args: Namespace) -> int:
 
 def _shapes_and_bounds(args: Namespace) -> tuple[dict[str, Any], dict[str, tuple[int, int]]]:
     """A bound on a standard model's open dimension makes a Dim of it. The others are left over."""
-    shapes: dict[str, Any] = dict(args.shape)
-    bounds = dict(args.bound)
-    used = set()
-    for input, declared in declared_shapes(args.model).items():
-        if declared is None or input in shapes:
+    given, bounds = dict(args.shape), dict(args.bound)
+    declared, names = declared_shapes(args.model), Names()
+    shapes: dict[str, Any] = {}
+    sizes: dict[str, int] = {}
+    for input, shape in declared.items():
+        if shape is None or input in given:
             continue
         # An open dimension with no name is called after its input and its axis.
-        labels = [f"{input}_{axis}" if each == "?" else each for axis, each in enumerate(declared)]
-        # Another input's `--shape` may tell the sizes of one that has no bound.
-        if not args.shape or not bounds.keys().isdisjoint(labels):
-            shapes[input] = [_size(args, input, label) for label in labels]
-            used.update(labels)
-    return shapes, {name: bound for name, bound in bounds.items() if name not in used}
+        labels = [f"{input}_{axis}" if each == "?" else each for axis, each in enumerate(shape)]
+        # Another input's `--shape` may tell the sizes of one that has no flag of its own.
+        if given and {*given, *bounds}.isdisjoint(labels):
+            continue
+        for label in labels:
+            if isinstance(label, str) and label not in sizes:
+                sizes[label] = _open_size(args, input, label, names)
+        shapes[input] = [sizes[label] if isinstance(label, str) else label for label in labels]
+    nameless = sizes.keys() - {each for shape in declared.values() for each in shape or ()}
+    shapes |= {name: shape for name, shape in given.items() if name not in nameless}
+    return shapes, {name: bound for name, bound in bounds.items() if name not in sizes}
 
 
-def _size(args: Namespace, input: str, label: int | str) -> int:
+def _open_size(args: Namespace, input: str, label: str, names: Names) -> int:
     from nodegen_toolkit.onnx.inputs import dim_name
 
     shapes, bounds = dict(args.shape), dict(args.bound)
-    if isinstance(label, int):
-        return label
     if (label in bounds) == (len(shapes.get(label, ())) == 1):
         raise CommandError(
             f"{args.model}: error: input {input!r} has the open dimension {label!r}, so give "
@@ -63,5 +70,5 @@ def _size(args: Namespace, input: str, label: int | str) -> int:
         )
     if label in bounds:
         least, greatest = bounds[label]
-        return rt.Dim(dim_name(label), greatest, min=least)
+        return rt.Dim(names.unique(dim_name(label)), greatest, min=least)
     return int(shapes[label][0])

@@ -3,6 +3,7 @@
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 
 from built_bundles import make
@@ -48,3 +49,25 @@ def test_a_malformed_bound(capsys, bound):
     with pytest.raises(SystemExit):
         main(["bundle", "model.onnx", "--out", "out", "--bound", bound])
     assert "expected NAME=MAX or NAME=MIN..MAX" in capsys.readouterr().err
+
+
+def test_a_nameless_dimension_can_be_fixed(tmp_path):
+    path, sizes = write(tmp_path, MODEL), ["--shape", "batch=2", "--shape", "y_0=5"]
+    assert main(["bundle", str(path), "--out", str(tmp_path / "out"), "--plain", *sizes]) == 0
+    assert "float32[5]" in (tmp_path / "out/net.h").read_text()
+
+
+def test_dimensions_whose_names_are_alike_in_c_stay_apart(tmp_path):
+    text = "g (float[p] a, float[q] b) => (float[?] y) { y = Concat<axis=0>(a, b) }"
+    path, out = write(tmp_path, text), tmp_path / "out"
+    model = onnx.load(path)
+    for input, name in zip(model.graph.input, ["n.1", "n_1"], strict=True):
+        input.type.tensor_type.shape.dim[0].dim_param = name
+    onnx.save(model, path)
+    sizes = ["--bound", "n.1=4", "--bound", "n_1=4"]
+    assert main(["bundle", str(path), "--out", str(out), "--plain", *sizes]) == 0
+    make(out)
+    np.float32([1, 2]).tofile(out / "a")
+    np.float32([3, 4, 5]).tofile(out / "b")
+    subprocess.run(["./net", "a", "b", "y"], cwd=out, check=True)
+    assert np.fromfile(out / "y", np.float32).tolist() == [1, 2, 3, 4, 5]

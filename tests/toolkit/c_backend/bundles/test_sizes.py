@@ -151,7 +151,7 @@ def test_a_bound_may_cut_an_example_that_the_ops_need(tmp_path):
 @pytest.mark.parametrize(
     ("bounds", "message"),
     [
-        ({}, "the size 'n' needs a bound; give `--bound n=MAX`"),
+        ({}, "the size 'n' needs a bound below 2.31; give `--bound n=MAX`"),
         ({"n": 9}, "the size '(steps|size)' needs a bound"),
         ({"stesp": 9}, "no size is named 'stesp'; did you mean 'steps'"),
         ({"n": (5, 2)}, "'n' expects a size below 2.31, or a least and a greatest"),
@@ -171,3 +171,13 @@ def test_a_variant_for_each_size_is_too_many(tmp_path):
     g.save("y", g.interpolate(x, [1, 1, 4], "linear", antialias=True))
     with pytest.raises(rt.CompileError, match=r"more than 16 variants.*only n == 40"):
         bundle(g.function, tmp_path, plain=True)
+
+
+def test_many_refused_sizes_do_not_hide_one_that_broadcasts(tmp_path):
+    g = new_builder()
+    x = g.placeholder("x", "float32", (rt.Dim("a", example=4), 3))
+    z = g.placeholder("z", "float32", (rt.Dim("b", example=4), 3))
+    g.save("y", g.add(x, z))
+    built = Built(g.function, tmp_path, bounds={"a": np.int64(64), "b": [1, 64]}, plain=True)
+    feeds = {"x": floats(5, 3), "z": floats(1, 3)}
+    assert np.array_equal(built.run(feeds)["y"], feeds["x"] + feeds["z"])

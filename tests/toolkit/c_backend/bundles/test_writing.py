@@ -1,12 +1,14 @@
 """What `bundle` refuses, and what it does to a folder."""
 
 import errno
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nodegen_runtime as rt
+from built_bundles import make
 from helpers import new_builder
 from nodegen_toolkit.c_backend import bundle
 
@@ -50,6 +52,7 @@ def test_one_error_lists_all_that_has_no_c_form(tmp_path):
         ({"name": "my-net"}, "a letter and up to 63 letters, digits or `_`, found 'my-net'"),
         ({"name": "net\n"}, "a letter and up to 63"),
         ({"name": "Clean"}, "cannot be named 'Clean'"),
+        ({"bindings": [1]}, "expected Bindings, found list"),
         ({"threads": 0}, "threads: expected 1 to 256"),
         ({"plain": True, "threads": 2}, "a plain bundle has one thread"),
         ({"compiler": "cc '-DA=\nall:'"}, "a character that make cannot take"),
@@ -76,7 +79,9 @@ def test_a_bundle_replaces_an_earlier_one_and_keeps_other_files(tmp_path):
     assert contents(tmp_path / "old") == contents(tmp_path / "new") | {"notes.txt": b"mine"}
 
 
-@pytest.mark.parametrize("file", ["Makefile", "net.c", "net.weights", "kernels/mine.c"])
+@pytest.mark.parametrize(
+    "file", ["Makefile", "net.c", "net.weights", "kernels/mine.c", "net", "libnet.a"]
+)
 def test_a_users_own_file_is_never_replaced(tmp_path, file):
     (tmp_path / file).parent.mkdir(exist_ok=True)
     (tmp_path / file).write_text("mine")
@@ -103,3 +108,36 @@ def test_a_failure_at_any_step_leaves_the_folder_as_it_was(tmp_path, monkeypatch
         with pytest.raises(OSError, match=f"No space left on device: '{tmp_path}'"):
             bundle(scaling(3), tmp_path, plain=True)
         assert contents(tmp_path) == before, step
+
+
+@pytest.mark.parametrize("file", ["kernels/mine.c", "kernels/mine.o", "kernels/parts/mine.h"])
+def test_a_file_that_was_added_to_the_kernels_is_kept(tmp_path, file):
+    bundle(scaling(2), tmp_path, plain=True)
+    (tmp_path / file).write_text("mine")
+    before = contents(tmp_path)
+    with pytest.raises(rt.CompileError, match=f"{file} is no part of an earlier bundle"):
+        bundle(scaling(3), tmp_path, plain=True)
+    assert contents(tmp_path) == before
+
+
+def test_a_built_bundle_is_replaced_and_any_name_builds(tmp_path):
+    for factor in (2, 3):
+        bundle(scaling(factor), tmp_path, "pack")
+        make(tmp_path)
+    np.float32([1, 1]).tofile(tmp_path / "x")
+    subprocess.run(["./pack", "x", "y"], cwd=tmp_path, check=True)
+    assert np.fromfile(tmp_path / "y", np.float32).tolist() == [3, 1]
+
+
+def test_the_environment_does_not_replace_a_compiler_that_was_named(tmp_path, monkeypatch):
+    bundle(scaling(2), tmp_path, plain=True, compiler="cc")
+    monkeypatch.setenv("CC", "false")
+    make(tmp_path)
+    assert (tmp_path / "libnet.a").is_file()
+
+
+def test_bindings_that_lack_a_trainable_weight(tmp_path):
+    g = new_builder()
+    g.save("y", g.relu(g.placeholder("w", "float32", (2,), trainable=True)))
+    with pytest.raises(rt.CompileError, match="'w' is trainable, but the bindings lack it"):
+        bundle(g.function, tmp_path, bindings={"W": np.zeros(2, np.float32)})

@@ -10,7 +10,7 @@ from nodegen_runtime import CompileError, Function
 from nodegen_runtime.tooling import pruned
 from nodegen_toolkit.c_backend.backend import CBackend
 from nodegen_toolkit.c_backend.bundles.backends import PlainBackend, VectorBackend
-from nodegen_toolkit.c_backend.bundles.bounds import Bounds, all_dim_names, check_bounds
+from nodegen_toolkit.c_backend.bundles.bounds import Bounds, all_dim_names, read_bounds
 from nodegen_toolkit.c_backend.bundles.files import bundle_files
 from nodegen_toolkit.c_backend.bundles.folder import check_folder, write_folder
 from nodegen_toolkit.c_backend.bundles.machine import machine_for
@@ -58,14 +58,14 @@ def bundle(
     """
     _check(function, name, CBackend(threads, compiler, precision=precision), is_plain=plain)
     check_folder(folder := Path(folder), name)
-    work = pruned(private_copy(function, bound_constants(function, bindings or {}, CompileError)))
+    work = pruned(private_copy(function, _weights(function, bindings)))
     if not work.outputs:
         raise CompileError(f"{function.name!r} saves nothing, so a bundle of it would do nothing")
     for label, type in work.inputs.items():
         if not all(map(has_formula, type.shape)):
             raise CompileError(f"a bundle cannot state the shape of the input {label!r}: {type}")
     dims = all_dim_names(work)
-    check_bounds(bounds or {}, dims)
+    ranges = read_bounds(bounds or {}, dims)
     machine, prefix = machine_for(compiler, is_plain=plain), f"{name}_"
     if machine.toolchain is None:
         target = Target(lanes=1, widest=1, threads=1, dims=tuple(dims))
@@ -75,7 +75,7 @@ def bundle(
         functions = Functions(target, prefix, has_sized_entries=False)
         backend = VectorBackend(functions, machine.toolchain, precision)
     weights = WeightsFile(target)
-    schedule = Schedule(work, backend, weights, bounds or {}, dims)
+    schedule = Schedule(work, backend, weights, ranges, dims)
     if schedule.instructions.missing:
         listed = "".join(f"\n  {each}" for each in schedule.instructions.missing)
         raise CompileError(f"a bundle has no NumPy, and these instructions have no C form:{listed}")
@@ -86,6 +86,20 @@ def bundle(
     write_folder(folder, name, files)
     refusals = tuple(dict.fromkeys(schedule.refusals))
     return Bundle(weights.nbytes, schedule.memory_bytes, refusals)
+
+
+def _weights(function: Function, bindings: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Without bindings, trainable placeholders are inputs. With them, a missing one is a slip."""
+    if bindings is None:
+        return {}
+    if not isinstance(bindings, Mapping):
+        raise CompileError(f"bindings: expected Bindings, found {type(bindings).__name__}")
+    written = function.outputs
+    for name in function.inputs:
+        is_a_weight = function.module.placeholders[name].trainable and name not in written
+        if is_a_weight and name not in bindings:
+            raise CompileError(f"the placeholder {name!r} is trainable, but the bindings lack it")
+    return bound_constants(function, bindings, CompileError)
 
 
 def _check(function: Function, name: str, options: CBackend, *, is_plain: bool) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from nodegen_ops import IfNode, LoopNode
 from nodegen_runtime import CompileError, Dim, Function, Node, Size
 from nodegen_runtime.tooling import (
@@ -16,6 +18,7 @@ from nodegen_toolkit.c_backend.bundles.text import has_formula
 
 Bounds: TypeAlias = Mapping[str, int | tuple[int, int]]
 """For the name of a Dim, its greatest size, or its least and its greatest."""
+Ranges: TypeAlias = Mapping[str, tuple[int, int]]
 _AS_GOOD_AS_NONE = 1 << 31
 _FAR = 4096
 
@@ -51,7 +54,7 @@ def most(size: int) -> int:
         return size
     if names := unbounded_in(size):
         raise CompileError(
-            f"a bundle states its memory, so the size {names[0]!r} needs a bound; "
+            f"a bundle states its memory, so the size {names[0]!r} needs a bound below 2^31; "
             f"give `--bound {names[0]}=MAX`, or `bounds` in Python"
         )
     return max(size.bounds[1], 0)
@@ -67,19 +70,25 @@ def all_dim_names(function: Function) -> list[str]:
     return sorted({name for each in functions for name in dims_of(each)})
 
 
-def check_bounds(bounds: Bounds, names: list[str]) -> None:
+def read_bounds(bounds: Bounds, names: list[str]) -> Ranges:
+    """Each as its least and its greatest size."""
     if not isinstance(bounds, Mapping):
         raise CompileError(f"bounds: expected a mapping, found {bounds!r}")
+    pairs = {}
     for name, bound in bounds.items():
         if name not in names:
             raise CompileError(f"bounds: no size is named {name!r}; {choices(name, names)}")
-        pair = bound if isinstance(bound, tuple) else (0, bound)
-        are_integers = len(pair) == 2 and all(type(each) is int for each in pair)
-        if not are_integers or not 0 <= pair[0] <= pair[1] < _AS_GOOD_AS_NONE:
+        pair = bound if isinstance(bound, tuple | list) else (0, bound)
+        are_integers = all(
+            isinstance(each, int | np.integer) and not isinstance(each, bool) for each in pair
+        )
+        if len(pair) != 2 or not are_integers or not 0 <= pair[0] <= pair[1] < _AS_GOOD_AS_NONE:
             raise CompileError(
                 f"bounds: {name!r} expects a size below 2^31, or a least and a greatest, "
                 f"found {bound!r}"
             )
+        pairs[name] = int(pair[0]), int(pair[1])
+    return pairs
 
 
 def narrowed(dim: Dim, low: int, high: int | None, example: int | None = None) -> Dim:
@@ -92,12 +101,11 @@ def narrowed(dim: Dim, low: int, high: int | None, example: int | None = None) -
     return Dim(dim.name, high, min=low, example=min(max(wanted, low), high))
 
 
-def bounded_dims(function: Function, bounds: Bounds, given: Mapping[str, Dim]) -> dict[str, Dim]:
+def bounded_dims(function: Function, bounds: Ranges, given: Mapping[str, Dim]) -> dict[str, Dim]:
     """Each Dim as a caller gives it, or else within all that is known of it."""
     dims = {}
     for name, dim in dims_of(function).items():
-        bound = bounds.get(name, dim.max)
-        low, high = bound if isinstance(bound, tuple) else (0, bound)
+        low, high = bounds.get(name, (0, dim.max))
         dims[name] = given[name] if name in given else narrowed(dim, low, high)
     for node in function.ordered(function.finders):
         for dim in new_dims(node):

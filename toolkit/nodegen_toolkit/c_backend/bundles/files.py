@@ -95,7 +95,8 @@ def bundle_files(
         texts.setdefault(file, []).append(kernel.text)
     kernels |= {file: rendered("kernels.c", texts=each) for file, each in texts.items()}
     objects = [f"kernels/{file[:-2]}.o" for file in kernels if file.endswith(".c")]
-    kernels |= {f"parts/{file}": [units.read(file).encode()] for file in copied}
+    heading = f"/* {banner(name)} */\n\n"
+    kernels |= {f"parts/{file}": [(heading + units.read(file)).encode()] for file in copied}
 
     files: dict[str, Iterable[bytes]] = {
         "Makefile": rendered("Makefile", objects=objects, machine=machine, **_flags(target)),

@@ -4,13 +4,14 @@ import errno
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from nodegen_runtime import CompileError
 from nodegen_toolkit.c_backend.bundles.weights import MAGIC
 
 _MAKEFILE = "Makefile"
+_KERNELS = "kernels"
 _HEADING_BYTES = 400
 
 
@@ -22,25 +23,36 @@ def banner(name: str) -> str:
 def entries(name: str) -> list[str]:
     """What a bundle may have in its folder. Without the first, nothing builds."""
     sources = [f"{name}.h", f"{name}.c", f"{name}_weights.c", f"{name}_sample.c"]
-    return [_MAKEFILE, *sources, f"{name}.weights", "kernels"]
+    return [_MAKEFILE, *sources, f"{name}.weights", _KERNELS]
 
 
 def check_folder(folder: Path, name: str) -> None:
     """Refuse to replace anything that an earlier bundle of that name did not write."""
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(folder))
-    for entry in entries(name):
-        path = folder / entry
-        if os.path.lexists(path) and not _is_ours(
-            path / "common.h" if path.is_dir() else path, name
-        ):
+    for path in _paths_at_stake(folder, name):
+        if os.path.lexists(path) and not _is_ours(path, name):
             raise CompileError(
                 f"{path} is no part of an earlier bundle named {name!r}, so it is not replaced; "
-                "choose another folder"
+                "move it, or choose another folder"
             )
 
 
+def _paths_at_stake(folder: Path, name: str) -> Iterator[Path]:
+    """The files that writing the bundle, or building it for the first time, would replace."""
+    for entry in entries(name):
+        path = folder / entry
+        if entry == _KERNELS and path.is_dir():
+            yield from (each for each in sorted(path.rglob("*")) if not each.is_dir())
+        else:
+            yield path
+    if not (folder / _MAKEFILE).exists():
+        yield from (folder / name, folder / f"lib{name}.a")
+
+
 def _is_ours(path: Path, name: str) -> bool:
+    if path.suffix == ".o":
+        path = path.with_suffix(".c")
     if not path.is_file():
         return False
     with path.open("rb") as file:

@@ -16,6 +16,8 @@ class Machine(NamedTuple):
 
     compiler: Compiler
     toolchain: Toolchain | None
+    is_named: bool
+    """Whether the user chose the compiler."""
 
 
 def machine_for(command: str | None, *, is_plain: bool) -> Machine:
@@ -26,7 +28,7 @@ def machine_for(command: str | None, *, is_plain: bool) -> Machine:
             f"the compiler command {command!r} has a character that make cannot take"
         )
     if is_plain:
-        return Machine(compiler, None)
+        return Machine(compiler, None, is_named=bool(command))
     toolchain = compiler.toolchain()
     if "#define __SIZEOF_LONG__ 8" not in toolchain.macros.splitlines():
         raise CompileError(
@@ -35,7 +37,7 @@ def machine_for(command: str | None, *, is_plain: bool) -> Machine:
     is_own_kind = toolchain.has(_OWN_MACROS.get(platform.machine(), ""))
     if is_own_kind and not any(flag.startswith(_NAMING_A_PROCESSOR) for flag in compiler.flags):
         compiler = compiler.for_this_processor()
-    return Machine(compiler, compiler.toolchain())
+    return Machine(compiler, compiler.toolchain(), is_named=bool(command))
 
 
 def for_make(words: tuple[str, ...]) -> str:

@@ -11,7 +11,7 @@ from nodegen_runtime.tooling import (
     pruned,
 )
 from nodegen_toolkit.c_backend.bundles import control
-from nodegen_toolkit.c_backend.bundles.bounds import Bounds, at, bounded_dims, least, most
+from nodegen_toolkit.c_backend.bundles.bounds import Ranges, at, bounded_dims, least, most
 from nodegen_toolkit.c_backend.bundles.instructions import Instructions
 from nodegen_toolkit.c_backend.bundles.statements import Statements
 from nodegen_toolkit.c_backend.bundles.text import has_formula, identifier, quoted, size_text
@@ -49,7 +49,7 @@ class Schedule:
         function: rt.Function,
         backend: rt.Backend,
         weights: WeightsFile,
-        bounds: Bounds,
+        bounds: Ranges,
         dims: Sequence[str],
     ) -> None:
         self._function, self._backend, self._bounds = function, backend, bounds

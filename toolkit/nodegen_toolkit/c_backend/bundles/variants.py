@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from random import Random
 from typing import NamedTuple, TypeAlias
 
@@ -16,7 +17,7 @@ Sizes: TypeAlias = Mapping[str, int]
 
 MOST_VARIANTS = 16
 _MOST_REFUSALS = 32
-"""Each costs an attempt to compile."""
+"""For one kind of sizes. Each costs an attempt to compile."""
 _MOST_POINTS = 5000
 _NEAR_A_BOUND = 17
 """Of a wide range, so many sizes at each end are tried, and those around each power of two."""
@@ -46,44 +47,73 @@ def variants_of(
     has_nothing_to_do: Callable[[Sizes], bool],
 ) -> tuple[list[Variant], list[str]]:
     """The variants, the most general first, and a sentence for each kind of sizes left unserved."""
-    compile_variant = variant_compiler(function, backend, dims)
-    variants: list[Variant] = []
-    refused: dict[str, str] = {}
-    broken: dict[Guard, None] = {}
-
-    def is_unserved(sizes: Sizes) -> bool:
-        is_settled = repr(sizes) in refused or any(each.admits(sizes) for each in variants)
-        if is_settled or (variants and has_nothing_to_do(sizes)):
-            return False
-        failing = [guard for guard in function.guards if not guard.holds(sizes)]
-        broken.update(dict.fromkeys(failing))
-        return not failing
-
-    while len(refused) < _MOST_REFUSALS:
-        candidates = _points(dims, _deciding_names(variants)) if variants else _first_points(dims)
-        if (sizes := next(filter(is_unserved, candidates), None)) is None:
-            break
+    search = _Search(function, dims, backend, has_nothing_to_do)
+    variants, candidates = search.variants, _first_points(dims)
+    while found := search.next_variant(candidates):
         if len(variants) == MOST_VARIANTS:
             raise rt.CompileError(
                 f"{function.name!r} needs more than {MOST_VARIANTS} variants, of which the first "
                 f"serves only {' and '.join(variants[0].conditions)}; narrow the bounds"
             )
-        try:
-            ir, executor, fixed = compile_variant(sizes)
-        except rt.SizeError as error:
-            refused[repr(sizes)] = str(error)
-        else:
-            assert isinstance(executor, Translated)
-            variants.append(Variant(ir, executor.translation, fixed))
-    refusals = [
-        *(f"it takes only sizes with {guard}" for guard in broken),
-        *[*refused.values()][:1],
-    ]
+        variants.append(found)
+        candidates = _points(dims, _deciding_names(variants))
     if not variants:
         raise rt.CompileError(
-            f"{function.name!r} takes no sizes within the bounds: {'; '.join(refusals)}"
+            f"{function.name!r} takes no sizes within the bounds: {'; '.join(search.refusals())}"
         )
-    return variants, refusals
+    return variants, search.refusals()
+
+
+class _Search:
+    """Sizes are of one kind if they have the same zeros and ones, and pass the same guards of the
+    first variant. Each kind has its own share of attempts, so that none crowds out another."""
+
+    def __init__(
+        self,
+        function: rt.Function,
+        dims: Mapping[str, rt.Dim],
+        backend: rt.Backend,
+        has_nothing_to_do: Callable[[Sizes], bool],
+    ) -> None:
+        self._function, self._has_nothing_to_do = function, has_nothing_to_do
+        self._compile = variant_compiler(function, backend, dims)
+        self.variants: list[Variant] = []
+        self._broken: dict[Guard, None] = {}
+        self._refused: defaultdict[tuple[int, ...], dict[str, str]] = defaultdict(dict)
+        """For each kind, the sizes that were refused and the reasons."""
+
+    def next_variant(self, candidates: Iterable[Sizes]) -> Variant | None:
+        """The one for the first of these sizes that need one and can have one."""
+        for sizes in filter(self._is_unserved, candidates):
+            refused = self._refused[self._kind(sizes)]
+            if len(refused) == _MOST_REFUSALS or repr(sizes) in refused:
+                continue
+            try:
+                ir, executor, fixed = self._compile(sizes)
+            except rt.SizeError as error:
+                refused[repr(sizes)] = str(error)
+            else:
+                assert isinstance(executor, Translated)
+                return Variant(ir, executor.translation, fixed)
+        return None
+
+    def refusals(self) -> list[str]:
+        firsts = [next(iter(each.values())) for each in self._refused.values() if each]
+        return [*(f"it takes only sizes with {guard}" for guard in self._broken), *firsts]
+
+    def _kind(self, sizes: Sizes) -> tuple[int, ...]:
+        guards = self.variants[0].ir.guards if self.variants else ()
+        smallness = [min(size, 2) for size in sizes.values()]
+        return (*smallness, *(guard.holds(sizes) for guard in guards))
+
+    def _is_unserved(self, sizes: Sizes) -> bool:
+        if any(each.admits(sizes) for each in self.variants):
+            return False
+        if self.variants and self._has_nothing_to_do(sizes):
+            return False
+        failing = [guard for guard in self._function.guards if not guard.holds(sizes)]
+        self._broken.update(dict.fromkeys(failing))
+        return not failing
 
 
 def _first_points(dims: Mapping[str, rt.Dim]) -> Iterator[Sizes]:
