@@ -6,6 +6,7 @@ from nodegen_ops import GraphBuilder, IfNode, LoopNode
 from nodegen_runtime import Function, ModelError, Node, Value, evaluate
 from nodegen_runtime.opdef import INT, Array, DType
 from nodegen_runtime.tooling import Recording, dims_in, payload
+from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.finding import SizeFinder
 from nodegen_toolkit.onnx.shape_arithmetic import (
     Unknown,
@@ -68,7 +69,7 @@ class KnownValues:
         g = GraphBuilder(self._function)
         value = g.sizes(list(sizes.flat))
         value = value if sizes.ndim == 1 else g.reshape(value, sizes.shape)
-        value = value if value.dtype == dtype else g.convert_to(value, dtype)
+        value = cast(g, value, dtype)
         self._sizes[value] = sizes
         return value
 

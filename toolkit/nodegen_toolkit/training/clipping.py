@@ -7,7 +7,7 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import GraphError, TensorType, Value
 from nodegen_runtime.opdef import as_dtype
 from nodegen_runtime.tooling import working_dtype
-from nodegen_toolkit.training.optimizers import converted
+from nodegen_toolkit.conversions import cast
 
 _NORM = "gradient_norm"
 _EPSILON = 1e-6
@@ -20,13 +20,13 @@ def clip_by_value(g: GraphBuilder, gradients: Sequence[Value], limit: float) -> 
 
 def clip_by_norm(g: GraphBuilder, gradients: Sequence[Value], limit: float) -> list[Value]:
     """Scale all by one factor, so that their joint norm is within the limit. Saves that norm."""
-    wide = [converted(g, each, working_dtype(each.dtype)) for each in gradients]
+    wide = [cast(g, each, working_dtype(each.dtype)) for each in gradients]
     sums = [g.sum(g.mul(each, each), range(each.ndim)) for each in wide]
-    norm = g.sqrt(reduce(g.add, [converted(g, each, as_dtype("float64")) for each in sums]))
+    norm = g.sqrt(reduce(g.add, [cast(g, each, as_dtype("float64")) for each in sums]))
     _save_norm(g, g.convert_to(norm, "float32"))
     factor = g.minimum(g.div(limit, g.add(norm, _EPSILON)), 1)
-    scaled = [g.mul(each, converted(g, factor, each.dtype)) for each in wide]
-    return [converted(g, new, old.dtype) for new, old in zip(scaled, gradients, strict=True)]
+    scaled = [g.mul(each, cast(g, factor, each.dtype)) for each in wide]
+    return [cast(g, new, old.dtype) for new, old in zip(scaled, gradients, strict=True)]
 
 
 def _save_norm(g: GraphBuilder, norm: Value) -> None:

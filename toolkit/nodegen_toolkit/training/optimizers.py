@@ -6,8 +6,9 @@ from typing import Any, ClassVar, TypeAlias
 
 from nodegen_ops import AdamNode, AdamWNode, GraphBuilder
 from nodegen_runtime import GraphError, Module, Node, PlaceholderNode, TensorType, Value
-from nodegen_runtime.opdef import BaseGraphBuilder, DType, DTypeLike
+from nodegen_runtime.opdef import BaseGraphBuilder, DTypeLike
 from nodegen_runtime.tooling import working_dtype
+from nodegen_toolkit.conversions import cast
 
 Optimizer: TypeAlias = Callable[[Any, Value, Value, Value], Value]
 """From a builder, a weight, its gradient and the learning rate to the weight's next value."""
@@ -38,10 +39,6 @@ def optimizer_state(
     return known.result
 
 
-def converted(g: GraphBuilder, value: Value, dtype: DType) -> Value:
-    return value if value.dtype == dtype else g.convert_to(value, dtype)
-
-
 @dataclass(frozen=True)
 class SGD:
     """What `differentiate` makes of its own arguments."""
@@ -56,7 +53,7 @@ class SGD:
     ) -> Value:
         # A pack may give a standard op's name another meaning, so its builder will not do.
         g = GraphBuilder(builder.function)
-        rate = converted(g, learning_rate, weight.dtype)
+        rate = cast(g, learning_rate, weight.dtype)
         velocity = optimizer_state(weight, "velocity") if self.momentum else None
         name = f"{weight.name}.sgd"
         updated, step = g.sgd(weight, gradient, rate, velocity, **vars(self), name=name)
@@ -80,7 +77,7 @@ class Adam:
     ) -> Value:
         # In float16, epsilon and the square of most gradients would be zero.
         g, dtype = GraphBuilder(builder.function), working_dtype(weight.dtype)
-        given = [converted(g, value, dtype) for value in (weight, gradient, learning_rate)]
+        given = [cast(g, value, dtype) for value in (weight, gradient, learning_rate)]
         state = [
             optimizer_state(weight, "first_moment", dtype),
             optimizer_state(weight, "second_moment", dtype),
@@ -90,7 +87,7 @@ class Adam:
         updated, *next_state = g.create(self._op, [*given, *state], vars(self), name).results
         for placeholder, value in zip(state, next_state, strict=True):
             g.save(placeholder, value)
-        return converted(g, updated, weight.dtype)
+        return cast(g, updated, weight.dtype)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from nodegen_ops import BatchNormalizationNode, ConvertToNode, GraphBuilder, ReshapeNode
 from nodegen_runtime import GraphError, PlaceholderNode, Value
-from nodegen_toolkit.training.optimizers import converted
+from nodegen_toolkit.conversions import cast
 
 
 def use_batch_statistics(g: GraphBuilder, loss: Value, momentum: float) -> None:
@@ -67,5 +67,5 @@ def _replace(
 
 
 def _like(g: GraphBuilder, value: Value, other: Value) -> Value:
-    value = converted(g, value, other.dtype)
+    value = cast(g, value, other.dtype)
     return value if value.shape == other.shape else g.reshape(value, other.shape)

@@ -9,9 +9,10 @@ from nodegen_runtime import Function, GraphError, PlaceholderNode, Size, Value
 from nodegen_runtime.editing import Transaction
 from nodegen_runtime.opdef import FLOAT, BaseGraphBuilder
 from nodegen_runtime.tooling import working_dtype
+from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.training.autodiff import check_values, gradients
 from nodegen_toolkit.training.clipping import clip_by_norm, clip_by_value
-from nodegen_toolkit.training.optimizers import Optimizer, converted
+from nodegen_toolkit.training.optimizers import Optimizer
 from nodegen_toolkit.training.running_statistics import use_batch_statistics
 
 
@@ -102,4 +103,4 @@ def _checked(function: Function, weights: Sequence[Value]) -> list[Value]:
 def _rate_for(g: GraphBuilder, rate: Value | float, weight: Value) -> Value:
     """In float32 for a 16-bit weight, whose own type would round a small rate badly."""
     dtype = working_dtype(weight.dtype)
-    return converted(g, rate, dtype) if isinstance(rate, Value) else g.scalar(rate, dtype)
+    return cast(g, rate, dtype) if isinstance(rate, Value) else g.scalar(rate, dtype)

@@ -22,7 +22,7 @@ from nodegen_ops import (
     SoftMaxNode,
 )
 from nodegen_runtime import Function, Node, Value, editing, fused_activation
-from nodegen_runtime.opdef import DType, as_dtype, is_constant
+from nodegen_runtime.opdef import as_dtype, is_constant
 from nodegen_runtime.tooling import example_of, payload, same
 from nodegen_toolkit.c_backend.passes import integers, quantized_weights
 from nodegen_toolkit.c_backend.passes.fusion import Standard, has_empty_value, with_formula
@@ -35,6 +35,7 @@ from nodegen_toolkit.c_backend.planners.convolutions import (
     fastest,
 )
 from nodegen_toolkit.c_backend.planners.plans import Target
+from nodegen_toolkit.conversions import cast
 
 _HALVES = ("float16", "bfloat16")
 _IN_FLOAT32 = (
@@ -79,17 +80,12 @@ def _replacements(g: GraphBuilder, node: Node, choices: Choices) -> list[Value]:
         )
         return [] if sums is None else [_finished(g, node, sums)]
     if isinstance(node, _IN_FLOAT32) and node.result.dtype.name in _HALVES:
-        inputs = [value and _converted(g, value, FLOAT32) for value in node.grouped_inputs]
+        inputs = [value and cast(g, value, FLOAT32) for value in node.grouped_inputs]
         wide = g.create(type(node), inputs, node.members, node.name)
         return [
-            _converted(g, new, old.dtype)
-            for new, old in zip(wide.results, node.results, strict=True)
+            cast(g, new, old.dtype) for new, old in zip(wide.results, node.results, strict=True)
         ]
     return []
-
-
-def _converted(g: GraphBuilder, value: Value, dtype: DType) -> Value:
-    return value if value.dtype == dtype else g.convert_to(value, dtype)
 
 
 def _takes_pairs(node: Standard, choices: Choices) -> bool:
@@ -100,9 +96,7 @@ def _takes_pairs(node: Standard, choices: Choices) -> bool:
 def _rounded(g: GraphBuilder, left: Value, right: Value) -> tuple[Value, Value]:
     """Packing rounds a right side of float32."""
     dtype = as_dtype("bfloat16")
-    return _converted(g, left, dtype), (
-        right if right.dtype == FLOAT32 else _converted(g, right, dtype)
-    )
+    return cast(g, left, dtype), (right if right.dtype == FLOAT32 else cast(g, right, dtype))
 
 
 def _product(g: GraphBuilder, node: Standard, left: Value, right: Value) -> Value | None:
@@ -117,7 +111,7 @@ def _matmul(g: GraphBuilder, node: Standard, choices: Choices) -> Value | None:
     if left.ndim == 1:
         return None
     if not is_flipped and (quantized := quantized_weights.weights(g, node)) is not None:
-        return quantized_weights.product(g, node, _converted(g, left, FLOAT32), quantized)
+        return quantized_weights.product(g, node, cast(g, left, FLOAT32), quantized)
     # A product of two batches is likely to be part of attention, which works in float32.
     has_weights = is_constant(right) or right.ndim == 2
     if (
@@ -127,8 +121,8 @@ def _matmul(g: GraphBuilder, node: Standard, choices: Choices) -> Value | None:
         and _takes_pairs(node, choices)
     ):
         return _product(g, node, *_rounded(g, left, right))
-    right = right if is_constant(right) else _converted(g, right, FLOAT32)
-    return _product(g, node, _converted(g, left, FLOAT32), right)
+    right = right if is_constant(right) else cast(g, right, FLOAT32)
+    return _product(g, node, cast(g, left, FLOAT32), right)
 
 
 def _convolution(g: GraphBuilder, node: ConvolutionNode, choices: Choices) -> Value | None:
@@ -148,8 +142,8 @@ def _convolution(g: GraphBuilder, node: ConvolutionNode, choices: Choices) -> Va
         input, filter = _rounded(g, input, filter)
         return _product(g, node, _with_channels(g, input, extra), _with_channels(g, filter, extra))
     if sizes.is_depthwise or method.size > 1:
-        filter = _converted(g, filter, FLOAT32)
-    input = _converted(g, input, FLOAT32)
+        filter = cast(g, filter, FLOAT32)
+    input = cast(g, input, FLOAT32)
     if method == ROUNDED_WINOGRAD:
         return with_formula(g, node, input, filter, [], ScalarProgram(), may_round=True)
     return _product(g, node, input, filter)
@@ -168,8 +162,8 @@ def _with_channels(g: GraphBuilder, value: Value, extra: int) -> Value:
 def _finished(g: GraphBuilder, node: Standard, sums: Value) -> Value:
     """The bias is added before the sums are rounded, and the activation comes after."""
     if not isinstance(node, MatMulNode) and node.bias is not None:
-        sums = g.add(sums, _converted(g, node.bias, FLOAT32))
-    result = _converted(g, sums, node.result.dtype)
+        sums = g.add(sums, cast(g, node.bias, FLOAT32))
+    result = cast(g, sums, node.result.dtype)
     if fused_activation(node) is not None:
         activate = getattr(g, node.members["fused_activation"])
         result = activate(result, *node.members["fused_activation_args"])

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import DType, require
-from nodegen_toolkit.onnx.converters.common import cast, slice_axis
+from nodegen_toolkit.conversions import cast
+from nodegen_toolkit.onnx.converters.common import slice_axis
 
 
 class Attended(NamedTuple):

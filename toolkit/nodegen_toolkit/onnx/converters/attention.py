@@ -9,6 +9,7 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import BOOL, require
 from nodegen_runtime.tooling import payload
+from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.attending import (
     after,
     attend,
@@ -16,7 +17,7 @@ from nodegen_toolkit.onnx.converters.attending import (
     merge_heads,
     split_heads,
 )
-from nodegen_toolkit.onnx.converters.common import cast, fitted
+from nodegen_toolkit.onnx.converters.common import fitted
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
 

@@ -10,7 +10,8 @@ import numpy as np
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import BOOL, NARROW, require
-from nodegen_toolkit.onnx.converters.common import cast, slice_axis
+from nodegen_toolkit.conversions import cast
+from nodegen_toolkit.onnx.converters.common import slice_axis
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
 

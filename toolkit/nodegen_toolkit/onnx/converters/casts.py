@@ -5,7 +5,7 @@ from __future__ import annotations
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import FLOAT, dtype_max, dtype_min
-from nodegen_toolkit.onnx.converters.common import cast
+from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
 

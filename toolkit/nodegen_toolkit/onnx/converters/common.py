@@ -6,16 +6,12 @@ from collections.abc import Sequence
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
-from nodegen_runtime.opdef import FLOAT, DType, DTypeLike, as_dtype
+from nodegen_runtime.opdef import FLOAT, DType
 from nodegen_runtime.standard import axis_index, broadcasts_to
 from nodegen_runtime.tooling import same
 
 MOST_UNROLLED = 32
 """A Scan or a recurrent op of up to this many steps is unrolled, so passes see across them."""
-
-
-def cast(g: GraphBuilder, value: Value, dtype: DTypeLike) -> Value:
-    return value if value.dtype == as_dtype(dtype) else g.convert_to(value, dtype)
 
 
 def is_half(dtype: DType) -> bool:

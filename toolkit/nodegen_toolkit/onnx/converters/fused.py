@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import require
-from nodegen_toolkit.onnx.converters.common import cast, fitted
+from nodegen_toolkit.conversions import cast
+from nodegen_toolkit.onnx.converters.common import fitted
 from nodegen_toolkit.onnx.converters.linalg import as_matrices, gemm, without_vector_axes
 from nodegen_toolkit.onnx.converters.normalization import moments, root_mean_square
 from nodegen_toolkit.onnx.converters.windows import conv

@@ -16,7 +16,8 @@ from nodegen_runtime.standard import (
     verify_elements,
 )
 from nodegen_runtime.tooling import working_dtype
-from nodegen_toolkit.onnx.converters.common import cast, reshape
+from nodegen_toolkit.conversions import cast
+from nodegen_toolkit.onnx.converters.common import reshape
 from nodegen_toolkit.onnx.converters.positions import (
     element_positions,
     merge_leading,

@@ -11,13 +11,14 @@ import math
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import require
+from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.attending import (
     attend,
     merge_heads,
     split_heads,
     split_last,
 )
-from nodegen_toolkit.onnx.converters.common import cast, fitted
+from nodegen_toolkit.onnx.converters.common import fitted
 from nodegen_toolkit.onnx.converters.normalization import root_mean_square
 from nodegen_toolkit.onnx.converters.rotary import looked_up, rotated
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs

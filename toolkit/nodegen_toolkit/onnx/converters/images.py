@@ -13,7 +13,8 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import Size, Value
 from nodegen_runtime.opdef import FLOAT, INT, require
 from nodegen_runtime.standard import sample, spread_sizes
-from nodegen_toolkit.onnx.converters.common import axes_of, cast, root, slice_axis
+from nodegen_toolkit.conversions import cast
+from nodegen_toolkit.onnx.converters.common import axes_of, root, slice_axis
 from nodegen_toolkit.onnx.converters.integers import blended
 from nodegen_toolkit.onnx.converters.windows import geometry, whole_window_means, window
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs

@@ -11,7 +11,7 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import DType
 from nodegen_runtime.standard import reduced_count
-from nodegen_toolkit.onnx.converters.common import cast
+from nodegen_toolkit.conversions import cast
 
 
 def _wrapped(g: GraphBuilder, number: int, dtype: DType) -> Value:

@@ -13,7 +13,8 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import FLOAT, as_dtype, require
 from nodegen_runtime.standard import axis_index
-from nodegen_toolkit.onnx.converters.common import cast, fitted, reshape, slice_axis
+from nodegen_toolkit.conversions import cast
+from nodegen_toolkit.onnx.converters.common import fitted, reshape, slice_axis
 from nodegen_toolkit.onnx.converters.linalg import matmul, without_vector_axes
 from nodegen_toolkit.onnx.converters.quantization import (
     integer_product,

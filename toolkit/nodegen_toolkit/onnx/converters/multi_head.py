@@ -9,6 +9,7 @@ import numpy as np
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import require
+from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.attending import (
     Attended,
     after,
@@ -18,7 +19,7 @@ from nodegen_toolkit.onnx.converters.attending import (
     split_heads,
     split_last,
 )
-from nodegen_toolkit.onnx.converters.common import cast, fitted, slice_axis
+from nodegen_toolkit.onnx.converters.common import fitted, slice_axis
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 

@@ -10,7 +10,8 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import FLOAT, DType, require
 from nodegen_runtime.standard import axis_index
-from nodegen_toolkit.onnx.converters.common import axes_of, cast, fitted, reshape, root
+from nodegen_toolkit.conversions import cast
+from nodegen_toolkit.onnx.converters.common import axes_of, fitted, reshape, root
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
 

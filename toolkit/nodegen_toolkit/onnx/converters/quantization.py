@@ -6,7 +6,8 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import FLOAT, INT, NARROW, require
 from nodegen_runtime.standard import axis_index
-from nodegen_toolkit.onnx.converters.common import cast, fitted, is_half, reshape
+from nodegen_toolkit.conversions import cast
+from nodegen_toolkit.onnx.converters.common import fitted, is_half, reshape
 from nodegen_toolkit.onnx.converters.images import filter_kernels
 from nodegen_toolkit.onnx.converters.linalg import as_matrices, without_vector_axes
 from nodegen_toolkit.onnx.converters.windows import window

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import FLOAT, DTypeLike, require
-from nodegen_toolkit.onnx.converters.common import cast, reshape
+from nodegen_toolkit.conversions import cast
+from nodegen_toolkit.onnx.converters.common import reshape
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
 

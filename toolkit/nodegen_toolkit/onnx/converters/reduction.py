@@ -9,8 +9,9 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import FLOAT
 from nodegen_runtime.standard import axis_index
+from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters import integers
-from nodegen_toolkit.onnx.converters.common import cast, reshape, root, slice_axis
+from nodegen_toolkit.onnx.converters.common import reshape, root, slice_axis
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 _Reduce = Callable[["GraphBuilder", Value, Sequence[int], bool], Value]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import require
-from nodegen_toolkit.onnx.converters.common import cast
+from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 

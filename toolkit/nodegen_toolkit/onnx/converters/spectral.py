@@ -8,7 +8,8 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import require
 from nodegen_runtime.standard import axis_index
-from nodegen_toolkit.onnx.converters.common import cast, reshape, slice_axis
+from nodegen_toolkit.conversions import cast
+from nodegen_toolkit.onnx.converters.common import reshape, slice_axis
 from nodegen_toolkit.onnx.converters.constants import MAX_RANGE
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
