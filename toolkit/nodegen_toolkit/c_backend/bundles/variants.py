@@ -48,20 +48,19 @@ def variants_of(
 ) -> tuple[list[Variant], list[str]]:
     """The variants, the most general first, and a sentence for each kind of sizes left unserved."""
     search = _Search(function, dims, backend, has_nothing_to_do)
-    variants, candidates = search.variants, _first_points(dims)
-    while found := search.next_variant(candidates):
-        if len(variants) == MOST_VARIANTS:
+    candidates = _first_points(dims)
+    while search.add_variant(candidates):
+        if len(search.variants) > MOST_VARIANTS:
             raise rt.CompileError(
                 f"{function.name!r} needs more than {MOST_VARIANTS} variants, of which the first "
-                f"serves only {' and '.join(variants[0].conditions)}; narrow the bounds"
+                f"serves only {' and '.join(search.variants[0].conditions)}; narrow the bounds"
             )
-        variants.append(found)
-        candidates = _points(dims, _deciding_names(variants))
-    if not variants:
+        candidates = _points(dims, _deciding_names(search.variants))
+    if not search.variants:
         raise rt.CompileError(
             f"{function.name!r} takes no sizes within the bounds: {'; '.join(search.refusals())}"
         )
-    return variants, search.refusals()
+    return search.variants, search.refusals()
 
 
 class _Search:
@@ -82,8 +81,8 @@ class _Search:
         self._refused: defaultdict[tuple[int, ...], dict[str, str]] = defaultdict(dict)
         """For each kind, the sizes that were refused and the reasons."""
 
-    def next_variant(self, candidates: Iterable[Sizes]) -> Variant | None:
-        """The one for the first of these sizes that need one and can have one."""
+    def add_variant(self, candidates: Iterable[Sizes]) -> bool:
+        """For the first of these sizes that need one and can have one. False if there are none."""
         for sizes in filter(self._is_unserved, candidates):
             refused = self._refused[self._kind(sizes)]
             if len(refused) == _MOST_REFUSALS or repr(sizes) in refused:
@@ -94,8 +93,9 @@ class _Search:
                 refused[repr(sizes)] = str(error)
             else:
                 assert isinstance(executor, Translated)
-                return Variant(ir, executor.translation, fixed)
-        return None
+                self.variants.append(Variant(ir, executor.translation, fixed))
+                return True
+        return False
 
     def refusals(self) -> list[str]:
         firsts = [next(iter(each.values())) for each in self._refused.values() if each]
