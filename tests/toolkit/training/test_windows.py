@@ -19,6 +19,7 @@ ACTIVATIONS = {
     "leaky_relu": (0.25,),
 }
 OPS = ["convolution", "max_pool", "avg_pool", "adaptive_avg_pool"]
+TAPS = np.array([[[1, 3, 5]]])
 
 
 class Lowering(rt.Backend):
@@ -143,7 +144,7 @@ def test_empty_tensors(shapes, backend):
         (lambda g, x: g.avg_pool(x, [7], [2], [3, 3], count_include_pads=False), 30),
         (lambda g, x: g.avg_pool(x, [7]), 30),
         (lambda g, x: g.max_pool(x, [7]).result, 30),
-        (lambda g, x: g.convolution(x, g.constant("w", np.float16([[[1, 3, 5]]])), None, [2]), 30),
+        (lambda g, x: g.convolution(x, g.constant("w", TAPS.astype(x.dtype)), None, [2]), 30),
     ],
 )
 def test_16_bit_floats_round_once(pool, size):
@@ -153,10 +154,15 @@ def test_16_bit_floats_round_once(pool, size):
         return g.gradients(g.sum(weighted, [0, 1, 2]), [x])
 
     x, weights = random_arrays([(1, 1, size), (30,)], "float16")
-    (found,), (expected,) = (
-        run(build, x, weights * 99, backend=b) for b in (Lowering(), rt.Backend())
-    )
-    np.testing.assert_array_equal(found, expected)
+    weights *= 99
+    (exact,) = run(build, x.astype("float64"), weights.astype("float64"))
+    for backend in (Lowering(), rt.Backend()):
+        (found,) = run(build, x, weights, backend=backend)
+        assert found.dtype == np.float16
+        # One rounding is off by half a step at most. The order of the float32 sum, which
+        # depends on the CPU, decides which way a tie goes.
+        steps = np.abs(found - exact) / np.abs(np.spacing(found))
+        assert steps.max() <= 0.501
 
 
 @pytest.mark.parametrize("backend", [Lowering(), "c"])
