@@ -5,7 +5,6 @@ from functools import reduce
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import GraphError, TensorType, Value
-from nodegen_runtime.opdef import as_dtype
 from nodegen_runtime.tooling import working_dtype
 from nodegen_toolkit.conversions import cast
 
@@ -22,7 +21,7 @@ def clip_by_norm(g: GraphBuilder, gradients: Sequence[Value], limit: float) -> l
     """Scale all by one factor, so that their joint norm is within the limit. Saves that norm."""
     wide = [cast(g, each, working_dtype(each.dtype)) for each in gradients]
     sums = [g.sum(g.mul(each, each), range(each.ndim)) for each in wide]
-    norm = g.sqrt(reduce(g.add, [cast(g, each, as_dtype("float64")) for each in sums]))
+    norm = g.sqrt(reduce(g.add, [cast(g, each, "float64") for each in sums]))
     _save_norm(g, g.convert_to(norm, "float32"))
     factor = g.minimum(g.div(limit, g.add(norm, _EPSILON)), 1)
     scaled = [g.mul(each, cast(g, factor, each.dtype)) for each in wide]

@@ -22,7 +22,7 @@ from nodegen_ops import (
     SoftMaxNode,
 )
 from nodegen_runtime import Function, Node, Value, editing, fused_activation
-from nodegen_runtime.opdef import as_dtype, is_constant
+from nodegen_runtime.opdef import is_constant
 from nodegen_runtime.tooling import example_of, payload, same
 from nodegen_toolkit.c_backend.passes import integers, quantized_weights
 from nodegen_toolkit.c_backend.passes.fusion import Standard, has_empty_value, with_formula
@@ -95,8 +95,8 @@ def _takes_pairs(node: Standard, choices: Choices) -> bool:
 
 def _rounded(g: GraphBuilder, left: Value, right: Value) -> tuple[Value, Value]:
     """Packing rounds a right side of float32."""
-    dtype = as_dtype("bfloat16")
-    return cast(g, left, dtype), (right if right.dtype == FLOAT32 else cast(g, right, dtype))
+    left = cast(g, left, "bfloat16")
+    return left, (right if right.dtype == FLOAT32 else cast(g, right, "bfloat16"))
 
 
 def _product(g: GraphBuilder, node: Standard, left: Value, right: Value) -> Value | None:
