@@ -181,3 +181,8 @@ def test_random_kernels(family, seed, compiler):
 
 def test_random_kernels_stay_within_their_operands():
     random_kernels.check(3, Isolated("cc -fsanitize=address -march=native"))
+
+
+def test_a_total_of_doubles_builds_under_the_sanitizer(cases):
+    cases.save(cases.g.mean(cases.input(80, 9), [1]), share=1e-6)
+    assert not in_numpy(cases.check(Isolated("cc -fsanitize=address")))

@@ -38,14 +38,19 @@ INLINE ints larger_ints(ints a, ints b) { return pick_ints(a > b, a, b); }
 INLINE ints smaller_ints(ints a, ints b) { return pick_ints(a < b, a, b); }
 #endif
 
-/* Types that are held as they are stored. */
+/* Types that are held as they are stored. One element is stored by itself, because GCC 12 with
+   AddressSanitizer can crash on copying one lane out of a vector's memory. */
 #define AS_STORED(name, type, holder) \
   INLINE holder load_##name(const type *p, long n) { \
     holder v = {0}; \
     __builtin_memcpy(&v, p, n * sizeof(type)); \
     return v; \
   } \
-  INLINE void store_##name(type *p, holder v, long n) { __builtin_memcpy(p, &v, n * sizeof(type)); } \
+  INLINE void store_##name(type *p, holder v, long n) { \
+    const type first = v[0]; \
+    if (n == 1) __builtin_memcpy(p, &first, sizeof first); \
+    else __builtin_memcpy(p, &v, n * sizeof(type)); \
+  } \
   INLINE holder splat_##name(type x) { return x - (holder){0}; }
 #define AS_FLOATS(name, type, holder) \
   INLINE holder load_##name(const type *p, long n) { return (holder)load_some((const float *)p, n); } \
