@@ -56,5 +56,3 @@ double read_all(const vec *memory, long bytes) {
   volatile vec kept __attribute__((unused)) = sums[0] + sums[1] + sums[2] + sums[3];
   return bytes;
 }
-
-int has_avx512(void) { return BYTES == 64; }

@@ -62,10 +62,6 @@ def bytes_per_second() -> float:
     return _best_rate(lambda core: read(ctypes.c_void_p(first + core * size.value), size))
 
 
-def has_avx512() -> bool:
-    return bool(_library().has_avx512())
-
-
 def report_machine() -> None:
     for name in TYPES.values():
         print(f"Peak in {name}: {products_per_second(name) / 1e9:.0f} G multiply-adds a second")

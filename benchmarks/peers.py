@@ -23,6 +23,15 @@ def onnxruntime_run(path: str) -> Run:
     return partial(session(path).run, None)
 
 
+def reference_run(path: str) -> Run:
+    """The model as it is written. The peers' fused int8 kernels stray on a CPU without VNNI."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return partial(onnxruntime.InferenceSession(path, options).run, None)
+
+
 def openvino_run(path: str, feeds: dict[str, Any], precision: str | None = None) -> Run:
     """For the shapes of `feeds`. With no precision it takes bfloat16 where the CPU has it."""
     # Importing OpenVINO would otherwise report to its makers.

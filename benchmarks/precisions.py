@@ -3,6 +3,7 @@
 Each also gets its share of what the machine can do at best.
 """
 
+import platform
 from functools import partial
 from typing import NamedTuple
 
@@ -19,11 +20,11 @@ from timing import in_turns, report_median
 from zoo import DECODER, model_path
 
 ROUNDS, BURST = 15, 4
-WITHOUT_AVX512 = "cc -mno-avx512f"
+AVX2_ALONE = "cc -mno-avx512f -mno-avxvnni"
 
 
 class Row(NamedTuple):
-    """The goal is a share of the faster peer's time. `error` bounds the distance from the first."""
+    """The goal is a share of the faster peer's time. `error` is from `peers.reference_run`."""
 
     title: str
     model: str
@@ -66,7 +67,8 @@ def peer_run(peer: str, model: str) -> peers.Run:
 def measure(row: Row) -> None:
     feeds, program = feeds_for(row.model), compiled(row.model, CBackend(precision=row.precision))
     runs = [program.run, *(peer_run(peer, row.model) for peer in row.peers)]
-    (found,), expected = program.run(feeds).values(), runs[1](feeds)[0]
+    (found,) = program.run(feeds).values()
+    expected = peers.reference_run(str(model_path(row.model)))(feeds)[0]
     assert np.linalg.norm(found - expected) <= row.error * np.linalg.norm(expected), row.title
     rounds = in_turns([partial(run, feeds) for run in runs], ROUNDS, BURST)
     pairs = [[ours, min(others)] for ours, *others in rounds]
@@ -85,8 +87,8 @@ def decoder(model: str, title: str) -> None:
     limits.report_share(step, min(ours for ours, _ in rounds))
 
 
-def without_avx512(model: str, original: str) -> None:
-    programs = [compiled(each, CBackend(compiler=WITHOUT_AVX512)) for each in (model, original)]
+def with_avx2_alone(model: str, original: str) -> None:
+    programs = [compiled(each, CBackend(compiler=AVX2_ALONE)) for each in (model, original)]
     rounds = in_turns([partial(each.run, feeds_for(model)) for each in programs], ROUNDS, BURST)
     report_median(f"With AVX2 alone, {model} / {original}", rounds, 1)
 
@@ -97,6 +99,6 @@ def main() -> None:
         measure(row)
     decoder("smollm2_int4", "4 bits")
     decoder("smollm2_int4_level4", "4 bits, accuracy level 4")
-    if limits.has_avx512():
+    if platform.machine() == "x86_64":
         for model, original in ORIGINALS.items():
-            without_avx512(model, original)
+            with_avx2_alone(model, original)
