@@ -1,6 +1,6 @@
 """Real models beside onnxruntime: run time on both backends, compile time and peak memory.
 
-`python benchmarks/models.py --chart` also redraws the chart of docs/c-backend.md.
+`python benchmarks/models.py --chart` also redraws the chart of docs/reference/performance.md.
 """
 
 import inspect
@@ -21,7 +21,7 @@ import nodegen_runtime as rt
 from peers import session
 from timing import in_turns, report, seconds
 
-CHART = Path(__file__).parent.parent / "docs" / "c-backend.svg"
+CHART = Path(__file__).parent.parent / "docs" / "reference" / "models.svg"
 ROUNDS, BURST = 12, 4
 
 

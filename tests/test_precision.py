@@ -1,4 +1,4 @@
-"""The rules of docs/precision.md on the standard ops, for each engine."""
+"""The rules of docs/reference/precision.md on the standard ops, for each engine."""
 
 import math
 from dataclasses import replace

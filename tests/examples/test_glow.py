@@ -71,7 +71,7 @@ def test_each_op_has_a_reference(pack):
 
 
 def test_the_manual_places_each_of_glows_nodes_once(pack):
-    page = (ROOT / "docs/glow.md").read_text("utf-8").partition("## Glow's ops")[2]
+    page = (ROOT / "docs/guides/glow.md").read_text("utf-8").partition("## Glow's ops")[2]
     sections = [
         re.findall(r"`([A-Z]\w*)`", "".join(re.findall(r"(?m)^\|.*?\|", section)))
         for section in page.split("###")[1:]

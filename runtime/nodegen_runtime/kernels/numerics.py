@@ -1,4 +1,4 @@
-"""The types that kernels work and add up in. docs/precision.md states the rule."""
+"""The types that kernels work and add up in. docs/reference/precision.md states the rule."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

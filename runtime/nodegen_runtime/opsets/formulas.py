@@ -1,7 +1,7 @@
 """Works out the types in a `compute` formula, once for all targets.
 
-docs/precision.md states the rules. A target gets steps whose operands have one type, with every
-conversion written out, and so has no promotion of its own to do.
+docs/reference/precision.md states the rules. A target gets steps whose operands have one type,
+with every conversion written out, and so has no promotion of its own to do.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Where a peer is known to be wrong, and what we refuse. docs/onnx.md lists both."""
+"""Where a peer is known to be wrong, and what we refuse. docs/reference/onnx.md lists both."""
 
 import numpy as np
 

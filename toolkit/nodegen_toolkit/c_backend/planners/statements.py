@@ -17,7 +17,7 @@ from nodegen_toolkit.c_backend.planners.plans import Target
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _SHORT_SUM = 1024
-"""Up to this many products are added in float32, as docs/precision.md allows."""
+"""Up to this many products are added in float32, as docs/reference/precision.md allows."""
 _LONG_LOOP = 16
 
 
