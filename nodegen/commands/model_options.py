@@ -1,40 +1,92 @@
 """The arguments of the commands that take a model."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
+
+from nodegen.commands import option_values
 
 
 def add_commands(commands: Any) -> None:
     """Add each command that takes a model to the command line."""
-    run = _model_command(commands, "run", "run a model and describe its outputs")
-    run.add_argument("--out", type=Path, metavar="FILE", help="write the outputs to a .npz file")
-
-    dump = _model_command(commands, "dump", "print a model's graph or IR after a compiler stage")
-    dump.add_argument("--stage", default="ir", help="input, graph, ir or one between (default ir)")
-    dump.add_argument("--format", choices=("text", "dot", "svg"), default="text")
-    dump.add_argument(
-        "--full",
-        action="store_true",
-        help="print large constants too, so that the text can be read back",
-    )
-
-    view = _model_command(commands, "view", "write a page that shows a model and its memory")
-    view.add_argument("--stage", help="the stage to draw (default graph, or ir for a text of IR)")
-    view.add_argument("--out", type=Path, metavar="FILE", help="default: the model's name, .html")
-    view.add_argument("--open", action="store_true", help="show the page in a browser")
-
+    _add_run(commands)
+    _add_dump(commands)
+    _add_view(commands)
     _add_compare(commands)
     _add_simulate(commands)
     _add_quantize(commands)
     _add_bundle(commands)
+    _add_opt(commands)
 
-    about = "run chosen passes on the text form, and print it"
-    opt = commands.add_parser("opt", help=about, description=about)
-    opt.add_argument("file", metavar="FILE", help="a module or IR as text, or - for standard input")
-    _add_names(opt, "--passes", "the passes and rules to run, in this order")
-    _add_pipeline_options(opt)
-    _add_statistics(opt)
+
+def _add_run(commands: Any) -> None:
+    parser = _command_on_model(commands, "run", "run a model and describe its outputs")
+    parser.description = (
+        "Compile a model and run it once. For each output it prints the type and the elements, or "
+        "the least, the mean and the greatest if there are more than 8. An input that no file "
+        "gives is random."
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="write the outputs to this .npz file, with bfloat16 and narrow types widened",
+    )
+    _add_run_options(parser)
+    _add_measuring_options(parser)
+
+
+def _add_dump(commands: Any) -> None:
+    about = "print a model's graph or IR after a compiler stage"
+    parser = _command_on_model(commands, "dump", about)
+    parser.description = (
+        "Compile a model, and print it as it is after one stage of the compiler. It is a graph up "
+        "to the stage `graph`, and IR from `irgen` on. With --full, the text can be saved as a "
+        ".nodegen file, which the other commands take as a model."
+    )
+    add = parser.add_argument
+    add(
+        "--stage",
+        default="ir",
+        metavar="NAME",
+        help="the stage after which to print: input, graph, ir or any between them (default ir)",
+    )
+    add(
+        "--format",
+        choices=("text", "dot", "svg"),
+        default="text",
+        help="print the text form (the default), a Graphviz file or an SVG picture",
+    )
+    add(
+        "--full",
+        action="store_true",
+        help="print large constants too, so that the text can be read back",
+    )
+    _add_run_options(parser)
+    _add_measuring_options(parser)
+
+
+def _add_view(commands: Any) -> None:
+    parser = _command_on_model(commands, "view", "write a page that shows a model and its memory")
+    parser.description = (
+        "Compile a model and write one HTML page about it. The page has a picture of the model "
+        "after one stage, a picture of where its activations lie in memory, and its final IR."
+    )
+    add = parser.add_argument
+    add(
+        "--stage",
+        metavar="NAME",
+        help="the stage after which to draw (default graph, or ir if the model is a text of IR)",
+    )
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="the page to write (default: the model's name with .html, in the current folder)",
+    )
+    add("--open", action="store_true", help="show the page in a browser")
+    _add_run_options(parser)
+    _add_measuring_options(parser)
 
 
 def _add_compare(commands: Any) -> None:
@@ -45,7 +97,7 @@ def _add_compare(commands: Any) -> None:
     add = parser.add_argument
     add(
         "--tolerance",
-        type=_tolerance,
+        type=option_values.tolerance,
         metavar="ERROR",
         help="the relative error that one node's floats may have (default 1e-4 for float32)",
     )
@@ -77,79 +129,167 @@ def _add_simulate(commands: Any) -> None:
 
 def _add_quantize(commands: Any) -> None:
     parser = _command_on_model(commands, "quantize", "write a model with integer weights and ops")
+    parser.description = (
+        "Write a standard ONNX model whose convolutions and matrix products work on 8-bit "
+        "integers. It runs the model on samples to find the range of each tensor, and then lists "
+        "the nodes that lose the most accuracy. A saved --profile can take the place of the "
+        "samples, and --weights-only needs neither."
+    )
     parser.set_defaults(backend="interpreter")
     add = parser.add_argument
-    add("--out", type=Path, metavar="FILE", required=True, help="the standard model to write")
+    add("--out", type=Path, metavar="FILE", required=True, help="the ONNX model to write")
     add(
         "--samples",
         metavar="FILE",
         help="a .npz file with an array for each input, whose first axis counts the samples",
     )
-    profiles = parser.add_mutually_exclusive_group().add_argument
-    profiles("--profile", type=Path, metavar="FILE", help="take the ranges from this saved profile")
-    profiles("--save-profile", type=Path, metavar="FILE", help="also write the samples' profile")
+    add_profile = parser.add_mutually_exclusive_group().add_argument
+    add_profile(
+        "--profile",
+        type=Path,
+        metavar="FILE",
+        help="take the ranges from this file, which --save-profile wrote",
+    )
+    add_profile(
+        "--save-profile",
+        type=Path,
+        metavar="FILE",
+        help="also write what the samples showed to this JSON file, for later use with --profile",
+    )
+    _add_quantizer_choices(parser)
+    add(
+        "--report",
+        type=option_values.at_least(0),
+        default=10,
+        metavar="N",
+        help="list the N nodes with the largest errors (default 10); 0 skips measuring them",
+    )
+    _add_subject_options(parser)
+
+
+def _add_quantizer_choices(parser: ArgumentParser) -> None:
+    add = parser.add_argument
     add(
         "--method",
         choices=("range", "percentile", "error"),
         default="range",
-        help="keep a tensor's whole range (default), cut it by --percentile, or for least error",
+        help="how to choose an activation's range: keep all of it (the default), cut off the "
+        "rarest values at each end, or cut it where the squared error is least",
     )
-    add("--percentile", type=float, default=99.99, help="what each end keeps (default 99.99)")
+    add(
+        "--percentile",
+        type=float,
+        default=99.99,
+        metavar="PERCENT",
+        help="with --method percentile, the share of values that each end keeps (default 99.99)",
+    )
     add(
         "--scheme",
         type=lambda word: word.replace("-", "_"),
         choices=("asymmetric", "symmetric", "power_of_two"),
         default="asymmetric",
-        help="the scales and zero points to allow (default asymmetric)",
+        help="allow any zero point (the default), make every zero point 0, or also make every "
+        "scale a power of two",
     )
-    add("--per-tensor", dest="per_channel", action="store_false", help="one scale for all channels")
-    add("--no-equalize", dest="equalize", action="store_false", help="leave channels uneven")
-    add("--weights-only", type=int, choices=(8, 4), help="quantize just weights, to so many bits")
-    add("--block-size", type=_at_least(2), default=32, help="4-bit weights to a scale (default 32)")
-    _add_names(parser, "--keep-float", "nodes, or kinds of op, to leave in float")
     add(
-        "--report",
-        type=_at_least(0),
-        default=10,
-        metavar="N",
-        help="list the N nodes with the largest errors (default 10); 0 measures none",
+        "--per-tensor",
+        dest="per_channel",
+        action="store_false",
+        help="give 8-bit weights one scale for the whole tensor, and not one for each channel",
     )
-    _add_subject_options(parser)
+    add(
+        "--no-equalize",
+        dest="equalize",
+        action="store_false",
+        help="do not even out the sizes of the channels that a matrix product reads",
+    )
+    add(
+        "--weights-only",
+        type=int,
+        choices=(8, 4),
+        help="quantize only the weights, to this many bits, and leave activations in float",
+    )
+    add(
+        "--block-size",
+        type=option_values.at_least(2),
+        default=32,
+        metavar="N",
+        help="how many 4-bit weights share a scale (default 32)",
+    )
+    _add_names(parser, "--keep-float", "the nodes, or the kinds of op, to leave in float")
 
 
 def _add_bundle(commands: Any) -> None:
     about = "write a model as a folder of C that builds and runs without Python"
     parser = _command_on_model(commands, "bundle", about)
+    parser.description = (
+        "Write a model as a folder with C sources, a header, the weights and a Makefile. Running "
+        "`make` there builds a library and a sample program that need no Python. Each dimension "
+        "that the model leaves open needs a --shape or a --bound. An earlier bundle of the same "
+        "name is replaced, and other files in the folder are left alone."
+    )
     parser.set_defaults(backend="c")
     add = parser.add_argument
     add("--out", type=Path, metavar="DIR", required=True, help="the folder to write")
-    add("--name", default="net", help="what its files and functions start with (default net)")
+    add(
+        "--name",
+        default="net",
+        help="what the names of the bundle's files and C functions start with (default net)",
+    )
     add(
         "--bound",
         action="append",
         default=[],
-        type=_bound,
+        type=option_values.bound,
         metavar="NAME=[MIN..]MAX",
-        help="let a size vary within these bounds, as in tokens=1..512",
+        help="let a size vary within these bounds, as in tokens=1..512; may be repeated",
     )
-    add("--threads", type=_at_least(1), help="default: as many as this machine has cores")
-    add("--compiler", metavar="COMMAND", help="GCC or Clang for the target, with its flags")
+    add(
+        "--threads",
+        type=option_values.at_least(1),
+        metavar="N",
+        help="the most threads that a run uses (default: as many as this machine has cores)",
+    )
+    add(
+        "--compiler",
+        metavar="COMMAND",
+        help="GCC or Clang with its flags, which may be for another machine (default: $CC or cc)",
+    )
     add(
         "--precision",
         choices=("float32", "bfloat16"),
         default="float32",
-        help="what products may round their inputs to (default float32)",
+        help="the type to which matrix products may round their inputs (default float32)",
     )
-    add("--embed-weights", action="store_true", help="compile the weights in, and map no file")
+    add(
+        "--embed-weights",
+        action="store_true",
+        help="compile the weights into the library, so that it reads no file",
+    )
     add(
         "--plain",
         action="store_true",
-        help="scalar C with the weights in it, for a device with no threads or operating system",
+        help="write scalar C with embedded weights, for a device with no operating system",
     )
     _add_subject_options(parser)
 
 
+def _add_opt(commands: Any) -> None:
+    parser = commands.add_parser(
+        "opt",
+        help="run chosen passes on the text form, and print it",
+        description="Read a module or IR in the text form, run just the passes that you name, and "
+        "print the result in the same form. Use it to see what one pass does, or to test one. "
+        "Without --passes, it only checks the text and prints it again.",
+    )
+    parser.add_argument("file", metavar="FILE", help="the text to read, or - for standard input")
+    _add_names(parser, "--passes", "the passes and rules to run, in this order")
+    _add_pipeline_options(parser)
+    _add_statistics(parser)
+
+
 def _command_on_model(commands: Any, name: str, help: str) -> ArgumentParser:
+    """A command with the arguments MODEL and `--shape`."""
     parser: ArgumentParser = commands.add_parser(name, help=help, description=help)
     add = parser.add_argument
     add(
@@ -159,22 +299,11 @@ def _command_on_model(commands: Any, name: str, help: str) -> ArgumentParser:
         "--shape",
         action="append",
         default=[],
-        type=_shape,
+        type=option_values.shape,
         metavar="NAME=SIZES",
-        help="a symbolic dimension's size or an input's shape, as in batch=2 or x=2,3",
+        help="the size of an open dimension, as in batch=2, or the shape of an input, as in "
+        "x=2,3; may be repeated",
     )
-    return parser
-
-
-def _model_command(commands: Any, name: str, help: str) -> ArgumentParser:
-    """A command that compiles a model, and may run it."""
-    parser = _command_on_model(commands, name, help)
-    _add_run_options(parser)
-    _add_statistics(parser)
-    add = parser.add_argument
-    add("--profile", action="store_true", help="time each instruction")
-    add("--runs", type=_at_least(1), default=5, help="how many runs to profile (default 5)")
-    add("--trace", type=Path, metavar="FILE", help="write the profile as a Chrome trace")
     return parser
 
 
@@ -185,11 +314,42 @@ def _add_run_options(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="[NAME=]FILE",
-        help="a .npy file, named after the file by default, or a .npz; other inputs are random",
+        help="a .npy file for the input NAME, which is the file's own name by default, or a .npz "
+        "file with arrays that are named after inputs; may be repeated",
     )
-    add("--seed", type=_at_least(0), default=0, help="for the random inputs")
+    add(
+        "--seed",
+        type=option_values.at_least(0),
+        default=0,
+        metavar="N",
+        help="the seed for the random values of inputs that no file gives (default 0)",
+    )
     _add_pipeline_options(parser)
-    add("--no-optimize", dest="optimize", action="store_false")
+    add(
+        "--no-optimize",
+        dest="optimize",
+        action="store_false",
+        help="run only the passes that a program cannot do without",
+    )
+
+
+def _add_measuring_options(parser: ArgumentParser) -> None:
+    _add_statistics(parser)
+    add = parser.add_argument
+    add("--profile", action="store_true", help="run the model, and list its slowest instructions")
+    add(
+        "--runs",
+        type=option_values.at_least(1),
+        default=5,
+        metavar="N",
+        help="how many runs --profile and --trace measure (default 5)",
+    )
+    add(
+        "--trace",
+        type=Path,
+        metavar="FILE",
+        help="run the model, and write each instruction's times to this file as a Chrome trace",
+    )
 
 
 def _add_host(parser: ArgumentParser) -> None:
@@ -199,63 +359,37 @@ def _add_host(parser: ArgumentParser) -> None:
 
 def _add_subject_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--pack", action="append", default=[], metavar="PACKAGE", help="also use this op set")
-    add("--function", metavar="NAME", help="the function of a module that has several")
+    add(
+        "--pack",
+        action="append",
+        default=[],
+        metavar="PACKAGE",
+        help="also use the ops, rules and backends of this generated package; may be repeated",
+    )
+    add("--function", metavar="NAME", help="the function to work on, if the module has several")
 
 
 def _add_pipeline_options(parser: ArgumentParser) -> None:
     _add_subject_options(parser)
-    add = parser.add_argument
-    add("--backend", default="interpreter")
-    _add_names(parser, "--skip", "stages, passes or rules to leave out")
+    parser.add_argument(
+        "--backend",
+        default="interpreter",
+        metavar="NAME",
+        help="the backend to compile for: interpreter (the default), c, or one from a --pack",
+    )
+    _add_names(parser, "--skip", "the stages, passes or rules to leave out")
 
 
 def _add_statistics(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--statistics",
         action="store_true",
-        help="report each pass's time and how often each rule fired",
+        help="print each pass's time, and how often each rule fired, to standard error",
     )
 
 
 def _add_names(parser: ArgumentParser, flag: str, help: str) -> None:
-    parser.add_argument(flag, action="extend", default=[], type=_names, metavar="A,B", help=help)
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
-
-
-def _shape(text: str) -> tuple[str, list[int]]:
-    name, _, sizes = text.rpartition("=")
-    parts = [part.strip() for part in sizes.split(",") if part]
-    if not name or not all(part.isdecimal() for part in parts):
-        raise ArgumentTypeError(f"expected NAME=SIZE or NAME=SIZE,SIZE,..., found {text!r}")
-    return name, list(map(int, parts))
-
-
-def _bound(text: str) -> tuple[str, tuple[int, int]]:
-    name, _, sizes = text.rpartition("=")
-    least, _, greatest = (part.strip() for part in sizes.rpartition(".."))
-    least = least or "0"
-    if not (name and least.isdecimal() and greatest.isdecimal() and int(least) <= int(greatest)):
-        raise ArgumentTypeError(f"expected NAME=MAX or NAME=MIN..MAX, found {text!r}")
-    return name, (int(least), int(greatest))
-
-
-def _tolerance(text: str) -> float:
-    try:
-        if 0 <= float(text) < 1:
-            return float(text)
-    except ValueError:
-        pass
-    raise ArgumentTypeError(f"expected a number from 0 to below 1, found {text!r}")
-
-
-def _at_least(least: int) -> Any:
-    def integer(text: str) -> int:
-        if int(text) < least:
-            raise ArgumentTypeError(f"expected {least} or more, found {text}")
-        return int(text)
-
-    return integer
+    """A flag that takes names with commas between them."""
+    parser.add_argument(
+        flag, action="extend", default=[], type=option_values.names, metavar="A,B", help=help
+    )
