@@ -40,9 +40,10 @@ class Options(NamedTuple):
 
 
 def names(package: str, *, inherited: bool = False) -> list[str]:
-    """The names of a generated package's own ops, rules and encodings. Raises CheckError.
+    """The names of the ops, rules and encodings that a generated package defines.
 
-    With `inherited`, the ops that it takes over from other packages follow.
+    Each is a name for `check`. With `inherited`, the ops that the package takes over from others
+    follow. Raises CheckError if the package cannot be opened.
     """
     opset = _opened(package)
     others = [op for op in _inherited(opset) if inherited and op.backend is None]
@@ -59,9 +60,13 @@ def check(
     large: bool = False,
     strict: bool = False,
 ) -> list[str]:
-    """Test one op or rule from its spec. Raises CheckError, or lists what was not checked.
+    """Test one op, rule or encoding of a generated package against its spec.
 
-    With `strict`, an entry that never ran is an error too.
+    It runs the spec's examples and `draws` random cases, which `seed` decides. `backend` names a
+    backend to compare with the interpreter, and `large` adds cases with large sizes.
+
+    It raises CheckError at the first fault, and otherwise returns a list of what could not be
+    checked. With `strict`, it is also a fault if no case ran at all.
     """
     __tracebackhide__ = True
     outcome = outcome_of(package, name, Options(seed, draws, backend, large))

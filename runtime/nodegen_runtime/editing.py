@@ -14,7 +14,11 @@ __all__ = ["Transaction", "erase_dead", "record_replacements", "replace"]
 
 
 class Transaction:
-    """A `with` block whose edits to a module are taken back if it raises. Blocks may nest."""
+    """A `with` block whose edits to a module are taken back if it raises.
+
+    Blocks may nest. Taking edits back restores nodes, inputs, members, predicates, constants,
+    placeholders and functions. An erased node comes back at the end of `function.nodes`.
+    """
 
     def __init__(self, module: Module) -> None:
         self._module = module
@@ -54,9 +58,10 @@ class Transaction:
 
 
 def replace(old: Value, new: Value) -> None:
-    """Make the users of `old` read `new`, and erase what only `old` needed.
+    """Make the users of `old` read `new`, and erase the nodes that only `old` needed.
 
-    In a pass, the nodes that were built for `new` take the origins of those that go.
+    The two values must have the same type. During a pass, the nodes that were built for `new` take
+    the origins of those that are erased.
     """
     added = untraced_nodes(new)[::-1] if isinstance(new, Value) else []
     owner = old.node.parent
@@ -67,9 +72,10 @@ def replace(old: Value, new: Value) -> None:
 
 
 def record_replacements(module: Module) -> Sequence[tuple[Value, Value]]:
-    """A list that from now on gains `(old, new)` whenever a value's users move to another.
+    """Start to record which values of a module are replaced, and return the growing list.
 
-    Erased constants then keep their payloads, so that an erased node can still be computed.
+    The list gains `(old, new)` whenever the users of one value move to another. Erased constants
+    then keep their payloads, so that an erased node can still be computed.
     """
     if module._replacements is None:
         module._replacements = []
@@ -77,6 +83,7 @@ def record_replacements(module: Module) -> Sequence[tuple[Value, Value]]:
 
 
 def is_dead(node: Node) -> bool:
+    """Whether a node has no users and no side effects, and finds no size."""
     for value in node.results:
         if value.uses:
             return False
@@ -84,9 +91,10 @@ def is_dead(node: Node) -> bool:
 
 
 def erase_dead(function: Function, nodes: Iterable[Node] | None = None) -> list[Node]:
-    """Erase those of `nodes`, or of all, that nothing needs, and whatever only they kept alive.
+    """Erase the nodes that nothing needs, and then the nodes and constants that only they read.
 
-    Constants go too. Gives the function's erased nodes, each before those that it read.
+    It starts from `nodes`, or by default from all of the function's nodes. It returns the erased
+    nodes of the function, each before those that it read.
     """
     erased = []
     stack = function.nodes if nodes is None else list(nodes)

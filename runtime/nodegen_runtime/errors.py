@@ -24,7 +24,7 @@ class RunError(NodegenError):
 
 
 class SizeError(RunError):
-    """A function does not take the sizes of a run."""
+    """A run has sizes that the function does not take, such as one past a Dim's `max`."""
 
 
 class ModelError(NodegenError):
@@ -32,11 +32,14 @@ class ModelError(NodegenError):
 
 
 FORMULA_ERRORS = (GraphError, ArithmeticError, LookupError, ValueError, TypeError)
-"""What a spec's formula raises on members or shapes that its author did not foresee."""
+"""The errors that a spec's formula may raise on members or shapes that it does not expect."""
 
 
 def choices(name: object, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or a list."""
+    """The end of a message about an unknown `name`.
+
+    It suggests the nearest of the `known` names, or lists the first of them if none is near.
+    """
     import difflib
 
     names = list(known)

@@ -16,12 +16,19 @@ Groups: TypeAlias = tuple[int, ...] | None
 
 
 class Field(Generic[T]):
-    """Read on an object it gives the value; on the class, the field and its `index`."""
+    """An input, a result, an operand or a member that an op's class declares.
+
+    Read on a node or an instruction, it gives the value. Read on the class, it gives the field.
+    """
 
     name = ""
+    """The field's name in the spec."""
     index = 0
+    """Its position among the class's fields of the same kind."""
     variadic = False
+    """Whether it holds a list."""
     optional = False
+    """Whether it may be absent."""
 
     if not TYPE_CHECKING:
 
@@ -30,6 +37,7 @@ class Field(Generic[T]):
             return cls
 
     def read(self, owner: Any) -> Any:
+        """The value that this field has on a node or an instruction."""
         raise NotImplementedError
 
     @overload
@@ -40,7 +48,10 @@ class Field(Generic[T]):
         return self if owner is None else self.read(owner)
 
     def pick(self, flat: Sequence[Any], groups: Groups) -> Any:
-        """This field's share of a flat list: an entry, None, or a tuple if it is variadic."""
+        """This field's share of a flat list: an entry, None, or a tuple if it is variadic.
+
+        `groups` says how many entries of the list each field has.
+        """
         if groups is None:
             return flat[self.index]
         start, count = sum(groups[: self.index]), groups[self.index]
@@ -50,12 +61,14 @@ class Field(Generic[T]):
 
 
 class Member(Field[T]):
-    """A constant parameter of a node or an instruction."""
+    """Declares a constant parameter of a node or an instruction class."""
 
     def __init__(self, type: MemberType[T]) -> None:
         self.type = type
+        """The member's type. For an enum, `type.cases` has the names."""
 
     def read(self, owner: Any) -> Any:
+        """The value that this member has on a node or an instruction."""
         return owner.members[self.name]
 
 

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class MemberType(Generic[T]):
-    """A member type of the spec language, by its name there."""
+    """A member type of the spec language."""
 
     def __init__(
         self,
@@ -27,9 +27,16 @@ class MemberType(Generic[T]):
         custom: type | None = None,
     ) -> None:
         self.name = name
+        """The type's name in a spec, such as `ints` or `enum`.
+
+        It is `custom` for a user's class.
+        """
         self.convert = convert
+        """Turns what a caller gave into the immutable form that is stored, or raises GraphError."""
         self.cases = cases
+        """The names of an enum's cases. Other types have none."""
         self.custom = custom
+        """The user's class, or None for any other type."""
 
 
 def _expect(ok: bool, expected: str, found: object) -> None:
@@ -98,18 +105,31 @@ def _instance(cls: type[T]) -> Callable[[Any], T]:
 
 
 BOOL_MEMBER = MemberType("bool", _bool)
+"""The member type `bool`."""
 INT_MEMBER = MemberType("int", _int)
+"""The member type `int`: an integer of 64 bits, or a size that varies."""
 UNSIGNED_MEMBER = MemberType("unsigned", _unsigned)
+"""The member type `unsigned`: an `int` that is not negative."""
 FLOAT_MEMBER = MemberType("float", _float_or_long)
+"""The member type `float`."""
 STRING_MEMBER = MemberType("string", _instance(str))
+"""The member type `string`."""
 DTYPE_MEMBER: MemberType[DType] = MemberType("dtype", as_dtype)
+"""The member type `dtype`: an element type, stored as a NumPy dtype."""
 TYPE_MEMBER = MemberType("type", _instance(TensorType))
+"""The member type `type`: a `TensorType`."""
 INTS_MEMBER = MemberType("ints", _sequence(_int))
+"""The member type `ints`: a tuple of integers."""
 UNSIGNEDS_MEMBER = MemberType("unsigneds", _sequence(_unsigned))
+"""The member type `unsigneds`: a tuple of integers that are not negative."""
 FLOATS_MEMBER = MemberType("floats", _sequence(_float))
+"""The member type `floats`: a tuple of floats."""
 DIMS_MEMBER: MemberType[Shape] = MemberType("dims", lambda v: as_shape(INTS_MEMBER.convert(v)))
+"""The member type `dims`: a shape."""
 NEW_DIM_MEMBER = MemberType("new_dim", _new_dim)
+"""The member type `new_dim`: a `Dim` whose size the op finds when it runs."""
 NEW_DIMS_MEMBER = MemberType("new_dims", _sequence(_new_dim))
+"""The member type `new_dims`: a tuple of such Dims."""
 
 
 def new_dims(op: Any) -> list[Dim]:
@@ -122,6 +142,8 @@ def new_dims(op: Any) -> list[Dim]:
 
 
 def enum_member(*cases: T) -> MemberType[T]:
+    """The member type `enum`, whose value is one of the strings `cases`."""
+
     def convert(given: Any) -> T:
         _expect(isinstance(given, str) and given in cases, " or ".join(map(repr, cases)), given)
         return cases[cases.index(given)]
@@ -130,11 +152,16 @@ def enum_member(*cases: T) -> MemberType[T]:
 
 
 def custom_member(cls: type[T]) -> MemberType[T]:
+    """The member type whose value is a hashable instance of the user's class `cls`."""
     return MemberType("custom", _instance(cls), custom=cls)
 
 
 def from_data(cls: Any, data: Any) -> Any:
-    """An instance of a user's member class from plain data, as specs and saved files hold it."""
+    """Make an instance of a user's member class from plain data, as specs and saved files hold it.
+
+    It calls `cls.from_data` if there is one. Otherwise `data` is the name of an enum's case, or a
+    mapping of the fields of a dataclass or a named tuple.
+    """
     if hasattr(cls, "from_data"):
         return cls.from_data(data)
     if issubclass(cls, enum.Enum):
@@ -143,7 +170,10 @@ def from_data(cls: Any, data: Any) -> Any:
 
 
 def to_data(value: Any) -> Any:
-    """The inverse of `from_data`."""
+    """Turn an instance of a user's member class into the plain data that `from_data` takes.
+
+    Raises GraphError unless it is an enum, a dataclass or a named tuple, or has a `to_data` method.
+    """
     if hasattr(value, "to_data"):
         return value.to_data()
     if isinstance(value, enum.Enum):
@@ -162,7 +192,7 @@ def _frozen(data: Any) -> Any:
 
 
 def members_key(values: Iterable[Any]) -> tuple[Hashable, ...]:
-    """Members in a form whose `==` compares floats by their bits."""
+    """A hashable key for some members' values, in which floats compare by their bits."""
     return tuple(
         struct.pack("d", v) if type(v) is float else members_key(v) if type(v) is tuple else v
         for v in values

@@ -4,12 +4,13 @@ import re
 
 
 class Names:
-    """Hands out each name once. A repeat gets a number."""
+    """A table that hands out each name once."""
 
     def __init__(self) -> None:
         self._repeats: dict[str, int] = {}
 
     def unique(self, wanted: str) -> str:
+        """Take and return the name `wanted`, with a number added if it has been taken already."""
         repeats, name = self._repeats, wanted
         while name in repeats:
             repeats[wanted] += 1
@@ -18,7 +19,7 @@ class Names:
         return name
 
     def legal(self, wanted: str) -> str:
-        """A unique name of ASCII letters, digits, dots and underscores."""
+        """Like `unique`, but with `_` for each character that is no ASCII letter, digit or dot."""
         if not (wanted.isidentifier() and wanted.isascii()):
             wanted = re.sub(r"[^A-Za-z0-9_.]", "_", wanted) or "_"
         return self.unique(wanted)

@@ -20,7 +20,10 @@ def origin_of(subject: HasOrigin) -> Origin:
 
 
 def origins(subject: HasOrigin) -> tuple[str, ...]:
-    """The names of the user's nodes that a node or an instruction came from."""
+    """The names of the user's nodes that a node or an instruction came from.
+
+    A node that the user built gives its own name. A fused one gives those of all that it took in.
+    """
     names: dict[str, None] = {}
     opened: set[int] = set()
     stack = [origin_of(subject)]
@@ -35,7 +38,7 @@ def origins(subject: HasOrigin) -> tuple[str, ...]:
 
 
 def set_origins(subject: HasOrigin, names: Iterable[str]) -> None:
-    """Say which of the user's nodes a node or an instruction stands for."""
+    """Say which of the user's nodes, by their `names`, a node or an instruction stands for."""
     subject._origin = names if isinstance(names, str) else tuple(names)
 
 

@@ -7,14 +7,12 @@ depend on where it is written.
 from nodegen_runtime.kernels.control import open_branch_types, open_loop_types
 from nodegen_runtime.kernels.convolution import convolution_scratch
 from nodegen_runtime.kernels.gather_scatter import verify_elements
-from nodegen_runtime.kernels.integer_products import EXACT, reach
 from nodegen_runtime.kernels.local_response import response_scale
 from nodegen_runtime.kernels.pooling import pooled, resized
 from nodegen_runtime.kernels.ranking import topk_scratch
 from nodegen_runtime.kernels.reduction import reduced, reduced_count
 from nodegen_runtime.kernels.resize import Axis as ResizedAxis
 from nodegen_runtime.kernels.shape import (
-    along,
     axis_index,
     broadcasts_to,
     holds_number,
@@ -48,10 +46,8 @@ from nodegen_runtime.rewrites.sampling import sample
 from nodegen_runtime.sizes.size import larger, smaller
 
 __all__ = [
-    "EXACT",
     "ResizedAxis",
     "Window",
-    "along",
     "are_equal",
     "are_last_axes",
     "axis_index",
@@ -73,7 +69,6 @@ __all__ = [
     "open_loop_types",
     "permuted",
     "pooled",
-    "reach",
     "reduced",
     "reduced_count",
     "reshaped",

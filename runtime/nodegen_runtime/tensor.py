@@ -15,12 +15,16 @@ from nodegen_runtime.sizes.holders import is_negative
 from nodegen_runtime.sizes.size import Size
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+"""The type of a NumPy array of any shape and element type."""
 DType: TypeAlias = np.dtype[Any]
+"""The type of a NumPy dtype."""
 DTypeLike: TypeAlias = str | type | np.dtype[Any]
+"""What may stand for an element type: its name, a NumPy scalar type or a dtype."""
 Shape: TypeAlias = tuple[int, ...]
-"""A `Size` may stand for any of the integers, and does what they do."""
+"""The type of a shape. A `Size` may stand for any of the integers."""
 
 MAX_RANK = 32
+"""The most axes that a tensor may have."""
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _INTS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
@@ -60,13 +64,18 @@ class _DTypes(Mapping[str, DType]):
 
 
 DTYPES = _DTypes()
+"""Every element type, as a mapping from its name to its NumPy dtype."""
 
 
 class DTypeSet:
-    """Some element types, for `dtype in ...`. `str` describes them."""
+    """A set of element types, given by their names.
+
+    Test it with `dtype in ...`. `str` gives the `description`, or else the names, for messages.
+    """
 
     def __init__(self, *names: str, description: str = "") -> None:
         self.names = names
+        """The names of the element types in the set."""
         self._native = {_NATIVE[name] for name in names if name in _NATIVE}
         self._description = description or " or ".join(names)
 
@@ -80,19 +89,28 @@ class DTypeSet:
 
 
 FLOAT = DTypeSet(*_FLOATS, description="a float type")
+"""The float types of 16 to 64 bits, which a spec calls `float`."""
 INT = DTypeSet(*_INTS, description="an integer type")
+"""The signed and unsigned integer types of 8 to 64 bits, which a spec calls `int`."""
 BOOL = DTypeSet("bool")
+"""The set that holds `bool` alone."""
 NUMBER = DTypeSet(*_FLOATS, *_INTS, description="a number type")
+"""The types of `FLOAT` and `INT`, which a spec calls `number`."""
 ANY = DTypeSet(*_WIDE)
-"""All but the narrow types, which an op has to ask for."""
+"""Every element type but the narrow ones, which a spec calls `any`."""
 NARROW_FLOAT = DTypeSet(*_NARROW_FLOATS)
 NARROW_INT = DTypeSet(*_NARROW_INTS)
 NARROW = DTypeSet(*_NARROW_FLOATS, *_NARROW_INTS, description="a narrow type")
+"""The floats of 8 or 4 bits and the integers of 4 or 2 bits, which a spec calls `narrow`."""
 STORABLE = DTypeSet(*_NAMES)
+"""Every element type, which a spec calls `storable`."""
 
 
 def as_dtype(given: object) -> DType:
-    """The element type that a name, a NumPy scalar type or a dtype stands for."""
+    """The element type that a name, a NumPy scalar type or a dtype stands for.
+
+    Raises GraphError for anything else.
+    """
     if isinstance(given, str):
         if given in DTYPES:
             return DTYPES[given]
@@ -107,7 +125,10 @@ def is_half(dtype: DType) -> bool:
 
 
 def working_dtype(dtype: DType) -> DType:
-    """The type that an op works in: float32 for shorter floats, a byte for shorter integers."""
+    """The type in which an op computes on elements of `dtype`.
+
+    That is float32 for a shorter float, a byte for a shorter integer, and otherwise `dtype` itself.
+    """
     if dtype.isbuiltin != _EXTENSION:
         return _NATIVE["float32"] if is_half(dtype) else dtype
     if dtype in NARROW_INT:
@@ -116,11 +137,12 @@ def working_dtype(dtype: DType) -> DType:
 
 
 def is_real(dtype: DType) -> bool:
-    """Whether it is a float of any width, and so may round a number."""
+    """Whether an element type is a float of any width, the narrow ones included."""
     return dtype in FLOAT or dtype in NARROW_FLOAT
 
 
 def as_shape(given: Iterable[int]) -> Shape:
+    """A tuple of the given integers and sizes. Raises GraphError unless a tensor can have it."""
     try:
         shape = tuple([size if isinstance(size, Size) else operator.index(size) for size in given])
     except TypeError:
@@ -137,11 +159,18 @@ def as_shape(given: Iterable[int]) -> Shape:
 
 class _TypeFields(NamedTuple):
     dtype: DType
+    """The element type, as a NumPy dtype."""
     shape: Shape
+    """The size of each axis."""
 
 
 class TensorType(_TypeFields):
-    """An element type and a shape."""
+    """An element type and a shape, as in `TensorType("float32", (2, 3))`.
+
+    It is an immutable named tuple of `dtype` and `shape`. The element types are `float16`,
+    `bfloat16`, `float32`, `float64`, the signed and unsigned integers of 8 to 64 bits, `bool`, and
+    the narrow types. A shape may have sizes that vary.
+    """
 
     __slots__ = ()
 
@@ -150,14 +179,17 @@ class TensorType(_TypeFields):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The number of bytes in memory. An element of a narrow type takes a whole byte."""
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __repr__(self) -> str:
@@ -169,25 +201,31 @@ class Typed:
 
     __slots__ = ("type",)
     type: TensorType
+    """The element type and the shape together."""
 
     @property
     def dtype(self) -> DType:
+        """The element type, as a NumPy dtype."""
         return self.type.dtype
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self.type.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.type.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self.type.size
 
     @property
     def nbytes(self) -> int:
+        """The number of bytes in memory."""
         return self.type.nbytes
 
 

@@ -1,4 +1,4 @@
-"""What tools that read, write or draw any op need, beyond the top level and `opdef`."""
+"""Helpers for tools and backends that read, write, draw or compile any op."""
 
 from nodegen_runtime.errors import FORMULA_ERRORS, choices
 from nodegen_runtime.execution.feeds import read_sizes

@@ -20,12 +20,16 @@ _memo: dict[object, Loops] = {}
 
 
 class ElementInstruction(Instruction):
-    """`_elements(prims, *operands, **members)` states its loops. A kernel goes before that."""
+    """The base of the instructions that come from an `element` formula.
+
+    `loops.loops_of` gives the formula as loops.
+    """
 
     __slots__ = ()
     _elements: ClassVar[Any]
 
     def bind(self, arrays: Sequence[Array]) -> Step:
+        """A call that runs the instruction's kernel if it has one, and else its formula."""
         if self.numpy_kernel is not None:
             return super().bind(arrays)
         # These are imported on first use, which keeps importing an op set fast.
@@ -40,10 +44,11 @@ class ElementInstruction(Instruction):
 
 
 def loops_of(inst: ElementInstruction, is_costly: IsCostly | None = None) -> Loops:
-    """What an instruction does, for any target. Raises GraphError if its formula fails.
+    """The loops that an instruction's `element` formula stands for, for any target.
 
-    A reduction that some loops do not affect is worked out beforehand, into a scratch tensor, and
-    so is any other such term that `is_costly`.
+    A reduction that does not depend on all the loops around it is worked out beforehand, into a
+    scratch tensor. So is any other such term for which `is_costly(term, counters, types)` is true.
+    Raises GraphError if the formula fails on these operands and members.
     """
     types = tuple(each.type for each in inst.operands)
     if dims_of_instruction(inst):

@@ -18,15 +18,14 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 class Loops(NamedTuple):
-    """The nests of an instruction, in order.
-
-    `types` has the operands' types, and then those of `tables` and of scratch tensors. One that a
-    nest adds to starts as zeros.
-    """
+    """The loops of one instruction. Tensors are known by their positions in `types`."""
 
     types: tuple[TensorType, ...]
+    """The types of the operands, and then those of the tables and the scratch tensors."""
     tables: dict[int, Array]
+    """The elements of each tensor that holds a list of numbers, by its position."""
     nests: tuple[Nest, ...]
+    """The nests to run, in order. A scratch tensor that a nest adds to starts as zeros."""
 
 
 def planned(

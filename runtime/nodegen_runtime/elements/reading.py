@@ -25,7 +25,10 @@ class Span(NamedTuple):
 
 
 def flat_index(shape: Shape, indices: Sequence[Term]) -> Linear:
-    """Where some indices point in a tensor that is laid out in a row."""
+    """The position of an element in a contiguous tensor of that `shape`, given its `indices`.
+
+    The position is the result's `constant`, plus each term of its `factors` times its factor.
+    """
     total = ZERO
     for size, index in zip(shape, indices, strict=True):
         total = linear(index).plus(total, size)

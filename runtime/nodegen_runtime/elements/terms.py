@@ -13,7 +13,7 @@ from nodegen_runtime.tensor import NARROW, Array, DType, TensorType, working_dty
 
 INDEX, TRUTH = np.dtype(np.int64), np.dtype(np.bool_)
 REDUCTIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
-"""Each with the primitive that combines two of its elements."""
+"""The kinds of reduction, each with the primitive that combines two of its elements."""
 
 
 class Term:
@@ -37,9 +37,16 @@ class Term:
     __slots__ = ("arguments", "counters", "detail", "dtype", "height", "kind")
 
     def __init__(self, kind: str, dtype: DType, arguments: tuple[Term, ...], detail: Any) -> None:
-        self.kind, self.dtype, self.arguments, self.detail = kind, dtype, arguments, detail
+        self.kind = kind
+        """What the term is; see the table above."""
+        self.dtype = dtype
+        """The element type of its value."""
+        self.arguments = arguments
+        """The terms that it is made of."""
+        self.detail = detail
+        """What else its kind needs."""
         self.counters: frozenset[Term] = frozenset().union(*(each.counters for each in arguments))
-        """Those that the value depends on."""
+        """The counters that the value depends on."""
         self.height: int = max((each.height for each in arguments), default=0)
         """How deeply reductions nest in it."""
         if kind == "counter":
@@ -67,21 +74,23 @@ class Term:
             stack += fresh
 
     def has(self, *kinds: str) -> bool:
+        """Whether this term or any inside it is of one of these kinds."""
         return any(term.kind in kinds for term in self.walk())
 
 
 class Nest(NamedTuple):
-    """Stores or adds `value` to a tensor at `indices`.
-
-    Each of `steps` is a counter to loop over or a condition, outermost first. A nest that does
-    not add has a counter for each axis of its tensor, and nothing else.
-    """
+    """A nest of loops that stores a value to each element of a tensor, or adds values to it."""
 
     tensor: int
+    """The position of the tensor in `Loops.types`."""
     steps: tuple[Term, ...]
+    """The counters to loop over and the conditions to test, outermost first."""
     indices: tuple[Term, ...]
+    """The index of the element in each axis."""
     value: Term
+    """The value to store or add."""
     adds: bool = False
+    """Whether it adds. If not, its steps are just a counter for each axis of the tensor."""
 
 
 class Terms:
@@ -162,7 +171,7 @@ class Terms:
 
 
 def identity(reduction: str, dtype: DType) -> float:
-    """What a reduction of no elements gives."""
+    """What the reduction of that kind gives for no elements of `dtype`."""
     if reduction in ("sum", "prod"):
         return int(reduction == "prod")
     if dtype.kind == "f":

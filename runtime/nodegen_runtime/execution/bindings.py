@@ -13,9 +13,10 @@ from nodegen_runtime.tensor import Array, TensorType, plain_bools
 
 
 class Bindings(MutableMapping[str, Array]):
-    """Arrays by placeholder name, which programs read and update where they are.
+    """State that lasts from run to run: arrays by placeholder name.
 
-    Setting a name copies the data in. Getting one gives the live array.
+    A run reads and updates these arrays where they are. Setting a name copies the data in, and
+    getting one gives the live array. Bindings can be pickled.
     """
 
     def __init__(self, arrays: Mapping[str, Any] | None = None) -> None:

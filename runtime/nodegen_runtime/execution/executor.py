@@ -10,13 +10,20 @@ from nodegen_runtime.tensor import Array
 
 
 class Executor:
-    """Binds the instructions of one program to memory. This one runs their NumPy kernels."""
+    """Turns the instructions of one program into calls. `Backend.load` returns one.
+
+    This base class runs their NumPy kernels.
+    """
 
     _backend_kernels: Mapping[type[Instruction], Callable[..., object]] = MappingProxyType({})
     """Set by `compile` from the `kernels` keys of the specs."""
 
     def bind(self, inst: Instruction, arrays: Sequence[Array]) -> Step:
-        """A call that runs `inst` on one array per operand. Each frame of memory asks once."""
+        """Return a call without arguments that runs `inst` on one array for each operand.
+
+        The arrays keep their places from run to run. A program binds again for each arena that it
+        needs, and whenever the instruction's sizes change.
+        """
         if not self._backend_kernels:
             return inst.bind(arrays)
         kernel = self._backend_kernels.get(type(inst))
@@ -30,21 +37,25 @@ class Executor:
     def bind_varying(
         self, inst: Instruction, roots: Sequence[Array], sizes: Array, otherwise: Step
     ) -> Step | None:
-        """A call for all sizes, of an instruction that has some that vary.
+        """Return one call for all sizes of an instruction whose sizes vary, or None.
+
+        With None, `bind` is given a copy of the instruction with plain integers whenever they
+        change. The call `otherwise` runs the instruction in that way, as a fallback.
 
         `roots` has the bytes of each operand's root, as `byte_range` names it. When the call is
-        made, `sizes` holds an int64 for each of `ir_dims`. Given None, the frame passes `bind` a
-        copy of the instruction with plain integers whenever they change. `otherwise` does that too.
+        made, `sizes` holds an int64 for each Dim, in the order of `tooling.ir_dims`.
         """
         return None
 
     def run_ahead(self, steps: Sequence[Step]) -> Callable[[int], int] | None:
-        """A call that takes a frame's steps without Python, from an index for as long as it can.
+        """Return a call that takes many of the bound `steps` without Python, or None.
 
-        It gives the index of the step that it stopped at, which the frame then takes itself.
+        The call is given an index, takes steps from there for as long as it can, and returns the
+        index at which it stopped. The program takes that step itself, and calls again with the
+        next.
         """
         return None
 
     def engine(self, inst: Instruction) -> str:
-        """What the profile says ran the instruction."""
+        """The word that a profile shows for what ran the instruction."""
         return "numpy"

@@ -64,7 +64,11 @@ def _may_fit(expected: tuple[Any, ...], found: tuple[int, ...]) -> bool:
 def read_sizes(
     types: Mapping[str, TensorType], arrays: Mapping[str, Array], known: Mapping[str, int]
 ) -> dict[str, int]:
-    """The size of each Dim that is `known`, or that the shapes of some arrays tell."""
+    """The size of each Dim by name: those that are `known`, and those that the arrays tell.
+
+    `types` has the type of each of `arrays`. Raises RunError if the shapes disagree, and SizeError
+    if a size is past its bounds.
+    """
     sizes, sources = dict(known), {}
     formulas: list[tuple[str, int, Size, int]] = []
     for name, array in arrays.items():

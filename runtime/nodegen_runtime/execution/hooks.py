@@ -16,7 +16,10 @@ from nodegen_runtime.tensor import Array, is_real
 
 
 class Hook:
-    """Passed to `Program.run`. `memory` gives the array of any buffer."""
+    """Code that runs around each instruction. Extend it, and pass it to `Program.run`.
+
+    In both methods, `memory[buffer]` is the array of any buffer.
+    """
 
     def before(self, inst: Instruction, memory: Mapping[Buffer, Array]) -> bool:
         """Called when `inst` is about to run. Return True to take its place."""
@@ -27,22 +30,28 @@ class Hook:
 
 
 class Profile(Hook):
-    """`events` holds (instruction, start, duration) in seconds. `str` gives a table."""
+    """The time that each instruction took, as `Program.profile` gives it. `str` gives a table."""
 
     def __init__(self, executor: Executor) -> None:
         self.events: list[tuple[Instruction, float, float]] = []
+        """The instruction, its start and its duration in seconds, for each time that one ran."""
         self._engine: Callable[[Instruction], str] = executor.engine
         self._start = 0.0
 
     def before(self, inst: Instruction, memory: Mapping[Buffer, Array]) -> bool:
+        """Note the time at which `inst` starts."""
         self._start = perf_counter()
         return False
 
     def after(self, inst: Instruction, memory: Mapping[Buffer, Array]) -> None:
+        """Add an event for `inst`."""
         self.events.append((inst, self._start, perf_counter() - self._start))
 
     def table(self, limit: int | None = 25) -> str:
-        """The median time of the slowest instructions, then the total of each kind."""
+        """A table of the `limit` slowest instructions, and then of the total for each kind.
+
+        An instruction's time is its median over the runs. With None, all instructions are listed.
+        """
         times: dict[Instruction, list[float]] = {}
         for inst, _, duration in self.events:
             times.setdefault(inst, []).append(duration)

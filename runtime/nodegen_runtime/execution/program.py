@@ -27,10 +27,9 @@ Recipe: TypeAlias = tuple[Callable[..., "Program"], tuple[Any, ...]]
 
 
 class Program:
-    """What `compile` returns. Several threads may run it at once.
+    """A compiled function, as `compile` returns it.
 
-    `inputs` and `outputs` give the type of each placeholder that it reads and writes.
-    `compilations` counts its variants, of which there are several only if sizes vary.
+    Several threads may run it at once. It can be pickled, unless it was compiled from IR.
     """
 
     def __init__(
@@ -42,18 +41,25 @@ class Program:
         bodies: Mapping[Function, Callee] = MappingProxyType({}),
     ) -> None:
         inputs, outputs, accepted = interface_of(ir)
-        self.ir, self.executor, self.compilations = ir, executor, 1
+        self.ir = ir
+        """The final IR. If sizes vary, it is that of the variant that ran last."""
+        self.executor = executor
+        """The executor that the backend gave for `ir`."""
+        self.compilations = 1
+        """How many variants have been compiled. It is 1 unless sizes vary."""
         self._runner = runner = Runner(ir, Binder(executor, externals, bodies))
         self._accepted, self._recipe = accepted, recipe
         self._types = {name: weight.type for name, weight in runner.weights.items()}
         self.inputs = {name: type for name, type in inputs.items() if name in runner.weights}
+        """The type of each placeholder that the program reads, by name."""
         self.outputs = dict(outputs)
+        """The type of each placeholder that the program writes, by name."""
         self._idle: IdleFrames[Frame] = IdleFrames()
         self._idle.keep(Frame(runner.body, self.plans, runner.binder, {}))
 
     @cached_property
     def plans(self) -> dict[str | None, ArenaPlan]:
-        """Where the activations of each memory lie."""
+        """The plan of each memory by name. The host's arena is under None."""
         return plan_memories(self.ir)
 
     @property
@@ -63,11 +69,11 @@ class Program:
 
     @property
     def activation_bytes(self) -> int:
-        """The size of the arena."""
+        """The size of the host's arena in bytes."""
         return self.plan.size
 
     def memory_svg(self) -> str:
-        """A picture of where and when each activation lives in the arena."""
+        """An SVG picture of where and when each activation lives in the arena."""
         return methods.memory_svg(self)
 
     def run(
@@ -78,9 +84,15 @@ class Program:
         hook: Hook | None = None,
         debug: bool = False,
     ) -> dict[str, Array]:
-        """Run once. Gives a new array for each output that `bindings` does not hold.
+        """Run once, and return a new array for each output that `bindings` does not hold.
 
-        `debug` poisons dead buffers, and stops at the first instruction that yields a NaN.
+        Each input must be in `feeds` or in `bindings`, as a NumPy array of exactly its type. Feeds
+        are never changed, and bindings are updated where they are. If a kernel fails, it raises
+        RunError. The program stays usable, though the bindings may hold a part of that run's
+        updates.
+
+        `hook` is called around each instruction. `debug` fills buffers with NaN when they are
+        allocated and freed, and raises RunError at the first instruction that yields a NaN.
         """
         return self._run({} if feeds is None else feeds, bindings, {}, hook, debug)
 
@@ -110,7 +122,7 @@ class Program:
         *,
         runs: int = 1,
     ) -> Profile:
-        """Time each instruction over some runs."""
+        """Run the program `runs` times, as `run` does, and return the time of each instruction."""
         profile = Profile(self.executor)
         profile._engine = self._engine
         for _ in range(runs):

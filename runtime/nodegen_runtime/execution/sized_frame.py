@@ -150,7 +150,10 @@ class _OpenResult:
 
 
 def on_integers(inst: Instruction, sizes: Mapping[str, int]) -> Instruction:
-    """A detached copy that is like the instruction of a static program."""
+    """A detached copy of an instruction with an integer from `sizes` for each Dim.
+
+    The copy is meant only to be bound or inspected.
+    """
     members = {
         field.name: _member(field.type.name, inst.members[field.name], sizes)
         for field in inst.member_fields

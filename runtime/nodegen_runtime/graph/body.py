@@ -25,16 +25,19 @@ _MOST_REPEATS = 64
 
 
 class Body(HoldsSizes):
-    """A private copy of a function, to be called by an op.
+    """A private copy of a function, which an op such as If or Loop holds as a member and calls.
 
-    The placeholders that it saves to are its results, and the module's others are its parameters,
-    both in the order of their creation. A parameter's Dim takes its size from the argument.
+    The placeholders that the function saves to are its results, and the other placeholders of its
+    module are its parameters, both in the order of their creation. A Dim in a parameter's shape
+    takes its size from the argument.
     """
 
     def __init__(self, function: Function) -> None:
         # Its guards are not those of whatever function is being built around it.
         with Recording():
-            self.function = pruned(function)
+            own_copy = pruned(function)
+        self.function = own_copy
+        """The copy of the function, in a module of its own. Do not change it."""
         inner = _members_of(self.function.nodes)
         self._depth: int = 1 + max((each._depth for each in inner), default=0)
         self._calls: int = sum(1 + each._calls for each in inner)
@@ -49,7 +52,9 @@ class Body(HoldsSizes):
             raise GraphError(f"a function that is a member cannot read and write {both[0]!r}")
         types = {name: node.type for name, node in function.module.placeholders.items()}
         self.parameters = {name: type for name, type in types.items() if name not in written}
+        """The type of each parameter by its name, in order."""
         self.results = {name: type for name, type in types.items() if name in written}
+        """The type of each result by its name, in order."""
         sizes = [size for type in self.parameters.values() for size in type.shape]
         own = {*found_dims(self.function), *(s.name for s in sizes if isinstance(s, Dim))}
         outer = {name: dim for name, dim in dims_of(self.function).items() if name not in own}
@@ -57,26 +62,31 @@ class Body(HoldsSizes):
 
     @property
     def outer_sizes(self) -> dict[str, Any]:
-        """What the Dims that it takes from the function around it stand for there."""
+        """The size that the calling function gives each Dim that no argument or node tells."""
         return dict(zip(self._outer_names, self.sizes, strict=True))
 
     @property
     def is_cheap_to_copy(self) -> bool:
-        """False if it calls the same functions from so many places that copies would multiply."""
+        """False if it calls the same functions so often that copies of it would multiply."""
         return self._calls <= _MOST_REPEATS + len(bodies_in(self.function.nodes))
 
     def with_sizes(self, sizes: tuple[Any, ...]) -> Body:
+        """A body with the same function, and with `sizes` as the values of `outer_sizes`."""
         other = copy.copy(self)
         other.sizes = sizes
         return other
 
     def in_place_of(self, other: Body) -> Body:
-        """With the outer sizes of another body, whose function this is another form of."""
+        """This body with the outer sizes of `other`, for when it replaces that one in a node."""
         outer = other.outer_sizes
         return self.with_sizes(tuple(outer.get(n, size) for n, size in self.outer_sizes.items()))
 
     def result_types(self, arguments: Sequence[OpenType]) -> list[OpenType]:
-        """Raises GraphError unless the arguments fit the parameters."""
+        """The element type and shape of each result, for arguments of the given types.
+
+        A size that only a run can tell is None. Raises GraphError unless the arguments fit the
+        parameters.
+        """
         sizes = self._sizes_for(arguments)
         return [(type.dtype, _known(type.shape, sizes)) for type in self.results.values()]
 
@@ -100,7 +110,10 @@ class Body(HoldsSizes):
         return sizes
 
     def inlined(self, function: Function, arguments: Sequence[Value]) -> list[Value]:
-        """Build its nodes in another function, on some values. Gives the results."""
+        """Build the body's nodes in `function`, reading `arguments`, and return the results.
+
+        Raises GraphError if the body finds sizes when it runs.
+        """
         if self.function.finders:
             raise GraphError(
                 f"the function {self.function.name!r} finds sizes, so it cannot be inlined or "
@@ -122,7 +135,7 @@ class Body(HoldsSizes):
 
 
 def bodies_in(nodes: Iterable[Node]) -> list[Body]:
-    """A Body for each function that some nodes call, however deep, after those that it calls."""
+    """The bodies that some nodes call, directly or not, each once and after those that it calls."""
     found: dict[Function, Body] = {}
 
     def visit(callers: Iterable[Node]) -> None:
@@ -161,3 +174,4 @@ def _as_body(given: Any) -> Body:
 
 
 FUNCTION_MEMBER = MemberType("function", _as_body)
+"""The member type `function`. It takes a Function or a `Body`, and stores a `Body`."""

@@ -13,13 +13,15 @@ from nodegen_runtime.released import interface_1
 
 
 class GradNode(Node):
-    """Reads a node's inputs, its results and their gradients; gives gradients of its inputs.
+    """The base of generated gradient nodes, such as `ReluGradNode`.
 
-    The input fields come in that order.
+    Its inputs are those of the forward node, then that node's results, and then the gradients of
+    those results. Its own results are the gradients of the forward inputs.
     """
 
     __slots__ = ()
     forward_class: ClassVar[type[Node]]
+    """The class of the node that this is the gradient of."""
     _ignores_activation: ClassVar[bool] = False
     """Its formulas are those of the op without a fused activation."""
 
@@ -50,9 +52,11 @@ class GradNode(Node):
         return [v for field, v in zip(each, self.inputs, strict=True) if field.name in names]
 
     def signature(self) -> Sig:
+        """What the forward inputs bind the names in the forward op's signature to."""
         return self._signature_of(self.forward_class)
 
     def infer(self, sig: Sig) -> Types:
+        """Check the inputs against the forward op. Each gradient has the type of its input."""
         forward = self.forward_node()
         expected = [value.type for value in forward.results] * 2
         found = [value.type for value in self.inputs[len(forward.inputs) :]]

@@ -33,14 +33,20 @@ class Change(NamedTuple):
 
 
 class Module:
-    """The unit that is saved and loaded. Each table maps names to what they name."""
+    """Functions, with the constants and placeholders that they share.
+
+    A module is the unit that is saved and loaded. It can be pickled, and `str` gives its text form.
+    """
 
     tracks_origins = False
 
     def __init__(self) -> None:
         self.functions: dict[str, Function] = {}
+        """The functions by name."""
         self.constants: dict[str, ConstantNode] = {}
+        """The constants' nodes by name."""
         self.placeholders: dict[str, PlaceholderNode] = {}
+        """The placeholders' nodes by name, in the order of their creation."""
         self._constant_names = Names()
         self._literals: dict[Hashable, Value] = {}
         self.journal: list[Change] | None = None
@@ -48,6 +54,7 @@ class Module:
         self._replacements: list[tuple[Value, Value]] | None = None
 
     def create_function(self, name: str) -> Function:
+        """Add an empty function and return it. Raises GraphError if the name is taken."""
         _check_name("function", name, self.functions)
         function = self.functions[name] = Function(self, name)
         if self.journal is not None:
@@ -55,7 +62,10 @@ class Module:
         return function
 
     def erase_function(self, function: Function) -> None:
-        """Remove a function, with the constants and placeholders that only it used."""
+        """Remove a function, with the constants and placeholders that only it used.
+
+        Programs that were compiled from it keep working.
+        """
         if not isinstance(function, Function) or self.functions.get(function.name) is not function:
             raise GraphError(f"{function!r} is not a function of this module")
         storage = function.storage()
@@ -78,6 +88,10 @@ class Module:
     def create_placeholder(
         self, name: str, dtype: DTypeLike, shape: Iterable[int], *, trainable: bool = False
     ) -> Value:
+        """Add a placeholder and return its value. Raises GraphError if the name is taken.
+
+        `trainable` marks it as a weight for `differentiate` to update.
+        """
         _check_name("placeholder", name, self.placeholders)
         try:
             node = PlaceholderNode(name, TensorType(dtype, shape), trainable)
@@ -86,7 +100,11 @@ class Module:
         return self._own(node, self.placeholders)
 
     def create_constant(self, name: str, data: Any, *, copy: bool = True) -> Value:
-        """A constant holding `data`. With `copy=False`, never change the array again."""
+        """Add a constant that holds `data`, and return its value.
+
+        A name that is taken gets a number. With `copy=False` the constant may share the memory of
+        the array, which must then never change.
+        """
         _check_name("constant", name, ())
         try:
             array = np.array(data, order="C", copy=copy or None).view()
@@ -97,9 +115,10 @@ class Module:
         return self._own(node, self.constants)
 
     def literal(self, array: Array, name: str = "literal") -> Value:
-        """A constant that takes `array` over. Equal small ones are one node.
+        """The value of a constant that holds `array`, which must not change afterwards.
 
-        Equal large ones share their memory, whichever modules and programs have them.
+        Equal small arrays give one node. Equal large ones share their memory, whichever modules and
+        programs have them.
         """
         if array.size > _SMALL:
             node = ConstantNode(self._constant_names.unique(name), shared(array))
@@ -122,6 +141,7 @@ class Module:
         return self.create_placeholder(node.name, *node.type, trainable=node.trainable)
 
     def erase_constant(self, node: ConstantNode) -> None:
+        """Remove a constant. Raises GraphError if a node still reads it."""
         if node.result.uses:
             raise GraphError(f"cannot erase constant {node.name!r}: it is in use")
         self._disown(node, self.constants)
@@ -132,6 +152,7 @@ class Module:
             del node.payload
 
     def check_readable(self, node: Node, value: Value) -> None:
+        """Always raises GraphError, since constants and placeholders read nothing."""
         raise GraphError(f"%{node.name} is storage, which reads nothing")
 
     def note_change(self, node: Node) -> None:
@@ -156,6 +177,7 @@ class Module:
         node.parent = None
 
     def verify(self) -> None:
+        """Raise GraphError unless every function is valid."""
         for function in self.functions.values():
             function.verify()
 
@@ -201,19 +223,26 @@ class Module:
 
 
 class Function:
-    """Nodes, in the order of their creation. Make one with `Module.create_function`."""
+    """A graph of nodes. Make one with `Module.create_function`, and fill it with a GraphBuilder.
+
+    It reads the constants and placeholders of its module, and gives its results by saving them to
+    placeholders. It can be pickled, and `str` gives its text form.
+    """
 
     def __init__(self, module: Module, name: str) -> None:
         self.module = module
+        """The module that holds the function."""
         self.name = name
+        """Its name in the module."""
         self.opsets: dict[str, NodeSet] = {}
+        """The attached op sets by package name, each after those that it extends."""
         self._nodes: dict[Node, None] = {}
         self._names = Names()
         # Side effects happen in the order of these ranks.
         self._ranks: dict[Node, tuple[int, ...]] = {}
         self._next_rank = 0
         self.guards: dict[Guard, None] = {}
-        """What the code that built the nodes took for granted of their sizes."""
+        """The conditions on sizes that the nodes were built under, as the keys of a dict."""
         self.finders: dict[Node, None] = {}
         """The nodes that find the size of some Dim when they run."""
         self.tracks_origins = False
@@ -221,6 +250,7 @@ class Function:
 
     @property
     def nodes(self) -> list[Node]:
+        """A new list of the nodes, in the order of their creation."""
         return list(self._nodes)
 
     @property
@@ -229,12 +259,15 @@ class Function:
         return sorted(self._ranks, key=self._ranks.__getitem__)
 
     def attach(self, opset: NodeSet) -> None:
-        """Make an op set's lowerings, rewrites and IRGen cases available to `compile`."""
+        """Make an op set's rules, IRGen cases and backends available to `compile`.
+
+        A GraphBuilder does this for its own op set, and so does adding one of the set's nodes.
+        """
         for each in opset.lineage:
             self.opsets.setdefault(each.name, each)
 
     def builder(self, opset: str) -> Any:
-        """A graph builder of the attached op set with that package name."""
+        """A GraphBuilder for this function, of the attached op set with that package name."""
         if opset not in self.opsets:
             raise GraphError(
                 f"no attached op set is named {opset!r}; {choices(opset, self.opsets)}"
@@ -242,7 +275,7 @@ class Function:
         return self.opsets[opset].builder(self)
 
     def add(self, node: N) -> N:
-        """Attach a detached node."""
+        """Attach a detached node and return it. Its name gets a number if it is taken."""
         if node.parent is not None:
             raise GraphError(f"{node.kind} %{node.name} is already attached")
         for value in node.dependencies:
@@ -273,7 +306,7 @@ class Function:
             raise GraphError(f"{node.kind}: {value!r} is not a value of function {self.name!r}")
 
     def erase(self, node: Node) -> None:
-        """Remove a node whose results nothing uses."""
+        """Remove a node. Raises GraphError if any of its results is still used."""
         if getattr(node, "parent", None) is not self:
             raise GraphError(f"{node!r} is not a node of function {self.name!r}")
         for value in node.results:
@@ -300,6 +333,7 @@ class Function:
             self.module.journal.append(Change(undo))
 
     def note_replacement(self, old: Value, new: Value) -> None:
+        """Called before the users of one value are made to read another."""
         self.module.note_replacement(old, new)
 
     def move_effects(self, nodes: Iterable[Node], to: Node) -> None:
@@ -309,7 +343,7 @@ class Function:
                 self._ranks[node] = self._ranks[to] + self._ranks[node]
 
     def size_sources(self) -> dict[Node, list[Node]]:
-        """For each node whose members have such sizes, the other nodes that find them."""
+        """For each node with a found size in its members, the nodes that find those sizes."""
         finder_of = {dim.name: node for node in reversed(self.finders) for dim in new_dims(node)}
         sources = {}
         for node in self._nodes if finder_of else ():
@@ -319,9 +353,9 @@ class Function:
         return sources
 
     def ordered(self, roots: Iterable[Node] | None = None) -> list[Node]:
-        """All nodes, or those that `roots` need, each after what it depends on.
+        """All nodes, or those that `roots` need, each after the nodes that it depends on.
 
-        Among all nodes, a side effect also depends on the one before it.
+        Without `roots`, side effects also keep their order. Raises GraphError if there is a cycle.
         """
         effects = self.effects if roots is None else []
         earlier = dict(zip(effects[1:], effects, strict=False))
@@ -357,7 +391,7 @@ class Function:
 
     @property
     def inputs(self) -> dict[str, TensorType]:
-        """The placeholders that the function reads."""
+        """The type of each placeholder that the function reads, by name."""
         return {
             name: node.type
             for name, node in self.module.placeholders.items()
@@ -369,16 +403,19 @@ class Function:
 
     @property
     def outputs(self) -> dict[str, TensorType]:
-        """The placeholders that the function writes."""
+        """The type of each placeholder that the function writes, by name."""
         return {value.name: value.type for node in self.effects for value in node.overwritten}
 
     @property
     def output_values(self) -> dict[str, Value]:
-        """The value that the function saves last to each placeholder."""
+        """The value that the function saves last to each placeholder, by name."""
         return {node.output.name: node.input for node in self.effects if isinstance(node, SaveNode)}
 
     def erase_output(self, name: str) -> None:
-        """Stop saving to a placeholder, which goes if nothing else uses it. The value stays."""
+        """Stop saving to the placeholder `name`, and remove it if nothing else uses it.
+
+        The value that was saved stays in the function.
+        """
         saved = self.output_values
         if name not in saved:
             raise GraphError(f"{self.name!r} saves nothing named {name!r}; {choices(name, saved)}")
@@ -388,7 +425,7 @@ class Function:
         self.module._erase_unused([self.module.placeholders[name]])
 
     def verify(self) -> list[Node]:
-        """Raise GraphError unless all nodes and use lists are valid. Gives `ordered()`."""
+        """Raise GraphError unless all nodes and use lists are valid. Returns `ordered()`."""
         for node in self._nodes:
             node.verify()
             for value in node.dependencies:
@@ -398,7 +435,10 @@ class Function:
         return self.ordered()
 
     def clone(self, name: str, mapping: dict[Value, Value] | None = None) -> Function:
-        """A copy in the same module. `mapping` is filled with the copy of each value."""
+        """Add a copy with a new name to the same module, and return it.
+
+        If you pass a dict as `mapping`, it is filled with the copy of each value.
+        """
         copy = self.module.create_function(name)
         copy.add_copies(self, self.ordered(), {} if mapping is None else mapping)
         return copy
@@ -422,7 +462,7 @@ class Function:
         return methods.to_dot(self)
 
     def to_svg(self) -> str:
-        """A picture of the graph. Jupyter shows it for a function."""
+        """A picture of the graph, as the text of an SVG file. Jupyter shows it for a function."""
         return methods.to_svg(self)
 
     _repr_svg_ = to_svg

@@ -19,6 +19,7 @@ from nodegen_runtime.tensor import BOOL, DTypeSet, TensorType, Typed
 
 T = TypeVar("T")
 Types: TypeAlias = Sequence[TensorType | Sequence[TensorType] | None]
+"""What `Node.infer` returns: for each result field a type, a list of types, or None."""
 Values: TypeAlias = Sequence["Value"]
 Replacement: TypeAlias = "Value | Node | Sequence[Value | Values | None] | None"
 """What stands in for a node: one entry per result field, or the value of its only result."""
@@ -54,27 +55,35 @@ class Owner(Protocol):
 
 
 class Value(Typed):
-    """One result of a node. `uses` says where in each user's `dependencies` it stands."""
+    """One result of a node: a tensor that other nodes can read."""
 
     __slots__ = ("index", "node", "uses")
 
     def __init__(self, node: Node, index: int, type: TensorType) -> None:
         self.node = node
+        """The node that yields the value."""
         self.index = index
+        """Its position among that node's results."""
         self.type = type
         self.uses: dict[Node, list[int]] = {}
+        """For each node that reads it, the positions that it has in that node's `dependencies`."""
 
     @property
     def name(self) -> str:
+        """The name of its node, followed by `:` and the index if the node has several results."""
         node = self.node
         return node.name if len(node.results) == 1 else f"{node.name}:{self.index}"
 
     @property
     def users(self) -> list[Node]:
+        """A new list of the nodes that read the value, as an input or a predicate."""
         return list(self.uses)
 
     def replace_all_uses_with(self, other: Value) -> None:
-        """Make the users of this value read `other` instead, but for `other`'s own node."""
+        """Make the users of this value read `other`, which must have the same type.
+
+        The node of `other` is left out, so `other` may be computed from this value.
+        """
         if not isinstance(other, Value):
             raise GraphError(f"cannot replace {self!r} with {other!r}, which is no value")
         if other.type != self.type and not agree(other.type, self.type):
@@ -114,7 +123,11 @@ def untraced_nodes(value: Value) -> list[Node]:
 
 
 class Input(Field[T]):
-    """An input and its signature: a dtype or type variable, then the dimensions."""
+    """Declares an input of a node class, with its signature.
+
+    `dtype` is an element type or a type variable, and `dims` are the dimensions as a spec writes
+    them. An `overwritten` input is a placeholder that the op writes to.
+    """
 
     def __init__(
         self,
@@ -128,13 +141,17 @@ class Input(Field[T]):
         self.variadic, self.optional, self.overwritten = variadic, optional, overwritten
 
     def read(self, owner: Node) -> Any:
+        """The value that a node has for this input, a tuple if it is variadic, or None."""
         if owner.input_groups is None:
             return owner.inputs[self.index]
         return self.pick(owner.inputs, owner.input_groups)
 
 
 class Result(Field[T]):
-    """A named result, or a group of them. On a gradient node, `gradient_of` names its input."""
+    """Declares a result of a node class, or a list of results if it is `variadic`.
+
+    On a gradient node, `gradient_of` names the input that the result is the gradient of.
+    """
 
     def __init__(
         self, *, variadic: bool = False, optional: bool = False, gradient_of: str = ""
@@ -142,11 +159,16 @@ class Result(Field[T]):
         self.variadic, self.optional, self.gradient_of = variadic, optional, gradient_of
 
     def read(self, owner: Node) -> Any:
+        """The value that a node has for this result, a tuple if it is variadic, or None."""
         return self.pick(owner.results, owner.result_groups)
 
 
 class Node:
-    """An op applied to values. A subclass declares its fields and infers its result types."""
+    """An op applied to values. Generated classes such as `ReluNode` extend it.
+
+    Each input, member and result can be read by its name in the spec, as in `node.input`. On the
+    class, that name gives the field. `==` is identity; `is_equal` compares what two nodes compute.
+    """
 
     __slots__ = (
         "_origin",
@@ -161,21 +183,31 @@ class Node:
     )
 
     kind: ClassVar[str]
+    """The op's name in the spec, such as `Relu`."""
     opset: ClassVar[NodeSet | None] = None
+    """The op set that defines the op. Constants, placeholders and saves have none."""
     gradient_node: ClassVar[type[Node] | None] = None
+    """The class of the op's gradient node, or None if it has none."""
     input_fields: ClassVar[tuple[Input[Any], ...]] = ()
+    """The inputs that the class declares, in order."""
     member_fields: ClassVar[tuple[Member[Any], ...]] = ()
+    """The members that the class declares, in order."""
     result_fields: ClassVar[tuple[Result[Any], ...]] = ()
+    """The results that the class declares, in order."""
     type_variables: ClassVar[Mapping[str, DTypeSet]] = {}
     default_name: ClassVar[str] = "node"
     only_backend: ClassVar[str | None] = None
     broadcasts: ClassVar[bool] = False
     has_side_effects: ClassVar[bool] = False
+    """Whether the node must never be removed, merged or reordered."""
     is_data_parallel: ClassVar[bool] = False
+    """Whether each result element depends only on the matching input elements."""
     is_commutative: ClassVar[bool] = False
+    """Whether the first two inputs may swap."""
     is_unique: ClassVar[bool] = False
     is_serializable: ClassVar[bool] = True
     is_canonical: ClassVar[bool] = True
+    """False if the op belongs to one backend."""
     is_mutable: ClassVar[bool] = False
     has_lowering: ClassVar[bool] = False
     _is_exact: ClassVar[bool] = False
@@ -204,37 +236,45 @@ class Node:
     def __init__(
         self, inputs: Sequence[Any], members: dict[str, Any] = NO_MEMBERS, name: str | None = None
     ) -> None:
-        """Check one entry per input field and infer the results. `Function.add` attaches it."""
+        """Make a detached node from one entry for each input field, and infer its results.
+
+        Raises GraphError if the op refuses the inputs or members. `Function.add` attaches the node.
+        """
         if name is not None and not isinstance(name, str):
             raise GraphError(f"{self.kind}: a name is a string, found {name!r}")
         self.name = name or self.default_name
+        """The node's name, which is unique in its function."""
         self.parent: Owner | None = None
         self._origin: Origin | None = None
         self.predicate: Value | None = None
+        """A bool value, or None. If none of its elements is true, the node may be skipped."""
         self.inputs: list[Value] = [*inputs]
+        """The values that the node reads, as a flat list without the absent ones."""
         self.input_groups: Groups = None
         if not self._plain:
             self.inputs, self.input_groups = fields.flatten(self.kind, self.input_fields, inputs)
         if self.member_fields or members:
             members = fields.convert_members(self.kind, self.member_fields, members)
         self.members = members
+        """The value of each member by name. Change one with `set_member`."""
         types, self.result_groups, guards = self._result_types()
         if guards and current_recording() is None:
             # No guard is kept while a graph is built, so the types have to hold without them.
             inference = _Inference.of(self)
             types = generalized(types, guards, inference.types_at, inference.dims)
         self.results = [Value(self, index, type) for index, type in enumerate(types)]
+        """The values that the node yields, as a flat list."""
 
     def infer(self, sig: Sig) -> Types:
         """Check the op's conditions and give the type of each result field."""
         return ()
 
     def lower(self, g: Any) -> Replacement:
-        """Build simpler ops with the op set's builder and give one entry per result field."""
+        """Build simpler ops with the GraphBuilder `g`, and return an entry per result field."""
         raise GraphError(f"{self.kind} has no lowering")
 
     def signature(self) -> Sig:
-        """What the inputs bind the signature's names to."""
+        """The element type, size or sizes that each name in the op's signature stands for."""
         return self._signature_of(type(self))
 
     def _signature_of(self, cls: type[Node]) -> Sig:
@@ -324,24 +364,27 @@ class Node:
 
     @property
     def input_names(self) -> list[str]:
+        """The name of each of `inputs`, such as `bias` or `tensors[2]`."""
         return fields.labels(self.input_fields, self.input_groups)
 
     @property
     def result_names(self) -> list[str]:
+        """The name of each of `results`."""
         return fields.labels(self.result_fields, self.result_groups)
 
     @property
     def grouped_inputs(self) -> list[Any]:
-        """One entry per input field, as the constructor takes them."""
+        """One entry for each input field: a value, a tuple of values, or None."""
         return [field.read(self) for field in self.input_fields]
 
     @property
     def dependencies(self) -> Values:
-        """The inputs and the predicate."""
+        """The inputs, followed by the predicate if there is one."""
         return self.inputs if self.predicate is None else [*self.inputs, self.predicate]
 
     @property
     def overwritten(self) -> Values:
+        """The inputs that the node writes to."""
         each = fields.spread(self.input_fields, self.input_groups)
         return [value for field, value in zip(each, self.inputs, strict=True) if field.overwritten]
 
@@ -367,18 +410,18 @@ class Node:
         self.members = members
 
     def set_input(self, index: int, value: Value) -> None:
-        """Replace one input. The result types must stay as they are."""
+        """Replace `inputs[index]`. Raises GraphError if the result types would change."""
         if index not in range(len(self.inputs)):
             raise GraphError(f"{self.kind} has {len(self.inputs)} inputs, so no input {index!r}")
         inputs = [*self.inputs[:index], value, *self.inputs[index + 1 :]]
         self._change(inputs, self.predicate, self.members)
 
     def set_predicate(self, predicate: Value | None) -> None:
-        """Let the node be skipped when no element of `predicate` is true."""
+        """Let the node be skipped when no element of `predicate` is true. None removes it."""
         self._change(self.inputs, predicate, self.members)
 
     def set_member(self, name: str, value: Any) -> None:
-        """Change one member. The result types must stay as they are."""
+        """Change one member. Raises GraphError if the result types would change."""
         changed = {**self.members, name: value}
         members = fields.convert_members(self.kind, self.member_fields, changed)
         self._change(self.inputs, self.predicate, members)
@@ -389,7 +432,11 @@ class Node:
         predicate: Value | None = None,
         members: dict[str, Any] | None = None,
     ) -> Self:
-        """A detached copy. With `inputs` it reads those and `predicate` instead, unchecked."""
+        """A detached copy of the node, with the same result types.
+
+        Given `inputs`, the copy reads those and `predicate` in place of the node's own. Given
+        `members`, it has those. Nothing is checked.
+        """
         copy = object.__new__(type(self))
         copy.name, copy.parent, copy._origin = self.name, None, self._origin
         copy.members = self.members if members is None else members
@@ -401,7 +448,7 @@ class Node:
         return copy
 
     def structural_key(self) -> tuple[Any, ...]:
-        """Everything that decides what the node computes."""
+        """A hashable tuple of everything that decides what the node computes."""
         return (
             type(self),
             tuple(self.inputs),
@@ -412,13 +459,15 @@ class Node:
         )
 
     def is_equal(self, other: Node) -> bool:
+        """Whether two nodes are the same op with the same inputs, predicate and members."""
         return self.structural_key() == other.structural_key()
 
     def structural_hash(self) -> int:
+        """A hash that is the same for nodes for which `is_equal` holds."""
         return hash(self.structural_key())
 
     def visit(self, walker: Walker) -> None:
-        """Walk depth first from here through inputs and predicates."""
+        """Walk depth first from this node through inputs and predicates, calling `walker`."""
         stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter([self]))]
         while stack:
             parent, children = stack[-1]
@@ -485,16 +534,20 @@ class _Inference(NamedTuple):
 
 
 class Walker:
-    """Callbacks for `Node.visit`. By default each node is visited once."""
+    """The callbacks of `Node.visit`, to be overridden. By default each node is visited once.
+
+    `parent` is the node from which the walk reached `node`, or None for the first.
+    """
 
     def should_visit(self, parent: Node | None, node: Node) -> bool:
+        """Whether to visit `node` and what it reads. By default, only the first time."""
         seen: set[Node] = vars(self).setdefault("_seen", set())
         is_new = node not in seen
         seen.add(node)
         return is_new
 
     def pre(self, parent: Node | None, node: Node) -> None:
-        """Called before the node's dependencies."""
+        """Called before the nodes that `node` reads are visited."""
 
     def post(self, parent: Node | None, node: Node) -> None:
-        """Called after the node's dependencies."""
+        """Called after the nodes that `node` reads have been visited."""

@@ -21,14 +21,15 @@ def dims_of(function: Function) -> dict[str, Dim]:
 
 
 def found_dims(function: Function) -> dict[str, Dim]:
-    """Those whose sizes some node finds, by name."""
+    """The Dims whose sizes some node of the function finds when it runs, by name."""
     return {dim.name: dim for node in function.finders for dim in new_dims(node)}
 
 
 def resized(function: Function, sizes: Mapping[str, Any]) -> Function:
-    """A copy in a module of its own, with an integer or another size for each Dim.
+    """A copy of a function in a module of its own, with its Dims replaced.
 
-    Raises GraphError if a guard or an op refuses the sizes.
+    `sizes` has an integer or another size for the name of each Dim. Raises GraphError if a guard or
+    an op refuses them.
     """
     copy = Module().create_function(function.name)
     require_guards(function, sizes)
@@ -44,9 +45,10 @@ def require_guards(function: Function, sizes: Mapping[str, Any]) -> None:
 
 
 def pruned(function: Function) -> Function:
-    """A copy in a module of its own, with all placeholders, but only the nodes that count.
+    """A copy of a function in a module of its own, without the nodes that nothing needs.
 
-    A node that finds a size counts even if nothing uses it, since other nodes may rest on a guard.
+    It keeps all placeholders. A node that finds a size stays even if nothing uses its results,
+    since other nodes may rely on a guard on that size.
     """
     copy = Module().create_function(function.name)
     storage = [node.result for node in function.module.placeholders.values()]

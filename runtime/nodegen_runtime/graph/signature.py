@@ -11,7 +11,7 @@ from nodegen_runtime.tensor import DTYPES, DType, Shape, TensorType
 
 Dim: TypeAlias = str | int
 Sig: TypeAlias = dict[str, Any]
-"""What a signature bound: a dtype per type variable, an int per name, a tuple per `*name`."""
+"""What a signature binds: a dtype to a type variable, a size to `name`, a tuple to `*name`."""
 
 
 class Matcher:
@@ -77,7 +77,7 @@ class Matcher:
 
 
 def broadcast_shapes(a: Shape, b: Shape) -> Shape | None:
-    """The shape that both broadcast to, or None."""
+    """The shape that `a` and `b` broadcast to, or None if there is none."""
     a, b = (1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b
     both = []
     for x, y in zip(a, b, strict=True):
@@ -100,6 +100,6 @@ def _broadcast_size(first: int, second: int) -> int | None:
 
 
 def require(holds: object, condition: str) -> None:
-    """Refuse the node that is being checked unless a condition holds."""
+    """Raise GraphError, with the message `requires <condition>`, unless `holds` is true."""
     if not holds:
         raise GraphError(f"requires {condition}")

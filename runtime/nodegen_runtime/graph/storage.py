@@ -14,6 +14,7 @@ class StorageNode(Node):
 
     __slots__ = ("type",)
     result = Result[Value]()
+    """The value that other nodes read."""
 
     def __init__(self, name: str, type: TensorType) -> None:
         self.type = type
@@ -23,27 +24,30 @@ class StorageNode(Node):
         self.results = [Value(self, 0, type)]
 
     def verify(self) -> None:
-        """Storage is valid by construction."""
+        """Does nothing, since a constant or a placeholder is always valid."""
 
     def structural_key(self) -> tuple[Any, ...]:
+        """The class, name and type, which tell it from all others in its module."""
         return (type(self), self.name, self.type)
 
 
 class ConstantNode(StorageNode):
-    """A tensor whose read-only `payload` is known when the function is compiled."""
+    """A tensor whose elements are known when the function is compiled."""
 
     __slots__ = ("payload",)
 
     def __init__(self, name: str, payload: Array) -> None:
         super().__init__(name, TensorType(payload.dtype, payload.shape))
         self.payload = payload
+        """The elements, as a read-only array."""
 
     def clone(self, *_: Any, **__: Any) -> Self:
+        """A detached copy that shares the payload."""
         return type(self)(self.name, self.payload)
 
 
 class PlaceholderNode(StorageNode):
-    """An input, an output or a piece of state."""
+    """A tensor that a run is given or gives back: an input, an output or a piece of state."""
 
     __slots__ = ("trainable",)
     is_mutable = True
@@ -51,8 +55,10 @@ class PlaceholderNode(StorageNode):
     def __init__(self, name: str, type: TensorType, trainable: bool = False) -> None:
         super().__init__(name, type)
         self.trainable = trainable
+        """Whether it is a weight that `differentiate` updates by default."""
 
     def clone(self, *_: Any, **__: Any) -> Self:
+        """A detached copy."""
         return type(self)(self.name, self.type, self.trainable)
 
 
@@ -64,9 +70,12 @@ class SaveNode(Node):
     type_variables = {"T": STORABLE}
     has_side_effects = True
     input = Input[Value]("T", "*shape")
+    """The value to write."""
     output = Input[Value]("T", "*shape", overwritten=True)
+    """The placeholder to write it to."""
 
     def infer(self, sig: Sig) -> Types:
+        """A save has no results."""
         return ()
 
 

@@ -24,18 +24,22 @@ def resolve(buffer: Buffer) -> tuple[Buffer, int]:
 
 
 class ByteRange(NamedTuple):
-    """The bytes of a weight or an activation from `start` up to `end`."""
+    """A range of the bytes of a weight or an activation."""
 
     root: Buffer
+    """The weight or activation. It is never a view."""
     start: int
+    """The first byte of the range."""
     end: int
+    """The byte just past the range."""
 
     def overlaps(self, other: "ByteRange") -> bool:
+        """Whether the two ranges have a byte in common."""
         return self.root is other.root and max(self.start, other.start) < min(self.end, other.end)
 
 
 def byte_range(buffer: Buffer) -> ByteRange:
-    """Where a buffer lies, through any views."""
+    """Where a buffer lies, through any views: its `root`, and its `start` and `end` in bytes."""
     root, start = resolve(buffer)
     return ByteRange(root, start, start + buffer.nbytes)
 

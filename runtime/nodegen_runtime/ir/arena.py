@@ -34,15 +34,19 @@ class Block(NamedTuple):
 
 
 class ArenaPlan(NamedTuple):
-    """`peak` is the most bytes that are live at once, which no plan can beat."""
+    """Where the activations lie in the host's arena, or in one memory of a device."""
 
     size: int
+    """How many bytes the plan needs."""
     peak: int
+    """The most bytes that are live at once. No plan can be smaller."""
     blocks: list[Block]
+    """For each activation, its aligned size and the positions of its alloc and dealloc."""
     offsets: dict[Buffer, int]
+    """The byte at which each activation starts."""
 
     def offset_of(self, buffer: Buffer) -> int | None:
-        """The byte of the arena at which a buffer starts. One that lies elsewhere has None."""
+        """The byte at which an activation or a view starts, or None if it lies elsewhere."""
         root, start = resolve(buffer)
         return self.offsets[root] + start if root in self.offsets else None
 
@@ -54,10 +58,13 @@ def plan_memories(ir: IRFunction, rooms: Rooms | None = None) -> dict[str | None
 
 
 def plan_arena(ir: IRFunction, memory: str | None = None, rooms: Rooms | None = None) -> ArenaPlan:
-    """Place each activation of the host, or of a memory. The same IR always gets the same plan.
+    """Place each activation of the host's arena, or of the device's `memory` with that name.
 
-    There is room for each Dim to reach its `max`, or else its example. `rooms` says otherwise,
-    and asks for a quicker plan.
+    The same IR always gets the same plan. Raises CompileError if the memory overflows.
+
+    There is room for each Dim to reach its `max`, or else its example. A running program passes
+    `rooms` instead, which has the bytes to set aside for each number of bytes that varies, and gets
+    a plan that is quicker to make.
     """
     if memory is not None:
         return _plan_within(ir, find_memory(ir, memory), rooms)

@@ -25,28 +25,40 @@ Inst = TypeVar("Inst", bound=Instruction)
 
 
 class Interface(NamedTuple):
-    """The placeholders, by name, that a program reads, that it writes, and that it may be fed."""
+    """The placeholders of a program, each table from names to types."""
 
     inputs: Mapping[str, TensorType]
+    """Those that it reads."""
     outputs: Mapping[str, TensorType]
+    """Those that it writes."""
     accepted: Mapping[str, TensorType]
+    """Those that a run may be fed, whether it reads them or not."""
 
 
 class IRFunction:
-    """A straight line of instructions. Iterating it tolerates removing the current one."""
+    """A straight line of instructions over buffers. Fill it with an IRBuilder.
+
+    Iterating gives the instructions, and the loop may remove the current one. `str` gives the text
+    form.
+    """
 
     def __init__(self, name: str, graph: Function | None = None) -> None:
         self.name = name
+        """The function's name."""
         self.graph = graph
+        """The function that the IR was generated from, or None."""
         self.opsets: dict[str, NodeSet] = {} if graph is None else dict(graph.opsets)
+        """The attached op sets by package name, each after those that it extends."""
         self.interface: Interface | None = None
-        """If it is None, `interface_of` works it out from the instructions."""
+        """The placeholders that it reads and writes. If None, the instructions tell."""
         self.guards: dict[Guard, None] = {} if graph is None else dict(graph.guards)
-        """What the sizes of a run must satisfy."""
+        """The conditions that the sizes of a run must meet, as the keys of a dict."""
         self.current_origin: Origin | None = None
         """What new instructions stand for. If it is None, they take their neighbour's origin."""
         self.weights: list[WeightVar] = []
+        """The buffers of the constants and placeholders."""
         self.storage: dict[StorageNode, WeightVar] = {}
+        """The weight that each constant or placeholder of the graph has become."""
         self.value_buffers: dict[Value, Buffer] = {}
         """Where IRGen put each result of the graph. Later passes may move it."""
         self.buffer_names = Names()
@@ -68,6 +80,7 @@ class IRFunction:
 
     @property
     def instructions(self) -> list[Instruction]:
+        """A new list of all instructions, in order."""
         return list(self)
 
     @property
@@ -77,10 +90,12 @@ class IRFunction:
 
     @property
     def constants(self) -> list[WeightVar]:
+        """The weights that hold constants."""
         return [weight for weight in self.weights if weight.is_constant]
 
     @property
     def placeholders(self) -> list[WeightVar]:
+        """The weights that stand for placeholders."""
         return [weight for weight in self.weights if not weight.is_constant]
 
     def weight_for(self, node: StorageNode) -> WeightVar:
@@ -97,7 +112,7 @@ class IRFunction:
         return weight
 
     def insert(self, inst: Inst, before: Instruction | None = None) -> Inst:
-        """Attach an instruction in front of another, or at the end."""
+        """Attach a detached instruction in front of `before`, or at the end, and return it."""
         if inst.parent is not None or (before is not None and before.parent is not self):
             raise GraphError(f"cannot insert {inst}: it is attached, or its place is not")
         if not inst.is_declaration:
@@ -111,6 +126,7 @@ class IRFunction:
         return inst
 
     def move(self, inst: Instruction, before: Instruction | None = None) -> None:
+        """Move one of the instructions in front of `before`, or to the end."""
         if inst is not before:
             self._unlink(inst)
             self._link(inst, before)
@@ -129,6 +145,7 @@ class IRFunction:
         inst.predicate = None
 
     def clear(self) -> None:
+        """Erase all instructions and weights."""
         for inst in self:
             self.erase(inst)
         self.weights, self.storage = [], {}
@@ -160,6 +177,7 @@ class IRFunction:
             before.previous = after
 
     def numbering(self) -> dict[Instruction, int]:
+        """The position of each instruction, counted from 0."""
         return {inst: number for number, inst in enumerate(self)}
 
     def verify(self) -> None:
@@ -169,7 +187,10 @@ class IRFunction:
         recording.pass_on()
 
     def clone(self, name: str, mapping: dict[Buffer, Buffer] | None = None) -> IRFunction:
-        """A copy. `mapping` is filled with the copy of each buffer."""
+        """A copy with a new name and buffers of its own.
+
+        If you pass a dict as `mapping`, it is filled with the copy of each buffer.
+        """
         mapping = {} if mapping is None else mapping
         copy = IRFunction(name, self.graph)
         copy.opsets, copy.interface = dict(self.opsets), self.interface
@@ -191,9 +212,11 @@ class IRFunction:
         return copy
 
     def to_dot(self) -> str:
+        """The instructions and their buffers in Graphviz's language."""
         return methods.to_dot(self)
 
     def to_svg(self) -> str:
+        """A picture of the instructions and their buffers, as the text of an SVG file."""
         return methods.to_svg(self)
 
     def __str__(self) -> str:
@@ -210,13 +233,13 @@ def find_memory(ir: IRFunction, name: str) -> Memory:
 
 
 def dims_of_instruction(inst: Instruction) -> dict[str, Dim]:
-    """Those in its members, and in its operands' shapes and offsets."""
+    """The Dims in an instruction's members and in its operands' shapes and offsets, by name."""
     places = [(buffer.shape, resolve(buffer)[1]) for buffer in inst.operands]
     return dims_in([*places, *inst.members.values()])
 
 
 def ir_dims(ir: IRFunction) -> dict[str, Dim]:
-    """All the Dims of some IR, in the order of their names."""
+    """All the Dims of an IR function by name, sorted by name."""
     dims = dims_in([*(each.shape for each in ir.weights), *(guard.size for guard in ir.guards)])
     for inst in ir:
         dims |= dims_of_instruction(inst)
@@ -224,7 +247,10 @@ def ir_dims(ir: IRFunction) -> dict[str, Dim]:
 
 
 def interface_of(ir: IRFunction) -> Interface:
-    """Where the IR does not say, an input is a placeholder that is read before it is filled."""
+    """The placeholders that an IR function reads, writes and accepts.
+
+    If its `interface` is None, an input is a placeholder that is read before all of it is written.
+    """
     if ir.interface is not None:
         return ir.interface
     weights = ir.placeholders

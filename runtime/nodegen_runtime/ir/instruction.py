@@ -16,29 +16,31 @@ from nodegen_runtime.tensor import Array, TensorType, Typed
 T = TypeVar("T")
 OperandKind: TypeAlias = Literal["in", "out", "inout", "scratch"]
 Step: TypeAlias = Callable[[], object]
-"""A kernel that is bound to its arrays."""
+"""The type of a kernel that is bound to its arrays, and so is called with no arguments."""
 _NO_MEMBERS: dict[str, Any] = {}
 
 
 class Buffer(Typed):
-    """A value of the IR: a weight, an activation or a view. `uses` holds the instructions."""
+    """A tensor in memory, which instructions read and write: a weight, an activation or a view."""
 
     __slots__ = ("name", "uses")
 
     memory: str | None = None
-    """The device's memory that it lies in. None is the host's."""
+    """The name of the device's memory that it lies in, or None for the host's."""
 
     def __init__(self, name: str, type: TensorType) -> None:
         self.name = name
+        """The buffer's name, which is unique in its IR function."""
         self.type = type
         self.uses: dict[Instruction, None] = {}
+        """The instructions that have it as an operand or a predicate, as the keys of a dict."""
 
     def __repr__(self) -> str:
         return f"%{self.name}: {self.type}"
 
 
 class WeightVar(Buffer):
-    """The buffer of a placeholder or, with a payload, of a constant."""
+    """The buffer of a constant or a placeholder. It lives for the whole run."""
 
     __slots__ = ("payload", "placeholder")
 
@@ -47,10 +49,13 @@ class WeightVar(Buffer):
     ) -> None:
         super().__init__(name, type)
         self.payload = payload
+        """The elements of a constant, or None for a placeholder."""
         self.placeholder = placeholder
+        """The name under which a placeholder is fed, or "" for a constant."""
 
     @property
     def is_constant(self) -> bool:
+        """Whether it holds a constant."""
         return self.payload is not None
 
 
@@ -65,21 +70,24 @@ class Activation(Buffer):
 
 
 class View(Buffer):
-    """A contiguous part of another buffer, from `offset` bytes on."""
+    """A contiguous part of another buffer, which may have another type."""
 
     __slots__ = ("base", "memory", "offset")
 
     def __init__(self, name: str, type: TensorType, base: Buffer, offset: int) -> None:
         super().__init__(name, type)
         self.base = base
+        """The buffer that it is a part of."""
         self.offset = offset
+        """The byte of `base` at which it starts."""
         self.memory = base.memory
 
 
 class Operand(Field[T]):
-    """An operand. An optional `out` is one that passes may drop if nothing reads it.
+    """Declares an operand of an instruction class.
 
-    `memories` are those that it may lie in.
+    `kind` is `in`, `out`, `inout` or `scratch`. Passes may drop an `optional` output that nothing
+    reads. `memories` names those that the operand may lie in, with None for the host's.
     """
 
     def __init__(
@@ -95,6 +103,7 @@ class Operand(Field[T]):
         self.reads, self.writes = kind in ("in", "inout"), kind != "in"
 
     def read(self, owner: Instruction) -> Any:
+        """The buffer that an instruction has here, a tuple if it is variadic, or None."""
         return self.pick(owner.operands, owner.operand_groups)
 
 
@@ -107,7 +116,11 @@ class InstructionList(Protocol):
 
 
 class Instruction:
-    """One step of a program. A subclass declares its operands and members, and has a kernel."""
+    """One step of a program. Generated classes such as `ReluInst` extend it.
+
+    Each operand and member can be read by its name in the spec, as in `inst.dest`. On the class,
+    that name gives the field.
+    """
 
     __slots__ = (
         "_origin",
@@ -122,19 +135,30 @@ class Instruction:
     )
 
     kind: ClassVar[str]
+    """The instruction's name in the spec, such as `Relu`."""
     operand_fields: ClassVar[tuple[Operand[Any], ...]] = ()
+    """The operands that the class declares, in order."""
     member_fields: ClassVar[tuple[Member[Any], ...]] = ()
+    """The members that the class declares, in order."""
     in_place: ClassVar[Mapping[str, Sequence[str]]] = {}
     default_name: ClassVar[str] = "inst"
     only_backend: ClassVar[str | None] = None
     has_side_effects: ClassVar[bool] = False
+    """Whether it must run even if nothing reads its outputs."""
     is_data_parallel: ClassVar[bool] = False
+    """Whether each output element depends only on the matching input elements."""
     is_canonical: ClassVar[bool] = True
+    """False if the instruction belongs to one backend."""
     is_no_op: ClassVar[bool] = False
     is_declaration: ClassVar[bool] = False
+    """Whether it only allocates, frees or views a buffer, and so does no work."""
     numpy_kernel: ClassVar[Any] = None
     formula: ClassVar[Any] = None
-    """For an op with `compute`: `formula(math, *inputs, **members)` calls `math`'s primitives."""
+    """The op's `compute` as a function, or None if it has none.
+
+    It is called as `formula(prims, *inputs, **members)`, and calls a method of `prims` for each
+    primitive, such as `prims.add(a, b)`.
+    """
     _plain: ClassVar[bool]
     _new_dim_fields: ClassVar[tuple[Member[Any], ...]] = ()
     _function_fields: ClassVar[tuple[Member[Any], ...]] = ()
@@ -154,9 +178,14 @@ class Instruction:
         members: dict[str, Any] = _NO_MEMBERS,
         name: str | None = None,
     ) -> None:
-        """Take one entry per operand field. `IRFunction.insert` attaches the instruction."""
+        """Make a detached instruction from one entry for each operand field.
+
+        `IRFunction.insert` attaches it.
+        """
         self.name = name or self.default_name
+        """The instruction's name."""
         self.operands: list[Buffer] = [*operands]
+        """The buffers that it reads and writes, as a flat list without the absent ones."""
         self.operand_groups: Groups = None
         if not self._plain:
             self.operands, self.operand_groups = fields.flatten(
@@ -165,24 +194,26 @@ class Instruction:
         if self.member_fields or members:
             members = fields.convert_members(self.kind, self.member_fields, members)
         self.members = members
+        """The value of each member by name. Change one with `set_member`."""
         self.predicate: Buffer | None = None
+        """A bool buffer, or None. If none of its elements is true, it may be skipped."""
         self.parent: InstructionList | None = None
         self._origin: Origin | None = None
         self.previous: Instruction | None = None
         self.next: Instruction | None = None
 
     def check(self) -> None:
-        """The spec's checks of the operands."""
+        """Raise GraphError unless the operands pass the spec's `verify` checks."""
 
     def check_for_backend(self) -> None:
-        """The checks that only a backend's `verify` makes, on the final IR."""
+        """Raise GraphError unless the operands pass the spec's `backend_verify` checks."""
 
     def copied_range(self) -> tuple[int, int, int] | None:
-        """If all it does is copy bytes from operand 1 to operand 0: (to, from, count)."""
+        """`(to, from, count)` in bytes, if all it does is copy from operand 1 to operand 0."""
         return None
 
     def bind(self, arrays: Sequence[Array]) -> Step:
-        """The NumPy kernel, bound to one array per operand."""
+        """A call without arguments that runs the NumPy kernel on one array for each operand."""
         if self.numpy_kernel is None:
             raise CompileError(f"{self.kind} has no kernel, so the interpreter cannot run {self}")
         if self.operand_groups is not None:
@@ -203,14 +234,17 @@ class Instruction:
 
     @property
     def operand_names(self) -> list[str]:
+        """The name of each of `operands`, such as `bias` or `tensors[2]`."""
         return fields.labels(self.operand_fields, self.operand_groups)
 
     @property
     def inputs(self) -> list[Buffer]:
+        """The operands that it reads: those of the kinds `in` and `inout`."""
         return [b for f, b in zip(self.operand_specs, self.operands, strict=True) if f.reads]
 
     @property
     def outputs(self) -> list[Buffer]:
+        """The operands that it writes for others: those of the kinds `out` and `inout`."""
         pairs = zip(self.operand_specs, self.operands, strict=True)
         return [buffer for field, buffer in pairs if field.kind in ("out", "inout")]
 
@@ -220,7 +254,7 @@ class Instruction:
         return self.operands if self.predicate is None else [*self.operands, self.predicate]
 
     def is_in_place(self, output: int, input: int) -> bool:
-        """Whether one operand may reuse the memory of another of the same type."""
+        """Whether `operands[output]` may be the same buffer as `operands[input]`."""
         specs = self.operand_specs
         return specs[input].name in self.in_place.get(specs[output].name, ())
 
@@ -235,12 +269,13 @@ class Instruction:
                 buffer.uses[self] = None
 
     def set_operand(self, index: int, buffer: Buffer) -> None:
+        """Replace `operands[index]`. Nothing is checked until the IR is verified."""
         operands = self.operands.copy()
         operands[index] = buffer
         self.rewire(operands, self.operand_groups, self.predicate)
 
     def push_operand(self, field: str, buffer: Buffer) -> None:
-        """Append a buffer to a variadic operand."""
+        """Append a buffer to the variadic operand that is named `field`."""
         spec = next((f for f in self.operand_fields if f.name == field and f.variadic), None)
         if spec is None:
             raise GraphError(f"{self.kind} has no variadic operand {field!r}")
@@ -255,14 +290,16 @@ class Instruction:
         self.rewire(*fields.flatten(self.kind, self.operand_fields, entries), self.predicate)
 
     def set_member(self, name: str, value: Any) -> None:
+        """Change one member. Raises GraphError if the value is not of the member's type."""
         changed = {**self.members, name: value}
         self.members = fields.convert_members(self.kind, self.member_fields, changed)
 
     def set_predicate(self, predicate: Buffer | None) -> None:
+        """Let it be skipped when no element of `predicate` is true. None removes that."""
         self.rewire(self.operands, self.operand_groups, predicate)
 
     def clone(self, mapping: Mapping[Buffer, Buffer] | None = None) -> Self:
-        """A detached copy, over the mapped buffers if there is a mapping."""
+        """A detached copy. It uses the buffers that `mapping` gives, and else the same ones."""
         get = (mapping or {}).get
         flat = [get(buffer, buffer) for buffer in self.operands]
         grouped = [field.pick(flat, self.operand_groups) for field in self.operand_fields]
@@ -293,7 +330,7 @@ class Instruction:
                     raise GraphError(f"the use list of {buffer!r} lacks {self}")
 
     def in_context(self) -> str:
-        """The instruction, marked, between its neighbours."""
+        """The instruction between its neighbours, as lines of text for a message."""
         rows = [(" ", self.previous), (">", self), (" ", self.next)]
         return "\n".join(f"{mark} {inst}" for mark, inst in rows if inst is not None)
 

@@ -11,15 +11,18 @@ from nodegen_runtime.tensor import Array
 
 
 class Memory(NamedTuple):
-    """A memory of a device. Each activation in it starts at a multiple of `alignment` bytes."""
+    """A memory of a device, as a spec's `memories` declares it."""
 
     name: str
+    """The name that operands and `create_alloc_activation` use."""
     nbytes: int
+    """Its size in bytes."""
     alignment: int
+    """Each activation in it starts at a multiple of this many bytes."""
 
 
 class AllocActivationInst(Instruction):
-    """Starts the life of an activation."""
+    """Starts the life of the activation `buffer`."""
 
     __slots__ = ()
     is_declaration = True
@@ -31,7 +34,7 @@ class AllocActivationInst(Instruction):
 
 
 class DeallocActivationInst(Instruction):
-    """Ends the life of an activation and of its views."""
+    """Ends the life of the activation `buffer`, and of its views."""
 
     __slots__ = ()
     is_declaration = True
@@ -42,7 +45,7 @@ class DeallocActivationInst(Instruction):
 
 
 class TensorViewInst(Instruction):
-    """Defines a view."""
+    """Defines the view `buffer`, which is a part of `base`."""
 
     __slots__ = ()
     is_declaration = True
@@ -50,6 +53,7 @@ class TensorViewInst(Instruction):
     base = Operand[Buffer]("in")
 
     def check(self) -> None:
+        """Raise GraphError unless the view is aligned and lies inside its base."""
         view = self.buffer
         require(view.base is self.base, "the operand to be the view's base")
         require(0 <= view.offset <= view.base.nbytes - view.nbytes, "a range inside its base")
@@ -61,7 +65,7 @@ class TensorViewInst(Instruction):
 
 
 class CopyInst(Instruction):
-    """Copies one buffer to another of the same type, in any memories."""
+    """Copies `src` to `dest`. They have the same type, and may lie in different memories."""
 
     __slots__ = ()
     default_name = "copy"
@@ -71,9 +75,11 @@ class CopyInst(Instruction):
     src = Operand[Buffer]("in")
 
     def check(self) -> None:
+        """Raise GraphError unless the two operands have the same type."""
         require(self.operands[0].type == self.operands[1].type, "dest and src of one type")
 
     def bind(self, arrays: Sequence[Array]) -> Step:
+        """A call that copies the second array to the first."""
         return partial(setitem, arrays[0], ..., arrays[1])
 
 
@@ -83,4 +89,5 @@ def is_transfer(inst: Instruction) -> bool:
 
 
 def uses_device_memory(inst: Instruction) -> bool:
+    """Whether any operand of an instruction lies in a memory of a device."""
     return any(buffer.memory for buffer in inst.operands)

@@ -9,9 +9,13 @@ from nodegen_runtime.ir.memory import CopyInst, DeallocActivationInst
 
 
 class PlacementError(GraphError):
-    """An instruction uses a buffer that it may not use where it stands."""
+    """An instruction uses a buffer wrongly for its place in the IR.
+
+    For example, the buffer is not live there, lies in the wrong memory, or overlaps an output.
+    """
 
     instruction: Instruction
+    """The instruction at fault."""
 
 
 def _fail(inst: Instruction, problem: str) -> GraphError:

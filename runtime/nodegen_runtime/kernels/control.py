@@ -30,6 +30,10 @@ def _in_common(first: Sequence[OpenType], second: Sequence[OpenType], what: str)
 
 
 def open_branch_types(arguments: Types, then_branch: Body, else_branch: Body) -> list[OpenType]:
+    """The element type and shape of each result of an If on arguments of these types.
+
+    A size that only a run can tell is None. Raises GraphError if the branches do not fit together.
+    """
     sides = then_branch.result_types(arguments), else_branch.result_types(arguments)
     return _in_common(*sides, "two branches with results")
 
@@ -60,7 +64,10 @@ def branch(
 def open_loop_types(
     state: Types, arguments: Types, body: Body
 ) -> tuple[list[OpenType], list[OpenType]]:
-    """The types of the last state, and of what one step gives to collect."""
+    """The types of a Loop's last state, and of the values that one step gives to collect.
+
+    Each is an element type and a shape, with None for a size that only a run can tell.
+    """
     carried: list[OpenType] = list(state)
     while True:
         results = body.result_types([_STEP, *carried, *arguments])

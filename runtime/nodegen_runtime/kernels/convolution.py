@@ -74,6 +74,7 @@ def convolution_scratch(
     group: int,
     layout: str,
 ) -> int:
+    """The bytes of scratch that the NumPy kernel of a convolution needs."""
     win = _window(src.shape, filter, strides, pads, dilations, layout)
     return sum(_work_sizes(src, win, group, layout)[1:]) * src.dtype.itemsize
 

@@ -53,6 +53,7 @@ def gather_grad(indices: Array, dest_grad: Array, data_grad: Array, *, axis: int
 
 
 def verify_elements(data: TensorType, indices: TensorType, *, axis: int) -> None:
+    """Raise GraphError unless `indices` can pick single elements of `data` along `axis`."""
     axis = axis_index(axis, data.ndim)
     require(indices.ndim == data.ndim, "`indices` and `data` of one rank")
     fits = all(i == axis or size <= data.shape[i] for i, size in enumerate(indices.shape))

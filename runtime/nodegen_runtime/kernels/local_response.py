@@ -7,7 +7,10 @@ from nodegen_runtime.tensor import Array, TensorType, working_dtype
 
 
 def response_scale(src: TensorType) -> TensorType:
-    """Squares soon overflow a 16-bit float."""
+    """The type of the scale that a local response normalization keeps for its gradient.
+
+    It is float32 for a 16-bit input, whose squares would soon overflow.
+    """
     return TensorType(working_dtype(src.dtype), src.shape)
 
 

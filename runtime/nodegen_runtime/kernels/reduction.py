@@ -13,6 +13,7 @@ from nodegen_runtime.tensor import Array, Shape
 
 
 def reduced(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
+    """The shape that is left when `axes` are reduced. With `keepdims` they stay, with size 1."""
     gone = {axis_index(axis, len(shape)) for axis in axes}
     require(len(gone) == len(axes), "each axis at most once")
     return tuple(
@@ -21,7 +22,7 @@ def reduced(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
 
 
 def reduced_count(shape: Shape, axes: Sequence[int]) -> int:
-    """How many elements go into each result."""
+    """How many elements go into each element of the result when `axes` are reduced."""
     return math.prod(shape[axis_index(axis, len(shape))] for axis in axes)
 
 

@@ -21,7 +21,10 @@ _SINGLE_SIZE = 2**22
 
 
 class Axis(NamedTuple):
-    """How `size` elements become `new_size`. A `scale` of 0 stands for their ratio."""
+    """One axis of an `interpolate`, along which `size` elements become `new_size`.
+
+    A `scale` of 0 stands for the ratio of the two. The other fields are as the op's members.
+    """
 
     size: int
     new_size: int
@@ -36,6 +39,7 @@ class Axis(NamedTuple):
 
     @property
     def ratio(self) -> float:
+        """How many new elements there are for each old one."""
         return self.scale or self.new_size / self.size
 
     @property

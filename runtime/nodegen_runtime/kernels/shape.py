@@ -26,13 +26,20 @@ T = TypeVar("T")
 
 
 def axis_index(axis: int, rank: int) -> int:
-    """An axis counted from the front. A negative one counts from the back."""
+    """An axis counted from the front, given one that may count from the back.
+
+    Raises GraphError if it is out of range for `rank`.
+    """
     if not -rank <= axis < rank:
         raise GraphError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
 
 
 def reshaped(given: Shape, shape: Sequence[int]) -> Shape:
+    """The shape that `reshape` gives a tensor of the shape `given`, with a -1 worked out.
+
+    Raises GraphError if the number of elements would change.
+    """
     require(all(dim >= -1 for dim in shape) and shape.count(-1) <= 1, "at most one -1 in shape")
     size, known = math.prod(given), math.prod(dim for dim in shape if dim != -1)
     result = tuple(size // known if dim == -1 and known else dim for dim in shape)
@@ -46,24 +53,28 @@ def lifted(shape: Shape, rank: int) -> Shape:
 
 
 def permuted(items: Sequence[T], perm: Sequence[int]) -> tuple[T, ...]:
+    """The items in the order that `perm` gives, as a transpose orders a shape."""
     return tuple(items[axis] for axis in perm)
 
 
 def inverse_perm(perm: Sequence[int]) -> Shape:
+    """The permutation that undoes `perm`."""
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
 
 
 def moves_no_data(shape: Shape, perm: Sequence[int]) -> bool:
+    """Whether transposing a tensor of that shape by `perm` leaves its elements in order."""
     moved = [axis for axis in perm if not same(shape[axis], 1)]
     return moved == sorted(moved)
 
 
 def broadcasts_to(given: Shape, shape: Shape) -> bool:
+    """Whether the shape `given` broadcasts to `shape`."""
     return broadcast_shapes(given, shape) == shape
 
 
 def holds_number(dtype: DType, value: float) -> bool:
-    """Raises GraphError, which names both, if the element type has no such value."""
+    """True if the element type can hold `value`. Otherwise it raises GraphError."""
     number_as(0 if isinstance(value, Size) else value, dtype)
     return True
 

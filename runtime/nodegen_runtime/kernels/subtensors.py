@@ -52,6 +52,7 @@ def repeated(shape: Shape, count: int, axis: int) -> Shape:
 
 
 def sliced(shape: Shape, starts: Shape, ends: Shape, steps: Shape) -> Shape:
+    """The shape of a slice of a tensor. Raises GraphError unless the slice lies inside it."""
     steps = _steps(steps, len(shape))
     require(len(starts) == len(ends) == len(steps) == len(shape), "an entry for each axis")
     require(0 not in steps, "steps of at least 1")

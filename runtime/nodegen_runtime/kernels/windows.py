@@ -28,7 +28,11 @@ def join_shape(batch: int, channels: int, spatial: Shape, layout: str) -> Shape:
 
 
 class Window(NamedTuple):
-    """Each field has one entry per spatial axis. `counts` is how many positions there are."""
+    """How a kernel slides over an input. Each field has one entry for each spatial axis.
+
+    `sizes` are the input's, `before` and `after` are the pads, and `counts` is how many positions
+    the kernel has.
+    """
 
     sizes: Shape
     kernels: Shape
@@ -40,11 +44,15 @@ class Window(NamedTuple):
 
     @property
     def padded(self) -> Shape:
+        """The spatial sizes of the input with its pads."""
         return tuple(map(sum, zip(self.before, self.sizes, self.after, strict=True)))
 
     def taps(self) -> Iterator[tuple[Shape, tuple[Any, ...], tuple[Any, ...]]]:
-        """Each kernel element that ever lies on the input, with the positions at which it does
-        and the input elements that it meets there. Both index channels-last arrays."""
+        """Each kernel element that ever lies on the input, with two indices.
+
+        The first picks the positions at which it does, and the second the input elements that it
+        meets there. Both index channels-last arrays.
+        """
         axes = []
         for size, kernel, stride, dilation, before, _, count in zip(*self, strict=True):
             reach = []
@@ -77,7 +85,11 @@ def window(
     dilations: Shape,
     ceil_mode: bool = False,
 ) -> Window:
-    """Check a window's members. An empty one stands for its usual value."""
+    """The `Window` of a convolution or a pool over an input with these spatial `sizes`.
+
+    Empty `strides` and `dilations` stand for ones, and empty `pads` for zeros. Raises GraphError if
+    the members do not fit together.
+    """
     rank = len(sizes)
     strides, dilations, pads = (
         strides or (1,) * rank,

@@ -9,20 +9,29 @@ from nodegen_runtime.ir.instruction import Buffer, Instruction
 from nodegen_runtime.tensor import DTypeSet
 
 
-def _same(what: str, key: Callable[[Buffer], Any]) -> Callable[..., None]:
-    def check(inst: Instruction, *names: str) -> None:
-        pairs = zip(inst.operand_specs, inst.operands, strict=True)
-        buffers = [buffer for field, buffer in pairs if field.name in names]
-        for buffer in buffers:
-            if key(buffer) != key(buffers[0]):
-                raise GraphError(f"{', '.join(names)} must have one {what}, found {buffers}")
-
-    return check
+def same_shape(inst: Instruction, *names: str) -> None:
+    """Raise GraphError unless the operands with these names have one shape."""
+    _require_same(inst, names, "shape", lambda buffer: buffer.type.shape)
 
 
-same_shape = _same("shape", lambda buffer: buffer.type.shape)
-same_type = _same("type", lambda buffer: buffer.type)
-same_element_type = _same("element type", lambda buffer: buffer.type.dtype)
+def same_type(inst: Instruction, *names: str) -> None:
+    """Raise GraphError unless the operands with these names have one element type and shape."""
+    _require_same(inst, names, "type", lambda buffer: buffer.type)
+
+
+def same_element_type(inst: Instruction, *names: str) -> None:
+    """Raise GraphError unless the operands with these names have one element type."""
+    _require_same(inst, names, "element type", lambda buffer: buffer.type.dtype)
+
+
+def _require_same(
+    inst: Instruction, names: tuple[str, ...], what: str, key: Callable[[Buffer], Any]
+) -> None:
+    pairs = zip(inst.operand_specs, inst.operands, strict=True)
+    buffers = [buffer for field, buffer in pairs if field.name in names]
+    for buffer in buffers:
+        if key(buffer) != key(buffers[0]):
+            raise GraphError(f"{', '.join(names)} must have one {what}, found {buffers}")
 
 
 def broadcast_to_first(inst: Instruction) -> None:
@@ -35,6 +44,7 @@ def broadcast_to_first(inst: Instruction) -> None:
 
 
 def one_of_dtypes(inst: Instruction, name: str, allowed: DTypeSet) -> None:
+    """Raise GraphError unless the operand `name` has one of the `allowed` element types."""
     for field, buffer in zip(inst.operand_specs, inst.operands, strict=True):
         if field.name == name and buffer.dtype not in allowed:
             raise GraphError(f"the element type of {name} must be {allowed}, found {buffer!r}")

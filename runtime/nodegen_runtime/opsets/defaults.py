@@ -11,7 +11,10 @@ from nodegen_runtime.opsets.opset import OpSet
 
 
 def member_defaults(cls: type[Node] | type[Instruction], opset: OpSet) -> Mapping[str, Any]:
-    """The defaults that the op's builder method has, in the form that `members` holds."""
+    """The default of each member of a node or instruction class that has one, by name.
+
+    `opset` is the op set that defines the class. The values have the form that `members` holds.
+    """
     if cls in opset.member_defaults:
         return opset.member_defaults[cls]
     if issubclass(cls, Instruction):

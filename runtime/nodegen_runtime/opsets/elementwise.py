@@ -20,19 +20,25 @@ _FLOAT64_EXACT = 1 << 53
 
 
 class ComputeInstruction(Instruction):
-    """The base of instructions that come from a `compute` formula: one result, then inputs."""
+    """The base of instructions that come from a `compute` formula.
+
+    The first operand is the result, and the others are the inputs.
+    """
 
     __slots__ = ()
     is_data_parallel = True
 
     def check(self) -> None:
+        """Raise GraphError unless every input broadcasts to the shape of the result."""
         broadcast_to_first(self)
 
     @classmethod
     def numpy_kernel(cls, *arrays: Array | None, **members: Any) -> None:
+        """Run the formula on the result's array and one array, or None, for each input."""
         _bound(cls.formula, arrays, members)()
 
     def bind(self, arrays: Sequence[Array]) -> Step:
+        """A call that runs the formula on one array for each operand."""
         if self.formula is None:
             return in_chunks(partial(self.numpy_kernel, **self.members), arrays)
         entries = arrays

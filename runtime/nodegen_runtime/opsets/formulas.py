@@ -21,6 +21,7 @@ _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
 _CONNECTIVES = {"logical_and", "logical_or", "logical_xor", "logical_not"}
 TESTS = {*COMPARISONS, *_CONNECTIVES, "isnan", "isinf"}
+"""The names of the primitives that give a bool."""
 _CHOICES = {*COMPARISONS, "maximum", "minimum", "where"}
 """These make no new number, so a type that holds all their operands changes nothing else."""
 _COUNTING = {"add", "sub", "neg", "sign", "div", "floor_div", "pow", "remainder", "fmod"}
@@ -70,9 +71,14 @@ def typed_formula(
     *,
     widest: DType = _FLOAT64,
 ) -> TypedFormula:
-    """The steps of an `Instruction.formula`. `widest` is the float for 64-bit integers.
+    """Work out the `steps` of an `Instruction.formula`, with every conversion written out.
 
-    The dtype of an absent input is None, and that input gets no number.
+    `dtypes` has the element type of each input, or None for an absent one, and `result` that of the
+    result. `widest` is the float type in which 64-bit integers meet floats.
+
+    Each step has a `primitive`, a `dtype` and `arguments`. An argument is a constant array, or the
+    number of a value: the inputs that are present come first, and then the steps. The last step
+    gives the result.
     """
     key = (formula, *dtypes, members_key(members.values()) if members else None, result, widest)
     found = _memo.get(key)
@@ -87,7 +93,11 @@ def typed_formula(
 
 
 def number(prims: Any, value: float, dtype: DTypeLike) -> Any:
-    """A number that meets no tensor, in the type that the op works in if that can hold it."""
+    """Give a type to a number in a formula that meets no tensor.
+
+    That is the type in which an op works on `dtype`, if it can hold the number. `prims` is the
+    formula's first argument.
+    """
     own = working_dtype(as_dtype(dtype))
     if own not in FLOAT and not _holds(own, value):
         own = np.result_type(value)
@@ -103,7 +113,10 @@ def _holds(dtype: DType, value: float) -> bool:
 
 
 def chained(prims: Any, outer: Any, inner: Any) -> Any:
-    """The product of two slopes. Where one is zero, so is that, even if the other is not finite."""
+    """The product of two slopes in a derived gradient, built with the primitives `prims`.
+
+    Where one slope is zero, so is the product, even if the other is infinite or NaN.
+    """
     is_flat = prims.logical_or(prims.eq(outer, 0), prims.eq(inner, 0))
     return prims.where(is_flat, 0, prims.mul(outer, inner))
 

@@ -19,12 +19,17 @@ from nodegen_runtime.tensor import ANY, BOOL, DTYPES, DType, DTypeLike, as_dtype
 
 N = TypeVar("N", bound=Node)
 ValueLike: TypeAlias = Value | float
+"""What a builder method takes for an input: a value or a Python number."""
 
 
 class BaseGraphBuilder:
-    """Adds nodes to one function, and attaches its op set to it."""
+    """The base of every generated GraphBuilder, which adds nodes to one function.
+
+    Making a builder attaches its op set to the function.
+    """
 
     opset: ClassVar[OpSet]
+    """The op set whose ops the builder has."""
     _has_lost_a_number = False
     """Set when a number overflows or underflows its type, which makes a rule decline."""
 
@@ -40,21 +45,28 @@ class BaseGraphBuilder:
         if not isinstance(function, Function):
             raise GraphError(f"a GraphBuilder takes a Function, found {type(function).__name__}")
         self.function = function
+        """The function that gets the nodes."""
         self._predicate: Value | None = None
         function.attach(self.opset)
 
     def placeholder(
         self, name: str, dtype: DTypeLike, shape: Iterable[int], *, trainable: bool = False
     ) -> Value:
-        """A tensor that is fed, bound or saved to when the program runs."""
+        """Add a tensor that is fed, bound or saved to when the program runs.
+
+        `trainable` marks it as a weight for `differentiate` to update.
+        """
         return self.function.module.create_placeholder(name, dtype, shape, trainable=trainable)
 
     def constant(self, name: str, data: Any) -> Value:
-        """A constant that holds a copy of `data`."""
+        """Add a constant that holds a copy of `data`, which may be an array, a list or a number."""
         return self.function.module.create_constant(name, data)
 
     def scalar(self, number: float, dtype: DTypeLike) -> Value:
-        """A constant of rank 0. A size that varies gives a node."""
+        """A value of rank 0 that holds `number`, which may also be a size that varies.
+
+        A float type rounds the number. Any other raises GraphError if it cannot hold it.
+        """
         if isinstance(number, Size):
             splat: Value = self.function.builder("nodegen_ops").splat((), number, dtype)
             return splat
@@ -65,7 +77,10 @@ class BaseGraphBuilder:
         return self.function.module.literal(array)
 
     def save(self, target: str | Value, value: Value) -> SaveNode:
-        """Write `value` to a placeholder, which a new name creates."""
+        """Write `value` to the placeholder `target`, and return the node that does so.
+
+        If `target` is a name that no placeholder has yet, one is made with the type of `value`.
+        """
         if not isinstance(value, Value):
             raise GraphError(f"Save: input 'input' expects a value, found {type(value).__name__}")
         if isinstance(target, str):
@@ -75,7 +90,11 @@ class BaseGraphBuilder:
 
     @contextmanager
     def predicated(self, predicate: Value | None) -> Iterator[None]:
-        """Give every node that this builder makes in the block a predicate."""
+        """A `with` block in which every node that this builder makes gets a predicate.
+
+        Such a node may be skipped when no element of the bool value `predicate` is true. Its
+        results are then unspecified.
+        """
         if predicate is not None and getattr(predicate, "dtype", None) not in BOOL:
             raise GraphError(f"a predicate must be a bool value, found {predicate!r}")
         outer, self._predicate = self._predicate, predicate
@@ -91,7 +110,11 @@ class BaseGraphBuilder:
         members: dict[str, Any] = NO_MEMBERS,
         name: str | None = None,
     ) -> N:
-        """Add a node of any class, given one entry per input field."""
+        """Add a node of the class `cls` and return it.
+
+        `inputs` has one entry for each input field: a value or a number, a list if the field is
+        variadic, or None if it is absent. `members` must have every member.
+        """
         for entry in inputs:
             if type(entry) is not Value:
                 inputs = self._as_values(cls, inputs)

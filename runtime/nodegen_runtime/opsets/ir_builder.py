@@ -20,7 +20,7 @@ Inst = TypeVar("Inst", bound=Instruction)
 
 
 class BaseIRBuilder:
-    """Appends instructions to an IR function. Each takes `predicate`, if that is set."""
+    """The base of every generated IRBuilder, which appends instructions to one IR function."""
 
     _opset: ClassVar[OpSet | None] = None
 
@@ -30,12 +30,14 @@ class BaseIRBuilder:
 
     def __init__(self, ir: IRFunction) -> None:
         self.ir = ir
+        """The IR function that gets the instructions."""
         self.predicate: Buffer | None = None
+        """A bool buffer that each new instruction gets as its predicate, or None."""
         if self._opset:
             ir.attach(self._opset)
 
     def create_weight(self, name: str, type: TensorType, payload: Array | None = None) -> WeightVar:
-        """A constant weight or, without a payload, a mutable one."""
+        """Add a constant that holds `payload` or, without one, a placeholder named `name`."""
         placeholder = name if payload is None else ""
         self.ir.weights.append(
             WeightVar(self.ir.buffer_names.legal(name), type, payload, placeholder)
@@ -45,7 +47,7 @@ class BaseIRBuilder:
     def create_alloc_activation(
         self, name: str, type: TensorType, memory: str | None = None
     ) -> Activation:
-        """An activation in a memory that the specs declare, or else in the host's arena."""
+        """Allocate an activation in the `memory` with that name, or in the host's arena."""
         if memory is not None:
             find_memory(self.ir, memory)
         buffer = Activation(self.ir.buffer_names.legal(name), type, memory)
@@ -53,19 +55,21 @@ class BaseIRBuilder:
         return buffer
 
     def create_dealloc_activation(self, buffer: Buffer) -> None:
+        """Free an activation. Each must be freed before the IR is verified."""
         self.ir.insert(DeallocActivationInst((buffer,)))
 
     def create_tensor_view(self, base: Buffer, type: TensorType, offset: int = 0) -> View:
-        """A view of `base` that starts `offset` bytes into it."""
+        """Define a view of `base` that has `type` and starts `offset` bytes into it."""
         view = View(self.ir.buffer_names.legal(f"{base.name}.view"), type, base, offset)
         self.ir.insert(TensorViewInst((view, base))).verify()
         return view
 
     def create_copy(self, dest: Buffer, src: Buffer, *, name: str | None = None) -> CopyInst:
+        """Append a copy from `src` to `dest`, which have the same type."""
         return self.create(CopyInst, (dest, src), {}, name)
 
     def scratch(self, nbytes: int, memory: str | None = None) -> Activation:
-        """Bytes that `create` frees straight after the instruction that takes them."""
+        """Allocate bytes for a scratch operand. `create` frees them after its instruction."""
         return self.create_alloc_activation("scratch", TensorType("uint8", (nbytes,)), memory)
 
     def create(
@@ -75,7 +79,10 @@ class BaseIRBuilder:
         members: dict[str, Any],
         name: str | None = None,
     ) -> Inst:
-        """Append an instruction of any class, given one entry per operand field."""
+        """Append an instruction of the class `cls` and return it.
+
+        `operands` has one entry for each operand field, and `members` must have every member.
+        """
         inst = cls(operands, members, name)
         inst.predicate = self.predicate
         self.ir.insert(inst)

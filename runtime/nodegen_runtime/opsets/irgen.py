@@ -24,7 +24,10 @@ Cases: TypeAlias = Mapping[type[Node], tuple[Case, OpSet]]
 
 
 def cases_for(opsets: Iterable[NodeSet], backend: str | None) -> Cases:
-    """The IRGen case of each node class. One that names the backend beats a general one."""
+    """For each node class, the IRGen case that a backend uses and the op set that has it.
+
+    A case that names the backend goes before a general one. With None, only general ones count.
+    """
     return _cases_for(tuple(opset for opset in opsets if isinstance(opset, OpSet)), backend)
 
 
@@ -36,7 +39,11 @@ def _cases_for(opsets: tuple[OpSet, ...], backend: str | None) -> Cases:
 
 
 def case_of(node: Node, cases: Cases) -> tuple[Case, OpSet] | None:
-    """The case that takes a node. Where a backend's own refuses it, that is the general one."""
+    """The IRGen case that takes a node, with its op set, or None if there is none.
+
+    `cases` comes from `cases_for`. If a backend's own case refuses the node, the general one takes
+    it.
+    """
     found = cases.get(type(node))
     if found is not None and found[0].refusal is not None and found[0].refusal(node):
         return cases_for([node.opset] if node.opset else [], None).get(type(node))
@@ -44,7 +51,10 @@ def case_of(node: Node, cases: Cases) -> tuple[Case, OpSet] | None:
 
 
 def compute_formulas(function: Function, backend: str) -> dict[type[Node], Callable[..., Any]]:
-    """The `Instruction.formula` of each op with `compute`, unless the backend has its own way."""
+    """The `Instruction.formula` of each node class with a `compute` in the function's op sets.
+
+    It leaves out the ops for which the backend with that name has its own kernel or IRGen case.
+    """
     opsets = opsets_of(function)
     own = {
         each.instruction for opset in opsets for each in opset.kernels if each.backend == backend
@@ -58,12 +68,13 @@ def compute_formulas(function: Function, backend: str) -> dict[type[Node], Calla
 
 
 class IRGen:
-    """The state of one translation. IRGen cases and backends use its maps."""
+    """The translation of one graph into IR. IRGen cases and `Backend.generate` are given it."""
 
     def __init__(self, function: Function, cases: Cases, backend: Any = None) -> None:
         self.ir = IRFunction(function.name, function)
+        """The IR function that is being built."""
         self.backend = backend
-        """The backend that is compiling, for its settings. Constant folding has none."""
+        """The backend that is compiling, for its settings. It is None in constant folding."""
         self.instructions: dict[Node, Instruction] = {}
         """The main instruction of each node whose case returned one."""
         self._cases = cases
@@ -83,9 +94,10 @@ class IRGen:
     @overload
     def buffer(self, value: Value | None, memory: str | None = None) -> Buffer | None: ...
     def buffer(self, value: Value | None, memory: str | None = None) -> Buffer | None:
-        """The buffer to read a value from. For a placeholder, it holds the value before the run.
+        """The buffer to read a value from, or None for an absent value.
 
-        A value that lies in another memory is copied to this one, once.
+        For a placeholder, it holds the value from before the run. A value that does not lie in
+        `memory` is copied there, once. The default is the host's memory.
         """
         if value is None:
             return None
@@ -110,7 +122,7 @@ class IRGen:
         return self.ir.weight_for(value.node)
 
     def register(self, value: Value, buffer: Buffer) -> None:
-        """Say which buffer holds a result."""
+        """Say that `buffer`, which must have the same type, holds the result `value`."""
         if buffer.type != value.type:
             raise CompileError(f"{buffer!r} cannot hold {value!r}")
         self._buffers[value] = buffer
@@ -120,20 +132,26 @@ class IRGen:
     @overload
     def allocate(self, value: Value | None, memory: str | None = None) -> Buffer | None: ...
     def allocate(self, value: Value | None, memory: str | None = None) -> Buffer | None:
-        """A new activation, registered as holding a result."""
+        """Allocate an activation in `memory` and register it as holding the result `value`.
+
+        The default is the host's memory. An absent value gives None.
+        """
         if value is None:
             return None
         self._buffers[value] = self._core.create_alloc_activation(value.name, value.type, memory)
         return self._buffers[value]
 
     def updated(self, result: Value, source: Value, memory: str | None = None) -> Buffer:
-        """A new activation for `result` that starts as a copy of `source`."""
+        """Like `allocate` for `result`, but the activation starts as a copy of `source`."""
         buffer = self.allocate(result, memory)
         self._core.create_copy(buffer, self._home(source))
         return buffer
 
     def forward(self, node: GradNode, kind: str) -> Any:
-        """The forward instruction of a gradient node, emitted again if passes removed it."""
+        """The instruction of that `kind` for the node that `node` is the gradient of.
+
+        It is emitted again if passes have removed or changed the forward node.
+        """
         twin = node.forward_node()
         original = node.inputs[len(twin.inputs)].node
         inst = self.instructions.get(original)
@@ -143,7 +161,10 @@ class IRGen:
         return case.emit(self, self._builders[opset.name], twin)
 
     def run(self, order: list[Node], first_chance: Callable[[IRGen, Node], bool]) -> IRFunction:
-        """Translate the nodes in order. `first_chance` may take any of them."""
+        """Translate the nodes in `order`, and return the IR.
+
+        `first_chance(irgen, node)` returns True for a node that it has translated itself.
+        """
         predicate: Buffer | None = None
         position = {node: index for index, node in enumerate(order)}
         for node in order:
@@ -191,7 +212,7 @@ class IRGen:
                 self._buffers[value] = old
 
     def emit(self, node: Node, backend: str) -> None:
-        """Emit a node's instructions by the case that the specs give a backend."""
+        """Emit a node's instructions by the case that the specs give the backend with that name."""
         self._emit(node, cases_for(self.ir.opsets.values(), backend))
 
     def _emit(self, node: Node, cases: Cases) -> None:

@@ -28,7 +28,7 @@ def _activations(op: Node | Instruction) -> Mapping[str, type[Instruction]]:
 
 
 def check_activation(op: Node | Instruction) -> None:
-    """A generated activation takes one argument for each member of its own op."""
+    """Raise GraphError unless a fused activation has an argument for each of its members."""
     name, arguments = (op.members[member] for member in NO_ACTIVATION)
     instruction = _activations(op).get(name)
     count = 0 if instruction is None else len(instruction.member_fields)
@@ -36,7 +36,10 @@ def check_activation(op: Node | Instruction) -> None:
 
 
 def fused_activation(op: Node | Instruction) -> Activated | None:
-    """What follows the work of an op with `fused_activation: generated`, if anything does."""
+    """The activation that follows an op with `fused_activation: generated`, or None.
+
+    The result has the activation's own `instruction` class, and the `members` to make one with.
+    """
     instruction = _activations(op).get(op.members.get("fused_activation", ""))
     if instruction is None:
         return None
@@ -53,7 +56,11 @@ def bind_kernel(
     arrays: Sequence[Array],
     bind_activation: Callable[[Instruction, Sequence[Array]], Step] | None = None,
 ) -> Step:
-    """A call of `kernel(*operands, **members)`, and then of a generated activation."""
+    """A call that runs `kernel(*operands, **members)` for `inst`, and then any fused activation.
+
+    `arrays` has one array for each operand. `bind_activation` binds the activation's own
+    instruction, which by default runs its NumPy kernel.
+    """
     operands = [field.pick(arrays, inst.operand_groups) for field in inst.operand_fields]
     members = inst.members
     if _activations(inst):
@@ -74,7 +81,11 @@ def bind_kernel(
 
 
 def backend_kernels(ir: IRFunction, backend: str) -> dict[type[Instruction], Callable[..., Any]]:
-    """The functions that the `kernels` keys of the IR's op sets give a backend."""
+    """The kernel of each instruction class that the specs give the backend with that name.
+
+    They come from the `kernels` keys of the IR's op sets. Raises CompileError if one cannot be
+    imported.
+    """
     kernels = {}
     for opset in opsets_of(ir):
         for kernel in opset.kernels:

@@ -19,60 +19,73 @@ INTERFACE_VERSIONS = (1, 2)
 
 
 class Case(NamedTuple):
-    """An IRGen case, called as `emit(irgen, builder, node)`. It may serve one backend only.
-
-    With `then_activate` it is given the node without its fused activation, which follows it.
-    `refusal(node)` gives a condition that the node fails, if the case is not to take it.
-    `is_on_device` says that its instruction has a device's memory, unit or encoding.
-    """
+    """An IRGen case, which turns the nodes of one class into instructions."""
 
     node: type[Node]
+    """The node class."""
     emit: Callable[[Any, Any, Any], object]
+    """Called as `emit(irgen, builder, node)`. It may return the main instruction."""
     backend: str | None = None
+    """The one backend that uses the case, or None for all."""
     then_activate: bool = False
+    """Whether `emit` gets the node without its fused activation, which then follows."""
     refusal: Callable[[Any], str | None] | None = None
+    """Called with a node. It returns a condition that the node fails, or None to take it."""
     is_on_device: bool = False
+    """Whether its instruction has a memory, a unit or an encoding of a device."""
 
 
 class Rule(NamedTuple):
-    """A rewrite, called as `apply(builder, node)`. It gives the node's replacement or None.
-
-    A root is a node class, or the name of a trait such as `is_data_parallel`. `keeps` has the
-    ops on constants that the pattern must see before they are folded, each with its user's op.
-    `needs` has the ops below the root. The rule is not tried on a function that lacks one.
-    """
+    """A rule of the optimizer, as a spec's `rewrites` declares it."""
 
     name: str
+    """The name that `skip` and the statistics use."""
     roots: tuple[type[Node] | str, ...]
+    """The node classes that it is tried on, or names of traits such as `is_data_parallel`."""
     apply: Callable[[Any, Any], Any]
+    """Called as `apply(builder, node)`. It returns the node's replacement, or None."""
     stage: str = "simplify"
+    """The name of the stage in which it runs."""
     priority: int = 0
+    """Rules with a higher priority are tried first."""
     backend: str | None = None
+    """The one backend that uses the rule, or None for all."""
     keeps: tuple[tuple[type[Node], type[Node]], ...] = ()
+    """The ops on constants that it must see before they are folded, each with its user's op."""
     needs: tuple[type[Node], ...] = ()
+    """The ops below the root. The rule is not tried on a function that lacks one."""
 
 
 class Stage(NamedTuple):
-    """A stage of rules that a spec declares. It has one of `before` and `after`."""
+    """A stage of rules, as a spec's `stages` declares it. It has either `before` or `after`."""
 
     name: str
+    """The name that its rules give as their `stage`."""
     before: str = ""
+    """The stage that it runs just before."""
     after: str = ""
+    """The stage that it runs just after."""
     alone: bool = False
+    """Whether it runs without the rules of `simplify`."""
     required: bool = False
+    """Whether it also runs with `optimize=False`."""
     backend: str | None = None
+    """The one backend that has the stage, or None for all."""
 
 
 class BackendKernel(NamedTuple):
-    """What runs an instruction on one backend. It is imported when that backend asks for it."""
+    """The kernel that runs an instruction on one backend, as a spec's `kernels` gives it."""
 
     instruction: type[Instruction]
+    """The instruction class."""
     backend: str
+    """The name of the backend."""
     path: str
+    """The kernel's dotted name. It is imported when that backend asks for it."""
 
 
 class Family(NamedTuple):
-    """What one spec file defines."""
+    """What one spec file defines: its classes, its IRGen cases and its backends' kernels."""
 
     nodes: Sequence[type[Node]] = ()
     instructions: Sequence[type[Instruction]] = ()
@@ -82,11 +95,12 @@ class Family(NamedTuple):
 
 
 class OpSet:
-    """The kind tables, IRGen cases, rewrites and backends of one generated package."""
+    """All that one generated package defines. The package exports it as `OPSET`."""
 
     builder: type[Any]
+    """The package's GraphBuilder class."""
     ir_builder: type[Any]
-    """The package's GraphBuilder and IRBuilder, which set these when they are defined."""
+    """The package's IRBuilder class."""
 
     def __init__(
         self,
@@ -100,9 +114,13 @@ class OpSet:
         memories: Sequence[Memory] = (),
     ) -> None:
         self.name = name
+        """The name of the package."""
         self.nodes = {cls.kind: cls for family in families for cls in family.nodes}
+        """The package's own node classes by kind."""
         self.instructions = {cls.kind: cls for family in families for cls in family.instructions}
+        """The package's own instruction classes by kind."""
         self.values = {cls.__name__: cls for family in families for cls in family.values}
+        """The package's buffer classes by name."""
         self.cases = [case for family in families for case in family.cases]
         self.kernels = [kernel for family in families for kernel in family.kernels]
         self.stages, self.memories = stages, memories
@@ -112,6 +130,7 @@ class OpSet:
         self.backends = backends
         inherited = {other: None for parent in extends for other in parent.lineage}
         self.lineage: tuple[OpSet, ...] = (*inherited, self)
+        """The op sets that this one extends, directly or not, and then itself."""
         inherited_conversion = next(filter(None, (each.conversion for each in extends)), None)
         self.conversion: type[Node] | None = inherited_conversion or conversion
         """The op that converts its input to its `dtype` member, if the lineage has one."""
@@ -122,7 +141,7 @@ class OpSet:
 
     @cached_property
     def rules(self) -> Sequence[Rule]:
-        """Imported by the first compilation, which keeps importing an op set fast."""
+        """The package's own rules. They are imported on first use, to keep start-up short."""
         return self._load_rules()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -133,7 +152,7 @@ class OpSet:
 
 
 def opsets_of(subject: Function | IRFunction) -> list[OpSet]:
-    """The attached op sets, each after those that it extends."""
+    """The op sets that are attached to a function or to IR, each after those that it extends."""
     return [opset for opset in subject.opsets.values() if isinstance(opset, OpSet)]
 
 
@@ -148,7 +167,7 @@ def _import_opset(name: str) -> Any:
 
 
 def require_interface(package: str, version: int) -> None:
-    """Refuse generated code that was written for another runtime."""
+    """Raise NodegenError if `package` was generated for a `version` that this runtime lacks."""
     if version not in INTERFACE_VERSIONS:
         raise NodegenError(
             f"{package} was generated for runtime interface {version}, but this runtime has "

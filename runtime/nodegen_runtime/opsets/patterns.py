@@ -12,21 +12,25 @@ N = TypeVar("N", bound=Node)
 
 
 def either_order(first: Value, second: Value) -> tuple[tuple[Value, Value], ...]:
-    """The inputs of a commutative op, both ways round."""
+    """The two inputs of a commutative op both ways round, or once if they are the same."""
     return ((first, second),) if first is second else ((first, second), (second, first))
 
 
 def made_by(value: Value, cls: type[N]) -> tuple[N, ...]:
-    """The value's node if it is of that class, for a `for` clause that runs once or not at all."""
+    """A tuple of the value's node if that is of the class `cls`, and else an empty one.
+
+    Generated rules loop over it, so that the rest of a pattern is tried once or not at all.
+    """
     return (value.node,) if isinstance(value.node, cls) else ()
 
 
 def is_constant(value: Value | None) -> bool:
+    """Whether a value is present and is a constant."""
     return value is not None and payload(value) is not None
 
 
 def uniform(value: Value | None) -> Any:
-    """The number that every element of a constant holds, or None."""
+    """The number that every element of a constant holds, or None for any other value."""
     array = None if value is None else payload(value)
     if array is None or not array.size:
         return None
@@ -46,6 +50,6 @@ def is_number(value: Value | None, number: float) -> bool:
 
 
 def unshared(root: Node, *inner: Node) -> bool:
-    """Whether only the nodes of a match use its inner values."""
+    """Whether the results of the `inner` nodes are read only by each other and by `root`."""
     matched = {root, *inner}
     return all(user in matched for node in inner for value in node.results for user in value.uses)

@@ -18,10 +18,11 @@ ERF_SERIES = (
     -5.674198309256737e-06,
     1.4217108352797257e-07,
 )
-"""erf(x) is tanh(x * P(x * x)) to 1e-7, with these minimax coefficients of P."""
+"""The coefficients of P, lowest first, for which tanh(x * P(x * x)) is erf(x) to 1e-7."""
 
 
 def store(out: Array | None, value: Any) -> Any:
+    """Copy `value` into `out`, converting it, and return `out`. If that is None, return `value`."""
     if out is None:
         return value
     np.copyto(out, value, casting="unsafe")
@@ -29,14 +30,14 @@ def store(out: Array | None, value: Any) -> Any:
 
 
 def div(a: Any, b: Any, out: Array | None = None) -> Any:
-    """True division for floats; for integers, rounding towards zero."""
+    """The primitive `div`: true division for floats, and rounding towards zero for integers."""
     if _is_float(a) or _is_float(b):
         return np.divide(a, b, out=out, casting="unsafe")
     return store(out, np.floor_divide(a - np.fmod(a, b), b))
 
 
 def power(a: Any, b: Any, out: Array | None = None) -> Any:
-    """NumPy's power, but an integer to a negative power rounds towards zero."""
+    """The primitive `pow`. Unlike in NumPy, an integer to a negative power rounds towards zero."""
     if _is_float(a) or _is_float(b) or np.all(b >= 0):
         return np.power(a, b, out=out, casting="unsafe")
     exact = np.power(a, np.where(b < 0, b & 1, b))
@@ -44,7 +45,7 @@ def power(a: Any, b: Any, out: Array | None = None) -> Any:
 
 
 def real(number: Any) -> Any:
-    """Refuse the complex number that Python's `**` makes of a negative base."""
+    """Return `number`, or raise ValueError if it is complex, as `**` makes of a negative base."""
     if isinstance(number, complex):
         raise ValueError("a negative number has no fractional power")
     return number
@@ -55,15 +56,18 @@ def _is_float(x: Any) -> bool:
 
 
 def where(condition: Any, a: Any, b: Any, out: Array | None = None) -> Any:
+    """The primitive `where`: the elements of `a` where `condition` holds, and else those of `b`."""
     return store(out, np.where(condition, a, b))
 
 
 def cast(x: Any, dtype: Any, out: Array | None = None) -> Any:
+    """The primitive `cast`: `x` converted to `dtype`."""
     is_direct = out is not None and out.dtype == dtype
     return store(out, x if is_direct else np.asarray(x).astype(dtype))
 
 
 def erf(x: Any, out: Array | None = None) -> Any:
+    """The primitive `erf`: the error function of each element."""
     x = np.asarray(x)
     if x.dtype.itemsize >= 8 or x.dtype.kind in "iu":
         return store(out, _erf64(x.astype(np.float64, copy=False)))
@@ -120,7 +124,10 @@ _UFUNC_NAMES = {
 
 
 def numpy_function(primitive: str, dtype: DType) -> Callable[..., Any]:
-    """What gives a result of that type: one of NumPy's ufuncs wherever there is one."""
+    """The NumPy function for a primitive whose result has `dtype`.
+
+    It takes the operands, and perhaps `out`. It is a ufunc wherever NumPy has a fitting one.
+    """
     if primitive == "cast":
         return lambda x, out=None: cast(x, dtype, out)
     is_ufunc = primitive not in _OWN or (primitive in ("div", "pow") and dtype.kind == "f")

@@ -13,7 +13,11 @@ from nodegen_runtime.passes.kinds import Pass
 
 
 class Backend:
-    """The hooks of a compilation, in the order in which they are called."""
+    """Decides which passes run, which instructions a node becomes, and what runs them.
+
+    Extend it, and override what you need. The defaults are the NumPy interpreter. The hooks are
+    listed in the order in which a compilation calls them.
+    """
 
     name = "interpreter"
     """Selects the nodes, IRGen cases, kernels, stages and rules that specs give this backend."""
@@ -23,11 +27,18 @@ class Backend:
 
     @property
     def takes_varying_sizes(self) -> bool:
-        """Whether its hooks and its executor work on a `Size`. If not, each size is compiled."""
+        """Whether the hooks and the executor can work with a `Size`.
+
+        If not, the function is compiled on plain integers for each set of sizes that it meets. A
+        subclass says False unless it sets this to True.
+        """
         return type(self) is Backend
 
     def edit_pipeline(self, passes: list[Pass]) -> Sequence[Pass]:
-        """The passes to run, given the standard ones with the packs' stages among them."""
+        """Return the passes to run, given the standard ones with the packs' stages among them.
+
+        It may add, remove and reorder passes, but must keep `irgen`.
+        """
         return passes
 
     def should_apply(self, rule: Rule) -> bool:
@@ -42,11 +53,14 @@ class Backend:
         """Change the graph after all rewrites. Called only when optimizing."""
 
     def order_nodes(self, scheduled: list[Node]) -> list[Node]:
-        """The order of the instructions. Keep nodes after their inputs, and effects in order."""
+        """Return the order in which nodes become instructions, given the scheduler's order.
+
+        Each node must stay after those that it reads, and side effects must keep their order.
+        """
         return scheduled
 
     def generate(self, irgen: IRGen, node: Node) -> bool:
-        """Emit a node's instructions and return True, or leave it to its IRGen case."""
+        """Emit a node's instructions and return True, or return False to use its IRGen case."""
         return False
 
     def verify(self, ir: IRFunction) -> None:
@@ -54,12 +68,16 @@ class Backend:
         verify_for_backends(ir, [self.name])
 
     def load(self, ir: IRFunction) -> Executor:
-        """Prepare the final IR for running."""
+        """Prepare the final IR for running, and return the executor of its instructions."""
         return Executor()
 
 
 def verify_for_backends(ir: IRFunction, names: Collection[str]) -> None:
-    """Raise CompileError if an instruction is another backend's, or fails its `backend_verify`."""
+    """Check an IR function for the backends with these `names`.
+
+    Raises CompileError if an instruction belongs to another backend, or fails its `backend_verify`
+    checks.
+    """
     for inst in ir:
         if not inst.is_canonical and inst.only_backend not in names:
             raise CompileError(f"{inst} is for backend {inst.only_backend!r} alone")

@@ -30,12 +30,15 @@ def compile(
     skip: Iterable[str] = (),
     statistics: Statistics | None = None,
 ) -> Program:
-    """Compile a function, or IR from the passes after `irgen` on, leaving it as it was.
+    """Compile a function into a program, and leave the function as it was.
 
-    `externals` holds the functions that ExternalFunctionCall nodes name.
-    `observer(name, subject)` sees the graph or the IR after each pass that runs.
-    `skip` names stages, passes and rules to leave out.
-    `statistics` is filled with each pass's time and how often each rule fired.
+    Given an IR function, it runs only the passes after `irgen`. `backend` is a `Backend` or the
+    name of one. With `optimize=False`, only the required passes run.
+
+    `externals` maps the names in ExternalFunctionCall nodes to Python functions. `observer(name,
+    subject)` is called with the graph or the IR after each pass. `skip` names stages, passes and
+    rules to leave out. `statistics` is filled with the time of each pass and how often each rule
+    fired.
     """
     _check_arguments("compile", function, statistics)
     chosen = find_backend(function, backend)
@@ -51,9 +54,10 @@ def run_passes(
     skip: Iterable[str] = (),
     statistics: Statistics | None = None,
 ) -> Function | IRFunction:
-    """Run just the named passes and rules, in that order, on the graph or the IR itself.
+    """Run just the named passes and rules, in that order, changing the graph or the IR itself.
 
-    Gives the subject, or its IR if `irgen` is among them.
+    It returns the subject, or its IR if `irgen` is among the passes. The other arguments are those
+    of `compile`.
     """
     _check_arguments("run_passes", subject, statistics)
     chosen = find_backend(subject, backend)
@@ -98,7 +102,11 @@ def _run_named(
 
 
 def find_backend(subject: Function | IRFunction, backend: str | Backend) -> Backend:
-    """The backend itself, or the one that an attached op set has under that name."""
+    """The backend that `compile` would use for a function or for IR.
+
+    That is `backend` itself, or a new one of the class that an attached op set has under that name.
+    Raises CompileError for an unknown name.
+    """
     opsets = opsets_of(subject)
     paths = {Backend.name: f"{Backend.__module__}.Backend"}
     for opset in opsets:

@@ -40,7 +40,11 @@ def is_worth_folding(node: Node) -> bool:
 
 
 def evaluate(values: Sequence[Value]) -> list[Array]:
-    """Compute values that depend on constants alone. A result may share a constant's memory."""
+    """Compute values that depend on constants alone, and return an array for each.
+
+    It uses the interpreter's kernels. An array may share a constant's memory. Raises CompileError
+    if a value depends on a placeholder or on a size that varies.
+    """
     if not isinstance(values, Sequence) or not all(isinstance(v, Value) for v in values):
         raise CompileError(f"evaluate takes a list of values, found {values!r}")
     with np.errstate(all="ignore"):

@@ -184,9 +184,14 @@ class _JobWithoutBodies(Job):
 def variant_compiler(
     function: Function, backend: Backend, dims: Mapping[str, Dim]
 ) -> Callable[[Mapping[str, int]], Compiled]:
-    """For compiling ahead of time. It takes a size for each Dim, and may raise SizeError.
+    """Return a function that compiles one variant of `function`, for use ahead of time.
 
-    `dims` take the place of the function's own. Functions that are members are left to the caller.
+    That takes an integer for the name of each Dim, and raises SizeError if the function refuses
+    them. Its result has the `ir`, its `executor`, and the sizes that are `fixed` in it. The variant
+    serves all sizes that agree with those and pass `ir.guards`.
+
+    `dims` replace the function's own Dims of their names. Functions that are members are not
+    compiled.
     """
     build = partial(_JobWithoutBodies(backend, True, {}, ())._built, observer=None, statistics=None)
     is_general = backend.takes_varying_sizes
@@ -205,7 +210,10 @@ def prober(
     feeds: Mapping[str, Array],
     externals: Externals | None = None,
 ) -> Prober:
-    """Finds a run's sizes with the unoptimized interpreter."""
+    """A `Prober` for one run of `function`, which uses the unoptimized interpreter.
+
+    `sizes` has the Dims that are known at the start, and `feeds` the arrays of the inputs.
+    """
     job = Job(Backend(), False, externals or {}, ())
     return Prober(function, sizes, feeds, partial(job.varying, may_probe=False))
 

@@ -9,31 +9,33 @@ from nodegen_runtime.ir.function import IRFunction
 
 @dataclass(frozen=True)
 class Pass:
-    """One step of the pipeline. A `required` one also runs with `optimize=False`."""
+    """One step of the pipeline. Make a `GraphPass`, an `IRPass` or a `RuleStage`."""
 
     name: str
+    """The name that `skip`, `run_passes`, observers and the statistics use."""
     required: bool = field(default=False, kw_only=True)
+    """Whether the pass also runs with `optimize=False`."""
 
 
 @dataclass(frozen=True)
 class GraphPass(Pass):
-    """Calls `run(function)`, which changes the graph where it is."""
+    """A pass of your own over the graph. It goes before `irgen`."""
 
     run: Callable[[Function], object]
+    """Called with the function, which it changes in place. The function is verified afterwards."""
 
 
 @dataclass(frozen=True)
 class IRPass(Pass):
-    """Calls `run(ir)`, which changes the IR where it is."""
+    """A pass of your own over the IR. It goes after `irgen`."""
 
     run: Callable[[IRFunction], object]
+    """Called with the IR function, which it changes in place. The IR is verified afterwards."""
 
 
 @dataclass(frozen=True)
 class RuleStage(Pass):
-    """Runs the rules whose `stage` is its name.
-
-    Once `simplify` has run, its rules go on in each later stage that is not `alone`.
-    """
+    """A pass that runs the rules whose `stage` is its name, until none applies."""
 
     alone: bool = False
+    """Whether it runs without the rules of `simplify`, which go on in other later stages."""

@@ -34,9 +34,10 @@ def as_results(node: Node, built: Any) -> list[Value]:
 def expand(
     function: Function, node: Node, *, always_widen: bool = False
 ) -> tuple[list[Value], list[Node]]:
-    """Build a node's lowering beside it. Gives the values of its results and the new nodes.
+    """Build a node's lowering beside it, and return its results and the list of new nodes.
 
-    A lowering on 16-bit floats is built in float32 if it would round twice, or with `always_widen`.
+    The node and its users stay as they are. A lowering on 16-bit floats is built in float32 if it
+    would round twice, or if `always_widen` is set.
     """
     builder = node.opset and node.opset.builder(function)
 

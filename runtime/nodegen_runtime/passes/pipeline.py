@@ -31,6 +31,7 @@ STANDARD_PASSES: tuple[Pass, ...] = (
     IRStep("ir", Compilation.place_declarations, required=True),
 )
 STAGES = tuple(each.name for each in STANDARD_PASSES)
+"""The names of the standard passes, in the order in which they run."""
 
 
 class Pipeline:

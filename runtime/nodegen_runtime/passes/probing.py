@@ -14,7 +14,10 @@ from nodegen_runtime.tensor import Array
 
 
 class Prober:
-    """Follows one run of a function, which may still be growing. `sizes` has what it knows."""
+    """Learns the sizes and values of one run, by running just the nodes that lead to them.
+
+    Make one with `prober`. The function may still be growing.
+    """
 
     def __init__(
         self,
@@ -25,10 +28,14 @@ class Prober:
     ) -> None:
         self._function, self._feeds, self._compile = function, feeds, compile
         self.sizes = dict(sizes)
+        """The size of each Dim that is known so far, by name."""
         self._arrays: dict[Value, Array] = {}
 
     def find(self, node: Node) -> dict[str, int]:
-        """The sizes that a node finds. It may be detached, and all before it must be known."""
+        """Run a node, and return the sizes that it finds.
+
+        The node may be detached. The sizes that earlier nodes find must be known.
+        """
         nodes = [*self._yet_to_run(node), node]
         work = Module().create_function("probe")
         mapping = {
@@ -64,7 +71,7 @@ class Prober:
         return self.sizes
 
     def array(self, value: Value) -> Array:
-        """A value's elements in this run. All sizes before it must be known."""
+        """The elements that a value has in this run. The sizes that it rests on must be known."""
         if isinstance(value.node, PlaceholderNode):
             return self._feeds[value.name]
         if value not in self._arrays:

@@ -4,11 +4,13 @@ from collections import Counter
 
 
 class Statistics:
-    """`passes` holds each pass's name and seconds, and `rules` how often each rule fired."""
+    """What a compilation spent its time on. Pass one to `compile`; `str` gives a table."""
 
     def __init__(self) -> None:
         self.passes: list[tuple[str, float]] = []
+        """The name and the seconds of each pass that ran, in order."""
         self.rules: Counter[str] = Counter()
+        """How often each rule fired, by name."""
 
     def __str__(self) -> str:
         total = sum(seconds for _, seconds in self.passes)

@@ -16,7 +16,10 @@ _FOR_BOOLS = ("where", "eq", "ne", "logical_and", "logical_or", "logical_xor", "
 
 
 class GradientBuilder(Typer):
-    """The `prims` of a gradient node's lowering."""
+    """Builds the nodes of a gradient that was derived from a `compute` formula.
+
+    It has a method for each primitive, which adds standard ops with the builder `g`.
+    """
 
     def __init__(self, g: BaseGraphBuilder, node: GradNode) -> None:
         super().__init__(0, node.inputs[-1].dtype, np.dtype(np.float64))
@@ -34,6 +37,7 @@ class GradientBuilder(Typer):
             self._totals[field] = value if earlier is None else self._g.add(earlier, value)
 
     def gradients(self) -> list[Value | None]:
+        """The gradient for each result of the node. It is zeros where no term was added."""
         found = []
         for field in self._node.result_fields:
             like, total = getattr(self._node, field.gradient_of), self._totals.get(

@@ -16,14 +16,16 @@ def is_per_channel(constant: Value, result: Value, filter: Value, layout: str) -
 
 
 def has_known_range(bias: Value | None) -> bool:
-    """False for a bias that varies and is float16, which a scale or a shift may overflow."""
+    """False for a float16 bias that is no constant, which a scale or a shift may overflow."""
     return bias is None or bias.dtype != np.float16 or payload(bias) is not None
 
 
 def are_last_axes(axes: Shape, rank: int) -> bool:
+    """Whether `axes` are the last few of a tensor of that rank, in any order."""
     return bool(axes) and min(axis % rank for axis in axes) == rank - len(axes)
 
 
 def swaps_last_two(perm: Shape) -> bool:
+    """Whether a permutation swaps the last two axes and leaves the others."""
     rank = len(perm)
     return perm == (*range(rank - 2), rank - 1, rank - 2)

@@ -34,7 +34,7 @@ def varies_along(shape: Shape, axes: Iterable[int]) -> bool:
 
 
 def is_positive(scale: Value) -> bool:
-    """Whether a constant scale keeps levels in order and apart, and none overflows."""
+    """Whether each element of a constant scale is positive, and far from overflow and underflow."""
     elements = _elements(scale)
     return bool(((elements > 2.0**-126) & (elements < 2.0**100)).all())
 
@@ -45,20 +45,21 @@ def are_equal(first: Value, second: Value) -> bool:
 
 
 def is_in_steps_of(scale: Value, other: Value) -> bool:
-    """Whether two constant scales that broadcast differ by no more than float32's rounding."""
+    """Whether two constant scales, which may broadcast, are equal up to float32's rounding."""
     return np.allclose(_elements(scale), _elements(other), rtol=2.0**-22, atol=0)
 
 
 def sums_fit(terms: int, bias: Value | None = None) -> bool:
-    """Whether int32 holds every sum of so many products of bytes, and a constant bias."""
+    """Whether int32 can hold any sum of `terms` products of bytes, plus a constant bias."""
     largest_bias = 0 if bias is None else np.abs(_elements(bias)).max(initial=0)
     return bool(terms * _LARGEST_TERM + largest_bias <= dtype_max("int32"))
 
 
 def channels_fit(filter: Value, zeros: Value, bias: Value) -> bool:
-    """`sums_fit` by a constant filter's own elements, for a bias with one for each channel.
+    """Like `sums_fit`, but judged by a constant filter's own elements and zero points.
 
-    Quantizers give a channel of tiny weights a bias that nearly fills int32.
+    The bias has one element for each channel. This finer test is needed because quantizers give a
+    channel of tiny weights a bias that nearly fills int32.
     """
     if not is_constant(filter) or not is_constant(zeros) or not filter.size:
         return False

@@ -15,11 +15,12 @@ if TYPE_CHECKING:
 
 
 def to_last(rank: int) -> Shape:
-    """The permutation from channels-first to channels-last."""
+    """The permutation from channels-first to channels-last, for a tensor of that rank."""
     return (0, *range(2, rank), 1)
 
 
 def to_first(rank: int) -> Shape:
+    """The permutation from channels-last to channels-first, for a tensor of that rank."""
     return (0, rank - 1, *range(1, rank - 1))
 
 
@@ -32,6 +33,7 @@ def from_channels_last(g: Builder, value: Value, layout: str) -> Value:
 
 
 def is_unused(value: Value) -> bool:
+    """Whether no node reads the value."""
     return not value.uses
 
 

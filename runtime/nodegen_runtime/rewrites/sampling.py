@@ -53,8 +53,11 @@ def lower_grid_sample(g: Builder, node: GridSample) -> Value:
 
 
 def sample(g: Builder, images: Value, places: Sequence[Value], mode: str, outside: str) -> Value:
-    """Interpolate NCHW images, extended by a mode of `np.pad`, to [batch, points, channels].
-    `places` has the coordinates [batch, points] for each spatial axis, in elements."""
+    """Build nodes that interpolate NCHW `images` at some points, giving [batch, points, channels].
+
+    `places` has the coordinates [batch, points] for each spatial axis, in elements. `mode` is the
+    kind of interpolation, and `outside` is the mode of `np.pad` that extends the images.
+    """
     (batch, _, *sizes), rank = images.shape, len(places)
     rows = g.transpose(images, [0, *range(2, rank + 2), 1])
     if outside == "constant":

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 def subscript(builder: BaseGraphBuilder | Builder, value: Value, key: Any) -> Value:
-    """As in NumPy, with slices, integers, None for a new axis and `...` for all the others."""
+    """Build the nodes for `value[key]` in a formula, and return the result.
+
+    As in NumPy, `key` may have slices, integers, None for a new axis and `...` for all other axes.
+    """
     # A pack may have given the names of these ops to its own.
     g: Builder = builder.function.builder("nodegen_ops")
     box: list[tuple[int, int, int]] = []

@@ -20,7 +20,10 @@ class HoldsSizes:
 
 
 def dims_in(holders: Iterable[Any]) -> dict[str, Dim]:
-    """The Dims of some sizes, shapes, types or members, by name. One name is one Dim."""
+    """The Dims in some sizes, shapes, types or members, by name.
+
+    Raises GraphError if two of them have the same name but differ.
+    """
     found: dict[str, Dim] = {}
     pending = list(holders)
     while pending:
@@ -68,7 +71,10 @@ def same(first: Any, second: Any) -> bool:
 
 
 def agree(first: Any, second: Any) -> bool:
-    """Whether some sizes are equal at the examples. Outside a recording it leaves no guard."""
+    """Whether two sizes, shapes or types are equal when each Dim has its example.
+
+    Inside a `Recording` this leaves the guards of `==`. Outside one it leaves none.
+    """
     with Recording() as recording:
         are_equal = bool(first == second)
     recording.pass_on()

@@ -12,10 +12,7 @@ MAX_KEY_LENGTH = 20_000
 
 
 class Atom:
-    """What a polynomial does not look into: a dimension, a quotient, a maximum and the like.
-
-    `key` tells it from others. `compute` takes a value for each name in `dims`.
-    """
+    """A factor of a size that is no sum or product: a Dim, a quotient, a maximum and the like."""
 
     def __init__(
         self,
@@ -27,8 +24,20 @@ class Atom:
         dims: Mapping[str, Any],
         compute: Callable[[Mapping[str, Any]], Any],
     ) -> None:
-        self.key, self.kind, self.operands = key, kind, operands
-        self.bounds, self.example, self.dims, self.compute = bounds, example, dims, compute
+        self.key = key
+        """A text that only equal atoms share."""
+        self.kind = kind
+        """One of `dim`, `floor_div`, `max`, `min` and `computed`."""
+        self.operands = operands
+        """The two sides of a quotient, maximum or minimum. A Dim's name is its first."""
+        self.bounds = bounds
+        """Two numbers that the value lies between."""
+        self.example = example
+        """The value when each Dim has its example."""
+        self.dims = dims
+        """The Dims that it depends on, by name."""
+        self.compute = compute
+        """Gives the value, from an integer or a size for the name of each of `dims`."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Atom) and self.key == other.key

@@ -19,16 +19,20 @@ def current_recording() -> Recording | None:
 
 
 class Recording:
-    """A `with` block in which a size that is compared or used as an integer gives its example.
+    """A `with` block in which sizes that vary can be compared and used as integers.
 
-    `guards` collects what other sizes must satisfy to give the same answers. Where the code only
-    gains from knowing that sizes are equal, `seeks_equals=False` has `==` say so only if they
-    always are, and record nothing. Code that builds a graph for good needs no guards from type
-    inference, which runs again for each variant, and says `keeps_inferred=False`.
+    Each such use answers for the examples, and adds a guard that says for which other sizes the
+    answer holds.
+
+    With `seeks_equals=False`, `==` is true only for sizes that are always equal, and adds no guard.
+    That suits code for which equal sizes are only a chance to optimize. With
+    `keeps_inferred=False`, type inference adds no guards. That suits code that builds a user's
+    graph, whose types are inferred again for each variant.
     """
 
     def __init__(self, *, seeks_equals: bool = True, keeps_inferred: bool = True) -> None:
         self.guards: dict[Any, None] = {}
+        """The guards so far, as the keys of a dict."""
         self.seeks_equals, self.keeps_inferred = seeks_equals, keeps_inferred
 
     def __enter__(self) -> Self:

@@ -33,12 +33,15 @@ RELATIONS: dict[str, Callable[[int, int], bool]] = {
 
 
 class Guard(NamedTuple):
-    """Says that `size` stands in one of RELATIONS to 0."""
+    """A condition on sizes, under which a graph or a program is valid."""
 
     size: Size
+    """The size that is compared with 0."""
     relation: str
+    """How it is compared: `==`, `!=` or `>=`."""
 
     def holds(self, sizes: Mapping[str, Any]) -> bool:
+        """Whether the condition holds, given an integer for the name of each of its Dims."""
         try:
             return RELATIONS[self.relation](self.size.at(sizes), 0)
         except ZeroDivisionError:
@@ -46,7 +49,7 @@ class Guard(NamedTuple):
 
     @property
     def sides(self) -> tuple[int, str, int]:
-        """As people write it: what varies, a relation, and a number."""
+        """The condition as people write it: the part that varies, a relation, and a number."""
         number = self.size.terms.get((), 0)
         if self.relation == ">=" and all(f < 0 for each, f in self.size.terms.items() if each):
             return number - self.size, "<=", number
@@ -64,10 +67,14 @@ else:
 
 
 class Size(_Integer):
-    """An integer that depends on some `Dim`s. Sums, products and floor divisions give others.
+    """An integer that depends on some `Dim`s, and so may vary from run to run.
+
+    It can stand wherever an op takes an integer. Adding, subtracting, multiplying and
+    floor-dividing give other sizes.
 
     While a function is compiled, a comparison or `int` answers for the example and leaves a guard.
-    Elsewhere `==` says whether two sizes are always equal, and what cannot be told is an error.
+    Elsewhere `==` says whether two sizes are always equal, and a question that the bounds do not
+    decide raises GraphError.
     """
 
     # This has NumPy's numbers leave their arithmetic with a size to the size.
@@ -75,22 +82,25 @@ class Size(_Integer):
 
     def __init__(self, terms: Polynomial) -> None:
         self.terms = terms
+        """The size as a polynomial: the factor of each product of atoms."""
         self.key = polynomials.key_of(terms)
+        """A text that only equal polynomials share."""
 
     @cached_property
     def dims(self) -> Mapping[str, Dim]:
-        """Those that it depends on, by name."""
+        """The Dims that the size depends on, by name."""
         atoms = (atom for monomial in self.terms for atom in monomial)
         return {name: dim for atom in atoms for name, dim in atom.dims.items()}
 
     @cached_property
     def example(self) -> int:
-        """Its value when each Dim has its example."""
+        """The value when each Dim has its example."""
         terms = self.terms.items()
         return sum(factor * math.prod(atom.example for atom in each) for each, factor in terms)
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
+        """Two numbers that the value lies between in every run."""
         low, high = polynomials.bounds(self.terms)
         choices = [each for each in self.terms if len(each) == 1 and each[0].kind in ("max", "min")]
         if not choices or self.key.count("max(") + self.key.count("min(") > _MOST_CHOICES:
@@ -104,12 +114,12 @@ class Size(_Integer):
 
     @property
     def atom(self) -> Atom | None:
-        """The one that it is, if it is no more."""
+        """The atom that is the whole size, or None if the size is a sum or a product."""
         (monomial, factor), *others = self.terms.items()
         return monomial[0] if len(monomial) == factor == 1 and not others else None
 
     def at(self, sizes: Mapping[str, Any]) -> Any:
-        """Its value, given an integer or another size for the name of each Dim."""
+        """The value, given an integer or another size for the name of each Dim."""
         total = 0
         for monomial, term in self.terms.items():
             for atom in monomial:
@@ -228,7 +238,7 @@ class Size(_Integer):
         return not self >= other
 
     def text(self, atom_text: Callable[[Atom], str]) -> str:
-        """As a sum of products, which Python and C read alike."""
+        """The size as a sum of products in Python or C, with `atom_text` for each factor."""
         text = ""
         for monomial in polynomials.in_order(self.terms):
             factor, parts = self.terms[monomial], [atom_text(atom) for atom in monomial]
@@ -238,7 +248,7 @@ class Size(_Integer):
         return text[3:] if text.startswith(" +") else f"-{text[3:]}"
 
     def written(self, name_of: Callable[[Atom], str]) -> str:
-        """In Python's syntax, given a name for each Dim and each computed size."""
+        """The size as a Python expression. `name_of` names each Dim and each computed size."""
         text = self.text(lambda atom: _atom_text(atom, name_of))
         return text[1:-1] if self.atom and self.atom.kind == "floor_div" else text
 
@@ -253,9 +263,11 @@ class Size(_Integer):
 
 
 class Dim(Size):
-    """A named size from `min` to `max`, which each run takes from its feeds or from an op.
+    """A named size that varies, as in `Dim("tokens", max=2048)`.
 
-    Ops are checked, and the first program is tuned, for `example`.
+    Each run reads it from the shapes of its feeds, or an op finds it. `example` is a typical size:
+    ops are checked with it, and the first program is tuned for it. By default it is a number
+    between 120 and 456, or the nearest bound.
     """
 
     def __init__(
@@ -263,8 +275,12 @@ class Dim(Size):
     ) -> None:
         if not isinstance(name, str) or not name.isidentifier() or not name.isascii():
             raise GraphError(f"a Dim's name is an ASCII identifier such as tokens, found {name!r}")
-        self.name, self.min = name, _checked(name, "min", min, 0, _LARGEST_BOUND)
+        self.name = name
+        """The name, an ASCII identifier. Within a function, one name is one Dim."""
+        self.min = _checked(name, "min", min, 0, _LARGEST_BOUND)
+        """The least size that a run may have."""
         self.max = None if max is None else _checked(name, "max", max, min, _LARGEST_BOUND)
+        """The greatest size that a run may have, or None if there is no bound."""
         high = _LARGEST_BOUND if self.max is None else self.max
         if example is None:
             usual = _USUAL_EXAMPLES[sum(name.encode()) % len(_USUAL_EXAMPLES)]
@@ -313,7 +329,10 @@ def bounds_of(size: int | Size) -> tuple[int, int]:
 
 
 def example_of(size: Number) -> Number | int:
-    """A size's example, or a number itself. This is for choices that change only the speed."""
+    """The example of a size, or a plain number itself.
+
+    It leaves no guard, so use it only for choices that change nothing but the speed.
+    """
     return size.example if isinstance(size, Size) else size
 
 
@@ -353,7 +372,7 @@ def _operation(kind: str, first: Any, second: Any, low: int, high: int) -> int:
 
 
 def larger(first: int, second: int) -> int:
-    """`max` of two integers or sizes, which needs no guard."""
+    """The greater of two integers or sizes. Unlike `max`, it leaves no guard."""
     low, high = bounds_of(first - second)
     if low >= 0 or high <= 0:
         return first if low >= 0 else second
@@ -361,7 +380,7 @@ def larger(first: int, second: int) -> int:
 
 
 def smaller(first: int, second: int) -> int:
-    """`min` of two integers or sizes, which needs no guard."""
+    """The lesser of two integers or sizes. Unlike `min`, it leaves no guard."""
     low, high = bounds_of(first - second)
     if low >= 0 or high <= 0:
         return second if low >= 0 else first
