@@ -44,22 +44,29 @@ _ONE_FORMULA = Hinted(
     TEXT, "write one formula, as in `compute: input * 2`; `lower` takes one for each result"
 )
 _BY_BACKEND = MapOf(TEXT)
-_DOC: _Keys = {"doc": (TEXT, "What it is, for docstrings and the reference.")}
+_DOC: _Keys = {"doc": (TEXT, "Describes the entry in docstrings and in the reference.")}
 _DOMAIN: _Keys = {
-    "domain": (ListOf(TEXT), "[low, high], numbers or formulas: where `nodegen test` draws from.")
+    "domain": (
+        ListOf(TEXT),
+        "Gives the range [low, high] from which `nodegen test` draws. The ends may be formulas.",
+    )
 }
 _TYPES = MapOf(ListOf(Word("type", (*TYPE_CLASSES, *DTYPES))))
 _GROUP: _Keys = {
-    "variadic": (BOOL, "It is a list."),
-    "optional": (BOOL, "It may be absent."),
+    "variadic": (BOOL, "If true, this is a list of tensors."),
+    "optional": (BOOL, "If true, this may be left out."),
 }
 
 MEMBER = Record(
     {
-        "type": (TEXT, "A member type, or the dotted name of your own class."),
-        "default": (DATA, "The value when the caller gives none."),
-        "cases": (_NAMES, "The names of an enum."),
-        "setter": (BOOL, "Generate `set_<member>`."),
+        "type": (
+            TEXT,
+            "Names the member's type, such as `int` or `floats`, or gives the dotted name of your "
+            "own class.",
+        ),
+        "default": (DATA, "Gives the value that the member has when the caller passes none."),
+        "cases": (_NAMES, "Lists the names that an `enum` member may have."),
+        "setter": (BOOL, "If true, the class gets the method `set_<member>`."),
         **_DOMAIN,
         **_DOC,
     },
@@ -67,9 +74,12 @@ MEMBER = Record(
 )
 INPUT = Record(
     {
-        "type": (TEXT, "A signature such as T[*batch, n]."),
+        "type": (
+            TEXT,
+            "Gives the element type and the shape as a signature, such as T[*batch, n].",
+        ),
         **_GROUP,
-        "overwritten": (BOOL, "The op writes to this placeholder."),
+        "overwritten": (BOOL, "If true, the input must be a placeholder, and the op writes to it."),
         **_DOMAIN,
         **_DOC,
     },
@@ -77,88 +87,175 @@ INPUT = Record(
 )
 RESULT = Record(
     {
-        "type": (TEXT, "A signature, `inferred` (by `infer`) or `caller`."),
-        "count": (TEXT, "A formula: the result is a list of this many tensors."),
-        "variadic": (BOOL, "The result is a list whose length `infer` decides."),
-        "optional": (BOOL, "The kernel takes None for it when nothing reads it."),
+        "type": (
+            TEXT,
+            "Gives the type as a signature. With `inferred` the `infer` function gives it, and "
+            "with `caller` an argument of the builder method does.",
+        ),
+        "count": (TEXT, "Makes the result a list of tensors, and gives a formula for its length."),
+        "variadic": (BOOL, "If true, the result is a list whose length `infer` decides."),
+        "optional": (BOOL, "If true, the kernel gets None for this result when nothing reads it."),
         **_DOC,
     },
     short="type",
 )
 EXAMPLE = Record(
     {
-        "given": (MapOf(DATA), "Inputs and members. `{shape: [...]}` is a random tensor."),
-        "expect": (MapOf(DATA), "Results."),
-        "types": (MapOf(Word("dtype", DTYPES)), "The dtype of each type variable."),
+        "given": (
+            MapOf(DATA),
+            "Gives the inputs and members by name. `{shape: [...]}` stands for a random tensor.",
+        ),
+        "expect": (MapOf(DATA), "Gives the expected results by name."),
+        "types": (
+            MapOf(Word("dtype", DTYPES)),
+            "Gives the element type that each type variable has in this example.",
+        ),
     }
 )
 ONNX = Record(
     {
-        "op": (TEXT, "The ONNX operator that this op imports directly."),
-        "domain": (TEXT, "Its domain, if not the standard one."),
-        "since": (INT, "The first opset for which the mapping holds."),
-        "until": (INT, "The last opset for which the mapping holds."),
+        "op": (TEXT, "Names the ONNX operator that means the same as this op."),
+        "domain": (TEXT, "Names the operator's domain, if that is not the standard one."),
+        "since": (INT, "Gives the first ONNX opset for which the mapping holds."),
+        "until": (INT, "Gives the last ONNX opset for which the mapping holds."),
         "attributes": (
             MapOf(TEXT),
-            "The attribute or input behind each member, if named otherwise.",
+            "Names the ONNX attribute or input that gives a member, where the two names differ.",
         ),
-        "members": (MapOf(DATA), "Members that have one fixed value."),
+        "members": (MapOf(DATA), "Gives the members that have one fixed value for this operator."),
     },
     short="op",
 )
 _SHARED: _Keys = {
-    "base": (_NAMES, "Entries of `bases` that supply keys."),
+    "base": (_NAMES, "Names the bases whose keys this entry takes over."),
     **_DOC,
-    "members": (MapOf(MEMBER), "Constant parameters."),
+    "members": (MapOf(MEMBER), "Declares the constant parameters, in order."),
     "fused_activation": (
         BoolOrWord("generated"),
-        "Add the members fused_activation and fused_activation_args. With `generated`, the "
-        "activation runs after the kernel, and rules fuse it.",
+        "Adds the members `fused_activation` and `fused_activation_args`. With `generated`, "
+        "the activation runs after the kernel, and rules fuse it.",
     ),
-    "let": (MapOf(TEXT), "Named formulas that the entry's other formulas can use."),
-    "element": (ListOf(TEXT), "For each result, an assignment over indices: `result[i] = ...`."),
-    "kernel": (TEXT, "The dotted name of the NumPy kernel."),
-    "kernels": (_BY_BACKEND, "For each of some backends, a kernel of its own."),
-    "in_place": (MapOf(_NAMES), "For each output, the inputs whose memory it may reuse."),
-    "data_parallel": (BOOL, "Each output element depends on the same input elements alone."),
-    "side_effects": (BOOL, "Never removed, merged or reordered."),
-    "backend": (TEXT, "The one backend that has it."),
-    "methods": (MapOf(TEXT), "Python functions that become methods of the class."),
-    "handwritten": (TEXT, "The dotted name of a class to list in place of a generated one."),
+    "let": (MapOf(TEXT), "Names formulas that the entry's other formulas can use."),
+    "element": (
+        ListOf(TEXT),
+        "Defines each result by an assignment over indices, such as `result[i] = input[i + 1]`.",
+    ),
+    "kernel": (
+        TEXT,
+        "Gives the dotted name of the NumPy kernel, which writes its outputs in place.",
+    ),
+    "kernels": (
+        _BY_BACKEND,
+        "Maps a backend's name to the dotted name of the kernel that this backend uses.",
+    ),
+    "in_place": (MapOf(_NAMES), "Lists, for each output, the inputs whose memory it may reuse."),
+    "data_parallel": (
+        BOOL,
+        "If true, each output element depends only on the matching input elements.",
+    ),
+    "side_effects": (BOOL, "If true, the op is never removed, merged or reordered."),
+    "backend": (TEXT, "Names the only backend that has this entry."),
+    "methods": (
+        MapOf(TEXT),
+        "Gives the dotted names of Python functions that become methods of the class.",
+    ),
+    "handwritten": (
+        TEXT,
+        "Gives the dotted name of your own class, which is used in place of a generated one.",
+    ),
 }
 _NODE: _Keys = {
     **_SHARED,
-    "method": (TEXT, "The builder method, if not the name in snake case."),
-    "types": (_TYPES, "What each variable may be."),
-    "inputs": (MapOf(INPUT), "Input tensors, in order."),
-    "results": (MapOf(RESULT), "Result tensors, in order."),
-    "broadcast": (BOOL, "Uses of one *name broadcast instead of being equal."),
-    "require": (ListOf(TEXT), "Conditions on dimensions and members."),
-    "infer": (TEXT, "A function from input types and members to result types."),
-    "verify": (TEXT, "A function that checks input types and members."),
-    "compute": (_ONE_FORMULA, "An element-wise formula."),
-    "lower": (_FORMULAS, "A formula over other ops, one per result, or a function."),
-    "scratch": (MapOf(TEXT), "Scratch operands of `kernel`, each with its size in bytes."),
-    "irgen": (Either(TEXT, _BY_BACKEND), "An IRGen case written by hand, or one for each backend."),
-    "gradient": (_FORMULAS, "A formula per input, `instr`, or a function."),
-    "lower_gradient": (_FORMULAS, "Beside `gradient: instr`, a formula per input or a function."),
-    "surrogate_gradient": (BOOL, "The gradient is not the derivative, on purpose."),
-    "commutative": (BOOL, "The first two inputs may swap."),
-    "exact": (BOOL, "It only moves or picks elements, and so rounds nothing."),
-    "unique": (BOOL, "Equal nodes are not merged or folded, and results are unspecified."),
-    "fold": (BOOL, "False if the op stays in the program even when its inputs are constants."),
-    "serialize": (BOOL, "False if the node cannot be saved."),
-    "onnx": (ListOf(ONNX), "The ONNX operators that map straight to this op."),
-    "examples": (ListOf(EXAMPLE), "Inputs and the results that they give."),
+    "method": (TEXT, "Names the builder method. The default is the op's name in snake case."),
+    "types": (_TYPES, "Lists the element types that each type variable may stand for."),
+    "inputs": (MapOf(INPUT), "Declares the input tensors, in order."),
+    "results": (MapOf(RESULT), "Declares the result tensors, in order."),
+    "broadcast": (
+        BOOL,
+        "If true, shapes that share a *name need only broadcast together. Otherwise they must "
+        "be equal.",
+    ),
+    "require": (ListOf(TEXT), "Lists conditions that the dimensions and members must meet."),
+    "infer": (
+        TEXT,
+        "Gives the dotted name of a function that works out the result types from the input "
+        "types and the members.",
+    ),
+    "verify": (
+        TEXT,
+        "Gives the dotted name of a function that checks the input types and the members.",
+    ),
+    "compute": (
+        _ONE_FORMULA,
+        "Defines an element-wise op by one formula over its inputs and members.",
+    ),
+    "lower": (
+        _FORMULAS,
+        "Defines the op by other ops, with a formula for each result or the dotted name of a "
+        "function.",
+    ),
+    "scratch": (
+        MapOf(TEXT),
+        "Declares scratch operands for `kernel`, each with a formula for its size in bytes.",
+    ),
+    "irgen": (
+        Either(TEXT, _BY_BACKEND),
+        "Gives the dotted name of a function that emits the op's instructions, or one such "
+        "name for each backend.",
+    ),
+    "gradient": (
+        _FORMULAS,
+        "Defines the gradient by a formula for each input or the dotted name of a function. "
+        "With `instr`, the gradient instruction computes it.",
+    ),
+    "lower_gradient": (
+        _FORMULAS,
+        "Lets an op with `gradient: instr` lower its gradient too, by a formula for each "
+        "input or the dotted name of a function.",
+    ),
+    "surrogate_gradient": (
+        BOOL,
+        "If true, the gradient differs from the derivative on purpose, and `nodegen test` "
+        "accepts that.",
+    ),
+    "commutative": (
+        BOOL,
+        "If true, the first two inputs may swap, so patterns match them in either order.",
+    ),
+    "exact": (BOOL, "If true, the op only moves or picks elements, and so rounds nothing."),
+    "unique": (
+        BOOL,
+        "If true, the results are unspecified, so equal nodes are neither merged nor folded.",
+    ),
+    "fold": (BOOL, "If false, the op stays in the program even when its inputs are constants."),
+    "serialize": (BOOL, "If false, a module with this op cannot be saved."),
+    "onnx": (
+        ListOf(ONNX),
+        "Lists the ONNX operators that map straight to this op, for import and export.",
+    ),
+    "examples": (
+        ListOf(EXAMPLE),
+        "Lists calls of the op and their results, for `nodegen test` to check.",
+    ),
 }
 OPERAND = Record(
     {
-        "kind": (Word("operand kind", ("in", "out", "inout", "scratch")), "How it is accessed."),
+        "kind": (
+            Word("operand kind", ("in", "out", "inout", "scratch")),
+            "Says whether the instruction reads the operand, writes it, does both, or uses it as "
+            "scratch.",
+        ),
         **_GROUP,
-        "bytes": (TEXT, "A formula for the size of a scratch operand."),
-        "type": (TEXT, "A formula for the type of an `out` operand that is no result."),
-        "result": (TEXT, "The result that an `inout` operand becomes."),
-        "memory": (_NAMES, "The memory that it lies in, or several; `host` if none is named."),
+        "bytes": (TEXT, "Gives a formula for the size of a scratch operand in bytes."),
+        "type": (
+            TEXT,
+            "Gives a formula for the type of an `out` operand that is not a result of the node.",
+        ),
+        "result": (TEXT, "Names the result of the node that an `inout` operand ends up holding."),
+        "memory": (
+            _NAMES,
+            "Names the memories that the operand may lie in. The default is `host`.",
+        ),
     },
     short="kind",
 )
@@ -166,29 +263,54 @@ CHECK = Either(
     Word("check", ("no_verify",)),
     Record(
         {
-            "same_shape": (_NAMES, "These operands have one shape."),
-            "same_type": (_NAMES, "These operands have one type."),
-            "same_element_type": (_NAMES, "These operands have one element type."),
-            "element_type": (_TYPES, "The element types that each of some operands may have."),
-            "type_check": (TEXT, "A formula over operands and members that must hold."),
-            "hook": (TEXT, "A function that is given the instruction."),
+            "same_shape": (_NAMES, "Lists operands that must have the same shape."),
+            "same_type": (_NAMES, "Lists operands that must have the same element type and shape."),
+            "same_element_type": (_NAMES, "Lists operands that must have the same element type."),
+            "element_type": (
+                _TYPES,
+                "Maps an operand's name to the element types that it may have.",
+            ),
+            "type_check": (TEXT, "Gives a condition that the operands and members must meet."),
+            "hook": (
+                TEXT,
+                "Gives the dotted name of a function that checks the instruction.",
+            ),
         }
     ),
 )
 INSTR_GRADIENT = Record(
     {
-        "original": (_NAMES, "Forward operands that the gradient reads."),
-        "grads": (_NAMES, "Operands that get a `_grad` twin."),
-        "optional": (_NAMES, "Of those, the ones whose twin is None when nothing reads it."),
-        "scratch": (MapOf(TEXT), "Scratch operands, each with its size in bytes."),
-        "kernel": (TEXT, "The dotted name of the NumPy kernel."),
+        "original": (
+            _NAMES,
+            "Lists the operands of the forward instruction that the gradient instruction reads.",
+        ),
+        "grads": (
+            _NAMES,
+            "Lists operands for which the gradient instruction has one named `<operand>_grad`. It "
+            "reads the gradients of outputs, and writes those of inputs.",
+        ),
+        "optional": (
+            _NAMES,
+            "Lists those of `grads` whose gradient the kernel gets as None when nothing reads it.",
+        ),
+        "scratch": (
+            MapOf(TEXT),
+            "Declares scratch operands, each with a formula for its size in bytes.",
+        ),
+        "kernel": (
+            TEXT,
+            "Gives the dotted name of the NumPy kernel, which writes its outputs in place.",
+        ),
     }
 )
 MEMORY = Record(
     {
         **_DOC,
-        "bytes": (INT, "Its size."),
-        "alignment": (INT, "Each buffer starts at a multiple of this many bytes; 8 by default."),
+        "bytes": (INT, "Gives the size of the memory in bytes."),
+        "alignment": (
+            INT,
+            "Makes each buffer start at a multiple of this many bytes. The default is 8.",
+        ),
     }
 )
 UNIT = Record(_DOC, short="doc")
@@ -198,103 +320,218 @@ BIT_FIELD = Record(
         **_DOC,
         "bits": (
             Hinted(TEXT, _AS_RANGE),
-            "A bit, or a range such as 8..15 with both its ends.",
+            "Gives the field's one bit, or a range of bits such as 8..15, which includes both "
+            "ends.",
         ),
-        "type": (Word("field type", ("unsigned", "signed", "float")), "How its bits are read."),
-        "scale": (INT, "Its value is its bits times this."),
-        "offset": (INT, "This is added to give its value, after the scale."),
-        "cases": (_NAMES, "The names that its bits stand for, from 0 on."),
+        "type": (
+            Word("field type", ("unsigned", "signed", "float")),
+            "Says how the bits are read. The default is `unsigned`.",
+        ),
+        "scale": (INT, "Multiplies the number in the bits to give the field's value."),
+        "offset": (INT, "Adds this number, after the scale, to give the field's value."),
+        "cases": (_NAMES, "Lists the names that the numbers in the field stand for, from 0 on."),
     },
     short="bits",
 )
 FORMAT = Record(
     {
         **_DOC,
-        "base": (_NAMES, "Formats whose length and fields it starts from."),
-        "bits": (INT, "The length of an instruction."),
-        "fields": (MapOf(Hinted(BIT_FIELD, _AS_RANGE)), "Bit fields, which must not overlap."),
+        "base": (_NAMES, "Names the formats whose length and fields this one takes over."),
+        "bits": (INT, "Gives the length of an instruction in bits."),
+        "fields": (
+            MapOf(Hinted(BIT_FIELD, _AS_RANGE)),
+            "Declares the bit fields, which must not overlap.",
+        ),
     }
 )
 ENCODED_OPERAND = Record(
     {
-        "type": (TEXT, "A signature over fields, such as int8[rows, columns] or bytes[size]."),
-        "address": (TEXT, "The field of its address, if named otherwise, or a fixed address."),
+        "type": (
+            TEXT,
+            "Gives the operand's type as a signature over fields, such as int8[rows, columns] or "
+            "bytes[size].",
+        ),
+        "address": (
+            TEXT,
+            "Names the field that holds the address, or gives a fixed address. The default is the "
+            "field with the operand's name.",
+        ),
     },
     short="type",
 )
 ENCODING = Record(
     {
-        "format": (TEXT, "An entry of `formats`."),
-        "opcode": (Either(INT, MapOf(INT)), "The value of the field `opcode`, or of some fields."),
-        "operands": (MapOf(ENCODED_OPERAND), "How fields give each operand."),
-        "members": (MapOf(_NAMES), "Each member's field, if named otherwise; a list has several."),
+        "format": (TEXT, "Names the entry of `formats` that lays out the bits."),
+        "opcode": (
+            Either(INT, MapOf(INT)),
+            "Gives the number in the field `opcode`, or maps several fields to their numbers.",
+        ),
+        "operands": (
+            MapOf(ENCODED_OPERAND),
+            "Says which fields hold the type and the address of each operand.",
+        ),
+        "members": (
+            MapOf(_NAMES),
+            "Names the field that holds a member, where the two names differ. A list has a field "
+            "for each of its numbers.",
+        ),
     }
 )
 _INSTR: _Keys = {
     **_SHARED,
-    "method": (TEXT, "What follows `create_`, if not the name in snake case."),
-    "operands": (MapOf(OPERAND), "Buffers, in order."),
-    "type": (TEXT, "A formula for the instruction's own type."),
-    "verify": (ListOf(CHECK), "Checks of the operands."),
-    "backend_verify": (ListOf(CHECK), "Checks that the backend makes on the final IR."),
-    "auto_irgen": (TEXT, "The node that this instruction is generated from."),
-    "gradient": (INSTR_GRADIENT, "The gradient instruction."),
-    "copies": (TEXT, "A function that says when the instruction is a plain copy."),
-    "no_op": (BOOL, "It needs no kernel, and only marks its outputs as written."),
-    "unit": (TEXT, "The entry of `units` that runs it."),
-    "cycles": (TEXT, "A formula for how long it keeps its unit busy."),
-    "encoding": (ENCODING, "Its opcode, and the fields that hold its operands and members."),
-    "transfer": (BOOL, "An accelerator uses it for each copy between its operands' memories."),
+    "method": (
+        TEXT,
+        "Names the builder method, without its `create_`. The default is the name in snake "
+        "case.",
+    ),
+    "operands": (
+        MapOf(OPERAND),
+        "Declares the buffers that the instruction reads and writes, in order.",
+    ),
+    "type": (TEXT, "Gives a formula for the instruction's own type."),
+    "verify": (
+        ListOf(CHECK),
+        "Lists checks that the operands must pass whenever the IR is verified.",
+    ),
+    "backend_verify": (ListOf(CHECK), "Lists checks that the backend makes on the final IR only."),
+    "auto_irgen": (
+        TEXT,
+        "Names the op whose nodes become this instruction. Operands are paired by name.",
+    ),
+    "gradient": (INSTR_GRADIENT, "Declares the instruction that computes this one's gradient."),
+    "copies": (
+        TEXT,
+        "Gives the dotted name of a function that says when the instruction is a plain copy.",
+    ),
+    "no_op": (
+        BOOL,
+        "If true, the instruction needs no kernel, and only marks its outputs as written.",
+    ),
+    "unit": (TEXT, "Names the entry of `units` that runs the instruction."),
+    "cycles": (TEXT, "Gives a formula for how many cycles the instruction keeps its unit busy."),
+    "encoding": (
+        ENCODING,
+        "Gives the opcode, and the bit fields that hold the operands and members.",
+    ),
+    "transfer": (
+        BOOL,
+        "If true, an accelerator uses the instruction for each copy between its operands' "
+        "memories.",
+    ),
 }
 REWRITE = Record(
     {
         **_DOC,
-        "match": (TEXT, "A pattern of ops."),
-        "roots": (_NAMES, "In place of `match`: the ops or traits that a function is tried on."),
-        "looks_for": (_NAMES, "With `roots`: the ops that the function looks for below a root."),
-        "let": (MapOf(TEXT), "Named formulas for `when` and `replace`."),
-        "when": (ListOf(TEXT), "Conditions on what the pattern bound."),
-        "replace": (_FORMULAS, "A formula, one per result, or a function."),
-        "shared": (BOOL, "Also match where inner values have other users."),
-        "stage": (Word("stage", RULE_STAGES, is_open=True), "When the rule runs."),
-        "priority": (INT, "Higher goes first. Equals go in file order."),
-        "backend": (TEXT, "The one backend that uses the rule."),
-        "examples": (ListOf(EXAMPLE), "Values of the pattern's variables on which it fires."),
+        "match": (
+            TEXT,
+            "Gives the pattern of ops that the rule replaces, such as `relu(relu(x))`.",
+        ),
+        "roots": (
+            _NAMES,
+            "Lists the ops or traits on which the `replace` function is tried, in place of a "
+            "`match`.",
+        ),
+        "looks_for": (
+            _NAMES,
+            "Lists the ops that the function looks for below one of `roots`. `nodegen test` "
+            "builds its cases from them.",
+        ),
+        "let": (MapOf(TEXT), "Names formulas that `when` and `replace` can use."),
+        "when": (ListOf(TEXT), "Lists conditions that the pattern's variables must meet."),
+        "replace": (
+            _FORMULAS,
+            "Gives the replacement, as a formula for each result or the dotted name of a "
+            "function.",
+        ),
+        "shared": (
+            BOOL,
+            "If true, the rule also applies where a value inside the pattern has other users.",
+        ),
+        "stage": (
+            Word("stage", RULE_STAGES, is_open=True),
+            "Names the stage in which the rule runs. The default is `simplify`.",
+        ),
+        "priority": (
+            INT,
+            "Rules with a higher priority are tried first. Equal ones go in the order of the "
+            "files.",
+        ),
+        "backend": (TEXT, "Names the only backend that uses the rule."),
+        "examples": (
+            ListOf(EXAMPLE),
+            "Lists values of the pattern's variables on which the rule applies, for `nodegen "
+            "test`.",
+        ),
     }
 )
 STAGE = Record(
     {
         **_DOC,
-        "before": (TEXT, "The stage that it runs just before."),
-        "after": (TEXT, "The stage that it runs just after."),
-        "alone": (BOOL, "The rules of `simplify` do not go on in it."),
-        "required": (BOOL, "It also runs without optimization."),
-        "backend": (TEXT, "The one backend that has it."),
+        "before": (TEXT, "Names the stage that this one runs just before."),
+        "after": (TEXT, "Names the stage that this one runs just after."),
+        "alone": (BOOL, "If true, the stage runs without the rules of `simplify`."),
+        "required": (BOOL, "If true, the stage also runs when optimization is off."),
+        "backend": (TEXT, "Names the only backend that has this entry."),
     }
 )
 NODE, INSTR = Record(_NODE), Record(_INSTR)
 FILE = Record(
     {
-        "version": (INT, "The version of the spec language."),
-        "extends": (_NAMES, "The packages that this op set builds on."),
-        "bases": (MapOf(NODE), "Keys that nodes share."),
-        "instr_bases": (MapOf(INSTR), "Keys that instructions share."),
-        "functions": (MapOf(TEXT), "Python functions that formulas may call on non-tensors."),
-        "builder_methods": (MapOf(TEXT), "Python functions that become GraphBuilder methods."),
-        "backends": (MapOf(TEXT), "Backend classes, by the name that `compile` takes."),
-        "nodes": (MapOf(NODE), "Ops of the graph."),
-        "instrs": (MapOf(INSTR), "Instructions of the IR."),
-        "values": (MapOf(TEXT), "Buffer classes that are written by hand."),
-        "kernels": (MapOf(_BY_BACKEND), "For any instruction, inherited too, kernels by backend."),
-        "irgen": (MapOf(_BY_BACKEND), "For any node, inherited too, IRGen cases by backend."),
+        "version": (INT, "Gives the version of the spec language, which is 1."),
+        "extends": (
+            _NAMES,
+            "Names the generated packages that this op set builds on. The default is "
+            "`nodegen_ops`.",
+        ),
+        "bases": (MapOf(NODE), "Declares sets of keys that nodes take over with `base`."),
+        "instr_bases": (
+            MapOf(INSTR),
+            "Declares sets of keys that instructions take over with `base`.",
+        ),
+        "functions": (
+            MapOf(TEXT),
+            "Gives the dotted names of Python functions that formulas may call, such as for "
+            "shapes.",
+        ),
+        "builder_methods": (
+            MapOf(TEXT),
+            "Gives the dotted names of Python functions that become methods of the GraphBuilder.",
+        ),
+        "backends": (
+            MapOf(TEXT),
+            "Maps each name that `compile` takes to the dotted name of a backend class.",
+        ),
+        "nodes": (MapOf(NODE), "Declares the ops of the graph."),
+        "instrs": (MapOf(INSTR), "Declares the instructions of the IR."),
+        "values": (
+            MapOf(TEXT),
+            "Gives the dotted names of buffer classes that are written by hand.",
+        ),
+        "kernels": (
+            MapOf(_BY_BACKEND),
+            "Gives an instruction, even an inherited one, a kernel of its own on each of some "
+            "backends.",
+        ),
+        "irgen": (
+            MapOf(_BY_BACKEND),
+            "Gives an op, even an inherited one, an IRGen case of its own on each of some "
+            "backends.",
+        ),
         "supports": (
             MapOf(MapOf(ListOf(TEXT))),
-            "For any node, by backend, the conditions on which that backend's IRGen case takes it.",
+            "Lists, for an op and a backend, the conditions on which that backend's IRGen case "
+            "takes a node.",
         ),
-        "memories": (MapOf(MEMORY), "The memories of a device."),
-        "units": (MapOf(UNIT), "The parts of a device that work at the same time."),
-        "formats": (MapOf(FORMAT), "Layouts of bits that instructions share."),
-        "stages": (MapOf(STAGE), "Stages of your own, for rules to name."),
-        "rewrites": (MapOf(REWRITE), "Rules of the optimizer."),
+        "memories": (MapOf(MEMORY), "Declares the memories of a device."),
+        "units": (MapOf(UNIT), "Declares the parts of a device that can work at the same time."),
+        "formats": (
+            MapOf(FORMAT),
+            "Declares the layouts of bits that the encodings of instructions use.",
+        ),
+        "stages": (
+            MapOf(STAGE),
+            "Declares stages of your own, which rules can name as their `stage`.",
+        ),
+        "rewrites": (MapOf(REWRITE), "Declares rules of the optimizer."),
     }
 )
