@@ -180,3 +180,12 @@ def test_wrong_arguments(tmp_path):
     g.save("y", g.placeholder("x", "float32", [1]))
     with pytest.raises(rt.ModelError, match="No such file"):
         export(g.function, tmp_path / "missing" / "m.onnx")
+
+
+@pytest.mark.parametrize("dtype", ["int4", "uint4"])
+def test_a_conversion_to_narrow_integers_rounds_towards_zero(tmp_path, dtype):
+    g, x = new_builder(), np.float32([0.5, 1.5, 2.7, -0.7])
+    levels = g.convert_to(g.placeholder("x", "float32", x.shape), dtype)
+    g.save("y", g.convert_to(levels, "float32"))
+    export(g.function, tmp_path / "model.onnx")
+    assert peer(tmp_path / "model.onnx", {"x": x})["y"].tolist() == [0, 1, 2, 0]

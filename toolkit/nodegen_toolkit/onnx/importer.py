@@ -268,6 +268,8 @@ class Importer:
             schemas.check_node(schema, node)
         elif direct and (extra := {each.name for each in node.attribute} - {*direct.sources}):
             raise schemas.unsupported_attributes(list(extra))
+        elif not direct:
+            schemas.check_microsoft_inputs(node)
         return found
 
     def _inline(self, scope: Scope, node: NodeProto, steps: Inlining) -> Task:

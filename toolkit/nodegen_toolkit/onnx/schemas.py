@@ -14,6 +14,32 @@ from nodegen_toolkit.onnx.tensors import static_type, type_proto
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
 """The last whose ops the converters were written for. The installed `onnx` may know later ones."""
+_MICROSOFT_INPUTS = {
+    "Attention": 7,
+    "DequantizeLinear": 3,
+    "DynamicQuantizeMatMul": 5,
+    "EmbedLayerNormalization": 9,
+    "FusedConv": 4,
+    "FusedGemm": 3,
+    "FusedMatMul": 2,
+    "GroupQueryAttention": 17,
+    "MatMulIntegerToFloat": 7,
+    "MatMulNBits": 6,
+    "MultiHeadAttention": 10,
+    "QGemm": 9,
+    "QLinearAdd": 8,
+    "QLinearAveragePool": 5,
+    "QLinearGlobalAveragePool": 5,
+    "QLinearLeakyRelu": 5,
+    "QLinearMul": 8,
+    "QLinearSigmoid": 5,
+    "QLinearSoftmax": 5,
+    "QuantizeLinear": 3,
+    "RotaryEmbedding": 4,
+    "SkipLayerNormalization": 5,
+    "SkipSimplifiedLayerNormalization": 4,
+}
+"""How many inputs the converters know for the ops of `com.microsoft`, which have no schema here."""
 
 
 @lru_cache(maxsize=4096)
@@ -80,6 +106,13 @@ def check_node(schema: OpSchema, node: onnx.NodeProto) -> None:
     if not schema.min_input <= len(node.input) <= schema.max_input:
         expected = f"{schema.min_input} to {schema.max_input}"
         raise ModelError(f"expected {expected} inputs, found {len(node.input)}")
+
+
+def check_microsoft_inputs(node: onnx.NodeProto) -> None:
+    """Refuse inputs that a converter would pass over. onnxruntime adds some in the same opset."""
+    known = _MICROSOFT_INPUTS.get(node.op_type, len(node.input))
+    if any(node.input[known:]):
+        raise ModelError(f"expected at most {known} inputs, found {len(node.input)}")
 
 
 def unsupported_attributes(names: Sequence[str]) -> ModelError:

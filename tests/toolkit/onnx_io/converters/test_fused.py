@@ -7,6 +7,7 @@ from single_op import agrees, floats, ours
 X, ROWS = floats(2, 3, 4), [floats(4, seed=seed) for seed in range(3)]
 IMAGE = [floats(1, 2, 4, 4), floats(2, 2, 3, 3), floats(2)]
 GEMM = [floats(2, 3), floats(4, 3), ROWS[0]]
+SELU = {"activation": "Selu", "activation_alpha": 0.3, "activation_gamma": 2.0}
 IDS, MASK = np.int32([[4, 0, 2], [1, 1, 3]]), np.int32([[1, 1, 1], [1, 0, 0]])
 EMBEDDING = [IDS, IDS % 2, floats(5, 4), floats(6, 4), floats(2, 4), *ROWS[:2]]
 
@@ -35,6 +36,7 @@ EMBEDDING = [IDS, IDS % 2, floats(5, 4), floats(6, 4), floats(2, 4), *ROWS[:2]]
             {"activation": "Relu", "pads": [1] * 4},
         ),
         ("FusedGemm", GEMM, 1, {"transB": 1, "activation": "LeakyRelu", "activation_alpha": 0.3}),
+        ("FusedGemm", GEMM, 1, {"transB": 1, **SELU}),
         ("FusedMatMul", [X, floats(5, 3)], 1, {"transA": 1, "transB": 1, "alpha": 0.5}),
         ("FusedMatMul", [X, floats(5, 3, 4)], 1, {"transBatchA": 1, "transBatchB": 1, "transB": 1}),
         ("FusedMatMul", [X, ROWS[0]], 1, {"transB": 1}),
@@ -64,3 +66,8 @@ def test_statistics_stay_in_float32_beside_16_bit_floats():
 def test_an_unknown_activation_is_refused():
     with pytest.raises(rt.ModelError, match="activation='Mish' is not supported"):
         ours("com.microsoft.FusedConv", IMAGE, 17, activation="Mish")
+
+
+def test_a_parameter_that_the_activation_lacks_is_refused():
+    with pytest.raises(rt.ModelError, match="2 parameters for the activation 'HardSigmoid'"):
+        ours("com.microsoft.FusedGemm", GEMM, 17, transB=1, **SELU | {"activation": "HardSigmoid"})

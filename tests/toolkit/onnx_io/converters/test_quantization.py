@@ -72,6 +72,8 @@ MATRIX = [integers(u8, 5, 3), *IMAGE[1:]]
         ("QGemm", [*MATRIX, *WEIGHTS, np.int32([900] * 6)], {"transA": 1, "alpha": 0.5}),
         ("DynamicQuantizeMatMul", [floats(2, 3, 5), *WEIGHTS, floats(6)], {}),
         ("MatMulIntegerToFloat", [IMAGE[0], WEIGHTS[0], f32(2), WEIGHTS[1], u8(3), WEIGHTS[2]], {}),
+        ("QuantizeLinear", [floats(3, 6), WEIGHTS[1], integers(np.int16, 6)], {"axis": -1}),
+        ("DequantizeLinear", IMAGE, {}),
         ("MatMulNBits", BLOCKS, FOUR_BITS),
         ("MatMulNBits", [*BLOCKS, integers(u8, 10), None, floats(5)], FOUR_BITS),
     ],
@@ -80,6 +82,12 @@ def test_onnxruntimes_own_ops(op, inputs, how):
     # A quantized result that lies near a tie may round the other way.
     tolerance = 1 if op.startswith("QLinear") or len(inputs) == 9 else 1e-4
     agrees(f"com.microsoft.{op}", inputs, 17, tolerance=tolerance, **how)
+
+
+@pytest.mark.parametrize("output", [[OUTPUT[0]], [None, OUTPUT[1]]])
+def test_qgemm_with_half_of_its_outputs_parameters_is_refused(output):
+    with pytest.raises(rt.ModelError, match="both y_scale and y_zero_point, or neither"):
+        ours("com.microsoft.QGemm", [*MATRIX, *WEIGHTS, None, *output], 17, transA=1)
 
 
 def test_qlinear_average_pool_counts_what_overhangs_the_pads():

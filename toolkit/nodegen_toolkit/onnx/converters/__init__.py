@@ -3,7 +3,6 @@
 from nodegen_toolkit.onnx.converters import (
     activations,
     attention,
-    bits,
     casts,
     constants,
     elementwise,
@@ -15,6 +14,7 @@ from nodegen_toolkit.onnx.converters import (
     microsoft,
     multi_head,
     normalization,
+    packed_weights,
     power,
     quantization,
     random,
@@ -32,7 +32,6 @@ from nodegen_toolkit.onnx.operator import Converter
 CONVERTERS: dict[str, Converter] = {
     **activations.CONVERTERS,
     **attention.CONVERTERS,
-    **bits.CONVERTERS,
     **casts.CONVERTERS,
     **constants.CONVERTERS,
     **elementwise.CONVERTERS,
@@ -44,6 +43,7 @@ CONVERTERS: dict[str, Converter] = {
     **microsoft.CONVERTERS,
     **multi_head.CONVERTERS,
     **normalization.CONVERTERS,
+    **packed_weights.CONVERTERS,
     **power.CONVERTERS,
     **quantization.CONVERTERS,
     **random.CONVERTERS,

@@ -8,7 +8,7 @@ from functools import reduce
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import BOOL, require
-from nodegen_runtime.tooling import payload
+from nodegen_runtime.tooling import payload, same
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.attending import (
     after,
@@ -72,8 +72,11 @@ def _bias(g: GraphBuilder, op: Operator, query: Value, keys: int) -> Value | Non
         require(mask.shape[-1] <= keys, "a mask that is no longer than the keys")
         if mask.dtype in BOOL:
             mask = g.where(mask, bias, -math.inf)
-        pads = [0] * (2 * mask.ndim - 1) + [keys - mask.shape[-1]]
-        bias = g.pad(cast(g, mask, query.dtype), pads, "constant", -math.inf)
+        bias = cast(g, mask, query.dtype)
+        # From opset 24 on, a short mask hides the keys past its end. Before, one column broadcasts.
+        if op.version >= 24 or not same(mask.shape[-1], 1):
+            pads = [0] * (2 * mask.ndim - 1) + [keys - mask.shape[-1]]
+            bias = g.pad(bias, pads, "constant", -math.inf)
         fitted(bias, (*query.shape[:3], keys), "a mask")
     if conditions:
         return g.where(reduce(g.logical_and, conditions), bias, -math.inf)

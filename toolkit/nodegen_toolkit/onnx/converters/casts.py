@@ -1,10 +1,10 @@
-"""Cast and CastLike, with their rules for the 8-bit floats."""
+"""Ops that change the element type, with ONNX's rules for the 8-bit floats."""
 
 from __future__ import annotations
 
 from nodegen_ops import GraphBuilder
-from nodegen_runtime import Value
-from nodegen_runtime.opdef import FLOAT, dtype_max, dtype_min
+from nodegen_runtime import ModelError, Value
+from nodegen_runtime.opdef import BOOL, FLOAT, NARROW, dtype_max, dtype_min
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
@@ -35,8 +35,21 @@ def _power_of_two(g: GraphBuilder, x: Value, rounding: str, saturates: bool) -> 
     exponent = cast(g, g.bitwise_right_shift(bits, _FRACTION_BITS), "int32")
     code = g.add(exponent, _POWER_BIAS - _FLOAT64_BIAS)
     limited = g.minimum(g.maximum(code, 0), _POWER_NAN - 1)
-    is_nan = g.isnan(size) if saturates else g.ne(code, limited)
+    if saturates:
+        is_nan = g.isnan(size)
+    else:
+        # A number outside the range is NaN even if it would round into it.
+        is_nan = g.ne(size, g.clip(size, 2.0**-_POWER_BIAS, 2.0**_POWER_BIAS))
     return g.bitcast(cast(g, g.where(is_nan, _POWER_NAN, limited), "uint8"), "float8_e8m0fnu")
 
 
-CONVERTERS: dict[str, Converter] = {"Cast": cast_to, "CastLike": cast_to}
+def bit_cast(g: GraphBuilder, op: Operator) -> Outputs:
+    dtype = dtype_of(op.attr("to"))
+    if op[0].dtype in NARROW and not op[0].dtype.name.startswith("float8"):
+        raise ModelError("a type of fewer than 8 bits is not supported")
+    x = cast(g, op[0], "uint8") if op[0].dtype in BOOL else op[0]
+    # A bool is only ever 0 or 1, so any other byte becomes true.
+    return cast(g, g.bitcast(x, "uint8" if dtype in BOOL else dtype), dtype)
+
+
+CONVERTERS: dict[str, Converter] = {"BitCast": bit_cast, "Cast": cast_to, "CastLike": cast_to}

@@ -24,6 +24,11 @@ def mod(g: GraphBuilder, op: Operator) -> Outputs:
     return (g.fmod if op.choice("fmod", 0, 1) else g.remainder)(op[0], op[1])
 
 
+def bit_shift(g: GraphBuilder, op: Operator) -> Outputs:
+    is_left = op.choice("direction", "LEFT", "RIGHT") == "LEFT"
+    return (g.bitwise_left_shift if is_left else g.bitwise_right_shift)(op[0], op[1])
+
+
 def is_inf(g: GraphBuilder, op: Operator) -> Outputs:
     negative, positive = op.attr("detect_negative"), op.attr("detect_positive")
     x = cast(g, op[0], working_dtype(op[0].dtype))
@@ -45,6 +50,7 @@ def clip(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 CONVERTERS: dict[str, Converter] = {
+    "BitShift": bit_shift,
     "Clip": clip,
     "Erf": erf,
     "Identity": lambda g, op: op[0],

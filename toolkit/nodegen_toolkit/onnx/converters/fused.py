@@ -48,7 +48,8 @@ def fused_conv(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def fused_gemm(g: GraphBuilder, op: Operator) -> Outputs:
-    given = [op.attr(f"activation_{name}") for name in ("alpha", "beta", "gamma")]
+    names = ("alpha", "gamma" if op.attr("activation") == "Selu" else "beta")
+    given = [op.attr(f"activation_{name}") for name in names]
     return _activated(g, op, gemm(g, op), [each for each in given if each is not None])
 
 

@@ -1,23 +1,24 @@
 """The ops of the domain `com.microsoft` that onnxruntime's quantizers write.
 
-ONNX has no schemas for them, so the defaults of their attributes are here.
+ONNX has no schemas for them, so the defaults of their attributes are here. Most take each quantized
+tensor as three inputs in a row: its levels, its scale and its zero point.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import FLOAT, as_dtype, require
+from nodegen_runtime.opdef import require
 from nodegen_runtime.standard import axis_index
 from nodegen_toolkit.conversions import cast
-from nodegen_toolkit.onnx.converters.common import fitted, reshape, slice_axis
-from nodegen_toolkit.onnx.converters.linalg import matmul, without_vector_axes
+from nodegen_toolkit.onnx.converters.common import fitted, reshape
+from nodegen_toolkit.onnx.converters.linalg import without_vector_axes
 from nodegen_toolkit.onnx.converters.quantization import (
+    dequantize_linear,
     integer_product,
+    quantize_linear,
     quantize_to_range,
 )
 from nodegen_toolkit.onnx.converters.windows import geometry, whole_window_means, window
@@ -76,6 +77,7 @@ def concat(g: GraphBuilder, op: Operator) -> Outputs:
 
 def gemm(g: GraphBuilder, op: Operator) -> Outputs:
     require(op[0].ndim == op[3].ndim == 2, "two matrices")
+    require(bool(op.get(7)) == bool(op.get(8)), "both y_scale and y_zero_point, or neither")
     a = g.transpose(op[0], [1, 0]) if op.attr("transA") else op[0]
     b = g.transpose(op[3], [1, 0]) if op.attr("transB") else op[3]
     total, bias = integer_product(g, a, b, op.get(2), op.get(5)), op.get(6)
@@ -109,42 +111,10 @@ def dynamic_quantize_matmul(g: GraphBuilder, op: Operator) -> Outputs:
     return _float_product(g, op, a, g.mul(scale, op[2]), zero, op.get(3), op.get(4))
 
 
-def matmul_n_bits(g: GraphBuilder, op: Operator) -> Outputs:
-    op.ignore("accuracy_level")  # It allows a less exact product, and demands none.
-    x, zeros, bias, bits = op[0], op.get(3), op.get(5), op.choice("bits", 4, 2, 8)
-    k, n, block = (op.attr(name, 0) for name in ("K", "N", "block_size"))
-    require(min(k, n, block) > 0 and not op.get(4), "K, N and block_size, and no g_idx")
-    blocks, shifts = -(-k // block), op.constant(np.arange(0, 8, bits), "uint8")
-
-    def unpacked(packed: Value) -> Value:
-        fields = g.bitwise_right_shift(g.reshape(packed, [n, -1, 1]), shifts)
-        return g.reshape(g.bitwise_and(fields, (1 << bits) - 1), [n, -1])
-
-    def levels(packed: Value, count: int) -> Value:
-        """The first so many of each row. Folding would not unpack them, since they grow."""
-        found = cast(g, slice_axis(g, unpacked(packed), 1, 0, count), f"uint{bits}")
-        return op.constant(op.array(found)) if op.is_constant(packed) else found
-
-    scales = reshape(g, cast(g, op[2], x.dtype), [n, blocks])
-    if zeros and zeros.dtype in FLOAT:
-        # Zero points that lie between the levels are taken off afterwards.
-        codes = g.reshape(levels(op[1], blocks * block), [n, blocks, block])
-        steps = g.sub(
-            g.dequantize(codes, g.scalar(1, x.dtype), 0), g.reshape(zeros, [n, blocks, 1])
-        )
-        weights = g.mul(steps, g.reshape(scales, [n, blocks, 1]))
-        weights = slice_axis(g, g.reshape(weights, [n, -1]), 1, 0, k)
-    else:
-        middle = np.full((n, blocks), 1 << (bits - 1), as_dtype(f"uint{bits}"))
-        zeros = levels(zeros, blocks) if zeros else op.constant(middle)
-        weights = g.dequantize_blocks(levels(op[1], k), scales, zeros, block)
-    return _biased(g, matmul(g, x, g.transpose(weights, [1, 0])), bias)
-
-
 _CONVERTERS: dict[str, Converter] = {
+    "DequantizeLinear": dequantize_linear,
     "DynamicQuantizeMatMul": dynamic_quantize_matmul,
     "MatMulIntegerToFloat": matmul_integer_to_float,
-    "MatMulNBits": matmul_n_bits,
     "QGemm": gemm,
     "QLinearAdd": lambda g, op: _stored(g, op, g.add(_real(g, op, 0), _real(g, op, 3)), 6),
     "QLinearAveragePool": _unary(_average_pool),
@@ -154,5 +124,6 @@ _CONVERTERS: dict[str, Converter] = {
     "QLinearMul": lambda g, op: _stored(g, op, g.mul(_real(g, op, 0), _real(g, op, 3)), 6),
     "QLinearSigmoid": _unary(lambda g, op, x: g.sigmoid(x)),
     "QLinearSoftmax": _unary(_softmax),
+    "QuantizeLinear": quantize_linear,
 }
 CONVERTERS = {f"com.microsoft.{name}": converter for name, converter in _CONVERTERS.items()}

@@ -9,8 +9,8 @@ from onnx import AttributeProto, TensorProto, helper
 from onnx.defs import OpSchema
 
 from nodegen_runtime import Size, TensorType
-from nodegen_runtime.opdef import Array, DType, DTypeLike, as_dtype
-from nodegen_runtime.tooling import Names, working_dtype
+from nodegen_runtime.opdef import NARROW, Array, DType, DTypeLike, as_dtype
+from nodegen_runtime.tooling import Names, is_real, working_dtype
 from nodegen_toolkit.onnx.schemas import official_schema
 from nodegen_toolkit.onnx.tensors import CODES, type_string
 
@@ -133,6 +133,9 @@ class Graph:
         dtype = as_dtype(to)
         if tensor.dtype == dtype:
             return tensor
+        if dtype in NARROW and not is_real(dtype) and is_real(tensor.dtype):
+            # onnxruntime rounds to the nearest integer of 2 or 4 bits, and towards zero to others.
+            tensor = self.cast(tensor, "int32")
         attributes: dict[str, Any] = {"to": CODES[dtype]}
         if dtype.name.startswith("float8"):
             attributes["saturate"] = 0

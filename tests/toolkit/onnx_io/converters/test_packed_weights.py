@@ -3,7 +3,10 @@ import struct
 import numpy as np
 import pytest
 
-from single_op import integers, ours
+import nodegen_runtime as rt
+from single_op import agrees, floats, integers, ours
+
+N_BITS = "com.microsoft.MatMulNBits"
 
 
 def decoded(format, block):
@@ -30,3 +33,24 @@ def test_dequantize_packed(format, width):
         "DequantizePacked", [blocks.ravel()], 29, format=f"gguf:{format}", shape=[2, 32]
     )
     assert found.tolist() == [decoded(format, block.tobytes()) for block in blocks]
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_each_row_of_zero_points_starts_with_a_new_byte(bits):
+    weights, zeros = integers("uint8", 5, 3, 2 * bits), integers("uint8", 5, -(-3 * bits // 8))
+    how = {"K": 40, "N": 5, "bits": bits, "block_size": 16}
+    agrees(N_BITS, [floats(2, 40), weights, floats(5, 3), zeros], 21, tolerance=1e-3, **how)
+
+
+@pytest.mark.parametrize(
+    ("weights", "zeros", "prepacked", "message"),
+    [
+        ((5, 3, 16), (5, 2), 0, "120 bytes of B, found 240"),
+        ((5, 3, 8), (5, 3), 0, "10 bytes of zero_points, found 15"),
+        ((5, 3, 8), (5, 2), 1, "weight_prepacked=1 is not supported, only 0"),
+    ],
+)
+def test_other_packings_are_refused(weights, zeros, prepacked, message):
+    inputs = [floats(2, 40), integers("uint8", *weights), floats(5, 3), integers("uint8", *zeros)]
+    with pytest.raises(rt.ModelError, match=message):
+        ours(N_BITS, inputs, 21, K=40, N=5, block_size=16, weight_prepacked=prepacked)
