@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import os
 import sys
 from argparse import Action, ArgumentParser
 from collections.abc import Iterator, Sequence
@@ -48,18 +50,36 @@ def _fewer_collections() -> Iterator[None]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that `argv` names, and give its exit status."""
     args = make_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # What is printed may be saved and read again, and every file is read as UTF-8.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with _fewer_collections():
             status: int = import_module(f"nodegen.commands.{args.command}").run(args)
+        # A full disk would otherwise show only as Python exits, too late for a clear message.
+        print(end="", flush=True)
     except CommandError as error:
         print(error, file=sys.stderr)
         return 1
-    except BrokenPipeError:
+    except MemoryError as error:
+        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     except OSError as error:
-        print(f"{error.filename or 'nodegen'}: error: {error.strerror or error}", file=sys.stderr)
+        _drop_unwritable_output()
+        if not isinstance(error, BrokenPipeError):
+            place = error.filename or "nodegen"
+            print(f"{place}: error: {error.strerror or error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
     return status
+
+
+def _drop_unwritable_output() -> None:
+    """Keep Python from trying again as it exits, and from reporting that failure too."""
+    try:
+        print(end="", flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

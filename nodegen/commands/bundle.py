@@ -1,11 +1,12 @@
-"""`nodegen bundle`."""
+"""`nodegen bundle`: writes a model as a folder of C."""
 
 import sys
 from argparse import Namespace
 from typing import Any
 
 import nodegen_runtime as rt
-from nodegen.commands.models import declared_shapes, load_subject, progress_bar, require_graph
+from nodegen.commands.models import load_subject, read_declared, require_graph
+from nodegen.commands.progress import progress_bar
 from nodegen.commands.subjects import reporting
 from nodegen.diagnostics import CommandError
 from nodegen_runtime.tooling import Names
@@ -39,7 +40,7 @@ def run(args: Namespace) -> int:
 def _shapes_and_bounds(args: Namespace) -> tuple[dict[str, Any], dict[str, tuple[int, int]]]:
     """A bound on a standard model's open dimension makes a Dim of it. The others are left over."""
     given, bounds = dict(args.shape), dict(args.bound)
-    declared, names = declared_shapes(args.model), Names()
+    declared, names = read_declared(args.model).shapes, Names()
     shapes: dict[str, Any] = {}
     sizes: dict[str, int] = {}
     for input, shape in declared.items():

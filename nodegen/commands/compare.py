@@ -5,20 +5,16 @@ from argparse import Namespace
 from pathlib import Path
 
 import nodegen_runtime as rt
-from nodegen.commands.models import (
-    check_destinations,
-    feeds_for,
-    load_subject,
-    progress_bar,
-    progress_on,
-    read_arrays,
-    require_graph,
-)
+from nodegen.commands.arrays import name_and_path, read_arrays, write_arrays
+from nodegen.commands.destinations import check_destinations
+from nodegen.commands.feeds import feeds_for
+from nodegen.commands.models import load_subject, require_graph
+from nodegen.commands.progress import progress_bar, progress_on
 from nodegen.commands.subjects import TEXT_SUFFIX, choose_backend, reporting
 from nodegen.diagnostics import CommandError
 from nodegen_toolkit import text
 from nodegen_toolkit.debugging import Comparison, compare
-from nodegen_toolkit.files import replacing, write_arrays
+from nodegen_toolkit.files import replacing
 
 
 def run(args: Namespace) -> int:
@@ -53,7 +49,7 @@ def _check(args: Namespace) -> None:
     """What can be refused before the long work starts."""
     if args.reduce and args.reduce.suffix != TEXT_SUFFIX:
         raise CommandError(f"{args.reduce}: error: --reduce writes a {TEXT_SUFFIX} file")
-    inputs = [each if Path(each).is_file() else each.partition("=")[2] for each in args.input]
+    inputs = [name_and_path(each)[1] for each in args.input]
     written = [args.tensors, args.reduce, args.reduce and _inputs_path(args.reduce)]
     check_destinations(written, read=[args.model, *inputs])
 

@@ -1,10 +1,10 @@
-"""`nodegen dump`."""
+"""`nodegen dump`: prints a model as it is after one stage of the compiler."""
 
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 
-from nodegen.commands.models import Session
+from nodegen.commands.session import Session
 from nodegen.commands.subjects import Subject, reporting
 from nodegen_toolkit import pictures, text
 
@@ -16,7 +16,7 @@ def run(args: Namespace) -> int:
             "dot": pictures.to_dot,
             "svg": pictures.to_svg,
         }
-        session = Session(args, drawings[args.format])
+        session = Session(args, None, drawings[args.format])
         print(session.picture)
         if table := session.profile():
             print(table, file=sys.stderr)

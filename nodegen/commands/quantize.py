@@ -1,17 +1,12 @@
-"""`nodegen quantize`."""
+"""`nodegen quantize`: writes a standard model with integer weights and ops."""
 
 from argparse import Namespace
 from typing import Any
 
-from nodegen.commands.models import (
-    check_destinations,
-    declared_shapes,
-    load_subject,
-    progress_bar,
-    progress_on,
-    read_arrays,
-    require_graph,
-)
+from nodegen.commands.arrays import name_and_path, read_arrays
+from nodegen.commands.destinations import check_destinations
+from nodegen.commands.models import load_subject, read_declared, require_graph
+from nodegen.commands.progress import progress_bar, progress_on
 from nodegen.commands.subjects import reporting
 from nodegen.diagnostics import CommandError
 from nodegen_runtime.errors import choices
@@ -58,7 +53,8 @@ def _check(args: Namespace) -> None:
         raise CommandError("error: give --samples, --profile or --weights-only")
     if args.save_profile and not args.samples:
         raise CommandError("error: --save-profile needs --samples")
-    check_destinations([args.out, args.save_profile], read=[args.model, args.samples, args.profile])
+    samples = args.samples and name_and_path(args.samples)[1]
+    check_destinations([args.out, args.save_profile], read=[args.model, samples, args.profile])
 
 
 def _shapes(args: Namespace, samples: dict[str, Array] | None) -> dict[str, Any]:
@@ -66,7 +62,7 @@ def _shapes(args: Namespace, samples: dict[str, Array] | None) -> dict[str, Any]
     from nodegen_toolkit.onnx import inputs
 
     shapes: dict[str, Any] = dict(args.shape)
-    if samples is None or not (declared := declared_shapes(args.model)):
+    if samples is None or not (declared := read_declared(args.model).shapes):
         return shapes
     for name, array in samples.items():
         if name not in declared:

@@ -1,19 +1,19 @@
-"""`nodegen run`."""
+"""`nodegen run`: runs a model once, and describes its outputs."""
 
 from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
 
-from nodegen.commands.models import Session
+from nodegen.commands.arrays import write_arrays
+from nodegen.commands.session import Session
 from nodegen.commands.subjects import reporting
 from nodegen_runtime.tensor import Array, TensorType
-from nodegen_toolkit.files import write_arrays
 
 
 def run(args: Namespace) -> int:
     with reporting():
-        session = Session(args)
+        session = Session(args, args.out)
         describe(session.program.run(session.feeds()), args.out)
         if table := session.profile():
             print(f"\n{table}")

@@ -3,7 +3,10 @@
 from argparse import Namespace
 
 import nodegen_runtime as rt
-from nodegen.commands.models import feeds_for, load_subject, progress_bar, read_arrays
+from nodegen.commands.arrays import read_arrays
+from nodegen.commands.feeds import feeds_for
+from nodegen.commands.models import load_subject
+from nodegen.commands.progress import progress_bar
 from nodegen.commands.run import describe
 from nodegen.commands.subjects import choose_backend, reporting
 from nodegen.diagnostics import CommandError

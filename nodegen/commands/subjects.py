@@ -1,12 +1,13 @@
 """Finds what a command works on: packs, text files and functions."""
 
+import io
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TextIO
 
 import nodegen_ops
 import nodegen_runtime as rt
@@ -14,6 +15,7 @@ from nodegen.diagnostics import CommandError
 from nodegen_runtime.errors import choices
 from nodegen_runtime.passes.driver import find_backend
 from nodegen_toolkit import text
+from nodegen_toolkit.files import read_limited
 from nodegen_toolkit.text.tokens import MAX_CHARACTERS
 
 Subject = rt.Function | rt.IRFunction
@@ -22,23 +24,35 @@ TEXT_SUFFIX = ".nodegen"
 
 @contextmanager
 def reporting() -> Iterator[None]:
+    """Turn the errors that a user's input can cause into a CommandError."""
     try:
         yield
     except text.ParseError as error:
         raise CommandError(str(error)) from None
-    except (rt.NodegenError, MemoryError) as error:
+    except rt.NodegenError as error:
         raise CommandError(f"error: {error}") from None
 
 
 def import_pack(name: str) -> ModuleType:
+    """The generated package of a name. The current folder is searched first."""
     sys.path.insert(0, str(Path.cwd()))
     try:
-        pack = import_module(name)
-    except (ImportError, TypeError, ValueError) as error:
-        raise CommandError(f"error: cannot import the pack {name!r}: {error}") from None
+        # A shell completes a package's folder with a slash.
+        pack = import_module(name.rstrip("/"))
+    except Exception as error:
+        # Importing runs the user's kernels module, which may raise anything.
+        raise CommandError(f"error: cannot import the pack {name!r}: {_cause(error)}") from None
     if not isinstance(getattr(pack, "OPSET", None), rt.OpSet):
         raise CommandError(f"error: --pack expects a generated package, found {name!r}")
     return pack
+
+
+def _cause(error: Exception) -> str:
+    """Why an import failed, and where if that was in the user's own code."""
+    if isinstance(error, ImportError | SyntaxError):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
 
 
 def choose_function(module: rt.Module, name: str | None) -> rt.Function:
@@ -70,15 +84,7 @@ def read_text(file: str, packs: Sequence[ModuleType], backend: str) -> rt.Module
         holder.attach(pack.OPSET)
     opsets = [*(pack.OPSET for pack in packs), *find_backend(holder, backend).own_opsets]
     path = "<stdin>" if file == "-" else file
-    try:
-        with open(0 if file == "-" else file, encoding="utf-8-sig", closefd=file != "-") as stream:
-            # One character more than the limit is enough for it to be refused.
-            content = _read_at_most(stream, MAX_CHARACTERS + 1)
-    except UnicodeDecodeError:
-        raise CommandError(
-            f"{path}: error: this is not UTF-8 text; `nodegen dump --full` prints a model as text"
-        ) from None
-    found = text.loads(content, opsets, path=path)
+    found = text.loads(_content_of(file, path), opsets, path=path)
     subjects = [found] if isinstance(found, rt.IRFunction) else found.functions.values()
     for subject in subjects:
         for pack in packs:
@@ -86,10 +92,14 @@ def read_text(file: str, packs: Sequence[ModuleType], backend: str) -> rt.Module
     return found
 
 
-def _read_at_most(stream: TextIO, count: int) -> str:
-    """A single `read(count)` would set that much memory aside first."""
-    parts = []
-    while count > 0 and (part := stream.read(min(count, 1 << 24))):
-        parts.append(part)
-        count -= len(part)
-    return "".join(parts)
+def _content_of(file: str, path: str) -> str:
+    try:
+        with open(0 if file == "-" else file, "rb", closefd=file != "-") as stream:
+            content = read_limited(stream, MAX_CHARACTERS)
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+    except OSError as error:
+        raise CommandError(f"{path}: error: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise CommandError(
+            f"{path}: error: this is not UTF-8 text; `nodegen dump --full` prints a model as text"
+        ) from None

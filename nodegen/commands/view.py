@@ -1,13 +1,14 @@
-"""`nodegen view`."""
+"""`nodegen view`: writes an HTML page about a model."""
 
 import webbrowser
 from argparse import Namespace
 from html import escape
 from pathlib import Path
 
-from nodegen.commands.models import Session
+from nodegen.commands.session import Session
 from nodegen.commands.subjects import reporting
 from nodegen_toolkit import pictures
+from nodegen_toolkit.files import replacing
 
 _STYLE = (
     "body { font-family: system-ui, sans-serif; margin: 2em } "
@@ -16,8 +17,9 @@ _STYLE = (
 
 
 def run(args: Namespace) -> int:
+    out = args.out or Path(f"{args.model.stem}.html")
     with reporting():
-        session = Session(args, pictures.to_svg)
+        session = Session(args, out, pictures.to_svg)
         program = session.program
         sections = {
             f"After the stage {args.stage}": session.picture,
@@ -31,12 +33,12 @@ def run(args: Namespace) -> int:
         f'<!doctype html><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>',
         f"<h1>{title}</h1>",
         *(
-            f"<section><h2>{name}</h2><div>{body}</div></section>"
+            f"<section><h2>{escape(name)}</h2><div>{body}</div></section>"
             for name, body in sections.items()
         ),
     ]
-    out = args.out or Path(f"{args.model.stem}.html")
-    out.write_text("\n".join(page), encoding="utf-8", errors="replace")
+    with replacing(out) as file:
+        file.write("\n".join(page).encode(errors="replace"))
     print(out)
     if args.open:
         webbrowser.open(out.resolve().as_uri())

@@ -1,6 +1,8 @@
 """`nodegen run`, `dump` and `view`."""
 
 import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import numpy as np
 import pytest
 
 import nodegen_runtime as rt
+from full_disk import files_limited_to
 from nodegen.cli import main
 from onnx_text import parse, write
 
@@ -103,7 +106,11 @@ def test_view_keeps_names_as_text(tmp_path):
         ("run m.onnx --input b=rest.npz", "names its arrays itself"),
         ("run m.onnx --shape n=1 --backend none", "no backend is named 'none'"),
         ("run m.onnx --shape n=1 --function f", "no function is named 'f'"),
-        ("run m.onnx --shape n=1 --out none/o.npz", "none/o.npz: error: No such file"),
+        ("run m.onnx --shape n=1 --out none/o.npz", "none/o.npz: error: its folder does not"),
+        ("run m.onnx --shape n=1 --out .", ".: error: this is a folder"),
+        ("run m.onnx --shape n=1 --out ./m.onnx", "reads or writes this file already"),
+        ("view m.onnx --shape n=1 --trace m.html", "reads or writes this file already"),
+        ("dump m.onnx --input x=x.npy --trace x.npy", "reads or writes this file already"),
         ("run m.onnx --pack no_such_ops", "cannot import the pack 'no_such_ops'"),
         ("run m.onnx --pack json", "generated package"),
         ("dump m.onnx --shape n=1 --stage late", "the stages are input, "),
@@ -113,3 +120,41 @@ def test_view_keeps_names_as_text(tmp_path):
 def test_errors(capsys, command, message):
     assert main(command.split()) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [("x = (", "was never closed (faulty.py, line 1)"), ("\n1 / 0", "faulty.py, line 2)")],
+)
+def test_a_pack_that_fails_as_it_is_imported(capsys, code, message):
+    Path("faulty.py").write_text(code)
+    assert main(["run", "m.onnx", "--pack", "faulty"]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_the_outputs_may_replace_the_inputs():
+    assert main(["run", "m.onnx", "--input", "x.npy", "--input", "rest.npz", "--out=rest.npz"]) == 0
+    assert np.load("rest.npz")["file"].tolist() == [[2, 0]]
+
+
+@pytest.mark.parametrize(
+    "command", ["run --out", "view --out", "dump --trace", "quantize --weights-only=8 --out"]
+)
+def test_a_full_disk_leaves_the_earlier_file(capsys, command):
+    Path("result").write_text("earlier")
+    before = sorted(os.listdir())
+    with files_limited_to(40):
+        assert main([*command.split(), "result", "m.onnx", "--shape", "n=3"]) == 1
+    error = capsys.readouterr().err
+    assert "result: " in error and "File too large" in error
+    assert Path("result").read_text() == "earlier" and sorted(os.listdir()) == before
+
+
+def test_standard_output_is_utf8_and_a_failure_to_write_it_is_reported():
+    Path("t.nodegen").write_text('%"é" = placeholder : bool[]', "utf-8")
+    command = [sys.executable, "-m", "nodegen", "opt", "t.nodegen"]
+    options = {"env": os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONUNBUFFERED": ""}}
+    assert '%"é"'.encode() in subprocess.check_output(command, **options)
+    with open("t.nodegen") as unwritable:
+        done = subprocess.run(command, stdout=unwritable, stderr=subprocess.PIPE, **options)
+    assert (done.returncode, done.stderr) == (1, b"nodegen: error: Bad file descriptor\n")

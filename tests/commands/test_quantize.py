@@ -77,7 +77,7 @@ def test_a_terminal_sees_progress(capsys, monkeypatch):
         ({"x": X[..., :1]}, [], "input 'x' expects shape [batch, length, 2], found [1, 4, 1]"),
         ({"x": X[0]}, [], "samples of 'x': expected the shape [samples, batch, length, 2] or"),
         ({"x": X * np.nan}, [], "sample 0 has a NaN at [0, 0]"),
-        ({"x": X.astype(object)}, [], "s.npz: error: not a .npy or .npz file"),
+        ({"x": X.astype(object)}, [], "s.npz: error: array 'x': expected an array of numbers"),
         ({"x": X}, ["--samples", "m.onnx"], "m.onnx: error: not a .npy or .npz file"),
         ({"x": X}, ["--samples", "gone.npz"], "gone.npz: error: No such file"),
         ({"x": X}, ["--profile", "m.onnx"], "m.onnx: not a profile"),

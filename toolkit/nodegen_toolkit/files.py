@@ -1,40 +1,72 @@
-"""Writes a file so that a kill or a full disk leaves the earlier one whole."""
+"""Reads files up to a limit, and writes them so that a kill or a full disk loses nothing."""
 
+import errno
+import os
 import secrets
-import zipfile
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
+_CHUNK_BYTES = 1 << 24
+_LONGEST_STEM = 50
+"""So many characters of a file's name fit into a temporary name, in any encoding."""
 
-from nodegen_runtime.opdef import NARROW, Array, DType
-from nodegen_runtime.tooling import working_dtype
+
+def read_limited(file: BinaryIO, limit: int) -> bytes:
+    """All the bytes of an open file. Raises OSError if there are more than `limit`."""
+    size = os.fstat(file.fileno()).st_size
+    parts: list[bytes] = []
+    total = 0
+    # A pipe does not tell its size, and `read` sets aside as much memory as it is asked for.
+    while max(size, total) <= limit:
+        part = file.read(max(size - total, _CHUNK_BYTES))
+        if not part:
+            return b"".join(parts)
+        parts.append(part)
+        total += len(part)
+    raise OSError(errno.EFBIG, f"the file is past the limit of {limit >> 20:,} MiB")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file, which takes the path's place if the block ends well."""
-    staged = path.with_name(f"{path.name}.{secrets.token_hex(8)}.tmp")
+    """A new, open file, which takes the place of `path` if the block ends without an error."""
+    with staging(path) as staged, staged.open("wb") as file:
+        yield file
+
+
+@contextmanager
+def staging(path: Path) -> Iterator[Path]:
+    """A path to write to, whose file takes the place of `path` if the block ends without an error.
+
+    A symbolic link is followed, and the earlier file's permissions are kept. A device or a pipe
+    cannot be replaced, so it is written directly. An OSError from the writing names `path`.
+    """
+    target = Path(os.path.realpath(path))
+    staged = target.parent / f"{target.name[:_LONGEST_STEM]}.{secrets.token_hex(8)}.tmp"
     try:
-        with staged.open("xb") as file:
-            yield file
-        staged.replace(path)
+        if path.exists() and not path.is_file():
+            yield path
+        else:
+            with _moving(staged, target):
+                yield staged
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        if error.filename not in (None, str(staged), str(target)):
+            raise
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+
+
+@contextmanager
+def _moving(staged: Path, target: Path) -> Iterator[None]:
+    """Create `staged`, and after the block either rename it to `target` or remove it."""
+    staged.touch(exist_ok=False)
+    try:
+        yield
+        with staged.open("ab") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, staged)
+        staged.replace(target)
     finally:
         staged.unlink(missing_ok=True)
-
-
-def stored_dtype(dtype: DType) -> DType:
-    """The type in a .npz file, whose format has neither bfloat16 nor the narrow types."""
-    return working_dtype(dtype) if dtype in NARROW or dtype.name == "bfloat16" else dtype
-
-
-def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """Write a .npz file. `np.savez` would take an array named `file` for its own parameter."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.save(entry, array.astype(stored_dtype(array.dtype), copy=False))

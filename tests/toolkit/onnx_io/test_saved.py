@@ -67,6 +67,21 @@ def test_a_module_comes_back_equal(tmp_path, name):
     assert os.listdir(tmp_path) == [name]
 
 
+@pytest.mark.parametrize("name", ["m.json", "m.textproto"])
+def test_a_text_format_as_a_windows_editor_saves_it(tmp_path, name):
+    path = tmp_path / name
+    save(sample(), path)
+    path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    assert structure(load(path)) == structure(sample())
+
+
+def test_a_file_past_protobufs_limit_is_not_read(tmp_path):
+    with open(tmp_path / "m.onnx", "wb") as file:
+        file.truncate(2**31 + 1)
+    with pytest.raises(rt.ModelError, match=r"m\.onnx: the file is past the limit of 2,048 MiB"):
+        load(tmp_path / "m.onnx")
+
+
 def test_the_file_of_format_1_still_opens():
     module, x = load(HERE / "format_1.onnx"), np.float32([[0, 1], [1, 0]])
     outputs = run_main(module, {"x": x, "go": np.True_})

@@ -7,8 +7,13 @@ from pathlib import Path
 import onnx
 
 from nodegen_runtime import ModelError, NodegenError
-from nodegen_toolkit.onnx.formats import check_suffix
+from nodegen_toolkit.files import read_limited
+from nodegen_toolkit.onnx.formats import check_suffix, format_of
 
+MAX_BINARY_BYTES = 2 << 30
+"""Protobuf's own limit."""
+MAX_TEXT_BYTES = 4 * MAX_BINARY_BYTES
+"""A text format may spell a byte with four characters."""
 MALFORMED = (NodegenError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What is raised by code that meets a value of the wrong kind, size or range in a model."""
 
@@ -35,9 +40,15 @@ def naming(path: object) -> Iterator[None]:
 
 def read_model(path: Path) -> onnx.ModelProto:
     """The model in a binary or text file, without its external data."""
+    format = format_of(path)
+    is_binary = format == "protobuf"
+    with path.open("rb") as file:
+        content = read_limited(file, MAX_BINARY_BYTES if is_binary else MAX_TEXT_BYTES)
     try:
-        model = onnx.load(path, load_external_data=False)
-    except (OSError, MemoryError):
+        model = onnx.load_model_from_string(
+            content if is_binary else content.decode("utf-8-sig"), format
+        )
+    except MemoryError:
         raise
     except Exception as error:
         # Each format's parser has an error class of its own.

@@ -26,9 +26,14 @@ _FORMATS = {
 }
 
 
+def format_of(path: Path) -> str:
+    """ONNX's name for the format that a file's suffix stands for."""
+    return registry.get_format_from_file_extension(path.suffix) or "protobuf"
+
+
 def check_suffix(path: Path) -> None:
     """Raise if the file begins like a model in another format than its suffix stands for."""
-    expected = registry.get_format_from_file_extension(path.suffix) or "protobuf"
+    expected = format_of(path)
     if expected not in _FORMATS or not path.is_file():
         return
     with path.open("rb") as file:

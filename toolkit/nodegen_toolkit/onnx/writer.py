@@ -3,7 +3,6 @@
 import glob
 import os
 import secrets
-import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -16,45 +15,46 @@ from onnx.serialization import registry
 
 from nodegen_runtime import ModelError
 from nodegen_runtime.opdef import Array
+from nodegen_toolkit.files import replacing
 from nodegen_toolkit.onnx.files import read_model
+from nodegen_toolkit.onnx.formats import format_of
 from nodegen_toolkit.onnx.tensors import to_bytes
 
 INLINE_LIMIT = 2_000_000_000
-"""Bytes of constants. Protobuf ends at 2 GiB, and the nodes need room too."""
+"""More bytes of constants go to a second file. Protobuf ends at 2 GiB, and nodes need room too."""
 _ALIGNMENT = 64
 Store: TypeAlias = Callable[[onnx.TensorProto, Array], None]
 
 
 def write_model(build: Callable[[Store], onnx.ModelProto], constant_bytes: int, path: Path) -> None:
-    """`build` makes the model, and gives each constant to the function that it is called with."""
-    format = registry.get_format_from_file_extension(path.suffix) or "protobuf"
+    """Write the model that `build(store)` makes, in the format that the path's suffix stands for.
+
+    `build` calls `store(tensor, array)` for each constant, which puts the data where it belongs.
+    """
+    format = format_of(path)
     if format == "onnxtxt":
         raise ModelError("this text format cannot hold the model; use .onnx, .json or .textproto")
-    path = path.resolve()
+    path = Path(os.path.realpath(path))
     if path.exists() and not path.is_file():
         raise ModelError("not a regular file")
-    # New data never takes the name of the old, which the old model needs until it is replaced.
-    token = secrets.token_hex(8)
-    staged, data = (path.with_name(f"{path.name}.{token}.{end}") for end in ("tmp", "data"))
     with ExitStack() as undo:
         if constant_bytes > INLINE_LIMIT:
+            # The old model needs its own data until it is replaced, so new data gets a new name.
+            data = path.with_name(f"{path.name}.{secrets.token_hex(8)}.data")
             with data.open("xb") as file:
                 undo.callback(data.unlink)
                 model = build(partial(_store_outside, file, data.name))
-                _sync(file)
+                file.flush()
+                os.fsync(file.fileno())
         else:
             model = build(_store_inside)
-        with staged.open("xb") as file:
-            undo.callback(staged.unlink)
-            try:
-                file.write(registry.get(format).serialize_proto(model))
-            except EncodeError:
-                raise ModelError("the nodes are past protobuf's limit of 2 GiB") from None
-            _sync(file)
+        try:
+            content = registry.get(format).serialize_proto(model)
+        except EncodeError:
+            raise ModelError("the nodes are past protobuf's limit of 2 GiB") from None
         superseded = _own_data(path)
-        if path.exists():
-            shutil.copymode(path, staged)
-        staged.replace(path)
+        with replacing(path) as stream:
+            stream.write(content)
         undo.pop_all()
     for each in superseded:
         each.unlink(missing_ok=True)
@@ -71,11 +71,6 @@ def _store_outside(file: BinaryIO, name: str, tensor: onnx.TensorProto, array: A
     for key, value in (("location", name), ("offset", file.tell()), ("length", data.size)):
         tensor.external_data.add(key=key, value=str(value))
     file.write(data.data)
-
-
-def _sync(file: BinaryIO) -> None:
-    file.flush()
-    os.fsync(file.fileno())
 
 
 def _own_data(path: Path) -> list[Path]:

@@ -11,7 +11,7 @@ import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array
-from nodegen_toolkit.files import replacing
+from nodegen_toolkit.files import read_limited, replacing
 from nodegen_toolkit.quantization.options import QuantizationError
 
 FORMAT, FORMAT_VERSION = "nodegen profile", 1
@@ -66,9 +66,9 @@ class Profile:
     def load(path: str | os.PathLike[str]) -> Profile:
         """Read what `save` wrote. Raises ModelError."""
         try:
-            if Path(path).stat().st_size > MAX_FILE_BYTES:
-                raise ValueError(f"it is past the limit of {MAX_FILE_BYTES >> 20} MiB")
-            return _parsed(json.loads(Path(path).read_bytes()))
+            with open(path, "rb") as file:
+                content = read_limited(file, MAX_FILE_BYTES)
+            return _parsed(json.loads(content))
         except OSError as error:
             raise rt.ModelError(f"{path}: {error.strerror}") from None
         except RecursionError:

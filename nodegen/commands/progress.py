@@ -1,0 +1,23 @@
+"""Progress bars for the commands that take long."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def progress_bar(**options: Any) -> Any:
+    """A bar on stderr, if that is a terminal."""
+    from tqdm import tqdm
+
+    return tqdm(**options, leave=False, disable=None)
+
+
+def progress_on(bar: Any) -> Callable[[str, int, int], None] | None:
+    """A function that shows a task and its steps on a bar, or None if the bar is hidden."""
+
+    def show(task: str, done: int, total: int) -> None:
+        if not done or (task, total) != (bar.desc, bar.total):
+            bar.set_description_str(task, refresh=False)
+            bar.reset(total)
+        bar.update(done - bar.n)
+
+    return None if bar.disable else show
