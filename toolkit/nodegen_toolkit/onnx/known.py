@@ -1,10 +1,11 @@
 """Computes, during an import, the values that decide shapes and members."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 
 from nodegen_ops import GraphBuilder, IfNode, LoopNode
 from nodegen_runtime import Function, ModelError, Node, Value, evaluate
-from nodegen_runtime.opdef import INT, Array, DType
+from nodegen_runtime.opdef import FLOAT, INT, Array, DType
 from nodegen_runtime.tooling import Recording, dims_in, payload
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.finding import SizeFinder
@@ -44,6 +45,8 @@ class KnownValues:
         self._varies: dict[Node, bool] = {}
         self._sizes: dict[Value, Array] = {}
         """The values that are known to be made of sizes, some of which vary."""
+        self._settled: dict[Value, Array | None] = {}
+        """What `_elements` has found for good."""
 
     def current(self, value: Value) -> Value:
         """The constant that has replaced a value, or else the value."""
@@ -91,26 +94,33 @@ class KnownValues:
         return elements is not None and all(isinstance(each, Unknown) for each in elements.flat)
 
     def _elements(self, value: Value, *, counts_steps: bool = False) -> Array | None:
-        """As integers, sizes and unknowns. None if there are many, or fractions."""
-        found: dict[Value, Array | None] = {}
+        """As integers, sizes and unknowns. None if there are many, or fractions.
+
+        With `counts_steps`, a loop's counter is a size, which shows how `i` and `i + 1` relate.
+        """
+        steps = self.finder.steps if counts_steps else set()
+        # What rests on a guard or on a counter is not kept for later calls.
+        passing: dict[Value, Array | None] = {}
+        settled = {} if steps else self._settled
+        found = ChainMap(passing, settled)
         stack = [root := self.current(value)]
         while stack:
-            value = stack[-1]
-            is_leaf = value in self._sizes or not is_followed(value.node) or self.is_constant(value)
-            waiting = [] if is_leaf else [each for each in value.node.inputs if each not in found]
-            if waiting:
-                stack += waiting
-            elif stack.pop() in found:
+            value = stack.pop()
+            if value in found:
                 continue
-            elif counts_steps and value in self.finder.steps:
-                # As a size, a loop's counter shows how `i` and `i + 1` relate.
-                found[value] = as_objects([self.finder.count(value, "step", 0)], ())
-            elif is_leaf:
-                found[value] = self._leaf(value)
+            inputs = value.node.inputs
+            if value in steps:
+                passing[value] = as_objects([self.finder.count(value, "step", 0)], ())
+            elif value in self._sizes or not is_followed(value.node) or self.is_constant(value):
+                settled[value] = self._leaf(value)
+            elif waiting := [each for each in inputs if each not in found]:
+                stack += [value, *waiting]
             else:
-                known = [array for each in value.node.inputs if (array := found[each]) is not None]
-                is_whole = len(known) == len(value.node.inputs)
-                found[value] = worked_out(value.node, known) if is_whole else unknowns(value)
+                with Recording() as recording:
+                    elements = worked_out(value.node, [found[each] for each in inputs])
+                recording.pass_on()
+                is_passing = recording.guards or any(each in passing for each in inputs)
+                (passing if is_passing else settled)[value] = elements
         return found[root]
 
     def _leaf(self, value: Value) -> Array | None:
@@ -118,8 +128,10 @@ class KnownValues:
             return self._sizes.get(value)
         if not self.is_constant(value):
             return unknowns(value)
-        array = payload(value)
-        return whole_numbers(evaluate([value])[0] if array is None else array)
+        if value.dtype in FLOAT and payload(value) is None:
+            # A constant in its place would hide that a weight is read.
+            return whole_numbers(evaluate([value])[0])
+        return whole_numbers(self.array(value, "a constant"))
 
     def numbers(self, value: Value, what: str) -> Array:
         """Like `array`, but whole numbers that vary from run to run come as sizes."""
@@ -178,6 +190,7 @@ class KnownValues:
                 self._replace(placeholder, self._feeds[name].copy())
             self.specialised.append(name)
         self._varies.clear()
+        self._settled.clear()
 
     def _replace(self, value: Value, array: Array) -> None:
         self._folded[value] = self._function.module.literal(array)

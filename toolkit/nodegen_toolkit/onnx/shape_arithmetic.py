@@ -105,9 +105,15 @@ def is_followed(node: Node) -> bool:
     return is_exact and is_wide and all(map(is_small, [result, *node.inputs]))
 
 
-def worked_out(node: Node, inputs: list[Array]) -> Array:
-    """A comparison that the bounds do not decide leaves a guard."""
+def worked_out(node: Node, operands: list[Array | None]) -> Array:
+    """The elements of a node's result, from those of its inputs, or None for one with fractions.
+
+    A comparison that the bounds of the sizes do not decide leaves a guard.
+    """
     (value,) = node.results
+    inputs = [each for each in operands if each is not None]
+    if len(inputs) < len(operands):
+        return unknowns(value)
     if type(node) in _ELEMENTWISE:
         rows = enumerate(np.broadcast(*inputs))
         return as_objects((_element(value, index, row) for index, row in rows), value.shape)
