@@ -50,6 +50,7 @@ nodes:
     compute: minimum(maximum(input, min), max)
     gradient:
       input: where(min <= input <= max, grad, 0)
+    onnx: Clip
     examples:
       - given: {input: [-2, 0.5, 7], min: 0, max: 6}
         expect: {result: [0, 0.5, 6]}

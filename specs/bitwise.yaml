@@ -78,6 +78,7 @@ nodes:
       result: dtype[*shape]
     verify: nodegen_runtime.kernels.bitwise.verify_bitcast
     kernel: nodegen_runtime.kernels.bitwise.bitcast
+    onnx: {op: BitCast, attributes: {dtype: to}}
     examples:
       - types: {T: int32}
         given: {input: [0, 1065353216], dtype: float32}

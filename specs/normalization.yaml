@@ -66,6 +66,7 @@ nodes:
       bias: total
       mean: -total * factor
       variance: moment / deviation * (factor / deviation) * -0.5
+    onnx: {op: BatchNormalization, members: {axis: 1}}
     examples:
       - given: {input: [[3, 10]], scale: [1, 2], bias: [0, 1], mean: [1, 4], variance: [4, 9], epsilon: 0}
         expect: {result: [[1, 5]]}

@@ -17,6 +17,7 @@ nodes:
     infer: nodegen_runtime.kernels.upsampling.fold_type
     kernel: nodegen_runtime.kernels.upsampling.fold
     gradient: nodegen_runtime.rewrites.upsampling.fold_gradient
+    onnx: {op: Col2Im, attributes: {sizes: image_shape, kernels: block_shape}}
     examples:
       - given: {input: [[[1, 2], [10, 20]]], sizes: [3], kernels: [2]}
         expect: {result: [[[1, 12, 20]]]}

@@ -4,11 +4,14 @@
 
 from __future__ import annotations
 
+import math
+
 import nodegen_toolkit.onnx as _onnx
 import nodegen_runtime.opdef as rt
 
 from .families.activation import (
     CeluNode,
+    ClipNode,
     EluNode,
     GeluNode,
     HardSigmoidNode,
@@ -34,7 +37,14 @@ from .families.arithmetic import (
     SignNode,
     SubNode,
 )
-from .families.bitwise import BitwiseAndNode, BitwiseNotNode, BitwiseOrNode, BitwiseXorNode
+from .families.bitwise import (
+    BitCastNode,
+    BitwiseAndNode,
+    BitwiseNotNode,
+    BitwiseOrNode,
+    BitwiseXorNode,
+)
+from .families.cumulative import CumProdNode, CumSumNode
 from .families.gather_scatter import (
     GatherElementsNode,
     GatherNDNode,
@@ -55,7 +65,12 @@ from .families.logic import (
     SelectNode,
     XorNode,
 )
-from .families.normalization import InstanceNormalizationNode, LogSoftMaxNode, SoftMaxNode
+from .families.normalization import (
+    BatchNormalizationNode,
+    InstanceNormalizationNode,
+    LogSoftMaxNode,
+    SoftMaxNode,
+)
 from .families.reduction import ArgMaxNode, ArgMinNode
 from .families.subtensors import ConcatNode
 from .families.tiling import DepthToSpaceNode, SpaceToDepthNode, TileNode
@@ -80,6 +95,7 @@ from .families.transcendental import (
     TanhNode,
 )
 from .families.transformer import BiasGeluNode, QuickGeluNode
+from .families.upsampling import Col2ImNode
 
 from .builder import OPSET
 
@@ -93,6 +109,7 @@ DIALECT = _onnx.Dialect(
         _onnx.Direct("Relu", ReluNode),
         _onnx.Direct("LeakyRelu", LeakyReluNode, defaults={"alpha": 0.01}),
         _onnx.Direct("PRelu", PReluNode),
+        _onnx.Direct("Clip", ClipNode, defaults={"min": -math.inf, "max": math.inf}),
         _onnx.Direct("Sigmoid", SigmoidNode),
         _onnx.Direct("Softplus", SoftPlusNode),
         _onnx.Direct("Elu", EluNode, defaults={"alpha": 1.0}),
@@ -122,6 +139,9 @@ DIALECT = _onnx.Dialect(
         _onnx.Direct("BitwiseOr", BitwiseOrNode),
         _onnx.Direct("BitwiseXor", BitwiseXorNode),
         _onnx.Direct("BitwiseNot", BitwiseNotNode),
+        _onnx.Direct("BitCast", BitCastNode, attributes={"dtype": "to"}),
+        _onnx.Direct("CumSum", CumSumNode, defaults={"exclusive": False, "reverse": False}),
+        _onnx.Direct("CumProd", CumProdNode, defaults={"exclusive": False, "reverse": False}),
         _onnx.Direct("Gather", GatherNode, defaults={"axis": 0}),
         _onnx.Direct("GatherElements", GatherElementsNode, defaults={"axis": 0}),
         _onnx.Direct("GatherND", GatherNDNode, defaults={"batch_dims": 0}),
@@ -143,6 +163,12 @@ DIALECT = _onnx.Dialect(
         _onnx.Direct("Where", SelectNode),
         _onnx.Direct("Softmax", SoftMaxNode, since=13, defaults={"axis": -1}),
         _onnx.Direct("LogSoftmax", LogSoftMaxNode, since=13, defaults={"axis": -1}),
+        _onnx.Direct(
+            "BatchNormalization",
+            BatchNormalizationNode,
+            members={"axis": 1},
+            defaults={"epsilon": 1e-05},
+        ),
         _onnx.Direct(
             "InstanceNormalization",
             InstanceNormalizationNode,
@@ -194,6 +220,12 @@ DIALECT = _onnx.Dialect(
             "FastGelu", BiasGeluNode, domain="com.microsoft", members={"approximate": "tanh"}
         ),
         _onnx.Direct("QuickGelu", QuickGeluNode, domain="com.microsoft", defaults={"alpha": 1.702}),
+        _onnx.Direct(
+            "Col2Im",
+            Col2ImNode,
+            attributes={"sizes": "image_shape", "kernels": "block_shape"},
+            defaults={"strides": (), "pads": (), "dilations": ()},
+        ),
     ],
 )
 

@@ -18,6 +18,7 @@ nodes:
     kernel: nodegen_runtime.kernels.cumulative.cumsum
     gradient:
       input: cumsum(grad, axis, exclusive, not reverse)
+    onnx: CumSum
     examples:
       - given: {input: [1, 2, 3], axis: 0}
         expect: {result: [1, 3, 6]}
@@ -37,6 +38,7 @@ nodes:
       elsewhere: cumsum(grad * result, axis, exclusive, not reverse) / (input + zero)
     gradient:
       input: where(earlier_zeros == 0, where(input == 0, at_zero, elsewhere), 0)
+    onnx: CumProd
     examples:
       - given: {input: [2, 3, 4], axis: 0}
         expect: {result: [2, 6, 24]}

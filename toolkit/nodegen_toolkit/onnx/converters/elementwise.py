@@ -40,10 +40,10 @@ def is_inf(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def clip(g: GraphBuilder, op: Operator) -> Outputs:
+    """The spec's `onnx` key takes floats with constant bounds. This takes the other forms."""
     result, low, high = op[0], op.get("min"), op.get("max")
     if result.dtype in FLOAT and all(op.is_constant(bound) for bound in (low, high) if bound):
-        bounds = op.ints("min", [-math.inf]) + op.ints("max", [math.inf])
-        return g.clip(result, *map(float, bounds))
+        return None
     if low:
         result = g.maximum(result, reshape(g, low, ()))
     return g.minimum(result, reshape(g, high, ())) if high else result

@@ -16,7 +16,7 @@ from nodegen_runtime.standard import sample, spread_sizes
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import axes_of, root, slice_axis
 from nodegen_toolkit.onnx.converters.integers import blended
-from nodegen_toolkit.onnx.converters.windows import geometry, whole_window_means, window
+from nodegen_toolkit.onnx.converters.windows import geometry, whole_window_means
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
@@ -149,11 +149,6 @@ def conv_transpose(g: GraphBuilder, op: Operator) -> Outputs:
     return g.conv_transpose(x, op[1], op.get(2), strides, pads, dilations, op.attr("group"), extra)
 
 
-def col2im(g: GraphBuilder, op: Operator) -> Outputs:
-    sizes, kernels = op.sizes("image_shape"), op.ints("block_shape")
-    return g.fold(op[0], sizes, kernels, *window(op, kernels))
-
-
 def deform_conv(g: GraphBuilder, op: Operator) -> Outputs:
     x, filter, offsets = op[0], op[1], op[2]
     win, bias, mask = geometry(op, filter_kernels(op, filter)), op.get(3), op.get(4)
@@ -199,7 +194,6 @@ def lp_pool(g: GraphBuilder, op: Operator) -> Outputs:
 
 CONVERTERS: dict[str, Converter] = {
     "AffineGrid": affine_grid,
-    "Col2Im": col2im,
     "ConvTranspose": conv_transpose,
     "DeformConv": deform_conv,
     "GlobalLpPool": lambda g, op: _lp_norm(g, op, lambda x: g.sum(x, range(2, x.ndim), True)),

@@ -65,13 +65,7 @@ def top_k(g: GraphBuilder, op: Operator) -> Outputs:
     return g.topk(op[0], k, op.attr("axis"), bool(op.attr("largest", 1)))
 
 
-def _cumulative_members(op: Operator) -> tuple[int, bool, bool]:
-    return op.array("axis").item(), bool(op.attr("exclusive")), bool(op.attr("reverse"))
-
-
 CONVERTERS: dict[str, Converter] = {
-    "CumProd": lambda g, op: g.cumprod(op[0], *_cumulative_members(op)),
-    "CumSum": lambda g, op: g.cumsum(op[0], *_cumulative_members(op)),
     "GlobalAveragePool": lambda g, op: g.mean(op[0], range(2, op[0].ndim), keepdims=True),
     "GlobalMaxPool": lambda g, op: g.amax(op[0], range(2, op[0].ndim), keepdims=True),
     "LogCumSumExp": log_cum_sum_exp,

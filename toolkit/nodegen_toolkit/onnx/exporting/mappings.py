@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+import numpy as np
 import onnx
 
 import nodegen_runtime as rt
@@ -51,7 +52,8 @@ def export_mapped(
     for position, value in sorted(from_members.items()):
         operands += [None] * (position - len(operands))
         dtype = _dtype_of_input(schema, position, operands)
-        operands.insert(position, graph.constant(value, dtype))
+        with np.errstate(over="ignore"):
+            operands.insert(position, graph.constant(value, dtype))
     if graph.takes(mapping.op, operands):
         outputs = graph.add(mapping.op, operands, [v.dtype for v in node.results], **attributes)
         _check_types(graph, types, node)

@@ -56,18 +56,8 @@ def pad(c: Context, node: ops.PadNode) -> Tensor:
     return c.op("Pad", c[node.input], c.ints(node.pads), c.constant(node.value, node.input.dtype))
 
 
-def clip(c: Context, node: ops.ClipNode) -> Tensor:
-    with np.errstate(over="ignore"):
-        ends = [c.constant(end, node.input.dtype) for end in (node.min, node.max)]
-    return c.op("Clip", c[node.input], *ends)
-
-
 def div(c: Context, node: ops.DivNode) -> Tensor:
     return primitive(c, "div", [c[node.lhs], c[node.rhs]], node.result.dtype)
-
-
-def bitcast(c: Context, node: ops.BitCastNode) -> Tensor:
-    return c.add("BitCast", [c[node.input]], [node.dtype], to=node.dtype)[0]
 
 
 def scatter(c: Context, node: ops.ScatterDataNode) -> Tensor:
@@ -119,11 +109,6 @@ def topk(c: Context, node: ops.TopKNode) -> list[Tensor]:
     return c.results("TopK", inputs, 2, axis=node.axis, largest=node.largest)
 
 
-def cumsum(c: Context, node: ops.CumSumNode) -> Tensor:
-    axis = c.constant(node.axis, "int64")
-    return c.op("CumSum", c[node.input], axis, exclusive=node.exclusive, reverse=node.reverse)
-
-
 def cumprod(c: Context, node: ops.CumProdNode) -> Tensor:
     """ONNX's own is too new for runtimes. Each round doubles the run that an element covers."""
     x, axis = node.input, axis_index(node.axis, node.input.ndim)
@@ -166,12 +151,6 @@ def fully_connected(c: Context, node: ops.FullyConnectedNode) -> Tensor:
     return product if node.bias is None else c.op("Add", product, c[node.bias])
 
 
-def batch_normalization(c: Context, node: ops.BatchNormalizationNode) -> Tensor:
-    if axis_index(node.axis, node.input.ndim) != 1:
-        raise Unsupported("ONNX has the channels in axis 1")
-    return c.op("BatchNormalization", *(c[each] for each in node.inputs), epsilon=node.epsilon)
-
-
 def instance_normalization(c: Context, node: ops.InstanceNormalizationNode) -> Tensor:
     if axis_index(node.axis, node.input.ndim) != 1 or node.input.ndim < 3:
         raise Unsupported("ONNX has the channels in axis 1, and spatial axes after them")
@@ -196,9 +175,7 @@ EXPORTERS: dict[type, OpExporter] = {
     ops.SliceNode: slice_,
     ops.InsertTensorNode: insert,
     ops.PadNode: pad,
-    ops.ClipNode: clip,
     ops.DivNode: div,
-    ops.BitCastNode: bitcast,
     ops.ScatterDataNode: scatter,
     ops.IndexReduceNode: index_reduce,
     ops.BatchedReduceAddNode: partial(reduction, "ReduceSum"),
@@ -207,12 +184,10 @@ EXPORTERS: dict[type, OpExporter] = {
     ops.BatchedReduceMaxNode: partial(reduction, "ReduceMax"),
     ops.BatchedReduceMinNode: partial(reduction, "ReduceMin"),
     ops.TopKNode: topk,
-    ops.CumSumNode: cumsum,
     ops.CumProdNode: cumprod,
     ops.DFTNode: fft,
     ops.MatMulNode: matmul,
     ops.FullyConnectedNode: fully_connected,
-    ops.BatchNormalizationNode: batch_normalization,
     ops.InstanceNormalizationNode: instance_normalization,
     ops.LayerNormalizationNode: layer_normalization,
 }
