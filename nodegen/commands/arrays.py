@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,6 +21,9 @@ from nodegen_toolkit.files import replacing
 MAX_UNPACKED_BYTES = 8 << 30
 """How large the arrays of a .npz file may be, if they are larger than the file itself."""
 _MAX_HEADER_BYTES = 1 << 14
+_LONGEST_NAME = 16_000
+_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
+"""Zipfile would cut a name at a null character, and cannot encode half of a surrogate pair."""
 _ZIP_PREFIX = b"PK"
 
 
@@ -30,6 +34,9 @@ def stored_dtype(dtype: DType) -> DType:
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Write a .npz file. `np.savez` would take an array named `file` for its own parameter."""
+    for name in arrays:
+        if _UNSTORABLE.search(name) or len(name) > _LONGEST_NAME:
+            raise CommandError(f"{path}: error: a .npz file cannot hold the name {name[:80]!r}")
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:

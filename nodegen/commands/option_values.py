@@ -22,6 +22,8 @@ def bound(text: str) -> tuple[str, tuple[int, int]]:
     least = least or "0"
     if not (name and least.isdecimal() and greatest.isdecimal() and int(least) <= int(greatest)):
         raise ArgumentTypeError(f"expected NAME=MAX or NAME=MIN..MAX, found {text!r}")
+    if int(greatest) >= 2**31:
+        raise ArgumentTypeError(f"expected a bound below 2^31, found {text!r}")
     return name, (int(least), int(greatest))
 
 

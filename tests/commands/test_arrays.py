@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from nodegen.commands import arrays
-from nodegen.commands.arrays import read_arrays
+from nodegen.commands.arrays import read_arrays, write_arrays
 from nodegen.diagnostics import CommandError
 
 X = np.float32([[1, 2, 3], [4, 5, 6]])
@@ -100,3 +100,10 @@ def test_a_damaged_archive_never_gives_other_numbers():
         except CommandError:
             refused += 1
     assert refused > len(whole) // 2
+
+
+@pytest.mark.parametrize("name", ["a\0b", "\ud800", "n" * 70_000], ids=["null", "half", "long"])
+def test_a_name_that_an_archive_cannot_hold(name):
+    with pytest.raises(CommandError, match="cannot hold the name"):
+        write_arrays(Path("out.npz"), {name: X})
+    assert not list(Path().iterdir())

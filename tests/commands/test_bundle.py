@@ -36,6 +36,9 @@ def test_the_sample_program_takes_files_in_the_models_order(tmp_path, capsys):
         ([], "input 'x' has the open dimension 'batch', so give either `--bound batch=MAX` or"),
         (["--bound", "batch=2", "--shape", "batch=2"], "so give either"),
         (["--shape", "batch=2", "--shape", "y=2", "--bound", "z=3"], "no size is named 'z'"),
+        (["--bound", "bacth=2"], "`--bound bacth` names no dimension of an input"),
+        (["--shape", "y=2", "--bound", "bacth=2"], "`--bound bacth` names no dimension"),
+        (["--shape", "bacth=2"], "no input or dimension is named 'bacth'; did you mean 'batch'?"),
     ],
 )
 def test_sizes_that_are_missing_or_too_many(tmp_path, capsys, words, message):
@@ -71,3 +74,21 @@ def test_dimensions_whose_names_are_alike_in_c_stay_apart(tmp_path):
     np.float32([3, 4, 5]).tofile(out / "b")
     subprocess.run(["./net", "a", "b", "y"], cwd=out, check=True)
     assert np.fromfile(out / "y", np.float32).tolist() == [1, 2, 3, 4, 5]
+
+
+def test_the_shape_of_one_input_tells_a_dimension_of_another(tmp_path):
+    path = write(tmp_path, "g (float[n] a, float[n, m] b) => (float[] y) { y = MatMul(a, b) }")
+    sizes = ["--shape", "a=3", "--bound", "m=4"]
+    assert main(["bundle", str(path), "--out", str(tmp_path / "out"), "--plain", *sizes]) == 0
+    assert "float32[3, m]" in (tmp_path / "out/net.h").read_text()
+
+
+def test_an_output_that_is_listed_twice_takes_two_files(tmp_path):
+    text = "g (float[2] x) => (float[2] a, float[2] a, float[2] a_1) { a = Neg(x) a_1 = Relu(x) }"
+    path, out = write(tmp_path, text), tmp_path / "out"
+    assert main(["bundle", str(path), "--out", str(out), "--plain"]) == 0
+    make(out)
+    np.float32([1, -2]).tofile(out / "x")
+    subprocess.run(["./net", "x", "0", "1", "2"], cwd=out, check=True)
+    found = [np.fromfile(out / name, np.float32).tolist() for name in "012"]
+    assert found == [[-1, 2], [-1, 2], [1, 0]]

@@ -23,7 +23,35 @@ def unused_placeholders(module: rt.Module) -> dict[str, rt.TensorType]:
     return {name: node.type for name, node in module.placeholders.items() if not node.result.uses}
 
 
-def misfit(array: object, expected: rt.TensorType) -> str | None:
+def bound_weights(
+    function: rt.Function, bindings: Mapping[str, Any] | None, error: type[rt.NodegenError]
+) -> dict[str, Array]:
+    """The bindings that are to become constants in place of the function's placeholders.
+
+    Those are the ones that it does not write. Others, such as an optimizer's state, are passed
+    over. It raises `error` for a binding that does not fit, or a trainable one that is missing.
+    """
+    if bindings is None:
+        return {}
+    if not isinstance(bindings, Mapping):
+        raise error(f"bindings: expected Bindings, found {type(bindings).__name__}")
+    weights, missing, written = {}, [], function.outputs
+    for name, expected in (function.inputs | unused_placeholders(function.module)).items():
+        if name in written:
+            continue
+        if name in bindings:
+            if problem := _misfit(bindings[name], expected):
+                raise error(f"binding {name!r}: {problem}")
+            weights[name] = bindings[name]
+        elif function.module.placeholders[name].trainable:
+            missing.append(name)
+    if missing:
+        more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        raise error(f"placeholder {missing[0]!r}{more}: it is trainable, but the bindings lack it")
+    return weights
+
+
+def _misfit(array: object, expected: rt.TensorType) -> str | None:
     """Why a binding cannot become a constant in place of a placeholder, if it cannot."""
     if dims_in([expected]):
         return f"a weight has fixed sizes, but the placeholder is {expected}"
@@ -32,19 +60,6 @@ def misfit(array: object, expected: rt.TensorType) -> str | None:
     if (array.dtype, array.shape) != (expected.dtype, expected.shape):
         return f"expected {expected}, found {array.dtype}{list(array.shape)}"
     return None
-
-
-def bound_constants(
-    function: rt.Function, bindings: Mapping[str, Any], error: type[rt.NodegenError]
-) -> dict[str, Array]:
-    """A copy of each bound placeholder that the function only reads."""
-    found, outputs = {}, function.outputs
-    for name, type in function.inputs.items():
-        if name in bindings and name not in outputs:
-            if problem := misfit(bindings[name], type):
-                raise error(f"binding {name!r}: {problem}")
-            found[name] = np.array(bindings[name])
-    return found
 
 
 def private_copy(

@@ -175,7 +175,7 @@ def test_a_packs_nodes_and_every_member_type(tmp_path, pack):
 def test_a_missing_pack_is_named_and_can_be_passed(tmp_path, pack):
     module = with_pack(pack).function.module
     save(module, tmp_path / "m.onnx")
-    with pytest.raises(rt.ModelError, match="needs the pack 'saved_ops'"):
+    with pytest.raises(rt.ModelError, match="needs the pack 'saved_ops'; give `--pack saved_ops`"):
         load(tmp_path / "m.onnx")
     assert structure(load(tmp_path / "m.onnx", packs=[pack])) == structure(module)
     with pytest.raises(rt.ModelError, match="expected an imported, generated package"):

@@ -7,7 +7,7 @@ import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime import editing
 from nodegen_runtime.tooling import payload
-from nodegen_toolkit.copies import bound_constants, private_copy
+from nodegen_toolkit.copies import bound_weights, private_copy
 from nodegen_toolkit.quantization.options import QuantizationError
 
 
@@ -22,7 +22,9 @@ def prepared(function: rt.Function, bindings: Mapping[str, Any] | None) -> rt.Fu
     """Weights are constants, batch normalization is folded, and each product has its bias."""
     if not isinstance(function, rt.Function):
         raise QuantizationError(f"expected a Function, found {type(function).__name__}")
-    work = private_copy(function, bound_constants(function, bindings or {}, QuantizationError))
+    weights = bound_weights(function, bindings, QuantizationError)
+    # The result keeps some of them, and must not change when training goes on.
+    work = private_copy(function, {name: array.copy() for name, array in weights.items()})
     g = ops.GraphBuilder(work)
     rt.run_passes(work, ["simplify", "lower", "simplify"], _Preparation())
     for node in work.nodes:

@@ -79,7 +79,7 @@ def read_heading(cursor: Cursor, offered: Mapping[str, OpSet]) -> tuple[str, lis
 
 
 def _missing_pack(package: str) -> str:
-    return f"the text needs the pack {package!r}; give it to `loads`, or name it with --pack"
+    return f"the text needs the pack {package!r}; give `--pack {package}`, or `packs` in Python"
 
 
 def body_lines(cursor: Cursor, start: Place) -> Iterator[None]:

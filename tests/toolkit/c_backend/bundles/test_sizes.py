@@ -50,6 +50,26 @@ def test_a_sum_of_nothing_is_zero_and_a_mean_of_nothing_is_refused(tmp_path):
         built.run({"x": floats(1, 2), "y": floats(0)})
 
 
+def test_an_axis_that_is_always_empty(tmp_path):
+    g = new_builder()
+    x = g.placeholder("x", "float32", (0, 2))
+    g.save("sum", g.add(g.sum(x, [0]), 1))
+    assert Built(g.function, tmp_path, plain=True).run({"x": floats(0, 2)})["sum"].tolist() == [
+        1,
+        1,
+    ]
+    g.save("mean", g.mean(x, [0], name="average"))
+    with pytest.raises(rt.CompileError, match=r'"average", since its input float32.0, 2. is empty'):
+        bundle(g.function, tmp_path, plain=True)
+
+
+def test_bounds_that_no_machine_could_hold(tmp_path):
+    g = new_builder()
+    g.save("y", g.neg(g.placeholder("x", "float32", [rt.Dim(name, 2**30) for name in "abc"])))
+    with pytest.raises(rt.CompileError, match=r"the tensor 'x' takes .* past the limit of 1 TiB"):
+        bundle(g.function, tmp_path, plain=True)
+
+
 def test_each_guard_has_its_variant(tmp_path):
     g = new_builder()
     n, m = rt.Dim("n", 9, min=1, example=5), rt.Dim("m", 5, min=1, example=5)
@@ -152,7 +172,7 @@ def test_a_bound_may_cut_an_example_that_the_ops_need(tmp_path):
     ("bounds", "message"),
     [
         ({}, "the size 'n' needs a bound below 2.31; give `--bound n=MAX`"),
-        ({"n": 9}, "the size '(steps|size)' needs a bound"),
+        ({"n": 9}, "the size '(steps|size)', which the Loop node 'grown' finds at run time, needs"),
         ({"stesp": 9}, "no size is named 'stesp'; did you mean 'steps'"),
         ({"n": (5, 2)}, "'n' expects a size below 2.31, or a least and a greatest"),
         ({"n": 2.5}, "'n' expects a size"),

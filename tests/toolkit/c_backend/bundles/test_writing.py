@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import nodegen_runtime as rt
-from built_bundles import make
+from built_bundles import Built, make
+from full_disk import files_limited_to
 from helpers import new_builder
 from nodegen_toolkit.c_backend import bundle
 
@@ -120,6 +121,37 @@ def test_a_file_that_was_added_to_the_kernels_is_kept(tmp_path, file):
     assert contents(tmp_path) == before
 
 
+def test_a_bundle_can_be_made_again_after_a_kill_took_its_makefile(tmp_path):
+    bundle(scaling(2), tmp_path, plain=True)
+    (tmp_path / "libnet.a").write_bytes(b"built")
+    before = contents(tmp_path)
+    (tmp_path / "Makefile").unlink()
+    bundle(scaling(2), tmp_path, plain=True)
+    assert contents(tmp_path) == before
+
+
+def test_the_sample_program_on_a_full_disk_a_link_and_a_npy_file(tmp_path):
+    g = new_builder()
+    state = g.placeholder("state", "uint8", (200,))
+    g.save(state, g.add(state, 1))
+    built, file = Built(g.function, tmp_path, plain=True), tmp_path / "state"
+    file.write_bytes(bytes(200))
+    file.chmod(0o600)
+    before = contents(tmp_path)
+    with files_limited_to(100):
+        # Python ignores the signal of that limit, so that writes fail in its place.
+        command = ["./net", "state", "state"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, restore_signals=False)
+    assert (done.returncode, done.stderr) == (1, b"net: state: File too large\n")
+    assert contents(tmp_path) == before
+
+    (tmp_path / "link").symlink_to("state")
+    assert [built.call("state", out).returncode for out in ("state", "link")] == [0, 0]
+    assert file.read_bytes() == bytes([2] * 200) and file.stat().st_mode & 0o777 == 0o600
+    np.save(tmp_path / "short.npy", np.zeros(72, np.uint8))
+    assert "found a .npy file" in built.call("short.npy", "state").stderr
+
+
 def test_a_built_bundle_is_replaced_and_any_name_builds(tmp_path):
     for factor in (2, 3):
         bundle(scaling(factor), tmp_path, "pack")
@@ -139,5 +171,5 @@ def test_the_environment_does_not_replace_a_compiler_that_was_named(tmp_path, mo
 def test_bindings_that_lack_a_trainable_weight(tmp_path):
     g = new_builder()
     g.save("y", g.relu(g.placeholder("w", "float32", (2,), trainable=True)))
-    with pytest.raises(rt.CompileError, match="'w' is trainable, but the bindings lack it"):
+    with pytest.raises(rt.CompileError, match="'w': it is trainable, but the bindings lack it"):
         bundle(g.function, tmp_path, bindings={"W": np.zeros(2, np.float32)})

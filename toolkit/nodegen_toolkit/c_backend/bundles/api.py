@@ -10,10 +10,15 @@ from nodegen_runtime import CompileError, Function
 from nodegen_runtime.tooling import pruned
 from nodegen_toolkit.c_backend.backend import CBackend
 from nodegen_toolkit.c_backend.bundles.backends import PlainBackend, VectorBackend
-from nodegen_toolkit.c_backend.bundles.bounds import Bounds, all_dim_names, read_bounds
+from nodegen_toolkit.c_backend.bundles.bounds import (
+    Bounds,
+    all_dim_names,
+    naming_finders,
+    read_bounds,
+)
 from nodegen_toolkit.c_backend.bundles.files import bundle_files
 from nodegen_toolkit.c_backend.bundles.folder import check_folder, write_folder
-from nodegen_toolkit.c_backend.bundles.machine import machine_for
+from nodegen_toolkit.c_backend.bundles.machine import Machine, machine_for
 from nodegen_toolkit.c_backend.bundles.schedule import Schedule
 from nodegen_toolkit.c_backend.bundles.text import has_formula
 from nodegen_toolkit.c_backend.bundles.weights import WeightsFile
@@ -21,19 +26,22 @@ from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.planners.plans import Target
 from nodegen_toolkit.c_backend.toolchain import MOST_THREADS
 from nodegen_toolkit.c_backend.translation import Functions
-from nodegen_toolkit.copies import bound_constants, private_copy
+from nodegen_toolkit.copies import bound_weights, private_copy
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _TAKEN_NAMES = ("all", "clean", "kernels", "makefile", "gnumakefile")
-"""The sample program has the bundle's name, and so has its rule."""
+"""The sample program and its Makefile rule take the bundle's name, and these would clash."""
 
 
 class Bundle(NamedTuple):
-    """What `bundle` wrote. `refusals` says which sizes within the bounds it does not take."""
+    """What `bundle` wrote."""
 
     weights_bytes: int
+    """The size of the weights, as they are packed for the kernels."""
     memory_bytes: int
+    """How much memory the caller has to give one run, besides its inputs and outputs."""
     refusals: tuple[str, ...]
+    """A sentence for each kind of sizes that lies within the bounds, but that a run refuses."""
 
 
 def bundle(
@@ -49,33 +57,40 @@ def bundle(
     embed_weights: bool = False,
     plain: bool = False,
 ) -> Bundle:
-    """Write a function as C, a header, its weights and a Makefile.
+    """Write a function as a folder of C that builds with `make` and runs without Python.
 
-    `bindings` become weights. `bounds` has, for the name of a Dim, its greatest size or a pair of
-    the least and the greatest. `threads`, `compiler` and `precision` are those of `CBackend`, but
-    the compiler may be for another machine. `embed_weights` compiles the weights in. A `plain`
-    bundle does that too, and needs no threads, vectors, heap or operating system.
+    The folder gets the sources, a header, the weights, a sample program and a Makefile. `name` is
+    what their files and symbols start with. An earlier bundle of that name is replaced, and other
+    files in `folder` are left alone. The `Bundle` that it returns says how large the result is.
+
+    `bindings` has values for placeholders, such as trained weights, and they become constants. If
+    it is given, no trainable placeholder may be missing from it.
+
+    A bundle states its memory, so each size that memory depends on needs an upper bound. `bounds`
+    maps the name of a `Dim` to its greatest size, or to a pair of the least and the greatest. A
+    `Dim` that has a `max` of its own needs no entry.
+
+    `threads` is the most that a run uses, by default this machine's cores. `compiler` is the
+    command of GCC or Clang with its flags, and may be for another machine. With the `precision`
+    "bfloat16", matrix products may round their inputs to that type.
+
+    `embed_weights` compiles the weights into the library, so that it reads no file. A `plain`
+    bundle does that too, and is scalar C that needs no threads, heap or operating system.
+
+    It raises `CompileError` if the function or an option will not do, and `OSError` if the folder
+    cannot be written. Either leaves the folder as it was.
     """
-    _check(function, name, CBackend(threads, compiler, precision=precision), is_plain=plain)
+    _check_options(function, name, CBackend(threads, compiler, precision=precision), is_plain=plain)
     check_folder(folder := Path(folder), name)
-    work = pruned(private_copy(function, _weights(function, bindings)))
-    if not work.outputs:
-        raise CompileError(f"{function.name!r} saves nothing, so a bundle of it would do nothing")
-    for label, type in work.inputs.items():
-        if not all(map(has_formula, type.shape)):
-            raise CompileError(f"a bundle cannot state the shape of the input {label!r}: {type}")
+    work = pruned(private_copy(function, bound_weights(function, bindings, CompileError)))
+    _check_interface(work)
     dims = all_dim_names(work)
     ranges = read_bounds(bounds or {}, dims)
-    machine, prefix = machine_for(compiler, is_plain=plain), f"{name}_"
-    if machine.toolchain is None:
-        target = Target(lanes=1, widest=1, threads=1, dims=tuple(dims))
-        backend: CBackend = PlainBackend(Functions(target, prefix, has_sized_entries=False))
-    else:
-        target = machine.toolchain.target(threads or min(usable_cores(), MOST_THREADS), dims)
-        functions = Functions(target, prefix, has_sized_entries=False)
-        backend = VectorBackend(functions, machine.toolchain, precision)
-    weights = WeightsFile(target)
-    schedule = Schedule(work, backend, weights, ranges, dims)
+    machine = machine_for(compiler, is_plain=plain)
+    target = _target_for(machine, threads, dims)
+    backend, weights = _backend_for(machine, target, name, precision), WeightsFile(target)
+    with naming_finders(work):
+        schedule = Schedule(work, backend, weights, ranges, dims)
     if schedule.instructions.missing:
         listed = "".join(f"\n  {each}" for each in schedule.instructions.missing)
         raise CompileError(f"a bundle has no NumPy, and these instructions have no C form:{listed}")
@@ -88,21 +103,28 @@ def bundle(
     return Bundle(weights.nbytes, schedule.memory_bytes, refusals)
 
 
-def _weights(function: Function, bindings: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Without bindings, trainable placeholders are inputs. With them, a missing one is a slip."""
-    if bindings is None:
-        return {}
-    if not isinstance(bindings, Mapping):
-        raise CompileError(f"bindings: expected Bindings, found {type(bindings).__name__}")
-    written = function.outputs
-    for name in function.inputs:
-        is_a_weight = function.module.placeholders[name].trainable and name not in written
-        if is_a_weight and name not in bindings:
-            raise CompileError(f"the placeholder {name!r} is trainable, but the bindings lack it")
-    return bound_constants(function, bindings, CompileError)
+def _check_interface(function: Function) -> None:
+    if not function.outputs:
+        raise CompileError(f"{function.name!r} saves nothing, so a bundle of it would do nothing")
+    for name, type in function.inputs.items():
+        if not all(map(has_formula, type.shape)):
+            raise CompileError(f"a bundle cannot state the shape of the input {name!r}: {type}")
 
 
-def _check(function: Function, name: str, options: CBackend, *, is_plain: bool) -> None:
+def _target_for(machine: Machine, threads: int | None, dims: list[str]) -> Target:
+    if machine.toolchain is None:
+        return Target(lanes=1, widest=1, threads=1, dims=tuple(dims))
+    return machine.toolchain.target(threads or min(usable_cores(), MOST_THREADS), dims)
+
+
+def _backend_for(machine: Machine, target: Target, name: str, precision: str) -> CBackend:
+    functions = Functions(target, f"{name}_", has_sized_entries=False)
+    if machine.toolchain is None:
+        return PlainBackend(functions)
+    return VectorBackend(functions, machine.toolchain, precision)
+
+
+def _check_options(function: Function, name: str, options: CBackend, *, is_plain: bool) -> None:
     if not isinstance(function, Function):
         raise CompileError(f"bundle takes a Function, found {type(function).__name__}")
     if not isinstance(name, str) or not _NAME.fullmatch(name):

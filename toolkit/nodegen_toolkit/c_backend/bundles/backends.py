@@ -12,7 +12,7 @@ from nodegen_toolkit.c_backend.translation import Functions, Translation
 
 
 class Translated(Executor):
-    """It holds the C of some IR."""
+    """Stands in for an executor. It runs nothing, and only holds the C of some IR."""
 
     def __init__(self, translation: Translation) -> None:
         self.translation = translation

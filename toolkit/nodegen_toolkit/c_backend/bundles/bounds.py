@@ -1,12 +1,13 @@
 """The bounds of sizes, from which a bundle's memory follows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from nodegen_ops import IfNode, LoopNode
-from nodegen_runtime import CompileError, Dim, Function, Node, Size
+from nodegen_runtime import CompileError, Dim, Function, Node, Size, origins
 from nodegen_runtime.tooling import (
     bodies_in,
     choices,
@@ -20,7 +21,46 @@ Bounds: TypeAlias = Mapping[str, int | tuple[int, int]]
 """For the name of a Dim, its greatest size, or its least and its greatest."""
 Ranges: TypeAlias = Mapping[str, tuple[int, int]]
 _AS_GOOD_AS_NONE = 1 << 31
+"""A Dim whose `max` is this or more counts as having no bound."""
 _FAR = 4096
+"""Variants are looked for up to at least this size of a Dim that has no bound."""
+_MOST_BYTES = 1 << 40
+
+
+class _UnboundedError(CompileError):
+    """Memory depends on the Dim `name`, which has no bound."""
+
+    name: str
+
+
+def _unbounded(name: str, origin: str = "") -> _UnboundedError:
+    error = _UnboundedError(
+        f"a bundle states its memory, so the size {name!r}{origin} needs a bound below 2^31; "
+        f"give `--bound {name}=MAX`, or `bounds` in Python"
+    )
+    error.name = name
+    return error
+
+
+@contextmanager
+def naming_finders(function: Function) -> Iterator[None]:
+    """If a size that only a run finds lacks its bound, have the error say which node finds it."""
+    try:
+        yield
+    except _UnboundedError as error:
+        for node in (node for each in _with_callees(function) for node in each.finders):
+            if any(dim.name == error.name for dim in new_dims(node)):
+                finder = f", which the {node.kind} node {origins(node)[0]!r} finds at run time,"
+                raise _unbounded(error.name, finder) from None
+        raise
+
+
+def check_bytes(what: str, nbytes: int) -> None:
+    """Refuse a block of memory that no machine has, and whose size C might not hold."""
+    if nbytes > _MOST_BYTES:
+        raise CompileError(
+            f"{what} takes {nbytes:,} bytes at its greatest sizes, which is past the limit of 1 TiB"
+        )
 
 
 def is_bounded(dim: Dim) -> bool:
@@ -49,14 +89,11 @@ def unbounded_in(size: int) -> list[str]:
 
 
 def most(size: int) -> int:
-    """For a size that memory depends on."""
+    """The greatest value of a size that memory depends on. Raises CompileError if it has none."""
     if not isinstance(size, Size):
         return size
     if names := unbounded_in(size):
-        raise CompileError(
-            f"a bundle states its memory, so the size {names[0]!r} needs a bound below 2^31; "
-            f"give `--bound {names[0]}=MAX`, or `bounds` in Python"
-        )
+        raise _unbounded(names[0])
     return max(size.bounds[1], 0)
 
 
@@ -65,13 +102,16 @@ def at(size: int, sizes: Mapping[str, Any]) -> int:
 
 
 def all_dim_names(function: Function) -> list[str]:
-    """Those of the function and of all that it calls."""
-    functions = [function, *(body.function for body in bodies_in(function.nodes))]
-    return sorted({name for each in functions for name in dims_of(each)})
+    """The names of the Dims of the function, and of all that it calls."""
+    return sorted({name for each in _with_callees(function) for name in dims_of(each)})
+
+
+def _with_callees(function: Function) -> list[Function]:
+    return [function, *(body.function for body in bodies_in(function.nodes))]
 
 
 def read_bounds(bounds: Bounds, names: list[str]) -> Ranges:
-    """Each as its least and its greatest size."""
+    """Check the user's bounds, and give each as a pair of its least and its greatest size."""
     if not isinstance(bounds, Mapping):
         raise CompileError(f"bounds: expected a mapping, found {bounds!r}")
     pairs = {}
@@ -92,7 +132,7 @@ def read_bounds(bounds: Bounds, names: list[str]) -> Ranges:
 
 
 def narrowed(dim: Dim, low: int, high: int | None, example: int | None = None) -> Dim:
-    """The Dim within its own bounds and these. It gets a `max` in any case, for plans."""
+    """The Dim within both its own bounds and these. It always gets a `max`, to plan with."""
     low = max(low, dim.min)
     high = min(each for each in (high, dim.max, _AS_GOOD_AS_NONE) if each is not None)
     if low > high:
@@ -114,7 +154,10 @@ def bounded_dims(function: Function, bounds: Ranges, given: Mapping[str, Dim]) -
 
 
 def _implied(node: Node, dim: Dim, sizes: Mapping[str, Any]) -> int | None:
-    """A loop takes at most its count of steps, and a branch gives one of two sizes."""
+    """The bound that a node itself puts on a Dim that it finds, if there is one.
+
+    A loop takes at most its count of steps, and a branch gives one of two sizes.
+    """
     if isinstance(node, LoopNode):
         count, collected = payload(node.count), node.results[len(node.state) :]
         if count is not None and collected and dim.name == node.found[0].name:

@@ -46,7 +46,8 @@ def _paths_at_stake(folder: Path, name: str) -> Iterator[Path]:
             yield from (each for each in sorted(path.rglob("*")) if not each.is_dir())
         else:
             yield path
-    if not (folder / _MAKEFILE).exists():
+    # Any part of an earlier bundle shows that `make` built these, even if a kill took the rest.
+    if not any((folder / entry).is_file() for entry in entries(name)):
         yield from (folder / name, folder / f"lib{name}.a")
 
 

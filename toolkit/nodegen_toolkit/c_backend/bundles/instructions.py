@@ -32,7 +32,11 @@ _NAMED_ORIGINS = 3
 
 
 class Instructions:
-    """It collects the `kernels` that are called, their scratch memory, and what has no C form."""
+    """Writes the statements of variants.
+
+    On the way it collects the `kernels` that they call, the `scratch_bytes` that those need, and a
+    line in `missing` for each instruction that has no C form.
+    """
 
     def __init__(self, weights: WeightsFile, translate: control.Translate) -> None:
         self._weights, self._translate = weights, translate
@@ -73,8 +77,12 @@ class Instructions:
             self.kernels[function] = kernel
             self.scratch_bytes = max(self.scratch_bytes, in_lines(most(kernel.scratch)))
             self._call(out, inst, function.name, kernel)
-        else:
+        elif not (empty := [each for each in inst.inputs if same(each.size, 0)]):
             self.missing[_described(inst)] = None
+        elif _is_sum(inst):
+            _clear_buffer(out, inst.outputs[0])
+        else:
+            self.missing[f"{_described(inst)}, since its input {empty[0].type} is empty"] = None
 
     def _call(self, out: Statements, inst: rt.Instruction, name: str, kernel: Kernel) -> None:
         weights = kernel.weights
@@ -98,8 +106,7 @@ class Instructions:
             sizes = has_elements(inst.inputs + inst.outputs)
             needed = " && ".join(each for each in sizes if each not in assured)
             if needed and _is_sum(inst):
-                total = inst.outputs[0]
-                out.line(f"CLEAR({out.address(total)}, {size_text(total.nbytes)});")
+                _clear_buffer(out, inst.outputs[0])
                 inside.enter_context(out.block(f"if ({needed})"))
             elif needed:
                 out.require(needed)
@@ -126,11 +133,15 @@ def _clear(out: Statements, ir: rt.IRFunction) -> None:
     inputs, outputs, _ = interface_of(ir)
     for weight in ir.placeholders:
         if weight.placeholder in outputs and weight.placeholder not in inputs:
-            out.line(f"CLEAR({out.address(weight)}, {size_text(weight.nbytes)});")
+            _clear_buffer(out, weight)
+
+
+def _clear_buffer(out: Statements, buffer: rt.Buffer) -> None:
+    out.line(f"CLEAR({out.address(buffer)}, {size_text(buffer.nbytes)});")
 
 
 def _described(inst: rt.Instruction) -> str:
-    """It is safe within a comment."""
+    """An instruction's kind, type and origins, in a form that is safe within a C comment."""
     origins = rt.origins(inst)
     names = ", ".join(map(quoted, origins[:_NAMED_ORIGINS]))
     more = f" and {len(origins) - _NAMED_ORIGINS} more" if len(origins) > _NAMED_ORIGINS else ""

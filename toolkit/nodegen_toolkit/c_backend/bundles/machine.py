@@ -12,7 +12,7 @@ _OWN_MACROS = {"x86_64": "__x86_64__", "aarch64": "__aarch64__", "arm64": "__aar
 
 
 class Machine(NamedTuple):
-    """A plain bundle has no toolchain, since it is the same for all processors."""
+    """What a bundle is built with. A plain one has no toolchain, as it suits all processors."""
 
     compiler: Compiler
     toolchain: Toolchain | None
@@ -21,7 +21,7 @@ class Machine(NamedTuple):
 
 
 def machine_for(command: str | None, *, is_plain: bool) -> Machine:
-    """It is this one, unless the compiler is for another kind or its flags name a processor."""
+    """This machine, unless the compiler is for another kind or its flags name a processor."""
     compiler = Compiler.of(command or default_compiler())
     if not all(word.isprintable() for word in (*compiler.program, *compiler.flags)):
         raise CompileError(

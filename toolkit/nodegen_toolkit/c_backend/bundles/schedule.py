@@ -1,6 +1,6 @@
 """Turns a function, and those that it calls, into C functions with a variant for each guard."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 import nodegen_runtime as rt
@@ -11,7 +11,14 @@ from nodegen_runtime.tooling import (
     pruned,
 )
 from nodegen_toolkit.c_backend.bundles import control
-from nodegen_toolkit.c_backend.bundles.bounds import Ranges, at, bounded_dims, least, most
+from nodegen_toolkit.c_backend.bundles.bounds import (
+    Ranges,
+    at,
+    bounded_dims,
+    check_bytes,
+    least,
+    most,
+)
 from nodegen_toolkit.c_backend.bundles.instructions import Instructions
 from nodegen_toolkit.c_backend.bundles.statements import Statements
 from nodegen_toolkit.c_backend.bundles.text import has_formula, identifier, quoted, size_text
@@ -23,8 +30,11 @@ from nodegen_toolkit.c_backend.planners.plans import in_lines
 class Routine(NamedTuple):
     """A function in C, which tries the statements of its `variants` in turn.
 
-    Under the condition `is_idle` it has nothing to do. `kept` has the place, the offset and the
-    bytes of each state tensor that a second attempt would need as it was.
+    The caller sets the sizes of the Dims `given`, and the function sets those of `found`. Under the
+    C condition `is_idle`, all its results are empty and it has nothing to do.
+
+    `kept` lists the state tensors that are copied aside, so that each variant starts from the same
+    state. An entry has the tensor's place, the offset of its copy and its bytes as C.
     """
 
     name: str
@@ -39,9 +49,9 @@ class Routine(NamedTuple):
 
 
 class Schedule:
-    """`routines` come after those that they call.
+    """The C functions of a bundle. Each of `routines` comes after those that it calls.
 
-    `dims` names the entries of each table of sizes. It starts with those that kernels know.
+    `dims` names the entries of the C table of sizes. It starts with those that kernels know.
     """
 
     def __init__(
@@ -73,12 +83,15 @@ class Schedule:
         tensors: Mapping[str, rt.TensorType],
         given: Mapping[str, rt.Dim],
     ) -> Routine:
-        """`tensors` are its placeholders in their order. `given` has sizes that a caller bounds."""
+        """Add a function's routine.
+
+        `tensors` has its placeholders in their order, and `given` the Dims that its caller bounds.
+        """
         dims, work = bounded_dims(function, self._bounds, given), pruned(function)
         work.opsets = {**self._function.opsets, **work.opsets}
-        for type in tensors.values():
+        for name, type in tensors.items():
             if has_formula(type.nbytes):
-                most(at(type.nbytes, dims))
+                check_bytes(f"the tensor {name!r}", most(at(type.nbytes, dims)))
         found = {name: dims[name] for name in found_dims(work)}
         known = {name: dim for name, dim in dims.items() if name not in found}
         counts = _result_counts(work, dims)
@@ -91,12 +104,11 @@ class Schedule:
         ]
         types = self._stated(tensors, dims, list(zip(variants, written, strict=True)))
 
-        memory_bytes, kept = max(each.memory_bytes for each in written), []
-        state = work.inputs.keys() & work.outputs.keys() if found and len(variants) > 1 else set()
-        for place, (name, type) in enumerate(types.items()):
-            if name in state:
-                kept.append((place, memory_bytes, size_text(type.nbytes)))
-                memory_bytes += in_lines(most(type.nbytes))
+        # A variant may refuse a size that it finds only after it has changed the state.
+        may_start_again = bool(found) and len(variants) > 1
+        state = work.inputs.keys() & work.outputs.keys() if may_start_again else set()
+        kept, memory_bytes = _kept(types, state, max(each.memory_bytes for each in written))
+        check_bytes(f"the memory of {function.name!r}", memory_bytes)
         emptiness = dict.fromkeys(f"{size_text(count)} == 0" for count in counts)
         told = {n: dim for n, dim in dims_in(types.values()).items() if n not in dims}
         routine = Routine(
@@ -145,6 +157,18 @@ class Schedule:
             results = [routine.tensors[name] for name in body.results]
             self._callees[key] = control.Callee(routine.name, results, routine.memory_bytes)
         return self._callees[key]
+
+
+def _kept(
+    tensors: Mapping[str, rt.TensorType], state: Container[str], offset: int
+) -> tuple[list[tuple[int, int, str]], int]:
+    """Lay out a copy of each state tensor from `offset` on. Also gives where the last one ends."""
+    kept = []
+    for place, (name, type) in enumerate(tensors.items()):
+        if name in state:
+            kept.append((place, offset, size_text(type.nbytes)))
+            offset += in_lines(most(type.nbytes))
+    return kept, offset
 
 
 def _tensors_of(function: rt.Function) -> dict[str, rt.TensorType]:

@@ -19,7 +19,7 @@ def within_bounds(dim: Dim) -> str:
 
 
 class Statements:
-    """The body of a function of `run`, `memory`, `tensor` and `sizes`.
+    """The body of a C function whose parameters are `run`, `memory`, `tensor` and `sizes`.
 
     `tensors` names the entries of `tensor`, and `given` the Dims whose sizes it starts with.
     """
@@ -29,6 +29,7 @@ class Statements:
     ) -> None:
         self._places = {name: place for place, name in enumerate(tensors)}
         self._weights, self._known, self._guards = weights, set(given), list(variant.ir.guards)
+        # A missing bound gets its own error here, before the arena is found to be too large.
         for inst in variant.ir:
             if inst.is_declaration:
                 most(inst.operands[0].nbytes)

@@ -17,14 +17,14 @@ Sizes: TypeAlias = Mapping[str, int]
 
 MOST_VARIANTS = 16
 _MOST_REFUSALS = 32
-"""For one kind of sizes. Each costs an attempt to compile."""
+"""After this many, no more sizes of one kind are tried. Each costs an attempt to compile."""
 _MOST_POINTS = 5000
 _NEAR_A_BOUND = 17
 """Of a wide range, so many sizes at each end are tried, and those around each power of two."""
 
 
 class Variant(NamedTuple):
-    """It serves the sizes that agree with `fixed` and pass the guards of `ir`."""
+    """One compilation. It serves the sizes that agree with `fixed` and pass the guards of `ir`."""
 
     ir: rt.IRFunction
     translation: Translation
@@ -64,8 +64,11 @@ def variants_of(
 
 
 class _Search:
-    """Sizes are of one kind if they have the same zeros and ones, and pass the same guards of the
-    first variant. Each kind has its own share of attempts, so that none crowds out another."""
+    """Compiles a variant for sizes that none serves yet, and remembers which are refused.
+
+    Sizes are of one kind if they have the same zeros and ones, and pass the same guards of the
+    first variant. Each kind has its own share of attempts, so that none crowds out another.
+    """
 
     def __init__(
         self,
@@ -82,7 +85,7 @@ class _Search:
         """For each kind, the sizes that were refused and the reasons."""
 
     def add_variant(self, candidates: Iterable[Sizes]) -> bool:
-        """For the first of these sizes that need one and can have one. False if there are none."""
+        """Add one for the first of these sizes that need one and can have one, if any do."""
         for sizes in filter(self._is_unserved, candidates):
             refused = self._refused[self._kind(sizes)]
             if len(refused) == _MOST_REFUSALS or repr(sizes) in refused:

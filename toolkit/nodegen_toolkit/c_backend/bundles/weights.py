@@ -23,7 +23,7 @@ _LINES_AT_ONCE = 1 << 16
 
 
 class WeightsFile:
-    """Equal constants lie in it once, and each starts on a cache line."""
+    """Collects the weights. Equal constants lie in it once, and each starts on a cache line."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -34,7 +34,7 @@ class WeightsFile:
         self.nbytes = HEADER_BYTES
 
     def constant(self, root: WeightVar) -> int:
-        """Its offset."""
+        """The offset of a constant, which is added if it is new."""
         if root not in self._roots:
             given = bytes_of(root)
             piece = np.zeros(in_lines(given.size), np.uint8)
@@ -81,9 +81,9 @@ class WeightsFile:
 
 @cache
 def _packer(factors: str, lanes: int, compiler: str) -> list[ctypes.CDLL]:
-    """The library and the factors, for this machine.
+    """The kernels that pack weights, built for this machine.
 
-    Panels are whole vectors of the target. Shorter vectors than those pack them to the same bytes.
+    Their vectors may be shorter than the target's `lanes`, since that gives the same bytes.
     """
     toolchain = find_toolchain(compiler)
     own = toolchain.target(1)

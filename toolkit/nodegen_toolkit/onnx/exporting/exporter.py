@@ -13,13 +13,12 @@ import nodegen_runtime as rt
 from nodegen_runtime.editing import Transaction
 from nodegen_runtime.opdef import NARROW, Array
 from nodegen_runtime.tooling import FORMULA_ERRORS, bodies_in, dims_in, dims_of, expand
-from nodegen_toolkit.copies import private_copy, unused_placeholders
+from nodegen_toolkit.copies import bound_weights, private_copy, unused_placeholders
 from nodegen_toolkit.onnx.exporting import control, quantization, searching, tensors, windows
 from nodegen_toolkit.onnx.exporting.context import Context
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY, export_formulas
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.mappings import export_mapped, mappings_of
-from nodegen_toolkit.onnx.exporting.weights import bound_weights
 from nodegen_toolkit.onnx.problems import Problems
 from nodegen_toolkit.onnx.tensors import type_proto
 
@@ -42,7 +41,7 @@ class Exporter:
     def __init__(self, function: rt.Function, bindings: Mapping[str, Array] | None) -> None:
         problems = Problems("cannot export the function:")
         inputs = function.inputs | unused_placeholders(function.module)
-        weights = {} if bindings is None else bound_weights(function, inputs, bindings, problems)
+        weights = bound_weights(function, bindings, rt.ModelError)
         order = [name for name in function.module.placeholders if name not in weights]
         self._inputs = {name: inputs[name] for name in order if name in inputs}
         self._function = private_copy(function, weights)

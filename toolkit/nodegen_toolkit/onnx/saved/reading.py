@@ -26,7 +26,7 @@ from nodegen_toolkit.text.size_reader import SizeReader
 
 
 def to_module(model: onnx.ModelProto, opsets: Mapping[str, OpSet], reader: TensorReader) -> Module:
-    """The file only chooses among `opsets`. Nothing that it names is ever imported."""
+    """The module that a model holds. Its ops come from `opsets`, and nothing is ever imported."""
     _check_outline(model, opsets)
     return _Reader(model.graph, opsets, reader).module()
 
@@ -46,9 +46,10 @@ def _check_outline(model: onnx.ModelProto, opsets: Mapping[str, OpSet]) -> None:
         raise ModelError("truncated: it lacks some of its opset imports")
     used = {node.domain: None for _, parts in calls for node in parts["body"].g.node}
     if missing := [name for name in used if name != layout.DOMAIN and name not in opsets]:
+        flags = " ".join(f"--pack {name}" for name in missing)
         raise ModelError(
-            f"the file needs the pack {', '.join(map(repr, missing))}; load it with that "
-            "package's own `onnx.load`, or name the package in `packs`"
+            f"the file needs the pack {', '.join(map(repr, missing))}; give `{flags}`, or `packs` "
+            "in Python"
         )
 
 
@@ -59,7 +60,7 @@ class _Reader:
         self._graph, self._opsets, self._tensors = graph, opsets, tensors
         self._bodies: list[Body] = []
         self._initializers: dict[str, list[onnx.TensorProto]] = {}
-        """By the prefix of their module."""
+        """The constants of each module, by the prefix of their names."""
         for tensor in graph.initializer:
             prefix, found, _ = tensor.name.partition(layout.CONSTANT)
             self._initializers.setdefault(prefix if found else "", []).append(tensor)
@@ -100,9 +101,9 @@ class _Reader:
                 type = written_type(info.type)
                 storage[info.name] = sizes.placeholder(module, name, type, trainable=trainable)
         for tensor in self._initializers.get(prefix, ()):
-            name, array = tensor.name.removeprefix(prefix + layout.CONSTANT), self._tensors.read(
-                tensor
-            )
+            name = tensor.name.removeprefix(prefix + layout.CONSTANT)
+            with naming(repr(tensor.name)):
+                array = self._tensors.read(tensor)
             storage[tensor.name] = module.create_constant(name, array, copy=False)
         return storage
 
@@ -165,15 +166,7 @@ def _decode_node(
         raise ModelError(f"{proto.domain} has no such op; {choices(proto.op_type, kinds)}")
     attributes = _attributes(proto)
     predicate = inputs.pop() if attributes.pop(layout.PREDICATED, None) else None
-    groups = (
-        [*attributes.pop(layout.GROUPS).ints] if layout.GROUPS in attributes else [1] * len(inputs)
-    )
-    # An op may have gained optional inputs, and members with defaults, since the file was saved.
-    groups += [0] * (len(cls.input_fields) - len(groups))
-    pairs = zip(cls.input_fields, groups, strict=False)
-    fits = all((n >= 0 and f.variadic) or n == 1 or (n == 0 and f.optional) for f, n in pairs)
-    if not fits or len(groups) != len(cls.input_fields) or sum(groups) != len(inputs):
-        raise ModelError(f"expected the inputs {[field.name for field in cls.input_fields]}")
+    grouped = _grouped(cls, inputs, attributes.pop(layout.GROUPS, None))
     members = {
         member.name: (
             decode_member(member.type, attributes.pop(member.name), sizes, bodies)
@@ -184,7 +177,6 @@ def _decode_node(
     }
     if attributes:
         raise ModelError(f"it has no member {', '.join(map(repr, attributes))}")
-    grouped = [field.pick(inputs, tuple(groups)) for field in cls.input_fields]
     if not isinstance(proto.name, str):
         raise ModelError("its name is not text")
     sizes.prepare(cls, inputs)
@@ -198,7 +190,22 @@ def _decode_node(
     return node
 
 
+def _grouped(cls: type[Node], inputs: list[Any], counts: onnx.AttributeProto | None) -> list[Any]:
+    """An entry for each input field. Without `counts`, each field has one value."""
+    groups = [1] * len(inputs) if counts is None else [*counts.ints]
+    # An op may have gained optional inputs since the file was saved.
+    groups += [0] * (len(cls.input_fields) - len(groups))
+    fits = all(
+        count == 1 or (count == 0 and field.optional) or (count >= 0 and field.variadic)
+        for field, count in zip(cls.input_fields, groups, strict=False)
+    )
+    if not fits or len(groups) != len(cls.input_fields) or sum(groups) != len(inputs):
+        raise ModelError(f"expected the inputs {[field.name for field in cls.input_fields]}")
+    return [field.pick(inputs, tuple(groups)) for field in cls.input_fields]
+
+
 def _default(cls: type[Node], opset: OpSet, member: str) -> object:
+    """An op may have gained a member with a default since the file was saved."""
     defaults = member_defaults(cls, opset)
     if member not in defaults:
         raise ModelError(f"member {member!r} is missing")

@@ -18,13 +18,13 @@ _STANDARD_OPSET = 21
 
 
 def constant_bytes(module: Module) -> int:
-    """Those of its own constants, and of those in the functions that are members."""
+    """The bytes of a module's constants, with those of the functions that are members."""
     modules = [module, *(body.function.module for body in _bodies(module))]
     return sum(node.type.nbytes for each in modules for node in each.constants.values())
 
 
 def to_model(module: Module, store: Store) -> onnx.ModelProto:
-    """`store` puts a constant's data into its tensor, or somewhere else."""
+    """The model that holds a module. `store` puts a constant's data into its tensor, or aside."""
     return _Writer(module, store).model
 
 
