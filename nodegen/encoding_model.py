@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from nodegen.diagnostics import Location
 from nodegen.formula.expr import Expr
 
+BYTES = "bytes"
+"""In place of an element type, it stands for any buffer as its raw bytes."""
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class BitField:
-    """An integer field's value is its bits times `scale`, plus `offset`."""
+    """A field of a format. An integer field's value is its bits times `scale`, plus `offset`."""
 
     name: str
     at: Location
@@ -27,19 +30,22 @@ class BitField:
 
     @property
     def holds(self) -> str:
-        return "cases" if self.cases else "floats" if self.type == "float" else "integers"
+        """What kind of values it has, as a word for messages."""
+        if self.cases:
+            return "cases"
+        return "floats" if self.type == "float" else "integers"
 
     @property
     def limits(self) -> tuple[int, int]:
         """The least and the greatest value of an integer field."""
-        least = -(1 << self.width - 1) if self.type == "signed" else 0
+        least = -(1 << (self.width - 1)) if self.type == "signed" else 0
         greatest = least + (1 << self.width) - 1
         return least * self.scale + self.offset, greatest * self.scale + self.offset
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FormatDef:
-    """The fields are in the order of their bits."""
+    """A layout of instructions. The fields are in the order of their bits."""
 
     name: str
     doc: str
@@ -49,7 +55,10 @@ class FormatDef:
 
 @dataclass(frozen=True, kw_only=True)
 class OperandCoding:
-    """A string names a field. `dtype` may also be an element type or `bytes`."""
+    """Which fields describe an operand.
+
+    A string is the name of a field, but `dtype` may also be an element type or `bytes`.
+    """
 
     name: str
     signature: str
@@ -60,7 +69,10 @@ class OperandCoding:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class EncodingDef:
-    """`members` has each member's field, or for a list the field of each of its numbers."""
+    """An instruction's encoding.
+
+    `members` has each member's field, or for a list the field of each of its numbers.
+    """
 
     at: Location
     format: FormatDef
@@ -70,24 +82,27 @@ class EncodingDef:
 
     @property
     def mask(self) -> int:
-        """The bits of the opcode."""
+        """An integer with ones in the bits of the opcode."""
         fields = [self.format.fields[name] for name in self.opcode]
-        return sum((1 << each.width) - 1 << each.low for each in fields)
+        return sum(((1 << each.width) - 1) << each.low for each in fields)
 
     @property
     def pattern(self) -> int:
-        """What those bits are."""
+        """An instruction with its opcode, and zeros in all other bits."""
         return sum(bits << self.format.fields[name].low for name, bits in self.opcode.items())
 
     @property
     def meanings(self) -> dict[str, list[str]]:
-        """In words, all that each used field holds."""
+        """For each field that the instruction uses, all that it holds, in words."""
         uses: list[tuple[object, str]] = [(name, "the opcode") for name in self.opcode]
         for each in self.operands:
             name = each.name
             uses += [(each.address, f"the address of `{name}`")]
             uses += [(each.dtype, f"`{name}.dtype`")]
-            uses += [(dim, f"`{name}.shape[{axis}]`") for axis, dim in enumerate(each.dims)]
+            if each.dtype == BYTES:
+                uses += [(each.dims[0], f"`{name}.nbytes`")]
+            else:
+                uses += [(dim, f"`{name}.shape[{axis}]`") for axis, dim in enumerate(each.dims)]
         for name, fields in self.members.items():
             if isinstance(fields, str):
                 uses.append((fields, f"the member `{name}`"))

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from nodegen.builders.formats import BYTES
 from nodegen.builders.machine import require_known
 from nodegen.diagnostics import FollowOnError, Location, SpecError, unknown
-from nodegen.encoding_model import BitField, EncodingDef, FormatDef, OperandCoding
+from nodegen.encoding_model import BYTES, BitField, EncodingDef, FormatDef, OperandCoding
 from nodegen.formula.expr import Expr, Form
 from nodegen.formula.limits import checked_size
 from nodegen.formula.parse import split_signature
@@ -83,9 +82,7 @@ def _opcode(given: Text | Table, format: FormatDef) -> dict[str, int]:
 def _operand(
     operand: OperandDef, encoding: Table, format: FormatDef, space: Namespace
 ) -> OperandCoding:
-    if operand.variadic or operand.optional or len(operand.memories) > 1:
-        message = "an operand that is encoded is neither variadic nor optional, and has one memory"
-        raise SpecError(operand.at, message)
+    _require_encodable(operand)
     if operand.name not in encoding.table("operands"):
         example = f"operands: {{{operand.name}: 'int8[rows, columns]'}}"
         message = f"the encoding lacks the type of {operand.name!r}, as in `{example}`"
@@ -115,6 +112,16 @@ def _operand(
     )
 
 
+def _require_encodable(operand: OperandDef) -> None:
+    if operand.variadic or operand.optional:
+        kind = "variadic" if operand.variadic else "optional"
+        raise SpecError(operand.at, f"{operand.name!r} is {kind}, so it cannot be encoded")
+    if len(operand.memories) > 1:
+        problem = f"no field can say which of its memories {operand.name!r} lies in"
+        advice = "write an instruction for each memory, with an opcode of its own"
+        raise SpecError(operand.at, f"{problem}; {advice}")
+
+
 def _address(text: Text, format: FormatDef) -> str | int:
     if text.value.strip()[:1].isdigit():
         return scalars.as_int(text)
@@ -129,7 +136,7 @@ def _require_cases(field: BitField, known: Iterable[str], at: Location) -> None:
 
 
 def _member_fields(member: MemberDef, given: Table, format: FormatDef) -> str | tuple[str, ...]:
-    """A list has a field for each of its numbers."""
+    """The name of a member's field, or for a list the field of each of its numbers."""
     if member.type not in _HELD_BY:
         raise SpecError(member.at, f"no field can hold a member of type {member.type}")
     texts = given.texts(member.name) if member.name in given else [Text(member.name, member.at)]
@@ -143,7 +150,7 @@ def _member_fields(member: MemberDef, given: Table, format: FormatDef) -> str | 
 
 
 def _check_sources(encoding: EncodingDef, operands: Table) -> None:
-    """A formula only reads fields, so something else must give each its value."""
+    """Check that an opcode's fields hold nothing else, and that formulas read only filled ones."""
     meanings = encoding.meanings
     for name in encoding.opcode:
         if len(meanings[name]) > 1:

@@ -6,14 +6,12 @@ from itertools import pairwise
 from nodegen.builders import names
 from nodegen.builders.sections import Sections
 from nodegen.diagnostics import SpecError
-from nodegen.encoding_model import BitField, FormatDef
+from nodegen.encoding_model import BYTES, BitField, FormatDef
 from nodegen.model import Namespace
 from nodegen.spec.bases import with_bases
 from nodegen.spec.schema import DTYPES
 from nodegen.spec.tree import Table, Text
 
-BYTES = "bytes"
-"""In place of an element type, it stands for any buffer as its raw bytes."""
 _MOST_BITS = 4096
 _WIDEST_FIELD = 64
 _RANGE = re.compile(r"\[?\s*(\d{1,9})\s*(?:(?:\.\.|:|-|\N{EN DASH})\s*(\d{1,9}))?\s*\]?", re.ASCII)
@@ -72,14 +70,16 @@ def _field(key: Text, entry: Table, bits: int) -> BitField:
         raise SpecError(key.at, f"a float field has 32 or 64 bits, found {field.width}")
     if field.cases:
         _check_cases(field, entry)
-    least, greatest = field.limits
-    if (
-        abs(field.offset) >= 1 << 63
-        or least < -(1 << 63)
-        or greatest >= 1 << (63 if least < 0 else 64)
-    ):
+    if not _fits_in_64_bits(field):
         raise SpecError(key.at, "with its scale and offset, this field's values exceed 64 bits")
     return field
+
+
+def _fits_in_64_bits(field: BitField) -> bool:
+    """Whether the C header can hold the field's offset and its values in 64-bit integers."""
+    least, greatest = field.limits
+    value_bits = 63 if least < 0 else 64
+    return abs(field.offset) < 2**63 and least >= -(2**63) and greatest < 2**value_bits
 
 
 def _check_cases(field: BitField, entry: Table) -> None:
@@ -93,7 +93,7 @@ def _check_cases(field: BitField, entry: Table) -> None:
 
 
 def _bits(text: Text, bits: int) -> tuple[int, int]:
-    """Both ends belong to the field, and either may come first."""
+    """The lowest and the highest bit of a field. The text may give either first."""
     found = _RANGE.fullmatch(text.value.strip())
     if found is None:
         raise SpecError(text.at, "expected a bit such as 7, or a range such as 8..15 or 15:8")

@@ -47,6 +47,7 @@ def _memory(key: Text, entry: Table, space: Namespace) -> MemoryDef:
 
 
 def require_known(name: Text, what: str, known: Mapping[str, object], space: Namespace) -> None:
+    """Refuse an unknown name, without a second message if its own entry has an error."""
     if f"{what} {name.value}" in space.broken:
         raise FollowOnError
     if name.value not in known:
@@ -73,7 +74,7 @@ def timing_of(entry: Table, scope: Scope) -> Timing | None:
 
 
 def check_transfer(instr: InstrDef, entry: Table) -> None:
-    """It takes the place of a copy, so it has a copy's operands."""
+    """A transfer takes the place of a copy, so it must have a copy's operands."""
     kinds = [each.kind for each in instr.operands if not each.variadic and not each.optional]
     if kinds != ["out", "in"] or len(instr.operands) != 2 or instr.members:
         message = "a transfer has an `out` operand, then an `in` operand, and nothing else"

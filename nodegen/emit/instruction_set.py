@@ -17,7 +17,7 @@ _BIT_WIDTH = 3
 
 
 def device_instructions(opset: OpSetDef) -> list[InstrDef]:
-    """Those with an encoding, a unit or `transfer`, inherited ones too."""
+    """The instructions with an encoding, a unit or `transfer`, inherited ones too."""
     instrs = opset.namespace.instrs.values()
     return [each for each in instrs if each.encoding or each.timing or each.is_transfer]
 
@@ -42,7 +42,7 @@ def render_documents(opset: OpSetDef, env: jinja2.Environment) -> dict[str, str]
 
 
 def _comment(text: str) -> str:
-    """Text that can neither end its comment, start another, nor hold a trigraph."""
+    """A C comment. Its text can neither end it, start another, nor hold a trigraph."""
     printable = "".join(each if each.isprintable() else " " for each in text)
     safe = re.sub(r"(?<=[*/?])(?=[*/?])", " ", " ".join(printable.split()))
     return f"/* {safe} */"

@@ -32,7 +32,7 @@ CASES = [
     ("{bytes: 64}", "{bytes: 64, alignment: 0}", "expected an alignment from 1"),
     ("units:", "  host: {bytes: 1}\nunits:", "'host' cannot be a memory"),
     ("memory: sram", "memory: sarm", "unknown memory 'sarm'; did you mean 'sram'?"),
-    ("memory: sram", "memory: [sram, host]", "and has one memory"),
+    ("memory: sram", "memory: [sram, host]", "write an instruction for each memory"),
     ("unit: alu", "unit: all", "unknown unit 'all'"),
     ("    unit: alu\n", "", "an instruction with `cycles` also needs `unit`"),
     ("cycles: dest.size", "cycles: dest", "expected a number"),

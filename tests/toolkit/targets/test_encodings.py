@@ -153,6 +153,11 @@ def test_the_reference_draws_the_bits_and_keeps_text_as_text(odd):
     assert [(len(box) + 1) // 3 for box in boxes] == [4, 6, 4, 2, 8, 8]
 
 
+def test_the_reference_says_that_raw_bytes_are_counted(make_pack):
+    package = make_pack("raw", ODD.replace("kind[count, 2]", "bytes[count]"))
+    assert "| `count` | `dest.nbytes` |" in Path(package, "isa.md").read_text()
+
+
 def test_the_files_go_when_the_encodings_do(make_pack):
     package = Path(make_pack("brief", ODD))
     assert sorted(path.name for path in package.glob("isa.*")) == ["isa.h", "isa.md", "isa.py"]
