@@ -7,8 +7,9 @@ from nodegen_toolkit import targets
 from nodegen_toolkit.targets import Region, Tile
 
 ROOM = 255 * 1024
-"""The SRAM, less what aligning the buffers may take."""
+"""The bytes of the SRAM, less what aligning the buffers may take."""
 VECTOR_LENGTH = 8192
+"""The elements that one instruction adds."""
 
 
 class NPU(targets.Accelerator):
@@ -22,7 +23,7 @@ class NPU(targets.Accelerator):
 
 
 class Stream:
-    """Moves regions of one tensor through buffers of the SRAM, of which each can hold any."""
+    """Moves regions of one tensor through buffers in the SRAM, of `size` elements each."""
 
     def __init__(self, builder: Any, tensor: rt.Buffer, size: int, buffers: int) -> None:
         self.builder, self.tensor = builder, tensor
@@ -30,6 +31,7 @@ class Stream:
         self.latest: dict[Region, rt.Buffer] = {}
 
     def load(self, region: Region, shape: tuple[int, ...]) -> rt.Buffer:
+        """A buffer that holds the region in `shape`. The latest region is not loaded again."""
         if region not in self.latest:
             self.latest = {region: self.slots.take(shape)}
             part = targets.strided_part(self.builder, self.tensor, region, levels=3)
@@ -41,18 +43,25 @@ class Stream:
         self.builder.create_store(far, tile, counts, strides)
 
 
-def irgen_layer(irgen: rt.IRGen, builder: Any, node: Any) -> None:
-    buffers, has_scale = irgen.backend.buffers, node.kind == "LayerLevels"
+def layer_tiles(node: Any, buffers: int, has_scale: bool) -> list[Tile]:
+    """Cuts a layer into tiles that fit the SRAM and the instructions' fields of 16 bits."""
 
     def fits(tile: Tile) -> bool:
+        # A sum takes 4 bytes, and its level 1 more. A channel has 4 each for its bias and scale.
         results, channels = tile.result.size * (5 if has_scale else 4), tile.result.shape[-1] * 8
         needed = buffers * (tile.input.size + tile.weights.size + results + channels)
         return needed <= ROOM and max(*tile.input.shape, *tile.result.shape) < 1 << 16
 
-    window = {"strides": node.strides, "pads": node.pads}
-    tiles = targets.convolution_tiles(
-        node.input.shape, node.filter.shape, fits, **window, multiple=32
+    return targets.convolution_tiles(
+        node.input.shape, node.filter.shape, fits, strides=node.strides, pads=node.pads, multiple=32
     )
+
+
+def irgen_layer(irgen: rt.IRGen, builder: Any, node: Any) -> None:
+    """Emits a LayerSums or a LayerLevels, tile by tile."""
+    buffers, has_scale = irgen.backend.buffers, node.kind == "LayerLevels"
+    tiles = layer_tiles(node, buffers, has_scale)
+    # The result may have any shape, so view it as [batch, rows, columns, channels].
     first, last = tiles[0].result, tiles[-1].result
     shape = [start + size for start, size in zip(last.start, last.shape, strict=True)]
     whole = builder.create_tensor_view(
@@ -60,6 +69,7 @@ def irgen_layer(irgen: rt.IRGen, builder: Any, node: Any) -> None:
     )
     inputs = Stream(builder, irgen.buffer(node.input), max(t.input.size for t in tiles), buffers)
     filters = Stream(builder, irgen.buffer(node.filter), tiles[0].weights.size, buffers)
+    # These are the bias, and the scale if there is one.
     vectors = [Stream(builder, irgen.buffer(v), first.shape[-1], buffers) for v in node.inputs[2:]]
     results = Stream(builder, whole, first.size, buffers)
     accumulators = results.slots
@@ -88,6 +98,7 @@ def irgen_layer(irgen: rt.IRGen, builder: Any, node: Any) -> None:
 
 
 def irgen_add(irgen: rt.IRGen, builder: Any, node: Any) -> None:
+    """Emits a QuantizedAdd, on one piece of its flattened operands after another."""
     buffers, size = irgen.backend.buffers, node.result.size
     scales = [each.node.payload.item() for each in (node.lhs_scale, node.rhs_scale, node.scale)]
     zeros = [each.node.payload.item() for each in (node.lhs_zero, node.rhs_zero, node.zero_point)]

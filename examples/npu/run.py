@@ -52,9 +52,8 @@ def main() -> None:
     feeds = {name: array[:1] for name, array in samples.items()}
     expected = rt.compile(function, args.host).run(feeds)
     for name, found in binary.run(feeds).items():
-        verdict = (
-            "is bit for bit" if found.tobytes() == expected[name].tobytes() else "DIFFERS from"
-        )
+        is_same = found.tobytes() == expected[name].tobytes()
+        verdict = "is bit for bit" if is_same else "DIFFERS from"
         print(f"The simulated {name} {verdict} that of the host alone.")
 
     timeline = targets.timeline(program)

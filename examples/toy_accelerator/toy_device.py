@@ -23,10 +23,12 @@ class ToyExecutor(rt.Executor):
 
 
 class ToyBackend(rt.Backend):
+    """Runs products with constant weights on the device, and all else in NumPy."""
+
     name = "toy"
 
     def should_lower(self, node: rt.Node, has_case: bool) -> bool:
-        # Taking a dense layer apart bares its product, which the matrix unit can have.
+        # Lowering a dense layer gives a matrix product, which the matrix unit can take.
         return not has_case or node.kind == "FullyConnected"
 
     def load(self, ir: rt.IRFunction) -> rt.Executor:
