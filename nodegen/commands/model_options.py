@@ -92,7 +92,12 @@ def _add_view(commands: Any) -> None:
 def _add_compare(commands: Any) -> None:
     about = "name the first node at which a backend differs from the interpreter"
     parser = _command_on_model(commands, "compare", about)
-    _add_run_options(parser)
+    parser.description = (
+        "Run a model on a backend, and check each of its nodes against the unoptimized "
+        "interpreter. It exits with 0 if they agree. Otherwise it names the first node that "
+        "differs, and exits with 1."
+    )
+    _add_run_options(parser, needs_backend=True)
     _add_host(parser)
     add = parser.add_argument
     add(
@@ -118,13 +123,28 @@ def _add_compare(commands: Any) -> None:
 def _add_simulate(commands: Any) -> None:
     about = "encode a model for an accelerator, run the binary, and report its cycles"
     parser = _command_on_model(commands, "simulate", about)
-    _add_run_options(parser)
+    parser.description = (
+        "Compile a model for an accelerator, and say which nodes stay on the host and why. Then "
+        "encode the device's instructions, run those bytes on a simulator, and print the outputs "
+        "and the cycles. To check the results, use `nodegen compare`."
+    )
+    _add_run_options(parser, needs_backend=True)
     add = parser.add_argument
     _add_host(parser)
     add("--out", type=Path, metavar="FILE", help="write the outputs to a .npz file")
-    add("--binary", type=Path, metavar="DIR", help="write the code, its listing and its image")
-    add("--vectors", type=Path, metavar="DIR", help="write test vectors for a hardware test bench")
-    add("--trace", type=Path, metavar="FILE", help="write the cycles as a Chrome trace")
+    add(
+        "--binary",
+        type=Path,
+        metavar="DIR",
+        help="write the device's code, its listing, and the image of the host's memory to a folder",
+    )
+    add(
+        "--vectors",
+        type=Path,
+        metavar="DIR",
+        help="write test vectors for a hardware test bench to a folder, for Verilog's $readmemh",
+    )
+    add("--trace", type=Path, metavar="FILE", help="write when each unit is busy as a Chrome trace")
 
 
 def _add_quantize(commands: Any) -> None:
@@ -307,7 +327,7 @@ def _command_on_model(commands: Any, name: str, help: str) -> ArgumentParser:
     return parser
 
 
-def _add_run_options(parser: ArgumentParser) -> None:
+def _add_run_options(parser: ArgumentParser, needs_backend: bool = False) -> None:
     add = parser.add_argument
     add(
         "--input",
@@ -324,7 +344,7 @@ def _add_run_options(parser: ArgumentParser) -> None:
         metavar="N",
         help="the seed for the random values of inputs that no file gives (default 0)",
     )
-    _add_pipeline_options(parser)
+    _add_pipeline_options(parser, needs_backend)
     add(
         "--no-optimize",
         dest="optimize",
@@ -369,13 +389,15 @@ def _add_subject_options(parser: ArgumentParser) -> None:
     add("--function", metavar="NAME", help="the function to work on, if the module has several")
 
 
-def _add_pipeline_options(parser: ArgumentParser) -> None:
+def _add_pipeline_options(parser: ArgumentParser, needs_backend: bool = False) -> None:
     _add_subject_options(parser)
+    default = "" if needs_backend else " (the default)"
     parser.add_argument(
         "--backend",
+        required=needs_backend,
         default="interpreter",
         metavar="NAME",
-        help="the backend to compile for: interpreter (the default), c, or one from a --pack",
+        help=f"the backend to compile for: interpreter{default}, c, or one from a --pack",
     )
     _add_names(parser, "--skip", "the stages, passes or rules to leave out")
 

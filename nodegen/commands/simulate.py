@@ -1,24 +1,31 @@
-"""`nodegen simulate`."""
+"""`nodegen simulate`: encodes a model for a device, runs the binary and reports its cycles."""
 
 from argparse import Namespace
 
 import nodegen_runtime as rt
-from nodegen.commands.arrays import read_arrays
+from nodegen.commands.arrays import name_and_path, read_arrays
+from nodegen.commands.destinations import check_destinations
 from nodegen.commands.feeds import feeds_for
 from nodegen.commands.models import load_subject
 from nodegen.commands.progress import progress_bar
 from nodegen.commands.run import describe
 from nodegen.commands.subjects import choose_backend, reporting
 from nodegen.diagnostics import CommandError
+from nodegen_runtime.tooling import dims_of
 from nodegen_toolkit import targets
+from nodegen_toolkit.copies import fixed_copy
 
 
 def run(args: Namespace) -> int:
+    _check_destinations(args)
     with reporting():
         given = read_arrays(args.input)
         subject = load_subject(args, dict(args.shape), given)
         backend = choose_backend(subject, args.backend, args.host)
-        if isinstance(backend, targets.Accelerator) and isinstance(subject, rt.Function):
+        if isinstance(subject, rt.Function) and dims_of(subject):
+            subject, sizes = fixed_copy(subject, feeds_for(subject.inputs, given, args.seed), {})
+            print("The code is for just", ", ".join(f"{n} = {size}" for n, size in sizes.items()))
+        if isinstance(subject, rt.Function) and isinstance(backend, targets.Accelerator):
             shares = targets.partition(subject, backend, args.optimize, skip=args.skip)
             print(shares, end="\n\n", flush=True)
         program = rt.compile(subject, backend, args.optimize, skip=args.skip)
@@ -35,3 +42,16 @@ def run(args: Namespace) -> int:
         describe(outputs, args.out)
         print(f"\n{timeline}")
     return 0
+
+
+def _check_destinations(args: Namespace) -> None:
+    """Refuse what cannot be written before the long work starts."""
+    folders = [folder for folder in (args.binary, args.vectors) if folder]
+    for folder in folders:
+        if folder.exists() and not folder.is_dir():
+            raise CommandError(f"{folder}: error: this is a file, so give the name of a folder")
+    # A file may go into a folder that the command has yet to make.
+    to_be_made = [folder for folder in folders if not folder.exists()]
+    files = [path for path in (args.out, args.trace) if path and path.parent not in to_be_made]
+    inputs = [name_and_path(each)[1] for each in args.input]
+    check_destinations(files, read=[args.model, *inputs, *folders])

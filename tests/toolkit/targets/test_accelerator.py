@@ -46,10 +46,22 @@ def test_the_report_says_what_stayed_on_the_host_and_why(g):
         "long": "the device needs input.size <= 32",
         "soft": "the device needs input.ndim > 9",
     }
-    assert str(found).splitlines()[:2] == [
+    assert str(found).splitlines()[:5] == [
         "Nodes: 1 on the device, 3 on the host. Borders: 1.",
-        "     1 Tanh (curve): the device has no instruction for it",
+        "On the device:",
+        "     1 Neg (taken)",
+        "On the host (the device has no instruction for it):",
+        "     1 Tanh (curve)",
     ]
+
+
+def test_the_report_says_that_called_functions_are_not_counted(g, pack):
+    body = new_builder(pack.GraphBuilder)
+    body.save("y", body.neg(body.placeholder("x", *VECTOR)))
+    x, condition = g.placeholder("x", *VECTOR), g.placeholder("condition", "bool", [])
+    g.save("y", *g.branch(condition, [x], then_branch=body.function, else_branch=body.function))
+    (reason,) = targets.partition(g.function, "small").host.values()
+    assert "neither encoded nor counted" in reason
 
 
 def test_why_not_can_keep_a_node_on_the_host(g, small):

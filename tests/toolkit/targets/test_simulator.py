@@ -1,5 +1,7 @@
 """The simulator, binaries, test vectors, cycles and `nodegen simulate`."""
 
+import errno
+import hashlib
 import json
 from pathlib import Path
 from random import Random
@@ -11,6 +13,7 @@ import nodegen_runtime as rt
 from helpers import new_builder
 from nodegen.cli import main
 from nodegen_toolkit import targets, text
+from nodegen_toolkit.files import replacing
 from small_device import VECTOR, X, finished, generate
 
 
@@ -161,7 +164,7 @@ def test_a_load_waits_until_its_buffer_has_been_read(pack, buffers, cycles):
         b.create_negate(result, loaded)
     timeline = targets.timeline(rt.compile(finished(b), "small", optimize=False))
     assert (timeline.cycles, timeline.busy("dma"), timeline.busy("alu")) == (cycles, 64, 160)
-    assert timeline.utilisation("alu") == 160 / cycles
+    assert timeline.utilization("alu") == 160 / cycles
 
 
 def test_the_device_waits_for_the_host(pack):
@@ -192,5 +195,151 @@ def test_the_command(function, capsys):
     spans = [e for e in json.loads(Path("t.json").read_text())["traceEvents"] if e["ph"] == "X"]
     assert [(e["name"], e["tid"], e["ts"], e["dur"]) for e in spans][1] == ("Negate", 1, 16, 40)
 
-    assert main(command) == 1
+    assert main([*command, "--backend", "interpreter"]) == 1
     assert "gives the device nothing to do" in capsys.readouterr().err
+
+
+def simulate(function, *options):
+    Path("m.nodegen").write_text(text.dumps(function.module))
+    return main(
+        ["simulate", "m.nodegen", "--pack", "simulated_ops", "--backend", "small", *options]
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--out", "m.nodegen"], "reads or writes this file already"),
+        (["--out", "same", "--trace", "same"], "reads or writes this file already"),
+        (["--trace", "absent/t.json"], "its folder does not exist"),
+        (["--binary", "m.nodegen"], "this is a file"),
+        (["--vectors", "m.nodegen"], "this is a file"),
+    ],
+)
+def test_the_command_refuses_a_destination_before_it_starts(function, capsys, options, message):
+    assert simulate(function, *options) == 1
+    printed = capsys.readouterr()
+    assert message in printed.err and not printed.out
+
+
+def test_the_command_writes_a_file_into_a_folder_that_it_makes(function):
+    assert simulate(function, "--binary", "fresh", "--trace", "fresh/t.json") == 0
+    assert json.loads(Path("fresh/t.json").read_text())["traceEvents"]
+
+
+def test_the_command_encodes_for_the_sizes_of_its_inputs(pack, capsys):
+    g = new_builder(pack.GraphBuilder)
+    g.save("y", g.neg(g.placeholder("x", "float32", [rt.Dim("n", max=8)])))
+    np.save("x.npy", X[:3])
+    assert simulate(g.function, "--input", "x.npy", "--binary", "three", "--out", "y.npz") == 0
+    printed = capsys.readouterr().out
+    assert printed.startswith("The code is for just n = 3\n")
+    assert printed.split()[-3] == str(12 + 30 + 12)
+    assert np.load("y.npz")["y"].tolist() == [-1, 2, -3]
+    assert json.loads(Path("three/layout.json").read_text())["placeholders"]["x"]["shape"] == [3]
+
+
+@pytest.mark.parametrize("tool", [targets.assemble, targets.timeline])
+def test_sizes_that_vary_are_refused(pack, tool):
+    given = new_builder(pack.GraphBuilder)
+    given.save("y", given.neg(given.placeholder("x", "float32", [rt.Dim("n", max=8)])))
+    found = new_builder(pack.GraphBuilder)
+    places = found.nonzero(found.neg(found.placeholder("x", *VECTOR)), "n")
+    found.save("y", found.sum(places, [0, 1]))
+    for g in (given, found):
+        with pytest.raises(rt.CompileError, match="needs fixed sizes, but these vary: 'n'"):
+            tool(rt.compile(g.function, "small"))
+    with pytest.raises(rt.CompileError, match=r"expected the Program .* found Function"):
+        tool(given.function)
+
+
+def test_a_backend_that_ignores_transfers_is_told_why(function):
+    class Plain(rt.Backend):
+        name = "small"
+
+    with pytest.raises(targets.EncodingError, match=r"Load copies .* that extends Accelerator"):
+        targets.assemble(rt.compile(function, Plain(), optimize=False))
+
+
+def test_a_kernel_that_fails_is_shown_its_operands(pack, binary, monkeypatch):
+    monkeypatch.setattr(pack.NegateInst, "numpy_kernel", staticmethod(lambda dest, src: src[0, 0]))
+    message = r"\(Negate\): IndexError: .*\n.* dest: float32\[4\], src: float32\[4\]"
+    with pytest.raises(targets.StreamError, match=message):
+        binary.run({"x": X})
+
+
+def test_code_past_the_limit_is_refused(pack):
+    with pytest.raises(targets.StreamError, match="16,777,217 bytes, but the limit is 16 MiB"):
+        targets.Simulator(pack.isa.ISA, {}).run(bytes(2**24 + 1))
+
+
+def test_a_timeline_names_an_unknown_unit_and_counts_the_rows_that_it_omits(function):
+    timeline = targets.timeline(rt.compile(function, "small", optimize=False))
+    with pytest.raises(rt.RunError, match="no unit is named 'dmaa'; did you mean 'dma'"):
+        timeline.busy("dmaa")
+    assert timeline.table(1).splitlines()[2].strip() == "and 1 more"
+    assert "more" not in timeline.table(2)
+
+
+def test_a_tile_that_is_larger_than_its_slot_is_refused(pack):
+    b = pack.IRBuilder(rt.IRFunction("main"))
+    with pytest.raises(rt.CompileError, match=r"int8\[2, 3\] does not fit in the slots 'rows'"):
+        targets.Slots(b, "rows", "int8", 5, "sram", 2).take([2, 3])
+    with pytest.raises(rt.CompileError, match="a count of 1 or more"):
+        targets.Slots(b, "rows", "int8", 5, "sram", 0)
+
+
+@pytest.fixture(scope="module")
+def two_segments(pack):
+    g = new_builder(pack.GraphBuilder)
+    g.save("y", g.neg(g.tanh(g.neg(g.placeholder("x", *VECTOR)))))
+    return targets.assemble(rt.compile(g.function, "small", optimize=False))
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_the_layout_has_the_checksums_of_the_saved_files(binary, tmp_path):
+    binary.save(tmp_path)
+    layout = json.loads((tmp_path / "layout.json").read_text())
+    assert layout["sha256"] == {
+        name: hashlib.sha256((tmp_path / name).read_bytes()).hexdigest()
+        for name in ("code.bin", "host.bin")
+    }
+
+
+def test_a_full_disk_leaves_the_earlier_binary(binary, two_segments, tmp_path, monkeypatch):
+    def full_at_the_image(path):
+        if path.name == "host.bin":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return replacing(path)
+
+    binary.save(tmp_path)
+    before = contents(tmp_path)
+    monkeypatch.setattr("nodegen_toolkit.targets.folders.replacing", full_at_the_image)
+    with pytest.raises(OSError, match="No space left"):
+        two_segments.save(tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_an_interrupted_run_leaves_the_earlier_vectors(binary, two_segments, tmp_path):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    binary.run({"x": X}, vectors=tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        two_segments.run({"x": X}, vectors=tmp_path, progress=interrupt)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("kept", [[], ["segment_1", "segment_1/mine.hex"]])
+def test_vectors_of_a_longer_program_are_removed(binary, two_segments, tmp_path, kept):
+    two_segments.run({"x": X}, vectors=tmp_path)
+    assert (tmp_path / "segment_1/code.hex").exists()
+    if kept:
+        (tmp_path / kept[-1]).write_text("00")
+    binary.run({"x": X}, vectors=tmp_path)
+    names = [path.relative_to(tmp_path).as_posix() for path in contents(tmp_path)]
+    assert sorted(name for name in names if not name.startswith("segment_0")) == kept

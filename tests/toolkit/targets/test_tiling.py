@@ -92,6 +92,15 @@ def test_empty_and_impossible_work():
         convolution_tiles([1, 4, 2], [1, 1, 2], bool, pads=[1])
     with pytest.raises(rt.CompileError, match="multiple: expected 1 or more"):
         product_tiles(5, 5, 5, bool, multiple=0)
+    with pytest.raises(rt.CompileError, match="cannot be negative"):
+        product_tiles(-5, 5, 5, bool)
+
+
+def test_too_many_tiles_are_refused_before_any_is_made():
+    with pytest.raises(
+        rt.CompileError, match="1,000,000,000,000 tiles, but the limit is 1,048,576"
+    ):
+        product_tiles(10**12, 1, 1, lambda tile: tile.result.size == 1)
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -14,16 +14,21 @@ from nodegen_runtime.tooling import (
 )
 from nodegen_toolkit.targets.borders import fewest_runs
 from nodegen_toolkit.targets.hosting import SharedExecutor, optimize_for_host
-from nodegen_toolkit.targets.instruction_set import instruction_sets
+from nodegen_toolkit.targets.instruction_set import instruction_sets, transfers_by_route
 
 PARTITION = "partition"
 UNSUPPORTED = "the device has no instruction for it"
 
 
 class Accelerator(rt.Backend):
-    """A node runs on the device if the specs give this backend an IRGen case or a kernel for it.
+    """The backend of a device that runs some nodes, while a host runs the rest.
 
-    `host` runs the others. It is "interpreter", "c", or an instance of either.
+    Extend it, and set `name` to the key under which a spec's `backends` lists your class. A node
+    runs on the device if the specs give this backend an IRGen case or a kernel for it, or if its
+    instruction has a memory, a unit or an encoding. `supports` and `why_not` narrow that choice.
+
+    `host` is the backend for all other nodes: "interpreter", "c", or an instance of either. Give it
+    to the constructor, or set it in your class.
     """
 
     host: str | rt.Backend = "interpreter"
@@ -33,17 +38,18 @@ class Accelerator(rt.Backend):
             self.host = host
 
     def why_not(self, node: rt.Node) -> str | None:
-        """Why the device cannot run a node, or None if it can."""
+        """Return the reason why the device cannot run `node`, or None if it can.
+
+        Override it to keep more nodes on the host, and leave the others to `super().why_not`.
+        """
         opsets = _opsets(node)
         found = cases_for(opsets, self.name).get(type(node))
         if found is None:
             return UNSUPPORTED
         case = found[0]
-        if case.backend != self.name and not case.is_on_device:
-            kernels = (kernel for opset in opsets for kernel in opset.kernels)
-            kinds = {kernel.instruction.kind for kernel in kernels if kernel.backend == self.name}
-            if node.kind not in kinds:
-                return UNSUPPORTED
+        is_own_case = case.backend == self.name or case.is_on_device
+        if not is_own_case and not _has_kernel(opsets, self.name, node.kind):
+            return UNSUPPORTED
         if node.predicate is not None and (node.is_canonical or node.has_lowering):
             return "it has a predicate, which only the host can test"
         try:
@@ -53,6 +59,7 @@ class Accelerator(rt.Backend):
         return f"the device needs {unmet}" if unmet else None
 
     def edit_pipeline(self, passes: list[rt.Pass]) -> list[rt.Pass]:
+        """Return `passes` with `partition` and `host` before `irgen`, and `transfers` last."""
         position = [each.name for each in passes].index("irgen")
         return [
             *passes[:position],
@@ -63,14 +70,17 @@ class Accelerator(rt.Backend):
         ]
 
     def should_lower(self, node: rt.Node, has_case: bool) -> bool:
+        """Whether to replace `node` by its lowering, which is so if neither side can run it."""
         if self._is_on_device(node):
             return False
         return case_of(node, cases_for(_opsets(node), self._host_name)) is None
 
     def order_nodes(self, scheduled: list[rt.Node]) -> list[rt.Node]:
+        """Return the nodes in an order in which the work changes sides as rarely as it can."""
         return [node for run in fewest_runs(scheduled, self._is_on_device) for node in run.nodes]
 
     def generate(self, irgen: rt.IRGen, node: rt.Node) -> bool:
+        """Emit the instructions of `node` for the side that runs it, and return True."""
         if self._is_on_device(node):
             irgen.emit(node, self.name)
         elif isinstance(node, ReshapeNode) and (held := _held_by_device(irgen, node.input)):
@@ -78,7 +88,7 @@ class Accelerator(rt.Backend):
             irgen.register(node.result, view)
         else:
             irgen.emit(node, self._host_name)
-        # Were the host to fetch a result when it needs it, the device would have to start again.
+        # Copy a result that the host reads at once. A later copy would interrupt the host's work.
         for result in node.results:
             readers = [user for user in result.uses if not isinstance(user, ReshapeNode)]
             if _held_by_device(irgen, result) and not all(map(self._is_on_device, readers)):
@@ -86,9 +96,11 @@ class Accelerator(rt.Backend):
         return True
 
     def verify(self, ir: rt.IRFunction) -> None:
+        """Make the `backend_verify` checks of the device and of the host on the final IR."""
         verify_for_backends(ir, [self.name, self._host_name])
 
     def load(self, ir: rt.IRFunction) -> rt.Executor:
+        """Return an executor that runs the device's kernels, and hands the rest to the host."""
         sets, kernels = instruction_sets(ir), rt.backend_kernels(ir, self.name)
 
         def is_on_device(inst: rt.Instruction) -> bool:
@@ -116,6 +128,14 @@ class Accelerator(rt.Backend):
                 optimize_for_host(function, pure, host)
 
 
+def _has_kernel(opsets: list[rt.OpSet], backend: str, kind: str) -> bool:
+    return any(
+        kernel.backend == backend and kernel.instruction.kind == kind
+        for opset in opsets
+        for kernel in opset.kernels
+    )
+
+
 def _held_by_device(irgen: rt.IRGen, value: rt.Value) -> rt.Buffer | None:
     buffer = irgen.ir.value_buffers.get(value)
     return buffer if buffer is not None and buffer.memory else None
@@ -127,17 +147,11 @@ def _opsets(node: rt.Node) -> list[rt.OpSet]:
 
 def _select_transfers(ir: rt.IRFunction) -> None:
     """Replace each copy by the `transfer` instruction for its memories, if there is one."""
-    by_memories = {
-        (dest, src): cls
-        for isa in reversed(instruction_sets(ir))
-        for cls in isa.transfers
-        for dest in cls.operand_fields[0].memories
-        for src in cls.operand_fields[1].memories
-    }
+    transfers = transfers_by_route(instruction_sets(ir))
     for inst in ir.body:
         if not isinstance(inst, rt.CopyInst):
             continue
-        if cls := by_memories.get((inst.dest.memory, inst.src.memory)):
+        if cls := transfers.get((inst.src.memory, inst.dest.memory)):
             transfer = cls(inst.operands)
             transfer.predicate = inst.predicate
             ir.insert(transfer, inst)

@@ -1,8 +1,9 @@
 """A program's encoded instructions with the image of its constants, and a host that runs them."""
 
+import hashlib
 import json
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,31 +12,33 @@ import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array
-from nodegen_toolkit.files import replacing
 from nodegen_toolkit.targets.addresses import Addresses
 from nodegen_toolkit.targets.encodings import HOST, Placed
-from nodegen_toolkit.targets.instruction_set import instruction_set_of
+from nodegen_toolkit.targets.folders import write_together
 from nodegen_toolkit.targets.simulator import Simulator
+from nodegen_toolkit.targets.vectors import replacing_segments, segment_folder
 
+_LAYOUT_FORMAT = "nodegen binary"
 _LAYOUT_VERSION = 1
 
 
 class Binary:
-    """What `assemble` gives.
+    """A program's device instructions as bytes, with the constants that they read.
 
-    `segments` has the code of each run of instructions between two pieces of the host's work.
-    `image` is the host's memory with the constants in it. `addresses` says where in that memory
-    each placeholder lies that the device uses.
+    `assemble` makes one. `run` simulates it, and `save` writes it to a folder.
     """
 
     def __init__(self, program: rt.Program) -> None:
         self._program = program
-        self.isa = instruction_set_of(program.ir)
-        self._layout = layout = Addresses(program, self.isa)
+        self._layout = layout = Addresses(program)
+        self.isa = layout.isa
+        """The instruction set that the code is in."""
         self.segments = [
             b"".join(self.isa.encode(*placed) for placed in segment) for segment in layout.segments
         ]
+        """The code of each run of instructions between two pieces of the host's work."""
         self.addresses: dict[str, int] = {}
+        """Where in the host's memory each placeholder that the device uses lies, by name."""
         image = bytearray(layout.host_bytes)
         for weight, address in layout.weights.items():
             if weight.payload is None:
@@ -43,10 +46,11 @@ class Binary:
             else:
                 image[address : address + weight.nbytes] = weight.payload.tobytes()
         self.image = bytes(image)
+        """The host's memory before a run: the constants in their places, and zeros elsewhere."""
 
     @property
     def code(self) -> bytes:
-        """All segments, one after another."""
+        """The bytes of all segments, one after another."""
         return b"".join(self.segments)
 
     def run(
@@ -57,57 +61,73 @@ class Binary:
         vectors: str | PathLike[str] | None = None,
         progress: Callable[[int], object] | None = None,
     ) -> dict[str, Array]:
-        """Run the program, with each segment on the simulator.
+        """Run each segment on a simulator and the rest on the host, and return the outputs.
 
-        `vectors` gets a folder of test vectors for each segment. `progress` is called after each
-        with the number of its bytes.
+        `feeds` and `bindings` are those of `Program.run`. `vectors` is a folder that gets test
+        vectors, in `segment_0`, `segment_1` and so on. They replace those of an earlier run once
+        this one has ended well. `progress` is called after each segment with its length in bytes.
         """
         backend = getattr(self._program.executor, "backend_name", None)
         simulator = Simulator(self.isa, {HOST: self.image}, backend)
+        with nullcontext() if vectors is None else replacing_segments(Path(vectors)) as staged:
 
-        def run_segment(number: int) -> None:
-            folder = None if vectors is None else Path(vectors, f"segment_{number}")
-            simulator.run(self.segments[number], folder)
-            if progress is not None:
-                progress(len(self.segments[number]))
+            def run_segment(number: int) -> None:
+                folder = None if staged is None else segment_folder(staged, number)
+                simulator.run(self.segments[number], folder)
+                if progress is not None:
+                    progress(len(self.segments[number]))
 
-        driver = _Driver(self._layout, simulator.memories[HOST], run_segment)
-        return self._program.run(feeds, bindings, hook=driver)
+            driver = _Driver(self._layout, simulator.memories[HOST], run_segment)
+            return self._program.run(feeds, bindings, hook=driver)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write `code.bin`, its listing `code.txt`, the image `host.bin`, and `layout.json`."""
+        """Write `code.bin`, its listing `code.txt`, the image `host.bin`, and `layout.json`.
+
+        The layout has the length of each segment, the address and type of each placeholder, and
+        the SHA-256 of the code and of the image. The host's own work is not saved.
+        """
+        code = self.code
         types = {**self._program.inputs, **self._program.outputs}
         layout = {
+            "format": _LAYOUT_FORMAT,
             "version": _LAYOUT_VERSION,
+            "instruction_set": self.isa.opset.name,
             "segment_bytes": [len(segment) for segment in self.segments],
             "placeholders": {
                 name: {"address": address, "dtype": type.dtype.name, "shape": type.shape}
                 for name, address in self.addresses.items()
                 if (type := types.get(name))
             },
+            "sha256": {
+                "code.bin": hashlib.sha256(code).hexdigest(),
+                "host.bin": hashlib.sha256(self.image).hexdigest(),
+            },
         }
         files = {
-            "code.bin": self.code,
-            "code.txt": self.isa.disassemble(self.code).encode(),
+            "code.bin": code,
+            "code.txt": self.isa.disassemble(code).encode(),
             "host.bin": self.image,
             "layout.json": json.dumps(layout, indent=2).encode(),
         }
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        with ExitStack() as staged:
-            for name, contents in files.items():
-                file = staged.enter_context(replacing(Path(folder, name)))
-                file.write(contents)
-                # A full disk must show before the first file takes its place.
-                file.flush()
+        write_together(Path(folder), files)
 
 
 def assemble(program: rt.Program) -> Binary:
-    """Encode the instructions that a program runs on its device."""
+    """Encode the instructions that `program` runs on its device, and return the `Binary`.
+
+    The program's sizes must be fixed. An instruction that has no encoding, or does not fit its
+    fields, raises `EncodingError`. Functions that a node calls, such as the body of a loop, count
+    as the host's work.
+    """
     return Binary(program)
 
 
 class _Driver(rt.Hook):
-    """Takes the place of the device's instructions, and shares the host's buffers with them."""
+    """Runs a segment on the simulator when the program reaches its first instruction.
+
+    The buffers that the two sides share are copied into the simulator's image of the host's memory
+    before that, and back afterwards. The program then skips the segment's instructions.
+    """
 
     def __init__(self, layout: Addresses, image: Array, run_segment: Callable[[int], None]) -> None:
         self._layout, self._image, self._run_segment = layout, image, run_segment

@@ -17,7 +17,11 @@ class Run(NamedTuple):
 
 
 def is_free(node: rt.Node) -> bool:
-    """Whether the optimizer does away with a node, by giving its input's memory another name."""
+    """Whether a node needs no work on either side.
+
+    A reshape becomes a view. A save needs no copy if its value can be computed straight into the
+    placeholder.
+    """
     if not isinstance(node, rt.SaveNode):
         return isinstance(node, ReshapeNode)
     value, saves = node.input, _saves_of(node.input)
@@ -33,9 +37,10 @@ def _saves_of(value: rt.Value) -> int:
 
 
 def fewest_runs(order: Sequence[rt.Node], is_on_device: Callable[[rt.Node], bool]) -> list[Run]:
-    """Each side does all that it can before the other takes over, which no order can beat.
+    """Sort the nodes into as few runs as possible.
 
-    Within a run, nodes keep the given order as far as they can.
+    Each side does all that it can before the other takes over. Within a run, nodes keep the given
+    order as far as they can.
     """
     sides: list[bool | None] = [is_on_device(node) for node in order]
     for position, node in enumerate(order):
@@ -62,6 +67,7 @@ def borders_of(runs: Sequence[Run]) -> int:
 def _runs(
     order: Sequence[rt.Node], sides: list[bool | None], sources: list[set[int]], side: bool
 ) -> list[Run]:
+    """The runs if `side` starts. `sources` has the positions of what each node must wait for."""
     users: list[list[int]] = [[] for _ in order]
     for position, each in enumerate(sources):
         for source in each:

@@ -17,21 +17,23 @@ Dimension: TypeAlias = str | Callable[[Any], int]
 
 
 class Placed(NamedTuple):
-    """An instruction, and the address of each operand in its memory."""
+    """An instruction `inst`, with the `addresses` of its operands in their memories."""
 
     inst: rt.Instruction
     addresses: Sequence[int]
 
     def spans(self) -> Iterator[tuple[str, int, int]]:
-        """The memory of each operand, its first byte, and the byte after its last."""
+        """For each operand, its memory's name, its first byte, and the byte after its last."""
         for buffer, address in zip(self.inst.operands, self.addresses, strict=True):
             yield buffer.memory or HOST, address, address + buffer.nbytes
 
 
 class OperandFields(NamedTuple):
-    """A string names a field. A dimension may also be a function of the fields.
+    """Which fields of an encoding describe one operand.
 
-    `dtype` may also be an element type, or `bytes` for any buffer as its raw bytes.
+    `address` is the name of a field, or a fixed address. `dtype` is the name of a field or of an
+    element type, or `bytes` for any buffer as its raw bytes. Each of `dims` is the name of a field,
+    or a function that is given the fields as attributes and returns the size.
     """
 
     address: str | int
@@ -40,7 +42,12 @@ class OperandFields(NamedTuple):
 
 
 class Encoding:
-    """`members` has each member's field, or for a list the field of each of its numbers."""
+    """How the class `instruction` is put into the fields of `format`.
+
+    `opcode` has the fixed number in each of some fields. `operands` has the fields of each operand,
+    in their order. `members` has the field of each member, or for a list the field of each of its
+    numbers.
+    """
 
     def __init__(
         self,
@@ -58,15 +65,17 @@ class Encoding:
         for names in members.values():
             named.update([names] if isinstance(names, str) else names)
         self.fields = [field for name, field in format.fields.items() if name in named]
-        """Those of the format that it uses."""
+        """The fields of the format that the instruction uses."""
 
-    def values_of(self, placed: Placed) -> dict[str, FieldValue]:
-        """What each field holds. Raises ValueError if the encoding cannot say the instruction."""
-        inst = placed.inst
+    def values_of(self, inst: rt.Instruction, addresses: Sequence[int]) -> dict[str, FieldValue]:
+        """The value of each field for `inst`, whose operands lie at `addresses`.
+
+        Raises ValueError if the instruction could not be built again from the fields.
+        """
         if inst.predicate is not None:
             raise ValueError("no field holds a predicate")
         values: dict[str, FieldValue] = dict(self.opcode)
-        for name, value in (*self._member_values(inst), *self._operand_values(placed)):
+        for name, value in (*self._member_values(inst), *self._operand_values(inst, addresses)):
             if name in values and values[name] != value:
                 raise ValueError(f"the field {name!r} cannot be both {values[name]} and {value}")
             values[name] = value
@@ -89,9 +98,10 @@ class Encoding:
                 problem = f"the member {member.name!r} has {len(value)} numbers"
                 raise ValueError(f"{problem}, but the fields {', '.join(names)}")
 
-    def _operand_values(self, placed: Placed) -> Iterator[tuple[str, FieldValue]]:
-        buffers = placed.inst.operands
-        for operand, buffer, address in zip(self.operands, buffers, placed.addresses, strict=True):
+    def _operand_values(
+        self, inst: rt.Instruction, addresses: Sequence[int]
+    ) -> Iterator[tuple[str, FieldValue]]:
+        for operand, buffer, address in zip(self.operands, inst.operands, addresses, strict=True):
             if isinstance(operand.address, str):
                 yield operand.address, address
             elif address != operand.address:
@@ -109,7 +119,10 @@ class Encoding:
         return rt.TensorType(dtype, shape)
 
     def build(self, values: Mapping[str, Any]) -> Placed:
-        """The instruction that the fields describe, on buffers of its own."""
+        """The instruction that the fields' `values` describe, and the addresses of its operands.
+
+        The operands are new buffers, in the shapes that the encoding gives them.
+        """
         buffers, addresses = [], []
         for field, operand in zip(self.instruction.operand_fields, self.operands, strict=True):
             buffers.append(rt.Activation(field.name, self._type(operand, values), *field.memories))

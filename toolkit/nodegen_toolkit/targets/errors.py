@@ -8,4 +8,4 @@ class EncodingError(CompileError):
 
 
 class StreamError(RunError):
-    """A stream of bytes is no valid program."""
+    """Code cannot be decoded or run. The message names the instruction and its byte offset."""

@@ -9,29 +9,42 @@ from nodegen_runtime.tooling import opsets_of
 
 
 def optimize_for_host(function: rt.Function, nodes: list[rt.Node], host: rt.Backend) -> None:
-    """Apply the host's own rules and changes to some nodes, where they see no others."""
+    """Apply the host's own rules and passes to `nodes`.
+
+    They run on a copy of just those nodes, so that the host cannot fuse one with a device's node.
+    The optimized copy then takes their place.
+    """
     part, inside = rt.Module().create_function("host"), set(nodes)
-    copies: dict[rt.Value, rt.Value] = {}
-    for value in (value for node in nodes for value in node.dependencies):
-        is_outside = value.node not in inside and not isinstance(value.node, rt.ConstantNode)
-        if is_outside and value not in copies:
-            copies[value] = part.module.create_placeholder(f"in {len(copies)}", *value.type)
-    back = {copy: value for value, copy in copies.items()}
+    copies = _stand_ins(part.module, nodes)
+    originals = {copy: value for value, copy in copies.items()}
     part.add_copies(function, nodes, copies)
-    saves: dict[rt.Value, rt.SaveNode] = {}
     results = [value for node in nodes for value in node.results]
+    saves: dict[rt.Value, rt.SaveNode] = {}
     for value in results:
         if not inside.issuperset(value.uses):
             output = part.module.create_placeholder(f"out {len(saves)}", *value.type)
             saves[value] = part.add(rt.SaveNode((copies[value], output)))
+
     rt.run_passes(part, _passes_of(host, part), host)
+
     kept = [node for node in part.ordered() if not isinstance(node, rt.SaveNode)]
-    function.add_copies(part, kept, back)
+    function.add_copies(part, kept, originals)
     for value in results:
         twin = saves[value].input if value in saves else copies[value]
-        if twin in back or value in saves:
-            value.replace_all_uses_with(back.get(twin) or function.module.adopt(twin))
+        if twin in originals or value in saves:
+            value.replace_all_uses_with(originals.get(twin) or function.module.adopt(twin))
     editing.erase_dead(function, nodes[::-1])
+
+
+def _stand_ins(module: rt.Module, nodes: list[rt.Node]) -> dict[rt.Value, rt.Value]:
+    """A new placeholder for each value but a constant that the nodes read from other nodes."""
+    inside = set(nodes)
+    stand_ins: dict[rt.Value, rt.Value] = {}
+    for value in (value for node in nodes for value in node.dependencies):
+        is_outside = value.node not in inside and not isinstance(value.node, rt.ConstantNode)
+        if is_outside and value not in stand_ins:
+            stand_ins[value] = module.create_placeholder(f"in {len(stand_ins)}", *value.type)
+    return stand_ins
 
 
 def _passes_of(host: rt.Backend, function: rt.Function) -> list[str]:

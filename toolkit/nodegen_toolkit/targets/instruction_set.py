@@ -8,19 +8,23 @@ from typing import Any, NamedTuple
 import nodegen_runtime as rt
 from nodegen_runtime.tooling import FORMULA_ERRORS, uses_device_memory
 from nodegen_toolkit.targets.bit_fields import FieldValue
-from nodegen_toolkit.targets.encodings import HOST, Encoding, Placed
+from nodegen_toolkit.targets.encodings import HOST, Encoding
 from nodegen_toolkit.targets.errors import EncodingError, StreamError
 
 
 class Timing(NamedTuple):
-    """The unit that runs an instruction, and a function from it to its cycles."""
+    """The `unit` that runs a kind of instruction, and a function from one to its `cycles`."""
 
     unit: str
     cycles: Callable[[Any], float]
 
 
 class Decoded(NamedTuple):
-    """An instruction of a stream: its number, the byte at which it starts, and its fields."""
+    """An instruction that `InstructionSet.decode` has read. `str` gives its line of a listing.
+
+    `number` counts the instructions from 0, and `offset` is the byte at which this one starts.
+    `fields` has the value of each field that its `encoding` uses.
+    """
 
     number: int
     offset: int
@@ -29,9 +33,11 @@ class Decoded(NamedTuple):
 
     @property
     def kind(self) -> str:
+        """The name of the instruction in the specs."""
         return self.encoding.instruction.kind
 
     def error(self, problem: object) -> StreamError:
+        """An error that says where this instruction is, and then `problem`."""
         where = f"instruction {self.number} at byte {self.offset}"
         return StreamError(f"{where} ({self.kind}): {problem}")
 
@@ -41,7 +47,12 @@ class Decoded(NamedTuple):
 
 
 class InstructionSet:
-    """What a pack's specs say of its device. The pack has it as `isa.ISA`."""
+    """The encoder and the decoder of a device. A generated pack has its own as `isa.ISA`.
+
+    `opset` is the pack's op set, and `units` has the names of the device's units. `timings` and
+    `encodings` are kept by instruction class, and `memories` by name. `transfers` are the classes
+    that take the place of copies between memories.
+    """
 
     def __init__(
         self,
@@ -60,30 +71,39 @@ class InstructionSet:
         ]
 
     def runs(self, inst: rt.Instruction) -> bool:
-        """Whether it is the device's work: it has a unit or an encoding, or uses a memory."""
+        """Whether `inst` is the device's work: it has a unit or an encoding, or uses a memory."""
         is_described = type(inst) in self.timings or type(inst) in self.encodings
         return is_described or uses_device_memory(inst)
 
     def encode(self, inst: rt.Instruction, addresses: Sequence[int]) -> bytes:
-        """The bytes of an instruction whose operands lie at those addresses."""
+        """The bytes of `inst`, given the address of each operand in its memory.
+
+        Raises `EncodingError` if it has no encoding, or if a value does not fit its field.
+        """
         encoding = self.encodings.get(type(inst))
         if encoding is None:
-            problem = f"{inst.kind} has no `encoding` in the instruction set of {self.opset.name}"
-            if isinstance(inst, rt.CopyInst):
-                route = f"from {inst.src.memory or HOST} to {inst.dest.memory or HOST}"
-                problem = f"no instruction with `transfer: true` copies {route}"
-            raise EncodingError(f"{problem}\n  in {inst}")
+            raise EncodingError(f"{self._why_no_encoding(inst)}\n  in {inst}")
         if len(addresses) != len(inst.operands):
             counts = f"{len(inst.operands)} operands, but {len(addresses)} addresses are given"
             raise EncodingError(f"{inst.kind} has {counts}")
         try:
-            word = encoding.format.pack(encoding.values_of(Placed(inst, addresses)))
+            word = encoding.format.pack(encoding.values_of(inst, addresses))
         except FORMULA_ERRORS as error:
             raise EncodingError(f"{inst.kind}: {error}\n  in {inst}") from None
         return word.to_bytes(encoding.format.nbytes, "little")
 
+    def _why_no_encoding(self, inst: rt.Instruction) -> str:
+        if not isinstance(inst, rt.CopyInst):
+            return f"{inst.kind} has no `encoding` in the instruction set of {self.opset.name}"
+        route = f"from {inst.src.memory or HOST} to {inst.dest.memory or HOST}"
+        if transfer := transfers_by_route([self]).get((inst.src.memory, inst.dest.memory)):
+            return (
+                f"{transfer.kind} copies {route}, but only for a backend that extends Accelerator"
+            )
+        return f"no instruction with `transfer: true` copies {route}"
+
     def decode(self, code: bytes) -> Iterator[Decoded]:
-        """The instructions of a stream. Raises StreamError at the first that is not valid."""
+        """Yield each instruction of `code`. Raises `StreamError` at the first that is not valid."""
         longest = max((each.format.nbytes for each in self.encodings.values()), default=1)
         number = offset = 0
         while offset < len(code):
@@ -97,7 +117,7 @@ class InstructionSet:
             number, offset = number + 1, offset + encoding.format.nbytes
 
     def disassemble(self, code: bytes) -> str:
-        """A line for each instruction, with its byte offset in hexadecimal and its fields."""
+        """A listing of `code`, with each instruction's hexadecimal byte offset and its fields."""
         return "".join(f"{each.offset:08x}  {each}\n" for each in self.decode(code))
 
 
@@ -117,14 +137,27 @@ def _read(blank: Decoded, raw: bytes) -> Decoded:
         raise blank.error(error) from None
 
 
+def transfers_by_route(
+    sets: Sequence[InstructionSet],
+) -> dict[tuple[str | None, str | None], type[rt.Instruction]]:
+    """The transfer from one memory to another, where None is the host's. Earlier sets win."""
+    return {
+        (src, dest): cls
+        for isa in reversed(sets)
+        for cls in isa.transfers
+        for dest in cls.operand_fields[0].memories
+        for src in cls.operand_fields[1].memories
+    }
+
+
 def instruction_sets(ir: rt.IRFunction) -> list[InstructionSet]:
-    """Those of the attached packs. One goes before those that it extends."""
+    """The instruction sets of the attached packs, each before those that it extends."""
     modules = [f"{name}.isa" for name in reversed(ir.opsets)]
     return [import_module(module).ISA for module in modules if find_spec(module)]
 
 
 def instruction_set_of(ir: rt.IRFunction) -> InstructionSet:
-    """The one that describes the most of the IR's kinds of instruction."""
+    """The instruction set that describes the most of the IR's kinds of instruction."""
     kinds = {type(inst) for inst in ir.body}
     found = instruction_sets(ir)
     if not found:

@@ -11,35 +11,27 @@ from nodegen_runtime.opdef import Array, bind_kernel
 from nodegen_runtime.tooling import FORMULA_ERRORS, choices
 from nodegen_toolkit.targets.cycles import Timeline, cycles_of, schedule
 from nodegen_toolkit.targets.encodings import HOST, Placed
+from nodegen_toolkit.targets.errors import StreamError
 from nodegen_toolkit.targets.instruction_set import Decoded, InstructionSet
 from nodegen_toolkit.targets.vectors import Recording
 
+_MOST_CODE_BYTES = 1 << 24
+
 
 class Simulator:
-    """`memories` has the bytes of each memory, which start as its image and go on with zeros.
+    """Decodes code in the instruction set `isa`, and runs its kernels on the memories' bytes.
 
-    The host's memory is named `host`, and is as long as its image. An instruction runs its own
-    kernel, or the one that the specs give `backend`.
+    `images` has the first bytes of any memory by its name, and the other bytes start as zeros. The
+    host's memory is named `host`, and is as long as its image. An instruction runs the kernel that
+    the specs give it for the backend named `backend`, or else its own.
     """
 
     def __init__(
         self, isa: InstructionSet, images: Mapping[str, bytes], backend: str | None = None
     ) -> None:
         self._isa = isa
-        given = {name: np.frombuffer(image, np.uint8) for name, image in images.items()}
-        sizes = {HOST: len(given.get(HOST, ()))}
-        sizes |= {name: memory.nbytes for name, memory in isa.memories.items()}
-        for name, image in given.items():
-            if name not in sizes:
-                raise rt.RunError(f"no memory is named {name!r}; {choices(name, sizes)}")
-            if len(image) > sizes[name]:
-                problem = f"has {len(image)} bytes, but the memory has {sizes[name]}"
-                raise rt.RunError(f"the image of {name!r} {problem}")
-        self.memories: dict[str, Array] = {
-            name: np.zeros(size, np.uint8) for name, size in sizes.items()
-        }
-        for name, image in given.items():
-            self.memories[name][: len(image)] = image
+        self.memories = _loaded_memories(isa, images)
+        """The bytes of each memory by its name, as arrays that you may read and write."""
         holder = rt.IRFunction("kernels")
         holder.attach(isa.opset)
         self._kernels = {
@@ -49,7 +41,15 @@ class Simulator:
         }
 
     def run(self, code: bytes, vectors: str | PathLike[str] | None = None) -> Timeline:
-        """Run a stream, after checking all of it. `vectors` is a folder for test vectors."""
+        """Run the instructions in `code`, and return their `Timeline`.
+
+        All of the code is checked before any of it runs, and it may have up to 16 MiB. Code that
+        is not valid, or a kernel that fails, raises `StreamError`. `vectors` is a folder that gets
+        test vectors for Verilog's `$readmemh`.
+        """
+        if len(code) > _MOST_CODE_BYTES:
+            limit = f"the limit is {_MOST_CODE_BYTES >> 20} MiB"
+            raise StreamError(f"the code has {len(code):,} bytes, but {limit}")
         stream = list(self._isa.decode(code))
         segment = [self._checked(decoded) for decoded in stream]
         recording = None if vectors is None else Recording(segment, self.memories)
@@ -58,7 +58,7 @@ class Simulator:
                 try:
                     self._execute(placed)
                 except Exception as error:
-                    raise decoded.error(f"{type(error).__name__}: {error}") from error
+                    raise decoded.error(_kernel_failure(placed.inst, error)) from error
         if recording is not None and vectors is not None:
             recording.write(Path(vectors), code, stream)
         return Timeline(self._isa.units, schedule(self._isa, segment))
@@ -94,6 +94,33 @@ class Simulator:
         kernel = self._kernels.get(type(inst))
         step = inst.bind(arrays) if kernel is None else bind_kernel(inst, kernel, arrays)
         step()
+
+
+def _loaded_memories(isa: InstructionSet, images: Mapping[str, bytes]) -> dict[str, Array]:
+    given = {name: np.frombuffer(image, np.uint8) for name, image in images.items()}
+    sizes = {HOST: len(given.get(HOST, ()))}
+    sizes |= {name: memory.nbytes for name, memory in isa.memories.items()}
+    memories: dict[str, Array] = {}
+    for name, size in sizes.items():
+        try:
+            memories[name] = np.zeros(size, np.uint8)
+        except MemoryError:
+            problem = f"this machine cannot hold the {size:,} bytes of the memory {name!r}"
+            raise rt.RunError(problem) from None
+    for name, image in given.items():
+        if name not in sizes:
+            raise rt.RunError(f"no memory is named {name!r}; {choices(name, sizes)}")
+        if len(image) > sizes[name]:
+            problem = f"has {len(image)} bytes, but the memory has {sizes[name]}"
+            raise rt.RunError(f"the image of {name!r} {problem}")
+        memories[name][: len(image)] = image
+    return memories
+
+
+def _kernel_failure(inst: rt.Instruction, error: Exception) -> str:
+    """Lists the operands, since their shapes may not be those that the kernel gets from the IR."""
+    operands = ", ".join(f"{buffer.name}: {buffer.type}" for buffer in inst.operands)
+    return f"{type(error).__name__}: {error}\n  the encoding gives its kernel {operands}"
 
 
 def _overlap(placed: Placed) -> tuple[str, str] | None:

@@ -30,13 +30,19 @@ class StridedPart(NamedTuple):
 def strided_part(
     builder: BaseIRBuilder, tensor: rt.Buffer, region: Region, levels: int = 2
 ) -> StridedPart:
-    """A region of a tensor, for a unit that has so many loops, the run of bytes included."""
-    bounds = zip(region.start, region.shape, tensor.shape, strict=False)
-    if len(region.shape) != tensor.ndim or not all(0 <= a <= a + n <= end for a, n, end in bounds):
+    """Describe `region` of `tensor` for a DMA unit that has `levels` nested loops.
+
+    It returns a named tuple. Its `buffer` is a view, made with `builder`, from the region's first
+    byte to its last. Its `counts` has the length of each loop, of which the last is a run of bytes,
+    and its `strides` has the step in bytes of each other loop. A region that needs more loops
+    raises `CompileError`.
+    """
+    if not _lies_in(region, tensor.shape):
         raise rt.CompileError(f"{region} does not lie in {tensor!r}")
     if region.size == 0:
         nothing = builder.create_tensor_view(tensor, rt.TensorType(tensor.dtype, [0]))
         return StridedPart(nothing, (*[1] * (levels - 1), 0), (0,) * (levels - 1))
+    # Going outwards, an axis extends the outermost loop if it leaves no gap, or else adds a loop.
     step = itemsize = tensor.dtype.itemsize
     offset, counts, strides = 0, [itemsize], [1]
     for axis in reversed(range(tensor.ndim)):
@@ -56,8 +62,18 @@ def strided_part(
     return StridedPart(view, (*[1] * spare, *counts), (*[0] * spare, *strides[:-1]))
 
 
+def _lies_in(region: Region, shape: Shape) -> bool:
+    if not len(region.start) == len(region.shape) == len(shape):
+        return False
+    axes = zip(region.start, region.shape, shape, strict=True)
+    return all(0 <= start <= start + size <= end for start, size, end in axes)
+
+
 def strided_bytes(array: Array, counts: Sequence[int], strides: Sequence[int] = ()) -> Array:
-    """For a DMA unit's kernel: an operand's bytes in the shape `counts`, packed or in `strides`."""
+    """A view of the bytes of `array` in the shape `counts`, for the kernel of a DMA unit.
+
+    `counts` and `strides` are those of `strided_part`. Without `strides`, the bytes are packed.
+    """
     raw = array.reshape(-1).view(np.uint8)
     if not strides or 0 in counts:
         return raw.reshape(counts)
@@ -66,7 +82,11 @@ def strided_bytes(array: Array, counts: Sequence[int], strides: Sequence[int] = 
 
 
 class Slots:
-    """`count` buffers of `size` elements that tiles take in turn. Two give double buffering."""
+    """Buffers that tiles take in turn. With two, one can be loaded while the other is in use.
+
+    It allocates `count` buffers in `memory` with `builder`. Each has `size` elements of `dtype`,
+    and is named after `name`.
+    """
 
     def __init__(
         self,
@@ -77,22 +97,32 @@ class Slots:
         memory: str,
         count: int,
     ) -> None:
-        self._builder = builder
+        if count < 1:
+            raise rt.CompileError(f"the slots {name!r} need a count of 1 or more, found {count}")
+        self._builder, self._name = builder, name
         type = rt.TensorType(dtype, [size])
         self._turns = cycle(
             [builder.create_alloc_activation(name, type, memory) for _ in range(count)]
         )
 
     def take(self, shape: Sequence[int]) -> rt.Buffer:
-        """The start of the next buffer, in a shape."""
+        """Return a view of the start of the next buffer, in `shape`."""
         slot = next(self._turns)
-        return self._builder.create_tensor_view(slot, rt.TensorType(slot.dtype, shape))
+        type = rt.TensorType(slot.dtype, shape)
+        if type.size > slot.size:
+            room = f"the slots {self._name!r}, which have {slot.size} elements each"
+            raise rt.CompileError(f"{type} does not fit in {room}")
+        return self._builder.create_tensor_view(slot, type)
 
 
 def prefetched(
     items: Iterable[Item], load: Callable[[Item], Loaded], ahead: int = 1
 ) -> Iterator[tuple[Item, Loaded]]:
-    """Each item with what `load` gave for it. By then, `ahead` more items have been loaded."""
+    """Yield each of `items` with what `load` returned for it.
+
+    `load` has by then been called for `ahead` more items, so their loads are emitted before the
+    work on this one. That takes `ahead + 1` slots.
+    """
     waiting: deque[tuple[Item, Loaded]] = deque()
     for item in items:
         waiting.append((item, load(item)))

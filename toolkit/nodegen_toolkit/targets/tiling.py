@@ -10,6 +10,7 @@ from nodegen_runtime.tooling import Shape
 
 _COST_OF_A_TILE = 512
 """As many elements as could be moved in the time that starting a tile takes."""
+_MOST_TILES = 1 << 20
 
 
 class Region(NamedTuple):
@@ -20,18 +21,21 @@ class Region(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of its elements."""
         return math.prod(self.shape)
 
     @property
     def slices(self) -> tuple[slice, ...]:
-        """What picks it from a NumPy array."""
+        """The index that picks the region from a NumPy array."""
         return tuple(slice(at, at + size) for at, size in zip(self.start, self.shape, strict=True))
 
 
 class Tile(NamedTuple):
-    """One step, which adds to the sums of `result`. Those of one result follow one another.
+    """One step of a tiled op, which adds the products of `input` and `weights` to `result`.
 
-    `pads` surround the input's region, in the order of a convolution's own.
+    Each of the three is a `Region` of its tensor. The tiles of one result follow one another, from
+    the one that `is_first` to the one that `is_last`. For a convolution, `pads` surround the
+    input's region, in the order of the convolution's own.
     """
 
     input: Region
@@ -64,13 +68,18 @@ class _Axis(NamedTuple):
 
 
 class _Cut(NamedTuple):
-    """The sizes of a whole tile, which of the operands stays longest, and the traffic."""
+    """One way to cut a convolution, which sorts by its `cost` in elements moved.
+
+    A whole tile has `counts` windows along each axis, `outputs` output channels and `depth` input
+    channels. If `weights_stay`, the outer loop is that over the weights.
+    """
 
     cost: int
     counts: Shape
     outputs: int
     depth: int
     weights_stay: bool
+    tiles: int
 
 
 def convolution_tiles(
@@ -83,11 +92,15 @@ def convolution_tiles(
     dilations: Sequence[int] = (),
     multiple: int = 1,
 ) -> list[Tile]:
-    """The tiles of an ungrouped convolution of the shapes [n, *sizes, c] and [m, *kernel, c].
+    """Cut an ungrouped, channels-last convolution into tiles, and return them in order.
 
-    `fits` is asked whether the device can hold a tile. Of a sample of the sizes that it allows,
-    those are taken that move the fewest elements, if consecutive tiles load a region only once.
-    Channels are cut in steps of `multiple`.
+    `input` and `filter` are the shapes `[n, *sizes, c]` and `[m, *kernel, c]`. `strides`, `pads`
+    and `dilations` are those of the convolution. Channels are cut in steps of `multiple`.
+
+    `fits(tile)` says whether the device can hold a tile. A range of sizes is tried, and of those
+    that fit, the one that moves the fewest elements is taken. That assumes that a region which
+    consecutive tiles share is loaded once. It raises `CompileError` if no tile fits, or if there
+    would be more than 1,048,576.
     """
     axes = _axes(input, filter, strides, pads, dilations)
     if multiple < 1:
@@ -96,6 +109,9 @@ def convolution_tiles(
         return []
     for cut in sorted(_cuts(axes, input[0], filter, multiple)):
         if fits(_largest(cut, axes, filter)):
+            if cut.tiles > _MOST_TILES:
+                counts = f"{cut.tiles:,} tiles, but the limit is {_MOST_TILES:,}"
+                raise rt.CompileError(f"the tensors need {counts}")
             return list(_tiles(cut, axes, input[0], filter))
     raise rt.CompileError(f"no tile of {list(input)} and {list(filter)} fits, however small")
 
@@ -103,7 +119,11 @@ def convolution_tiles(
 def product_tiles(
     rows: int, depth: int, columns: int, fits: Callable[[Tile], bool], *, multiple: int = 1
 ) -> list[Tile]:
-    """The tiles of an input [rows, depth] times weights [depth, columns], chosen likewise."""
+    """Cut a product of an input `[rows, depth]` and weights `[depth, columns]` into tiles.
+
+    It chooses and returns them as `convolution_tiles` does, with `fits`. The depth and the columns
+    are cut in steps of `multiple`.
+    """
 
     def as_matrices(tile: Tile) -> Tile:
         return tile._replace(
@@ -130,6 +150,8 @@ def _axes(
     if rank < 1 or len(filter) != len(input) or filter[-1] != input[-1]:
         found = f"found {list(input)} and {list(filter)}"
         raise rt.CompileError(f"expected the shapes [n, *sizes, c] and [m, *kernel, c], {found}")
+    if min(*input, *filter) < 0:
+        raise rt.CompileError("a size cannot be negative")
     strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0, 0] * rank
     if (len(strides), len(dilations), len(pads)) != (rank, rank, 2 * rank):
         raise rt.CompileError(f"expected {rank} strides and dilations, and {2 * rank} pads")
@@ -148,7 +170,7 @@ def _parts(total: int, size: int) -> int:
 
 
 def _sizes(total: int, multiple: int = 1) -> list[int]:
-    """The sizes worth trying. Each cuts an axis into nearly equal parts, of ever more."""
+    """The tile sizes worth trying for an axis. Each cuts it into nearly equal parts."""
     sizes, parts = {max(total, 1)}, 1
     while min(sizes) > multiple:
         parts += max(parts // 3, 1)
@@ -172,8 +194,9 @@ def _cuts(axes: list[_Axis], batch: int, filter: Sequence[int], multiple: int) -
             weights_again = weights * (places if steps > 1 or groups > 1 else 1)
             keeping_weights = inputs_again + (weights_again if steps > 1 else weights)
             keeping_inputs = weights_again + (inputs_again if steps > 1 else inputs)
-            cost = min(keeping_weights, keeping_inputs) + _COST_OF_A_TILE * places * groups * steps
-            yield _Cut(cost, counts, outputs, depth, keeping_weights <= keeping_inputs)
+            tiles = places * groups * steps
+            cost = min(keeping_weights, keeping_inputs) + _COST_OF_A_TILE * tiles
+            yield _Cut(cost, counts, outputs, depth, keeping_weights <= keeping_inputs, tiles)
 
 
 def _largest(cut: _Cut, axes: list[_Axis], filter: Sequence[int]) -> Tile:
@@ -181,7 +204,10 @@ def _largest(cut: _Cut, axes: list[_Axis], filter: Sequence[int]) -> Tile:
     sizes = [min(axis.spread(n), axis.size) for axis, n in zip(axes, cut.counts, strict=True)]
     befores, afters = [], []
     for axis, count in zip(axes, cut.counts, strict=True):
-        sources = [axis.source(*piece) for piece in _pieces(axis.windows, count)]
+        # The pads are largest at the ends, where the last piece may be shorter than the others.
+        firsts = range(0, axis.windows, count)
+        ends = (firsts[0], *firsts[-2:])
+        sources = [axis.source(first, min(count, axis.windows - first)) for first in ends]
         befores.append(max(source[2] for source in sources))
         afters.append(max(source[3] for source in sources))
     origin = (0,) * len(filter)

@@ -1,19 +1,23 @@
 """Test vectors for a hardware test bench, in the form that Verilog's `$readmemh` reads."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from nodegen_runtime.opdef import Array
-from nodegen_toolkit.files import replacing
 from nodegen_toolkit.targets.encodings import Placed
+from nodegen_toolkit.targets.folders import write_together
 from nodegen_toolkit.targets.instruction_set import Decoded
 
 _BYTES_PER_LINE = 32
+_VECTOR_FILE = re.compile(r"segment_\d+/(code|\w+\.before|\w+\.after)\.hex")
 Spans = list[tuple[int, int]]
 
 
 class Recording:
-    """Keeps the bytes that a stream is about to read, and gives those that it has written."""
+    """Made before a segment runs, it keeps the bytes that the segment is going to read."""
 
     def __init__(self, segment: Sequence[Placed], memories: Mapping[str, Array]) -> None:
         self._memories = memories
@@ -32,14 +36,44 @@ class Recording:
         self._before = {name: _as_hex(memories[name], spans) for name, spans in read.items()}
 
     def write(self, folder: Path, code: bytes, stream: Sequence[Decoded]) -> None:
+        """After the run, write the code, the bytes that it read, and those that it has written."""
         files = {"code.hex": "".join(_instruction_line(code, each) for each in stream)}
         for name, spans in self._written.items():
             files[f"{name}.before.hex"] = self._before[name]
             files[f"{name}.after.hex"] = _as_hex(self._memories[name], spans)
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            with replacing(folder / name) as file:
-                file.write(text.encode())
+        write_together(folder, {name: text.encode() for name, text in files.items()})
+
+
+def segment_folder(folder: Path, number: int) -> Path:
+    return folder / f"segment_{number}"
+
+
+@contextmanager
+def replacing_segments(folder: Path) -> Iterator[Path]:
+    """An empty folder, whose segments take the place of those in `folder` if the block ends well.
+
+    A test bench would run the segments that a longer program has left behind, so their vectors are
+    removed. All other files stay.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix="unfinished_", dir=folder) as name:
+        staged = Path(name)
+        yield staged
+        new = _vector_files(staged)
+        for path in new:
+            (folder / path.parent).mkdir(exist_ok=True)
+        for path in new:
+            (staged / path).replace(folder / path)
+    for path in _vector_files(folder) - new:
+        (folder / path).unlink()
+        if not any((folder / path.parent).iterdir()):
+            (folder / path.parent).rmdir()
+
+
+def _vector_files(folder: Path) -> set[Path]:
+    """The vectors of all segments, as paths within the folder."""
+    found = (path.relative_to(folder) for path in folder.glob("segment_*/*.hex"))
+    return {path for path in found if _VECTOR_FILE.fullmatch(path.as_posix())}
 
 
 def _instruction_line(code: bytes, decoded: Decoded) -> str:

@@ -1,22 +1,23 @@
 """Says which nodes an accelerator leaves to its host, and why."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import nodegen_runtime as rt
-from nodegen_runtime.tooling import find_backend
+from nodegen_runtime.tooling import bodies_in, find_backend
 from nodegen_toolkit.targets.accelerator import PARTITION, UNSUPPORTED, Accelerator
 from nodegen_toolkit.targets.borders import borders_of, fewest_runs, is_free
 
-_NAMES_SHOWN = 3
+_CALLS = "the device's work inside its functions is neither encoded nor counted"
 
 
 @dataclass
 class Partition:
-    """The optimized graph's nodes on the `device`, and those on the `host` with their reasons.
+    """Which nodes of the optimized graph run on which side. `str` gives a report.
 
-    `borders` counts how often the work changes sides. `str` gives a report.
+    `device` lists the device's nodes. `host` has the reason for each node that stays on the host,
+    but for reshapes and saves that need no work. `borders` counts how often the work changes sides.
     """
 
     device: list[rt.Node] = field(default_factory=list)
@@ -24,16 +25,25 @@ class Partition:
     borders: int = 0
 
     def __str__(self) -> str:
-        groups: dict[tuple[str, str], list[rt.Node]] = {}
+        by_reason: dict[str, list[rt.Node]] = {}
         for node, reason in self.host.items():
-            groups.setdefault((node.kind, reason), []).append(node)
+            by_reason.setdefault(reason, []).append(node)
         counts = f"{len(self.device)} on the device, {len(self.host)} on the host"
         lines = [f"Nodes: {counts}. Borders: {self.borders}."]
-        for (kind, reason), nodes in groups.items():
-            names = ", ".join(rt.origins(node)[0] for node in nodes[:_NAMES_SHOWN])
-            more = ", ..." if len(nodes) > _NAMES_SHOWN else ""
-            lines.append(f"{len(nodes):6} {kind} ({names}{more}): {reason}")
+        if self.device:
+            lines += ["On the device:", *_rows(self.device)]
+        for reason, nodes in by_reason.items():
+            lines += [f"On the host ({reason}):", *_rows(nodes)]
         return "\n".join(lines)
+
+
+def _rows(nodes: list[rt.Node]) -> Iterator[str]:
+    """For each kind of node, how many there are and the source of the first."""
+    by_kind: dict[str, list[rt.Node]] = {}
+    for node in nodes:
+        by_kind.setdefault(node.kind, []).append(node)
+    for kind, (first, *others) in by_kind.items():
+        yield f"{1 + len(others):6} {kind} ({rt.origins(first)[0]}{', ...' if others else ''})"
 
 
 class _Decided(Exception):
@@ -47,7 +57,11 @@ def partition(
     *,
     skip: Iterable[str] = (),
 ) -> Partition:
-    """How `compile` would share a function out between an accelerator and its host."""
+    """Return the `Partition` that says how `compile` would share out the nodes of `function`.
+
+    `backend` is an `Accelerator` or its name. `optimize` and `skip` are those of `compile`. Only
+    the graph's passes run, so this also works for a function that overflows a memory.
+    """
     accelerator = find_backend(function, backend)
     if not isinstance(accelerator, Accelerator):
         raise rt.CompileError(f"the backend {accelerator.name!r} does not extend Accelerator")
@@ -75,6 +89,8 @@ def _fill(found: Partition, reasons: dict[rt.Node, str | None], refusals: dict[s
     for node, reason in reasons.items():
         if reason is None:
             found.device.append(node)
+        elif reason == UNSUPPORTED and bodies_in([node]):
+            found.host[node] = _CALLS
         elif not is_free(node):
             inherited = (refusals[name] for name in rt.origins(node) if name in refusals)
             found.host[node] = next(inherited, reason) if reason == UNSUPPORTED else reason
