@@ -1,4 +1,4 @@
-"""`nodegen compare`."""
+"""`nodegen compare`: names the first node at which a backend differs from the interpreter."""
 
 import shlex
 from argparse import Namespace
@@ -12,13 +12,13 @@ from nodegen.commands.models import load_subject, require_graph
 from nodegen.commands.progress import progress_bar, progress_on
 from nodegen.commands.subjects import TEXT_SUFFIX, choose_backend, reporting
 from nodegen.diagnostics import CommandError
-from nodegen_toolkit import text
+from nodegen_toolkit import targets, text
 from nodegen_toolkit.debugging import Comparison, compare
 from nodegen_toolkit.files import replacing
 
 
 def run(args: Namespace) -> int:
-    _check(args)
+    _check_destinations(args)
     with reporting(), progress_bar(desc="loading") as bar:
 
         def say(message: str) -> None:
@@ -28,9 +28,10 @@ def run(args: Namespace) -> int:
         given = read_arrays(args.input)
         subject = load_subject(args, dict(args.shape), given)
         function = require_graph(subject, args.model, "compared")
+        backend = choose_backend(function, args.backend, args.host)
         comparison = compare(
             function,
-            choose_backend(function, args.backend, args.host),
+            backend,
             feeds_for(function.inputs, given, args.seed, whole_bytes=True),
             optimize=args.optimize,
             skip=args.skip,
@@ -38,6 +39,8 @@ def run(args: Namespace) -> int:
             progress=progress_on(bar),
         )
         say(str(comparison))
+        if comparison.difference is None and _leaves_device_idle(function, backend, args):
+            say("warning: every node ran on the host; `nodegen simulate` says why")
         if args.tensors:
             say(_write_tensors(comparison, args.tensors))
         if args.reduce and comparison.difference:
@@ -45,13 +48,24 @@ def run(args: Namespace) -> int:
     return 0 if comparison.difference is None else 1
 
 
-def _check(args: Namespace) -> None:
-    """What can be refused before the long work starts."""
+def _check_destinations(args: Namespace) -> None:
+    """Refuse what cannot be written before the long work starts."""
     if args.reduce and args.reduce.suffix != TEXT_SUFFIX:
         raise CommandError(f"{args.reduce}: error: --reduce writes a {TEXT_SUFFIX} file")
     inputs = [name_and_path(each)[1] for each in args.input]
     written = [args.tensors, args.reduce, args.reduce and _inputs_path(args.reduce)]
     check_destinations(written, read=[args.model, *inputs])
+    # The user has not named the file of the inputs, so only that of an earlier case is replaced.
+    if args.reduce and _inputs_path(args.reduce).exists() and not args.reduce.exists():
+        problem = "--reduce would replace this file with the inputs; give it another name"
+        raise CommandError(f"{_inputs_path(args.reduce)}: error: {problem}")
+
+
+def _leaves_device_idle(function: rt.Function, backend: rt.Backend, args: Namespace) -> bool:
+    """Whether an accelerator takes no node, so that agreeing says nothing of its device."""
+    if not isinstance(backend, targets.Accelerator):
+        return False
+    return not targets.partition(function, backend, args.optimize, skip=args.skip).device
 
 
 def _inputs_path(graph: Path) -> Path:
@@ -68,10 +82,17 @@ def _write_tensors(comparison: Comparison, path: Path) -> str:
 
 def _write_reduced(comparison: Comparison, args: Namespace) -> str:
     function, feeds = comparison.reduce()
-    content = text.dumps(function)
-    write_arrays(_inputs_path(args.reduce), feeds)
     with replacing(args.reduce) as file:
-        file.write(content.encode())
+        file.write(text.dumps(function).encode())
+        # Neither file takes its place until both have been written.
+        file.flush()
+        write_arrays(_inputs_path(args.reduce), feeds)
+    count = sum(not isinstance(node, rt.SaveNode) for node in function.nodes)
+    return f"{args.reduce}: reduced to {_counted(count, 'node')}; run\n  {_rerun_command(args)}"
+
+
+def _rerun_command(args: Namespace) -> str:
+    """The command that compares the reduced graph with the same settings."""
     words = ["nodegen", "compare", str(args.reduce), "--input", str(_inputs_path(args.reduce))]
     words += ["--backend", args.backend]
     if args.host:
@@ -84,8 +105,7 @@ def _write_reduced(comparison: Comparison, args: Namespace) -> str:
         words.append("--no-optimize")
     if args.tolerance is not None:
         words += ["--tolerance", str(args.tolerance)]
-    count = sum(not isinstance(node, rt.SaveNode) for node in function.nodes)
-    return f"{args.reduce}: reduced to {_counted(count, 'node')}; run\n  {shlex.join(words)}"
+    return shlex.join(words)
 
 
 def _counted(count: int, noun: str) -> str:

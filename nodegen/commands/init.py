@@ -28,8 +28,10 @@ def run(args: Namespace) -> int:
     if taken := [folder / p for p in own if (folder / p).exists() or (folder / p).is_symlink()]:
         raise CommandError(f"{taken[0]}: error: this exists, and init overwrites nothing")
     _write({folder / path: text for path, text in files.items()})
-    print(f"Made the package {name}_ops in {folder}. Its ops are in {_SPEC}; after an edit:\n")
-    if folder.resolve() != Path.cwd():
+    is_here = folder.resolve() == Path.cwd()
+    place = "this folder" if is_here else folder
+    print(f"Made the package {name}_ops in {place}. Its ops are in {_SPEC}; after an edit:\n")
+    if not is_here:
         print(f"  cd {shlex.quote(str(folder))}")
     print(f"  nodegen generate\n  nodegen test {name}_ops")
     return 0

@@ -1,6 +1,7 @@
 """`nodegen compare`, on a pack whose backend has faults."""
 
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import nodegen_runtime as rt
 from nodegen.cli import main
 from nodegen_ops import GraphBuilder
 from nodegen_toolkit import text
+from small_device import generate
 
 SPEC = """
 backends:
@@ -46,6 +48,11 @@ def absolute(result, input):
 @pytest.fixture(scope="module")
 def faulty(make_pack):
     return ["--backend", "faulty", "--pack", make_pack("compared", SPEC, KERNELS)]
+
+
+@pytest.fixture(scope="module")
+def small(make_pack):
+    return ["--backend", "small", "--pack", generate(make_pack, "compared_device").__name__]
 
 
 def write_model(name, dtype, shape, build):
@@ -109,6 +116,38 @@ def test_tensors_are_written(faulty):
 def test_nothing_is_reduced_if_the_backend_agrees(faulty):
     assert main(["compare", network(8), *faulty, "--reduce", "none.nodegen"]) == 0
     assert not Path("none.nodegen").exists()
+
+
+def test_a_forgotten_backend_is_no_agreement(capsys):
+    with pytest.raises(SystemExit):
+        main(["compare", network(8)])
+    assert "required: --backend" in capsys.readouterr().err
+
+
+def test_reducing_replaces_an_earlier_case_but_no_other_arrays(faulty, capsys):
+    model = write_model("rule.nodegen", "float32", (5,), difference_of)
+    Path("samples.npz").write_text("mine")
+    assert main(["compare", model, *faulty, "--reduce", "samples.nodegen"]) == 1
+    assert "samples.npz: error: --reduce would replace this file" in capsys.readouterr().err
+    assert Path("samples.npz").read_text() == "mine"
+    for _ in range(2):
+        main(["compare", model, *faulty, "--reduce", "again.nodegen"])
+        assert "again.nodegen: reduced to 1 node" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("size", "is_idle"), [(32, False), (33, True)])
+def test_a_device_that_runs_nothing_gets_a_warning(small, capsys, size, is_idle):
+    model = write_model("negate.nodegen", "float32", (size,), lambda g, x: g.neg(x))
+    assert main(["compare", model, *small]) == 0
+    assert ("every node ran on the host" in capsys.readouterr().out) == is_idle
+
+
+def test_a_devices_instructions_are_listed_in_their_order(small, capsys, monkeypatch):
+    times = import_module("compared_device_ops").TimesInst
+    monkeypatch.setattr(times, "numpy_kernel", staticmethod(lambda dest, lhs, rhs: dest.fill(0)))
+    model = write_model("square.nodegen", "float32", (4,), lambda g, x: g.mul(x, x))
+    assert main(["compare", model, *small]) == 1
+    assert "computed by the instructions Load, Times, Store\n" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

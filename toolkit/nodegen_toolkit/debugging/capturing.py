@@ -14,7 +14,10 @@ _Due: TypeAlias = dict[rt.Instruction, list[tuple[rt.Value, Part]]]
 
 
 class Capture(rt.Hook):
-    """`running` is the instruction that has started and not ended, as after a failure."""
+    """A hook that copies each value's bytes from the operands that `sources` names for it.
+
+    `running` is the instruction that has started and not ended, as after a failure.
+    """
 
     def __init__(self, sources: Mapping[rt.Value, Source]) -> None:
         self.running: rt.Instruction | None = None

@@ -16,11 +16,12 @@ _MOST_LISTED = 12
 
 @dataclass(frozen=True)
 class Difference:
-    """The first place where the backend is wrong, though all before it is right.
+    """The first place where the backend is wrong. `str` gives the report.
 
-    `group` has the source nodes that the backend computes as one there, and `node` is the main one.
-    `error` is the largest of the wrong elements, and `count` is their number. Both are None if a
-    kernel raised. `str` gives the report.
+    `group` has the nodes that the backend computes as one there, and `node` is the main one of
+    them. They belong to a copy of the compared function. `count` is the number of wrong elements,
+    and `error` is their largest absolute error. Both are None if a kernel raised an error.
+    `details` has the report's further lines.
     """
 
     node: rt.Node
@@ -44,6 +45,7 @@ def wrong_result(
     wrong: Array,
     writers: Sequence[rt.Instruction],
 ) -> Difference:
+    """The difference for a value whose elements are wrong where the mask `wrong` is true."""
     gaps = np.where(wrong, distance(found, expected), -1)
     worst = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
     error, count = float(gaps[worst]), int(wrong.sum())
@@ -63,16 +65,17 @@ def wrong_result(
 
 
 def _kinds_behind(group: Sequence[rt.Node], writers: Sequence[rt.Instruction]) -> list[str]:
-    """The writers' kinds, and those of a device's instructions for the group."""
+    """The kinds of the writers and of the group's device instructions, in their order."""
     ir = writers[0].parent if writers else None
     names = {name for node in group for name in rt.origins(node)}
     body = ir.body if isinstance(ir, rt.IRFunction) else []
     on_device = filter(uses_device_memory, body)
-    related = [inst for inst in on_device if names.intersection(rt.origins(inst))]
-    return sorted({inst.kind for inst in (*writers, *related)})
+    related = {inst for inst in on_device if names.intersection(rt.origins(inst))}.union(writers)
+    return list(dict.fromkeys(inst.kind for inst in body if inst in related))
 
 
 def raised(group: Sequence[rt.Node], error: rt.RunError) -> Difference:
+    """The difference for a kernel that fails on the backend alone."""
     first, *rest = str(error).splitlines()
     details = (f"it fails on the backend alone: {first}", *(line.strip() for line in rest))
     return Difference(by_importance(group)[0], tuple(group), None, None, details)

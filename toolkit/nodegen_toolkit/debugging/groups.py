@@ -30,7 +30,8 @@ def group_of(last: rt.Node, seen: Collection[rt.Value], views: Views) -> set[rt.
         term = views.terms[value]
         if term.is_constant or isinstance(value.node, rt.PlaceholderNode):
             return True
-        # Of a fused node, the backend may show just a step that prepares an input.
+        # A value inside a fused node may count as measured because the backend holds an input of
+        # that node in another form. That does not show that the value itself is right.
         is_inside = not fused.isdisjoint(rt.origins(value.node)) and _is_computed(term)
         return value in views.measured and not is_inside
 
@@ -50,7 +51,10 @@ def _is_computed(term: Term) -> bool:
 
 
 def by_importance(group: Sequence[rt.Node]) -> list[rt.Node]:
-    """Products and the like come first, then other ops that compute, each in the source's order."""
+    """Sort a group so that the node to name comes first.
+
+    Ops such as products lead, then element-wise ops, and last those that only carry a tensor.
+    """
     working = [node for node in group if not isinstance(node, _CARRIERS)]
     carriers = [node for node in reversed(group) if isinstance(node, _CARRIERS)]
     return [

@@ -14,7 +14,10 @@ from nodegen_runtime.tooling import ByteRange
 
 
 class Part(NamedTuple):
-    """An operand, by name. It lies at `place` now, and holds the bytes that IRGen put at `home`."""
+    """An operand of an instruction, by its name.
+
+    `home` is where IRGen put its bytes, and `place` is where they lie after the passes so far.
+    """
 
     inst: rt.Instruction
     operand: str
@@ -24,7 +27,10 @@ class Part(NamedTuple):
 
 @dataclass(eq=False)
 class _Access:
-    """A read or a write as IRGen made it. `parts` do it now, and are none if a pass removed it."""
+    """A read or a write as IRGen made it.
+
+    `parts` are the operands that do it after the passes so far. It has none if a pass removed it.
+    """
 
     position: int
     home: ByteRange
@@ -33,13 +39,18 @@ class _Access:
 
 
 class Source(NamedTuple):
-    """Operands that together hold a value: once they are written, or else when they are read."""
+    """Operands that together hold a value.
+
+    If `is_written`, they hold it after their instructions have run, and otherwise before.
+    """
 
     home: ByteRange
     parts: list[Part]
     is_written: bool
 
 
+_Places: TypeAlias = Mapping[rt.Instruction, Mapping[str, ByteRange]]
+"""Where each instruction's operands lie, by their names."""
 _Shift: TypeAlias = tuple[rt.Buffer, int]
 """A buffer of IRGen's, and what to add to a byte's place now to get its place in that buffer."""
 
@@ -55,7 +66,7 @@ def _running(ir: rt.IRFunction) -> dict[rt.Instruction, Mapping[str, Any]]:
 
 
 class Operands:
-    """Made right after `irgen`. Call `follow` after each later pass."""
+    """Tracks where each value's bytes lie. Make it after `irgen`, and `follow` each later pass."""
 
     def __init__(self, ir: rt.IRFunction) -> None:
         self._homes = {value: rt.byte_range(buffer) for value, buffer in ir.value_buffers.items()}
@@ -78,7 +89,9 @@ class Operands:
         places = {inst: _ranges(inst, "in", "out", "inout") for inst in kept}
         for read in _all(self._reads):
             read.parts = [moved for part in read.parts if (moved := _moved(part, places))]
+        self._follow_writes(places, added=[inst for inst in members if inst not in kept])
 
+    def _follow_writes(self, places: _Places, added: list[rt.Instruction]) -> None:
         vacated: dict[rt.Buffer, list[tuple[_Access, Part]]] = defaultdict(list)
         redirected: list[tuple[_Access, Part]] = []
         for write in _all(self._writes):
@@ -91,7 +104,7 @@ class Operands:
                     write.parts.append(moved)
                 else:
                     redirected.append((write, moved))
-        _hand_on(vacated, [inst for inst in members if inst not in kept])
+        _hand_on(vacated, added)
         for write, part in redirected:
             # If it now writes where a removed instruction did, it may have taken over that work.
             removed = (old for _, old in vacated.get(part.place.root, ()))
@@ -106,7 +119,7 @@ class Operands:
         writes = [each for each in self._writes[home.root] if each.home.overlaps(home)]
         if not writes:
             return None
-        # A later node may update the buffer where it is.
+        # A later node may update the buffer in place, so stop at the last write of this node.
         origins = rt.origins(value.node)
         last = ([each for each in writes if each.origins == origins] or writes)[-1].position
         lost = max((w.position for w in writes if w.position <= last and not w.parts), default=-1)
@@ -114,6 +127,7 @@ class Operands:
         if _cover(parts, home):
             return Source(home, list(dict.fromkeys(parts)), is_written=True)
 
+        # A pass removed a write, so look at the reads that come before the buffer changes again.
         changed = next((each.position for each in writes if each.position > last), None)
         parts = [
             part
@@ -133,7 +147,7 @@ def _computes(part: Part) -> bool:
     return not isinstance(part.inst, rt.CopyInst)
 
 
-def _moved(part: Part, places: Mapping[rt.Instruction, Mapping[str, ByteRange]]) -> Part | None:
+def _moved(part: Part, places: _Places) -> Part | None:
     """The part where its operand lies now, or None if that is gone or has another size."""
     place = places.get(part.inst, {}).get(part.operand)
     if place is None or place.end - place.start != part.home.end - part.home.start:
@@ -167,6 +181,7 @@ def _hand_on(
 
 
 def _cover(parts: list[Part], home: ByteRange) -> bool:
+    """Whether the parts together have every byte of `home`."""
     reached = home.start
     for start, end in sorted((part.home.start, part.home.end) for part in parts):
         if start > reached:

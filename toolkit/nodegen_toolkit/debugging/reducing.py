@@ -1,6 +1,6 @@
 """Cuts a function down to a few nodes at which the backend still differs."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TypeAlias
 
 import nodegen_runtime as rt
@@ -15,7 +15,7 @@ Case: TypeAlias = tuple[rt.Function, dict[str, Array]]
 
 
 def reduce(search: Search, difference: Difference, progress: Progress) -> Case:
-    """Grow from the group until the difference is there, then drop all that it does not need."""
+    """Add nodes around the blamed ones until the difference shows, then drop what it can spare."""
     cutter = _Cutter(search.source, search.arrays("collecting inputs"))
     blamed = {node.name for node in difference.group}
 
@@ -37,6 +37,13 @@ def reduce(search: Search, difference: Difference, progress: Progress) -> Case:
     if grown is None:
         raise rt.RunError("the difference did not come again, so it cannot be reduced")
     nodes = [node for node in search.source.ordered() if node in grown]
+    return cutter.cut(_fewest(nodes, differs, progress))
+
+
+def _fewest(
+    nodes: list[rt.Node], differs: Callable[[list[rt.Node]], bool], progress: Progress
+) -> list[rt.Node]:
+    """Leave out ever shorter runs of the nodes, wherever the rest still differs."""
     size = len(nodes)
     while size > 1:
         size = (size + 1) // 2
@@ -47,7 +54,7 @@ def reduce(search: Search, difference: Difference, progress: Progress) -> Case:
             fewer = nodes[:start] + nodes[start + size :]
             if differs(fewer):
                 nodes = fewer
-    return cutter.cut(nodes)
+    return nodes
 
 
 def _surroundings(source: rt.Function, group: Collection[rt.Node]) -> Iterator[set[rt.Node]]:
@@ -67,7 +74,7 @@ def _surroundings(source: rt.Function, group: Collection[rt.Node]) -> Iterator[s
 
 
 class _Cutter:
-    """`arrays` has every value of the source."""
+    """Makes functions of parts of the source. `arrays` has the elements of each of its values."""
 
     def __init__(self, source: rt.Function, arrays: Mapping[rt.Value, Array]) -> None:
         self._source, self._arrays = source, arrays
@@ -81,7 +88,11 @@ class _Cutter:
                 self._constant.add(node)
 
     def cut(self, nodes: Collection[rt.Node]) -> Case:
-        """A function of some nodes. What they read is given, and what none reads is saved."""
+        """A function of just `nodes`, and its feeds.
+
+        What they read from other nodes becomes a constant or an input. Results that none of them
+        reads become outputs.
+        """
         module, kept = rt.Module(), set(nodes)
         function = module.create_function(self._source.name)
         order = [node for node in self._order if node in kept]

@@ -26,14 +26,14 @@ _FEWEST_EXACT = 64
 
 
 def same(found: Array, expected: Array) -> Array:
-    """NaN equals NaN."""
+    """Which elements are equal, where NaN equals NaN."""
     if not is_real(expected.dtype):
         return np.asarray(found == expected)
     return np.asarray((found == expected) | (np.isnan(found) & np.isnan(expected)))
 
 
 def distance(found: Array, expected: Array) -> Array:
-    """It is infinite between a NaN and anything else."""
+    """The absolute error of each element. It is infinite between a NaN and anything else."""
     with np.errstate(all="ignore"):
         gap = np.abs(found.astype(np.float64) - expected.astype(np.float64))
         if not is_real(expected.dtype):
@@ -43,14 +43,14 @@ def distance(found: Array, expected: Array) -> Array:
 
 
 class Judge:
-    """`tolerance` takes the place of that of each float type."""
+    """Decides which elements are wrong. A `tolerance` replaces the default of each float type."""
 
     def __init__(self, interpreter: Interpreter, tolerance: float | None) -> None:
         self._interpreter, self._given = interpreter, tolerance
 
     @np.errstate(all="ignore")
     def wrong_elements(self, found: Array, expected: Term) -> Array:
-        """Those that are past the tolerance, and further off than slightly other inputs explain."""
+        """A mask of the elements that are past the tolerance, and that rounding cannot explain."""
         wrong = np.asarray(~same(found, expected.array))
         if not wrong.any():
             return wrong
@@ -62,6 +62,16 @@ class Judge:
         is_exact = not floats or (self._given is None and _rounds_nothing(floats, expected.array))
         if is_exact and not is_open:
             return wrong
+        return self._unexplained(wrong, found, expected, gap, allowed, is_open)
+
+    def _unexplained(
+        self, wrong: Array, found: Array, expected: Term, gap: Array, allowed: Array, is_open: bool
+    ) -> Array:
+        """Clear the elements of `wrong` that move as far when the floats before them move a little.
+
+        `is_open` says that `expected` depends on unspecified elements. Whatever those can change is
+        then cleared too.
+        """
         for trial in range(_TRIALS):
             if not wrong.any():
                 break
@@ -73,7 +83,7 @@ class Judge:
                 wrong &= not is_open
                 continue
             moved = distance(other, expected.array)
-            # An element that was finite, and is not in a trial, excuses just that same outcome.
+            # If a trial makes a finite element infinite or NaN, that excuses only the same value.
             leaves_range = np.isinf(moved) & np.isfinite(expected.array)
             reach = np.where(leaves_range, 0, _MARGIN * moved)
             wrong &= (gap > allowed + reach) & ~same(found, other)
@@ -85,7 +95,11 @@ class Judge:
         return _TOLERANCES[dtype.name] if self._given is None else self._given
 
     def _allowed(self, expected: Term) -> Array:
-        """Relative to each element, plus the typical one, since terms of that size may cancel."""
+        """The error that each element may have.
+
+        It is relative to the element's size plus the tensor's typical size, since a small element
+        may be the sum of typical terms that cancel.
+        """
         dtype = expected.array.dtype
         if dtype not in FLOAT:
             return np.zeros(())
@@ -98,6 +112,7 @@ class Judge:
         return np.asarray(self._tolerance(dtype) * (sizes + typical + _LEAST_NORMALS[dtype.name]))
 
     def _changed(self, random: np.random.Generator, sign: int, term: Term, array: Array) -> Array:
+        """A term's array in one trial: floats move within the tolerance, and integers stay."""
         if term.is_unspecified:
             return _arbitrary(random, sign, array)
         if array.dtype not in FLOAT or (term.is_constant and _is_whole_number(array)):

@@ -20,7 +20,11 @@ class Step:
 
 @dataclass(eq=False, frozen=True)
 class Term:
-    """Array number `index` of a step. Without a step it is given, or the backend's own."""
+    """An array, and where it came from.
+
+    It is the result number `index` of its `step`. If it has no step, it is a feed, a constant or a
+    copy from the backend's memory.
+    """
 
     array: Array
     step: Step | None = None

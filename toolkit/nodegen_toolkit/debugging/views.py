@@ -14,7 +14,10 @@ from nodegen_toolkit.debugging.watching import Run
 
 
 class Claim(NamedTuple):
-    """A result of a source node, or a placeholder that the node is the last to write."""
+    """Two arrays that should agree: a value as `found` on the backend, and as `expected`.
+
+    The value is a result of the source node, or a placeholder that the node is the last to write.
+    """
 
     node: rt.Node
     value: rt.Value
@@ -23,19 +26,21 @@ class Claim(NamedTuple):
 
 
 def needed_values(function: rt.Function) -> set[rt.Value]:
-    """Those that a side effect depends on. The compiler is free to get the others wrong."""
+    """The values that a side effect depends on. The compiler need not compute the others."""
     return {value for node in function.ordered(function.effects) for value in node.dependencies}
 
 
 def captures(term: Term) -> set[rt.Value]:
+    """The values from the backend's memory that a term is worked out from."""
     return {each.captured for each in ancestry(term) if each.captured is not None}
 
 
 class Views:
-    """`claims` fills `terms` with the backend's view of each value of the source.
+    """Finds what each value of the source is on the backend.
 
-    `measured` has those that show something new of the backend's memory. The others are the
-    interpreter's guesses at values that the backend fused away.
+    Going through `claims` fills `terms` with those values. `measured` has the ones that rest on
+    bytes of the backend's memory that their inputs do not rest on. The others were fused away, so
+    the interpreter works them out.
     """
 
     def __init__(
@@ -53,7 +58,7 @@ class Views:
             self.terms[node.result] = self._stored(node.result)
 
     def claims(self) -> Iterator[Claim]:
-        """In the source's order."""
+        """Yield a claim for each value that can be checked, in the source's order."""
         state = dict(self.terms)
         last_writers = {value: node for node in self._source.effects for value in node.overwritten}
         for node in self._source.ordered():
@@ -86,7 +91,7 @@ class Views:
         return not predicate.array.any() or any(t.is_unspecified for t in ancestry(predicate))
 
     def _view(self, value: rt.Value, expected: Term) -> Term:
-        """Gives `expected` itself where the backend has nothing to hold against it."""
+        """The value on the backend, or `expected` itself if the backend does not show it."""
         found = None
         if value in self._needed and value in self._run.copies:
             copy = self._run.copies[value]

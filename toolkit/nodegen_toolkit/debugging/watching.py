@@ -33,7 +33,7 @@ class Failure(NamedTuple):
 
 
 class History:
-    """The replacements of one compilation. A time is a position in their list."""
+    """Which values replaced which in one compilation. A time is a position in that list."""
 
     def __init__(self, replacements: Sequence[tuple[rt.Value, rt.Value]]) -> None:
         self._replacements = replacements
@@ -42,7 +42,7 @@ class History:
             self._times[old].append(time)
 
     def follow(self, value: rt.Value, since: int = -1) -> tuple[rt.Value, int]:
-        """What stands in the end for a value as it was at some time, and since when it does."""
+        """Follow the replacements after the time `since`. Gives the last value and its time."""
         while (times := self._times.get(value)) and times[-1] > since:
             since = times[bisect_right(times, since)]
             value = self._replacements[since][1]
@@ -51,9 +51,11 @@ class History:
 
 @dataclass
 class Run:
-    """`copies` leads from the source's values to those that the compiler started with.
+    """What was seen of one compilation and one run.
 
-    `captured` and `writers` are by the values of the final graph. A failed run has no `outputs`.
+    `copies` maps the source's values to those that the compiler started with. For each value of the
+    final graph, `captured` has its elements and `writers` has the instructions that wrote it. A
+    failed run has no `outputs`.
     """
 
     copies: dict[rt.Value, rt.Value]
@@ -65,6 +67,8 @@ class Run:
 
 
 class _Observer:
+    """Is called after each pass, and keeps track of the graph's values and the IR's operands."""
+
     def __init__(self, source: rt.Function, progress: Progress) -> None:
         self.copies: dict[rt.Value, rt.Value] = {}
         self.replacements: Sequence[tuple[rt.Value, rt.Value]] = ()
@@ -101,6 +105,7 @@ def _outline(node: rt.Node) -> tuple[object, ...]:
 def watch(
     source: rt.Function, settings: Settings, feeds: Mapping[str, Array], progress: Progress
 ) -> Run:
+    """Compile and run the source. An error of a kernel becomes the run's `failure`."""
     observer = _Observer(source, progress)
     program = rt.compile(
         source,

@@ -1,4 +1,4 @@
-"""`compare`, and what it gives."""
+"""`compare`, and the `Comparison` that it returns."""
 
 from collections.abc import Iterable, Mapping
 
@@ -12,11 +12,7 @@ from nodegen_toolkit.debugging.watching import Externals, Progress, Settings
 
 
 class Comparison:
-    """What `compare` found. `str` gives the report.
-
-    `difference` is None if the backend agrees. Its nodes are those of a copy of the function.
-    `output_errors` has the largest error of each output, from end to end.
-    """
+    """What `compare` found. `str` gives the report."""
 
     def __init__(
         self,
@@ -27,14 +23,17 @@ class Comparison:
     ) -> None:
         self._search, self._progress, self._sizes = search, progress, sizes
         self.difference = search.first_difference()
+        """The first `Difference`, or None if the backend agrees with the interpreter."""
         pairs = {name: (found, expected[name]) for name, found in search.run.outputs.items()}
         self.output_errors = {name: largest_error(*pair) for name, pair in pairs.items()}
+        """The largest absolute error of each output by name, over the whole run."""
         self._output_lines = [output_line(name, *pair) for name, pair in pairs.items()]
 
     def tensors(self) -> dict[str, tuple[Array, Array]]:
-        """Each result of each node, by name: on the backend, and on the interpreter.
+        """For each node's results by name, the array on the backend and that on the interpreter.
 
-        A value that the backend never holds is worked out from the nearest that it does.
+        A value that the backend never holds, such as one inside a fused op, is worked out from the
+        nearest values that it does hold.
         """
         search = self._search
         settings = Settings("interpreter", False, (), search.settings.externals)
@@ -45,7 +44,10 @@ class Comparison:
         return {value.name: (found[value], expected[value]) for value in values}
 
     def reduce(self) -> tuple[rt.Function, dict[str, Array]]:
-        """A function of few nodes at which the backend still differs, and its feeds."""
+        """Return a function of as few nodes as still show the difference, and feeds for it.
+
+        Shapes and weights stay as they are. It raises `RunError` if there is no difference.
+        """
         if self.difference is None:
             raise rt.RunError("the backend agrees with the interpreter, so nothing can be reduced")
         return reducing.reduce(self._search, self.difference, self._progress)
@@ -68,10 +70,14 @@ def compare(
     tolerance: float | None = None,
     progress: Progress | None = None,
 ) -> Comparison:
-    """Run a function on a backend, and check each node against the unoptimized interpreter.
+    """Run `function` on `backend` with `feeds`, and check each node against the interpreter.
+
+    The unoptimized interpreter computes each node from the inputs that it had on the backend, so
+    errors do not pile up. The `Comparison` that is returned names the first node that differs.
 
     `optimize`, `skip` and `externals` are those of `rt.compile`. `tolerance` is the relative error
-    that one node's floats may have. `progress(task, done, total)` is called as the work goes on.
+    that one node's floats may have, in place of their type's default, which is 1e-4 for float32.
+    `progress(task, done, total)` is called as the work goes on.
     """
     if not isinstance(function, rt.Function):
         raise rt.CompileError(f"compare takes a Function, found {type(function).__name__}")
