@@ -74,7 +74,13 @@ class Number:
         """The nearest that the type has, in the fewest digits."""
         with np.errstate(over="ignore"):
             array = np.array(value, dtype).astype(working_dtype(dtype))
-        return Number(str(array[()] if array.dtype.kind == "f" else int(array)))
+        if array.dtype.kind != "f":
+            return Number(str(int(array)))
+        digits = str(array[()])
+        # Digits are read as a float64 first, and rounding that again can give a neighbour.
+        if array.dtype == FLOAT32 and np.array(digits, FLOAT32) != array:
+            digits = repr(float(array))
+        return Number(digits)
 
     def array(self, dtype: DType) -> Array:
         own = working_dtype(dtype)

@@ -108,6 +108,33 @@ def test_quantizing_keeps_ties_limits_and_nan(backend, dtype):
     assert "= nearest_level(" in c_source(program) and not in_numpy(program)
 
 
+def test_a_reduction_sees_short_integers_as_they_would_be_stored(backend):
+    cases = Cases()
+    g, scale = cases.g, cases.g.scalar(0.02, "float32")
+    for dtype, axis in [("int8", 0), ("uint16", 1)]:
+        for reduce in (g.amax, g.amin):
+            wrapped = g.convert_to(cases.input(9, LENGTH, dtype="int32"), dtype)
+            levels = g.quantize(cases.input(9, LENGTH), scale, g.scalar(100, dtype))
+            cases.save(reduce(wrapped, [axis]), reduce(levels, [1 - axis]))
+    assert in_c(cases.check(backend)) == ["CReduce"] * 8
+
+
+def test_a_small_integer_can_become_nan_in_a_type_without_zero():
+    cases = Cases()
+    g, x = cases.g, cases.feed(np.int8([0, 1, -2]))
+    cases.save(g.isnan(g.convert_to(g.convert_to(x, "float8_e8m0fnu"), "float32")))
+    program = rt.compile(g.function, "c")
+    assert in_c(program) == ["CLoop"]
+    assert program.run(cases.feeds)["out0"].tolist() == [True, False, True]
+
+
+def test_a_constant_whose_shortest_digits_would_round_twice():
+    cases = Cases()
+    g, constant = cases.g, np.array(0x15AE43FD, np.uint32).view(np.float32)
+    cases.save(g.maximum(g.neg(cases.feed(np.float32([1, 2]))), g.constant("c", constant)))
+    assert in_c(cases.check("c", share=0)) == ["CLoop"]
+
+
 @pytest.mark.parametrize("dtype", ["int64", "uint64"])
 def test_integers_that_float64_cannot_hold(dtype):
     g, tracer = new_builder(nodegen_c_ops.GraphBuilder), Tracer()

@@ -59,7 +59,8 @@ def bound_of(array: Array) -> float:
 
 def _held(bound: float, dtype: DType) -> float:
     """The bound of a result of that type, with room for its rounding."""
-    if dtype == LONG_DOUBLE:
+    # float8_e8m0fnu has no zero and no sign, so it turns even small numbers into NaN.
+    if dtype == LONG_DOUBLE or dtype.name == "float8_e8m0fnu":
         return math.inf
     if not is_real(dtype):
         # An unsigned result may have wrapped around from below zero.

@@ -10,7 +10,6 @@ import numpy as np
 
 from nodegen_c_reference.scalar import (
     FLOAT32,
-    LONG_DOUBLE,
     TRUTH,
     Argument,
     Earlier,
@@ -31,9 +30,12 @@ _HOLDERS = {
     "uint32": "bits",
     "int64": "longs",
     "uint64": "unsigned_longs",
-    LONG_DOUBLE.name: "extended",
+    "float128": "extended",
 }
-"""`vector.h` and `types.h` have these types. All others are held in `ints`, where truth is -1."""
+"""`vector.h` and `types.h` have these types. All others are held in `ints`, where truth is -1.
+
+NumPy calls `long double` float128, or float64 on a system where it is no wider than that.
+"""
 _OPERATORS = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
@@ -91,15 +93,20 @@ def storage(dtype: DType) -> str:
     return "half" if holder(dtype) == "halves" else dtype.name
 
 
-def formula(program: ScalarProgram, inputs: Sequence[DType]) -> Formula:
+def formula(program: ScalarProgram, inputs: Sequence[DType], *, is_stored: bool = True) -> Formula:
+    """The program as C over vectors of those element types.
+
+    Storing a short integer drops the high bits of its lane, so they may hold anything if the result
+    `is_stored` at once. They must be right if the kernel computes further with it.
+    """
     lines: list[str] = []
     for index, step in enumerate(program.steps):
         name, dtypes = f"t{index}", program.argument_dtypes(step, inputs)
-        is_last = index == len(program.steps) - 1
+        goes_to_memory = is_stored and index == len(program.steps) - 1
         if level := nearest_level(program, step, inputs):
-            text: str | None = level if is_last else f"{level} - LEVEL_ORIGIN"
+            text: str | None = level if goes_to_memory else f"{level} - LEVEL_ORIGIN"
         else:
-            text = _vector_form(step, dtypes, is_last=is_last)
+            text = _vector_form(step, dtypes, is_stored=goes_to_memory)
         if text is None:
             lines += _lane_by_lane(name, step, dtypes)
         else:
@@ -122,13 +129,13 @@ def _vector(argument: Argument, dtype: DType) -> str:
     return f"splat_{storage(dtype)}({literal(argument.array(dtype))})"
 
 
-def _vector_form(step: Step, dtypes: Sequence[DType], *, is_last: bool) -> str | None:
+def _vector_form(step: Step, dtypes: Sequence[DType], *, is_stored: bool) -> str | None:
     primitive, dtype = step.primitive, step.dtype
     if "extended" in map(holder, (dtype, *dtypes)):
         return None
     operands = list(map(_vector, step.arguments, dtypes))
     if primitive == "cast":
-        return _conversion(operands[0], dtypes[0], dtype, is_last=is_last)
+        return _conversion(operands[0], dtypes[0], dtype, is_stored=is_stored)
     if dtype == FLOAT32 and primitive in _FLOAT32_FUNCTIONS:
         return f"v_{primitive}({', '.join(operands)})"
     if dtype == TRUTH:
@@ -160,7 +167,7 @@ def _wrapped(text: str, dtype: DType) -> str:
     return f"wrap_{'signed' if dtype.kind == 'i' else 'unsigned'}({text}, {8 * dtype.itemsize})"
 
 
-def _conversion(value: str, source: DType, target: DType, *, is_last: bool) -> str | None:
+def _conversion(value: str, source: DType, target: DType, *, is_stored: bool) -> str | None:
     if source == target:
         return value
     if holder(source) == "halves":
@@ -172,8 +179,7 @@ def _conversion(value: str, source: DType, target: DType, *, is_last: bool) -> s
     if target == TRUTH:
         return _as_truth(f"{value} != 0", source)
     converted = f"CONVERT({'-' * (source == TRUTH)}{value}, {holder(target)})"
-    # Storing drops the high bits anyway.
-    return converted if is_last or np.can_cast(source, target) else _wrapped(converted, target)
+    return converted if is_stored or np.can_cast(source, target) else _wrapped(converted, target)
 
 
 def _lane_by_lane(name: str, step: Step, dtypes: Sequence[DType]) -> list[str]:

@@ -7,6 +7,8 @@ INLINE vec v_mul(vec a, vec b) {
   __asm__("" : "+v"(product));
 #elif defined(__aarch64__)
   __asm__("" : "+w"(product));
+#else
+  ROUND_NOW(product);
 #endif
   return product;
 }

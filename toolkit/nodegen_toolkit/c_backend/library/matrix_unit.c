@@ -14,7 +14,8 @@ static int may_use_matrix_unit(void) {
   static _Atomic long answer = NOT_ASKED;
   if (answer == NOT_ASKED) {
     long status = ARCH_PRCTL;
-    __asm__ volatile("syscall" : "+a"(status) : "D"(REQUEST_PERMISSION), "S"(TILE_DATA) : "rcx", "r11", "memory");
+    __asm__ volatile("syscall" : "+a"(status) : "D"((long)REQUEST_PERMISSION), "S"((long)TILE_DATA)
+                     : "rcx", "r11", "memory");
     answer = status;
   }
   return answer == 0;

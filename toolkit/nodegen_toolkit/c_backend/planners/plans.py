@@ -152,10 +152,14 @@ def epilogue(
     sums: DType | None = None,
     *,
     first_in_row: int | None = None,
+    is_stored: bool = True,
 ) -> Epilogue:
-    """The program's inputs are the `sums`, if there are any, and then the operands.
+    """Plan how a kernel applies a scalar program to each element of a result of that shape.
 
-    A row is the last axis, or as many from `first_in_row` on as all operands run through evenly.
+    The program's inputs are the kernel's sums, if `sums` gives their type, and then the
+    instruction's operands whose numbers are in `operands`. A row is the last axis. With
+    `first_in_row`, it is as many axes from that one on as each operand crosses with one stride.
+    `is_stored` is as in `formula`.
     """
     buffers = [inst.operands[index] for index in operands]
     strides = [spread(b.shape, dense_strides(b.shape), shape) for b in buffers]
@@ -171,4 +175,5 @@ def epilogue(
         moves = not all(same(stride, 0) for stride in own[split:])
         reads.append(Read(index, buffer.dtype, axes_of(shape[:split], own[:split]), moves))
     inputs = ([] if sums is None else [sums]) + [buffer.dtype for buffer in buffers]
-    return Epilogue(formula(program, inputs), tuple(reads), split, math.prod(shape[split:]))
+    body = formula(program, inputs, is_stored=is_stored)
+    return Epilogue(body, tuple(reads), split, math.prod(shape[split:]))

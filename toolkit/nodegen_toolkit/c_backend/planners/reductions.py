@@ -89,7 +89,8 @@ def _kernel(
     long = [axis for axis, size in enumerate(shape) if not same(size, 1)]
     reduces_rows = bool(long) and long[-1] in gone
     first = max((axis + 1 for axis in long if (axis in gone) != reduces_rows), default=0)
-    terms = epilogue(inst, program, range(1, len(inst.operands)), shape, first_in_row=first)
+    operands = range(1, len(inst.operands))
+    terms = epilogue(inst, program, operands, shape, first_in_row=first, is_stored=False)
     leading = shape[: terms.split]
 
     def row_axes(*, are_gone: bool) -> tuple[tuple[int, int], ...]:
