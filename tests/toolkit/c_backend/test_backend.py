@@ -105,6 +105,7 @@ def test_truncated_files_in_the_cache_are_built_again(tmp_path, quick_compiler):
         ({"compiler": "cc --no-such-flag"}, "the C compiler failed: cc .*--no-such-flag"),
         ({"compiler": "cc 'unclosed"}, "cannot read the compiler command"),
         ({"compiler": "-O2"}, "expected the name of a C compiler"),
+        ({"compiler": "cc -U__SIZEOF_LONG__ -D__SIZEOF_LONG__=4"}, "needs a 64-bit machine"),
         ({"compiler": ["cc"]}, "compiler: expected a command as a string"),
         ({"threads": 0}, "threads: expected 1 to 256, found 0"),
         ({"precision": "int8"}, "precision: expected .float32. or .bfloat16., found .int8."),

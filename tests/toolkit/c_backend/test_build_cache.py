@@ -1,15 +1,17 @@
-"""The limit on the cache's size, and loading from it without a compiler."""
+"""The cache's size limit, failed writes to it, and loading from it without a compiler."""
 
+import errno
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nodegen_runtime as rt
 from helpers import run
-from nodegen_toolkit.c_backend import CBackend, toolchain
+from nodegen_toolkit.c_backend import CBackend, build_cache, toolchain
 from nodegen_toolkit.c_backend.toolchain import Unit, find_toolchain, load
 
 
@@ -60,6 +62,30 @@ def test_only_stale_staging_folders_go(folder):
     os.utime(folder / "tmpstale", (0, 0))
     built(1)
     assert [path.name for path in folder.glob("tmp*")] == ["tmpbusy"]
+
+
+def test_a_full_disk_leaves_nothing_half_written(folder, monkeypatch):
+    def write_half(path, content):
+        with path.open("wb") as file:
+            file.write(content[: len(content) // 2])
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    built(1)
+    build_cache.remember("note", "earlier")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", write_half)
+        build_cache.remember("note", "later")
+        with pytest.raises(rt.CompileError, match=r"cannot use the C backend's cache.*No space"):
+            built(2)
+        built(1)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_build_that_was_killed_before_its_checksum_is_made_again(folder):
+    path = folder / built(1)
+    path.with_suffix(".sha256").unlink()
+    assert built(1) == path.name and build_cache.is_whole(path)
 
 
 @pytest.mark.parametrize("text", ["large", "-1", "1.5G", "3T"])

@@ -80,10 +80,13 @@ def is_whole(path: Path) -> bool:
 
 
 def store(built: Path, path: Path) -> None:
-    """If another process was first, its build is as good."""
+    """Move a build and its checksum from a staging folder, unless another process was first."""
     if not is_whole(path):
-        path.with_suffix(".sha256").write_bytes(_digest(built))
+        checksum = built.with_suffix(".sha256")
+        checksum.write_bytes(_digest(built))
+        # The checksum goes last, since `trim` finds files by their builds.
         built.replace(path)
+        checksum.replace(path.with_suffix(".sha256"))
 
 
 def mark_used(path: Path) -> None:
@@ -115,11 +118,13 @@ def trim(folder: Path, limit: int, kept: Collection[Path]) -> None:
 def remember(name: str, text: str) -> None:
     """Keep a short text beside the builds, if that can be done."""
     if recalled(name) != text:
-        with suppress(OSError), locked(folder := cache_folder(), to_write=True):
-            (folder / name).write_text(text, encoding="utf-8")
+        with suppress(OSError), staging_folder(folder := cache_folder()) as staging:
+            Path(staging, name).write_bytes(text.encode())
+            Path(staging, name).replace(folder / name)
 
 
 def recalled(name: str) -> str | None:
-    with suppress(OSError), locked(folder := cache_folder(), to_write=False):
-        return (folder / name).read_text(encoding="utf-8", errors="replace")
+    """The text that `remember` kept under that name, if there is one."""
+    with suppress(OSError):
+        return (cache_folder() / name).read_text(encoding="utf-8", errors="replace")
     return None

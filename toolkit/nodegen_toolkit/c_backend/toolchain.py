@@ -68,6 +68,11 @@ class Toolchain(NamedTuple):
     def has_bfloat16(self) -> bool:
         return self.has("__AVX512BF16__", "__ARM_FEATURE_BF16_VECTOR_ARITHMETIC")
 
+    @property
+    def is_64_bit(self) -> bool:
+        """Whether a `long` has 64 bits, as the vector kernels and their callers assume."""
+        return "#define __SIZEOF_LONG__ 8" in self.macros.splitlines()
+
     def flags_for(self, unit: Unit) -> tuple[str, ...]:
         if not unit.has_elements:
             return ()
@@ -111,8 +116,14 @@ def default_compiler() -> str:
 
 @cache
 def find_toolchain(compiler: str) -> Toolchain:
-    """One that builds for this machine."""
-    return Compiler.of(compiler).for_this_processor().toolchain()
+    """The toolchain with which a compiler command builds for this machine."""
+    toolchain = Compiler.of(compiler).for_this_processor().toolchain()
+    if not toolchain.is_64_bit:
+        raise CompileError(
+            f"the C backend needs a 64-bit machine, and {compiler!r} builds for another kind;"
+            " use the interpreter, or a plain bundle"
+        )
+    return toolchain
 
 
 def _macros(command: tuple[str, ...]) -> str:
