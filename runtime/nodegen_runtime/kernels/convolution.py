@@ -53,7 +53,7 @@ def result_type(
 def _work_sizes(src: TensorType, win: Window, group: int, layout: str) -> tuple[int, int, int]:
     """How many images go at once, and the elements of their padded and unfolded forms."""
     batch, channels, _ = split_shape(src.shape, layout)
-    padded = channels * math.prod(win.padded) * (win.padded != win.sizes)
+    padded = channels * math.prod(win.padded) if win.padded != win.sizes else 0
     columns = channels * math.prod(win.counts) * math.prod(win.kernels)
     if _is_pointwise(win) or (layout == "NHWC" and 1 < group == channels):
         columns = 0

@@ -15,8 +15,9 @@ _UFUNCS: dict[str, np.ufunc] = {"prod": np.multiply, "amax": np.maximum, "amin":
 
 def check_indices(indices: Array, size: int, *, negative: bool = True) -> None:
     """Raise RunError unless each index picks one of `size` things."""
-    if indices.size and (indices.max() >= size or indices.min() < -size * negative):
-        bad = indices[(indices >= size) | (indices < -size * negative)].flat[0]
+    least = -size if negative else 0
+    if indices.size and (indices.max() >= size or indices.min() < least):
+        bad = indices[(indices >= size) | (indices < least)].flat[0]
         raise RunError(f"index {bad} is out of range for a dimension of size {size}")
 
 
@@ -68,9 +69,8 @@ def scatter_data(data: Array, indices: Array, slices: Array, *, cumulative: bool
         check_indices(column, size)
         rows = rows * size + column % size
     width = math.prod(data.shape[k:])
-    table, updates = data.reshape(math.prod(data.shape[:k]), width), slices.reshape(
-        len(rows), width
-    )
+    table = data.reshape(math.prod(data.shape[:k]), width)
+    updates = slices.reshape(len(rows), width)
     if cumulative:
         add_rows(table, rows, updates)
     else:

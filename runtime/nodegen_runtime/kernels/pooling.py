@@ -100,9 +100,8 @@ def adaptive_avg_pool(dest: Array, src: Array, *, layout: str) -> None:
     for axis in range(1, src.ndim - 1):
         rows = mean.swapaxes(0, axis)
         cells = _cells(len(rows), result.shape[axis])
-        mean = np.stack([rows[cell].mean(0, accumulator(src.dtype)) for cell in cells]).swapaxes(
-            0, axis
-        )
+        means = [rows[cell].mean(0, accumulator(src.dtype)) for cell in cells]
+        mean = np.stack(means).swapaxes(0, axis)
     result[...] = mean
 
 

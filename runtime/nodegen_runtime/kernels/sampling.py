@@ -66,7 +66,8 @@ def _covered(image: Array, ys: Array, xs: Array) -> Array:
 def roi_align(
     dest: Array, src: Array, boxes: Array, batch_indices: Array, *, mode: str, **members: Any
 ) -> None:
-    src, dest[...] = widened(src), 0
+    src = widened(src)
+    dest[...] = 0
     for box, ys, y_weights, xs, x_weights in _box_taps(src, boxes, batch_indices, **members):
         image = src[batch_indices[box]]
         if mode == "avg":

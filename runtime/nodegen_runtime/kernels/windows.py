@@ -58,9 +58,8 @@ class Window(NamedTuple):
             reach = []
             for tap in range(kernel):
                 shift = tap * dilation - before
-                first, end = max(-(shift // stride), 0), min(
-                    (size - 1 - shift) // stride + 1, count
-                )
+                first = max(-(shift // stride), 0)
+                end = min((size - 1 - shift) // stride + 1, count)
                 if first < end:
                     met = slice(first * stride + shift, (end - 1) * stride + shift + 1, stride)
                     reach.append((tap, slice(first, end), met))
@@ -91,11 +90,8 @@ def window(
     the members do not fit together.
     """
     rank = len(sizes)
-    strides, dilations, pads = (
-        strides or (1,) * rank,
-        dilations or (1,) * rank,
-        pads or (0,) * 2 * rank,
-    )
+    strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
+    pads = pads or (0,) * 2 * rank
     require(len(kernels) == rank, f"a kernel of {rank} spatial axes")
     require(len(strides) == len(dilations) == rank, f"{rank} strides and dilations")
     require(len(pads) == 2 * rank, f"{2 * rank} pads")

@@ -8,6 +8,7 @@ from nodegen_runtime.graph.body import Body
 from nodegen_runtime.graph.module import Module
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.rewrites.subscripts import subscript
 from nodegen_runtime.sizes.recording import Recording
 
 if TYPE_CHECKING:
@@ -24,18 +25,13 @@ if TYPE_CHECKING:
 def unroll(g: Builder, node: Scan) -> list[Value]:
     state, rows = list(node.state), []
     for step in range(node.sequences[0].shape[0]):
-        items = [_item(g, each, step) for each in node.sequences]
+        items = [subscript(g, each, step) for each in node.sequences]
         results = node.body.inlined(g.function, [*state, *items, *node.arguments])
         state = results[: len(state)]
         rows.append([g.reshape(each, (1, *each.shape)) for each in results[len(state) :]])
     if not rows:
         return [*state, *(g.splat(v.shape, 0, v.dtype) for v in node.values[len(state) :])]
     return [*state, *(g.concat(column, 0) for column in zip(*rows, strict=True))]
-
-
-def _item(g: Builder, sequence: Value, step: int) -> Value:
-    rest = sequence.shape[1:]
-    return g.reshape(g.slice(sequence, [step, *[0] * len(rest)], [step + 1, *rest]), rest)
 
 
 def take_known_branch(g: Builder, node: Node) -> list[Value] | None:

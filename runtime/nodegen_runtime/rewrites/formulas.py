@@ -40,9 +40,8 @@ class GradientBuilder(Typer):
         """The gradient for each result of the node. It is zeros where no term was added."""
         found = []
         for field in self._node.result_fields:
-            like, total = getattr(self._node, field.gradient_of), self._totals.get(
-                field.gradient_of
-            )
+            like = getattr(self._node, field.gradient_of)
+            total = self._totals.get(field.gradient_of)
             if total is not None:
                 found.append(self._g.unbroadcast(total, like))
             else:

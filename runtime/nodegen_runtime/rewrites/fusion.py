@@ -4,13 +4,14 @@ import numpy as np
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.kernels.shape import lifted
 from nodegen_runtime.tensor import Shape
 
 
 def is_per_channel(constant: Value, result: Value, filter: Value, layout: str) -> bool:
     """Whether a constant is finite, and varies along a convolution's output channels at most."""
     array, axis = payload(constant), -1 if layout == "NHWC" else 1
-    shape = (1,) * (result.ndim - constant.ndim) + constant.shape
+    shape = lifted(constant.shape, result.ndim)
     fits = result.ndim == filter.ndim and constant.size == shape[axis] in (1, filter.shape[0])
     return fits and array is not None and bool(np.isfinite(array).all())
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.kernels.shape import inverse_perm, moves_no_data, permuted
+from nodegen_runtime.kernels.shape import inverse_perm, lifted, moves_no_data, permuted
 from nodegen_runtime.opsets.patterns import is_constant
 from nodegen_runtime.rewrites.simplify import is_pointwise, producer, reapplied
 from nodegen_runtime.tensor import Shape
@@ -77,7 +77,7 @@ def sink_transpose(g: Builder, node: Node) -> Value | None:
         return None
     back, inputs = inverse_perm(perm), []
     for value in node.inputs:
-        transposed, shape = _transposed(g, value), (1,) * (rank - value.ndim) + value.shape
+        transposed, shape = _transposed(g, value), lifted(value.shape, rank)
         if transposed and transposed.perm == perm:
             inputs.append(transposed.source)
         elif not value.ndim:

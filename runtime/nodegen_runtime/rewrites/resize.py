@@ -12,7 +12,7 @@ from nodegen_runtime.kernels.resize import Axis, places_of, taps_of
 from nodegen_runtime.kernels.shape import along
 from nodegen_runtime.sizes.holders import dims_in, same
 from nodegen_runtime.sizes.size import example_of
-from nodegen_runtime.tensor import Array, DType, Shape, working_dtype
+from nodegen_runtime.tensor import Array, Shape
 
 if TYPE_CHECKING:
     from nodegen_runtime.rewrites.protocols import Builder
@@ -40,17 +40,11 @@ _FEW_TAPS = 4
 """Up to here, a gather for each tap beats one gather and a sum over a short axis."""
 
 
-def converted(g: Builder, value: Value, dtype: DType | str) -> Value:
-    return value if value.dtype == dtype else g.convert_to(value, dtype)
-
-
 def lower_resize(g: Builder, node: Resize) -> Value:
     given, shape, dtype = node.input.shape, node.shape, node.input.dtype
     if not node.result.size:
         return g.splat(shape, 0, dtype)
-    result = (
-        node.input if node.mode == "nearest" else converted(g, node.input, working_dtype(dtype))
-    )
+    result = node.input
     # The last axis is the slowest to gather, so it has its turn while the tensor is smallest.
     shrinking = [i for i in range(len(shape)) if example_of(shape[i]) < example_of(given[i])]
     others = [index for index in reversed(range(len(shape))) if index not in shrinking]
@@ -70,7 +64,6 @@ def lower_resize(g: Builder, node: Resize) -> Value:
             inside = inside & along((places >= 0) & (places <= axis.size - 1), index, len(shape))
             places = places.clip(-0.5, axis.size - 0.5)
         result = _fixed(g, result, index, *taps_of(axis, places))
-    result = converted(g, result, dtype)
     if inside.all():
         return result
     return g.where(g.constant("resize.inside", inside), result, g.scalar(node.fill, dtype))
@@ -117,5 +110,5 @@ def _varying(g: Builder, value: Value, index: int, axis: Axis) -> Value:
     picked = [g.gather(value, column(picks, tap, 1), index) for tap in range(taps)]
     if taps == 1:
         return picked[0]
-    weights, rank = converted(g, weights, value.dtype), value.ndim - index
+    weights, rank = g.convert_to(weights, value.dtype), value.ndim - index
     return reduce(g.add, (g.mul(picked[tap], column(weights, tap, rank)) for tap in range(taps)))

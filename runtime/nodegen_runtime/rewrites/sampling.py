@@ -9,10 +9,8 @@ from itertools import product
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from nodegen_runtime.graph.node import Value
-from nodegen_runtime.rewrites.resize import converted
 from nodegen_runtime.rewrites.subscripts import subscript
 from nodegen_runtime.sizes.size import larger
-from nodegen_runtime.tensor import working_dtype
 
 if TYPE_CHECKING:
     from nodegen_runtime.rewrites.protocols import Builder
@@ -28,15 +26,13 @@ if TYPE_CHECKING:
 
 _MARGIN = 3
 """No filter reaches the image from this far outside."""
-
-
 _CUBIC = -0.75
 
 
 def lower_grid_sample(g: Builder, node: GridSample) -> Value:
-    (batch, _, *sizes), dtype = node.input.shape, working_dtype(node.input.dtype)
+    (batch, _, *sizes), dtype = node.input.shape, node.input.dtype
     count, rank = math.prod(node.grid.shape[1:-1]), len(sizes)
-    grid = g.reshape(converted(g, node.grid, dtype), [batch, count, rank])
+    grid = g.reshape(node.grid, [batch, count, rank])
     places = []
     for axis, size in enumerate(sizes):
         x = g.add(subscript(g, grid, (..., rank - 1 - axis)), 1)
@@ -47,9 +43,8 @@ def lower_grid_sample(g: Builder, node: GridSample) -> Value:
         places.append(x if node.align_corners else g.sub(x, 0.5))
     mirror = "reflect" if node.align_corners else "symmetric"
     outside = {"zeros": "constant", "border": "edge", "reflection": mirror}[node.padding_mode]
-    samples = sample(g, converted(g, node.input, dtype), places, node.mode, outside)
-    samples = g.reshape(g.transpose(samples, [0, 2, 1]), node.result.shape)
-    return converted(g, samples, node.result.dtype)
+    samples = sample(g, node.input, places, node.mode, outside)
+    return g.reshape(g.transpose(samples, [0, 2, 1]), node.result.shape)
 
 
 def sample(g: Builder, images: Value, places: Sequence[Value], mode: str, outside: str) -> Value:

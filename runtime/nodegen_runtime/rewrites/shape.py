@@ -8,6 +8,7 @@ from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.graph.signature import broadcast_shapes
 from nodegen_runtime.ir.instruction import Instruction
+from nodegen_runtime.kernels.shape import lifted
 from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
 from nodegen_runtime.opsets.irgen import IRGen
 from nodegen_runtime.sizes.holders import same
@@ -34,7 +35,7 @@ def unbroadcast(self: BaseGraphBuilder, grad: Value, like: Value) -> Value:
     both = broadcast_shapes(grad.shape, like.shape)
     if both is None or grad.dtype != like.dtype:
         raise GraphError(f"{grad!r} cannot be the gradient of {like!r}")
-    target = (1,) * (len(both) - like.ndim) + like.shape
+    target = lifted(like.shape, len(both))
     if not same(grad.shape, both):
         grad = g.broadcast(grad, both)
     if axes := [axis for axis, size in enumerate(target) if _is_spread(size, both[axis])]:

@@ -15,7 +15,7 @@ from nodegen_runtime import ModelError, Size, TensorType, Value
 from nodegen_runtime.opdef import dtype_max, require
 from nodegen_runtime.standard import axis_index, larger, open_branch_types, open_loop_types
 from nodegen_runtime.tooling import Recording, example_of, same
-from nodegen_toolkit.onnx.converters.common import MOST_UNROLLED, reshape, slice_axis
+from nodegen_toolkit.onnx.converters.common import MOST_UNROLLED, pick, reshape, stack
 from nodegen_toolkit.onnx.operator import Operator
 from nodegen_toolkit.onnx.outlining import Outline
 
@@ -60,7 +60,7 @@ def if_(g: GraphBuilder, op: Operator) -> Inlining:
         condition = op.array(0).item()
     else:
         condition = op.finder.count(g.convert_to(reshape(g, op[0], ()), "int64"), "condition")
-    return (yield Subgraph(branches[not condition], []))
+    return (yield Subgraph(branches[0] if condition else branches[1], []))
 
 
 def _both(
@@ -118,15 +118,17 @@ def loop(g: GraphBuilder, op: Operator) -> Inlining:
     arguments = outline.captured
     body = outline.body("loop", arguments)
     last, collected = open_loop_types([v.type for v in state], [v.type for v in arguments], body)
-    found = ["steps"] * bool(collected) + _open_sizes([*last, *collected])
+    open_sizes = _open_sizes([*last, *collected])
     steps = op.known_sizes(count) if op.get(0) else None
     is_counted = is_endless and op.is_constant(condition) and bool(op.array(condition))
-    if is_counted and steps is not None and not _open_sizes([*last, *collected]):
+    if is_counted and steps is not None and not open_sizes:
+        # With a known count and fixed shapes it is a Scan, which has a gradient.
         outline.parameters, outline.results = [*carried, step], results
         body = outline.body("scan", arguments)
         outline.remove()
         return list(g.scan([g.arange(larger(steps.item(), 0))], state, arguments, body=body))
     outline.remove()
+    found = ["steps", *open_sizes] if collected else open_sizes
     inputs = [count, condition, state, arguments]
     return op.finder.add(LoopNode, inputs, {"body": body}, {"found": found}).results
 
@@ -212,11 +214,10 @@ def _unrolled(
     length, rows = sequences[0].shape[0], []
     require(0 < length <= MAX_STEPS, f"from 1 to {MAX_STEPS} steps, or a body that can loop")
     for step in range(length):
-        items = [g.reshape(slice_axis(g, x, 0, step, step + 1), x.shape[1:]) for x in sequences]
-        outputs = yield Subgraph(graph, [*state, *items])
-        state, row = outputs[: len(state)], outputs[len(state) :]
-        rows.append([g.reshape(x, (1, *x.shape)) for x in row])
-    return [*state, *(g.concat(column) for column in zip(*rows, strict=True))]
+        outputs = yield Subgraph(graph, [*state, *(pick(g, x, 0, step) for x in sequences)])
+        state = outputs[: len(state)]
+        rows.append(outputs[len(state) :])
+    return [*state, *(stack(g, column) for column in zip(*rows, strict=True))]
 
 
 def _moved(g: GraphBuilder, x: Value, axis: int, to: int) -> Value:

@@ -83,8 +83,8 @@ class Importer:
         inputs = {info.name: info for info in fed_inputs(self._graph)}
         inputs.update((info.name, info) for info in self._graph.input if info.name in self._feeds)
         if self._feeds:
-            for name in self._feeds.keys() - inputs.keys():
-                raise ModelError(f"no input is named {name!r}; {choices(name, inputs)}")
+            if unknown := [name for name in self._feeds if name not in inputs]:
+                raise ModelError(f"no input is named {unknown[0]!r}; {choices(unknown[0], inputs)}")
             if self._is_static:
                 shapes = {**shapes, **{name: array.shape for name, array in self._feeds.items()}}
         try:
@@ -116,7 +116,8 @@ class Importer:
         values = self._main.values
         self._add_initializers(self._graph, self._main)
         for info in inputs:
-            name, values[info.name] = info.name, None
+            name = info.name
+            values[name] = None
             with self._problems.noting("input", name):
                 dtype = declared_dtype(info.type)
                 if name in shapes:

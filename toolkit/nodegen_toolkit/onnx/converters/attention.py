@@ -10,7 +10,7 @@ from nodegen_runtime import Value
 from nodegen_runtime.opdef import BOOL, require
 from nodegen_runtime.tooling import payload, same
 from nodegen_toolkit.conversions import cast
-from nodegen_toolkit.onnx.converters.attending import (
+from nodegen_toolkit.onnx.converters.attention_steps import (
     after,
     attend,
     column,

@@ -43,6 +43,17 @@ def slice_axis(g: GraphBuilder, value: Value, axis: int, start: int, end: int) -
     return g.slice(value, starts, ends)
 
 
+def pick(g: GraphBuilder, value: Value, axis: int, index: int) -> Value:
+    """The slice at one index of an axis, without that axis, which counts from the front."""
+    shape = (*value.shape[:axis], *value.shape[axis + 1 :])
+    return g.reshape(slice_axis(g, value, axis, index, index + 1), shape)
+
+
+def stack(g: GraphBuilder, values: Sequence[Value]) -> Value:
+    """Values of one shape, joined along a new first axis."""
+    return g.concat([g.reshape(each, (1, *each.shape)) for each in values])
+
+
 def axes_of(axes: Sequence[int], rank: int) -> list[int]:
     """Distinct axes, counted from the front."""
     found = [axis_index(axis, rank) for axis in axes]

@@ -12,7 +12,7 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import require
 from nodegen_toolkit.conversions import cast
-from nodegen_toolkit.onnx.converters.attending import (
+from nodegen_toolkit.onnx.converters.attention_steps import (
     attend,
     merge_heads,
     split_heads,

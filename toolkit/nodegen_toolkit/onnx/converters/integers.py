@@ -115,9 +115,8 @@ def blended(
     upper = g.floor(g.div(real, 2.0**32))
     lower = g.sub(real, g.mul(upper, 2.0**32))
     distance = g.add(g.mul(cast(g, upper, "int64"), 2**32), cast(g, lower, "int64"))
-    exact, rough = g.add(origin, cast(g, distance, x.dtype)), g.add(
-        real, cast(g, origin, "float64")
-    )
+    exact = g.add(origin, cast(g, distance, x.dtype))
+    rough = g.add(real, cast(g, origin, "float64"))
     has_wrapped = g.gt(g.abs(g.sub(cast(g, exact, "float64"), rough)), 2.0**62)
     top, bottom = (_wrapped(g, end, x.dtype) for end in (limits.max, limits.min))
     return g.where(has_wrapped, g.where(g.gt(rough, 0), top, bottom), exact)

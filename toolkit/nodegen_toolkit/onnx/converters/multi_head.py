@@ -10,7 +10,7 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import require
 from nodegen_toolkit.conversions import cast
-from nodegen_toolkit.onnx.converters.attending import (
+from nodegen_toolkit.onnx.converters.attention_steps import (
     Attended,
     after,
     attend,
@@ -19,7 +19,7 @@ from nodegen_toolkit.onnx.converters.attending import (
     split_heads,
     split_last,
 )
-from nodegen_toolkit.onnx.converters.common import fitted, slice_axis
+from nodegen_toolkit.onnx.converters.common import fitted, pick, slice_axis, stack
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 
@@ -33,11 +33,11 @@ def attention(g: GraphBuilder, op: Operator) -> Outputs:
     query, key, value = (split_heads(g, x, heads) for x in split_last(g, projected, widths))
     if past:
         require(past.ndim == 5 and past.shape[0] == 2, "a past of keys and values, of rank 5")
-        key, value = after(g, _pick(g, past, 0, 0), key), after(g, _pick(g, past, 0, 1), value)
+        key, value = after(g, pick(g, past, 0, 0), key), after(g, pick(g, past, 0, 1), value)
     result = merge_heads(g, _attend(g, op, query, key, value, op.get(3)).result)
     if not op.wants(1):
         return result
-    return result, g.concat([g.reshape(x, (1, *x.shape)) for x in (key, value)], 0)
+    return result, stack(g, [key, value])
 
 
 def multi_head_attention(g: GraphBuilder, op: Operator) -> Outputs:
@@ -62,7 +62,7 @@ def _operands(g: GraphBuilder, op: Operator, heads: int) -> list[Value]:
         packed, count = (op[1], 2) if op.get(1) else (op[0], 3)
         require(packed.ndim == 5 and packed.shape[2:4] == (heads, count), "values, or packed ones")
         require(not bias, "no bias for packed keys and values")
-        parts = [g.transpose(_pick(g, packed, 3, at), [0, 2, 1, 3]) for at in range(count)]
+        parts = [g.transpose(pick(g, packed, 3, at), [0, 2, 1, 3]) for at in range(count)]
         return parts if count == 3 else [split_heads(g, op[0], heads), *parts]
     given = [op[0], op[1], op[2]]
     # Keys and values of rank 4 come from an earlier call, which has added their bias.
@@ -79,11 +79,6 @@ def _operands(g: GraphBuilder, op: Operator, heads: int) -> list[Value]:
         split_heads(g, query, heads),
         *(x if is_cached else split_heads(g, x, heads) for x in others),
     ]
-
-
-def _pick(g: GraphBuilder, x: Value, axis: int, index: int) -> Value:
-    shape = (*x.shape[:axis], *x.shape[axis + 1 :])
-    return g.reshape(slice_axis(g, x, axis, index, index + 1), shape)
 
 
 def _attend(

@@ -5,7 +5,7 @@ import math
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.tooling import Shape
-from nodegen_toolkit.onnx.converters.common import slice_axis
+from nodegen_toolkit.onnx.converters.common import pick
 
 
 def _offsets(g: GraphBuilder, indices: Value, size: int, stride: int) -> Value:
@@ -14,7 +14,7 @@ def _offsets(g: GraphBuilder, indices: Value, size: int, stride: int) -> Value:
 
 
 def element_positions(g: GraphBuilder, shape: Shape, indices: Value, axis: int) -> Value:
-    """Where GatherElements' indices point in a flattened tensor of some shape."""
+    """Where ScatterElements' indices point in a flattened tensor of some shape."""
     if len(shape) == 1:
         return indices
     axis %= len(shape)
@@ -27,13 +27,13 @@ def element_positions(g: GraphBuilder, shape: Shape, indices: Value, axis: int) 
 
 
 def slice_positions(g: GraphBuilder, shape: Shape, indices: Value) -> Value:
-    """Where GatherND's indices point once the axes that they address are merged."""
+    """Where ScatterND's indices point once the axes that they address are merged."""
     *picks, depth = indices.shape
     if depth == 1:
         return g.reshape(indices, picks)
     addressed, positions = shape[:depth], g.scalar(0, "int64")
     for axis, size in enumerate(addressed):
-        column = g.reshape(slice_axis(g, indices, -1, axis, axis + 1), picks)
+        column = pick(g, indices, len(picks), axis)
         positions = g.add(positions, _offsets(g, column, size, math.prod(addressed[axis + 1 :])))
     return positions if depth else g.broadcast(positions, picks)
 

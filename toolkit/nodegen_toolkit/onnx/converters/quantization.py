@@ -8,9 +8,8 @@ from nodegen_runtime.opdef import FLOAT, INT, NARROW, require
 from nodegen_runtime.standard import axis_index
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import fitted, is_half, reshape
-from nodegen_toolkit.onnx.converters.images import filter_kernels
 from nodegen_toolkit.onnx.converters.linalg import as_matrices, without_vector_axes
-from nodegen_toolkit.onnx.converters.windows import window
+from nodegen_toolkit.onnx.converters.windows import filter_kernels, window
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
 

@@ -8,7 +8,7 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Size, TensorType, Value
 from nodegen_runtime.opdef import require
 from nodegen_toolkit.conversions import cast
-from nodegen_toolkit.onnx.converters.common import MOST_UNROLLED, slice_axis
+from nodegen_toolkit.onnx.converters.common import MOST_UNROLLED, pick, slice_axis
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.outlining import Outline
 
@@ -61,8 +61,8 @@ class _Direction:
         self.biases = [g.slice(both, [start], [start + rows]) for start in (0, rows)]
 
     def own(self, value: Value, axis: int = 0) -> Value:
-        part = slice_axis(self.g, value, axis, self.index, self.index + 1)
-        return self.g.reshape(part, part.shape[:axis] + part.shape[axis + 1 :])
+        """This direction's part of a tensor that has one for each along `axis`."""
+        return pick(self.g, value, axis, self.index)
 
     def gates(self, value: Value, first: int, count: int = 1) -> Value:
         return slice_axis(self.g, value, -1, first * self.size, (first + count) * self.size)
@@ -143,14 +143,11 @@ def _step(
 def _unrolled(
     g: GraphBuilder, cell: Cell, shares: Value, state: State, live: Value | None, is_back: bool
 ) -> tuple[Value, State]:
-    """Every step's hidden state, and the last state."""
-
-    def item(sequence: Value, step: int) -> Value:
-        return g.reshape(slice_axis(g, sequence, 0, step, step + 1), sequence.shape[1:])
-
+    """Every step's hidden state, and the last state. Unlike a Scan, it goes back without a flip."""
     outputs, steps = {}, range(shares.shape[0])
     for step in reversed(steps) if is_back else steps:
-        state, outputs[step] = _step(g, cell, item(shares, step), state, live and item(live, step))
+        is_live = live and pick(g, live, 0, step)
+        state, outputs[step] = _step(g, cell, pick(g, shares, 0, step), state, is_live)
     return g.concat([outputs[step] for step in steps]), state
 
 
@@ -174,7 +171,7 @@ def _looped(
 def recurrent(g: GraphBuilder, op: Operator) -> Outputs:
     make_cell, gates, usual, state_names = _KINDS[op.type]
     direction = op.choice("direction", "forward", "reverse", "bidirectional")
-    count, batch_first = 1 + (direction == "bidirectional"), op.choice("layout", 0, 1)
+    count, batch_first = 2 if direction == "bidirectional" else 1, op.choice("layout", 0, 1)
     require(op[0].ndim == op["R"].ndim == 3, "X and R of rank 3")
     x = g.transpose(op[0], [1, 0, 2]) if batch_first else op[0]
     (steps, batch, width), size = x.shape, op.attr("hidden_size", op["R"].shape[2])

@@ -8,7 +8,7 @@ from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError
 from nodegen_runtime.opdef import require
 from nodegen_runtime.tooling import as_shape, broadcast_shapes, example_of, same
-from nodegen_toolkit.onnx.converters.common import axes_of, reshape
+from nodegen_toolkit.onnx.converters.common import axes_of, pick, reshape
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 
@@ -34,7 +34,7 @@ def _measured_shape(g: GraphBuilder, op: Operator) -> list[int]:
     is_open = g.eq(dims, -1)
     others = g.maximum(g.prod(g.where(is_open, 1, dims), [0]), 1)
     dims = g.where(is_open, g.div(g.scalar(x.size, "int64"), others), dims)
-    items = [g.reshape(g.slice(dims, [axis], [axis + 1]), ()) for axis in range(rank)]
+    items = [pick(g, dims, 0, axis) for axis in range(rank)]
     guesses = _factors(example_of(x.size), rank)
     return [op.finder.count(item, "measured", n) for item, n in zip(items, guesses, strict=True)]
 

@@ -52,7 +52,9 @@ class SizedGraph(Graph):
             return self.ints([size])
         products = []
         for atoms, factor in size.terms.items():
-            parts = [*map(self._atom, atoms)] + [self.ints([factor])] * (factor != 1 or not atoms)
+            parts = [self._atom(atom) for atom in atoms]
+            if factor != 1 or not parts:
+                parts.append(self.ints([factor]))
             products.append(reduce(partial(self.op, "Mul"), parts))
         return reduce(partial(self.op, "Add"), products)
 

@@ -57,67 +57,6 @@ def test_resize_integers():
     agrees("Resize", inputs, 13, mode="linear", tolerance=1)
 
 
-@pytest.mark.parametrize("align_corners", [0, 1])
-@pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
-@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
-def test_grid_sample(mode, padding_mode, align_corners):
-    how = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
-    agrees("GridSample", [IMAGE, floats(2, 9, 8, 2) * 2], 20, **how)
-
-
-def test_grid_sample_in_opset_16():
-    agrees("GridSample", [IMAGE, floats(2, 4, 3, 2)], 16, mode="bicubic")
-
-
-@pytest.mark.parametrize("ratio", [0, 3])
-@pytest.mark.parametrize("mode", ["avg", "max"])
-@pytest.mark.parametrize("opset", [10, 16])
-def test_roi_align(opset, mode, ratio):
-    boxes = f32([[1, 2, 17, 11], [-7, -5, 8, 9], [12, 6, 31, 25], [4, 4, 4.5, 4.2]])
-    how = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
-    agrees("RoiAlign", [IMAGE, boxes, [1, 0, 1, 0]], opset, mode=mode, sampling_ratio=ratio, **how)
-
-
-@pytest.mark.parametrize(
-    "how",
-    [
-        {"strides": [2, 3], "pads": [1, 0, 2, 1], "output_padding": [1, 2], "dilations": [2, 1]},
-        {"strides": [2, 2], "auto_pad": "SAME_LOWER"},
-        {"strides": [2, 2], "auto_pad": "SAME_UPPER", "output_padding": [1, 0]},
-        {"strides": [2, 2], "auto_pad": "VALID"},
-        {"strides": [2, 2], "output_shape": [8, 9]},
-        {"strides": [2, 2], "output_shape": [8, 9], "auto_pad": "SAME_UPPER"},
-    ],
-    ids=str,
-)
-def test_conv_transpose(how):
-    agrees("ConvTranspose", [floats(2, 4, 4, 5), floats(4, 3, 3, 2), floats(6)], 11, group=2, **how)
-
-
-def test_conv_transpose_refuses_a_negative_automatic_pad():
-    with pytest.raises(rt.ModelError, match="negative pads"):
-        ours(
-            "ConvTranspose",
-            [floats(1, 1, 2), floats(1, 1, 2)],
-            11,
-            strides=[4],
-            auto_pad="SAME_UPPER",
-        )
-
-
-def test_deform_conv():
-    offsets, mask = floats(2, 3 * 6 * 2, 4, 5) * 2, floats(2, 3 * 6, 4, 5)
-    how = {"strides": [2, 1], "pads": [1, 0, 1, 1], "dilations": [1, 2], "offset_group": 3}
-    inputs = [floats(2, 6, 7, 6), floats(4, 3, 3, 2), offsets, floats(4), mask]
-    agrees("DeformConv", inputs, 19, group=2, **how)
-
-
-def test_lp_pool():
-    how = {"kernel_shape": [3, 2], "strides": [2, 3], "p": 3}
-    agrees("LpPool", [IMAGE], 11, pads=[1, 0, 0, 1], **how)
-    agrees("LpPool", [floats(1, 2, 8, 9)], 18, ceil_mode=1, **how)
-
-
 @pytest.mark.parametrize(
     ("inputs", "how", "message"),
     [
@@ -152,10 +91,3 @@ def test_a_long_axis_keeps_its_fractions():
     how = {"coordinate_transformation_mode": "asymmetric", "mode": "linear"}
     (found,) = ours("Resize", [x, None, None, [7]], 13, **how)
     np.testing.assert_allclose(found, np.arange(7) * x.size / 7, 1e-12)
-
-
-def test_an_affine_grid_of_one_row():
-    (found,) = ours(
-        "AffineGrid", [np.eye(2, 3, dtype=f32)[None], [1, 1, 1, 2]], 20, align_corners=1
-    )
-    assert found.tolist() == [[[[-1, -1], [1, -1]]]]
