@@ -27,7 +27,7 @@ nodes:
 
   PRelu:
     base: unary
-    doc: Scales negative elements by a learned slope.
+    doc: Multiplies negative elements by `slope`, which broadcasts against the input.
     method: prelu
     types: {T: number}
     inputs:
@@ -57,7 +57,7 @@ nodes:
 
   Sigmoid:
     base: unary
-    doc: The logistic function.
+    doc: The logistic function, `1 / (1 + exp(-input))`.
     compute: 1 / (1 + exp(-input))
     gradient:
       input: grad * result * sigmoid(-input)
@@ -91,7 +91,7 @@ nodes:
 
   Elu:
     base: unary
-    doc: Bends negative elements towards `-alpha`.
+    doc: Computes `alpha * (exp(input) - 1)` below zero, and else the input.
     members:
       alpha: {type: float, default: 1}
     compute: where(input < 0, alpha * expm1(input), input)
@@ -163,7 +163,9 @@ nodes:
 
   Gelu:
     base: unary
-    doc: Computes `input` times the normal distribution function, or a tanh curve close to that.
+    doc: >-
+      Computes `input` times the standard normal distribution function of `input`. With
+      `approximate="tanh"`, a tanh curve close to that function takes its place.
     members:
       approximate: {type: enum, cases: [none, tanh], default: none}
     let:

@@ -42,7 +42,7 @@ nodes:
 
   Div:
     base: binary
-    doc: The quotient. For integers it rounds towards zero, and is 0 if `rhs` is.
+    doc: The quotient. For integers it rounds towards zero, and division by 0 gives 0.
     types: {T: number}
     compute: lhs / rhs
     gradient:
@@ -94,7 +94,7 @@ nodes:
 
   Max:
     base: binary
-    doc: The larger element, or NaN if either is. Equal ones share the gradient.
+    doc: The larger element, or NaN if either is NaN. Equal elements each get half the gradient.
     method: maximum
     types: {T: number}
     commutative: true
@@ -111,7 +111,7 @@ nodes:
 
   Min:
     base: binary
-    doc: The smaller element, or NaN if either is. Equal ones share the gradient.
+    doc: The smaller element, or NaN if either is NaN. Equal elements each get half the gradient.
     method: minimum
     types: {T: number}
     commutative: true
@@ -198,7 +198,7 @@ nodes:
 
   Round:
     base: unary
-    doc: Rounds to the nearest integer, and halves to the even one.
+    doc: Rounds to the nearest integer. A tie goes to the even one.
     compute: round(input)
     gradient:
       input: 0

@@ -47,7 +47,9 @@ nodes:
 
   LeftShift:
     base: bitwise
-    doc: Moves the bits up by `rhs`. A count that is negative, or the width or more, gives 0.
+    doc: >-
+      Shifts the bits of `lhs` left by `rhs` places. A count that is negative, or at least the
+      type's width, gives 0.
     method: bitwise_left_shift
     compute: left_shift(lhs, rhs)
     examples:
@@ -58,8 +60,8 @@ nodes:
   RightShift:
     base: bitwise
     doc: >-
-      Moves the bits down by `rhs`, and keeps the sign. A count that is negative, or the width or
-      more, leaves only the sign.
+      Shifts the bits of `lhs` right by `rhs` places, and keeps the sign. A count that is negative,
+      or at least the type's width, gives -1 for a negative `lhs` and else 0.
     method: bitwise_right_shift
     compute: right_shift(lhs, rhs)
     examples:

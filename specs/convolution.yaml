@@ -44,9 +44,9 @@ nodes:
 
   ConvolutionInteger:
     doc: >-
-      The exact convolution of 8-bit tensors, less their zero points: one for the input, and one
-      for each output channel of the filter. Pads count as the input's zero point. The members are
-      those of `convolution`.
+      The convolution of 8-bit tensors as exact int32 sums. Each tensor's zero points are subtracted
+      first: one for the input, and one for each output channel of the filter. Pads count as the
+      input's zero point. The members are those of `convolution`.
     types: {A: [int8, uint8], B: [int8, uint8]}
     inputs:
       input: A[n, _, _, *_]

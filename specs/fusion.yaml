@@ -7,7 +7,9 @@ functions:
 
 rewrites:
   FoldScaleIntoConvolution:
-    doc: With the next rule, this folds a batch normalization, which lowers to a scale and a shift.
+    doc: >-
+      Together with FoldShiftIntoConvolution, this folds a batch normalization, which lowers to a
+      scale and a shift.
     match: convolution(x, constant(w), b, strides, pads, dilations, group, layout) * constant(c)
     when:
       - is_per_channel(c, result, w, layout)

@@ -20,8 +20,8 @@ nodes:
 
   GatherElements:
     doc: >-
-      For each index, the element of `data` at the index's own position, but with the index as its
-      coordinate along `axis`. A negative index counts from the end.
+      Picks one element of `data` for each element of `indices`. For a matrix and `axis=1`,
+      `result[i, j]` is `data[i, indices[i, j]]`. A negative index counts from the end.
     types: {T: any, I: [int32, int64]}
     inputs:
       data: T[*shape]
@@ -43,8 +43,9 @@ nodes:
 
   GatherND:
     doc: >-
-      The slices of `data` whose leading coordinates are in the last axis of `indices`. The two
-      share their first `batch_dims` axes. A negative coordinate counts from the end.
+      Picks a slice of `data` for each row of `k` coordinates in the last axis of `indices`. The
+      first `batch_dims` axes of the two are a common batch, and the coordinates index the `k` axes
+      of `data` after those. A negative coordinate counts from the end.
     method: gather_nd
     types: {T: any, I: [int32, int64]}
     inputs:
@@ -70,8 +71,8 @@ nodes:
 
   ReverseSequence:
     doc: >-
-      Reverses the first `lengths[b]` steps of each sequence `b`. The steps lie along `time_axis`,
-      which is 0 or 1, and the sequences along the other of the first two axes.
+      Reverses the first `lengths[b]` steps of each sequence `b`. The steps lie along `time_axis`
+      and the sequences along `batch_axis`. One of these is 0 and the other 1.
     types: {T: any, I: [int32, int64]}
     inputs:
       input: T[first, second, *rest]
@@ -120,8 +121,8 @@ nodes:
 
   IndexReduce:
     doc: >-
-      `data` with each slice of `updates` combined into the slice at its index. The slice of `data`
-      takes part as well. The mean of integers rounds down.
+      A copy of `data` in which each row `updates[j]` is combined with the row `indices[j]` by
+      `reduction`. The row's old value takes part as well. The mean of integers rounds down.
     types: {T: number, I: [int32, int64]}
     inputs:
       data: T[n, *rest]

@@ -2,8 +2,8 @@
 nodes:
   PackedConvolution:
     doc: >-
-      An ungrouped channels-last convolution whose filter is [*kernel, in, out]. BLAS multiplies
-      by that up to a quarter faster than by its transpose.
+      An ungrouped channels-last convolution whose filter is [*kernel, in, out]. BLAS multiplies by
+      a filter in this order up to a quarter faster than by the usual one.
     backend: interpreter
     types: {T: float}
     inputs:

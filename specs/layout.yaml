@@ -98,7 +98,7 @@ rewrites:
       - given: {x: {shape: [2, 4, 5, 3]}, perm: [0, 3, 1, 2], sizes: [2, 3]}
 
   SinkTranspose:
-    doc: An element-wise op or a concat of transposed values goes before the transpose.
+    doc: Moves a transpose past the element-wise op or the concat that reads it.
     stage: layout
     roots: [data_parallel, concat]
     looks_for: [transpose]

@@ -1,6 +1,8 @@
 nodes:
   MatMul:
-    doc: The product of the matrices in the last two axes. The axes before them broadcast.
+    doc: >-
+      The product of the matrices in the last two axes. The axes before them broadcast.
+      `transpose_lhs` and `transpose_rhs` swap the last two axes of that operand first.
     method: matmul
     types: {T: number}
     inputs:
@@ -34,7 +36,7 @@ nodes:
         expect: {result: [[21], [43]]}
 
   FullyConnected:
-    doc: Multiplies the last axis by a matrix, and adds a bias.
+    doc: Computes `input @ weights + bias`, along the last axis of `input`.
     types: {T: float}
     inputs:
       input: T[*batch, k]
@@ -52,8 +54,9 @@ nodes:
 
   MatMulInteger:
     doc: >-
-      The exact product of 8-bit matrices, less their zero points: one for each row of `lhs` and
-      each column of `rhs`. The axes before the last two broadcast.
+      The product of 8-bit matrices as exact int32 sums. Their zero points are subtracted first: one
+      for each row of `lhs`, and one for each column of `rhs`. The axes before the last two
+      broadcast.
     method: matmul_integer
     types: {A: [int8, uint8], B: [int8, uint8]}
     inputs:

@@ -5,7 +5,11 @@ bases:
       input: T[*shape]
       target: T[*shape]
     members:
-      reduction: {type: enum, cases: [mean, sum, none], default: mean}
+      reduction:
+        type: enum
+        cases: [mean, sum, none]
+        default: mean
+        doc: Whether the result is the mean of the losses, their sum, or the loss of each element.
     results:
       result: T[*(shape if reduction == "none" else [])]
     lower: >-

@@ -8,8 +8,11 @@ bases:
       input: T[n, a, b, *rest]
     members: &window
       kernels: unsigneds
-      strides: {type: unsigneds, default: [], doc: None given means 1 for each axis.}
-      pads: {type: unsigneds, default: [], doc: "Before each spatial axis, then after each."}
+      strides: {type: unsigneds, default: [], doc: An empty list means 1 for each axis.}
+      pads:
+        type: unsigneds
+        default: []
+        doc: The count before each spatial axis, then after each.
       dilations: {type: unsigneds, default: []}
       ceil_mode: {type: bool, default: false, doc: Keep a last window that overhangs the pads.}
       layout: &layout {type: enum, cases: [NCHW, NHWC], default: NCHW}
@@ -22,12 +25,12 @@ bases:
 nodes:
   MaxPool:
     base: pool
-    doc: The largest element of each window, and where it is.
+    doc: The largest element of each window, and where it is. `kernels` is the size of the window.
     types: {T: number}
     results:
       argmax:
         type: int64[*shape]
-        doc: The flat index in `input` of the first largest element; -1 for a window of pads alone.
+        doc: The flat index in `input` of the first largest element, or -1 if all are pads.
     exact: true
     # An element past the last takes the windows of pads alone, whose argmax is -1.
     lower_gradient:
@@ -44,7 +47,7 @@ nodes:
 
   AvgPool:
     base: pool
-    doc: The mean of each window.
+    doc: The mean of each window. `kernels` is the size of the window.
     types: {T: float}
     members:
       count_include_pads: &count_pads {type: bool, default: true, doc: Pads count as zeros.}
@@ -57,8 +60,9 @@ nodes:
 
   AdaptiveAvgPool:
     doc: >-
-      Averages the spatial axes down, or up, to `sizes`. Of `s` elements, cell `i` of `k` covers
-      those from floor(i * s / k) up to ceil((i + 1) * s / k).
+      Divides the spatial axes into `sizes` cells, and gives the mean of each. Where an axis of `s`
+      elements has `k` cells, cell `i` covers those from floor(i * s / k) up to ceil((i + 1) * s /
+      k).
     types: {T: float}
     inputs:
       input: T[n, a, b, *rest]

@@ -3,20 +3,20 @@
 bases:
   random:
     inputs:
-      state: uint64[2]
+      state: &state {type: "uint64[2]", doc: A seed and a count of the numbers drawn so far.}
     members:
       shape: dims
       dtype: {type: dtype, default: float32}
     results:
       result: dtype[*shape]
-      next_state: uint64[2]
+      next_state: &next_state {type: "uint64[2]", doc: The `state` for the next random op.}
     require:
       - is_float(dtype)
 
 nodes:
   RandomUniform:
     base: random
-    doc: Numbers from 0 up to 1, without it, in even steps that the element type holds exactly.
+    doc: Uniformly distributed numbers that are at least 0 and less than 1.
     kernel: nodegen_runtime.kernels.random.uniform
     examples:
       - given: {state: [0, 0], shape: [2]}
@@ -24,7 +24,7 @@ nodes:
 
   RandomNormal:
     base: random
-    doc: Normally distributed numbers with a mean of 0 and a deviation of 1.
+    doc: Normally distributed numbers with a mean of 0 and a standard deviation of 1.
     let:
       first: random_uniform(state, shape, float64)
       second: random_uniform(first.next_state, shape, float64)
@@ -38,20 +38,20 @@ nodes:
 
   Dropout:
     doc: >-
-      Sets each element to 0 with the chance `ratio`, and scales the others to keep the mean.
+      Sets each element to 0 with the probability `ratio`, and divides the others by `1 - ratio`.
       `mask` is true for those that stay.
     types: {T: float}
     inputs:
       input: T[*shape]
       ratio: {type: "T[]", domain: [0, 0.9]}
-      state: uint64[2]
+      state: *state
     let:
       drawn: random_uniform(state, shape, float32)
       stays: drawn.result >= convert_to(ratio, float32)
     results:
       result: T[*shape]
       mask: bool[*shape]
-      next_state: uint64[2]
+      next_state: *next_state
     lower:
       result: where(stays, input / (1 - ratio), 0)
       mask: stays

@@ -11,8 +11,8 @@ nodes:
   SparseLengthsSum:
     base: sparse_lengths
     doc: >-
-      Row `i` sums the next `lengths[i]` rows of `data[indices]`. Indices that are left over are
-      padding, and are not read.
+      Looks up the rows `data[indices]`, and sums consecutive runs of them. Run `i` has `lengths[i]`
+      rows. Indices that are left over are padding, and are not read.
     inputs:
       data: T[rows, *row]
       indices: I[n]
@@ -25,8 +25,8 @@ nodes:
   SparseLengthsWeightedSum:
     base: sparse_lengths
     doc: >-
-      Row `i` sums the next `lengths[i]` rows of `data[indices]`, each times its weight. Indices
-      that are left over are padding, and are not read.
+      Like `sparse_lengths_sum`, but first multiplies the row for each index by its entry in
+      `weights`.
     inputs:
       data: T[rows, *row]
       weights: T[n]
@@ -52,7 +52,7 @@ nodes:
       has_end_offset:
         type: bool
         default: false
-        doc: The last offset ends the last bag. Otherwise that takes all the indices that are left.
+        doc: If true, the last offset ends the last bag. If false, that bag runs to the end.
     let:
       start: offsets[b]
       end: offsets[b + 1] if b + 1 < starts else n

@@ -9,7 +9,7 @@ bases:
       input: T[*shape]
     members:
       axes: {type: ints, doc: A negative axis counts from the back. No axes means no reduction.}
-      keepdims: {type: bool, default: false}
+      keepdims: &keepdims {type: bool, default: false, doc: Keep each reduced axis with size 1.}
     results:
       result: T[*reduced(shape, axes, keepdims)]
     let:
@@ -27,8 +27,11 @@ bases:
       input: T[*shape]
     members:
       axis: int
-      keepdims: {type: bool, default: false}
-      select_last_index: {type: bool, default: false}
+      keepdims: *keepdims
+      select_last_index:
+        type: bool
+        default: false
+        doc: A tie goes to the last and not the first.
     results:
       result: int64[*reduced(shape, [axis], keepdims)]
     require:
@@ -79,7 +82,7 @@ nodes:
 
   BatchedReduceMax:
     base: extremum
-    doc: The largest element over some axes. Of none, it is the type's lowest value.
+    doc: The largest element over some axes. If they are empty, it is the type's lowest value.
     method: amax
     kernel: nodegen_runtime.kernels.reduction.reduce_max
     exact: true
@@ -89,7 +92,7 @@ nodes:
 
   BatchedReduceMin:
     base: extremum
-    doc: The smallest element over some axes. Of none, it is the type's highest value.
+    doc: The smallest element over some axes. If they are empty, it is the type's highest value.
     method: amin
     kernel: nodegen_runtime.kernels.reduction.reduce_min
     exact: true

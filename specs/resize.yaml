@@ -24,12 +24,18 @@ nodes:
         type: enum
         cases: [round_prefer_floor, round_prefer_ceil, floor, ceil]
         default: round_prefer_floor
-        doc: Which element is the nearest.
-      scales: {type: floats, default: [], doc: "One per axis, if not the ratio of the sizes."}
+        doc: How the mode `nearest` rounds a place to an index.
+      scales:
+        type: floats
+        default: []
+        doc: One for each axis. An empty list means the ratios of the sizes.
       antialias: {type: bool, default: false}
       cubic_coefficient: {type: float, default: -0.75}
       exclude_outside: {type: bool, default: false}
-      region: {type: floats, default: [], doc: "To crop: each axis's start, then each one's end."}
+      region:
+        type: floats
+        default: []
+        doc: For `tf_crop_and_resize`, the start of each axis, then the end of each.
       fill: {type: float, default: 0, doc: The value where `region` reaches outside the input.}
     results:
       result: T[*shape]
@@ -51,8 +57,9 @@ nodes:
 
   ResizeTaps:
     doc: >-
-      The elements of an axis of `size` that go into each of `new_size` in a Resize, and their
-      weights. A Resize whose sizes vary is lowered to it. A `scale` of 0 is the sizes' ratio.
+      How a Resize turns an axis of `size` elements into `new_size`: for each new element, the
+      indices of the old ones that go into it, and their weights. A Resize whose sizes vary is
+      lowered to this. A `scale` of 0 stands for the ratio of the sizes.
     members:
       size: unsigned
       new_size: unsigned

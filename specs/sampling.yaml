@@ -10,7 +10,10 @@ nodes:
     members:
       mode: {type: enum, cases: [linear, nearest, cubic], default: linear}
       padding_mode: {type: enum, cases: [zeros, border, reflection], default: zeros}
-      align_corners: {type: bool, default: false, doc: -1 and 1 are the outer elements' centres.}
+      align_corners:
+        type: bool
+        default: false
+        doc: If true, -1 and 1 are the centres of the outer elements, and not their edges.
     results:
       result: T[n, c, *points]
     require:
@@ -24,8 +27,9 @@ nodes:
 
   ROIAlign:
     doc: >-
-      Pools boxes of NCHW images to `height` by `width` cells, from bilinear samples. A box is
-      [x1, y1, x2, y2]. As in ONNX, `max` takes the largest weighted neighbour of any sample.
+      Pools boxes of NCHW images to `height` by `width` cells, from bilinear samples. A box is [x1,
+      y1, x2, y2], and lies in the image that `batch_indices` gives. As in ONNX, the mode `max`
+      takes the largest of the weighted pixels that go into any sample of a cell.
     method: roi_align
     types: {T: float, I: [int32, int64]}
     inputs:
@@ -36,9 +40,15 @@ nodes:
       height: unsigned
       width: unsigned
       mode: {type: enum, cases: [avg, max], default: avg}
-      sampling_ratio: {type: unsigned, default: 0, doc: Samples along a cell. 0 is one per pixel.}
-      spatial_scale: {type: float, default: 1, doc: Multiplies the boxes.}
-      aligned: {type: bool, default: true, doc: A pixel's centre is half a unit from its corner.}
+      sampling_ratio:
+        type: unsigned
+        default: 0
+        doc: The number of samples along each side of a cell. 0 means about one for each pixel.
+      spatial_scale: {type: float, default: 1, doc: Multiplies the coordinates of the boxes.}
+      aligned:
+        type: bool
+        default: true
+        doc: If true, the centre of pixel `i` is at `i + 0.5`, and not at `i`.
     results:
       result: T[r, c, height, width]
     require:

@@ -1,7 +1,9 @@
 # Ops whose results have a size that depends on the elements of their inputs.
 nodes:
   Measure:
-    doc: Makes a number the size of a Dim. The result is empty, and has that size as `shape[1]`.
+    doc: >-
+      Turns a number that is computed in a run into a size. `size` names a new Dim for it. The
+      result has no elements, and its `shape[1]` is that Dim.
     types: {I: [int32, int64]}
     inputs:
       input: {type: "I[]", domain: [0, 9]}
@@ -14,7 +16,9 @@ nodes:
         expect: {result: {shape: [0, 3]}}
 
   NonZero:
-    doc: The indices of the elements that are not zero, in order. Each is a column of the result.
+    doc: >-
+      The coordinates of the elements that are not zero, in order, each as a column of the result.
+      `count` names a new Dim for their number.
     method: nonzero
     types: {T: any}
     inputs:
@@ -28,7 +32,9 @@ nodes:
         expect: {result: [[0, 1, 1], [1, 0, 1]]}
 
   Compress:
-    doc: The slices along an axis for which `condition` is true. Those past its end are dropped.
+    doc: >-
+      The slices along an axis for which `condition` is true. Slices past the end of `condition` are
+      dropped. `count` names a new Dim for the number that stay.
     types: {T: any}
     inputs:
       input: T[*shape]
@@ -48,8 +54,9 @@ nodes:
 
   Unique:
     doc: >-
-      The distinct slices along an axis, where each first stands, which of them each slice is, and
-      how often each occurs. A NaN differs from everything.
+      The distinct slices along an axis, as `values`. `indices` says where each first occurs, and
+      `counts` how often. `inverse` gives the index in `values` of each slice of the input. A NaN
+      differs from everything. `count` names a new Dim for the number of distinct slices.
     types: {T: any}
     inputs:
       input: T[*shape]
@@ -74,9 +81,10 @@ nodes:
 
   NonMaxSuppression:
     doc: >-
-      For each image and class, up to `limit` boxes by falling score. A box is left out if its
-      intersection over union with a chosen one is above `overlap`, or its score is not above
-      `least_score`. Each row of the result has an image, a class and a box.
+      For each image and class, chooses up to `limit` boxes by falling score. A box is left out if
+      its intersection over union with a chosen one is above `overlap`, or its score is not above
+      `least_score`. Each row of the result has the indices of an image, a class and a box. `count`
+      names a new Dim for the number of rows.
     types: {T: [float32]}
     inputs:
       boxes: T[images, n, 4]

@@ -23,7 +23,7 @@ nodes:
         expect: {result: [[7, 7], [7, 7]]}
 
   Arange:
-    doc: The numbers from 0 up to `count`, without it.
+    doc: The numbers from 0 to `count - 1`.
     members:
       count: unsigned
     results:
@@ -46,7 +46,7 @@ nodes:
         expect: {result: [4, -1]}
 
   Touch:
-    doc: A tensor whose elements are unspecified, to be filled by inserts.
+    doc: A tensor whose elements are unspecified, to be filled by `insert_tensor`.
     members:
       shape: dims
       dtype: {type: dtype, default: float32}

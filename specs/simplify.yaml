@@ -11,7 +11,7 @@ rewrites:
   PowOne: {match: x ** 1, replace: x}
   Square: {match: x ** 2, replace: x * x}
   Cube:
-    doc: In 16 bits, two products would round twice.
+    doc: It leaves out 16-bit floats, in which two products would round twice.
     match: x ** 3
     when: x.dtype not in [float16, bfloat16]
     replace: x * x * x
@@ -47,7 +47,7 @@ rewrites:
     shared: true
 
   ReshapeSplat:
-    doc: A small splat is folded instead.
+    doc: This is for large splats. A small one is folded into a constant instead.
     match: reshape(splat(given, value, dtype), shape)
     replace: splat(result.shape, value, dtype)
     shared: true

@@ -4,8 +4,8 @@ functions:
 nodes:
   Slice:
     doc: >-
-      The elements from `starts` up to `ends`, every `steps` apart. Each list has an entry per
-      axis; no `steps` means 1.
+      The elements from `starts` up to but not including `ends`, `steps` apart. Each list has an
+      entry for each axis, but empty `steps` mean 1.
     types: {T: storable}
     inputs:
       input: T[*shape]
@@ -26,8 +26,8 @@ nodes:
 
   InsertTensor:
     doc: >-
-      `big` with `small` written at `starts`, `count` times side by side along `axis`. Its elements
-      go `steps` apart.
+      A copy of `big` with `small` written into it at `starts`, `count` times side by side along
+      `axis`. The written elements lie `steps` apart, and empty `steps` mean 1.
     types: {T: storable}
     inputs:
       big: T[*shape]
@@ -97,7 +97,7 @@ nodes:
         expect: {result: [3, 2, 1, 2, 3, 2]}
 
   Extend:
-    doc: Pads a tensor with its own elements. The members are those of `pad`.
+    doc: Pads a tensor with its own elements, as `pad` does in the modes other than `constant`.
     types: {T: storable}
     inputs:
       input: T[*shape]

@@ -1,8 +1,9 @@
 nodes:
   Col2Im:
     doc: >-
-      Adds up windows into images of the spatial `sizes`. The input is
-      [batch, channels * kernel elements, window positions]. The other members are a pool's.
+      Builds NCHW images of the spatial `sizes` from the contents of their windows, adding where
+      windows overlap. The input is [batch, channels * kernel elements, window positions]. The other
+      members place the windows as in `avg_pool`.
     method: fold
     types: {T: number}
     inputs:
@@ -24,9 +25,10 @@ nodes:
 
   ConvTranspose:
     doc: >-
-      The transpose of an NCHW convolution: each element adds a scaled filter to the result. The
-      filter is [in, out / group, *kernel]. `output_pads` lengthens the end of each spatial axis,
-      and `pads` then crops before each and after each.
+      The transpose of an NCHW convolution: each element of the input adds a scaled filter to the
+      result. The filter is [in, out / group, *kernel]. `output_pads` lengthens the end of each
+      spatial axis. `pads` then has the count to crop from the start of each, and the count from the
+      end of each.
     types: {T: float}
     inputs:
       input: T[n, c, _, *_]

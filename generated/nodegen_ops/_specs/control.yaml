@@ -10,8 +10,9 @@ nodes:
   If:
     base: calling
     doc: >-
-      The results of one of two functions, by `condition`. `found` has a Dim for each size of the
-      results that the two do not have in common.
+      Calls `then_branch(*arguments)` if `condition` is true and else `else_branch(*arguments)`, and
+      gives its results. `found` names a new Dim for each size in which the results of the two
+      differ.
     method: branch
     inputs:
       condition: bool[]
@@ -45,9 +46,10 @@ nodes:
     base: calling
     doc: >-
       Calls `body(step, *state, *arguments)` up to `count` times, while `condition` holds. The body
-      gives the next condition, the next state, and values to collect. Its results are the last
-      state, and each collected value stacked along a new first axis. `found` has a Dim for the
-      number of steps if anything is collected, and then one for each size that the steps change.
+      gives the next condition, the next state, and any values to collect. The results are the last
+      state, and then each collected value stacked along a new first axis. `found` names new Dims:
+      one for the number of steps if anything is collected, and then one for each size that changes
+      from step to step.
     inputs:
       count: {type: "int64[]", domain: [0, 4]}
       condition: bool[]
@@ -84,9 +86,10 @@ nodes:
   Scan:
     base: calling
     doc: >-
-      Calls `body(*state, *items, *arguments)` with an item from the first axis of each sequence in
-      turn. The body gives the next state, and values to collect. Its results are the last state,
-      and each collected value stacked along a new first axis. Its lowering unrolls it.
+      Calls `body(*state, *items, *arguments)` once for each index of the first axis of `sequences`,
+      where `items` are their slices at that index. The body gives the next state, and any values to
+      collect. The results are the last state, and then each collected value stacked along a new
+      first axis. Its lowering unrolls it.
     inputs:
       sequences: {type: "_[length, *_]", variadic: true}
       state: *arguments
@@ -129,7 +132,9 @@ rewrites:
     replace: nodegen_runtime.rewrites.control.take_known_branch
 
   MoveConstantsIntoFunctions:
-    doc: There they can be folded and packed once, and no call copies them.
+    doc: >-
+      Constant arguments move into the function that is called. There they can be folded and packed
+      once, and no call copies them.
     stage: pack
     roots: [branch, loop, scan]
     replace: nodegen_runtime.rewrites.control.move_constants_in

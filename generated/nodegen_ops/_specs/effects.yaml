@@ -33,8 +33,8 @@ nodes:
 
   ExternalFunctionCall:
     doc: >-
-      Calls the function that `compile` was given as `externals[function_name]`, with a copy of
-      each argument. It returns an array of `result_type`.
+      Calls the function that `compile` was given as `externals[function_name]`, with a copy of each
+      argument. That function must return an array of `result_type`.
     inputs:
       arguments: {type: "_[*_]", variadic: true, optional: true}
     members: &external

@@ -73,7 +73,7 @@ rewrites:
       - {given: *matrices, types: {Q: int8}}
 
   SplitQuantizedMatMul:
-    doc: The integer product has no transposes of its own.
+    doc: Takes the transposes out of a quantized product, since the integer product has none.
     stage: integer
     match: >-
       matmul(lhs := dequantize(a, a_scale, a_zero), rhs := dequantize(b, b_scale, b_zero), left, right)
@@ -340,7 +340,7 @@ rewrites:
     examples: *two_vectors
 
   IntegerConcat:
-    doc: Each part is quantized by itself, and so can keep its levels or be requantized.
+    doc: Each part is quantized by itself, so that other rules can keep or requantize its levels.
     stage: integer
     match: quantize(concat(parts, axis), out_scale, out_zero)
     when: out_scale.size == out_zero.size == 1

@@ -40,7 +40,7 @@ nodes:
 
   CmpLT:
     base: comparison
-    doc: Whether `lhs` is less.
+    doc: Whether `lhs` is less than `rhs`.
     method: lt
     compute: lhs < rhs
     onnx: Less
@@ -50,7 +50,7 @@ nodes:
 
   CmpLTE:
     base: comparison
-    doc: Whether `lhs` is less or equal.
+    doc: Whether `lhs` is less than or equal to `rhs`.
     method: le
     compute: lhs <= rhs
     onnx: LessOrEqual
@@ -60,7 +60,7 @@ nodes:
 
   Greater:
     base: comparison
-    doc: Whether `lhs` is greater.
+    doc: Whether `lhs` is greater than `rhs`.
     method: gt
     compute: lhs > rhs
     onnx: Greater
@@ -70,7 +70,7 @@ nodes:
 
   GreaterOrEqual:
     base: comparison
-    doc: Whether `lhs` is greater or equal.
+    doc: Whether `lhs` is greater than or equal to `rhs`.
     method: ge
     compute: lhs >= rhs
     onnx: GreaterOrEqual
@@ -160,7 +160,7 @@ nodes:
 
   ConvertTo:
     base: unary
-    doc: Converts to another element type. Floats round towards zero to integers.
+    doc: Converts to another element type. A float that becomes an integer rounds towards zero.
     types: {T: storable}
     members: {dtype: dtype}
     results:

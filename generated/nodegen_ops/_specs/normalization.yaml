@@ -11,7 +11,7 @@ bases:
 nodes:
   SoftMax:
     base: softmax
-    doc: Exponentials that sum to one along an axis.
+    doc: Computes `exp(input)`, divided by its sum along an axis.
     method: softmax
     kernel: nodegen_runtime.kernels.normalization.softmax
     gradient:
@@ -74,9 +74,9 @@ nodes:
 
   TrainingBatchNormalization:
     doc: >-
-      A `batch_normalization` by the mean and variance of the input itself. The running `mean` and
-      `variance` move towards those by `momentum` of the way, as in PyTorch: the variance that is
-      kept is the unbiased one.
+      A `batch_normalization` by the mean and variance of the input itself. It also updates the
+      running statistics: `next_mean` is `(1 - momentum) * mean` plus `momentum` times the input's
+      mean, and `next_variance` likewise. As in PyTorch, that uses the input's unbiased variance.
     types: {T: float}
     inputs:
       input: T[*shape]

@@ -17,7 +17,7 @@ bases:
     require:
       - input.shape == shape
 
-  # The entry says what `steps` is: how far the number lies from zero, in levels.
+  # An op with this base defines `steps`: how far the number lies from zero, in levels.
   saturating:
     let:
       whole: where(isnan(steps), 0, round(steps))
@@ -78,10 +78,11 @@ nodes:
   Quantize:
     base: [scaled, saturating]
     doc: >-
-      The level `round(input / scale) + zero_point`, limited to the range of the zero point's type.
-      Halves go to the even number, and NaN to the zero point. For a float type of levels, the sum
-      is rounded instead and NaN stays. The scale and the zero point broadcast to the input, so the
-      shape [c, 1, 1] gives one for each channel of an NCHW image.
+      Turns numbers into quantized levels: `round(input / scale) + zero_point`, limited to the range
+      of the zero point's type. A tie goes to the even number, and NaN to the zero point. If the
+      levels are floats, the sum is rounded to their type instead and NaN stays. The scale and the
+      zero point broadcast to the input, so the shape [c, 1, 1] gives one for each channel of an
+      NCHW image.
     members: &how
       saturate: &saturate
         type: bool
@@ -113,8 +114,8 @@ nodes:
   Dequantize:
     base: scaled
     doc: >-
-      The number `(input - zero_point) * scale` that a level stands for. It is never folded, so
-      quantized weights stay narrow.
+      Turns quantized levels into the numbers `(input - zero_point) * scale`. It is never folded
+      into a constant, so quantized weights stay small.
     inputs:
       input: Q[*shape]
     let:
@@ -131,8 +132,8 @@ nodes:
   FakeQuantize:
     base: scaled
     doc: >-
-      Quantizes and dequantizes. Its gradient goes straight through: it takes the rounding to have
-      a slope of 1, and is 0 where the level is limited.
+      Quantizes and then dequantizes, to train with the error of quantization. Its gradient treats
+      the rounding as if it were not there, and is 0 for an input outside the range of the levels.
     broadcast: true
     members: {saturate: *saturate}
     let:
@@ -171,7 +172,9 @@ nodes:
 
   DequantizeBlocks:
     base: blocked
-    doc: Dequantizes what `quantize_blocks` gives. It is never folded.
+    doc: >-
+      Dequantizes with a scale and a zero point for each run of `block_size` elements along an axis.
+      It undoes `quantize_blocks`, and is never folded into a constant.
     inputs:
       input: Q[*shape]
     results:
@@ -191,7 +194,7 @@ nodes:
     base: [requantizing, saturating]
     doc: >-
       Turns integer sums into levels: `round(input * scale) + zero_point`, worked out in float32 and
-      limited to the range of the zero point's type. Halves go to the even number.
+      limited to the range of the zero point's type. A tie goes to the even number.
     inputs:
       scale: {<<: *scale, type: "float32[*shape]"}
       zero_point: *zero_point
@@ -206,8 +209,8 @@ nodes:
   RequantizeFixed:
     base: requantizing
     doc: >-
-      Requantizes with integers alone, by the scale `multiplier / 2 ** shift`. The product has
-      64 bits and is rounded once, with halves going up. The shift is from 0 to 62.
+      Like `requantize` with the scale `multiplier / 2 ** shift`, but with integer arithmetic alone.
+      The product has 64 bits and is rounded once, with ties going up. The shift is from 0 to 62.
     inputs:
       multiplier: int32[*shape]
       shift: {type: "int32[*shape]", domain: [0, 62]}
@@ -224,8 +227,8 @@ nodes:
 
   FixedPoint:
     doc: >-
-      A scale as the multiplier and the shift that `requantize_fixed` takes. They are exact for
-      sizes from 2 ** -32 to below 2 ** 31, and the multiplier then has 31 bits.
+      Splits a scale into the `multiplier` and the `shift` that `requantize_fixed` takes. They are
+      exact for magnitudes from `2 ** -32` to below `2 ** 31`, and the multiplier then has 31 bits.
     inputs:
       scale: {type: "float32[*shape]", domain: [0.001, 2]}
     let:
@@ -245,7 +248,7 @@ nodes:
 
   QuantizedAdd:
     base: quantized_binary
-    doc: The sum of two quantized tensors, as levels of a third scale and zero point.
+    doc: Dequantizes two tensors, adds them, and quantizes the sum by `scale` and `zero_point`.
     compute: &sum quantize(left + right, scale, zero_point)
     lower: *sum
     examples:
@@ -256,7 +259,9 @@ nodes:
 
   QuantizedMul:
     base: quantized_binary
-    doc: The product of two quantized tensors, as levels of a third scale and zero point.
+    doc: >-
+      Dequantizes two tensors, multiplies them, and quantizes the product by `scale` and
+      `zero_point`.
     compute: &product quantize(left * right, scale, zero_point)
     lower: *product
     examples:
@@ -264,7 +269,9 @@ nodes:
         expect: {result: [5, 127]}
 
   Lookup:
-    doc: Maps each byte through a table that has an entry for every value, from the least on.
+    doc: >-
+      Replaces each byte by its entry in `table`. The first entry is for the least value of the
+      type, which is 0 for uint8 and -128 for int8.
     types: {I: [int8, uint8], T: any}
     inputs:
       input: I[*shape]

@@ -32,8 +32,9 @@ nodes:
 
   CollectRpnProposals:
     doc: >-
-      The `count` boxes with the highest scores, best first, from a tensor of boxes and one of
-      scores for each level from `min_level` to `max_level`. Missing rows are zero.
+      The `count` boxes with the highest scores, best first. `boxes` and `scores` have a tensor for
+      each level of a feature pyramid, from `min_level` to `max_level`. If there are too few boxes,
+      the last rows are zero.
     types: {T: float}
     inputs:
       boxes: {type: "T[_, width]", variadic: true}

@@ -10,7 +10,9 @@ bases:
         type: enum
         cases: [DCR, CRD]
         default: DCR
-        doc: Whether a block's row and column count before its channel (DCR) or after it.
+        doc: >-
+          The order of the many channels. DCR sorts them by their place in the block first, and CRD
+          by the channel of the large image.
     let:
       size: block_size
     require:

@@ -13,7 +13,7 @@ bases:
       second_moment:
         type: T[*shape]
         domain: [0.1, 2]
-        doc: The running mean of their squares. It starts as zeros.
+        doc: The running mean of the squares of the slopes. It starts as zeros.
       steps: {type: "int64[]", domain: [0, 20], doc: How many steps were taken before this one.}
     members:
       beta1: {type: float, default: 0.9, domain: [0, 0.9]}
@@ -99,10 +99,11 @@ nodes:
   Adam:
     base: adam
     doc: >-
-      A step of Adam, as `torch.optim.Adam` takes it. With `slope = gradient + weight_decay * weight`,
-      the moments move towards `slope` and its square, by `1 - beta1` and `1 - beta2` of the way.
-      Each is then divided by `1 - beta ** next_steps`, which gives `m` and `v`, and `updated` is
-      `weight - learning_rate * m / (sqrt(v) + epsilon)`.
+      A step of Adam, as `torch.optim.Adam` takes it. With `slope = gradient + weight_decay *
+      weight`, `next_first_moment` is `beta1 * first_moment + (1 - beta1) * slope`, and
+      `next_second_moment` follows likewise from `beta2` and `slope ** 2`. Dividing each by `1 -
+      beta ** next_steps` gives `m` and `v`, and `updated` is `weight - learning_rate * m / (sqrt(v)
+      + epsilon)`.
     members:
       weight_decay: {type: float, default: 0}
     let:

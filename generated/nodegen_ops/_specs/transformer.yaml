@@ -32,7 +32,7 @@ nodes:
 
   RotaryEmbedding:
     doc: >-
-      Turns pairs of elements of the last axis by angles, given as their cosines and sines, which
+      Rotates pairs of elements of the last axis by angles, given as their cosines and sines, which
       broadcast. Pair `i` is the elements `i` and `i + pairs`, or `2 * i` and `2 * i + 1` if
       `interleaved`. The elements after the pairs stay as they are.
     types: {T: float}

@@ -149,7 +149,7 @@ def irgen_leaky_relu(irgen: rt.IRGen, builder: IRBuilder, node: LeakyReluNode) -
 
 
 class PReluNode(rt.Node):
-    """Scales negative elements by a learned slope."""
+    """Multiplies negative elements by `slope`, which broadcasts against the input."""
 
     __slots__ = ()
     default_name = "prelu"
@@ -167,7 +167,7 @@ class PReluNode(rt.Node):
 def build_prelu(
     self: rt.BaseGraphBuilder, input: rt.ValueLike, slope: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """Scales negative elements by a learned slope."""
+    """Multiplies negative elements by `slope`, which broadcasts against the input."""
     return self.create(PReluNode, (input, slope), {}, name).result
 
 
@@ -316,7 +316,7 @@ def irgen_clip(irgen: rt.IRGen, builder: IRBuilder, node: ClipNode) -> rt.Instru
 
 
 class SigmoidNode(rt.Node):
-    """The logistic function."""
+    """The logistic function, `1 / (1 + exp(-input))`."""
 
     __slots__ = ()
     default_name = "sigmoid"
@@ -333,7 +333,7 @@ class SigmoidNode(rt.Node):
 def build_sigmoid(
     self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """The logistic function."""
+    """The logistic function, `1 / (1 + exp(-input))`."""
     return self.create(SigmoidNode, (input,), {}, name).result
 
 
@@ -512,7 +512,7 @@ def irgen_softplus(irgen: rt.IRGen, builder: IRBuilder, node: SoftPlusNode) -> r
 
 
 class EluNode(rt.Node):
-    """Bends negative elements towards `-alpha`."""
+    """Computes `alpha * (exp(input) - 1)` below zero, and else the input."""
 
     __slots__ = ()
     default_name = "elu"
@@ -530,7 +530,7 @@ class EluNode(rt.Node):
 def build_elu(
     self: rt.BaseGraphBuilder, input: rt.ValueLike, alpha: float = 1.0, *, name: str | None = None
 ) -> rt.Value:
-    """Bends negative elements towards `-alpha`."""
+    """Computes `alpha * (exp(input) - 1)` below zero, and else the input."""
     return self.create(EluNode, (input,), {"alpha": alpha}, name).result
 
 
@@ -1045,7 +1045,7 @@ def irgen_hardswish(irgen: rt.IRGen, builder: IRBuilder, node: HardSwishNode) ->
 
 
 class GeluNode(rt.Node):
-    """Computes `input` times the normal distribution function, or a tanh curve close to that."""
+    """Computes `input` times the standard normal distribution function of `input`. With `approximate="tanh"`, a tanh curve close to that function takes its place."""
 
     __slots__ = ()
     default_name = "gelu"
@@ -1067,7 +1067,7 @@ def build_gelu(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """Computes `input` times the normal distribution function, or a tanh curve close to that."""
+    """Computes `input` times the standard normal distribution function of `input`. With `approximate="tanh"`, a tanh curve close to that function takes its place."""
     return self.create(GeluNode, (input,), {"approximate": approximate}, name).result
 
 

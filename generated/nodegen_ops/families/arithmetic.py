@@ -231,7 +231,7 @@ def irgen_mul(irgen: rt.IRGen, builder: IRBuilder, node: MulNode) -> rt.Instruct
 
 
 class DivNode(rt.Node):
-    """The quotient. For integers it rounds towards zero, and is 0 if `rhs` is."""
+    """The quotient. For integers it rounds towards zero, and division by 0 gives 0."""
 
     __slots__ = ()
     default_name = "div"
@@ -249,7 +249,7 @@ class DivNode(rt.Node):
 def build_div(
     self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """The quotient. For integers it rounds towards zero, and is 0 if `rhs` is."""
+    """The quotient. For integers it rounds towards zero, and division by 0 gives 0."""
     return self.create(DivNode, (lhs, rhs), {}, name).result
 
 
@@ -544,7 +544,7 @@ def irgen_fmod(irgen: rt.IRGen, builder: IRBuilder, node: FmodNode) -> rt.Instru
 
 
 class MaxNode(rt.Node):
-    """The larger element, or NaN if either is. Equal ones share the gradient."""
+    """The larger element, or NaN if either is NaN. Equal elements each get half the gradient."""
 
     __slots__ = ()
     default_name = "maximum"
@@ -564,7 +564,7 @@ class MaxNode(rt.Node):
 def build_maximum(
     self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """The larger element, or NaN if either is. Equal ones share the gradient."""
+    """The larger element, or NaN if either is NaN. Equal elements each get half the gradient."""
     return self.create(MaxNode, (lhs, rhs), {}, name).result
 
 
@@ -621,7 +621,7 @@ def irgen_maximum(irgen: rt.IRGen, builder: IRBuilder, node: MaxNode) -> rt.Inst
 
 
 class MinNode(rt.Node):
-    """The smaller element, or NaN if either is. Equal ones share the gradient."""
+    """The smaller element, or NaN if either is NaN. Equal elements each get half the gradient."""
 
     __slots__ = ()
     default_name = "minimum"
@@ -641,7 +641,7 @@ class MinNode(rt.Node):
 def build_minimum(
     self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """The smaller element, or NaN if either is. Equal ones share the gradient."""
+    """The smaller element, or NaN if either is NaN. Equal elements each get half the gradient."""
     return self.create(MinNode, (lhs, rhs), {}, name).result
 
 
@@ -1068,7 +1068,7 @@ def irgen_ceil(irgen: rt.IRGen, builder: IRBuilder, node: CeilNode) -> rt.Instru
 
 
 class RoundNode(rt.Node):
-    """Rounds to the nearest integer, and halves to the even one."""
+    """Rounds to the nearest integer. A tie goes to the even one."""
 
     __slots__ = ()
     default_name = "round"
@@ -1085,7 +1085,7 @@ class RoundNode(rt.Node):
 def build_round(
     self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """Rounds to the nearest integer, and halves to the even one."""
+    """Rounds to the nearest integer. A tie goes to the even one."""
     return self.create(RoundNode, (input,), {}, name).result
 
 

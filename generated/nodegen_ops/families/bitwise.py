@@ -230,7 +230,7 @@ def irgen_bitwise_not(irgen: rt.IRGen, builder: IRBuilder, node: BitwiseNotNode)
 
 
 class LeftShiftNode(rt.Node):
-    """Moves the bits up by `rhs`. A count that is negative, or the width or more, gives 0."""
+    """Shifts the bits of `lhs` left by `rhs` places. A count that is negative, or at least the type's width, gives 0."""
 
     __slots__ = ()
     default_name = "bitwise_left_shift"
@@ -248,7 +248,7 @@ class LeftShiftNode(rt.Node):
 def build_bitwise_left_shift(
     self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """Moves the bits up by `rhs`. A count that is negative, or the width or more, gives 0."""
+    """Shifts the bits of `lhs` left by `rhs` places. A count that is negative, or at least the type's width, gives 0."""
     return self.create(LeftShiftNode, (lhs, rhs), {}, name).result
 
 
@@ -287,7 +287,7 @@ def irgen_bitwise_left_shift(
 
 
 class RightShiftNode(rt.Node):
-    """Moves the bits down by `rhs`, and keeps the sign. A count that is negative, or the width or more, leaves only the sign."""
+    """Shifts the bits of `lhs` right by `rhs` places, and keeps the sign. A count that is negative, or at least the type's width, gives -1 for a negative `lhs` and else 0."""
 
     __slots__ = ()
     default_name = "bitwise_right_shift"
@@ -305,7 +305,7 @@ class RightShiftNode(rt.Node):
 def build_bitwise_right_shift(
     self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """Moves the bits down by `rhs`, and keeps the sign. A count that is negative, or the width or more, leaves only the sign."""
+    """Shifts the bits of `lhs` right by `rhs` places, and keeps the sign. A count that is negative, or at least the type's width, gives -1 for a negative `lhs` and else 0."""
     return self.create(RightShiftNode, (lhs, rhs), {}, name).result
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class IfNode(rt.Node):
-    """The results of one of two functions, by `condition`. `found` has a Dim for each size of the results that the two do not have in common."""
+    """Calls `then_branch(*arguments)` if `condition` is true and else `else_branch(*arguments)`, and gives its results. `found` names a new Dim for each size in which the results of the two differ."""
 
     __slots__ = ()
     default_name = "branch"
@@ -50,7 +50,7 @@ def build_branch(
     found: Sequence[rt.Dim | str] = (),
     name: str | None = None,
 ) -> tuple[rt.Value, ...]:
-    """The results of one of two functions, by `condition`. `found` has a Dim for each size of the results that the two do not have in common."""
+    """Calls `then_branch(*arguments)` if `condition` is true and else `else_branch(*arguments)`, and gives its results. `found` names a new Dim for each size in which the results of the two differ."""
     return self.create(
         IfNode,
         (condition, arguments),
@@ -105,7 +105,7 @@ def irgen_branch(irgen: rt.IRGen, builder: IRBuilder, node: IfNode) -> rt.Instru
 
 
 class LoopNode(rt.Node):
-    """Calls `body(step, *state, *arguments)` up to `count` times, while `condition` holds. The body gives the next condition, the next state, and values to collect. Its results are the last state, and each collected value stacked along a new first axis. `found` has a Dim for the number of steps if anything is collected, and then one for each size that the steps change."""
+    """Calls `body(step, *state, *arguments)` up to `count` times, while `condition` holds. The body gives the next condition, the next state, and any values to collect. The results are the last state, and then each collected value stacked along a new first axis. `found` names new Dims: one for the number of steps if anything is collected, and then one for each size that changes from step to step."""
 
     __slots__ = ()
     default_name = "loop"
@@ -142,7 +142,7 @@ def build_loop(
     found: Sequence[rt.Dim | str] = (),
     name: str | None = None,
 ) -> tuple[rt.Value, ...]:
-    """Calls `body(step, *state, *arguments)` up to `count` times, while `condition` holds. The body gives the next condition, the next state, and values to collect. Its results are the last state, and each collected value stacked along a new first axis. `found` has a Dim for the number of steps if anything is collected, and then one for each size that the steps change."""
+    """Calls `body(step, *state, *arguments)` up to `count` times, while `condition` holds. The body gives the next condition, the next state, and any values to collect. The results are the last state, and then each collected value stacked along a new first axis. `found` names new Dims: one for the number of steps if anything is collected, and then one for each size that changes from step to step."""
     return self.create(
         LoopNode, (count, condition, state, arguments), {"body": body, "found": found}, name
     ).values
@@ -194,7 +194,7 @@ def irgen_loop(irgen: rt.IRGen, builder: IRBuilder, node: LoopNode) -> rt.Instru
 
 
 class ScanNode(rt.Node):
-    """Calls `body(*state, *items, *arguments)` with an item from the first axis of each sequence in turn. The body gives the next state, and values to collect. Its results are the last state, and each collected value stacked along a new first axis. Its lowering unrolls it."""
+    """Calls `body(*state, *items, *arguments)` once for each index of the first axis of `sequences`, where `items` are their slices at that index. The body gives the next state, and any values to collect. The results are the last state, and then each collected value stacked along a new first axis. Its lowering unrolls it."""
 
     __slots__ = ()
     default_name = "scan"
@@ -229,7 +229,7 @@ def build_scan(
     body: rt.Body | rt.Function,
     name: str | None = None,
 ) -> tuple[rt.Value, ...]:
-    """Calls `body(*state, *items, *arguments)` with an item from the first axis of each sequence in turn. The body gives the next state, and values to collect. Its results are the last state, and each collected value stacked along a new first axis. Its lowering unrolls it."""
+    """Calls `body(*state, *items, *arguments)` once for each index of the first axis of `sequences`, where `items` are their slices at that index. The body gives the next state, and any values to collect. The results are the last state, and then each collected value stacked along a new first axis. Its lowering unrolls it."""
     return self.create(ScanNode, (sequences, state, arguments), {"body": body}, name).values
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class ConvolutionIntegerNode(rt.Node):
-    """The exact convolution of 8-bit tensors, less their zero points: one for the input, and one for each output channel of the filter. Pads count as the input's zero point. The members are those of `convolution`."""
+    """The convolution of 8-bit tensors as exact int32 sums. Each tensor's zero points are subtracted first: one for the input, and one for each output channel of the filter. Pads count as the input's zero point. The members are those of `convolution`."""
 
     __slots__ = ()
     default_name = "convolution_integer"
@@ -67,7 +67,7 @@ def build_convolution_integer(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The exact convolution of 8-bit tensors, less their zero points: one for the input, and one for each output channel of the filter. Pads count as the input's zero point. The members are those of `convolution`."""
+    """The convolution of 8-bit tensors as exact int32 sums. Each tensor's zero points are subtracted first: one for the input, and one for each output channel of the filter. Pads count as the input's zero point. The members are those of `convolution`."""
     return self.create(
         ConvolutionIntegerNode,
         (input, filter, input_zero, filter_zero),

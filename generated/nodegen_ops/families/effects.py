@@ -120,7 +120,7 @@ def irgen_trace_event(irgen: rt.IRGen, builder: IRBuilder, node: TraceEventNode)
 
 
 class ExternalFunctionCallNode(rt.Node):
-    """Calls the function that `compile` was given as `externals[function_name]`, with a copy of each argument. It returns an array of `result_type`."""
+    """Calls the function that `compile` was given as `externals[function_name]`, with a copy of each argument. That function must return an array of `result_type`."""
 
     __slots__ = ()
     default_name = "external_function_call"
@@ -148,7 +148,7 @@ def build_external_function_call(
     function_kind: str = "",
     name: str | None = None,
 ) -> rt.Value:
-    """Calls the function that `compile` was given as `externals[function_name]`, with a copy of each argument. It returns an array of `result_type`."""
+    """Calls the function that `compile` was given as `externals[function_name]`, with a copy of each argument. That function must return an array of `result_type`."""
     return self.create(
         ExternalFunctionCallNode,
         (arguments,),

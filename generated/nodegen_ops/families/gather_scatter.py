@@ -148,7 +148,7 @@ def irgen_gather_grad(irgen: rt.IRGen, builder: IRBuilder, node: GatherGradNode)
 
 
 class GatherElementsNode(rt.Node):
-    """For each index, the element of `data` at the index's own position, but with the index as its coordinate along `axis`. A negative index counts from the end."""
+    """Picks one element of `data` for each element of `indices`. For a matrix and `axis=1`, `result[i, j]` is `data[i, indices[i, j]]`. A negative index counts from the end."""
 
     __slots__ = ()
     default_name = "gather_elements"
@@ -172,7 +172,7 @@ def build_gather_elements(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """For each index, the element of `data` at the index's own position, but with the index as its coordinate along `axis`. A negative index counts from the end."""
+    """Picks one element of `data` for each element of `indices`. For a matrix and `axis=1`, `result[i, j]` is `data[i, indices[i, j]]`. A negative index counts from the end."""
     return self.create(GatherElementsNode, (data, indices), {"axis": axis}, name).result
 
 
@@ -299,7 +299,7 @@ def irgen_gather_elements_grad(
 
 
 class GatherNDNode(rt.Node):
-    """The slices of `data` whose leading coordinates are in the last axis of `indices`. The two share their first `batch_dims` axes. A negative coordinate counts from the end."""
+    """Picks a slice of `data` for each row of `k` coordinates in the last axis of `indices`. The first `batch_dims` axes of the two are a common batch, and the coordinates index the `k` axes of `data` after those. A negative coordinate counts from the end."""
 
     __slots__ = ()
     default_name = "gather_nd"
@@ -330,7 +330,7 @@ def build_gather_nd(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The slices of `data` whose leading coordinates are in the last axis of `indices`. The two share their first `batch_dims` axes. A negative coordinate counts from the end."""
+    """Picks a slice of `data` for each row of `k` coordinates in the last axis of `indices`. The first `batch_dims` axes of the two are a common batch, and the coordinates index the `k` axes of `data` after those. A negative coordinate counts from the end."""
     return self.create(GatherNDNode, (data, indices), {"batch_dims": batch_dims}, name).result
 
 
@@ -465,7 +465,7 @@ def irgen_gather_nd_grad(
 
 
 class ReverseSequenceNode(rt.Node):
-    """Reverses the first `lengths[b]` steps of each sequence `b`. The steps lie along `time_axis`, which is 0 or 1, and the sequences along the other of the first two axes."""
+    """Reverses the first `lengths[b]` steps of each sequence `b`. The steps lie along `time_axis` and the sequences along `batch_axis`. One of these is 0 and the other 1."""
 
     __slots__ = ()
     default_name = "reverse_sequence"
@@ -494,7 +494,7 @@ def build_reverse_sequence(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """Reverses the first `lengths[b]` steps of each sequence `b`. The steps lie along `time_axis`, which is 0 or 1, and the sequences along the other of the first two axes."""
+    """Reverses the first `lengths[b]` steps of each sequence `b`. The steps lie along `time_axis` and the sequences along `batch_axis`. One of these is 0 and the other 1."""
     return self.create(
         ReverseSequenceNode,
         (input, lengths),
@@ -739,7 +739,7 @@ def irgen_scatter_data(
 
 
 class IndexReduceNode(rt.Node):
-    """`data` with each slice of `updates` combined into the slice at its index. The slice of `data` takes part as well. The mean of integers rounds down."""
+    """A copy of `data` in which each row `updates[j]` is combined with the row `indices[j]` by `reduction`. The row's old value takes part as well. The mean of integers rounds down."""
 
     __slots__ = ()
     default_name = "index_reduce"
@@ -765,7 +765,7 @@ def build_index_reduce(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """`data` with each slice of `updates` combined into the slice at its index. The slice of `data` takes part as well. The mean of integers rounds down."""
+    """A copy of `data` in which each row `updates[j]` is combined with the row `indices[j]` by `reduction`. The row's old value takes part as well. The mean of integers rounds down."""
     return self.create(
         IndexReduceNode, (data, indices, updates), {"reduction": reduction}, name
     ).result

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class PackedConvolutionNode(rt.Node):
-    """An ungrouped channels-last convolution whose filter is [*kernel, in, out]. BLAS multiplies by that up to a quarter faster than by its transpose."""
+    """An ungrouped channels-last convolution whose filter is [*kernel, in, out]. BLAS multiplies by a filter in this order up to a quarter faster than by the usual one."""
 
     __slots__ = ()
     default_name = "packed_convolution"
@@ -75,7 +75,7 @@ def build_packed_convolution(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """An ungrouped channels-last convolution whose filter is [*kernel, in, out]. BLAS multiplies by that up to a quarter faster than by its transpose."""
+    """An ungrouped channels-last convolution whose filter is [*kernel, in, out]. BLAS multiplies by a filter in this order up to a quarter faster than by the usual one."""
     return self.create(
         PackedConvolutionNode,
         (input, filter, bias),

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class MatMulNode(rt.Node):
-    """The product of the matrices in the last two axes. The axes before them broadcast."""
+    """The product of the matrices in the last two axes. The axes before them broadcast. `transpose_lhs` and `transpose_rhs` swap the last two axes of that operand first."""
 
     __slots__ = ()
     default_name = "matmul"
@@ -55,7 +55,7 @@ def build_matmul(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The product of the matrices in the last two axes. The axes before them broadcast."""
+    """The product of the matrices in the last two axes. The axes before them broadcast. `transpose_lhs` and `transpose_rhs` swap the last two axes of that operand first."""
     return self.create(
         MatMulNode,
         (lhs, rhs),
@@ -163,7 +163,7 @@ def irgen_matmul(irgen: rt.IRGen, builder: IRBuilder, node: MatMulNode) -> rt.In
 
 
 class FullyConnectedNode(rt.Node):
-    """Multiplies the last axis by a matrix, and adds a bias."""
+    """Computes `input @ weights + bias`, along the last axis of `input`."""
 
     __slots__ = ()
     default_name = "fully_connected"
@@ -195,7 +195,7 @@ def build_fully_connected(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """Multiplies the last axis by a matrix, and adds a bias."""
+    """Computes `input @ weights + bias`, along the last axis of `input`."""
     return self.create(FullyConnectedNode, (input, weights, bias), {}, name).result
 
 
@@ -236,7 +236,7 @@ def irgen_fully_connected(
 
 
 class MatMulIntegerNode(rt.Node):
-    """The exact product of 8-bit matrices, less their zero points: one for each row of `lhs` and each column of `rhs`. The axes before the last two broadcast."""
+    """The product of 8-bit matrices as exact int32 sums. Their zero points are subtracted first: one for each row of `lhs`, and one for each column of `rhs`. The axes before the last two broadcast."""
 
     __slots__ = ()
     default_name = "matmul_integer"
@@ -261,7 +261,7 @@ def build_matmul_integer(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The exact product of 8-bit matrices, less their zero points: one for each row of `lhs` and each column of `rhs`. The axes before the last two broadcast."""
+    """The product of 8-bit matrices as exact int32 sums. Their zero points are subtracted first: one for each row of `lhs`, and one for each column of `rhs`. The axes before the last two broadcast."""
     return self.create(MatMulIntegerNode, (lhs, rhs, lhs_zero, rhs_zero), {}, name).result
 
 

@@ -125,7 +125,7 @@ def irgen_ne(irgen: rt.IRGen, builder: IRBuilder, node: CmpNEQNode) -> rt.Instru
 
 
 class CmpLTNode(rt.Node):
-    """Whether `lhs` is less."""
+    """Whether `lhs` is less than `rhs`."""
 
     __slots__ = ()
     default_name = "lt"
@@ -143,7 +143,7 @@ class CmpLTNode(rt.Node):
 def build_lt(
     self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """Whether `lhs` is less."""
+    """Whether `lhs` is less than `rhs`."""
     return self.create(CmpLTNode, (lhs, rhs), {}, name).result
 
 
@@ -180,7 +180,7 @@ def irgen_lt(irgen: rt.IRGen, builder: IRBuilder, node: CmpLTNode) -> rt.Instruc
 
 
 class CmpLTENode(rt.Node):
-    """Whether `lhs` is less or equal."""
+    """Whether `lhs` is less than or equal to `rhs`."""
 
     __slots__ = ()
     default_name = "le"
@@ -198,7 +198,7 @@ class CmpLTENode(rt.Node):
 def build_le(
     self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """Whether `lhs` is less or equal."""
+    """Whether `lhs` is less than or equal to `rhs`."""
     return self.create(CmpLTENode, (lhs, rhs), {}, name).result
 
 
@@ -235,7 +235,7 @@ def irgen_le(irgen: rt.IRGen, builder: IRBuilder, node: CmpLTENode) -> rt.Instru
 
 
 class GreaterNode(rt.Node):
-    """Whether `lhs` is greater."""
+    """Whether `lhs` is greater than `rhs`."""
 
     __slots__ = ()
     default_name = "gt"
@@ -253,7 +253,7 @@ class GreaterNode(rt.Node):
 def build_gt(
     self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """Whether `lhs` is greater."""
+    """Whether `lhs` is greater than `rhs`."""
     return self.create(GreaterNode, (lhs, rhs), {}, name).result
 
 
@@ -290,7 +290,7 @@ def irgen_gt(irgen: rt.IRGen, builder: IRBuilder, node: GreaterNode) -> rt.Instr
 
 
 class GreaterOrEqualNode(rt.Node):
-    """Whether `lhs` is greater or equal."""
+    """Whether `lhs` is greater than or equal to `rhs`."""
 
     __slots__ = ()
     default_name = "ge"
@@ -308,7 +308,7 @@ class GreaterOrEqualNode(rt.Node):
 def build_ge(
     self: rt.BaseGraphBuilder, lhs: rt.ValueLike, rhs: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """Whether `lhs` is greater or equal."""
+    """Whether `lhs` is greater than or equal to `rhs`."""
     return self.create(GreaterOrEqualNode, (lhs, rhs), {}, name).result
 
 
@@ -745,7 +745,7 @@ def irgen_where(irgen: rt.IRGen, builder: IRBuilder, node: SelectNode) -> rt.Ins
 
 
 class ConvertToNode(rt.Node):
-    """Converts to another element type. Floats round towards zero to integers."""
+    """Converts to another element type. A float that becomes an integer rounds towards zero."""
 
     __slots__ = ()
     default_name = "convert_to"
@@ -763,7 +763,7 @@ class ConvertToNode(rt.Node):
 def build_convert_to(
     self: rt.BaseGraphBuilder, input: rt.ValueLike, dtype: rt.DTypeLike, *, name: str | None = None
 ) -> rt.Value:
-    """Converts to another element type. Floats round towards zero to integers."""
+    """Converts to another element type. A float that becomes an integer rounds towards zero."""
     return self.create(ConvertToNode, (input,), {"dtype": dtype}, name).result
 
 

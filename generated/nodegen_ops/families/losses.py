@@ -22,6 +22,7 @@ class MSELossNode(rt.Node):
     input = rt.Input[rt.Value]("T", "*shape")
     target = rt.Input[rt.Value]("T", "*shape")
     reduction = rt.Member[Literal["mean", "sum", "none"]](rt.enum_member("mean", "sum", "none"))
+    """Whether the result is the mean of the losses, their sum, or the loss of each element."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
@@ -69,6 +70,7 @@ class BinaryCrossEntropyWithLogitsNode(rt.Node):
     weight = rt.Input[rt.Value | None]("T", "*_", optional=True)
     pos_weight = rt.Input[rt.Value | None]("T", "*_", optional=True)
     reduction = rt.Member[Literal["mean", "sum", "none"]](rt.enum_member("mean", "sum", "none"))
+    """Whether the result is the mean of the losses, their sum, or the loss of each element."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:

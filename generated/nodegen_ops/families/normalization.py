@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class SoftMaxNode(rt.Node):
-    """Exponentials that sum to one along an axis."""
+    """Computes `exp(input)`, divided by its sum along an axis."""
 
     __slots__ = ()
     default_name = "softmax"
@@ -36,7 +36,7 @@ class SoftMaxNode(rt.Node):
 def build_softmax(
     self: rt.BaseGraphBuilder, input: rt.ValueLike, axis: int = -1, *, name: str | None = None
 ) -> rt.Value:
-    """Exponentials that sum to one along an axis."""
+    """Computes `exp(input)`, divided by its sum along an axis."""
     return self.create(SoftMaxNode, (input,), {"axis": axis}, name).result
 
 
@@ -266,7 +266,7 @@ class BatchNormalizationGradNode(rt.GradNode, forward=BatchNormalizationNode):
 
 
 class TrainingBatchNormalizationNode(rt.Node):
-    """A `batch_normalization` by the mean and variance of the input itself. The running `mean` and `variance` move towards those by `momentum` of the way, as in PyTorch: the variance that is kept is the unbiased one."""
+    """A `batch_normalization` by the mean and variance of the input itself. It also updates the running statistics: `next_mean` is `(1 - momentum) * mean` plus `momentum` times the input's mean, and `next_variance` likewise. As in PyTorch, that uses the input's unbiased variance."""
 
     __slots__ = ()
     default_name = "training_batch_normalization"
@@ -353,7 +353,7 @@ def build_training_batch_normalization(
     *,
     name: str | None = None,
 ) -> TrainingBatchNormalizationResults:
-    """A `batch_normalization` by the mean and variance of the input itself. The running `mean` and `variance` move towards those by `momentum` of the way, as in PyTorch: the variance that is kept is the unbiased one."""
+    """A `batch_normalization` by the mean and variance of the input itself. It also updates the running statistics: `next_mean` is `(1 - momentum) * mean` plus `momentum` times the input's mean, and `next_variance` likewise. As in PyTorch, that uses the input's unbiased variance."""
     _node = self.create(
         TrainingBatchNormalizationNode,
         (input, scale, bias, mean, variance),

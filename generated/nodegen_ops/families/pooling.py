@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class MaxPoolNode(rt.Node):
-    """The largest element of each window, and where it is."""
+    """The largest element of each window, and where it is. `kernels` is the size of the window."""
 
     __slots__ = ()
     default_name = "max_pool"
@@ -27,16 +27,16 @@ class MaxPoolNode(rt.Node):
     input = rt.Input[rt.Value]("T", "n", "a", "b", "*rest")
     kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
     strides = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """None given means 1 for each axis."""
+    """An empty list means 1 for each axis."""
     pads = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """Before each spatial axis, then after each."""
+    """The count before each spatial axis, then after each."""
     dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
     ceil_mode = rt.Member(rt.BOOL_MEMBER)
     """Keep a last window that overhangs the pads."""
     layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
     result = rt.Result[rt.Value]()
     argmax = rt.Result[rt.Value]()
-    """The flat index in `input` of the first largest element; -1 for a window of pads alone."""
+    """The flat index in `input` of the first largest element, or -1 if all are pads."""
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         shape = _standard.pooled(
@@ -70,7 +70,7 @@ def build_max_pool(
     *,
     name: str | None = None,
 ) -> MaxPoolResults:
-    """The largest element of each window, and where it is."""
+    """The largest element of each window, and where it is. `kernels` is the size of the window."""
     _node = self.create(
         MaxPoolNode,
         (input,),
@@ -99,9 +99,9 @@ class MaxPoolGradNode(rt.GradNode, forward=MaxPoolNode):
     argmax_grad = rt.Input[rt.Value]()
     kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
     strides = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """None given means 1 for each axis."""
+    """An empty list means 1 for each axis."""
     pads = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """Before each spatial axis, then after each."""
+    """The count before each spatial axis, then after each."""
     dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
     ceil_mode = rt.Member(rt.BOOL_MEMBER)
     """Keep a last window that overhangs the pads."""
@@ -147,9 +147,9 @@ class MaxPoolInst(rt.Instruction):
     src = rt.Operand[rt.Buffer]("in")
     kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
     strides = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """None given means 1 for each axis."""
+    """An empty list means 1 for each axis."""
     pads = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """Before each spatial axis, then after each."""
+    """The count before each spatial axis, then after each."""
     dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
     ceil_mode = rt.Member(rt.BOOL_MEMBER)
     """Keep a last window that overhangs the pads."""
@@ -200,9 +200,9 @@ class MaxPoolGradInst(rt.Instruction):
     src_grad = rt.Operand[rt.Buffer]("out")
     kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
     strides = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """None given means 1 for each axis."""
+    """An empty list means 1 for each axis."""
     pads = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """Before each spatial axis, then after each."""
+    """The count before each spatial axis, then after each."""
     dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
     ceil_mode = rt.Member(rt.BOOL_MEMBER)
     """Keep a last window that overhangs the pads."""
@@ -276,7 +276,7 @@ def irgen_max_pool_grad(
 
 
 class AvgPoolNode(rt.Node):
-    """The mean of each window."""
+    """The mean of each window. `kernels` is the size of the window."""
 
     __slots__ = ()
     default_name = "avg_pool"
@@ -284,9 +284,9 @@ class AvgPoolNode(rt.Node):
     input = rt.Input[rt.Value]("T", "n", "a", "b", "*rest")
     kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
     strides = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """None given means 1 for each axis."""
+    """An empty list means 1 for each axis."""
     pads = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """Before each spatial axis, then after each."""
+    """The count before each spatial axis, then after each."""
     dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
     ceil_mode = rt.Member(rt.BOOL_MEMBER)
     """Keep a last window that overhangs the pads."""
@@ -321,7 +321,7 @@ def build_avg_pool(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The mean of each window."""
+    """The mean of each window. `kernels` is the size of the window."""
     return self.create(
         AvgPoolNode,
         (input,),
@@ -348,9 +348,9 @@ class AvgPoolGradNode(rt.GradNode, forward=AvgPoolNode):
     grad = rt.Input[rt.Value]()
     kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
     strides = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """None given means 1 for each axis."""
+    """An empty list means 1 for each axis."""
     pads = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """Before each spatial axis, then after each."""
+    """The count before each spatial axis, then after each."""
     dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
     ceil_mode = rt.Member(rt.BOOL_MEMBER)
     """Keep a last window that overhangs the pads."""
@@ -373,9 +373,9 @@ class AvgPoolInst(rt.Instruction):
     src = rt.Operand[rt.Buffer]("in")
     kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
     strides = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """None given means 1 for each axis."""
+    """An empty list means 1 for each axis."""
     pads = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """Before each spatial axis, then after each."""
+    """The count before each spatial axis, then after each."""
     dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
     ceil_mode = rt.Member(rt.BOOL_MEMBER)
     """Keep a last window that overhangs the pads."""
@@ -427,9 +427,9 @@ class AvgPoolGradInst(rt.Instruction):
     src_grad = rt.Operand[rt.Buffer]("out")
     kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
     strides = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """None given means 1 for each axis."""
+    """An empty list means 1 for each axis."""
     pads = rt.Member(rt.UNSIGNEDS_MEMBER)
-    """Before each spatial axis, then after each."""
+    """The count before each spatial axis, then after each."""
     dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
     ceil_mode = rt.Member(rt.BOOL_MEMBER)
     """Keep a last window that overhangs the pads."""
@@ -505,7 +505,7 @@ def irgen_avg_pool_grad(
 
 
 class AdaptiveAvgPoolNode(rt.Node):
-    """Averages the spatial axes down, or up, to `sizes`. Of `s` elements, cell `i` of `k` covers those from floor(i * s / k) up to ceil((i + 1) * s / k)."""
+    """Divides the spatial axes into `sizes` cells, and gives the mean of each. Where an axis of `s` elements has `k` cells, cell `i` covers those from floor(i * s / k) up to ceil((i + 1) * s / k)."""
 
     __slots__ = ()
     default_name = "adaptive_avg_pool"
@@ -531,7 +531,7 @@ def build_adaptive_avg_pool(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """Averages the spatial axes down, or up, to `sizes`. Of `s` elements, cell `i` of `k` covers those from floor(i * s / k) up to ceil((i + 1) * s / k)."""
+    """Divides the spatial axes into `sizes` cells, and gives the mean of each. Where an axis of `s` elements has `k` cells, cell `i` covers those from floor(i * s / k) up to ceil((i + 1) * s / k)."""
     return self.create(
         AdaptiveAvgPoolNode, (input,), {"sizes": sizes, "layout": layout}, name
     ).result

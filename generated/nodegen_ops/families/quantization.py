@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class QuantizeNode(rt.Node):
-    """The level `round(input / scale) + zero_point`, limited to the range of the zero point's type. Halves go to the even number, and NaN to the zero point. For a float type of levels, the sum is rounded instead and NaN stays. The scale and the zero point broadcast to the input, so the shape [c, 1, 1] gives one for each channel of an NCHW image."""
+    """Turns numbers into quantized levels: `round(input / scale) + zero_point`, limited to the range of the zero point's type. A tie goes to the even number, and NaN to the zero point. If the levels are floats, the sum is rounded to their type instead and NaN stays. The scale and the zero point broadcast to the input, so the shape [c, 1, 1] gives one for each channel of an NCHW image."""
 
     __slots__ = ()
     default_name = "quantize"
@@ -63,7 +63,7 @@ def build_quantize(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The level `round(input / scale) + zero_point`, limited to the range of the zero point's type. Halves go to the even number, and NaN to the zero point. For a float type of levels, the sum is rounded instead and NaN stays. The scale and the zero point broadcast to the input, so the shape [c, 1, 1] gives one for each channel of an NCHW image."""
+    """Turns numbers into quantized levels: `round(input / scale) + zero_point`, limited to the range of the zero point's type. A tie goes to the even number, and NaN to the zero point. If the levels are floats, the sum is rounded to their type instead and NaN stays. The scale and the zero point broadcast to the input, so the shape [c, 1, 1] gives one for each channel of an NCHW image."""
     return self.create(
         QuantizeNode,
         (input, scale, zero_point),
@@ -158,7 +158,7 @@ def irgen_quantize(irgen: rt.IRGen, builder: IRBuilder, node: QuantizeNode) -> r
 
 
 class DequantizeNode(rt.Node):
-    """The number `(input - zero_point) * scale` that a level stands for. It is never folded, so quantized weights stay narrow."""
+    """Turns quantized levels into the numbers `(input - zero_point) * scale`. It is never folded into a constant, so quantized weights stay small."""
 
     __slots__ = ()
     default_name = "dequantize"
@@ -202,7 +202,7 @@ def build_dequantize(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The number `(input - zero_point) * scale` that a level stands for. It is never folded, so quantized weights stay narrow."""
+    """Turns quantized levels into the numbers `(input - zero_point) * scale`. It is never folded into a constant, so quantized weights stay small."""
     return self.create(DequantizeNode, (input, scale, zero_point), {}, name).result
 
 
@@ -274,7 +274,7 @@ def irgen_dequantize(irgen: rt.IRGen, builder: IRBuilder, node: DequantizeNode) 
 
 
 class FakeQuantizeNode(rt.Node):
-    """Quantizes and dequantizes. Its gradient goes straight through: it takes the rounding to have a slope of 1, and is 0 where the level is limited."""
+    """Quantizes and then dequantizes, to train with the error of quantization. Its gradient treats the rounding as if it were not there, and is 0 for an input outside the range of the levels."""
 
     __slots__ = ()
     default_name = "fake_quantize"
@@ -326,7 +326,7 @@ def build_fake_quantize(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """Quantizes and dequantizes. Its gradient goes straight through: it takes the rounding to have a slope of 1, and is 0 where the level is limited."""
+    """Quantizes and then dequantizes, to train with the error of quantization. Its gradient treats the rounding as if it were not there, and is 0 for an input outside the range of the levels."""
     return self.create(
         FakeQuantizeNode, (input, scale, zero_point), {"saturate": saturate}, name
     ).result
@@ -853,7 +853,7 @@ def irgen_quantize_blocks(
 
 
 class DequantizeBlocksNode(rt.Node):
-    """Dequantizes what `quantize_blocks` gives. It is never folded."""
+    """Dequantizes with a scale and a zero point for each run of `block_size` elements along an axis. It undoes `quantize_blocks`, and is never folded into a constant."""
 
     __slots__ = ()
     default_name = "dequantize_blocks"
@@ -945,7 +945,7 @@ def build_dequantize_blocks(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """Dequantizes what `quantize_blocks` gives. It is never folded."""
+    """Dequantizes with a scale and a zero point for each run of `block_size` elements along an axis. It undoes `quantize_blocks`, and is never folded into a constant."""
     return self.create(
         DequantizeBlocksNode,
         (input, scale, zero_point),
@@ -1030,7 +1030,7 @@ def irgen_dequantize_blocks(
 
 
 class RequantizeNode(rt.Node):
-    """Turns integer sums into levels: `round(input * scale) + zero_point`, worked out in float32 and limited to the range of the zero point's type. Halves go to the even number."""
+    """Turns integer sums into levels: `round(input * scale) + zero_point`, worked out in float32 and limited to the range of the zero point's type. A tie goes to the even number."""
 
     __slots__ = ()
     default_name = "requantize"
@@ -1054,7 +1054,7 @@ def build_requantize(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """Turns integer sums into levels: `round(input * scale) + zero_point`, worked out in float32 and limited to the range of the zero point's type. Halves go to the even number."""
+    """Turns integer sums into levels: `round(input * scale) + zero_point`, worked out in float32 and limited to the range of the zero point's type. A tie goes to the even number."""
     return self.create(RequantizeNode, (input, scale, zero_point), {}, name).result
 
 
@@ -1106,7 +1106,7 @@ def irgen_requantize(irgen: rt.IRGen, builder: IRBuilder, node: RequantizeNode) 
 
 
 class RequantizeFixedNode(rt.Node):
-    """Requantizes with integers alone, by the scale `multiplier / 2 ** shift`. The product has 64 bits and is rounded once, with halves going up. The shift is from 0 to 62."""
+    """Like `requantize` with the scale `multiplier / 2 ** shift`, but with integer arithmetic alone. The product has 64 bits and is rounded once, with ties going up. The shift is from 0 to 62."""
 
     __slots__ = ()
     default_name = "requantize_fixed"
@@ -1132,7 +1132,7 @@ def build_requantize_fixed(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """Requantizes with integers alone, by the scale `multiplier / 2 ** shift`. The product has 64 bits and is rounded once, with halves going up. The shift is from 0 to 62."""
+    """Like `requantize` with the scale `multiplier / 2 ** shift`, but with integer arithmetic alone. The product has 64 bits and is rounded once, with ties going up. The shift is from 0 to 62."""
     return self.create(RequantizeFixedNode, (input, multiplier, shift, zero_point), {}, name).result
 
 
@@ -1192,7 +1192,7 @@ def irgen_requantize_fixed(
 
 
 class FixedPointNode(rt.Node):
-    """A scale as the multiplier and the shift that `requantize_fixed` takes. They are exact for sizes from 2 ** -32 to below 2 ** 31, and the multiplier then has 31 bits."""
+    """Splits a scale into the `multiplier` and the `shift` that `requantize_fixed` takes. They are exact for magnitudes from `2 ** -32` to below `2 ** 31`, and the multiplier then has 31 bits."""
 
     __slots__ = ()
     default_name = "fixed_point"
@@ -1231,13 +1231,13 @@ class FixedPointResults(NamedTuple):
 def build_fixed_point(
     self: rt.BaseGraphBuilder, scale: rt.ValueLike, *, name: str | None = None
 ) -> FixedPointResults:
-    """A scale as the multiplier and the shift that `requantize_fixed` takes. They are exact for sizes from 2 ** -32 to below 2 ** 31, and the multiplier then has 31 bits."""
+    """Splits a scale into the `multiplier` and the `shift` that `requantize_fixed` takes. They are exact for magnitudes from `2 ** -32` to below `2 ** 31`, and the multiplier then has 31 bits."""
     _node = self.create(FixedPointNode, (scale,), {}, name)
     return FixedPointResults(_node.multiplier, _node.shift)
 
 
 class QuantizedAddNode(rt.Node):
-    """The sum of two quantized tensors, as levels of a third scale and zero point."""
+    """Dequantizes two tensors, adds them, and quantizes the sum by `scale` and `zero_point`."""
 
     __slots__ = ()
     default_name = "quantized_add"
@@ -1276,7 +1276,7 @@ def build_quantized_add(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The sum of two quantized tensors, as levels of a third scale and zero point."""
+    """Dequantizes two tensors, adds them, and quantizes the sum by `scale` and `zero_point`."""
     return self.create(
         QuantizedAddNode,
         (lhs, lhs_scale, lhs_zero, rhs, rhs_scale, rhs_zero, scale, zero_point),
@@ -1398,7 +1398,7 @@ def irgen_quantized_add(
 
 
 class QuantizedMulNode(rt.Node):
-    """The product of two quantized tensors, as levels of a third scale and zero point."""
+    """Dequantizes two tensors, multiplies them, and quantizes the product by `scale` and `zero_point`."""
 
     __slots__ = ()
     default_name = "quantized_mul"
@@ -1437,7 +1437,7 @@ def build_quantized_mul(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The product of two quantized tensors, as levels of a third scale and zero point."""
+    """Dequantizes two tensors, multiplies them, and quantizes the product by `scale` and `zero_point`."""
     return self.create(
         QuantizedMulNode,
         (lhs, lhs_scale, lhs_zero, rhs, rhs_scale, rhs_zero, scale, zero_point),
@@ -1559,7 +1559,7 @@ def irgen_quantized_mul(
 
 
 class LookupNode(rt.Node):
-    """Maps each byte through a table that has an entry for every value, from the least on."""
+    """Replaces each byte by its entry in `table`. The first entry is for the least value of the type, which is 0 for uint8 and -128 for int8."""
 
     __slots__ = ()
     default_name = "lookup"
@@ -1583,7 +1583,7 @@ class LookupNode(rt.Node):
 def build_lookup(
     self: rt.BaseGraphBuilder, input: rt.ValueLike, table: rt.ValueLike, *, name: str | None = None
 ) -> rt.Value:
-    """Maps each byte through a table that has an entry for every value, from the least on."""
+    """Replaces each byte by its entry in `table`. The first entry is for the least value of the type, which is 0 for uint8 and -128 for int8."""
     return self.create(LookupNode, (input, table), {}, name).result
 
 

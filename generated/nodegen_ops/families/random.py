@@ -16,15 +16,17 @@ if TYPE_CHECKING:
 
 
 class RandomUniformNode(rt.Node):
-    """Numbers from 0 up to 1, without it, in even steps that the element type holds exactly."""
+    """Uniformly distributed numbers that are at least 0 and less than 1."""
 
     __slots__ = ()
     default_name = "random_uniform"
     state = rt.Input[rt.Value]("uint64", 2)
+    """A seed and a count of the numbers drawn so far."""
     shape = rt.Member(rt.DIMS_MEMBER)
     dtype = rt.Member(rt.DTYPE_MEMBER)
     result = rt.Result[rt.Value]()
     next_state = rt.Result[rt.Value]()
+    """The `state` for the next random op."""
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         rt.require(rt.as_dtype(self.dtype) in rt.FLOAT, "is_float(dtype)")
@@ -46,7 +48,7 @@ def build_random_uniform(
     *,
     name: str | None = None,
 ) -> RandomUniformResults:
-    """Numbers from 0 up to 1, without it, in even steps that the element type holds exactly."""
+    """Uniformly distributed numbers that are at least 0 and less than 1."""
     _node = self.create(RandomUniformNode, (state,), {"shape": shape, "dtype": dtype}, name)
     return RandomUniformResults(_node.result, _node.next_state)
 
@@ -93,15 +95,17 @@ def irgen_random_uniform(
 
 
 class RandomNormalNode(rt.Node):
-    """Normally distributed numbers with a mean of 0 and a deviation of 1."""
+    """Normally distributed numbers with a mean of 0 and a standard deviation of 1."""
 
     __slots__ = ()
     default_name = "random_normal"
     state = rt.Input[rt.Value]("uint64", 2)
+    """A seed and a count of the numbers drawn so far."""
     shape = rt.Member(rt.DIMS_MEMBER)
     dtype = rt.Member(rt.DTYPE_MEMBER)
     result = rt.Result[rt.Value]()
     next_state = rt.Result[rt.Value]()
+    """The `state` for the next random op."""
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         rt.require(rt.as_dtype(self.dtype) in rt.FLOAT, "is_float(dtype)")
@@ -132,13 +136,13 @@ def build_random_normal(
     *,
     name: str | None = None,
 ) -> RandomNormalResults:
-    """Normally distributed numbers with a mean of 0 and a deviation of 1."""
+    """Normally distributed numbers with a mean of 0 and a standard deviation of 1."""
     _node = self.create(RandomNormalNode, (state,), {"shape": shape, "dtype": dtype}, name)
     return RandomNormalResults(_node.result, _node.next_state)
 
 
 class DropoutNode(rt.Node):
-    """Sets each element to 0 with the chance `ratio`, and scales the others to keep the mean. `mask` is true for those that stay."""
+    """Sets each element to 0 with the probability `ratio`, and divides the others by `1 - ratio`. `mask` is true for those that stay."""
 
     __slots__ = ()
     default_name = "dropout"
@@ -146,9 +150,11 @@ class DropoutNode(rt.Node):
     input = rt.Input[rt.Value]("T", "*shape")
     ratio = rt.Input[rt.Value]("T")
     state = rt.Input[rt.Value]("uint64", 2)
+    """A seed and a count of the numbers drawn so far."""
     result = rt.Result[rt.Value]()
     mask = rt.Result[rt.Value]()
     next_state = rt.Result[rt.Value]()
+    """The `state` for the next random op."""
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         return (
@@ -180,7 +186,7 @@ def build_dropout(
     *,
     name: str | None = None,
 ) -> DropoutResults:
-    """Sets each element to 0 with the chance `ratio`, and scales the others to keep the mean. `mask` is true for those that stay."""
+    """Sets each element to 0 with the probability `ratio`, and divides the others by `1 - ratio`. `mask` is true for those that stay."""
     _node = self.create(DropoutNode, (input, ratio, state), {}, name)
     return DropoutResults(_node.result, _node.mask, _node.next_state)
 

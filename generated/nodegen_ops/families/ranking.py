@@ -166,7 +166,7 @@ def irgen_topk_grad(irgen: rt.IRGen, builder: IRBuilder, node: TopKGradNode) -> 
 
 
 class CollectRpnProposalsNode(rt.Node):
-    """The `count` boxes with the highest scores, best first, from a tensor of boxes and one of scores for each level from `min_level` to `max_level`. Missing rows are zero."""
+    """The `count` boxes with the highest scores, best first. `boxes` and `scores` have a tensor for each level of a feature pyramid, from `min_level` to `max_level`. If there are too few boxes, the last rows are zero."""
 
     __slots__ = ()
     default_name = "collect_rpn_proposals"
@@ -212,7 +212,7 @@ def build_collect_rpn_proposals(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The `count` boxes with the highest scores, best first, from a tensor of boxes and one of scores for each level from `min_level` to `max_level`. Missing rows are zero."""
+    """The `count` boxes with the highest scores, best first. `boxes` and `scores` have a tensor for each level of a feature pyramid, from `min_level` to `max_level`. If there are too few boxes, the last rows are zero."""
     return self.create(
         CollectRpnProposalsNode,
         (boxes, scores),

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class SparseLengthsSumNode(rt.Node):
-    """Row `i` sums the next `lengths[i]` rows of `data[indices]`. Indices that are left over are padding, and are not read."""
+    """Looks up the rows `data[indices]`, and sums consecutive runs of them. Run `i` has `lengths[i]` rows. Indices that are left over are padding, and are not read."""
 
     __slots__ = ()
     default_name = "sparse_lengths_sum"
@@ -50,7 +50,7 @@ def build_sparse_lengths_sum(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """Row `i` sums the next `lengths[i]` rows of `data[indices]`. Indices that are left over are padding, and are not read."""
+    """Looks up the rows `data[indices]`, and sums consecutive runs of them. Run `i` has `lengths[i]` rows. Indices that are left over are padding, and are not read."""
     return self.create(SparseLengthsSumNode, (data, indices, lengths), {}, name).result
 
 
@@ -146,7 +146,7 @@ def irgen_sparse_lengths_sum_grad(
 
 
 class SparseLengthsWeightedSumNode(rt.Node):
-    """Row `i` sums the next `lengths[i]` rows of `data[indices]`, each times its weight. Indices that are left over are padding, and are not read."""
+    """Like `sparse_lengths_sum`, but first multiplies the row for each index by its entry in `weights`."""
 
     __slots__ = ()
     default_name = "sparse_lengths_weighted_sum"
@@ -183,7 +183,7 @@ def build_sparse_lengths_weighted_sum(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """Row `i` sums the next `lengths[i]` rows of `data[indices]`, each times its weight. Indices that are left over are padding, and are not read."""
+    """Like `sparse_lengths_sum`, but first multiplies the row for each index by its entry in `weights`."""
     return self.create(
         SparseLengthsWeightedSumNode, (data, weights, indices, lengths), {}, name
     ).result
@@ -319,7 +319,7 @@ class EmbeddingBagNode(rt.Node):
     weights = rt.Input[rt.Value | None]("T", "n", optional=True)
     mode = rt.Member[Literal["sum", "mean", "max"]](rt.enum_member("sum", "mean", "max"))
     has_end_offset = rt.Member(rt.BOOL_MEMBER)
-    """The last offset ends the last bag. Otherwise that takes all the indices that are left."""
+    """If true, the last offset ends the last bag. If false, that bag runs to the end."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
@@ -360,7 +360,7 @@ class EmbeddingBagGradNode(rt.GradNode, forward=EmbeddingBagNode):
     grad = rt.Input[rt.Value]()
     mode = rt.Member[Literal["sum", "mean", "max"]](rt.enum_member("sum", "mean", "max"))
     has_end_offset = rt.Member(rt.BOOL_MEMBER)
-    """The last offset ends the last bag. Otherwise that takes all the indices that are left."""
+    """If true, the last offset ends the last bag. If false, that bag runs to the end."""
     data_grad = rt.Result[rt.Value](gradient_of="data")
     weights_grad = rt.Result[rt.Value | None](optional=True, gradient_of="weights")
 
@@ -377,7 +377,7 @@ class EmbeddingBagInst(rt.ElementInstruction):
     weights = rt.Operand[rt.Buffer | None]("in", optional=True)
     mode = rt.Member[Literal["sum", "mean", "max"]](rt.enum_member("sum", "mean", "max"))
     has_end_offset = rt.Member(rt.BOOL_MEMBER)
-    """The last offset ends the last bag. Otherwise that takes all the indices that are left."""
+    """If true, the last offset ends the last bag. If false, that bag runs to the end."""
 
     @staticmethod
     def _elements(
@@ -499,7 +499,7 @@ class EmbeddingBagGradInst(rt.ElementInstruction):
     grad = rt.Operand[rt.Buffer]("in")
     mode = rt.Member[Literal["sum", "mean", "max"]](rt.enum_member("sum", "mean", "max"))
     has_end_offset = rt.Member(rt.BOOL_MEMBER)
-    """The last offset ends the last bag. Otherwise that takes all the indices that are left."""
+    """If true, the last offset ends the last bag. If false, that bag runs to the end."""
 
     @staticmethod
     def _elements(

@@ -25,6 +25,7 @@ class BatchedReduceAddNode(rt.Node):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
@@ -60,6 +61,7 @@ class BatchedReduceAddGradNode(rt.GradNode, forward=BatchedReduceAddNode):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
@@ -78,6 +80,7 @@ class BatchedReduceAddInst(rt.Instruction):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     numpy_kernel = staticmethod(_reduction.reduce_add)
 
 
@@ -115,6 +118,7 @@ class BatchedReduceMeanNode(rt.Node):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
@@ -150,6 +154,7 @@ class BatchedReduceMeanGradNode(rt.GradNode, forward=BatchedReduceMeanNode):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
@@ -187,6 +192,7 @@ class BatchedReduceMeanInst(rt.Instruction):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     numpy_kernel = staticmethod(_reduction.reduce_mean)
 
 
@@ -224,6 +230,7 @@ class BatchedReduceProdNode(rt.Node):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
@@ -259,6 +266,7 @@ class BatchedReduceProdGradNode(rt.GradNode, forward=BatchedReduceProdNode):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
@@ -293,6 +301,7 @@ class BatchedReduceProdInst(rt.Instruction):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     numpy_kernel = staticmethod(_reduction.reduce_prod)
 
 
@@ -321,7 +330,7 @@ def irgen_prod(irgen: rt.IRGen, builder: IRBuilder, node: BatchedReduceProdNode)
 
 
 class BatchedReduceMaxNode(rt.Node):
-    """The largest element over some axes. Of none, it is the type's lowest value."""
+    """The largest element over some axes. If they are empty, it is the type's lowest value."""
 
     __slots__ = ()
     default_name = "amax"
@@ -331,6 +340,7 @@ class BatchedReduceMaxNode(rt.Node):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
@@ -349,7 +359,7 @@ def build_amax(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The largest element over some axes. Of none, it is the type's lowest value."""
+    """The largest element over some axes. If they are empty, it is the type's lowest value."""
     return self.create(
         BatchedReduceMaxNode, (input,), {"axes": axes, "keepdims": keepdims}, name
     ).result
@@ -366,6 +376,7 @@ class BatchedReduceMaxGradNode(rt.GradNode, forward=BatchedReduceMaxNode):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
@@ -391,6 +402,7 @@ class BatchedReduceMaxInst(rt.Instruction):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     numpy_kernel = staticmethod(_reduction.reduce_max)
 
 
@@ -419,7 +431,7 @@ def irgen_amax(irgen: rt.IRGen, builder: IRBuilder, node: BatchedReduceMaxNode) 
 
 
 class BatchedReduceMinNode(rt.Node):
-    """The smallest element over some axes. Of none, it is the type's highest value."""
+    """The smallest element over some axes. If they are empty, it is the type's highest value."""
 
     __slots__ = ()
     default_name = "amin"
@@ -429,6 +441,7 @@ class BatchedReduceMinNode(rt.Node):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
@@ -447,7 +460,7 @@ def build_amin(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The smallest element over some axes. Of none, it is the type's highest value."""
+    """The smallest element over some axes. If they are empty, it is the type's highest value."""
     return self.create(
         BatchedReduceMinNode, (input,), {"axes": axes, "keepdims": keepdims}, name
     ).result
@@ -464,6 +477,7 @@ class BatchedReduceMinGradNode(rt.GradNode, forward=BatchedReduceMinNode):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
@@ -489,6 +503,7 @@ class BatchedReduceMinInst(rt.Instruction):
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     numpy_kernel = staticmethod(_reduction.reduce_min)
 
 
@@ -525,7 +540,9 @@ class ArgMaxNode(rt.Node):
     input = rt.Input[rt.Value]("T", "*shape")
     axis = rt.Member(rt.INT_MEMBER)
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     select_last_index = rt.Member(rt.BOOL_MEMBER)
+    """A tie goes to the last and not the first."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
@@ -567,7 +584,9 @@ class ArgMaxInst(rt.Instruction):
     input = rt.Operand[rt.Buffer]("in")
     axis = rt.Member(rt.INT_MEMBER)
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     select_last_index = rt.Member(rt.BOOL_MEMBER)
+    """A tie goes to the last and not the first."""
     numpy_kernel = staticmethod(_reduction.argmax)
 
 
@@ -609,7 +628,9 @@ class ArgMinNode(rt.Node):
     input = rt.Input[rt.Value]("T", "*shape")
     axis = rt.Member(rt.INT_MEMBER)
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     select_last_index = rt.Member(rt.BOOL_MEMBER)
+    """A tie goes to the last and not the first."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
@@ -651,7 +672,9 @@ class ArgMinInst(rt.Instruction):
     input = rt.Operand[rt.Buffer]("in")
     axis = rt.Member(rt.INT_MEMBER)
     keepdims = rt.Member(rt.BOOL_MEMBER)
+    """Keep each reduced axis with size 1."""
     select_last_index = rt.Member(rt.BOOL_MEMBER)
+    """A tie goes to the last and not the first."""
     numpy_kernel = staticmethod(_reduction.argmin)
 
 

@@ -53,14 +53,14 @@ class ResizeNode(rt.Node):
     rounding = rt.Member[Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]](
         rt.enum_member("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
     )
-    """Which element is the nearest."""
+    """How the mode `nearest` rounds a place to an index."""
     scales = rt.Member(rt.FLOATS_MEMBER)
-    """One per axis, if not the ratio of the sizes."""
+    """One for each axis. An empty list means the ratios of the sizes."""
     antialias = rt.Member(rt.BOOL_MEMBER)
     cubic_coefficient = rt.Member(rt.FLOAT_MEMBER)
     exclude_outside = rt.Member(rt.BOOL_MEMBER)
     region = rt.Member(rt.FLOATS_MEMBER)
-    """To crop: each axis's start, then each one's end."""
+    """For `tf_crop_and_resize`, the start of each axis, then the end of each."""
     fill = rt.Member(rt.FLOAT_MEMBER)
     """The value where `region` reaches outside the input."""
     result = rt.Result[rt.Value]()
@@ -150,7 +150,7 @@ def build_interpolate(
 
 
 class ResizeTapsNode(rt.Node):
-    """The elements of an axis of `size` that go into each of `new_size` in a Resize, and their weights. A Resize whose sizes vary is lowered to it. A `scale` of 0 is the sizes' ratio."""
+    """How a Resize turns an axis of `size` elements into `new_size`: for each new element, the indices of the old ones that go into it, and their weights. A Resize whose sizes vary is lowered to this. A `scale` of 0 stands for the ratio of the sizes."""
 
     __slots__ = ()
     default_name = "resize_taps"
@@ -185,7 +185,7 @@ class ResizeTapsNode(rt.Node):
     rounding = rt.Member[Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]](
         rt.enum_member("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
     )
-    """Which element is the nearest."""
+    """How the mode `nearest` rounds a place to an index."""
     cubic_coefficient = rt.Member(rt.FLOAT_MEMBER)
     exclude_outside = rt.Member(rt.BOOL_MEMBER)
     picks = rt.Result[rt.Value]()
@@ -233,7 +233,7 @@ def build_resize_taps(
     *,
     name: str | None = None,
 ) -> ResizeTapsResults:
-    """The elements of an axis of `size` that go into each of `new_size` in a Resize, and their weights. A Resize whose sizes vary is lowered to it. A `scale` of 0 is the sizes' ratio."""
+    """How a Resize turns an axis of `size` elements into `new_size`: for each new element, the indices of the old ones that go into it, and their weights. A Resize whose sizes vary is lowered to this. A `scale` of 0 stands for the ratio of the sizes."""
     _node = self.create(
         ResizeTapsNode,
         (),
@@ -290,7 +290,7 @@ class ResizeTapsInst(rt.Instruction):
     rounding = rt.Member[Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]](
         rt.enum_member("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
     )
-    """Which element is the nearest."""
+    """How the mode `nearest` rounds a place to an index."""
     cubic_coefficient = rt.Member(rt.FLOAT_MEMBER)
     exclude_outside = rt.Member(rt.BOOL_MEMBER)
     numpy_kernel = staticmethod(_resize.resize_taps)

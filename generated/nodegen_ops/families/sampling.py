@@ -30,7 +30,7 @@ class GridSampleNode(rt.Node):
         rt.enum_member("zeros", "border", "reflection")
     )
     align_corners = rt.Member(rt.BOOL_MEMBER)
-    """-1 and 1 are the outer elements' centres."""
+    """If true, -1 and 1 are the centres of the outer elements, and not their edges."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
@@ -64,7 +64,7 @@ def build_grid_sample(
 
 
 class ROIAlignNode(rt.Node):
-    """Pools boxes of NCHW images to `height` by `width` cells, from bilinear samples. A box is [x1, y1, x2, y2]. As in ONNX, `max` takes the largest weighted neighbour of any sample."""
+    """Pools boxes of NCHW images to `height` by `width` cells, from bilinear samples. A box is [x1, y1, x2, y2], and lies in the image that `batch_indices` gives. As in ONNX, the mode `max` takes the largest of the weighted pixels that go into any sample of a cell."""
 
     __slots__ = ()
     default_name = "roi_align"
@@ -76,11 +76,11 @@ class ROIAlignNode(rt.Node):
     width = rt.Member(rt.UNSIGNED_MEMBER)
     mode = rt.Member[Literal["avg", "max"]](rt.enum_member("avg", "max"))
     sampling_ratio = rt.Member(rt.UNSIGNED_MEMBER)
-    """Samples along a cell. 0 is one per pixel."""
+    """The number of samples along each side of a cell. 0 means about one for each pixel."""
     spatial_scale = rt.Member(rt.FLOAT_MEMBER)
-    """Multiplies the boxes."""
+    """Multiplies the coordinates of the boxes."""
     aligned = rt.Member(rt.BOOL_MEMBER)
-    """A pixel's centre is half a unit from its corner."""
+    """If true, the centre of pixel `i` is at `i + 0.5`, and not at `i`."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
@@ -104,7 +104,7 @@ def build_roi_align(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """Pools boxes of NCHW images to `height` by `width` cells, from bilinear samples. A box is [x1, y1, x2, y2]. As in ONNX, `max` takes the largest weighted neighbour of any sample."""
+    """Pools boxes of NCHW images to `height` by `width` cells, from bilinear samples. A box is [x1, y1, x2, y2], and lies in the image that `batch_indices` gives. As in ONNX, the mode `max` takes the largest of the weighted pixels that go into any sample of a cell."""
     return self.create(
         ROIAlignNode,
         (input, boxes, batch_indices),
@@ -134,11 +134,11 @@ class ROIAlignGradNode(rt.GradNode, forward=ROIAlignNode):
     width = rt.Member(rt.UNSIGNED_MEMBER)
     mode = rt.Member[Literal["avg", "max"]](rt.enum_member("avg", "max"))
     sampling_ratio = rt.Member(rt.UNSIGNED_MEMBER)
-    """Samples along a cell. 0 is one per pixel."""
+    """The number of samples along each side of a cell. 0 means about one for each pixel."""
     spatial_scale = rt.Member(rt.FLOAT_MEMBER)
-    """Multiplies the boxes."""
+    """Multiplies the coordinates of the boxes."""
     aligned = rt.Member(rt.BOOL_MEMBER)
-    """A pixel's centre is half a unit from its corner."""
+    """If true, the centre of pixel `i` is at `i + 0.5`, and not at `i`."""
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
 
@@ -155,11 +155,11 @@ class ROIAlignInst(rt.Instruction):
     width = rt.Member(rt.UNSIGNED_MEMBER)
     mode = rt.Member[Literal["avg", "max"]](rt.enum_member("avg", "max"))
     sampling_ratio = rt.Member(rt.UNSIGNED_MEMBER)
-    """Samples along a cell. 0 is one per pixel."""
+    """The number of samples along each side of a cell. 0 means about one for each pixel."""
     spatial_scale = rt.Member(rt.FLOAT_MEMBER)
-    """Multiplies the boxes."""
+    """Multiplies the coordinates of the boxes."""
     aligned = rt.Member(rt.BOOL_MEMBER)
-    """A pixel's centre is half a unit from its corner."""
+    """If true, the centre of pixel `i` is at `i + 0.5`, and not at `i`."""
     numpy_kernel = staticmethod(_sampling_.roi_align)
 
     def check(self) -> None:
@@ -210,11 +210,11 @@ class ROIAlignGradInst(rt.Instruction):
     width = rt.Member(rt.UNSIGNED_MEMBER)
     mode = rt.Member[Literal["avg", "max"]](rt.enum_member("avg", "max"))
     sampling_ratio = rt.Member(rt.UNSIGNED_MEMBER)
-    """Samples along a cell. 0 is one per pixel."""
+    """The number of samples along each side of a cell. 0 means about one for each pixel."""
     spatial_scale = rt.Member(rt.FLOAT_MEMBER)
-    """Multiplies the boxes."""
+    """Multiplies the coordinates of the boxes."""
     aligned = rt.Member(rt.BOOL_MEMBER)
-    """A pixel's centre is half a unit from its corner."""
+    """If true, the centre of pixel `i` is at `i + 0.5`, and not at `i`."""
     numpy_kernel = staticmethod(_sampling_.roi_align_grad)
 
     def check(self) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class MeasureNode(rt.Node):
-    """Makes a number the size of a Dim. The result is empty, and has that size as `shape[1]`."""
+    """Turns a number that is computed in a run into a size. `size` names a new Dim for it. The result has no elements, and its `shape[1]` is that Dim."""
 
     __slots__ = ()
     default_name = "measure"
@@ -31,7 +31,7 @@ class MeasureNode(rt.Node):
 def build_measure(
     self: rt.BaseGraphBuilder, input: rt.ValueLike, size: rt.Dim | str, *, name: str | None = None
 ) -> rt.Value:
-    """Makes a number the size of a Dim. The result is empty, and has that size as `shape[1]`."""
+    """Turns a number that is computed in a run into a size. `size` names a new Dim for it. The result has no elements, and its `shape[1]` is that Dim."""
     return self.create(MeasureNode, (input,), {"size": size}, name).result
 
 
@@ -64,7 +64,7 @@ def irgen_measure(irgen: rt.IRGen, builder: IRBuilder, node: MeasureNode) -> rt.
 
 
 class NonZeroNode(rt.Node):
-    """The indices of the elements that are not zero, in order. Each is a column of the result."""
+    """The coordinates of the elements that are not zero, in order, each as a column of the result. `count` names a new Dim for their number."""
 
     __slots__ = ()
     default_name = "nonzero"
@@ -80,7 +80,7 @@ class NonZeroNode(rt.Node):
 def build_nonzero(
     self: rt.BaseGraphBuilder, input: rt.ValueLike, count: rt.Dim | str, *, name: str | None = None
 ) -> rt.Value:
-    """The indices of the elements that are not zero, in order. Each is a column of the result."""
+    """The coordinates of the elements that are not zero, in order, each as a column of the result. `count` names a new Dim for their number."""
     return self.create(NonZeroNode, (input,), {"count": count}, name).result
 
 
@@ -113,7 +113,7 @@ def irgen_nonzero(irgen: rt.IRGen, builder: IRBuilder, node: NonZeroNode) -> rt.
 
 
 class CompressNode(rt.Node):
-    """The slices along an axis for which `condition` is true. Those past its end are dropped."""
+    """The slices along an axis for which `condition` is true. Slices past the end of `condition` are dropped. `count` names a new Dim for the number that stay."""
 
     __slots__ = ()
     default_name = "compress"
@@ -146,14 +146,14 @@ def build_compress(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The slices along an axis for which `condition` is true. Those past its end are dropped."""
+    """The slices along an axis for which `condition` is true. Slices past the end of `condition` are dropped. `count` names a new Dim for the number that stay."""
     return self.create(
         CompressNode, (input, condition), {"count": count, "axis": axis}, name
     ).result
 
 
 class UniqueNode(rt.Node):
-    """The distinct slices along an axis, where each first stands, which of them each slice is, and how often each occurs. A NaN differs from everything."""
+    """The distinct slices along an axis, as `values`. `indices` says where each first occurs, and `counts` how often. `inverse` gives the index in `values` of each slice of the input. A NaN differs from everything. `count` names a new Dim for the number of distinct slices."""
 
     __slots__ = ()
     default_name = "unique"
@@ -197,7 +197,7 @@ def build_unique(
     *,
     name: str | None = None,
 ) -> UniqueResults:
-    """The distinct slices along an axis, where each first stands, which of them each slice is, and how often each occurs. A NaN differs from everything."""
+    """The distinct slices along an axis, as `values`. `indices` says where each first occurs, and `counts` how often. `inverse` gives the index in `values` of each slice of the input. A NaN differs from everything. `count` names a new Dim for the number of distinct slices."""
     _node = self.create(
         UniqueNode, (input,), {"count": count, "axis": axis, "sorted": sorted}, name
     )
@@ -257,7 +257,7 @@ def irgen_unique(irgen: rt.IRGen, builder: IRBuilder, node: UniqueNode) -> rt.In
 
 
 class NonMaxSuppressionNode(rt.Node):
-    """For each image and class, up to `limit` boxes by falling score. A box is left out if its intersection over union with a chosen one is above `overlap`, or its score is not above `least_score`. Each row of the result has an image, a class and a box."""
+    """For each image and class, chooses up to `limit` boxes by falling score. A box is left out if its intersection over union with a chosen one is above `overlap`, or its score is not above `least_score`. Each row of the result has the indices of an image, a class and a box. `count` names a new Dim for the number of rows."""
 
     __slots__ = ()
     default_name = "non_max_suppression"
@@ -288,7 +288,7 @@ def build_non_max_suppression(
     center_point_box: bool = False,
     name: str | None = None,
 ) -> rt.Value:
-    """For each image and class, up to `limit` boxes by falling score. A box is left out if its intersection over union with a chosen one is above `overlap`, or its score is not above `least_score`. Each row of the result has an image, a class and a box."""
+    """For each image and class, chooses up to `limit` boxes by falling score. A box is left out if its intersection over union with a chosen one is above `overlap`, or its score is not above `least_score`. Each row of the result has the indices of an image, a class and a box. `count` names a new Dim for the number of rows."""
     return self.create(
         NonMaxSuppressionNode,
         (boxes, scores, limit, overlap, least_score),

@@ -78,7 +78,7 @@ def irgen_splat(irgen: rt.IRGen, builder: IRBuilder, node: SplatNode) -> rt.Inst
 
 
 class ArangeNode(rt.Node):
-    """The numbers from 0 up to `count`, without it."""
+    """The numbers from 0 to `count - 1`."""
 
     __slots__ = ()
     default_name = "arange"
@@ -90,7 +90,7 @@ class ArangeNode(rt.Node):
 
 
 def build_arange(self: rt.BaseGraphBuilder, count: int, *, name: str | None = None) -> rt.Value:
-    """The numbers from 0 up to `count`, without it."""
+    """The numbers from 0 to `count - 1`."""
     return self.create(ArangeNode, (), {"count": count}, name).result
 
 
@@ -160,7 +160,7 @@ def irgen_sizes(irgen: rt.IRGen, builder: IRBuilder, node: SizesNode) -> rt.Inst
 
 
 class TouchNode(rt.Node):
-    """A tensor whose elements are unspecified, to be filled by inserts."""
+    """A tensor whose elements are unspecified, to be filled by `insert_tensor`."""
 
     __slots__ = ()
     default_name = "touch"
@@ -180,7 +180,7 @@ def build_touch(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """A tensor whose elements are unspecified, to be filled by inserts."""
+    """A tensor whose elements are unspecified, to be filled by `insert_tensor`."""
     return self.create(TouchNode, (), {"shape": shape, "dtype": dtype}, name).result
 
 

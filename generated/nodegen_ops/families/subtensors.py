@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class SliceNode(rt.Node):
-    """The elements from `starts` up to `ends`, every `steps` apart. Each list has an entry per axis; no `steps` means 1."""
+    """The elements from `starts` up to but not including `ends`, `steps` apart. Each list has an entry for each axis, but empty `steps` mean 1."""
 
     __slots__ = ()
     default_name = "slice"
@@ -46,7 +46,7 @@ def build_slice(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The elements from `starts` up to `ends`, every `steps` apart. Each list has an entry per axis; no `steps` means 1."""
+    """The elements from `starts` up to but not including `ends`, `steps` apart. Each list has an entry for each axis, but empty `steps` mean 1."""
     return self.create(
         SliceNode, (input,), {"starts": starts, "ends": ends, "steps": steps}, name
     ).result
@@ -117,7 +117,7 @@ def irgen_extract_tensor(irgen: rt.IRGen, builder: IRBuilder, node: SliceNode) -
 
 
 class InsertTensorNode(rt.Node):
-    """`big` with `small` written at `starts`, `count` times side by side along `axis`. Its elements go `steps` apart."""
+    """A copy of `big` with `small` written into it at `starts`, `count` times side by side along `axis`. The written elements lie `steps` apart, and empty `steps` mean 1."""
 
     __slots__ = ()
     default_name = "insert_tensor"
@@ -154,7 +154,7 @@ def build_insert_tensor(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """`big` with `small` written at `starts`, `count` times side by side along `axis`. Its elements go `steps` apart."""
+    """A copy of `big` with `small` written into it at `starts`, `count` times side by side along `axis`. The written elements lie `steps` apart, and empty `steps` mean 1."""
     return self.create(
         InsertTensorNode,
         (big, small),
@@ -313,7 +313,7 @@ def build_pad(
 
 
 class ExtendNode(rt.Node):
-    """Pads a tensor with its own elements. The members are those of `pad`."""
+    """Pads a tensor with its own elements, as `pad` does in the modes other than `constant`."""
 
     __slots__ = ()
     default_name = "extend"
@@ -365,7 +365,7 @@ def build_extend(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """Pads a tensor with its own elements. The members are those of `pad`."""
+    """Pads a tensor with its own elements, as `pad` does in the modes other than `constant`."""
     return self.create(ExtendNode, (input,), {"pads": pads, "mode": mode}, name).result
 
 

@@ -66,7 +66,7 @@ class SpaceToDepthNode(rt.Node):
     input = rt.Input[rt.Value]("T", "n", "c", "h", "w")
     block_size = rt.Member(rt.UNSIGNED_MEMBER)
     mode = rt.Member[Literal["DCR", "CRD"]](rt.enum_member("DCR", "CRD"))
-    """Whether a block's row and column count before its channel (DCR) or after it."""
+    """The order of the many channels. DCR sorts them by their place in the block first, and CRD by the channel of the large image."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
@@ -120,7 +120,7 @@ class DepthToSpaceNode(rt.Node):
     input = rt.Input[rt.Value]("T", "n", "c", "h", "w")
     block_size = rt.Member(rt.UNSIGNED_MEMBER)
     mode = rt.Member[Literal["DCR", "CRD"]](rt.enum_member("DCR", "CRD"))
-    """Whether a block's row and column count before its channel (DCR) or after it."""
+    """The order of the many channels. DCR sorts them by their place in the block first, and CRD by the channel of the large image."""
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:

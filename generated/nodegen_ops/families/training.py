@@ -265,7 +265,7 @@ def build_sgd(
 
 
 class AdamNode(rt.Node):
-    """A step of Adam, as `torch.optim.Adam` takes it. With `slope = gradient + weight_decay * weight`, the moments move towards `slope` and its square, by `1 - beta1` and `1 - beta2` of the way. Each is then divided by `1 - beta ** next_steps`, which gives `m` and `v`, and `updated` is `weight - learning_rate * m / (sqrt(v) + epsilon)`."""
+    """A step of Adam, as `torch.optim.Adam` takes it. With `slope = gradient + weight_decay * weight`, `next_first_moment` is `beta1 * first_moment + (1 - beta1) * slope`, and `next_second_moment` follows likewise from `beta2` and `slope ** 2`. Dividing each by `1 - beta ** next_steps` gives `m` and `v`, and `updated` is `weight - learning_rate * m / (sqrt(v) + epsilon)`."""
 
     __slots__ = ()
     default_name = "adam"
@@ -276,7 +276,7 @@ class AdamNode(rt.Node):
     first_moment = rt.Input[rt.Value]("T", "*shape")
     """The running mean of the slopes. It starts as zeros."""
     second_moment = rt.Input[rt.Value]("T", "*shape")
-    """The running mean of their squares. It starts as zeros."""
+    """The running mean of the squares of the slopes. It starts as zeros."""
     steps = rt.Input[rt.Value]("int64")
     """How many steps were taken before this one."""
     beta1 = rt.Member(rt.FLOAT_MEMBER)
@@ -359,7 +359,7 @@ def build_adam(
     *,
     name: str | None = None,
 ) -> AdamResults:
-    """A step of Adam, as `torch.optim.Adam` takes it. With `slope = gradient + weight_decay * weight`, the moments move towards `slope` and its square, by `1 - beta1` and `1 - beta2` of the way. Each is then divided by `1 - beta ** next_steps`, which gives `m` and `v`, and `updated` is `weight - learning_rate * m / (sqrt(v) + epsilon)`."""
+    """A step of Adam, as `torch.optim.Adam` takes it. With `slope = gradient + weight_decay * weight`, `next_first_moment` is `beta1 * first_moment + (1 - beta1) * slope`, and `next_second_moment` follows likewise from `beta2` and `slope ** 2`. Dividing each by `1 - beta ** next_steps` gives `m` and `v`, and `updated` is `weight - learning_rate * m / (sqrt(v) + epsilon)`."""
     _node = self.create(
         AdamNode,
         (weight, gradient, learning_rate, first_moment, second_moment, steps),
@@ -383,7 +383,7 @@ class AdamWNode(rt.Node):
     first_moment = rt.Input[rt.Value]("T", "*shape")
     """The running mean of the slopes. It starts as zeros."""
     second_moment = rt.Input[rt.Value]("T", "*shape")
-    """The running mean of their squares. It starts as zeros."""
+    """The running mean of the squares of the slopes. It starts as zeros."""
     steps = rt.Input[rt.Value]("int64")
     """How many steps were taken before this one."""
     beta1 = rt.Member(rt.FLOAT_MEMBER)

@@ -76,7 +76,7 @@ def build_quick_gelu(
 
 
 class RotaryEmbeddingNode(rt.Node):
-    """Turns pairs of elements of the last axis by angles, given as their cosines and sines, which broadcast. Pair `i` is the elements `i` and `i + pairs`, or `2 * i` and `2 * i + 1` if `interleaved`. The elements after the pairs stay as they are."""
+    """Rotates pairs of elements of the last axis by angles, given as their cosines and sines, which broadcast. Pair `i` is the elements `i` and `i + pairs`, or `2 * i` and `2 * i + 1` if `interleaved`. The elements after the pairs stay as they are."""
 
     __slots__ = ()
     default_name = "rotary_embedding"
@@ -146,7 +146,7 @@ def build_rotary_embedding(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """Turns pairs of elements of the last axis by angles, given as their cosines and sines, which broadcast. Pair `i` is the elements `i` and `i + pairs`, or `2 * i` and `2 * i + 1` if `interleaved`. The elements after the pairs stay as they are."""
+    """Rotates pairs of elements of the last axis by angles, given as their cosines and sines, which broadcast. Pair `i` is the elements `i` and `i + pairs`, or `2 * i` and `2 * i + 1` if `interleaved`. The elements after the pairs stay as they are."""
     return self.create(
         RotaryEmbeddingNode, (input, cosines, sines), {"interleaved": interleaved}, name
     ).result

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Col2ImNode(rt.Node):
-    """Adds up windows into images of the spatial `sizes`. The input is [batch, channels * kernel elements, window positions]. The other members are a pool's."""
+    """Builds NCHW images of the spatial `sizes` from the contents of their windows, adding where windows overlap. The input is [batch, channels * kernel elements, window positions]. The other members place the windows as in `avg_pool`."""
 
     __slots__ = ()
     default_name = "fold"
@@ -53,7 +53,7 @@ def build_fold(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """Adds up windows into images of the spatial `sizes`. The input is [batch, channels * kernel elements, window positions]. The other members are a pool's."""
+    """Builds NCHW images of the spatial `sizes` from the contents of their windows, adding where windows overlap. The input is [batch, channels * kernel elements, window positions]. The other members place the windows as in `avg_pool`."""
     return self.create(
         Col2ImNode,
         (input,),
@@ -143,7 +143,7 @@ def irgen_fold(irgen: rt.IRGen, builder: IRBuilder, node: Col2ImNode) -> rt.Inst
 
 
 class ConvTransposeNode(rt.Node):
-    """The transpose of an NCHW convolution: each element adds a scaled filter to the result. The filter is [in, out / group, *kernel]. `output_pads` lengthens the end of each spatial axis, and `pads` then crops before each and after each."""
+    """The transpose of an NCHW convolution: each element of the input adds a scaled filter to the result. The filter is [in, out / group, *kernel]. `output_pads` lengthens the end of each spatial axis. `pads` then has the count to crop from the start of each, and the count from the end of each."""
 
     __slots__ = ()
     default_name = "conv_transpose"
@@ -190,7 +190,7 @@ def build_conv_transpose(
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """The transpose of an NCHW convolution: each element adds a scaled filter to the result. The filter is [in, out / group, *kernel]. `output_pads` lengthens the end of each spatial axis, and `pads` then crops before each and after each."""
+    """The transpose of an NCHW convolution: each element of the input adds a scaled filter to the result. The filter is [in, out / group, *kernel]. `output_pads` lengthens the end of each spatial axis. `pads` then has the count to crop from the start of each, and the count from the end of each."""
     return self.create(
         ConvTransposeNode,
         (input, filter, bias),

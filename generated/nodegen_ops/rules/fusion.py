@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def rewrite_fold_scale_into_convolution(g: GraphBuilder, root: MulNode) -> rt.Replacement:
-    """With the next rule, this folds a batch normalization, which lowers to a scale and a shift.
+    """Together with FoldShiftIntoConvolution, this folds a batch normalization, which lowers to a scale and a shift.
 
     Matches convolution(x, constant(w), b, strides, pads, dilations, group, layout) * constant(c)
     """

@@ -469,7 +469,7 @@ def rewrite_integer_mat_mul(g: GraphBuilder, root: MatMulNode) -> rt.Replacement
 
 
 def rewrite_split_quantized_mat_mul(g: GraphBuilder, root: MatMulNode) -> rt.Replacement:
-    """The integer product has no transposes of its own.
+    """Takes the transposes out of a quantized product, since the integer product has none.
 
     Matches matmul(lhs := dequantize(a, a_scale, a_zero), rhs := dequantize(b, b_scale, b_zero), left, right)
     """
@@ -1026,7 +1026,7 @@ def rewrite_integer_mul(g: GraphBuilder, root: QuantizeNode) -> rt.Replacement:
 
 
 def rewrite_integer_concat(g: GraphBuilder, root: QuantizeNode) -> rt.Replacement:
-    """Each part is quantized by itself, and so can keep its levels or be requantized.
+    """Each part is quantized by itself, so that other rules can keep or requantize its levels.
 
     Matches quantize(concat(parts, axis), out_scale, out_zero)
     """

@@ -78,7 +78,7 @@ def rewrite_square(g: GraphBuilder, root: PowNode) -> rt.Replacement:
 
 
 def rewrite_cube(g: GraphBuilder, root: PowNode) -> rt.Replacement:
-    """In 16 bits, two products would round twice.
+    """It leaves out 16-bit floats, in which two products would round twice.
 
     Matches x ** 3
     """
@@ -179,7 +179,7 @@ def rewrite_merge_reshapes(g: GraphBuilder, root: ReshapeNode) -> rt.Replacement
 
 
 def rewrite_reshape_splat(g: GraphBuilder, root: ReshapeNode) -> rt.Replacement:
-    """A small splat is folded instead.
+    """This is for large splats. A small one is folded into a constant instead.
 
     Matches reshape(splat(given, value, dtype), shape)
     """

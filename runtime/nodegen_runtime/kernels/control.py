@@ -30,9 +30,10 @@ def _in_common(first: Sequence[OpenType], second: Sequence[OpenType], what: str)
 
 
 def open_branch_types(arguments: Types, then_branch: Body, else_branch: Body) -> list[OpenType]:
-    """The element type and shape of each result of an If on arguments of these types.
+    """The element type and shape of each result of an If, for `arguments` of these types.
 
-    A size that only a run can tell is None. Raises GraphError if the branches do not fit together.
+    A size in which the two branches differ is None, and needs a new Dim in the node's `found`.
+    Raises GraphError if the branches differ in an element type or a rank.
     """
     sides = then_branch.result_types(arguments), else_branch.result_types(arguments)
     return _in_common(*sides, "two branches with results")
@@ -64,9 +65,10 @@ def branch(
 def open_loop_types(
     state: Types, arguments: Types, body: Body
 ) -> tuple[list[OpenType], list[OpenType]]:
-    """The types of a Loop's last state, and of the values that one step gives to collect.
+    """The element types and shapes of a Loop's last state, and of what one step collects.
 
-    Each is an element type and a shape, with None for a size that only a run can tell.
+    `state` and `arguments` are the types of the node's inputs. A size that changes from step to
+    step is None, and needs a new Dim in the node's `found`.
     """
     carried: list[OpenType] = list(state)
     while True:

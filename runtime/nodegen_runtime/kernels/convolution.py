@@ -74,7 +74,11 @@ def convolution_scratch(
     group: int,
     layout: str,
 ) -> int:
-    """The bytes of scratch that the NumPy kernel of a convolution needs."""
+    """How many bytes of scratch the NumPy kernel of Convolution needs.
+
+    `src` is the input's type and `filter` the filter's shape. The other parameters are the op's
+    members.
+    """
     win = _window(src.shape, filter, strides, pads, dilations, layout)
     return sum(_work_sizes(src, win, group, layout)[1:]) * src.dtype.itemsize
 

@@ -54,7 +54,10 @@ def gather_grad(indices: Array, dest_grad: Array, data_grad: Array, *, axis: int
 
 
 def verify_elements(data: TensorType, indices: TensorType, *, axis: int) -> None:
-    """Raise GraphError unless `indices` can pick single elements of `data` along `axis`."""
+    """Raise GraphError unless `indices` can address single elements of `data` along `axis`.
+
+    The two must have one rank, and `indices` may be the larger only along that axis.
+    """
     axis = axis_index(axis, data.ndim)
     require(indices.ndim == data.ndim, "`indices` and `data` of one rank")
     fits = all(i == axis or size <= data.shape[i] for i, size in enumerate(indices.shape))

@@ -9,11 +9,11 @@ from nodegen_runtime.kernels.convolution import grouped, result_type
 from nodegen_runtime.kernels.windows import Window, channels_last, window
 from nodegen_runtime.tensor import Array, Shape, TensorType
 
-EXACT = 1 << 24
+_EXACT = 1 << 24
 """float32 holds every integer up to this one."""
 
 
-def reach(zeros: Array) -> int:
+def _reach(zeros: Array) -> int:
     """How far an integer of their type can be from one of some zero points."""
     low, high = np.iinfo(zeros.dtype).min, np.iinfo(zeros.dtype).max
     return max(high - int(zeros.min(initial=high)), int(zeros.max(initial=low)) - low, 1)
@@ -35,7 +35,7 @@ def matmul_integer(result: Array, lhs: Array, rhs: Array, lhs_zero: Array, rhs_z
         # One large product beats a batch of small ones.
         rows = math.prod(result.shape[:-1])
         result, left = result.reshape(rows, rhs.shape[1]), left.reshape(rows, rhs.shape[0])
-    run = EXACT // (reach(lhs_zero) * reach(rhs_zero))
+    run = _EXACT // (_reach(lhs_zero) * _reach(rhs_zero))
     for start in range(0, max(lhs.shape[-1], 1), run):
         right = _centred(rhs[..., start : start + run, :], rhs_zero[..., None, :])
         part = left[..., start : start + run] @ right

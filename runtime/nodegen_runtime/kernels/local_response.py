@@ -7,9 +7,9 @@ from nodegen_runtime.tensor import Array, TensorType, working_dtype
 
 
 def response_scale(src: TensorType) -> TensorType:
-    """The type of the scale that a local response normalization keeps for its gradient.
+    """The type of the `scale` that LocalResponseNormalization keeps for an input of type `src`.
 
-    It is float32 for a 16-bit input, whose squares would soon overflow.
+    It has the same shape, and is float32 for 16-bit floats, whose squares would soon overflow.
     """
     return TensorType(working_dtype(src.dtype), src.shape)
 

@@ -20,14 +20,17 @@ def pooled(
     ceil_mode: bool,
     layout: str,
 ) -> Shape:
-    """The shape of the result of a pool with these members, on an input of that `shape`."""
+    """The shape of a pool's result, for an input of `shape` and the pool's members.
+
+    Raises GraphError if the members do not suit the input.
+    """
     batch, channels, sizes = split_shape(shape, layout)
     counts = window(sizes, kernels, strides, pads, dilations, ceil_mode).counts
     return join_shape(batch, channels, counts, layout)
 
 
 def resized(shape: Shape, sizes: Shape, layout: str) -> Shape:
-    """The `shape` with other spatial `sizes`. Raises GraphError if a spatial axis is empty."""
+    """The `shape` of an image in `layout`, "NCHW" or "NHWC", with `sizes` as its spatial sizes."""
     batch, channels, given = split_shape(shape, layout)
     require(len(sizes) == len(given), f"{len(given)} sizes")
     require(0 not in given + sizes, "spatial axes that are not empty")

@@ -11,7 +11,7 @@ from nodegen_runtime.tensor import Array, TensorType, working_dtype
 
 
 def topk_scratch(src: TensorType) -> int:
-    """The bytes of scratch that the NumPy kernel of TopK needs for an input of that type."""
+    """How many bytes of scratch the NumPy kernel of TopK needs for an input of type `src`."""
     return math.prod(src.shape) * working_dtype(src.dtype).itemsize
 
 

@@ -13,7 +13,10 @@ from nodegen_runtime.tensor import Array, Shape
 
 
 def reduced(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
-    """The shape that is left when `axes` are reduced. With `keepdims` they stay, with size 1."""
+    """The shape that is left when `axes` are reduced. With `keepdims` they stay, with size 1.
+
+    A negative axis counts from the back. Raises GraphError if one is out of range or given twice.
+    """
     gone = {axis_index(axis, len(shape)) for axis in axes}
     require(len(gone) == len(axes), "each axis at most once")
     return tuple(
@@ -22,7 +25,7 @@ def reduced(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
 
 
 def reduced_count(shape: Shape, axes: Sequence[int]) -> int:
-    """How many elements go into each element of the result when `axes` are reduced."""
+    """How many elements go into each result when `axes` of `shape` are reduced."""
     return math.prod(shape[axis_index(axis, len(shape))] for axis in axes)
 
 

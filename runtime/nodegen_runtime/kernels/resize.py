@@ -21,9 +21,10 @@ _SINGLE_SIZE = 2**22
 
 
 class Axis(NamedTuple):
-    """One axis of an `interpolate`, along which `size` elements become `new_size`.
+    """How Resize turns the `size` elements of one axis into `new_size`.
 
-    A `scale` of 0 stands for the ratio of the two. The other fields are as the op's members.
+    A `scale` of 0 stands for the ratio of the two. `region` is the start and the end of the crop
+    along this axis, if there is one. The other fields are the op's members.
     """
 
     size: int
@@ -39,14 +40,15 @@ class Axis(NamedTuple):
 
     @property
     def ratio(self) -> float:
-        """How many new elements there are for each old one."""
+        """The factor by which the axis grows: `scale`, or else `new_size / size`."""
         return self.scale or self.new_size / self.size
 
     @property
     def is_single(self) -> bool:
-        """Whether places are rounded to float32, which must hold them and the scale.
+        """Whether places in the input are worked out in float32, and not in float64.
 
-        Which element is the nearest can turn on the last bit of a float32 scale, such as ONNX's.
+        Which element is the nearest can turn on the last bit of a float32 scale, such as ONNX's. So
+        this holds in the mode "nearest", if float32 holds the scale and tells the places apart.
         """
         if self.mode != "nearest" or not self.scale:
             return False

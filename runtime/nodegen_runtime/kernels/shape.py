@@ -26,9 +26,9 @@ T = TypeVar("T")
 
 
 def axis_index(axis: int, rank: int) -> int:
-    """An axis counted from the front, given one that may count from the back.
+    """An `axis` of a tensor of some `rank`, counted from the front.
 
-    Raises GraphError if it is out of range for `rank`.
+    A negative `axis` counts from the back. Raises GraphError if it is out of range.
     """
     if not -rank <= axis < rank:
         raise GraphError(f"axis {axis} is out of range for rank {rank}")
@@ -36,9 +36,9 @@ def axis_index(axis: int, rank: int) -> int:
 
 
 def reshaped(given: Shape, shape: Sequence[int]) -> Shape:
-    """The shape that `reshape` gives a tensor of the shape `given`, with a -1 worked out.
+    """The new `shape` for a tensor of the shape `given`, with any -1 replaced by what is left.
 
-    Raises GraphError if the number of elements would change.
+    Raises GraphError if the numbers of elements differ.
     """
     require(all(dim >= -1 for dim in shape) and shape.count(-1) <= 1, "at most one -1 in shape")
     size, known = math.prod(given), math.prod(dim for dim in shape if dim != -1)
@@ -48,12 +48,12 @@ def reshaped(given: Shape, shape: Sequence[int]) -> Shape:
 
 
 def lifted(shape: Shape, rank: int) -> Shape:
-    """The shape with ones in front, as it broadcasts against a tensor of that rank."""
+    """The `shape` with ones in front, as it broadcasts against a tensor of that `rank`."""
     return (1,) * (rank - len(shape)) + shape
 
 
 def permuted(items: Sequence[T], perm: Sequence[int]) -> tuple[T, ...]:
-    """The items in the order that `perm` gives, as a transpose orders a shape."""
+    """The `items` in the order of `perm`, as a transpose reorders the sizes of a shape."""
     return tuple(items[axis] for axis in perm)
 
 
@@ -63,18 +63,24 @@ def inverse_perm(perm: Sequence[int]) -> Shape:
 
 
 def moves_no_data(shape: Shape, perm: Sequence[int]) -> bool:
-    """Whether transposing a tensor of that shape by `perm` leaves its elements in order."""
+    """Whether transposing a tensor of `shape` by `perm` leaves its elements in their order.
+
+    That is so if only axes of size 1 move.
+    """
     moved = [axis for axis in perm if not same(shape[axis], 1)]
     return moved == sorted(moved)
 
 
 def broadcasts_to(given: Shape, shape: Shape) -> bool:
-    """Whether the shape `given` broadcasts to `shape`."""
+    """Whether the shape `given` broadcasts to `shape` without enlarging it."""
     return broadcast_shapes(given, shape) == shape
 
 
 def holds_number(dtype: DType, value: float) -> bool:
-    """True if the element type can hold `value`. Otherwise it raises GraphError."""
+    """True if `dtype` has the number `value`, for use in a spec's `require`.
+
+    Otherwise it raises GraphError with a message that names both.
+    """
     number_as(0 if isinstance(value, Size) else value, dtype)
     return True
 

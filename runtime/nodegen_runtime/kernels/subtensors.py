@@ -52,7 +52,11 @@ def repeated(shape: Shape, count: int, axis: int) -> Shape:
 
 
 def sliced(shape: Shape, starts: Shape, ends: Shape, steps: Shape) -> Shape:
-    """The shape of a slice of a tensor. Raises GraphError unless the slice lies inside it."""
+    """The shape of a slice of `shape`, from `starts` up to `ends` in `steps`.
+
+    Each has an entry for each axis, but empty `steps` mean 1. Raises GraphError if the slice does
+    not lie within the shape.
+    """
     steps = _steps(steps, len(shape))
     require(len(starts) == len(ends) == len(steps) == len(shape), "an entry for each axis")
     require(0 not in steps, "steps of at least 1")

@@ -32,7 +32,10 @@ def fold(result: Array, input: Array, **members: Any) -> None:
 
 
 def spread_sizes(sizes: Shape, kernels: Shape, strides: Shape, dilations: Shape) -> Shape:
-    """The spatial sizes that a transposed convolution writes to, before any pads."""
+    """The spatial sizes that a transposed convolution of an input of `sizes` writes to.
+
+    No pads are taken off. Empty `strides` or `dilations` mean 1 for each axis.
+    """
     ones = (1,) * len(sizes)
     strides, dilations = strides or ones, dilations or ones
     is_complete = len(kernels) == len(strides) == len(dilations) == len(sizes)

@@ -28,10 +28,10 @@ def join_shape(batch: int, channels: int, spatial: Shape, layout: str) -> Shape:
 
 
 class Window(NamedTuple):
-    """How a kernel slides over an input. Each field has one entry for each spatial axis.
+    """Where a window slides over an image. `window` makes one.
 
-    `sizes` are the input's, `before` and `after` are the pads, and `counts` is how many positions
-    the kernel has.
+    Each field has an entry for each spatial axis. `sizes` are the image's, `before` and `after` are
+    the pads, and `counts` is how many positions the window takes.
     """
 
     sizes: Shape
@@ -44,14 +44,15 @@ class Window(NamedTuple):
 
     @property
     def padded(self) -> Shape:
-        """The spatial sizes of the input with its pads."""
+        """The spatial sizes of the image with its pads."""
         return tuple(map(sum, zip(self.before, self.sizes, self.after, strict=True)))
 
     def taps(self) -> Iterator[tuple[Shape, tuple[Any, ...], tuple[Any, ...]]]:
-        """Each kernel element that ever lies on the input, with two indices.
+        """Yield three indices for each element of the kernel that ever lies on the image.
 
-        The first picks the positions at which it does, and the second the input elements that it
-        meets there. Both index channels-last arrays.
+        The first is the element's own. The second picks, from a channels-last result, the positions
+        at which it lies on the image. The third picks, from a channels-last image, what it meets
+        there.
         """
         axes = []
         for size, kernel, stride, dilation, before, _, count in zip(*self, strict=True):
@@ -69,7 +70,10 @@ class Window(NamedTuple):
             yield element, (slice(None), *positions), (slice(None), *elements)
 
     def unfold(self, padded: Array) -> Array:
-        """A view [batch, *counts, *kernels, channels] of a padded channels-last array."""
+        """All windows of a `padded` channels-last array, as a view of it.
+
+        The view's shape is `[batch, *counts, *kernels, channels]`.
+        """
         batch, *steps, channel = padded.strides
         shape = (len(padded), *self.counts, *self.kernels, padded.shape[-1])
         moves = [s * k for s, k in zip(steps * 2, self.strides + self.dilations, strict=True)]
@@ -84,10 +88,10 @@ def window(
     dilations: Shape,
     ceil_mode: bool = False,
 ) -> Window:
-    """The `Window` of a convolution or a pool over an input with these spatial `sizes`.
+    """The `Window` of a convolution or a pool with these members, on an image of spatial `sizes`.
 
-    Empty `strides` and `dilations` stand for ones, and empty `pads` for zeros. Raises GraphError if
-    the members do not fit together.
+    Empty `strides` or `dilations` mean 1 for each axis, and empty `pads` mean none. Raises
+    GraphError if a list has the wrong length or the window does not fit.
     """
     rank = len(sizes)
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank

@@ -39,10 +39,11 @@ def convolution_gradients(
     node: ConvolutionGrad,
     filter_gradient: Callable[[Value, Value, Window], Value] | None = None,
 ) -> list[Value | None]:
-    """The gradients of the input, the filter and the bias.
+    """Build the gradients of a convolution from forward ops, for its gradient `node`.
 
-    A backend may have its own `filter_gradient(input, grad, window)`, which takes channels-last
-    tensors and gives [*kernels, in / group, out].
+    Returns those of the input, the filter and the bias, which is None if there is no bias. A
+    backend may bring its own `filter_gradient(input, grad, window)`, which takes channels-last
+    tensors and gives the shape `[*kernels, in / group, out]`.
     """
     layout, group, rank = node.layout, node.group, node.input.ndim - 2
     input = to_channels_last(g, node.input, layout)
@@ -71,7 +72,7 @@ def convolution_gradients(
 
 
 def _before_activation(g: Builder, node: ConvolutionGrad) -> Value:
-    """It reads the result, since the activation's input was never stored."""
+    """The gradient before the fused activation, from its result, since its input is not stored."""
     grad, result, args = node.grad, node.result, node.fused_activation_args
     match node.fused_activation:
         case "relu":

@@ -9,7 +9,11 @@ from nodegen_runtime.tensor import Shape
 
 
 def is_per_channel(constant: Value, result: Value, filter: Value, layout: str) -> bool:
-    """Whether a constant is finite, and varies along a convolution's output channels at most."""
+    """Whether a `constant` is finite, and has one number for each output channel or one in all.
+
+    `filter` and `layout` are those of a convolution, and `result` is its result combined with the
+    constant.
+    """
     array, axis = payload(constant), -1 if layout == "NHWC" else 1
     shape = lifted(constant.shape, result.ndim)
     fits = result.ndim == filter.ndim and constant.size == shape[axis] in (1, filter.shape[0])
@@ -17,16 +21,19 @@ def is_per_channel(constant: Value, result: Value, filter: Value, layout: str) -
 
 
 def has_known_range(bias: Value | None) -> bool:
-    """False for a float16 bias that is no constant, which a scale or a shift may overflow."""
+    """Whether a convolution's `bias`, which may be None, can safely take in a scale or a shift.
+
+    It cannot if it is a float16 that is not constant, since it might overflow.
+    """
     return bias is None or bias.dtype != np.float16 or payload(bias) is not None
 
 
 def are_last_axes(axes: Shape, rank: int) -> bool:
-    """Whether `axes` are the last few of a tensor of that rank, in any order."""
+    """Whether `axes`, which are distinct and not empty, are the last ones of that `rank`."""
     return bool(axes) and min(axis % rank for axis in axes) == rank - len(axes)
 
 
 def swaps_last_two(perm: Shape) -> bool:
-    """Whether a permutation swaps the last two axes and leaves the others."""
+    """Whether the permutation `perm` swaps the last two axes and leaves the others."""
     rank = len(perm)
     return perm == (*range(rank - 2), rank - 1, rank - 2)

@@ -29,12 +29,18 @@ def _elements(constant: Value) -> Array:
 
 
 def varies_along(shape: Shape, axes: Iterable[int]) -> bool:
-    """Whether a tensor has several elements along any of some axes, counted from the back."""
+    """Whether `shape` has a size other than 1 along any of `axes`.
+
+    The axes are negative, and so count from the back. Those that the shape lacks have size 1.
+    """
     return any(-axis <= len(shape) and shape[axis] != 1 for axis in axes)
 
 
 def is_positive(scale: Value) -> bool:
-    """Whether each element of a constant scale is positive, and far from overflow and underflow."""
+    """Whether all elements of a constant `scale` lie between `2 ** -126` and `2 ** 100`.
+
+    Such a scale keeps quantized levels in order and apart in float32, and none overflows.
+    """
     elements = _elements(scale)
     return bool(((elements > 2.0**-126) & (elements < 2.0**100)).all())
 
@@ -45,21 +51,25 @@ def are_equal(first: Value, second: Value) -> bool:
 
 
 def is_in_steps_of(scale: Value, other: Value) -> bool:
-    """Whether two constant scales, which may broadcast, are equal up to float32's rounding."""
+    """Whether two constant scales that broadcast are equal but for float32's rounding.
+
+    Integers that count steps of one can then be added to those that count steps of the other.
+    """
     return np.allclose(_elements(scale), _elements(other), rtol=2.0**-22, atol=0)
 
 
 def sums_fit(terms: int, bias: Value | None = None) -> bool:
-    """Whether int32 can hold any sum of `terms` products of bytes, plus a constant bias."""
+    """Whether int32 holds every sum of `terms` products of bytes, plus a constant `bias`."""
     largest_bias = 0 if bias is None else np.abs(_elements(bias)).max(initial=0)
     return bool(terms * _LARGEST_TERM + largest_bias <= dtype_max("int32"))
 
 
 def channels_fit(filter: Value, zeros: Value, bias: Value) -> bool:
-    """Like `sums_fit`, but judged by a constant filter's own elements and zero points.
+    """Whether int32 holds every sum of a convolution of bytes, plus a constant `bias`.
 
-    The bias has one element for each channel. This finer test is needed because quantizers give a
-    channel of tiny weights a bias that nearly fills int32.
+    Unlike `sums_fit`, it looks at the elements of `filter` and at its zero points `zeros`, and is
+    false unless those are constants. Quantizers give a channel of tiny weights a bias that nearly
+    fills int32.
     """
     if not is_constant(filter) or not is_constant(zeros) or not filter.size:
         return False
@@ -69,10 +79,11 @@ def channels_fit(filter: Value, zeros: Value, bias: Value) -> bool:
 
 
 def tabulate(builder: BaseGraphBuilder, node: Node) -> Value | None:
-    """A `lookup` that gives the node's result, or None if no table can.
+    """A rule's `replace` that turns `node` into a `lookup` in a table of 256 entries.
 
     The node, and those before it, must be element-wise ops of one int8 or uint8 tensor. Their other
-    inputs must be constants whose elements are all equal.
+    inputs must be constants whose elements are all equal. Returns the new value, or None if that is
+    not so.
     """
     found = _chain_to(node)
     if found is None:

@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 
 def to_last(rank: int) -> Shape:
-    """The permutation from channels-first to channels-last, for a tensor of that rank."""
+    """The permutation from channels-first to channels-last, for a tensor of that `rank`."""
     return (0, *range(2, rank), 1)
 
 
 def to_first(rank: int) -> Shape:
-    """The permutation from channels-last to channels-first, for a tensor of that rank."""
+    """The permutation from channels-last to channels-first, for a tensor of that `rank`."""
     return (0, rank - 1, *range(1, rank - 1))
 
 
@@ -33,7 +33,7 @@ def from_channels_last(g: Builder, value: Value, layout: str) -> Value:
 
 
 def is_unused(value: Value) -> bool:
-    """Whether no node reads the value."""
+    """Whether no node reads `value`."""
     return not value.uses
 
 
@@ -60,7 +60,10 @@ def _sinkable(g: Builder, value: Value) -> _Transposed | None:
 
 
 def _is_unflattened(g: Builder, value: Value, rank: int) -> bool:
-    """The gradient from a dense layer is, and has to become channels-last sooner or later."""
+    """Whether a value is a matrix that was reshaped to that rank.
+
+    The gradient from a dense layer is one, and has to become channels-last sooner or later.
+    """
     reshape = producer(g, value, "Reshape")
     return reshape is not None and reshape.inputs[0].ndim == 2 and value.ndim == rank
 

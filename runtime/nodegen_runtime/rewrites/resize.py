@@ -85,6 +85,8 @@ def _axis(node: Resize, index: int) -> Axis:
 
 
 def _fixed(g: Builder, value: Value, axis: int, picks: Array, weights: Array) -> Value:
+    """Resample an axis of fixed sizes, by taps that are constants."""
+
     def term(picks: Array, weights: Array) -> Value:
         shaped = weights.reshape(weights.shape + (1,) * (value.ndim - axis - 1))
         picked = g.gather(value, g.constant("resize.picks", picks), axis)
@@ -98,7 +100,7 @@ def _fixed(g: Builder, value: Value, axis: int, picks: Array, weights: Array) ->
 
 
 def _varying(g: Builder, value: Value, index: int, axis: Axis) -> Value:
-    """Each run works out the taps."""
+    """Resample an axis whose sizes vary, by taps that each run works out."""
     members = axis._asdict()
     del members["antialias"], members["region"]
     picks, weights = g.resize_taps(**members)

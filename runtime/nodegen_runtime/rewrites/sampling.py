@@ -48,10 +48,11 @@ def lower_grid_sample(g: Builder, node: GridSample) -> Value:
 
 
 def sample(g: Builder, images: Value, places: Sequence[Value], mode: str, outside: str) -> Value:
-    """Build nodes that interpolate NCHW `images` at some points, giving [batch, points, channels].
+    """Build ops that interpolate NCHW `images` at some points, as `[batch, points, channels]`.
 
-    `places` has the coordinates [batch, points] for each spatial axis, in elements. `mode` is the
-    kind of interpolation, and `outside` is the mode of `np.pad` that extends the images.
+    `places` has the coordinates along each spatial axis, in elements, each as `[batch, points]`.
+    `mode` is "nearest", "linear" or "cubic". `outside` says how the images go on past their edges,
+    as a mode of `np.pad`: "constant" for zeros, "edge", "reflect" or "symmetric".
     """
     (batch, _, *sizes), rank = images.shape, len(places)
     rows = g.transpose(images, [0, *range(2, rank + 2), 1])

@@ -28,8 +28,11 @@ def irgen_reshape(irgen: IRGen, builder: IRBuilder, node: Reshape) -> Instructio
 
 
 def unbroadcast(self: BaseGraphBuilder, grad: Value, like: Value) -> Value:
-    """Bring a gradient to the shape of `like`: summed where that was broadcast, repeated where
-    the gradient is."""
+    """Bring a gradient `grad` to the shape of the value `like`, and return it.
+
+    It is summed along the axes where `like` was broadcast, and repeated along those that it lacks
+    itself.
+    """
     # A pack may have given the names of these ops to its own.
     g: Builder = self.function.builder("nodegen_ops")
     both = broadcast_shapes(grad.shape, like.shape)
@@ -46,5 +49,8 @@ def unbroadcast(self: BaseGraphBuilder, grad: Value, like: Value) -> Value:
 
 
 def _is_spread(size: int, whole: int) -> bool:
-    """A sum over an axis whose size varies is right even where that is 1."""
+    """Whether an axis of `size` was broadcast to `whole`, so that its gradient is summed.
+
+    A sum over an axis whose size varies is right even where that is 1.
+    """
     return not same(whole, 1) if same(size, 1) else size != whole

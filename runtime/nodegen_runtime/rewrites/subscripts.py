@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 
 def subscript(builder: BaseGraphBuilder | Builder, value: Value, key: Any) -> Value:
-    """Build the nodes for `value[key]` in a formula, and return the result.
+    """Build `value[key]` from standard ops, and return it.
 
-    As in NumPy, `key` may have slices, integers, None for a new axis and `...` for all other axes.
+    As in NumPy, `key` may hold slices, integers, None for a new axis and `...` for all other axes.
+    Raises GraphError for an index that is out of range.
     """
     # A pack may have given the names of these ops to its own.
     g: Builder = builder.function.builder("nodegen_ops")

@@ -20,7 +20,9 @@ from nodegen_toolkit.onnx.trainable import import_trainable
 from nodegen_toolkit.onnx.writer import write_model
 
 Path: TypeAlias = str | os.PathLike[str]
+"""The path of a model's file."""
 Packs: TypeAlias = Iterable[ModuleType]
+"""Generated packages, already imported, whose ops a model may use."""
 
 
 def load(
@@ -33,7 +35,12 @@ def load(
     trainable: Trainable = False,
     bindings: Bindings | None = None,
 ) -> Module:
-    """A standard model takes shapes from `feeds` too, and values where those decide a shape."""
+    """Read the file at `path` with the ops of `dialect`, and return it as a module.
+
+    This does the work of a generated package's `onnx.load`, which describes `shapes`, `packs`,
+    `trainable` and `bindings`. `feeds` are arrays for a standard model's inputs. They give the
+    inputs' shapes, and their values where those decide a shape.
+    """
     dialect, file = dialect.with_packs(packs), _as_path(path)
     with files.naming(file):
         model = files.read_model(file)
@@ -57,6 +64,10 @@ def load(
 
 
 def save(module: Module, path: Path) -> None:
+    """Write `module` with all its functions to `path`, from which `load` reads it back equal.
+
+    An earlier file stays until the new one is whole. Raises ModelError if it cannot be saved.
+    """
     if not isinstance(module, Module):
         raise ModelError(f"save takes a Module, found {type(module).__name__}")
     file = _as_path(path)
@@ -65,6 +76,11 @@ def save(module: Module, path: Path) -> None:
 
 
 def export(function: Function, path: Path, bindings: Bindings | None = None) -> None:
+    """Write `function` to `path` as a standard ONNX model, which other runtimes can run.
+
+    The inputs that `bindings` has become the model's weights. Raises a ModelError that lists all
+    that cannot be exported.
+    """
     if not isinstance(function, Function):
         raise ModelError(f"export takes a Function, found {type(function).__name__}")
     file = _as_path(path)

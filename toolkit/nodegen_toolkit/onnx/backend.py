@@ -21,7 +21,10 @@ from nodegen_toolkit.onnx.tensors import CODES
 
 
 class Backend(base.Backend):
-    """Each generated package has a subclass that sets `dialect`."""
+    """ONNX's Backend API, which runs a standard model and takes its shapes from the inputs.
+
+    Use `onnx.backend` of a generated package, which is a subclass that sets `dialect`.
+    """
 
     dialect: ClassVar[Dialect]
 
@@ -38,7 +41,13 @@ class Backend(base.Backend):
         seed: int = 0,
         **kwargs: Any,
     ) -> PreparedModel:
-        """Check a model or its file. ONNX's test runner passes further keywords, for itself."""
+        """Check `model`, a ModelProto or a path, and return an object whose `run` runs it.
+
+        The first run imports and compiles the model, with `backend`, `optimize` and `skip` as for
+        `rt.compile`. `packs` are further generated packages whose ops it may use, and `seed` starts
+        its random numbers. Other keywords, which ONNX's test runner passes, are ignored. Raises a
+        ModelError that lists all that is not supported.
+        """
         if not cls.supports_device(device):
             raise ModelError(f"device {device!r} is not supported, only 'CPU'")
         if not isinstance(model, onnx.ModelProto | str | os.PathLike):
@@ -51,6 +60,7 @@ class Backend(base.Backend):
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Whether `prepare` accepts `model` with these arguments."""
         try:
             cls.prepare(model, device, **kwargs)
         except ModelError:
@@ -66,7 +76,11 @@ class Backend(base.Backend):
         outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
-        """Run one node, in the newest opset or in `opset_version`."""
+        """Run one `node` on `inputs`, a list or a dict of arrays, and return its outputs.
+
+        The node belongs to the newest opset, or to the keyword `opset_version`. Other keywords go
+        to `prepare`, and `outputs_info` is ignored.
+        """
         names = [name for name in node.input if name]
         if not isinstance(inputs, Mapping):
             if len(inputs) != len(names):
@@ -86,4 +100,5 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Whether `device` is "CPU", with or without a number as in "CPU:0"."""
         return device.partition(":")[0] == "CPU"

@@ -24,7 +24,10 @@ MAX_STEPS = 10_000
 
 
 class Subgraph(NamedTuple):
-    """If one that `is_trial` cannot be imported, its outputs are none, and that is no problem."""
+    """A request to import `graph` on `inputs`, which the importer answers with its outputs.
+
+    If a trial cannot be imported, the answer is an empty list and no problem is reported.
+    """
 
     graph: GraphProto
     inputs: Sequence[Value]
@@ -48,7 +51,10 @@ def _outlined(op: Operator, subgraph: Subgraph, step: Value | None = None) -> In
 
 
 def if_(g: GraphBuilder, op: Operator) -> Inlining:
-    """Both branches stay if they can. Taking one by its example leaves a guard."""
+    """Import only the branch that is taken, if that is known, or else an If node with both.
+
+    If the condition follows from sizes that vary, both stay if they can. Taking one leaves a guard.
+    """
     branches = op.attr("then_branch"), op.attr("else_branch")
     with Recording() as recording:
         follows_from_sizes = op.is_constant(op[0]) or op.known_sizes(op[0]) is not None
@@ -66,7 +72,10 @@ def if_(g: GraphBuilder, op: Operator) -> Inlining:
 def _both(
     g: GraphBuilder, op: Operator, branches: Sequence[GraphProto], *, is_trial: bool
 ) -> Inlining:
-    """A trial gives no values if a branch refuses the examples, or the two differ in rank."""
+    """The results of an If node with both branches.
+
+    A trial gives no values if a branch refuses the examples, or the two differ in rank.
+    """
     outlines = []
     for graph in branches:
         outlines.append(Outline(g.function))
@@ -139,7 +148,10 @@ def _examples_to_try(
     results: Sequence[Value],
     loose: set[tuple[int, int]],
 ) -> dict[tuple[int, int], int]:
-    """For each axis of the state that needs a new Dim. Those in `loose` have had one."""
+    """An example size for each axis of the state that needs a new Dim.
+
+    The keys are a value's place in the state and the axis. Those in `loose` have had a Dim before.
+    """
     changed = _changed_axes(types, results)
     examples = {(p, axis): example_of(results[p].shape[axis]) for p, axis in changed - loose}
     for place, axis in loose - changed:
@@ -188,7 +200,7 @@ def scan(g: GraphBuilder, op: Operator) -> Inlining:
 def _looped(
     g: GraphBuilder, op: Operator, graph: GraphProto, state: list[Value], sequences: list[Value]
 ) -> Inlining:
-    """No values if the steps cannot be one function."""
+    """The results of one Scan node, or no values if the steps cannot be one function."""
     types = [value.type for value in state]
     items = [TensorType(x.dtype, x.shape[1:]) for x in sequences]
     outline = Outline(g.function, [*types, *items])
@@ -211,6 +223,7 @@ def _looped(
 def _unrolled(
     g: GraphBuilder, graph: GraphProto, state: list[Value], sequences: list[Value]
 ) -> Inlining:
+    """Import the body once for each step, so the steps may differ in their shapes."""
     length, rows = sequences[0].shape[0], []
     require(0 < length <= MAX_STEPS, f"from 1 to {MAX_STEPS} steps, or a body that can loop")
     for step in range(length):

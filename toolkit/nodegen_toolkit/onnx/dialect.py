@@ -21,7 +21,13 @@ STANDARD = "nodegen_ops"
 
 @dataclass(frozen=True)
 class Direct:
-    """One entry of a spec's `onnx` key: inputs and results by position, members by name."""
+    """Maps the ONNX op `op` of `domain` straight to the class `node`, as a spec's `onnx` key says.
+
+    Generated code makes these. Inputs and results go by position, and members by name. The mapping
+    holds in the opsets from `since` to `until`. `attributes` has ONNX's name for each member that
+    is named otherwise, `members` those with a fixed value, and `defaults` the value of those that a
+    model may leave out.
+    """
 
     op: str
     node: type[Node]
@@ -33,15 +39,17 @@ class Direct:
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
     def covers(self, version: int) -> bool:
+        """Whether the mapping holds in the opset `version` of its domain."""
         return self.since <= version and (self.until is None or version <= self.until)
 
     @property
     def is_from_pack(self) -> bool:
+        """Whether the op is a pack's own, and not a standard one."""
         return self.node.opset is None or self.node.opset.name != STANDARD
 
     @property
     def sources(self) -> list[str]:
-        """The attributes and inputs that members are read from."""
+        """The names of the ONNX attributes and inputs that members are read from."""
         names = [member.name for member in self.node.member_fields]
         return [self.attributes.get(name, name) for name in names if name not in self.members]
 
@@ -80,7 +88,12 @@ class Direct:
 
 
 class Dialect:
-    """A later op set's mapping goes before that of one which it extends."""
+    """The op sets that a generated package imports models into, with their `Direct` mappings.
+
+    Generated code makes one as `onnx.DIALECT`, from its `opset`, the dialects of the packages that
+    it `extends`, and its own `mappings`. These go before the mappings of the packages that it
+    extends.
+    """
 
     def __init__(
         self, opset: OpSet, extends: Sequence[Dialect], mappings: Sequence[Direct] = ()
@@ -98,7 +111,7 @@ class Dialect:
                 self._by_op.setdefault((domain_of(each.domain), each.op), []).append(each)
 
     def with_packs(self, packs: Iterable[ModuleType]) -> Dialect:
-        """This dialect and those of some generated packages."""
+        """A dialect that also has the op sets and mappings of `packs`, which go first."""
         others = []
         for pack in packs if isinstance(packs, Iterable) else [packs]:
             found = getattr(getattr(pack, "onnx", None), "DIALECT", None)
@@ -108,12 +121,14 @@ class Dialect:
         return Dialect(self.opset, [self, *others]) if others else self
 
     def mappings_of(self, cls: type[Node]) -> list[Direct]:
+        """The mappings to the node class `cls`."""
         return [each for group in self._mappings.values() for each in group if each.node is cls]
 
     def direct(self, domain: str, op: str, version: int) -> Direct | None:
+        """The mapping for `op` in the opset `version` of `domain`, or None if there is none."""
         return next((d for d in self._by_op.get((domain, op), ()) if d.covers(version)), None)
 
 
 def domain_of(name: str) -> str:
-    """The standard domain has two spellings."""
+    """The domain of that name. The standard one is "", and may also be spelled "ai.onnx"."""
     return "" if name == "ai.onnx" else name

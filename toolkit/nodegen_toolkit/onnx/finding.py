@@ -17,7 +17,11 @@ _LARGEST = 1 << 31
 
 
 class SizeFinder:
-    """`feeds` has an array for every input. Without them, examples are guesses."""
+    """Adds the nodes that find sizes, and gives each such size a Dim with an example.
+
+    With `feeds`, an array for every input, the examples come from running what is built so far.
+    Without them they are guesses.
+    """
 
     def __init__(self, function: Function, feeds: Mapping[str, Array] | None) -> None:
         self._function, self._feeds = function, feeds
@@ -44,7 +48,7 @@ class SizeFinder:
             self._prober = prober(self._function, sizes, self._feeds)
 
     def larger(self, first: int, second: int) -> int:
-        """A guard picks one where it is likely to hold, which keeps expressions short."""
+        """The larger size. Where a guard is likely to hold, it picks one, which is shorter."""
         return max(first, second) if self._may_guard(first, second) else larger(first, second)
 
     def smaller(self, first: int, second: int) -> int:
@@ -94,12 +98,15 @@ class SizeFinder:
         return node
 
     def count(self, value: Value, name: str, guess: int = GUESS) -> int:
-        """The size that an integer of rank 0 is, which is not negative."""
+        """A size that stands for `value`, an integer of rank 0 that is not negative."""
         node = self.add(MeasureNode, [value], {}, {"size": name}, _LARGEST, guess)
         return node.results[0].shape[1]
 
     def measured(self, elements: Array) -> Array | None:
-        """With a size for each unknown integer, of the sign that its example has."""
+        """The elements with a size in place of each unknown integer, or None if one is too large.
+
+        Each is taken to keep the sign that its example has.
+        """
         unknown = [each for each in elements.flat if isinstance(each, Unknown)]
         examples = {each: self._example(each) for each in unknown}
         if any(abs(example) >= _LARGEST for example in examples.values()):
@@ -122,7 +129,7 @@ class SizeFinder:
         return -1 - self.count(g.sub(-1, item), "measured", -1 - example)
 
     def fixed(self, value: Value, what: str) -> Array:
-        """A value that depends on sizes, with a guard on each."""
+        """The elements of a value that depends on sizes. This leaves a guard on each of those."""
         nodes = self._function.ordered([value.node])
         holders = [value.shape, *(each.shape for node in nodes for each in node.inputs)]
         dims = dims_in([*holders, *(tuple(node.members.values()) for node in nodes)])
@@ -134,7 +141,7 @@ class SizeFinder:
         return prober(self._function, sizes, self._feeds or {}).array(value)
 
     def _number(self, root: Value) -> int:
-        """The same for values that are computed alike, so that their sizes are one Dim."""
+        """A number that values share if they are computed alike, so that they share their Dims."""
         numbers, stack = self._numbers, [root]
         while stack:
             value = stack[-1]

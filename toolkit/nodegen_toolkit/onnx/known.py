@@ -30,9 +30,10 @@ class OpenValueError(ModelError):
 
 
 class KnownValues:
-    """Folds on demand. It may read `feeds`, and lists the ones that it did in `specialised`.
+    """Works out the elements of values when a converter asks for them.
 
-    If `is_static`, it reads them even where a size could be measured in each run.
+    It may read `feeds`, and lists the ones that it did in `specialised`. If `is_static`, it reads
+    them even where a size could be measured in each run.
     """
 
     def __init__(
@@ -77,7 +78,10 @@ class KnownValues:
         return value
 
     def simplified(self, value: Value) -> Value:
-        """Arithmetic on shapes is done at once, since most of it gives constants."""
+        """The value as a constant or a Sizes node if it follows from shapes, or else as it is.
+
+        Arithmetic on shapes is done at once, since most of it gives constants.
+        """
         if value in self._sizes or not self._sizes or value.dtype.kind not in "ib":
             return value
         with Recording() as recording:
@@ -153,6 +157,7 @@ class KnownValues:
         return self._feeds.keys() >= _inputs_of(value, nodes).keys()
 
     def array(self, value: Value, what: str) -> Array:
+        """The elements that a value has in every run. `what` names it in the error if it varies."""
         value = self.current(value)
         if not self.is_constant(value):
             sizes = self.sizes(value)
@@ -171,6 +176,7 @@ class KnownValues:
         return array
 
     def _specialise(self, value: Value, what: str) -> None:
+        """Replace the inputs that a value depends on by their feeds."""
         nodes = self._function.ordered([value.node])
         if any(node.is_unique for node in nodes):
             raise ModelError(f"{what} must be known at import, but may differ from run to run")
@@ -203,5 +209,5 @@ def _inputs_of(value: Value, nodes: list[Node]) -> dict[str, Value]:
 
 
 def _needs_a_program(node: Node) -> bool:
-    """Whether `evaluate` cannot run it."""
+    """Whether only a compiled program can run the node, and `evaluate` cannot."""
     return isinstance(node, IfNode | LoopNode) or bool(dims_in(node.members.values()))

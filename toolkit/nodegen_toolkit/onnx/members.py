@@ -31,7 +31,7 @@ def encode_member(
 ) -> AttributeProto:
     """An attribute from which `decode_member` gets the same bits.
 
-    `numbers` has that of each function that is a member.
+    `numbers` has the number under which each function that is a member is saved.
     """
     items = value if isinstance(value, tuple) else [value]
     varies = type.name in NUMBER_MEMBERS and any(isinstance(item, Size) for item in items)

@@ -27,9 +27,11 @@ to ONNX's function body."""
 
 
 class Operator:
-    """`version` is the model's opset. `inputs` has None for an input that is left out.
+    """A converter reads the node's inputs and attributes here, and asks what is known of values.
 
-    An input is addressed by its position, or by its name in ONNX's schema.
+    `version` is the model's opset. An input is addressed by its position, or by its name in ONNX's
+    schema, and is None in `inputs` if it is left out. An attribute that stays in `unread` is
+    refused.
     """
 
     def __init__(
@@ -52,7 +54,7 @@ class Operator:
         self.finder, self.random = known.finder, random
 
     def with_inputs(self, inputs: Sequence[Value | None]) -> Operator:
-        """The same node on other values. An attribute that one has read, both have."""
+        """The same node on other values. The two share which attributes have been read."""
         other = copy.copy(self)
         other.inputs = list(inputs)
         return other
@@ -124,7 +126,7 @@ class Operator:
         return self._known.array(self[key], f"input {self._label(key)}")
 
     def static(self, name: str, default: Any = None) -> Any:
-        """As Python numbers, what is an input in some opsets and an attribute in others."""
+        """Python numbers from the input of that name, or from the attribute in older opsets."""
         if self.get(name) is None:
             return self.attr(name, default)
         return self.array(name).tolist()

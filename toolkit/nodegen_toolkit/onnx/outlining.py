@@ -12,7 +12,11 @@ _SMALL = 64
 
 
 class Outline:
-    """Collects what is built from now until `close`. `remove` then takes it out of the function."""
+    """Collects the nodes that are added to `function` from its making until `close`.
+
+    `parameters` are stand-ins of the given `types` for the nodes to read. `body` copies the nodes
+    into a function of their own, and `remove` takes them out of `function`.
+    """
 
     def __init__(self, function: Function, types: Sequence[TensorType] = ()) -> None:
         self._function, self._first = function, len(function.nodes)
@@ -46,7 +50,10 @@ class Outline:
         return [node for node in ordered if node in own]
 
     def body(self, name: str, arguments: Sequence[Value]) -> Body:
-        """Its parameters are the stand-ins, and then `arguments`, which include all it captured."""
+        """The nodes as a function that takes the stand-ins, and then `arguments`.
+
+        `arguments` must include all values in `captured`.
+        """
         # Checking the types again would leave their guards with the function around it.
         with Recording():
             return Body(self._copied(name, arguments))

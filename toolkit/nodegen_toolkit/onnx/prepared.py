@@ -61,7 +61,10 @@ class _Import(NamedTuple):
 
 
 class PreparedModel(base.BackendRep):
-    """Keeps the programs that it ran most recently. Several threads may run it at once."""
+    """A checked model, as `backend.prepare` returns it. Several threads may run it at once.
+
+    It compiles a program when none of the latest ones suits the inputs of a run.
+    """
 
     def __init__(
         self, dialect: Dialect, model: onnx.ModelProto | Path, options: dict[str, Any], seed: int
@@ -91,10 +94,10 @@ class PreparedModel(base.BackendRep):
     def run(
         self, inputs: Any, *, random_state: Array | None = None, **kwargs: Any
     ) -> tuple[Any, ...]:
-        """Inputs by position or by name. The outputs can be indexed both ways too.
+        """Run the model on `inputs`, a list or a dict of arrays, and return its outputs.
 
-        Random ops draw from `random_state`, a uint64[2] of a seed and a count, and advance it.
-        Without one, each run draws other numbers.
+        Those can be indexed by position or by name. Random ops draw from `random_state`, a
+        uint64[2] of a seed and a count, and advance it. Without one, each run draws other numbers.
         """
         if random_state is None:
             random_state = first_state(self._seed, next(self._runs) * _NUMBERS_PER_RUN % (1 << 64))
@@ -124,7 +127,10 @@ class PreparedModel(base.BackendRep):
         return feeds
 
     def _outputs_for(self, feeds: dict[str, Array], random_state: Array) -> dict[str, Array]:
-        """Only a run can tell whether the sizes that it finds suit a program."""
+        """Try the programs that fit the feeds, then a new one whose sizes vary, then a fixed one.
+
+        Only a run can tell whether the sizes that it finds suit a program.
+        """
         tried: list[Program] = []
         is_static = False
         while True:

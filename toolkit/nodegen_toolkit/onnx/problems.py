@@ -9,7 +9,7 @@ from nodegen_toolkit.onnx.known import OpenValueError
 
 
 class Problems:
-    """Equal problems of equal subjects share a line."""
+    """The lines of one error. Subjects of one kind that have the same problem share a line."""
 
     def __init__(self, heading: str) -> None:
         self._heading = heading

@@ -16,7 +16,7 @@ def first_state(seed: int, count: int = 0) -> Array:
 
 
 class RandomState:
-    """`state` is what the next op draws from, or None while no op has."""
+    """Passes the state from one random op to the next. `state` is None until one has drawn."""
 
     def __init__(self, function: Function) -> None:
         self._function = function

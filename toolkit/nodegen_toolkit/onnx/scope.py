@@ -17,7 +17,12 @@ from nodegen_toolkit.onnx.schemas import unsupported_attributes
 
 @dataclass
 class Scope:
-    """A value is None if it could not be imported. `returns` names the scope's results."""
+    """Some nodes, with the opset `versions` and the named `values` that they see.
+
+    A value is None if it could not be imported. `returns` names the scope's results. In a
+    function's body, `attributes` are those of the call, and `absent` names the inputs that it
+    leaves out.
+    """
 
     nodes: Sequence[NodeProto]
     versions: dict[str, int]

@@ -44,7 +44,7 @@ def as_objects(items: Iterable[Any], shape: Shape) -> Array:
 
 
 def whole_numbers(array: Array) -> Array | None:
-    """None if some element is a fraction."""
+    """The array as Python's own integers, or None if some element is a fraction."""
     numbers = array.reshape(-1).tolist()
     if not all(float(number).is_integer() for number in numbers):
         return None
@@ -94,7 +94,10 @@ _OTHERS: dict[type[Node], Callable[..., Any]] = {
 
 
 def is_followed(node: Node) -> bool:
-    """Whether `worked_out` takes it. Narrower types than these would wrap or round."""
+    """Whether `worked_out` takes the node.
+
+    It must be small, and its type so wide that Python's integers need not wrap or round.
+    """
     if type(node) not in _ELEMENTWISE and type(node) not in _OTHERS:
         return False
     (result,) = node.results
@@ -135,7 +138,10 @@ def _only_moves_unknowns(node: Node, inputs: list[Array]) -> bool:
 
 
 def _element(value: Value, index: int, operands: tuple[Any, ...]) -> Any:
-    """An unknown result is measured itself, since its operands may well be negative."""
+    """One element of an element-wise node's result, from those of its operands.
+
+    An unknown result is measured itself, since its operands may well be negative.
+    """
     node, function = value.node, _ELEMENTWISE[type(value.node)]
     unknown = [each for each in operands if isinstance(each, Unknown)]
     if not unknown or (isinstance(node, ops.SelectNode) and not isinstance(operands[0], Unknown)):

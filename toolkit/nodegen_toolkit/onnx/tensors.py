@@ -47,7 +47,7 @@ def dtype_of(code: int) -> DType:
 
 @cache
 def type_string(dtype: DType) -> str:
-    """As ONNX's schemas name a tensor of it. A type that this release lacks gets its code."""
+    """How ONNX's schemas name a tensor of `dtype`. A type that they lack gets its code."""
     code = CODES[dtype]
     known = code in TensorProto.DataType.values()
     return f"tensor({TensorProto.DataType.Name(code).lower() if known else code})"

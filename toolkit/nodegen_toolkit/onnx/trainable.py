@@ -22,14 +22,17 @@ from nodegen_toolkit.onnx.randomness import RANDOM_STATE
 from nodegen_toolkit.onnx.tensors import to_bytes
 
 Trainable: TypeAlias = bool | str | Iterable[str]
-"""Names and patterns of initializers, or True for all weights."""
+"""The initializers to train: their names or `fnmatch` patterns, or True for all weights."""
 _Key: TypeAlias = tuple[str, str, bytes]
 _STATISTICS = (BatchNormalizationNode.mean.index, BatchNormalizationNode.variance.index)
 
 
 @dataclass(eq=False)
 class _Initializer:
-    """`readers` names the model's nodes that read it. A subgraph gives it a value at each use."""
+    """An initializer, with the names of the nodes that read it and the values that stand for it.
+
+    It has several values if its subgraph is imported several times.
+    """
 
     name: str
     array: Array
@@ -38,7 +41,10 @@ class _Initializer:
 
     @property
     def may_be_a_weight(self) -> bool:
-        """Not what the import has used up, such as a Resize's scales, nor a formula's number."""
+        """Whether a pattern may choose it.
+
+        That leaves out what the import has used up, such as a Resize's scales, and single numbers.
+        """
         is_named_so = any(word in self.name.lower() for word in ("weight", "bias"))
         is_read = any(value.uses for value in self.values)
         return self.array.dtype in FLOAT and is_read and (self.array.size > 1 or is_named_so)
@@ -48,7 +54,7 @@ class _Initializer:
 
 
 class _Initializers:
-    """Those that the imports of one model meet. `record` and `place` are each a `Store`."""
+    """The initializers that the imports of one model meet. `record` and `place` are `Store`s."""
 
     def __init__(self, main: onnx.GraphProto) -> None:
         self._main = main
@@ -152,7 +158,7 @@ def _matching(initializers: Sequence[_Initializer], pattern: str) -> list[_Initi
 
 
 def _weights(initializers: Sequence[_Initializer], pattern: str) -> list[_Initializer]:
-    """Any float can be chosen by its own name."""
+    """The weights that a pattern matches. Any float counts if the pattern is its own name."""
     found = _matching(initializers, pattern)
     weights = [
         each
@@ -192,7 +198,10 @@ def _is_a_statistic(initializer: _Initializer) -> bool:
 
 
 def _parameters(body: Body, inputs: Sequence[Value], places: Sequence[int]) -> list[Value]:
-    """Those that stand for some inputs of an If, a Loop or a Scan. The last ones pair up."""
+    """The parameters of `body` that stand for the `inputs` at some `places`.
+
+    The last input of an If, a Loop or a Scan is its body's last parameter, and so on backwards.
+    """
     names = dict(zip(reversed(range(len(inputs))), reversed(body.parameters), strict=False))
     placeholders = body.function.module.placeholders
     return [placeholders[names[place]].result for place in places if place in names]

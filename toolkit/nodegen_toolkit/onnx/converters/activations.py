@@ -28,7 +28,7 @@ def prelu(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def _check_gate(g: GraphBuilder, op: Operator) -> Outputs:
-    """The function body does the rest, but would broadcast."""
+    """Only checks the shapes, which ONNX's function body would broadcast. That does the rest."""
     require(op[0].shape == op[1].shape, "two inputs of one shape")
     return None
 

@@ -42,11 +42,12 @@ def split_last(g: GraphBuilder, x: Value, widths: list[int]) -> list[Value]:
 
 
 def after(g: GraphBuilder, past: Value | None, new: Value) -> Value:
+    """The new keys or values after those of the past, if there is one."""
     return g.concat([past, new], 2) if past else new
 
 
 def column(g: GraphBuilder, count: int) -> Value:
-    """The places of so many queries, which broadcast against those of keys."""
+    """The positions of `count` queries as a column, which broadcasts against those of keys."""
     return g.reshape(g.arange(count), (count, 1))
 
 
@@ -63,9 +64,11 @@ def attend(
     precision: DType | None = None,
     sinks: Value | None = None,
 ) -> Attended:
-    """`may_be_blind` says that `bias` can hide all keys from a query, whose result is then 0.
+    """Weigh the values by the softmax of the scaled, capped and biased products.
 
-    `sinks` has a score for each head, which takes a share of the softmax but has no value.
+    `may_be_blind` says that `bias` can hide all keys from a query, whose result is then 0.
+    `precision` is the softmax's type. `sinks` has a score for each head, which takes a share of the
+    softmax but has no value.
     """
     batch, heads, _, depth = query.shape
     require(key.shape[:3] == value.shape[:3], "a value for each key")

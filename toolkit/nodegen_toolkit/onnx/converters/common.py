@@ -20,7 +20,7 @@ def is_half(dtype: DType) -> bool:
 
 
 def fitted(value: Value, shape: Sequence[int], what: str) -> Value:
-    """The value, which may broadcast to a shape but not enlarge it."""
+    """The value, once it is checked to broadcast to `shape` without enlarging it."""
     if not broadcasts_to(value.shape, tuple(shape)):
         raise ModelError(f"expected {what} that broadcasts to {list(shape)}, found {value.type}")
     return value

@@ -79,7 +79,10 @@ def _operands(g: GraphBuilder, op: Operator) -> tuple[Value, Value, Value]:
 
 
 def _lengths(g: GraphBuilder, last_places: Value, batch: int, room: int) -> Value:
-    """As [batch, 1], from a table: the look-up raises for a place outside the cache."""
+    """The length of each sequence, as [batch, 1].
+
+    It comes from a table, since the look-up raises an error for a place outside the cache.
+    """
     require(last_places.size == batch, "a seqlens_k for each sequence")
     places = g.reshape(cast(g, last_places, "int64"), (batch, 1))
     return g.gather(g.add(g.arange(room), 1), g.where(g.lt(places, 0), room, places))

@@ -40,7 +40,7 @@ def _measured_shape(g: GraphBuilder, op: Operator) -> list[int]:
 
 
 def _factors(total: int, count: int) -> list[int]:
-    """Examples for the sizes of a shape, as far from 1 as they easily get."""
+    """`count` numbers whose product is `total`, with few ones, as examples for a shape."""
     factors = []
     for _ in range(count - 1):
         factors.append(next((n for n in range(2, 100) if total % n == 0 and n < total), 1))

@@ -39,7 +39,7 @@ class Tensor(NamedTuple):
 
 
 class Graph:
-    """`label` is what new nodes and their outputs are named after."""
+    """The nodes and constants so far. New nodes and their outputs are named after `label`."""
 
     def __init__(self, opset: int, reserved: Iterable[str]) -> None:
         self.opset, self.label = opset, "node"
@@ -51,7 +51,7 @@ class Graph:
             self._names.unique(name)
 
     def constant(self, data: Any, dtype: DTypeLike | None = None, name: str = "") -> Tensor:
-        """An initializer. Equal small ones that have no name are one."""
+        """An initializer. Small ones without a name are shared if they are equal."""
         array = np.asarray(data, dtype and as_dtype(dtype))
         if not name and array.size <= _SMALL:
             key = array.dtype.name, array.shape, array.tobytes()
@@ -125,11 +125,11 @@ class Graph:
         ]
 
     def op(self, op_type: str, *inputs: Tensor | None, **attributes: Any) -> Tensor:
-        """`results`, for an op with one."""
+        """The one output of a new node. See `results`."""
         return self.results(op_type, inputs, 1, **attributes)[0]
 
     def cast(self, tensor: Tensor, to: DTypeLike) -> Tensor:
-        """As `convert_to` does it."""
+        """The tensor in another element type, rounded as `convert_to` would round it."""
         dtype = as_dtype(to)
         if tensor.dtype == dtype:
             return tensor
@@ -208,7 +208,7 @@ class Graph:
 
 
 def _needed(nodes: Sequence[onnx.NodeProto], names: set[str]) -> list[onnx.NodeProto]:
-    """Those that some tensors come from. `names` gets all that they read."""
+    """The nodes that the tensors in `names` come from. All that they read is added to `names`."""
     kept = []
     for node in reversed(nodes):
         if not names.isdisjoint(node.output):
@@ -232,7 +232,7 @@ def _open_info(tensor: Tensor, type: TensorType) -> onnx.ValueInfoProto:
 
 
 def _formal(formals: Sequence[Any], index: int) -> Any:
-    """The last one may be variadic."""
+    """The formal input or output for a position. The last one may be variadic."""
     return formals[min(index, len(formals) - 1)]
 
 
@@ -242,6 +242,7 @@ def _is_allowed(op_type: str, dtype: DType, allowed: set[str]) -> bool:
 
 
 def _holder(op_type: str, dtype: DType, allowed: set[str]) -> DType:
+    """`dtype` if the op takes it, or else a type that it takes and that holds all its values."""
     if _is_allowed(op_type, dtype, allowed):
         return dtype
     source = working_dtype(dtype)

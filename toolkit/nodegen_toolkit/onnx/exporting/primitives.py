@@ -72,7 +72,7 @@ def _trunc(graph: Graph, x: Tensor) -> Tensor:
 
 
 def _div(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
-    """A processor stops at an integer over 0, and at the least one over -1."""
+    """Integers avoid dividing by 0 and by -1, either of which can stop the processor."""
     known = graph.constants.get(b.name)
     if a.dtype in FLOAT or (known is not None and (known > 0).all()):
         return graph.op("Div", a, b)

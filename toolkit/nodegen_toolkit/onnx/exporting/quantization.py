@@ -17,7 +17,7 @@ _Blocked = ops.QuantizeBlocksNode | ops.DequantizeBlocksNode
 
 
 def _as_shape(c: Context, value: Value, full: tuple[int, ...], shape: tuple[int, ...]) -> Tensor:
-    """Broadcast to `full` and reshaped.
+    """A scale or zero point, broadcast to `full` and then reshaped to `shape`.
 
     Runtimes look for a parameter among the initializers, and may change it, so none is shared.
     """

@@ -23,7 +23,10 @@ class SizedGraph(Graph):
         self.told: dict[Atom, Tensor] = {}
 
     def note_shape(self, tensor: Tensor, type: TensorType) -> None:
-        """What no output needs is left out of the model."""
+        """Read the sizes that are not known yet from the shape of a tensor.
+
+        A Shape node that no output needs is left out of the model.
+        """
         for axis, size in enumerate(type.shape):
             if isinstance(size, Size) and size.atom and size.atom not in self.told:
                 shape = self.add("Shape", [tensor], [_INT64], start=axis, end=axis + 1)
@@ -45,7 +48,7 @@ class SizedGraph(Graph):
         return super().reshape(tensor, shape)
 
     def size(self, size: int) -> Tensor:
-        """As an int64[1]."""
+        """A tensor of int64[1] that holds the size."""
         if not isinstance(size, Size):
             if size != int(size):
                 raise Unsupported(f"{size} stands among sizes, but is no integer")
