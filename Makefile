@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 C_PACK := toolkit/nodegen_toolkit/c_backend/specs --out generated/nodegen_c_ops
 
-.PHONY: generate demo test lint bench test-bundles test-devices test-glow test-kernels test-models test-lowest
+.PHONY: generate demo docs test lint bench test-bundles test-devices test-glow test-kernels test-models test-lowest
 
 generate: $(VENV)/.has-core
 	$(BIN)/nodegen generate
@@ -12,6 +12,10 @@ generate: $(VENV)/.has-core
 
 demo: generate
 	$(BIN)/python examples/demo.py
+
+docs: $(VENV)/.has-dev
+	$(BIN)/python -m manual
+	$(BIN)/mkdocs build
 
 test: $(VENV)/.has-dev
 	$(BIN)/pytest -q -n auto --dist worksteal
@@ -23,6 +27,8 @@ lint: $(VENV)/.has-dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/nodegen generate --check --strict
 	$(BIN)/nodegen generate --check --strict $(C_PACK)
+	$(BIN)/python -m manual --check
+	$(BIN)/mkdocs build --quiet
 
 # The tests again, in an environment of its own, with the oldest dependencies that users may have.
 test-lowest:

@@ -5,11 +5,13 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from manual_pages import ROOT, TUTORIALS, follow
+
 SOURCES = [
     "pyproject.toml",
     "README.md",
@@ -21,6 +23,8 @@ SOURCES = [
     "specs",
 ]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+# With -S no .pth file is read, so an editable install of the checkout stays out of sight.
+PYTHON = (sys.executable, "-S")
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 
 GRAPH = """
@@ -50,35 +54,52 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("distribute", [wheel, git_url])
-def test_an_install_generates_a_pack_and_runs_it(distribute, tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("GIT_")]:
-        monkeypatch.delenv(name)
-    source, site, work = (tmp_path / name for name in ("source", "site", "work"))
-    source.mkdir()
-    work.mkdir()
+@dataclass(frozen=True)
+class Install:
+    distribute: object
+    site: Path
+    environment: dict
+
+
+def install_into(site, what):
+    call(*PIP, "install", *OFFLINE, "--no-compile", "--target", site, what)
+
+
+@pytest.fixture(scope="module", params=[wheel, git_url])
+def install(request, tmp_path_factory):
+    source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
     for path in (ROOT / name for name in SOURCES):
         (shutil.copytree if path.is_dir() else shutil.copy)(path, source / path.name)
     shutil.copy(ROOT / ".gitignore", source)
-    install = [*PIP, "install", *OFFLINE, "--no-compile", "--target", site]
-    call(*install, distribute(source))
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("GIT_")]:
+            patch.delenv(name)
+        install_into(site, request.param(source))
     shutil.rmtree(source)
+    paths = os.pathsep.join([str(site), sysconfig.get_path("purelib")])
+    return Install(request.param, site, {**os.environ, "PYTHONPATH": paths})
+
+
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.name)
+def test_an_install_runs_a_tutorial(install, page, tmp_path):
+    follow(page, tmp_path, PYTHON, install.environment)
+
+
+def test_an_install_generates_a_pack_and_runs_it(install, tmp_path):
+    site, env, work = install.site, install.environment, tmp_path
     assert (site / "bin/nodegen").is_file()
     for package in ("nodegen", "nodegen_ops", "nodegen_runtime", "nodegen_toolkit"):
         assert (site / package / "py.typed").is_file()
 
-    # With -S no .pth file is read, so an editable install of the checkout stays out of sight.
-    paths = os.pathsep.join([str(site), sysconfig.get_path("purelib")])
-    python, env = [sys.executable, "-S"], {**os.environ, "PYTHONPATH": paths}
-    call(*python, site / "bin/nodegen", "init", "acme", cwd=work, env=env)
-    if distribute is wheel:
-        out = call(*python, "-m", "nodegen", "test", "acme_ops", cwd=work / "acme", env=env)
+    call(*PYTHON, site / "bin/nodegen", "init", "acme", cwd=work, env=env)
+    if install.distribute is wheel:
+        out = call(*PYTHON, "-m", "nodegen", "test", "acme_ops", cwd=work / "acme", env=env)
         assert out.endswith("2 passed\n")
-        call(*install, work / "acme")
+        install_into(site, work / "acme")
     else:
         shutil.copy(work / "acme/acme_kernels.py", site)
         generate = ["generate", "acme/specs", "--out", site / "acme_ops"]
-        call(*python, "-m", "nodegen", *generate, cwd=work, env=env)
-    result, *files = call(*python, "-c", GRAPH, cwd=work, env=env).splitlines()
+        call(*PYTHON, "-m", "nodegen", *generate, cwd=work, env=env)
+    result, *files = call(*PYTHON, "-c", GRAPH, cwd=work, env=env).splitlines()
     assert result == "[3, 0, 2]"
     assert [Path(file).is_relative_to(site) for file in files] == [True] * 5

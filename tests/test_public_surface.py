@@ -1,48 +1,17 @@
 """No public name, parameter or flag disappears. Running this file records what has been added."""
 
-import argparse
 import inspect
-import re
 from importlib import import_module
 from pathlib import Path
 
 import nodegen_ops
 import nodegen_runtime as rt
 from helpers import new_builder
+from manual.commands import command_parsers
+from manual.public import BUILDERS, FORWARDERS, MODULES, PACKAGE_ONNX, RUNTIME
 from nodegen.builders.load import load_package
-from nodegen.cli import make_parser
 
 RECORD = Path(__file__).with_name("public_surface.txt")
-API = Path(__file__).parents[1] / "docs" / "api.md"
-MODULES = [
-    "nodegen.testing",
-    "nodegen_ops.onnx",
-    "nodegen_runtime",
-    "nodegen_runtime.c_backend",
-    "nodegen_runtime.editing",
-    "nodegen_runtime.loops",
-    "nodegen_runtime.onnx",
-    "nodegen_runtime.opdef",
-    "nodegen_runtime.standard",
-    "nodegen_runtime.tooling",
-    "nodegen_toolkit.c_backend",
-    "nodegen_toolkit.debugging",
-    "nodegen_toolkit.onnx",
-    "nodegen_toolkit.pictures",
-    "nodegen_toolkit.quantization",
-    "nodegen_toolkit.targets",
-    "nodegen_toolkit.text",
-    "nodegen_toolkit.training",
-]
-CONSTRUCTED = {
-    *("Dim", "Body", "TensorType", "Module", "Bindings", "IRFunction", "CBackend", "Transaction"),
-    *("GraphPass", "IRPass", "RuleStage", "Statistics"),
-    *("Accelerator", "Simulator", "Slots", "Region", "Adam", "AdamW"),
-    # By generated code
-    *("OpSet", "Family", "Case", "Rule", "Stage", "BackendKernel", "Dialect", "Direct"),
-    *("Input", "Result", "Operand", "Member", "DTypeSet"),
-    *("Memory", "InstructionSet", "Encoding", "OperandFields", "Format", "BitField", "Timing"),
-}
 
 
 def described(name, thing):
@@ -58,8 +27,8 @@ def described(name, thing):
                 yield f"{name} {each.name}={each.default!r}".replace(", ", ",")
 
 
-def documented_members():
-    """Each class of the tables in docs/api.md, and the members that its row names."""
+def instances():
+    """An instance of some classes, whose attributes cannot be seen on the class."""
     g = new_builder()
     x = g.placeholder("x", "float32", [1])
     g.save("y", g.relu(x))
@@ -68,27 +37,37 @@ def documented_members():
     examples += [nodegen_ops.IRBuilder(program.ir), rt.Profile(rt.Executor())]
     examples += [rt.Statistics(), program.plan, rt.Pass("name")]
     examples += [rt.Dim("n"), rt.Dim("n") + 1, rt.Body(g.function)]
-    holders = {name: getattr(rt, name) for name in rt.__all__}
-    holders |= {type(each).__name__: each for each in examples}
-    holders |= {"Node": g.function.nodes[0], "Instruction": program.ir.body[0]}
-    for cls, row in re.findall(r"^\| `(\w+)` \| (.*?)(?:\. .*)? \|$", API.read_text("utf-8"), re.M):
-        for member in set(re.findall(r"`(\w+)`", row)) - {"with"}:
-            found = getattr(holders[cls], member)
-            yield f"{cls}.{member}", found if member not in ("formula", "gradient_node") else None
+    by_class = {type(each): each for each in examples}
+    return by_class | {rt.Node: g.function.nodes[0], rt.Instruction: program.ir.body[0]}
+
+
+def public_members():
+    """Each public member. Writing the API reference checks that every one is in the source."""
+    holders = instances()
+    for module in [BUILDERS, PACKAGE_ONNX, *MODULES]:
+        prefix = "" if module in (BUILDERS, RUNTIME) else f"{module.name}."
+        for class_name, members in module.members.items():
+            cls = getattr(import_module(module.name), class_name)
+            for member in members.split():
+                assert cls not in holders or hasattr(holders[cls], member)
+                found = getattr(cls, member, None)
+                is_method = inspect.isfunction(found) or inspect.ismethod(found)
+                yield f"{prefix}{class_name}.{member}", found if is_method else None
 
 
 def surface():
-    for module in map(import_module, MODULES):
+    for public in [PACKAGE_ONNX, *MODULES, *FORWARDERS]:
+        module = import_module(public.name)
         for name in module.__all__:
             thing = getattr(module, name)
-            is_called = inspect.isroutine(thing) or name in CONSTRUCTED
-            yield from described(f"{module.__name__}.{name}", thing if is_called else None)
+            is_called = inspect.isroutine(thing) or name in public.constructed.split()
+            yield from described(f"{public.name}.{name}", thing if is_called else None)
     # A generated pack also reaches these.
     yield from described("nodegen_ops.onnx.DIALECT", nodegen_ops.onnx.DIALECT)
     for name, function in load_package("nodegen_ops").functions.items():
         yield f"functions:{name}"
         yield f"functions:{name} {function.path}"
-    for name, thing in documented_members():
+    for name, thing in public_members():
         yield from described(name, thing)
     for table, builder, prefix in (
         (nodegen_ops.OPSET.nodes, nodegen_ops.GraphBuilder, ""),
@@ -100,8 +79,7 @@ def surface():
                 yield from (f"{cls.__name__} {name}" for name in fields)
                 if method := getattr(builder, prefix + cls.default_name, None):
                     yield from described(f"{builder.__name__}.{method.__name__}", method)
-    (commands,) = (a for a in make_parser()._actions if isinstance(a, argparse._SubParsersAction))
-    for name, parser in commands.choices.items():
+    for name, parser in command_parsers().items():
         for action in parser._actions:
             yield from (f"nodegen:{name} {flag}" for flag in action.option_strings or [action.dest])
 

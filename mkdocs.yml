@@ -1,0 +1,87 @@
+site_name: nodegen
+site_description: One YAML entry is a whole op, and one folder of YAML is a whole accelerator.
+strict: true
+# With plain .html links and the offline plugin, the site and its search work from a folder.
+use_directory_urls: false
+plugins: [search, offline]
+
+validation:
+  omitted_files: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.indexes, navigation.sections]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey}
+extra_css: [style.css]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - tables
+  - toc: {permalink: true, toc_depth: 3}
+
+nav:
+  - Home: index.md
+  - Tutorials:
+      - tutorials/first-graph.md
+      - tutorials/adding-an-op.md
+      - tutorials/deploying-a-model.md
+      - tutorials/building-an-accelerator.md
+      - tutorials/a-quantized-model.md
+  - Guides:
+      - guides/packs.md
+      - guides/elements.md
+      - guides/testing-ops.md
+      - guides/onnx.md
+      - guides/sizes.md
+      - guides/training.md
+      - guides/quantization.md
+      - guides/c-backend.md
+      - guides/bundles.md
+      - guides/optimizer.md
+      - guides/backends.md
+      - guides/accelerators.md
+      - guides/comparing.md
+      - guides/glow.md
+      - guides/architecture.md
+  - Reference:
+      - The spec language:
+          - reference/spec/index.md
+          - reference/spec/nodes.md
+          - reference/spec/behaviour.md
+          - reference/spec/formulas.md
+          - reference/spec/instructions.md
+          - reference/spec/rewrites.md
+          - reference/spec/backends.md
+          - reference/spec/devices.md
+      - The standard ops: reference/ops.md
+      - The Python API:
+          - reference/api/index.md
+          - A generated package: reference/api/builders.md
+          - nodegen_runtime: reference/api/runtime.md
+          - editing: reference/api/editing.md
+          - testing: reference/api/testing.md
+          - c_backend: reference/api/c_backend.md
+          - quantization: reference/api/quantization.md
+          - training: reference/api/training.md
+          - targets: reference/api/targets.md
+          - debugging: reference/api/debugging.md
+          - text: reference/api/text.md
+          - pictures: reference/api/pictures.md
+          - tooling: reference/api/tooling.md
+          - loops: reference/api/loops.md
+          - standard: reference/api/standard.md
+          - opdef: reference/api/opdef.md
+          - onnx: reference/api/onnx.md
+      - Commands: reference/commands.md
+      - reference/text.md
+      - reference/precision.md
+      - reference/onnx.md
+      - reference/formats.md
+      - reference/limits.md
+      - reference/compatibility.md
+      - reference/performance.md
