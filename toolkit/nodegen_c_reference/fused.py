@@ -29,7 +29,7 @@ _RIGHT_SIDES = {
     "bfloat16": ("float32", "bfloat16"),
     "uint8": ("int8",),
 }
-_REDUCTIONS: dict[str, type[Instruction]] = {
+REDUCTION_OF_MODE: dict[str, type[Instruction]] = {
     "sum": BatchedReduceAddInst,
     "mean": BatchedReduceMeanInst,
     "max": BatchedReduceMaxInst,
@@ -39,7 +39,7 @@ _PLAIN_CONVOLUTION = {"layout": "NHWC", "fused_activation": "none", "fused_activ
 
 
 class Strided(NamedTuple):
-    """Some elements of a tensor, counted in elements. As a member it is one flat list."""
+    """A view of a tensor, counted in elements. As an op's member it is one flat list."""
 
     start: int
     shape: Shape
@@ -62,7 +62,7 @@ class Strided(NamedTuple):
 def _formula_type(
     steps: ScalarProgram, given: Sequence[DType], arguments: Sequence[TensorType], shape: Shape
 ) -> TensorType:
-    """The formula's inputs are some given ones, and then the arguments."""
+    """The result's type, for a formula whose inputs are the `given` ones and then `arguments`."""
     for operand in arguments:
         require(broadcasts_to(operand.shape, shape), f"arguments that broadcast to {list(shape)}")
     return TensorType(steps.result_dtype([*given, *(each.dtype for each in arguments)]), shape)
@@ -115,9 +115,8 @@ def reduce(
     mode: str,
     **members: Any,
 ) -> None:
-    _REDUCTIONS[mode].numpy_kernel(
-        result, np.broadcast_to(steps.evaluate(arguments), shape), **members
-    )
+    values = np.broadcast_to(steps.evaluate(arguments), shape)
+    REDUCTION_OF_MODE[mode].numpy_kernel(result, values, **members)
 
 
 def _check_factors(left: DType, right: DType) -> None:
@@ -127,9 +126,9 @@ def _check_factors(left: DType, right: DType) -> None:
 
 
 def _as_floats(left: Array, right: Array) -> tuple[Array, Array]:
-    return left.astype(FLOAT32, copy=False), right.astype(left.dtype, copy=False).astype(
-        FLOAT32, copy=False
-    )
+    """Both sides as float32, after the right has been rounded to the type of the left."""
+    rounded = right.astype(left.dtype, copy=False)
+    return left.astype(FLOAT32, copy=False), rounded.astype(FLOAT32, copy=False)
 
 
 def matmul_type(
@@ -231,9 +230,9 @@ def convolution(
             sums, *_as_floats(input, filter), None, work, **window, layout="NHWC"
         )
     else:
-        pad, zeros = np.zeros((), input.dtype) if pad is None else pad, np.zeros(
-            len(filter), filter.dtype
-        )
+        # With `pad` as the input's zero point the pads count as zeros, and it is added back after.
+        pad = np.zeros((), input.dtype) if pad is None else pad
+        zeros = np.zeros(len(filter), filter.dtype)
         ConvolutionIntegerInst.numpy_kernel(
             sums, input, filter, pad, zeros, **window, layout="NHWC"
         )
@@ -268,10 +267,9 @@ def attention_type(
     scores = _product_shape(shapes[0], shapes[1])
     shape = _product_shape(scores, shapes[2])
     require(shape[:-1] == scores[:-1], "no more heads of values than of scores")
-    dtypes = _formula_type(steps, [FLOAT32], arguments, scores).dtype, weight_steps.result_dtype(
-        [FLOAT32]
-    )
-    require(dtypes == (FLOAT32, FLOAT32), "scores and weights of float32")
+    score_dtype = _formula_type(steps, [FLOAT32], arguments, scores).dtype
+    weight_dtype = weight_steps.result_dtype([FLOAT32])
+    require(score_dtype == weight_dtype == FLOAT32, "scores and weights of float32")
     is_valid = sorted(perm) == list(range(len(shape))) and perm[-1] == len(shape) - 1
     require(is_valid, "a permutation that keeps the last axis")
     return TensorType(result_steps.result_dtype([FLOAT32]), [shape[axis] for axis in perm])

@@ -1,4 +1,4 @@
-"""Serves the C backend's specs/training.yaml."""
+"""The type rule, the NumPy kernel and the rewrites that the C backend's training.yaml names."""
 
 from typing import Any
 

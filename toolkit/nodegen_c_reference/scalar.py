@@ -13,6 +13,7 @@ from nodegen_runtime.opdef import Array, DType, as_dtype, require
 from nodegen_runtime.tooling import TESTS, numpy_function, working_dtype
 
 FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
 TRUTH = np.dtype(np.bool_)
 LONG_DOUBLE = np.dtype(np.longdouble)
 
@@ -71,7 +72,7 @@ class Number:
 
     @staticmethod
     def of(value: Any, dtype: DType) -> Number:
-        """The nearest that the type has, in the fewest digits."""
+        """The number nearest to `value` that the type has, in the fewest digits."""
         with np.errstate(over="ignore"):
             array = np.array(value, dtype).astype(working_dtype(dtype))
         if array.dtype.kind != "f":
@@ -91,7 +92,11 @@ Argument: TypeAlias = Input | Earlier | Number
 
 
 class Step(NamedTuple):
-    """`dtype` is that of the arguments, but for the condition of a `where`. A `cast` gives it."""
+    """One primitive and its arguments.
+
+    `dtype` is the type of the arguments, except for the condition of a `where`. For a `cast` it is
+    the type to convert to.
+    """
 
     primitive: str
     arguments: tuple[Argument, ...]
@@ -143,7 +148,7 @@ class ScalarProgram:
         return found
 
     def result_dtype(self, inputs: Sequence[DType]) -> DType:
-        """Also checks that the steps suit inputs of these types."""
+        """The type of the result. Raises GraphError unless the steps suit inputs of these types."""
         for index, step in enumerate(self.steps):
             found = self.argument_dtypes(step, inputs)
             fits = all(dtype == step.dtype_at(place) for place, dtype in enumerate(found))

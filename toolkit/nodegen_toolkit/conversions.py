@@ -6,5 +6,5 @@ from nodegen_runtime.opdef import DTypeLike, as_dtype
 
 
 def cast(g: GraphBuilder, value: Value, dtype: DTypeLike) -> Value:
-    """It adds no node if the value has that type already."""
+    """The value in that element type. It adds no node if the value has that type already."""
     return value if value.dtype == as_dtype(dtype) else g.convert_to(value, dtype)

@@ -19,7 +19,7 @@ from nodegen_runtime.tooling import (
 
 
 def unused_placeholders(module: rt.Module) -> dict[str, rt.TensorType]:
-    """Those that no function reads or writes, such as an input that an imported model ignores."""
+    """The placeholders that no function uses, such as an input that an imported model ignores."""
     return {name: node.type for name, node in module.placeholders.items() if not node.result.uses}
 
 

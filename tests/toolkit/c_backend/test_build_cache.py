@@ -12,7 +12,8 @@ import pytest
 import nodegen_runtime as rt
 from helpers import run
 from nodegen_toolkit.c_backend import CBackend, build_cache, toolchain
-from nodegen_toolkit.c_backend.toolchain import Unit, find_toolchain, load
+from nodegen_toolkit.c_backend.loading import load
+from nodegen_toolkit.c_backend.toolchain import Unit, find_toolchain
 
 
 @pytest.fixture

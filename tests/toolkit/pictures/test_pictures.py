@@ -8,6 +8,7 @@ import pytest
 import nodegen_runtime as rt
 import random_graphs
 from helpers import new_builder
+from nodegen_toolkit import pictures
 
 NAME = '<a href="x">&amp;\\"\0'
 SVG = "{http://www.w3.org/2000/svg}"
@@ -34,6 +35,13 @@ def test_a_name_is_text_in_graphviz(function):
 def test_the_memory_plan_has_a_block_for_each_activation(function):
     program = rt.compile(function, optimize=False)
     assert len(list(ElementTree.fromstring(program.memory_svg()).iter(f"{SVG}title"))) == 2
+
+
+def test_the_wrong_kind_of_subject(function):
+    with pytest.raises(rt.GraphError, match="a program's `ir`, to draw; found a Program"):
+        pictures.to_svg(rt.compile(function))
+    with pytest.raises(rt.GraphError, match="takes a compiled program, found a Function"):
+        pictures.memory_svg(function)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,4 +1,4 @@
-"""The backend's hooks."""
+"""The C backend, which adds its passes to the pipeline and loads the IR as generated C."""
 
 from collections.abc import Sequence
 
@@ -32,11 +32,16 @@ _PRECISIONS = ("float32", "bfloat16")
 
 
 class CBackend(Backend):
-    """Runs a function as generated C. What has no C form runs in NumPy, on the same arena.
+    """A backend that generates C for a function, builds it and runs it in this process.
 
-    `threads` defaults to the cores that the process may use, within its CPU quota. `compiler` is a
-    command, flags and all, that defaults to the variable CC, or else to `cc`. With the `precision`
-    "bfloat16", float32 products may round their inputs to that type, where that is faster.
+    Pass one to `compile`, or the name "c" for the defaults. An instruction that has no C form runs
+    its NumPy kernel on the same memory.
+
+    `threads` is the most threads that a kernel uses, from 1 to 256. It defaults to the cores that
+    the process may use, within its CPU quota. `compiler` is a GCC or Clang command with any flags,
+    and defaults to the variable `CC`, or else to `cc`. `precision` is "float32", or "bfloat16" to
+    let float32 products round their inputs to that type where that is faster. A bad option raises
+    `CompileError`.
     """
 
     name = "c"
@@ -56,9 +61,11 @@ class CBackend(Backend):
 
     @property
     def takes_varying_sizes(self) -> bool:
+        """True, since kernels take sizes as arguments. A subclass must set it again."""
         return type(self) is CBackend
 
     def edit_pipeline(self, passes: list[Pass]) -> Sequence[Pass]:
+        """Return the passes with `c-types` added, which picks the types that products work in."""
         place = [each.name for each in passes].index("pack")
         return [*passes[:place], GraphPass("c-types", self._choose_types), *passes[place:]]
 
@@ -73,6 +80,7 @@ class CBackend(Backend):
         return find_toolchain(self.compiler or default_compiler())
 
     def should_lower(self, node: Node, has_case: bool) -> bool:
+        """Whether to lower a node: if IRGen has no case for it, or only its lowering runs in C."""
         # These have no C kernels, but the ops that they lower to have.
         if isinstance(node, AvgPoolGradNode | AdaptiveAvgPoolGradNode):
             return node.grad.dtype == "float32"
@@ -81,16 +89,22 @@ class CBackend(Backend):
         return not has_case
 
     def transform(self, function: Function) -> None:
+        """Fuse element-wise ops and attention, and split small filter gradients for threads."""
         share_out_images(function)
         fuse_formulas(function)
         fuse_attention(function)
 
     def load(self, ir: IRFunction) -> Executor:
+        """Generate C for the IR, build it unless it is cached, and return its executor."""
         return CExecutor(ir, self._toolchain(), self.threads or min(usable_cores(), MOST_THREADS))
 
 
 def c_source(program: Program) -> str:
-    """The C that was generated for a program, as one file."""
+    """Return the C that was generated for `program`, as the text of one file.
+
+    It is for reading, and may change in any release. Raises `CompileError` if the program was
+    compiled for another backend.
+    """
     executor = getattr(program, "executor", None)
     if not isinstance(executor, CExecutor):
         raise CompileError("c_source takes a program that was compiled with the C backend")

@@ -37,11 +37,18 @@ def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="nodegen-")
 
 
+def key(*texts: str) -> str:
+    """A file name for whatever is made from these texts."""
+    return hashlib.sha256("\0".join(texts).encode(errors="surrogateescape")).hexdigest()[:32]
+
+
 def staging_folder(folder: Path) -> tempfile.TemporaryDirectory[str]:
+    """A temporary folder within the cache, from which finished files can be renamed into it."""
     return tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=folder)
 
 
 def size_limit() -> int:
+    """The most bytes of builds to keep."""
     text = os.environ.get(_LIMIT_VARIABLE) or "1G"
     found = re.fullmatch(r"([0-9]{1,20}) ?([KMG]?)B?", text.strip().upper())
     if found is None:
@@ -54,7 +61,7 @@ def size_limit() -> int:
 
 @contextmanager
 def locked(folder: Path, *, to_write: bool) -> Iterator[None]:
-    """Keeps a build from going between its check and its loading, where the file system can."""
+    """Lock the cache, where the file system can, so that no build is removed as it is loaded."""
     handle = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):
@@ -72,7 +79,7 @@ def _digest(path: Path) -> bytes:
 
 
 def is_whole(path: Path) -> bool:
-    """Loading a library that a crash has cut short would kill the process."""
+    """Whether a build matches its checksum. Loading one that is cut short would crash."""
     try:
         return _digest(path) == path.with_suffix(".sha256").read_bytes()
     except FileNotFoundError:
@@ -90,7 +97,7 @@ def store(built: Path, path: Path) -> None:
 
 
 def mark_used(path: Path) -> None:
-    """Most file systems keep the time of access only roughly, unless it is set."""
+    """Set a build's time of access for `trim`, since most file systems keep it only roughly."""
     with suppress(OSError):
         os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
 

@@ -8,7 +8,7 @@ from nodegen_runtime import RunError
 from nodegen_runtime.opdef import Array, Step
 
 _NO_MEMORY, _OUT_OF_RANGE = 1, 2
-"""As in library.h."""
+"""What a kernel returns when it fails, as in kernel.h."""
 
 
 class Call:
@@ -31,9 +31,11 @@ class Call:
 
 
 def in_a_row(library: ctypes.CDLL, steps: Sequence[Step]) -> Callable[[int], int]:
-    """Takes `Call`s from an index on, and gives that of the first other step, or one that failed.
+    """A function that runs consecutive `Call`s among the steps without returning to Python.
 
-    A busy Python thread then delays a run once for each row of calls, and not for each call.
+    It takes the index to start at, and returns that of the first step that is no `Call` or that
+    failed. A busy Python thread then delays a run once for each row of calls, and not for each
+    call.
     """
     table = (ctypes.c_void_p * (2 * len(steps) + 2))()
     for index, step in enumerate(steps):

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """Those that it may run on, but no more than a container's quota of CPU time fills."""
+    """The cores that the process may run on, but no more than its container's CPU quota."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # Threads past the quota would spin, and have the whole process put on hold.
     return max(min([allowed or 1, *map(math.floor, _quotas(root))]), 1)

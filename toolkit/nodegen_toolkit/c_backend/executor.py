@@ -15,12 +15,15 @@ from nodegen_runtime.tooling import ir_dims
 from nodegen_toolkit.c_backend import units
 from nodegen_toolkit.c_backend.calls import Call, in_a_row
 from nodegen_toolkit.c_backend.cores import usable_cores
+from nodegen_toolkit.c_backend.loading import load
 from nodegen_toolkit.c_backend.packing import packed_weights
-from nodegen_toolkit.c_backend.toolchain import Toolchain, load
+from nodegen_toolkit.c_backend.toolchain import Toolchain
 from nodegen_toolkit.c_backend.translation import Functions, Translation
 
 
 class CExecutor(Executor):
+    """Runs each instruction by its C function if it has one, and else by its NumPy kernel."""
+
     def __init__(self, ir: IRFunction, toolchain: Toolchain, threads: int) -> None:
         target = toolchain.target(threads, ir_dims(ir))
         translation = Translation(ir, Functions(target))

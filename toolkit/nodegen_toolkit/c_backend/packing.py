@@ -8,15 +8,17 @@ import numpy as np
 
 from nodegen_runtime import Buffer, Instruction, WeightVar, byte_range
 from nodegen_runtime.opdef import Array
-from nodegen_toolkit.c_backend.planners.plans import Kernel, Weights, in_lines
+from nodegen_toolkit.c_backend.planners.plans import CACHE_LINE, Kernel, Weights, in_lines
 
-_CACHE_LINE = 64
 Source: TypeAlias = tuple[str, tuple[int, ...], Weights]
 """The library that packs, the addresses of the weights, and their layout."""
 
 
 class Packed:
-    """It keeps the constants alive too, so that no others can come to lie at those addresses."""
+    """Packed weights.
+
+    They are looked up by the addresses of their constants, so they keep those constants alive.
+    """
 
     def __init__(self, array: Array, constants: list[Array]) -> None:
         self.array, self._constants = array, constants
@@ -26,7 +28,7 @@ _living: WeakValueDictionary[Source, Packed] = WeakValueDictionary()
 
 
 def bytes_of(buffer: Buffer) -> Array:
-    """Those of a constant, from the start of a view of it to its end."""
+    """A constant's bytes, from where the buffer starts in it to the constant's end."""
     root, start, _ = byte_range(buffer)
     assert isinstance(root, WeightVar) and root.payload is not None
     found: Array = root.payload.reshape(-1).view(np.uint8)[start:]
@@ -41,7 +43,7 @@ def pack(
     to: Array,
     threads: int,
 ) -> None:
-    """`factors` is the address of a `struct factors`."""
+    """Lay `sources` out in `to` as `weights` says. `factors` is the address of that C struct."""
     getattr(library, weights.function)(
         ctypes.c_void_p(factors),
         (ctypes.c_long * len(weights.plan))(*weights.plan),
@@ -54,9 +56,10 @@ def pack(
 def packed_weights(
     kernels: dict[Instruction, Kernel], library: ctypes.CDLL, factors: dict[str, int], threads: int
 ) -> dict[Instruction, Packed]:
-    """New ones go in one array, in the order of use, so that fetching ahead runs on.
+    """The packed weights of each instruction that has some. Those of other programs are shared.
 
-    `factors` has the address of each `struct factors`.
+    New ones go into one array in the order of their use, so that a kernel that prefetches past its
+    own weights reaches the next kernel's. `factors` has the address of each `struct factors`.
     """
     sources: dict[Instruction, Source] = {}
     constants: dict[Source, list[Array]] = {}
@@ -69,8 +72,8 @@ def packed_weights(
     found = {source: packed for source in constants if (packed := _living.get(source))}
     new = [source for source in constants if source not in found]
     sizes = [in_lines(weights.nbytes) for _, _, weights in new]
-    memory = np.empty(sum(sizes) + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
+    memory = np.empty(sum(sizes) + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
     for source, size in zip(new, sizes, strict=True):
         weights, array = source[2], memory[start : start + size]
         pack(library, factors[weights.factors], weights, constants[source], array, threads)

@@ -15,7 +15,8 @@ from nodegen_runtime.tooling import dims_of_instruction, new_dims, on_integers, 
 from nodegen_toolkit.c_backend.formulas.expressions import ctype, literal
 from nodegen_toolkit.c_backend.formulas.vectors import holder, storage
 from nodegen_toolkit.c_backend.planners import copies, elements, stand_ins, streams
-from nodegen_toolkit.c_backend.planners.plans import Axes, Kernel, Target
+from nodegen_toolkit.c_backend.planners.plans import Kernel, Target
+from nodegen_toolkit.c_backend.planners.strides import Axes
 
 _HERE = Path(__file__).parent
 SCALAR_TEMPLATES = {
@@ -29,9 +30,9 @@ SCALAR_TEMPLATES = {
     "topk",
     "topk_grad",
 }
-"""Their kernels go in units that have elements."""
+"""These write scalar loops for the compiler to vectorize, which need flags of their own."""
 _PLAIN_TEMPLATES = {*SCALAR_TEMPLATES, "copy", "custom", "unpool"}
-"""These use no vectors."""
+"""These use no vector types, so a plain bundle can have them."""
 Planner: TypeAlias = Callable[[Instruction, Target], Kernel | str | None]
 """What a spec's `kernels` key names. A string is the body of the C function."""
 
@@ -45,22 +46,28 @@ def plan(inst: Instruction, planner: Planner | None, target: Target) -> Kernel |
 
 
 def _own_kernel(inst: Instruction, planner: Planner | None, target: Target) -> Kernel | None:
+    """The instruction's kernel without a stand-in. `planner` is the one that a spec names."""
     is_empty = any(same(buffer.size, 0) for buffer in inst.inputs + inst.outputs)
     if is_empty and inst.numpy_kernel is not None:
         return None
-    if planner is None and isinstance(inst, ElementInstruction):
-        return elements.kernel(inst, target)
-    dims = dims_of_instruction(inst)
-    if planner is None and type(inst) is CopyInst:
-        return copies.copy(inst, target)
     if planner is None:
-        return streams.compute(inst, target)
+        return _derived_kernel(inst, target)
     if new_dims(inst) or any(isinstance(member, Body) for member in inst.members.values()):
         return None
+    dims = dims_of_instruction(inst)
     if dims and not getattr(planner, "takes_varying_sizes", False):
         inst = on_integers(inst, {name: int(dim) for name, dim in dims.items()})
     found = planner(inst, target)
     return Kernel("custom", {"body": found}) if isinstance(found, str) else found
+
+
+def _derived_kernel(inst: Instruction, target: Target) -> Kernel | None:
+    """The kernel of an instruction that has no planner, but is a copy or has a formula."""
+    if isinstance(inst, ElementInstruction):
+        return elements.kernel(inst, target)
+    if type(inst) is CopyInst:
+        return copies.copy(inst, target)
+    return streams.compute(inst, target)
 
 
 def render(kernel: Kernel, name: str, operands: int, target: Target, dims: Collection[str]) -> str:
@@ -84,7 +91,7 @@ def render(kernel: Kernel, name: str, operands: int, target: Target, dims: Colle
 
 
 def sized_entry(inst: Instruction) -> Kernel:
-    """What comes before a kernel whose sizes vary. It moves each address to its view."""
+    """The entry point of a kernel whose sizes vary, which adds the offsets of its views."""
     counts = {each.size: None for each in inst.inputs + inst.outputs if isinstance(each.size, Size)}
     starts = [byte_range(buffer).start for buffer in inst.operands]
     offsets = [start if isinstance(start, Size) else 0 for start in starts]

@@ -14,7 +14,7 @@ _KERNELS_PER_UNIT = 6
 
 
 class CFunction(NamedTuple):
-    """A kernel's C. A scalar one goes in a unit that has elements."""
+    """A kernel's C. One that `is_scalar` has loops for the compiler to vectorize."""
 
     name: str
     text: str
@@ -22,7 +22,7 @@ class CFunction(NamedTuple):
 
 
 class Functions:
-    """Instructions that differ only in their buffers share one C function.
+    """Renders kernels as C functions. Instructions that differ only in their buffers share one.
 
     With `has_sized_entries`, one whose sizes vary also has the entry point `<name>_sized`.
     """
@@ -46,7 +46,11 @@ class Functions:
 
 
 class Translation:
-    """`kernels` and `functions` have the instructions that run in C. They use `factors`."""
+    """The C of an IR function.
+
+    `kernels` has the plan of each instruction that runs in C, and `functions` has its text.
+    `factors` names the kinds of product whose tiles they call.
+    """
 
     def __init__(self, ir: IRFunction, functions: Functions) -> None:
         self._target, planners = functions.target, backend_kernels(ir, "c")
@@ -64,7 +68,7 @@ class Translation:
         return program_unit(texts, self._target).text
 
     def units(self, processes: int) -> list[Unit]:
-        """The kernels in files for so many compilers to build at once."""
+        """The kernels, dealt into files that so many compiler processes can build at once."""
         units = []
         for is_scalar in (False, True):
             texts = self._texts(is_scalar=is_scalar)

@@ -18,6 +18,7 @@ VECTOR_HEADERS = ("vector.h", "types.h", "library.h")
 
 
 def program_unit(kernels: list[str], target: Target, *, has_elements: bool = False) -> Unit:
+    """A C file with some kernels, and the variables that lead them to the shared libraries."""
     # Weak, so that every unit of a program can have the same beginning.
     factors = ", ".join(f"*{each.name}" for each in ALL_FACTORS)
     links = [

@@ -14,7 +14,7 @@ def _constant_text(node: ConstantNode) -> str:
 
 
 def graph_diagram(function: Function) -> Diagram:
-    """Constants and overwritten placeholders are lines in their user's box, which keeps it calm."""
+    """A box for each node. Constants and overwritten placeholders are lines in their user's box."""
     boxes: list[Box] = []
     arrows: list[Arrow] = []
     numbers: dict[Node, int] = {}

@@ -127,5 +127,5 @@ def _spread(row: list[_Slot]) -> None:
 
 def _entry(slot: _Slot, source: _Slot) -> float:
     """Where an arrow enters a slot: towards the side that it comes from."""
-    reach = slot.width / 3 * (len(slot.above) > 1)
+    reach = slot.width / 3 if len(slot.above) > 1 else 0
     return min(max(source.x, slot.x - reach), slot.x + reach)

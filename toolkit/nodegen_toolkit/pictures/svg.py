@@ -29,7 +29,7 @@ def rectangle(
 
 
 def path(steps: str, *, dashed: bool = False, fill: str = "none", colour: str = FAINT) -> str:
-    dashes = ' stroke-dasharray="4 3"' * dashed
+    dashes = ' stroke-dasharray="4 3"' if dashed else ""
     return f'<path d="{steps}" fill="{fill}" stroke="{colour}"{dashes}/>'
 
 

@@ -1,4 +1,4 @@
-"""Gradients and training steps. The GraphBuilder's methods lead here."""
+"""Optimizers for `GraphBuilder.differentiate`, and state for one that you write yourself."""
 
 from nodegen_toolkit.training.optimizers import Adam, AdamW, optimizer_state
 

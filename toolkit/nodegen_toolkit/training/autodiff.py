@@ -22,6 +22,7 @@ def check_values(caller: str, function: Function, values: Sequence[Value]) -> No
 
 
 def gradients(function: Function, loss: Value, values: Sequence[Value]) -> list[Value]:
+    """Add nodes to the function that give the gradient of `loss` for each of `values`."""
     check_values("gradients", function, [loss])
     check_values("gradients", function, values)
     if loss.size != 1 or loss.dtype not in FLOAT:
@@ -44,9 +45,10 @@ def _pulled_back(
 
 
 class _Sweep:
-    """`varied` holds the float values that depend on what the caller asked about.
+    """One backward pass, which collects the gradient of each value in `grads`.
 
-    `levels` holds the quantized ones that do, whose gradients are float64.
+    `varied` holds the float values that depend on those that the caller asked about. `levels` holds
+    the quantized ones that do, whose gradients are float64.
     """
 
     def __init__(self, function: Function, values: Sequence[Value]) -> None:
@@ -91,6 +93,7 @@ class _Sweep:
         return grad
 
     def _back(self, node: Node, depth: int) -> None:
+        """Pass the gradients of a node's results on to its inputs."""
         if _ignores_its_activation(node):
             self._through_stand_in(node, *self._apart(node), depth)
         elif isinstance(node, QuantizeNode) or (self._reads_levels(node) and not node.has_lowering):
@@ -101,20 +104,24 @@ class _Sweep:
             for value, grad in CALLING[type(node)](self.g, node, grads, wanted, _pulled_back):
                 self.add(value, self._unless_skipped(node, grad))
         elif node.gradient_node is not None and issubclass(node.gradient_node, GradNode):
-            grad_node = node.gradient_node.of(node, [self.gradient(v) for v in node.results])
-            grad_node.predicate = node.predicate
-            sources = self.function.add(grad_node).differentiated
-            covered = {field.gradient_of for field in grad_node.result_fields}
-            for label, value in zip(node.input_names, node.inputs, strict=True):
-                if value in self.varied and label.partition("[")[0] not in covered:
-                    raise GraphError(f"{node.kind} has no gradient for its input {label!r}: {node}")
-            for value, grad in zip(sources, grad_node.results, strict=True):
-                if value in self.varied:
-                    self.add(value, self._unless_skipped(node, grad))
+            self._through_gradient_node(node, node.gradient_node)
         elif node.has_lowering and not node.has_side_effects and depth < _MAX_DEPTH:
             self._through_stand_in(node, *expand(self.function, node, always_widen=True), depth)
         else:
             raise GraphError(f"{node.kind} has no gradient, but the loss depends on {node}")
+
+    def _through_gradient_node(self, node: Node, kind: type[GradNode]) -> None:
+        """Pass a node's gradients back through the gradient op that its spec declares."""
+        grad_node = kind.of(node, [self.gradient(value) for value in node.results])
+        grad_node.predicate = node.predicate
+        sources = self.function.add(grad_node).differentiated
+        covered = {field.gradient_of for field in grad_node.result_fields}
+        for label, value in zip(node.input_names, node.inputs, strict=True):
+            if value in self.varied and label.partition("[")[0] not in covered:
+                raise GraphError(f"{node.kind} has no gradient for its input {label!r}: {node}")
+        for value, grad in zip(sources, grad_node.results, strict=True):
+            if value in self.varied:
+                self.add(value, self._unless_skipped(node, grad))
 
     def _through_stand_in(
         self, node: Node, values: list[Value], added: list[Node], depth: int
@@ -124,6 +131,7 @@ class _Sweep:
         self.through(added, depth + 1, [(v, self.grads[r]) for v, r in pairs if r in self.grads])
 
     def _straight_through(self, node: Node, depth: int) -> None:
+        """Pass a gradient back through a node that makes or reads levels, as if on floats."""
         floats = {value: self.g.convert_to(value, "float64") for value in levels_read_by(node)}
         self.varied.update(floats.values())
         with Transaction(self.function.module) as transaction, self.g.predicated(node.predicate):
@@ -144,5 +152,6 @@ class _Sweep:
 
 
 def _ignores_its_activation(node: Node) -> bool:
+    """Whether the node has a fused activation that its gradient op does not account for."""
     is_ignored = getattr(node.gradient_node, "_ignores_activation", False)
     return is_ignored and node.members["fused_activation"] != "none"

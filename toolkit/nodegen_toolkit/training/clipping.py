@@ -10,7 +10,7 @@ from nodegen_toolkit.conversions import cast
 
 _NORM = "gradient_norm"
 _EPSILON = 1e-6
-"""PyTorch's."""
+"""It is added to the norm before dividing, as in PyTorch's `clip_grad_norm_`."""
 
 
 def clip_by_value(g: GraphBuilder, gradients: Sequence[Value], limit: float) -> list[Value]:

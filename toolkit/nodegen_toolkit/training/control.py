@@ -17,7 +17,11 @@ Grads: TypeAlias = Sequence[Value | None]
 def _body(
     name: str, groups: Sequence[Sequence[TensorType]], build: Callable[..., Sequence[Value]]
 ) -> Body:
-    """`build` gets a builder and a list of parameters for each group, and gives the results."""
+    """Make a function for an If or a Scan to call.
+
+    `build` gets a builder and a list of parameters for each group of types, and returns the
+    results.
+    """
     g = GraphBuilder(Module().create_function(name))
     parameters = [
         [g.placeholder(f"input{group}_{place}", *type) for place, type in enumerate(types)]
@@ -49,6 +53,7 @@ def _places(values: Sequence[Value], wanted: Sequence[Value]) -> list[int]:
 def _of_branch(
     g: GraphBuilder, node: IfNode, grads: Grads, wanted: Sequence[Value], pull_back: PullBack
 ) -> Pairs:
+    """An If on the same condition, whose branches are the gradients of the original ones."""
     seeded = [place for place, grad in enumerate(grads) if grad]
     given, places = _picked(grads, seeded), _places(node.arguments, wanted)
 
@@ -70,6 +75,8 @@ def _of_branch(
 
 
 def _states_before_each_step(g: GraphBuilder, node: ScanNode) -> Sequence[Value]:
+    """Run the Scan again, to collect the state that each step started from."""
+
     def build(g: GraphBuilder, state: list[Value], *others: list[Value]) -> list[Value]:
         results = node.body.inlined(g.function, [*state, *others[0], *others[1]])
         return [*results[: len(state)], *state]
@@ -84,7 +91,7 @@ def _states_before_each_step(g: GraphBuilder, node: ScanNode) -> Sequence[Value]
 def _of_scan(
     g: GraphBuilder, node: ScanNode, grads: Grads, wanted: Sequence[Value], pull_back: PullBack
 ) -> Pairs:
-    """A Scan from the back. It carries the state's gradient, and the sums of the arguments'."""
+    """A Scan from the last step to the first. It carries the state's and arguments' gradients."""
     carried = [place for place, value in enumerate(node.state) if value.dtype in FLOAT]
     collected = [place for place in range(len(node.state), len(grads)) if grads[place]]
     summed, scanned = _places(node.arguments, wanted), _places(node.sequences, wanted)

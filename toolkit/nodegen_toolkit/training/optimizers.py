@@ -17,9 +17,11 @@ Optimizer: TypeAlias = Callable[[Any, Value, Value, Value], Value]
 def optimizer_state(
     weight: Value, name: str, dtype: DTypeLike | None = None, shape: Iterable[int] | None = None
 ) -> Value:
-    """The placeholder `<weight>.<name>`, which all steps of the module share.
+    """Return the placeholder in which an optimizer keeps some state for `weight` between steps.
 
-    By default it has the weight's element type and shape. The optimizer saves its next value.
+    It is called `<weight>.<name>`, and is made on first use, so all training steps of the module
+    share it. `dtype` and `shape` default to the weight's. The optimizer must save the next value
+    into it. Raises `GraphError` if a placeholder of that name is trainable or has another type.
     """
     module = getattr(getattr(weight, "node", None), "parent", None)
     if not isinstance(module, Module) or not isinstance(weight.node, PlaceholderNode):
@@ -41,7 +43,7 @@ def optimizer_state(
 
 @dataclass(frozen=True)
 class SGD:
-    """What `differentiate` makes of its own arguments."""
+    """The default optimizer, which `differentiate` makes from its arguments of these names."""
 
     momentum: float = 0.0
     l1_decay: float = 0.0
@@ -64,7 +66,15 @@ class SGD:
 
 @dataclass(frozen=True, kw_only=True)
 class Adam:
-    """An `optimizer` for `differentiate` that steps as `torch.optim.Adam` does."""
+    """An `optimizer` for `differentiate` that steps as `torch.optim.Adam` does.
+
+    `beta1` and `beta2` are the decay rates of the running means of the gradient and of its square.
+    `epsilon` is added to the root of the second. `weight_decay` adds that multiple of the weight to
+    the gradient.
+
+    Each weight gets the placeholders `<weight>.first_moment`, `<weight>.second_moment` and
+    `<weight>.steps`. The moments of a 16-bit weight are float32.
+    """
 
     beta1: float = 0.9
     beta2: float = 0.999
@@ -75,6 +85,7 @@ class Adam:
     def __call__(
         self, builder: BaseGraphBuilder, weight: Value, gradient: Value, learning_rate: Value
     ) -> Value:
+        """Add one weight's update to the builder's function, and return its next value."""
         # In float16, epsilon and the square of most gradients would be zero.
         g, dtype = GraphBuilder(builder.function), working_dtype(weight.dtype)
         given = [cast(g, value, dtype) for value in (weight, gradient, learning_rate)]
@@ -92,7 +103,11 @@ class Adam:
 
 @dataclass(frozen=True, kw_only=True)
 class AdamW(Adam):
-    """An `optimizer` for `differentiate` that steps as `torch.optim.AdamW` does."""
+    """An `optimizer` for `differentiate` that steps as `torch.optim.AdamW` does.
+
+    It has the settings and the state of `Adam`. But `weight_decay` stays out of the gradient: each
+    step shrinks the weight by the share `learning_rate * weight_decay`.
+    """
 
     weight_decay: float = 0.01
     _op: ClassVar[type[Node]] = AdamWNode

@@ -6,7 +6,7 @@ from nodegen_toolkit.conversions import cast
 
 
 def use_batch_statistics(g: GraphBuilder, loss: Value, momentum: float) -> None:
-    """For each normalization whose mean and variance are state. The others stay as they are."""
+    """Replace each batch normalization whose mean and variance are untrained placeholders."""
     function, written = g.function, g.function.outputs
     latest: dict[Value, Value] = {}
     for node in function.ordered([loss.node, *function.effects]):
@@ -32,7 +32,7 @@ def use_batch_statistics(g: GraphBuilder, loss: Value, momentum: float) -> None:
 
 
 def _source(value: Value) -> Value:
-    """An import may have put these ops between a statistic and its normalization."""
+    """The value from before the conversions and reshapes that an import may have added."""
     while isinstance(value.node, ConvertToNode | ReshapeNode):
         value = value.node.input
     return value
@@ -49,7 +49,10 @@ def _replace(
     latest: dict[Value, Value],
     momentum: float,
 ) -> None:
-    """A layer that is applied twice moves its statistics twice, so `latest` has their values."""
+    """Put a training normalization in the node's place.
+
+    `latest` has each statistic's newest value, since a layer that is applied twice moves it twice.
+    """
     before = [latest.get(placeholder, placeholder) for placeholder in state]
     mean, variance = (_like(g, value, node.mean) for value in before)
     with g.predicated(node.predicate):

@@ -101,6 +101,6 @@ def _checked(function: Function, weights: Sequence[Value]) -> list[Value]:
 
 
 def _rate_for(g: GraphBuilder, rate: Value | float, weight: Value) -> Value:
-    """In float32 for a 16-bit weight, whose own type would round a small rate badly."""
+    """The learning rate as a value. It is float32 for a 16-bit weight, which would round it."""
     dtype = working_dtype(weight.dtype)
     return cast(g, rate, dtype) if isinstance(rate, Value) else g.scalar(rate, dtype)

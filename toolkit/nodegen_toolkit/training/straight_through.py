@@ -17,7 +17,7 @@ MOVERS = (
     | ops.GatherNode
     | ops.MaxPoolNode
 )
-"""Their first result is levels again."""
+"""These only move or pick levels, so their first result is levels again."""
 READERS = ops.DequantizeNode | ops.DequantizeBlocksNode | ops.ConvertToNode
 
 

@@ -11,9 +11,10 @@ from nodegen_runtime import Buffer, Instruction, WeightVar
 from nodegen_runtime.opdef import Array
 from nodegen_toolkit.c_backend import units
 from nodegen_toolkit.c_backend.cores import usable_cores
+from nodegen_toolkit.c_backend.loading import load
 from nodegen_toolkit.c_backend.packing import bytes_of, pack
 from nodegen_toolkit.c_backend.planners.plans import Target, Weights, in_lines
-from nodegen_toolkit.c_backend.toolchain import MOST_THREADS, default_compiler, find_toolchain, load
+from nodegen_toolkit.c_backend.toolchain import MOST_THREADS, default_compiler, find_toolchain
 
 MAGIC = b"nodegen weights\n"
 HEADER_BYTES = 64

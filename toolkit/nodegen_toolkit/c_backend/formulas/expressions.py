@@ -11,26 +11,34 @@ from nodegen_runtime.tooling import is_real, working_dtype
 _FLOATS = {4: ("float", "f"), 8: ("double", "")}
 _LONG_DOUBLE = ("long double", "l")
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
-_FORMS = {
+OPERATORS = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",
     "neg": "-{0}",
+    "bitwise_and": "{0} & {1}",
+    "bitwise_or": "{0} | {1}",
+    "bitwise_xor": "{0} ^ {1}",
+    "bitwise_not": "~{0}",
+}
+COMPARISONS = {
     "lt": "{0} < {1}",
     "le": "{0} <= {1}",
     "gt": "{0} > {1}",
     "ge": "{0} >= {1}",
     "eq": "{0} == {1}",
     "ne": "{0} != {1}",
+    "isnan": "{0} != {0}",
+}
+"""These two tables hold for vectors too."""
+_FORMS = {
+    **OPERATORS,
+    **COMPARISONS,
     "logical_and": "{0} & {1}",
     "logical_or": "{0} | {1}",
     "logical_xor": "{0} ^ {1}",
     "logical_not": "!{0}",
-    "bitwise_and": "{0} & {1}",
-    "bitwise_or": "{0} | {1}",
-    "bitwise_xor": "{0} ^ {1}",
     "where": "{0} ? {1} : {2}",
-    "isnan": "{0} != {0}",
     "isinf": "({0} == __builtin_inf()) | ({0} == -__builtin_inf())",
     "maximum": "(({0} > {1}) | ({0} != {0})) ? {0} : {1}",
     "minimum": "(({0} < {1}) | ({0} != {0})) ? {0} : {1}",
@@ -41,7 +49,6 @@ _FOR_INTEGERS = {
     "abs": "{0} < 0 ? -(uint64){0} : {0}",
     "maximum": "{0} > {1} ? {0} : {1}",
     "minimum": "{0} < {1} ? {0} : {1}",
-    "bitwise_not": "~{0}",
     **dict.fromkeys(("floor", "ceil", "round", "trunc"), "{0}"),
     "left_shift": "(uint64){1} < {bits} ? (uint64){0} << {1} : 0",
     "right_shift": "(uint64){1} < {bits} ? {0} >> {1} : -({0} < 0)",
@@ -51,17 +58,22 @@ _LIBRARY_NAMES = {"abs": "fabs", "round": "rint"}
 
 
 def ctype(dtype: DType) -> str:
-    """A bool is a byte. A type that C lacks is held as its bits, which only `cast` can take."""
+    """The C type of an element. A bool is a byte.
+
+    A type that C lacks is held as its bits, in an unsigned integer that only `cast` can take.
+    """
     if dtype.kind == "f" and not _is_encoded(dtype):
         return _FLOATS.get(dtype.itemsize, _LONG_DOUBLE)[0]
     return f"{'signed' if dtype.kind == 'i' else 'unsigned'} {_INTEGERS[dtype.itemsize]}"
 
 
 def _is_encoded(dtype: DType) -> bool:
+    """Whether C lacks the type, as it does float16 and all narrower ones."""
     return working_dtype(dtype) != dtype
 
 
 def literal(number: Array) -> str:
+    """The C text of an array of one element."""
     if _is_encoded(number.dtype):
         return hex(int(number.view(f"u{number.itemsize}")))
     if number.dtype.kind != "f":
@@ -71,12 +83,10 @@ def literal(number: Array) -> str:
     elif np.isfinite(number):
         suffix = _FLOATS.get(number.itemsize, _LONG_DOUBLE)[1]
         text = np.format_float_scientific(number.flat[0], trim="0") + suffix
+    elif np.isnan(number):
+        text = '__builtin_nanf("")'
     else:
-        text = (
-            '__builtin_nanf("")'
-            if np.isnan(number)
-            else f"{'-' * bool(number < 0)}__builtin_inff()"
-        )
+        text = "-__builtin_inff()" if number < 0 else "__builtin_inff()"
     return f"({text})" if text[0] in "-(" else text
 
 
@@ -131,7 +141,11 @@ def conversions(dtype: DType) -> dict[str, str]:
 
 
 def _cast(value: str, dtype: DType, result: DType) -> str:
-    """As in NumPy, all but float64 to float16 go through the working type, and may round twice."""
+    """The C expression for a conversion.
+
+    As in NumPy, it goes through the working type of a narrow type and so may round twice. The
+    exception is from float64 to float16.
+    """
     if _is_encoded(dtype) and dtype != result:
         return _cast(f"from_{dtype.name}({value})", working_dtype(dtype), result)
     if dtype == np.float64 and result == np.float16:

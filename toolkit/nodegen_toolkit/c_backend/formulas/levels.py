@@ -33,7 +33,7 @@ def _is_short_integer(dtype: DType) -> bool:
 
 
 def _arguments(program: ScalarProgram, value: Argument, primitive: str) -> tuple[Argument, ...]:
-    """Those of the step that gives a float32, if it is of that primitive."""
+    """The arguments of the step that gives `value`, if that is this primitive in float32."""
     if not isinstance(value, Earlier):
         return ()
     step = program.steps[value.index]
@@ -41,6 +41,7 @@ def _arguments(program: ScalarProgram, value: Argument, primitive: str) -> tuple
 
 
 def _variable(arguments: tuple[Argument, ...]) -> Argument | None:
+    """The first argument, if there is one and it is no number."""
     return arguments[0] if arguments and not isinstance(arguments[0], Number) else None
 
 
@@ -78,6 +79,7 @@ def _unrounded(program: ScalarProgram, value: Argument, most_steps: int | None) 
 
 
 def _whole_number(value: Argument, low: int, high: int) -> str | None:
+    """The value as a C vector of integers, if it is a whole number from `low` to `high`."""
     if not isinstance(value, Number):
         return None
     number = float(value.digits)
@@ -85,6 +87,7 @@ def _whole_number(value: Argument, low: int, high: int) -> str | None:
 
 
 def _zero_point(program: ScalarProgram, value: Argument, inputs: Sequence[DType]) -> str | None:
+    """The value as a C vector of integers, if it is a whole number or a cast short integer."""
     source = _variable(_arguments(program, value, "cast"))
     if source is None or not isinstance(value, Earlier):
         return _whole_number(value, -(1 << 16), 1 << 16)

@@ -32,11 +32,14 @@ _FLOAT32_EXACT, _FLOAT64_EXACT = 1 << 24, 1 << 53
 
 
 class FaultyFormula(Exception):
-    """Its NumPy kernel fails too, and names the instruction."""
+    """A formula does not suit its types. It is left to its NumPy kernel, which explains why."""
 
 
 class Traced(NamedTuple):
-    """A value of some type. Where `bound` is finite, so is the value, and it is no larger."""
+    """A value in the program that is being traced.
+
+    A finite `bound` promises that the value is finite, and that its size is at most the bound.
+    """
 
     argument: Argument
     dtype: DType
@@ -70,7 +73,10 @@ def _held(bound: float, dtype: DType) -> float:
 
 
 def _bound(primitive: str, args: Sequence[Traced]) -> float:
-    """It lets quantizing do without float64 and tests for NaN, and knows the steps of that."""
+    """A bound on a primitive's result, or infinity.
+
+    Bounds let quantizing do without float64 and without tests for NaN, so only its steps have one.
+    """
     bounds = [arg.bound for arg in args]
     if not all(map(math.isfinite, bounds)):
         return math.inf

@@ -19,7 +19,14 @@ from nodegen_c_reference.scalar import (
 )
 from nodegen_runtime.opdef import NARROW, DType
 from nodegen_runtime.tooling import working_dtype
-from nodegen_toolkit.c_backend.formulas.expressions import applied, ctype, literal, scalar_operand
+from nodegen_toolkit.c_backend.formulas.expressions import (
+    COMPARISONS,
+    OPERATORS,
+    applied,
+    ctype,
+    literal,
+    scalar_operand,
+)
 from nodegen_toolkit.c_backend.formulas.levels import nearest_level
 
 _HOLDERS = {
@@ -36,25 +43,6 @@ _HOLDERS = {
 
 NumPy calls `long double` float128, or float64 on a system where it is no wider than that.
 """
-_OPERATORS = {
-    "add": "{0} + {1}",
-    "sub": "{0} - {1}",
-    "mul": "{0} * {1}",
-    "neg": "-{0}",
-    "bitwise_and": "{0} & {1}",
-    "bitwise_or": "{0} | {1}",
-    "bitwise_xor": "{0} ^ {1}",
-    "bitwise_not": "~{0}",
-}
-_COMPARISONS = {
-    "lt": "{0} < {1}",
-    "le": "{0} <= {1}",
-    "gt": "{0} > {1}",
-    "ge": "{0} >= {1}",
-    "eq": "{0} == {1}",
-    "ne": "{0} != {1}",
-    "isnan": "{0} != {0}",
-}
 _FOR_TRUTHS = {
     "logical_and": "{0} & {1}",
     "logical_or": "{0} | {1}",
@@ -130,6 +118,7 @@ def _vector(argument: Argument, dtype: DType) -> str:
 
 
 def _vector_form(step: Step, dtypes: Sequence[DType], *, is_stored: bool) -> str | None:
+    """The C expression for a step on whole vectors, or None if it must go lane by lane."""
     primitive, dtype = step.primitive, step.dtype
     if "extended" in map(holder, (dtype, *dtypes)):
         return None
@@ -140,14 +129,14 @@ def _vector_form(step: Step, dtypes: Sequence[DType], *, is_stored: bool) -> str
         return f"v_{primitive}({', '.join(operands)})"
     if dtype == TRUTH:
         return _FOR_TRUTHS[primitive].format(*operands) if primitive in _FOR_TRUTHS else None
-    if primitive in _COMPARISONS:
-        return _as_truth(_COMPARISONS[primitive].format(*operands), dtype)
-    if primitive in _OPERATORS and dtype.kind == "f":
-        return _OPERATORS[primitive].format(*operands)
-    if primitive in _OPERATORS:
+    if primitive in COMPARISONS:
+        return _as_truth(COMPARISONS[primitive].format(*operands), dtype)
+    if primitive in OPERATORS and dtype.kind == "f":
+        return OPERATORS[primitive].format(*operands)
+    if primitive in OPERATORS:
         # Only unsigned integers may wrap around.
         unsigned = "unsigned_longs" if dtype.itemsize == 8 else "bits"
-        value = _OPERATORS[primitive].format(*(f"({unsigned}){each}" for each in operands))
+        value = OPERATORS[primitive].format(*(f"({unsigned}){each}" for each in operands))
         return _wrapped(f"({holder(dtype)})({value})", dtype)
     if primitive == "div" and dtype.kind == "f":
         return "{} / {}".format(*operands)
@@ -178,7 +167,8 @@ def _conversion(value: str, source: DType, target: DType, *, is_stored: bool) ->
         return None
     if target == TRUTH:
         return _as_truth(f"{value} != 0", source)
-    converted = f"CONVERT({'-' * (source == TRUTH)}{value}, {holder(target)})"
+    number = f"-{value}" if source == TRUTH else value
+    converted = f"CONVERT({number}, {holder(target)})"
     return converted if is_stored or np.can_cast(source, target) else _wrapped(converted, target)
 
 

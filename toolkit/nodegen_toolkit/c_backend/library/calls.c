@@ -11,12 +11,13 @@ static _Thread_local long scratch_bytes;
 
 __attribute__((constructor)) static void create_key(void) { pthread_key_create(&scratch_key, free); }
 
+/* Each thread keeps one block, which grows to the most that any kernel has asked for. */
 void *scratch(void **arg, long bytes) {
   void *memory = pthread_getspecific(scratch_key);
   if (bytes <= scratch_bytes) return memory;
   free(memory);
 #ifdef __SANITIZE_ADDRESS__
-  /* Exact and never reused, so that any overrun shows. */
+  /* The block has the exact size and is never reused, so that the sanitizer sees any overrun. */
   if (posix_memalign(&memory, 64, bytes)) memory = 0;
 #else
   bytes = parts(bytes, HUGE_PAGE) * HUGE_PAGE;
@@ -35,7 +36,7 @@ struct call {
   void **arg;
 };
 
-/* Goes up to a call that fails or has no kernel, and gives its index. */
+/* Runs the calls from `index` on. Returns the index of the first that fails or has no kernel. */
 int run_calls(const struct call *calls, int index) {
   while (calls[index].kernel && !calls[index].kernel(calls[index].arg)) index++;
   return index;

@@ -15,6 +15,7 @@ INLINE vec v_mul(vec a, vec b) {
 INLINE vec v_abs(vec a) { return (vec)((bits)a & 0x7fffffff); }
 INLINE vec with_sign(vec size, vec of) { return (vec)((bits)size | ((bits)of & 0x80000000)); }
 INLINE vec v_sign(vec a) { return pick(a != a, a, truth(a > 0) - truth(a < 0)); }
+/* With a constant b, as in a ReLU, each is one instruction. Of two zeros they give a. */
 INLINE vec v_maximum(vec a, vec b) { return pick(b != b, b, larger(b, a)); }
 INLINE vec v_minimum(vec a, vec b) { return pick(b != b, b, smaller(b, a)); }
 INLINE ints v_isinf(vec a) { return v_abs(a) == INF; }

@@ -25,7 +25,7 @@ INLINE long parts(long whole, long part) { return (whole + part - 1) / part; }
 /* One of the pieces of a parallel job. `worker` is below the job's thread count. */
 typedef void task_fn(void *job, long task, long worker);
 
-/* What a kernel gives when it fails. */
+/* What a kernel returns in place of 0. EMPTY says that an operand has no elements in this run. */
 enum { NO_MEMORY = 1, OUT_OF_RANGE, EMPTY };
 
 /* Declares a variable for one entry of the table of sizes. */

@@ -1,4 +1,12 @@
-/* What a generated program may call. It is handed a `struct library` when it is loaded. */
+/* What a generated program may call. It is handed a `struct library` when it is loaded.
+
+   The words of products:
+   - A panel is `width` columns of the right side, packed in the order in which they are read.
+   - A tile is a few rows by a few vectors of sums, which stay in registers.
+   - A step adds one word of the left side to each sum: one term, or a few narrow ones.
+   - A run is a row's steps that are evenly spaced in memory, such as one line of a window.
+   - A stretch is as many steps as a tile takes before the next tile has its turn.
+   - Levels are quantized weights. */
 
 /* Applies an epilogue to a tile of sums, and stores it at (row, column) of the result. */
 typedef void finish_fn(void **arg, const void *tile, long stride,
@@ -25,16 +33,16 @@ struct weights {
 /* `batches` products of m x k by k x n. A row of the left side is `runs` runs of `run` steps that
    are `step` bytes apart. This covers the windows of a convolution. */
 struct product {
-  const struct factors *factors, *widened; /* the second for many rows, if it is not null */
+  const struct factors *factors, *widened; /* if not null, many rows use the second on widened levels */
   struct packing right;
   long reads_in_place; /* the right side needs no packing */
   long threads, batches, m, blocks;
   long runs, run, step;
-  long runs_at_once, run_at_once;
-  long is_rounded; /* the sums are floats */
+  long runs_at_once, run_at_once; /* a stretch has so many runs, and so many steps of each */
+  long is_rounded; /* the sums are floats, and not integers */
   long suits_matrix_unit;
   long abreast; /* how many batches lie side by side in the result */
-  long (*left_row)(void **arg, long batch, long row); /* in bytes, as is the next */
+  long (*left_row)(void **arg, long batch, long row); /* this offset and the next are in bytes */
   long (*left_run)(void **arg, long run);
   long (*right_matrix)(void **arg, long batch);
   finish_fn *finish;
@@ -56,7 +64,7 @@ struct winograd {
 /* Functions that give an int give 0, or NO_MEMORY. */
 struct library {
   void (*parallel)(task_fn *task, void *job, long count, long threads);
-  /* Memory for the kernel that was called with `arg`, until it returns. It asks once. */
+  /* Memory for the kernel that was called with `arg`, until it returns. A kernel may ask only once. */
   void *(*scratch)(void **arg, long bytes);
   /* These two are for float32, and work on the calling thread. The second is c = a b for a packed
      b, and writes the rows of c in whole vectors. */

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <time.h>
 
-/* Longer than the gap between two steps of a program, and short enough to go unnoticed after. */
+/* How long an idle worker spins before it sleeps. It outlasts the gap between two kernels. */
 #define SPIN_NANOSECONDS 400000
 
 static struct pool {
@@ -13,8 +13,8 @@ static struct pool {
   task_fn *task;
   void *job;
   long threads;
-  _Alignas(128) atomic_long inside;
-  _Alignas(128) atomic_long sleepers, taken;
+  _Alignas(128) atomic_long inside; /* how many workers are in a job */
+  _Alignas(128) atomic_long sleepers, taken; /* `taken` is 1 while a caller has the pool */
   long workers;
   /* Each thread starts on a range of its own, so that it meets the same data from job to job. */
   struct { _Alignas(128) atomic_long next; long end; } ranges[MOST_THREADS];
@@ -37,6 +37,7 @@ static long now(void) {
   return time.tv_sec * 1000000000L + time.tv_nsec;
 }
 
+/* Runs the tasks of its own range, and then helps with the others. */
 static void work(long worker) {
   for (long i = 0; i < pool.threads; i++) {
     long owner = (worker + i) % pool.threads, task;

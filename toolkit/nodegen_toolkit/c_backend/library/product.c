@@ -40,7 +40,7 @@ INLINE struct split split_rows(const struct factors *factors, int rows, long vec
   return (struct split){count, rows / count, rows % count};
 }
 
-/* The pace at which `count` tiles, between them, fetch as much as each of them reads in a step. */
+/* How many bytes a tile prefetches in each step, so that `count` tiles fetch the next stretch. */
 INLINE long pace_for(int bytes, int count) { return least((bytes + count - 1) / count, 64); }
 
 #define LONGEST_STRETCH 1024
@@ -89,8 +89,9 @@ struct product_job {
   long space_bytes, block_rows, panels, uses_matrix_unit;
 };
 
-/* A worker's own memory. After the rows come the sums, those put aside, and widened weights;
-   or else the rows as gathered for the matrix unit. */
+/* A worker's own memory, with the addresses of the rows of the block that it worked on last. After
+   those come the sums, the sums that are put aside, and widened weights. For the matrix unit, the
+   gathered rows come there instead. */
 struct product_space {
   long block;
   _Alignas(64) const char *rows[];

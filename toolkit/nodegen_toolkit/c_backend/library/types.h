@@ -9,7 +9,7 @@ typedef long double extended[LANES];
 /* Keeps the compiler from merging a product into a later addition. */
 #define ROUND_NOW(product) __asm__("" : "+m"(product))
 
-/* The operands of x86 instructions. Clang takes a choice of memory as a demand for it. */
+/* The constraint on a source operand of an x86 instruction. If Clang may use memory, it always does. */
 #ifdef __clang__
 #define REGISTER_OR_MEMORY "v"
 #else
@@ -108,7 +108,7 @@ INLINE halves low_halves(ints v) { return CONVERT(v, halves); }
 
 INLINE bytes low_bytes(ints v) {
 #if LANES == 16
-  /* Merged with a store, as compilers would have it, the instruction is slower. */
+  /* Compilers would merge this instruction with the store that follows, which is slower. */
   bytes result;
   __asm__("vpmovdb %1, %0" : "=v"(result) : "v"(v));
   return result;
@@ -187,7 +187,8 @@ INLINE halves narrow_float16(vec v) {
 }
 #endif
 
-/* Adds the products of the pairs of 16-bit integers in each lane. */
+/* `add_pair_products` takes each lane as two signed 16-bit integers, and adds both products to the
+   lane's sum. None of these instructions saturates. */
 #if LANES == 16 && defined(__AVX512VNNI__) || LANES == 8 && defined(__AVX512VNNI__) && defined(__AVX512VL__)
 #define VNNI(instruction) instruction " %2, %1, %0"
 #elif LANES == 8 && defined(__AVXVNNI__)

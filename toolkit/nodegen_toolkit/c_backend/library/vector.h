@@ -99,7 +99,7 @@ INLINE void transpose(float *to, long to_stride, const float *from, long from_st
     if (i < columns) store_some(to + i * to_stride, v[i], kept);
 }
 
-/* If either is NaN, these give b. */
+/* If either is NaN, or both are zeros of any sign, these give b. */
 #ifdef GCC_AVX512
 INLINE vec larger(vec a, vec b) { return __builtin_ia32_maxps512_mask(a, b, a, -1, 4); }
 INLINE vec smaller(vec a, vec b) { return __builtin_ia32_minps512_mask(a, b, a, -1, 4); }
@@ -140,7 +140,8 @@ INLINE vec max_across(vec v) {
   double sum = 0; \
   UNROLL for (int lane = 0; lane < LANES; lane++) sum += (w)[lane]; \
   sum; })
-/* Adds up `term` for each vector of a row. Terms of at most 1 can go in short runs of floats. */
+/* Adds up `term` for each vector of a row, for terms of at most 1. They are added in short runs of
+   floats, and those runs in double. */
 #define SUM_ALONG(length, term) ({ \
   wide runs = {0}; \
   vec run = {0}; \

@@ -73,7 +73,7 @@ static void filter_task(void *job, long panel, long worker) {
     }
 }
 
-/* Reads the first four fields of `p`. */
+/* `p` need only have its first four fields, which describe the filter. */
 void pack_winograd(const struct factors *factors, const struct winograd *p, void *to,
                    const struct weights *from, long threads) {
   struct filter_job job = {factors, p, to, from};
@@ -163,7 +163,7 @@ INLINE void transform_output(const struct winograd_job *j, const float *sums, st
     UNROLL for (int x = 0; x < side; x++)
       output_line(&half[0][x], 6, (const vec *)sums + v + x * apart, side * apart, size);
     UNROLL for (int y = 0; y < size; y++) output_line(&out[y * size][v], WIDEST, half[y], 1, size);
-    /* Every point has a share in one of the corners. */
+    /* Every point goes into one of the corners, so those show any infinity or NaN. */
     total += out[0][v] + out[size - 1][v] + (out[size * size - size][v] + out[size * size - 1][v]);
   }
   if (sum_across(total * 0)[0] != 0) sum_directly(j, (float *)out, at, column, columns);

@@ -22,7 +22,7 @@ from nodegen_toolkit.c_backend.passes.groups import (
     grouped_perm,
 )
 from nodegen_toolkit.c_backend.passes.views import ViewNode, followed
-from nodegen_toolkit.c_backend.planners.plans import dense_strides
+from nodegen_toolkit.c_backend.planners.strides import dense_strides
 
 N = TypeVar("N", bound=Node)
 
@@ -46,7 +46,8 @@ def _only_user(value: Value, cls: type[N]) -> N | None:
 
 
 def _fuse(function: Function, softmax: SoftMaxNode) -> None:
-    first, rank = softmax.input.node, softmax.result.ndim
+    """Match `matmul(softmax(matmul(query, key)), value)`, perhaps with a loop on the weights."""
+    first = softmax.input.node
     if not isinstance(first, CMatMulNode) or not _only_user(first.result, SoftMaxNode):
         return
     weights, weight_steps = softmax.result, ScalarProgram()
@@ -56,14 +57,31 @@ def _fuse(function: Function, softmax: SoftMaxNode) -> None:
     second = _only_user(weights, CMatMulNode)
     if second is None or second.transpose_lhs or second.arguments:
         return
-    factors = [*first.inputs[:2], *second.inputs[:2]]
+    if _suits_the_kernel(first, softmax, second):
+        _replace(function, first, softmax, weight_steps, second)
+
+
+def _suits_the_kernel(first: CMatMulNode, softmax: SoftMaxNode, second: CMatMulNode) -> bool:
+    factors, rank = [*first.inputs[:2], *second.inputs[:2]], softmax.result.ndim
     if softmax.axis % rank != rank - 1 or any(value.dtype != FLOAT32 for value in factors):
-        return
+        return False
     # A classifier's softmax may lie between two products too, but their weights are packed once.
     is_constant = payload(first.rhs) is not None or payload(second.rhs) is not None
     is_long = any(size > _LONGEST_SUM for size in (softmax.result.shape[-1], *first.lhs.shape[-2:]))
-    if is_constant or is_long or not same(second.result.shape[:-1], softmax.result.shape[:-1]):
-        return
+    if is_constant or is_long:
+        return False
+    return same(second.result.shape[:-1], softmax.result.shape[:-1])
+
+
+def _replace(
+    function: Function,
+    first: CMatMulNode,
+    softmax: SoftMaxNode,
+    weight_steps: ScalarProgram,
+    second: CMatMulNode,
+) -> None:
+    """Put one CAttention in place of the three, and of the views before and after them."""
+    rank = softmax.result.ndim
     result, perm = second.result, tuple(range(rank))
     after = _only_user(result, TransposeNode)
     if after is not None and after.perm[-1] == rank - 1:
@@ -99,14 +117,15 @@ def _fuse(function: Function, softmax: SoftMaxNode) -> None:
 
 
 def _look_through(value: Value, flip: bool, *, scales: bool) -> tuple[Value, Strided, float]:
-    """The furthest value that `value` is a strided view of, times a number if `scales`."""
+    """Follow views back from an operand, and with `scales` also multiplications by numbers.
+
+    Returns the furthest value that it is a strided view of, that view, and the product of the
+    numbers.
+    """
     chain: list[ViewNode] = []
-    found = (
-        value,
-        Strided(0, flipped(value.shape, flip), flipped(dense_strides(value.shape), flip)),
-        1.0,
-    )
+    whole = Strided(0, flipped(value.shape, flip), flipped(dense_strides(value.shape), flip))
     scale = 1.0
+    found = value, whole, scale
     while len(chain) < _LONGEST_CHAIN and value.node.predicate is None:
         node = value.node
         factor = _factor(node) if scales else None

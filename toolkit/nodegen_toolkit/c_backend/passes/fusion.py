@@ -51,7 +51,10 @@ _REDUCTIONS: dict[type[Node], str] = {
 
 @dataclass
 class _Run:
-    """Nodes of one shape, last first. Only the last has users elsewhere, or it has a reduction."""
+    """Element-wise nodes of one shape that become one kernel, last first.
+
+    Only the last has users outside the run. They may follow a `product`, or feed a `reduction`.
+    """
 
     shape: Shape
     nodes: list[Node] = field(default_factory=list)
@@ -65,6 +68,7 @@ class _Run:
 
 
 def fuse_formulas(function: Function, *, into_loops_alone: bool = False) -> None:
+    """Grow runs from the last node backwards, and replace each by a fused node."""
     formulas = compute_formulas(function, "c")
     runs: list[_Run] = []
     run_of: dict[Node, _Run] = {}
@@ -102,7 +106,10 @@ def _may_fuse(node: Node, formulas: Formulas) -> bool:
 
 
 def _nearest_products(nodes: list[Node]) -> dict[Node, Product]:
-    """The last product from which values with one user each lead to a node, or the node itself."""
+    """The product that each node could be fused into. For a product, that is itself.
+
+    It is the latest one from which values of one shape, with one user each, lead to the node.
+    """
     places = {node: place for place, node in enumerate(nodes)}
     found: dict[Node, Product] = {}
     for node in nodes:
@@ -139,6 +146,7 @@ def _as_product(node: Node) -> Product | None:
 
 
 def _run_to_join(value: Value, run_of: dict[Node, _Run]) -> _Run | None:
+    """The run that has all of a value's users, if it can take the value's node too."""
     run = run_of.get(value.users[0]) if value.uses else None
     if run is None or any(run_of.get(user) is not run for user in value.uses):
         return None
@@ -185,7 +193,7 @@ def _fuse(g: nodegen_c_ops.GraphBuilder, run: _Run, formulas: Formulas) -> None:
 
 
 def _largest_sum(product: Product) -> float:
-    """Known for bytes by constant weights."""
+    """A bound on a product's sums. It is finite only for bytes by constant weights."""
     weights = payload(product.inputs[1])
     if weights is None or product.inputs[0].dtype != np.uint8:
         return math.inf

@@ -10,7 +10,7 @@ from nodegen_ops import BroadcastNode, GraphBuilder
 from nodegen_runtime import Size, Value
 from nodegen_runtime.standard import lifted
 from nodegen_runtime.tooling import Shape, same
-from nodegen_toolkit.c_backend.planners.plans import dense_strides
+from nodegen_toolkit.c_backend.planners.strides import dense_strides
 
 
 class Repeated(NamedTuple):
@@ -22,7 +22,10 @@ class Repeated(NamedTuple):
 
 
 def before_repeating(value: Value, view: Strided) -> Repeated | None:
-    """What a view reads, if its heads are two axes of a Broadcast that fills the second."""
+    """The heads from before they were repeated, if `value` is a Broadcast that repeats them.
+
+    The view's axis of heads must span two axes of the Broadcast, which fills the second of them.
+    """
     node = value.node
     if not isinstance(node, BroadcastNode) or node.predicate or len(view.shape) < 3:
         return None
@@ -64,16 +67,18 @@ def _grouped_shape(shape: Shape, repeats: int) -> Shape:
 
 
 def grouped(view: Strided, repeats: int) -> Strided:
+    """The view with its heads split into [groups, repeats]."""
     strides = (*view.strides[:-3], view.strides[-3] * repeats, *view.strides[-3:])
     return Strided(view.start, _grouped_shape(view.shape, repeats), strides)
 
 
 def grouped_argument(g: GraphBuilder, value: Value, repeats: int) -> Value:
-    """An operand of the scores' formula."""
+    """An operand of the scores' formula, with its heads split likewise."""
     return g.reshape(value, _grouped_shape(value.shape, repeats)) if value.ndim >= 3 else value
 
 
 def grouped_perm(perm: Shape) -> Shape:
+    """The permutation for a result whose heads are two axes."""
     heads = len(perm) - 3
     places = [[axis, axis + 1] if axis == heads else [axis + (axis > heads)] for axis in perm]
     return tuple(axis for each in places for axis in each)

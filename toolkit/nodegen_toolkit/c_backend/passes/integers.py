@@ -22,7 +22,7 @@ _SHIFTS = {"uint8": 128, "int8": -128}
 
 
 def _shifted(g: GraphBuilder, value: Value, dtype: str, result: str | None = None) -> Value:
-    """The bytes as those of `dtype`, which may be given in a wider type."""
+    """Move bytes into the range of `dtype`. They are given in the type `result`, or in `dtype`."""
     shift, result = 0 if value.dtype == dtype else _SHIFTS[dtype], result or dtype
     if value.dtype == result:
         return value
@@ -32,7 +32,7 @@ def _shifted(g: GraphBuilder, value: Value, dtype: str, result: str | None = Non
 
 
 def _unspread(g: GraphBuilder, zeros: Value) -> Value:
-    """Zero points without their repetitions."""
+    """Zero points in their smallest form: before a Broadcast, or as one number if all agree."""
     if isinstance(zeros.node, BroadcastNode) and zeros.node.predicate is None:
         return zeros.node.input
     number = uniform(zeros)
@@ -67,7 +67,7 @@ def matmul(g: GraphBuilder, node: MatMulIntegerNode) -> Value:
 
 
 def convolution(g: GraphBuilder, node: ConvolutionIntegerNode) -> Value:
-    """The pads hold the input's zero point, so the corrections are the same at the borders."""
+    """Pads hold the input's zero point, so the same corrections are right at the borders."""
     input, pad = (_shifted(g, each, "uint8") for each in (node.input, node.input_zero))
     filter, shape = _shifted(g, node.filter, "int8"), node.result.shape
     zeros = _shifted(g, node.filter_zero, "int8", "int32")

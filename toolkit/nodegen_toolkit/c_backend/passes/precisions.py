@@ -50,7 +50,11 @@ _IN_FLOAT32 = (
 
 
 class Choices(NamedTuple):
-    """`has_bfloat16` says that the processor multiplies that type."""
+    """What decides the types.
+
+    `has_bfloat16` says that the processor multiplies that type, and `may_round` that the user lets
+    float32 products use it.
+    """
 
     target: Target
     has_bfloat16: bool
@@ -68,6 +72,7 @@ def choose_types(function: Function, choices: Choices) -> None:
 
 
 def _replacements(g: GraphBuilder, node: Node, choices: Choices) -> list[Value]:
+    """The values that replace a node's results, or none if it stays."""
     if isinstance(node, MatMulIntegerNode):
         return [integers.matmul(g, node)]
     if isinstance(node, ConvolutionIntegerNode) and node.layout == "NHWC":
@@ -94,12 +99,13 @@ def _takes_pairs(node: Standard, choices: Choices) -> bool:
 
 
 def _rounded(g: GraphBuilder, left: Value, right: Value) -> tuple[Value, Value]:
-    """Packing rounds a right side of float32."""
+    """Both sides in bfloat16. A right side of float32 stays, since packing rounds it."""
     left = cast(g, left, "bfloat16")
     return left, (right if right.dtype == FLOAT32 else cast(g, right, "bfloat16"))
 
 
 def _product(g: GraphBuilder, node: Standard, left: Value, right: Value) -> Value | None:
+    """This backend's product of the two, or None if the standard node can stay as it is."""
     if left is node.inputs[0] and left.dtype == FLOAT32 and right is node.inputs[1]:
         return None
     return with_formula(g, node, left, right, [], ScalarProgram())
@@ -114,12 +120,8 @@ def _matmul(g: GraphBuilder, node: Standard, choices: Choices) -> Value | None:
         return quantized_weights.product(g, node, cast(g, left, FLOAT32), quantized)
     # A product of two batches is likely to be part of attention, which works in float32.
     has_weights = is_constant(right) or right.ndim == 2
-    if (
-        has_weights
-        and not is_flipped
-        and same(left.shape[-1] % 2, 0)
-        and _takes_pairs(node, choices)
-    ):
+    lies_in_pairs = not is_flipped and same(left.shape[-1] % 2, 0)
+    if has_weights and lies_in_pairs and _takes_pairs(node, choices):
         return _product(g, node, *_rounded(g, left, right))
     right = right if is_constant(right) else cast(g, right, FLOAT32)
     return _product(g, node, cast(g, left, FLOAT32), right)
@@ -150,6 +152,7 @@ def _convolution(g: GraphBuilder, node: ConvolutionNode, choices: Choices) -> Va
 
 
 def _with_channels(g: GraphBuilder, value: Value, extra: int) -> Value:
+    """The value with so many more channels of zeros."""
     if not extra:
         return value
     if (array := payload(value)) is not None:
@@ -160,7 +163,7 @@ def _with_channels(g: GraphBuilder, value: Value, extra: int) -> Value:
 
 
 def _finished(g: GraphBuilder, node: Standard, sums: Value) -> Value:
-    """The bias is added before the sums are rounded, and the activation comes after."""
+    """Add the node's bias to the sums, round them to its type, and apply its activation."""
     if not isinstance(node, MatMulNode) and node.bias is not None:
         sums = g.add(sums, cast(g, node.bias, FLOAT32))
     result = cast(g, sums, node.result.dtype)

@@ -17,7 +17,7 @@ from nodegen_toolkit.c_backend.planners.products import run_of_levels
 
 
 class Levels(NamedTuple):
-    """The scale and the zero point are [columns, blocks]."""
+    """Quantized weights. The scale and the zero point have the shape [columns, blocks]."""
 
     levels: Value
     scale: Value
@@ -69,7 +69,7 @@ def product(g: GraphBuilder, node: Node, left: Value, right: Levels) -> Value:
 
 
 def filter_as_floats(g: GraphBuilder, filter: Value) -> Value:
-    """A convolution reads each weight many times, so it gains nothing from narrow ones."""
+    """Dequantize a constant filter. Each weight is read so often that narrow ones gain nothing."""
     if _dequantizer(filter) is None:
         return filter
     return g.constant(filter.node.name, evaluate([filter])[0])

@@ -12,7 +12,10 @@ _READ_PER_WRITTEN = 8
 
 
 def share_out_images(function: Function) -> None:
-    """A small filter has too few elements to share out, so threads take some images each."""
+    """Turn the gradient of each small filter into a sum of gradients, one for each share of images.
+
+    Such a filter has too few elements to keep all threads busy.
+    """
     g = GraphBuilder(function)
     for node in function.nodes:
         if not isinstance(node, CFilterGradientNode) or node.predicate or node.shares > 1:
@@ -20,9 +23,9 @@ def share_out_images(function: Function) -> None:
         images, result = node.input.shape[0], node.result
         read = example_of(node.input.size + node.grad.size)
         most = min(read // (_READ_PER_WRITTEN * max(example_of(result.size), 1)), _MOST_SHARES)
-        divisors = (
-            [] if isinstance(images, Size) else [n for n in range(2, most + 1) if images % n == 0]
-        )
+        if isinstance(images, Size):
+            continue
+        divisors = [count for count in range(2, most + 1) if images % count == 0]
         if divisors:
             members: dict[str, Any] = {**node.members, "shares": divisors[-1]}
             parts = g.c_filter_gradient(node.input, node.grad, **members, name=node.name)

@@ -8,23 +8,21 @@ from nodegen_c_reference.fused import Strided
 from nodegen_c_reference.scalar import FLOAT32
 from nodegen_runtime.tooling import same
 from nodegen_toolkit.c_backend.formulas.vectors import formula
+from nodegen_toolkit.c_backend.planners.epilogues import epilogue
 from nodegen_toolkit.c_backend.planners.factors import FLOATS, Matrices, Packing, float_packing
 from nodegen_toolkit.c_backend.planners.plans import (
-    Axes,
     Kernel,
     Target,
-    axes_of,
-    dense_strides,
-    epilogue,
     in_lines,
     odd,
     parts,
-    spread,
     takes_varying_sizes,
 )
 from nodegen_toolkit.c_backend.planners.products import panel_width
+from nodegen_toolkit.c_backend.planners.strides import Axes, axes_of, dense_strides, spread
 
 ATTENTION_ROWS = 32
+"""The most queries that one task works on."""
 
 
 class _Heads(NamedTuple):

@@ -19,8 +19,6 @@ from nodegen_toolkit.c_backend.planners.plans import (
     Kernel,
     Target,
     Weights,
-    axes_of,
-    dense_strides,
     odd,
     parts,
     takes_varying_sizes,
@@ -32,22 +30,23 @@ from nodegen_toolkit.c_backend.planners.products import (
     Convolution,
     Left,
     Result,
+    epilogue_of,
     factors_of,
-    finish,
     is_constant,
     panel_width,
     product_kernel,
 )
+from nodegen_toolkit.c_backend.planners.strides import axes_of, dense_strides
 from nodegen_toolkit.c_backend.planners.windows import depthwise_kernel
 
 PRODUCTS_PER_WEIGHT = 14
 """A core does this many vector multiplications while one vector arrives from main memory."""
 MATRIX_UNIT_SPEED = 8
-"""How many times as fast as in float32 it multiplies bfloat16, with its loads."""
+"""How many times as fast AMX multiplies bfloat16 as vectors do float32, counting loads."""
 
 
 class Method(NamedTuple):
-    """The side of Winograd's patches, or 1 for a direct sum."""
+    """How to convolve. `size` is the side of Winograd's patches, or 1 for a direct sum."""
 
     size: int
     factors: Factors
@@ -90,6 +89,7 @@ class Geometry(NamedTuple):
         return depth * self.window.kernels[-1] if self.joins_taps else depth
 
     def patches(self, size: int) -> int:
+        """How many patches with that side cover all the results."""
         return self.images * math.prod(parts(count, size) for count in self.window.counts)
 
 
@@ -103,19 +103,30 @@ def convolution(inst: Convolution, target: Target) -> Kernel | None:
     has_pad = isinstance(inst, CConvolutionInst) and inst.pad is not None
     pad = len(inst.operands) - 1 if has_pad else None
     if sizes.is_depthwise and filter.dtype.itemsize == 4 and factors in (FLOATS, BYTE_FOURS):
-        return depthwise_kernel(inst, target, sizes.window, finish(inst), is_constant(filter), pad)
+        return depthwise_kernel(
+            inst, target, sizes.window, epilogue_of(inst), is_constant(filter), pad
+        )
     if factors == FLOATS:
-        may_round = inst.members.get("may_round", False)
-        methods = [DIRECT, *WINOGRAD, *[ROUNDED_WINOGRAD] * may_round]
+        methods = [DIRECT, *WINOGRAD]
+        if inst.members.get("may_round"):
+            methods.append(ROUNDED_WINOGRAD)
         method = fastest(methods, sizes, target, is_constant=is_constant(filter))
         if method.size > 1:
             return _winograd(inst, target, sizes, method)
+    return _direct(inst, target, sizes, factors, pad)
+
+
+def _direct(
+    inst: Convolution, target: Target, sizes: Geometry, factors: Factors, pad: int | None
+) -> Kernel | None:
+    """One product for each group, in which a row of the left side is a window of the input."""
+    input, filter = inst.operands[1:3]
     win, group, depth = sizes.window, inst.group, filter.shape[-1]
     reads_past_runs = not same(sizes.run % factors.group, 0)
     if reads_past_runs and factors != BYTE_FOURS:
         return None
     image, reaches, moves = strides_of(sizes)
-    outer = len(reaches) - sizes.joins_taps
+    outer = len(reaches) - 1 if sizes.joins_taps else len(reaches)
     left = Left(
         batches=axes_of([group], [depth]),
         rows=axes_of([sizes.images, *win.counts], [image, *moves]),
@@ -135,7 +146,7 @@ def convolution(inst: Convolution, target: Target) -> Kernel | None:
         Matrices(group, k, n, 1, k),
         right_batches=axes_of([group], [1]),
         result=Result(group, sizes.patches(1), group),
-        ending=finish(inst),
+        ending=epilogue_of(inst),
     )
 
 
@@ -144,11 +155,8 @@ def strides_of(sizes: Geometry) -> tuple[int, list[int], list[int]]:
     win = sizes.window
     image, *strides, _ = dense_strides((sizes.images, *win.padded, sizes.channels))
     reaches = [step * stride for step, stride in zip(win.dilations, strides, strict=True)]
-    return (
-        image,
-        reaches,
-        [step * stride for step, stride in zip(win.strides, strides, strict=True)],
-    )
+    moves = [step * stride for step, stride in zip(win.strides, strides, strict=True)]
+    return image, reaches, moves
 
 
 def border(sizes: Geometry, item: int, target: Target) -> Border:
@@ -163,7 +171,7 @@ def border(sizes: Geometry, item: int, target: Target) -> Border:
 def fastest(
     methods: Sequence[Method], sizes: Geometry, target: Target, *, is_constant: bool
 ) -> Method:
-    """The first method is a direct one.
+    """The method with the least estimated cost. The first of `methods` must be a direct one.
 
     Larger patches need fewer multiplications, but more weights have to come from memory.
     """
@@ -213,7 +221,7 @@ def _winograd(inst: Convolution, target: Target, sizes: Geometry, method: Method
         factors.name, "pack_winograd", tuple(layout.values()), nbytes, replaces_operands=False
     )
     blocks = {"patches": sizes.patches(size), "most_rows": most_rows, "panels": panels}
-    variables = {"plan": plan, "factors": factors.name, "epilogue": finish(inst), **blocks}
+    variables = {"plan": plan, "factors": factors.name, "epilogue": epilogue_of(inst), **blocks}
     is_packed_once = is_constant(inst.operands[2])
     # As in `winograd.c`: each worker's transformed inputs and sums, zeros, and the filter.
     point_lines = sum(odd(parts(most_rows * each, 16)) for each in (words, width))

@@ -18,13 +18,8 @@ from nodegen_runtime.opdef import DType
 from nodegen_runtime.tooling import example_of, same
 from nodegen_toolkit.c_backend.formulas.expressions import ctype
 from nodegen_toolkit.c_backend.planners import elements
-from nodegen_toolkit.c_backend.planners.plans import (
-    Kernel,
-    Target,
-    dense_strides,
-    parts,
-    takes_varying_sizes,
-)
+from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, parts, takes_varying_sizes
+from nodegen_toolkit.c_backend.planners.strides import dense_strides
 
 _PIECE = 1 << 15
 """A long run is shared out in pieces of this many bytes."""
@@ -96,6 +91,7 @@ def copy(inst: Instruction, target: Target) -> Kernel | None:
 
 @takes_varying_sizes
 def nothing(inst: Instruction, target: Target) -> str:
+    """The empty kernel of an instruction that leaves its result as it is."""
     return ""
 
 
@@ -104,6 +100,7 @@ def _whole(buffer: Buffer) -> Strided:
 
 
 def _box(inst: ExtractTensorInst | InsertTensorInst, big: Buffer, small: Buffer) -> Strided:
+    """The view of the part of `big` that the instruction reads or writes."""
     strides = dense_strides(big.shape)
     moves = tuple(map(operator.mul, strides, inst.steps or [1] * big.ndim))
     return Strided(sum(map(operator.mul, strides, inst.starts)), small.shape, moves)
@@ -140,7 +137,7 @@ def _copy(to: Strided, source: Strided, dtype: DType, target: Target) -> Kernel:
 
 
 def _matrices(rows: _Axis, columns: _Axis, item: int, target: Target) -> dict[str, Any]:
-    """A piece is a block of whole tiles that fits the first-level cache."""
+    """The variables of transpose.c.j2. A piece is a block of tiles for the first-level cache."""
     tile = _tile(rows, columns, 4 * target.lanes // item)
     width = tile.width * parts(min(example_of(columns.size) or 1, _BLOCK_SIDE), tile.width)
     height = tile.height * parts(_BLOCK_SIDE**2 // width, tile.height)
@@ -170,18 +167,21 @@ def _tile(rows: _Axis, columns: _Axis, most_lanes: int) -> _Tile:
 
     height, width = example_of(rows.size), example_of(columns.size)
     if width <= min(height, _SHORT_AXIS) and same((width, width), (columns.size, rows.from_stride)):
-        lanes = lanes_within(height >> width % 2)
-        return _Tile(lanes << width % 2, width, lanes, zips=True)
+        # An odd width takes twice the rows, so that the tile has an even number of vectors.
+        times = 2 if width % 2 else 1
+        lanes = lanes_within(height // times)
+        return _Tile(lanes * times, width, lanes, zips=True)
     if height <= min(width, _SHORT_AXIS) and same((height, height), (rows.size, columns.to_stride)):
-        lanes = lanes_within(width >> height % 2)
-        return _Tile(height, lanes << height % 2, lanes, zips=False)
+        times = 2 if height % 2 else 1
+        lanes = lanes_within(width // times)
+        return _Tile(height, lanes * times, lanes, zips=False)
     lanes = lanes_within(min(height, width, _MOST_LANES))
     return _Tile(lanes, lanes, lanes, zips=True)
 
 
 @takes_varying_sizes
 def lookup(inst: LookupInst, target: Target) -> Kernel | None:
-    """A table of bytes fits into registers."""
+    """A table of bytes fits into registers and has its own kernel. Others use the formula."""
     if inst.table.dtype.itemsize > 1 or target.is_plain:
         return elements.kernel(inst, target)
     count, sign_bit = inst.input.size, 128 if inst.input.dtype.kind == "i" else 0

@@ -10,13 +10,11 @@ from nodegen_runtime.loops import REDUCTIONS, Loops, Nest, Term, loops_of
 from nodegen_runtime.opdef import ElementInstruction
 from nodegen_runtime.tooling import example_of, same
 from nodegen_toolkit.c_backend.formulas.expressions import ctype, literal
-from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, in_lines, odd, parts
+from nodegen_toolkit.c_backend.planners.plans import PIECE, Kernel, Target, in_lines, odd, parts
 from nodegen_toolkit.c_backend.planners.statements import Lanes, Writer, is_strided
 
 _CHEAP = {"counter", "load", "add", "sub", "mul", "neg", "where", "logical_and", "logical_or"}
 _CHEAP |= {"lt", "le", "gt", "ge", "eq", "ne"}
-_PIECE = 4096
-"""A long row is shared out in pieces of this many elements."""
 _TOTALS = 4
 """So many vectors of totals keep the processor's adders busy."""
 _HEIGHTS = (5, 6, 4, 3, 2, 1)
@@ -33,7 +31,7 @@ class NestCode(NamedTuple):
 
 
 def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
-    """NumPy keeps empty operands, and a formula that fails."""
+    """None leaves it to NumPy, if an operand is empty or the formula has an error."""
     try:
         # Tables pay where a loop becomes vectors. A small device would rather keep the memory.
         loops = loops_of(inst, None if target.is_plain else _is_costly)
@@ -60,6 +58,7 @@ def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
 
 
 def _with_aligned_rows(loops: Loops, operands: int, lanes: int) -> Loops:
+    """Pad the long rows of temporary tensors to an odd number of whole vectors."""
     types = list(loops.types)
     for number, (dtype, shape) in list(enumerate(types))[operands:]:
         if len(shape) > 1 and example_of(shape[-1]) > _TOTALS * lanes:
@@ -68,7 +67,7 @@ def _with_aligned_rows(loops: Loops, operands: int, lanes: int) -> Loops:
 
 
 def _is_costly(term: Term, loops: Sequence[Term], types: Sequence[TensorType]) -> bool:
-    """Whether the innermost loop would rather read it from a row than work it out."""
+    """Whether a term is better read from a table than worked out in the innermost loop."""
     return any(
         counter in part.counters and (part.kind not in _CHEAP or is_strided(part, counter, types))
         for counter in loops[-1:]
@@ -77,23 +76,25 @@ def _is_costly(term: Term, loops: Sequence[Term], types: Sequence[TensorType]) -
 
 
 def _length(counter: Term) -> int:
-    """0 if it depends on data."""
+    """How many values a counter takes, or 0 if that depends on data."""
     return 0 if counter.length is None else counter.length
 
 
 def _work(term: Term) -> int:
     """About how many steps one value takes."""
-    inner = (each.arguments for each in term.walk() if each.kind in REDUCTIONS)
-    outermost = [(c, element) for c, element in inner if element.height == term.height - 1]
-    return max(
-        ((example_of(c.length) or _GUESSED_LENGTH) * _work(e) for c, e in outermost[:1]), default=1
-    )
+    for part in term.walk():
+        if part.kind in REDUCTIONS:
+            counter, element = part.arguments
+            if element.height == term.height - 1:
+                return (example_of(counter.length) or _GUESSED_LENGTH) * _work(element)
+    return 1
 
 
 class _NestPlan:
-    """Threads share the counters that pick their own elements of the target.
+    """Orders the loops of one nest, and writes them.
 
-    The one that runs along its last axis goes in blocks, and innermost.
+    Threads share out the counters that index the result directly, since each value of those writes
+    its own elements. The counter along the result's last axis goes innermost, in blocks of lanes.
     """
 
     def __init__(self, nest: Nest, loops: Loops, operands: int, target: Target) -> None:
@@ -114,6 +115,7 @@ class _NestPlan:
             self._go_by_lanes(last, terms, reads_scratch=max(self._reads, default=0) >= operands)
 
     def _go_by_lanes(self, last: Term, terms: list[Term], *, reads_scratch: bool) -> None:
+        """Take the counter `last` out of the shared loops, and run it innermost in blocks."""
         has_totals = any(self._writer.goes_by_lanes(term, last) for term in terms)
         if has_totals and isinstance(last.length, Size):
             # Totals need blocks of one width, and the row may be shorter than any.
@@ -127,7 +129,7 @@ class _NestPlan:
             self._lanes = self._with_rows(self._lanes, self._shared[-1], terms)
 
     def _with_rows(self, lanes: Lanes, rows: Term, terms: list[Term]) -> Lanes:
-        """Rows that are worked out together load what they share once."""
+        """Also work out several rows together, if they can load what they share once."""
         height = next(each for each in _HEIGHTS if same(_length(rows) % each, 0))
         is_ragged = any(
             each.kind == "counter" and rows in each.arguments[0].counters for each in terms
@@ -142,7 +144,7 @@ class _NestPlan:
     def _width(self, counter: Term, vectors: int) -> int:
         length, vector = _length(counter), self._target.lanes
         if not self._has_totals:
-            return _PIECE if isinstance(length, Size) else min(length, _PIECE)
+            return PIECE if isinstance(length, Size) else min(length, PIECE)
         even = parts(length, parts(length, vectors * vector))
         return min(parts(even, vector) * vector, length)
 
@@ -178,7 +180,7 @@ class _NestPlan:
     def _open_shared_loops(
         self, inside: ExitStack, outer: list[tuple[Term, int]], tasks: int
     ) -> None:
-        """The first few are merged into one, of which each task takes an even part."""
+        """Open the outer loops. The first few become one, of which each task takes a part."""
         writer, merged, pieces = self._writer, 0, 1
         text = self._target.text
         most_tasks = 8 * self._target.threads if isinstance(tasks, Size) else tasks
@@ -203,7 +205,10 @@ class _NestPlan:
                 writer.names[counter] = name
 
     def _open_lanes(self, inside: ExitStack, lanes: Lanes) -> None:
-        """Totals need blocks of one width, so the last one starts early, and skips what is done."""
+        """Open the loop over a block's lanes.
+
+        Totals need blocks of one width, so the last block starts early and skips what is done.
+        """
         writer, width, length = self._writer, lanes.width, _length(lanes.counter)
         start, first, end = f"block * {width}", "0", str(width)
         is_even = same(length % width, 0)

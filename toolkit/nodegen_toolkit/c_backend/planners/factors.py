@@ -8,10 +8,11 @@ from nodegen_toolkit.c_backend.planners.plans import parts
 
 
 class Factors(NamedTuple):
-    """A `struct factors`, which is built from a header of `library/factors` and one macro.
+    """One kind of product, such as uint8 by int8. In C it is a `struct factors`.
 
-    A step of a tile adds `group` terms. It takes `step_bytes` for each column, and the start of a
-    run takes `header_bytes`.
+    That is built from a `header` of `library/factors` and one `macro`. A step of a tile adds
+    `group` terms. Each column takes `step_bytes` for a step, and `header_bytes` at the start of a
+    run.
     """
 
     name: str
@@ -45,7 +46,10 @@ def factors_for(left: DType, right: DType) -> Factors | None:
 
 
 class Matrices(NamedTuple):
-    """Each has k x n elements. `abreast` of them lie side by side, and then the next follow."""
+    """The right sides of some products, each of k x n elements.
+
+    `abreast` of them lie side by side in memory, and then the next such group follows.
+    """
 
     matrices: int
     k: int
@@ -56,7 +60,7 @@ class Matrices(NamedTuple):
 
 
 class Packing(NamedTuple):
-    """A `struct packing`."""
+    """The fields of a `struct packing`, which library.h explains."""
 
     matrices: int
     k: int
@@ -83,6 +87,7 @@ def float_packing(source: Matrices, width: int) -> Packing:
 def packing(
     factors: Factors, source: Matrices, dtype: DType, width: int, runs: int, run: int
 ) -> Packing:
+    """The layout in panels of `width` columns, for sums of `runs` runs of `run` terms."""
     run_bytes = factors.header_bytes + parts(run, factors.group) * factors.step_bytes
     bits = LEVEL_BITS.get(dtype.name, 8 * dtype.itemsize)
     is_signed = int(dtype.name.startswith("int"))

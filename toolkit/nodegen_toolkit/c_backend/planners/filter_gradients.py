@@ -5,16 +5,11 @@ import math
 from nodegen_c_ops import CFilterGradientInst
 from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
 from nodegen_toolkit.c_backend.planners.convolutions import Geometry, border, strides_of
+from nodegen_toolkit.c_backend.planners.epilogues import epilogue
 from nodegen_toolkit.c_backend.planners.factors import FLOATS, Matrices
-from nodegen_toolkit.c_backend.planners.plans import (
-    Kernel,
-    Target,
-    axes_of,
-    dense_strides,
-    epilogue,
-    takes_varying_sizes,
-)
+from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, takes_varying_sizes
 from nodegen_toolkit.c_backend.planners.products import Left, Result, product_kernel
+from nodegen_toolkit.c_backend.planners.strides import axes_of, dense_strides
 
 
 @takes_varying_sizes

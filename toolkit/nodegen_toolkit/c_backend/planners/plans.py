@@ -1,38 +1,31 @@
-"""What the planners of all kernels share: the machine, index arithmetic and epilogues."""
+"""What every planner takes and gives: the target machine, and the plan of a kernel."""
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
-from nodegen_c_reference.scalar import ScalarProgram
-from nodegen_runtime import Instruction, Size
-from nodegen_runtime.opdef import DType
+from nodegen_runtime import Size
 from nodegen_runtime.standard import larger, smaller
-from nodegen_runtime.tooling import Shape, same
-from nodegen_toolkit.c_backend.formulas.vectors import Formula, formula
-
-Axes: TypeAlias = tuple[tuple[int, int], ...]
-"""Sizes and strides, outermost first, that turn a flat index into an offset."""
 
 PIECE = 4096
 """A long row is shared out in pieces of this many elements."""
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _TASK_ELEMENTS = 8192
 """Less work than this is not worth handing to another thread."""
 _FUNCTIONS = {"floor_div": "floor_quotient", "max": "greatest", "min": "least"}
-Planner = TypeVar("Planner", bound=Callable[..., object])
+_Planner = TypeVar("_Planner", bound=Callable[..., object])
 
 
-def takes_varying_sizes(planner: Planner) -> Planner:
+def takes_varying_sizes(planner: _Planner) -> _Planner:
     """Marks a planner whose kernels take sizes as arguments. Others are given plain integers."""
     vars(planner)["takes_varying_sizes"] = True
     return planner
 
 
 class Target(NamedTuple):
-    """`lanes` floats fit a vector, and a tile of sums is at most `widest` vectors wide.
+    """The machine that kernels are planned for.
 
-    `dims` has the names of the program's Dims, in the order in which kernels get their sizes.
+    `lanes` floats fit a vector, and a tile of sums is at most `widest` vectors wide. `dims` has the
+    names of the program's Dims, in the order in which kernels get their sizes.
     """
 
     lanes: int
@@ -52,7 +45,7 @@ class Target(NamedTuple):
         return larger(worthwhile, 1)
 
     def text(self, value: object) -> str:
-        """For C. The Dims in a size are the variables `size0`, `size1` and so on."""
+        """A number or a size as C, where Dims are the variables `size0`, `size1` and so on."""
         if not isinstance(value, Size):
             return str(value)
         return f"({value.text(lambda atom: self._atom_text(atom.kind, atom.operands))})"
@@ -64,7 +57,11 @@ class Target(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """How to lay out some constant operands once: by which factors, function and plan."""
+    """How to pack a kernel's constant operands, once, before the first run.
+
+    `function` is the library's packing function, and `factors` names the kind of product. `plan`
+    has the fields of the C struct that the function takes. The packed form has `nbytes`.
+    """
 
     factors: str
     function: str
@@ -89,91 +86,16 @@ class Kernel(NamedTuple):
     scratch: int = 0
 
 
-class Read(NamedTuple):
-    """How a formula finds an operand: by the result's row, and by its column if it `moves`."""
-
-    operand: int
-    dtype: DType
-    rows: Axes
-    moves: bool
-
-
-class Epilogue(NamedTuple):
-    """A formula over a result that is seen as rows, which are its axes from `split` on."""
-
-    formula: Formula
-    reads: tuple[Read, ...]
-    split: int
-    columns: int
-
-
 def parts(whole: int, part: int) -> int:
+    """How many parts of that size it takes to cover the whole."""
     return (whole + part - 1) // part
 
 
 def in_lines(nbytes: int) -> int:
-    """Rounded up to whole cache lines."""
-    return parts(nbytes, _CACHE_LINE) * _CACHE_LINE
+    """A count of bytes, rounded up to whole cache lines."""
+    return parts(nbytes, CACHE_LINE) * CACHE_LINE
 
 
 def odd(number: int) -> int:
-    """It, or the next. Rows that are an odd number of vectors apart spread over the cache."""
+    """Round up to an odd number. Rows an odd number of vectors apart spread over the cache."""
     return number // 2 * 2 + 1
-
-
-def dense_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def spread(shape: Shape, strides: Shape, whole: Sequence[int]) -> Shape:
-    """The strides of a tensor that is broadcast to a larger shape."""
-    missing = len(whole) - len(shape)
-    axes = zip(shape, strides, whole[missing:], strict=True)
-    own = [0 if same(size, 1) or size != full else stride for size, stride, full in axes]
-    return (0,) * missing + tuple(own)
-
-
-def axes_of(shape: Sequence[int], strides: Sequence[int]) -> Axes:
-    """The fewest axes that give the same offsets."""
-    merged: list[tuple[int, int]] = []
-    for size, stride in zip(shape, strides, strict=True):
-        if merged and same(merged[-1][1], size * stride):
-            merged[-1] = (merged[-1][0] * size, stride)
-        elif not same(size, 1):
-            merged.append((size, stride))
-    return tuple(merged)
-
-
-def epilogue(
-    inst: Instruction,
-    program: ScalarProgram,
-    operands: range,
-    shape: Shape,
-    sums: DType | None = None,
-    *,
-    first_in_row: int | None = None,
-    is_stored: bool = True,
-) -> Epilogue:
-    """Plan how a kernel applies a scalar program to each element of a result of that shape.
-
-    The program's inputs are the kernel's sums, if `sums` gives their type, and then the
-    instruction's operands whose numbers are in `operands`. A row is the last axis. With
-    `first_in_row`, it is as many axes from that one on as each operand crosses with one stride.
-    `is_stored` is as in `formula`.
-    """
-    buffers = [inst.operands[index] for index in operands]
-    strides = [spread(b.shape, dense_strides(b.shape), shape) for b in buffers]
-
-    def is_even(split: int) -> bool:
-        return all(len(axes_of(shape[split:], each[split:])) < 2 for each in strides)
-
-    split = len(shape) - 1
-    if first_in_row is not None:
-        split = next(axis for axis in range(first_in_row, len(shape) + 1) if is_even(axis))
-    reads = []
-    for index, buffer, own in zip(operands, buffers, strides, strict=True):
-        moves = not all(same(stride, 0) for stride in own[split:])
-        reads.append(Read(index, buffer.dtype, axes_of(shape[:split], own[:split]), moves))
-    inputs = ([] if sums is None else [sums]) + [buffer.dtype for buffer in buffers]
-    body = formula(program, inputs, is_stored=is_stored)
-    return Epilogue(body, tuple(reads), split, math.prod(shape[split:]))

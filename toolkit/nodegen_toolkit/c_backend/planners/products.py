@@ -12,6 +12,7 @@ from nodegen_runtime import Buffer, Size, WeightVar, byte_range
 from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tooling import dims_in, example_of, same
 from nodegen_toolkit.c_backend.formulas.tracing import Tracer, activated, operand
+from nodegen_toolkit.c_backend.planners.epilogues import Epilogue, epilogue
 from nodegen_toolkit.c_backend.planners.factors import (
     BFLOAT16_PAIRS,
     BYTE_FOURS,
@@ -22,20 +23,15 @@ from nodegen_toolkit.c_backend.planners.factors import (
     packing,
 )
 from nodegen_toolkit.c_backend.planners.plans import (
-    Axes,
-    Epilogue,
     Kernel,
     Target,
     Weights,
-    axes_of,
-    dense_strides,
-    epilogue,
     in_lines,
     odd,
     parts,
-    spread,
     takes_varying_sizes,
 )
+from nodegen_toolkit.c_backend.planners.strides import Axes, axes_of, dense_strides, spread
 
 MatrixProduct: TypeAlias = MatMulInst | FullyConnectedInst | CMatMulInst
 Convolution: TypeAlias = ConvolutionInst | CConvolutionInst
@@ -50,9 +46,9 @@ ENOUGH_ROWS = 56
 LEVELS_IN_A_WORD = 8
 _FEWEST_MATRIX_ROWS = 5
 _MATRIX_STEPS = range(10, 8192)
-"""Fewer are not worth a copy of the rows, and more would not leave that copy in the cache."""
+"""The lengths of sum that suit AMX, whose copy of the rows must pay and stay in the cache."""
 _MATRIX_ROWS = 4
-"""The matrix unit is through so many more rows before the next panel has arrived."""
+"""AMX needs this many times ENOUGH_ROWS, since it is faster."""
 _SHORT_SUM = 64
 _TASK_PRODUCTS = 1 << 17
 _WIDEST_IN_PLACE = 256
@@ -60,9 +56,12 @@ _WIDEST_IN_PLACE = 256
 
 
 class Border(NamedTuple):
-    """The copy of an input into pads, in bytes. A line is the last spatial axis and its channels.
+    """How to copy an input into a padded one, in bytes.
 
-    `pad` is the operand that has the byte to fill with, if that is not zero.
+    A line is the last spatial axis with its channels. The copy has `lines` of `line` bytes, in
+    which `length` bytes of the input follow `before` bytes of pads. `axes` has the size, the pads
+    before, the padded size and the stride of each outer axis. `pad` is the operand that has the
+    byte to fill with, if that is not zero.
     """
 
     lines: int
@@ -75,9 +74,10 @@ class Border(NamedTuple):
 
 
 class Left(NamedTuple):
-    """Where the left side's elements lie: by batch, by row, by run, and `step` apart in a run.
+    """Where the elements of a product's left side lie.
 
-    Each row brings `cached` new elements into the cache.
+    A row is some runs, each of `run` elements that are `step` apart. `batches`, `rows` and `runs`
+    give their offsets. Each row brings `cached` new elements into the cache.
     """
 
     batches: Axes
@@ -112,7 +112,7 @@ def panel_width(columns: int, target: Target) -> int:
     return min(vectors, widest) * target.lanes
 
 
-def finish(inst: MatrixProduct | Convolution) -> Epilogue:
+def epilogue_of(inst: MatrixProduct | Convolution) -> Epilogue:
     """The formula of one of this backend's products, or the bias and activation of another."""
     shape, dtype = inst.operands[0].shape, sums_dtype(inst.operands[1].dtype)
     if isinstance(inst, CMatMulInst | CConvolutionInst):
@@ -124,7 +124,7 @@ def finish(inst: MatrixProduct | Convolution) -> Epilogue:
 
 
 def factors_of(inst: MatrixProduct | Convolution) -> Factors | None:
-    """A standard instruction has a C form for float32. Others become this backend's own."""
+    """The kind of product. A standard instruction has one only in float32."""
     left, right = (buffer.dtype for buffer in inst.operands[1:3])
     is_own = isinstance(inst, CMatMulInst | CConvolutionInst)
     return factors_for(left, right) if is_own or left == FLOAT32 else None
@@ -142,7 +142,11 @@ def product_kernel(
     ending: Epilogue,
     block: int = 0,
 ) -> Kernel:
-    """Completes a `struct product`. With a `block`, the last two operands go with the levels."""
+    """Choose a product's blocks, threads and scratch memory, for product.c.j2.
+
+    With a `block` size, the right side is levels, and the last two operands are their scales and
+    zero points.
+    """
     item, runs = operands[1].dtype.itemsize, math.prod(size for size, _ in left.runs)
     width, steps = panel_width(right.n, target), parts(left.run, factors.group)
     layout = packing(factors, right, operands[2].dtype, width, runs, left.run)._replace(block=block)
@@ -211,7 +215,7 @@ def is_for_matrix_unit(target: Target, factors: Factors, rows: int, steps: int) 
 
 
 def _suits_tiles(right: Matrices, target: Target) -> bool:
-    """Whether tiles can read it as it lies."""
+    """Whether tiles can read the right side as it lies, with no packing."""
     is_whole = same(right.n_stride, 1) and same(right.n % target.lanes, 0)
     return is_whole and example_of(right.k_stride) <= _WIDEST_IN_PLACE
 
@@ -258,6 +262,6 @@ def matmul(inst: MatrixProduct, target: Target) -> Kernel | None:
         Matrices(matrices, k, n, *flipped(dense_strides(rhs), flip_right)[-2:]),
         right_batches=axes_of(batch, spread(rhs[:-2], dense_strides(rhs[:-2]), batch)),
         result=Result(math.prod(batch), m),
-        ending=finish(inst),
+        ending=epilogue_of(inst),
         block=block,
     )

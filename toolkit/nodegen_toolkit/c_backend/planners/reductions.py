@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nodegen_c_ops import CReduceInst
-from nodegen_c_reference.scalar import TRUTH, ScalarProgram
+from nodegen_c_reference.fused import REDUCTION_OF_MODE
+from nodegen_c_reference.scalar import FLOAT64, TRUTH, ScalarProgram
 from nodegen_ops import (
     AdaptiveAvgPoolInst,
     BatchedReduceAddInst,
@@ -21,32 +22,25 @@ from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tooling import Shape, same, working_dtype
 from nodegen_toolkit.c_backend.formulas.tracing import Tracer, operand
 from nodegen_toolkit.c_backend.formulas.vectors import Formula, formula
+from nodegen_toolkit.c_backend.planners.epilogues import epilogue
 from nodegen_toolkit.c_backend.planners.plans import (
     PIECE,
     Kernel,
     Target,
-    axes_of,
-    dense_strides,
-    epilogue,
     parts,
     takes_varying_sizes,
 )
+from nodegen_toolkit.c_backend.planners.strides import axes_of, dense_strides
 
 Reduction = (
     BatchedReduceAddInst | BatchedReduceMeanInst | BatchedReduceMaxInst | BatchedReduceMinInst
 )
-_MODES: dict[type[Instruction], str] = {
-    BatchedReduceAddInst: "sum",
-    BatchedReduceMeanInst: "mean",
-    BatchedReduceMaxInst: "max",
-    BatchedReduceMinInst: "min",
-}
+_MODES = {kind: mode for mode, kind in REDUCTION_OF_MODE.items()}
 _PRIMITIVES = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum"}
-_FLOAT64 = np.dtype(np.float64)
 _VECTORS = 4
 """How many vectors of neighbouring results are worked out together."""
 _MOST_PARTS = 32
-"""Where results are few, each is worked out in parts, whose number the threads have no say in."""
+"""Few results are each worked out in parts. Their count ignores the threads, so sums repeat."""
 _PART_ELEMENTS, _PART_ROWS = 16384, 64
 
 
@@ -77,15 +71,20 @@ def _kernel(
     shape: Shape,
     axes: Sequence[int],
 ) -> Kernel:
-    """The values are rows of columns. A row is either reduced whole, or is a row of results."""
+    """Reduce the values of `steps`, which have that shape, over `axes`.
+
+    They are seen as rows. Either each row is reduced to one value, or its columns are neighbouring
+    results and rows are combined with each other.
+    """
     result, *arguments = inst.operands
     is_wide = mode in ("sum", "mean") and result.dtype in FLOAT
-    total = _FLOAT64 if is_wide else working_dtype(result.dtype)
+    total = FLOAT64 if is_wide else working_dtype(result.dtype)
     tracer = Tracer()
     values = tracer.replay(steps, [operand(i, each.dtype) for i, each in enumerate(arguments)])
     program = tracer.program(tracer.cast(values, total))
 
     gone = {axis % len(shape) for axis in axes}
+    # A row has the last axes, for as long as they are all reduced or all kept.
     long = [axis for axis, size in enumerate(shape) if not same(size, 1)]
     reduces_rows = bool(long) and long[-1] in gone
     first = max((axis + 1 for axis in long if (axis in gone) != reduces_rows), default=0)
@@ -130,6 +129,7 @@ def _kernel(
 
 
 def _combination(primitive: str, dtype: DType) -> Formula:
+    """The formula that joins two partial totals."""
     if dtype == TRUTH:
         primitive = "logical_or" if primitive == "maximum" else "logical_and"
     tracer = Tracer()
@@ -141,5 +141,5 @@ def _ending(total: DType, result: DType, *, is_mean: bool) -> Formula:
     """The result, from the total and the count."""
     tracer, value = Tracer(), operand(0, total)
     if is_mean:
-        value = tracer.apply("div", value, operand(1, _FLOAT64))
-    return formula(tracer.program(tracer.cast(value, result)), [total, _FLOAT64])
+        value = tracer.apply("div", value, operand(1, FLOAT64))
+    return formula(tracer.program(tracer.cast(value, result)), [total, FLOAT64])

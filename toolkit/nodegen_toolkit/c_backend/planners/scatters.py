@@ -44,7 +44,12 @@ def _scatter(
     target: Target,
     settings: dict[str, Any],
 ) -> Kernel:
-    """Each pick has an index for each axis in the range `axes`. A "copied" table is operand 1."""
+    """The plan of scatter.c.j2. Each of the `picks` has an index for each axis in `range(*axes)`.
+
+    `settings` gives the numbers of the operands `table`, `indices` and `updates`, and the `mode` of
+    combining. Its `start` says whether the table is first "kept", set to "zeros" or "copied" from
+    operand 1.
+    """
     first, end = axes
     outer, width = math.prod(table.shape[:first]), math.prod(table.shape[end:])
     count, rows, blocks = math.prod(picks), math.prod(table.shape[first:end]), parts(width, _BLOCK)

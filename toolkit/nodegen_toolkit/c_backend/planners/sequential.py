@@ -23,6 +23,7 @@ _COMPLEX_BYTES = 16
 
 
 def _around(buffer: Buffer, axis: int) -> dict[str, Any]:
+    """Template variables that show a buffer as [outer, length, inner], around an axis."""
     shape, axis = buffer.shape, axis % buffer.ndim
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     return {"outer": outer, "length": shape[axis], "inner": inner, **conversions(buffer.dtype)}

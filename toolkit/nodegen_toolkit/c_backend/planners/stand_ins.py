@@ -15,7 +15,8 @@ from nodegen_runtime.opdef import ElementInstruction
 from nodegen_runtime.standard import Window, window
 from nodegen_runtime.tooling import same
 from nodegen_toolkit.c_backend.planners import elements
-from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, axes_of, dense_strides, spread
+from nodegen_toolkit.c_backend.planners.plans import Kernel, Target
+from nodegen_toolkit.c_backend.planners.strides import axes_of, dense_strides, spread
 
 _OPERAND_NAMES = {"result": "dest", "input": "src"}
 
@@ -26,7 +27,7 @@ def kernel(inst: Instruction, target: Target) -> Kernel | None:
 
 
 def _like(kind: type[ElementInstruction], inst: Instruction, **changed: Any) -> ElementInstruction:
-    """It takes the operands and members that it names. Those that are there keep their order."""
+    """An instruction of that kind, with the operands and members of `inst` that it names."""
     given = {
         _OPERAND_NAMES.get(each.name, each.name): each.read(inst) for each in inst.operand_fields
     }

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nodegen_c_reference.scalar import FLOAT32, FLOAT64
 from nodegen_runtime import Size, TensorType
 from nodegen_runtime.loops import REDUCTIONS, Term, flat_index, identity
 from nodegen_runtime.opdef import Array
@@ -15,7 +16,6 @@ from nodegen_runtime.tooling import example_of, same
 from nodegen_toolkit.c_backend.formulas.expressions import applied, ctype, literal
 from nodegen_toolkit.c_backend.planners.plans import Target
 
-_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _SHORT_SUM = 1024
 """Up to this many products are added in float32, as docs/reference/precision.md allows."""
 _LONG_LOOP = 16
@@ -81,7 +81,11 @@ class Writer:
 
     @contextmanager
     def loop(self, counter: Term, pragma: str = "") -> Iterator[None]:
-        """One whose length is read from a tensor stops at a bad index, as it may never end."""
+        """Open the loop of a counter.
+
+        If its length is read from a tensor, it stops at the first bad index, since it might never
+        end.
+        """
         end, name = self.value(counter.arguments[0]), self.fresh("i")
         may_be_endless = counter.length is None and not pragma
         if pragma:
@@ -119,9 +123,11 @@ class Writer:
         return literal(np.array(number % (1 << 64), np.uint64).view(np.int64))
 
     def _offset(self, term: Term) -> str:
-        """GCC 12 vectorizes a read at a comparison's result as one at -1, so it must not see one.
+        """A term of an index, with `hidden_zero` mixed in if it is computed.
 
-        It finds comparisons in much else, such as `minimum(i, 1)`.
+        GCC 12 miscompiles a vectorized read whose index is a comparison's result: it takes true for
+        -1. It also finds comparisons in much else, such as `minimum(i, 1)`. A zero that it cannot
+        see through prevents that.
         """
         source = term.arguments[0] if term.kind == "cast" else term
         is_plain = source.kind in ("counter", "load", "size") and source.dtype.kind != "b"
@@ -179,7 +185,7 @@ class Writer:
 
     def _combine(self, term: Term, total: str, *, may_fuse: bool = False) -> None:
         element, dtype = term.arguments[1], _start(term).dtype
-        if may_fuse and term.kind == "sum" and dtype == _FLOAT32:
+        if may_fuse and term.kind == "sum" and dtype == FLOAT32:
             text = f"MULTIPLY_ADD({', '.join(map(self.value, element.arguments))}, {total})"
         else:
             text = applied(REDUCTIONS[term.kind], [total, self.value(element)], dtype, dtype)
@@ -229,5 +235,5 @@ def _start(term: Term) -> Array:
         element.kind == "mul" and type(counter.length) is int and counter.length <= _SHORT_SUM
     )
     is_wide = term.kind == "prod" or (term.kind == "sum" and (term.detail or not is_short))
-    dtype = _FLOAT64 if is_wide and term.dtype == _FLOAT32 else term.dtype
+    dtype = FLOAT64 if is_wide and term.dtype == FLOAT32 else term.dtype
     return np.array(identity(term.kind, term.dtype), dtype)

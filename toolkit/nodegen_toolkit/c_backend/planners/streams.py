@@ -9,11 +9,11 @@ from nodegen_runtime import Buffer, Instruction
 from nodegen_runtime.tooling import same
 from nodegen_toolkit.c_backend.formulas.expressions import scalar_lines
 from nodegen_toolkit.c_backend.formulas.tracing import FaultyFormula, Tracer, operand, trace
+from nodegen_toolkit.c_backend.planners.epilogues import epilogue
 from nodegen_toolkit.c_backend.planners.plans import (
     PIECE,
     Kernel,
     Target,
-    epilogue,
     parts,
     takes_varying_sizes,
 )

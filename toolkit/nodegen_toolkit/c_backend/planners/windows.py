@@ -10,23 +10,23 @@ from nodegen_ops import AvgPoolInst, MaxPoolGradInst, MaxPoolInst
 from nodegen_runtime import Instruction
 from nodegen_runtime.standard import Window, larger, smaller, window
 from nodegen_toolkit.c_backend.formulas.vectors import holder
+from nodegen_toolkit.c_backend.planners.epilogues import Epilogue, epilogue
 from nodegen_toolkit.c_backend.planners.factors import FLOATS, Matrices, float_packing
 from nodegen_toolkit.c_backend.planners.plans import (
-    Epilogue,
     Kernel,
     Target,
     Weights,
-    dense_strides,
-    epilogue,
     parts,
     takes_varying_sizes,
 )
+from nodegen_toolkit.c_backend.planners.strides import dense_strides
 
 _NEIGHBOURS = 4
 """So many windows of a line are worked out together, and load what they share once."""
 
 
 def _variables(inst: Instruction, source: int, target: Target, win: Window) -> dict[str, Any]:
+    """What window.c.j2 needs in every mode. `source` is the number of the input operand."""
     result, input = inst.operands[0], inst.operands[source]
     lines = math.prod(result.shape[:-2])
     size, kernel, stride, dilation, before, _, count = (each[-1] for each in win)
@@ -54,16 +54,16 @@ def depthwise_kernel(
     inst: Instruction,
     target: Target,
     win: Window,
-    finish: Epilogue,
+    ending: Epilogue,
     is_constant: bool,
     pad: int | None,
 ) -> Kernel:
-    """Weights of int32 are packed as if they were floats."""
+    """A depthwise convolution. Packing only moves bits, so int32 weights go as floats do."""
     taps, channels = math.prod(win.kernels), int(inst.operands[1].shape[-1])
     width = parts(channels, target.lanes) * target.lanes
     packing = float_packing(Matrices(1, taps, channels, 1, taps), width)
     variables = _variables(inst, 1, target, win)
-    variables |= {"mode": "weighted sum", "epilogue": finish, "width": width, "pad": pad}
+    variables |= {"mode": "weighted sum", "epilogue": ending, "width": width, "pad": pad}
     if not is_constant:
         return Kernel(
             "window", variables | {"unpacked": packing}, None, (FLOATS.name,), packing.nbytes

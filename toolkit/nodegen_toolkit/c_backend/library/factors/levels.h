@@ -29,7 +29,7 @@ INLINE vec right_part(const char *b, int vector, int part, header own) {
   return (level - own.zero) * own.scale;
 }
 
-/* Turning the sign bit over moves a level and its zero point alike. */
+/* Flipping the sign bit makes a signed level unsigned. Its zero point moves by the same amount. */
 static inline ints encode(const struct packing *p, ints given) {
   return wrap_unsigned(given ^ (int)(p->is_signed << (p->bits - 1)), p->bits);
 }
