@@ -1,6 +1,7 @@
 """`nodegen simulate`: encodes a model for a device, runs the binary and reports its cycles."""
 
 from argparse import Namespace
+from collections.abc import Mapping
 
 import nodegen_runtime as rt
 from nodegen.commands.arrays import name_and_path, read_arrays
@@ -11,6 +12,7 @@ from nodegen.commands.progress import progress_bar
 from nodegen.commands.run import describe
 from nodegen.commands.subjects import choose_backend, reporting
 from nodegen.diagnostics import CommandError
+from nodegen_runtime.opdef import Array
 from nodegen_runtime.tooling import dims_of
 from nodegen_toolkit import targets
 from nodegen_toolkit.copies import fixed_copy
@@ -23,8 +25,7 @@ def run(args: Namespace) -> int:
         subject = load_subject(args, dict(args.shape), given)
         backend = choose_backend(subject, args.backend, args.host)
         if isinstance(subject, rt.Function) and dims_of(subject):
-            subject, sizes = fixed_copy(subject, feeds_for(subject.inputs, given, args.seed), {})
-            print("The code is for just", ", ".join(f"{n} = {size}" for n, size in sizes.items()))
+            subject = _with_fixed_sizes(subject, given, args.seed)
         if isinstance(subject, rt.Function) and isinstance(backend, targets.Accelerator):
             shares = targets.partition(subject, backend, args.optimize, skip=args.skip)
             print(shares, end="\n\n", flush=True)
@@ -42,6 +43,16 @@ def run(args: Namespace) -> int:
         describe(outputs, args.out)
         print(f"\n{timeline}")
     return 0
+
+
+def _with_fixed_sizes(function: rt.Function, given: Mapping[str, Array], seed: int) -> rt.Function:
+    """A copy for just the sizes of the given arrays, since a device's code cannot vary."""
+    inputs = function.inputs
+    # An array with a wrong name or rank tells no size. The run refuses it, and says why.
+    fitting = {n: a for n, a in given.items() if n in inputs and a.ndim == inputs[n].ndim}
+    fixed, sizes = fixed_copy(function, feeds_for(inputs, fitting, seed), {})
+    print("The code is for just", ", ".join(f"{name} = {size}" for name, size in sizes.items()))
+    return fixed
 
 
 def _check_destinations(args: Namespace) -> None:

@@ -238,6 +238,11 @@ def test_the_command_encodes_for_the_sizes_of_its_inputs(pack, capsys):
     assert np.load("y.npz")["y"].tolist() == [-1, 2, -3]
     assert json.loads(Path("three/layout.json").read_text())["placeholders"]["x"]["shape"] == [3]
 
+    np.save("matrix.npy", X.reshape(2, 2))
+    for wrong, message in [("x=matrix.npy", "found float32[2, 2]"), ("other=x.npy", "'other'")]:
+        assert simulate(g.function, "--input", wrong) == 1
+        assert message in capsys.readouterr().err
+
 
 @pytest.mark.parametrize("tool", [targets.assemble, targets.timeline])
 def test_sizes_that_vary_are_refused(pack, tool):

@@ -97,9 +97,7 @@ def test_empty_and_impossible_work():
 
 
 def test_too_many_tiles_are_refused_before_any_is_made():
-    with pytest.raises(
-        rt.CompileError, match="1,000,000,000,000 tiles, but the limit is 1,048,576"
-    ):
+    with pytest.raises(rt.CompileError, match="more tiles than the limit of 1,048,576"):
         product_tiles(10**12, 1, 1, lambda tile: tile.result.size == 1)
 
 

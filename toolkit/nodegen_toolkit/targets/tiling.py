@@ -79,7 +79,6 @@ class _Cut(NamedTuple):
     outputs: int
     depth: int
     weights_stay: bool
-    tiles: int
 
 
 def convolution_tiles(
@@ -109,10 +108,11 @@ def convolution_tiles(
         return []
     for cut in sorted(_cuts(axes, input[0], filter, multiple)):
         if fits(_largest(cut, axes, filter)):
-            if cut.tiles > _MOST_TILES:
-                counts = f"{cut.tiles:,} tiles, but the limit is {_MOST_TILES:,}"
-                raise rt.CompileError(f"the tensors need {counts}")
             return list(_tiles(cut, axes, input[0], filter))
+    outputs, depth = _sizes(filter[0], multiple)[0], _sizes(filter[-1], multiple)[0]
+    smallest = _Cut(0, (1,) * len(axes), outputs, depth, weights_stay=False)
+    if fits(_largest(smallest, axes, filter)):
+        raise rt.CompileError(f"the tensors need more tiles than the limit of {_MOST_TILES:,}")
     raise rt.CompileError(f"no tile of {list(input)} and {list(filter)} fits, however small")
 
 
@@ -179,6 +179,7 @@ def _sizes(total: int, multiple: int = 1) -> list[int]:
 
 
 def _cuts(axes: list[_Axis], batch: int, filter: Sequence[int], multiple: int) -> Iterator[_Cut]:
+    """The cuts worth trying, but for those that give too many tiles."""
     weights = math.prod(filter)
     channel_sizes = list(product(_sizes(filter[0], multiple), _sizes(filter[-1], multiple)))
     for counts in product(*(_sizes(axis.windows) for axis in axes)):
@@ -187,16 +188,20 @@ def _cuts(axes: list[_Axis], batch: int, filter: Sequence[int], multiple: int) -
             parts = _parts(axis.windows, count)
             places *= parts
             inputs *= (axis.windows - parts) * axis.stride + parts * axis.reach
+        if places > _MOST_TILES:
+            continue
         for outputs, depth in channel_sizes:
             groups, steps = _parts(filter[0], outputs), _parts(filter[-1], depth)
+            tiles = places * groups * steps
+            if tiles > _MOST_TILES:
+                continue
             # With several steps to a result, both operands change from each tile to the next.
             inputs_again = inputs * (groups if steps > 1 or places > 1 else 1)
             weights_again = weights * (places if steps > 1 or groups > 1 else 1)
             keeping_weights = inputs_again + (weights_again if steps > 1 else weights)
             keeping_inputs = weights_again + (inputs_again if steps > 1 else inputs)
-            tiles = places * groups * steps
             cost = min(keeping_weights, keeping_inputs) + _COST_OF_A_TILE * tiles
-            yield _Cut(cost, counts, outputs, depth, keeping_weights <= keeping_inputs, tiles)
+            yield _Cut(cost, counts, outputs, depth, keeping_weights <= keeping_inputs)
 
 
 def _largest(cut: _Cut, axes: list[_Axis], filter: Sequence[int]) -> Tile:
