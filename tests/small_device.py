@@ -127,3 +127,14 @@ def finished(builder):
         if isinstance(inst, rt.AllocActivationInst):
             builder.create_dealloc_activation(inst.buffer)
     return builder.ir
+
+
+def read_hex(path):
+    """The bytes of a `$readmemh` file, by address."""
+    found, address = {}, 0
+    for word in path.read_text().split():
+        if word.startswith("@"):
+            address = int(word[1:], 16)
+        else:
+            found[address], address = int(word, 16), address + 1
+    return found

@@ -14,7 +14,7 @@ from helpers import new_builder
 from nodegen.cli import main
 from nodegen_toolkit import targets, text
 from nodegen_toolkit.files import replacing
-from small_device import VECTOR, X, finished, generate
+from small_device import VECTOR, X, finished, generate, read_hex
 
 
 @pytest.fixture(scope="module")
@@ -34,17 +34,6 @@ def function(pack):
 @pytest.fixture(scope="module")
 def binary(function):
     return targets.assemble(rt.compile(function, "small", skip=["simplify"]))
-
-
-def read_hex(path):
-    """The bytes of a `$readmemh` file, by address."""
-    found, address = {}, 0
-    for word in path.read_text().split():
-        if word.startswith("@"):
-            address = int(word[1:], 16)
-        else:
-            found[address], address = int(word, 16), address + 1
-    return found
 
 
 def test_the_saved_files_are_all_that_a_simulator_needs(pack, binary, tmp_path):
