@@ -15,7 +15,7 @@ demo: generate
 
 docs: $(VENV)/.has-dev
 	$(BIN)/python -m manual
-	$(BIN)/mkdocs build
+	$(BIN)/zensical build --strict --clean
 
 test: $(VENV)/.has-dev
 	$(BIN)/pytest -q -n auto --dist worksteal
@@ -28,7 +28,7 @@ lint: $(VENV)/.has-dev
 	$(BIN)/nodegen generate --check --strict
 	$(BIN)/nodegen generate --check --strict $(C_PACK)
 	$(BIN)/python -m manual --check
-	$(BIN)/mkdocs build --quiet
+	$(BIN)/zensical build --strict --clean
 
 # The tests again, in an environment of its own, with the oldest dependencies that users may have.
 test-lowest:

@@ -1,21 +1,14 @@
+# The site that `make docs` builds, with Zensical.
 site_name: nodegen
 site_description: One YAML entry is a whole op, and one folder of YAML is a whole accelerator.
-strict: true
-# With plain .html links and the offline plugin, the site and its search work from a folder.
 use_directory_urls: false
-plugins: [search, offline]
-
-validation:
-  omitted_files: warn
-  anchors: warn
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.indexes, navigation.sections]
   palette:
-    - {media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey}
-    - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey}
+    - {media: "(prefers-color-scheme: light)", scheme: default}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate}
 extra_css: [style.css]
 
 markdown_extensions:
