@@ -10,7 +10,7 @@ import nodegen_runtime as rt
 from nodegen.model import NodeDef
 from nodegen.testing import edges
 from nodegen.testing.cases import Case
-from nodegen.testing.compare import require_same
+from nodegen.testing.compare import Arrays, differing, require_same, tolerance
 from nodegen.testing.data import all_finite
 from nodegen.testing.findings import Fault
 from nodegen.testing.precision import Truth
@@ -18,6 +18,7 @@ from nodegen.testing.running import Engine
 from nodegen.testing.shrinking import examine, fault_of
 from nodegen_runtime.opsets.irgen import cases_for
 from nodegen_runtime.passes.lowering import lower
+from nodegen_runtime.tensor import Array
 
 AS_BUILT = "as the op was built"
 _SECOND_OPINIONS = 4
@@ -47,7 +48,8 @@ class Agreement:
             is_plain = style is edges.ordinary and not case.weights
             if self._backend and (is_plain or _compiles(self._backend, variant)):
                 what = f"backend {self._backend.backend!r}"
-                check = partial(self._same, self._backend, (f"on {what}", AS_BUILT))
+                sides, may_overflow = (f"on {what}", AS_BUILT), style is edges.huge
+                check = partial(self._same, self._backend, sides, may_overflow=may_overflow)
                 has_run = examine(what, check, variant)
                 # A gradient may do without the op itself.
                 self.has_run_on_backend |= has_run and not case.weights
@@ -90,12 +92,23 @@ class Agreement:
         runs = [np.ptp(array) for array in inputs if array.size]
         return float(rise / min(filter(None, runs), default=np.inf))
 
-    def _same(self, engine: Engine, sides: tuple[str, str], case: Case) -> None:
+    def _same(
+        self, engine: Engine, sides: tuple[str, str], case: Case, *, may_overflow: bool = False
+    ) -> None:
         found, expected = engine(case), self._reference(case)
         if expected and not found:
             raise Fault(f"no result is left {sides[0]}")
         if not self._op.unique:
-            require_same(found, expected, sides, case, self._reference)
+            excused = partial(self._mended, found, case) if may_overflow else None
+            require_same(found, expected, sides, case, self._reference, excused)
+
+    def _mended(self, found: Arrays, case: Case, name: str) -> Array:
+        """Where the op as it was built overflows on the way, but `found` is right."""
+        expected = self._reference(case)[name]
+        with np.errstate(over="ignore"):
+            truth = self._truth(case)[name].astype(expected.dtype)
+        relative = tolerance(expected, *case.arrays.values())
+        return np.asarray(~np.isfinite(expected) & ~differing(found[name], truth, relative))
 
     def _has_kernel_and_lowering(self, case: Case) -> bool:
         graph = case.build()

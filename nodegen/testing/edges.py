@@ -16,9 +16,6 @@ from nodegen_runtime.tensor import BOOL, FLOAT, INT, Array, DTypeSet
 
 Style: TypeAlias = Callable[[Case, Random], Case]
 
-_WITH_OWN_FACTORS = ("DFT",)
-"""These ops are sums of products, though they take one tensor."""
-
 
 def _free(case: Case, dtypes: DTypeSet) -> dict[str, Array]:
     leaves = case.leaves
@@ -130,11 +127,9 @@ EDGES: tuple[Style, ...] = (large, large, tiny, clustered, zeros, ties, integer_
 
 
 def has_one_order(case: Case) -> bool:
-    """Whether no sum of products is involved, whose overflow would depend on its order."""
+    """False if tensors may meet in a sum of products, whose overflow depends on its order."""
     floats = [leaf for leaf in case.leaves.values() if leaf.type.dtype in FLOAT]
     is_one_op_on_one_tensor = len(case.calls) == 1 and len(floats) == 1
-    if any(call.op.name in _WITH_OWN_FACTORS for call in case.calls):
-        return False
     return is_one_op_on_one_tensor or all(call.op.data_parallel for call in case.calls)
 
 
