@@ -13,6 +13,8 @@ F = TypeVar("F", bound="Field[Any]")
 
 Groups: TypeAlias = tuple[int, ...] | None
 """How many entries of a flat list each field has. None means one each."""
+NO_MEMBERS: dict[str, Any] = {}
+"""The members of every op that has none. Nothing changes a table of members in place."""
 
 
 class Field(Generic[T]):
@@ -106,6 +108,11 @@ def flatten(kind: str, fields: Sequence[Field[Any]], given: Sequence[Any]) -> tu
         flat.extend(entry)
         groups.append(len(entry))
     return flat, None if is_plain(fields) else tuple(groups)
+
+
+def grouped(fields: Sequence[Field[Any]], flat: Sequence[Any], groups: Groups) -> list[Any]:
+    """One entry per field, from a flat list and its groups. It undoes `flatten`."""
+    return [field.pick(flat, groups) for field in fields]
 
 
 def spread(fields: Sequence[F], groups: Groups) -> Sequence[F]:

@@ -4,8 +4,10 @@ from nodegen_runtime.elements.instruction import ElementInstruction
 from nodegen_runtime.fields import Member
 from nodegen_runtime.graph.body import FUNCTION_MEMBER, Body
 from nodegen_runtime.graph.gradient import GradNode, types_of
+from nodegen_runtime.graph.inference import Types
 from nodegen_runtime.graph.module import Function, Module
-from nodegen_runtime.graph.node import Input, Node, Replacement, Result, Types, Value
+from nodegen_runtime.graph.node import Node, Replacement, Value
+from nodegen_runtime.graph.node_fields import Input, Result
 from nodegen_runtime.graph.signature import Sig, require
 from nodegen_runtime.ir.instruction import Buffer, Instruction, Operand, Step
 from nodegen_runtime.ir.memory import Memory

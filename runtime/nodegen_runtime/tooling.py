@@ -18,9 +18,10 @@ from nodegen_runtime.opsets.formulas import TESTS, typed_formula
 from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.opsets.primitives import ERF_SERIES, numpy_function
+from nodegen_runtime.passes.ahead_of_time import variant_compiler
 from nodegen_runtime.passes.backend import verify_for_backends
 from nodegen_runtime.passes.driver import find_backend
-from nodegen_runtime.passes.job import prober, variant_compiler
+from nodegen_runtime.passes.job import prober
 from nodegen_runtime.passes.lowering import expand
 from nodegen_runtime.passes.probing import Prober
 from nodegen_runtime.sizes.holders import agree, dims_in, same

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from nodegen_runtime.errors import FORMULA_ERRORS, GraphError
+from nodegen_runtime.fields import grouped
 from nodegen_runtime.ir.function import dims_of_instruction
 from nodegen_runtime.ir.instruction import Instruction, Step
 from nodegen_runtime.members import members_key
@@ -71,7 +72,7 @@ def _traced(inst: ElementInstruction, is_costly: IsCostly | None) -> Loops:
     terms = Terms([each.type for each in inst.operands], list(map(repr, inst.operand_names)))
     tensors = [Tensor(number, type) for number, type in enumerate(terms.types)]
     outputs = [number for number, spec in enumerate(inst.operand_specs) if spec.writes]
-    operands = [field.pick(tensors, inst.operand_groups) for field in inst.operand_fields]
+    operands = grouped(inst.operand_fields, tensors, inst.operand_groups)
     tracer = Tracer(terms, outputs)
     try:
         inst._elements(tracer, *operands, **inst.members)

@@ -1,1 +1,1 @@
-"""The dataflow graph: nodes, functions, modules and the passes over them."""
+"""The dataflow graph: nodes and their types, functions and modules."""

@@ -50,7 +50,7 @@ class Body(HoldsSizes):
         written = self.function.outputs
         if both := [name for name in self.function.inputs if name in written]:
             raise GraphError(f"a function that is a member cannot read and write {both[0]!r}")
-        types = {name: node.type for name, node in function.module.placeholders.items()}
+        types = function.module.placeholder_types
         self.parameters = {name: type for name, type in types.items() if name not in written}
         """The type of each parameter by its name, in order."""
         self.results = {name: type for name, type in types.items() if name in written}

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from nodegen_runtime.errors import GraphError
-from nodegen_runtime.fields import spread
-from nodegen_runtime.graph.node import Node, Types, Value
+from nodegen_runtime.fields import grouped, spread
+from nodegen_runtime.graph.inference import Types, signature_of
+from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.signature import Sig
 from nodegen_runtime.released import interface_1
 
@@ -36,8 +37,8 @@ class GradNode(Node):
     def of(cls, node: Node, grads: Sequence[Value]) -> Self:
         """The detached gradient node of `node`, given a gradient for each of its results."""
         results = [field.read(node) for field in node.result_fields]
-        grouped = [field.pick(grads, node.result_groups) for field in node.result_fields]
-        return cls([*node.grouped_inputs, *results, *grouped], node.members)
+        entries = grouped(node.result_fields, grads, node.result_groups)
+        return cls([*node.grouped_inputs, *results, *entries], node.members)
 
     def forward_node(self) -> Node:
         """A detached node like the one that this is the gradient of."""
@@ -53,7 +54,7 @@ class GradNode(Node):
 
     def signature(self) -> Sig:
         """What the forward inputs bind the names in the forward op's signature to."""
-        return self._signature_of(self.forward_class)
+        return signature_of(self, self.forward_class)
 
     def infer(self, sig: Sig) -> Types:
         """Check the inputs against the forward op. Each gradient has the type of its input."""

@@ -1,68 +1,166 @@
-"""Type inference on sizes that vary, by code that may have been written for plain integers."""
+"""Checks a node against its op's signature and conditions, and works out its result types.
+
+An op's `infer` may have been written for plain integers. It gets sizes that vary all the same, and
+whatever it asks of them is recorded as guards.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
-from nodegen_runtime.errors import GraphError
-from nodegen_runtime.sizes.holders import resolved
-from nodegen_runtime.sizes.size import Dim, Guard, computed_size, example_of
-from nodegen_runtime.tensor import TensorType
+from nodegen_runtime.errors import FORMULA_ERRORS, GraphError, SignatureError
+from nodegen_runtime.fields import Groups, Member, flatten, spread
+from nodegen_runtime.graph.node_fields import Input, Result
+from nodegen_runtime.graph.signature import Matcher, Sig
+from nodegen_runtime.members import members_key, show_members
+from nodegen_runtime.sizes.holders import dims_in, resolved
+from nodegen_runtime.sizes.recording import Recording, current_recording
+from nodegen_runtime.sizes.size import Dim, Guard
+from nodegen_runtime.tensor import DTypeSet, TensorType, Typed
 
-Inference: TypeAlias = Callable[[Mapping[str, Any]], list[TensorType]]
-"""Gives a node's result types for other sizes. Raises GraphError if the op refuses those."""
-_FAR = 4099
-"""A size without a bound is tried up to here."""
+Types: TypeAlias = Sequence[TensorType | Sequence[TensorType] | None]
+"""What `Node.infer` returns: for each result field a type, a list of types, or None."""
+_MEMO_SIZE = 256
+_SHOWN_INPUTS = 12
 
 
-def _inferred_size(inference: Inference, result: int, axis: int, sizes: Mapping[str, Any]) -> Any:
-    return inference(sizes)[result].shape[axis]
+class Inferred(NamedTuple):
+    """A node's result types, how they fall to its fields, and the guards that they rest on."""
+
+    types: list[TensorType]
+    groups: Groups
+    guards: Mapping[Guard, None]
 
 
-def generalized(
-    types: list[TensorType], guards: Iterable[Guard], inference: Inference, dims: Mapping[str, Dim]
-) -> list[TensorType]:
-    """Types that hold for all sizes, given those that hold under some guards.
+class Op(Protocol):
+    """What inference knows of a node."""
 
-    Most guards only say what the op requires. Where one chose between formulas, as in
-    `max(n - 2, 0)`, the size becomes a call of the inference.
-    """
-    differing: set[tuple[int, int]] = set()
-    shapes = tuple(type.shape for type in types)
-    for sizes in _trials(dims):
-        if all(guard.holds(sizes) for guard in guards):
-            continue
+    kind: ClassVar[str]
+    input_fields: ClassVar[tuple[Input[Any], ...]]
+    result_fields: ClassVar[tuple[Result[Any], ...]]
+    type_variables: ClassVar[Mapping[str, DTypeSet]]
+    broadcasts: ClassVar[bool]
+    _function_fields: ClassVar[tuple[Member[Any], ...]]
+    _memo: ClassVar[dict[Hashable, Inferred]]
+    input_groups: Groups
+    members: dict[str, Any]
+
+    @property
+    def inputs(self) -> Sequence[Typed]: ...
+
+    @property
+    def input_names(self) -> list[str]: ...
+
+    def infer(self, sig: Sig) -> Types: ...
+
+    @classmethod
+    def _for_inference(
+        cls, types: Sequence[TensorType], groups: Groups, members: dict[str, Any]
+    ) -> Self: ...
+
+
+class InferenceInputs(NamedTuple):
+    """All that decides a node's result types. Pickles of computed sizes name this class."""
+
+    op: type[Op]
+    types: tuple[TensorType, ...]
+    groups: Groups
+    members: tuple[tuple[str, Any], ...]
+
+    @staticmethod
+    def of(node: Op) -> InferenceInputs:
+        types = tuple(value.type for value in node.inputs)
+        return InferenceInputs(type(node), types, node.input_groups, tuple(node.members.items()))
+
+    @property
+    def dims(self) -> dict[str, Dim]:
+        return dims_in([self.types, self.members])
+
+    def node_at(self, sizes: Mapping[str, Any]) -> Op:
+        members = dict(resolved(self.members, sizes))
+        return self.op._for_inference(resolved(self.types, sizes), self.groups, members)
+
+    def types_at(self, sizes: Mapping[str, Any]) -> list[TensorType]:
+        return inferred(self.node_at(sizes)).types
+
+    def __repr__(self) -> str:
+        keys = [dim.key for dim in self.dims.values()]
+        # All computed sizes print alike, so only the hash tells those among the operands apart.
+        contents = hash((self.types, members_key(self.members)))
+        return f"{self.op}{self.types}{self.groups}{self.members}{keys}{contents}"
+
+
+def inferred(node: Op) -> Inferred:
+    """A node's result types. Raises GraphError if its op refuses the inputs or members."""
+    # Inference depends on types and members alone, and networks repeat both.
+    key: Hashable = tuple([value.type for value in node.inputs])
+    if node.members or node.input_groups:
+        key = (key, node.input_groups, members_key(node.members.values()))
+    found = node._memo.get(key)
+    if found is None:
+        if len(node._memo) >= _MEMO_SIZE:
+            node._memo.clear()
+        found = _inferred_afresh(node)
+        # The table would keep a function's constants alive.
+        if not node._function_fields:
+            node._memo[key] = found
+    if found.guards and (recording := current_recording()) and recording.keeps_inferred:
+        recording.guards.update(found.guards)
+    return found
+
+
+def signature_of(node: Op, op: type[Op]) -> Sig:
+    """What a valid node's first inputs bind the names in the signature of `op` to."""
+    # Inference has made the same comparisons, and left their guards.
+    with Recording():
+        return _matched(node, op, checks_dtypes=False)
+
+
+def _inferred_afresh(node: Op) -> Inferred:
+    with Recording() as recording:
         try:
-            pairs = list(zip(resolved(shapes, sizes), inference(sizes), strict=False))
-        except (GraphError, ZeroDivisionError):
-            continue
-        for result, (shape, found) in enumerate(pairs):
-            sides = enumerate(zip(shape, found.shape, strict=False))
-            differing.update((result, axis) for axis, (one, other) in sides if one != other)
-    general = []
-    for result, (dtype, shape) in enumerate(types):
-        sizes_of_axes = list(shape)
-        for axis in range(len(shape)):
-            if (result, axis) in differing:
-                sizes_of_axes[axis] = computed_size(
-                    partial(_inferred_size, inference, result, axis), dims
-                )
-        general.append(TensorType(dtype, sizes_of_axes))
-    return general
+            types, groups = _checked_types(node)
+        except (GraphError, AttributeError) as error:
+            types, groups = _types_on_integers(node, error)
+    return Inferred(types, groups, recording.guards)
 
 
-def _trials(dims: Mapping[str, Dim]) -> Iterator[dict[str, int]]:
-    """Small, near and far sizes, for each Dim by itself and for all at once."""
-    examples = {name: example_of(dim) for name, dim in dims.items()}
-    choices = {}
-    for name, dim in dims.items():
-        high = max(2 * dim.example, _FAR) if dim.max is None else dim.max
-        near = (dim.example - 1, dim.example + 1, dim.example // 2, 2 * dim.example)
-        choices[name] = [min(max(size, dim.min), high) for size in (0, 1, 2, 3, *near, high)]
-        yield from (examples | {name: size} for size in set(choices[name]))
-    if len(dims) > 1:
-        yield from (
-            dict(zip(dims, row, strict=True)) for row in zip(*choices.values(), strict=True)
-        )
+def _types_on_integers(node: Op, error: Exception) -> tuple[list[TensorType], Groups]:
+    """Try again with each Dim fixed at its example, for an `infer` that takes only integers."""
+    given = InferenceInputs.of(node)
+    if not given.dims:
+        raise error
+    sizes = {name: int(dim) for name, dim in given.dims.items()}
+    try:
+        return _checked_types(given.node_at(sizes))
+    except GraphError as refusal:
+        if not isinstance(error, GraphError):
+            raise refusal from None
+        examples = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+        raise type(error)(f"{error}\n  with the examples {examples}") from error.__cause__
+
+
+def _checked_types(node: Op) -> tuple[list[TensorType], Groups]:
+    try:
+        for field, count in zip(node.input_fields, node.input_groups or (), strict=False):
+            if not count and not field.optional:
+                raise GraphError(f"input {field.name!r} needs at least one value")
+        sig = _matched(node, type(node), checks_dtypes=True)
+        return flatten(node.kind, node.result_fields, node.infer(sig))
+    except FORMULA_ERRORS as error:
+        given = [f"{n}: {v.type}" for n, v in zip(node.input_names, node.inputs, strict=True)]
+        call = ", ".join(filter(None, [*given[:_SHOWN_INPUTS], show_members(node.members)]))
+        cause = None if isinstance(error, GraphError) else error
+        refusal = SignatureError if isinstance(error, SignatureError) else GraphError
+        raise refusal(f"{node.kind}: {error}\n  in {node.kind}({call})") from cause
+
+
+def _matched(node: Op, op: type[Op], *, checks_dtypes: bool) -> Sig:
+    matcher = Matcher(op.type_variables, op.broadcasts, checks=checks_dtypes)
+    fields = spread(node.input_fields, node.input_groups)
+    for label, field, value in zip(node.input_names, fields, node.inputs, strict=True):
+        if field.index < len(op.input_fields) and op.input_fields[field.index].dtype:
+            pattern = op.input_fields[field.index]
+            matcher.match(label, pattern.dtype, pattern.dims, value.type)
+    return matcher.sig

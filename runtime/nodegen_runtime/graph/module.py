@@ -4,25 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from nodegen_runtime.errors import GraphError, choices
 from nodegen_runtime.graph.node import Node, NodeSet, Value
+from nodegen_runtime.graph.ordering import in_order, size_sources
+from nodegen_runtime.graph.rows import node_of, row_of
 from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, SaveNode, StorageNode
 from nodegen_runtime.members import new_dims
 from nodegen_runtime.names import Names
-from nodegen_runtime.provenance import origin_of, origins
+from nodegen_runtime.provenance import origin_of
 from nodegen_runtime.released import methods
 from nodegen_runtime.shared_arrays import shared
-from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.sizes.size import Guard
 from nodegen_runtime.tensor import Array, DTypeLike, TensorType
 
 S = TypeVar("S", bound=StorageNode)
 N = TypeVar("N", bound=Node)
 _SMALL = 64
+"""Equal literals of up to this many elements are one node."""
 
 
 class Change(NamedTuple):
@@ -75,6 +78,11 @@ class Module:
         del self.functions[function.name]
         if self.journal is not None:
             self.journal.append(Change(partial(self.functions.update, {function.name: function})))
+
+    @property
+    def placeholder_types(self) -> dict[str, TensorType]:
+        """The type of each placeholder by name, in the order of their creation."""
+        return {name: node.type for name, node in self.placeholders.items()}
 
     def _erase_unused(self, storage: Iterable[Node]) -> None:
         for node in storage:
@@ -188,20 +196,12 @@ class Module:
 
     def __getstate__(self) -> tuple[Any, ...]:
         storage = [*self.placeholders.values(), *self.constants.values()]
-        numbers: dict[Value | None, int] = {node.result: i for i, node in enumerate(storage)}
+        numbers = {node.result: i for i, node in enumerate(storage)}
         functions = []
         for function in self.functions.values():
-            rows = []
-            for node in function.ordered():
-                inputs = [numbers[value] for value in node.inputs]
-                predicate = numbers.get(node.predicate)
-                row = (type(node), node.name, inputs, node.input_groups, predicate, node.members)
-                rows.append((*row, *origins(node)) if node._origin else row)
-                for value in node.results:
-                    numbers[value] = len(numbers)
-            functions.append(
-                (function.name, list(function.opsets.values()), rows, *function.guards)
-            )
+            rows = [row_of(node, numbers) for node in function.ordered()]
+            opsets = list(function.opsets.values())
+            functions.append((function.name, opsets, rows, *function.guards))
         placeholders = [(p.name, p.type, p.trainable) for p in self.placeholders.values()]
         return placeholders, [(c.name, c.payload) for c in self.constants.values()], functions
 
@@ -214,12 +214,8 @@ class Module:
             function = self.create_function(function_name)
             function.guards = dict.fromkeys(guards)
             function.opsets.update((opset.name, opset) for opset in opsets)
-            for cls, name, inputs, groups, predicate, members, *origin in rows:
-                flat = [values[number] for number in inputs]
-                node = cls([field.pick(flat, groups) for field in cls.input_fields], members, name)
-                node.predicate = None if predicate is None else values[predicate]
-                node._origin = tuple(origin) or None
-                values += function.add(node).results
+            for row in rows:
+                values += function.add(node_of(row, values)).results
 
 
 class Function:
@@ -344,45 +340,18 @@ class Function:
 
     def size_sources(self) -> dict[Node, list[Node]]:
         """For each node with a found size in its members, the nodes that find those sizes."""
-        finder_of = {dim.name: node for node in reversed(self.finders) for dim in new_dims(node)}
-        sources = {}
-        for node in self._nodes if finder_of else ():
-            found = {finder_of.get(name): None for name in dims_in(node.members.values())}
-            if others := [each for each in found if each is not None and each is not node]:
-                sources[node] = others
-        return sources
+        return size_sources(self._nodes, self.finders)
 
     def ordered(self, roots: Iterable[Node] | None = None) -> list[Node]:
         """All nodes, or those that `roots` need, each after the nodes that it depends on.
 
         Without `roots`, side effects also keep their order. Raises GraphError if there is a cycle.
         """
-        effects = self.effects if roots is None else []
-        earlier = dict(zip(effects[1:], effects, strict=False))
-        size_sources = self.size_sources()
-        done: dict[Node, None] = {}
-        entered: set[Node] = set()
-        for root in self._nodes if roots is None else roots:
-            stack = [root] if root.parent is self else []
-            while stack:
-                node = stack[-1]
-                waiting = [
-                    value.node
-                    for value in node.dependencies
-                    if value.node not in done and value.node.parent is self
-                ]
-                if node in earlier and earlier[node] not in done:
-                    waiting.append(earlier[node])
-                if node in size_sources:
-                    waiting += [each for each in size_sources[node] if each not in done]
-                if not waiting:
-                    done[stack.pop()] = None
-                elif node in entered:
-                    raise GraphError(f"function {self.name!r} has a cycle through %{node.name}")
-                else:
-                    entered.add(node)
-                    stack += reversed(waiting)
-        return list(done)
+        earlier = self.size_sources()
+        if roots is None:
+            for first, second in pairwise(self.effects):
+                earlier[second] = [first, *earlier.get(second, ())]
+        return in_order(self._nodes if roots is None else roots, self, earlier)
 
     def storage(self) -> list[StorageNode]:
         """The constants and placeholders that the nodes use."""

@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeAlias
 
 from nodegen_runtime import fields
-from nodegen_runtime.errors import FORMULA_ERRORS, GraphError, SignatureError
-from nodegen_runtime.fields import Field, Groups, Member
-from nodegen_runtime.graph.inference import generalized
-from nodegen_runtime.graph.signature import Dim, Matcher, Sig
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.fields import NO_MEMBERS, Groups, Member
+from nodegen_runtime.graph.generalizing import generalized
+from nodegen_runtime.graph.inference import InferenceInputs, Inferred, Types, inferred, signature_of
+from nodegen_runtime.graph.node_fields import Input, Result
+from nodegen_runtime.graph.signature import Sig
 from nodegen_runtime.members import members_key, new_dims, show_members
 from nodegen_runtime.provenance import Origin, describe_origins
-from nodegen_runtime.sizes.holders import agree, dims_in, resolved
-from nodegen_runtime.sizes.recording import Recording, current_recording
-from nodegen_runtime.sizes.size import Guard
+from nodegen_runtime.sizes.holders import agree
+from nodegen_runtime.sizes.recording import current_recording
 from nodegen_runtime.tensor import BOOL, DTypeSet, TensorType, Typed
 
-T = TypeVar("T")
-Types: TypeAlias = Sequence[TensorType | Sequence[TensorType] | None]
-"""What `Node.infer` returns: for each result field a type, a list of types, or None."""
 Values: TypeAlias = Sequence["Value"]
 Replacement: TypeAlias = "Value | Node | Sequence[Value | Values | None] | None"
 """What stands in for a node: one entry per result field, or the value of its only result."""
-NO_MEMBERS: dict[str, Any] = {}
-_MEMO_SIZE = 256
 
 
 class NodeSet(Protocol):
@@ -122,47 +118,6 @@ def untraced_nodes(value: Value) -> list[Node]:
     return list(found)
 
 
-class Input(Field[T]):
-    """Declares an input of a node class, with its signature.
-
-    `dtype` is an element type or a type variable, and `dims` are the dimensions as a spec writes
-    them. An `overwritten` input is a placeholder that the op writes to.
-    """
-
-    def __init__(
-        self,
-        dtype: str = "",
-        *dims: Dim,
-        variadic: bool = False,
-        optional: bool = False,
-        overwritten: bool = False,
-    ) -> None:
-        self.dtype, self.dims = dtype, dims
-        self.variadic, self.optional, self.overwritten = variadic, optional, overwritten
-
-    def read(self, owner: Node) -> Any:
-        """The value that a node has for this input, a tuple if it is variadic, or None."""
-        if owner.input_groups is None:
-            return owner.inputs[self.index]
-        return self.pick(owner.inputs, owner.input_groups)
-
-
-class Result(Field[T]):
-    """Declares a result of a node class, or a list of results if it is `variadic`.
-
-    On a gradient node, `gradient_of` names the input that the result is the gradient of.
-    """
-
-    def __init__(
-        self, *, variadic: bool = False, optional: bool = False, gradient_of: str = ""
-    ) -> None:
-        self.variadic, self.optional, self.gradient_of = variadic, optional, gradient_of
-
-    def read(self, owner: Node) -> Any:
-        """The value that a node has for this result, a tuple if it is variadic, or None."""
-        return self.pick(owner.results, owner.result_groups)
-
-
 class Node:
     """An op applied to values. Generated classes such as `ReluNode` extend it.
 
@@ -219,7 +174,7 @@ class Node:
     _plain: ClassVar[bool]
     _new_dim_fields: ClassVar[tuple[Member[Any], ...]] = ()
     _function_fields: ClassVar[tuple[Member[Any], ...]] = ()
-    _memo: ClassVar[dict[Hashable, _Inferred]]
+    _memo: ClassVar[dict[Hashable, Inferred]]
 
     def __init_subclass__(cls) -> None:
         cls.kind = cls.__name__.removesuffix("Node")
@@ -257,11 +212,11 @@ class Node:
             members = fields.convert_members(self.kind, self.member_fields, members)
         self.members = members
         """The value of each member by name. Change one with `set_member`."""
-        types, self.result_groups, guards = self._result_types()
+        types, self.result_groups, guards = inferred(self)
         if guards and current_recording() is None:
             # No guard is kept while a graph is built, so the types have to hold without them.
-            inference = _Inference.of(self)
-            types = generalized(types, guards, inference.types_at, inference.dims)
+            given = InferenceInputs.of(self)
+            types = generalized(types, guards, given.types_at, given.dims)
         self.results = [Value(self, index, type) for index, type in enumerate(types)]
         """The values that the node yields, as a flat list."""
 
@@ -275,80 +230,21 @@ class Node:
 
     def signature(self) -> Sig:
         """The element type, size or sizes that each name in the op's signature stands for."""
-        return self._signature_of(type(self))
+        return signature_of(self, type(self))
 
-    def _signature_of(self, cls: type[Node]) -> Sig:
-        # Inference has made the same comparisons, and left their guards.
-        with Recording():
-            return self._matched(cls, checks=False)
-
-    def _matched(self, cls: type[Node], *, checks: bool) -> Sig:
-        """Match the first inputs to an op's signature. Without `checks`, any element type fits."""
-        matcher = Matcher(cls.type_variables, cls.broadcasts, checks=checks)
-        each = fields.spread(self.input_fields, self.input_groups)
-        for label, field, value in zip(self.input_names, each, self.inputs, strict=True):
-            if field.index < len(cls.input_fields) and cls.input_fields[field.index].dtype:
-                pattern = cls.input_fields[field.index]
-                matcher.match(label, pattern.dtype, pattern.dims, value.type)
-        return matcher.sig
-
-    def _result_types(self) -> _Inferred:
-        # Inference depends on types and members alone, and networks repeat both.
-        key: Hashable = tuple([value.type for value in self.inputs])
-        if self.members or self.input_groups:
-            key = (key, self.input_groups, members_key(self.members.values()))
-        found = self._memo.get(key)
-        if found is None:
-            if len(self._memo) >= _MEMO_SIZE:
-                self._memo.clear()
-            found = self._infer_recorded()
-            # The table would keep a function's constants alive.
-            if not self._function_fields:
-                self._memo[key] = found
-        if found.guards and (recording := current_recording()) and recording.keeps_inferred:
-            recording.guards.update(found.guards)
-        return found
-
-    def _infer_recorded(self) -> _Inferred:
-        with Recording() as recording:
-            try:
-                types, groups = self._infer_checked()
-            except (GraphError, AttributeError) as error:
-                types, groups = self._infer_on_integers(error)
-        return _Inferred(types, groups, recording.guards)
-
-    def _infer_on_integers(self, error: Exception) -> tuple[list[TensorType], Groups]:
-        """For an `infer` that takes nothing else. It fixes each size, with a guard."""
-        inference = _Inference.of(self)
-        if not inference.dims:
-            raise error
-        sizes = {name: int(dim) for name, dim in inference.dims.items()}
-        try:
-            return inference.twin(sizes)._infer_checked()
-        except GraphError as refusal:
-            if not isinstance(error, GraphError):
-                raise refusal from None
-            examples = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-            raise type(error)(f"{error}\n  with the examples {examples}") from error.__cause__
-
-    def _infer_checked(self) -> tuple[list[TensorType], Groups]:
-        try:
-            for field, count in zip(self.input_fields, self.input_groups or (), strict=False):
-                if not count and not field.optional:
-                    raise GraphError(f"input {field.name!r} needs at least one value")
-            return fields.flatten(
-                self.kind, self.result_fields, self.infer(self._matched(type(self), checks=True))
-            )
-        except FORMULA_ERRORS as error:
-            given = [f"{n}: {v.type}" for n, v in zip(self.input_names, self.inputs, strict=True)]
-            call = ", ".join(filter(None, [*given[:12], show_members(self.members)]))
-            cause = None if isinstance(error, GraphError) else error
-            refusal = SignatureError if isinstance(error, SignatureError) else GraphError
-            raise refusal(f"{self.kind}: {error}\n  in {self.kind}({call})") from cause
+    @classmethod
+    def _for_inference(
+        cls, types: Sequence[TensorType], groups: Groups, members: dict[str, Any]
+    ) -> Self:
+        """A node that has inputs of these types and these members, and nothing else."""
+        node = object.__new__(cls)
+        node.inputs = [Value(node, 0, type) for type in types]
+        node.input_groups, node.members = groups, members
+        return node
 
     def verify(self) -> None:
         """Raise GraphError unless the node is valid as it stands."""
-        types, own = self._result_types().types, [value.type for value in self.results]
+        types, own = inferred(self).types, [value.type for value in self.results]
         if types != own and not agree(types, own):
             raise GraphError(f"{self}: the inputs and members give {types}")
         if self.has_side_effects:
@@ -491,46 +387,6 @@ class Node:
         if self.predicate is not None:
             text += f" if %{self.predicate.name}"
         return text + describe_origins(self)
-
-
-class _Inferred(NamedTuple):
-    types: list[TensorType]
-    groups: Groups
-    guards: Mapping[Guard, None]
-
-
-class _Inference(NamedTuple):
-    """All that decides a node's result types."""
-
-    op: type[Node]
-    types: tuple[TensorType, ...]
-    groups: Groups
-    members: tuple[tuple[str, Any], ...]
-
-    @staticmethod
-    def of(node: Node) -> _Inference:
-        types = tuple(value.type for value in node.inputs)
-        return _Inference(type(node), types, node.input_groups, tuple(node.members.items()))
-
-    @property
-    def dims(self) -> dict[str, Any]:
-        return dims_in([self.types, self.members])
-
-    def twin(self, sizes: Mapping[str, Any]) -> Node:
-        """A node that is fit for inference alone."""
-        twin = object.__new__(self.op)
-        twin.inputs = [Value(twin, 0, type) for type in resolved(self.types, sizes)]
-        twin.input_groups, twin.members = self.groups, dict(resolved(self.members, sizes))
-        return twin
-
-    def types_at(self, sizes: Mapping[str, Any]) -> list[TensorType]:
-        return self.twin(sizes)._result_types().types
-
-    def __repr__(self) -> str:
-        keys = [dim.key for dim in self.dims.values()]
-        # All computed sizes print alike, so only the hash tells those among the operands apart.
-        contents = hash((self.types, members_key(self.members)))
-        return f"{self.op}{self.types}{self.groups}{self.members}{keys}{contents}"
 
 
 class Walker:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from nodegen_runtime.errors import GraphError
+from nodegen_runtime.fields import grouped
 from nodegen_runtime.graph.module import Function, Module
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import PlaceholderNode
@@ -90,8 +91,8 @@ def _storage(module: Module, value: Value, sizes: Mapping[str, Any]) -> Value:
 
 def _rebuilt(node: Node, inputs: list[Value], sizes: Mapping[str, Any]) -> Node:
     members = {name: resolved(member, sizes) for name, member in node.members.items()}
-    grouped = [field.pick(inputs, node.input_groups) for field in node.input_fields]
-    copy = type(node)(grouped, members, node.name)
+    entries = grouped(node.input_fields, inputs, node.input_groups)
+    copy = type(node)(entries, members, node.name)
     expected = [resolved(value.type, sizes) for value in node.results]
     found = [value.type for value in copy.results]
     if found != expected:

@@ -9,7 +9,6 @@ from nodegen_runtime.errors import GraphError, SignatureError
 from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import DTYPES, DType, Shape, TensorType
 
-Dim: TypeAlias = str | int
 Sig: TypeAlias = dict[str, Any]
 """What a signature binds: a dtype to a type variable, a size to `name`, a tuple to `*name`."""
 
@@ -26,7 +25,7 @@ class Matcher:
         self._broadcasts = broadcasts
         self._bound_by: dict[str, str] = {}
 
-    def match(self, label: str, dtype: str, dims: Sequence[Dim], found: TensorType) -> None:
+    def match(self, label: str, dtype: str, dims: Sequence[str | int], found: TensorType) -> None:
         problem = self._dtype(label, dtype, found.dtype) or self._shape(label, dims, found.shape)
         if problem:
             expected = f"{dtype}[{', '.join(map(str, dims))}]"
@@ -41,7 +40,7 @@ class Matcher:
             return f"{name} must be {self._types[name]}"
         return self._bind(label, name, found)
 
-    def _shape(self, label: str, dims: Sequence[Dim], shape: Shape) -> str | None:
+    def _shape(self, label: str, dims: Sequence[str | int], shape: Shape) -> str | None:
         starred = [isinstance(dim, str) and dim.startswith("*") for dim in dims]
         spare = len(shape) - len(dims) + any(starred)
         if spare < 0 or (spare and not any(starred)):

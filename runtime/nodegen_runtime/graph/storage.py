@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from nodegen_runtime.graph.node import Input, Node, Result, Types, Value
+from nodegen_runtime.graph.inference import Types
+from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.graph.node_fields import Input, Result
 from nodegen_runtime.graph.signature import Sig
 from nodegen_runtime.tensor import STORABLE, Array, TensorType
 

@@ -1,1 +1,1 @@
-"""The instruction IR: buffers, instructions, IRGen, memory passes and the arena plan."""
+"""The instruction IR: buffers, instructions, the alias analysis and the plan of each memory."""

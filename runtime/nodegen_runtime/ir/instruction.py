@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias, TypeVar
 
 from nodegen_runtime import fields
 from nodegen_runtime.errors import CompileError, GraphError
-from nodegen_runtime.fields import Field, Groups, Member
+from nodegen_runtime.fields import NO_MEMBERS, Field, Groups, Member
 from nodegen_runtime.members import show_members
 from nodegen_runtime.provenance import Origin, describe_origins
 from nodegen_runtime.tensor import Array, TensorType, Typed
@@ -17,7 +17,6 @@ T = TypeVar("T")
 OperandKind: TypeAlias = Literal["in", "out", "inout", "scratch"]
 Step: TypeAlias = Callable[[], object]
 """The type of a kernel that is bound to its arrays, and so is called with no arguments."""
-_NO_MEMBERS: dict[str, Any] = {}
 
 
 class Buffer(Typed):
@@ -175,7 +174,7 @@ class Instruction:
     def __init__(
         self,
         operands: Sequence[Any],
-        members: dict[str, Any] = _NO_MEMBERS,
+        members: dict[str, Any] = NO_MEMBERS,
         name: str | None = None,
     ) -> None:
         """Make a detached instruction from one entry for each operand field.
@@ -217,7 +216,7 @@ class Instruction:
         if self.numpy_kernel is None:
             raise CompileError(f"{self.kind} has no kernel, so the interpreter cannot run {self}")
         if self.operand_groups is not None:
-            arrays = [field.pick(arrays, self.operand_groups) for field in self.operand_fields]
+            arrays = fields.grouped(self.operand_fields, arrays, self.operand_groups)
         return partial(self.numpy_kernel, *arrays, **self.members)
 
     @property
@@ -302,8 +301,8 @@ class Instruction:
         """A detached copy. It uses the buffers that `mapping` gives, and else the same ones."""
         get = (mapping or {}).get
         flat = [get(buffer, buffer) for buffer in self.operands]
-        grouped = [field.pick(flat, self.operand_groups) for field in self.operand_fields]
-        copy = self.__class__(grouped, self.members, self.name)
+        entries = fields.grouped(self.operand_fields, flat, self.operand_groups)
+        copy = self.__class__(entries, self.members, self.name)
         copy._origin = self._origin
         copy.predicate = self.predicate and get(self.predicate, self.predicate)
         return copy

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nodegen_runtime.errors import FORMULA_ERRORS
+from nodegen_runtime.fields import grouped
 from nodegen_runtime.ir.instruction import Instruction, Step
 from nodegen_runtime.opsets.checks import broadcast_to_first
 from nodegen_runtime.opsets.formulas import Argument, TypedStep, typed_formula
@@ -43,7 +44,7 @@ class ComputeInstruction(Instruction):
             return in_chunks(partial(self.numpy_kernel, **self.members), arrays)
         entries = arrays
         if self.operand_groups is not None:
-            entries = [field.pick(arrays, self.operand_groups) for field in self.operand_fields]
+            entries = grouped(self.operand_fields, arrays, self.operand_groups)
         try:
             return _bound(self.formula, entries, self.members)
         except FORMULA_ERRORS:

@@ -11,7 +11,7 @@ import numpy as np
 from nodegen_runtime import fields
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.module import Function
-from nodegen_runtime.graph.node import NO_MEMBERS, Node, Value
+from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import SaveNode
 from nodegen_runtime.opsets.opset import OpSet
 from nodegen_runtime.sizes.size import Size
@@ -107,7 +107,7 @@ class BaseGraphBuilder:
         self,
         cls: type[N],
         inputs: Sequence[Any],
-        members: dict[str, Any] = NO_MEMBERS,
+        members: dict[str, Any] = fields.NO_MEMBERS,
         name: str | None = None,
     ) -> N:
         """Add a node of the class `cls` and return it.
@@ -142,7 +142,7 @@ class BaseGraphBuilder:
             except GraphError as error:
                 label = fields.labels(cls.input_fields, groups)[i]
                 raise GraphError(f"{cls.kind}: input {label!r}: {error}") from None
-        return [field.pick(flat, groups) for field in cls.input_fields]
+        return fields.grouped(cls.input_fields, flat, groups)
 
 
 def _natural_dtype(cls: type[Node], variable: str, numbers: list[Any]) -> DType:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nodegen_runtime.errors import CompileError
+from nodegen_runtime.fields import grouped
 from nodegen_runtime.graph.node import Node
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.ir.function import IRFunction
@@ -61,7 +62,7 @@ def bind_kernel(
     `arrays` has one array for each operand. `bind_activation` binds the activation's own
     instruction, which by default runs its NumPy kernel.
     """
-    operands = [field.pick(arrays, inst.operand_groups) for field in inst.operand_fields]
+    operands = grouped(inst.operand_fields, arrays, inst.operand_groups)
     members = inst.members
     if _activations(inst):
         members = {name: each for name, each in members.items() if name not in NO_ACTIVATION}

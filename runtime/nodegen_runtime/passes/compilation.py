@@ -213,7 +213,7 @@ class Compilation:
         ir.interface = Interface(
             inputs={name: type for name, type in function.inputs.items() if name in read},
             outputs=function.outputs,
-            accepted={name: node.type for name, node in function.module.placeholders.items()},
+            accepted=function.module.placeholder_types,
         )
         self.subject = ir
 

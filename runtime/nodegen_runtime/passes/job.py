@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from nodegen_runtime.errors import GraphError
-from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.execution.frame import Binder, Callee, Externals
 from nodegen_runtime.execution.program import Program
 from nodegen_runtime.execution.variant import Variant
@@ -26,7 +25,6 @@ from nodegen_runtime.passes.probing import Prober
 from nodegen_runtime.passes.statistics import Statistics
 from nodegen_runtime.passes.variants import VariantMaker, refusal
 from nodegen_runtime.sizes.recording import Recording
-from nodegen_runtime.sizes.size import Dim
 from nodegen_runtime.tensor import Array, TensorType
 
 
@@ -55,7 +53,7 @@ class Job:
             work = Module().create_function(subject.name)
             work.add_copies(subject, subject.verify(), {})
             # A program may be fed any placeholder of the user's module, read or not.
-            accepted = {name: node.type for name, node in subject.module.placeholders.items()}
+            accepted = subject.module.placeholder_types
             return self.static(work, accepted, observer, statistics)
 
     def static(
@@ -67,7 +65,7 @@ class Job:
         *,
         from_irgen: bool = False,
     ) -> Program:
-        ir, binder = self._built(work, observer, statistics, from_irgen=from_irgen)
+        ir, binder = self.build(work, observer, statistics, from_irgen=from_irgen)
         ir.interface = interface_of(ir)._replace(accepted=accepted)
         settings = (self._backend, self._optimize, accepted, self._externals, self._skip)
         recipe = (compile_again, (work, *settings))
@@ -82,7 +80,7 @@ class Job:
         may_probe: bool = True,
     ) -> Program:
         """The observer and the statistics see each variant that is compiled."""
-        build = partial(self._built, observer=observer, statistics=statistics)
+        build = partial(self.build, observer=observer, statistics=statistics)
         probe = partial(_all_sizes, self._externals) if may_probe else None
         maker = VariantMaker(function, build, probe, is_general=self._backend.takes_varying_sizes)
         settings = (self._backend, self._optimize, self._externals, self._skip)
@@ -98,14 +96,14 @@ class Job:
         # Passes may remove the instructions from which it would be worked out.
         work.interface = interface_of(source)
         with Recording() as recording:
-            ir, binder = self._built(work, observer, statistics)
+            ir, binder = self.build(work, observer, statistics)
         ir.guards.update(recording.guards)
         if dims := ir_dims(ir):
             variant = Variant(ir, binder, {}, dims)
             return VaryingProgram(variant, partial(_refuse, ir), interface_of(ir), None)
         return Program(ir, binder.executor, self._externals, None, binder.bodies)
 
-    def _built(
+    def build(
         self,
         work: Function | IRFunction,
         observer: Observer | None,
@@ -166,42 +164,6 @@ def compile_varying_again(
 ) -> Program:
     """What unpickling calls if sizes vary, with the user's graph."""
     return Job(backend, optimize, externals, skip).varying(function)
-
-
-class Compiled(NamedTuple):
-    """A variant. It serves the sizes that agree with `fixed` and pass the guards of `ir`."""
-
-    ir: IRFunction
-    executor: Executor
-    fixed: Mapping[str, int]
-
-
-class _JobWithoutBodies(Job):
-    def _add_body(self, function: Function, caller: IRFunction) -> None:
-        pass
-
-
-def variant_compiler(
-    function: Function, backend: Backend, dims: Mapping[str, Dim]
-) -> Callable[[Mapping[str, int]], Compiled]:
-    """Return a function that compiles one variant of `function`, for use ahead of time.
-
-    That takes an integer for the name of each Dim, and raises SizeError if the function refuses
-    them. Its result has the `ir`, its `executor`, and the sizes that are `fixed` in it. The variant
-    serves all sizes that agree with those and pass `ir.guards`.
-
-    `dims` replace the function's own Dims of their names. Functions that are members are not
-    compiled.
-    """
-    build = partial(_JobWithoutBodies(backend, True, {}, ())._built, observer=None, statistics=None)
-    is_general = backend.takes_varying_sizes
-    maker = VariantMaker(pruned(function), build, None, is_general=is_general, dims=dims)
-
-    def compile_variant(sizes: Mapping[str, int]) -> Compiled:
-        variant = maker(sizes, {})
-        return Compiled(variant.ir, variant.binder.executor, variant.fixed)
-
-    return compile_variant
 
 
 def prober(

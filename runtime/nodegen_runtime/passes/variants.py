@@ -42,7 +42,7 @@ class VariantMaker:
     def interface(self) -> Interface:
         """A placeholder that nothing reads is still an input if it alone tells a size."""
         function = self._function
-        accepted = {name: node.type for name, node in function.module.placeholders.items()}
+        accepted = function.module.placeholder_types
         inputs, outputs = function.inputs, function.outputs
         members = [tuple(node.members.values()) for node in function.nodes]
         guarded = [guard.size for guard in function.guards]
