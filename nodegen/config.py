@@ -22,17 +22,18 @@ def read_config() -> Config:
     if not _FILE.is_file():
         return Config()
     try:
-        table = (
-            tomllib.loads(_FILE.read_text(encoding="utf-8-sig")).get("tool", {}).get("nodegen", {})
-        )
+        project = tomllib.loads(_FILE.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise CommandError(f"{_FILE}: error: {error}") from None
+    tools = project.get("tool", {})
+    table = tools.get("nodegen", {}) if isinstance(tools, dict) else None
+    if not isinstance(table, dict):
+        raise CommandError(f"{_FILE}: error: [tool.nodegen] must be one table")
     specs = table.get("specs", [])
     specs = specs if isinstance(specs, list) else [specs]
     others = {key: value for key, value in table.items() if key != "specs"}
-    if set(others) - {"out", "reference"} or any(
-        type(v) is not str for v in (*specs, *others.values())
-    ):
+    are_paths = all(isinstance(value, str) for value in (*specs, *others.values()))
+    if not are_paths or not others.keys() <= {"out", "reference"}:
         keys = "`specs` (a list of paths), `out` and `reference` (paths)"
         raise CommandError(f"{_FILE}: error: [tool.nodegen] takes {keys}")
     return Config(tuple(map(Path, specs)), **{key: Path(value) for key, value in others.items()})

@@ -22,7 +22,6 @@ from nodegen_runtime.ir.memory import (
     AllocActivationInst,
     CopyInst,
     DeallocActivationInst,
-    Memory,
     TensorViewInst,
 )
 from nodegen_runtime.opsets.irgen import IRGen, compute_formulas
@@ -104,7 +103,6 @@ __all__ = [
     "IRGen",
     "IRPass",
     "Instruction",
-    "Memory",
     "ModelError",
     "Module",
     "Node",

@@ -64,7 +64,7 @@ from nodegen_runtime.opsets.primitives import (
 )
 from nodegen_runtime.rewrites.formulas import GradientBuilder
 from nodegen_runtime.rewrites.subscripts import subscript
-from nodegen_runtime.sizes.size import Dim, Size
+from nodegen_runtime.sizes.size import Dim
 from nodegen_runtime.tensor import (
     ANY,
     BOOL,
@@ -135,7 +135,6 @@ __all__ = [
     "Result",
     "Rule",
     "Sig",
-    "Size",
     "Stage",
     "Step",
     "TensorType",

@@ -102,6 +102,16 @@ def test_a_hook_sees_each_instruction_and_can_take_over(g):
     assert hook.seen == [("root", 100), ("add", 101)]
 
 
+def test_a_hook_that_is_an_empty_list_is_called(g):
+    class Names(list, rt.Hook):
+        def after(self, inst, memory):
+            self.append(inst.name)
+
+    hook = Names()
+    rt.compile(g.function).run({"input": X}, hook=hook)
+    assert hook == ["root", "add"]
+
+
 def test_debug_mode_names_the_first_nan_and_reads_of_unwritten_memory(g):
     with pytest.raises(rt.RunError, match="Sqrt yields a NaN in %root"):
         rt.compile(g.function).run({"input": -X}, debug=True)

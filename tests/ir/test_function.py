@@ -63,6 +63,14 @@ def test_queries_and_edits(b):
     assert b.ir.instructions == b.ir.weights == []
 
 
+def test_moving_in_front_of_a_detached_instruction_is_refused_and_loses_nothing(b):
+    alloc, add, relu, dealloc = b.ir.instructions
+    relu.remove_from_parent()
+    with pytest.raises(rt.GraphError, match="is not in 'main'"):
+        b.ir.move(add, relu)
+    assert b.ir.instructions == [alloc, add, dealloc]
+
+
 def test_an_operand_is_pushed_onto_its_group(b):
     x, y, _ = b.ir.weights
     inst = b.create_batched_pairwise_dot_product(y, [x])

@@ -82,6 +82,26 @@ def test_numpy_numbers_leave_a_size_symbolic():
 
 
 @pytest.mark.parametrize(
+    "function",
+    [
+        lambda n: n <= np.uint8(3),
+        lambda n: n > np.uint64(3),
+        lambda n: n <= 3.5,
+        lambda n: n > -np.inf,
+        lambda n: pow(n, 2, 5),
+        lambda n: round(n + 12, -1),
+    ],
+)
+def test_a_size_answers_as_an_integer_does_wherever_its_guards_hold(function):
+    with Recording() as recording:
+        answer = function(N)
+    admitted = [sizes for sizes in ALL_SIZES if all(g.holds(sizes) for g in recording.guards)]
+    assert {"n": N.example, "m": 1} in admitted
+    for sizes in admitted:
+        assert resolved(answer, sizes) == function(sizes["n"])
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"name": "a b"}, "an ASCII identifier"),

@@ -58,7 +58,8 @@ class Runner:
     def hooks(self, hook: Hook | None, debug: bool) -> list[Hook]:
         if hook is not None and not isinstance(hook, Hook):
             raise RunError(f"a hook is an instance of Hook, found {hook!r}")
-        return [*([Debugger(self.ir)] if debug else []), *([hook] if hook else [])]
+        hooks: list[Hook] = [Debugger(self.ir)] if debug else []
+        return hooks if hook is None else [*hooks, hook]
 
     def run_in(
         self,

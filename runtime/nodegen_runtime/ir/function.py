@@ -127,6 +127,8 @@ class IRFunction:
 
     def move(self, inst: Instruction, before: Instruction | None = None) -> None:
         """Move one of the instructions in front of `before`, or to the end."""
+        if before is not None and before.parent is not self:
+            raise GraphError(f"{before} is not in {self.name!r}")
         if inst is not before:
             self._unlink(inst)
             self._link(inst, before)

@@ -23,7 +23,7 @@ _KNOWING_PACKAGES = {
     *("nodegen", "nodegen_runtime", "nodegen_toolkit", "nodegen_ops"),
     *("nodegen_c_ops", "nodegen_c_reference", "jinja2", *sys.stdlib_module_names),
 }
-"""Those that hash a size as an expression, or do so on our behalf."""
+"""The packages that know about sizes, and those that hash one only on their behalf."""
 Number = TypeVar("Number", bound=float | None)
 RELATIONS: dict[str, Callable[[int, int], bool]] = {
     "==": operator.eq,
@@ -176,11 +176,11 @@ class Size(_Integer):
         return self // other, self % other
 
     def __pow__(self, other: Any, modulus: Any = None) -> Any:
-        is_small = type(other) is int and 0 <= other <= 8
-        return math.prod([self] * other) if is_small else int(self) ** other
+        is_small = type(other) is int and 0 <= other <= 8 and modulus is None
+        return math.prod([self] * other) if is_small else pow(int(self), other, modulus)
 
-    def __round__(self, digits: Any = None) -> Size:
-        return self
+    def __round__(self, digits: Any = None) -> Any:
+        return self if digits is None or digits >= 0 else round(int(self), digits)
 
     __floor__ = __ceil__ = __trunc__ = __pos__
 
@@ -216,7 +216,12 @@ class Size(_Integer):
         return _decide(difference, "==")
 
     def __hash__(self) -> int:
-        """A pack's code that looks a size up in a table or a cache takes it for a plain number."""
+        """The hash of the expression, or of the example if a pack's code asks while compiling.
+
+        A pack's `size in {1, 2}` or `TABLE[size]` expects an integer, and must leave a guard even
+        if it finds nothing. Python then calls only this method, so the caller's package is all
+        that tells such a look-up from our own tables of types, which must not fix any size.
+        """
         if current_recording() is not None:
             package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
             if package not in _KNOWING_PACKAGES:
@@ -229,7 +234,9 @@ class Size(_Integer):
         return _decide(self - other, ">=")
 
     def __le__(self, other: Any) -> bool:
-        return bool(-self >= -other)
+        if isinstance(other, float):
+            return other > 0 if not math.isfinite(other) else self <= math.floor(other)
+        return _decide(other - self, ">=")
 
     def __gt__(self, other: Any) -> bool:
         return not self <= other
@@ -440,6 +447,9 @@ def computed_size(function: Callable[[Mapping[str, Any]], Any], dims: Mapping[st
     key = f"computed({function!r},{','.join(dim.key for dim in dims.values())})"
     operands = (function, dict(dims))
     return of_atom(Atom(key, "computed", operands, (0, _LARGEST_BOUND), example, dims, function))
+
+
+# Pickles name the next two functions, and those in `_BUILDERS`.
 
 
 def _dim(name: str, high: int | None, low: int, example: int) -> Dim:
