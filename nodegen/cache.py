@@ -12,7 +12,7 @@ import platformdirs
 
 
 def cache_folder() -> Path | None:
-    """None if it cannot be written; the generator is then only slower."""
+    """The user's cache folder, or None if it cannot be written, which only costs time."""
     folder = platformdirs.user_cache_path("nodegen") / "generate"
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ _FILE = Path("pyproject.toml")
 
 @dataclass(frozen=True)
 class Config:
-    """`reference` is where the Markdown reference of the ops goes, if anywhere."""
+    """What `nodegen generate` does by default. `reference` is where the ops' Markdown goes."""
 
     specs: tuple[Path, ...] = ()
     out: Path | None = None

@@ -13,6 +13,8 @@ _MAX_ERRORS = 100
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """A spec file's path and lines, for showing them in messages."""
+
     path: str
     lines: tuple[str, ...] = field(repr=False)
 

@@ -34,6 +34,8 @@ class Formula:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Field:
+    """An input, a result, an operand or a member of an entry."""
+
     name: str
     at: Location
     doc: str = ""
@@ -47,7 +49,10 @@ class Field:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MemberDef(Field):
-    """`default` is plain data, or None if there is none. A `type` is (dtype, shape)."""
+    """A constant parameter. An `implicit` one holds the type of a `caller` result.
+
+    `default` is plain data, or None if there is none. The data of a tensor type is (dtype, shape).
+    """
 
     type: str
     cases: tuple[str, ...] = ()
@@ -70,7 +75,10 @@ class Default(Expr):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class InputDef(Field):
-    """Each of `dims` is an int, a name or a `*name`; `_` stands for one that is not bound."""
+    """An input of a node, with its signature taken apart.
+
+    Each of `dims` is an int, a name or a `*name`; `_` stands for one that binds nothing.
+    """
 
     signature: str = ""
     dtype: str = ""
@@ -81,7 +89,10 @@ class InputDef(Field):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ResultDef(Field):
-    """`type` is None where a function or the gradient machinery infers it."""
+    """A result of a node. The kernel can do without one that is `droppable`.
+
+    `type` is a formula, or None where an `infer` function or the forward node gives the type.
+    """
 
     signature: str = ""
     dtype: str = ""
@@ -100,7 +111,10 @@ class RandomTensor:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Example:
-    """Tensors are nested lists or RandomTensors; a variadic field has a list of those."""
+    """An entry of `examples`.
+
+    Tensors are nested lists or RandomTensors, and a variadic field has a list of those.
+    """
 
     at: Location
     given: Mapping[str, Any]
@@ -110,6 +124,8 @@ class Example:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class OnnxMapping:
+    """An entry of a node's `onnx` list."""
+
     at: Location
     op: str
     domain: str
@@ -177,10 +193,14 @@ class Kind:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NodeDef(Kind):
-    """A gradient node has `forward` set, and `ignores_activation` if its formulas do.
+    """An op of the graph.
 
-    `lower` and `element` have a formula per result. A gradient that `is_derived` from a `compute`
-    lowers to its `contributions`. `domains` has those that are formulas, and the members'.
+    `lower` and `element` have a formula for each result. `domains` has the members' domains, and
+    those of inputs that are formulas.
+
+    A gradient node names its op in `forward`. It `ignores_activation` if its formulas are those of
+    the op without a fused activation. One that `is_derived` from a `compute` lowers to its
+    `contributions`.
     """
 
     types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -224,7 +244,7 @@ class NodeDef(Kind):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class OpCall(Expr):
-    """`keywords` has the parameter of each argument."""
+    """A call of an op in a formula. `keywords` has the parameter that each argument is for."""
 
     op: NodeDef
 
@@ -236,9 +256,10 @@ def op_call(op: NodeDef, arguments: Mapping[str, Expr]) -> OpCall:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class OperandDef(Field):
-    """In a gradient instruction, a twin's `gradient_of` names the forward operand.
+    """An operand of an instruction.
 
-    Among `memories`, None is the host's. Generated code allocates in the first.
+    In a gradient instruction, `gradient_of` names the forward operand that this is the gradient of.
+    Among `memories`, None is the host's, and generated code allocates in the first.
     """
 
     kind: str
@@ -260,6 +281,8 @@ class Check:
 
 @dataclass(frozen=True)
 class MemoryDef:
+    """A memory of a device."""
+
     name: str
     doc: str
     nbytes: int
@@ -268,7 +291,7 @@ class MemoryDef:
 
 @dataclass(frozen=True)
 class Timing:
-    """`lets` has the text of the names that `cycles` can use."""
+    """Which unit runs an instruction and for how long. `lets` has the names that `cycles` uses."""
 
     unit: str
     cycles: Formula
@@ -277,7 +300,10 @@ class Timing:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class InstrDef(Kind):
-    """`compute`, `element` and `contributions` hold primitives alone."""
+    """An instruction of the IR.
+
+    In `compute`, `element` and `contributions`, calls of ops have been written out as primitives.
+    """
 
     operands: tuple[OperandDef, ...] = ()
     in_place: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -360,7 +386,7 @@ class KernelDef:
 
 @dataclass(frozen=True, kw_only=True)
 class StageDef:
-    """One of `before` and `after` names another stage."""
+    """A stage of rules that a spec declares. One of `before` and `after` names another stage."""
 
     name: str
     before: str
@@ -399,9 +425,11 @@ MatchStep: TypeAlias = Test | MadeBy | EitherOrder
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RuleDef:
-    """For each name of the pattern, `variables` has its input or member and `places` its value.
+    """A rewrite rule.
 
-    `keeps` has the inner ops that have a `constant(...)` below them, each with the op above it.
+    For each name in the pattern, `variables` has the input or member that it stands for, and
+    `places` a formula for its value. `keeps` has the inner ops that have a `constant(...)` below
+    them, each with the op above it.
     """
 
     name: str
@@ -472,6 +500,8 @@ class Namespace:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class OpSetDef:
+    """A whole op set: its own definitions, and the namespaces before and after adding them."""
+
     name: str
     extends: tuple[OpSetDef, ...]
     files: tuple[SpecFile, ...]

@@ -16,7 +16,10 @@ _ALIASES = {"src": "input", "dest": "result"}
 def auto_case(
     node: NodeDef, instr: InstrDef, operands: Table, at: Location, space: Namespace
 ) -> CaseDef:
-    """`operands` holds the instruction's entries, for their `type` and `result` keys."""
+    """The IRGen case that turns a node into an instruction with matching operands.
+
+    `operands` holds the instruction's entries, for their `type` and `result` keys.
+    """
     misfit = f"{instr.name} does not fit the node {node.name}"
     bindings = []
     for operand in instr.operands:

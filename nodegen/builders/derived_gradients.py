@@ -27,7 +27,10 @@ from nodegen.spec.tree import Table
 
 
 class Derived(NamedTuple):
-    """The gradient of a `compute` lowers to standard ops. That of an `element` has a case."""
+    """A derived gradient node, and the IRGen case that it has if it comes from an `element`.
+
+    One that comes from a `compute` lowers to standard ops.
+    """
 
     node: NodeDef
     case: CaseDef | None
@@ -76,9 +79,10 @@ def _may_be_float(node: NodeDef, dtype: str) -> bool:
 
 
 def derived_gradient(node: NodeDef, space: Namespace, taken: Container[str]) -> Derived | None:
-    """None if there is nothing to differentiate. Raises NoDerivative.
+    """The gradient of a node's formula, or None if there is nothing to differentiate.
 
-    `taken` has the op set's names of nodes, instructions and IRBuilder methods.
+    `taken` has the op set's names of nodes, instructions and IRBuilder methods. Raises
+    NoDerivative.
     """
     wrt = gradients.differentiable_inputs(node)
     results = [each for each in node.results if _may_be_float(node, each.dtype)]

@@ -8,7 +8,10 @@ from nodegen.spec.tree import Table, Text
 
 
 def _number(end: Text) -> float | None:
-    """None for a formula. What has no letter or operator in it can only be meant as a number."""
+    """An end of a domain as a number, or None if it is a formula.
+
+    Text with no letter or operator in it can only be meant as a number, and is refused as one.
+    """
     try:
         return scalars.as_number(end)
     except SpecError:

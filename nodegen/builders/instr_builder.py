@@ -39,27 +39,11 @@ class InstrBuilder:
             no_op=entry.flag("no_op"),
             **shared,
         )
-        if not (
-            has_kernel(entry)
-            or "element" in entry
-            or instr.no_op
-            or instr.backend
-            or instr.handwritten
-        ):
-            raise SpecError(
-                key.at, f"the instruction {instr.name} needs a `kernel` or an `element`"
-            )
-        operands = []
-        for name, each in entry.table("operands").table_entries():
-            claims.claim(f"the name {name.value!r}", name.at)
-            operands.append(_operand(name, each, self.space))
-        visible = self.scope([*(o for o in operands if o.kind != "scratch"), *instr.members])
-        for index, operand in enumerate(operands):
-            if operand.kind == "scratch":
-                size = visible.formula(
-                    entry.table("operands").table(operand.name).text("bytes"), Sort.PLAIN
-                )
-                operands[index] = replace(operand, nbytes=size.expr)
+        has_code = has_kernel(entry) or "element" in entry
+        if not (has_code or instr.no_op or instr.backend or instr.handwritten):
+            message = f"the instruction {instr.name} needs a `kernel` or an `element`"
+            raise SpecError(key.at, message)
+        operands = self._operands(entry.table("operands"), instr, claims)
         if not instr.handwritten and not instr.side_effects and not _outputs(operands):
             raise SpecError(key.at, f"{instr.name} has no `out` operand and no side effects")
         instr = replace(instr, operands=tuple(operands))
@@ -84,6 +68,19 @@ class InstrBuilder:
             backend_checks=tuple(self._checks(entry.trees("backend_verify"), operands, scope)),
             type=own_type,
         )
+
+    def _operands(self, table: Table, instr: InstrDef, claims: names.Claims) -> list[OperandDef]:
+        """The size of a scratch operand may depend on the other operands and the members."""
+        operands = []
+        for name, each in table.table_entries():
+            claims.claim(f"the name {name.value!r}", name.at)
+            operands.append(_operand(name, each, self.space))
+        visible = self.scope([*(o for o in operands if o.kind != "scratch"), *instr.members])
+        for index, operand in enumerate(operands):
+            if operand.kind == "scratch":
+                size = visible.formula(table.table(operand.name).text("bytes"), Sort.PLAIN)
+                operands[index] = replace(operand, nbytes=size.expr)
+        return operands
 
     def _checks(
         self, entries: Sequence[Tree], operands: list[OperandDef], scope: Scope
@@ -153,7 +150,11 @@ class InstrBuilder:
         )
 
     def gradient(self, forward: InstrDef, entry: Table) -> InstrDef:
-        """The originals become `in`; each twin has `in` and `out` swapped."""
+        """The instruction that a `gradient` entry declares.
+
+        It reads the `original` operands. For each of `grads` it has an operand `<name>_grad`, which
+        it reads if the forward instruction writes that one, and else writes.
+        """
         if "kernel" not in entry and not forward.backend:
             raise SpecError(entry.at, f"the gradient of {forward.name} needs a `kernel`")
         kept = [_find(name, forward.operands) for name in entry.texts("original")]

@@ -37,9 +37,16 @@ from nodegen.spec.files import SpecFile
 from nodegen.spec.tree import Table, Text
 
 K = TypeVar("K", bound=Kind)
+_BEHAVIOURS = {
+    *("compute", "element", "kernel", "kernels"),
+    *("lower", "irgen", "handwritten", "backend"),
+}
+"""A node needs one of these keys, or an instruction with `auto_irgen`."""
 
 
 class OpSetBuilder:
+    """Builds one op set in steps, each of which reports its errors and goes on."""
+
     def __init__(
         self, package: str, files: Sequence[SpecFile], extends: Sequence[OpSetDef], report: Report
     ) -> None:
@@ -50,13 +57,15 @@ class OpSetBuilder:
         self.instr_builder = InstrBuilder(package, self.space, report)
         self.nodes: dict[str, NodeDef] = {}
         self.pending: dict[str, tuple[Table, Scope]] = {}
+        """The entry and the scope of each node, for building its behaviour and its gradient."""
         self.instrs: dict[str, InstrDef] = {}
         self.cases: dict[tuple[str, str, str | None], CaseDef] = {}
         self.kernels: list[KernelDef] = []
         self.promised: set[str] = set()
+        """The nodes that some `auto_irgen` names, even in an entry that has errors."""
 
     def build(self) -> OpSetDef:
-        space, report = self.space, self.report
+        space = self.space
         functions = self.sections.references("functions", "function")
         builder_methods = self.sections.references("builder_methods", "builder method")
         for name in (*functions, *builder_methods):
@@ -78,15 +87,8 @@ class OpSetBuilder:
             space.activations.update(activations.find_activations(space))
         self.nodes = {name: with_activation(node, space) for name, node in self.nodes.items()}
         self.reduce_computes()
-        for key, entry, family in self.sections.entries("instrs", "instruction"):
-            with report.catching():
-                self.add_instr_entry(key, entry, family)
-        for name, (entry, scope) in self.pending.items():
-            with report.catching():
-                self.add_behaviour(self.nodes[name], entry)
-            if "gradient" in entry or "lower_gradient" in entry:
-                with report.catching():
-                    self.add_gradient(self.nodes[name], entry, scope)
+        self.build_instructions()
+        self.build_behaviours()
         self.derive_gradients()
         self.add_backend_sections()
         self.add_supports()
@@ -139,6 +141,20 @@ class OpSetBuilder:
                 node = builder.build(scope)
                 self.nodes[node.name] = node
                 self.pending[node.name] = builder.entry, scope
+
+    def build_instructions(self) -> None:
+        for key, entry, family in self.sections.entries("instrs", "instruction"):
+            with self.report.catching():
+                self.add_instr_entry(key, entry, family)
+
+    def build_behaviours(self) -> None:
+        """Give each node the instruction, IRGen cases and gradient that its own entry states."""
+        for name, (entry, scope) in self.pending.items():
+            with self.report.catching():
+                self.add_behaviour(self.nodes[name], entry)
+            if "gradient" in entry or "lower_gradient" in entry:
+                with self.report.catching():
+                    self.add_gradient(self.nodes[name], entry, scope)
 
     def build_stages(self) -> list[StageDef]:
         stages = []
@@ -316,17 +332,7 @@ class OpSetBuilder:
             self.add_written_case(node, written, node.backend, node.family)
         else:
             self.add_written_cases(node, entry.table("irgen"), node.family)
-        keys = {
-            "compute",
-            "element",
-            "kernel",
-            "kernels",
-            "lower",
-            "irgen",
-            "handwritten",
-            "backend",
-        }
-        if keys.isdisjoint(entry) and node.name not in self.promised:
+        if _BEHAVIOURS.isdisjoint(entry) and node.name not in self.promised:
             ways = "`compute`, `element`, `lower`, `kernel` or `irgen`, or an `auto_irgen`"
             raise SpecError(node.at, f"{node.name} has no behaviour; give it {ways}")
 
@@ -370,7 +376,10 @@ class OpSetBuilder:
         self.nodes[grad.name] = self.space.gradients[grad.method] = replace(grad, lets=node.lets)
 
     def derive_gradients(self) -> None:
-        """An op that has a `lower` is differentiated through that."""
+        """Derive the gradient of each op that has a `compute` or an `element` and states none.
+
+        An op that also has a `lower` is differentiated through that.
+        """
         if self.report.errors:
             return
         for name, (entry, scope) in self.pending.items():
@@ -378,16 +387,16 @@ class OpSetBuilder:
         taken = {*self.nodes, *self.instrs, *(each.method for each in self.instrs.values())}
         for name, (entry, _) in self.pending.items():
             node = self.nodes[name]
-            if (node.compute or node.element) and not {"gradient", "lower", "handwritten"} & {
-                *entry
-            }:
-                try:
-                    self.add_derived(
-                        derived_gradients.derived_gradient(node, self.space, taken), taken
-                    )
-                except NoDerivative as reason:
-                    message = f"{name} has no gradient, since {reason}; give it a `gradient`"
-                    self.report.warnings.append((node.at, message))
+            has_formula = node.compute or node.element
+            if not has_formula or not {"gradient", "lower", "handwritten"}.isdisjoint(entry):
+                continue
+            try:
+                derived = derived_gradients.derived_gradient(node, self.space, taken)
+            except NoDerivative as reason:
+                message = f"{name} has no gradient, since {reason}; give it a `gradient`"
+                self.report.warnings.append((node.at, message))
+            else:
+                self.add_derived(derived, taken)
 
     def add_derived(self, derived: derived_gradients.Derived | None, taken: set[str]) -> None:
         if derived is not None:

@@ -53,9 +53,8 @@ def uses(opset: OpSetDef) -> Iterator[Use]:
             yield Use(node.lower, "gradient" if node.forward else "lowering", ["g", "node"])
     for instr in opset.instrs:
         if instr.kernel:
-            operands, members = [o.name for o in instr.operands], [
-                m.name for m in instr.function_members
-            ]
+            operands = [operand.name for operand in instr.operands]
+            members = [member.name for member in instr.function_members]
             yield Use(instr.kernel, "kernel", operands, members)
         hooks = [instr.copies, *(check.hook for check in (*instr.checks, *instr.backend_checks))]
         yield from (Use(ref, "function", ["inst"]) for ref in hooks if ref)

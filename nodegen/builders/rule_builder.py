@@ -9,7 +9,17 @@ from nodegen.diagnostics import FollowOnError, Report, SpecError, unknown
 from nodegen.formula.expr import Expr, Form, Sort, builtin
 from nodegen.formula.pattern import ROOT, Pattern, kept_ops
 from nodegen.formula.resolve import Scope
-from nodegen.model import Formula, MatchStep, Namespace, NodeDef, OpCall, PyRef, RuleDef, Test
+from nodegen.model import (
+    Example,
+    Formula,
+    MatchStep,
+    Namespace,
+    NodeDef,
+    OpCall,
+    PyRef,
+    RuleDef,
+    Test,
+)
 from nodegen.spec.schema import RULE_STAGES
 from nodegen.spec.tree import Table, Text
 
@@ -28,13 +38,8 @@ def build_rule(key: Text, entry: Table, family: str, space: Namespace, report: R
     when: list[Formula] = []
     steps: list[MatchStep] = []
     if pattern is None:
-        for other in ("when", "let", "shared", "examples"):
-            if other in entry:
-                raise SpecError(entry.key_at[other], f"`{other}` goes with `match`")
-        if not isinstance(given, Text):
-            raise SpecError(given.at, "with `roots`, `replace` names a function")
+        replacement = _function_for_roots(entry, given)
         roots = tuple(_root(each, space) for each in entry.texts("roots"))
-        replacement = names.reference(given)
     else:
         if "looks_for" in entry:
             raise SpecError(entry.key_at["looks_for"], "`looks_for` goes with `roots`")
@@ -49,13 +54,6 @@ def build_rule(key: Text, entry: Table, family: str, space: Namespace, report: R
         replacement = function_in(given, scope) or tuple(
             per_result(given, pattern.root.results, scope)
         )
-    variables = pattern.fields if pattern else {}
-    parts = list(pattern.formula.expr.walk()) if pattern else []
-    derived = {part.name for part in parts if part.form is Form.VARIABLE and part.args}
-    free = {name: field for name, field in variables.items() if name not in derived}
-    # An example's `types` may name a variable of any op in the pattern. The root's goes first.
-    ops = [part.op for part in reversed(parts) if isinstance(part, OpCall)]
-    types = {variable: dtypes for op in ops for variable, dtypes in op.types.items()}
     return RuleDef(
         name=name,
         at=key.at,
@@ -64,7 +62,7 @@ def build_rule(key: Text, entry: Table, family: str, space: Namespace, report: R
         doc=entry.string("doc"),
         roots=roots,
         match=pattern.formula if pattern else None,
-        variables=variables,
+        variables=pattern.fields if pattern else {},
         places=pattern.places if pattern else {},
         steps=tuple(steps),
         keeps=kept_ops(pattern.formula.expr) if pattern else (),
@@ -74,8 +72,29 @@ def build_rule(key: Text, entry: Table, family: str, space: Namespace, report: R
         stage=_stage(entry, space),
         priority=entry.integer("priority") or 0,
         backend=entry.string("backend") or None,
-        examples=read_examples(entry.tables("examples"), free, {}, types, report),
+        examples=_examples(entry, pattern, report) if pattern else (),
     )
+
+
+def _function_for_roots(entry: Table, given: Text | Table) -> PyRef:
+    """The `replace` of a rule that has no pattern."""
+    for other in ("when", "let", "shared", "examples"):
+        if other in entry:
+            raise SpecError(entry.key_at[other], f"`{other}` goes with `match`")
+    if not isinstance(given, Text):
+        raise SpecError(given.at, "with `roots`, `replace` names a function")
+    return names.reference(given)
+
+
+def _examples(entry: Table, pattern: Pattern, report: Report) -> tuple[Example, ...]:
+    """An example gives each variable of the pattern, but those that only name a part of it."""
+    parts = list(pattern.formula.expr.walk())
+    derived = {part.name for part in parts if part.form is Form.VARIABLE and part.args}
+    free = {name: field for name, field in pattern.fields.items() if name not in derived}
+    # Its `types` may name a variable of any op in the pattern. The root's goes first.
+    ops = [part.op for part in reversed(parts) if isinstance(part, OpCall)]
+    types = {variable: dtypes for op in ops for variable, dtypes in op.types.items()}
+    return read_examples(entry.tables("examples"), free, {}, types, report)
 
 
 def _root(text: Text, space: Namespace) -> NodeDef | str:

@@ -93,7 +93,7 @@ def result_type(text: Text, node: NodeDef, scope: Scope) -> Expr:
 
 
 def rank_of(field: InputDef | ResultDef) -> int | None:
-    """None unless the signature fixes it."""
+    """The rank that a signature fixes, or None."""
     if not field.dtype:
         return None
     items = split_signature(Text(field.signature, field.at))[2]

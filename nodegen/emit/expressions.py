@@ -12,23 +12,18 @@ from nodegen.formula.vocabulary import LIMITS
 from nodegen.model import Contribution, Default, Formula, InputDef, Namespace, OpCall
 
 _PRECEDENCE = {
-    symbol: level
-    for level, symbols in enumerate(
-        [
-            "or",
-            "and",
-            "not",
-            "<,<=,>,>=,==,!=,in,not in,is,is not",
-            "|",
-            "^",
-            "&",
-            "+,-",
-            "*,/,//,%,@",
-        ],
-        start=1,
-    )
-    for symbol in symbols.split(",")
-} | {"**": 11}
+    "or": 1,
+    "and": 2,
+    "not": 3,
+    **dict.fromkeys(["<", "<=", ">", ">=", "==", "!=", "in", "not in", "is", "is not"], 4),
+    "|": 5,
+    "^": 6,
+    "&": 7,
+    **dict.fromkeys(["+", "-"], 8),
+    **dict.fromkeys(["*", "/", "//", "%", "@"], 9),
+    "**": 11,
+}
+"""How tightly each of Python's operators binds."""
 _COMPARISON, _UNARY, _ATOM = 4, 10, 12
 
 _MATH = ("prod", "sqrt", "exp", "log", "floor", "ceil")
@@ -198,9 +193,8 @@ class Printer:
         name, args = expr.name, expr.args
         match expr.form:
             case Form.FIELD:
-                return (
-                    f"{self._owner}.{name}" if self._owner else self._spellings.get(name, name)
-                ), _ATOM
+                field = f"{self._owner}.{name}" if self._owner else self._spellings.get(name, name)
+                return field, _ATOM
             case Form.BOUND:
                 return f"sig[{name!r}]", _ATOM
             case Form.VARIABLE:
@@ -232,10 +226,8 @@ class Printer:
                 return f"tuple({self._comprehension(expr)})", _ATOM
             case Form.SLICE:
                 ends = [self.text(arg, 1) for arg in args]
-                return (
-                    ":".join("" if end == "None" else end for end in ends).removesuffix(":"),
-                    _ATOM,
-                )
+                written = ":".join("" if end == "None" else end for end in ends)
+                return written.removesuffix(":"), _ATOM
             case Form.OPERATOR if name == "**" and _may_be_complex(*args):
                 return f"rt.real({self._operator(name, args)[0]})", _ATOM
             case Form.OPERATOR:
@@ -260,7 +252,10 @@ class Printer:
                 return f"prims.{name}({self._arguments(expr)})", _ATOM
 
     def _comprehension(self, expr: Expr) -> str:
-        """A `let` name in it may read its variables, and so is not hoisted."""
+        """Print a comprehension.
+
+        A `let` name in it may read its variables, so it is not hoisted.
+        """
         was_lazy, self._lazy = self._lazy, True
         parts = [self.text(expr.args[0])]
         for target, items, *tests in (clause.args for clause in expr.args[1:]):

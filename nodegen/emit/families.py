@@ -17,6 +17,8 @@ class Op:
 
 @dataclass
 class Family:
+    """All that is printed in the module of one spec file."""
+
     nodes: list[NodeDef] = field(default_factory=list)
     instrs: list[InstrDef] = field(default_factory=list)
     cases: list[CaseDef] = field(default_factory=list)

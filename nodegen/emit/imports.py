@@ -15,7 +15,7 @@ _BUILDERS = ("GraphBuilder", "IRBuilder")
 
 
 class Imports:
-    """`package` is the op set's name. `depth` says how far below it the module lies."""
+    """The imports of one module of the op set `package`, which lies `depth` levels below that."""
 
     def __init__(self, package: str, family: str = "", depth: int = 1) -> None:
         self._package, self._family, self._dots = package, family, "." * depth
@@ -29,7 +29,11 @@ class Imports:
         return name
 
     def ref(self, ref: PyRef | str) -> str:
-        """A dotted name. Aliases start with `_`, so that no name from a spec can hide them."""
+        """How the module writes a dotted name.
+
+        Its module is imported under an alias that starts with `_`, which no name from a spec can
+        hide.
+        """
         module, _, name = (ref if isinstance(ref, str) else ref.path).rpartition(".")
         if module not in self._aliases:
             alias = f"_{module.rpartition('.')[2].strip('_')}"

@@ -26,6 +26,7 @@ _ANNOTATIONS = {
     "new_dims": ("tuple[rt.Dim, ...]", "Sequence[rt.Dim | str]"),
     "floats": ("tuple[float, ...]", "Sequence[float]"),
 }
+_CONVERTED = {name for name, (stored, accepted) in _ANNOTATIONS.items() if stored != accepted}
 _CONVERSIONS = {
     "dtype": "rt.as_dtype",
     **{name: f"rt.{name.upper()}_MEMBER.convert" for name in ("function", "new_dim", "new_dims")},
@@ -88,7 +89,7 @@ class Literals:
         return {
             each.name: f"{_CONVERSIONS.get(each.type, 'tuple')}({each.name})"
             for each in members
-            if len(set(_ANNOTATIONS.get(each.type, ()))) == 2
+            if each.type in _CONVERTED
         }
 
     def member_type(self, member: MemberDef, *, given: bool = False) -> str:
@@ -96,7 +97,8 @@ class Literals:
             return self.imports.ref(member.custom)
         if member.cases:
             return f"{self.imports.use('Literal')}[{', '.join(map(repr, member.cases))}]"
-        annotation = _ANNOTATIONS[member.type][given]
+        stored, accepted = _ANNOTATIONS[member.type]
+        annotation = accepted if given else stored
         if annotation.startswith("Sequence"):
             self.imports.use("Sequence")
         return annotation

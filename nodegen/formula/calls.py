@@ -27,6 +27,8 @@ A = TypeVar("A", Expr, ast.expr)
 
 @dataclass(frozen=True)
 class Argument(Generic[A]):
+    """One argument of a call. `keyword` is empty if it is given by position."""
+
     keyword: str
     expr: A
     syntax: ast.expr | ast.keyword
@@ -39,7 +41,7 @@ def as_tensor(number: Expr, dtype: Expr, elementwise: bool) -> Expr:
 
 @dataclass(frozen=True)
 class Site(Generic[A]):
-    """One call."""
+    """One call in a formula or a pattern, with its arguments as they were written."""
 
     parsed: Parsed
     syntax: ast.expr

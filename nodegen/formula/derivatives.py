@@ -28,7 +28,7 @@ _UNBOUNDED = {"div", "sqrt", "pow", "log", "log1p", "exp", "expm1", "tan", "sinh
 
 
 class NoDerivative(Exception):
-    """Says why."""
+    """A formula cannot be differentiated. The message says why."""
 
 
 def contributions(
@@ -119,7 +119,10 @@ class _Sweep:
         return {place: slopes[name] for place, name in enumerate(names) if name in slopes}
 
     def back(self, root: Expr, grad: Expr, context: Contribution) -> None:
-        """Each side of an `if`, and the body of each loop, has a call of its own."""
+        """Pass the gradient `grad` of `root` back to the inputs in it.
+
+        Each side of an `if`, and the body of each loop, gets a call of its own.
+        """
         grads: dict[Expr, list[Expr]] = defaultdict(list)
         grads[root].append(grad)
         for expr in reversed(self._in_order(root, {}) if self._is_varied(root) else {}):
@@ -162,9 +165,8 @@ class _Sweep:
         # Loops around it that it does not depend on are summed first, and so cost no more.
         call = primitive("collect", expr, grad, Expr(Form.LIST, "", context.within))
         collected = Expr(Form.LET, "collected", (call,))
-        grad, within = item_of(collected, 0, Sort.TENSOR), Expr(
-            Form.STAR, "", (item_of(collected, 1),)
-        )
+        grad = item_of(collected, 0, Sort.TENSOR)
+        within = Expr(Form.STAR, "", (item_of(collected, 1),))
 
         def over_all(kind: str, term: Expr) -> Expr:
             return primitive("reduce", const(kind), variable, term, *condition)
@@ -220,7 +222,7 @@ class _Sweep:
         return primitive("chained", grad, given(const(1.0)))
 
     def _primitives(self, expr: Expr) -> set[str]:
-        """Those that it comes down to. A whole power counts as a product."""
+        """The primitives that an expression comes down to. A whole power counts as a product."""
         names = set()
         for part in expr.walk():
             exponent = number_of(part.args[-1]) if part.name == "pow" and part.args else None
@@ -241,7 +243,7 @@ def _word(expr: Expr) -> str:
 
 
 def _folded(expr: Expr) -> Expr:
-    """An op on plain numbers alone is Python's, and a power of one goes."""
+    """Simplify a slope: an op on plain numbers becomes Python's operator, and `x ** 1` is `x`."""
     if expr.form not in (Form.OP, Form.PRIMITIVE):
         return expr
     numbers = [number_of(arg) for arg in expr.args]

@@ -41,14 +41,17 @@ _FRACTIONAL = ("sqrt", "exp", "log", "float")
 
 
 class Tensor(NamedTuple):
-    """An input or a result. `rank` is None unless its signature fixes that."""
+    """An input or a result of an `element` formula.
+
+    `rank` is None unless its signature fixes it.
+    """
 
     field: Field
     rank: int | None
 
 
 class _Assignment(NamedTuple):
-    """`indices` has the names on the left side, of which one may start with `*`."""
+    """One line of `element`. `indices` has the names on the left, of which one may have a `*`."""
 
     indices: list[str]
     value: Parsed
@@ -130,7 +133,7 @@ class ElementFormulas:
             self._open.pop()
 
     def value_at(self, result: str, place: Expr) -> Expr:
-        """The same, given a list of all its indices."""
+        """A result's element, given one list of all its indices."""
         names = self._assignments[result].indices
         star = next((at for at, name in enumerate(names) if name[0] == "*"), len(names))
         place = Expr(Form.LET, "place", (place,), Sort.TENSORS)
@@ -175,6 +178,8 @@ def _check_rank(parsed: Parsed, at: ast.expr, tensor: Tensor, parts: Sequence[as
 
 
 class ElementResolver(Resolver):
+    """Resolves the right side of an assignment, where tensors are read element by element."""
+
     def __init__(self, formulas: ElementFormulas, parsed: Parsed, scope: Scope) -> None:
         super().__init__(parsed, scope)
         self._formulas = formulas
@@ -194,9 +199,7 @@ class ElementResolver(Resolver):
 
     def visit(self, node: ast.expr) -> Expr:
         match node:
-            case ast.Compare(left=left, ops=[ast.Is() | ast.IsNot()]) if tensor := self._tensor(
-                left
-            ):
+            case ast.Compare(left=a, ops=[ast.Is() | ast.IsNot()]) if tensor := self._tensor(a):
                 whole = Expr(Form.FIELD, tensor.field.name)
                 return super().operator(node, node.ops[0], [whole, self.visit(node.comparators[0])])
             case ast.Attribute(value=owner, attr=name) if tensor := self._tensor(owner):
@@ -297,7 +300,10 @@ class ElementResolver(Resolver):
         return super().call(node, name, given)
 
     def _is_loop(self, node: ast.GeneratorExp | ast.ListComp) -> bool:
-        """Other reductions are written out, so that their variables can index lists of indices."""
+        """Whether a reduction reads tensors or has a length that varies, and so becomes a loop.
+
+        Other reductions are written out, so that their variables can index lists of indices.
+        """
         names = {name.id for each in node.generators for name in _targets(each.target)}
         for each in node.generators:
             ends = _range_arguments(each.iter) or []
@@ -359,7 +365,7 @@ def _truth(value: Expr) -> Expr:
 
 
 def _chosen(test: Expr, then: Expr, otherwise: Expr) -> Expr:
-    """A condition on members alone is settled before any loop runs."""
+    """`then if test else otherwise`. A test of members alone is settled before any loop runs."""
     if test.sort is Sort.TENSOR:
         return primitive("choose", test, then, otherwise)
     sort = next((s.sort for s in (then, otherwise) if s.sort is not Sort.PLAIN), Sort.PLAIN)

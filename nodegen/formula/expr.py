@@ -48,7 +48,11 @@ class Form(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Expr:
-    """`keywords` holds the keyword of each argument, or "". `size` counts the unshared tree."""
+    """A part of a formula. `form` says what its name and arguments mean.
+
+    `keywords` holds the keyword of each argument, or "". `size` counts its parts, with those that
+    are shared counted at each use.
+    """
 
     form: Form
     name: str = ""
@@ -85,6 +89,8 @@ class Expr:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Const(Expr):
+    """A literal number, bool, string or None."""
+
     value: Constant
 
 

@@ -9,7 +9,10 @@ from nodegen.model import Default, OpCall
 
 
 def inline(expr: Expr, computes: Mapping[tuple[str, str], Expr]) -> Expr:
-    """`computes` holds the reduced formula of each op, by package and name."""
+    """The formula with each call of an op replaced by that op's own formula.
+
+    `computes` holds those, in primitives alone, by package and name.
+    """
 
     def expand(call: Expr) -> Expr:
         if not isinstance(call, OpCall):
@@ -41,7 +44,7 @@ def substituted(
 
 
 def _settled(expr: Expr) -> Expr:
-    """A call says whether an optional input is absent, and often which case a member is."""
+    """Work out the tests that a call's arguments decide, such as `bias is None`."""
     if expr.form is Form.OPERATOR and expr.name in ("is", "is not"):
         if isinstance(expr.args[0], Const):
             return const(is_none(expr.args[0]) == (expr.name == "is"))

@@ -6,9 +6,9 @@ from nodegen.formula.parse import MAX_DEPTH
 from nodegen.spec.tree import Text
 
 MAX_SIZE = 20_000
-"""Of the code that is generated."""
+"""The most terms in the code that is generated for a formula."""
 _MAX_UNSHARED_SIZE = 1_000_000
-"""Of the formula with each `let` name written out at each use, which some analyses walk."""
+"""The most terms with each `let` name written out at each use, as some analyses see it."""
 
 
 def checked_size(expr: Expr, text: Text) -> Expr:

@@ -14,7 +14,7 @@ MAX_DEPTH = 64
 
 @lru_cache(maxsize=1024)
 def _syntax(line: str) -> ast.expr:
-    """Most signatures come again and again. Nothing changes a tree, so they can share one."""
+    """Parse a formula. Most signatures come again and again, and can share one tree."""
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(line, mode="eval").body
     level: list[ast.AST] = [tree]

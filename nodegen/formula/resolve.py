@@ -67,7 +67,7 @@ class Scope:
 
     @property
     def variables(self) -> frozenset[str]:
-        """Those of all loops around here."""
+        """The variables of all loops around here."""
         return self.bound | self.outer.variables if self.outer else self.bound
 
     @property
@@ -131,6 +131,8 @@ class Scope:
 
 
 class Resolver:
+    """Turns the syntax of one formula into an Expr, or raises SpecError at the faulty part."""
+
     def __init__(self, parsed: Parsed, scope: Scope) -> None:
         self.parsed, self.scope = parsed, scope
 
@@ -259,7 +261,7 @@ class Resolver:
         return lists
 
     def check_fresh(self, variable: ast.expr) -> None:
-        """A variable may hide another name, unless a `let` could mean either."""
+        """Refuse a loop variable that is no plain name, or hides one that a `let` reads."""
         scope, name = self.scope, getattr(variable, "id", "")
         if not (name.isascii() and name.strip("_")) and name != "_":
             raise self.parsed.error(variable, f"{name!r} cannot be a variable")
@@ -369,15 +371,7 @@ class Resolver:
         if name in space.functions and name not in space.ops:
             return Expr(Form.FUNCTION, space.functions[name].path, args, keywords=names)
         if not scope.allow_ops:
-            if op is None and name not in PRIMITIVES:
-                raise unknown(self.parsed.at(node), "function", name, [*BUILTINS, *space.functions])
-            message = f"{name} builds a tensor, but only shapes, types and members are known here"
-            if not is_plain:
-                message += (
-                    "; elements are not: use `.shape` or `.dtype`, say in `domain: [low, high]`"
-                    " where an input's elements lie, or raise RunError in a kernel"
-                )
-            raise self.parsed.error(node, message)
+            raise self._cannot_build(node, name, is_op=op is not None, is_plain=is_plain)
         if op is not None and (op.has_compute or not scope.elementwise):
             return site.op_call(op, scope.dtype, scope.elementwise)
         if scope.elementwise and name in PRIMITIVES:
@@ -390,16 +384,29 @@ class Resolver:
             raise self.parsed.error(node, f"a lowering cycle: {name} is defined by itself")
         if not scope.elementwise and (name in space.builder_methods or name == "scalar"):
             return Expr(Form.METHOD, name, args, Sort.TENSOR, names)
+        raise self._cannot_call(node, name)
+
+    def _cannot_build(self, node: ast.expr, name: str, *, is_op: bool, is_plain: bool) -> SpecError:
+        """The error for a call where only shapes, types and members are known."""
+        if not is_op and name not in PRIMITIVES:
+            known = [*BUILTINS, *self.scope.space.functions]
+            return unknown(self.parsed.at(node), "function", name, known)
+        message = f"{name} builds a tensor, but only shapes, types and members are known here"
+        if not is_plain:
+            message += (
+                "; elements are not: use `.shape` or `.dtype`, say in `domain: [low, high]`"
+                " where an input's elements lie, or raise RunError in a kernel"
+            )
+        return self.parsed.error(node, message)
+
+    def _cannot_call(self, node: ast.expr, name: str) -> SpecError:
+        """The error for a name that is nothing which a formula can call on these arguments."""
         if name in BUILTINS:
             hint = f"; use {name}imum" if name in ("min", "max") else ""
-            raise self.parsed.error(node, f"{name} does not apply to tensors{hint}")
+            return self.parsed.error(node, f"{name} does not apply to tensors{hint}")
         if name in FOREIGN_NAMES:
             message = f"unknown function {name!r}; did you mean {FOREIGN_NAMES[name]!r}?"
-            raise self.parsed.error(node, message)
-        known = [
-            *space.ops,
-            *space.functions,
-            *BUILTINS,
-            *(PRIMITIVES if scope.elementwise else ()),
-        ]
-        raise unknown(self.parsed.at(node), "function", name, known)
+            return self.parsed.error(node, message)
+        space, primitives = self.scope.space, PRIMITIVES if self.scope.elementwise else ()
+        known = [*space.ops, *space.functions, *BUILTINS, *primitives]
+        return unknown(self.parsed.at(node), "function", name, known)

@@ -19,7 +19,7 @@ SPEC_FOLDER = "_specs"
 
 @dataclass(frozen=True)
 class SpecFile:
-    """`family` names the module that its ops go to."""
+    """A spec file that has been read. `family` names the module that its ops go to."""
 
     path: Path
     family: str

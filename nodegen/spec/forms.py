@@ -12,13 +12,15 @@ from nodegen.spec.tree import Items, Table, Text, Tree
 
 
 class Form(Protocol):
+    """What a key's value may look like."""
+
     def read(self, tree: Tree, report: Report) -> Tree: ...
     def json(self) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)
 class Scalar:
-    """`convert` checks a scalar. What it gives is kept in one spelling, for `Table` to read."""
+    """A single value. `convert` checks it, and it is kept in one spelling for `Table` to read."""
 
     convert: Callable[[Tree], Tree | bool | int | float]
     json_types: tuple[str, ...]
@@ -34,7 +36,6 @@ class Scalar:
 TEXT = Scalar(scalars.as_text, ("string", "number", "boolean", "null"))
 BOOL = Scalar(scalars.as_bool, ("boolean",))
 INT = Scalar(scalars.as_int, ("integer",))
-NUMBER = Scalar(scalars.as_number, ("number",))
 DATA = Scalar(lambda tree: tree, ())
 """Left as a tree, for a builder that knows what type it must have."""
 

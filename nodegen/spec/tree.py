@@ -156,6 +156,8 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> SpecError:
 
 
 class _Composer:
+    """Builds trees from a YAML parser's events, within the limits on size and depth."""
+
     def __init__(self, source: Source, events: Iterator[Any], report: Report) -> None:
         self.source, self.events, self.report = source, events, report
         self.anchors: dict[str, tuple[Tree, int, int]] = {}

@@ -64,7 +64,7 @@ class Agreement:
             examine("the optimized program", check, variant)
 
     def _takes(self, case: Case) -> bool:
-        """A gradient means nothing where the results themselves are not finite."""
+        """Whether the case runs. For a gradient, the results must also be finite."""
         if not case.weights:
             return self._reference.takes(case)
         plain = case.without_weights
@@ -83,7 +83,7 @@ class Agreement:
             examine(what, check, case)
 
     def _steepness(self, case: Case) -> float:
-        """A gradient may be 0 and still be made of terms as large as results over inputs."""
+        """How large a gradient's terms may be, even if it is 0: the results over the inputs."""
         if not case.weights:
             return 1
         results = self._reference(case.without_weights)
@@ -117,7 +117,7 @@ class Agreement:
 
 
 def _compiles(backend: Engine, case: Case) -> bool:
-    """A backend need not have the ops of a gradient, or the memory for a long axis."""
+    """False if the backend lacks the ops of a gradient or the memory for a long axis, as it may."""
     fault = fault_of("compiling", backend.program, case)
     return fault is None or not (case.weights or isinstance(fault.__cause__, rt.CompileError))
 

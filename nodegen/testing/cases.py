@@ -32,7 +32,10 @@ class Leaf(NamedTuple):
 
 
 class Call(NamedTuple):
-    """`inputs` holds names: a leaf's, or `<call>.<result>`. `members` holds plain data."""
+    """One builder call of a case.
+
+    `inputs` holds names: a leaf's, or `<call>.<result>`. `members` holds plain data.
+    """
 
     op: NodeDef
     inputs: Mapping[str, str | list[str] | None]
@@ -56,10 +59,10 @@ class Graph(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """With `only`, nothing reads the other results of the last call.
+    """Some builder calls, the tensors that they start from, and what is done with the results.
 
-    With `weights`, the case is about the gradient of a weighted sum of the results with respect
-    to the `varied` leaves.
+    With `only`, nothing reads the other results of the last call. With `weights`, the case is about
+    the gradient of a weighted sum of the results with respect to the `varied` leaves.
     """
 
     package: str
@@ -87,7 +90,7 @@ class Case:
 
     @cached_property
     def without_weights(self) -> Case:
-        """Always the same object, by which an engine knows that it has the results."""
+        """The case that is about the results. It is one object, which engines recognize."""
         return replace(self, weights={}, varied=())
 
     def swapped(self) -> Case:
@@ -138,7 +141,7 @@ class Case:
 
 
 def known_shape(value: rt.Value) -> Shape:
-    """With 1 for each size that only a run can tell."""
+    """A value's shape, with 1 for each size that only a run can tell."""
     return tuple(1 if isinstance(size, rt.Size) else size for size in value.shape)
 
 

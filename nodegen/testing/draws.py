@@ -94,9 +94,9 @@ class Drawer:
         found = [draft for _ in range(count) if (draft := self.draw()) is not None]
         yield from found
         for style in ("scalar", "empty", "empty", "broadcast", "large"):
-            if (style != "broadcast" or (self.op.broadcast and len(self.op.inputs) > 1)) and (
-                draft := self.draw(style=style, tries=30)
-            ) is not None:
+            if style == "broadcast" and not (self.op.broadcast and len(self.op.inputs) > 1):
+                continue
+            if (draft := self.draw(style=style, tries=30)) is not None:
                 yield draft
         for variable, allowed in self.op.types.items():
             inputs = [each.name for each in self.op.inputs if each.dtype == variable]
@@ -271,7 +271,7 @@ class Drawer:
             rng.choice(
                 [
                     axes,
-                    [axis - rank * (is_signed and rng.random() < 0.4) for axis in axes[:cut]],
+                    [a - rank if is_signed and rng.random() < 0.4 else a for a in axes[:cut]],
                     shape,
                     [shape[axis] for axis in axes],
                     [math.prod(shape[:cut]), *shape[cut:]],
@@ -299,9 +299,8 @@ class Drawer:
                 self._retype(draft, variable, rng.choice(self.op.types[variable]))
             elif roll < 0.65 and optional:
                 name = rng.choice(optional).name
-                draft[name] = self._fresh({n: e for n, e in draft.items() if n != name}, {}, "")[
-                    name
-                ]
+                others = {key: entry for key, entry in draft.items() if key != name}
+                draft[name] = self._fresh(others, {}, "")[name]
             else:
                 self._resize(draft, rng.randint(1, 6))
         return draft

@@ -43,7 +43,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def value_of(expr: Expr, names: Mapping[Any, Any]) -> Any:
-    """Raises one of FORMULA_ERRORS, also for what it does not know, such as a user's function."""
+    """The value of a formula, given those of its names.
+
+    Raises one of FORMULA_ERRORS, also for what it does not know, such as a user's function.
+    """
     if isinstance(expr, Const):
         return expr.value
     if expr.form in (Form.FIELD, Form.BOUND):
@@ -94,7 +97,7 @@ def names_of(op: NodeDef, draft: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def domain_of(op: NodeDef, field: Field, draft: Mapping[str, Any]) -> tuple[float, float] | None:
-    """None if the field has no `domain`, or if that cannot be worked out for the draft."""
+    """The range to draw a field from, or None if it has none that can be worked out."""
     if field.name not in op.domains:
         return field.domain if isinstance(field, InputDef) else None
     try:

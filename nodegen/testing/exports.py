@@ -59,7 +59,10 @@ class ExportCheck:
 
 
 def _in_onnxruntime(model: bytes, feeds: Arrays, function: rt.Function) -> Arrays | None:
-    """None if it cannot run the model: it lacks many types, and refuses many empty tensors."""
+    """The model's outputs in onnxruntime, or None if that cannot run it.
+
+    It lacks many types, and refuses many empty tensors.
+    """
     types = [*function.inputs.values(), *function.outputs.values()]
     is_foreign = any(each.dtype in NARROW or each.dtype.name == "bfloat16" for each in types)
     if is_foreign or not all(each.size for each in types) or not find_spec("onnxruntime"):

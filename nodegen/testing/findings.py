@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
 
 
 class Fault(Exception):
-    """One failed check. `at` is given where a line says more than the entry's first one."""
+    """One failed check. `at` is the line to blame, if that is not the entry's first."""
 
     def __init__(self, message: str, at: Location | None = None) -> None:
         super().__init__(message)

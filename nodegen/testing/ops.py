@@ -32,7 +32,7 @@ _ROUND_TRIPS = 4
 
 
 class OpCheck:
-    """`run` raises a Fault, or gives what it could not check.
+    """All checks of one op. `run` raises a Fault, or returns what it could not check.
 
     With a backend, an op of another package is only compared on that backend.
     """
@@ -267,7 +267,7 @@ def _check_expected(name: str, results: Arrays, data: object, case: Case) -> Non
         shapes = f"{list(found.shape)}, but the example expects {list(expected.shape)}"
         raise Fault(f"the shape of {name} is {shapes}")
     if expected.size:
-        relative = max(tolerance(found, *case.arrays.values()), 1e-5) * (found.dtype in FLOAT)
+        relative = max(tolerance(found, *case.arrays.values()), 1e-5) if found.dtype in FLOAT else 0
         if (wrong := differing(found, expected, relative)).any():
             label, index = element(name, wrong)
             raise Fault(f"{label} is {found[index]!s}, but the example expects {expected[index]}")

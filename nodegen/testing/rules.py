@@ -33,7 +33,7 @@ _PATIENCE = 150
 
 
 class RuleCheck:
-    """`run` raises a Fault, or gives what it could not check."""
+    """All checks of one rule. `run` raises a Fault, or returns what it could not check."""
 
     def __init__(self, opset: OpSetDef, rule: RuleDef, rng: Random) -> None:
         self._package, self._rule, self._rng = opset.name, rule, rng
@@ -69,7 +69,7 @@ class RuleCheck:
         return self._outcome(has_fired_alone=bool(checked))
 
     def _matching_cases(self, drawer: PatternDrawer, attempts: int) -> Iterator[Case]:
-        """Open cases on which the rule fires alone."""
+        """Cases on which the rule fires by itself. Their leaves have no elements yet."""
         for pattern in islice(self._patterns, attempts):
             try:
                 case = self._partly_read(drawer.draw(pattern))

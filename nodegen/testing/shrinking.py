@@ -65,8 +65,9 @@ class _Shrinker:
                     self._keeps(_with_member(self._case, index, member.name, member.default))
         for name, leaf in self._case.leaves.items():
             if name in self._case.arrays and leaf.domain is None and leaf.number is None:
-                plainer = _plainer(self._case.arrays[name])
-                any(self._keeps(self._case.holding({name: array})) for array in plainer)
+                for array in _plainer(self._case.arrays[name]):
+                    if self._keeps(self._case.holding({name: array})):
+                        break
         return self._fault
 
     def _keeps(self, case: Case | None) -> bool:

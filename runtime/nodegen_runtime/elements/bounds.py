@@ -46,7 +46,10 @@ _OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": 
 
 
 class Prover:
-    """Knows what some conditions say of integers. Each of `facts` is not negative."""
+    """Works out the range of each term, under the conditions that stand around it.
+
+    Each of `facts` is a linear form that is known not to be negative.
+    """
 
     def __init__(self, terms: Terms, outer: Prover | None = None, facts: Sequence[Linear] = ()):
         self._terms = terms
@@ -55,9 +58,11 @@ class Prover:
         self._intervals: dict[Term, Interval] = {}
 
     def given(self, condition: Term, holds: bool = True) -> Prover:
+        """A prover that also knows that the condition holds, or that it does not."""
         return Prover(self._terms, self, list(self._facts_of(condition, holds)))
 
     def checked(self, term: Term) -> Term:
+        """The term with a check on each index that may be out of range."""
         if term not in self._checked:
             self._checked[term] = self._with_checks(term)
         return self._checked[term]
@@ -120,7 +125,7 @@ class Prover:
                 yield margin.plus(excess, -1)
 
     def _linear(self, term: Term) -> Linear:
-        """Arithmetic that may wrap around is not linear, and stays whole."""
+        """The term as a linear form. Arithmetic that may wrap around is not taken apart."""
         return linear(term, lambda each: self._own_interval(each) != _whole_range(each))
 
     def interval(self, term: Term) -> Interval:
@@ -131,9 +136,8 @@ class Prover:
             low, high = self._intervals[term] = self._own_interval(term)
             if term.dtype == INDEX:
                 form = self._linear(term)
-                low, high = max(low, self._least(form)), min(
-                    high, -self._least(ZERO.plus(form, -1))
-                )
+                low = max(low, self._least(form))
+                high = min(high, -self._least(ZERO.plus(form, -1)))
             self._intervals[term] = low, high
         return self._intervals[term]
 
@@ -142,19 +146,27 @@ class Prover:
         return max(self._least_alone(form.plus(fact, -1)) for fact in (ZERO, *related))
 
     def _least_alone(self, form: Linear) -> float:
-        """Inner terms go first, since the end of a loop may cancel against outer ones."""
+        """The least value of a form, without using the facts.
+
+        Inner terms are replaced by their ends first, since the end of a loop may cancel outer
+        terms.
+        """
         while form.factors:
             term = max(form.factors, key=lambda each: len(each.counters))
             factor = form.factors[term]
             if term.kind == "counter" and factor < 0:
                 end = self._linear(term.arguments[0]).plus(Linear(-1, {}))
             else:
-                end = Linear(int(self.interval(term)[factor < 0]), {})
+                low, high = self.interval(term)
+                end = Linear(int(high if factor < 0 else low), {})
             form = form.plus(Linear(0, {term: 1}), -factor).plus(end, factor)
         return form.constant
 
     def _own_interval(self, term: Term) -> Interval:
-        """From those of its arguments. Python's floats round as float64 does."""
+        """The range that follows from those of the term's arguments alone.
+
+        Python's floats round as float64 does, so no other float type gets a range.
+        """
         whole = _whole_range(term)
         if term.dtype.kind == "f" and term.dtype != np.float64:
             return whole
@@ -218,6 +230,7 @@ def _whole_range(term: Term) -> Interval:
 
 
 def with_checks(terms: Terms, nest: Nest) -> Nest:
+    """The nest with a check on each index that its loops and conditions do not prove."""
     prover, steps = Prover(terms), []
     for step in nest.steps:
         steps.append(prover.checked(step))

@@ -12,12 +12,17 @@ from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import TensorType
 
 IsCostly: TypeAlias = Callable[[Term, Sequence[Term], Sequence[TensorType]], bool]
-"""Given a term, the counters of its nest and all tensors' types."""
+"""Says whether a term is worth storing, given its nest's counters and all tensors' types."""
 
 
 def _usual_count(counters: Sequence[Term]) -> int:
-    """How many values they take together at the examples, or 0 if that depends on data."""
+    """How many turns some loops take together at the examples, or 0 if that depends on data."""
     return math.prod(0 if each.length is None else example_of(each.length) for each in counters)
+
+
+def _is_in_range(terms: Terms, term: Term) -> bool:
+    """Whether each index in a term is in range, whatever conditions stand around it."""
+    return not Prover(terms).checked(term).has("check")
 
 
 class Hoister:
@@ -62,7 +67,8 @@ class Hoister:
         terms = self._terms
         counters = [step for step in around if step.kind == "counter"]
         # The nest's last loop stays the last, so that it reads neighbouring elements.
-        own = sorted((c for c in counters if c in term.counters), key=lambda c: [c] == loops[-1:])
+        own = [counter for counter in counters if counter in term.counters]
+        own.sort(key=lambda counter: counter in loops[-1:])
         repeats = [example_of(counter.length) for counter in counters if counter not in own]
         if 0 in repeats or all(count == 1 for count in repeats):
             return None
@@ -88,7 +94,7 @@ class Hoister:
         return self._tensors[term, *axes]
 
     def _by_index(self, term: Term, around: Sequence[Term], loops: Sequence[Term]) -> Term | None:
-        """The same, for a term that a loop only affects through an index that has fewer values.
+        """Like `_stored`, for a term that one loop affects only through an index with fewer values.
 
         That makes two passes of an interpolation, of which the first is over the input's rows.
         """
@@ -109,9 +115,7 @@ class Hoister:
             if axis is not None and index.kind != "counter" and is_shorter:
                 direct = terms.counter("direct", terms.constant(size))
                 plain = terms.replaced(term, index, direct)
-                if loops[axis] not in plain.counters and not Prover(terms).checked(plain).has(
-                    "check"
-                ):
+                if loops[axis] not in plain.counters and _is_in_range(terms, plain):
                     tensor = self._tensor_of(plain, [*loops[:axis], direct, *loops[axis + 1 :]])
                     return terms.load(tensor, [*loops[:axis], index, *loops[axis + 1 :]])
         return None
@@ -119,7 +123,7 @@ class Hoister:
     def _guarded(self, term: Term, around: Sequence[Term]) -> Term | None:
         """The term under the conditions that it needs, or None if those depend on other loops."""
         terms = self._terms
-        if not Prover(terms).checked(term).has("check"):
+        if _is_in_range(terms, term):
             return term
         for step in reversed(around):
             if step.kind == "counter" and not isinstance(step.length, int):

@@ -31,7 +31,10 @@ class Loops(NamedTuple):
 def planned(
     terms: Terms, stated: Sequence[Nest], outputs: Sequence[int], is_costly: IsCostly | None
 ) -> Loops:
-    """An output that no nest stores to is a gradient, which is added up in float64."""
+    """The loops to run for the `stated` nests, with checks added and repeated work moved out.
+
+    An output that no nest stores to is a gradient, which is added up in float64.
+    """
     limit = 2 * max(example_of(type.size) for type in terms.types)
     nests = [nest for nest in stated if not nest.adds]
     for output in [each for each in outputs if each not in {nest.tensor for nest in nests}]:

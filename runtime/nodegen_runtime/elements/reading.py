@@ -36,7 +36,10 @@ def flat_index(shape: Shape, indices: Sequence[Term]) -> Linear:
 
 
 def viewed(array: Array, place: Linear, spans: Mapping[Term, Span]) -> Array | None:
-    """None unless the place moves evenly with the counters, and stays inside the array."""
+    """The block's elements of an array as a view, or None if no view can give them.
+
+    That needs a place that moves evenly with the counters, and stays inside the array.
+    """
     if not place.has_only_counters:
         return None
     rank = 1 + max((spans[counter].axis for counter in place.factors), default=-1)
@@ -46,7 +49,8 @@ def viewed(array: Array, place: Linear, spans: Mapping[Term, Span]) -> Array | N
         first += factor * start
         reach = factor * (stop - start - 1)
         below, above = below + min(reach, 0), above + max(reach, 0)
-        shape[-1 - axis], strides[-1 - axis] = stop - start, factor * array.itemsize * bool(reach)
+        shape[-1 - axis] = stop - start
+        strides[-1 - axis] = factor * array.itemsize if reach else 0
     if first + below < 0 or first + above >= array.size:
         return None
     raw = array.reshape(-1).view(np.uint8)
@@ -54,13 +58,19 @@ def viewed(array: Array, place: Linear, spans: Mapping[Term, Span]) -> Array | N
 
 
 def offsets(shape: Shape, indices: Sequence[Any]) -> Any:
-    """The small parts are added first, so that only the last sum has the size of the block."""
+    """The position of each element in the flat array, given an array of indices for each axis.
+
+    The small parts are added first, so that only the last sum has the size of the block.
+    """
     parts = [index * math.prod(shape[axis + 1 :]) for axis, index in enumerate(indices[:-1])]
     return sum(sorted([*parts, *indices[-1:]], key=np.size), np.int64(0))
 
 
 def gathered(array: Array, load: Term, indices: Sequence[Any], spans: Mapping[Term, Span]) -> Any:
-    """An index that is out of range gives any element, since a condition drops it anyway."""
+    """The block's elements of an array, picked one by one or row by row.
+
+    An index that is out of range gives any element, since a condition drops it anyway.
+    """
     if not array.size:
         return np.zeros((), array.dtype)
     *leading, last = load.arguments

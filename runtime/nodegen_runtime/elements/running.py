@@ -63,7 +63,11 @@ def _counters(steps: Sequence[Term]) -> list[Term]:
 
 
 class _Block:
-    """`active` marks the elements that the formula really reaches. Only they can fail a check."""
+    """Some turns of the loops around a term, which NumPy works out at once.
+
+    The conditions around it mark the elements that the formula really reaches. Only those can fail
+    a check.
+    """
 
     def __init__(self, run: _Run, outer: _Block | None = None, condition: Any = None) -> None:
         self._run = run
@@ -189,7 +193,7 @@ class _Block:
 
 
 def _in_order(ufunc: np.ufunc, total: Array, values: Array) -> Any:
-    """Unlike `reduce`, `accumulate` takes one element after another, whatever the shape."""
+    """Go on reducing from `total`, one element after another, which `reduce` does not promise."""
     shape = np.broadcast_shapes(np.shape(total), values.shape)
     steps = np.broadcast_to(values, shape).astype(total.dtype)
     steps[0] = ufunc(total, steps[0])

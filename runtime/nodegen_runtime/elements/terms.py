@@ -150,7 +150,10 @@ class Terms:
         return self.term("choose", then.dtype, condition, then, otherwise)
 
     def reduction(self, kind: str, counter: Term, element: Term) -> Term:
-        """The counter is renamed by its height, so that no loop inside it can have the same."""
+        """A reduction over a loop.
+
+        The counter is renamed by its height, so that no loop inside it can have the same one.
+        """
         own = self.counter(max(element.height, counter.height), counter.arguments[0])
         return self.term(kind, element.dtype, own, self.replaced(element, counter, own))
 

@@ -217,16 +217,7 @@ class Tracer:
         """The operands in the type that the primitive works in, and whether all are numbers."""
         given = [Number(self._term(each)) if isinstance(each, Size) else each for each in given]
         tensors = [each.dtype for each in given if isinstance(each, Term)]
-        # Only the kind of a number that varies is known, so a zero stands in for it.
-        numbers = [
-            (
-                each.dtype.type(0).item()
-                if isinstance(each, Number)
-                else self._term(each).detail.item()
-            )
-            for each in given
-            if not isinstance(each, Term)
-        ]
+        numbers = [self._stand_in(each) for each in given if not isinstance(each, Term)]
         if tensors:
             dtype = operand_dtype(primitive, tensors, numbers, self._least_float, self._widest)
         else:
@@ -237,6 +228,12 @@ class Tracer:
         if is_short and (primitive in _ARITHMETIC or (has_index and dtype != TRUTH)):
             dtype = INDEX
         return [self._terms.cast(self._term(each), dtype) for each in given], not tensors
+
+    def _stand_in(self, number: Number | float) -> Any:
+        """Only the kind of a number that varies is known, so a zero stands in for it."""
+        if isinstance(number, Number):
+            return number.dtype.type(0).item()
+        return self._term(number).detail.item()
 
     def _apply(self, primitive: str, *given: Given) -> Given:
         terms = self._terms

@@ -17,7 +17,7 @@ from nodegen_runtime.tensor import Array, TensorType, plain_bools
 Externals: TypeAlias = Mapping[str, Callable[..., Any]]
 """The caller's functions by name, for instructions with a `bind_external` method."""
 Callee: TypeAlias = Callable[..., list[Array]]
-"""Takes a Body and its arguments."""
+"""Runs a function that is a member. It takes the Body, and then the arguments."""
 Plans: TypeAlias = Mapping[str | None, ArenaPlan]
 
 
@@ -81,7 +81,7 @@ class Binder(NamedTuple):
         return self.executor.bind(inst, arrays)
 
     def _calling(self, inst: Instruction) -> Instruction:
-        """A kernel gets each function as one from arrays to a list of arrays."""
+        """A copy of an instruction whose function members are callables from arrays to arrays."""
         copy = twin_of(inst, inst.operands, dict(inst.members))
         for field in inst._function_fields:
             body = inst.members[field.name]
@@ -92,7 +92,10 @@ class Binder(NamedTuple):
 
 
 class Frame:
-    """One run at a time uses a frame. `state` holds the caller's arrays that it is bound to."""
+    """The memory and the bound steps of a program, which one run at a time uses.
+
+    `state` holds the caller's arrays that it is bound to.
+    """
 
     def __init__(
         self, body: list[Instruction], plans: Plans, binder: Binder, state: Mapping[str, Array]

@@ -104,7 +104,7 @@ class Program:
         hook: Hook | None,
         debug: bool,
     ) -> dict[str, Array]:
-        """`known` has the sizes that a caller tells, for a program whose sizes vary."""
+        """The work of `run`. `known` has the sizes that a calling function passes in."""
         runner = self._runner
         hooks = runner.hooks(hook, debug)
         state = bound_state(bindings, self._types)

@@ -29,7 +29,7 @@ class IdleFrames(Generic[F]):
         self._frames: list[F] = []
 
     def take(self, state: Mapping[str, Array]) -> F | None:
-        """One that is bound to just these arrays, if there is one."""
+        """A frame that is bound to just these arrays, if there is one."""
         with self._lock:
             for frame in reversed(self._frames):
                 if frame.holds(state):
@@ -46,7 +46,10 @@ class IdleFrames(Generic[F]):
 
 
 class Runner:
-    """`weights` has the buffer of each placeholder, and `body` the instructions that do work."""
+    """Runs final IR in the frames that it is given.
+
+    `weights` has the buffer of each placeholder, and `body` the instructions that do work.
+    """
 
     def __init__(self, ir: IRFunction, binder: Binder) -> None:
         self.ir, self.binder = ir, binder

@@ -62,9 +62,10 @@ class SizedArrays(Arrays):
 
 
 class SizedFrame(Frame):
-    """`names` are those of `ir_dims`, in their order.
+    """A frame whose sizes may change between runs and during one, within its `rooms`.
 
-    `found` is told the sizes that an instruction finds, before they count.
+    `names` are those of `ir_dims`, in their order. `found` is called with each size that an
+    instruction finds, before the frame takes it on.
     """
 
     memory: SizedArrays
@@ -97,28 +98,27 @@ class SizedFrame(Frame):
         if own := new_dims(inst):
             return lambda: self._finding(inst, binder, own)()
         sizes = self.memory.sizes
-        last: list[Any] = [None, None]
+        bound_for: list[int] | None = None
+        bound: Step
 
         def step() -> object:
-            key = [sizes[name] for name in names]
-            if key != last[0]:
+            nonlocal bound_for, bound
+            current = [sizes[name] for name in names]
+            if current != bound_for:
                 arrays = [self.memory[buffer] for buffer in inst.operands]
-                last[:] = key, binder.bind(on_integers(inst, sizes), arrays)
-            return last[1]()
+                bound, bound_for = binder.bind(on_integers(inst, sizes), arrays), current
+            return bound()
 
         roots = [self.memory.root_bytes(buffer) for buffer in inst.operands]
         return binder.executor.bind_varying(inst, roots, self._table, step) or step
 
     def _finding(self, inst: Instruction, binder: Binder, own: Sequence[Dim]) -> Step:
+        """Bind an instruction that finds the sizes of its `own` Dims, for one run."""
         names = {dim.name for dim in own}
-        arrays: list[Any] = [
-            (
-                _OpenResult(self, buffer, names)
-                if spec.writes and not names.isdisjoint(dims_in([buffer.shape]))
-                else self.memory[buffer]
-            )
-            for spec, buffer in zip(inst.operand_specs, inst.operands, strict=True)
-        ]
+        arrays: list[Any] = []
+        for spec, buffer in zip(inst.operand_specs, inst.operands, strict=True):
+            is_open = spec.writes and not names.isdisjoint(dims_in([buffer.shape]))
+            arrays.append(_OpenResult(self, buffer, names) if is_open else self.memory[buffer])
         return binder.bind(on_integers(inst, self.memory.sizes), arrays)
 
 

@@ -31,7 +31,10 @@ class _Outgrown(Interrupt):
 
 
 class Variant(Runner):
-    """`fixed` has the sizes that were compiled in. `dims` has the user's Dims, for their bounds."""
+    """The IR of one compilation, with frames that grow to the sizes that it meets.
+
+    `fixed` has the sizes that were compiled in. `dims` has the user's Dims, for their bounds.
+    """
 
     def __init__(
         self, ir: IRFunction, binder: Binder, fixed: Mapping[str, int], dims: Mapping[str, Dim]
@@ -46,7 +49,7 @@ class Variant(Runner):
         self._lock = threading.Lock()
 
     def admits(self, sizes: Mapping[str, int]) -> bool:
-        """Whether nothing that is known so far speaks against it."""
+        """Whether the sizes that are known so far agree with `fixed` and pass the guards."""
         for name, size in self.fixed.items():
             if sizes.get(name, size) != size:
                 return False
@@ -62,7 +65,10 @@ class Variant(Runner):
         sizes: dict[str, int],
         hooks: list[Hook],
     ) -> dict[str, Array]:
-        """Adds the sizes that it finds to `sizes`. Raises Unfit, with the state as it was."""
+        """Run once, and add the sizes that instructions find to `sizes`.
+
+        If one of them breaks a guard, it puts the state back as it was and raises Unfit.
+        """
         if missing := [n for n in self._dims if n not in sizes and n not in self._found]:
             raise RunError(f"no feed tells the size {missing[0]!r}")
         written = [name for name in self.outputs if name in state] if self._found else []
@@ -86,7 +92,10 @@ class Variant(Runner):
     def _note(
         self, frame: SizedFrame, known: dict[str, int], seen: dict[str, int], dim: Dim, size: int
     ) -> None:
-        """`known` has the sizes of this attempt, and `seen` those of earlier ones too."""
+        """Take on a size that an instruction has found, or interrupt the run if it does not fit.
+
+        `known` has the sizes of this attempt, and `seen` those of earlier attempts too.
+        """
         check_bounds(self._users_dims[dim.name], size, "its result")
         if known.setdefault(dim.name, size) != size:
             raise RunError(f"it finds that {dim.name} is {size}, but that is {known[dim.name]}")
@@ -110,7 +119,10 @@ class Variant(Runner):
         return SizedFrame(self.body, plans, self.binder, state, rooms, list(self._dims))
 
     def _grown(self, sizes: Mapping[str, int]) -> dict[int, int]:
-        """A buffer that is too small gets twice its need. Examples stand in for unknown sizes."""
+        """Rooms that are large enough for some sizes, with examples for those not yet known.
+
+        A buffer that is too small gets twice what it needs.
+        """
         expected = {name: sizes.get(name, dim.example) for name, dim in self._dims.items()}
         grown: dict[int, int] = {}
         for need in self._needs:
@@ -125,6 +137,6 @@ class Variant(Runner):
 
 
 def _has_room(rooms: Rooms, needs: Iterable[Size], sizes: Mapping[str, int]) -> bool:
-    """For the buffers whose sizes are all known."""
+    """Whether the rooms are large enough for each buffer whose sizes are all known."""
     known = sizes.keys()
     return all(need.at(sizes) <= rooms[need] for need in needs if need.dims.keys() <= known)

@@ -22,7 +22,10 @@ MakeVariant: TypeAlias = Callable[[Mapping[str, int], Mapping[str, Array]], Vari
 
 
 class VaryingProgram(Program):
-    """`ir`, `executor` and the plans are those of the variant that ran last."""
+    """A program that keeps several variants, and runs the first that takes the sizes.
+
+    `ir`, `executor` and the plans are those of the variant that ran last.
+    """
 
     def __init__(
         self, first: Variant, make: MakeVariant, interface: Interface, recipe: Recipe | None

@@ -22,6 +22,7 @@ OpenType: TypeAlias = tuple[DType, tuple[Any, ...]]
 """An element type and a shape, which has None for each size that only a run can tell."""
 MAX_DEPTH = 32
 _MOST_REPEATS = 64
+"""A body is cheap to copy unless it has this many calls of functions that it calls already."""
 
 
 class Body(HoldsSizes):
@@ -41,15 +42,13 @@ class Body(HoldsSizes):
         inner = _members_of(self.function.nodes)
         self._depth: int = 1 + max((each._depth for each in inner), default=0)
         self._calls: int = sum(1 + each._calls for each in inner)
+        """How many bodies a copy would have, if each call got its own."""
         if self._depth > MAX_DEPTH:
             raise GraphError(
                 f"{function.name!r} is past the limit of {MAX_DEPTH} levels of functions as members"
             )
-        if others := [node for node in self.function.effects if type(node) is not SaveNode]:
-            raise GraphError(f"a function that is a member only saves, but this has {others[0]}")
+        _require_only_results(self.function)
         written = self.function.outputs
-        if both := [name for name in self.function.inputs if name in written]:
-            raise GraphError(f"a function that is a member cannot read and write {both[0]!r}")
         types = function.module.placeholder_types
         self.parameters = {name: type for name, type in types.items() if name not in written}
         """The type of each parameter by its name, in order."""
@@ -146,6 +145,14 @@ def bodies_in(nodes: Iterable[Node]) -> list[Body]:
 
     visit(nodes)
     return list(found.values())
+
+
+def _require_only_results(function: Function) -> None:
+    if others := [node for node in function.effects if type(node) is not SaveNode]:
+        raise GraphError(f"a function that is a member only saves, but this has {others[0]}")
+    written = function.outputs
+    if both := [name for name in function.inputs if name in written]:
+        raise GraphError(f"a function that is a member cannot read and write {both[0]!r}")
 
 
 def _members_of(nodes: Iterable[Node]) -> list[Body]:

@@ -78,6 +78,7 @@ class InferenceInputs(NamedTuple):
         return dims_in([self.types, self.members])
 
     def node_at(self, sizes: Mapping[str, Any]) -> Op:
+        """A node for inference alone, with these sizes in place of the Dims."""
         members = dict(resolved(self.members, sizes))
         return self.op._for_inference(resolved(self.types, sizes), self.groups, members)
 

@@ -88,7 +88,10 @@ def broadcast_shapes(a: Shape, b: Shape) -> Shape | None:
 
 
 def _broadcast_size(first: int, second: int) -> int | None:
-    """Of sizes that vary it asks only what holds at their examples, so as to leave one guard."""
+    """The size that two sizes broadcast to, or None.
+
+    It first tries the comparison that holds at the examples, so as to leave only one guard.
+    """
     if type(first) is int and first == 1:
         return second
     if type(second) is int and second == 1:

@@ -74,7 +74,10 @@ def plan_arena(ir: IRFunction, memory: str | None = None, rooms: Rooms | None = 
 
 
 def _plan_within(ir: IRFunction, memory: Memory, rooms: Rooms | None) -> ArenaPlan:
-    """Wherever the memory is empty a new plan begins, so that a search has few blocks to place."""
+    """Plan a device's memory, or raise CompileError if it overflows.
+
+    Wherever the memory is empty a new plan begins, so that each search has few blocks to place.
+    """
     blocks, peak = _blocks(ir, memory.name, memory.alignment, rooms)
     size, offsets = 0, {}
     for group in _overlapping(blocks):
@@ -98,7 +101,7 @@ def _overlapping(blocks: list[Block]) -> list[list[Block]]:
 
 
 def _overflow(ir: IRFunction, memory: Memory, blocks: list[Block], needed: int) -> CompileError:
-    """Lists what is live when the memory is fullest."""
+    """The error for a memory that is too small. It lists what is live at the fullest moment."""
     changes = {b.start: b.size for b in blocks} | {b.end: -b.size for b in blocks}
     numbers = sorted(changes)
     peak, fullest = max(zip(accumulate(changes[n] for n in numbers), numbers, strict=True))

@@ -73,7 +73,7 @@ def _bound(
 
 
 class _Call(NamedTuple):
-    """`spent` has the temporaries that no later step reads."""
+    """One step of a formula in NumPy. `spent` has the temporaries that no later step reads."""
 
     function: Callable[..., Any]
     arguments: tuple[Argument, ...]

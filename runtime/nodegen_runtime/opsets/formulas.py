@@ -44,7 +44,7 @@ class TypedStep(NamedTuple):
 
 
 class TypedFormula(NamedTuple):
-    """The last step gives the result.
+    """A formula as steps, of which the last gives the result.
 
     `unsafe` lists the 64-bit integer values that the formula turns into float64 by itself.
     """
@@ -145,7 +145,7 @@ def operand_dtype(
 
 
 class Typer:
-    """The `prims` of a formula."""
+    """Stands in for the `prims` of a formula, and records a typed step for each call."""
 
     def __init__(self, inputs: int, result: DType, widest: DType) -> None:
         self._inputs, self._result, self._widest = inputs, result, widest

@@ -15,7 +15,7 @@ from nodegen_runtime.sizes.size import Dim
 
 
 class Compiled(NamedTuple):
-    """A variant. It serves the sizes that agree with `fixed` and pass the guards of `ir`."""
+    """One variant. It serves the sizes that agree with `fixed` and pass the guards of `ir`."""
 
     ir: IRFunction
     executor: Executor

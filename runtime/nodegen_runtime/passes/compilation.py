@@ -49,7 +49,10 @@ class SingleRule(Pass):
 
 
 class Compilation:
-    """`subject` is changed where it is, until `generate` replaces the graph by its IR."""
+    """Runs passes on a function, and keeps what they share.
+
+    `subject` is changed in place, until `generate` replaces the graph by its IR.
+    """
 
     def __init__(
         self,
@@ -125,7 +128,10 @@ class Compilation:
     # The graph
 
     def _rules(self, is_wanted: Callable[[Rule], bool]) -> list[BoundRule]:
-        """Among equal priorities, a pack's rules go before those of what it extends."""
+        """The wanted rules that the backend uses, in the order in which they are tried.
+
+        Among equal priorities, a pack's rules go before those of what it extends.
+        """
         found = []
         for opset in reversed(opsets_of(self.function)):
             if opset not in self._builders:

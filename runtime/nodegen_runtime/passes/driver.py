@@ -77,7 +77,10 @@ def _run_named(
     statistics: Statistics | None,
     done: dict[Function, Body],
 ) -> Function | IRFunction:
-    """`done` has what became of each function that is a member, which many nodes may share."""
+    """Run the named passes on a subject, and first on the functions that are its members.
+
+    `done` has what became of each of those, since many nodes may share one.
+    """
     subject.verify()
     attach_first(subject, backend.own_opsets)
     pipeline = Pipeline(opsets_of(subject), backend)

@@ -29,7 +29,10 @@ from nodegen_runtime.tensor import Array, TensorType
 
 
 class Job:
-    """A function that is a member is compiled once, with the same settings, for all variants."""
+    """The settings of one `compile`, which its variants and member functions are compiled with.
+
+    A function that is a member is compiled once, for all variants.
+    """
 
     def __init__(
         self, backend: Backend, optimize: bool, externals: Externals, skip: Iterable[str]
@@ -44,7 +47,7 @@ class Job:
         observer: Observer | None = None,
         statistics: Statistics | None = None,
     ) -> Program:
-        """The subject stays as it is."""
+        """Compile a copy of a function or of IR."""
         if isinstance(subject, IRFunction):
             return self._of_ir(subject, observer, statistics)
         if dims_of(subject):
@@ -65,6 +68,10 @@ class Job:
         *,
         from_irgen: bool = False,
     ) -> Program:
+        """Compile a function whose sizes are fixed, changing it in place.
+
+        With `from_irgen`, the passes over the graph have run already.
+        """
         ir, binder = self.build(work, observer, statistics, from_irgen=from_irgen)
         ir.interface = interface_of(ir)._replace(accepted=accepted)
         settings = (self._backend, self._optimize, accepted, self._externals, self._skip)
@@ -79,7 +86,10 @@ class Job:
         *,
         may_probe: bool = True,
     ) -> Program:
-        """The observer and the statistics see each variant that is compiled."""
+        """Compile a function whose sizes vary, for its examples.
+
+        The observer and the statistics also see each variant that is compiled later.
+        """
         build = partial(self.build, observer=observer, statistics=statistics)
         probe = partial(_all_sizes, self._externals) if may_probe else None
         maker = VariantMaker(function, build, probe, is_general=self._backend.takes_varying_sizes)
@@ -111,6 +121,7 @@ class Job:
         *,
         from_irgen: bool = False,
     ) -> tuple[IRFunction, Binder]:
+        """Run the pipeline on `work`, changing it in place, and have the backend load the IR."""
         backend = self._backend
         attach_first(work, backend.own_opsets)
         pipeline = Pipeline(opsets_of(work), backend)
@@ -205,6 +216,6 @@ def collector_paused() -> Iterator[None]:
 
 
 def attach_first(subject: Function | IRFunction, opsets: Sequence[OpSet]) -> None:
-    """A backend's op sets go before the user's packs, whose rules then come first."""
+    """Attach a backend's op sets before the user's packs, whose rules are then tried first."""
     own = {each.name: each for opset in opsets for each in opset.lineage}
     subject.opsets = {**own, **subject.opsets}

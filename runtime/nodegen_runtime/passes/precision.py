@@ -73,7 +73,7 @@ def in_float32(function: Function, node: Node, lower: Callable[[Node], list[Valu
 
 
 def _forward_of(twin: Node) -> Node | None:
-    """None if the op takes no float32."""
+    """The forward node of a widened gradient node, or None if the op takes no float32."""
     try:
         return twin.forward_node() if isinstance(twin, GradNode) else None
     except GraphError:

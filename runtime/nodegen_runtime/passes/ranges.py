@@ -39,7 +39,10 @@ def leaves_range(built: Sequence[Node]) -> bool:
 
 
 def _has_faded(array: Array) -> bool:
-    """Small elements matter little beside large ones. In float16, each row must have those."""
+    """Whether even the largest elements have underflowed, or in float16 those of some row.
+
+    Small elements matter little beside large ones.
+    """
     rows = len(array) if array.dtype == np.float16 and array.ndim > 1 else 1
     peaks = np.abs(array).reshape(rows, -1).max(axis=1).astype(np.float64)
     return bool((peaks < _LEAST_NORMAL.get(array.dtype.name, 2.0**-126)).any())

@@ -28,6 +28,7 @@ BUILT_IN_RULES = (FOLD, MERGE, REMOVE)
 
 _NO_RECORDING = nullcontext()
 Keeps: TypeAlias = set[tuple[type[Node], type[Node]]]
+"""Pairs of an op that must not be folded yet and the op that reads it."""
 
 
 class BoundRule(NamedTuple):
@@ -61,7 +62,9 @@ class Rewriter:
         self._classes: set[type] = set()
         """Those of the function's nodes, with their bases."""
         self._recent: deque[str] = deque(maxlen=200)
+        """The rules that fired last, to be named if they loop."""
         self._budget = 0
+        """How many more rewrites may happen before the rules count as looping."""
         self._kept: dict[Node, None] = {}
         """Nodes that could be folded, but that a rule is still to see."""
         self._keeps: Keeps = set()

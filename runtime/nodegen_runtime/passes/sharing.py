@@ -197,7 +197,7 @@ def run_in_place(ir: IRFunction) -> None:
         operands = inst.operands
         roots = [merges.locate(buffer)[0] for buffer in inst.buffers]
         for out, spec in enumerate(inst.operand_specs):
-            dest, type_ = roots[out], operands[out].type
+            dest = roots[out]
             if spec.name not in inst.in_place or type(dest) is not Activation:
                 continue
             if merges.lives[dest].first != position or not is_whole(operands[out]):
@@ -205,16 +205,22 @@ def run_in_place(ir: IRFunction) -> None:
             for root in roots:
                 if root is dest or type(root) is not Activation:
                     continue
-                if root.nbytes != dest.nbytes or root.memory != dest.memory:
-                    continue
-                if merges.lives[root].last == position and all(
-                    i < len(operands) and operands[i].type == type_ and inst.is_in_place(out, i)
-                    for i, other in enumerate(roots)
-                    if other is root
-                ):
+                is_alike = root.nbytes == dest.nbytes and root.memory == dest.memory
+                ends_here = is_alike and merges.lives[root].last == position
+                if ends_here and _may_overwrite(inst, out, root, roots):
                     merges.merge(dest, root)
                     roots[out] = root
                     if type(inst) is CopyInst:
                         ir.erase(inst)
                     break
     merges.apply()
+
+
+def _may_overwrite(inst: Instruction, out: int, root: Buffer, roots: list[Buffer]) -> bool:
+    """Whether an output may be in place with each of the instruction's buffers in `root`."""
+    operands = inst.operands
+    return all(
+        i < len(operands) and operands[i].type == operands[out].type and inst.is_in_place(out, i)
+        for i, other in enumerate(roots)
+        if other is root
+    )

@@ -21,9 +21,10 @@ Probe: TypeAlias = Callable[[Function, Mapping[str, int], Mapping[str, Array]], 
 
 
 class VariantMaker:
-    """`is_general` says whether the backend takes sizes that vary.
+    """Compiles a variant of one function for the sizes that it is called with.
 
-    `dims` take the place of the function's own Dims of their names.
+    `is_general` says whether the backend takes sizes that vary. `dims` replace the function's own
+    Dims of their names.
     """
 
     def __init__(
@@ -40,7 +41,10 @@ class VariantMaker:
         self._dims, self._found = {**dims_of(function), **(dims or {})}, found_dims(function)
 
     def interface(self) -> Interface:
-        """A placeholder that nothing reads is still an input if it alone tells a size."""
+        """The function's placeholders.
+
+        One that nothing reads is an input if it alone tells a size.
+        """
         function = self._function
         accepted = function.module.placeholder_types
         inputs, outputs = function.inputs, function.outputs
@@ -93,7 +97,11 @@ class VariantMaker:
             return Variant(ir, binder, {name: examples[name] for name in fixed}, self._dims)
 
     def _size(self, name: str, example: int, *, is_fixed: bool) -> Any:
-        """The node that finds a size goes on naming it, even where only one is expected."""
+        """What stands for a Dim in a variant: a Dim with this example, or a fixed integer.
+
+        A fixed size that a node finds stays a Dim, with equal bounds, since that node has to name
+        it.
+        """
         if not is_fixed:
             dim = self._dims[name]
             return Dim(name, dim.max, min=dim.min, example=example)

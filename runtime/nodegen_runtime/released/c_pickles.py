@@ -32,7 +32,7 @@ class _StringFormulas:
 
 
 def _program(text: str, result: str) -> ScalarProgram:
-    """A formula read `t0 = mul(x0, 0.5); t1 = erf(t0)`."""
+    """The scalar program of a string such as `t0 = mul(x0, 0.5); t1 = erf(t0)`."""
     steps: list[list[Any]] = []
     names: dict[str, str] = {}
 

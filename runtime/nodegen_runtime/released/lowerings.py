@@ -8,7 +8,7 @@ from nodegen_runtime.tensor import Shape, TensorType
 
 
 def _standard(g: Any) -> Any:
-    """The op that is lowered may well hide the standard one of its name."""
+    """The builder of the standard ops, since the op that is lowered may hide one of them."""
     return g.function.builder("nodegen_ops")
 
 

@@ -18,13 +18,13 @@ _RENAMED = {"scratch_bytes": "convolution_scratch", "scale_type": "response_scal
 
 
 def result_type(*types: Any, **members: Any) -> TensorType:
-    """It took the members of the fused activation too."""
+    """The convolution's type rule, which also took the members of the fused activation."""
     plain = {name: each for name, each in members.items() if name not in NO_ACTIVATION}
     return _convolution.result_type(*types, **plain)
 
 
 def convolution(*arrays: Array | None, **members: Any) -> None:
-    """It applied the fused activation itself."""
+    """The convolution's kernel, which also applied the fused activation."""
     buffers = [
         None if a is None else Buffer("operand", TensorType(a.dtype, a.shape)) for a in arrays
     ]

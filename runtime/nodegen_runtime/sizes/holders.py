@@ -82,7 +82,10 @@ def agree(first: Any, second: Any) -> bool:
 
 
 def is_negative(size: Any) -> bool:
-    """While a graph is built, a size that only may be negative is left for the run to refuse."""
+    """Whether a size is negative.
+
+    While a graph is built, a size that only may be negative is left for the run to refuse.
+    """
     if isinstance(size, Size) and current_recording() is None:
         return size.bounds[1] < 0
     return bool(size < 0)

@@ -51,7 +51,7 @@ class Atom:
 
 Monomial: TypeAlias = tuple[Atom, ...]
 Polynomial: TypeAlias = dict[Monomial, int]
-"""The factor of each product of atoms. None is 0, and the atoms of a product are sorted."""
+"""The factor of each product of atoms. No factor is 0, and each product's atoms are sorted."""
 
 
 def constant(number: int) -> Polynomial:
@@ -124,7 +124,7 @@ def bounds(polynomial: Polynomial) -> tuple[int, int]:
 
 
 def quotient_bounds(dividend: tuple[int, int], divisor: tuple[int, int]) -> tuple[int, int]:
-    """Those of a floor division by a divisor of at least 1."""
+    """The bounds of a floor division, given those of its sides. The divisor is at least 1."""
     least, most = max(divisor[0], 1), max(divisor[1], 1)
     corners = [end // by for end in dividend for by in (least, most)]
     return min(corners), max(corners)

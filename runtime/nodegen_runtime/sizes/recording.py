@@ -14,7 +14,7 @@ _current = _Current()
 
 
 def current_recording() -> Recording | None:
-    """The innermost one that this thread is in."""
+    """The innermost `Recording` block that this thread is in, if there is one."""
     return _current.recording
 
 

@@ -15,7 +15,7 @@ from nodegen_runtime.sizes.polynomials import Atom, Polynomial
 from nodegen_runtime.sizes.recording import current_recording
 
 _USUAL_EXAMPLES = (120, 168, 264, 312, 408, 456)
-"""They have many divisors, and are seldom a size that a model has anyway."""
+"""The default examples. They have many divisors, and are seldom a size that a model has."""
 _LARGEST_BOUND = 1 << 59
 _MOST_CHOICES = 5
 """The work on the bounds of a size doubles with each `max` or `min` that is looked into."""
@@ -128,7 +128,10 @@ class Size(_Integer):
         return total
 
     def _combined(self, other: Any, function: Callable[[Any, Any], Any]) -> Any:
-        """With anything but an integer or a size, it counts as a plain number."""
+        """The sum, difference or product with `other`.
+
+        If that is no integer or size, such as a float, this size is taken for a plain number.
+        """
         terms = _terms_of(other)
         if terms is None:
             is_numeric = hasattr(other, "__float__")
@@ -291,13 +294,17 @@ class Dim(Size):
         high = _LARGEST_BOUND if self.max is None else self.max
         if example is None:
             usual = _USUAL_EXAMPLES[sum(name.encode()) % len(_USUAL_EXAMPLES)]
-            example = sorted((self.min, usual, high))[1]
+            example = _clamped(usual, self.min, high)
         example = _checked(name, "example", example, self.min, high)
         key = f"{name}<{self.min},{self.max},{example}>"
         operands = (name, self.max, self.min, example)
         compute = operator.itemgetter(name)
         atom = Atom(key, "dim", operands, (self.min, high), example, {name: self}, compute)
         super().__init__({(atom,): 1})
+
+
+def _clamped(number: int, low: int, high: int) -> int:
+    return min(max(number, low), high)
 
 
 def _checked(name: str, what: str, given: Any, low: int, high: int) -> int:
@@ -318,7 +325,10 @@ def _terms_of(given: Any) -> Polynomial | None:
 
 
 def _of(terms: Polynomial) -> Any:
-    """An int if it is constant, and the Dim itself if it is one."""
+    """The size of a polynomial.
+
+    That is an int if it is constant, and the Dim itself if it is one.
+    """
     if not any(terms):
         return terms.get((), 0)
     size = Size(terms)
@@ -344,7 +354,10 @@ def example_of(size: Number) -> Number | int:
 
 
 def _decide(size: Any, relation: str) -> bool:
-    """Whether a size is 0, or at least 0."""
+    """Whether a size stands in a relation to 0.
+
+    If its bounds do not tell, the example does, and the answer is recorded as a guard.
+    """
     low, high = bounds_of(size)
     if low == high or high < 0 or low > 0 or (low == 0 and relation == ">="):
         return RELATIONS[relation](example_of(size), 0)
