@@ -3,12 +3,14 @@
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import nodegen_runtime as rt
 from helpers import kinds, new_builder
+from nodegen_runtime.graph import ordering
 
 N = rt.Dim("n", max=5000)
 BOTH = pytest.mark.parametrize("backend", ["interpreter", "c"])
@@ -148,6 +150,22 @@ def test_a_found_size_past_its_bound():
     g.save("y", g.nonzero(g.placeholder("x", "float32", (5,)), rt.Dim("count", max=3)))
     with pytest.raises(rt.RunError, match="count is 5, past its `max` of 3"):
         rt.compile(g.function).run({"x": np.ones(5, "f")})
+
+
+def test_folding_beside_a_found_size_does_not_look_at_all_nodes_each_time(monkeypatch):
+    def nodes_looked_at(folds):
+        g = new_builder()
+        x = g.placeholder("x", "float32", [4])
+        x = g.compress(x, g.gt(x, 0), rt.Dim("kept"))
+        for number in range(folds):
+            x = g.leaky_relu(g.add(x, g.exp(g.scalar(number / folds, "float32"))), 0.5)
+        g.save("y", x)
+        with monkeypatch.context() as patch:
+            patch.setattr(ordering, "dims_in", spy := Mock(wraps=ordering.dims_in))
+            rt.compile(g.function)
+        return spy.call_count
+
+    assert 0 < nodes_looked_at(40) <= 2.2 * nodes_looked_at(20)
 
 
 def test_a_training_step_takes_any_batch():

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from nodegen_runtime.errors import GraphError, choices
 from nodegen_runtime.graph.node import Node, NodeSet, Value
-from nodegen_runtime.graph.ordering import in_order, size_sources
+from nodegen_runtime.graph.ordering import in_order
 from nodegen_runtime.graph.rows import node_of, row_of
 from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, SaveNode, StorageNode
 from nodegen_runtime.members import new_dims
@@ -338,20 +337,14 @@ class Function:
             if node in self._ranks and to in self._ranks:
                 self._ranks[node] = self._ranks[to] + self._ranks[node]
 
-    def size_sources(self) -> dict[Node, list[Node]]:
-        """For each node with a found size in its members, the nodes that find those sizes."""
-        return size_sources(self._nodes, self.finders)
-
     def ordered(self, roots: Iterable[Node] | None = None) -> list[Node]:
         """All nodes, or those that `roots` need, each after the nodes that it depends on.
 
         Without `roots`, side effects also keep their order. Raises GraphError if there is a cycle.
         """
-        earlier = self.size_sources()
         if roots is None:
-            for first, second in pairwise(self.effects):
-                earlier[second] = [first, *earlier.get(second, ())]
-        return in_order(self._nodes if roots is None else roots, self, earlier)
+            return in_order(self, self._nodes, self.effects)
+        return in_order(self, roots, ())
 
     def storage(self) -> list[StorageNode]:
         """The constants and placeholders that the nodes use."""

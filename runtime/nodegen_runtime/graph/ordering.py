@@ -1,6 +1,8 @@
 """Puts the nodes of a function after those that they depend on."""
 
-from collections.abc import Iterable, Mapping, Reversible, Sequence
+from collections.abc import Iterable, Reversible, Sequence
+from functools import cached_property
+from itertools import pairwise
 from typing import Protocol
 
 from nodegen_runtime.errors import GraphError
@@ -11,15 +13,35 @@ from nodegen_runtime.sizes.holders import dims_in
 
 class _Function(Owner, Protocol):
     name: str
+    finders: dict[Node, None]
 
 
-def in_order(
-    roots: Iterable[Node], function: _Function, earlier: Mapping[Node, Sequence[Node]]
-) -> list[Node]:
+class SizeSources:
+    """Tells which nodes find the sizes that another node has in its members.
+
+    It looks only at the nodes that it is asked about, since folding orders a few at a time.
+    """
+
+    def __init__(self, finders: Reversible[Node]) -> None:
+        self._finders = finders
+
+    @cached_property
+    def _finder_of(self) -> dict[str, Node]:
+        return {dim.name: node for node in reversed(self._finders) for dim in new_dims(node)}
+
+    def of(self, node: Node) -> list[Node]:
+        found = {self._finder_of.get(name): None for name in dims_in(node.members.values())}
+        return [each for each in found if each is not None and each is not node]
+
+
+def in_order(function: _Function, roots: Iterable[Node], effects: Sequence[Node]) -> list[Node]:
     """The nodes of `function` that `roots` need. Raises GraphError if they form a cycle.
 
-    Each comes after the nodes that it reads, and after those that `earlier` has for it.
+    Each comes after the nodes that it reads and those that find its sizes. Each of `effects` also
+    comes after the one before it.
     """
+    earlier = {second: first for first, second in pairwise(effects)}
+    size_sources = SizeSources(function.finders) if function.finders else None
     done: dict[Node, None] = {}
     entered: set[Node] = set()
     for root in roots:
@@ -31,8 +53,10 @@ def in_order(
                 for value in node.dependencies
                 if value.node not in done and value.node.parent is function
             ]
-            if node in earlier:
-                waiting += [each for each in earlier[node] if each not in done]
+            if node in earlier and earlier[node] not in done:
+                waiting.append(earlier[node])
+            if size_sources is not None and node.members:
+                waiting += [each for each in size_sources.of(node) if each not in done]
             if not waiting:
                 done[stack.pop()] = None
             elif node in entered:
@@ -41,16 +65,3 @@ def in_order(
                 entered.add(node)
                 stack += reversed(waiting)
     return list(done)
-
-
-def size_sources(nodes: Iterable[Node], finders: Reversible[Node]) -> dict[Node, list[Node]]:
-    """For each node that has found sizes in its members, the other nodes that find them."""
-    finder_of = {dim.name: node for node in reversed(finders) for dim in new_dims(node)}
-    if not finder_of:
-        return {}
-    sources = {}
-    for node in nodes:
-        found = {finder_of.get(name): None for name in dims_in(node.members.values())}
-        if others := [each for each in found if each is not None and each is not node]:
-            sources[node] = others
-    return sources

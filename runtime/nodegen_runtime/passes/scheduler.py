@@ -2,6 +2,7 @@
 
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node
+from nodegen_runtime.graph.ordering import SizeSources
 from nodegen_runtime.sizes.size import example_of
 
 
@@ -24,7 +25,7 @@ class _Scheduler:
         self.users: dict[Node, dict[Node, None]] = {}
         self.missing: dict[Node, int] = {}
         self.after_effect: set[Node] = set()
-        self.size_sources = function.size_sources()
+        self.size_sources = SizeSources(function.finders)
         for node in ordered:
             self._measure(node)
         self.freed = dict.fromkeys(ordered, 0)
@@ -36,8 +37,8 @@ class _Scheduler:
     def _measure(self, node: Node) -> None:
         size, need, users = self.bytes, self.need, self.users
         sources = [*{value.node: None for value in node.dependencies if value.node in size}]
-        if node in self.size_sources:
-            sources += [each for each in self.size_sources[node] if each not in sources]
+        if self.function.finders:
+            sources += [each for each in self.size_sources.of(node) if each not in sources]
         if len(sources) > 1:
             sources.sort(key=lambda source: size[source] - need[source])
         held = peak = 0
