@@ -3,7 +3,6 @@
 import importlib
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -14,11 +13,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import nodegen_runtime as rt
 from nodegen.cli import main as nodegen
-from timing import report
+from timing import in_turns, report
 
 ROUNDS, BURST = 6, 5
-PAUSE = 0.15
-"""Long enough for OpenBLAS's spinning threads to go to sleep."""
 
 
 class Job(NamedTuple):
@@ -93,10 +90,8 @@ def jobs() -> Iterator[Job]:
         title = f"distances, {points} x {points} in {depth} dimensions"
         yield Job(title, "distances", [(points, depth)] * 2, {}, ways)
     for channels, old, new in [(64, 56, 112), (3, 512, 1024), (3, 1024, 224)]:
-        title, sizes = f"bilinear, {channels} images of {old} to {new}", {
-            "height": new,
-            "width": new,
-        }
+        title = f"bilinear, {channels} images of {old} to {new}"
+        sizes = {"height": new, "width": new}
         yield Job(title, "bilinear", [(channels, old, old)], sizes, bilinear_ways(old, new))
 
 
@@ -114,14 +109,9 @@ def measure(pack: Any, job: Job) -> None:
     for way in runs.values():
         for engine in engines.values():
             np.testing.assert_allclose(engine()["y"], way(), atol=2e-3)
-    best = dict.fromkeys([*runs, *engines], float("inf"))
-    for _ in range(ROUNDS):
-        for name, run in (runs | engines).items():
-            time.sleep(PAUSE)
-            for _ in range(BURST):
-                start = time.perf_counter()
-                run()
-                best[name] = min(best[name], (time.perf_counter() - start) * 1e3)
+    works = runs | engines
+    rounds = in_turns(list(works.values()), ROUNDS, BURST)
+    best = dict(zip(works, np.min(rounds, axis=0).tolist(), strict=True))
     fastest = min(runs, key=best.__getitem__)
     report(f"{job.title}: C / {fastest}", best["c"], best[fastest], "ms", 1)
     print("   ", ", ".join(f"{name} {ms:.2f} ms" for name, ms in best.items()))

@@ -96,7 +96,8 @@ def in_new_process(work: Callable[[str, str], Any], name: str, path: str, **vari
 
 
 def measure(name: str, model: Model) -> dict[str, float]:
-    from zoo import model_path
+    # The processes that measure import this module, and should not load the downloader.
+    from zoo import model_path, size_of
 
     file = model_path(name)
     times: dict[str, float] = in_new_process(run_times, name, str(file))
@@ -116,9 +117,8 @@ def measure(name: str, model: Model) -> dict[str, float]:
     report(f"{model.title}: cached C compile / session", cached, peer, "s", 3)
 
     peak, arena = in_new_process(peak_memory, name, str(file))
-    size = sum(part.stat().st_size for part in file.parent.glob(f"{file.name}*"))
     label = f"{model.title}: interpreter's peak less arena / file"
-    report(label, (peak - arena) / 1e6, size / 1e6, "MB", 2.5)
+    report(label, (peak - arena) / 1e6, size_of(file) / 1e6, "MB", 2.5)
     return times
 
 

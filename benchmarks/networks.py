@@ -1,4 +1,4 @@
-"""Three image networks, each written once for any engine that has the methods of `Layers`."""
+"""Two image networks, each written once for any engine that has the methods of `Layers`."""
 
 from typing import Any, Protocol
 

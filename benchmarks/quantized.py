@@ -15,7 +15,7 @@ from onnxruntime import quantization as peer
 import real_samples
 from nodegen_ops.onnx import export, load
 from nodegen_toolkit.quantization import calibrate, quantize
-from zoo import model_path, quantize_by_peer
+from zoo import model_path, quantize_by_peer, size_of
 
 
 def outputs(path: Path, samples: dict[str, Any]) -> NDArray[np.float32]:
@@ -29,13 +29,12 @@ def outputs(path: Path, samples: dict[str, Any]) -> NDArray[np.float32]:
     return np.concatenate([session.run(None, each)[0] for each in feeds])
 
 
-def size_of(path: Path) -> int:
-    """With its external data."""
-    return sum(each.stat().st_size for each in path.parent.glob(f"{path.name}*"))
-
-
 def relative_error(found: NDArray[np.float32], exact: NDArray[np.float32]) -> float:
     return float(np.linalg.norm(found - exact) / np.linalg.norm(exact))
+
+
+def described(options: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in options.items()) or "defaults"
 
 
 def resnet(folder: Path) -> None:
@@ -65,7 +64,7 @@ def resnet(folder: Path) -> None:
         {"weights_only": 4},
     ):
         export(quantize(function, profile=profile, **options), target)
-        show(", ".join(f"{name}={value}" for name, value in options.items()) or "defaults")
+        show(described(options))
     for method in (peer.CalibrationMethod.MinMax, peer.CalibrationMethod.Percentile):
         quantize_by_peer(source, target, images, calibrate_method=method)
         show(f"onnxruntime's {method.name}")
@@ -87,9 +86,8 @@ def minilm(folder: Path) -> None:
         export(quantize(function, profile=profile, **options), target)
         found = real_samples.embeddings(outputs(target, held_out), held_out["attention_mask"])
         cosines = (found * exact).sum(axis=1)
-        what = ", ".join(f"{name}={value}" for name, value in options.items()) or "defaults"
         print(
-            f"MiniLM, {what:41} size {size_of(target) / size_of(source):.3f}"
+            f"MiniLM, {described(options):41} size {size_of(target) / size_of(source):.3f}"
             f"  cosine {cosines.mean():.4f}  least {cosines.min():.4f}",
             flush=True,
         )

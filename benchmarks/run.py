@@ -17,6 +17,8 @@ NAMES = [
 ]
 
 if __name__ == "__main__":
+    if unknown := [name for name in sys.argv[1:] if name not in NAMES]:
+        sys.exit(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(NAMES)}")
     for name in sys.argv[1:] or NAMES:
         print(f"\n{name}", flush=True)
         # A process each, so that none inherits another's heap or threads.

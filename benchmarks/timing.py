@@ -9,6 +9,7 @@ PAUSE = 0.25
 
 
 def seconds(work: Callable[[], object]) -> float:
+    """The time of one call. What it returns is freed only after the clock has stopped."""
     start = time.perf_counter()
     kept = work()
     elapsed = time.perf_counter() - start
@@ -32,10 +33,7 @@ def fastest(*works: Callable[[], object], repeats: int) -> list[float]:
     for _ in range(repeats):
         for index, work in enumerate(works):
             gc.collect()
-            start = time.perf_counter()
-            kept = work()
-            best[index] = min(best[index], time.perf_counter() - start)
-            del kept
+            best[index] = min(best[index], seconds(work))
     return best
 
 

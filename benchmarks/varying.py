@@ -12,7 +12,7 @@ import nodegen_ops.onnx
 from models import high_water, in_new_process
 from peers import session
 from timing import PAUSE, report, report_median, seconds
-from zoo import DECODER
+from zoo import DECODER, model_path, size_of
 
 ROUNDS, TOKENS, REQUESTS, FIRST_REQUESTS = 5, 100, 110, 10
 Feeds = dict[str, Any]
@@ -46,7 +46,7 @@ def generation() -> None:
         assert results[0][0] == results[1][0], "the tokens differ"
         rounds.append([milliseconds for _, milliseconds in results])
     report_median("SmolLM2-135M, a token", rounds, 0.9)
-    size = sum(part.stat().st_size for part in path.parent.iterdir())
+    size = size_of(path)
     peak = in_new_process(generation_memory, "smollm2", str(path))
     report("SmolLM2-135M, the process's peak memory / file", peak / 1e6, size / 1e6, "MB", 2.5)
 
@@ -62,8 +62,6 @@ def phonemes(random: np.random.Generator) -> Feeds:
 
 
 def stream(name: str, title: str, draw: Callable[[Any], Feeds], count: int) -> None:
-    from zoo import model_path
-
     rounds = []
     for seed in range(ROUNDS):
         random = np.random.default_rng(seed)

@@ -4,7 +4,8 @@ import logging
 import re
 import runpy
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,24 @@ def model_path(name: str) -> Path:
     return folder / f"{name}.onnx"
 
 
+def size_of(path: Path) -> int:
+    """The bytes of a model, with its external data."""
+    return sum(each.stat().st_size for each in path.parent.glob(f"{path.name}*"))
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """For onnxruntime's tools. They log much, and importing one turns on every library's log."""
+    level = logging.root.level
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+        logging.root.setLevel(level)
+
+
+@_quietly()
 def quantize_by_peer(source: Path, target: Path, images: Any, **options: Any) -> None:
     """With onnxruntime's static quantizer, per channel."""
     from onnxruntime import quantization
@@ -46,9 +65,7 @@ def quantize_by_peer(source: Path, target: Path, images: Any, **options: Any) ->
         def get_next(self) -> Any:
             return next(self.feeds, None)
 
-    logging.disable(logging.WARNING)
     quantization.quantize_static(source, target, Reader(), per_channel=True, **options)
-    logging.disable(logging.NOTSET)
 
 
 def _in_qdq_form(name: str, path: Path) -> None:
@@ -61,30 +78,28 @@ def _in_qdq_form(name: str, path: Path) -> None:
     quantize_by_peer(model_path(name), path, images, activation_type=QuantType.QUInt8)
 
 
+@_quietly()
 def _minilm_in_float16(path: Path) -> None:
     import onnx
     from onnxruntime.transformers.float16 import convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
 
-    logging.disable(logging.WARNING)
     model = OnnxModel(convert_float_to_float16(onnx.load(model_path("minilm")), keep_io_types=True))
-    logging.disable(logging.NOTSET)
     model.topological_sort()
     onnx.save(model.model, path)
 
 
+@_quietly()
 def _decoder_in_4_bits(path: Path, accuracy_level: int) -> None:
     """Blocks of 32 weights. With level 4, a product may round its other side to 8 bits."""
     import onnx
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    logging.disable(logging.WARNING)
     model = onnx.load(DECODER["model_path"]())
     quantizer = MatMulNBitsQuantizer(
         model, block_size=32, is_symmetric=True, accuracy_level=accuracy_level
     )
     quantizer.process()
-    logging.disable(logging.NOTSET)
     onnx.save(quantizer.model.model, path)
 
 
