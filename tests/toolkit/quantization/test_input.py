@@ -56,6 +56,7 @@ def spoilt(number):
         ({"x": X, "ids": np.zeros((5, 2), int)}, "different numbers of them in one run"),
         ({"x": X.astype(np.uint8), "ids": IDS}, "'x': expected float32, found uint8"),
         ({"x": X, "ids": IDS.astype(str)}, "'ids': expected int32, found str"),
+        ({"x": X, "ids": np.zeros(5, "V4")}, "'ids': expected int32, found void32"),
         ({"x": spoilt(np.nan), "ids": IDS}, "'x': sample 3 has a NaN at [1]"),
         ({"x": spoilt(np.inf), "ids": IDS}, "sample 3 has inf, which is no finite float32, at [1]"),
         ({"x": spoilt(1e60), "ids": IDS}, "sample 3 has 1e+60"),
@@ -107,6 +108,30 @@ def test_a_profile_of_another_function():
         quantize(dense_layer([[1], [2], [3]], [0]), profile=profile)
 
 
+def test_a_profile_whose_means_lie_far_outside_its_ranges():
+    function = dense_layer([[1], [0.3]], [0])
+    profile = calibrate(function, {"x": floats(3, 2)})
+    profile.means = {name: means + 1e20 for name, means in profile.means.items()}
+    with pytest.raises(QuantizationError, match="the profile's means would move the bias"):
+        quantize(function, profile=profile)
+
+
+def test_a_range_whose_scale_the_type_cannot_hold():
+    g = new_builder()
+    x = g.placeholder("x", "float16", (1, 2))
+    g.save("y", g.matmul(x, g.constant("w", np.ones((2, 1), np.float16))))
+    profile = calibrate(dense_layer([[1], [1]]), {"x": np.float32([[1e9, 1e9]])})
+    with pytest.raises(QuantizationError, match="is too large for float16"):
+        quantize(g.function, profile=profile)
+
+
+def test_samples_without_elements_are_refused_at_once():
+    g = new_builder()
+    g.save("y", g.relu(g.placeholder("x", "float32", (rt.Dim("n"), 2))))
+    with pytest.raises(QuantizationError, match="samples: none of them has any element"):
+        calibrate(g.function, {"x": np.zeros((10**15, 0, 2), np.float32)})
+
+
 @pytest.fixture
 def saved(tmp_path):
     calibrate(dense_layer([[1], [2]]), {"x": floats(3, 2)}).save(tmp_path / "p.json")
@@ -127,9 +152,11 @@ def test_a_profile_as_an_editor_saves_it(saved, encoding):
         ('"version":1', '"version":2', "it has version 2"),
         ('"means"', '"mean"', "no mapping `means`"),
         ('"low"', '"lo"', "tensor 'x' needs the numbers"),
-        ('"low":', '"low":NaN,"_":', "tensor 'x' needs a finite range"),
+        ('"low":', '"low":NaN,"_":', "tensor 'x' needs a finite float32 range"),
+        ('"low":', '"low":-1e300,"_":', "tensor 'x' needs a finite float32 range"),
+        ('"factors":{}', '"factors":{"x":[1,1e-300]}', "numbers from 2.3e-10 to 4.3e+09"),
         ('"counts":[', '"counts":[-1,', "none negative"),
-        ('"factors":{}', '"factors":{"x":[1,0]}', "the factors of 'x' are no list of positive"),
+        ('"factors":{}', '"factors":{"x":[1,0]}', "the factors of 'x' are no list of numbers"),
         ("}}", "", "Expecting"),
         ("{", "[" * 100_000, "nested too deeply"),
     ],
@@ -147,7 +174,10 @@ def test_a_profile_that_is_too_large_missing_or_cannot_be_written(saved, monkeyp
         Profile.load(saved.with_name("other.json"))
     with pytest.raises(rt.ModelError, match="Is a directory"):
         Profile.load(saved).save(saved.parent)
+    profile = Profile.load(saved)
     monkeypatch.setattr(profile_module, "MAX_FILE_BYTES", 100)
+    with pytest.raises(rt.ModelError, match="would be past the limit"):
+        profile.save(saved)
     with pytest.raises(rt.ModelError, match="past the limit"):
         Profile.load(saved)
     assert list(saved.parent.parent.glob("*.tmp")) == []

@@ -1,6 +1,6 @@
 """`calibrate` and `quantize`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from nodegen_toolkit.quantization.calibration import calibrated
 from nodegen_toolkit.quantization.options import Options, Progress, QuantizationError
 from nodegen_toolkit.quantization.plan import names_of, plan_for
 from nodegen_toolkit.quantization.preparing import prepared
-from nodegen_toolkit.quantization.profile import Profile
+from nodegen_toolkit.quantization.profile import Histogram, Profile
 from nodegen_toolkit.quantization.rebuilding import Copies, Rebuilder
 from nodegen_toolkit.quantization.report import Report, fill
 from nodegen_toolkit.quantization.samples import Samples
@@ -27,7 +27,12 @@ def calibrate(
     bindings: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> Profile:
-    """Run the function on samples, and keep a histogram of each tensor that may be quantized."""
+    """Run a function on samples, and return a `Profile` of the values that its tensors take.
+
+    `quantize` does this by itself. Call it to measure once and then try several options, or to
+    save the result. The parameters mean what they do there. The profile keeps what equalizing
+    chose, so `equalize` is decided here. The function is left as it is.
+    """
     work = prepared(function, bindings)
     return calibrated(work, Samples(work, samples), equalize, progress or _silent)
 
@@ -49,11 +54,33 @@ def quantize(
     report: Report | None = None,
     progress: Progress | None = None,
 ) -> rt.Function:
-    """A copy in a new module, with int8 weights and with Quantize and Dequantize nodes.
+    """Return a copy of a function whose convolutions and matrix products work on 8-bit integers.
 
-    `samples` has an array for each input, whose first axis counts the samples. A `profile` takes
-    their place, and `weights_only` needs neither. A `report` always needs them.
-    `keep_float` names nodes and kinds of op to leave alone. `bindings` become constants.
+    The copy is in a new module, and has the same inputs and outputs. Its quantized tensors lie
+    between `Quantize` and `Dequantize` nodes, which `compile` turns into integer ops.
+
+    `samples` maps the name of each input to an array whose first axis counts the samples. A sample
+    is a whole input, or one row of an input whose first axis is a batch. A `profile` from
+    `calibrate` can take the place of the samples.
+
+    `method` chooses each activation's range. "range" keeps all that the samples reached,
+    "percentile" keeps `percentile` percent of the elements at each end, and "error" cuts the range
+    where the squared error is least. The `scheme` "asymmetric" allows any zero point, "symmetric"
+    makes them all 0, and "power_of_two" also makes each scale a power of two.
+
+    With `per_channel`, 8-bit weights get a scale for each output channel. With `equalize`, the
+    channels that a matrix product reads are first brought to similar sizes, where that helps.
+
+    `weights_only` may be 8 or 4. Then only weights are quantized, to that many bits, and no samples
+    are needed. `block_size` is how many 4-bit weights share a scale.
+
+    `keep_float` lists nodes, or kinds of op such as "Convolution", to leave in float. `bindings`
+    has values for placeholders, such as trained weights, and they become constants.
+
+    A `Report` given as `report` is filled with the errors, which needs samples. `progress` is
+    called with the name of a task, the steps that are done and the steps in all.
+
+    It raises `QuantizationError` if the samples, the profile or an option does not suit.
     """
     options = Options(method, percentile, scheme, per_channel, weights_only, block_size)
     progress = progress or _silent
@@ -64,7 +91,7 @@ def quantize(
         raise QuantizationError("a report needs samples to measure the errors on")
     work = prepared(function, bindings)
     checked = None if samples is None else Samples(work, samples)
-    kept = _known(keep_float, function, work)
+    kept = _checked_names(keep_float, function, work)
 
     if weights_only:
         profile = Profile({}, {}, {})
@@ -76,7 +103,7 @@ def quantize(
         raise QuantizationError("give samples or a profile, or quantize the weights only")
     plan = plan_for(work, kept, weights_only=bool(weights_only))
     levels = {
-        value: activation_levels(profile.histogram_of(value), options)
+        value: activation_levels(_histogram_of(profile, value), options)
         for value in dict.fromkeys(plan.values.values())
     }
     rebuilder_for = partial(
@@ -84,7 +111,13 @@ def quantize(
     )
     if report is not None and checked is not None:
         fill(report, work, plan.nodes, rebuilder_for, checked, progress)
+    return _rebuilt(work, rebuilder_for, progress)
 
+
+def _rebuilt(
+    work: rt.Function, rebuilder_for: Callable[[rt.Function], Rebuilder], progress: Progress
+) -> rt.Function:
+    """The quantized function, in a module of its own."""
     result = rt.Module().create_function(work.name)
     result.opsets.update(work.opsets)
     result.guards.update(work.guards)
@@ -101,12 +134,20 @@ def quantize(
     return result
 
 
+def _histogram_of(profile: Profile, value: rt.Value) -> Histogram:
+    if value.name not in profile.histograms:
+        raise QuantizationError(
+            f"the profile has no tensor {value.name!r}, so it is not one of this function"
+        )
+    return profile.histograms[value.name]
+
+
 def _silent(task: str, done: int, total: int) -> None:
     pass
 
 
-def _known(keep_float: Iterable[str], *functions: rt.Function) -> set[str]:
-    """One name may stand for a list of one."""
+def _checked_names(keep_float: Iterable[str], *functions: rt.Function) -> set[str]:
+    """Each has to name a node or a kind of op. A string counts as a list of one name."""
     names = [keep_float] if isinstance(keep_float, str) else list(keep_float)
     known = {name for each in functions for node in each.nodes for name in names_of(node)}
     known.update(kind for opset in functions[-1].opsets.values() for kind in opset.nodes)

@@ -54,7 +54,7 @@ class Probes:
 def calibrated(
     function: rt.Function, samples: Samples, equalizes: bool, progress: Progress
 ) -> Profile:
-    """This leaves the function equalized by the profile's factors."""
+    """Measure a prepared function. It is first equalized in place, by the profile's factors."""
     factors = _factors(function, samples, progress) if equalizes else {}
     equalize(function, factors)
 
@@ -84,13 +84,13 @@ def calibrated(
 
 
 def _factors(function: rt.Function, samples: Samples, progress: Progress) -> dict[str, Array]:
+    """The factors for each activation that is worth equalizing, by its name."""
     products, probes = candidates(function), Probes(function)
     g, outputs = probes.g, {}
     for value in products:
         x, rows = probes.copies[value], range(value.ndim - 1)
-        outputs[value] = probes.output(g.amax(g.abs(x), rows)), probes.output(
-            g.mean(g.mul(x, x), rows)
-        )
+        peak, mean_square = g.amax(g.abs(x), rows), g.mean(g.mul(x, x), rows)
+        outputs[value] = probes.output(peak), probes.output(mean_square)
     spreads = dict.fromkeys(products, Spread(np.zeros(()), np.zeros(())))
     for found in probes.runs(samples, "equalizing", progress) if products else ():
         for value, (peaks, squares) in outputs.items():

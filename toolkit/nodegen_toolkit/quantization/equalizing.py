@@ -36,7 +36,11 @@ class Spread(NamedTuple):
 
 
 def candidates(function: rt.Function) -> dict[rt.Value, list[rt.Node]]:
-    """The activations where a multiplication costs at most a table, with their products."""
+    """The activations that could be equalized, each with the products that read it.
+
+    The added multiplication works on floats, so the activation has to come from a float op or from
+    a curve, which is a table of one number.
+    """
     integer_nodes = plan_for(function, (), weights_only=False).nodes
     found = {}
     for value, layers in layers_of(function).items():
@@ -50,7 +54,7 @@ def candidates(function: rt.Function) -> dict[rt.Value, list[rt.Node]]:
 
 
 def best_factors(spread: Spread, products: list[rt.Node]) -> Array | None:
-    """Those with the least expected error, or None if they gain too little."""
+    """The factors with the least expected error, or None if they gain too little."""
     sizes = np.abs(np.concatenate([np.asarray(payload(node.inputs[1])) for node in products], 1))
     row_squares = np.square(sizes, dtype=np.float64).sum(axis=1)
 
@@ -73,7 +77,7 @@ def _floored(sizes: Array) -> Array:
 
 
 def equalize(function: rt.Function, factors: Mapping[str, Array]) -> None:
-    """`factors` are by the names of activations."""
+    """Divide activations by their `factors`, and multiply the weights that read them by those."""
     g = ops.GraphBuilder(function)
     for value, products in candidates(function).items():
         if value.name not in factors:

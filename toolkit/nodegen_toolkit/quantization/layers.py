@@ -20,7 +20,7 @@ class Layer(NamedTuple):
     axis: int
 
     def response(self, weights: Array, channels: Array) -> Array:
-        """Each output channel, for other weights and an input that is the same everywhere."""
+        """What each output channel would be with these weights, for an input of even `channels`."""
         if not isinstance(self.node, ops.ConvolutionNode):
             return np.asarray(channels @ weights)
         group, depth = self.node.group, weights.shape[self.axis]

@@ -15,7 +15,7 @@ Progress: TypeAlias = Callable[[str, int, int], object]
 
 
 class QuantizationError(NodegenError):
-    """The samples, the profile or an option does not suit the function."""
+    """Raised when the samples, the profile or an option does not suit the function."""
 
 
 @dataclass(frozen=True)

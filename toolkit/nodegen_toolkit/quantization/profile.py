@@ -12,10 +12,12 @@ import numpy as np
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array
 from nodegen_toolkit.files import read_limited, replacing
-from nodegen_toolkit.quantization.options import QuantizationError
 
 FORMAT, FORMAT_VERSION = "nodegen profile", 1
 MAX_FILE_BYTES = 256 << 20
+_LARGEST = float(np.finfo(np.float32).max)
+"""No number in a file may be larger, so that none overflows when scales are worked out."""
+_LARGEST_FACTOR = 2.0**32
 
 
 class Histogram(NamedTuple):
@@ -27,28 +29,28 @@ class Histogram(NamedTuple):
 
 
 class Profile:
-    """What `calibrate` measured. It serves every choice of options for that function."""
+    """What `calibrate` measured on a function's samples.
+
+    Give it to `quantize` in place of the samples. It serves that function with any choice of
+    options, so the slow step is done only once. `save` and `load` keep it in a file.
+    """
 
     def __init__(
         self, histograms: dict[str, Histogram], factors: dict[str, Array], means: dict[str, Array]
     ) -> None:
-        """Each is by the names of tensors. The last two have a number for each channel."""
+        # All three are by the names of tensors. The last two have a number for each channel.
         self.histograms, self.factors, self.means = histograms, factors, means
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
-        """The least and the greatest element of each tensor, by its name."""
+        """The least and the greatest element of each tensor that may be quantized, by its name."""
         return {name: (each.low, each.high) for name, each in self.histograms.items()}
 
-    def histogram_of(self, value: rt.Value) -> Histogram:
-        if value.name not in self.histograms:
-            raise QuantizationError(
-                f"the profile has no tensor {value.name!r}, so it is not one of this function"
-            )
-        return self.histograms[value.name]
-
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it as JSON. An earlier file stays until the new one is whole."""
+        """Write the profile to a JSON file, or raise `ModelError`.
+
+        An earlier file at `path` stays until the new one is whole.
+        """
         tensors = {
             name: {"low": low, "high": high, "counts": counts.tolist()}
             for name, (low, high, counts) in self.histograms.items()
@@ -56,15 +58,18 @@ class Profile:
         data = {"format": FORMAT, "version": FORMAT_VERSION, "tensors": tensors}
         for key, vectors in (("factors", self.factors), ("means", self.means)):
             data[key] = {name: vector.tolist() for name, vector in vectors.items()}
+        content = json.dumps(data, separators=(",", ":")).encode()
+        if len(content) > MAX_FILE_BYTES:
+            raise rt.ModelError(f"{path}: it would be past the limit of {MAX_FILE_BYTES >> 20} MiB")
         try:
             with replacing(Path(path)) as file:
-                file.write(json.dumps(data, separators=(",", ":")).encode())
+                file.write(content)
         except OSError as error:
             raise rt.ModelError(f"{path}: {error.strerror}") from None
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Profile:
-        """Read what `save` wrote. Raises ModelError."""
+        """Read the profile that `save` wrote to `path`. Raises `ModelError` for any other file."""
         try:
             with open(path, "rb") as file:
                 content = read_limited(file, MAX_FILE_BYTES)
@@ -87,8 +92,8 @@ def _parsed(data: Any) -> Profile:
             raise ValueError(f"it has no mapping `{key}`")
     return Profile(
         {name: _histogram(name, entry) for name, entry in data["tensors"].items()},
-        _vectors(data, "factors", are_positive=True),
-        _vectors(data, "means", are_positive=False),
+        _vectors(data, "factors", 1 / _LARGEST_FACTOR, _LARGEST_FACTOR),
+        _vectors(data, "means", -_LARGEST, _LARGEST),
     )
 
 
@@ -99,26 +104,27 @@ def _histogram(name: str, entry: Any) -> Histogram:
         )
     except (KeyError, OverflowError, TypeError, ValueError):
         raise ValueError(f"tensor {name!r} needs the numbers `low`, `high` and `counts`") from None
-    if not (np.isfinite(found.high - found.low) and found.low <= found.high):
-        raise ValueError(f"tensor {name!r} needs a finite range from `low` up to `high`")
-    counts = found.counts
-    if counts.ndim != 1 or not (counts >= 0).all() or not 0 < counts.sum() < np.inf:
+    if not -_LARGEST <= found.low <= found.high <= _LARGEST:
+        raise ValueError(f"tensor {name!r} needs a finite float32 range from `low` up to `high`")
+    if not _is_vector_within(found.counts, 0, _LARGEST) or not found.counts.any():
         raise ValueError(f"tensor {name!r} needs a list of `counts`, none negative and not all 0")
     return found
 
 
-def _vectors(data: dict[str, Any], key: str, *, are_positive: bool) -> dict[str, Array]:
+def _vectors(data: dict[str, Any], key: str, least: float, greatest: float) -> dict[str, Array]:
     found = {}
     for name, entry in data[key].items():
         try:
-            vector = found[name] = np.array(entry, float)
+            found[name] = np.array(entry, float)
+            is_valid = _is_vector_within(found[name], least, greatest)
         except (OverflowError, TypeError, ValueError):
-            vector = np.array(np.nan)
-        if (
-            vector.ndim != 1
-            or not np.isfinite(vector).all()
-            or (are_positive and (vector <= 0).any())
-        ):
-            numbers = "positive numbers" if are_positive else "finite numbers"
-            raise ValueError(f"the {key} of {name!r} are no list of {numbers}")
+            is_valid = False
+        if not is_valid:
+            raise ValueError(
+                f"the {key} of {name!r} are no list of numbers from {least:.2g} to {greatest:.2g}"
+            )
     return found
+
+
+def _is_vector_within(array: Array, least: float, greatest: float) -> bool:
+    return array.ndim == 1 and bool(((array >= least) & (array <= greatest)).all())

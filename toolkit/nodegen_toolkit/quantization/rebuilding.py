@@ -75,18 +75,20 @@ class Rebuilder:
         return self._rounded.get(value, value) if original in self._plan.values else value
 
     def _quantized_constants(self, node: rt.Node) -> dict[int, rt.Value]:
-        """By their places among the node's inputs."""
+        """A node's quantized weights and bias, by their places among its inputs."""
         if node not in self._constants:
             found = {}
             if isinstance(node, ops.GatherNode):
-                found = {0: self._alone(node.data, channels=0, inner=1)}
+                found = {0: self._for_float_op(node.data, channels=0, inner=1)}
             elif isinstance(node, Product):
                 found = self._of_product(node)
             self._constants[node] = found
         return self._constants[node]
 
-    def _alone(self, constant: rt.Value, channels: int | None, inner: int | None) -> rt.Value:
-        """Weights that are dequantized for a float op."""
+    def _for_float_op(
+        self, constant: rt.Value, channels: int | None, inner: int | None
+    ) -> rt.Value:
+        """Quantize weights that a float op reads, and that so meet no quantized activation."""
         options = self._options
         if options.weights_only == 4:
             return weights.in_blocks(self._g, constant, inner, options)
@@ -98,7 +100,7 @@ class Rebuilder:
     def _of_product(self, node: Product) -> dict[int, rt.Value]:
         constants = {i: v for i, v in enumerate(node.inputs[:2]) if payload(v) is not None}
         if self._options.weights_only:
-            return {i: self._alone(v, *_axes(node, i)) for i, v in constants.items()}
+            return {i: self._for_float_op(v, *_axes(node, i)) for i, v in constants.items()}
         # Hardware and runtimes are fastest with weights whose zero point is 0.
         scheme = "symmetric" if self._options.scheme == "asymmetric" else self._options.scheme
         layer = as_layer(node)

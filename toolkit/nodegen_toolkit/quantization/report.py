@@ -15,27 +15,36 @@ _MOST_RUNS = 8
 
 
 class NodeError(NamedTuple):
-    """Errors are root mean squares, over that of the float result.
+    """How much accuracy one quantized node loses.
 
-    `own` is the node's when its inputs are the float function's, and `total` when all nodes before
-    it are quantized too.
+    An error is the root mean square of the difference from the float result, divided by the root
+    mean square of that result. So 0.01 is an error of one percent.
     """
 
     name: str
+    """The name of the node in the original function, which `keep_float` takes."""
     kind: str
+    """The kind of its op, such as "Convolution"."""
     own: float
+    """The error that the node makes by itself, on the float function's inputs."""
     total: float
+    """The error of its result when all nodes before it are quantized too."""
 
 
 class Report:
-    """`quantize` fills it. `nodes` has the worst first, and `outputs` each output's total error."""
+    """The errors that quantizing causes. Make an empty one, and give it to `quantize` to fill.
+
+    They are measured on the samples of the first 8 runs. `str` of it gives the whole `table`.
+    """
 
     def __init__(self) -> None:
         self.nodes: list[NodeError] = []
+        """An entry for each quantized node, with the largest own error first."""
         self.outputs: dict[str, float] = {}
+        """The total error of each float output, by its name."""
 
     def table(self, limit: int | None = None) -> str:
-        """The worst `limit` nodes, or all, and then the outputs."""
+        """A table of the worst `limit` nodes, or of all, followed by the outputs."""
         lines = [f"{'own error':>10} {'total':>8}  node"]
         for name, kind, own, total in self.nodes[:limit]:
             lines.append(f"{own:10.2%} {total:8.2%}  {name} ({kind})")
@@ -77,7 +86,11 @@ def fill(
     samples: Samples,
     progress: Progress,
 ) -> None:
-    """One program has the float nodes, the quantized ones, and each quantized one by itself."""
+    """Measure the errors of the `chosen` nodes and of the outputs.
+
+    One program computes each result three ways: in float, with all nodes quantized, and with only
+    its own node quantized.
+    """
     probes = Probes(function)
     both, exact = probes.g.function, probes.copies
     rebuilder, sums = rebuilder_for(both), _Sums(probes)

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import FLOAT, Array
-from nodegen_runtime.tooling import Shape, choices
+from nodegen_runtime.opdef import Array
+from nodegen_runtime.tooling import DTYPES, Shape, choices, is_real
 from nodegen_toolkit.copies import unused_placeholders
 from nodegen_toolkit.quantization.options import QuantizationError
 
 _CHUNK = 1 << 22
+"""So many elements are checked at once, to keep the copies small."""
 
 
 class Samples:
@@ -21,20 +22,12 @@ class Samples:
     """
 
     def __init__(self, function: rt.Function, arrays: Mapping[str, Any]) -> None:
-        if not isinstance(arrays, Mapping):
-            found = type(arrays).__name__
-            raise QuantizationError(
-                f"samples: expected a mapping of names to arrays, found {found}"
-            )
-        self._types = function.inputs
-        for name in arrays:
-            if name not in self._types and name not in unused_placeholders(function.module):
-                known = choices(name, self._types)
-                raise QuantizationError(f"samples: no input is named {name!r}; {known}")
-        if missing := [f"{name!r} ({t})" for name, t in self._types.items() if name not in arrays]:
-            raise QuantizationError(f"samples: there are none for input {', '.join(missing)}")
-        self._arrays = {name: _checked(name, arrays[name], t) for name, t in self._types.items()}
-        self._types = {name: _fed_type(t, self._arrays[name]) for name, t in self._types.items()}
+        _check_names(function, arrays)
+        inputs = function.inputs
+        self._arrays = {name: _checked(name, arrays[name], type) for name, type in inputs.items()}
+        if self._arrays and not any(array.size for array in self._arrays.values()):
+            raise QuantizationError("samples: none of them has any element")
+        self._types = {name: _fed_type(type, self._arrays[name]) for name, type in inputs.items()}
         counts = {name: len(array) for name, array in self._arrays.items()}
         if len({*counts.values()}) > 1:
             raise QuantizationError(f"samples: the inputs have different numbers of them, {counts}")
@@ -46,6 +39,7 @@ class Samples:
         self._count, self._batch = max(counts.values(), default=1), max(batches.values(), default=1)
 
     def _rows(self, name: str) -> int:
+        """How many samples of an input one run takes."""
         type = self._types[name]
         return type.shape[0] if self._arrays[name].ndim == type.ndim else 1
 
@@ -61,6 +55,18 @@ class Samples:
                 name: self._arrays[name][rows].astype(dtype).reshape(shape)
                 for name, (dtype, shape) in self._types.items()
             }
+
+
+def _check_names(function: rt.Function, arrays: Mapping[str, Any]) -> None:
+    if not isinstance(arrays, Mapping):
+        found = type(arrays).__name__
+        raise QuantizationError(f"samples: expected a mapping of names to arrays, found {found}")
+    inputs, unused = function.inputs, unused_placeholders(function.module)
+    for name in arrays:
+        if name not in inputs and name not in unused:
+            raise QuantizationError(f"samples: no input is named {name!r}; {choices(name, inputs)}")
+    if missing := [f"{name!r} ({type})" for name, type in inputs.items() if name not in arrays]:
+        raise QuantizationError(f"samples: there are none for input {', '.join(missing)}")
 
 
 def _fed_type(type: rt.TensorType, array: Array) -> rt.TensorType:
@@ -95,11 +101,11 @@ def _checked(name: str, given: Any, type: rt.TensorType) -> Array:
         )
     if not len(array):
         raise QuantizationError(f"{where}: the array is empty")
-    is_float = array.dtype.kind == "f" or array.dtype in FLOAT
-    if is_float != (type.dtype in FLOAT) or array.dtype.kind in "OSUcmM":
+    is_number = array.dtype.kind in "biuf" or array.dtype in DTYPES.values()
+    if not is_number or (array.dtype.kind == "f" or is_real(array.dtype)) != is_real(type.dtype):
         raise QuantizationError(f"{where}: expected {type.dtype.name}, found {array.dtype.name}")
     step = max(_CHUNK // max(array[0].size, 1), 1)
-    for start in range(0, len(array), step):
+    for start in range(0, len(array), step) if array.size else ():
         _check_elements(where, array[start : start + step], start, type)
     return array
 
@@ -107,7 +113,7 @@ def _checked(name: str, given: Any, type: rt.TensorType) -> Array:
 def _check_elements(where: str, part: Array, start: int, type: rt.TensorType) -> None:
     with np.errstate(all="ignore"):
         converted = part.astype(type.dtype)
-    is_wrong = ~np.isfinite(converted) if type.dtype in FLOAT else converted != part
+    is_wrong = ~np.isfinite(converted) if is_real(type.dtype) else converted != part
     if is_wrong.any():
         place = tuple(np.argwhere(is_wrong)[0])
         element = part[place]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nodegen_runtime.opdef import Array, DType, as_dtype, dtype_max, dtype_min
-from nodegen_toolkit.quantization.options import Options
+from nodegen_toolkit.quantization.options import Options, QuantizationError
 from nodegen_toolkit.quantization.profile import Histogram
 
 INT8 = as_dtype("int8")
@@ -40,6 +40,8 @@ def in_scheme(scale: Array, scheme: str) -> Array:
 
 def stored(scale: Array, dtype: DType) -> Array:
     """A scale in its tensor's type. It stays a normal number, so that dividing by it is safe."""
+    if np.max(scale) > dtype_max(dtype):
+        raise QuantizationError(f"the scale {np.max(scale):.3g} is too large for {dtype.name}")
     least = 2.0**-14 if dtype == np.float16 else 2.0**-60
     return np.asarray(np.maximum(scale, least)).astype(dtype)
 

@@ -10,8 +10,9 @@ from nodegen_toolkit.quantization.layers import Layer
 from nodegen_toolkit.quantization.options import Options, QuantizationError
 from nodegen_toolkit.quantization.scales import INT8, Levels, in_scheme, levels_for, stored
 
+_INT32 = as_dtype("int32")
 _LARGEST_BIAS = 2**30
-"""In steps of the sums, which need the other half of int32."""
+"""The most steps that a bias takes of int32. The sums of products need the other half."""
 _BLOCK_SHARES = (1, 0.95, 0.9, 0.85, 0.8, 0.75)
 """The parts of a block's range that the search for the least error tries to keep."""
 
@@ -39,7 +40,10 @@ def in_bytes(
     scheme: str,
     finest: Array | None = None,
 ) -> rt.Value:
-    """With a scale for each index along an axis, or one for all. None is below `finest`."""
+    """Weights as int8, with a scale for each index along `axis`, or one for all if that is None.
+
+    No scale is smaller than its entry in `finest`.
+    """
     array, name = elements_of(weights), weights.name
     others = tuple(each for each in range(array.ndim) if axis is None or each != axis % array.ndim)
     keep = axis is not None
@@ -77,16 +81,20 @@ def in_steps_of_sums(
     """A bias plus a shift as int32, for a product with the weights that `in_bytes` gave."""
     weight_scale = np.asarray(payload(weights.node.inputs[1]))
     scale = input_scale * (weight_scale.reshape(-1) if weight_scale.ndim else weight_scale)
-    levels = _constant(
-        g, bias.name, np.rint((elements_of(bias) + shift) / scale), as_dtype("int32")
-    )
+    steps = np.rint((elements_of(bias) + shift) / scale)
+    if np.abs(steps).max() > dtype_max(_INT32):
+        raise QuantizationError(f"the profile's means would move the bias {bias.name!r} past int32")
+    levels = _constant(g, bias.name, steps, _INT32)
     return g.dequantize(levels, g.constant(f"{bias.name}.scale", scale), 0)
 
 
 def in_blocks(
     g: ops.GraphBuilder, weights: rt.Value, axis: int | None, options: Options
 ) -> rt.Value:
-    """In 4 bits, with blocks along an axis. Without one, they run through all but the first."""
+    """Weights as int4, with a scale for each block of elements along `axis`.
+
+    Without an axis, all but the first are flattened into one for the blocks.
+    """
     array, name, int4 = elements_of(weights), weights.name, as_dtype("int4")
     matrix = array.reshape(len(array), -1) if axis is None else array
     along = -1 if axis is None else axis
@@ -112,6 +120,7 @@ def in_blocks(
 
 
 def _block_levels(blocks: Array, dtype: DType, scale_type: DType, options: Options) -> Levels:
+    """For each block, the levels with the least squared error among some cuts of its range."""
     low, high = blocks.min(-1, keepdims=True), blocks.max(-1, keepdims=True)
     best, least = Levels(np.ones(low.shape), np.zeros(low.shape)), np.full(low.shape, np.inf)
     for share in _BLOCK_SHARES:

@@ -83,7 +83,7 @@ def _missing_pack(package: str) -> str:
 
 
 def body_lines(cursor: Cursor, start: Place) -> Iterator[None]:
-    """Stop at the start of each line up to the closing brace."""
+    """Yield at the start of each line up to the closing brace. The caller reads the line."""
     while not cursor.accept("}"):
         if cursor.is_done:
             raise cursor.error("this lacks its closing '}'", start)

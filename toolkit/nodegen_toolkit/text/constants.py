@@ -34,7 +34,7 @@ def elements_text(array: Array, *, whole: bool) -> str:
 
 
 def _gives_back(words: list[str], array: Array) -> bool:
-    """A NaN may have other bits than `nan`, and a bool another byte than 0 or 1."""
+    """Whether reading the words gives the same bits. An unusual NaN or bool does not."""
     numbers = [word == "true" if array.dtype in BOOL else parse_number(word) for word in words]
     return _as_array(numbers, array.dtype).tobytes() == array.tobytes()
 
@@ -46,7 +46,7 @@ def _nested(words: list[str], shape: Shape) -> str:
 
 
 def _as_array(numbers: list[Any], dtype: DType) -> Array:
-    """Only a float type may round. Raises ValueError or OverflowError."""
+    """Raises ValueError or OverflowError for a number that does not fit. Floats may round."""
     for number in numbers:
         is_whole = isinstance(number, int) or (isinstance(number, float) and number.is_integer())
         fits = isinstance(number, int | float) if is_real(dtype) else is_whole

@@ -140,7 +140,7 @@ def read_type(cursor: Cursor, sizes: SizeReader | None = None) -> TensorType:
 
 
 def read_written_type(cursor: Cursor) -> TensorType | WrittenType:
-    """A TensorType if each size is a number."""
+    """Read a type. It is a TensorType if each size is a number, and else keeps their texts."""
     token = cursor.token
     if len(token) < 2 or token[-1] != "]" or token[0] in '"%':
         if token in DTYPES and cursor.following() == "[":

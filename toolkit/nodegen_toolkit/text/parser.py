@@ -14,9 +14,11 @@ from nodegen_toolkit.text.tokens import VERSION, Cursor
 def loads(
     text: str, packs: Iterable[ModuleType | OpSet] = (), *, path: str = "<text>"
 ) -> Module | IRFunction:
-    """Read a module or an IR function. Raises ParseError, which names `path`.
+    """Read the text form, and return the `Module` or the `IRFunction` that it holds.
 
-    The text can use the standard ops and those of `packs`, which are generated packages.
+    The text can use the standard ops and those of `packs`, which are generated packages. It never
+    causes an import, and nothing in it is executed. A text that is not valid raises `ParseError`,
+    whose message starts with `path`, the line and the column.
     """
     if not isinstance(text, str):
         raise ModelError(f"loads takes a string, found {type(text).__name__}")

@@ -37,10 +37,13 @@ T = TypeVar("T", Value, Buffer)
 
 
 def dumps(subject: Module | Function | IRFunction, *, whole: bool = True) -> str:
-    """The text form. A function comes with the constants and placeholders that it uses.
+    """Write a module, a function or an IR function in the text form, which `loads` reads back.
 
-    With `whole=False` the text is for people: it leaves out the elements of large constants, and
-    shows what could not be read back where it would otherwise raise ModelError.
+    A function comes with the constants and placeholders that it uses. It raises `ModelError` for
+    anything that could not be read back.
+
+    With `whole=False` the text is only for people, as `str` gives it. It then leaves out the
+    elements of constants that have more than 64, and shows all else without raising.
     """
     blocks = _Blocks(whole)
     if isinstance(subject, IRFunction):

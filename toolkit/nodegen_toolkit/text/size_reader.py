@@ -63,7 +63,7 @@ class SizeReader:
         self._dims[name] = Dim(name, **options)
 
     def size(self, written: Any) -> Any:
-        """What is no text stays as it is."""
+        """The size that a string spells. Any other value is given back as it is."""
         return parse_size(written, self._named) if isinstance(written, str) else written
 
     def type(self, written: WrittenType) -> TensorType:
@@ -76,7 +76,7 @@ class SizeReader:
         return guard
 
     def member(self, type: MemberType[Any], data: Any) -> Any:
-        """Plain data, with a size for each text that stands where a number or a new Dim does."""
+        """A member's data, with each string that stands for a size or a new Dim turned into one."""
         convert: Callable[[Any], Any]
         if type.name in _NEW_DIM_MEMBERS:
             convert = self._new_dim
@@ -87,7 +87,10 @@ class SizeReader:
         return [convert(item) for item in data] if isinstance(data, list | tuple) else convert(data)
 
     def body(self, body: Body, given: Mapping[str, Any]) -> Body:
-        """A function in its place here. An outer size that is not given is the Dim of its name."""
+        """A function as this scope calls it, with the `given` sizes for its outer Dims.
+
+        One that is not given takes this scope's Dim of the same name.
+        """
         names = body.outer_sizes
         for name in given:
             if name not in names:
@@ -112,7 +115,7 @@ class SizeReader:
         return value
 
     def prepare(self, cls: object, inputs: Sequence[object]) -> None:
-        """Before a node is built. A Save tells the sizes that its placeholder left open."""
+        """Call this before a node is built. A Save tells the sizes that its target left open."""
         if not self._open:
             return
         if cls is SaveNode and len(inputs) == 2:
@@ -138,9 +141,10 @@ class SizeReader:
             placeholder.type = target.type = TensorType(target.dtype, shape)
 
     def accepts(self, node: Node, stated: Sequence[WrittenType | TensorType]) -> bool:
-        """Whether a new node has these result types, at the examples.
+        """Whether the stated types equal a new node's own when each Dim has its example.
 
-        It then takes them. After passes, a type may have a form that only the guards justify.
+        If so, the node takes the stated ones. A pass may have left a type in a form that inference
+        would not give, and that only the function's guards justify.
         """
         if len(stated) != len(node.results):
             return False

@@ -59,7 +59,7 @@ class SizeWriter:
         return [self._stated(size) if isinstance(size, Size) else size for size in type.shape]
 
     def result_shape(self, type: TensorType) -> list[int | str]:
-        """Marks the computed sizes that are new."""
+        """The sizes of a result's type. A computed size that is new here gets its mark."""
         for size in type.shape:
             if isinstance(size, Size) and size.atom and size.atom.kind == "computed":
                 self._marks.setdefault(size.atom, f"{UNKNOWN}{len(self._marks) + 1}")

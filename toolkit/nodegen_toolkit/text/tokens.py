@@ -35,14 +35,16 @@ _EXCERPT = 200
 
 
 class ParseError(ModelError):
-    """Text is not valid. `line` and `column` count from 1."""
+    """Raised for a text that is not valid. Its message shows the line, with a caret."""
 
     line: int
+    """The line of the fault, counted from 1."""
     column: int
+    """The column of the fault, counted from 1."""
 
 
 class Cursor:
-    """`token` is the next token. `is_done` says that no line is left."""
+    """A position in a text. `token` is the next token, and `is_done` says that no line is left."""
 
     def __init__(self, text: str, path: str) -> None:
         self._path, self._lines = path, [""]
@@ -108,7 +110,10 @@ class Cursor:
             raise self.unexpected(repr(token))
 
     def items(self, opener: str, closer: str) -> Iterator[None]:
-        """Stop before each item of a list with commas, which may go on over several lines."""
+        """Read a list with commas, which may go on over several lines.
+
+        It yields with the cursor before each item, which the caller then reads.
+        """
         start = self._line, self._index
         self.expect(opener)
         self._depth += 1
