@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import nodegen_runtime as rt
-from helpers import run
+from helpers import new_builder, run
 from op_checks import check, check_gradients, normal
 
 DATA = normal(2, 3, 4)
@@ -94,3 +94,12 @@ def test_an_index_out_of_range_names_the_op(index):
         run(lambda g, x, i: g.gather(x, i), normal(3), [0, index])
     with pytest.raises(rt.RunError, match=f"ScatterData: index {index} is out of range"):
         run(lambda g, x, i: g.scatter_data(x, i, 1.0), normal(2, 3), [0, index])
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_gather_nd_refuses_a_depth_that_changes_its_rank(depth):
+    g = new_builder()
+    indices = g.placeholder("i", "int64", (2, rt.Dim("k", max=3, example=2)))
+    g.save("y", g.gather_nd(g.constant("data", np.zeros((3, 4, 5), np.float32)), indices))
+    with pytest.raises(rt.SizeError, match=f"does not take k = {depth}: .* GatherND gives"):
+        rt.compile(g.function).run({"i": np.ones((2, depth), np.int64)})

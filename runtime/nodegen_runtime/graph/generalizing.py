@@ -39,6 +39,9 @@ def generalized(
             pairs = list(zip(resolved(shapes, sizes), inference(sizes), strict=False))
         except (GraphError, ZeroDivisionError):
             continue
+        if any(len(shape) != found.ndim for shape, found in pairs):
+            # A value has one rank, so a run refuses these sizes.
+            continue
         for result, (shape, found) in enumerate(pairs):
             sides = enumerate(zip(shape, found.shape, strict=False))
             differing.update((result, axis) for axis, (one, other) in sides if one != other)
