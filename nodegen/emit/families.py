@@ -1,6 +1,6 @@
 """Sorts an op set into the modules of its families, and each family into its ops."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from nodegen.model import CaseDef, InstrDef, KernelDef, NodeDef, OpSetDef, PyRef, RuleDef
@@ -40,6 +40,17 @@ class Family:
             ops[owners.get(instr, ("instruction", instr.name))].instrs.append(instr)
         # The activations' own classes must be defined before a table of them.
         return sorted(ops.values(), key=_has_activation_table)
+
+    @property
+    def refusal_names(self) -> dict[CaseDef, str]:
+        """For each case that has conditions, the name of the function that tests them."""
+        counts = Counter(case.node.name for case in self.cases if case.conditions)
+        names = {}
+        for position, case in enumerate(self.cases):
+            if case.conditions:
+                suffix = f"_{position}" if counts[case.node.name] > 1 else ""
+                names[case] = f"refusal_of_{case.node.name}{suffix}"
+        return names
 
 
 def _has_activation_table(op: Op) -> bool:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from nodegen.emit.expressions import Code, Printer
 from nodegen.emit.imports import Imports
-from nodegen.emit.literals import call
+from nodegen.emit.literals import call, tuple_of
 from nodegen.model import EitherOrder, MadeBy, MatchStep, PyRef, RuleDef, Test
+from nodegen.spec.schema import RULE_STAGES
 
 
 class Guard(NamedTuple):
@@ -50,6 +51,26 @@ def matcher(rule: RuleDef, printer: Printer, imports: Imports) -> Matcher:
     keywords = [f"{name}={local}" for name, local in read.items()]
     replacement = Code([], call(imports.ref(rule.replace), "g", *keywords))
     return Matcher(guards, clauses, variables, failures, replacement, printer.variable("_built"))
+
+
+def rule_entry(rule: RuleDef, imports: Imports) -> str:
+    """The rule as an item of its module's `RULES`, without the arguments that have defaults."""
+    roots = [repr(root) if isinstance(root, str) else imports.cls(root) for root in rule.roots]
+    function = rule.function_name
+    if rule.match is None and isinstance(rule.replace, PyRef):
+        function = imports.ref(rule.replace)
+    given = []
+    if rule.stage != RULE_STAGES[0]:
+        given.append(f"stage={rule.stage!r}")
+    if rule.priority:
+        given.append(f"priority={rule.priority}")
+    if rule.backend:
+        given.append(f"backend={rule.backend!r}")
+    if rule.keeps:
+        given.append(f"keeps={tuple_of(tuple_of(imports.classes(pair)) for pair in rule.keeps)}")
+    if rule.needs:
+        given.append(f"needs={tuple_of(imports.classes(rule.needs))}")
+    return call("rt.Rule", repr(rule.name), tuple_of(roots), function, *given)
 
 
 def _guard(step: Test | MadeBy, printer: Printer, imports: Imports) -> Guard:

@@ -14,7 +14,7 @@ from nodegen.emit.expressions import Printer
 from nodegen.emit.families import families_of, rules_of
 from nodegen.emit.imports import Imports
 from nodegen.emit.instruction_set import device_instructions, render_documents
-from nodegen.emit.matchers import matcher
+from nodegen.emit.matchers import matcher, rule_entry
 from nodegen.formula.expr import Form
 from nodegen.model import OpSetDef, PyRef
 from nodegen.spec.files import MARK, SPEC_FOLDER
@@ -58,7 +58,7 @@ def environment(use_cache: bool = False) -> jinja2.Environment:
     env.tests.update(reference=lambda value: isinstance(value, PyRef))
     env.tests.update(uses_signature=lambda e: any(x.form is Form.BOUND for x in e.walk()))
     env.globals.update(BREAK=BREAK, INTERFACE_VERSION=INTERFACE_VERSION)
-    env.globals.update(call=literals.call, matcher=matcher)
+    env.globals.update(call=literals.call, matcher=matcher, rule_entry=rule_entry)
     return env
 
 

@@ -150,9 +150,13 @@ class Node:
     result_fields: ClassVar[tuple[Result[Any], ...]] = ()
     """The results that the class declares, in order."""
     type_variables: ClassVar[Mapping[str, DTypeSet]] = {}
+    """The element types that each type variable of the signature may stand for."""
     default_name: ClassVar[str] = "node"
+    """The name of the op's builder method, and of a node that is given no other."""
     only_backend: ClassVar[str | None] = None
+    """The one backend that has the op, or None."""
     broadcasts: ClassVar[bool] = False
+    """Whether shapes that share a `*name` need only broadcast together."""
     has_side_effects: ClassVar[bool] = False
     """Whether the node must never be removed, merged or reordered."""
     is_data_parallel: ClassVar[bool] = False
@@ -160,11 +164,15 @@ class Node:
     is_commutative: ClassVar[bool] = False
     """Whether the first two inputs may swap."""
     is_unique: ClassVar[bool] = False
+    """Whether its results are unspecified, so that it is neither merged nor folded."""
     is_serializable: ClassVar[bool] = True
+    """False if a module with this op cannot be saved."""
     is_canonical: ClassVar[bool] = True
     """False if the op belongs to one backend."""
     is_mutable: ClassVar[bool] = False
+    """Whether other nodes may overwrite its result, as they may a placeholder."""
     has_lowering: ClassVar[bool] = False
+    """Whether `lower` can replace the node by simpler ops."""
     _is_exact: ClassVar[bool] = False
     """The spec's `exact`: the op only moves or picks elements, and so rounds nothing."""
     _is_foldable: ClassVar[bool] = True
@@ -200,12 +208,14 @@ class Node:
         self.name = name or self.default_name
         """The node's name, which is unique in its function."""
         self.parent: Owner | None = None
+        """The function or module that holds the node, or None if it is detached."""
         self._origin: Origin | None = None
         self.predicate: Value | None = None
         """A bool value, or None. If none of its elements is true, the node may be skipped."""
         self.inputs: list[Value] = [*inputs]
         """The values that the node reads, as a flat list without the absent ones."""
         self.input_groups: Groups = None
+        """How many of `inputs` each field has, or None if each has one."""
         if not self._plain:
             self.inputs, self.input_groups = fields.flatten(self.kind, self.input_fields, inputs)
         if self.member_fields or members:

@@ -140,8 +140,11 @@ class Instruction:
     member_fields: ClassVar[tuple[Member[Any], ...]] = ()
     """The members that the class declares, in order."""
     in_place: ClassVar[Mapping[str, Sequence[str]]] = {}
+    """For each output's name, the inputs whose memory it may reuse."""
     default_name: ClassVar[str] = "inst"
+    """The builder method without its `create_`, and the name if no other is given."""
     only_backend: ClassVar[str | None] = None
+    """The one backend that has the instruction, or None."""
     has_side_effects: ClassVar[bool] = False
     """Whether it must run even if nothing reads its outputs."""
     is_data_parallel: ClassVar[bool] = False
@@ -149,9 +152,11 @@ class Instruction:
     is_canonical: ClassVar[bool] = True
     """False if the instruction belongs to one backend."""
     is_no_op: ClassVar[bool] = False
+    """Whether it only marks its outputs as written, and so needs no kernel."""
     is_declaration: ClassVar[bool] = False
     """Whether it only allocates, frees or views a buffer, and so does no work."""
     numpy_kernel: ClassVar[Any] = None
+    """The function that runs it, as `kernel(*operands, **members)`, or None."""
     formula: ClassVar[Any] = None
     """The op's `compute` as a function, or None if it has none.
 
@@ -186,6 +191,7 @@ class Instruction:
         self.operands: list[Buffer] = [*operands]
         """The buffers that it reads and writes, as a flat list without the absent ones."""
         self.operand_groups: Groups = None
+        """How many of `operands` each field has, or None if each has one."""
         if not self._plain:
             self.operands, self.operand_groups = fields.flatten(
                 self.kind, self.operand_fields, operands
@@ -197,6 +203,7 @@ class Instruction:
         self.predicate: Buffer | None = None
         """A bool buffer, or None. If none of its elements is true, it may be skipped."""
         self.parent: InstructionList | None = None
+        """The IR function that holds the instruction, or None if it is detached."""
         self._origin: Origin | None = None
         self.previous: Instruction | None = None
         self.next: Instruction | None = None
