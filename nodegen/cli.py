@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import sys
+import warnings
 from argparse import Action, ArgumentParser
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -49,6 +50,21 @@ def _fewer_collections() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    """Print each of Python's warnings once, without the line of source that raised it."""
+    shown: set[str] = set()
+
+    def show(message: Warning | str, *source: object, **more: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            print(f"warning: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command that `argv` names, and give its exit status."""
     args = make_parser().parse_args(argv)
@@ -56,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # What is printed may be saved and read again, and every file is read as UTF-8.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with _fewer_collections():
+        with _fewer_collections(), _plain_warnings():
             status: int = import_module(f"nodegen.commands.{args.command}").run(args)
         # A full disk would otherwise show only as Python exits, too late for a clear message.
         print(end="", flush=True)

@@ -22,6 +22,8 @@ from nodegen.emit.render import render_package
 from nodegen.model import OpSetDef
 from nodegen.spec.files import find_specs
 
+_IMPORTED_PACKAGES = ("numpy", "onnx", "nodegen", "nodegen_runtime", "nodegen_toolkit")
+
 
 class Job(NamedTuple):
     """What to generate, and where. With `strict`, a warning is an error."""
@@ -53,14 +55,7 @@ def build_files(job: Job, *, use_cache: bool) -> dict[Path, str]:
     package = out.resolve().name
     if not (package.isidentifier() and package.isascii()) or keyword.iskeyword(package):
         raise CommandError(f"error: the last part of --out names the package; {package!r} cannot")
-    if package in (
-        *sys.stdlib_module_names,
-        "numpy",
-        "onnx",
-        "nodegen",
-        "nodegen_runtime",
-        "nodegen_toolkit",
-    ):
+    if package in sys.stdlib_module_names or package in _IMPORTED_PACKAGES:
         raise CommandError(f"error: a package named {package} would hide the real one")
     here, beside = Path(), out.resolve().parent
     # Packs that this one extends may lie here or beside it without being installed.
@@ -68,7 +63,7 @@ def build_files(job: Job, *, use_cache: bool) -> dict[Path, str]:
     remember_for = out if use_cache else None
     with Formatter(remember_for) as formatter:
         opset = load_opset(specs, package, use_cache=use_cache)
-        _complain(opset, [here, beside], remember_for, strict=strict)
+        _check_and_warn(opset, [here, beside], remember_for, strict=strict)
         texts = formatter.format(render_package(opset, use_cache))
     files = {out / path: text for path, text in texts.items()}
     if reference:
@@ -76,10 +71,13 @@ def build_files(job: Job, *, use_cache: bool) -> dict[Path, str]:
     return files
 
 
-def _complain(
+def _check_and_warn(
     opset: OpSetDef, first: Sequence[Path], remember_for: Path | None, *, strict: bool
 ) -> None:
-    """Check the Python that the specs name, and print all warnings."""
+    """Check the Python that the specs name, and print all warnings.
+
+    Its modules are looked for in the folders `first`, then on Python's path, then near the specs.
+    """
     report = Report()
     near = [folder for file in opset.files for folder in file.path.resolve().parents[:2]]
     roots = list(dict.fromkeys([*first, *map(Path, sys.path), *near]))

@@ -153,7 +153,8 @@ def _add_quantize(commands: Any) -> None:
         "Write a standard ONNX model whose convolutions and matrix products work on 8-bit "
         "integers. It runs the model on samples to find the range of each tensor, and then lists "
         "the nodes that lose the most accuracy. A saved --profile can take the place of the "
-        "samples, and --weights-only needs neither."
+        "samples, and --weights-only needs neither. Dimensions that the model leaves open are "
+        "fixed, by --shape or else by the samples."
     )
     parser.set_defaults(backend="interpreter")
     add = parser.add_argument

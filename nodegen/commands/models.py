@@ -2,27 +2,27 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import nodegen_runtime as rt
-from nodegen.commands.subjects import TEXT_SUFFIX, Subject, choose_function, import_pack, read_text
+from nodegen.commands.subjects import TEXT_SUFFIX, Subject, choose_function, import_packs, read_text
 from nodegen.diagnostics import CommandError
 from nodegen_runtime.tensor import Array
 
+DeclaredShape: TypeAlias = list[int | str] | None
+"""It has a name for each open dimension, and is None if even the rank is open."""
+
 
 class Declared(NamedTuple):
-    """What a standard model says of its inputs and outputs. Other models have neither.
+    """What a standard model says of its inputs and outputs. Other models have neither."""
 
-    A shape has a name for each open dimension, and is None if even its rank is open.
-    """
-
-    shapes: dict[str, list[int | str] | None]
+    shapes: dict[str, DeclaredShape]
     outputs: list[str]
 
 
 def load_subject(args: Namespace, shapes: dict[str, Any], feeds: dict[str, Array]) -> Subject:
     """The function that `args` names. A standard model takes its shapes from the other two."""
-    packs = [import_pack(name) for name in args.pack]
+    packs = import_packs(args.pack, args.backend)
     if _is_text(args.model):
         if args.shape:
             raise CommandError("error: a text has its shapes already, so it takes no --shape")

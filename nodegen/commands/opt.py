@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 
 import nodegen_runtime as rt
-from nodegen.commands.subjects import Subject, choose_function, import_pack, read_text, reporting
+from nodegen.commands.subjects import Subject, choose_function, import_packs, read_text, reporting
 from nodegen_toolkit import text
 
 
@@ -17,7 +17,7 @@ def run(args: Namespace) -> int:
         )
 
     with reporting():
-        found = read_text(args.file, [import_pack(name) for name in args.pack], args.backend)
+        found = read_text(args.file, import_packs(args.pack, args.backend), args.backend)
         result: rt.Module | Subject = found
         if isinstance(found, rt.IRFunction):
             result = optimized(found)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from tqdm import tqdm
+
 
 def progress_bar(**options: Any) -> Any:
     """A bar on stderr, if that is a terminal."""
-    from tqdm import tqdm
-
     return tqdm(**options, leave=False, disable=None)
 
 

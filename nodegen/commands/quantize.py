@@ -1,11 +1,12 @@
 """`nodegen quantize`: writes a standard model with integer weights and ops."""
 
 from argparse import Namespace
+from collections.abc import Mapping
 from typing import Any
 
 from nodegen.commands.arrays import name_and_path, read_arrays
 from nodegen.commands.destinations import check_destinations
-from nodegen.commands.models import load_subject, read_declared, require_graph
+from nodegen.commands.models import DeclaredShape, load_subject, read_declared, require_graph
 from nodegen.commands.progress import progress_bar, progress_on
 from nodegen.commands.subjects import reporting
 from nodegen.diagnostics import CommandError
@@ -23,7 +24,8 @@ def run(args: Namespace) -> int:
         show = progress_on(bar)
         profile = args.profile and Profile.load(args.profile)
         samples = args.samples and read_arrays([args.samples])
-        subject = load_subject(args, _shapes(args, samples), {})
+        declared = read_declared(args.model).shapes
+        subject = load_subject(args, _shapes(args, declared, samples), {})
         function = require_graph(subject, args.model, "quantized")
         if args.save_profile:
             profile = calibrate(function, samples, equalize=args.equalize, progress=show)
@@ -43,49 +45,60 @@ def run(args: Namespace) -> int:
         export(quantized, args.out)
     if report is not None:
         print(report.table(args.report))
+    for name, type in quantized.inputs.items():
+        if name in declared and _is_open(declared[name]):
+            print(f"{args.out}: the input {name!r} is fixed as {type}")
     print(f"{args.out}: {args.out.stat().st_size:,} bytes")
     return 0
 
 
 def _check(args: Namespace) -> None:
-    """What can be refused before the long work starts."""
+    """Refuse wrong options before the long work starts."""
     if not (args.samples or args.profile or args.weights_only):
         raise CommandError("error: give --samples, --profile or --weights-only")
+    if args.weights_only and args.profile:
+        raise CommandError("error: --weights-only has no use for a --profile")
     if args.save_profile and not args.samples:
         raise CommandError("error: --save-profile needs --samples")
     samples = args.samples and name_and_path(args.samples)[1]
     check_destinations([args.out, args.save_profile], read=[args.model, samples, args.profile])
 
 
-def _shapes(args: Namespace, samples: dict[str, Array] | None) -> dict[str, Any]:
-    """Those of `--shape`, and the samples' for each input that a standard model leaves open."""
-    from nodegen_toolkit.onnx import inputs
-
+def _shapes(
+    args: Namespace, declared: Mapping[str, DeclaredShape], samples: Mapping[str, Array] | None
+) -> dict[str, Any]:
+    """The shapes of `--shape`, and that of the samples for each other input that is left open."""
     shapes: dict[str, Any] = dict(args.shape)
-    if samples is None or not (declared := read_declared(args.model).shapes):
+    if samples is None or not declared:
         return shapes
-    for name, array in samples.items():
+    for name in samples:
         if name not in declared:
-            raise QuantizationError(
-                f"samples: no input is named {name!r}; {choices(name, declared)}"
-            )
-        dims = declared[name]
-        if name in shapes or (dims is not None and all(isinstance(dim, int) for dim in dims)):
-            continue
-        if dims is not None and array.ndim - len(dims) not in (0, 1):
-            raise QuantizationError(
-                f"samples of {name!r}: expected the shape {inputs.show(['samples', *dims])} or"
-                f" {inputs.show(['samples', *dims[1:]])}, found {list(array.shape)}"
-            )
-        shapes[name] = array.shape[1:]
-        if dims and len(dims) == array.ndim:
-            batch = dims[0] if isinstance(dims[0], int) else shapes.get(dims[0], [1])[0]
-            shapes[name] = (batch, *array.shape[1:])
+            hint = choices(name, declared)
+            raise QuantizationError(f"samples: no input is named {name!r}; {hint}")
     for name, dims in declared.items():
-        if (
-            name not in samples
-            and name not in shapes
-            and any(isinstance(dim, str) for dim in dims or "?")
-        ):
-            raise QuantizationError(f"samples: there are none for input {name!r}")
+        if name not in shapes and _is_open(dims):
+            if name not in samples:
+                raise QuantizationError(f"samples: there are none for input {name!r}")
+            shapes[name] = _shape_of_a_run(name, dims, samples[name], shapes)
     return shapes
+
+
+def _is_open(dims: DeclaredShape) -> bool:
+    return dims is None or any(isinstance(dim, str) for dim in dims)
+
+
+def _shape_of_a_run(
+    name: str, dims: DeclaredShape, array: Array, shapes: Mapping[str, Any]
+) -> tuple[int, ...]:
+    """A sample is a whole input, or a row of a batch whose size is 1 unless `shapes` has it."""
+    from nodegen_toolkit.onnx.inputs import show
+
+    if dims is None or array.ndim == len(dims) + 1:
+        return tuple(array.shape[1:])
+    if array.ndim != len(dims):
+        raise QuantizationError(
+            f"samples of {name!r}: expected the shape {show(['samples', *dims])} or"
+            f" {show(['samples', *dims[1:]])}, found {list(array.shape)}"
+        )
+    batch = dims[0] if isinstance(dims[0], int) else (shapes.get(dims[0]) or [1])[0]
+    return (batch, *array.shape[1:])

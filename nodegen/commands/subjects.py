@@ -33,7 +33,20 @@ def reporting() -> Iterator[None]:
         raise CommandError(f"error: {error}") from None
 
 
-def import_pack(name: str) -> ModuleType:
+def import_packs(names: Sequence[str], backend: str) -> list[ModuleType]:
+    """The packages of `--pack`. Either they or the standard ops have to offer the backend."""
+    packs = [_import_pack(name) for name in names]
+    opsets = [opset for pack in (nodegen_ops, *packs) for opset in pack.OPSET.lineage]
+    known = dict.fromkeys([rt.Backend.name, *(name for each in opsets for name in each.backends)])
+    if backend not in known:
+        raise CommandError(
+            f"error: no backend is named {backend!r}; {choices(backend, known)}\n"
+            "A pack's backend needs `--pack PACKAGE` too."
+        )
+    return packs
+
+
+def _import_pack(name: str) -> ModuleType:
     """The generated package of a name. The current folder is searched first."""
     sys.path.insert(0, str(Path.cwd()))
     try:

@@ -35,7 +35,7 @@ def test_the_sample_program_takes_files_in_the_models_order(tmp_path, capsys):
     [
         ([], "input 'x' has the open dimension 'batch', so give either `--bound batch=MAX` or"),
         (["--bound", "batch=2", "--shape", "batch=2"], "so give either"),
-        (["--shape", "batch=2", "--shape", "y=2", "--bound", "z=3"], "no size is named 'z'"),
+        (["--shape", "batch=2", "--shape", "y=2", "--bound", "z=3"], "'z'; all of the function's"),
         (["--bound", "bacth=2"], "`--bound bacth` names no dimension of an input"),
         (["--shape", "y=2", "--bound", "bacth=2"], "`--bound bacth` names no dimension"),
         (["--shape", "bacth=2"], "no input or dimension is named 'bacth'; did you mean 'batch'?"),

@@ -67,7 +67,7 @@ def test_a_pack_from_the_current_folder(tmp_path, capsys):
     )
     assert main(["generate", "ops.yaml", "--out", "cube_ops"]) == 0
     write(tmp_path, parse("g (float[1,2] x) => (float[] y) { y = acme.Cube(x) }", acme=1), "c.onnx")
-    assert main(["run", "c.onnx", "--input", "x.npy", "--pack", "cube_ops"]) == 0
+    assert main(["run", "c.onnx", "--input", "x.npy", "--pack", "cube_ops/"]) == 0
     assert "[1.0, -125.0]" in capsys.readouterr().out
 
 
@@ -100,6 +100,8 @@ def test_view_keeps_names_as_text(tmp_path):
         ("run none.onnx", "none.onnx: No such file"),
         ("run x.npy", "x.npy: not an ONNX model"),
         ("run m.onnx", "input 'x' is [n, 2]"),
+        ("run m.onnx", "with `--shape NAME=SIZES`"),
+        ("opt m.onnx --backend none", "A pack's backend needs `--pack PACKAGE` too"),
         ("run m.onnx --input none.npy", "none.npy: error: No such file"),
         ("run m.onnx --input m.onnx", "m.onnx: error: not a .npy or .npz file"),
         ("run m.onnx --input z=x.npy", "no input is named 'z'"),
@@ -130,6 +132,16 @@ def test_a_pack_that_fails_as_it_is_imported(capsys, code, message):
     Path("faulty.py").write_text(code)
     assert main(["run", "m.onnx", "--pack", "faulty"]) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_warning_is_shown_once_and_without_its_source(capsys):
+    Path("noisy.py").write_text(
+        "import warnings\nfrom nodegen_ops import OPSET\n" + "warnings.warn('take care')\n" * 2
+    )
+    Path("t.nodegen").write_text("%x = placeholder : bool[]")
+    assert main(["opt", "t.nodegen", "--pack", "noisy"]) == 0
+    assert capsys.readouterr().err == "warning: take care\n"
 
 
 def test_the_outputs_may_replace_the_inputs():

@@ -42,6 +42,7 @@ def test_it_writes_a_model_for_the_samples_shape_and_reports(capsys, samples, op
     assert quantize("--samples", "s.npz", *options) == 0
     printed = capsys.readouterr()
     assert "dense (MatMul)" in printed.out and "output y" in printed.out and not printed.err
+    assert f"the input 'x' is fixed as float32[{batch}, 4, 2]" in printed.out
     assert op_types().count("DequantizeLinear") == 2
     feeds = {"x": X[:batch]}
     np.testing.assert_allclose(peer("q.onnx", feeds)["y"], peer("m.onnx", feeds)["y"], 0, 0.03)
@@ -81,6 +82,8 @@ def test_a_terminal_sees_progress(capsys, monkeypatch):
         ({"x": X}, ["--samples", "m.onnx"], "m.onnx: error: not a .npy or .npz file"),
         ({"x": X}, ["--samples", "gone.npz"], "gone.npz: error: No such file"),
         ({"x": X}, ["--profile", "m.onnx"], "m.onnx: not a profile"),
+        ({"x": X}, ["--profile", "p.json", "--weights-only", "8"], "no use for a --profile"),
+        ({"x": X}, ["--shape", "batch="], "'batch' expects a size"),
         ({"x": X}, ["--keep-float", "dens"], "did you mean 'dense'?"),
         ({"x": X}, ["--out", "m.onnx"], "reads or writes this file already"),
         ({"x": X}, ["--out", "gone/q.onnx"], "its folder does not exist"),

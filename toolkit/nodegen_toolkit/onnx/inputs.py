@@ -60,8 +60,8 @@ def input_shapes(inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> dict[
             found[name] = tuple(dim for dim in filled if not isinstance(dim, str))
     if missing:
         raise ModelError(
-            f"input {', '.join(missing)}; give `shapes` a size or a Dim for each named dimension, "
-            "or a shape for each of these inputs"
+            f"input {', '.join(missing)}; give a size for each named dimension or a shape for "
+            "each of these inputs, with `--shape NAME=SIZES`, or with `shapes` in Python"
         )
     return found
 

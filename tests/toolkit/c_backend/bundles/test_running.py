@@ -146,7 +146,7 @@ def test_the_sample_program_names_a_bad_file(built):
     (built.folder / "short").write_bytes(b"1234")
     assert "short: expected 9216 bytes, found 4" in built.call("short", "y").stderr
     assert "absent: No such file" in built.call("absent", "y").stderr
-    assert "net.weights: expected at most 9216 bytes" in built.call("net.weights", "y").stderr
+    assert "net.weights: longer than the 9216 bytes" in built.call("net.weights", "y").stderr
     assert "input x: float32[1, 12, 12, 16]" in built.call().stderr
     assert not (built.folder / "y").exists()
 

@@ -1,6 +1,7 @@
 """What `bundle` refuses, and what it does to a folder."""
 
 import errno
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -121,13 +122,23 @@ def test_a_file_that_was_added_to_the_kernels_is_kept(tmp_path, file):
     assert contents(tmp_path) == before
 
 
-def test_a_bundle_can_be_made_again_after_a_kill_took_its_makefile(tmp_path):
-    bundle(scaling(2), tmp_path, plain=True)
-    (tmp_path / "libnet.a").write_bytes(b"built")
-    before = contents(tmp_path)
-    (tmp_path / "Makefile").unlink()
-    bundle(scaling(2), tmp_path, plain=True)
-    assert contents(tmp_path) == before
+def test_a_kill_at_any_step_leaves_no_mixture_that_builds_and_can_be_mended(tmp_path, monkeypatch):
+    folder, rename, moments = tmp_path / "net", Path.rename, []
+    bundle(scaling(2), folder, plain=True)
+    (folder / "libnet.a").write_bytes(b"built")
+
+    def copying_the_folder(source, destination):
+        rename(source, destination)
+        moments.append(tmp_path / str(len(moments)))
+        shutil.copytree(folder, moments[-1], ignore=shutil.ignore_patterns("*.tmp"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", copying_the_folder)
+        bundle(scaling(3), folder, plain=True)
+    assert [each for each in moments if (each / "Makefile").exists()] == moments[-1:]
+    for each in moments:
+        bundle(scaling(3), each, plain=True)
+        assert contents(each) == contents(folder)
 
 
 def test_the_sample_program_on_a_full_disk_a_link_and_a_npy_file(tmp_path):

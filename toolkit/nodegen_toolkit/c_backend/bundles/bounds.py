@@ -117,7 +117,8 @@ def read_bounds(bounds: Bounds, names: list[str]) -> Ranges:
     pairs = {}
     for name, bound in bounds.items():
         if name not in names:
-            raise CompileError(f"bounds: no size is named {name!r}; {choices(name, names)}")
+            hint = choices(name, names) if names else "all of the function's sizes are fixed"
+            raise CompileError(f"bounds: no size is named {name!r}; {hint}")
         pair = bound if isinstance(bound, tuple | list) else (0, bound)
         are_integers = all(
             isinstance(each, int | np.integer) and not isinstance(each, bool) for each in pair

@@ -21,7 +21,7 @@ def banner(name: str) -> str:
 
 
 def entries(name: str) -> list[str]:
-    """What a bundle may have in its folder. Without the first, nothing builds."""
+    """What a bundle may have in its folder."""
     sources = [f"{name}.h", f"{name}.c", f"{name}_weights.c", f"{name}_sample.c"]
     return [_MAKEFILE, *sources, f"{name}.weights", _KERNELS]
 
@@ -85,10 +85,18 @@ def write_folder(folder: Path, name: str, files: Mapping[str, Iterable[bytes]]) 
 
 
 def _exchange(folder: Path, staging: Path, names: list[str]) -> None:
-    """The Makefile leaves first and arrives last, so that a mixture of two bundles cannot build."""
-    (staging / "old").mkdir()
-    moves = [(folder / each, staging / "old" / each) for each in names]
-    moves += [(staging / "new" / each, folder / each) for each in reversed(names)]
+    """Move the earlier bundle out and the new one in, or put all back if that fails.
+
+    The Makefile leaves first and arrives last, so that a mixture of two bundles cannot build. The
+    others change one at a time, so that after a kill the folder is still known for a bundle's.
+    """
+    old, new = staging / "old", staging / "new"
+    old.mkdir()
+    moves = [(folder / _MAKEFILE, old / _MAKEFILE)]
+    for name in names:
+        if name != _MAKEFILE:
+            moves += [(folder / name, old / name), (new / name, folder / name)]
+    moves.append((new / _MAKEFILE, folder / _MAKEFILE))
     done = []
     try:
         for source, destination in moves:
