@@ -54,6 +54,12 @@ def test_a_malformed_bound(capsys, bound):
     assert "expected NAME=MAX or NAME=MIN..MAX" in capsys.readouterr().err
 
 
+def test_a_bound_past_the_limit(capsys):
+    with pytest.raises(SystemExit):
+        main(["bundle", "model.onnx", "--out", "out", "--bound", f"n={2**31}"])
+    assert "expected a bound below 2^31" in capsys.readouterr().err
+
+
 def test_a_nameless_dimension_can_be_fixed(tmp_path):
     path, sizes = write(tmp_path, MODEL), ["--shape", "batch=2", "--shape", "y_0=5"]
     assert main(["bundle", str(path), "--out", str(tmp_path / "out"), "--plain", *sizes]) == 0

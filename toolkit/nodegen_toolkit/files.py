@@ -63,8 +63,6 @@ def _moving(staged: Path, target: Path) -> Iterator[None]:
     staged.touch(exist_ok=False)
     try:
         yield
-        with staged.open("ab") as file:
-            os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, staged)
         staged.replace(target)

@@ -44,8 +44,7 @@ def write_model(build: Callable[[Store], onnx.ModelProto], constant_bytes: int, 
             with data.open("xb") as file:
                 undo.callback(data.unlink)
                 model = build(partial(_store_outside, file, data.name))
-                file.flush()
-                os.fsync(file.fileno())
+                _sync(file)
         else:
             model = build(_store_inside)
         try:
@@ -55,6 +54,7 @@ def write_model(build: Callable[[Store], onnx.ModelProto], constant_bytes: int, 
         superseded = _own_data(path)
         with replacing(path) as stream:
             stream.write(content)
+            _sync(stream)
         undo.pop_all()
     for each in superseded:
         each.unlink(missing_ok=True)
@@ -71,6 +71,12 @@ def _store_outside(file: BinaryIO, name: str, tensor: onnx.TensorProto, array: A
     for key, value in (("location", name), ("offset", file.tell()), ("length", data.size)):
         tensor.external_data.add(key=key, value=str(value))
     file.write(data.data)
+
+
+def _sync(file: BinaryIO) -> None:
+    """A model may be the only copy of some training, so it is on the disk before the rename."""
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def _own_data(path: Path) -> list[Path]:
