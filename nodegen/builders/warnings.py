@@ -10,7 +10,17 @@ from nodegen.builders.applied_activations import mentions_activation
 from nodegen.builders.wrapping import wrapping_types
 from nodegen.diagnostics import Location, nearest, unknown
 from nodegen.formula.expr import Const, Expr, Form, number_of
-from nodegen.model import CaseDef, Field, Formula, Kind, MemberDef, NodeDef, OpSetDef, RuleDef
+from nodegen.model import (
+    CaseDef,
+    Field,
+    Formula,
+    InstrDef,
+    Kind,
+    MemberDef,
+    NodeDef,
+    OpSetDef,
+    RuleDef,
+)
 from nodegen.spec.schema import DTYPES
 
 Doubt: TypeAlias = tuple[Location, str]
@@ -124,6 +134,21 @@ def _of_case(case: CaseDef) -> Iterator[Doubt]:
     writes_in_place = any(each.overwritten for each in node.inputs)
     if node.side_effects and not instr.side_effects and not writes_in_place:
         yield case.at, f"{instr.name} lacks `side_effects`, so it goes if nothing reads its result"
+    if node.package != instr.package:
+        for name in _ignored_members(case, instr):
+            fix = "give it that member, or say in `supports` which values it takes"
+            yield case.at, f"{instr.name} ignores the member {name!r} of {node.name}; {fix}"
+
+
+def _ignored_members(case: CaseDef, instr: InstrDef) -> list[str]:
+    """The node's members that neither the instruction, its conditions nor a result's type show."""
+    formulas = [condition.expr for condition in case.conditions]
+    formulas += [result.type for result in case.node.results if result.type is not None]
+    seen = {part.name for each in formulas for part in each.walk() if part.form is Form.FIELD}
+    seen |= {member.name for member in instr.members}
+    if case.node.fused_activation:
+        seen |= {"fused_activation", "fused_activation_args"}
+    return [member.name for member in case.node.members if member.name not in seen]
 
 
 def _misspelt_backends(opset: OpSetDef) -> Iterator[Doubt]:

@@ -17,6 +17,11 @@ nodes:
     results: {result: "float32[*shape]"}
     compute: %s
 """
+GELU_ON_CHIP = """\
+backends: {chip: chip.Chip}
+instrs:
+  Curve: {backend: chip, auto_irgen: Gelu, operands: {dest: out, src: in}, kernel: chip.curve}
+"""
 
 
 def node(*keys):
@@ -24,6 +29,7 @@ def node(*keys):
 
 
 DOUBTFUL = [
+    (GELU_ON_CHIP, "Curve ignores the member 'approximate' of Gelu"),
     (DEQUANTIZE % "(input - offset) * scale", "cast first, as in `cast(input, int32)`"),
     (DEQUANTIZE % "input * input", "in int8, and may wrap"),
     (DEQUANTIZE % "cast(input - offset, int32) * scale", "may wrap"),
@@ -56,6 +62,8 @@ DOUBTFUL = [
     ),
 ]
 SOUND = [
+    GELU_ON_CHIP + "supports: {Gelu: {chip: approximate == 'tanh'}}",
+    GELU_ON_CHIP.replace("Gelu", "Reshape"),
     DEQUANTIZE % "(cast(input, int32) - offset) * scale",
     DEQUANTIZE % "(input * scale - offset) * 2",
     DEQUANTIZE % "maximum(input, 0) * scale",
