@@ -230,3 +230,15 @@ def test_bad_indices_give_the_interpreters_errors(graph):
                 program.run(feeds | change)
             messages.append(str(raised.value))
         assert messages[0] == messages[1]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "uint64"])
+def test_a_mean_of_integers_at_their_ends_is_exact(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    columns = [[high] * 3, [low] * 3, [high, high, high - 1], [low, low + 1, 1], [low, high, 0]]
+    rows = np.array(columns, dtype).T
+    g = new_builder()
+    data, updates = g.placeholder("data", dtype, (1, 5)), g.constant("updates", rows[1:])
+    g.save("y", g.index_reduce(data, g.constant("picks", np.int64([0, 0])), updates, "mean"))
+    found = rt.compile(g.function, "c").run({"data": rows[:1]})["y"]
+    assert found.tolist() == [[sum(column) // 3 for column in columns]]

@@ -30,7 +30,7 @@ def machine_for(command: str | None, *, is_plain: bool) -> Machine:
     if is_plain:
         return Machine(compiler, None, is_named=bool(command))
     toolchain = compiler.toolchain()
-    if "#define __SIZEOF_LONG__ 8" not in toolchain.macros.splitlines():
+    if not toolchain.is_64_bit:
         raise CompileError(
             f"{compiler.program[0]!r} is for no 64-bit machine, so make a plain bundle"
         )
