@@ -56,7 +56,6 @@ RUNTIME = PublicModule(
             inputs outputs members predicate set_operand push_operand set_member set_predicate
             is_in_place is_declaration is_canonical is_data_parallel has_side_effects bind formula
             clone remove_from_parent erase_from_parent verify in_context""",
-        "Memory": "name nbytes alignment",
         "Module": "functions constants placeholders create_function erase_function verify",
         "Node": """kind name inputs members results predicate input_fields member_fields
             result_fields grouped_inputs dependencies input_names result_names set_input
@@ -77,7 +76,7 @@ RUNTIME = PublicModule(
         "Walker": "should_visit pre post",
         "WeightVar": "payload placeholder",
     },
-    constructed="""Bindings Body Dim GraphPass IRFunction IRPass Memory Module OpSet Rule RuleStage
+    constructed="""Bindings Body Dim GraphPass IRFunction IRPass Module OpSet Rule RuleStage
         Statistics TensorType""",
 )
 
@@ -96,6 +95,7 @@ MODULES = [
     ),
     PublicModule(
         "nodegen_runtime.opdef",
+        {"Memory": "name nbytes alignment"},
         constructed="""BackendKernel Body Case DTypeSet Dim Family Input Member Memory Module OpSet
             Operand Result Rule Stage TensorType""",
     ),
