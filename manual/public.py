@@ -95,7 +95,6 @@ MODULES = [
     ),
     PublicModule(
         "nodegen_runtime.opdef",
-        {"Memory": "name nbytes alignment"},
         constructed="""BackendKernel Body Case DTypeSet Dim Family Input Member Memory Module OpSet
             Operand Result Rule Stage TensorType""",
     ),
@@ -137,7 +136,7 @@ MODULES = [
             "Simulator": "memories run",
             "Slots": "take",
             "Tile": "input weights result pads is_first is_last",
-            "Timeline": "cycles events busy utilisation by_node table write_chrome_trace",
+            "Timeline": "cycles events busy utilization by_node table write_chrome_trace",
         },
         constructed="""Accelerator BitField Encoding Format InstructionSet OperandFields Region
             Simulator Slots Timing""",
