@@ -141,10 +141,9 @@ def _of_case(case: CaseDef) -> Iterator[Doubt]:
 
 
 def _ignored_members(case: CaseDef, instr: InstrDef) -> list[str]:
-    """The node's members that neither the instruction, its conditions nor a result's type show."""
-    formulas = [condition.expr for condition in case.conditions]
-    formulas += [result.type for result in case.node.results if result.type is not None]
-    seen = {part.name for each in formulas for part in each.walk() if part.form is Form.FIELD}
+    """The node's members that the instruction lacks, and that no condition of the case names."""
+    parts = [part for condition in case.conditions for part in condition.expr.walk()]
+    seen = {part.name for part in parts if part.form is Form.FIELD}
     seen |= {member.name for member in instr.members}
     if case.node.fused_activation:
         seen |= {"fused_activation", "fused_activation_args"}

@@ -9,8 +9,15 @@ def add_commands(commands: Any) -> None:
     _add_generate(commands)
     _add_test(commands)
 
-    init = commands.add_parser("init", help="start a project with its own ops")
-    init.add_argument("folder", type=Path, metavar="DIR")
+    init = commands.add_parser(
+        "init",
+        help="start a project with its own ops",
+        description="Start a project with two sample ops, their tests and the generated package. "
+        "It writes nothing if one of its files exists already.",
+    )
+    init.add_argument(
+        "folder", type=Path, metavar="DIR", help="the project's folder, which also gives its name"
+    )
 
     commands.add_parser(
         "schema",

@@ -63,7 +63,7 @@ DOUBTFUL = [
 ]
 SOUND = [
     GELU_ON_CHIP + "supports: {Gelu: {chip: approximate == 'tanh'}}",
-    GELU_ON_CHIP.replace("Gelu", "Broadcast"),
+    GELU_ON_CHIP.replace("Gelu", "Relu"),
     DEQUANTIZE % "(cast(input, int32) - offset) * scale",
     DEQUANTIZE % "(input * scale - offset) * 2",
     DEQUANTIZE % "maximum(input, 0) * scale",

@@ -16,19 +16,18 @@ _MOST_LISTED = 12
 
 @dataclass(frozen=True)
 class Difference:
-    """The first place where the backend is wrong. `str` gives the report.
-
-    `group` has the nodes that the backend computes as one there, and `node` is the main one of
-    them. They belong to a copy of the compared function. `count` is the number of wrong elements,
-    and `error` is their largest absolute error. Both are None if a kernel raised an error.
-    `details` has the report's further lines.
-    """
+    """The first place where the backend is wrong. `str` gives the report."""
 
     node: rt.Node
+    """The main node of `group`. It belongs to a copy of the compared function."""
     group: tuple[rt.Node, ...]
+    """The nodes that the backend computes as one there."""
     error: float | None
+    """The largest absolute error of a wrong element, or None if a kernel raised an error."""
     count: int | None
+    """The number of wrong elements, or None if a kernel raised an error."""
     details: tuple[str, ...]
+    """The further lines of the report."""
 
     def __str__(self) -> str:
         lines = [f"first difference: {_label(self.node)}"]

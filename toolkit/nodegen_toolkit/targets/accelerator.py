@@ -26,12 +26,11 @@ class Accelerator(rt.Backend):
     Extend it, and set `name` to the key under which a spec's `backends` lists your class. A node
     runs on the device if the specs give this backend an IRGen case or a kernel for it, or if its
     instruction has a memory, a unit or an encoding. `supports` and `why_not` narrow that choice.
-
-    `host` is the backend for all other nodes: "interpreter", "c", or an instance of either. Give it
-    to the constructor, or set it in your class.
     """
 
     host: str | rt.Backend = "interpreter"
+    """The backend for all other nodes: "interpreter", "c", or an instance of either. Give it to the
+    constructor, or set it in your class."""
 
     def __init__(self, host: str | rt.Backend | None = None) -> None:
         if host is not None:

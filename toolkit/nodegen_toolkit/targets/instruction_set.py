@@ -20,16 +20,15 @@ class Timing(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    """An instruction that `InstructionSet.decode` has read. `str` gives its line of a listing.
-
-    `number` counts the instructions from 0, and `offset` is the byte at which this one starts.
-    `fields` has the value of each field that its `encoding` uses.
-    """
+    """An instruction that `InstructionSet.decode` has read. `str` gives its line of a listing."""
 
     number: int
+    """Its place among the instructions, counted from 0."""
     offset: int
+    """The byte at which it starts."""
     encoding: Encoding
     fields: Mapping[str, FieldValue]
+    """The value of each field that its encoding uses."""
 
     @property
     def kind(self) -> str:

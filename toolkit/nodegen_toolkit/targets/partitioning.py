@@ -14,15 +14,15 @@ _CALLS = "the device's work inside its functions is neither encoded nor counted"
 
 @dataclass
 class Partition:
-    """Which nodes of the optimized graph run on which side. `str` gives a report.
-
-    `device` lists the device's nodes. `host` has the reason for each node that stays on the host,
-    but for reshapes and saves that need no work. `borders` counts how often the work changes sides.
-    """
+    """Which nodes of the optimized graph run on which side. `str` gives a report."""
 
     device: list[rt.Node] = field(default_factory=list)
+    """The nodes that run on the device."""
     host: dict[rt.Node, str] = field(default_factory=dict)
+    """The reason for each node that stays on the host. Reshapes and saves that need no work are
+    left out."""
     borders: int = 0
+    """How often the work changes sides."""
 
     def __str__(self) -> str:
         by_reason: dict[str, list[rt.Node]] = {}

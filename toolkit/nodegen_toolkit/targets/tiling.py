@@ -14,10 +14,12 @@ _MOST_TILES = 1 << 20
 
 
 class Region(NamedTuple):
-    """The part of a tensor that has `shape` and begins at the index `start`."""
+    """A rectangular part of a tensor."""
 
     start: Shape
+    """The index of its first element."""
     shape: Shape
+    """Its size along each axis."""
 
     @property
     def size(self) -> int:
@@ -33,17 +35,21 @@ class Region(NamedTuple):
 class Tile(NamedTuple):
     """One step of a tiled op, which adds the products of `input` and `weights` to `result`.
 
-    Each of the three is a `Region` of its tensor. The tiles of one result follow one another, from
-    the one that `is_first` to the one that `is_last`. For a convolution, `pads` surround the
-    input's region, in the order of the convolution's own.
+    The tiles that add to one region of the result follow one another.
     """
 
     input: Region
+    """The part of the input, or of the left matrix, that it reads."""
     weights: Region
+    """The part of the filter, or of the right matrix, that it reads."""
     result: Region
+    """The part of the result that it adds to."""
     pads: Shape = ()
+    """For a convolution, the padding around `input`, in the order of the convolution's `pads`."""
     is_first: bool = True
+    """Whether it is the first tile of its result, so that the sums start from zero."""
     is_last: bool = True
+    """Whether it is the last tile of its result, after which the sums are complete."""
 
 
 class _Axis(NamedTuple):
