@@ -25,6 +25,8 @@ from nodegen.spec.schema import DTYPES
 
 Doubt: TypeAlias = tuple[Location, str]
 
+_ARITHMETIC = ("add", "sub", "mul", "div", "remainder", "neg", "left_shift", "right_shift")
+
 
 def warnings_of(opset: OpSetDef) -> list[Doubt]:
     doubts: list[Doubt] = []
@@ -67,6 +69,8 @@ def _of_node(node: NodeDef, opset: OpSetDef) -> Iterator[Doubt]:
             f"this is worked out in {types[0]}, and may wrap around before it is widened;"
             f" cast first, as in `cast({name}, {'int64' if '32' in types[-1] else 'int32'})`"
         )
+    for formula in (*node.element, *filter(None, [node.compute])):
+        yield from _logic_on_numbers(formula, node)
     if node.fused_activation and lower and not node.forward and not mentions_activation(lower):
         yield node.at, f"the `lower` of {node.name} does not apply its `fused_activation`"
     has_gradient = node.lower or any(each.forward == node.name for each in opset.nodes)
@@ -75,6 +79,24 @@ def _of_node(node: NodeDef, opset: OpSetDef) -> Iterator[Doubt]:
     for mapping in node.onnx:
         if mapping.until is not None and (mapping.since or 0) > mapping.until:
             yield mapping.at, "this mapping holds for no opset, since `since` is after `until`"
+
+
+def _logic_on_numbers(formula: Formula, node: NodeDef) -> Iterator[Doubt]:
+    """`&` and its kin are the logical ops, though in Python they work on an integer's bits."""
+    numbers = {each.name for each in node.inputs if "bool" not in node.dtypes(each.dtype)}
+
+    def is_number(expr: Expr) -> bool:
+        if expr.form is Form.LET or (expr.form is Form.PRIMITIVE and expr.name == "load"):
+            return is_number(expr.args[0])
+        if expr.form in (Form.OP, Form.PRIMITIVE):
+            return expr.name in _ARITHMETIC or expr.name.startswith("bitwise_")
+        return expr.form is Form.FIELD and expr.name in numbers
+
+    for part in formula.expr.walk():
+        is_logical = part.form is Form.OP and part.name.startswith("logical_")
+        if is_logical and any(map(is_number, part.args)):
+            fix = f"for its bits, write `{part.name.replace('logical', 'bitwise')}`"
+            yield formula.at, f"`{part.name}` takes a number for true or false; {fix}"
 
 
 def _of_rule(rule: RuleDef) -> Iterator[Doubt]:

@@ -29,6 +29,10 @@ def node(*keys):
 
 
 DOUBTFUL = [
+    (node("types: {T: int}", "compute: input & 3"), "write `bitwise_and`"),
+    (node("types: {T: int}", "compute: (input + 1) | 3"), "write `bitwise_or`"),
+    (node("types: {T: int}", "compute: right_shift(input, 1) ^ 3"), "write `bitwise_xor`"),
+    (node("types: {T: int}", "element: result[*i] = ~input[*i]"), "write `bitwise_not`"),
     (GELU_ON_CHIP, "Curve ignores the member 'approximate' of Gelu"),
     (DEQUANTIZE % "(input - offset) * scale", "cast first, as in `cast(input, int32)`"),
     (DEQUANTIZE % "input * input", "in int8, and may wrap"),
@@ -62,6 +66,8 @@ DOUBTFUL = [
     ),
 ]
 SOUND = [
+    node("types: {T: int}", "compute: (input > 1) | (input < -3)"),
+    node("types: {T: bool}", "compute: ~input"),
     GELU_ON_CHIP + "supports: {Gelu: {chip: approximate == 'tanh'}}",
     GELU_ON_CHIP.replace("Gelu", "Relu"),
     DEQUANTIZE % "(cast(input, int32) - offset) * scale",
