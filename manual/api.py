@@ -179,6 +179,8 @@ def _parameter(name: str, annotation: object, default: object) -> str:
 def _signature(name: str, parameters: list[str], returns: object) -> str:
     arrow = "" if returns is None else f" -> {returns}"
     definition = f"def {name}({', '.join(parameters)}){arrow}: ..."
+    # Generated code imports the toolkit's types under a private name, which means nothing here.
+    definition = definition.replace("_onnx.", "")
     formatted = black.format_str(definition, mode=black.Mode(line_length=84))
     signature = formatted.removeprefix("def ").removesuffix(": ...\n")
     return f"```py\n{signature}\n```"

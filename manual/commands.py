@@ -60,7 +60,7 @@ def _described(text: str | None, subject: str) -> str:
     if not text:
         raise SystemExit(f"{subject} needs a description")
     words = [_as_code(word) if word.startswith("--") else word for word in text.split()]
-    sentence = " ".join(words).removesuffix(".")
+    sentence = " ".join(words).replace("%%", "%").removesuffix(".")
     return f"{sentence[0].upper()}{sentence[1:]}."
 
 

@@ -31,7 +31,9 @@ BUILDERS = PublicModule(
 )
 """The two classes that every generated package has, as the standard ops have them."""
 
-PACKAGE_ONNX = PublicModule("nodegen_ops.onnx", {"backend": "prepare run_node"})
+PACKAGE_ONNX = PublicModule(
+    "nodegen_ops.onnx", {"backend": "prepare run_node is_compatible supports_device"}
+)
 
 RUNTIME = PublicModule(
     "nodegen_runtime",
@@ -68,6 +70,7 @@ RUNTIME = PublicModule(
         "Program": """run profile inputs outputs compilations ir plan plans activation_bytes
             memory_svg""",
         "Rule": "name stage backend",
+        "RuleStage": "alone",
         "Size": "example dims at",
         "Statistics": "passes rules",
         "TensorType": "dtype shape ndim size nbytes",
@@ -95,6 +98,7 @@ MODULES = [
     ),
     PublicModule(
         "nodegen_runtime.opdef",
+        {"GradNode": "of"},
         constructed="""BackendKernel Body Case DTypeSet Dim Family Input Member Memory Module OpSet
             Operand Result Rule Stage TensorType""",
     ),
@@ -113,7 +117,9 @@ MODULES = [
             "Difference": "node group error count",
         },
     ),
-    PublicModule("nodegen_toolkit.onnx", constructed="Bindings Dialect Direct"),
+    PublicModule(
+        "nodegen_toolkit.onnx", {"PreparedModel": "run"}, constructed="Bindings Dialect Direct"
+    ),
     PublicModule("nodegen_toolkit.pictures"),
     PublicModule(
         "nodegen_toolkit.quantization",

@@ -49,7 +49,8 @@ def _add_dump(commands: Any) -> None:
         "--stage",
         default="ir",
         metavar="NAME",
-        help="the stage after which to print: input, graph, ir or any between them (default ir)",
+        help="the pass after which to print, such as input, graph or ir (the default); an "
+        "accelerator's last is transfers",
     )
     add(
         "--format",
@@ -202,7 +203,7 @@ def _add_quantizer_choices(parser: ArgumentParser) -> None:
         type=float,
         default=99.99,
         metavar="PERCENT",
-        help="with --method percentile, the share of values that each end keeps (default 99.99)",
+        help="for --method percentile; the default, 99.99, clips 0.01%% of values at each end",
     )
     add(
         "--scheme",
@@ -385,9 +386,14 @@ def _add_subject_options(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PACKAGE",
-        help="also use the ops, rules and backends of this generated package; may be repeated",
+        help="also use the ops, rules and backends of this generated package, which is looked for "
+        "in the current folder first; may be repeated",
     )
-    add("--function", metavar="NAME", help="the function to work on, if the module has several")
+    add(
+        "--function",
+        metavar="NAME",
+        help="the function to work on, if the module has several (default main, or all for opt)",
+    )
 
 
 def _add_pipeline_options(parser: ArgumentParser, needs_backend: bool = False) -> None:

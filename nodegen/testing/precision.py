@@ -102,6 +102,11 @@ class Truth:
             if wrong.any():
                 label, index = element(name, wrong)
                 narrow, exact = (_dtypes(each, case, wide) for each in (case, wide))
+                if is_exact:
+                    raise Fault(
+                        f"{label} is {float(array[index])} in {narrow}, but {float(truth[index])}"
+                        f" in {exact}, so the op rounds though it is `exact`"
+                    )
                 raise Fault(
                     f"{label} is {array[index]!s} in {narrow}, but {truth[index]:.6g} in {exact}"
                 )

@@ -22,14 +22,16 @@ class Term:
     | `kind`      | `arguments`                | `detail`                                   |
     |-------------|----------------------------|--------------------------------------------|
     | "constant"  |                            | an array of rank 0                         |
-    | "size"      | its products of Dims       | a Size; a lone product has no arguments    |
+    | "size"      | see below                  | a Size that varies                         |
     | "counter"   | how many values it takes   | its name; it counts from 0                 |
     | "load"      | an index for each axis     | the number of a tensor                     |
-    | "check"     | an index, which it gives   | the size that it must be below, and of what|
+    | "check"     | an index                   | its bound, and a name for the error        |
     | "choose"    | condition, then, otherwise |                                            |
     | a reduction | a counter, and the element | True if it must go in order                |
     | a primitive | its operands, of one type  |                                            |
 
+    The arguments of a "size" are the products of Dims that it adds up, and there are none if it is
+    just one such product. A "check" gives its index, once it has made sure that it is in range.
     "choose" works out only the side that it takes. The primitives are those of `compute`, and
     `floor_div`. A reduction that must go in order has to round the same way wherever it stands.
     """

@@ -42,8 +42,9 @@ class Executor:
         With None, `bind` is given a copy of the instruction with plain integers whenever they
         change. The call `otherwise` runs the instruction in that way, as a fallback.
 
-        `roots` has the bytes of each operand's root, as `byte_range` names it. When the call is
-        made, `sizes` holds an int64 for each Dim, in the order of `tooling.ir_dims`.
+        For each operand, `roots` has the bytes of the whole buffer that it lies in, which for a
+        view is the one beneath it. When the call is made, `sizes` holds an int64 for each Dim, in
+        the order of `tooling.ir_dims`.
         """
         return None
 

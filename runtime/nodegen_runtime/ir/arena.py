@@ -62,9 +62,9 @@ def plan_arena(ir: IRFunction, memory: str | None = None, rooms: Rooms | None = 
 
     The same IR always gets the same plan. Raises CompileError if the memory overflows.
 
-    There is room for each Dim to reach its `max`, or else its example. A running program passes
-    `rooms` instead, which has the bytes to set aside for each number of bytes that varies, and gets
-    a plan that is quicker to make.
+    There is room for each Dim to reach its `max`, or else its example. Leave `rooms` out. With it,
+    a running program says how much space to reserve for each buffer whose size varies, and gets a
+    plan that is quicker to make.
     """
     if memory is not None:
         return _plan_within(ir, find_memory(ir, memory), rooms)

@@ -50,7 +50,8 @@ class IRFunction:
         self.opsets: dict[str, NodeSet] = {} if graph is None else dict(graph.opsets)
         """The attached op sets by package name, each after those that it extends."""
         self.interface: Interface | None = None
-        """The placeholders that it reads and writes. If None, the instructions tell."""
+        """The placeholders that it reads and writes. If None, they are worked out from the
+        instructions."""
         self.guards: dict[Guard, None] = {} if graph is None else dict(graph.guards)
         """The conditions that the sizes of a run must meet, as the keys of a dict."""
         self.current_origin: Origin | None = None

@@ -93,10 +93,10 @@ def typed_formula(
 
 
 def number(prims: Any, value: float, dtype: DTypeLike) -> Any:
-    """Give a type to a number in a formula that meets no tensor.
+    """Give an element type to a literal that a formula does not combine with any tensor.
 
-    That is the type in which an op works on `dtype`, if it can hold the number. `prims` is the
-    formula's first argument.
+    It gets the type in which ops compute on `dtype`, such as float32 for float16, if that can hold
+    it. `prims` is the formula's first argument.
     """
     own = working_dtype(as_dtype(dtype))
     if own not in FLOAT and not _holds(own, value):

@@ -76,7 +76,7 @@ class IRGen:
         self.backend = backend
         """The backend that is compiling, for its settings. It is None in constant folding."""
         self.instructions: dict[Node, Instruction] = {}
-        """The main instruction of each node whose case returned one."""
+        """If an IRGen case returns an instruction, it is recorded here under its node."""
         self._cases = cases
         self._buffers = self.ir.value_buffers
         self._transferred: dict[tuple[Buffer, str | None], Buffer] = {}

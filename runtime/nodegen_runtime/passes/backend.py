@@ -29,8 +29,8 @@ class Backend:
     def takes_varying_sizes(self) -> bool:
         """Whether the hooks and the executor can work with a `Size`.
 
-        If not, the function is compiled on plain integers for each set of sizes that it meets. A
-        subclass says False unless it sets this to True.
+        If not, the function is compiled on plain integers for each set of sizes that it meets. It
+        is not inherited, so it is False for your subclass until you set it there.
         """
         return type(self) is Backend
 

@@ -21,7 +21,7 @@ def is_per_channel(constant: Value, result: Value, filter: Value, layout: str) -
 
 
 def has_known_range(bias: Value | None) -> bool:
-    """Whether a convolution's `bias`, which may be None, can safely take in a scale or a shift.
+    """Whether a product or a sum can be folded into a convolution's `bias`, which may be None.
 
     It cannot if it is a float16 that is not constant, since it might overflow.
     """

@@ -12,7 +12,7 @@ MAX_KEY_LENGTH = 20_000
 
 
 class Atom:
-    """A factor of a size that is no sum or product: a Dim, a quotient, a maximum and the like."""
+    """A variable of the polynomial that a size is: a Dim, a quotient, a maximum and the like."""
 
     def __init__(
         self,

@@ -25,8 +25,9 @@ class Recording:
     answer holds.
 
     With `seeks_equals=False`, `==` is true only for sizes that are always equal, and adds no guard.
-    That suits code for which equal sizes are only a chance to optimize. With
-    `keeps_inferred=False`, type inference adds no guards. That suits code that builds a user's
+    Use that in an optimization that can be left out when two sizes might differ.
+
+    With `keeps_inferred=False`, type inference adds no guards. That suits code that builds a user's
     graph, whose types are inferred again for each variant.
     """
 

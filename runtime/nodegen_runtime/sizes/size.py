@@ -72,9 +72,10 @@ class Size(_Integer):
     It can stand wherever an op takes an integer. Adding, subtracting, multiplying and
     floor-dividing give other sizes.
 
-    While a function is compiled, a comparison or `int` answers for the example and leaves a guard.
-    Elsewhere `==` says whether two sizes are always equal, and a question that the bounds do not
-    decide raises GraphError.
+    While a function is compiled, comparing a size or calling `int` on it uses the Dims' examples.
+    That records a guard, which is a condition that later runs must meet. At other times, `==` says
+    whether two sizes are always equal, and a question that the bounds do not decide raises
+    GraphError.
     """
 
     # This has NumPy's numbers leave their arithmetic with a size to the size.

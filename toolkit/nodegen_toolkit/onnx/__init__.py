@@ -6,6 +6,7 @@ try:
     from nodegen_toolkit.onnx.api import Packs, Path, Shapes, Trainable, export, load, save
     from nodegen_toolkit.onnx.backend import Backend
     from nodegen_toolkit.onnx.dialect import Dialect, Direct
+    from nodegen_toolkit.onnx.prepared import PreparedModel
 except ModuleNotFoundError as error:
 
     class MissingExtraError(ModelError, ImportError):
@@ -21,6 +22,7 @@ __all__ = [
     "Direct",
     "Packs",
     "Path",
+    "PreparedModel",
     "Shapes",
     "Trainable",
     "export",

@@ -63,10 +63,12 @@ def quantize(
     is a whole input, or one row of an input whose first axis is a batch. A `profile` from
     `calibrate` can take the place of the samples.
 
-    `method` chooses each activation's range. "range" keeps all that the samples reached,
-    "percentile" keeps `percentile` percent of the elements at each end, and "error" cuts the range
-    where the squared error is least. The `scheme` "asymmetric" allows any zero point, "symmetric"
-    makes them all 0, and "power_of_two" also makes each scale a power of two.
+    `method` chooses each activation's range. "range" keeps all that the samples reached, and
+    "error" cuts the range where the squared error is least. "percentile" clips the rarest elements:
+    with a `percentile` of 99.99, the lowest 0.01% and the highest 0.01%.
+
+    The `scheme` "asymmetric" allows any zero point, "symmetric" makes them all 0, and
+    "power_of_two" also makes each scale a power of two.
 
     With `per_channel`, 8-bit weights get a scale for each output channel. With `equalize`, the
     channels that a matrix product reads are first brought to similar sizes, where that helps.

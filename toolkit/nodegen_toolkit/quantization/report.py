@@ -34,7 +34,7 @@ class NodeError(NamedTuple):
 class Report:
     """The errors that quantizing causes. Make an empty one, and give it to `quantize` to fill.
 
-    They are measured on the samples of the first 8 runs. `str` of it gives the whole `table`.
+    They are measured on the first 8 batches of samples. `str` of it gives the whole `table`.
     """
 
     def __init__(self) -> None:

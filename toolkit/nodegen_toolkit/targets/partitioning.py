@@ -38,12 +38,15 @@ class Partition:
 
 
 def _rows(nodes: list[rt.Node]) -> Iterator[str]:
-    """For each kind of node, how many there are and the source of the first."""
+    """For each kind of node, how many there are and the source of the first.
+
+    Of a fused node's sources, the last is shown, since that is the one whose result it gives.
+    """
     by_kind: dict[str, list[rt.Node]] = {}
     for node in nodes:
         by_kind.setdefault(node.kind, []).append(node)
     for kind, (first, *others) in by_kind.items():
-        yield f"{1 + len(others):6} {kind} ({rt.origins(first)[0]}{', ...' if others else ''})"
+        yield f"{1 + len(others):6} {kind} ({rt.origins(first)[-1]}{', ...' if others else ''})"
 
 
 class _Decided(Exception):

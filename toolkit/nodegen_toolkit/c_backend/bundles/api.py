@@ -41,7 +41,7 @@ class Bundle(NamedTuple):
     memory_bytes: int
     """How much memory the caller has to give one run, besides its inputs and outputs."""
     refusals: tuple[str, ...]
-    """A sentence for each kind of sizes that lies within the bounds, but that a run refuses."""
+    """Messages about sizes within the bounds that the model cannot take, one for each cause."""
 
 
 def bundle(
