@@ -140,7 +140,7 @@ FAULTS = {
     "KinkedSoftplus": "the gradient of input.* is 0, but finite differences give",
     "Wraps": r"in u?int\d+, but .* in int64",
     "IgnoresActivation": "with (relu|clip) fused",
-    "NotExact": "in float64",
+    "NotExact": "in float64, so the op rounds though it is `exact`",
     "LeavesTheRange": "after the rewrite",
     "ForNameless": "lists edgy_kernels.Nameless as 'nameless', but its `name` is 'interpreter'",
 }
