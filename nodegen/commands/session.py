@@ -14,7 +14,6 @@ from nodegen.commands.progress import progress_bar
 from nodegen.commands.subjects import Subject
 from nodegen.diagnostics import CommandError
 from nodegen_runtime.tensor import Array
-from nodegen_toolkit.files import staging
 
 
 class Session:
@@ -70,8 +69,7 @@ class Session:
             for _ in runs:
                 self.program.run(feeds, hook=profile)
         if self._args.trace:
-            with staging(self._args.trace) as path:
-                profile.write_chrome_trace(path)
+            profile.write_chrome_trace(self._args.trace)
         return profile.table() if self._args.profile else ""
 
 

@@ -11,7 +11,8 @@ from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Buffer, Instruction
 from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst
-from nodegen_runtime.provenance import describe_origins, origins
+from nodegen_runtime.provenance import describe_origins
+from nodegen_runtime.released import methods
 from nodegen_runtime.tensor import Array, is_real
 
 
@@ -77,23 +78,11 @@ class Profile(Hook):
 
     def write_chrome_trace(self, path: str | PathLike[str]) -> None:
         """Write the events as JSON for chrome://tracing or Perfetto."""
-        import json
-
-        events = [
-            {
-                "name": inst.kind,
-                "cat": self._engine(inst),
-                "ph": "X",
-                "ts": (start - self.events[0][1]) * 1e6,
-                "dur": duration * 1e6,
-                "pid": 0,
-                "tid": 0,
-                "args": {"instruction": repr(inst), "origins": origins(inst)},
-            }
+        spans = [
+            (inst, self._engine(inst), (start - self.events[0][1]) * 1e6, duration * 1e6)
             for inst, start, duration in self.events
         ]
-        with open(path, "w", encoding="utf-8") as file:
-            json.dump({"traceEvents": events}, file)
+        methods.write_chrome_trace(path, spans)
 
     def __str__(self) -> str:
         return self.table()

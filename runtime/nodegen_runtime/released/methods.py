@@ -25,3 +25,9 @@ def memory_svg(program: Any) -> str:
     from nodegen_toolkit import pictures
 
     return pictures.memory_svg(program)
+
+
+def write_chrome_trace(path: Any, spans: list[tuple[Any, str, float, float]]) -> None:
+    from nodegen_toolkit import traces
+
+    traces.write_trace(path, [traces.Span(*span) for span in spans])

@@ -1,20 +1,18 @@
 """When each instruction runs, if units work at the same time wherever their data allows."""
 
-import json
 import math
 from collections.abc import Iterable, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_runtime.tooling import FORMULA_ERRORS, choices
-from nodegen_toolkit.files import replacing
 from nodegen_toolkit.targets.addresses import Addresses
 from nodegen_toolkit.targets.encodings import Placed
 from nodegen_toolkit.targets.instruction_set import InstructionSet, Timing
+from nodegen_toolkit.traces import Span, write_trace
 
 _MOST_CYCLES = 1 << 40
 _NAMES_SHOWN = 3
@@ -96,17 +94,12 @@ class Timeline:
 
     def write_chrome_trace(self, path: str | PathLike[str]) -> None:
         """Write JSON for chrome://tracing or Perfetto, where a cycle shows as a microsecond."""
-        rows = {unit: row for row, unit in enumerate(self.units)}
-        entries: list[dict[str, object]] = [
-            {"name": "thread_name", "ph": "M", "pid": 0, "tid": row, "args": {"name": unit}}
-            for unit, row in rows.items()
+        units = list(self.units)
+        spans = [
+            Span(inst, unit, start, end - start, units.index(unit))
+            for inst, unit, start, end in self.events
         ]
-        for inst, unit, start, end in self.events:
-            when = {"ph": "X", "ts": start, "dur": end - start, "pid": 0, "tid": rows[unit]}
-            about = {"instruction": repr(inst), "origins": rt.origins(inst)}
-            entries.append({"name": inst.kind, "cat": unit, **when, "args": about})
-        with replacing(Path(path)) as file:
-            file.write(json.dumps({"traceEvents": entries}).encode())
+        write_trace(path, spans, units)
 
     def __str__(self) -> str:
         return self.table()
