@@ -15,7 +15,7 @@ from nodegen_toolkit import targets
 from small_device import read_hex
 
 FROZEN = Path(__file__).parents[2] / "fixtures" / "release_2" / "frozen" / "targets"
-DEVICE = ["--pack", "keepsake_ops", "--backend", "keepsake"]
+DEVICE = ["--pack", "heirloom_ops", "--backend", "heirloom"]
 X, WEIGHTS = np.float32([1, -2, 3, 0.5]), np.float32([10, 20, 30, 40])
 Y = 1.5 * X + WEIGHTS - 3
 # Two loads and a store take 16 / 4 cycles each, and the blend takes 2 + 4.
@@ -28,8 +28,8 @@ def stored(name):
 
 @pytest.fixture(scope="module")
 def isa(make_pack):
-    sources = stored("device.yaml").decode(), stored("keepsake_kernels.py").decode()
-    return import_module(f"{make_pack('keepsake', *sources)}.isa").ISA
+    sources = stored("device.yaml").decode(), stored("heirloom_kernels.py").decode()
+    return import_module(f"{make_pack('heirloom', *sources)}.isa").ISA
 
 
 def test_the_binary_runs(isa):
@@ -86,10 +86,10 @@ def test_new_files_keep_what_readers_of_the_stored_ones_rely_on(isa):
         assert [(e["name"], e["ts"], e["dur"]) for e in entries if e["ph"] == "X"] == EVENTS
 
     old_names, new_names = (
-        set(re.findall(r"\bkeepsake_ops_\w+", path.read_text()))
-        for path in (FROZEN / "isa.h", Path("keepsake_ops/isa.h"))
+        set(re.findall(r"\bheirloom_ops_\w+", path.read_text()))
+        for path in (FROZEN / "isa.h", Path("heirloom_ops/isa.h"))
     )
-    assert "keepsake_ops_arithmetic_get_gain" in old_names and old_names <= new_names
+    assert "heirloom_ops_arithmetic_get_gain" in old_names and old_names <= new_names
 
 
 def test_the_reduced_case_still_shows_its_fault(isa, capsys):
