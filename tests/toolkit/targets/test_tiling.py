@@ -101,6 +101,18 @@ def test_too_many_tiles_are_refused_before_any_is_made():
         product_tiles(10**12, 1, 1, lambda tile: tile.result.size == 1)
 
 
+def test_a_huge_convolution_is_refused_after_a_short_search():
+    asked = []
+
+    def fits(tile):
+        asked.append(tile.result.shape)
+        return tile.result.size <= 4096
+
+    with pytest.raises(rt.CompileError, match="more tiles than the limit"):
+        convolution_tiles((1, 10_000, 10_000, 10_000, 512), (512, 3, 3, 3, 512), fits)
+    assert 0 < len(asked) < 100_000
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_a_strided_part_has_the_regions_bytes(seed):
     random, array = Random(seed), np.arange(120, dtype="int16").reshape(2, 3, 4, 5)

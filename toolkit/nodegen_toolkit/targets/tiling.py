@@ -11,6 +11,8 @@ from nodegen_runtime.tooling import Shape
 _COST_OF_A_TILE = 512
 """As many elements as could be moved in the time that starting a tile takes."""
 _MOST_TILES = 1 << 20
+_MOST_CUTS = 1 << 18
+"""If there are more ways than this to cut a convolution, only some of the sizes are tried."""
 
 
 class Region(NamedTuple):
@@ -184,11 +186,23 @@ def _sizes(total: int, multiple: int = 1) -> list[int]:
     return sorted(sizes)
 
 
+def _thinned(sizes: list[list[int]]) -> list[list[int]]:
+    """The sizes for each axis, with so few that the search stays quick. Both ends are kept."""
+    sizes = list(sizes)
+    while math.prod(map(len, sizes)) > _MOST_CUTS and max(map(len, sizes)) > 2:
+        longest = max(range(len(sizes)), key=lambda axis: len(sizes[axis]))
+        sizes[longest] = [*sizes[longest][:-1:2], sizes[longest][-1]]
+    return sizes
+
+
 def _cuts(axes: list[_Axis], batch: int, filter: Sequence[int], multiple: int) -> Iterator[_Cut]:
     """The cuts worth trying, but for those that give too many tiles."""
     weights = math.prod(filter)
-    channel_sizes = list(product(_sizes(filter[0], multiple), _sizes(filter[-1], multiple)))
-    for counts in product(*(_sizes(axis.windows) for axis in axes)):
+    sizes = [_sizes(axis.windows) for axis in axes]
+    sizes += [_sizes(filter[0], multiple), _sizes(filter[-1], multiple)]
+    *window_sizes, output_sizes, depth_sizes = _thinned(sizes)
+    channel_sizes = list(product(output_sizes, depth_sizes))
+    for counts in product(*window_sizes):
         places, inputs = batch, batch * filter[-1]
         for axis, count in zip(axes, counts, strict=True):
             parts = _parts(axis.windows, count)
