@@ -10,7 +10,7 @@ import nodegen_runtime as rt
 from nodegen_runtime.opdef import DType
 from nodegen_toolkit.onnx.dialect import Direct, domain_of
 from nodegen_toolkit.onnx.exporting.graph import Graph, Tensor, Unsupported
-from nodegen_toolkit.onnx.tensors import CODES, static_type, type_proto, type_string
+from nodegen_toolkit.onnx.tensors import CODES, static_type, to_bytes, type_proto, type_string
 
 
 def mappings_of(cls: type[rt.Node]) -> list[Direct]:
@@ -84,7 +84,9 @@ def _check_types(graph: Graph, types: dict[str, rt.TensorType], node: rt.Node) -
     for name in {*proto.input} - {"", *types}:
         array = graph.constants[name]
         given[name] = type_proto(rt.TensorType(array.dtype, array.shape))
-        data[name] = onnx.numpy_helper.from_array(array)
+        data[name] = onnx.TensorProto(
+            data_type=CODES[array.dtype], dims=array.shape, raw_data=to_bytes(array).tobytes()
+        )
     try:
         found = onnx.shape_inference.infer_node_outputs(
             graph.schema(proto.op_type), proto, given, data
