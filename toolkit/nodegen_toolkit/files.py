@@ -31,14 +31,7 @@ def read_limited(file: BinaryIO, limit: int) -> bytes:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new, open file, which takes the place of `path` if the block ends without an error."""
-    with staging(path) as staged, staged.open("wb") as file:
-        yield file
-
-
-@contextmanager
-def staging(path: Path) -> Iterator[Path]:
-    """A path to write to, whose file takes the place of `path` if the block ends without an error.
+    """A new, open file, which takes the place of `path` if the block ends without an error.
 
     A symbolic link is followed, and the earlier file's permissions are kept. A device or a pipe
     cannot be replaced, so it is written directly. An OSError from the writing names `path`.
@@ -47,10 +40,11 @@ def staging(path: Path) -> Iterator[Path]:
     staged = target.parent / f"{target.name[:_LONGEST_STEM]}.{secrets.token_hex(8)}.tmp"
     try:
         if path.exists() and not path.is_file():
-            yield path
+            with path.open("wb") as file:
+                yield file
         else:
-            with _moving(staged, target):
-                yield staged
+            with _moving(staged, target), staged.open("wb") as file:
+                yield file
     except OSError as error:
         if error.filename not in (None, str(staged), str(target)):
             raise
