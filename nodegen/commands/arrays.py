@@ -43,16 +43,21 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
                 np.save(entry, array.astype(stored_dtype(array.dtype), copy=False))
 
 
-def name_and_path(option: str) -> tuple[str, Path]:
+def _name_and_path(option: str) -> tuple[str, Path]:
     """The parts of `[NAME=]FILE`. The name is empty if there is none."""
     name, _, file = option.partition("=")
     return (name, Path(file)) if file and not os.path.isfile(option) else ("", Path(option))
 
 
+def paths_of(options: Iterable[str]) -> list[Path]:
+    """The files that some `[NAME=]FILE` name."""
+    return [path for _, path in map(_name_and_path, options)]
+
+
 def read_arrays(options: Iterable[str]) -> dict[str, Array]:
     """The arrays that some `[NAME=]FILE` give, by name. A later one replaces an earlier one."""
     arrays = {}
-    for name, path in map(name_and_path, options):
+    for name, path in map(_name_and_path, options):
         with path.open("rb") as file, _blaming(f"{path}: error"):
             size = file.seek(0, os.SEEK_END)
             file.seek(0)
@@ -109,8 +114,10 @@ def _read_npy(stream: IO[bytes], size: int) -> Array:
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
     shape, _, dtype = read_header(header)
     if dtype.kind not in "biuf":
-        hint = "; convert bfloat16 and narrow floats to float32 first" * (dtype.kind == "V")
-        raise CommandError(f"expected an array of numbers, found the type {dtype}{hint}")
+        problem = f"expected an array of numbers, found the type {dtype}"
+        if dtype.kind == "V":
+            problem += "; convert bfloat16 and narrow floats to float32 first"
+        raise CommandError(problem)
     needed, found = math.prod(shape) * dtype.itemsize, size - header.tell()
     if needed > found:
         raise CommandError(

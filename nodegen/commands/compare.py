@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 import nodegen_runtime as rt
-from nodegen.commands.arrays import name_and_path, read_arrays, write_arrays
+from nodegen.commands.arrays import paths_of, read_arrays, write_arrays
 from nodegen.commands.destinations import check_destinations
 from nodegen.commands.feeds import feeds_for
 from nodegen.commands.models import load_subject, require_graph
@@ -52,7 +52,7 @@ def _check_destinations(args: Namespace) -> None:
     """Refuse what cannot be written before the long work starts."""
     if args.reduce and args.reduce.suffix != TEXT_SUFFIX:
         raise CommandError(f"{args.reduce}: error: --reduce writes a {TEXT_SUFFIX} file")
-    inputs = [name_and_path(each)[1] for each in args.input]
+    inputs = paths_of(args.input)
     written = [args.tensors, args.reduce, args.reduce and _inputs_path(args.reduce)]
     check_destinations(written, read=[args.model, *inputs])
     # The user has not named the file of the inputs, so only that of an earlier case is replaced.

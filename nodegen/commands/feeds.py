@@ -41,9 +41,21 @@ def feeds_for(
 def _sizes_for(inputs: Mapping[str, rt.TensorType], given: Mapping[str, Array]) -> dict[str, int]:
     """Each Dim has the size that a given array tells, or else its example."""
     examples = {name: dim.example for name, dim in dims_in(inputs.values()).items()}
-    # An array with a wrong name or rank is left for the run, which says what is wrong with it.
-    fitting = {n: a for n, a in given.items() if n in inputs and a.ndim == inputs[n].ndim}
-    return examples | read_sizes(inputs, fitting, {})
+    return examples | read_sizes(inputs, telling_sizes(inputs, given), {})
+
+
+def telling_sizes(
+    inputs: Mapping[str, rt.TensorType], given: Mapping[str, Array]
+) -> dict[str, Array]:
+    """The given arrays that can tell sizes, which are those with an input's name and rank.
+
+    Any other is left for the run, which says what is wrong with it.
+    """
+    return {
+        name: array
+        for name, array in given.items()
+        if name in inputs and array.ndim == inputs[name].ndim
+    }
 
 
 def _as_before_storing(array: Array, dtype: DType) -> Array:

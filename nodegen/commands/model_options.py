@@ -312,7 +312,7 @@ def _add_opt(commands: Any) -> None:
 
 def _command_on_model(commands: Any, name: str, help: str) -> ArgumentParser:
     """A command with the arguments MODEL and `--shape`."""
-    parser: ArgumentParser = commands.add_parser(name, help=help, description=help)
+    parser: ArgumentParser = commands.add_parser(name, help=help)
     add = parser.add_argument
     add(
         "model", type=Path, metavar="MODEL", help="an ONNX model, a saved module or a .nodegen text"

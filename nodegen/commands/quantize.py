@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
-from nodegen.commands.arrays import name_and_path, read_arrays
+from nodegen.commands.arrays import paths_of, read_arrays
 from nodegen.commands.destinations import check_destinations
 from nodegen.commands.models import DeclaredShape, load_subject, read_declared, require_graph
 from nodegen.commands.progress import progress_bar, progress_on
@@ -60,8 +60,8 @@ def _check(args: Namespace) -> None:
         raise CommandError("error: --weights-only has no use for a --profile")
     if args.save_profile and not args.samples:
         raise CommandError("error: --save-profile needs --samples")
-    samples = args.samples and name_and_path(args.samples)[1]
-    check_destinations([args.out, args.save_profile], read=[args.model, samples, args.profile])
+    samples = paths_of([args.samples]) if args.samples else []
+    check_destinations([args.out, args.save_profile], read=[args.model, *samples, args.profile])
 
 
 def _shapes(

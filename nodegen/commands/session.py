@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import nodegen_runtime as rt
-from nodegen.commands.arrays import name_and_path, read_arrays
+from nodegen.commands.arrays import paths_of, read_arrays
 from nodegen.commands.destinations import check_destinations
 from nodegen.commands.feeds import feeds_for
 from nodegen.commands.models import load_subject
@@ -27,7 +27,7 @@ class Session:
     ) -> None:
         # The outputs of a run may replace its inputs, as a state does from step to step.
         check_destinations([out, args.trace], read=[args.model])
-        check_destinations([args.trace], read=[name_and_path(each)[1] for each in args.input])
+        check_destinations([args.trace], read=paths_of(args.input))
         self._args, self._given = args, read_arrays(args.input)
         statistics = rt.Statistics()
         pictures = []

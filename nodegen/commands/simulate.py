@@ -4,9 +4,9 @@ from argparse import Namespace
 from collections.abc import Mapping
 
 import nodegen_runtime as rt
-from nodegen.commands.arrays import name_and_path, read_arrays
+from nodegen.commands.arrays import paths_of, read_arrays
 from nodegen.commands.destinations import check_destinations
-from nodegen.commands.feeds import feeds_for
+from nodegen.commands.feeds import feeds_for, telling_sizes
 from nodegen.commands.models import load_subject
 from nodegen.commands.progress import progress_bar
 from nodegen.commands.run import describe
@@ -48,9 +48,8 @@ def run(args: Namespace) -> int:
 def _with_fixed_sizes(function: rt.Function, given: Mapping[str, Array], seed: int) -> rt.Function:
     """A copy for just the sizes of the given arrays, since a device's code cannot vary."""
     inputs = function.inputs
-    # An array with a wrong name or rank tells no size. The run refuses it, and says why.
-    fitting = {n: a for n, a in given.items() if n in inputs and a.ndim == inputs[n].ndim}
-    fixed, sizes = fixed_copy(function, feeds_for(inputs, fitting, seed), {})
+    feeds = feeds_for(inputs, telling_sizes(inputs, given), seed)
+    fixed, sizes = fixed_copy(function, feeds, {})
     print("The code is for just", ", ".join(f"{name} = {size}" for name, size in sizes.items()))
     return fixed
 
@@ -64,5 +63,5 @@ def _check_destinations(args: Namespace) -> None:
     # A file may go into a folder that the command has yet to make.
     to_be_made = [folder for folder in folders if not folder.exists()]
     files = [path for path in (args.out, args.trace) if path and path.parent not in to_be_made]
-    inputs = [name_and_path(each)[1] for each in args.input]
+    inputs = paths_of(args.input)
     check_destinations(files, read=[args.model, *inputs, *folders])
