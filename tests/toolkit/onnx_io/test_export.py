@@ -11,6 +11,7 @@ from helpers import new_builder
 from nodegen.testing import CheckError, check
 from nodegen_ops.onnx import export, load
 from nodegen_toolkit.onnx import writer
+from nodegen_toolkit.quantization import quantize
 from onnx_text import peer, write
 from single_op import floats
 
@@ -189,3 +190,16 @@ def test_a_conversion_to_narrow_integers_rounds_towards_zero(tmp_path, dtype):
     g.save("y", g.convert_to(levels, "float32"))
     export(g.function, tmp_path / "model.onnx")
     assert peer(tmp_path / "model.onnx", {"x": x})["y"].tolist() == [0, 1, 2, 0]
+
+
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_a_pool_between_quantized_convolutions_runs_in_onnxruntime(tmp_path, dilation):
+    g, x = new_builder(), floats(1, 3, 9, 9)
+    first = g.convolution(
+        g.placeholder("x", "float32", x.shape), g.constant("v", floats(4, 3, 3, 3))
+    )
+    pooled = g.avg_pool(first, [2, 2], [1, 1], [0] * 4, [dilation] * 2)
+    g.save("y", g.convolution(pooled, g.constant("w", floats(4, 4, 3, 3))))
+    found = peer(exported(quantize(g.function, {"x": x}), tmp_path), {"x": x})["y"]
+    expected = peer(exported(g.function, tmp_path), {"x": x})["y"]
+    np.testing.assert_allclose(found, expected, atol=0.03 * np.abs(expected).max())

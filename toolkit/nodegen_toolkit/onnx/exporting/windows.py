@@ -25,8 +25,16 @@ def in_layout(c: Context, tensor: Tensor, rank: int, layout: str) -> Tensor:
 
 
 def placement(members: dict[str, Any]) -> dict[str, Any]:
-    """The attributes that say where a window goes. An empty member is left out."""
-    return {name: members[name] for name in ("strides", "pads", "dilations") if members[name]}
+    """The attributes that say where a window goes, without those that have their defaults.
+
+    onnxruntime copies them all to the ops that it fuses, some of which lack `dilations`.
+    """
+    defaults = {"strides": 1, "pads": 0, "dilations": 1}
+    return {
+        name: members[name]
+        for name, default in defaults.items()
+        if any(each != default for each in members[name])
+    }
 
 
 def _spatial_axes(value: Value, layout: str) -> range:
@@ -120,7 +128,8 @@ def _averaged(c: Context, x: Value, shares: dict[int, Array]) -> Tensor:
 
 def avg_pool(c: Context, node: ops.AvgPoolNode) -> Tensor:
     win = _geometry(node)
-    if _is_plain(win):
+    # Between quantized ops, onnxruntime makes it an op that has no dilations.
+    if _is_plain(win) and "dilations" not in placement(node.members):
         return _plain_pool(c, "AveragePool", node, count_include_pad=node.count_include_pads)
     shares = {}
     axes = _spatial_axes(node.input, node.layout)
