@@ -125,6 +125,28 @@ nodes:
             }
         expect: {values: [[10, 20, 30]]}
 
+  Assert:
+    doc: >-
+      Gives `input` if `condition` is true. Otherwise the run raises a SizeError with `message`. It
+      stands for the results of a branch that does not suit the shapes of its arguments. Like any
+      other op, it runs only if its result is needed.
+    method: assert_that
+    types: {T: storable}
+    inputs:
+      input: T[*shape]
+      condition: {type: "bool[]", domain: [1, 1]}
+    members: {message: string}
+    results:
+      result: T[*shape]
+    exact: true
+    fold: false
+    kernel: nodegen_runtime.kernels.control.assert_that
+    gradient:
+      input: assert_that(grad, condition, message)
+    examples:
+      - given: {input: [1, 2], condition: true, message: too short}
+        expect: {result: [1, 2]}
+
 rewrites:
   TakeKnownBranch:
     roots: branch

@@ -123,7 +123,17 @@ from .families.bitwise import (
     RightShiftInst,
     RightShiftNode,
 )
-from .families.control import IfInst, IfNode, LoopInst, LoopNode, ScanInst, ScanNode
+from .families.control import (
+    AssertGradNode,
+    AssertInst,
+    AssertNode,
+    IfInst,
+    IfNode,
+    LoopInst,
+    LoopNode,
+    ScanInst,
+    ScanNode,
+)
 from .families.convolution import (
     ConvolutionGradInst,
     ConvolutionGradNode,
@@ -499,6 +509,9 @@ __all__ = [
     "AsinhGradNode",
     "AsinhInst",
     "AsinhNode",
+    "AssertGradNode",
+    "AssertInst",
+    "AssertNode",
     "AtanGradNode",
     "AtanInst",
     "AtanNode",

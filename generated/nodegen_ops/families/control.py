@@ -270,12 +270,94 @@ def irgen_scan(irgen: rt.IRGen, builder: IRBuilder, node: ScanNode) -> rt.Instru
     )
 
 
+class AssertNode(rt.Node):
+    """Gives `input` if `condition` is true. Otherwise the run raises a SizeError with `message`. It stands for the results of a branch that does not suit the shapes of its arguments. Like any other op, it runs only if its result is needed."""
+
+    __slots__ = ()
+    default_name = "assert_that"
+    type_variables = {"T": rt.STORABLE}
+    _is_exact = True
+    _is_foldable = False
+    input = rt.Input[rt.Value]("T", "*shape")
+    condition = rt.Input[rt.Value]("bool")
+    message = rt.Member(rt.STRING_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_assert_that(
+    self: rt.BaseGraphBuilder,
+    input: rt.ValueLike,
+    condition: rt.ValueLike,
+    message: str,
+    *,
+    name: str | None = None,
+) -> rt.Value:
+    """Gives `input` if `condition` is true. Otherwise the run raises a SizeError with `message`. It stands for the results of a branch that does not suit the shapes of its arguments. Like any other op, it runs only if its result is needed."""
+    return self.create(AssertNode, (input, condition), {"message": message}, name).result
+
+
+class AssertGradNode(rt.GradNode, forward=AssertNode):
+    """The gradient of AssertNode."""
+
+    __slots__ = ()
+    default_name = "assert_that_grad"
+    input = rt.Input[rt.Value]()
+    condition = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    message = rt.Member(rt.STRING_MEMBER)
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(
+            g.assert_that(self.grad, self.condition, message=self.message), self.input
+        )
+
+
+class AssertInst(rt.Instruction):
+    """The instruction of AssertNode."""
+
+    __slots__ = ()
+    default_name = "assert_that"
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    condition = rt.Operand[rt.Buffer]("in")
+    message = rt.Member(rt.STRING_MEMBER)
+    numpy_kernel = staticmethod(_control.assert_that)
+
+
+def create_assert_that(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    condition: rt.Buffer,
+    message: str,
+    *,
+    name: str | None = None,
+) -> AssertInst:
+    return self.create(AssertInst, (result, input, condition), {"message": message}, name)
+
+
+def irgen_assert_that(irgen: rt.IRGen, builder: IRBuilder, node: AssertNode) -> rt.Instruction:
+    return builder.create_assert_that(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        irgen.buffer(node.condition),
+        message=node.message,
+        name=node.name,
+    )
+
+
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
     branch = build_branch
     loop = build_loop
     scan = build_scan
+    assert_that = build_assert_that
 
 
 class IRMethods(rt.BaseIRBuilder):
@@ -284,14 +366,16 @@ class IRMethods(rt.BaseIRBuilder):
     create_branch = create_branch
     create_loop = create_loop
     create_scan = create_scan
+    create_assert_that = create_assert_that
 
 
 FAMILY = rt.Family(
-    nodes=[IfNode, LoopNode, ScanNode],
-    instructions=[IfInst, LoopInst, ScanInst],
+    nodes=[IfNode, LoopNode, ScanNode, AssertNode, AssertGradNode],
+    instructions=[IfInst, LoopInst, ScanInst, AssertInst],
     cases=[
         rt.Case(IfNode, irgen_branch),
         rt.Case(LoopNode, irgen_loop),
         rt.Case(ScanNode, irgen_scan),
+        rt.Case(AssertNode, irgen_assert_that),
     ],
 )

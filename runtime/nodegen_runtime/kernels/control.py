@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nodegen_runtime.errors import RunError
+from nodegen_runtime.errors import RunError, SizeError
 from nodegen_runtime.graph.body import Body, OpenType, closed_types
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.sizes.holders import same
@@ -143,6 +143,12 @@ def scan(
         for output, item in zip(outputs[len(state) :], results[len(state) :], strict=True):
             output[step] = item
     _assign(outputs[: len(state)], state)
+
+
+def assert_that(result: Array, input: Array, condition: Array, *, message: str) -> None:
+    if not condition:
+        raise SizeError(message)
+    result[...] = input
 
 
 def _assign(outputs: Arrays, arrays: Arrays) -> None:
