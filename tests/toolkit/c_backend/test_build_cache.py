@@ -1,17 +1,22 @@
-"""The cache's size limit, failed writes to it, and loading from it without a compiler."""
+"""The cache's size limit and privacy, failed writes to it, forks, and a missing compiler."""
 
 import errno
 import os
 import shutil
+import stat
+import subprocess
+import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import nodegen_runtime as rt
 from helpers import run
-from nodegen_toolkit.c_backend import CBackend, build_cache, toolchain
+from nodegen_toolkit.c_backend import CBackend, build_cache, loading, toolchain
 from nodegen_toolkit.c_backend.loading import load
 from nodegen_toolkit.c_backend.toolchain import Unit, find_toolchain
 
@@ -53,7 +58,8 @@ def test_builds_load_while_others_remove_them(folder, monkeypatch):
     monkeypatch.setenv("NODEGEN_C_CACHE_SIZE", "0")
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(built, [1, 2, 3] * 6))
-    assert len(list(folder.glob("*.so"))) == 1
+    last = built(4)
+    assert [path.name for path in folder.glob("*.so")] == [last]
 
 
 def test_only_stale_staging_folders_go(folder):
@@ -87,6 +93,76 @@ def test_a_build_that_was_killed_before_its_checksum_is_made_again(folder):
     path = folder / built(1)
     path.with_suffix(".sha256").unlink()
     assert built(1) == path.name and build_cache.is_whole(path)
+
+
+def test_a_new_cache_is_private_under_any_umask(folder):
+    umask = os.umask(0)
+    try:
+        built(1)
+    finally:
+        os.umask(umask)
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (folder.parent, folder)] == [0o700] * 2
+
+
+@pytest.mark.parametrize(
+    ("number", "flaw"), [(10, 0o777), (11, 0o770), (12, "owner"), (13, "noexec")]
+)
+def test_an_unfit_cache_is_neither_read_nor_written(folder, tmp_path, monkeypatch, number, flaw):
+    toolchain, units = find_toolchain("cc"), [Unit(f"int number(void) {{ return {number}; }}")]
+    other = folder / built(1)
+    for suffix in (".so", ".sha256"):
+        planted = folder / loading._file_name(toolchain, units)
+        other.with_suffix(suffix).rename(planted.with_suffix(suffix))
+    if flaw == "owner":
+        monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
+    elif flaw == "noexec":
+        monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_flag=os.ST_NOEXEC))
+    else:
+        folder.chmod(flaw)
+    monkeypatch.setattr(tempfile, "tempdir", tempfile.mkdtemp(dir=tmp_path))
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    built(number)
+    build_cache.remember("note", "text")
+    assert load(toolchain, units) == load(toolchain, units)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    assert not os.listdir(tempfile.tempdir)
+
+
+@pytest.mark.parametrize("flags", ["", "-g"])
+def test_a_path_with_quotes(tmp_path, monkeypatch, flags):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a \"b' \\c\né"))
+    unit = Unit('int number(void) { __asm__("nop"); return 5; }')
+    assert load(find_toolchain(f"cc {flags}"), [unit])[0].number() == 5
+    assert len(list(tmp_path.rglob("*.so"))) == 1
+
+
+FORKING = """
+import os, sys, threading
+from nodegen_toolkit.c_backend import loading, toolchain
+def built(number):
+    unit = toolchain.Unit(f"int number(void) {{ return {number}; }}")
+    return loading.load(toolchain.find_toolchain("cc"), [unit])[0].number()
+def held_up(command):
+    building.set(), forked.wait()
+    return toolchain.run_compiler(command)
+building, forked, results = threading.Event(), threading.Event(), [built(1)]
+loading.run_compiler = held_up
+thread = threading.Thread(target=lambda: results.append(built(2)))
+thread.start(), building.wait()
+if not os.fork():
+    loading.run_compiler = toolchain.run_compiler
+    sys.exit(built(3) != 3)
+status = os.wait()[1]
+forked.set(), thread.join()
+assert (status, results, built(4)) == (0, [1, 2], 4)
+"""
+
+
+@pytest.mark.parametrize("home", ["folder", "file"])
+def test_a_child_that_is_forked_during_a_build_builds_and_exits(tmp_path, home):
+    (tmp_path / "file").touch()
+    variables = os.environ | {"XDG_CACHE_HOME": str(tmp_path / home)}
+    subprocess.run([sys.executable, "-c", FORKING], env=variables, check=True, timeout=120)
 
 
 @pytest.mark.parametrize("text", ["large", "-1", "1.5G", "3T"])

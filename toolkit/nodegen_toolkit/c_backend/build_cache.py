@@ -1,15 +1,17 @@
-"""The folder of builds that processes share, and the limit on its size."""
+"""The folder of builds that processes share, and the limit on its size.
 
-import fcntl
+It needs no lock. Files arrive whole, by renaming, and a build that is gone is made again.
+"""
+
 import hashlib
 import os
 import re
 import shutil
+import stat
 import tempfile
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -18,23 +20,26 @@ from nodegen_runtime import CompileError
 
 _LIMIT_VARIABLE = "NODEGEN_C_CACHE_SIZE"
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+_NO_EXECUTION = getattr(os, "ST_NOEXEC", 0)
+"""The flag of a `noexec` mount, which only Linux reports."""
 _STAGING_PREFIX = "tmp"
 _STALE_SECONDS = 24 * 60 * 60
 """A staging folder that is this old was left by a process that was killed."""
 
 
-def cache_folder() -> Path:
-    """The user's cache, or a temporary folder for this process if that cannot be written."""
-    folder = platformdirs.user_cache_path("nodegen") / "c"
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    is_usable = folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
-    return folder if is_usable else Path(_temporary_folder().name)
-
-
-@cache
-def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="nodegen-")
+def cache_folder() -> Path | None:
+    """The user's cache, or None if it cannot be written, is open to others or cannot hold code."""
+    folder = platformdirs.user_cache_path("nodegen").absolute() / "c"
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        folder.mkdir(exist_ok=True, mode=0o700)
+        facts, mount = folder.stat(), os.statvfs(folder)
+    except OSError:
+        return None
+    # Whoever can write a build can run code in this process.
+    is_private = facts.st_uid == os.geteuid() and not facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    can_hold_code = not mount.f_flag & _NO_EXECUTION
+    return folder if is_private and can_hold_code and os.access(folder, os.W_OK | os.X_OK) else None
 
 
 def key(*texts: str) -> str:
@@ -42,9 +47,15 @@ def key(*texts: str) -> str:
     return hashlib.sha256("\0".join(texts).encode(errors="surrogateescape")).hexdigest()[:32]
 
 
-def staging_folder(folder: Path) -> tempfile.TemporaryDirectory[str]:
-    """A temporary folder within the cache, from which finished files can be renamed into it."""
-    return tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=folder)
+@contextmanager
+def staging_folder(folder: Path | None) -> Iterator[Path]:
+    """A temporary folder. From one within the cache, finished files can be renamed into that."""
+    # A forked child would remove a `TemporaryDirectory` when it exits.
+    staging = tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=folder)
+    try:
+        yield Path(staging)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 def size_limit() -> int:
@@ -57,21 +68,6 @@ def size_limit() -> int:
             f"as in 500M; found {text!r}"
         )
     return int(found[1]) * _UNITS[found[2]]
-
-
-@contextmanager
-def locked(folder: Path, *, to_write: bool) -> Iterator[None]:
-    """Lock the cache, where the file system can, so that no build is removed as it is loaded."""
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):
-            fcntl.flock(handle, fcntl.LOCK_EX if to_write else fcntl.LOCK_SH)
-        yield
-    finally:
-        # Closing would not be enough, if another thread has forked meanwhile.
-        with suppress(OSError):
-            fcntl.flock(handle, fcntl.LOCK_UN)
-        os.close(handle)
 
 
 def _digest(path: Path) -> bytes:
@@ -124,14 +120,15 @@ def trim(folder: Path, limit: int, kept: Collection[Path]) -> None:
 
 def remember(name: str, text: str) -> None:
     """Keep a short text beside the builds, if that can be done."""
-    if recalled(name) != text:
-        with suppress(OSError), staging_folder(folder := cache_folder()) as staging:
-            Path(staging, name).write_bytes(text.encode())
-            Path(staging, name).replace(folder / name)
+    if (folder := cache_folder()) and recalled(name) != text:
+        with suppress(OSError), staging_folder(folder) as staging:
+            (staging / name).write_bytes(text.encode())
+            (staging / name).replace(folder / name)
 
 
 def recalled(name: str) -> str | None:
     """The text that `remember` kept under that name, if there is one."""
-    with suppress(OSError):
-        return (cache_folder() / name).read_text(encoding="utf-8", errors="replace")
+    if folder := cache_folder():
+        with suppress(OSError):
+            return (folder / name).read_text(encoding="utf-8", errors="replace")
     return None

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from nodegen_runtime import CompileError
@@ -10,55 +11,74 @@ from nodegen_toolkit.c_backend import build_cache
 from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.toolchain import Toolchain, Unit, run_compiler
 
+_NO_CACHE = (
+    "temporary folder; set XDG_CACHE_HOME to a folder that only you can write, "
+    "and that is on no `noexec` mount"
+)
+_loaded: dict[str, ctypes.CDLL] = {}
+"""This process's libraries by their file names. With one copy of each, it has one thread pool."""
 
-def _build_key(toolchain: Toolchain, units: Sequence[Unit]) -> str:
+
+def _file_name(toolchain: Toolchain, units: Sequence[Unit]) -> str:
     texts = [text for unit in units for text in (unit.text, *toolchain.flags_for(unit))]
-    return build_cache.key(*toolchain.command, toolchain.macros, *texts)
+    return f"{build_cache.key(*toolchain.command, toolchain.macros, *texts)}.so"
 
 
 def load(toolchain: Toolchain, *libraries: Sequence[Unit]) -> list[ctypes.CDLL]:
     """Load one shared library for each list of C units, building those that the cache lacks."""
-    limit = build_cache.size_limit()
-    try:
-        folder = build_cache.cache_folder()
-        paths = [folder / f"{_build_key(toolchain, units)}.so" for units in libraries]
-        with build_cache.locked(folder, to_write=False):
-            loaded = {path: _opened(path) for path in paths if build_cache.is_whole(path)}
-        missing = {p: units for p, units in zip(paths, libraries, strict=True) if p not in loaded}
-        if missing:
+    limit, folder = build_cache.size_limit(), build_cache.cache_folder()
+    names = [_file_name(toolchain, units) for units in libraries]
+    pairs = zip(names, libraries, strict=True)
+    missing = {name: units for name, units in pairs if not _load_cached(folder, name)}
+    if missing:
+        try:
             with build_cache.staging_folder(folder) as staging:
-                _build(toolchain, missing, Path(staging))
-                with build_cache.locked(folder, to_write=True):
-                    for path in missing:
-                        build_cache.store(Path(staging, path.name), path)
-                        loaded[path] = _opened(path)
-                    build_cache.trim(folder, limit, kept=paths)
-        return [loaded[path] for path in paths]
-    except OSError as error:
-        raise CompileError(
-            f"cannot use the C backend's cache, which is safe to delete: {error}"
-        ) from None
+                _build(toolchain, missing, staging)
+                for name in missing:
+                    _load_file(staging / name)
+                    if folder:
+                        build_cache.store(staging / name, folder / name)
+            if folder:
+                build_cache.trim(folder, limit, kept=[folder / name for name in names])
+        except OSError as error:
+            place = "cache, which is safe to delete" if folder else _NO_CACHE
+            raise CompileError(f"cannot use the C backend's {place}: {error}") from None
+    return [_loaded[name] for name in names]
 
 
-def _opened(path: Path) -> ctypes.CDLL:
-    build_cache.mark_used(path)
-    return ctypes.CDLL(str(path))
+def _load_cached(folder: Path | None, name: str) -> bool:
+    """Load a build from the cache, and say whether it is there. Without one, it is in memory."""
+    if folder is None:
+        return name in _loaded
+    # Another process may remove the build at any time.
+    with suppress(OSError):
+        if build_cache.is_whole(folder / name):
+            build_cache.mark_used(folder / name)
+            _load_file(folder / name)
+            return True
+    return False
 
 
-def _build(toolchain: Toolchain, libraries: dict[Path, Sequence[Unit]], staging: Path) -> None:
+def _load_file(path: Path) -> None:
+    if path.name not in _loaded:
+        _loaded.setdefault(path.name, ctypes.CDLL(str(path)))
+
+
+def _build(toolchain: Toolchain, libraries: dict[str, Sequence[Unit]], staging: Path) -> None:
     sources = {
-        path: [staging / f"{path.stem}-{index}.c" for index in range(len(units))]
-        for path, units in libraries.items()
+        name: [staging / f"{name}-{index}.c" for index in range(len(units))]
+        for name, units in libraries.items()
     }
     files = [source for each in sources.values() for source in each]
 
     def translate(source: Path, unit: Unit) -> None:
-        source.write_text(unit.text, encoding="utf-8")
+        # GCC passes a file's name on to its assembler without quoting it.
+        source.write_text(f'#line 1 "{source.name}"\n{unit.text}', encoding="utf-8")
         command = [*toolchain.command, *toolchain.flags_for(unit)]
         run_compiler([*command, "-pipe", "-c", str(source), "-o", f"{source}.o"])
 
-    def link(path: Path) -> None:
-        built, objects = staging / path.name, [f"{source}.o" for source in sources[path]]
+    def link(name: str) -> None:
+        built, objects = staging / name, [f"{source}.o" for source in sources[name]]
         run_compiler([*toolchain.command, "-shared", "-pthread", *objects, "-o", str(built), "-lm"])
 
     with ThreadPoolExecutor(usable_cores()) as pool:

@@ -106,6 +106,8 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        # A bounded cache has a lock, which a forked child might find taken.
+        cache_size=-1,
         finalize=_c_text,
     )
     environment.filters.update(

@@ -122,8 +122,8 @@ def find_toolchain(compiler: str) -> Toolchain:
     toolchain = Compiler.of(compiler).for_this_processor().toolchain()
     if not toolchain.is_64_bit:
         raise CompileError(
-            f"the C backend needs a 64-bit machine, and {compiler!r} builds for another kind;"
-            " use the interpreter, or a plain bundle"
+            f"the C backend needs a 64-bit machine without Windows, and {compiler!r} builds for "
+            "another kind; use the interpreter, or a plain bundle"
         )
     return toolchain
 

@@ -135,6 +135,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
+        cache_size=-1,
     )
     environment.filters.update(for_make=for_make, quoted=quoted, within_bounds=within_bounds)
     environment.tests.update(bounded=is_bounded)
