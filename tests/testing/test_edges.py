@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import nodegen_runtime as rt
-from helpers import kinds, new_builder
+from helpers import new_builder
 from nodegen.cli import main
 from nodegen.testing import CheckError, check, names, sizes, suite
 
@@ -209,8 +209,8 @@ def test_compiling_for_a_backend_without_its_name_says_so(pack):
     g = new_builder(import_module(pack).GraphBuilder)
     g.save("y", g.neg(g.placeholder("x", "float32", (2,))))
     for backend in ("nameless", import_module("edgy_kernels").Nameless()):
-        with pytest.warns(UserWarning, match="set `name = 'nameless'` in the class"):
-            assert kinds(rt.compile(g.function, backend)) == ["Neg"]
+        with pytest.raises(rt.CompileError, match="set `name = 'nameless'` in the class"):
+            rt.compile(g.function, backend)
 
 
 def test_a_backend_is_tested_on_the_ops_that_it_inherits(pack, capsys):

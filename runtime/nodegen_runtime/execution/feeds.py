@@ -17,7 +17,7 @@ def bound_state(bindings: Bindings | None, types: Mapping[str, TensorType]) -> d
         return {}
     if not isinstance(bindings, Bindings):
         raise RunError(f"expected Bindings, found {type(bindings).__name__}")
-    state = {name: bindings[name] for name in types if name in bindings}
+    state = {name: bindings._arrays[name] for name in types if name in bindings._arrays}
     for name, array in state.items():
         _check("binding", name, types[name], array)
     return state

@@ -1,6 +1,5 @@
 """`compile` and `run_passes`: they choose the backend and the passes, and run them."""
 
-import warnings
 from collections.abc import Iterable
 from itertools import takewhile
 
@@ -108,7 +107,7 @@ def find_backend(subject: Function | IRFunction, backend: str | Backend) -> Back
     """The backend that `compile` would use for a function or for IR.
 
     That is `backend` itself, or a new one of the class that an attached op set has under that name.
-    Raises CompileError for an unknown name.
+    Raises CompileError for an unknown name, or a class that is listed under another name.
     """
     opsets = opsets_of(subject)
     paths = {Backend.name: f"{Backend.__module__}.Backend"}
@@ -123,7 +122,7 @@ def find_backend(subject: Function | IRFunction, backend: str | Backend) -> Back
         raise CompileError(f"no backend is named {backend!r}; {choices(backend, paths)}")
     for name in listed:
         if name != found.name and any(_names_backend(opset, name) for opset in opsets):
-            warnings.warn(name_mismatch(name, paths[name], found.name), stacklevel=3)
+            raise CompileError(name_mismatch(name, paths[name], found.name))
     return found
 
 

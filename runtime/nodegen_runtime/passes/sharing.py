@@ -71,7 +71,7 @@ def expose_copies(ir: IRFunction) -> None:
     """Turn each instruction that moves one contiguous range into a copy between views."""
     for inst in ir.body:
         copied = inst.copied_range()
-        if copied is None or uses_device_memory(inst):
+        if copied is None or inst.has_side_effects or uses_device_memory(inst):
             continue
         *offsets, count = copied
         ends = inst.operands[:2]
