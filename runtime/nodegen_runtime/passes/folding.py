@@ -21,6 +21,7 @@ from nodegen_runtime.passes.cleanup import place_declarations
 from nodegen_runtime.passes.lowering import lower
 from nodegen_runtime.passes.memory import MEMORY_PASSES
 from nodegen_runtime.sizes.holders import dims_in
+from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import Array
 
 _FOLD_ALWAYS = 1024
@@ -33,10 +34,17 @@ def is_worth_folding(node: Node) -> bool:
     if dims_in([*node.members.values(), *(value.shape for value in node.results)]):
         return False
     given = sum(value.size for value in node.inputs)
-    return all(
-        value.size <= max(given, _FOLD_VECTORS if value.size in value.shape else _FOLD_ALWAYS)
-        for value in node.results
-    )
+    return all(value.size <= max(given, _most_folded(value)) for value in node.results)
+
+
+def _most_folded(value: Value) -> int:
+    """How many elements a constant in the place of `value` may have."""
+    if value.size not in value.shape:
+        return _FOLD_ALWAYS
+    # The zero points of a tensor's rows are never larger than that tensor, however many they are.
+    readers = value.uses if value.dtype.itemsize == 1 else ()
+    tensors = [each for user in readers for each in user.inputs if each.ndim > value.ndim]
+    return max([_FOLD_VECTORS, *(example_of(each.size) for each in tensors)])
 
 
 def evaluate(values: Sequence[Value]) -> list[Array]:
