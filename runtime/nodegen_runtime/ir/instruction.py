@@ -220,11 +220,18 @@ class Instruction:
 
     def bind(self, arrays: Sequence[Array]) -> Step:
         """A call without arguments that runs the NumPy kernel on one array for each operand."""
+        if self.is_no_op:
+            return lambda: None
         if self.numpy_kernel is None:
             raise CompileError(f"{self.kind} has no kernel, so the interpreter cannot run {self}")
         if self.operand_groups is not None:
             arrays = fields.grouped(self.operand_fields, arrays, self.operand_groups)
         return partial(self.numpy_kernel, *arrays, **self.members)
+
+    @property
+    def _is_idle(self) -> bool:
+        """Whether it may be left out: it is a no-op, and has no side effects as a fence has."""
+        return self.is_no_op and not self.has_side_effects
 
     @property
     def type(self) -> TensorType | None:
