@@ -3,6 +3,7 @@
 from nodegen_runtime.errors import FORMULA_ERRORS, choices
 from nodegen_runtime.execution.feeds import read_sizes
 from nodegen_runtime.execution.sized_frame import on_integers
+from nodegen_runtime.forking import add_locks
 from nodegen_runtime.graph.body import bodies_in
 from nodegen_runtime.graph.resizing import dims_of, found_dims, pruned, resized
 from nodegen_runtime.graph.signature import broadcast_shapes
@@ -46,6 +47,7 @@ __all__ = [
     "Prober",
     "Recording",
     "Shape",
+    "add_locks",
     "agree",
     "as_shape",
     "bodies_in",

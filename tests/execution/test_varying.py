@@ -1,5 +1,7 @@
 """Programs whose sizes vary."""
 
+import gc
+import multiprocessing
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -101,6 +103,34 @@ def test_compiling_a_variant_does_not_hold_up_runs_of_another():
         assert program.run({"x": floats(2, 64), "y": floats(2, 64)})["z"].shape == (2, 80)
         may_go_on.set()
         assert slow.result()["z"].shape == (4, 80)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@BOTH
+def test_a_child_that_is_forked_during_a_compilation_compiles_for_itself(backend):
+    is_compiling, may_go_on = threading.Event(), threading.Event()
+    feeds = {"x": floats(4, 64), "y": floats(1, 64)}
+
+    def observer(stage, subject):
+        if threading.current_thread() is not threading.main_thread():
+            is_compiling.set()
+            assert may_go_on.wait(60)
+
+    def in_child():
+        expected = (feeds["x"] + feeds["y"]) @ floats(80, 64).T
+        np.testing.assert_allclose(program.run(feeds)["z"], expected, atol=1e-4)
+        assert gc.isenabled()
+
+    program = rt.compile(broadcasting(), backend, observer=observer)
+    thread = threading.Thread(target=program.run, args=[feeds])
+    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+    thread.start()
+    assert is_compiling.wait(60)
+    child.start()
+    may_go_on.set()
+    thread.join()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 @BOTH

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -14,6 +13,7 @@ from nodegen_runtime.execution.feeds import bound_state, check_feeds
 from nodegen_runtime.execution.frame import Binder, Callee, Externals, Frame
 from nodegen_runtime.execution.hooks import Hook, Profile
 from nodegen_runtime.execution.running import IdleFrames, Runner
+from nodegen_runtime.forking import cached_property
 from nodegen_runtime.graph.body import Body
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.ir.arena import ArenaPlan, plan_memories

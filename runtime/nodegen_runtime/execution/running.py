@@ -9,6 +9,7 @@ import numpy as np
 from nodegen_runtime.errors import RunError
 from nodegen_runtime.execution.frame import Binder, Frame, failure
 from nodegen_runtime.execution.hooks import Debugger, Hook
+from nodegen_runtime.forking import add_locks
 from nodegen_runtime.ir.function import IRFunction, interface_of
 from nodegen_runtime.ir.instruction import Instruction, Step
 from nodegen_runtime.tensor import Array, plain_bools
@@ -24,8 +25,10 @@ class Interrupt(BaseException):
 class IdleFrames(Generic[F]):
     """The frames that no run is using. Several threads may take and give back at once."""
 
+    _lock: threading.Lock
+
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        add_locks(self, "_lock")
         self._frames: list[F] = []
 
     def take(self, state: Mapping[str, Array]) -> F | None:

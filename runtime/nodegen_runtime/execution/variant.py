@@ -12,6 +12,7 @@ from nodegen_runtime.execution.frame import Binder
 from nodegen_runtime.execution.hooks import Hook
 from nodegen_runtime.execution.running import IdleFrames, Interrupt, Runner
 from nodegen_runtime.execution.sized_frame import SizedFrame
+from nodegen_runtime.forking import add_locks
 from nodegen_runtime.ir.arena import Rooms, plan_memories
 from nodegen_runtime.ir.function import IRFunction, ir_dims
 from nodegen_runtime.members import new_dims
@@ -36,6 +37,8 @@ class Variant(Runner):
     `fixed` has the sizes that were compiled in. `dims` has the user's Dims, for their bounds.
     """
 
+    _lock: threading.Lock
+
     def __init__(
         self, ir: IRFunction, binder: Binder, fixed: Mapping[str, int], dims: Mapping[str, Dim]
     ) -> None:
@@ -46,7 +49,7 @@ class Variant(Runner):
         self._needs = {each.nbytes for each in buffers if isinstance(each.nbytes, Size)}
         self._rooms: dict[int, int] = {}
         self._idle: IdleFrames[SizedFrame] = IdleFrames()
-        self._lock = threading.Lock()
+        add_locks(self, "_lock")
 
     def admits(self, sizes: Mapping[str, int]) -> bool:
         """Whether the sizes that are known so far agree with `fixed` and pass the guards."""

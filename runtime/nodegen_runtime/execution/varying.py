@@ -12,6 +12,7 @@ from nodegen_runtime.execution.feeds import bound_state, check_feeds, read_sizes
 from nodegen_runtime.execution.hooks import Hook
 from nodegen_runtime.execution.program import Program, Recipe
 from nodegen_runtime.execution.variant import Unfit, Variant
+from nodegen_runtime.forking import add_locks
 from nodegen_runtime.ir.function import Interface
 from nodegen_runtime.ir.instruction import Instruction
 from nodegen_runtime.tensor import Array
@@ -27,13 +28,16 @@ class VaryingProgram(Program):
     `ir`, `executor` and the plans are those of the variant that ran last.
     """
 
+    _compiling: threading.Lock
+
     def __init__(
         self, first: Variant, make: MakeVariant, interface: Interface, recipe: Recipe | None
     ) -> None:
         self.inputs, self.outputs = dict(interface.inputs), dict(interface.outputs)
         self._accepted, self._recipe = interface.accepted, recipe
         self._types = self.inputs | self.outputs
-        self._make, self._compiling = make, threading.Lock()
+        self._make = make
+        add_locks(self, "_compiling")
         # The tuple is replaced and never changed, so a run needs no lock to read it.
         self._variants: tuple[Variant, ...] = ()
         self.compilations = 0

@@ -1,11 +1,11 @@
 """Puts the nodes of a function after those that they depend on."""
 
 from collections.abc import Iterable, Reversible, Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import Protocol
 
 from nodegen_runtime.errors import GraphError
+from nodegen_runtime.forking import cached_property
 from nodegen_runtime.graph.node import Node, Owner
 from nodegen_runtime.members import new_dims
 from nodegen_runtime.sizes.holders import dims_in

@@ -6,6 +6,7 @@ from itertools import takewhile
 from nodegen_runtime.errors import CompileError, choices
 from nodegen_runtime.execution.frame import Externals
 from nodegen_runtime.execution.program import Program
+from nodegen_runtime.forking import collector_paused
 from nodegen_runtime.graph.body import Body
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.resizing import pruned
@@ -13,7 +14,7 @@ from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.opsets.opset import OpSet, import_name, opsets_of
 from nodegen_runtime.passes.backend import Backend
 from nodegen_runtime.passes.compilation import Compilation, Observer
-from nodegen_runtime.passes.job import Job, attach_first, collector_paused
+from nodegen_runtime.passes.job import Job, attach_first
 from nodegen_runtime.passes.pipeline import IRGEN, Pipeline
 from nodegen_runtime.passes.statistics import Statistics
 from nodegen_runtime.sizes.recording import Recording

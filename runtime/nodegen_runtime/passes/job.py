@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NoReturn
 
@@ -13,6 +11,7 @@ from nodegen_runtime.execution.frame import Binder, Callee, Externals
 from nodegen_runtime.execution.program import Program
 from nodegen_runtime.execution.variant import Variant
 from nodegen_runtime.execution.varying import VaryingProgram
+from nodegen_runtime.forking import collector_paused
 from nodegen_runtime.graph.module import Function, Module
 from nodegen_runtime.graph.resizing import dims_of, pruned
 from nodegen_runtime.ir.function import IRFunction, interface_of, ir_dims
@@ -201,18 +200,6 @@ def _refuse(ir: IRFunction, sizes: Mapping[str, int], feeds: Mapping[str, Array]
     known = [guard for guard in ir.guards if guard.size.dims.keys() <= sizes.keys()]
     broken = " and ".join(str(guard) for guard in known if not guard.holds(sizes))
     raise refusal(sizes, GraphError(f"its IR was made for sizes with {broken}"))
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Compiling makes many objects that all stay, so collections would only cost time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def attach_first(subject: Function | IRFunction, opsets: Sequence[OpSet]) -> None:

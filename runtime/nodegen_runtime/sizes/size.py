@@ -6,10 +6,10 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from nodegen_runtime.errors import GraphError
+from nodegen_runtime.forking import cached_property
 from nodegen_runtime.sizes import polynomials
 from nodegen_runtime.sizes.polynomials import Atom, Polynomial
 from nodegen_runtime.sizes.recording import current_recording

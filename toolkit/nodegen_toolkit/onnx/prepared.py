@@ -17,7 +17,7 @@ from onnx.backend import base
 
 from nodegen_runtime import Dim, ModelError, Program, RunError, SizeError, compile
 from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import Shape, choices
+from nodegen_runtime.tooling import Shape, add_locks, choices
 from nodegen_toolkit.onnx import files
 from nodegen_toolkit.onnx.dialect import Dialect
 from nodegen_toolkit.onnx.importer import Importer
@@ -66,6 +66,9 @@ class PreparedModel(base.BackendRep):
     It compiles a program when none of the latest ones suits the inputs of a run.
     """
 
+    _compiling: threading.Lock
+    _ordering: threading.Lock
+
     def __init__(
         self, dialect: Dialect, model: onnx.ModelProto | Path, options: dict[str, Any], seed: int
     ) -> None:
@@ -88,7 +91,7 @@ class PreparedModel(base.BackendRep):
         self._result = base.namedtupledict("Outputs", self._outputs)
         self._runs = itertools.count()
         # No run waits for `_compiling` unless it needs a new program itself.
-        self._compiling, self._ordering = threading.Lock(), threading.Lock()
+        add_locks(self, "_compiling", "_ordering")
         self._imports: tuple[_Import, ...] = ()
 
     def run(

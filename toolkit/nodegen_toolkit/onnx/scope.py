@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
@@ -30,11 +29,11 @@ class Scope:
     returns: Sequence[str] = ()
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     absent: frozenset[str] = frozenset()
+    used: set[str] = field(init=False)
+    """The names that are read or returned."""
 
-    @cached_property
-    def used(self) -> set[str]:
-        """The names that are read or returned."""
-        return names_read(self.nodes).union(self.returns)
+    def __post_init__(self) -> None:
+        self.used = names_read(self.nodes).union(self.returns)
 
     def call(
         self,
