@@ -9,9 +9,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from nodegen_runtime.errors import GraphError
-from nodegen_runtime.sizes.holders import is_negative
+from nodegen_runtime.sizes.holders import dims_in, is_negative
 from nodegen_runtime.sizes.size import Dim, Size
-from nodegen_runtime.tensor import DType, Shape, TensorType, as_dtype, as_shape
+from nodegen_runtime.tensor import DType, Shape, TensorType, Typed, as_dtype, as_shape
 
 T = TypeVar("T")
 
@@ -192,11 +192,32 @@ def _frozen(data: Any) -> Any:
 
 
 def members_key(values: Iterable[Any]) -> tuple[Hashable, ...]:
-    """A hashable key for some members' values, in which floats compare by their bits."""
-    return tuple(
-        struct.pack("d", v) if type(v) is float else members_key(v) if type(v) is tuple else v
-        for v in values
-    )
+    """A hashable key for some members' values, or for types.
+
+    In it, floats compare by their bits, and sizes by their expressions, which leaves no guard.
+    """
+    return tuple([value if type(value) is int else _key(value) for value in values])
+
+
+def _key(value: Any) -> Hashable:
+    if type(value) is float:
+        return struct.pack("d", value)
+    if type(value) is TensorType:
+        return value.dtype, members_key(value.shape)
+    if type(value) is tuple or (isinstance(value, tuple) and dims_in(value)):
+        return members_key(value)
+    key: Hashable = value.key if isinstance(value, Size) else value
+    return key
+
+
+def types_key(values: Iterable[Typed]) -> tuple[Hashable, ...]:
+    """The same for the types of some values. It is faster where no size varies."""
+    types = [value.type for value in values]
+    for _, shape in types:
+        for size in shape:
+            if type(size) is not int:
+                return members_key(types)
+    return tuple(types)
 
 
 def show_members(members: Mapping[str, Any]) -> str:

@@ -4,6 +4,10 @@ import itertools
 import operator
 import pickle
 import random
+from collections import ChainMap, Counter
+from decimal import Decimal
+from fractions import Fraction
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -115,7 +119,29 @@ def test_a_bad_dim(arguments, message):
         rt.Dim(**arguments)
 
 
-def test_a_size_that_other_code_looks_up_is_fixed_by_a_guard():
+LOOK_UPS = [
+    lambda n: {4: "four"}.get(n),
+    lambda n: ChainMap({2: "two"}).get(n),
+    lambda n: MappingProxyType({2: "two"}).get(n),
+    lambda n: Counter([2, 2])[n],
+    lambda n: len({n, 2}),
+    lambda n: (n, 1) in {(2, 1)},
+    lambda n: rt.TensorType("bool", [n]) in {rt.TensorType("bool", [2])},
+    lambda n: n in np.array([2, 3]),
+    lambda n: n in np.float32([2, 3]).flat,
+    lambda n: n == Fraction(2),
+    lambda n: n == Decimal(2),
+]
+
+
+@pytest.mark.parametrize("look_up", LOOK_UPS)
+@pytest.mark.parametrize("example", [2, 4])
+def test_a_look_up_leaves_guards_under_which_its_answer_holds(look_up, example):
     with Recording() as recording:
-        assert {4: "four"}.get(N) == "four"
-    assert [str(guard) for guard in recording.guards] == ["n == 4"]
+        answer = look_up(rt.Dim("n", example=example))
+    admitted = [n for n in range(7) if all(guard.holds({"n": n}) for guard in recording.guards)]
+    assert example in admitted and all(look_up(n) == answer for n in admitted)
+
+
+def test_outside_a_compilation_a_size_is_a_key_like_any_other():
+    assert {N + 1: "found"}[1 + N] == "found" and N not in {4}

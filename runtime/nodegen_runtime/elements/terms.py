@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nodegen_runtime.members import members_key
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import Size
 from nodegen_runtime.tensor import NARROW, Array, DType, TensorType, working_dtype
@@ -105,7 +106,8 @@ class Terms:
         self._known: dict[Hashable, Term] = {}
 
     def term(self, kind: str, dtype: DType, *arguments: Term, detail: Any = None) -> Term:
-        key = (kind, dtype, arguments, detail.tobytes() if kind == "constant" else detail)
+        content = detail.tobytes() if kind == "constant" else members_key([detail])
+        key = (kind, dtype, arguments, content)
         if key not in self._known:
             self._known[key] = Term(kind, dtype, arguments, detail)
         return self._known[key]

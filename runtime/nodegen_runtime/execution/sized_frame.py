@@ -39,7 +39,8 @@ class SizedArrays(Arrays):
         """All the room that the buffer's root has."""
         root = resolve(buffer)[0]
         if root not in self._roots:
-            room = self._rooms.get(root.nbytes, root.nbytes)
+            need = root.nbytes
+            room = self._rooms[need.key] if isinstance(need, Size) else need
             if not isinstance(root, WeightVar):
                 start = self._plans[root.memory].offsets[root]
                 raw = self._arenas[root.memory][start : start + room]

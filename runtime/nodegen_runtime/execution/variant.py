@@ -46,8 +46,9 @@ class Variant(Runner):
         self.fixed, self._users_dims, self._dims = fixed, dims, ir_dims(ir)
         self._found = {dim.name for inst in self.body for dim in new_dims(inst)}
         buffers = [*ir.placeholders, *(inst.operands[0] for inst in ir if inst.is_declaration)]
-        self._needs = {each.nbytes for each in buffers if isinstance(each.nbytes, Size)}
-        self._rooms: dict[int, int] = {}
+        needs = [each.nbytes for each in buffers]
+        self._needs = [*{need.key: need for need in needs if isinstance(need, Size)}.values()]
+        self._rooms: dict[str, int] = {}
         self._idle: IdleFrames[SizedFrame] = IdleFrames()
         add_locks(self, "_lock")
 
@@ -121,25 +122,26 @@ class Variant(Runner):
         plans = plan_memories(self.ir, rooms)
         return SizedFrame(self.body, plans, self.binder, state, rooms, list(self._dims))
 
-    def _grown(self, sizes: Mapping[str, int]) -> dict[int, int]:
+    def _grown(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """Rooms that are large enough for some sizes, with examples for those not yet known.
 
         A buffer that is too small gets twice what it needs.
         """
         expected = {name: sizes.get(name, dim.example) for name, dim in self._dims.items()}
-        grown: dict[int, int] = {}
+        grown: dict[str, int] = {}
         for need in self._needs:
             try:
                 nbytes = max(need.at(expected), 0)
             except (ZeroDivisionError, GraphError):
                 # The examples do not go with this run's sizes.
                 nbytes = 0
-            if nbytes > self._rooms.get(need, -1):
-                grown[need] = int(max(min(2 * nbytes + _SPARE_BYTES, need.bounds[1]), nbytes))
+            if nbytes > self._rooms.get(need.key, -1):
+                room = min(2 * nbytes + _SPARE_BYTES, need.bounds[1])
+                grown[need.key] = int(max(room, nbytes))
         return self._rooms | grown
 
 
 def _has_room(rooms: Rooms, needs: Iterable[Size], sizes: Mapping[str, int]) -> bool:
     """Whether the rooms are large enough for each buffer whose sizes are all known."""
     known = sizes.keys()
-    return all(need.at(sizes) <= rooms[need] for need in needs if need.dims.keys() <= known)
+    return all(need.at(sizes) <= rooms[need.key] for need in needs if need.dims.keys() <= known)

@@ -13,7 +13,7 @@ from nodegen_runtime.errors import FORMULA_ERRORS, GraphError, SignatureError
 from nodegen_runtime.fields import Groups, Member, flatten, spread
 from nodegen_runtime.graph.node_fields import Input, Result
 from nodegen_runtime.graph.signature import Matcher, Sig
-from nodegen_runtime.members import members_key, show_members
+from nodegen_runtime.members import members_key, show_members, types_key
 from nodegen_runtime.sizes.holders import dims_in, resolved
 from nodegen_runtime.sizes.recording import Recording, current_recording
 from nodegen_runtime.sizes.size import Dim, Guard
@@ -88,14 +88,14 @@ class InferenceInputs(NamedTuple):
     def __repr__(self) -> str:
         keys = [dim.key for dim in self.dims.values()]
         # All computed sizes print alike, so only the hash tells those among the operands apart.
-        contents = hash((self.types, members_key(self.members)))
+        contents = hash(members_key([self.types, self.members]))
         return f"{self.op}{self.types}{self.groups}{self.members}{keys}{contents}"
 
 
 def inferred(node: Op) -> Inferred:
     """A node's result types. Raises GraphError if its op refuses the inputs or members."""
     # Inference depends on types and members alone, and networks repeat both.
-    key: Hashable = tuple([value.type for value in node.inputs])
+    key: Hashable = types_key(node.inputs)
     if node.members or node.input_groups:
         key = (key, node.input_groups, members_key(node.members.values()))
     found = node._memo.get(key)

@@ -12,7 +12,7 @@ from nodegen_runtime.graph.generalizing import generalized
 from nodegen_runtime.graph.inference import InferenceInputs, Inferred, Types, inferred, signature_of
 from nodegen_runtime.graph.node_fields import Input, Result
 from nodegen_runtime.graph.signature import Sig
-from nodegen_runtime.members import members_key, new_dims, show_members
+from nodegen_runtime.members import members_key, new_dims, show_members, types_key
 from nodegen_runtime.provenance import Origin, describe_origins
 from nodegen_runtime.sizes.holders import agree
 from nodegen_runtime.sizes.recording import current_recording
@@ -361,7 +361,7 @@ class Node:
             self.input_groups,
             self.predicate,
             members_key(self.members.values()) if self.members else None,
-            tuple([value.type for value in self.results]),
+            types_key(self.results),
         )
 
     def is_equal(self, other: Node) -> bool:

@@ -8,6 +8,7 @@ from nodegen_runtime.graph.inference import Types
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.node_fields import Input, Result
 from nodegen_runtime.graph.signature import Sig
+from nodegen_runtime.members import types_key
 from nodegen_runtime.tensor import STORABLE, Array, TensorType
 
 
@@ -30,7 +31,7 @@ class StorageNode(Node):
 
     def structural_key(self) -> tuple[Any, ...]:
         """The class, name and type, which tell it from all others in its module."""
-        return (type(self), self.name, self.type)
+        return (type(self), self.name, types_key(self.results))
 
 
 class ConstantNode(StorageNode):

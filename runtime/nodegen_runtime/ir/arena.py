@@ -3,7 +3,7 @@
 from bisect import bisect_left, insort
 from collections.abc import Mapping
 from itertools import accumulate
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,14 +14,15 @@ from nodegen_runtime.ir.instruction import Buffer
 from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst, Memory
 from nodegen_runtime.provenance import describe_origins
 from nodegen_runtime.sizes.holders import at_most
+from nodegen_runtime.sizes.size import Size
 
 ALIGNMENT = 64
 MAX_BYTES = 1 << 40
 _SEARCH_BUDGET = 6000
 """How many blocks the search may place in all. Larger programs keep the one-sweep plan."""
 _LISTED = 20
-Rooms: TypeAlias = Mapping[int, int]
-"""How many bytes to set aside for each number of bytes that varies."""
+Rooms: TypeAlias = Mapping[Any, int]
+"""How many bytes to set aside for each number of bytes that varies, or for its `key`."""
 
 
 class Block(NamedTuple):
@@ -137,13 +138,14 @@ def _blocks(
     ir: IRFunction, memory: str | None, alignment: int, rooms: Rooms | None
 ) -> tuple[list[Block], int]:
     blocks, starts = [], {}
+    room_of = {getattr(need, "key", need): room for need, room in (rooms or {}).items()}
     live = peak = 0
     for number, inst in enumerate(ir):
         if not inst.is_declaration or inst.operands[0].memory != memory:
             continue
         if type(inst) is AllocActivationInst:
             nbytes = inst.operands[0].nbytes
-            room = rooms.get(nbytes, nbytes) if rooms else at_most(nbytes)
+            room = room_of[nbytes.key] if rooms and isinstance(nbytes, Size) else at_most(nbytes)
             size = -(-room // alignment) * alignment
             starts[inst.operands[0]] = size, number
             live += size

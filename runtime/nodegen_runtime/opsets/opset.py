@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from importlib import import_module
 from typing import Any, NamedTuple
 
 from nodegen_runtime.errors import NodegenError
+from nodegen_runtime.forking import cached_property
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node
 from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, SaveNode

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+import numbers
 import operator
-import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -19,11 +19,6 @@ _USUAL_EXAMPLES = (120, 168, 264, 312, 408, 456)
 _LARGEST_BOUND = 1 << 59
 _MOST_CHOICES = 5
 """The work on the bounds of a size doubles with each `max` or `min` that is looked into."""
-_KNOWING_PACKAGES = {
-    *("nodegen", "nodegen_runtime", "nodegen_toolkit", "nodegen_ops"),
-    *("nodegen_c_ops", "nodegen_c_reference", "jinja2", *sys.stdlib_module_names),
-}
-"""The packages that know about sizes, and those that hash one only on their behalf."""
 Number = TypeVar("Number", bound=float | None)
 RELATIONS: dict[str, Callable[[int, int], bool]] = {
     "==": operator.eq,
@@ -55,6 +50,9 @@ class Guard(NamedTuple):
             return number - self.size, "<=", number
         return self.size - number, self.relation, -number
 
+    def __hash__(self) -> int:
+        return hash((self.size.key, self.relation))
+
     def __str__(self) -> str:
         return " ".join(map(str, self.sides))
 
@@ -72,10 +70,10 @@ class Size(_Integer):
     It can stand wherever an op takes an integer. Adding, subtracting, multiplying and
     floor-dividing give other sizes.
 
-    While a function is compiled, comparing a size or calling `int` on it uses the Dims' examples.
-    That records a guard, which is a condition that later runs must meet. At other times, `==` says
-    whether two sizes are always equal, and a question that the bounds do not decide raises
-    GraphError.
+    While a function is compiled, comparing, hashing or calling `int` on a size uses the Dims'
+    examples. That records a guard, which is a condition that later runs must meet. At other times,
+    `==` says whether two sizes are always equal, and a question that the bounds do not decide
+    raises GraphError.
     """
 
     # This has NumPy's numbers leave their arithmetic with a size to the size.
@@ -209,28 +207,28 @@ class Size(_Integer):
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Size) and other.key == self.key:
             return True
-        if isinstance(other, float) and not other.is_integer():
-            return False
-        if _terms_of(int(other) if isinstance(other, float) else other) is None:
-            return NotImplemented
-        difference = self - (int(other) if isinstance(other, float) else other)
+        if _terms_of(other) is None:
+            if not hasattr(other, "__float__"):
+                return NotImplemented
+            if not isinstance(other, numbers.Real):
+                # Such as an array, which has an answer for each of its elements.
+                return int(self) == other
+            if not math.isfinite(other) or other != math.floor(other):
+                return False
+            other = math.floor(other)
+        difference = self - other
         recording = current_recording()
         if recording is None or not recording.seeks_equals:
             return bounds_of(difference) == (0, 0)
         return _decide(difference, "==")
 
     def __hash__(self) -> int:
-        """The hash of the expression, or of the example if a pack's code asks while compiling.
+        """While compiling, the hash of the example, which fixes the size by a guard.
 
-        A pack's `size in {1, 2}` or `TABLE[size]` expects an integer, and must leave a guard even
-        if it finds nothing. Python then calls only this method, so the caller's package is all
-        that tells such a look-up from our own tables of types, which must not fix any size.
+        A look-up such as `size in {1, 2}` calls nothing else if it finds no entry. A table that is
+        to leave its sizes open has their `key`s in it.
         """
-        if current_recording() is not None:
-            package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-            if package not in _KNOWING_PACKAGES:
-                return hash(int(self))
-        return hash(self.key)
+        return hash(self.key if current_recording() is None else int(self))
 
     def __ge__(self, other: Any) -> bool:
         if isinstance(other, float):

@@ -92,10 +92,11 @@ def render(kernel: Kernel, name: str, operands: int, target: Target, dims: Colle
 
 def sized_entry(inst: Instruction) -> Kernel:
     """The entry point of a kernel whose sizes vary, which adds the offsets of its views."""
-    counts = {each.size: None for each in inst.inputs + inst.outputs if isinstance(each.size, Size)}
+    sizes = [each.size for each in inst.inputs + inst.outputs]
+    counts = {size.key: size for size in sizes if isinstance(size, Size)}
     starts = [byte_range(buffer).start for buffer in inst.operands]
     offsets = [start if isinstance(start, Size) else 0 for start in starts]
-    return Kernel("sized", {"counts": list(counts), "offsets": offsets})
+    return Kernel("sized", {"counts": list(counts.values()), "offsets": offsets})
 
 
 @cache
