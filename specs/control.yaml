@@ -155,7 +155,7 @@ rewrites:
   MoveConstantsIntoFunctions:
     doc: >-
       Constant arguments move into the function that is called. There they can be folded and packed
-      once, and no call copies them.
+      once, and no call copies them. One whose parameter has a Dim stays, to tell that size.
     stage: pack
     roots: [branch, loop, scan]
     replace: nodegen_runtime.rewrites.control.move_constants_in

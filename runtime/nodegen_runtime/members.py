@@ -94,6 +94,32 @@ def _sequence(item: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
     return convert
 
 
+class PlacedDims(tuple[Dim, ...]):
+    """The Dims that a node finds, with the result and the axis in which each of them stands.
+
+    A node that is built again for other sizes gets these, since it cannot work the places out
+    again: two branches that differ in a size may agree in it for one variant.
+    """
+
+    places: Mapping[tuple[int, int], Dim]
+
+    @staticmethod
+    def of(dims: Iterable[Dim], results: Iterable[TensorType]) -> "PlacedDims":
+        placed = PlacedDims(map(_new_dim, dims))
+        names = {dim.name for dim in placed}
+        placed.places = {
+            (number, axis): size
+            for number, result in enumerate(results)
+            for axis, size in enumerate(result.shape)
+            if isinstance(size, Dim) and size.name in names
+        }
+        return placed
+
+
+def _new_dims(given: Any) -> tuple[Dim, ...]:
+    return given if isinstance(given, PlacedDims) else _sequence(_new_dim)(given)
+
+
 def _instance(cls: type[T]) -> Callable[[Any], T]:
     def convert(given: Any) -> T:
         _expect(isinstance(given, cls), f"a {cls.__name__}", given)
@@ -128,7 +154,7 @@ DIMS_MEMBER: MemberType[Shape] = MemberType("dims", lambda v: as_shape(INTS_MEMB
 """The member type `dims`: a shape."""
 NEW_DIM_MEMBER = MemberType("new_dim", _new_dim)
 """The member type `new_dim`: a `Dim` whose size the op finds when it runs."""
-NEW_DIMS_MEMBER = MemberType("new_dims", _sequence(_new_dim))
+NEW_DIMS_MEMBER = MemberType("new_dims", _new_dims)
 """The member type `new_dims`: a tuple of such Dims."""
 
 
@@ -226,6 +252,6 @@ def show_members(members: Mapping[str, Any]) -> str:
     def show(value: Any) -> str:
         if isinstance(value, np.dtype):
             return value.name
-        return repr(list(value) if type(value) is tuple else value)
+        return repr(list(value) if type(value) in (tuple, PlacedDims) else value)
 
     return ", ".join(f"{name}={show(value)}" for name, value in members.items())

@@ -28,7 +28,7 @@ from nodegen_runtime.passes.probing import Prober
 from nodegen_runtime.sizes.holders import agree, dims_in, same
 from nodegen_runtime.sizes.polynomials import Atom
 from nodegen_runtime.sizes.recording import Recording
-from nodegen_runtime.sizes.size import Guard, example_of
+from nodegen_runtime.sizes.size import Guard, example_of, position
 from nodegen_runtime.tensor import DTYPES, MAX_RANK, Shape, as_shape, is_real, working_dtype
 
 __all__ = [
@@ -72,6 +72,7 @@ __all__ = [
     "on_integers",
     "opsets_of",
     "payload",
+    "position",
     "prober",
     "pruned",
     "read_sizes",

@@ -117,3 +117,71 @@ def test_one_gradient_program_serves_scans_of_any_length():
                 slopes[index] = (up - down) / 2e-6
             np.testing.assert_allclose(found[f"{name}_grad"], slopes, 1e-5, 1e-7)
     assert program.compilations == 1
+
+
+@BOTH
+@pytest.mark.parametrize("example", [3, 6])
+def test_a_constant_argument_tells_the_size_of_its_parameter(backend, example):
+    n = rt.Dim("n", example=example)
+    table, total = ("float32", (n,)), ("float32", ())
+    dividing = function(lambda g, total, table: [g.div(total, n)], total, table)
+    summing = function(lambda g, item, table: [g.sum(g.mul(table, item), [0])], total, table)
+    g = new_builder()
+    x, flag = g.placeholder("x", "float32", (n,)), g.placeholder("flag", "bool", ())
+    constant = g.constant("table", np.float32([1, 2, 3]))
+    arguments = [g.sum(x, [0]), constant]
+    g.save("mean", *g.branch(flag, arguments, then_branch=dividing, else_branch=dividing))
+    g.save("sums", *g.scan([x], [], [constant], body=summing))
+    found = rt.compile(g.function, backend).run({"x": np.full(6, 2, "f"), "flag": np.True_})
+    assert found["mean"] == 4 and found["sums"].tolist() == [12] * 6
+
+
+class OnIntegers(rt.Backend):
+    """A subclass takes no sizes that vary, so it is given each set of them as integers."""
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "c", OnIntegers()])
+def test_a_found_size_keeps_its_place_when_the_sizes_that_it_stands_for_are_equal(backend):
+    types = [("float32", (rt.Dim(name),)) for name in "abc"]
+    first = function(lambda g, a, b, c: [a, a], *types)
+    second = function(lambda g, a, b, c: [b, c], *types)
+    step = function(lambda g, i, a, b: [g.lt(i, 9), b], ("int64", ()), *types[:2])
+    g, n, m = new_builder(), rt.Dim("n", example=1), rt.Dim("m", example=1)
+    x, y = g.placeholder("x", "float32", (n,)), g.placeholder("y", "float32", (m,))
+    flag = g.placeholder("flag", "bool", ())
+    both = g.branch(flag, [x, g.neg(x), y], then_branch=first, else_branch=second, found=["k"])
+    (last,) = g.loop(2, flag, [x], [y], body=step, found=["length"])
+    g.save("z", g.mul(g.concat([*both, last]), g.sum(g.add(x, y), [0])))
+    program = rt.compile(g.function, backend)
+    for n, m, is_first in [(1, 1, False), (1, 1, True), (2, 2, False), (1, 3, False), (3, 1, True)]:
+        x, y = np.arange(n, dtype="f") + 1, np.arange(m, dtype="f") + 5
+        expected = np.concatenate([x, x, y] if is_first else [-x, y, x]) * (x + y).sum()
+        found = program.run({"x": x, "y": y, "flag": np.bool_(is_first)})["z"]
+        assert found.tolist() == expected.tolist()
+
+
+def test_a_known_branch_that_refuses_its_sizes_fails_only_if_it_runs():
+    vector = ("float32", (rt.Dim("n", example=8),))
+    halves = function(lambda g, x: [g.sum(g.reshape(x, [2, -1]), [0, 1])], vector)
+
+    def known(g, x):
+        return g.branch(True, [x], then_branch=halves, else_branch=halves)
+
+    def build(g, flag, x):
+        summing = function(lambda g, x: [g.sum(x, [0])], x.type)
+        return g.branch(flag, [x], then_branch=function(known, x.type), else_branch=summing)
+
+    assert run(build, False, np.ones(3, "f")) == [3]
+    with pytest.raises(rt.SizeError, match="does not take n = 3"):
+        run(build, True, np.ones(3, "f"))
+
+
+@BOTH
+def test_an_assertion_and_its_gradient_fail_where_the_condition_is_false(backend):
+    g = new_builder()
+    x, holds = g.placeholder("x", "float32", (2,)), g.placeholder("holds", "bool", ())
+    g.save("slope", *g.gradients(g.sum(g.assert_that(x, holds, "too short"), [0]), [x]))
+    program = rt.compile(g.function, backend)
+    assert program.run({"x": np.ones(2, "f"), "holds": np.True_})["slope"].tolist() == [1, 1]
+    with pytest.raises(rt.SizeError, match="Assert: too short"):
+        program.run({"x": np.ones(2, "f"), "holds": np.False_})

@@ -10,13 +10,13 @@ from helpers import new_builder
 
 SPEC = """
 functions:
-  chained: looking_kernels.chained
+  factor_for: looking_kernels.chained
   is_small: looking_kernels.is_small
 nodes:
   Chained:
     inputs: {input: "float32[n]"}
     results: {result: "float32[n]"}
-    lower: input * chained(n)
+    lower: input * factor_for(n)
   Small:
     inputs: {input: "float32[n]"}
     results: {result: "float32[n]"}

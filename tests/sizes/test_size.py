@@ -59,6 +59,21 @@ def test_random_expressions_have_the_values_bounds_and_guards_of_plain_integers(
                 assert holds == (compare(value, 3) == answer), (size, compare, sizes)
 
 
+def test_long_chains_of_maxima_and_minima_have_the_values_and_bounds_of_plain_integers():
+    def chain(seed, size, other, choices):
+        draw = random.Random(seed)
+        for _ in range(7):
+            inner = draw.choice(choices)(size + draw.randint(-3, 3), draw.choice([0, 2, other]))
+            size = draw.choice([size - inner, inner + other, inner, other - inner])
+        return size
+
+    for seed in range(200):
+        size = chain(seed, N, M, [larger, smaller])
+        values = [chain(seed, *sizes.values(), [max, min]) for sizes in ALL_SIZES]
+        assert [resolved(size, sizes) for sizes in ALL_SIZES] == values, size
+        assert bounds_of(size)[0] <= min(values) and max(values) <= bounds_of(size)[1], size
+
+
 @pytest.mark.parametrize(
     ("size", "text"),
     [

@@ -11,11 +11,12 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 from nodegen_runtime.errors import FORMULA_ERRORS, GraphError, SignatureError
 from nodegen_runtime.fields import Groups, Member, flatten, spread
+from nodegen_runtime.graph.generalizing import without_long_sizes
 from nodegen_runtime.graph.node_fields import Input, Result
 from nodegen_runtime.graph.signature import Matcher, Sig
 from nodegen_runtime.members import members_key, show_members, types_key
 from nodegen_runtime.sizes.holders import dims_in, resolved
-from nodegen_runtime.sizes.recording import Recording, current_recording
+from nodegen_runtime.sizes.recording import Recording, current_recording, keeps_guards
 from nodegen_runtime.sizes.size import Dim, Guard
 from nodegen_runtime.tensor import DTypeSet, TensorType, Typed
 
@@ -96,8 +97,9 @@ def inferred(node: Op) -> Inferred:
     """A node's result types. Raises GraphError if its op refuses the inputs or members."""
     # Inference depends on types and members alone, and networks repeat both.
     key: Hashable = types_key(node.inputs)
-    if node.members or node.input_groups:
-        key = (key, node.input_groups, members_key(node.members.values()))
+    is_guarded = keeps_guards()
+    if node.members or node.input_groups or is_guarded:
+        key = (key, is_guarded, node.input_groups, members_key(node.members.values()))
     found = node._memo.get(key)
     if found is None:
         if len(node._memo) >= _MEMO_SIZE:
@@ -106,7 +108,7 @@ def inferred(node: Op) -> Inferred:
         # The table would keep a function's constants alive.
         if not node._function_fields:
             node._memo[key] = found
-    if found.guards and (recording := current_recording()) and recording.keeps_inferred:
+    if found.guards and (recording := current_recording()) and is_guarded:
         recording.guards.update(found.guards)
     return found
 
@@ -119,11 +121,13 @@ def signature_of(node: Op, op: type[Op]) -> Sig:
 
 
 def _inferred_afresh(node: Op) -> Inferred:
-    with Recording() as recording:
+    with Recording(keeps_inferred=keeps_guards()) as recording:
         try:
             types, groups = _checked_types(node)
         except (GraphError, AttributeError) as error:
             types, groups = _types_on_integers(node, error)
+    if not keeps_guards() and dims_in(types):
+        types = without_long_sizes(types, InferenceInputs.of(node))
     return Inferred(types, groups, recording.guards)
 
 

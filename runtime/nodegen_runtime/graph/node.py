@@ -15,7 +15,7 @@ from nodegen_runtime.graph.signature import Sig
 from nodegen_runtime.members import members_key, new_dims, show_members, types_key
 from nodegen_runtime.provenance import Origin, describe_origins
 from nodegen_runtime.sizes.holders import agree
-from nodegen_runtime.sizes.recording import current_recording
+from nodegen_runtime.sizes.recording import keeps_guards
 from nodegen_runtime.tensor import BOOL, DTypeSet, TensorType, Typed
 
 Values: TypeAlias = Sequence["Value"]
@@ -223,10 +223,9 @@ class Node:
         self.members = members
         """The value of each member by name. Change one with `set_member`."""
         types, self.result_groups, guards = inferred(self)
-        if guards and current_recording() is None:
+        if guards and not keeps_guards():
             # No guard is kept while a graph is built, so the types have to hold without them.
-            given = InferenceInputs.of(self)
-            types = generalized(types, guards, given.types_at, given.dims)
+            types = generalized(types, guards, InferenceInputs.of(self))
         self.results = [Value(self, index, type) for index, type in enumerate(types)]
         """The values that the node yields, as a flat list."""
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from nodegen_runtime.errors import GraphError, SignatureError
-from nodegen_runtime.sizes.size import example_of
+from nodegen_runtime.sizes.size import broadcast_size, example_of
 from nodegen_runtime.tensor import DTYPES, DType, Shape, TensorType
 
 Sig: TypeAlias = dict[str, Any]
@@ -90,15 +90,17 @@ def broadcast_shapes(a: Shape, b: Shape) -> Shape | None:
 def _broadcast_size(first: int, second: int) -> int | None:
     """The size that two sizes broadcast to, or None.
 
-    It first tries the comparison that holds at the examples, so as to leave only one guard.
+    It first tries the comparison that holds at the examples, so as to leave only one guard. Where
+    no guard is kept, the result holds whichever of the two is 1.
     """
     if type(first) is int and first == 1:
         return second
     if type(second) is int and second == 1:
         return first
-    ways = [(first, second, first), (second, 1, first), (first, 1, second)]
+    ways = [(first, second), (second, 1), (first, 1)]
     ways.sort(key=lambda way: example_of(way[0]) != example_of(way[1]))
-    return next((size for one, other, size in ways if one == other), None)
+    fits = any(one == other for one, other in ways)
+    return broadcast_size(first, second) if fits else None
 
 
 def require(holds: object, condition: str) -> None:

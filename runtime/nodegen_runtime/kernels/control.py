@@ -8,6 +8,7 @@ import numpy as np
 from nodegen_runtime.errors import RunError, SizeError
 from nodegen_runtime.graph.body import Body, OpenType, closed_types
 from nodegen_runtime.graph.signature import require
+from nodegen_runtime.members import PlacedDims
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import Dim
 from nodegen_runtime.tensor import Array, TensorType
@@ -19,13 +20,24 @@ Arrays: TypeAlias = Sequence[Array]
 _STEP, _CONDITION = TensorType("int64", ()), TensorType("bool", ())
 
 
-def _in_common(first: Sequence[OpenType], second: Sequence[OpenType], what: str) -> list[OpenType]:
-    """Types that are open wherever those of two lists differ in a size."""
+def _in_common(
+    first: Sequence[OpenType], second: Sequence[OpenType], what: str, found: Sequence[Dim] = ()
+) -> list[OpenType]:
+    """Types that are open wherever those of two lists differ in a size.
+
+    If `found` has its places already, those are open, and the other sizes have to be equal.
+    """
     kinds = [[(dtype.name, len(shape)) for dtype, shape in types] for types in (first, second)]
     require(kinds[0] == kinds[1], f"{what} of the same element types and ranks, found {kinds}")
+
+    def common(place: tuple[int, int], one: int | None, other: int | None) -> int | None:
+        if isinstance(found, PlacedDims):
+            return one if place not in found.places and one == other else None
+        return one if same(one, other) else None
+
     return [
-        (dtype, tuple(a if same(a, b) else None for a, b in zip(one, other, strict=True)))
-        for (dtype, one), (_, other) in zip(first, second, strict=True)
+        (dtype, tuple(common((result, axis), size, other[axis]) for axis, size in enumerate(one)))
+        for result, ((dtype, one), (_, other)) in enumerate(zip(first, second, strict=True))
     ]
 
 
@@ -35,8 +47,12 @@ def open_branch_types(arguments: Types, then_branch: Body, else_branch: Body) ->
     A size in which the two branches differ is None, and needs a new Dim in the node's `found`.
     Raises GraphError if the branches differ in an element type or a rank.
     """
-    sides = then_branch.result_types(arguments), else_branch.result_types(arguments)
-    return _in_common(*sides, "two branches with results")
+    return _of_branches(arguments, then_branch, else_branch, ())
+
+
+def _of_branches(arguments: Types, one: Body, other: Body, found: Sequence[Dim]) -> list[OpenType]:
+    sides = one.result_types(arguments), other.result_types(arguments)
+    return _in_common(*sides, "two branches with results", found)
 
 
 def branch_types(
@@ -47,7 +63,7 @@ def branch_types(
     else_branch: Body,
     found: Sequence[Dim],
 ) -> list[TensorType]:
-    return closed_types(open_branch_types(arguments, then_branch, else_branch), found)
+    return closed_types(_of_branches(arguments, then_branch, else_branch, found), found)
 
 
 def branch(
@@ -70,11 +86,18 @@ def open_loop_types(
     `state` and `arguments` are the types of the node's inputs. A size that changes from step to
     step is None, and needs a new Dim in the node's `found`.
     """
+    return _of_steps(state, arguments, body, ())
+
+
+def _of_steps(
+    state: Types, arguments: Types, body: Body, found: Sequence[Dim]
+) -> tuple[list[OpenType], list[OpenType]]:
     carried: list[OpenType] = list(state)
     while True:
         results = body.result_types([_STEP, *carried, *arguments])
         require(results[:1] == [_CONDITION], "a body whose first result is a bool[]")
-        settled = _in_common(carried, results[1 : 1 + len(state)], "a state and a next state")
+        following = results[1 : 1 + len(state)]
+        settled = _in_common(carried, following, "a state and a next state", found)
         if same(tuple(settled), tuple(carried)):
             return settled, results[1 + len(state) :]
         carried = settled
@@ -89,16 +112,16 @@ def loop_types(
     body: Body,
     found: Sequence[Dim],
 ) -> list[TensorType]:
-    carried, collected = open_loop_types(state, arguments, body)
+    carried, collected = _of_steps(state, arguments, body, found)
     # A step's parameters have to take what the step before gave.
     body.result_types(
         [_STEP, *body.result_types([_STEP, *state, *arguments])[1 : 1 + len(state)], *arguments]
     )
-    if not collected:
-        return closed_types(carried, found)
-    require(found, "a new Dim for the number of steps")
+    if collected:
+        require(found, "a new Dim for the number of steps")
     stacked = [(dtype, (found[0], *shape)) for dtype, shape in collected]
-    return closed_types([*carried, *stacked], found[1:])
+    is_for_sizes = isinstance(found, PlacedDims) or not collected
+    return closed_types([*carried, *stacked], found if is_for_sizes else found[1:])
 
 
 def loop(

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Protocol
 
+from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.body import Body
 from nodegen_runtime.graph.module import Module
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import payload
 from nodegen_runtime.rewrites.subscripts import subscript
+from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.sizes.recording import Recording
 
 if TYPE_CHECKING:
@@ -42,33 +45,41 @@ def take_known_branch(g: Builder, node: Node) -> list[Value] | None:
     taken: Body = node.members["then_branch" if known else "else_branch"]
     if taken.function.finders or not taken.is_cheap_to_copy:
         return None
-    return taken.inlined(g.function, arguments)
+    try:
+        return taken.inlined(g.function, arguments)
+    except GraphError:
+        # The branch refuses these sizes, which is an error only if the If runs.
+        return None
 
 
 def move_constants_in(g: Builder, node: Node) -> list[Value] | None:
     *others, arguments = node.grouped_inputs
-    varying = [value for value in arguments if payload(value) is None]
-    if len(varying) == len(arguments):
+    bodies = {name: member for name, member in node.members.items() if isinstance(member, Body)}
+    # Places count from the end, since the arguments are each function's last parameters.
+    places = range(-len(arguments), 0)
+    constants = {
+        place: arguments[place] for place in places if payload(arguments[place]) is not None
+    }
+    for body in bodies.values() if constants else ():
+        # A parameter with a Dim has to stay, because its argument tells that size.
+        types = list(body.parameters.values())
+        constants = {at: value for at, value in constants.items() if not dims_in([types[at]])}
+    if not constants or not all(body.is_cheap_to_copy for body in bodies.values()):
         return None
-    members: dict[str, Any] = dict(node.members)
-    for name, member in node.members.items():
-        if isinstance(member, Body):
-            if not member.is_cheap_to_copy:
-                return None
-            # The guards that copying leaves are on the body's sizes, and not on the caller's.
-            with Recording():
-                members[name] = _with_constants(member, arguments)
-    return g.create(type(node), [*others, varying], members).results
+    # The guards that copying leaves are on the body's sizes, and not on the caller's.
+    with Recording():
+        moved = {name: _with_constants(body, constants) for name, body in bodies.items()}
+    varying = [arguments[place] for place in places if place not in constants]
+    return g.create(type(node), [*others, varying], node.members | moved).results
 
 
-def _with_constants(body: Body, arguments: tuple[Value, ...]) -> Body:
-    """The body without those of its last parameters whose arguments are constants."""
-    given = dict(zip(reversed(body.parameters), reversed(arguments), strict=False))
+def _with_constants(body: Body, constants: Mapping[int, Value]) -> Body:
+    """The body with constants in place of the parameters at these places."""
+    names = list(body.parameters)
+    given = {names[place]: value for place, value in constants.items()}
     function = Module().create_function(body.function.name)
     mapping = {}
     for name, placeholder in body.function.module.placeholders.items():
-        is_constant = name in given and payload(given[name]) is not None
-        source = given[name] if is_constant else placeholder.result
-        mapping[placeholder.result] = function.module.adopt(source)
+        mapping[placeholder.result] = function.module.adopt(given.get(name, placeholder.result))
     function.add_copies(body.function, body.function.ordered(), mapping)
     return Body(function).in_place_of(body)

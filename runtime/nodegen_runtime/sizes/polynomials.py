@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from nodegen_runtime.errors import GraphError
 
 MAX_TERMS = 256
-MAX_KEY_LENGTH = 20_000
+MAX_LENGTH = 2_000
+MAX_DEPTH = 100
 
 
 class Atom:
@@ -23,13 +24,19 @@ class Atom:
         example: int,
         dims: Mapping[str, Any],
         compute: Callable[[Mapping[str, Any]], Any],
+        sides: Sequence[Polynomial] = (),
     ) -> None:
+        inner = [atom for side in sides for monomial in side for atom in monomial]
+        self._length: int = 1 if kind == "computed" else 1 + sum(map(length, sides))
+        self._depth: int = 1 + max((atom._depth for atom in inner), default=-1)
+        if self._depth > MAX_DEPTH:
+            raise _past_the_limit(f"{MAX_DEPTH} levels")
         self.key = key
         """A text that only equal atoms share."""
         self.kind = kind
-        """One of `dim`, `floor_div`, `max`, `min` and `computed`."""
+        """One of `dim`, `floor_div`, `max`, `min`, `broadcast`, `position` and `computed`."""
         self.operands = operands
-        """The two sides of a quotient, maximum or minimum. A Dim's name is its first."""
+        """The two sides of an operation. A Dim's name is its first."""
         self.bounds = bounds
         """Two numbers that the value lies between."""
         self.example = example
@@ -67,7 +74,7 @@ def add(first: Polynomial, second: Polynomial, times: int = 1) -> Polynomial:
 
 def multiply(first: Polynomial, second: Polynomial) -> Polynomial:
     if len(first) * len(second) > MAX_TERMS:
-        raise GraphError(f"a size is past the limit of {MAX_TERMS} terms")
+        raise _past_the_limit(f"{MAX_TERMS} terms")
     total: Polynomial = {}
     for left, left_factor in first.items():
         for right, right_factor in second.items():
@@ -100,15 +107,23 @@ def exact_quotient(dividend: Polynomial, divisor: Polynomial) -> Polynomial | No
     return quotient
 
 
+def length(polynomial: Polynomial) -> int:
+    """How many Dims and operations on atoms the polynomial has when it is written out."""
+    return sum(atom._length for monomial in polynomial for atom in monomial)
+
+
 def key_of(polynomial: Polynomial) -> str:
     """A text that only equal polynomials share."""
-    key = "+".join(
+    if length(polynomial) > MAX_LENGTH:
+        raise _past_the_limit(f"{MAX_LENGTH:,} parts")
+    return "+".join(
         "*".join([str(polynomial[monomial]), *(atom.key for atom in monomial)])
         for monomial in in_order(polynomial)
     )
-    if len(key) > MAX_KEY_LENGTH:
-        raise GraphError("a size is too long an expression")
-    return key
+
+
+def _past_the_limit(limit: str) -> GraphError:
+    return GraphError(f"a size is past the limit of {limit}")
 
 
 def bounds(polynomial: Polynomial) -> tuple[int, int]:

@@ -18,6 +18,12 @@ def current_recording() -> Recording | None:
     return _current.recording
 
 
+def keeps_guards() -> bool:
+    """Whether a type that is inferred now may rest on guards. If not, it holds for all sizes."""
+    recording = _current.recording
+    return recording is not None and recording.keeps_inferred
+
+
 class Recording:
     """A `with` block in which sizes that vary can be compared and used as integers.
 

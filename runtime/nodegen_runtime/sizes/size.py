@@ -5,20 +5,22 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.forking import cached_property
 from nodegen_runtime.sizes import polynomials
 from nodegen_runtime.sizes.polynomials import Atom, Polynomial
-from nodegen_runtime.sizes.recording import current_recording
+from nodegen_runtime.sizes.recording import current_recording, keeps_guards
 
 _USUAL_EXAMPLES = (120, 168, 264, 312, 408, 456)
 """The default examples. They have many divisors, and are seldom a size that a model has."""
 _LARGEST_BOUND = 1 << 59
 _MOST_CHOICES = 5
 """The work on the bounds of a size doubles with each `max` or `min` that is looked into."""
+_LONG = 16
+"""Up to this length a size stays a sum, in which terms cancel. Past it, the shortest form wins."""
 Number = TypeVar("Number", bound=float | None)
 RELATIONS: dict[str, Callable[[int, int], bool]] = {
     "==": operator.eq,
@@ -101,15 +103,13 @@ class Size(_Integer):
     def bounds(self) -> tuple[int, int]:
         """Two numbers that the value lies between in every run."""
         low, high = polynomials.bounds(self.terms)
-        choices = [each for each in self.terms if len(each) == 1 and each[0].kind in ("max", "min")]
-        if not choices or self.key.count("max(") + self.key.count("min(") > _MOST_CHOICES:
-            return low, high
-        # The sum is one of two others, in which more terms may cancel: `n - min(n, 3)` is not < 0.
-        (atom,), factor = choices[0], self.terms[choices[0]]
-        rest = _of(polynomials.add(self.terms, {(atom,): factor}, -1))
-        lows, highs = zip(*(bounds_of(rest + factor * each) for each in atom.operands), strict=True)
-        choose = max if (atom.kind == "max") == (factor > 0) else min
-        return max(low, choose(lows)), min(high, choose(highs))
+        if self.key.count("max(") + self.key.count("min(") <= _MOST_CHOICES:
+            # The size is one of two others, in which more may cancel: `n - min(n, 3)` is not < 0.
+            for kind, *sides in _as_operations(self.terms):
+                lows, highs = zip(*(bounds_of(_of(side)) for side in sides), strict=True)
+                choose = max if kind == "max" else min
+                return max(low, choose(lows)), min(high, choose(highs))
+        return low, high
 
     @property
     def atom(self) -> Atom | None:
@@ -137,7 +137,7 @@ class Size(_Integer):
             return function(int(self), other) if is_numeric else NotImplemented
         if function is operator.mul:
             return _of(polynomials.multiply(self.terms, terms))
-        return _of(polynomials.add(self.terms, terms, 1 if function is operator.add else -1))
+        return _shortened(polynomials.add(self.terms, terms, 1 if function is operator.add else -1))
 
     def __add__(self, other: Any) -> Any:
         return self._combined(other, operator.add)
@@ -335,6 +335,29 @@ def _of(terms: Polynomial) -> Any:
     return next(iter(atom.dims.values())) if atom and atom.kind == "dim" else size
 
 
+def _shortened(terms: Polynomial) -> Any:
+    """The size of a polynomial, with its terms moved into a `max` or `min` if they cancel there.
+
+    `n - max(n - 64, 0)` becomes `min(n, 64)`. The first form would double in length each time that
+    it was applied to its own result.
+    """
+    length = polynomials.length(terms)
+    for kind, first, second in _as_operations(terms) if length > _LONG else ():
+        if polynomials.length(first) + polynomials.length(second) + 1 < length:
+            return _BUILDERS[kind](_of(first), _of(second))
+    return _of(terms)
+
+
+def _as_operations(terms: Polynomial) -> Iterator[tuple[str, Polynomial, Polynomial]]:
+    """The ways to write a polynomial as one maximum or minimum, with its two sides."""
+    for monomial, factor in terms.items():
+        if len(monomial) == 1 and monomial[0].kind in ("max", "min"):
+            rest = polynomials.add(terms, {monomial: factor}, -1)
+            first, second = (_terms_of(each) or {} for each in monomial[0].operands)
+            kind = "max" if (monomial[0].kind == "max") == (factor > 0) else "min"
+            yield kind, polynomials.add(rest, first, factor), polynomials.add(rest, second, factor)
+
+
 def of_atom(atom: Atom) -> int:
     size: int = _of({(atom,): 1})
     return size
@@ -387,23 +410,75 @@ def _operation(kind: str, first: Any, second: Any, low: int, high: int) -> int:
     key = f"{kind}({getattr(first, 'key', first)},{getattr(second, 'key', second)})"
     dims = {name: dim for each in sides for name, dim in each.dims.items()}
     example = function(example_of(first), example_of(second))
-    return of_atom(Atom(key, kind, (first, second), (low, high), example, dims, compute))
+    inner = [each.terms for each in sides]
+    return of_atom(Atom(key, kind, (first, second), (low, high), example, dims, compute, inner))
 
 
 def larger(first: int, second: int) -> int:
     """The greater of two integers or sizes. Unlike `max`, it leaves no guard."""
-    low, high = bounds_of(first - second)
-    if low >= 0 or high <= 0:
-        return first if low >= 0 else second
-    return _operation("max", first, second, *map(max, bounds_of(first), bounds_of(second)))
+    return _chosen("max", first, second)
 
 
 def smaller(first: int, second: int) -> int:
     """The lesser of two integers or sizes. Unlike `min`, it leaves no guard."""
+    return _chosen("min", first, second)
+
+
+def _chosen(kind: str, first: int, second: int) -> int:
+    """The maximum or the minimum of two sizes, without any candidate that cannot win."""
+    sign, choose = (1, max) if kind == "max" else (-1, min)
     low, high = bounds_of(first - second)
     if low >= 0 or high <= 0:
-        return second if low >= 0 else first
-    return _operation("min", first, second, *map(min, bounds_of(first), bounds_of(second)))
+        return first if (low >= 0) == (kind == "max") else second
+    for nested, other in (first, second), (second, first):
+        terms = _terms_of(nested) or {}
+        length = polynomials.length(terms)
+        for inner, *sides in _as_operations(terms) if length > _LONG else ():
+            for kept, dropped in (sides, sides[::-1]) if inner == kind else ():
+                is_shorter = polynomials.length(kept) < length
+                if is_shorter and bounds_of(sign * (other - _of(dropped)))[0] >= 0:
+                    return _chosen(kind, _of(kept), other)
+    return _operation(kind, first, second, *map(choose, bounds_of(first), bounds_of(second)))
+
+
+def broadcast_size(first: int, second: int) -> int:
+    """The size that two sizes broadcast to, wherever they are equal or one of them is 1.
+
+    Where guards are kept, it is the one that the examples choose.
+    """
+    if not isinstance(first, Size):
+        return second if first == 1 else first
+    if not isinstance(second, Size):
+        return first if second == 1 else second
+    if keeps_guards():
+        # Only the comparison that holds is made, since each leaves a guard.
+        if first.example == 1 != second.example and first == 1:
+            return second
+        return first if second == (1 if second.example != first.example else first) else second
+    for one, other in (first, second), (second, first):
+        if one.bounds[0] > 1 or _broadcast_sides(one) >= _broadcast_sides(other):
+            return one
+    lows, highs = zip(first.bounds, second.bounds, strict=True)
+    return _operation("broadcast", first, second, min(lows), max(highs))
+
+
+def position(index: int, size: int) -> int:
+    """An index counted from the front of an axis. A negative one counts from its end.
+
+    Where guards are kept, the examples tell the sign.
+    """
+    low, high = bounds_of(index)
+    if keeps_guards() or not low < 0 <= high:
+        return index + size if index < 0 else index
+    least, most = bounds_of(size)
+    return _operation("position", index, size, min(low + least, 0), max(high, most - 1))
+
+
+def _broadcast_sides(size: Size) -> set[str]:
+    """The keys of the sizes that were broadcast together to give this one."""
+    if size.atom is None or size.atom.kind != "broadcast":
+        return {size.key}
+    return {key for side in size.atom.operands for key in _broadcast_sides(side)}
 
 
 def _floor_div(dividend: Any, divisor: Any) -> Any:
@@ -453,12 +528,34 @@ def _atom_text(atom: Atom, name_of: Callable[[Atom], str]) -> str:
     return f"({top} // {bottom})"
 
 
-def computed_size(function: Callable[[Mapping[str, Any]], Any], dims: Mapping[str, Dim]) -> Any:
-    """A size that no expression gives, but a function of the sizes of some Dims."""
-    example = function({name: dim.example for name, dim in dims.items()})
+class Evaluation(dict[str, Any]):
+    """The size of each Dim by name, which also remembers the computed sizes that follow from them.
+
+    Without that, a chain of computed sizes would take exponential time.
+    """
+
+
+def computed_size(
+    function: Callable[[Mapping[str, Any]], Any],
+    dims: Mapping[str, Dim],
+    sources: Iterable[Size] = (),
+) -> Any:
+    """A size that no expression gives, but a function of the sizes of some Dims.
+
+    `sources` are the sizes that the function works out on its way.
+    """
+    example = function(Evaluation((name, dim.example) for name, dim in dims.items()))
     key = f"computed({function!r},{','.join(dim.key for dim in dims.values())})"
     operands = (function, dict(dims))
-    return of_atom(Atom(key, "computed", operands, (0, _LARGEST_BOUND), example, dims, function))
+
+    def compute(sizes: Mapping[str, Any]) -> Any:
+        known = sizes if isinstance(sizes, Evaluation) else Evaluation(sizes)
+        if key not in known:
+            known[key] = function(known)
+        return known[key]
+
+    bounds, inner = (0, _LARGEST_BOUND), [size.terms for size in sources]
+    return of_atom(Atom(key, "computed", operands, bounds, example, dims, compute, inner))
 
 
 # Pickles name the next two functions, and those in `_BUILDERS`.
@@ -477,5 +574,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "floor_div": operator.floordiv,
     "max": larger,
     "min": smaller,
+    "broadcast": broadcast_size,
+    "position": position,
     "computed": computed_size,
 }

@@ -65,7 +65,8 @@ def _member_text(value: object, sizes: SizeWriter) -> str:
         return str(WrittenType(value.dtype, sizes.shape(value)))
     if isinstance(value, Size):
         return size_text(sizes.size(value))
-    if type(value) is tuple:
+    # A named tuple is a class of the user's.
+    if isinstance(value, tuple) and not hasattr(value, "_fields") and not hasattr(value, "to_data"):
         return f"[{', '.join(_member_text(item, sizes) for item in value)}]"
     is_plain = type(value) in (bool, int, float, str)
     return _data_text(value if is_plain else to_data(value))

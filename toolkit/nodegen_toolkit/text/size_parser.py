@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from nodegen_runtime import GraphError, Size
 from nodegen_runtime.standard import larger, smaller
-from nodegen_runtime.tooling import Guard, Recording
+from nodegen_runtime.tooling import Guard, Recording, broadcast_shapes, position
 
 MAX_LENGTH = 4_000
 MAX_DEPTH = 64
@@ -19,7 +19,6 @@ _TOKEN = re.compile(r"\?\d*|\w+|//|[<>=!]=|\S")
 _END = ""
 _SUMS = {"+": operator.add, "-": operator.sub}
 _PRODUCTS = {"*": operator.mul, "//": operator.floordiv}
-_FUNCTIONS = {"max": larger, "min": smaller}
 _RELATIONS = {
     "==": (1, 0, "=="),
     "!=": (1, 0, "!="),
@@ -29,6 +28,16 @@ _RELATIONS = {
     "<": (-1, 1, ">="),
 }
 """Each as a guard on `sign * (left - right) - gap`."""
+
+
+def _broadcast(first: int, second: int) -> int:
+    both = broadcast_shapes((first,), (second,))
+    if both is None:
+        raise GraphError(f"the examples of {first} and {second} do not broadcast")
+    return both[0]
+
+
+_FUNCTIONS = {"max": larger, "min": smaller, "broadcast": _broadcast, "position": position}
 
 
 def parse_size(text: str, lookup: Lookup) -> int:
@@ -124,7 +133,7 @@ class _Parser:
     def _applied(self, function: Callable[[Any, Any], Any], left: int, right: int) -> int:
         try:
             # A division asks for the sign of its divisor, which the examples tell.
-            with Recording():
+            with Recording(keeps_inferred=False):
                 return self._bounded(function(left, right))
         except ZeroDivisionError:
             raise self.error("it divides by 0") from None
