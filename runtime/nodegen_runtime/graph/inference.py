@@ -108,8 +108,8 @@ def inferred(node: Op) -> Inferred:
         # The table would keep a function's constants alive.
         if not node._function_fields:
             node._memo[key] = found
-    if found.guards and (recording := current_recording()) and is_guarded:
-        recording.guards.update(found.guards)
+    if found.guards and (recording := current_recording()):
+        (recording.guards if is_guarded else recording.dropped).update(found.guards)
     return found
 
 
@@ -125,7 +125,14 @@ def _inferred_afresh(node: Op) -> Inferred:
         try:
             types, groups = _checked_types(node)
         except (GraphError, AttributeError) as error:
-            types, groups = _types_on_integers(node, error)
+            guards = dict(recording.guards)
+            try:
+                types, groups = _types_on_integers(node, error)
+            except GraphError as refusal:
+                if isinstance(error, GraphError) and not error.__cause__ and not refusal.__cause__:
+                    # The op itself refuses, for the first attempt's reasons. No size is fixed.
+                    recording.guards = guards
+                raise
     if not keeps_guards() and dims_in(types):
         types = without_long_sizes(types, InferenceInputs.of(node))
     return Inferred(types, groups, recording.guards)

@@ -59,40 +59,61 @@ class VariantMaker:
         return Interface(inputs, outputs, accepted)
 
     def first(self) -> Variant:
-        return self._compiled({name: dim.example for name, dim in self._dims.items()}, set())
+        return self._compiled({name: dim.example for name, dim in self._dims.items()}, set(), [])
 
     def __call__(self, sizes: Mapping[str, int], arrays: Mapping[str, Array]) -> Variant:
+        reasons: list[Guard] = []
         try:
-            require_guards(self._function, sizes)
             if self._probe is not None and not self._found.keys() <= sizes.keys():
+                require_guards(self._function, sizes)
                 sizes = self._probe(self._function, sizes, arrays)
             # Code for one element or none is simpler and faster.
             trivial = {name for name, size in sizes.items() if size <= 1}
             trivial |= {name for name, dim in self._dims.items() if dim.min == dim.max}
             examples = {name: sizes.get(name, dim.example) for name, dim in self._dims.items()}
-            return self._compiled(examples, trivial - self._found.keys())
+            return self._compiled(examples, trivial - self._found.keys(), reasons)
         except GraphError as error:
-            raise refusal(sizes, error) from None
+            refused = refusal(sizes, error)
+            refused._guards = tuple(reasons)
+            raise refused from None
 
-    def _compiled(self, examples: Mapping[str, int], fixed: set[str]) -> Variant:
+    def _compiled(
+        self, examples: Mapping[str, int], fixed: set[str], reasons: list[Guard]
+    ) -> Variant:
+        """If it raises GraphError, `reasons` gets the guards under which it always does."""
+        first: Exception | None = None
         if self._is_general:
             try:
-                return self._compiled_with(examples, fixed)
-            except (*FORMULA_ERRORS, AttributeError, CompileError):
+                return self._compiled_with(examples, fixed, reasons)
+            except (*FORMULA_ERRORS, AttributeError, CompileError) as error:
                 # A lowering, a rule or an IRGen case may take nothing but plain integers.
-                pass
-        return self._compiled_with(examples, set(examples))
+                first = error
+        all_fixed: list[Guard] = []
+        try:
+            return self._compiled_with(examples, set(examples), all_fixed)
+        except GraphError as error:
+            is_alike = first and type(first.__cause__) is type(error.__cause__)
+            if not (is_alike and isinstance(first, GraphError)):
+                reasons[:] = all_fixed
+            raise
 
-    def _compiled_with(self, examples: Mapping[str, int], fixed: set[str]) -> Variant:
+    def _compiled_with(
+        self, examples: Mapping[str, int], fixed: set[str], reasons: list[Guard]
+    ) -> Variant:
         while True:
             sizes = {n: self._size(n, size, is_fixed=n in fixed) for n, size in examples.items()}
-            with Recording() as recording:
-                work = resized(self._function, sizes)
-                pinned = {_pinned(guard) for guard in recording.guards} - {""}
-                if pinned:
-                    fixed = fixed | pinned
-                    continue
-                ir, binder = self._build(work)
+            try:
+                with Recording() as recording:
+                    work = resized(self._function, sizes)
+                    pinned = {_pinned(guard) for guard in recording.guards} - {""}
+                    if pinned:
+                        fixed = fixed | pinned
+                        continue
+                    ir, binder = self._build(work)
+            except GraphError:
+                reasons += [Guard(self._dims[n] - examples[n], "==") for n in sorted(fixed)]
+                reasons += recording.guards | recording.dropped
+                raise
             ir.guards.update(recording.guards)
             return Variant(ir, binder, {name: examples[name] for name in fixed}, self._dims)
 

@@ -40,14 +40,20 @@ class Recording:
     def __init__(self, *, seeks_equals: bool = True, keeps_inferred: bool = True) -> None:
         self.guards: dict[Any, None] = {}
         """The guards so far, as the keys of a dict."""
+        self._outer: Recording | None = None
+        self.dropped: dict[Any, None] = {}
+        """The guards that it does not keep: those of inner blocks that an error ended, and
+        without `keeps_inferred` those of inferences."""
         self.seeks_equals, self.keeps_inferred = seeks_equals, keeps_inferred
 
     def __enter__(self) -> Self:
         self._outer, _current.recording = _current.recording, self
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         _current.recording = self._outer
+        if error and self._outer:
+            self._outer.dropped |= self.guards | self.dropped
 
     def pass_on(self) -> None:
         """After the block, add its guards to those of the block around it, if there is one."""
