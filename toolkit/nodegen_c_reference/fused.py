@@ -291,7 +291,7 @@ def attention(
     result_steps: ScalarProgram,
     perm: Shape,
 ) -> None:
-    products = Strided.of(query_view).over(query) @ Strided.of(key_view).over(key) * scale
+    products = Strided.of(query_view).over(query) * scale @ Strided.of(key_view).over(key)
     weights = np.empty_like(products)
     SoftMaxInst.numpy_kernel(
         weights, np.broadcast_to(steps.evaluate([products, *arguments]), products.shape), axis=-1

@@ -450,7 +450,7 @@ def irgen_c_convolution(
 
 
 class CAttentionNode(rt.Node):
-    """`result_steps(weight_steps(softmax(steps(query @ key * scale))) @ value)`, transposed by `perm`. Each view lists the first element, the shape and the strides of what is read from an input. Internal to the C backend."""
+    """`result_steps(weight_steps(softmax(steps(query * scale @ key))) @ value)`, transposed by `perm`. Each view lists the first element, the shape and the strides of what is read from an input. Internal to the C backend."""
 
     __slots__ = ()
     default_name = "c_attention"
@@ -506,7 +506,7 @@ def build_c_attention(
     perm: Sequence[int],
     name: str | None = None,
 ) -> rt.Value:
-    """`result_steps(weight_steps(softmax(steps(query @ key * scale))) @ value)`, transposed by `perm`. Each view lists the first element, the shape and the strides of what is read from an input. Internal to the C backend."""
+    """`result_steps(weight_steps(softmax(steps(query * scale @ key))) @ value)`, transposed by `perm`. Each view lists the first element, the shape and the strides of what is read from an input. Internal to the C backend."""
     return self.create(
         CAttentionNode,
         (query, key, value, arguments),

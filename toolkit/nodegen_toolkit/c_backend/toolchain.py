@@ -25,6 +25,8 @@ FLAGS = (
     "-fPIC",
     "-ffp-contract=fast",
     "-fno-math-errno",
+    # Vectors of one type are loaded as another, and one block of memory holds tensors of all types.
+    "-fno-strict-aliasing",
     "-fno-trapping-math",
 )
 # For scalar loops, which must wrap around and round as NumPy does: they may compute an index.

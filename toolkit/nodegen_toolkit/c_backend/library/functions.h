@@ -12,7 +12,6 @@ INLINE vec v_mul(vec a, vec b) {
 #endif
   return product;
 }
-INLINE vec v_abs(vec a) { return (vec)((bits)a & 0x7fffffff); }
 INLINE vec with_sign(vec size, vec of) { return (vec)((bits)size | ((bits)of & 0x80000000)); }
 INLINE vec v_sign(vec a) { return pick(a != a, a, truth(a > 0) - truth(a < 0)); }
 /* With a constant b, as in a ReLU, each is one instruction. Of two zeros they give a. */
@@ -53,11 +52,12 @@ INLINE vec v_exp(vec x) {
   return fraction * power_of_two(half) * power_of_two(n - half);
 }
 
-/* exp(x) for x <= 0. Results that would be subnormal, and so slow down products, are zero. */
-INLINE vec exp_of_negative(vec x) {
+/* 2^32 exp(x) for x <= 0. It is zero where exp(x) rounds to that, and never subnormal, which would
+   slow products down. */
+INLINE vec raised_exp(vec x) {
   bits n;
-  vec fraction = exp_parts(larger(splat(-88), x), &n), scale = power_of_two(n);
-  return (vec)((ints)(fraction * scale + scale) & ~(x < -80));
+  const vec fraction = exp_parts(larger(splat(-105), x), &n), scale = power_of_two(n + 32);
+  return (vec)((ints)(fraction * scale + scale) & ~(x < -103.972076f));
 }
 
 /* For |x| < 88. */
@@ -68,7 +68,8 @@ INLINE vec small_expm1(vec x) {
 }
 
 INLINE vec v_expm1(vec x) {
-  return pick(x > 80, v_exp(x), small_expm1(smaller(splat(80), larger(splat(-80), x))));
+  const vec moderate = small_expm1(smaller(splat(80), larger(splat(-80), x)));
+  return pick(x > 80, v_exp(x), with_sign(moderate, x));
 }
 
 INLINE vec v_tanh(vec x) {
@@ -128,7 +129,7 @@ INLINE vec turned_sine(vec x, int quarters) {
   return (vec)((bits)pick((quarter & 1) != 0, cosine, sine) ^ (quarter >> 1 << 31));
 }
 
-INLINE int has_huge_angle(vec x) { return sum_across(truth(~(v_abs(x) < 1e5f)))[0] != 0; }
+INLINE int has_huge_angle(vec x) { return any_lane(~(v_abs(x) < 1e5f)); }
 LANEWISE(far_sine, __builtin_sinf)
 LANEWISE(far_cosine, __builtin_cosf)
 INLINE vec v_sin(vec x) { return has_huge_angle(x) ? far_sine(x) : pick(x == 0, x, turned_sine(x, 0)); }

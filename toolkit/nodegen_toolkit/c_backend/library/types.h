@@ -144,6 +144,17 @@ INLINE halves narrow_bfloat16(vec v) {
   return low_halves((ints)((bits)pick(v != v, (vec)(raw | 0x400000), (vec)nearest) >> 16));
 }
 
+/* Whether any of `count` numbers of bfloat16 is subnormal. */
+INLINE int has_subnormal(const unsigned short *numbers, long count) {
+  typedef unsigned short pairs __attribute__((vector_size(sizeof(vec))));
+  ints found = {0};
+  ALONG(count / 2,
+    pairs both = {0};
+    __builtin_memcpy(&both, numbers + 2 * at, 4 * n);
+    found |= (ints)((both & 0x7fff) - 1 < 0x7f));
+  return any_lane(found) || (count % 2 && (numbers[count - 1] & 0x7fff) - 1u < 0x7f);
+}
+
 /* For the input of a product of bfloat16, which takes subnormal numbers for zero anyway. */
 INLINE halves narrow_factor(vec v) {
 #if LANES == 16 && defined(__AVX512BF16__)

@@ -38,6 +38,7 @@ typedef float unaligned __attribute__((vector_size(4 * LANES), aligned(4), may_a
 INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec pick(ints m, vec a, vec b) { return (vec)((m & (ints)a) | (~m & (ints)b)); }
 INLINE vec truth(ints m) { return (vec)(m & (ints)splat(1)); }
+INLINE vec v_abs(vec a) { return (vec)((bits)a & 0x7fffffff); }
 INLINE vec load(const float *p) { return *(const unaligned *)p; }
 INLINE void store(float *p, vec v) { *(unaligned *)p = v; }
 
@@ -128,6 +129,8 @@ INLINE vec sum_across(vec v) {
   return v;
 }
 
+INLINE int any_lane(ints v) { return sum_across(truth(v != 0))[0] != 0; }
+
 INLINE vec max_across(vec v) {
   ACROSS(larger, v);
   return v;
@@ -140,7 +143,7 @@ INLINE vec max_across(vec v) {
   double sum = 0; \
   UNROLL for (int lane = 0; lane < LANES; lane++) sum += (w)[lane]; \
   sum; })
-/* Adds up `term` for each vector of a row, for terms of at most 1. They are added in short runs of
+/* Adds up `term` for each vector of a row, for terms far from overflow. They are added in short runs of
    floats, and those runs in double. */
 #define SUM_ALONG(length, term) ({ \
   wide runs = {0}; \

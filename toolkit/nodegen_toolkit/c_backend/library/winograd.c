@@ -1,6 +1,20 @@
 /* Winograd's F(2 x 2, 3 x 3) and F(4 x 4, 3 x 3). A patch of (size + 2)^2 inputs is transformed,
    each of its points takes one matrix product over the channels, and the sums are transformed
-   back. Each transform is a one-dimensional one down the columns and then along the rows. */
+   back. Each transform is a one-dimensional one down the columns and then along the rows.
+
+   So each result is rounded in proportion to its whole patch, where a direct sum is rounded in
+   proportion to its own terms. Two checks find the results for which that matters, and those are
+   summed directly: one looks at the inputs, and one at the sums. */
+
+/* How many times the magnitude of one window a patch may have, in float32 and in bfloat16. Evenly
+   spread numbers give 4, or 1.8 in a small patch. */
+#define MOST_CONTRAST(group) ((group) == 1 ? 128 : 16)
+/* A result is summed again if it is below a floor, which is a share of the magnitude of its points.
+   One faint result in a patch is chance, and has the low floor. Several in a channel show that a
+   large term has cancelled, and have the high one. */
+#define LOW_FLOOR 0x1p-16f
+#define FAINT(size) ((size) == 4 ? 0x1p-11f : 0x1p-9f)
+#define HIGH_FLOOR(size) (8 * FAINT(size))
 
 INLINE void filter_line(vec *to, int apart, vec a, vec b, vec c, int size) {
   if (size == 2) {
@@ -36,6 +50,13 @@ INLINE void output_line(vec *to, long apart, const vec *m, long from_apart, int 
   vec far_gap = m[3 * from_apart] - m[4 * from_apart];
   to[0] = m[0] + sum + far_sum, to[apart] = gap + 2 * far_gap;
   to[2 * apart] = sum + 4 * far_sum, to[3 * apart] = gap + 8 * far_gap + m[5 * from_apart];
+}
+
+/* The sum of a line's absolute values, with the last one weighted. */
+INLINE vec line_magnitude(const vec *line, long apart, float last, int size) {
+  vec total = v_abs(line[0]);
+  UNROLL for (int i = 1; i <= size; i++) total += v_abs(line[i * apart]);
+  return total + v_abs(line[(size + 1) * apart]) * last;
 }
 
 struct filter_job {
@@ -107,24 +128,51 @@ INLINE void advance(const struct winograd *p, struct patch *at, int size) {
 INLINE const float *pixel(const struct winograd_job *j, long image, long y, long x) {
   const struct winograd *p = j->p;
   y -= p->top, x -= p->left;
-  if (y < 0 || y >= p->in_height || x < 0 || x >= p->in_width) return j->zeros;
+  if ((unsigned long)y >= p->in_height || (unsigned long)x >= p->in_width) return j->zeros;
   return j->input + ((image * p->in_height + y) * p->in_width + x) * p->channels;
+}
+
+/* The sum of the absolute values in a square of `side` pixels, from (y, x) of a patch on. */
+INLINE float magnitude(const struct winograd_job *j, struct patch at, long y, long x, int side) {
+  vec total = {0};
+  for (int i = 0; i < side * side; i++) {
+    const float *from = pixel(j, at.image, at.y + y + i / side, at.x + x + i % side);
+    vec part = {0};
+    for (long c = 0; c < j->p->channels; c += LANES) part += v_abs(load(from + c));
+    total += part;
+  }
+  return sum_across(total)[0];
+}
+
+/* Whether some window's magnitude is below `floor`. One of zeros is left to the check of sums. */
+static __attribute__((noinline)) int has_faint_window(const struct winograd_job *j, struct patch at,
+                                                      float floor) {
+  for (long y = 0; y < least(j->p->size, j->p->out_height - at.y); y++)
+    for (long x = 0; x < least(j->p->size, j->p->out_width - at.x); x++) {
+      const float window = magnitude(j, at, y, x, 3);
+      if (0 < window && window < floor) return 1;
+    }
+  return 0;
 }
 
 INLINE void transform_input(const struct winograd_job *j, float *to, struct patch at, int size,
                             int group) {
-  const int side = size + 2;
+  const int side = size + 2, middle = size / 2;
   const long apart = j->input_point, channels = j->p->channels;
   const float *pixels[6][6];
   for (int y = 0; y < side; y++)
     for (int x = 0; x < side; x++) pixels[y][x] = pixel(j, at.image, at.y + y, at.x + x);
+  vec total = {0}, centre[4] = {0};
   for (long c = 0; c < channels; c += LANES) {
     vec half[6][6], line[6];
-    UNROLL for (int x = 0; x < side; x++) {
+    /* Unrolled, the loops over lines would run out of registers. */
+    for (int x = 0; x < side; x++) {
       UNROLL for (int y = 0; y < side; y++) line[y] = load(pixels[y][x] + c);
       input_line(&half[0][x], 6, line, size);
+      total += line_magnitude(line, 1, 1, size);
     }
-    UNROLL for (int y = 0; y < side; y++) {
+    UNROLL for (int i = 0; i < 4; i++) centre[i] += v_abs(load(pixels[middle + i / 2][middle + i % 2] + c));
+    for (int y = 0; y < side; y++) {
       input_line(line, 1, half[y], size);
       UNROLL for (int x = 0; x < side; x++) {
         float *point = to + (y * side + x) * apart;
@@ -133,23 +181,45 @@ INLINE void transform_input(const struct winograd_job *j, float *to, struct patc
       }
     }
   }
+  /* Every window has one of the central pixels, which mostly shows that it is not faint. A small
+     patch needs only the first of them, and so does the side of a patch that the edge cuts short. */
+  const float floor = sum_across(total)[0] / MOST_CONTRAST(group);
+  const int rows = 1 + (size == 4 && at.y + 3 < j->p->out_height);
+  const int columns = 1 + (size == 4 && at.x + 3 < j->p->out_width);
+  int is_doubtful = 0;
+  UNROLL for (int i = 0; i < 4; i++)
+    if (i / 2 < rows && i % 2 < columns) is_doubtful |= sum_across(centre[i])[0] < floor;
+  /* A NaN in one point fails the check of all the patch's sums. */
+  if (is_doubtful && has_faint_window(j, at, floor)) *to = __builtin_nanf("");
 }
 
-/* The transforms would spread an infinity or a NaN over the patch, so it is summed directly. */
-static __attribute__((noinline)) void sum_directly(const struct winograd_job *j, float *to,
-                                                   struct patch at, long column, long columns) {
-  const long size = j->p->size, channels = j->p->channels;
-  for (long place = 0; place < size * size; place++)
-    for (long n = 0; n < columns; n++) {
-      vec sum = {0};
-      for (int tap = 0; tap < 9; tap++) {
-        const float *weights = j->filter + ((column + n) * 9 + tap) * channels;
-        const float *from =
-            pixel(j, at.image, at.y + place / size + tap / 3, at.x + place % size + tap % 3);
-        for (long c = 0; c < channels; c += LANES) sum += load(from + c) * load(weights + c);
-      }
-      to[place * WIDEST * LANES + n] = sum_across(sum)[0];
-    }
+/* Which results are below their floors. A floor that is infinite or NaN fails them all. */
+INLINE ints fails(vec results, vec floors) { return ~(v_abs(results) - floors >= 0); }
+
+INLINE float sum_directly(const struct winograd_job *j, const float *const *taps, long output) {
+  const long channels = j->p->channels;
+  const float *weights = j->filter + output * 9 * channels;
+  vec sums[9] = {0}, total = {0};
+  for (long c = 0; c < channels; c += LANES)
+    UNROLL for (int i = 0; i < 9; i++) sums[i] += load(taps[i] + c) * load(weights + i * channels + c);
+  UNROLL for (int i = 0; i < 9; i++) total += sums[i];
+  return sum_across(total)[0];
+}
+
+/* Works out again those results of the pixel (y, x) of a patch that fail the check of sums. */
+static __attribute__((noinline)) void mend(const struct winograd_job *j, vec *results, const vec *floors,
+                                           struct patch at, long y, long x, long column, long columns) {
+  const float *taps[9];
+  for (int i = 0; i < 9; i++) taps[i] = pixel(j, at.image, at.y + y + i / 3, at.x + x + i % 3);
+  const int is_blank = magnitude(j, at, y, x, 3) == 0;
+  for (long v = 0; v * LANES < columns; v++) {
+    /* A finite floor shows that the weights are finite, so that zeros give zero. */
+    const ints is_zero = (floors[v] < INF) & -is_blank, is_wrong = fails(results[v], floors[v]) & ~is_zero;
+    results[v] = pick(is_zero, splat(0), results[v]);
+    if (any_lane(is_wrong))
+      for (long i = 0; i < least(columns - v * LANES, LANES); i++)
+        if (is_wrong[i]) results[v][i] = sum_directly(j, taps, column + v * LANES + i);
+  }
 }
 
 INLINE void transform_output(const struct winograd_job *j, const float *sums, struct patch at,
@@ -157,20 +227,42 @@ INLINE void transform_output(const struct winograd_job *j, const float *sums, st
   const struct winograd *p = j->p;
   const int side = size + 2;
   const long apart = j->sum_point / LANES;
-  vec out[16][WIDEST], total = {0};
+  const long height = least(size, p->out_height - at.y), width = least(size, p->out_width - at.x);
+  /* The filter's transform scales all points of a large patch down but the last. */
+  const float last = size == 4 ? 0.25f : 1;
+  vec out[16][WIDEST], floors[WIDEST];
+  ints failures = {0};
   for (long v = 0; v * LANES < columns; v++) {
-    vec half[4][6];
-    UNROLL for (int x = 0; x < side; x++)
-      output_line(&half[0][x], 6, (const vec *)sums + v + x * apart, side * apart, size);
-    UNROLL for (int y = 0; y < size; y++) output_line(&out[y * size][v], WIDEST, half[y], 1, size);
-    /* Every point goes into one of the corners, so those show any infinity or NaN. */
-    total += out[0][v] + out[size - 1][v] + (out[size * size - size][v] + out[size * size - 1][v]);
+    vec half[4][6], magnitudes[6], faintest = splat(INF);
+    for (int x = 0; x < side; x++) {
+      const vec *points = (const vec *)sums + v + x * apart;
+      magnitudes[x] = line_magnitude(points, side * apart, last, size);
+      output_line(&half[0][x], 6, points, side * apart, size);
+    }
+    /* The transform gains at most 64, so this is infinite wherever a result may overflow. */
+    const vec bound = line_magnitude(magnitudes, 1, last, size) * 64, faint = bound * (FAINT(size) / 64);
+    ints faint_count = {0};
+    for (int y = 0; y < height; y++) {
+      output_line(&out[y * size][v], WIDEST, half[y], 1, size);
+      UNROLL for (int x = 0; x < size; x++)
+        if (x < width) {
+          const vec result = v_abs(out[y * size + x][v]);
+          faintest = smaller(faintest, result), faint_count -= result < faint;
+        }
+    }
+    floors[v] = bound * pick(faint_count > size / 2, splat(HIGH_FLOOR(size) / 64), splat(LOW_FLOOR / 64));
+    failures |= fails(faintest, floors[v]);
   }
-  if (sum_across(total * 0)[0] != 0) sum_directly(j, (float *)out, at, column, columns);
-  for (long y = 0; y < least(size, p->out_height - at.y); y++)
+  if (any_lane(failures))
+    for (long y = 0; y < height; y++)
+      for (long x = 0; x < width; x++) {
+        failures = (ints){0};
+        for (long v = 0; v * LANES < columns; v++) failures |= fails(out[y * size + x][v], floors[v]);
+        if (any_lane(failures)) mend(j, out[y * size + x], floors, at, y, x, column, columns);
+      }
+  for (long y = 0; y < height; y++)
     p->finish(j->arg, (float *)out[y * size], WIDEST * LANES,
-              (at.image * p->out_height + at.y + y) * p->out_width + at.x,
-              least(size, p->out_width - at.x), column, columns);
+              (at.image * p->out_height + at.y + y) * p->out_width + at.x, width, column, columns);
 }
 
 /* One block of patches by one panel. A worker keeps the block that it transformed last. */

@@ -27,6 +27,7 @@ from nodegen_toolkit.c_backend.planners.strides import dense_strides
 N = TypeVar("N", bound=Node)
 
 _LONGEST_CHAIN = 12
+_MOST_SCALE = 1e4
 _LONGEST_SUM = 1 << 19
 """Attention's products add stretches in one total, which drifts past this many terms."""
 
@@ -86,9 +87,10 @@ def _replace(
     after = _only_user(result, TransposeNode)
     if after is not None and after.perm[-1] == rank - 1:
         result, perm = after.result, after.perm
-    query, query_view, query_scale = _look_through(first.lhs, first.transpose_lhs, scales=True)
-    key, key_view, key_scale = _look_through(first.rhs, first.transpose_rhs, scales=True)
-    value, value_view, _ = _look_through(second.rhs, second.transpose_rhs, scales=False)
+    query, query_view, query_scale = _look_through(first.lhs, first.transpose_lhs, _MOST_SCALE)
+    # The keys' scale goes to the queries, where a large one might overflow.
+    key, key_view, key_scale = _look_through(first.rhs, first.transpose_rhs, 1)
+    value, value_view, _ = _look_through(second.rhs, second.transpose_rhs, 0)
     g = nodegen_c_ops.GraphBuilder(function)
     arguments = list(first.arguments)
     keys, values = before_repeating(key, key_view), before_repeating(value, value_view)
@@ -116,11 +118,11 @@ def _replace(
     editing.replace(result, fused if fused.ndim == rank else g.reshape(fused, result.shape))
 
 
-def _look_through(value: Value, flip: bool, *, scales: bool) -> tuple[Value, Strided, float]:
-    """Follow views back from an operand, and with `scales` also multiplications by numbers.
+def _look_through(value: Value, flip: bool, most_scale: float) -> tuple[Value, Strided, float]:
+    """Follow views back from an operand, and multiplications by numbers.
 
     Returns the furthest value that it is a strided view of, that view, and the product of the
-    numbers.
+    numbers, which is moderate and at most `most_scale`.
     """
     chain: list[ViewNode] = []
     whole = Strided(0, flipped(value.shape, flip), flipped(dense_strides(value.shape), flip))
@@ -128,8 +130,8 @@ def _look_through(value: Value, flip: bool, *, scales: bool) -> tuple[Value, Str
     found = value, whole, scale
     while len(chain) < _LONGEST_CHAIN and value.node.predicate is None:
         node = value.node
-        factor = _factor(node) if scales else None
-        if factor is not None:
+        factor = _factor(node)
+        if factor is not None and 1 / _MOST_SCALE < abs(scale * factor[1]) <= most_scale:
             value, scale = factor[0], scale * factor[1]
         elif isinstance(node, ViewNode):
             value = node.inputs[0]
@@ -144,7 +146,7 @@ def _look_through(value: Value, flip: bool, *, scales: bool) -> tuple[Value, Str
 
 
 def _factor(node: Node) -> tuple[Value, float] | None:
-    """The value that a node multiplies by a moderate number, and that number."""
+    """The value that a node multiplies by a number other than zero, and that number."""
     if not isinstance(node, MulNode | DivNode):
         return None
     is_product = isinstance(node, MulNode)
@@ -152,7 +154,7 @@ def _factor(node: Node) -> tuple[Value, float] | None:
         array = payload(other)
         if array is not None and array.size == 1 and value.type == node.result.type:
             size = array.item()
-            if 1e-4 < abs(size) < 1e4:
+            if size:
                 return value, size if is_product else 1 / size
     return None
 

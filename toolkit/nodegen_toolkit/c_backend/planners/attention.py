@@ -57,7 +57,8 @@ def attention(inst: CAttentionInst, target: Target) -> Kernel:
     is_shared = all(same(view.shape[-3:-2], (1,)) for view in (key, value))
     key_floats, value_floats = (in_lines(each.nbytes) // 4 for each in (keys, values))
     score_stride, sum_stride = odd(parts(keys.n, 16)) * 16, parts(values.n, 16) * 16
-    row_floats = ATTENTION_ROWS * (score_stride + sum_stride)
+    query_stride = 0 if inst.scale == 1 else odd(parts(keys.k, 16)) * 16
+    row_floats = ATTENTION_ROWS * (score_stride + sum_stride + query_stride)
     space_bytes = 64 + 4 * (key_floats + value_floats + row_floats)
     variables = {
         "query": matrices(query),
@@ -74,6 +75,7 @@ def attention(inst: CAttentionInst, target: Target) -> Kernel:
         "value_floats": value_floats,
         "score_stride": score_stride,
         "sum_stride": sum_stride,
+        "query_stride": query_stride,
         "space_bytes": space_bytes,
         "scale": inst.scale,
         "scores": scores,

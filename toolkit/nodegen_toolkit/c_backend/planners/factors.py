@@ -25,6 +25,8 @@ class Factors(NamedTuple):
 
 FLOATS = Factors("floats", "float32")
 BFLOAT16_PAIRS = Factors("bfloat16_pairs", "bfloat16", group=2)
+WIDENED_PAIRS = Factors("widened_pairs", "bfloat16", "IN_FLOAT32", group=2)
+"""Reads the same panels, and keeps subnormal numbers, which the processor's products drop."""
 BYTE_FOURS = Factors("byte_fours", "bytes", group=4)
 HALF_WEIGHTS = {
     name: Factors(f"{name}_weights", "halves", f"FROM_HALVES widen_{name}", step_bytes=2)
@@ -34,7 +36,14 @@ LEVELS = {
     bits: Factors(f"levels_of_{bits}_bits", "levels", f"LEVEL_BITS {bits}", 32 // bits, 4, 5)
     for bits in (4, 8)
 }
-ALL_FACTORS = (FLOATS, BFLOAT16_PAIRS, BYTE_FOURS, *HALF_WEIGHTS.values(), *LEVELS.values())
+ALL_FACTORS = (
+    FLOATS,
+    BFLOAT16_PAIRS,
+    WIDENED_PAIRS,
+    BYTE_FOURS,
+    *HALF_WEIGHTS.values(),
+    *LEVELS.values(),
+)
 
 
 def factors_for(left: DType, right: DType) -> Factors | None:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from nodegen_c_ops import CConvolutionInst, CMatMulInst
 from nodegen_c_reference.fused import flipped, sums_dtype
 from nodegen_c_reference.scalar import FLOAT32
@@ -12,11 +14,13 @@ from nodegen_runtime import Buffer, Size, WeightVar, byte_range
 from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tooling import dims_in, example_of, same
 from nodegen_toolkit.c_backend.formulas.tracing import Tracer, activated, operand
+from nodegen_toolkit.c_backend.packing import bytes_of
 from nodegen_toolkit.c_backend.planners.epilogues import Epilogue, epilogue
 from nodegen_toolkit.c_backend.planners.factors import (
     BFLOAT16_PAIRS,
     BYTE_FOURS,
     FLOATS,
+    WIDENED_PAIRS,
     Factors,
     Matrices,
     factors_for,
@@ -147,6 +151,11 @@ def product_kernel(
     With a `block` size, the right side is levels, and the last two operands are their scales and
     zero points.
     """
+    # A right side of float32 is there to be rounded, but bfloat16 tensors count as they are.
+    keeps_subnormals = factors == BFLOAT16_PAIRS and operands[2].dtype != FLOAT32
+    if keeps_subnormals and any(map(_has_subnormal, filter(is_constant, operands[1:3]))):
+        factors, keeps_subnormals = WIDENED_PAIRS, False
+    searched = [each for each in (1, 2) if keeps_subnormals and not is_constant(operands[each])]
     item, runs = operands[1].dtype.itemsize, math.prod(size for size, _ in left.runs)
     width, steps = panel_width(right.n, target), parts(left.run, factors.group)
     layout = packing(factors, right, operands[2].dtype, width, runs, left.run)._replace(block=block)
@@ -176,6 +185,7 @@ def product_kernel(
         "factors": factors,
         "suits_matrix_unit": suits_matrix_unit,
         "widened": FLOATS if block else None,
+        "searched": {each: operands[each].size for each in searched},
         "right": layout,
         "sources": sources,
         "reads_in_place": reads_in_place,
@@ -194,10 +204,17 @@ def product_kernel(
         "tiles_bytes": tiles_bytes,
     }
     weights = Weights(factors.name, "pack_matrices", layout, layout.nbytes, sources)
-    used = (factors.name, FLOATS.name) if block else (factors.name,)
+    others = [FLOATS] if block else [WIDENED_PAIRS] if searched else []
+    used = tuple(each.name for each in (factors, *others))
     return Kernel(
         "product", variables, weights if is_packed_once else None, used, tiles_bytes + border_bytes
     )
+
+
+def _has_subnormal(constant: Buffer) -> bool:
+    """Whether a constant of bfloat16 holds a subnormal number."""
+    magnitudes = bytes_of(constant)[: constant.nbytes].view(np.uint16) & 0x7FFF
+    return bool(((magnitudes > 0) & (magnitudes < 0x80)).any())
 
 
 def _space_bytes(rows: int, width: int, *, widened_rows: int, gathered_steps: int) -> int:

@@ -125,7 +125,7 @@ nodes:
   CAttention:
     base: c_fused
     doc: >-
-      `result_steps(weight_steps(softmax(steps(query @ key * scale))) @ value)`, transposed by
+      `result_steps(weight_steps(softmax(steps(query * scale @ key))) @ value)`, transposed by
       `perm`. Each view lists the first element, the shape and the strides of what is read from an
       input. Internal to the C backend.
     method: c_attention

@@ -4,7 +4,7 @@
 #define STEP_BYTES 4
 typedef vec total;
 
-#if defined(__AVX512BF16__) || defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+#if !defined(IN_FLOAT32) && (defined(__AVX512BF16__) || defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC))
 #define PARTS 1
 typedef ints factor;
 
@@ -20,6 +20,7 @@ INLINE vec multiply_add(vec sum, ints left, ints right) {
 }
 #else
 #define PARTS 2
+#define SHORT_TILES
 typedef vec factor;
 
 INLINE vec part_of(ints pairs, int part) { return (vec)(part ? (bits)pairs & 0xffff0000 : (bits)pairs << 16); }
