@@ -82,6 +82,13 @@ def quick_compiler(monkeypatch):
     monkeypatch.setenv("CC", f"{os.environ.get('CC') or 'cc'} -O0")
 
 
+def test_integers_become_doubles_without_optimization(quick_compiler):
+    def build(g, x):
+        return g.convert_to(g.neg(x), "float64")
+
+    assert run(build, np.int32([3] * 20), backend="c").tolist() == [-3] * 20
+
+
 def test_a_cache_that_cannot_be_made_gives_way_to_a_temporary_one(tmp_path, quick_compiler):
     (tmp_path / "file").touch()
     (tmp_path / "temporary").mkdir()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nodegen_runtime import CompileError
-from nodegen_toolkit.c_backend import build_cache
+from nodegen_toolkit.c_backend import build_cache, features
 from nodegen_toolkit.c_backend.planners.plans import Target
 
 MOST_THREADS = 256
@@ -33,7 +33,8 @@ FLAGS = (
 ELEMENT_FLAGS = ("-fopenmp-simd", "-fwrapv", "-ffp-contract=off")
 # GCC would merge two iterations of a sum's loop, and then have too few registers for its totals.
 GCC_ELEMENT_FLAGS = ("-fno-loop-unroll-and-jam",)
-_X86_FLAGS = ("-march=native", "-mprefer-vector-width=512")
+# SSE4a gains nothing here, and would keep a bundle that is built on AMD from running on Intel.
+_X86_FLAGS = ("-march=native", "-mprefer-vector-width=512", "-mno-sse4a")
 _PROCESSOR_FIELDS = "vendor_id|cpu family|model|flags|CPU implementer|CPU part|Features"
 
 
@@ -106,12 +107,16 @@ class Compiler(NamedTuple):
 
     def for_this_processor(self) -> "Compiler":
         """With the flags for this processor. The user's own come last, so that they win."""
-        native = _X86_FLAGS if platform.machine() == "x86_64" else ("-mcpu=native",)
-        return self._replace(flags=(*native, *self.flags))
+        return self._replace(flags=(*_native_flags(), *self.flags))
 
     def toolchain(self) -> Toolchain:
         command = (*self.program, *FLAGS, *self.flags)
         return Toolchain(command, _macros(command))
+
+
+def _native_flags() -> tuple[str, ...]:
+    """The flag that names this processor, and then any that tune the kernels for it."""
+    return _X86_FLAGS if platform.machine() == "x86_64" else ("-mcpu=native",)
 
 
 def default_compiler() -> str:
@@ -121,12 +126,20 @@ def default_compiler() -> str:
 @cache
 def find_toolchain(compiler: str) -> Toolchain:
     """The toolchain with which a compiler command builds for this machine."""
-    toolchain = Compiler.of(compiler).for_this_processor().toolchain()
+    given = Compiler.of(compiler)
+    toolchain = given.for_this_processor().toolchain()
     if not toolchain.is_64_bit:
         raise CompileError(
             f"the C backend needs a 64-bit machine without Windows, and {compiler!r} builds for "
             "another kind; use the interpreter, or a plain bundle"
         )
+    if any(flag.startswith("-m") for flag in given.flags):
+        native = Compiler(given.program, _native_flags()[:1]).toolchain()
+        for macro in filter(toolchain.has, features.MACROS):
+            if not native.has(macro):
+                raise CompileError(
+                    f"{compiler!r} builds for {macro.strip('_')}, which this processor lacks"
+                )
     return toolchain
 
 

@@ -11,9 +11,9 @@ import pytest
 import nodegen_runtime as rt
 import random_kernels
 from built_bundles import Built, make
-from c_cases import Cases
+from c_cases import IS_X86, Cases
 from helpers import new_builder
-from nodegen_toolkit.c_backend import bundle
+from nodegen_toolkit.c_backend import CBackend, bundle
 from single_op import floats
 
 
@@ -83,6 +83,45 @@ def test_threads_run_one_library_at_once_in_memory_of_their_own(built):
         assert status == 0
         np.testing.assert_allclose(y, reference.run({"x": x})["y"], 1e-4, 1e-5)
     assert run(inputs[0], misalignment=4)[0] == 1
+
+
+def test_a_library_that_holds_a_bundle_can_be_unloaded(built, tmp_path):
+    whole = ["-Wl,--whole-archive", built.folder / "libnet.a", "-Wl,--no-whole-archive"]
+    subprocess.run(
+        ["cc", "-shared", *whole, "-pthread", "-lm", "-o", tmp_path / "net.so"], check=True
+    )
+    (tmp_path / "host.c").write_text("""
+        #include <dlfcn.h>
+        #include <unistd.h>
+        #include "net.h"
+        #define FROM(library, name) ((__typeof__(name) *)dlsym(library, #name))
+        static _Alignas(64) char memory[NET_MEMORY_BYTES];
+        static float x[NET_IN_X_SIZE / 4], y[NET_OUT_Y_SIZE / 4];
+        int main(int count, char **words) {
+          for (int turn = 0; turn < 20; turn++) {
+            void *library = dlopen("./net.so", RTLD_NOW);
+            const void *weights;
+            if (FROM(library, net_map_weights)(words[1], &weights)) return 1;
+            if (FROM(library, net_run)(weights, memory, &(struct net_arguments){x, y})) return 2;
+            usleep(turn % 2 * 2000); /* so that the workers sleep, and do not spin */
+            if (dlclose(library) || dlopen("./net.so", RTLD_NOW | RTLD_NOLOAD)) return 3;
+            usleep(1000);
+          }
+        }""")
+    subprocess.run(["cc", "host.c", f"-I{built.folder}", "-ldl"], cwd=tmp_path, check=True)
+    subprocess.run(["./a.out", built.folder / "net.weights"], cwd=tmp_path, check=True, timeout=120)
+
+
+@pytest.mark.skipif(not IS_X86, reason="it names instructions of x86")
+def test_a_processor_that_lacks_an_instruction_gives_a_status(tmp_path):
+    """No processor has both of these."""
+    g = new_builder()
+    g.save("y", g.exp(g.mul(g.placeholder("x", "float32", (64,)), 2)))
+    compiler = "cc -mfma4 -mavx512f"
+    with pytest.raises(rt.RunError, match=r"lacks instructions .* built for: (FMA4|AVX512F|SSE4A)"):
+        Built(g.function, tmp_path, compiler=compiler, plain=True).run({"x": floats(64)})
+    with pytest.raises(rt.CompileError, match=r"builds for \w+, which this processor lacks"):
+        rt.compile(g.function, CBackend(compiler=compiler))
 
 
 def test_two_bundles_link_into_one_program(built, tmp_path):

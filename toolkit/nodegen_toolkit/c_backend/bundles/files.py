@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from nodegen_runtime import Function
-from nodegen_toolkit.c_backend import units
+from nodegen_toolkit.c_backend import features, units
 from nodegen_toolkit.c_backend.bundles import interface
 from nodegen_toolkit.c_backend.bundles.bounds import is_bounded
 from nodegen_toolkit.c_backend.bundles.folder import banner
@@ -82,6 +82,8 @@ def bundle_files(
             symbols=[*_SHARED_SYMBOLS, *exports],
         ),
         "sizes.h": rendered("sizes.h"),
+        "features.h": rendered("features.h"),
+        "features.c": rendered("features.c", x86=features.X86, arm=features.ARM),
         "library.c": rendered("library.c", included=shared),
     }
     copied = [*headers, *shared]

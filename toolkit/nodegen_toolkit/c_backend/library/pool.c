@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <time.h>
 
 /* How long an idle worker spins before it sleeps. It outlasts the gap between two kernels. */
@@ -15,7 +16,9 @@ static struct pool {
   long threads;
   _Alignas(128) atomic_long inside; /* how many workers are in a job */
   _Alignas(128) atomic_long sleepers, taken; /* `taken` is 1 while a caller has the pool */
+  atomic_long is_closing;
   long workers;
+  pthread_t handles[MOST_THREADS];
   /* Each thread starts on a range of its own, so that it meets the same data from job to job. */
   struct { _Alignas(128) atomic_long next; long end; } ranges[MOST_THREADS];
 } pool;
@@ -62,7 +65,7 @@ static long next_epoch(long seen) {
 }
 
 static void *serve(void *number) {
-  for (long epoch = 0;;) {
+  for (long epoch = 0; !pool.is_closing;) {
     epoch = next_epoch(epoch);
     if (epoch % 2 == 0) continue;
     pool.inside++;
@@ -73,32 +76,12 @@ static void *serve(void *number) {
   return 0;
 }
 
-void parallel(task_fn *task, void *job, long count, long threads) {
-  threads = least(threads, count);
-  /* While another caller has the pool, this one works alone. */
-  if (threads < 2 || atomic_exchange(&pool.taken, 1)) {
-    for (long i = 0; i < count; i++) task(job, i, 0);
-    return;
-  }
-  for (pthread_t thread; pool.workers < threads - 1; pool.workers++) {
-    if (pthread_create(&thread, 0, serve, (void *)(pool.workers + 1))) break;
-    pthread_detach(thread);
-  }
-  pool.task = task, pool.job = job, pool.threads = threads;
-  for (long i = 0; i < threads; i++) {
-    atomic_store_explicit(&pool.ranges[i].next, count * i / threads, memory_order_relaxed);
-    pool.ranges[i].end = count * (i + 1) / threads;
-  }
-  pool.epoch++;
-  if (pool.sleepers) {
-    pthread_mutex_lock(&lock);
-    pthread_cond_broadcast(&wake);
-    pthread_mutex_unlock(&lock);
-  }
-  work(0);
-  pool.epoch++;
-  for (long spins = 1; pool.inside; spins++) relax(spins);
-  pool.taken = 0;
+static void start_epoch(long step) {
+  pool.epoch += step;
+  if (!pool.sleepers) return;
+  pthread_mutex_lock(&lock);
+  pthread_cond_broadcast(&wake);
+  pthread_mutex_unlock(&lock);
 }
 
 /* The child of a fork has none of the workers. */
@@ -108,4 +91,41 @@ static void forget_workers(void) {
   pthread_cond_init(&wake, 0);
 }
 
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(0, 0, forget_workers); }
+/* Workers must not outlive their code, which `dlclose` unmaps. If a caller has the pool, the process
+   is exiting under it. Otherwise the pool stays taken, so that any later caller works alone. */
+static void stop_workers(void) {
+  if (atomic_exchange(&pool.taken, 1)) return;
+  pool.is_closing = 1;
+  start_epoch(2);
+  for (long i = 0; i < pool.workers; i++) pthread_join(pool.handles[i], 0);
+}
+
+/* This is no constructor, which would run even on a processor that a bundle refuses. A library's
+   `atexit` functions also run when it is unloaded. */
+static void watch_forks_and_exit(void) {
+  static int is_watching;
+  if (!is_watching) pthread_atfork(0, 0, forget_workers), atexit(stop_workers);
+  is_watching = 1;
+}
+
+void parallel(task_fn *task, void *job, long count, long threads) {
+  threads = least(threads, count);
+  /* While another caller has the pool, this one works alone. */
+  if (threads < 2 || atomic_exchange(&pool.taken, 1)) {
+    for (long i = 0; i < count; i++) task(job, i, 0);
+    return;
+  }
+  watch_forks_and_exit();
+  for (; pool.workers < threads - 1; pool.workers++)
+    if (pthread_create(pool.handles + pool.workers, 0, serve, (void *)(pool.workers + 1))) break;
+  pool.task = task, pool.job = job, pool.threads = threads;
+  for (long i = 0; i < threads; i++) {
+    atomic_store_explicit(&pool.ranges[i].next, count * i / threads, memory_order_relaxed);
+    pool.ranges[i].end = count * (i + 1) / threads;
+  }
+  start_epoch(1);
+  work(0);
+  pool.epoch++;
+  for (long spins = 1; pool.inside; spins++) relax(spins);
+  pool.taken = 0;
+}

@@ -11,7 +11,8 @@
 #endif
 
 #define VECTOR_OF(type) type __attribute__((vector_size(sizeof(type) * LANES)))
-#define CONVERT __builtin_convertvector
+/* Without optimization, GCC 12 crashes on converting integers to doubles straight from memory. */
+#define CONVERT(v, type) ({ register __auto_type held = (v); __builtin_convertvector(held, type); })
 typedef VECTOR_OF(float) vec;
 typedef VECTOR_OF(int) ints; /* also shorter integers, and truth as -1 or 0 */
 typedef VECTOR_OF(unsigned) bits;
