@@ -1,5 +1,10 @@
 """Bundles whose sizes vary, and their branches and loops."""
 
+import importlib
+import itertools
+import operator
+from random import Random
+
 import numpy as np
 import pytest
 
@@ -7,7 +12,11 @@ import nodegen_runtime as rt
 from built_bundles import Built
 from helpers import new_builder
 from nodegen_ops.onnx import load
+from nodegen_runtime.standard import larger, smaller
+from nodegen_runtime.tooling import Recording
 from nodegen_toolkit.c_backend import bundle
+from nodegen_toolkit.c_backend.bundles import regions
+from nodegen_toolkit.c_backend.bundles.regions import Region
 from onnx_text import parse, peer, write
 from single_op import floats
 
@@ -59,7 +68,7 @@ def test_an_axis_that_is_always_empty(tmp_path):
         1,
     ]
     g.save("mean", g.mean(x, [0], name="average"))
-    with pytest.raises(rt.CompileError, match=r'"average", since its input float32.0, 2. is empty'):
+    with pytest.raises(rt.CompileError, match=r'"average" has the empty input float32.0, 2.'):
         bundle(g.function, tmp_path, plain=True)
 
 
@@ -191,6 +200,106 @@ def test_a_variant_for_each_size_is_too_many(tmp_path):
     g.save("y", g.interpolate(x, [1, 1, 4], "linear", antialias=True))
     with pytest.raises(rt.CompileError, match=r"more than 16 variants.*only n == 40"):
         bundle(g.function, tmp_path, plain=True)
+
+
+PICKY = """
+    nodes:
+      Picky:
+        types: {T: float}
+        inputs: {input: "T[n, m]"}
+        results: {result: "T[n, m]"}
+        require: [n % 7 != 0 or n == 2100]
+        lower: input * 2 if n == 3000 else input * 4 if n * m == 77 * 4001 else input * 3
+"""
+
+
+def test_variants_and_refusals_follow_from_the_guards(tmp_path, make_pack):
+    g = new_builder(importlib.import_module(make_pack("picky", PICKY)).GraphBuilder)
+    g.save("y", g.picky(g.placeholder("x", "float32", (rt.Dim("n", 8000), rt.Dim("m", 5000)))))
+    built = Built(g.function, tmp_path, plain=True)
+    for n, m, factor in [(3000, 2, 2), (2999, 1, 3), (4001, 77, 4), (2100, 3, 3), (8000, 2, 3)]:
+        assert (built.run({"x": np.ones((n, m), np.float32)})["y"] == factor).all()
+    with pytest.raises(rt.RunError, match="does not take it"):
+        built.run({"x": floats(2107, 2)})
+    (refusal,) = built.written.refusals
+    assert "Picky" in refusal
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_regions_hold_every_size_that_guards_leave(seed):
+    random = Random(seed)
+    dims = {name: rt.Dim(name, random.choice([3, 9, 14])) for name in "abc"}
+    a, b, c = dims.values()
+    sizes = [a, b, a + c, a * b, b % 3, (a * c) // 4, a // (b + 1), larger(a, c), smaller(b, 2 * c)]
+    whole, doubts = Region.of(dims), []
+    with Recording() as recording:
+        for _ in range(6):
+            left, right = random.choice(sizes), random.choice([*sizes, 1, 5, 12])
+            random.choice([operator.eq, operator.ge])(left, right)
+    parts = list(whole.without(recording.guards, doubts))
+
+    def has(part, point):
+        is_in_box = all(low <= point[name] <= high for name, (low, high) in part.box.items())
+        return is_in_box and all(guard.holds(point) for guard in part.guards.values())
+
+    assert not doubts and all(has(part, part.member) for part in parts)
+    for each in itertools.product(*(range(dim.max + 1) for dim in dims.values())):
+        point = dict(zip(dims, each, strict=True))
+        is_left = not all(guard.holds(point) for guard in recording.guards)
+        assert sum(has(part, point) for part in parts) == is_left
+
+
+def test_a_search_that_gives_up_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(regions, "_MOST_BOXES", 0)
+    g = new_builder()
+    x, y = (g.placeholder(name, "float32", (rt.Dim(name, 9, example=5),)) for name in "xy")
+    g.save("z", g.add(x, y))
+    assert "any would be refused" in bundle(g.function, tmp_path, plain=True).refusals[-1]
+
+
+def test_a_size_that_cannot_run_is_refused_alone(tmp_path):
+    g = new_builder()
+    x = g.placeholder("x", "float32", (rt.Dim("n", max=8), 3))
+    g.save("mean", g.mean(x, [0], name="average"))
+    g.save("padded", g.pad(x, [1, 0, 1, 0], "reflect"))
+    built = Built(g.function, tmp_path, plain=True)
+    for n in (1, 2, 8):
+        x = floats(n, 3)
+        found = built.run({"x": x})
+        np.testing.assert_allclose(found["mean"], x.mean(0), 1e-5)
+        assert np.array_equal(found["padded"], np.pad(x, [(1, 1), (0, 0)], "reflect"))
+    with pytest.raises(rt.RunError, match="does not take it"):
+        built.run({"x": floats(0, 3)})
+    (refusal,) = built.written.refusals
+    assert "n == 0" in refusal or "n = 0" in refusal
+
+
+@pytest.mark.parametrize("samples", [8, rt.Dim("samples", max=8)])
+def test_a_branch_that_suits_other_sizes_fails_only_when_it_is_taken(tmp_path, samples):
+    def product(length, **bounds):
+        g = new_builder()
+        x = g.placeholder("x", "float32", (1, rt.Dim("n", example=length, **bounds)))
+        g.save("y", g.matmul(x, g.constant("w", np.ones((length, 2), np.float32))))
+        return g.function
+
+    g = new_builder()
+    x, flag = g.placeholder("x", "float32", (1, samples)), g.placeholder("flag", "bool", ())
+    is_fine = g.placeholder("is_fine", "bool", ())
+    for name, other in [("y", product(4)), ("z", product(16, min=9))]:
+        (result,) = g.branch(
+            flag if name == "y" else is_fine, [x], then_branch=product(8), else_branch=other
+        )
+        g.save(name, result)
+    g.save(
+        "nothing", g.assert_that(g.slice(x, [0, 0], [0, 0]), g.placeholder("go", "bool", ()), "")
+    )
+    built = Built(g.function, tmp_path, plain=True)
+    feeds = {"x": np.ones((1, 8), np.float32)} | dict.fromkeys(["flag", "is_fine", "go"], np.True_)
+    found = built.run(feeds)
+    assert found["y"].tolist() == found["z"].tolist() == [[8, 8]]
+    for name in ("flag", "is_fine", "go"):
+        with pytest.raises(rt.RunError, match="does not take it"):
+            built.run(feeds | {name: np.False_})
 
 
 def test_many_refused_sizes_do_not_hide_one_that_broadcasts(tmp_path):

@@ -22,9 +22,11 @@ Bounds: TypeAlias = Mapping[str, int | tuple[int, int]]
 Ranges: TypeAlias = Mapping[str, tuple[int, int]]
 _AS_GOOD_AS_NONE = 1 << 31
 """A Dim whose `max` is this or more counts as having no bound."""
-_FAR = 4096
-"""Variants are looked for up to at least this size of a Dim that has no bound."""
 _MOST_BYTES = 1 << 40
+
+
+class NoSizesError(CompileError):
+    """A function, or one variant of it, can run with none of its sizes."""
 
 
 class _UnboundedError(CompileError):
@@ -69,11 +71,6 @@ def is_bounded(dim: Dim) -> bool:
 
 def least(size: int) -> int:
     return max(size.bounds[0], 0) if isinstance(size, Size) else size
-
-
-def greatest(dim: Dim) -> int:
-    """The greatest size at which a variant is looked for."""
-    return dim.bounds[1] if is_bounded(dim) else max(2 * dim.example, _FAR)
 
 
 def unbounded_in(size: int) -> list[str]:
@@ -137,7 +134,7 @@ def narrowed(dim: Dim, low: int, high: int | None, example: int | None = None) -
     low = max(low, dim.min)
     high = min(each for each in (high, dim.max, _AS_GOOD_AS_NONE) if each is not None)
     if low > high:
-        raise CompileError(f"the bounds of {dim.name!r} leave it no size")
+        raise NoSizesError(f"the bounds of {dim.name!r} leave it no size")
     wanted = dim.example if example is None else example
     return Dim(dim.name, high, min=low, example=min(max(wanted, low), high))
 

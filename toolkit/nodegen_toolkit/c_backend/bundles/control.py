@@ -4,10 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from nodegen_ops import IfInst, LoopInst, ScanInst
-from nodegen_runtime import Body, Buffer, Dim, TensorType
+from nodegen_runtime import Body, Buffer, Dim, TensorType, origins
 from nodegen_runtime.opdef import DType, as_dtype
 from nodegen_runtime.tooling import dims_of, example_of, same
-from nodegen_toolkit.c_backend.bundles.bounds import least, most, narrowed, unbounded_in
+from nodegen_toolkit.c_backend.bundles.bounds import (
+    NoSizesError,
+    least,
+    most,
+    narrowed,
+    unbounded_in,
+)
 from nodegen_toolkit.c_backend.bundles.statements import Statements
 from nodegen_toolkit.c_backend.bundles.text import has_formula, size_text
 
@@ -111,12 +117,21 @@ def _assign(out: Statements, buffer: Buffer, value: Tensor) -> None:
 def branch(out: Statements, translate: Translate, inst: IfInst) -> None:
     arguments = [_tensor(out, each) for each in inst.arguments]
     test = f"if (*({out.address(inst.condition)}))"
+    refusals = []
     for heading, body in ((test, inst.then_branch), ("else", inst.else_branch)):
         with out.block(heading):
-            call = _Call(out, translate, body, arguments)
+            try:
+                call = _Call(out, translate, body, arguments)
+            except NoSizesError as error:
+                refusals.append(f"in a branch of {origins(inst)[0]!r}, {error}")
+                out.require("0")
+                continue
             call.write()
             for buffer, result in zip(inst.values, call.results, strict=True):
                 _assign(out, buffer, result)
+    if len(refusals) == 2:
+        raise NoSizesError("; ".join(refusals))
+    out.refusals += refusals
 
 
 def _carried(out: Statements, place: int, first: Buffer, last: Buffer) -> Tensor:

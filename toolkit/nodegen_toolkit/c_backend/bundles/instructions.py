@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import nodegen_runtime as rt
 from nodegen_c_ops import CReduceInst
 from nodegen_ops import (
+    AssertInst,
     BatchedReduceAddInst,
     IfInst,
     InsertTensorInst,
@@ -19,7 +20,7 @@ from nodegen_runtime.tooling import (
     same,
 )
 from nodegen_toolkit.c_backend.bundles import control
-from nodegen_toolkit.c_backend.bundles.bounds import most
+from nodegen_toolkit.c_backend.bundles.bounds import NoSizesError, most
 from nodegen_toolkit.c_backend.bundles.statements import Statements, has_elements
 from nodegen_toolkit.c_backend.bundles.text import quoted, size_text
 from nodegen_toolkit.c_backend.bundles.variants import Variant
@@ -45,11 +46,16 @@ class Instructions:
         self.missing: dict[str, None] = {}
 
     def statements(self, variant: Variant, tensors: list[str], given: list[str]) -> Statements:
+        """Raises NoSizesError if the variant can never run."""
+        for inst in filter(_has_work, variant.ir.body):
+            empty = [each for each in inst.inputs if same(each.size, 0)]
+            if empty and inst not in variant.translation.kernels and not _takes_empty_inputs(inst):
+                raise NoSizesError(f"{_described(inst)} has the empty input {empty[0].type}")
         out = Statements(variant, tensors, given, self._weights)
         if any(inst.predicate is not None for inst in variant.ir):
             _clear(out, variant.ir)
         for inst in variant.ir.body:
-            if not inst.is_no_op and (new_dims(inst) or not _does_nothing(inst)):
+            if _has_work(inst):
                 out.line(f"/* {_described(inst)} */")
                 with ExitStack() as inside:
                     if inst.predicate is not None:
@@ -69,6 +75,10 @@ class Instructions:
         elif isinstance(inst, MeasureInst):
             number = f"*({ctype(inst.input.dtype)} *)({out.address(inst.input)})"
             out.settle(inst.size, number)
+        elif isinstance(inst, AssertInst):
+            out.require(f"*({out.address(inst.condition)})")
+            to, source = out.address(inst.result), out.address(inst.input)
+            out.line(f"COPY({to}, {source}, {size_text(inst.input.nbytes)});")
         elif inst in variant.translation.kernels:
             function, kernel = (
                 variant.translation.functions[inst],
@@ -77,12 +87,10 @@ class Instructions:
             self.kernels[function] = kernel
             self.scratch_bytes = max(self.scratch_bytes, in_lines(most(kernel.scratch)))
             self._call(out, inst, function.name, kernel)
-        elif not (empty := [each for each in inst.inputs if same(each.size, 0)]):
-            self.missing[_described(inst)] = None
-        elif _is_sum(inst):
+        elif _is_sum(inst) and any(same(each.size, 0) for each in inst.inputs):
             _clear_buffer(out, inst.outputs[0])
         else:
-            self.missing[f"{_described(inst)}, since its input {empty[0].type} is empty"] = None
+            self.missing[_described(inst)] = None
 
     def _call(self, out: Statements, inst: rt.Instruction, name: str, kernel: Kernel) -> None:
         weights = kernel.weights
@@ -123,8 +131,14 @@ def _is_sum(inst: rt.Instruction) -> bool:
     return is_fused_sum or isinstance(inst, BatchedReduceAddInst)
 
 
-def _does_nothing(inst: rt.Instruction) -> bool:
-    return bool(inst.outputs) and all(same(buffer.size, 0) for buffer in _deciding(inst))
+def _takes_empty_inputs(inst: rt.Instruction) -> bool:
+    return _is_sum(inst) or isinstance(inst, AssertInst | IfInst | LoopInst | ScanInst)
+
+
+def _has_work(inst: rt.Instruction) -> bool:
+    is_empty = bool(inst.outputs) and all(same(buffer.size, 0) for buffer in _deciding(inst))
+    is_needed = bool(new_dims(inst)) or isinstance(inst, AssertInst) or not is_empty
+    return is_needed and not inst.is_no_op
 
 
 def _clear(out: Statements, ir: rt.IRFunction) -> None:

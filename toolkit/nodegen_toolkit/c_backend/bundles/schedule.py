@@ -1,10 +1,13 @@
 """Turns a function, and those that it calls, into C functions with a variant for each guard."""
 
 from collections.abc import Container, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import nodegen_runtime as rt
+from nodegen_ops import AssertNode
 from nodegen_runtime.tooling import (
+    Guard,
     Names,
     dims_in,
     found_dims,
@@ -95,14 +98,15 @@ class Schedule:
         found = {name: dims[name] for name in found_dims(work)}
         known = {name: dim for name, dim in dims.items() if name not in found}
         counts = _result_counts(work, dims)
+        may_idle = not any(map(least, counts))
+        idle = [Guard(each, "==") for each in counts if isinstance(each, rt.Size)]
+        write = partial(self.instructions.statements, tensors=list(tensors), given=list(known))
         variants, refusals = variants_of(
-            work, dims, self._backend, lambda sizes: all(at(each, sizes) == 0 for each in counts)
+            work, dims, self._backend, idle if may_idle else None, write
         )
-        self.refusals += refusals
-        written = [
-            self.instructions.statements(each, list(tensors), list(known)) for each in variants
-        ]
-        types = self._stated(tensors, dims, list(zip(variants, written, strict=True)))
+        written = [each for _, each in variants]
+        self.refusals += [*refusals, *(each for out in written for each in out.refusals)]
+        types = self._stated(tensors, dims, variants)
 
         # A variant may refuse a size that it finds only after it has changed the state.
         may_start_again = bool(found) and len(variants) > 1
@@ -117,7 +121,7 @@ class Schedule:
             tensors=types,
             given=list(known.values()),
             found=[*found.values(), *told.values()],
-            is_idle="" if any(map(least, counts)) else " && ".join(emptiness),
+            is_idle=" && ".join(emptiness) if may_idle else "",
             variants=[each.lines for each in written],
             kept=kept,
             memory_bytes=memory_bytes,
@@ -180,8 +184,9 @@ def _tensors_of(function: rt.Function) -> dict[str, rt.TensorType]:
 
 
 def _result_counts(function: rt.Function, dims: Mapping[str, rt.Dim]) -> list[int]:
-    """How many elements each result has, or just a 1 if only a run can tell whether it has any."""
+    """How many elements each result has, or just a 1 if only a run can tell the outcome."""
     counts = [type.size for type in function.outputs.values()]
-    if not counts or function.finders or not all(map(has_formula, counts)):
+    may_fail = any(isinstance(node, AssertNode) for node in function.nodes)
+    if not counts or function.finders or may_fail or not all(map(has_formula, counts)):
         return [1]
     return [at(count, dims) for count in counts]

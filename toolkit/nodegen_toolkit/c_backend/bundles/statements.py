@@ -36,6 +36,8 @@ class Statements:
         self._arena = plan_arena(variant.ir)
         self.memory_bytes = self._taken = self.arena_bytes = in_lines(self._arena.size)
         self.lines: list[str] = []
+        self.refusals: list[str] = []
+        """A sentence for each branch that takes none of its sizes."""
         self._depth = 0
         for name, size in variant.fixed.items():
             if name in given:

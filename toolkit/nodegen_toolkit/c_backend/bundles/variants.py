@@ -1,26 +1,26 @@
-"""Compiles, ahead of time, the variants that a program would compile as it met new sizes."""
+"""Compiles, ahead of time, the variants that a program would compile as it met new sizes.
 
-import itertools
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from random import Random
-from typing import NamedTuple, TypeAlias
+Each compilation, and each refusal, holds for the sizes that pass its guards. Those are taken away
+from the sizes within the bounds, until none are left.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import nodegen_runtime as rt
 from nodegen_runtime.tooling import Guard, variant_compiler
 from nodegen_toolkit.c_backend.bundles.backends import Translated
-from nodegen_toolkit.c_backend.bundles.bounds import greatest
+from nodegen_toolkit.c_backend.bundles.bounds import NoSizesError
+from nodegen_toolkit.c_backend.bundles.regions import Region, Sizes
+from nodegen_toolkit.c_backend.bundles.text import has_formula
 from nodegen_toolkit.c_backend.translation import Translation
 
-Sizes: TypeAlias = Mapping[str, int]
+Written = TypeVar("Written")
 
 MOST_VARIANTS = 16
-_MOST_REFUSALS = 32
-"""After this many, no more sizes of one kind are tried. Each costs an attempt to compile."""
-_MOST_POINTS = 5000
-_NEAR_A_BOUND = 17
-"""Of a wide range, so many sizes at each end are tried, and those around each power of two."""
+_MOST_REFUSALS = 1000
+"""Each costs an attempt to compile."""
 
 
 class Variant(NamedTuple):
@@ -30,128 +30,75 @@ class Variant(NamedTuple):
     translation: Translation
     fixed: Sizes
 
-    def admits(self, sizes: Sizes) -> bool:
-        agrees = all(sizes[name] == size for name, size in self.fixed.items())
-        return agrees and all(guard.holds(sizes) for guard in self.ir.guards)
-
-    @property
-    def conditions(self) -> list[str]:
-        fixed = [f"{name} == {size}" for name, size in self.fixed.items()]
-        return [*fixed, *map(str, self.ir.guards)]
+    def guards(self, dims: Mapping[str, rt.Dim]) -> list[Guard]:
+        fixed = [Guard(dims[name] - size, "==") for name, size in sorted(self.fixed.items())]
+        return [*fixed, *self.ir.guards]
 
 
 def variants_of(
     function: rt.Function,
     dims: Mapping[str, rt.Dim],
     backend: rt.Backend,
-    has_nothing_to_do: Callable[[Sizes], bool],
-) -> tuple[list[Variant], list[str]]:
-    """The variants, the most general first, and a sentence for each kind of sizes left unserved."""
-    search = _Search(function, dims, backend, has_nothing_to_do)
-    candidates = _first_points(dims)
-    while search.add_variant(candidates):
-        if len(search.variants) > MOST_VARIANTS:
-            raise rt.CompileError(
-                f"{function.name!r} needs more than {MOST_VARIANTS} variants, of which the first "
-                f"serves only {' and '.join(search.variants[0].conditions)}; narrow the bounds"
-            )
-        candidates = _points(dims, _deciding_names(search.variants))
-    if not search.variants:
-        raise rt.CompileError(
-            f"{function.name!r} takes no sizes within the bounds: {'; '.join(search.refusals())}"
-        )
-    return search.variants, search.refusals()
+    idle: Sequence[Guard] | None,
+    write: Callable[[Variant], Written],
+) -> tuple[list[tuple[Variant, Written]], list[str]]:
+    """The variants, the most general first, and a sentence for each cause of refusing sizes.
 
-
-class _Search:
-    """Compiles a variant for sizes that none serves yet, and remembers which are refused.
-
-    Sizes are of one kind if they have the same zeros and ones, and pass the same guards of the
-    first variant. Each kind has its own share of attempts, so that none crowds out another.
+    Each variant comes with what `write` makes of it, which may refuse it by raising NoSizesError.
+    Sizes that pass the guards `idle` leave the function nothing to do, and need no variant.
     """
+    compile_variant = variant_compiler(function, backend, dims)
+    variants: list[tuple[Variant, Written]] = []
+    refusals: list[str] = []
 
-    def __init__(
-        self,
-        function: rt.Function,
-        dims: Mapping[str, rt.Dim],
-        backend: rt.Backend,
-        has_nothing_to_do: Callable[[Sizes], bool],
-    ) -> None:
-        self._function, self._has_nothing_to_do = function, has_nothing_to_do
-        self._compile = variant_compiler(function, backend, dims)
-        self.variants: list[Variant] = []
-        self._broken: dict[Guard, None] = {}
-        self._refused: defaultdict[tuple[int, ...], dict[str, str]] = defaultdict(dict)
-        """For each kind, the sizes that were refused and the reasons."""
+    def attempt(sizes: Sizes) -> Sequence[Guard]:
+        """Add a variant or a refusal for some sizes, and return the guards that it holds for."""
+        try:
+            ir, executor, fixed = compile_variant(sizes)
+        except rt.SizeError as error:
+            refusals.append(str(error))
+            # The functions that it calls have guards on Dims of their own.
+            own = [each for each in error._guards if each.size.dims.keys() <= sizes.keys()]
+            return [each for each in own if has_formula(each.size) and each.holds(sizes)]
+        assert isinstance(executor, Translated)
+        variant = Variant(ir, executor.translation, fixed)
+        try:
+            variants.append((variant, write(variant)))
+        except NoSizesError as error:
+            conditions = " and ".join(map(str, variant.guards(dims)))
+            refusals.append(f"with {conditions}, {error}" if conditions else str(error))
+        return variant.guards(dims)
 
-    def add_variant(self, candidates: Iterable[Sizes]) -> bool:
-        """Add one for the first of these sizes that need one and can have one, if any do."""
-        for sizes in filter(self._is_unserved, candidates):
-            refused = self._refused[self._kind(sizes)]
-            if len(refused) == _MOST_REFUSALS or repr(sizes) in refused:
-                continue
-            try:
-                ir, executor, fixed = self._compile(sizes)
-            except rt.SizeError as error:
-                refused[repr(sizes)] = str(error)
-            else:
-                assert isinstance(executor, Translated)
-                self.variants.append(Variant(ir, executor.translation, fixed))
-                return True
-        return False
-
-    def refusals(self) -> list[str]:
-        firsts = [next(iter(each.values())) for each in self._refused.values() if each]
-        return [*(f"it takes only sizes with {guard}" for guard in self._broken), *firsts]
-
-    def _kind(self, sizes: Sizes) -> tuple[int, ...]:
-        guards = self.variants[0].ir.guards if self.variants else ()
-        smallness = [min(size, 2) for size in sizes.values()]
-        return (*smallness, *(guard.holds(sizes) for guard in guards))
-
-    def _is_unserved(self, sizes: Sizes) -> bool:
-        if any(each.admits(sizes) for each in self.variants):
-            return False
-        if self.variants and self._has_nothing_to_do(sizes):
-            return False
-        failing = [guard for guard in self._function.guards if not guard.holds(sizes)]
-        self._broken.update(dict.fromkeys(failing))
-        return not failing
+    settled: list[Sequence[Guard]] = []
+    doubts: list[str] = []
+    regions = [Region.of(dims)]
+    while regions:
+        # Sizes of 0 and 1 wait, since a variant for larger ones may serve them too.
+        regions.sort(key=lambda each: -sum(size < 2 for size in each.member.values()))
+        region = regions.pop()
+        known = [*settled, idle] if variants and idle is not None else settled
+        fitting = (each for each in known if all(guard.holds(region.member) for guard in each))
+        if (guards := next(fitting, None)) is None:
+            settled.append(guards := attempt(region.member))
+        _check_limits(function.name, [each.guards(dims) for each, _ in variants], refusals)
+        regions += region.without(guards, doubts)
+    causes = list({re.sub(r"\d+", "", each): each for each in reversed(refusals)}.values())[::-1]
+    causes += [f"no sizes with {each} were found, and any would be refused" for each in doubts]
+    if not variants:
+        raise NoSizesError(
+            f"{function.name!r} takes no sizes within the bounds: {'; '.join(causes)}"
+        )
+    return variants, causes
 
 
-def _first_points(dims: Mapping[str, rt.Dim]) -> Iterator[Sizes]:
-    """The examples, and then smaller ones. A bound may have cut one to what the ops refuse."""
-    # A size below 2 would be compiled in.
-    yield {name: min(max(dim.example, 2), greatest(dim)) for name, dim in dims.items()}
-    yield {name: dim.example for name, dim in dims.items()}
-    highest = min((dim.example for dim in dims.values() if dim.example == dim.max), default=0)
-    for size in range(highest, max(highest - _MOST_POINTS, 0), -1):
-        yield {name: max(min(dim.example, size), dim.min) for name, dim in dims.items()}
-
-
-def _deciding_names(variants: list[Variant]) -> list[str]:
-    """The Dims on which the choice among the variants depends."""
-    guarded = {name for each in variants for guard in each.ir.guards for name in guard.size.dims}
-    return sorted(guarded.union(*(each.fixed for each in variants)))
-
-
-def _points(dims: Mapping[str, rt.Dim], names: list[str]) -> Iterator[Sizes]:
-    """Every choice of sizes for the named Dims, large ones first, or a sample if there are many."""
-    examples = {name: dim.example for name, dim in dims.items()}
-    ranges = [range(dims[name].min, greatest(dims[name]) + 1) for name in names]
-    if math.prod(map(len, ranges)) <= _MOST_POINTS:
-        choices: list[tuple[int, ...]] = list(itertools.product(*ranges))
-    else:
-        likely, random = [_likely_to_differ(each) for each in ranges], Random(0)
-        if math.prod(map(len, likely)) <= _MOST_POINTS:
-            choices = list(itertools.product(*likely))
-        else:
-            choices = [tuple(map(random.choice, likely)) for _ in range(_MOST_POINTS)]
-    for choice in sorted(choices, key=sorted, reverse=True):
-        yield examples | dict(zip(names, choice, strict=True))
-
-
-def _likely_to_differ(sizes: range) -> list[int]:
-    powers = [(1 << bits) + off for bits in range(sizes.stop.bit_length()) for off in (-1, 0, 1)]
-    inside = [size for size in powers if size in sizes]
-    return sorted({*sizes[:_NEAR_A_BOUND], *sizes[-_NEAR_A_BOUND:], *inside})
+def _check_limits(name: str, variants: list[list[Guard]], refusals: list[str]) -> None:
+    if len(variants) > MOST_VARIANTS:
+        raise rt.CompileError(
+            f"{name!r} needs more than {MOST_VARIANTS} variants, of which the first serves only "
+            f"{' and '.join(map(str, variants[0]))}; narrow the bounds"
+        )
+    if len(refusals) > _MOST_REFUSALS:
+        raise rt.CompileError(
+            f"{name!r} refuses more than {_MOST_REFUSALS:,} choices of sizes one by one, so narrow "
+            f"the bounds; for example, {refusals[0]}"
+        )
