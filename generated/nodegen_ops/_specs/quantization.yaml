@@ -300,6 +300,23 @@ rewrites:
     examples:
       - given: {x: [[1, 2, 3], [4, 5, 6]], scale: [0.5, 1, 2], zero: 1, perm: [1, 0]}
 
+  ReshapeQuantizedRows:
+    doc: Weights with a scale for each row keep those when the rows are split into several axes.
+    match: reshape(dequantize(constant(x), constant(scale), constant(zero)), shape)
+    when:
+      - x.ndim == 2 and scale.shape == (x.shape[0], 1) and (zero.ndim == 0 or zero.shape == scale.shape)
+      - len(splits) > 0
+    shared: true
+    let:
+      splits: "[at for at in range(result.ndim + 1) if prod(result.shape[:at]) == x.shape[0]]"
+      rows: "[*result.shape[:splits[0]], *[1] * (result.ndim - splits[0])]"
+    replace: >-
+      dequantize(
+        reshape(x, result.shape), reshape(scale, rows), reshape(zero, rows) if zero.ndim else zero
+      )
+    examples:
+      - given: {x: [[1, 0], [0, 1], [1, 1], [0, 0]], scale: [[0.5], [1], [2], [4]], zero: 1, shape: [2, 2, 2]}
+
   GatherBeforeDequantize:
     doc: Only the rows that are picked from a quantized table are dequantized.
     match: gather(dequantize(x, scale, zero), indices, axis)

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import nodegen_runtime.standard as _standard
@@ -11,7 +12,7 @@ import nodegen_runtime.opdef as rt
 
 from ..families.gather_scatter import GatherNode
 from ..families.quantization import DequantizeBlocksNode, DequantizeNode
-from ..families.shape import TransposeNode
+from ..families.shape import ReshapeNode, TransposeNode
 
 if TYPE_CHECKING:
     from ..builder import GraphBuilder
@@ -41,6 +42,47 @@ def rewrite_transpose_quantized_weights(g: GraphBuilder, root: TransposeNode) ->
         for each in (scale, zero)
     )
     return g.dequantize(g.transpose(x, perm=perm), moved[0], moved[1])
+
+
+def rewrite_reshape_quantized_rows(g: GraphBuilder, root: ReshapeNode) -> rt.Replacement:
+    """Weights with a scale for each row keep those when the rows are split into several axes.
+
+    Matches reshape(dequantize(constant(x), constant(scale), constant(zero)), shape)
+    """
+    dequantize_node = root.input.node
+    if not isinstance(dequantize_node, DequantizeNode):
+        return None
+    if not rt.is_constant(dequantize_node.input):
+        return None
+    if not rt.is_constant(dequantize_node.scale):
+        return None
+    if not rt.is_constant(dequantize_node.zero_point):
+        return None
+    x = dequantize_node.input
+    scale = dequantize_node.scale
+    zero = dequantize_node.zero_point
+    if not (
+        x.ndim == 2
+        and scale.shape == (x.shape[0], 1)
+        and (zero.ndim == 0 or zero.shape == scale.shape)
+    ):
+        return None
+    splits = tuple(
+        at for at in range(root.result.ndim + 1) if math.prod(root.result.shape[:at]) == x.shape[0]
+    )
+    if not (len(splits) > 0):
+        return None
+    splits_2 = tuple(
+        at_2
+        for at_2 in range(root.result.ndim + 1)
+        if math.prod(root.result.shape[:at_2]) == x.shape[0]
+    )
+    rows = (*root.result.shape[: splits_2[0]], *((1,) * (root.result.ndim - splits_2[0])))
+    return g.dequantize(
+        g.reshape(x, shape=root.result.shape),
+        g.reshape(scale, shape=rows),
+        g.reshape(zero, shape=rows) if zero.ndim else zero,
+    )
 
 
 def rewrite_gather_before_dequantize(g: GraphBuilder, root: GatherNode) -> rt.Replacement:
@@ -109,6 +151,13 @@ RULES = [
         (TransposeNode,),
         rewrite_transpose_quantized_weights,
         keeps=((DequantizeNode, TransposeNode),),
+        needs=(DequantizeNode,),
+    ),
+    rt.Rule(
+        "ReshapeQuantizedRows",
+        (ReshapeNode,),
+        rewrite_reshape_quantized_rows,
+        keeps=((DequantizeNode, ReshapeNode),),
         needs=(DequantizeNode,),
     ),
     rt.Rule(

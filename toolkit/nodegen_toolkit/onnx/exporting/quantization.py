@@ -1,5 +1,6 @@
 """Quantize, Dequantize and the integer products, in the forms that runtimes know."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 import nodegen_ops as ops
 from nodegen_runtime import Value
 from nodegen_runtime.standard import lifted
-from nodegen_runtime.tooling import is_real, working_dtype
+from nodegen_runtime.tooling import is_real, payload, working_dtype
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter, known, source_of
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.windows import channels_first, in_layout, placement
@@ -16,16 +17,36 @@ _Plain = ops.QuantizeNode | ops.DequantizeNode
 _Blocked = ops.QuantizeBlocksNode | ops.DequantizeBlocksNode
 
 
-def _as_shape(c: Context, value: Value, full: tuple[int, ...], shape: tuple[int, ...]) -> Tensor:
+def _as_shape(
+    c: Context, value: Value, full: tuple[int, ...], shape: tuple[int, ...], shares: bool = False
+) -> Tensor:
     """A scale or zero point, broadcast to `full` and then reshaped to `shape`.
 
-    Runtimes look for a parameter among the initializers, and may change it, so none is shared.
+    Runtimes look for a parameter among the initializers, and may change it. So it gets one of its
+    own, unless it `shares` that of weights which several nodes read.
     """
     array = known(value)
-    if array is not None:
+    if array is not None and not (shares and shape):
         return c.constant(np.broadcast_to(array, full).reshape(shape), name=source_of(value).name)
+    if value.shape == shape:
+        return c[value]
     is_whole = value.size == np.prod(full)
     return c.reshape(c[value] if is_whole else c.op("Expand", c[value], c.ints(full)), shape)
+
+
+def _are_shared_weights(levels: Value) -> bool:
+    """Whether several nodes read a constant of levels, or its transpose."""
+    source = levels.node.input if isinstance(levels.node, ops.TransposeNode) else levels
+    readers = [user for user in levels.users if isinstance(user, _Plain | _Blocked)]
+    return len(readers) > 1 and levels.ndim > 1 and payload(source) is not None
+
+
+def _own_copy(c: Context, tensor: Tensor) -> Tensor:
+    """All of a constant, by a Slice that is like no other, so that a runtime folds it by itself.
+
+    With `session.x64quantprecision`, onnxruntime fails on int8 constants that have two readers.
+    """
+    return c.op("Slice", tensor, c.ints([0]), c.ints([2**31 + len(c.nodes)]))
 
 
 def _is_zero(value: Value) -> bool:
@@ -34,18 +55,19 @@ def _is_zero(value: Value) -> bool:
 
 
 def _linear(
-    c: Context, node: _Plain | _Blocked, scale: Tensor, zero: Tensor, **attributes: Any
+    c: Context, node: _Plain | _Blocked, x: Tensor, scale: Tensor, zero: Tensor, **attributes: Any
 ) -> Tensor:
     quantizes = isinstance(node, ops.QuantizeNode | ops.QuantizeBlocksNode)
     op_type = "QuantizeLinear" if quantizes else "DequantizeLinear"
-    inputs: list[Tensor | None] = [c[node.input], scale, zero]
+    inputs: list[Tensor | None] = [x, scale, zero]
     if quantizes and not node.members["rounds_quotient"]:
-        inputs[:2] = (c.cast(each, working_dtype(each.dtype)) for each in (c[node.input], scale))
+        inputs[:2] = (c.cast(each, working_dtype(each.dtype)) for each in (x, scale))
     if not c.takes(op_type, inputs):
         raise Unsupported(f"{op_type} does not take these element types")
     if (is_real(zero.dtype) or zero.dtype == np.int32) and not _is_zero(node.zero_point):
         raise Unsupported(f"runtimes ignore a zero point of {zero.dtype.name}")
-    if not quantizes and _is_zero(node.zero_point) and "block_size" in attributes:
+    is_bulky = "block_size" in attributes or zero.dtype == np.int32
+    if not quantizes and is_bulky and _is_zero(node.zero_point):
         inputs.pop()
     if quantizes and not node.members["saturate"]:
         attributes["saturate"] = 0
@@ -57,6 +79,8 @@ def per_tensor_or_axis(c: Context, node: _Plain) -> Tensor:
     full = lifted(np.broadcast_shapes(*(each.shape for each in parameters)), len(shape))
     varying = [axis for axis, size in enumerate(full) if size != 1]
     shared = [axis for axis, size in enumerate(full) if size != shape[axis]]
+    if varying and isinstance(node, ops.DequantizeNode) and _is_fused_wrongly(node, varying):
+        return _as_rows(c, node, full, varying)
     if len(varying) <= 1:
         flat = tuple(full[axis] for axis in varying)
         how = {"axis": varying[0]} if varying else {}
@@ -64,16 +88,56 @@ def per_tensor_or_axis(c: Context, node: _Plain) -> Tensor:
         flat, how = full, {"axis": shared[0], "block_size": shape[shared[0]]}
     else:
         raise Unsupported("ONNX has no scales of this shape")
-    scale, zero = (_as_shape(c, each, full, flat) for each in parameters)
-    return _linear(c, node, scale, zero, **how)
+    return _with_parameters(c, node, c[node.input], full, flat, **how)
+
+
+def _with_parameters(
+    c: Context, node: _Plain, x: Tensor, full: tuple[int, ...], flat: tuple[int, ...], **how: int
+) -> Tensor:
+    """The node's op on `x`, with parameters that are broadcast to `full` and reshaped to `flat`."""
+    shares = _are_shared_weights(node.input)
+    scale, zero = (_as_shape(c, each, full, flat, shares) for each in (node.scale, node.zero_point))
+    if shares and x.dtype == np.int8:
+        x, zero = _own_copy(c, x), _own_copy(c, zero) if flat else zero
+    return _linear(c, node, x, scale, zero, **how)
+
+
+def _is_fused_wrongly(node: ops.DequantizeNode, varying: list[int]) -> bool:
+    """Whether a product reads it that onnxruntime would fuse into a kernel without such scales.
+
+    Those kernels have a scale for each column of a matrix on the right, and no others.
+    """
+    value = node.result
+    moved = [user.result for user in value.users if isinstance(user, ops.TransposeNode)]
+    return any(
+        value.ndim > 2
+        or user.inputs[0] is each
+        or varying != [int((each is value) != user.members.get("transpose_rhs", False))]
+        for each in (value, *moved)
+        for user in each.users
+        if isinstance(user, ops.MatMulNode | ops.FullyConnectedNode) and each in user.inputs[:2]
+    )
+
+
+def _as_rows(
+    c: Context, node: ops.DequantizeNode, full: tuple[int, ...], varying: list[int]
+) -> Tensor:
+    """Dequantize a matrix with a row for each scale, and then give it the node's shape."""
+    shape, count = node.input.shape, math.prod(full)
+    perm = [*varying, *(axis for axis in range(len(shape)) if axis not in varying)]
+    rows = c.reshape(c.transpose(c[node.input], perm), [count, node.input.size // count])
+    real = _with_parameters(c, node, rows, full, (count,), axis=0)
+    return c.transpose(c.reshape(real, [shape[axis] for axis in perm]), np.argsort(perm).tolist())
 
 
 def per_block(c: Context, node: _Blocked) -> Tensor:
     shape = node.scale.shape
     if node.scale.size == 1:
         raise Unsupported("runtimes take a single scale to be for the whole tensor")
-    scale, zero = (_as_shape(c, each, shape, shape) for each in (node.scale, node.zero_point))
-    return _linear(c, node, scale, zero, axis=node.axis % len(shape), block_size=node.block_size)
+    shares, parameters = _are_shared_weights(node.input), (node.scale, node.zero_point)
+    scale, zero = (_as_shape(c, each, shape, shape, shares) for each in parameters)
+    how = {"axis": node.axis % len(shape), "block_size": node.block_size}
+    return _linear(c, node, c[node.input], scale, zero, **how)
 
 
 def _one_zero_point(c: Context, zeros: Value) -> Tensor | None:
