@@ -99,3 +99,37 @@ def test_wrong_input_is_named_and_nothing_is_written(capsys, arrays, options, me
 def test_it_needs_something_to_go_by(capsys):
     assert quantize() == 1
     assert "give --samples, --profile or --weights-only" in capsys.readouterr().err
+
+
+def test_sizes_that_depend_on_the_data(capsys, tmp_path):
+    model = """g (float[4, 2] x) => (float[n, 2] y)
+        <float[2, 2] w = {1, -2, 0.5, 3}, int64 first = {0}, float zero = {0}> {
+        p = MatMul(x, w) is_positive = Greater(p, zero) places = NonZero(is_positive)
+        rows = Gather(places, first) picked = Gather(p, rows) y = MatMul(picked, w) }"""
+    write(tmp_path, model, "m.onnx")
+    assert quantize("--samples", "s.npz") == 0
+    assert capsys.readouterr().out.count("(MatMul)") == 2
+    feeds = {"x": X[0]}
+    np.testing.assert_allclose(peer("q.onnx", feeds)["y"], peer("m.onnx", feeds)["y"], 0, 0.3)
+
+
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize("options", [["--samples", "s.npz"], ["--weights-only", "8"]])
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (
+            "MatMul(x, w)",
+            "y stays in floats: this If holds a product, and bodies are not quantized",
+        ),
+        ("Relu(x)", "main stays in floats: it has no convolution or matrix product"),
+    ],
+)
+def test_it_says_what_stays_in_floats_and_why(capsys, tmp_path, options, body, message):
+    model = f"""g (float[4, 2] x) => (float[4, 2] y) <float[2, 2] w = {{1, -2, 0.5, 3}}> {{
+        total = ReduceSum<keepdims = 0>(x) is_set = Cast<to = 9>(total)
+        y = If(is_set) <then_branch = a () => (float[4, 2] p) {{ p = {body} }},
+                        else_branch = b () => (float[4, 2] q) {{ q = Neg(x) }}> }}"""
+    write(tmp_path, model, "m.onnx")
+    assert quantize(*options) == 0
+    assert message in "".join(capsys.readouterr())

@@ -233,4 +233,6 @@ def test_attention_a_packs_curve_and_float16(make_pack):
 
 def test_a_quantized_function_is_not_quantized_again(network, profile):
     once = quantize(network, profile=profile)
-    assert error(once, quantize(once, IMAGES), HELD_OUT) == 0
+    with pytest.warns(UserWarning, match="it has no convolution or matrix product of floats"):
+        twice = quantize(once, IMAGES)
+    assert error(once, twice, HELD_OUT) == 0

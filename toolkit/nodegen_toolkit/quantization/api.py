@@ -1,5 +1,6 @@
 """`calibrate` and `quantize`."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
@@ -9,14 +10,18 @@ from nodegen_runtime.editing import erase_dead
 from nodegen_runtime.tooling import choices
 from nodegen_toolkit.quantization import equalizing
 from nodegen_toolkit.quantization.calibration import calibrated
+from nodegen_toolkit.quantization.fingerprints import fingerprint_of
+from nodegen_toolkit.quantization.matching import check_profile
+from nodegen_toolkit.quantization.obstacles import obstacles_in
 from nodegen_toolkit.quantization.options import Options, Progress, QuantizationError
-from nodegen_toolkit.quantization.plan import names_of, plan_for
-from nodegen_toolkit.quantization.preparing import prepared
-from nodegen_toolkit.quantization.profile import Histogram, Profile
+from nodegen_toolkit.quantization.plan import Plan, has_integer_form, names_of, plan_for
+from nodegen_toolkit.quantization.preparing import prepare, with_weights
+from nodegen_toolkit.quantization.profile import Profile
 from nodegen_toolkit.quantization.rebuilding import Copies, Rebuilder
-from nodegen_toolkit.quantization.report import Report, fill
+from nodegen_toolkit.quantization.report import Report, fill, float_lines, output_errors
 from nodegen_toolkit.quantization.samples import Samples
-from nodegen_toolkit.quantization.scales import activation_levels
+from nodegen_toolkit.quantization.scales import Levels, activation_levels, stored
+from nodegen_toolkit.quantization.steepness import exact_nodes
 
 
 def calibrate(
@@ -33,8 +38,12 @@ def calibrate(
     save the result. The parameters mean what they do there. The profile keeps what equalizing
     chose, so `equalize` is decided here. The function is left as it is.
     """
-    work = prepared(function, bindings)
-    return calibrated(work, Samples(work, samples), equalize, progress or _silent)
+    work = with_weights(function, bindings)
+    fingerprint = fingerprint_of(work)
+    prepare(work)
+    profile = calibrated(work, Samples(work, samples), equalize, progress or _silent)
+    profile.fingerprint = fingerprint
+    return profile
 
 
 def quantize(
@@ -82,6 +91,9 @@ def quantize(
     A `Report` given as `report` is filled with the errors, which needs samples. `progress` is
     called with the name of a task, the steps that are done and the steps in all.
 
+    Products that have to stay in floats, such as those in a branch, are listed with the reason in
+    the report, or in a warning if there is none.
+
     It raises `QuantizationError` if the samples, the profile or an option does not suit.
     """
     options = Options(method, percentile, scheme, per_channel, weights_only, block_size)
@@ -91,7 +103,9 @@ def quantize(
             raise QuantizationError(f"{name}: expected a {cls.__name__}, found {given!r}")
     if samples is None and report is not None:
         raise QuantizationError("a report needs samples to measure the errors on")
-    work = prepared(function, bindings)
+    work = with_weights(function, bindings)
+    fingerprint = None if weights_only or profile is None else fingerprint_of(work)
+    prepare(work)
     checked = None if samples is None else Samples(work, samples)
     kept = _checked_names(keep_float, function, work)
 
@@ -103,17 +117,42 @@ def quantize(
         profile = calibrated(work, checked, equalize, progress)
     else:
         raise QuantizationError("give samples or a profile, or quantize the weights only")
-    plan = plan_for(work, kept, weights_only=bool(weights_only))
-    levels = {
-        value: activation_levels(_histogram_of(profile, value), options)
-        for value in dict.fromkeys(plan.values.values())
-    }
+    plan, levels, floats = _planned(work, kept, profile, options)
+    if fingerprint is not None:
+        check_profile(profile, work, fingerprint)
     rebuilder_for = partial(
         Rebuilder, plan=plan, levels=levels, means=profile.means, options=options
     )
     if report is not None and checked is not None:
+        report.floats = floats
         fill(report, work, plan.nodes, rebuilder_for, checked, progress)
-    return _rebuilt(work, rebuilder_for, progress)
+    elif floats:
+        warnings.warn("\n".join(float_lines(floats)), stacklevel=2)
+    result = _rebuilt(work, rebuilder_for, progress)
+    if report is not None and checked is not None and work.finders:
+        report.outputs |= output_errors(work, result, checked)
+    return result
+
+
+def _planned(
+    work: rt.Function, keep_float: set[str], profile: Profile, options: Options
+) -> tuple[Plan, dict[rt.Value, Levels], dict[str, str]]:
+    """The plan, the levels of its tensors, and the reasons for what stays in floats unasked."""
+    plan_without = partial(plan_for, work, weights_only=bool(options.weights_only))
+    kept = {node for node in work.nodes if not names_of(node).isdisjoint(keep_float)}
+    obstacles = obstacles_in(work, plan_without(kept), profile, options)
+    plan = plan_without(kept | obstacles.keys())
+    levels = {value: _levels_of(value, profile, options) for value in plan.values}
+    exact = exact_nodes(work, plan, profile.histograms, levels)
+    floats = {
+        rt.origins(node)[0]: reason
+        for node, reason in obstacles.items()
+        if node not in kept and not has_integer_form(node)
+    }
+    if not (plan.nodes or floats or kept):
+        what = "with constant weights" if options.weights_only else "of floats"
+        floats[work.name] = f"it has no convolution or matrix product {what}"
+    return plan_without(kept | obstacles.keys() | exact)._replace(exact=exact), levels, floats
 
 
 def _rebuilt(
@@ -136,12 +175,14 @@ def _rebuilt(
     return result
 
 
-def _histogram_of(profile: Profile, value: rt.Value) -> Histogram:
+def _levels_of(value: rt.Value, profile: Profile, options: Options) -> Levels:
+    """The levels of an activation, with the scale in the activation's type."""
     if value.name not in profile.histograms:
         raise QuantizationError(
             f"the profile has no tensor {value.name!r}, so it is not one of this function"
         )
-    return profile.histograms[value.name]
+    scale, zero_point = activation_levels(profile.histograms[value.name], options)
+    return Levels(stored(scale, value.dtype), zero_point)
 
 
 def _silent(task: str, done: int, total: int) -> None:

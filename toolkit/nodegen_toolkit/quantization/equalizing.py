@@ -18,7 +18,7 @@ from nodegen_runtime.opdef import Array
 from nodegen_runtime.tooling import payload
 from nodegen_toolkit.quantization.layers import layers_of
 from nodegen_toolkit.quantization.options import QuantizationError
-from nodegen_toolkit.quantization.plan import is_curve, is_limit, plan_for
+from nodegen_toolkit.quantization.plan import Product, is_curve, is_limit, plan_for
 
 _POWERS = [(own, theirs) for own in (0.25, 0.5, 0.75) for theirs in (0, 0.25, 0.5)]
 """A factor is a power of the channel's peak, over a power of its weights' size. These are tried."""
@@ -35,13 +35,20 @@ class Spread(NamedTuple):
     squares: Array
 
 
+class Group(NamedTuple):
+    """Activations that are multiplied by the same weights, and so get the same factors."""
+
+    values: list[rt.Value]
+    weights: list[rt.Value]
+
+
 def candidates(function: rt.Function) -> dict[rt.Value, list[rt.Node]]:
     """The activations that could be equalized, each with the products that read it.
 
     The added multiplication works on floats, so the activation has to come from a float op or from
     a curve, which is a table of one number.
     """
-    integer_nodes = plan_for(function, (), weights_only=False).nodes
+    integer_nodes = plan_for(function).nodes
     found = {}
     for value, layers in layers_of(function).items():
         source, products = value.node, [layer.node for layer in layers]
@@ -53,9 +60,26 @@ def candidates(function: rt.Function) -> dict[rt.Value, list[rt.Node]]:
     return found
 
 
-def best_factors(spread: Spread, products: list[rt.Node]) -> Array | None:
+def groups_of(function: rt.Function) -> list[Group]:
+    """The candidates, grouped by their weights so that shared weights can stay shared.
+
+    Those whose weights another product reads too are left out, since that would need a copy.
+    """
+    found: dict[frozenset[rt.Value], Group] = {}
+    for value, products in candidates(function).items():
+        weights = list(dict.fromkeys(node.inputs[1] for node in products))
+        found.setdefault(frozenset(weights), Group([], weights)).values.append(value)
+    groups = []
+    for group in found.values():
+        readers = (user for each in group.weights for user in each.users)
+        if {user.inputs[0] for user in readers if isinstance(user, Product)} <= {*group.values}:
+            groups.append(group)
+    return groups
+
+
+def best_factors(spread: Spread, weights: list[rt.Value]) -> Array | None:
     """The factors with the least expected error, or None if they gain too little."""
-    sizes = np.abs(np.concatenate([np.asarray(payload(node.inputs[1])) for node in products], 1))
+    sizes = np.abs(np.concatenate([np.asarray(payload(each)) for each in weights], 1))
     row_squares = np.square(sizes, dtype=np.float64).sum(axis=1)
 
     def expected_error(factors: Array) -> float:

@@ -19,6 +19,12 @@ class Layer(NamedTuple):
     node: rt.Node
     axis: int
 
+    @property
+    def bias(self) -> rt.Value | None:
+        """The bias, if integers can hold it. One that masks channels with -inf stays in floats."""
+        _, _, *biases = self.node.inputs
+        return next((v for v in biases if np.isfinite(np.asarray(payload(v))).all()), None)
+
     def response(self, weights: Array, channels: Array) -> Array:
         """What each output channel would be with these weights, for an input of even `channels`."""
         if not isinstance(self.node, ops.ConvolutionNode):

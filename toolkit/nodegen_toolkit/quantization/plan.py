@@ -13,17 +13,21 @@ from nodegen_runtime.opdef import FLOAT
 from nodegen_runtime.tooling import example_of, payload
 
 Product: TypeAlias = ops.ConvolutionNode | ops.MatMulNode | ops.FullyConnectedNode
-_MOVERS = ops.ReshapeNode | ops.TransposeNode | ops.SliceNode | ops.MaxPoolNode
-_BLENDERS = ops.AvgPoolNode | ops.AdaptiveAvgPoolNode | ops.BatchedReduceMeanNode | ops.ConcatNode
+MOVERS = ops.ReshapeNode | ops.TransposeNode | ops.SliceNode | ops.MaxPoolNode
+BLENDERS = ops.AvgPoolNode | ops.AdaptiveAvgPoolNode | ops.BatchedReduceMeanNode | ops.ConcatNode
 _LEAST_TABLE = 1024
 """A smaller table of embeddings saves too little to be worth its error."""
 
 
 class Plan(NamedTuple):
-    """`values` maps each quantized tensor to the one whose range gives its scale."""
+    """The chosen `nodes`, and the `exact` float nodes that must not read a rounded tensor.
+
+    `values` maps each quantized tensor to the one whose range gives its scale.
+    """
 
     nodes: set[rt.Node]
     values: dict[rt.Value, rt.Value]
+    exact: Collection[rt.Node] = ()
 
 
 def names_of(node: rt.Node) -> set[str]:
@@ -31,11 +35,14 @@ def names_of(node: rt.Node) -> set[str]:
     return {node.kind, node.name, *rt.origins(node)}
 
 
-def plan_for(function: rt.Function, keep_float: Collection[str], *, weights_only: bool) -> Plan:
+def plan_for(
+    function: rt.Function, floats: Collection[rt.Node] = (), *, weights_only: bool = False
+) -> Plan:
+    """Choose among all nodes but the `floats`. With more of those, no other tensor is quantized."""
     order = [
         node
         for node in function.ordered()
-        if node.results and _is_float(node.results[0]) and names_of(node).isdisjoint(keep_float)
+        if node.results and _is_float(node.results[0]) and node not in floats
     ]
     products = {node for node in order if _is_product(node)}
     tables = {node for node in order if _is_table(node)}
@@ -44,7 +51,7 @@ def plan_for(function: rt.Function, keep_float: Collection[str], *, weights_only
 
     fed_by_integers = set(products)
     for node in order:
-        if _has_integer_form(node) and all(v.node in fed_by_integers for v in _varying(node)):
+        if has_integer_form(node) and all(v.node in fed_by_integers for v in activations_of(node)):
             fed_by_integers.add(node)
     chosen = set(products)
     for node in reversed(order):
@@ -53,9 +60,9 @@ def plan_for(function: rt.Function, keep_float: Collection[str], *, weights_only
 
     values: dict[rt.Value, rt.Value] = {}
     for node in order:
-        for value in _varying(node) if node in chosen else ():
+        for value in activations_of(node) if node in chosen else ():
             if value not in values and not _is_passed_on_unrounded(value, node, values):
-                is_moved = value.node in chosen and isinstance(value.node, _MOVERS)
+                is_moved = value.node in chosen and isinstance(value.node, MOVERS)
                 values[value] = values[value.node.inputs[0]] if is_moved else value
     return Plan(chosen | tables, values)
 
@@ -84,15 +91,15 @@ def _is_table(node: rt.Node) -> bool:
     )
 
 
-def _varying(node: rt.Node) -> list[rt.Value]:
-    """The inputs that are activations. A product's bias is none."""
+def activations_of(node: rt.Node) -> list[rt.Value]:
+    """The inputs that are no constants. A product's bias is none."""
     inputs = node.inputs[:2] if isinstance(node, Product) else node.inputs
     return [value for value in inputs if payload(value) is None]
 
 
 def is_curve(node: rt.Node) -> bool:
     """Whether it is a function of one number, and so can be a table."""
-    varying = {*_varying(node)}
+    varying = {*activations_of(node)}
     are_numbers = all(value.size == 1 for value in node.inputs if value not in varying)
     is_one_to_one = node.is_data_parallel and len(node.results) == len(varying) == 1
     return is_one_to_one and are_numbers and varying.pop().type == node.results[0].type
@@ -104,9 +111,10 @@ def is_limit(node: rt.Node) -> bool:
     return is_clip or isinstance(node, ops.ReluNode)
 
 
-def _has_integer_form(node: rt.Node) -> bool:
-    if isinstance(node, _MOVERS | _BLENDERS | ops.AddNode | ops.MulNode):
-        return _varying(node) == node.inputs or is_curve(node)
+def has_integer_form(node: rt.Node) -> bool:
+    """Whether the integer rules take the op, which is no product, between levels."""
+    if isinstance(node, MOVERS | BLENDERS | ops.AddNode | ops.MulNode):
+        return activations_of(node) == node.inputs or is_curve(node)
     return is_curve(node)
 
 
@@ -115,7 +123,7 @@ def _is_passed_on_unrounded(
 ) -> bool:
     """A limit is part of the op before it, and a curve is one table with the curve before it."""
     source = value.node
-    if len(value.uses) > 1 or not is_curve(user) or isinstance(source, _MOVERS):
+    if len(value.uses) > 1 or not is_curve(user) or isinstance(source, MOVERS):
         return False
     if is_curve(source):
         return _starts_at_levels(source, quantized)
@@ -124,5 +132,5 @@ def _is_passed_on_unrounded(
 
 def _starts_at_levels(curve: rt.Node, quantized: Collection[rt.Value]) -> bool:
     """False for a limit that has become part of the op before it."""
-    value, *_ = _varying(curve)
+    value, *_ = activations_of(curve)
     return value in quantized or is_curve(value.node)

@@ -18,26 +18,27 @@ class _Preparation(rt.Backend):
         return isinstance(node, ops.BatchNormalizationNode | ops.ConvTransposeNode | ops.EinsumNode)
 
 
-def prepared(function: rt.Function, bindings: Mapping[str, Any] | None) -> rt.Function:
-    """Weights are constants, batch normalization is folded, and each product has its bias."""
+def with_weights(function: rt.Function, bindings: Mapping[str, Any] | None) -> rt.Function:
+    """A private copy of the function, in which the bound weights are constants."""
     if not isinstance(function, rt.Function):
         raise QuantizationError(f"expected a Function, found {type(function).__name__}")
     weights = bound_weights(function, bindings, QuantizationError)
     # The result keeps some of them, and must not change when training goes on.
-    work = private_copy(function, {name: array.copy() for name, array in weights.items()})
+    return private_copy(function, {name: array.copy() for name, array in weights.items()})
+
+
+def prepare(work: rt.Function) -> None:
+    """Fold batch normalization away, and give each product its bias and untransposed weights."""
     g = ops.GraphBuilder(work)
     rt.run_passes(work, ["simplify", "lower", "simplify"], _Preparation())
+    transposed: dict[rt.Value, rt.Value] = {}
     for node in work.nodes:
-        if isinstance(node, ops.MatMulNode) and node.transpose_rhs:
-            _transpose_weights(g, node)
+        if not isinstance(node, ops.MatMulNode) or not node.transpose_rhs:
+            continue
+        if (weights := payload(node.rhs)) is not None:
+            if node.rhs not in transposed:
+                transposed[node.rhs] = g.constant(node.rhs.name, weights.swapaxes(-1, -2))
+            plain = g.matmul(node.lhs, transposed[node.rhs], node.transpose_lhs)
+            rt.set_origins(plain.node, rt.origins(node))
+            editing.replace(node.result, plain)
     rt.run_passes(work, ["FuseBiasIntoMatMul", "RemoveDeadNodes"])
-    return work
-
-
-def _transpose_weights(g: ops.GraphBuilder, node: ops.MatMulNode) -> None:
-    weights = payload(node.rhs)
-    if weights is not None:
-        rhs = g.constant(node.rhs.name, weights.swapaxes(-1, -2))
-        plain = g.matmul(node.lhs, rhs, node.transpose_lhs)
-        rt.set_origins(plain.node, rt.origins(node))
-        editing.replace(node.result, plain)

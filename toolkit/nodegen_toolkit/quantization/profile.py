@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array
 from nodegen_toolkit.files import read_limited, replacing
+from nodegen_toolkit.quantization.fingerprints import Fingerprint
 
 FORMAT, FORMAT_VERSION = "nodegen profile", 1
 MAX_FILE_BYTES = 256 << 20
@@ -32,8 +34,13 @@ class Profile:
     """What `calibrate` measured on a function's samples.
 
     Give it to `quantize` in place of the samples. It serves that function with any choice of
-    options, so the slow step is done only once. `save` and `load` keep it in a file.
+    options, so the slow step is done only once. Another function refuses it. `save` and `load` keep
+    it in a file.
     """
+
+    # A profile that was stored without these has the defaults.
+    fingerprint: Fingerprint | None = None
+    floats: Sequence[str] = ()
 
     def __init__(
         self, histograms: dict[str, Histogram], factors: dict[str, Array], means: dict[str, Array]
@@ -58,6 +65,9 @@ class Profile:
         data = {"format": FORMAT, "version": FORMAT_VERSION, "tensors": tensors}
         for key, vectors in (("factors", self.factors), ("means", self.means)):
             data[key] = {name: vector.tolist() for name, vector in vectors.items()}
+        data["floats"] = list(self.floats)
+        if self.fingerprint is not None:
+            data["fingerprint"] = self.fingerprint._asdict()
         content = json.dumps(data, separators=(",", ":")).encode()
         if len(content) > MAX_FILE_BYTES:
             raise rt.ModelError(f"{path}: it would be past the limit of {MAX_FILE_BYTES >> 20} MiB")
@@ -90,11 +100,25 @@ def _parsed(data: Any) -> Profile:
     for key in ("tensors", "factors", "means"):
         if not isinstance(data.get(key), dict):
             raise ValueError(f"it has no mapping `{key}`")
-    return Profile(
+    profile = Profile(
         {name: _histogram(name, entry) for name, entry in data["tensors"].items()},
         _vectors(data, "factors", 1 / _LARGEST_FACTOR, _LARGEST_FACTOR),
         _vectors(data, "means", -_LARGEST, _LARGEST),
     )
+    profile.floats = _strings(data.get("floats", []), "`floats`")
+    if "fingerprint" in data:
+        entry = data["fingerprint"]
+        if not isinstance(entry, dict) or entry.keys() != {*Fingerprint._fields}:
+            raise ValueError(f"its `fingerprint` needs the keys {', '.join(Fingerprint._fields)}")
+        _strings(entry["numbers"], "the `numbers` of its `fingerprint`")
+        profile.fingerprint = Fingerprint(**entry)
+    return profile
+
+
+def _strings(entry: Any, what: str) -> list[str]:
+    if not isinstance(entry, list) or not all(isinstance(each, str) for each in entry):
+        raise ValueError(f"{what} must be a list of strings")
+    return entry
 
 
 def _histogram(name: str, entry: Any) -> Histogram:

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import FLOAT
+from nodegen_runtime.opdef import FLOAT, Array
 from nodegen_toolkit.quantization.calibration import Probes
 from nodegen_toolkit.quantization.options import Progress
 from nodegen_toolkit.quantization.rebuilding import Rebuilder
@@ -42,19 +45,26 @@ class Report:
         """An entry for each quantized node, with the largest own error first."""
         self.outputs: dict[str, float] = {}
         """The total error of each float output, by its name."""
+        self.floats: dict[str, str] = {}
+        """Why each product, table, branch or loop that had to stay in floats did, by its name."""
 
     def table(self, limit: int | None = None) -> str:
-        """A table of the worst `limit` nodes, or of all, followed by the outputs."""
+        """A table of the worst `limit` nodes, or of all, followed by the outputs and `floats`."""
         lines = [f"{'own error':>10} {'total':>8}  node"]
         for name, kind, own, total in self.nodes[:limit]:
             lines.append(f"{own:10.2%} {total:8.2%}  {name} ({kind})")
         if rest := len(self.nodes) - len(self.nodes[:limit]):
             lines.append(f"{'':19}  and {rest} more")
         lines += [f"{'':10} {total:8.2%}  output {name}" for name, total in self.outputs.items()]
-        return "\n".join(lines)
+        return "\n".join(lines + float_lines(self.floats))
 
     def __str__(self) -> str:
         return self.table()
+
+
+def float_lines(floats: dict[str, str]) -> list[str]:
+    """A line for each thing that stays in floats, with the reason."""
+    return [f"{name} stays in floats: {reason}" for name, reason in floats.items()]
 
 
 class _Sums:
@@ -65,17 +75,21 @@ class _Sums:
         self.totals: dict[str, float] = {}
 
     def of(self, exact: rt.Value, other: rt.Value | None = None) -> str:
-        """The name of the sum for a value, or for its distance from another."""
+        """The name of the sum for a value, or for its distance from another, where it is finite."""
         g = self._probes.g
-        gap = g.convert_to(exact if other is None else g.sub(exact, other), "float64")
+        gap = self._probes.finite(exact if other is None else g.sub(exact, other), exact)
+        gap = g.convert_to(gap, "float64")
         name = self._probes.output(g.sum(g.mul(gap, gap), range(gap.ndim)))
         self.totals[name] = 0
         return name
 
     def ratio(self, error: str, size: str) -> float:
-        if not self.totals[size]:
-            return math.inf if self.totals[error] else 0
-        return math.sqrt(self.totals[error] / self.totals[size])
+        return _ratio(self.totals[error], self.totals[size])
+
+
+def _ratio(error: float, size: float) -> float:
+    """The relative error, from the sums of squares of a difference and of the float result."""
+    return math.sqrt(error / size) if size else math.inf if error else 0
 
 
 def fill(
@@ -89,7 +103,8 @@ def fill(
     """Measure the errors of the `chosen` nodes and of the outputs.
 
     One program computes each result three ways: in float, with all nodes quantized, and with only
-    its own node quantized.
+    its own node quantized. All three take from the float one what a node finds a size for, so that
+    their shapes agree.
     """
     probes = Probes(function)
     both, exact = probes.g.function, probes.copies
@@ -100,7 +115,7 @@ def fill(
         if isinstance(node, rt.SaveNode) and node.input.dtype in FLOAT:
             wanted = exact[node.input]
             outputs[node.output.name] = sums.of(wanted, quantized[node.input]), sums.of(wanted)
-        if node.has_side_effects:
+        if node.has_side_effects or node in function.finders:
             quantized |= {value: exact[value] for value in node.results}
             continue
         quantized |= zip(node.results, rebuilder.rebuilt(node, quantized), strict=True)
@@ -118,3 +133,18 @@ def fill(
     ]
     report.nodes = sorted(errors, key=lambda each: -each.own)
     report.outputs = {name: sums.ratio(*pair) for name, pair in outputs.items()}
+
+
+def output_errors(
+    function: rt.Function, quantized: rt.Function, samples: Samples
+) -> dict[str, float]:
+    """The errors of the float outputs, in the runs in which both functions find the same size."""
+    programs = [rt.compile(each) for each in (function, quantized)]
+    sums: dict[str, Array] = {}
+    for feeds in islice(samples, _MOST_RUNS):
+        exact, found = (program.run(feeds) for program in programs)
+        for name, wanted in exact.items():
+            if wanted.dtype in FLOAT and wanted.shape == found[name].shape:
+                pair = np.array([found[name], wanted], float)[:, np.isfinite(wanted)]
+                sums[name] = sums.get(name, 0) + np.square([pair[0] - pair[1], pair[1]]).sum(1)
+    return {name: _ratio(*pair) for name, pair in sums.items()}

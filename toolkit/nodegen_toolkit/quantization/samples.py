@@ -1,12 +1,12 @@
 """Checks the samples, and cuts them into the feeds of single runs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array
+from nodegen_runtime.opdef import Array, DType
 from nodegen_runtime.tooling import DTYPES, Shape, choices, is_real
 from nodegen_toolkit.copies import unused_placeholders
 from nodegen_toolkit.quantization.options import QuantizationError
@@ -42,6 +42,14 @@ class Samples:
         """How many samples of an input one run takes."""
         type = self._types[name]
         return type.shape[0] if self._arrays[name].ndim == type.ndim else 1
+
+    def non_finite(self) -> list[str]:
+        """For each input whose samples have a NaN or an infinity, where the first one is."""
+        found = (
+            _first_element(name, array, self._types[name], lambda part, _: ~np.isfinite(part))
+            for name, array in self._arrays.items()
+        )
+        return [each for each in found if each]
 
     def __len__(self) -> int:
         """How many runs they take."""
@@ -104,19 +112,30 @@ def _checked(name: str, given: Any, type: rt.TensorType) -> Array:
     is_number = array.dtype.kind in "biuf" or array.dtype in DTYPES.values()
     if not is_number or (array.dtype.kind == "f" or is_real(array.dtype)) != is_real(type.dtype):
         raise QuantizationError(f"{where}: expected {type.dtype.name}, found {array.dtype.name}")
-    step = max(_CHUNK // max(array[0].size, 1), 1)
-    for start in range(0, len(array), step) if array.size else ():
-        _check_elements(where, array[start : start + step], start, type)
+    if problem := _first_element(name, array, type, _is_lost):
+        raise QuantizationError(problem)
     return array
 
 
-def _check_elements(where: str, part: Array, start: int, type: rt.TensorType) -> None:
+def _is_lost(part: Array, dtype: DType) -> Array:
+    """Which elements are out of the range of a type."""
     with np.errstate(all="ignore"):
-        converted = part.astype(type.dtype)
-    is_wrong = ~np.isfinite(converted) if is_real(type.dtype) else converted != part
-    if is_wrong.any():
-        place = tuple(np.argwhere(is_wrong)[0])
-        element = part[place]
-        what = "a NaN" if np.isnan(element) else f"{element}, which is no finite {type.dtype.name},"
-        inside = [int(each) for each in place[1:]]
-        raise QuantizationError(f"{where}: sample {start + place[0]} has {what} at {inside}")
+        converted = part.astype(dtype)
+    return np.asarray(
+        np.isfinite(part) & ~np.isfinite(converted) if is_real(dtype) else converted != part
+    )
+
+
+def _first_element(
+    name: str, array: Array, type: rt.TensorType, is_odd: Callable[[Array, DType], Array]
+) -> str | None:
+    """Describe the first element of an input's samples that `is_odd` picks, if there is one."""
+    step = max(_CHUNK // max(array[0].size, 1), 1)
+    for start in range(0, len(array), step) if array.size else ():
+        for sample, *inside in np.argwhere(is_odd(array[start : start + step], type.dtype))[:1]:
+            element = array[start + sample, *inside]
+            kind = type.dtype.name
+            what = "a NaN" if np.isnan(element) else f"{element}, which is no finite {kind},"
+            place = [int(each) for each in inside]
+            return f"samples of {name!r}: sample {start + sample} has {what} at {place}"
+    return None

@@ -9,6 +9,8 @@ from nodegen_toolkit.quantization.options import Options, QuantizationError
 from nodegen_toolkit.quantization.profile import Histogram
 
 INT8 = as_dtype("int8")
+LEAST_SCALE = 2.0**-60
+"""The product of two such scales is still a normal float32."""
 _SHARES = np.geomspace(1, 1 / 64, 145)
 """The parts of each end of a range that the search for the least error tries to keep."""
 
@@ -24,12 +26,10 @@ def levels_for(low: Any, high: Any, dtype: DType, scheme: str) -> Levels:
     """Levels of a signed type that cover a range and zero."""
     low, high = np.minimum(low, 0, dtype=float), np.maximum(high, 0, dtype=float)
     least, most = dtype_min(dtype), dtype_max(dtype)
-    step = (
-        (high - low) / (most - least) if scheme == "asymmetric" else np.maximum(-low, high) / most
-    )
-    scale = np.where(step > 0, step, 1)
     if scheme == "asymmetric":
+        scale = np.maximum((high - low) / (most - least), LEAST_SCALE)
         return Levels(scale, least - np.rint(low / scale))
+    scale = np.maximum(np.maximum(-low, high) / most, LEAST_SCALE)
     return Levels(in_scheme(scale, scheme), np.zeros(scale.shape))
 
 
@@ -39,29 +39,35 @@ def in_scheme(scale: Array, scheme: str) -> Array:
 
 
 def stored(scale: Array, dtype: DType) -> Array:
-    """A scale in its tensor's type. It stays a normal number, so that dividing by it is safe."""
+    """A scale in its tensor's type, rounded up so that its levels still cover their range."""
     if np.max(scale) > dtype_max(dtype):
         raise QuantizationError(f"the scale {np.max(scale):.3g} is too large for {dtype.name}")
-    least = 2.0**-14 if dtype == np.float16 else 2.0**-60
-    return np.asarray(np.maximum(scale, least)).astype(dtype)
+    wanted = np.asarray(np.maximum(scale, LEAST_SCALE))
+    nearest = wanted.astype(dtype)
+    return np.where(nearest < wanted, np.nextafter(nearest, np.asarray(np.inf, dtype)), nearest)
 
 
 def activation_levels(histogram: Histogram, options: Options) -> Levels:
+    """The levels of a tensor with this histogram, by the chosen method."""
     low, high = histogram.low, histogram.high
-    if options.method == "percentile":
+    if low == high == 0:
+        # It may be the state of a recurrence, which starts at zero and then lies in this range.
+        low, high = -1, 1
+    elif options.method == "percentile":
         low, high = _percentiles(histogram, options.percentile)
     elif options.method == "error":
         low, high = _least_error(histogram, options.scheme)
     return levels_for(low, high, INT8, options.scheme)
 
 
-def _edges(histogram: Histogram) -> Array:
+def edges_of(histogram: Histogram) -> Array:
+    """The ends of a histogram's bins, from the lowest to the highest."""
     return np.linspace(histogram.low, histogram.high, len(histogram.counts) + 1)
 
 
 def _percentiles(histogram: Histogram, percentile: float) -> tuple[float, float]:
     """The narrowest run of bins that leaves out no more than the rest at either end."""
-    counts, edges = histogram.counts, _edges(histogram)
+    counts, edges = histogram.counts, edges_of(histogram)
     spare = counts.sum() * (1 - percentile / 100)
     below, above = (
         np.searchsorted(np.cumsum(each), spare, "right") for each in (counts, counts[::-1])
@@ -71,7 +77,7 @@ def _percentiles(histogram: Histogram, percentile: float) -> tuple[float, float]
 
 def _least_error(histogram: Histogram, scheme: str) -> tuple[float, float]:
     """Search each end in turn. Clipping costs the square of the distance, and rounding is noise."""
-    edges = _edges(histogram)
+    edges = edges_of(histogram)
     centres = (edges[:-1] + edges[1:]) / 2
     # Most of the bin that holds zero is often zeros, which are exact.
     counts = np.where((edges[:-1] <= 0) & (edges[1:] >= 0), 0, histogram.counts)

@@ -6,18 +6,44 @@ import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array, DType, as_dtype, dtype_max, dtype_min
 from nodegen_runtime.tooling import payload
+from nodegen_toolkit.quantization.fingerprints import digest_of
 from nodegen_toolkit.quantization.layers import Layer
 from nodegen_toolkit.quantization.options import Options, QuantizationError
 from nodegen_toolkit.quantization.scales import INT8, Levels, in_scheme, levels_for, stored
 
 _INT32 = as_dtype("int32")
-_LARGEST_BIAS = 2**30
+LARGEST_BIAS = 2**30
 """The most steps that a bias takes of int32. The sums of products need the other half."""
+_LONE_BIAS = 2**16
+"""The steps that a bias takes where the weights are all zeros, and so ask for no scale."""
+_LARGEST_PAIR = 128
+"""255 times this fits into 16 bits."""
 _BLOCK_SHARES = (1, 0.95, 0.9, 0.85, 0.8, 0.75)
 """The parts of a block's range that the search for the least error tries to keep."""
 
 
+class Store:
+    """Adds constants to a function, each once however many nodes read it."""
+
+    def __init__(self, g: ops.GraphBuilder) -> None:
+        self.g = g
+        self._values: dict[str, rt.Value] = {}
+
+    def constant(self, name: str, array: Array, dtype: DType) -> rt.Value:
+        """A constant with these elements, or the transpose of a matrix that is stored already."""
+        array = np.asarray(array).astype(dtype)
+        key = digest_of(array)
+        if key not in self._values:
+            is_matrix = array.ndim == 2 and 1 not in array.shape
+            tied = self._values.get(digest_of(array.T)) if is_matrix else None
+            self._values[key] = (
+                self.g.transpose(tied, [1, 0]) if tied else self.g.constant(name, array)
+            )
+        return self._values[key]
+
+
 def elements_of(constant: rt.Value) -> Array:
+    """The elements of a constant in float64. They have to be finite."""
     array = np.asarray(payload(constant), np.float64)
     if not np.isfinite(array).all():
         raise QuantizationError(f"the weights {constant.name!r} have a NaN or an infinity")
@@ -29,54 +55,59 @@ def _rounded(array: Array, levels: Levels, dtype: DType) -> Array:
     return np.asarray(np.clip(steps, dtype_min(dtype), dtype_max(dtype)))
 
 
-def _constant(g: ops.GraphBuilder, name: str, array: Array, dtype: DType) -> rt.Value:
-    return g.constant(name, np.asarray(array).astype(dtype))
+def channel_levels(array: Array, summed: tuple[int, ...], options: Options) -> Levels:
+    """8-bit levels for weights that a float op reads. Elements along `summed` share a scale."""
+    axes, keep = (summed, True) if options.per_channel else (None, False)
+    low, high = array.min(axes, keepdims=keep), array.max(axes, keepdims=keep)
+    return levels_for(low, high, INT8, options.scheme)
 
 
-def in_bytes(
-    g: ops.GraphBuilder,
-    weights: rt.Value,
-    axis: int | None,
-    scheme: str,
-    finest: Array | None = None,
-) -> rt.Value:
-    """Weights as int8, with a scale for each index along `axis`, or one for all if that is None.
+def product_levels(
+    array: Array, summed: tuple[int, ...], options: Options, in_pairs: bool, bias: Array
+) -> Levels:
+    """8-bit levels for weights that meet levels, in sums along `summed` in that order.
 
-    No scale is smaller than its entry in `finest`.
+    Their zero point is 0, with which hardware is fastest. `bias` has each channel's bias over the
+    input's scale, and the scales are such that it fits the sums.
+
+    x86 without VNNI adds the products of two neighbouring weights with unsigned bytes in 16 bits,
+    which saturate. With `in_pairs`, the scales keep such pairs of levels small enough.
     """
-    array, name = elements_of(weights), weights.name
-    others = tuple(each for each in range(array.ndim) if axis is None or each != axis % array.ndim)
-    keep = axis is not None
-    scale, zero = levels_for(
-        array.min(others, keepdims=keep), array.max(others, keepdims=keep), INT8, scheme
+    rows = np.moveaxis(array, summed, range(-len(summed), 0))
+    rows = rows.reshape(*rows.shape[: -len(summed)], -1)
+    scale = np.abs(rows).max(-1) / dtype_max(INT8)
+    if in_pairs:
+        pairs = rows[..., :-1:2] + rows[..., 1::2]
+        scale = np.maximum(scale, np.abs(pairs).max(-1, initial=0) / _LARGEST_PAIR)
+    bias = np.abs(bias)
+    if not options.per_channel:
+        scale, bias = scale.max(), bias.max()
+    lone = np.where(bias > 0, bias / _LONE_BIAS, 1 / dtype_max(INT8))
+    scale = np.where(scale > 0, np.maximum(scale, bias / LARGEST_BIAS), lone)
+    scale = in_scheme(scale, options.scheme)
+    return Levels(np.expand_dims(scale, summed) if options.per_channel else scale, np.zeros(()))
+
+
+def in_bytes(store: Store, weights: rt.Value, array: Array, levels: Levels) -> rt.Value:
+    """The elements `array` of some weights, as int8 with the given levels."""
+    g, name = store.g, weights.name
+    scale, zero = stored(levels.scale, weights.dtype), levels.zero_point
+    return g.dequantize(
+        store.constant(name, _rounded(array, Levels(scale.astype(float), zero), INT8), INT8),
+        store.constant(f"{name}.scale", scale, weights.dtype),
+        store.constant(f"{name}.zero_point", zero, INT8) if zero.any() else g.scalar(0, INT8),
     )
-    if finest is not None:
-        finest = finest.reshape(scale.shape) if keep else finest.max()
-        scale = in_scheme(np.maximum(scale, finest), scheme)
-    scale = stored(scale, weights.dtype)
-    levels = _constant(g, name, _rounded(array, Levels(scale.astype(float), zero), INT8), INT8)
-    zeros = _constant(g, f"{name}.zero_point", zero, INT8) if zero.any() else g.scalar(0, INT8)
-    return g.dequantize(levels, g.constant(f"{name}.scale", scale), zeros)
-
-
-def finest_scale(bias: rt.Value, input_scale: Array) -> Array:
-    """The finest scale of each channel's weights with which its bias still fits the sums."""
-    return np.asarray(np.abs(elements_of(bias)) / input_scale / _LARGEST_BIAS)
 
 
 def drift(layer: Layer, weights: rt.Value, means: Array | None) -> Array:
     """How far rounded weights move the mean of each output channel, given the inputs' means."""
     if means is None:
         return np.zeros(())
-    if means.shape != (layer.node.inputs[0].shape[layer.axis],):
-        raise QuantizationError(
-            f"the profile has {means.size} channels for {layer.node.inputs[0]!r}"
-        )
     return layer.response(rt.evaluate([weights])[0] - elements_of(layer.node.inputs[1]), means)
 
 
 def in_steps_of_sums(
-    g: ops.GraphBuilder, bias: rt.Value, shift: Array, input_scale: Array, weights: rt.Value
+    store: Store, bias: rt.Value, shift: Array, input_scale: Array, weights: rt.Value
 ) -> rt.Value:
     """A bias plus a shift as int32, for a product with the weights that `in_bytes` gave."""
     weight_scale = np.asarray(payload(weights.node.inputs[1]))
@@ -84,20 +115,19 @@ def in_steps_of_sums(
     steps = np.rint((elements_of(bias) + shift) / scale)
     if np.abs(steps).max() > dtype_max(_INT32):
         raise QuantizationError(f"the profile's means would move the bias {bias.name!r} past int32")
-    levels = _constant(g, bias.name, steps, _INT32)
-    return g.dequantize(levels, g.constant(f"{bias.name}.scale", scale), 0)
+    levels = store.constant(bias.name, steps, _INT32)
+    return store.g.dequantize(levels, store.constant(f"{bias.name}.scale", scale, bias.dtype), 0)
 
 
 def in_blocks(
-    g: ops.GraphBuilder, weights: rt.Value, axis: int | None, options: Options
+    store: Store, weights: rt.Value, summed: tuple[int, ...], options: Options
 ) -> rt.Value:
-    """Weights as int4, with a scale for each block of elements along `axis`.
+    """Weights as int4, with a scale for each block of elements along the axis in `summed`.
 
-    Without an axis, all but the first are flattened into one for the blocks.
+    If it has several, all axes but the first are flattened into one for the blocks.
     """
     array, name, int4 = elements_of(weights), weights.name, as_dtype("int4")
-    matrix = array.reshape(len(array), -1) if axis is None else array
-    along = -1 if axis is None else axis
+    matrix, along = (array, *summed) if len(summed) == 1 else (array.reshape(len(array), -1), -1)
     rows = np.moveaxis(matrix, along, -1)
     length = rows.shape[-1]
     size = min(options.block_size, length)
@@ -107,16 +137,16 @@ def in_blocks(
     steps = _rounded(blocks, levels, int4).reshape(padded.shape)[..., :length]
 
     def constant(suffix: str, by_rows: Array, dtype: DType) -> rt.Value:
-        return _constant(g, name + suffix, np.moveaxis(by_rows, -1, along), dtype)
+        return store.constant(name + suffix, np.moveaxis(by_rows, -1, along), dtype)
 
-    real = g.dequantize_blocks(
+    real = store.g.dequantize_blocks(
         constant("", steps, int4),
         constant(".scale", levels.scale[..., 0], weights.dtype),
         constant(".zero_point", levels.zero_point[..., 0], int4),
         size,
         along,
     )
-    return real if real.shape == weights.shape else g.reshape(real, weights.shape)
+    return real if real.shape == weights.shape else store.g.reshape(real, weights.shape)
 
 
 def _block_levels(blocks: Array, dtype: DType, scale_type: DType, options: Options) -> Levels:
