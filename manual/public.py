@@ -126,7 +126,7 @@ MODULES = [
         {
             "NodeError": "name kind own total",
             "Profile": "ranges save load",
-            "Report": "nodes outputs table",
+            "Report": "nodes outputs floats table",
         },
         constructed="Report",
     ),

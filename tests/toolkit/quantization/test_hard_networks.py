@@ -176,6 +176,27 @@ def test_weights_that_fill_their_levels_could_saturate(tmp_path):
     assert saturating_kernels(tmp_path / "m.onnx") == ["MatMulIntegerToFloat"]
 
 
+@pytest.mark.parametrize(("left", "right"), [(np.uint8, np.int8), (np.int8, np.uint8)])
+def test_integer_products_export_with_bytes_of_one_type(tmp_path, left, right):
+    c, a, b = Cases(), np.full((4, 16), np.iinfo(left).max), np.full((16, 2), np.iinfo(right).max)
+    g, lhs, rhs = c.g, c.feed(a.astype(left)), c.feed(b.astype(right))
+    image, filter = g.reshape(lhs, [4, 16, 1]), g.reshape(rhs, [2, 16, 1])
+    for zeros in ([2, 2], [2, 3]):
+        exact, own = (a - 1) @ (b - zeros), g.constant("zeros", right(zeros))
+        y = g.matmul_integer(lhs, rhs, g.splat([4], 1, left), own)
+        c.expect(f"product {zeros}", y, exact, 1e-9)
+        y = g.convolution_integer(image, filter, g.scalar(1, left), own)
+        c.expect(f"convolution {zeros}", y, exact[..., None], 1e-9)
+    export(g.function, tmp_path / "m.onnx")
+    check(c, in_onnxruntime(tmp_path / "m.onnx", c.feeds))
+    graph = onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "m.onnx")).graph
+    types = {
+        each.name: each.type.tensor_type.elem_type for each in (*graph.input, *graph.value_info)
+    }
+    products = [node.input[:2] for node in graph.node if node.op_type.endswith("Integer")]
+    assert len(products) == 5 and all(types[first] == types[second] for first, second in products)
+
+
 def test_the_report_says_what_stays_in_floats(cases):
     assert sorted(cases.report.floats.values()) == [
         "'tiny' is too small for a scale",

@@ -148,13 +148,25 @@ def _one_zero_point(c: Context, zeros: Value) -> Tensor | None:
     return c.reshape(c[source], []) if source.size == 1 else None
 
 
+def _as_bytes_like(c: Context, levels: Tensor, other: Value) -> Tensor:
+    """Levels or zero points in the type of `other`, moved by 128 if that is not their own.
+
+    On x86 without VNNI, onnxruntime's products of signed with unsigned bytes saturate.
+    """
+    if levels.dtype == other.dtype:
+        return levels
+    shift = c.constant(128 if other.dtype == np.uint8 else -128, "int32")
+    return c.cast(c.op("Add", c.cast(levels, "int32"), shift), other.dtype)
+
+
 def matmul_integer(c: Context, node: ops.MatMulIntegerNode) -> Tensor:
     """Runtimes lack a zero point for each row, and have one for each column of a matrix only."""
     lhs_zero, rhs_zero = _one_zero_point(c, node.lhs_zero), _one_zero_point(c, node.rhs_zero)
     if rhs_zero is None and node.rhs.ndim == 2:
         rhs_zero = c[node.rhs_zero]
     if lhs_zero and rhs_zero and node.lhs_zero.ndim == node.rhs_zero.ndim == 1:
-        return c.op("MatMulInteger", c[node.lhs], c[node.rhs], lhs_zero, rhs_zero)
+        rhs, rhs_zero = (_as_bytes_like(c, each, node.lhs) for each in (c[node.rhs], rhs_zero))
+        return c.op("MatMulInteger", c[node.lhs], rhs, lhs_zero, rhs_zero)
 
     def centred(levels: Value, zeros: Value, axis: int) -> Tensor:
         lines = c.op("Unsqueeze", c.cast(c[zeros], "int32"), c.ints([axis]))
@@ -166,15 +178,22 @@ def matmul_integer(c: Context, node: ops.MatMulIntegerNode) -> Tensor:
 
 
 def convolution_integer(c: Context, node: ops.ConvolutionIntegerNode) -> Tensor:
+    if not node.input.size or not node.filter.size:
+        # onnxruntime leaves such a result uninitialized.
+        return c.filled(node.result.shape, 0, node.result.dtype)
     x, filter = (channels_first(c, each, node.layout) for each in (node.input, node.filter))
     how, rank = placement(node.members) | {"group": node.group}, node.input.ndim
-    filter_zero = _one_zero_point(c, node.filter_zero)
+    filter, filter_zero = _as_bytes_like(c, filter, node.input), _one_zero_point(
+        c, node.filter_zero
+    )
+    filter_zero = filter_zero and _as_bytes_like(c, filter_zero, node.input)
     sums = c.op("ConvInteger", x, filter, c[node.input_zero], filter_zero, **how)
     if filter_zero is None:
         # Runtimes lack a zero point for each channel, so its share is taken off afterwards.
         ones = c.op("Expand", c.constant(1, filter.dtype), c.op("Shape", filter))
         windows = c.op("ConvInteger", x, ones, c[node.input_zero], **how)
-        zeros = c.reshape(c.cast(c[node.filter_zero], "int32"), [-1] + [1] * (rank - 2))
+        zeros = c.cast(_as_bytes_like(c, c[node.filter_zero], node.input), "int32")
+        zeros = c.reshape(zeros, [-1] + [1] * (rank - 2))
         sums = c.op("Sub", sums, c.op("Mul", windows, zeros))
     return in_layout(c, sums, rank, node.layout)
 
