@@ -97,7 +97,7 @@ class Poison(Hook):
         for inst in ir:
             if isinstance(inst, AllocActivationInst | DeallocActivationInst):
                 pending.append(inst.buffer)
-            elif not inst.is_declaration and not inst.is_no_op:
+            elif not inst.is_declaration and not inst._is_idle:
                 self._due[inst], pending = pending, []
 
     def before(self, inst: Instruction, memory: Mapping[Buffer, Array]) -> bool:

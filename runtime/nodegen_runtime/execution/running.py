@@ -56,7 +56,7 @@ class Runner:
 
     def __init__(self, ir: IRFunction, binder: Binder) -> None:
         self.ir, self.binder = ir, binder
-        self.body = [inst for inst in ir.body if not inst.is_no_op]
+        self.body = [inst for inst in ir.body if not inst._is_idle]
         self.weights = {weight.placeholder: weight for weight in ir.placeholders}
         self.outputs = list(interface_of(ir).outputs)
         self._leaves_gaps = _leaves_gaps(ir)
