@@ -11,8 +11,11 @@ from nodegen.encoding_model import EncodingDef, FormatDef
 from nodegen.formula.expr import Expr, Form, Sort
 from nodegen.formula.vocabulary import LIMITS
 from nodegen.spec.files import SpecFile
-from nodegen.spec.schema import WIDE
+from nodegen.spec.schema import DTYPES, WIDE
 from nodegen.spec.tree import Table
+
+STANDARD = "nodegen_ops"
+"""The package of the standard ops."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,11 @@ class Field:
     def sort(self) -> Sort:
         return Sort.TENSORS if self.variadic else Sort.TENSOR
 
+    @property
+    def words(self) -> tuple[str, ...]:
+        """The words that its value may be, if it is an enum or an element type."""
+        return ()
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MemberDef(Field):
@@ -64,6 +72,10 @@ class MemberDef(Field):
     @property
     def sort(self) -> Sort:
         return Sort.PLAIN
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return DTYPES if self.type == "dtype" else self.cases
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -200,7 +212,8 @@ class NodeDef(Kind):
 
     A gradient node names its op in `forward`. It `ignores_activation` if its formulas are those of
     the op without a fused activation. One that `is_derived` from a `compute` lowers to its
-    `contributions`.
+    `contributions`. With `has_activation_table`, the activation of `fused_activation: true` can
+    follow any instruction that lacks it.
     """
 
     types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -226,7 +239,7 @@ class NodeDef(Kind):
     domains: Mapping[str, tuple[Expr, Expr]] = field(default_factory=dict)
     forward: str | None = None
     ignores_activation: bool = False
-    instr_drops_activation: bool = False
+    has_activation_table: bool = False
     examples: tuple[Example, ...] = ()
     onnx: tuple[OnnxMapping, ...] = ()
 
@@ -361,6 +374,20 @@ class CaseDef:
         return uses_memory or bool(self.instr.timing or self.instr.encoding)
 
     @property
+    def binds_instruction(self) -> bool:
+        """Whether the instruction is held to the node's rules. A device may use one on tiles."""
+        is_own = self.instr is not None and self.instr.package == self.node.package
+        return is_own and not self.is_on_device
+
+    @property
+    def renamed_operands(self) -> dict[str, str]:
+        """The operand for each of the node's inputs and gradients that has another name."""
+        inputs = {each.name for each in self.node.inputs}
+        inputs |= {each.name for each in self.node.results if each.gradient_of}
+        names = {each.source or each.field: each.operand.name for each in self.bindings}
+        return {name: each for name, each in names.items() if name in inputs and each != name}
+
+    @property
     def drops_activation(self) -> bool:
         """Whether the node has a fused activation that its instruction has no members for."""
         is_lacking = self.instr is not None and not self.instr.fused_activation
@@ -371,7 +398,7 @@ class CaseDef:
         """Whether the activation's own instruction follows what the case emits."""
         if self.node.generates_activation:
             return self.function is not None or self.drops_activation
-        return self.drops_activation and self.node.instr_drops_activation
+        return self.drops_activation and self.node.has_activation_table
 
 
 @dataclass(frozen=True)

@@ -151,6 +151,7 @@ instrs:
     members: {starts: unsigneds, steps: unsigneds}
     verify:
       - same_element_type: [dest, src]
+      - hook: nodegen_runtime.kernels.subtensors.check_extract
     auto_irgen: Slice
     kernel: nodegen_runtime.kernels.subtensors.extract
     copies: nodegen_runtime.kernels.subtensors.extracted_range
@@ -161,5 +162,6 @@ instrs:
     members: *placement
     verify:
       - same_element_type: [dest, src]
+      - hook: nodegen_runtime.kernels.subtensors.check_insert
     kernel: nodegen_runtime.kernels.subtensors.insert
     copies: nodegen_runtime.kernels.subtensors.inserted_range

@@ -6,6 +6,8 @@ from dataclasses import replace
 from nodegen.builders import names
 from nodegen.builders.cases import result_grad_name
 from nodegen.builders.node_builder import field_names, function_in
+from nodegen.builders.signatures import bound_names
+from nodegen.builders.widening import without_wrapping
 from nodegen.diagnostics import Location, Report, SpecError, unknown
 from nodegen.formula import calls
 from nodegen.formula.expr import Expr, Form, Sort, builtin, const, operator
@@ -96,12 +98,23 @@ def from_formulas(node: NodeDef, given: Text | Table, scope: Scope, report: Repo
             raise unknown(key.at, "float input", key.value, known)
     wrt = [each for each in candidates if each.name in given]
     grad = grad_node(node, wrt, given.at)
-    scope = replace(scope, names={**scope.names, **field_names(grad.inputs)})
+    scope = replace(scope, names={**scope.names, **_typed(node)})
     formulas = []
     for each in wrt:
         with report.catching():
             formulas.append(_fitted(node, each, given.text(each.name), scope))
     return replace(grad, lower=tuple(formulas))
+
+
+def _typed(node: NodeDef) -> dict[str, Expr]:
+    """The forward tensors, the results' gradients and the type variables, with their types."""
+    grads = [replace(each, name=result_grad_name(node, each.name)) for each in node.results]
+    variables = {each.dtype for each in node.results} & node.types.keys()
+    if len(node.results) == 1:
+        # A result has a gradient only if it is a float.
+        node = replace(node, types={**node.types, **dict.fromkeys(variables, FLOATS)})
+    types = {name: each for name, each in bound_names(node).items() if name in node.types}
+    return types | field_names([*node.inputs, *node.results, *grads], node)
 
 
 def with_lowering(
@@ -143,4 +156,4 @@ def _fitted(node: NodeDef, field: InputDef, text: Text, scope: Scope) -> Formula
     if field.optional:
         is_absent = operator("is", value, const(None))
         expr = Expr(Form.CHOICE, "", (is_absent, const(None), expr), Sort.TENSOR)
-    return replace(formula, expr=expr)
+    return without_wrapping(replace(formula, expr=expr), node)

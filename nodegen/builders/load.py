@@ -8,11 +8,9 @@ from nodegen.builders.inheritance import lineage
 from nodegen.builders.opset_builder import OpSetBuilder
 from nodegen.builders.remembering import remembered_model
 from nodegen.diagnostics import CommandError, Report, SpecError
-from nodegen.model import OpSetDef
+from nodegen.model import STANDARD, OpSetDef
 from nodegen.spec.files import SPEC_FOLDER, find_specs, package_folder, read_specs
 from nodegen.spec.tree import Text
-
-STANDARD = "nodegen_ops"
 
 
 def load_opset(places: Iterable[Path], package: str, *, use_cache: bool = False) -> OpSetDef:

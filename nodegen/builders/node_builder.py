@@ -6,6 +6,7 @@ from dataclasses import replace
 from nodegen.builders import domains, elements, names, signatures
 from nodegen.builders.examples import read_examples
 from nodegen.builders.members import member_value, shared_keys
+from nodegen.builders.widening import without_wrapping
 from nodegen.diagnostics import FollowOnError, Report, SpecError, unknown
 from nodegen.formula.expr import Expr, Form, Sort, const, operator
 from nodegen.formula.parse import Parsed, split_signature
@@ -24,9 +25,29 @@ from nodegen.model import (
 from nodegen.spec.schema import DTYPES, FLOATS, TYPE_CLASSES, WIDE
 from nodegen.spec.tree import Table, Text, Tree
 
+_NUMBER_TYPES = {
+    "bool": ("bool",),
+    "int": ("int64",),
+    "unsigned": ("int64",),
+    "float": ("float64",),
+}
 
-def field_names(fields: Iterable[Field]) -> dict[str, Expr]:
-    return {field.name: Expr(Form.FIELD, field.name, sort=field.sort) for field in fields}
+
+def field_names(fields: Iterable[Field], node: NodeDef | None = None) -> dict[str, Expr]:
+    """How formulas name some fields. With their `node`, its tensors know their element types."""
+    return {
+        each.name: Expr(
+            Form.FIELD, each.name, sort=each.sort, dtypes=_dtypes(each, node), cases=each.words
+        )
+        for each in fields
+    }
+
+
+def _dtypes(field: Field, node: NodeDef | None) -> tuple[str, ...]:
+    if isinstance(field, MemberDef):
+        return _NUMBER_TYPES.get(field.type, ())
+    dtype = getattr(field, "dtype", "")
+    return node.dtypes(dtype) if node and (dtype in node.types or dtype in DTYPES) else ()
 
 
 def function_in(given: Tree, scope: Scope) -> PyRef | None:
@@ -196,7 +217,7 @@ class NodeBuilder:
     def scope(self, space: Namespace, inherited: Namespace) -> Scope:
         """What the node's formulas can name."""
         node = self.interface
-        known = signatures.bound_names(node) | field_names((*node.inputs, *node.members))
+        known = signatures.bound_names(node) | field_names((*node.inputs, *node.members), node)
         required = [each for each in node.inputs if not each.optional and not each.variadic]
         required.sort(key=lambda each: not set(node.dtypes(each.dtype)) & set(FLOATS))
         dtype = known[required[0].name].attribute("dtype") if required else None
@@ -265,7 +286,7 @@ class NodeBuilder:
         for index, result in enumerate(results):
             if result.name in shared and scope.let(result.name).sort is result.sort:
                 formulas[index] = replace(formulas[index], expr=scope.let(result.name))
-        return tuple(formulas)
+        return tuple(without_wrapping(each, self.interface) for each in formulas)
 
     def _check_traits(self) -> None:
         node, entry = self.interface, self.entry
@@ -299,7 +320,7 @@ class NodeBuilder:
             )
         if odd := [each for each in tensors if each.variadic]:
             raise SpecError(odd[0].at, "with `compute`, nothing is variadic")
-        known = field_names((*node.inputs, *node.members))
+        known = field_names((*node.inputs, *node.members), node)
         for each in reversed(node.inputs):
             if each.dtype in node.types and not each.optional:
                 known[each.dtype] = known[each.name].attribute("dtype")

@@ -10,6 +10,7 @@ from nodegen.builders.applied_activations import can_apply, mentions_activation,
 from nodegen.builders.formats import add_formats
 from nodegen.builders.inheritance import inherit
 from nodegen.builders.instr_builder import InstrBuilder
+from nodegen.builders.lost_members import with_member_conditions
 from nodegen.builders.machine import add_machine
 from nodegen.builders.node_builder import NodeBuilder, has_kernel
 from nodegen.builders.rule_builder import build_rule
@@ -86,12 +87,14 @@ class OpSetBuilder:
         if not space.activations:
             space.activations.update(activations.find_activations(space))
         self.nodes = {name: with_activation(node, space) for name, node in self.nodes.items()}
+        space.nodes.update(self.nodes)
         self.reduce_computes()
         self.build_instructions()
         self.build_behaviours()
         self.derive_gradients()
         self.add_backend_sections()
         self.add_supports()
+        self.limit_cases()
         self.check_lowering_cycles()
         stages = self.build_stages()
         rules = self.build_rules()
@@ -274,6 +277,12 @@ class OpSetBuilder:
                         self.cases.get(place), node, backend, texts, self.space
                     )
 
+    def limit_cases(self) -> None:
+        """Keep each case from nodes with a member that its instruction would ignore."""
+        for place, case in self.cases.items():
+            with self.report.catching():
+                self.cases[place] = with_member_conditions(case, self.nodes)
+
     def find(self, key: Text, what: str, kinds: Mapping[str, K]) -> K:
         if key.value in self.space.broken:
             raise FollowOnError
@@ -296,17 +305,15 @@ class OpSetBuilder:
         source = entry.optional_text("auto_irgen")
         self.promised.add(source.value if source else "")
         instr = self.instr_builder.from_entry(key, entry, family)
+        node = self.space.nodes.get(source.value) if source else None
+        if node is not None and node.side_effects:
+            instr = replace(instr, side_effects=True)
         self.add_instr(instr, claimed=True)
         activations.check_activation(instr, entry, self.space)
         if "gradient" in entry:
             self.add_instr(self.instr_builder.gradient(instr, entry.table("gradient")))
         if source is not None:
-            case = self.auto_case(source, instr, entry)
-            is_own = case.node.package == self.package and case.node.name in self.nodes
-            if case.drops_activation and is_own and can_apply(case.node, self.space):
-                node = replace(self.nodes[case.node.name], instr_drops_activation=True)
-                self.nodes[node.name], case = node, replace(case, node=node)
-            self.add_auto_case(case, instr)
+            self.add_auto_case(self.auto_case(source, instr, entry), instr)
         self.add_kernels(instr, entry.table("kernels"), family)
 
     def auto_case(self, source: Text, instr: InstrDef, entry: Table) -> CaseDef:

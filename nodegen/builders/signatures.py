@@ -47,7 +47,7 @@ def bound_names(node: NodeDef) -> dict[str, Expr]:
                 raise SpecError(each.at, f"{name} is used both as {name} and as *{name}")
         if not each.optional:
             for name in (*(word.lstrip("*") for word in words), *{each.dtype} & set(node.types)):
-                bound[name] = Expr(Form.BOUND, name)
+                bound[name] = Expr(Form.BOUND, name, cases=node.types.get(name, ()))
     return bound
 
 

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from nodegen.builders.load import STANDARD
 from nodegen.commands.generate import Job, build_files
 from nodegen.commands.schema import schema_text
 from nodegen.diagnostics import CommandError
 from nodegen.emit.render import environment
+from nodegen.model import STANDARD
 
 _SPEC = Path("specs/ops.yaml")
 

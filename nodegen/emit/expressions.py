@@ -27,7 +27,7 @@ _PRECEDENCE = {
 _COMPARISON, _UNARY, _ATOM = 4, 10, 12
 
 _MATH = ("prod", "sqrt", "exp", "log", "floor", "ceil")
-_RUNTIME = ("is_constant", "is_number", "uniform", "unshared", *LIMITS)
+_RUNTIME = ("is_constant", "is_number", "uniform", "unshared", "shows_in_types", *LIMITS)
 _CONSUMERS = ("sum", "prod", "min", "max", "all", "any", "sorted")
 _LOCALS = ("self", "g", "sig", "node", "root", "rt", "np", "math", "builtins", "prims", "irgen")
 _CALLED = ("builder", "tuple", "isinstance", "int", "float", "list")
@@ -83,7 +83,7 @@ class Printer:
         self._lets: dict[Expr, str] = {}
         self._known: dict[Expr, bool] = {}
         self._items: dict[Expr, str] = {}
-        self._variables = {ROOT: "root"}
+        self._variables = {ROOT: "root", "_node": "node"}
         self._statements: list[str] = []
         self._spellings = spellings or {}
         self._lazy = False
@@ -210,7 +210,8 @@ class Printer:
             case Form.STAR:
                 return f"*{self.text(args[0], _ATOM)}", _ATOM
             case Form.ATTRIBUTE:
-                return f"{self.text(args[0], _ATOM)}.{name}", _ATOM
+                owner = self.text(args[0], _ATOM)
+                return f"({owner}).{name}" if owner.isdigit() else f"{owner}.{name}", _ATOM
             case Form.INDEX:
                 return f"{self.text(args[0], _ATOM)}[{self.text(args[1])}]", _ATOM
             case Form.SLICE if not args:
@@ -244,6 +245,8 @@ class Printer:
                 return self._builtin(expr)
             case Form.FUNCTION:
                 return f"{self._imports.ref(name)}({self._arguments(expr)})", _ATOM
+            case Form.RUNTIME:
+                return f"rt.{name}(g, {self._arguments(expr)})", _ATOM
             case Form.METHOD:
                 return f"g.{name}({self._arguments(expr)})", _ATOM
             case Form.PRIMITIVE if name in ("number", "chained"):

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from nodegen.diagnostics import unknown
 from nodegen.formula.expr import Const, Expr, Form, Sort, is_none
 from nodegen.formula.parse import Parsed
+from nodegen.formula.vocabulary import NUMBER_TYPES
 from nodegen.model import Field, InputDef, MemberDef, NodeDef, op_call
 from nodegen.spec.schema import DTYPES
 
@@ -88,11 +89,31 @@ class Site(Generic[A]):
                     isinstance(expr, Const) and not isinstance(expr.value, int | float)
                 ):
                     raise self._wrong(each, arg, each.sort.value)
-                if dtype and each.dtype in op.types and each.dtype not in typed:
-                    expr = as_tensor(expr, dtype, elementwise)
-                    typed.add(each.dtype)
+                if each.dtype in op.types and each.dtype not in typed:
+                    self._check_lone_number(op, each, arg, dtype)
+                    if dtype:
+                        expr = as_tensor(expr, dtype, elementwise)
+                        typed.add(each.dtype)
             args[each.name] = expr
         return op_call(op, args)
+
+    def _check_lone_number(
+        self, op: NodeDef, field: InputDef, arg: Argument[Expr], dtype: Expr | None
+    ) -> None:
+        """Refuse a number that alone decides the result's type, where no type suggests itself.
+
+        `dtype` is the type that the formula gives to such numbers, if it has one.
+        """
+        allowed = op.types[field.dtype]
+        own: tuple[str, ...] = dtype.args[0].dtypes if dtype and dtype.args else ()
+        decides = any(result.dtype == field.dtype for result in op.results)
+        is_open = set(allowed).isdisjoint([*NUMBER_TYPES, *own])
+        if decides and is_open and (own or not dtype):
+            raise self.parsed.error(
+                arg.syntax,
+                f"{field.name!r} decides the element type that {self.name} gives, and a number has"
+                f" none; give it one, as in `cast(0, {allowed[0]})`",
+            )
 
     def check_member(self, member: MemberDef, arg: Argument[Expr]) -> None:
         """Refuse what can never be a value of the member."""

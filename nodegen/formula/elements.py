@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import count
 from typing import NamedTuple
 
 from nodegen.diagnostics import SpecError, unknown
-from nodegen.formula import calls
+from nodegen.formula import calls, reductions
 from nodegen.formula.expr import (
     Expr,
     Form,
@@ -27,6 +28,7 @@ from nodegen.formula.expr import (
 )
 from nodegen.formula.limits import checked_size
 from nodegen.formula.parse import Parsed
+from nodegen.formula.reductions import range_arguments, targets_of
 from nodegen.formula.resolve import Resolver, Scope
 from nodegen.formula.vocabulary import TENSOR_ATTRIBUTES
 from nodegen.model import Field, Formula
@@ -219,13 +221,17 @@ class ElementResolver(Resolver):
                 func=ast.Name(id=name),
                 args=[ast.GeneratorExp() | ast.ListComp() as each],
                 keywords=[],
-            ) if (name in _REDUCTIONS or name in _QUANTIFIERS) and self._is_loop(each):
-                return self._loops(name, each.elt, each.generators)
+            ) if (
+                name in _REDUCTIONS or name in _QUANTIFIERS
+            ):
+                if loop := self._loop_if_due(name, each):
+                    return loop
         return super().visit(node)
 
     def _load(self, node: ast.expr, tensor: Tensor, parts: Sequence[ast.expr]) -> Expr:
         _check_rank(self.parsed, node, tensor, parts)
-        whole = Expr(Form.FIELD, tensor.field.name)
+        named = self.scope.names.get(tensor.field.name)
+        whole = Expr(Form.FIELD, tensor.field.name, dtypes=named.dtypes if named else ())
         if odd := [p for p in parts if isinstance(p, ast.Slice) or getattr(p, "value", 0) is ...]:
             message = "`element` reads one element at a time; use `sum(... for k in range(n))`"
             raise self.parsed.error(odd[0], message)
@@ -299,25 +305,27 @@ class ElementResolver(Resolver):
                 raise self.parsed.error(node, f"here {name} goes with a loop, as in `{example}`")
         return super().call(node, name, given)
 
-    def _is_loop(self, node: ast.GeneratorExp | ast.ListComp) -> bool:
-        """Whether a reduction reads tensors or has a length that varies, and so becomes a loop.
+    def _loop_if_due(self, name: str, node: reductions.Reduction) -> Expr | None:
+        """A reduction as a loop, or None if it is to be written out."""
+        if self._reads_or_varies(node):
+            return self._loops(name, node.elt, node.generators)
+        scope = self.scope
+        if reductions.has_varying_condition(node, scope) or reductions.suits_loop(node, scope):
+            # It is written out after all if a variable stands where only a constant can.
+            with suppress(SpecError):
+                return self._loops(name, node.elt, node.generators)
+        return None
 
-        Other reductions are written out, so that their variables can index lists of indices.
-        """
-        names = {name.id for each in node.generators for name in _targets(each.target)}
+    def _reads_or_varies(self, node: reductions.Reduction) -> bool:
+        """Whether a reduction reads tensors, or has a length that varies."""
         for each in node.generators:
-            ends = _range_arguments(each.iter) or []
-            if names.isdisjoint(self.scope.read_by(ends)) and any(
+            ends = range_arguments(each.iter) or []
+            if reductions.variables_in(node).isdisjoint(self.scope.read_by(ends)) and any(
                 self.visit(end).sort is Sort.TENSOR for end in ends
             ):
                 return True
-        parts = [node.elt, *(test for each in node.generators for test in each.ifs)]
-        parts += [each.iter for each in node.generators[1:]]
-        scope = self.scope
-        lets = [Parsed(scope.lets[name]).tree for name in scope.read_by(parts) & scope.lets.keys()]
-        trees = [*parts, *(tree for tree in lets if names & scope.read_by([tree]))]
-        nodes = [inner for tree in trees for inner in ast.walk(tree)]
-        return any(isinstance(n, ast.Subscript) and self._tensor(n.value) for n in nodes)
+        parts = reductions.body_of(node, self.scope)
+        return any(isinstance(part, ast.Subscript) and self._tensor(part.value) for part in parts)
 
     def _loops(self, name: str, body: ast.expr, clauses: Sequence[ast.comprehension]) -> Expr:
         if not clauses:
@@ -326,8 +334,8 @@ class ElementResolver(Resolver):
         clause = clauses[0]
         if self.scope.depth > MAX_LOOPS:
             raise self.parsed.error(clause.iter, f"loops nest past the limit of {MAX_LOOPS}")
-        targets = _targets(clause.target)
-        if (arguments := _range_arguments(clause.iter)) and isinstance(clause.target, ast.Name):
+        targets = targets_of(clause.target)
+        if (arguments := range_arguments(clause.iter)) and isinstance(clause.target, ast.Name):
             ends = [*map(self.element, arguments[:2]), *map(self.plain, arguments[2:3])]
             if odd := [a for a, end in zip(arguments, ends, strict=False) if _is_fraction(end)]:
                 raise self.parsed.error(odd[0], "a range takes integers; write `//` or `int(...)`")
@@ -347,17 +355,6 @@ class ElementResolver(Resolver):
         kind = _QUANTIFIERS[name][0] if name in _QUANTIFIERS else name
         element = inner._loops(name, body, clauses[1:])
         return primitive("reduce", const(kind), variable, element, *condition)
-
-
-def _targets(target: ast.expr) -> list[ast.Name]:
-    return [node for node in ast.walk(target) if isinstance(node, ast.Name)]
-
-
-def _range_arguments(node: ast.expr) -> list[ast.expr] | None:
-    match node:
-        case ast.Call(func=ast.Name(id="range"), args=args, keywords=[]) if 1 <= len(args) <= 3:
-            return args
-    return None
 
 
 def _truth(value: Expr) -> Expr:

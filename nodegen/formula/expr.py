@@ -43,6 +43,7 @@ class Form(Enum):
     BUILTIN = auto()  # name: a function of the language on plain values
     FUNCTION = auto()  # name: the dotted name of a user's function
     METHOD = auto()  # name: a builder method that is no op
+    RUNTIME = auto()  # name: a function of the runtime that takes the builder first
     PRIMITIVE = auto()  # name: a method of the `prims` that a formula on elements is given
 
 
@@ -51,7 +52,8 @@ class Expr:
     """A part of a formula. `form` says what its name and arguments mean.
 
     `keywords` holds the keyword of each argument, or "". `size` counts its parts, with those that
-    are shared counted at each use.
+    are shared counted at each use. A name may know its `dtypes`, if it stands for a tensor or a
+    number, or its `cases`, if it stands for an enum or an element type.
     """
 
     form: Form
@@ -59,6 +61,8 @@ class Expr:
     args: tuple[Expr, ...] = ()
     sort: Sort = Sort.PLAIN
     keywords: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    cases: tuple[str, ...] = ()
     depth: int = field(init=False)
     size: int = field(init=False)
 

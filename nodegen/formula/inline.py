@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from nodegen.diagnostics import FollowOnError
-from nodegen.formula.expr import Const, Expr, Form, const, is_none
+from nodegen.formula.expr import Const, Expr, Form, Sort, const, is_none
+from nodegen.formula.vocabulary import NUMBER_TYPES
 from nodegen.model import Default, OpCall
 
 
@@ -40,7 +41,25 @@ def substituted(
         for name, arg in zip(call.keywords, call.args, strict=True):
             is_shared = uses.count(name) > 1 and arg.args and arg.form is not Form.LET
             values[name] = Expr(Form.LET, name, (arg,), arg.sort) if is_shared else arg
+        body = mapped(body, lambda part: _dtype_of_number(part, call, values))
     return mapped(body, lambda e: values[e.name] if e.form is Form.FIELD else _settled(simplify(e)))
+
+
+def _dtype_of_number(part: Expr, call: OpCall, values: Mapping[str, Expr]) -> Expr:
+    """What `input.dtype` is where a call gives that input a number, which has no type.
+
+    It is that of a tensor with the same type variable, or else the widest that the op allows.
+    """
+    inputs = {each.name: each for each in call.op.inputs}
+    is_dtype = part.form is Form.ATTRIBUTE and part.name == "dtype"
+    field = inputs.get(part.args[0].name) if is_dtype and part.args[0].form is Form.FIELD else None
+    if field is None or values[field.name].sort is not Sort.PLAIN:
+        return part
+    for each in inputs.values():
+        if each.dtype == field.dtype and values[each.name].sort is Sort.TENSOR:
+            return Expr(Form.FIELD, each.name, sort=Sort.TENSOR).attribute("dtype")
+    allowed = call.op.dtypes(field.dtype)
+    return const(next((each for each in NUMBER_TYPES if each in allowed), allowed[0]))
 
 
 def _settled(expr: Expr) -> Expr:

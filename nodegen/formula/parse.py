@@ -58,6 +58,11 @@ class Parsed:
         before = self._line.encode()[: node.col_offset].decode()
         return self.text.locate(self._start + len(before))
 
+    def is_in_parentheses(self, node: ast.expr) -> bool:
+        line = self._line.encode()
+        before, after = line[: node.col_offset].rstrip(), line[node.end_col_offset :].lstrip()
+        return before.endswith(b"(") and after.startswith(b")")
+
     def error(self, node: ast.expr | ast.keyword, message: str) -> SpecError:
         return SpecError(self.at(node), message)
 

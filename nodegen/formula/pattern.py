@@ -77,6 +77,8 @@ class Pattern:
             case ast.BinOp(left=a, op=op, right=b) | ast.Compare(left=a, ops=[op], comparators=[b]):
                 name = OPERATORS.get(type(op), ("", ""))[1] or ""
                 given = [calls.Argument("", a, a), calls.Argument("", b, b)]
+                if any(type(getattr(each, "value", None)) is int for each in (a, b)):
+                    name = name.replace("logical", "bitwise")
             case ast.UnaryOp(op=op, operand=a):
                 name, given = OPERATORS[type(op)][1] or "", [calls.Argument("", a, a)]
             case _:
@@ -125,7 +127,7 @@ class Pattern:
         if name.startswith("_") or not name.isascii():
             raise self._parsed.error(node, "a variable's name starts with an ASCII letter")
         if name not in self.names:
-            self.names[name] = Expr(Form.VARIABLE, name, sort=place.sort)
+            self.names[name] = Expr(Form.VARIABLE, name, sort=place.sort, cases=field.words)
             self.fields[name] = field
             self.places[name] = place
         elif self.names[name].sort is not place.sort:

@@ -9,7 +9,8 @@ from functools import reduce
 from itertools import takewhile
 
 from nodegen.diagnostics import FollowOnError, SpecError, nearest, unknown
-from nodegen.formula import calls
+from nodegen.formula import calls, operators
+from nodegen.formula.element_types import is_truth
 from nodegen.formula.expr import (
     Expr,
     Form,
@@ -24,6 +25,7 @@ from nodegen.formula.expr import (
 from nodegen.formula.limits import checked_size
 from nodegen.formula.parse import Parsed, variables_of
 from nodegen.formula.vocabulary import (
+    BIT_OPERATORS,
     BUILTINS,
     CONSTANTS,
     FOREIGN_NAMES,
@@ -323,16 +325,27 @@ class Resolver:
             if not is_none(args[1]):
                 raise self.parsed.error(node, f"`{symbol}` only compares with None")
             return operator(symbol, *args)
+        operators.check_words(self.parsed, node, symbol, args, self.scope.space)
+        if symbol in BIT_OPERATORS:
+            operators.check_bits(self.parsed, node, symbol, args)
         if all(arg.sort is Sort.PLAIN for arg in args):
             if len(args) == 1 and symbol == "-" and (number := number_of(args[0])) is not None:
                 return const(-number)
-            return operator(symbol, *args)
+            # Python's `~True` is -2, which is true as well.
+            return operator("not" if symbol == "~" and is_truth(args[0]) else symbol, *args)
         if method is None:
             hint = "; use &, | and ~" if symbol in ("and", "or", "not") else ""
             raise self.parsed.error(node, f"`{symbol}` does not apply to tensors{hint}")
-        return self.call(node, method, [calls.Argument("", arg, node) for arg in args])
+
+        def call(name: str, operands: Sequence[Expr]) -> Expr:
+            return self.call(node, name, [calls.Argument("", each, node) for each in operands])
+
+        if symbol in BIT_OPERATORS:
+            return operators.bit_operation(method, args, call, self.scope.elementwise)
+        return call(method, args)
 
     def comparison(self, node: ast.Compare) -> Expr:
+        operators.check_grouping(self.parsed, node, self.visit)
         terms = [self.visit(term) for term in (node.left, *node.comparators)]
         pairs = [self.operator(node, op, terms[i : i + 2]) for i, op in enumerate(node.ops)]
         if all(pair.sort is Sort.PLAIN for pair in pairs):

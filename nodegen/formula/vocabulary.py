@@ -35,9 +35,14 @@ OPERATORS: dict[type[ast.AST], tuple[str, str | None]] = {
     ast.Is: ("is", None),
     ast.IsNot: ("is not", None),
 }
+BIT_OPERATORS = ("&", "|", "^", "~")
+"""These are the logical ops on bools, and the bitwise ones on integers."""
 
 CONSTANTS: dict[str, float | str] = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 CONSTANTS |= {name: name for name in WIDE}
+
+NUMBER_TYPES = ("float64", "float32", "int64", "bool")
+"""The types that a number may be taken for, if no tensor gives it one."""
 
 TENSOR_ATTRIBUTES = ("shape", "dtype", "ndim", "size", "nbytes", "type")
 

@@ -176,6 +176,8 @@ class _Composer:
             return tree
         items, outer_deepest, self.deepest = self.items, self.deepest, depth
         self.count(at, 1, depth)
+        if event.tag == "!" and isinstance(event, yaml.ScalarEvent) and not event.style:
+            raise SpecError(at, "YAML drops this `!`; negate with `~`, or quote the text")
         if event.tag not in (None, "!") and not event.tag.startswith("tag:yaml.org,2002:"):
             raise SpecError(at, f"specs have no tags; quote text that starts with {event.tag!r}")
         if isinstance(event, yaml.ScalarEvent):

@@ -29,7 +29,13 @@ from nodegen_runtime.members import (
     enum_member,
     from_data,
 )
-from nodegen_runtime.opsets.checks import one_of_dtypes, same_element_type, same_shape, same_type
+from nodegen_runtime.opsets.checks import (
+    one_of_dtypes,
+    same_element_type,
+    same_shape,
+    same_type,
+    shows_in_types,
+)
 from nodegen_runtime.opsets.elementwise import ComputeInstruction
 from nodegen_runtime.opsets.formulas import chained, number
 from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder, ValueLike
@@ -64,6 +70,7 @@ from nodegen_runtime.opsets.primitives import (
 )
 from nodegen_runtime.rewrites.formulas import GradientBuilder
 from nodegen_runtime.rewrites.subscripts import subscript
+from nodegen_runtime.rewrites.widening import narrowed, widened
 from nodegen_runtime.sizes.size import Dim
 from nodegen_runtime.tensor import (
     ANY,
@@ -157,6 +164,7 @@ __all__ = [
     "is_constant",
     "is_number",
     "made_by",
+    "narrowed",
     "number",
     "one_of_dtypes",
     "power",
@@ -166,10 +174,12 @@ __all__ = [
     "same_element_type",
     "same_shape",
     "same_type",
+    "shows_in_types",
     "store",
     "subscript",
     "types_of",
     "uniform",
     "unshared",
     "where",
+    "widened",
 ]

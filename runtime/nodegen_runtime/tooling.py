@@ -19,6 +19,7 @@ from nodegen_runtime.opsets.formulas import TESTS, typed_formula
 from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.opsets.primitives import ERF_SERIES, numpy_function
+from nodegen_runtime.opsets.replaying import verify_against_ops
 from nodegen_runtime.passes.ahead_of_time import variant_compiler
 from nodegen_runtime.passes.backend import verify_for_backends
 from nodegen_runtime.passes.driver import find_backend
@@ -82,6 +83,7 @@ __all__ = [
     "typed_formula",
     "uses_device_memory",
     "variant_compiler",
+    "verify_against_ops",
     "verify_for_backends",
     "working_dtype",
 ]

@@ -67,7 +67,37 @@ def test_duplicates_show_both_places(tmp_path):
 
 
 DEST_SRC = "operands: {dest: out, src: in}"
+INTS = "types: {T: int}"
+MODE = "members: {mode: {type: enum, cases: [up, down]}, flag: bool}"
+MASKED = "inputs: {mask: 'bool[*shape]'}"
 CASES = [
+    (node(INTS, "compute: where(input > 0 & input < 5, input, 0)"), "add parentheses"),
+    (node(INTS, MASKED, "lower: where(mask | input > 0, input, 0)"), "add parentheses"),
+    (node("compute: input", "require: [len(shape) > 0 & len(shape) < 5]"), "add parentheses"),
+    (node("compute: input & 15"), "`&` works on integers and bools"),
+    (node("element: result[*i] = ~(input[*i] * 2)"), "`~` works on integers and bools"),
+    (node(MODE, "compute: ceil(input) if mode == 'upp' else input"), "did you mean 'up'?"),
+    (node(MODE, "compute: input if mode in ['up', 'left'] else 0"), "unknown case of mode: 'left'"),
+    (node(MODE, "compute: input if mode == 1 else 0"), "unknown case of mode: '1'"),
+    (node(MODE, "compute: input if flag == 'true' else 0"), "flag is no text"),
+    (node(MODE, "let: {how: mode}", "lower: input if 'dwon' != how else -input"), "mean 'down'?"),
+    (node(MODE, "compute: input", "gradient: {input: grad if mode == 'upp' else 0}"), "'upp'"),
+    (node("compute: input", "require: [T != 'flaot16']"), "did you mean 'float16'?"),
+    (node("compute: input if input.dtype == 'flaot16' else 0"), "did you mean 'float16'?"),
+    (rule("gelu(x, how)", "x", "when: how == 'tahn'"), "did you mean 'tanh'?"),
+    (
+        instr(
+            MODE,
+            "operands: {dest: out, src: in}",
+            "verify: [{type_check: mode != 'upp'}]",
+            of=[MODE],
+        ),
+        "'upp'",
+    ),
+    (node("compute: ! input"), "YAML drops this `!`"),
+    (node("element: result[*i] = requantize(input[*i], 2, 0)"), "as in `cast(0, int8)`"),
+    (node("compute: quantize(input, 2, 0)"), "'zero_point' decides the element type"),
+    (instr("operands: {dest: out, src: in}", of=["members: {k: float}"]), "A has no member 'k'"),
     (node(), "A has no behaviour"),
     (node("compute: input", base="unar"), "unknown base 'unar'; did you mean 'unary'?"),
     ("bases: {a: {base: b}, b: {base: a}}\n" + node(base="a"), "bases form a cycle"),

@@ -111,9 +111,8 @@ def test_narrow_integers(call):
     assert call("shift", np.int8([127]), by=1) == [-128]
 
 
-def test_an_integer_member_that_the_type_cannot_hold_is_an_error(call):
-    with pytest.raises(rt.RunError, match=r"Shift: .*300"):
-        call("shift", np.int8([1]), by=300)
+def test_an_integer_member_may_be_past_the_type_since_only_the_result_wraps(call):
+    assert call("shift", np.int8([1]), by=300) == [301 - 256]
 
 
 @pytest.mark.parametrize("method", ["mean", "lowered_mean", "half_only"])

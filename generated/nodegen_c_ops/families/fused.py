@@ -624,11 +624,11 @@ FAMILY = rt.Family(
     nodes=[CLoopNode, CReduceNode, CMatMulNode, CConvolutionNode, CAttentionNode],
     instructions=[CLoopInst, CReduceInst, CMatMulInst, CConvolutionInst, CAttentionInst],
     cases=[
-        rt.Case(CLoopNode, irgen_c_loop, backend="c"),
-        rt.Case(CReduceNode, irgen_c_reduce, backend="c"),
-        rt.Case(CMatMulNode, irgen_c_matmul, backend="c"),
-        rt.Case(CConvolutionNode, irgen_c_convolution, backend="c"),
-        rt.Case(CAttentionNode, irgen_c_attention, backend="c"),
+        rt.Case(CLoopNode, irgen_c_loop, instruction=CLoopInst, backend="c"),
+        rt.Case(CReduceNode, irgen_c_reduce, instruction=CReduceInst, backend="c"),
+        rt.Case(CMatMulNode, irgen_c_matmul, instruction=CMatMulInst, backend="c"),
+        rt.Case(CConvolutionNode, irgen_c_convolution, instruction=CConvolutionInst, backend="c"),
+        rt.Case(CAttentionNode, irgen_c_attention, instruction=CAttentionInst, backend="c"),
     ],
     kernels=[
         rt.BackendKernel(CLoopInst, "c", "nodegen_toolkit.c_backend.planners.streams.loop"),

@@ -157,7 +157,12 @@ FAMILY = rt.Family(
     nodes=[CFilterGradientNode],
     instructions=[CFilterGradientInst],
     cases=[
-        rt.Case(CFilterGradientNode, irgen_c_filter_gradient, backend="c"),
+        rt.Case(
+            CFilterGradientNode,
+            irgen_c_filter_gradient,
+            instruction=CFilterGradientInst,
+            backend="c",
+        ),
     ],
     kernels=[
         rt.BackendKernel(

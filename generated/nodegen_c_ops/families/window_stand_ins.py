@@ -652,79 +652,87 @@ class CAvgPoolInst(rt.ElementInstruction):
             True,
         )
         total = prims.reduce("sum", t, prims.untyped(prims.load(src, *place), "float64"), is_inside)
-        count = prims.fold(
-            "add",
-            tuple(
-                prims.untyped(
-                    (
-                        prims.fold(
-                            "logical_and",
-                            tuple(
-                                prims.lt(spot_2, n_2 + high)
-                                for spot_2, n_2, high in zip(
-                                    tuple(
-                                        prims.sub(
-                                            prims.add(prims.mul(p_2, stride_2), tap_2 * gap_2),
-                                            low_2,
-                                        )
-                                        for p_2, stride_2, tap_2, gap_2, low_2 in zip(
-                                            i[first:][: src.ndim - 2],
-                                            strides,
-                                            tuple(
-                                                t_2
-                                                // math.prod(kernels[axis_2 + 1 :])
-                                                % kernels[axis_2]
-                                                for axis_2 in range(src.ndim - 2)
-                                            ),
-                                            dilations,
-                                            pads[: src.ndim - 2],
-                                            strict=True,
-                                        )
-                                    ),
-                                    src.shape[first:][: src.ndim - 2],
-                                    pads[src.ndim - 2 :],
-                                    strict=True,
-                                )
-                            ),
-                            True,
-                        )
-                        if count_include_pads
-                        else prims.fold(
-                            "logical_and",
-                            tuple(
-                                prims.logical_and(prims.ge(spot_3, 0), prims.lt(spot_3, n_3))
-                                for spot_3, n_3 in zip(
-                                    tuple(
-                                        prims.sub(
-                                            prims.add(prims.mul(p_2, stride_2), tap_2 * gap_2),
-                                            low_2,
-                                        )
-                                        for p_2, stride_2, tap_2, gap_2, low_2 in zip(
-                                            i[first:][: src.ndim - 2],
-                                            strides,
-                                            tuple(
-                                                t_2
-                                                // math.prod(kernels[axis_2 + 1 :])
-                                                % kernels[axis_2]
-                                                for axis_2 in range(src.ndim - 2)
-                                            ),
-                                            dilations,
-                                            pads[: src.ndim - 2],
-                                            strict=True,
-                                        )
-                                    ),
-                                    src.shape[first:][: src.ndim - 2],
-                                    strict=True,
-                                )
-                            ),
-                            True,
-                        )
-                    ),
-                    "int64",
-                )
-                for t_2 in range(math.prod(kernels))
+        t_2 = prims.range("t.2", 0, math.prod(kernels))
+        count = prims.reduce(
+            "sum",
+            t_2,
+            prims.untyped(
+                (
+                    prims.fold(
+                        "logical_and",
+                        tuple(
+                            prims.lt(spot_2, n_2 + high)
+                            for spot_2, n_2, high in zip(
+                                tuple(
+                                    prims.sub(
+                                        prims.add(
+                                            prims.mul(p_2, stride_2), prims.mul(tap_2, gap_2)
+                                        ),
+                                        low_2,
+                                    )
+                                    for p_2, stride_2, tap_2, gap_2, low_2 in zip(
+                                        i[first:][: src.ndim - 2],
+                                        strides,
+                                        tuple(
+                                            prims.remainder(
+                                                prims.floor_div(
+                                                    t_2, math.prod(kernels[axis_2 + 1 :])
+                                                ),
+                                                kernels[axis_2],
+                                            )
+                                            for axis_2 in range(src.ndim - 2)
+                                        ),
+                                        dilations,
+                                        pads[: src.ndim - 2],
+                                        strict=True,
+                                    )
+                                ),
+                                src.shape[first:][: src.ndim - 2],
+                                pads[src.ndim - 2 :],
+                                strict=True,
+                            )
+                        ),
+                        True,
+                    )
+                    if count_include_pads
+                    else prims.fold(
+                        "logical_and",
+                        tuple(
+                            prims.logical_and(prims.ge(spot_3, 0), prims.lt(spot_3, n_3))
+                            for spot_3, n_3 in zip(
+                                tuple(
+                                    prims.sub(
+                                        prims.add(
+                                            prims.mul(p_2, stride_2), prims.mul(tap_2, gap_2)
+                                        ),
+                                        low_2,
+                                    )
+                                    for p_2, stride_2, tap_2, gap_2, low_2 in zip(
+                                        i[first:][: src.ndim - 2],
+                                        strides,
+                                        tuple(
+                                            prims.remainder(
+                                                prims.floor_div(
+                                                    t_2, math.prod(kernels[axis_2 + 1 :])
+                                                ),
+                                                kernels[axis_2],
+                                            )
+                                            for axis_2 in range(src.ndim - 2)
+                                        ),
+                                        dilations,
+                                        pads[: src.ndim - 2],
+                                        strict=True,
+                                    )
+                                ),
+                                src.shape[first:][: src.ndim - 2],
+                                strict=True,
+                            )
+                        ),
+                        True,
+                    )
+                ),
+                "int64",
             ),
-            0,
         )
         prims.store(dest, prims.div(total, prims.maximum(count, 1)))
 

@@ -160,7 +160,9 @@ nodes:
 
   ConvertTo:
     base: unary
-    doc: Converts to another element type. A float that becomes an integer rounds towards zero.
+    doc: >-
+      Converts to another element type. A float that becomes an integer rounds towards zero and
+      saturates, and NaN becomes 0.
     types: {T: storable}
     members: {dtype: dtype}
     results:
@@ -171,3 +173,5 @@ nodes:
     examples:
       - given: {input: [1.5, -2.5], dtype: int32}
         expect: {result: [1, -2]}
+      - given: {input: [-2, 300, .nan], dtype: uint8}
+        expect: {result: [0, 255, 0]}

@@ -112,6 +112,10 @@ instrs:
     members: {layout: *layout}
     verify:
       - same_element_type: [dest, src]
+      - type_check: dest.ndim == src.ndim > 2
+      - type_check: >-
+          dest.shape
+          == resized(src.shape, dest.shape[2:] if layout == "NCHW" else dest.shape[1:-1], layout)
     auto_irgen: AdaptiveAvgPool
     kernel: nodegen_runtime.kernels.pooling.adaptive_avg_pool
     gradient:

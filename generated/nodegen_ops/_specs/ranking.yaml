@@ -73,6 +73,14 @@ instrs:
     verify:
       - same_element_type: [values, src]
       - same_shape: [values, indices]
+      - element_type: {indices: int64}
+      - type_check: values.ndim == src.ndim and -src.ndim <= axis < src.ndim
+      - type_check: >-
+          all(
+            kept <= size if at == axis % src.ndim else kept == size
+            for at, kept, size in zip(range(src.ndim), values.shape, src.shape)
+          )
+      - type_check: work.nbytes >= topk_scratch(src.type)
     auto_irgen: TopK
     kernel: nodegen_runtime.kernels.ranking.topk
     gradient:

@@ -373,9 +373,9 @@ FAMILY = rt.Family(
     nodes=[IfNode, LoopNode, ScanNode, AssertNode, AssertGradNode],
     instructions=[IfInst, LoopInst, ScanInst, AssertInst],
     cases=[
-        rt.Case(IfNode, irgen_branch),
-        rt.Case(LoopNode, irgen_loop),
-        rt.Case(ScanNode, irgen_scan),
-        rt.Case(AssertNode, irgen_assert_that),
+        rt.Case(IfNode, irgen_branch, instruction=IfInst),
+        rt.Case(LoopNode, irgen_loop, instruction=LoopInst),
+        rt.Case(ScanNode, irgen_scan, instruction=ScanInst),
+        rt.Case(AssertNode, irgen_assert_that, instruction=AssertInst),
     ],
 )

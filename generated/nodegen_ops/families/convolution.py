@@ -464,8 +464,25 @@ FAMILY = rt.Family(
     nodes=[ConvolutionNode, ConvolutionIntegerNode, ConvolutionGradNode],
     instructions=[ConvolutionInst, ConvolutionGradInst, ConvolutionIntegerInst],
     cases=[
-        rt.Case(ConvolutionNode, irgen_convolution),
-        rt.Case(ConvolutionGradNode, irgen_convolution_grad),
-        rt.Case(ConvolutionIntegerNode, irgen_convolution_integer),
+        rt.Case(
+            ConvolutionNode,
+            irgen_convolution,
+            instruction=ConvolutionInst,
+            operands={"input": "src"},
+        ),
+        rt.Case(
+            ConvolutionGradNode,
+            irgen_convolution_grad,
+            instruction=ConvolutionGradInst,
+            operands={
+                "result": "dest",
+                "input": "src",
+                "grad": "dest_grad",
+                "input_grad": "src_grad",
+            },
+        ),
+        rt.Case(
+            ConvolutionIntegerNode, irgen_convolution_integer, instruction=ConvolutionIntegerInst
+        ),
     ],
 )

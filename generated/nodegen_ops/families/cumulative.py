@@ -259,7 +259,7 @@ FAMILY = rt.Family(
     nodes=[CumSumNode, CumProdNode, CumSumGradNode, CumProdGradNode],
     instructions=[CumSumInst, CumProdInst],
     cases=[
-        rt.Case(CumSumNode, irgen_cumsum),
-        rt.Case(CumProdNode, irgen_cumprod),
+        rt.Case(CumSumNode, irgen_cumsum, instruction=CumSumInst),
+        rt.Case(CumProdNode, irgen_cumprod, instruction=CumProdInst),
     ],
 )

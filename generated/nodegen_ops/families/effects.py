@@ -234,8 +234,14 @@ FAMILY = rt.Family(
     nodes=[QuantizationProfileNode, TraceEventNode, ExternalFunctionCallNode],
     instructions=[ExternalFunctionCallInst, QuantizationProfileInst, TraceEventInst],
     cases=[
-        rt.Case(ExternalFunctionCallNode, irgen_external_function_call),
-        rt.Case(QuantizationProfileNode, irgen_quantization_profile),
-        rt.Case(TraceEventNode, irgen_trace_event),
+        rt.Case(
+            ExternalFunctionCallNode,
+            irgen_external_function_call,
+            instruction=ExternalFunctionCallInst,
+        ),
+        rt.Case(
+            QuantizationProfileNode, irgen_quantization_profile, instruction=QuantizationProfileInst
+        ),
+        rt.Case(TraceEventNode, irgen_trace_event, instruction=TraceEventInst),
     ],
 )

@@ -889,15 +889,26 @@ FAMILY = rt.Family(
         ReverseSequenceGradInst,
     ],
     cases=[
-        rt.Case(GatherNode, irgen_gather),
-        rt.Case(ScatterDataNode, irgen_scatter_data),
-        rt.Case(GatherGradNode, irgen_gather_grad),
-        rt.Case(GatherElementsNode, irgen_gather_elements),
-        rt.Case(GatherNDNode, irgen_gather_nd),
-        rt.Case(ReverseSequenceNode, irgen_reverse_sequence),
-        rt.Case(IndexReduceNode, irgen_index_reduce),
-        rt.Case(GatherElementsGradNode, irgen_gather_elements_grad),
-        rt.Case(GatherNDGradNode, irgen_gather_nd_grad),
-        rt.Case(ReverseSequenceGradNode, irgen_reverse_sequence_grad),
+        rt.Case(GatherNode, irgen_gather, instruction=GatherInst),
+        rt.Case(ScatterDataNode, irgen_scatter_data, instruction=ScatterDataInst),
+        rt.Case(
+            GatherGradNode,
+            irgen_gather_grad,
+            instruction=GatherGradInst,
+            operands={"grad": "dest_grad"},
+        ),
+        rt.Case(GatherElementsNode, irgen_gather_elements, instruction=GatherElementsInst),
+        rt.Case(GatherNDNode, irgen_gather_nd, instruction=GatherNDInst),
+        rt.Case(ReverseSequenceNode, irgen_reverse_sequence, instruction=ReverseSequenceInst),
+        rt.Case(IndexReduceNode, irgen_index_reduce, instruction=IndexReduceInst),
+        rt.Case(
+            GatherElementsGradNode, irgen_gather_elements_grad, instruction=GatherElementsGradInst
+        ),
+        rt.Case(GatherNDGradNode, irgen_gather_nd_grad, instruction=GatherNDGradInst),
+        rt.Case(
+            ReverseSequenceGradNode,
+            irgen_reverse_sequence_grad,
+            instruction=ReverseSequenceGradInst,
+        ),
     ],
 )

@@ -197,6 +197,11 @@ FAMILY = rt.Family(
     nodes=[PackedConvolutionNode],
     instructions=[PackedConvolutionInst],
     cases=[
-        rt.Case(PackedConvolutionNode, irgen_packed_convolution, backend="interpreter"),
+        rt.Case(
+            PackedConvolutionNode,
+            irgen_packed_convolution,
+            instruction=PackedConvolutionInst,
+            backend="interpreter",
+        ),
     ],
 )

@@ -453,10 +453,15 @@ FAMILY = rt.Family(
     ],
     instructions=[DetInst, DetGradInst, MatMulInst, FullyConnectedInst, MatMulIntegerInst],
     cases=[
-        rt.Case(DetNode, irgen_det),
-        rt.Case(MatMulNode, irgen_matmul),
-        rt.Case(FullyConnectedNode, irgen_fully_connected),
-        rt.Case(MatMulIntegerNode, irgen_matmul_integer),
-        rt.Case(DetGradNode, irgen_det_grad),
+        rt.Case(DetNode, irgen_det, instruction=DetInst, operands={"input": "src"}),
+        rt.Case(MatMulNode, irgen_matmul, instruction=MatMulInst),
+        rt.Case(FullyConnectedNode, irgen_fully_connected, instruction=FullyConnectedInst),
+        rt.Case(MatMulIntegerNode, irgen_matmul_integer, instruction=MatMulIntegerInst),
+        rt.Case(
+            DetGradNode,
+            irgen_det_grad,
+            instruction=DetGradInst,
+            operands={"input": "src", "grad": "dest_grad", "input_grad": "src_grad"},
+        ),
     ],
 )

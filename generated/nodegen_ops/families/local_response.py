@@ -215,7 +215,22 @@ FAMILY = rt.Family(
     nodes=[LocalResponseNormalizationNode, LocalResponseNormalizationGradNode],
     instructions=[LocalResponseNormalizationInst, LocalResponseNormalizationGradInst],
     cases=[
-        rt.Case(LocalResponseNormalizationNode, irgen_local_response_norm),
-        rt.Case(LocalResponseNormalizationGradNode, irgen_local_response_norm_grad),
+        rt.Case(
+            LocalResponseNormalizationNode,
+            irgen_local_response_norm,
+            instruction=LocalResponseNormalizationInst,
+            operands={"input": "src"},
+        ),
+        rt.Case(
+            LocalResponseNormalizationGradNode,
+            irgen_local_response_norm_grad,
+            instruction=LocalResponseNormalizationGradInst,
+            operands={
+                "result": "dest",
+                "input": "src",
+                "grad": "dest_grad",
+                "input_grad": "src_grad",
+            },
+        ),
     ],
 )

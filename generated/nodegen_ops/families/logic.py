@@ -745,7 +745,7 @@ def irgen_where(irgen: rt.IRGen, builder: IRBuilder, node: SelectNode) -> rt.Ins
 
 
 class ConvertToNode(rt.Node):
-    """Converts to another element type. A float that becomes an integer rounds towards zero."""
+    """Converts to another element type. A float that becomes an integer rounds towards zero and saturates, and NaN becomes 0."""
 
     __slots__ = ()
     default_name = "convert_to"
@@ -763,7 +763,7 @@ class ConvertToNode(rt.Node):
 def build_convert_to(
     self: rt.BaseGraphBuilder, input: rt.ValueLike, dtype: rt.DTypeLike, *, name: str | None = None
 ) -> rt.Value:
-    """Converts to another element type. A float that becomes an integer rounds towards zero."""
+    """Converts to another element type. A float that becomes an integer rounds towards zero and saturates, and NaN becomes 0."""
     return self.create(ConvertToNode, (input,), {"dtype": dtype}, name).result
 
 
@@ -896,19 +896,19 @@ FAMILY = rt.Family(
         ConvertToInst,
     ],
     cases=[
-        rt.Case(CmpEQNode, irgen_eq),
-        rt.Case(CmpNEQNode, irgen_ne),
-        rt.Case(CmpLTNode, irgen_lt),
-        rt.Case(CmpLTENode, irgen_le),
-        rt.Case(GreaterNode, irgen_gt),
-        rt.Case(GreaterOrEqualNode, irgen_ge),
-        rt.Case(AndNode, irgen_logical_and),
-        rt.Case(OrNode, irgen_logical_or),
-        rt.Case(XorNode, irgen_logical_xor),
-        rt.Case(NotNode, irgen_logical_not),
-        rt.Case(IsNaNNode, irgen_isnan),
-        rt.Case(IsInfNode, irgen_isinf),
-        rt.Case(SelectNode, irgen_where),
-        rt.Case(ConvertToNode, irgen_convert_to),
+        rt.Case(CmpEQNode, irgen_eq, instruction=CmpEQInst),
+        rt.Case(CmpNEQNode, irgen_ne, instruction=CmpNEQInst),
+        rt.Case(CmpLTNode, irgen_lt, instruction=CmpLTInst),
+        rt.Case(CmpLTENode, irgen_le, instruction=CmpLTEInst),
+        rt.Case(GreaterNode, irgen_gt, instruction=GreaterInst),
+        rt.Case(GreaterOrEqualNode, irgen_ge, instruction=GreaterOrEqualInst),
+        rt.Case(AndNode, irgen_logical_and, instruction=AndInst),
+        rt.Case(OrNode, irgen_logical_or, instruction=OrInst),
+        rt.Case(XorNode, irgen_logical_xor, instruction=XorInst),
+        rt.Case(NotNode, irgen_logical_not, instruction=NotInst),
+        rt.Case(IsNaNNode, irgen_isnan, instruction=IsNaNInst),
+        rt.Case(IsInfNode, irgen_isinf, instruction=IsInfInst),
+        rt.Case(SelectNode, irgen_where, instruction=SelectInst),
+        rt.Case(ConvertToNode, irgen_convert_to, instruction=ConvertToInst),
     ],
 )

@@ -568,8 +568,10 @@ FAMILY = rt.Family(
     ],
     instructions=[SoftMaxInst, LogSoftMaxInst, LayerNormalizationInst],
     cases=[
-        rt.Case(SoftMaxNode, irgen_softmax),
-        rt.Case(LogSoftMaxNode, irgen_log_softmax),
-        rt.Case(LayerNormalizationNode, irgen_layer_normalization),
+        rt.Case(SoftMaxNode, irgen_softmax, instruction=SoftMaxInst),
+        rt.Case(LogSoftMaxNode, irgen_log_softmax, instruction=LogSoftMaxInst),
+        rt.Case(
+            LayerNormalizationNode, irgen_layer_normalization, instruction=LayerNormalizationInst
+        ),
     ],
 )

@@ -566,6 +566,16 @@ class AdaptiveAvgPoolInst(rt.Instruction):
 
     def check(self) -> None:
         rt.same_element_type(self, "dest", "src")
+        rt.require(self.dest.ndim == self.src.ndim > 2, "dest.ndim == src.ndim > 2")
+        rt.require(
+            self.dest.shape
+            == _standard.resized(
+                self.src.shape,
+                self.dest.shape[2:] if self.layout == "NCHW" else self.dest.shape[1:-1],
+                self.layout,
+            ),
+            'dest.shape == resized(src.shape, dest.shape[2:] if layout == "NCHW" else dest.shape[1:-1], layout)',
+        )
 
 
 def create_adaptive_avg_pool(
@@ -591,6 +601,16 @@ class AdaptiveAvgPoolGradInst(rt.Instruction):
 
     def check(self) -> None:
         rt.same_element_type(self, "dest_grad", "src_grad")
+        rt.require(self.dest_grad.ndim == self.src_grad.ndim > 2, "dest.ndim == src.ndim > 2")
+        rt.require(
+            self.dest_grad.shape
+            == _standard.resized(
+                self.src_grad.shape,
+                self.dest_grad.shape[2:] if self.layout == "NCHW" else self.dest_grad.shape[1:-1],
+                self.layout,
+            ),
+            'dest.shape == resized(src.shape, dest.shape[2:] if layout == "NCHW" else dest.shape[1:-1], layout)',
+        )
 
 
 def create_adaptive_avg_pool_grad(
@@ -657,11 +677,31 @@ FAMILY = rt.Family(
         AdaptiveAvgPoolGradInst,
     ],
     cases=[
-        rt.Case(MaxPoolNode, irgen_max_pool),
-        rt.Case(AvgPoolNode, irgen_avg_pool),
-        rt.Case(AdaptiveAvgPoolNode, irgen_adaptive_avg_pool),
-        rt.Case(MaxPoolGradNode, irgen_max_pool_grad),
-        rt.Case(AvgPoolGradNode, irgen_avg_pool_grad),
-        rt.Case(AdaptiveAvgPoolGradNode, irgen_adaptive_avg_pool_grad),
+        rt.Case(MaxPoolNode, irgen_max_pool, instruction=MaxPoolInst, operands={"input": "src"}),
+        rt.Case(AvgPoolNode, irgen_avg_pool, instruction=AvgPoolInst, operands={"input": "src"}),
+        rt.Case(
+            AdaptiveAvgPoolNode,
+            irgen_adaptive_avg_pool,
+            instruction=AdaptiveAvgPoolInst,
+            operands={"input": "src"},
+        ),
+        rt.Case(
+            MaxPoolGradNode,
+            irgen_max_pool_grad,
+            instruction=MaxPoolGradInst,
+            operands={"result_grad": "dest_grad", "input_grad": "src_grad"},
+        ),
+        rt.Case(
+            AvgPoolGradNode,
+            irgen_avg_pool_grad,
+            instruction=AvgPoolGradInst,
+            operands={"grad": "dest_grad", "input_grad": "src_grad"},
+        ),
+        rt.Case(
+            AdaptiveAvgPoolGradNode,
+            irgen_adaptive_avg_pool_grad,
+            instruction=AdaptiveAvgPoolGradInst,
+            operands={"grad": "dest_grad", "input_grad": "src_grad"},
+        ),
     ],
 )

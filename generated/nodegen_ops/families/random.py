@@ -209,6 +209,6 @@ FAMILY = rt.Family(
     nodes=[RandomUniformNode, RandomNormalNode, DropoutNode],
     instructions=[RandomUniformInst],
     cases=[
-        rt.Case(RandomUniformNode, irgen_random_uniform),
+        rt.Case(RandomUniformNode, irgen_random_uniform, instruction=RandomUniformInst),
     ],
 )

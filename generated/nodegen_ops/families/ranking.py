@@ -93,6 +93,24 @@ class TopKInst(rt.Instruction):
     def check(self) -> None:
         rt.same_element_type(self, "values", "src")
         rt.same_shape(self, "values", "indices")
+        rt.one_of_dtypes(self, "indices", rt.DTypeSet("int64"))
+        rt.require(
+            self.values.ndim == self.src.ndim and -self.src.ndim <= self.axis < self.src.ndim,
+            "values.ndim == src.ndim and -src.ndim <= axis < src.ndim",
+        )
+        rt.require(
+            all(
+                kept <= size if at == self.axis % self.src.ndim else kept == size
+                for at, kept, size in zip(
+                    tuple(range(self.src.ndim)), self.values.shape, self.src.shape, strict=True
+                )
+            ),
+            "all( kept <= size if at == axis % src.ndim else kept == size for at, kept, size in zip(range(src.ndim), values.shape, src.shape) )",
+        )
+        rt.require(
+            self.work.nbytes >= _standard.topk_scratch(self.src.type),
+            "work.nbytes >= topk_scratch(src.type)",
+        )
 
 
 def create_topk(
@@ -126,6 +144,24 @@ class TopKGradInst(rt.Instruction):
     def check(self) -> None:
         rt.same_element_type(self, "values_grad", "src_grad")
         rt.same_shape(self, "values_grad", "indices")
+        rt.one_of_dtypes(self, "indices", rt.DTypeSet("int64"))
+        rt.require(
+            self.values_grad.ndim == self.src_grad.ndim
+            and -self.src_grad.ndim <= self.axis < self.src_grad.ndim,
+            "values.ndim == src.ndim and -src.ndim <= axis < src.ndim",
+        )
+        rt.require(
+            all(
+                kept <= size if at == self.axis % self.src_grad.ndim else kept == size
+                for at, kept, size in zip(
+                    tuple(range(self.src_grad.ndim)),
+                    self.values_grad.shape,
+                    self.src_grad.shape,
+                    strict=True,
+                )
+            ),
+            "all( kept <= size if at == axis % src.ndim else kept == size for at, kept, size in zip(range(src.ndim), values.shape, src.shape) )",
+        )
 
 
 def create_topk_grad(
@@ -287,8 +323,17 @@ FAMILY = rt.Family(
     nodes=[TopKNode, CollectRpnProposalsNode, TopKGradNode],
     instructions=[TopKInst, TopKGradInst, CollectRpnProposalsInst],
     cases=[
-        rt.Case(TopKNode, irgen_topk),
-        rt.Case(TopKGradNode, irgen_topk_grad),
-        rt.Case(CollectRpnProposalsNode, irgen_collect_rpn_proposals),
+        rt.Case(TopKNode, irgen_topk, instruction=TopKInst, operands={"input": "src"}),
+        rt.Case(
+            TopKGradNode,
+            irgen_topk_grad,
+            instruction=TopKGradInst,
+            operands={"input_grad": "src_grad"},
+        ),
+        rt.Case(
+            CollectRpnProposalsNode,
+            irgen_collect_rpn_proposals,
+            instruction=CollectRpnProposalsInst,
+        ),
     ],
 )

@@ -371,6 +371,6 @@ FAMILY = rt.Family(
     nodes=[ResizeNode, ResizeTapsNode],
     instructions=[ResizeTapsInst],
     cases=[
-        rt.Case(ResizeTapsNode, irgen_resize_taps),
+        rt.Case(ResizeTapsNode, irgen_resize_taps, instruction=ResizeTapsInst),
     ],
 )

@@ -305,7 +305,12 @@ FAMILY = rt.Family(
     nodes=[GridSampleNode, ROIAlignNode, ROIAlignGradNode],
     instructions=[ROIAlignInst, ROIAlignGradInst],
     cases=[
-        rt.Case(ROIAlignNode, irgen_roi_align),
-        rt.Case(ROIAlignGradNode, irgen_roi_align_grad),
+        rt.Case(ROIAlignNode, irgen_roi_align, instruction=ROIAlignInst, operands={"input": "src"}),
+        rt.Case(
+            ROIAlignGradNode,
+            irgen_roi_align_grad,
+            instruction=ROIAlignGradInst,
+            operands={"input": "src", "grad": "dest_grad", "input_grad": "src_grad"},
+        ),
     ],
 )

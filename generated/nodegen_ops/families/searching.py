@@ -374,9 +374,11 @@ FAMILY = rt.Family(
     nodes=[MeasureNode, NonZeroNode, CompressNode, UniqueNode, NonMaxSuppressionNode],
     instructions=[MeasureInst, NonZeroInst, UniqueInst, NonMaxSuppressionInst],
     cases=[
-        rt.Case(MeasureNode, irgen_measure),
-        rt.Case(NonZeroNode, irgen_nonzero),
-        rt.Case(UniqueNode, irgen_unique),
-        rt.Case(NonMaxSuppressionNode, irgen_non_max_suppression),
+        rt.Case(MeasureNode, irgen_measure, instruction=MeasureInst),
+        rt.Case(NonZeroNode, irgen_nonzero, instruction=NonZeroInst),
+        rt.Case(UniqueNode, irgen_unique, instruction=UniqueInst),
+        rt.Case(
+            NonMaxSuppressionNode, irgen_non_max_suppression, instruction=NonMaxSuppressionInst
+        ),
     ],
 )

@@ -418,12 +418,14 @@ FAMILY = rt.Family(
     ],
     instructions=[TransposeInst, TouchInst, SplatInst, ArangeInst, SizesInst, BroadcastInst],
     cases=[
-        rt.Case(TransposeNode, irgen_transpose),
-        rt.Case(TouchNode, irgen_touch),
-        rt.Case(SplatNode, irgen_splat),
-        rt.Case(ArangeNode, irgen_arange),
-        rt.Case(SizesNode, irgen_sizes),
-        rt.Case(BroadcastNode, irgen_broadcast),
+        rt.Case(
+            TransposeNode, irgen_transpose, instruction=TransposeInst, operands={"input": "src"}
+        ),
+        rt.Case(TouchNode, irgen_touch, instruction=TouchInst),
+        rt.Case(SplatNode, irgen_splat, instruction=SplatInst),
+        rt.Case(ArangeNode, irgen_arange, instruction=ArangeInst),
+        rt.Case(SizesNode, irgen_sizes, instruction=SizesInst),
+        rt.Case(BroadcastNode, irgen_broadcast, instruction=BroadcastInst),
         rt.Case(ReshapeNode, _shape_.irgen_reshape),
     ],
 )

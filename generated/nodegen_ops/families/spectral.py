@@ -111,6 +111,6 @@ FAMILY = rt.Family(
     nodes=[DFTNode, DFTGradNode],
     instructions=[DFTInst],
     cases=[
-        rt.Case(DFTNode, irgen_fft),
+        rt.Case(DFTNode, irgen_fft, instruction=DFTInst),
     ],
 )

@@ -92,6 +92,7 @@ class ExtractTensorInst(rt.Instruction):
 
     def check(self) -> None:
         rt.same_element_type(self, "dest", "src")
+        _subtensors.check_extract(self)
 
 
 def create_extract_tensor(
@@ -674,6 +675,7 @@ class InsertTensorInst(rt.Instruction):
 
     def check(self) -> None:
         rt.same_element_type(self, "dest", "src")
+        _subtensors.check_insert(self)
 
 
 def create_insert_tensor(
@@ -732,11 +734,16 @@ FAMILY = rt.Family(
     ],
     instructions=[ExtractTensorInst, InsertTensorInst, ExtendInst, FlipInst, ExtendGradInst],
     cases=[
-        rt.Case(SliceNode, irgen_extract_tensor),
+        rt.Case(
+            SliceNode,
+            irgen_extract_tensor,
+            instruction=ExtractTensorInst,
+            operands={"input": "src"},
+        ),
         rt.Case(InsertTensorNode, _subtensors_.irgen_insert),
         rt.Case(ConcatNode, _subtensors_.irgen_concat),
-        rt.Case(ExtendNode, irgen_extend),
-        rt.Case(FlipNode, irgen_flip),
-        rt.Case(ExtendGradNode, irgen_extend_grad),
+        rt.Case(ExtendNode, irgen_extend, instruction=ExtendInst),
+        rt.Case(FlipNode, irgen_flip, instruction=FlipInst),
+        rt.Case(ExtendGradNode, irgen_extend_grad, instruction=ExtendGradInst),
     ],
 )

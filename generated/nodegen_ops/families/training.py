@@ -492,7 +492,12 @@ FAMILY = rt.Family(
     ],
     instructions=[CrossEntropyLossInst, CrossEntropyLossGradInst],
     cases=[
-        rt.Case(CrossEntropyLossNode, irgen_cross_entropy_loss),
-        rt.Case(CrossEntropyLossGradNode, irgen_cross_entropy_loss_grad),
+        rt.Case(CrossEntropyLossNode, irgen_cross_entropy_loss, instruction=CrossEntropyLossInst),
+        rt.Case(
+            CrossEntropyLossGradNode,
+            irgen_cross_entropy_loss_grad,
+            instruction=CrossEntropyLossGradInst,
+            operands={"grad": "dest_grad"},
+        ),
     ],
 )

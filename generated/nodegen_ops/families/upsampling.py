@@ -246,6 +246,6 @@ FAMILY = rt.Family(
     nodes=[Col2ImNode, ConvTransposeNode, Col2ImGradNode, ConvTransposeGradNode],
     instructions=[Col2ImInst],
     cases=[
-        rt.Case(Col2ImNode, irgen_fold),
+        rt.Case(Col2ImNode, irgen_fold, instruction=Col2ImInst),
     ],
 )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nodegen_runtime.members import members_key
+from nodegen_runtime.opsets.primitives import cast
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import Size
 from nodegen_runtime.tensor import NARROW, Array, DType, TensorType, working_dtype
@@ -116,7 +117,7 @@ class Terms:
         if isinstance(value, Size):
             return self.cast(self._size(value), dtype)
         with np.errstate(all="ignore"):
-            return self.term("constant", dtype, detail=np.asarray(value).astype(dtype))
+            return self.term("constant", dtype, detail=cast(value, dtype))
 
     def _size(self, size: Size) -> Term:
         products = [Size({monomial: 1}) for monomial in size.terms if monomial]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from nodegen_runtime.elements.bounds import Prover
 from nodegen_runtime.elements.sums import in_order, narrowed
 from nodegen_runtime.elements.terms import (
     INDEX,
@@ -24,7 +25,15 @@ from nodegen_runtime.elements.terms import (
     linear,
 )
 from nodegen_runtime.errors import GraphError
-from nodegen_runtime.opsets.formulas import COMPARISONS, TESTS, operand_dtype
+from nodegen_runtime.opsets.formulas import (
+    BIT_OPERATIONS,
+    COMPARISONS,
+    TESTS,
+    on_bools,
+    operand_dtype,
+    works_at_own_width,
+)
+from nodegen_runtime.opsets.integer_ranges import holds
 from nodegen_runtime.sizes.size import Size
 from nodegen_runtime.tensor import (
     FLOAT,
@@ -37,7 +46,7 @@ from nodegen_runtime.tensor import (
 )
 
 _FLOAT64 = np.dtype(np.float64)
-_ARITHMETIC = {"add", "sub", "mul", "neg", "div", "floor_div", "pow", "remainder", "fmod"}
+_ARITHMETIC = {"add", "sub", "mul", "neg", "abs", "div", "floor_div", "pow", "remainder", "fmod"}
 _ROUNDINGS = {"floor", "ceil", "round", "trunc"}
 
 
@@ -71,6 +80,8 @@ class Tracer:
         self.nests: list[Nest] = []
         self._counters: dict[Term, Term] = {}
         self._tables: dict[str, int] = {}
+        self._shifted: dict[Term, DType] = {}
+        """The short integers that were shifted left in 64 bits, each with its own type."""
         floats = [working_dtype(each.dtype) for each in terms.types if each.dtype in FLOAT]
         self._least_float = np.result_type(*floats) if floats else _FLOAT64
         is_exact = any(terms.types[output].dtype not in FLOAT for output in outputs)
@@ -221,13 +232,36 @@ class Tracer:
         if tensors:
             dtype = operand_dtype(primitive, tensors, numbers, self._least_float, self._widest)
         else:
-            numbers += [0.0] if primitive == "div" else []
+            numbers += [0.0] if self._gives_fraction(primitive, given) else []
             dtype = operand_dtype(primitive, [], numbers, _FLOAT64, _FLOAT64)
         has_index = any(isinstance(each, Number) and each.dtype == INDEX for each in given)
         is_short = dtype.kind in "biu" and dtype.itemsize < 8
-        if is_short and (primitive in _ARITHMETIC or (has_index and dtype != TRUTH)):
+        is_beyond = is_short and not holds(dtype, *((each, each) for each in numbers))
+        if is_beyond or (is_short and (primitive in _ARITHMETIC or (has_index and dtype != TRUTH))):
             dtype = INDEX
         return [self._terms.cast(self._term(each), dtype) for each in given], not tensors
+
+    def _gives_fraction(self, primitive: str, numbers: Sequence[Given]) -> bool:
+        """Whether Python may make a float of integers, as it does with `/` and a negative power."""
+        if primitive == "pow":
+            return Prover(self._terms).interval(self._term(numbers[1]))[0] < 0
+        return primitive == "div"
+
+    def _on_bits(self, primitive: str, given: Sequence[Given], operands: list[Term]) -> Term:
+        """A bit operation. A shift to the left loses no bits, unless they are then shifted back."""
+        terms, dtype, own = self._terms, operands[0].dtype, None
+        elements = [each for each in given if isinstance(each, Term)]
+        if any(each in self._shifted for each in elements):
+            own = np.result_type(*(self._shifted.get(each, each.dtype) for each in elements))
+            if works_at_own_width(primitive, own, is_shifted=True):
+                dtype, own = own, None
+        elif primitive == "left_shift" and dtype.itemsize < 8 and dtype != np.uint32:
+            dtype, own = INDEX, dtype
+        primitive = on_bools(primitive) if dtype == TRUTH else primitive
+        term = terms.term(primitive, dtype, *(terms.cast(each, dtype) for each in operands))
+        if own is not None:
+            self._shifted[term] = own
+        return term
 
     def _stand_in(self, number: Number | float) -> Any:
         """Only the kind of a number that varies is known, so a zero stands in for it."""
@@ -242,7 +276,10 @@ class Tracer:
         dtype = TRUTH if primitive in TESTS else operands[0].dtype
         if primitive in COMPARISONS and all(each.height for each in operands):
             operands = [in_order(terms, each) for each in operands]
-        term = _simpler(terms, primitive, operands)
+        if primitive in BIT_OPERATIONS:
+            term: Term | None = self._on_bits(primitive, given, operands)
+        else:
+            term = _simpler(terms, primitive, operands)
         term = term or terms.term(primitive, dtype, *conditions, *operands)
         if is_number and primitive in _ROUNDINGS:
             term = terms.cast(term, INDEX)

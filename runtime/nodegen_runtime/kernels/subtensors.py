@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     class Insert(Extract, Protocol):
         count: int
+        axis: int
 
 
 def _steps(steps: Shape, rank: int) -> Shape:
@@ -74,6 +75,24 @@ def verify_insert(
     require(len(starts) == len(_steps(steps, big.ndim)) == big.ndim, "an entry for each axis")
     require(count == 1 or (count > 1 and axis < big.ndim), "a count of at least 1, along an axis")
     sliced(big.shape, starts, box_ends(starts, repeated(small.shape, count, axis), steps), steps)
+
+
+def check_extract(inst: Extract) -> None:
+    _check_box(inst.src.shape, inst.dest.shape, inst.starts, inst.steps)
+
+
+def check_insert(inst: Insert) -> None:
+    count, axis, small = inst.count, inst.axis, inst.src.shape
+    require(count == 1 or (count > 1 and axis < len(small)), "a count of at least 1, along an axis")
+    _check_box(inst.dest.shape, repeated(small, count, axis), inst.starts, inst.steps)
+
+
+def _check_box(whole: Shape, box: Shape, starts: Shape, steps: Shape) -> None:
+    steps = _steps(steps, len(whole))
+    require(len(box) == len(starts) == len(steps) == len(whole), "an entry for each axis")
+    require(0 not in steps, "steps of at least 1")
+    each = zip(box_ends(starts, box, steps), whole, strict=True)
+    require(all(end <= size for end, size in each), "a box that lies within the larger operand")
 
 
 def extract(dest: Array, src: Array, *, starts: Shape, steps: Shape) -> None:

@@ -1,9 +1,10 @@
-"""The operand checks that an instruction's `verify` list can name."""
+"""The operand checks that an instruction's `verify` list can name, and those of its members."""
 
 from collections.abc import Callable
 from typing import Any
 
 from nodegen_runtime.errors import GraphError
+from nodegen_runtime.graph.node import Node
 from nodegen_runtime.graph.signature import broadcast_shapes
 from nodegen_runtime.ir.instruction import Buffer, Instruction
 from nodegen_runtime.tensor import DTypeSet
@@ -48,3 +49,12 @@ def one_of_dtypes(inst: Instruction, name: str, allowed: DTypeSet) -> None:
     for field, buffer in zip(inst.operand_specs, inst.operands, strict=True):
         if field.name == name and buffer.dtype not in allowed:
             raise GraphError(f"the element type of {name} must be {allowed}, found {buffer!r}")
+
+
+def shows_in_types(node: Node, member: str, default: Any) -> bool:
+    """Whether a node's result types tell that a member does not have its default."""
+    try:
+        twin = type(node)(node.grouped_inputs, node.members | {member: default})
+    except GraphError:
+        return True
+    return [each.type for each in twin.results] != [each.type for each in node.results]

@@ -41,13 +41,17 @@ def _cases_for(opsets: tuple[OpSet, ...], backend: str | None) -> Cases:
 def case_of(node: Node, cases: Cases) -> tuple[Case, OpSet] | None:
     """The IRGen case that takes a node, with its op set, or None if there is none.
 
-    `cases` comes from `cases_for`. If a backend's own case refuses the node, the general one takes
-    it.
+    `cases` comes from `cases_for`. If a backend's own case refuses the node, the general one may
+    take it.
     """
     found = cases.get(type(node))
-    if found is not None and found[0].refusal is not None and found[0].refusal(node):
-        return cases_for([node.opset] if node.opset else [], None).get(type(node))
-    return found
+    if found is not None and found[0].backend is not None and _refusal(found[0], node):
+        found = cases_for([node.opset] if node.opset else [], None).get(type(node))
+    return None if found is None or _refusal(found[0], node) else found
+
+
+def _refusal(case: Case, node: Node) -> str | None:
+    return case.refusal(node) if case.refusal else None
 
 
 def compute_formulas(function: Function, backend: str) -> dict[type[Node], Callable[..., Any]]:
@@ -175,11 +179,27 @@ class IRGen:
                 predicate = self.buffer(node.predicate)
                 for builder in (self._core, *self._builders.values()):
                     builder.predicate = predicate
+            before = self.ir._last
             if not first_chance(self, node):
                 self._emit(node, self._cases)
+            if node.has_side_effects:
+                self._check_effect(node, before)
         self._free_the_rest()
         self.ir.current_origin = None
         return self.ir
+
+    def _check_effect(self, node: Node, before: Instruction | None) -> None:
+        """Refuse instructions, from the one after `before` on, that would be dropped as dead."""
+        emitted, inst = [], self.ir._last
+        while inst is not None and inst is not before:
+            emitted += [] if inst.is_declaration else [inst]
+            inst = inst.previous
+        is_kept = node.overwritten or any(value.uses for value in node.results)
+        if emitted and not is_kept and not any(each.has_side_effects for each in emitted):
+            raise CompileError(
+                f"{node} has side effects, but its IRGen case gives no instruction that has any;"
+                f" give {emitted[0].kind} `side_effects: true`"
+            )
 
     def _free_the_rest(self) -> None:
         """What the cases have not freed lives to the end, but in a device only to its last use."""
@@ -226,11 +246,15 @@ class IRGen:
             else:
                 plain = node.clone(members=node.members | NO_ACTIVATION)
                 inst = case.emit(self, builder, plain)
+                for result, twin in zip(node.results[1:], plain.results[1:], strict=True):
+                    self.register(result, self._home(twin))
                 operands = self.allocate(node.results[0]), self.buffer(plain.results[0])
                 self._core.create(activation.instruction, operands, activation.members)
         elif isinstance(node, SaveNode):
             dest, src = self.target(node.output), self.buffer(node.input)
             inst = self._core.create_copy(dest, src, name=node.name)
+        elif type(node) in cases:
+            raise CompileError(f"{node} needs {_refusal(cases[type(node)][0], node)}")
         else:
             raise CompileError(
                 f"no IRGen case for {node}\nGive {node.kind} a `compute`, `lower`, `kernel` or"

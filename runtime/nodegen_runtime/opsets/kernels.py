@@ -24,7 +24,7 @@ class Activated(NamedTuple):
 
 
 def _activations(op: Node | Instruction) -> Mapping[str, type[Instruction]]:
-    """The table that `fused_activation: generated` gives a class."""
+    """The instruction for each activation, if nodegen can apply those of the class."""
     return getattr(op, "_activations", {})
 
 
@@ -37,7 +37,7 @@ def check_activation(op: Node | Instruction) -> None:
 
 
 def fused_activation(op: Node | Instruction) -> Activated | None:
-    """The activation that follows an op with `fused_activation: generated`, or None.
+    """The fused activation of a node, or of an instruction with `generated` for it, or None.
 
     The result has the activation's own `instruction` class, and the `members` to make one with.
     """

@@ -15,7 +15,7 @@ from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Instruction
 from nodegen_runtime.ir.memory import Memory
 
-INTERFACE_VERSIONS = (1, 2)
+INTERFACE_VERSIONS = (1, 2, 3)
 
 
 class Case(NamedTuple):
@@ -33,6 +33,10 @@ class Case(NamedTuple):
     """Called with a node. It returns a condition that the node fails, or None to take it."""
     is_on_device: bool = False
     """Whether its instruction has a memory, a unit or an encoding of a device."""
+    instruction: type[Instruction] | None = None
+    """The instruction that it emits, if that may be used only as the node allows."""
+    operands: Mapping[str, str] = {}
+    """The instruction's name for each field of the node that it calls otherwise."""
 
 
 class Rule(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nodegen_runtime.tensor import Array, DType
+from nodegen_runtime.tensor import Array, DType, dtype_max, dtype_min, working_dtype
 
 ERF_SERIES = (
     1.1283792813826048,
@@ -61,9 +61,33 @@ def where(condition: Any, a: Any, b: Any, out: Array | None = None) -> Any:
 
 
 def cast(x: Any, dtype: Any, out: Array | None = None) -> Any:
-    """The primitive `cast`: `x` converted to `dtype`."""
+    """The primitive `cast`: `x` converted to `dtype`.
+
+    A float that becomes an integer rounds towards zero and saturates, and NaN becomes 0.
+    """
+    x, dtype = np.asarray(x), np.dtype(dtype)
+    if saturates(x.dtype, dtype):
+        x = _saturated(x.astype(working_dtype(x.dtype), copy=False), dtype)
     is_direct = out is not None and out.dtype == dtype
-    return store(out, x if is_direct else np.asarray(x).astype(dtype))
+    return store(out, x if is_direct else x.astype(dtype))
+
+
+@cache
+def saturates(source: DType, target: DType) -> bool:
+    """Whether a conversion is from a float type to an integer type."""
+    return working_dtype(source).kind == "f" and working_dtype(target).kind in "iu"
+
+
+def _saturated(x: Array, dtype: DType) -> Array:
+    """Numbers that `astype` turns into the saturated values of `x`."""
+    least, greatest, own = dtype_min(dtype), dtype_max(dtype), working_dtype(dtype)
+    # Every float type holds these two exactly, though it may not hold `greatest`.
+    low, beyond = float(least), float(greatest + 1)
+    if own == dtype and low <= x.min(initial=0) and x.max(initial=0) < beyond:
+        return x
+    whole = np.where((x >= low) & (x < beyond), x, 0).astype(own)
+    whole[x < low], whole[x >= beyond] = least, greatest
+    return whole
 
 
 def erf(x: Any, out: Array | None = None) -> Any:

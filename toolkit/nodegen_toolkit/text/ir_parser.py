@@ -24,7 +24,13 @@ from nodegen_runtime import (
     set_origins,
 )
 from nodegen_runtime.opdef import BOOL, Operand
-from nodegen_runtime.tooling import Interface, PlacementError, choices, interface_of
+from nodegen_runtime.tooling import (
+    Interface,
+    PlacementError,
+    choices,
+    interface_of,
+    verify_against_ops,
+)
 from nodegen_toolkit.text.calls import (
     REFUSALS,
     CallReader,
@@ -79,6 +85,7 @@ class IRParser:
         self._share_origins()
         try:
             ir.verify()
+            verify_against_ops(ir)
         except PlacementError as error:
             problem = str(error).partition("\n")[0]
             raise cursor.error(problem, self._places.get(error.instruction, self._start)) from None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nodegen_c_reference.scalar import Argument, Number, ScalarProgram
-from nodegen_runtime.opdef import Array, DType
+from nodegen_runtime.opdef import Array, DType, dtype_max, dtype_min
 from nodegen_runtime.tooling import is_real, working_dtype
 
 _FLOATS = {4: ("float", "f"), 8: ("double", "")}
@@ -140,6 +140,17 @@ def conversions(dtype: DType) -> dict[str, str]:
     }
 
 
+def saturation_limits(source: DType, target: DType) -> tuple[str, ...]:
+    """The C numbers at which a float saturates as an integer type, and then what it becomes.
+
+    The upper one is just past the greatest integer, which the float type may not hold.
+    """
+    least, greatest = dtype_min(target), dtype_max(target)
+    floats = [np.array(float(each), source) for each in (least, greatest + 1)]
+    integers = [np.array(each, working_dtype(target)) for each in (least, greatest)]
+    return tuple(map(literal, floats + integers))
+
+
 def _cast(value: str, dtype: DType, result: DType) -> str:
     """The C expression for a conversion.
 
@@ -150,6 +161,12 @@ def _cast(value: str, dtype: DType, result: DType) -> str:
         return _cast(f"from_{dtype.name}({value})", working_dtype(dtype), result)
     if dtype == np.float64 and result == np.float16:
         return f"double_to_float16({value})"
+    if dtype.kind == "f" and working_dtype(result).kind in "iu":
+        low, beyond, least, greatest = saturation_limits(dtype, result)
+        inside = f"{value} > {low} && {value} < {beyond} ? {value} : 0"
+        limit = f"{value} >= {beyond} ? {greatest} : {value} <= {low} ? {least} : 0"
+        dtype = working_dtype(result)
+        value = f"(({ctype(dtype)})({inside}) | ({limit}))"
     if _is_encoded(result) and dtype != result:
         return f"to_{result.name}({_cast(value, dtype, working_dtype(result))})"
     return f"{value} != 0" if result.kind == "b" else f"({ctype(result)}){value}"

@@ -25,6 +25,7 @@ from nodegen_toolkit.c_backend.formulas.expressions import (
     applied,
     ctype,
     literal,
+    saturation_limits,
     scalar_operand,
 )
 from nodegen_toolkit.c_backend.formulas.levels import nearest_level
@@ -167,9 +168,21 @@ def _conversion(value: str, source: DType, target: DType, *, is_stored: bool) ->
         return None
     if target == TRUTH:
         return _as_truth(f"{value} != 0", source)
+    if source.kind == "f" and target.kind in "iu":
+        return _saturated(value, source, target)
     number = f"-{value}" if source == TRUTH else value
     converted = f"CONVERT({number}, {holder(target)})"
     return converted if is_stored or np.can_cast(source, target) else _wrapped(converted, target)
+
+
+def _saturated(value: str, source: DType, target: DType) -> str:
+    """Floats as integers. A lane that is out of range converts as 0, and then gets its limit."""
+    low, beyond, least, greatest = saturation_limits(source, target)
+    mask, lanes = "longs" if source.itemsize == 8 else "ints", holder(target)
+    inside = f"({holder(source)})(({mask}){value} & ({value} > {low}) & ({value} < {beyond}))"
+    limits = [(f"{value} <= {low}", least), (f"{value} >= {beyond}", greatest)]
+    parts = [f"(CONVERT({test}, {lanes}) & {limit})" for test, limit in limits]
+    return " | ".join([f"CONVERT({inside}, {lanes})", *parts])
 
 
 def _lane_by_lane(name: str, step: Step, dtypes: Sequence[DType]) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
 from nodegen_runtime.opdef import BOOL, FLOAT, NARROW, dtype_max, dtype_min
+from nodegen_runtime.tooling import is_real
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
@@ -18,6 +19,9 @@ _CARRIES = {"up": (1 << _FRACTION_BITS) - 1, "nearest": 1 << (_FRACTION_BITS - 1
 def cast_to(g: GraphBuilder, op: Operator) -> Outputs:
     x, dtype = op[0], op[1].dtype if op.type == "CastLike" else dtype_of(op.attr("to"))
     saturates, rounding = bool(op.attr("saturate", 1)), op.choice("round_mode", *_CARRIES)
+    if dtype in NARROW and not is_real(dtype) and is_real(x.dtype):
+        # ONNX's own cases keep the low bits of the whole number, where ConvertTo would saturate.
+        x = cast(g, x, "int64")
     if x.dtype == dtype or not dtype.name.startswith("float8"):
         return cast(g, x, dtype)
     if dtype.name == "float8_e8m0fnu":
