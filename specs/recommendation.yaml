@@ -4,7 +4,9 @@ bases:
     results:
       result: T[segments, *row]
     let:
-      offsets: concat([splat([1], 0, int64), cumsum(cast(lengths, int64), 0)])
+      # A negative length is an error, so it becomes one that reads past the indices.
+      counts: where(lengths < 0, n + 1, minimum(cast(lengths, int64), n + 1))
+      offsets: concat([splat([1], 0, int64), cumsum(counts, 0)])
     gradient: instr
 
 nodes:

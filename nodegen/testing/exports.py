@@ -71,9 +71,6 @@ def _in_onnxruntime(model: bytes, feeds: Arrays, function: rt.Function) -> Array
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # Without this, some processors saturate the sums of 8-bit products.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     try:
         session = onnxruntime.InferenceSession(model, options)
         outputs = session.run(None, dict(feeds))

@@ -217,10 +217,6 @@ def test_a_subgraph_reads_an_output_and_a_measured_size(tmp_path):
 
 
 def test_what_an_export_refuses(tmp_path):
-    g = new_builder()
-    g.save("y", g.cumprod(g.placeholder("x", "float32", (rt.Dim("n"),)), 0))
-    with pytest.raises(rt.ModelError, match="'cumprod': it can only be exported with sizes that"):
-        export(g.function, tmp_path / "m.onnx")
     with pytest.raises(rt.ModelError, match="a copy of a function for each of very many calls"):
         export(doubling(32)[0], tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())

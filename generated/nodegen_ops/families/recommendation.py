@@ -33,12 +33,13 @@ class SparseLengthsSumNode(rt.Node):
         return (rt.TensorType(sig["T"], (sig["segments"], *sig["row"])),)
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
-        offsets = g.concat(
-            (
-                g.splat(shape=(1,), value=0, dtype="int64"),
-                g.cumsum(g.convert_to(self.lengths, dtype="int64"), axis=0),
-            )
+        sig = self.signature()
+        counts = g.where(
+            g.lt(self.lengths, 0),
+            sig["n"] + 1,
+            g.minimum(g.convert_to(self.lengths, dtype="int64"), sig["n"] + 1),
         )
+        offsets = g.concat((g.splat(shape=(1,), value=0, dtype="int64"), g.cumsum(counts, axis=0)))
         return g.embedding_bag(self.data, self.indices, offsets, has_end_offset=True)
 
 
@@ -165,12 +166,13 @@ class SparseLengthsWeightedSumNode(rt.Node):
         return (rt.TensorType(sig["T"], (sig["segments"], *sig["row"])),)
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
-        offsets = g.concat(
-            (
-                g.splat(shape=(1,), value=0, dtype="int64"),
-                g.cumsum(g.convert_to(self.lengths, dtype="int64"), axis=0),
-            )
+        sig = self.signature()
+        counts = g.where(
+            g.lt(self.lengths, 0),
+            sig["n"] + 1,
+            g.minimum(g.convert_to(self.lengths, dtype="int64"), sig["n"] + 1),
         )
+        offsets = g.concat((g.splat(shape=(1,), value=0, dtype="int64"), g.cumsum(counts, axis=0)))
         return g.embedding_bag(self.data, self.indices, offsets, self.weights, has_end_offset=True)
 
 

@@ -5,14 +5,16 @@ import importlib
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import nodegen_runtime as rt
+from exported_graphs import opened
 from helpers import new_builder
 from nodegen.testing import CheckError, check
 from nodegen_ops.onnx import export, load
 from nodegen_toolkit.onnx import writer
 from nodegen_toolkit.quantization import quantize
-from onnx_text import peer, write
+from onnx_text import needs_pinned_onnx, peer, write
 from single_op import floats
 
 SPEC = """
@@ -51,6 +53,37 @@ SPEC = """
         base: unary
         compute: floor(input)
         onnx: Ceil
+      Coarse:
+        base: unary
+        compute: cast(cast(input, float4_e2m1fn), T)
+      Bits:
+        base: unary
+        lower: convert_to(bitcast(input, int32), T)
+      Gated:
+        base: unary
+        kernel: exported_kernels.gated
+        onnx: Swish
+      Picked:
+        inputs: {table: "float32[n]", at: "int64[m]"}
+        results: {result: "float32[m]"}
+        element: result[i] = table[at[i]]
+      PickedUnlessNegative:
+        inputs: {table: "float32[n]", at: "int64[m]"}
+        results: {result: "float32[m]"}
+        element: result[i] = table[at[i]] if at[i] >= 0 else -1
+      Stepped:
+        inputs: {input: "float32[n]"}
+        results: {result: "float32[n]"}
+        lower: input * 2 if n == 3 else input * 3
+      Even:
+        inputs: {input: "float32[n]"}
+        results: {result: "float32[n]"}
+        require: [n % 2 == 0]
+        element: result[i] = input[i]
+      Unrolled:
+        inputs: {input: "float32[n]"}
+        results: {result: "float32[n]"}
+        lower: concat([input[i:i + 1] for i in range(n)])
 """
 KERNELS = """
     import numpy as np
@@ -58,6 +91,9 @@ KERNELS = """
     def running(result, input, *, along, backwards):
         turn = (lambda array: np.flip(array, along)) if backwards else (lambda array: array)
         result[...] = turn(np.cumsum(turn(input), along))
+
+    def gated(result, input):
+        result[...] = input / (1 + np.exp(-input))
 
     def in_order(result, input):
         result[...] = np.sort(input, None).reshape(input.shape)
@@ -129,6 +165,70 @@ def test_the_tester_finds_a_wrong_mapping_and_says_what_has_no_export(pack):
     )
 
 
+@needs_pinned_onnx
+@pytest.mark.parametrize(
+    "method, opset", [("relu", 20), ("coarse", 23), ("gated", 24), ("bits", 26)]
+)
+def test_the_opset_follows_from_what_an_op_becomes(pack, tmp_path, method, opset):
+    g, x = new_builder(pack.GraphBuilder), np.float32([0.7, -2.4, 5])
+    g.save("y", getattr(g, method)(g.placeholder("x", "float32", x.shape)))
+    model = exported(g.function, tmp_path)
+    assert [each.version for each in model.opset_import] == [opset]
+    (found,) = ReferenceEvaluator(model).run(None, {"x": x})
+    np.testing.assert_allclose(found, rt.compile(g.function).run({"x": x})["y"], 1e-6)
+
+
+@pytest.mark.parametrize("sizes", [(3, 2), (rt.Dim("n"), rt.Dim("m"))], ids=["fixed", "varying"])
+def test_an_index_fails_where_the_formula_reads_it(pack, tmp_path, sizes):
+    def exported_op(method):
+        g = new_builder(pack.GraphBuilder)
+        table, at = g.placeholder("table", "float32", sizes[:1]), g.placeholder(
+            "at", "int64", sizes[1:]
+        )
+        g.save("y", getattr(g, method)(table, at))
+        run = opened(exported(g.function, tmp_path))
+        return lambda *at: run({"table": np.float32([5, 6, 7]), "at": np.int64(at)})["y"].tolist()
+
+    always, unless_negative = exported_op("picked"), exported_op("picked_unless_negative")
+    assert always(2, 0) == [7, 5] and unless_negative(-9, 1) == [-1, 6]
+    for run, at in [
+        (always, (7, -1)),
+        (always, (0, -1)),
+        (always, (3, 0)),
+        (unless_negative, (3, 0)),
+    ]:
+        with pytest.raises(Exception, match="an index is out of range for axis 0 of 'table'"):
+            run(*at)
+
+
+def test_the_model_checks_what_a_packs_op_asks_of_a_size(pack, tmp_path):
+    def exported_op(method):
+        g = new_builder(pack.GraphBuilder)
+        g.save("y", getattr(g, method)(g.placeholder("x", "float32", (rt.Dim("n", example=6),))))
+        run = opened(exported(g.function, tmp_path))
+        return lambda count: run({"x": np.ones(count, "f")})["y"].tolist()
+
+    for method, right, guard in [("stepped", [3, 3], "n != 3"), ("even", [1, 1], r"n // 2.* == 0")]:
+        run = exported_op(method)
+        assert run(2) == right
+        with pytest.raises(Exception, match=f"the model is for sizes with .*{guard}"):
+            run(3)
+    with pytest.raises(
+        rt.ModelError, match="'unrolled': it can only be exported with sizes that do"
+    ):
+        exported_op("unrolled")
+
+
+def test_an_input_may_be_an_output(tmp_path):
+    text = "g (float[2] x) => (float[2] x, float[2] y) { y = Neg(x) }"
+    model = exported(load(write(tmp_path, text, "in.onnx")).functions["main"], tmp_path)
+    found = peer(model, {"x": np.float32([1, 2])})
+    assert [(name, each.tolist()) for name, each in found.items()] == [
+        ("x", [1, 2]),
+        ("y", [-1, -2]),
+    ]
+
+
 def test_names_and_order_of_inputs_and_outputs_are_kept(tmp_path):
     text = "g (float[2] b, float[2] unused, float[2] a) => (float[2] y) { y = Sub(a, b) }"
     function = load(write(tmp_path, text, "in.onnx")).functions["main"]
@@ -154,11 +254,13 @@ def test_names_and_order_of_inputs_and_outputs_are_kept(tmp_path):
 def test_large_constants_go_beside_the_model(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "INLINE_LIMIT", 100)
     g, w = new_builder(), floats(40, 8)
-    g.save("y", g.matmul(g.placeholder("x", "float32", (1, 40)), g.constant("w", w)))
+    product = g.matmul(g.placeholder("x", "float32", (4, 40)), g.constant("w", w))
+    g.save("y", g.reshape(product, (2, 16)))
     exported(g.function, tmp_path)
     assert (tmp_path / "m.onnx").stat().st_size < w.nbytes
-    x = floats(1, 40)
-    np.testing.assert_allclose(peer(tmp_path / "m.onnx", {"x": x})["y"], x @ w, 1e-4)
+    x = floats(4, 40)
+    found = peer(tmp_path / "m.onnx", {"x": x})["y"]
+    np.testing.assert_allclose(found, (x @ w).reshape(2, 16), 1e-4, 1e-5)
 
 
 def test_an_optimized_graph_exports_too(tmp_path):

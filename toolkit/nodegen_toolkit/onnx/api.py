@@ -11,7 +11,7 @@ from nodegen_runtime import Bindings, Function, ModelError, Module
 from nodegen_runtime.opdef import Array
 from nodegen_toolkit.onnx import files, saved
 from nodegen_toolkit.onnx.dialect import Dialect
-from nodegen_toolkit.onnx.exporting.exporter import Exporter
+from nodegen_toolkit.onnx.exporting.exporter import exporter_of
 from nodegen_toolkit.onnx.importer import Importer, Store, as_constant
 from nodegen_toolkit.onnx.inputs import Shapes as Shapes
 from nodegen_toolkit.onnx.tensors import TensorReader
@@ -85,7 +85,7 @@ def export(function: Function, path: Path, bindings: Bindings | None = None) -> 
         raise ModelError(f"export takes a Function, found {type(function).__name__}")
     file = _as_path(path)
     with files.naming(file):
-        exporter = Exporter(function, bindings)
+        exporter = exporter_of(function, bindings)
         write_model(exporter.model, exporter.constant_bytes, file)
 
 

@@ -46,7 +46,7 @@ def write_model(build: Callable[[Store], onnx.ModelProto], constant_bytes: int, 
                 model = build(partial(_store_outside, file, data.name))
                 _sync(file)
         else:
-            model = build(_store_inside)
+            model = build(store_inside)
         try:
             content = registry.get(format).serialize_proto(model)
         except EncodeError:
@@ -60,7 +60,7 @@ def write_model(build: Callable[[Store], onnx.ModelProto], constant_bytes: int, 
         each.unlink(missing_ok=True)
 
 
-def _store_inside(tensor: onnx.TensorProto, array: Array) -> None:
+def store_inside(tensor: onnx.TensorProto, array: Array) -> None:
     tensor.raw_data = to_bytes(array).tobytes()
 
 

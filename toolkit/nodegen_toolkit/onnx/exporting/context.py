@@ -1,6 +1,6 @@
 """What the exporter of a standard op is given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, overload
 
 import nodegen_ops as ops
@@ -12,8 +12,11 @@ from nodegen_toolkit.onnx.exporting.sizes import SizedGraph
 
 OpExporter: TypeAlias = Callable[["Context", Any], Tensor | Sequence[Tensor]]
 """Takes a node of its own class and gives its results, or raises Unsupported."""
-Call: TypeAlias = Callable[[rt.Body, Sequence[Tensor]], list[Tensor]]
-"""Exports the nodes of a function that is a member, on some tensors, and gives its results."""
+Call: TypeAlias = Callable[[rt.Body, Sequence[Tensor], Mapping[str, int]], list[Tensor]]
+"""Exports the nodes of a function that is a member, and gives its results.
+
+It takes a tensor for each parameter, and the caller's size for some of the function's Dims.
+"""
 
 
 class Context(SizedGraph):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import onnx
 
 import nodegen_ops as ops
-from nodegen_runtime import Body, Size, TensorType, Value
-from nodegen_runtime.tooling import bodies_in
+from nodegen_runtime import Body, Dim, Size, TensorType, Value
+from nodegen_runtime.tooling import Shape, bodies_in
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
@@ -37,21 +37,43 @@ def scan(c: Context, node: ops.ScanNode) -> list[Tensor]:
     if is_short and not function.finders and not (length and bodies_in(function.nodes)):
         # The lowering comes next. Runtimes do better with its plain nodes.
         raise Unsupported(NO_WAY)
-    body = _subgraph(c, node.body, node.arguments)
+    shapes = [*(value.shape for value in node.state), *(v.shape[1:] for v in node.sequences)]
+    body = _subgraph(c, node.body, node.arguments, shapes)
     given = [c[value] for value in (*node.state, *node.sequences)]
     dtypes = [value.dtype for value in node.values]
     return c.add("Scan", given, dtypes, body=body, num_scan_inputs=len(node.sequences))
 
 
-def _subgraph(c: Context, body: Body, arguments: Sequence[Value]) -> onnx.GraphProto:
-    """Its inputs are the parameters before those that `arguments` stand for."""
+def _subgraph(
+    c: Context, body: Body, arguments: Sequence[Value], shapes: Sequence[Shape] = ()
+) -> onnx.GraphProto:
+    """The body as a graph. Its inputs are the parameters before those that `arguments` stand for.
+
+    `shapes` are those of its inputs, if they are the same in each call.
+    """
     if not body.is_cheap_to_copy:
         raise Unsupported("ONNX would need a copy of a function for each of very many calls")
     types = list(body.parameters.values())
     inputs = [c.subgraph_input(type) for type in types[: len(types) - len(arguments)]]
     given = [*(tensor for tensor, _ in inputs), *(c[value] for value in arguments)]
     infos, results = [info for _, info in inputs], list(body.results.values())
-    return c.subgraph(body.function.name, infos, results, lambda: c.call(body, given))
+    steady = [*shapes, *(value.shape for value in arguments)]
+    sizes = body.outer_sizes | {
+        dim.name: size
+        for type, shape in zip(types[::-1], steady[::-1], strict=False)
+        for dim, size in zip(type.shape, shape, strict=True)
+        if isinstance(dim, Dim)
+    }
+    return c.subgraph(body.function.name, infos, results, lambda: c.call(body, given, sizes))
 
 
-EXPORTERS: dict[type, OpExporter] = {ops.IfNode: branch, ops.LoopNode: loop, ops.ScanNode: scan}
+def assertion(c: Context, node: ops.AssertNode) -> Tensor:
+    return c.after([c.zero_or_failure(c.op("Not", c[node.condition]), node.message)], c[node.input])
+
+
+EXPORTERS: dict[type, OpExporter] = {
+    ops.AssertNode: assertion,
+    ops.IfNode: branch,
+    ops.LoopNode: loop,
+    ops.ScanNode: scan,
+}

@@ -1,26 +1,30 @@
 """The loops of an `element` formula as ops on whole tensors.
 
 Each loop has an axis of its own, counted from the back, and a term is a tensor that broadcasts to
-them. Both sides of a condition are worked out, so an index is kept within its tensor.
+them. Both sides of a condition are worked out, so an index is kept within its tensor, and fails
+its check only where the formula reaches it.
 """
 
 from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from nodegen_runtime.loops import REDUCTIONS, Loops, Term, identity
 from nodegen_runtime.opdef import DType
-from nodegen_toolkit.onnx.exporting.graph import Graph, Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.primitives import primitive
+from nodegen_toolkit.onnx.exporting.reductions import reduced
+from nodegen_toolkit.onnx.exporting.sizes import SizedGraph, may_be_zero
 
-_REDUCE = {"sum": "ReduceSum", "prod": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
 
-
-def export_loops(graph: Graph, loops: Loops, inputs: Mapping[int, Tensor]) -> dict[int, Tensor]:
+def export_loops(
+    graph: SizedGraph, loops: Loops, inputs: Mapping[int, Tensor]
+) -> dict[int, Tensor]:
     """Each tensor of the loops, by its number."""
     tensors = {**inputs, **{n: graph.constant(table) for n, table in loops.tables.items()}}
     for nest in loops.nests:
@@ -30,9 +34,11 @@ def export_loops(graph: Graph, loops: Loops, inputs: Mapping[int, Tensor]) -> di
         if not math.prod(shape):
             tensors[nest.tensor] = graph.constant(np.zeros(shape, dtype))
             continue
-        scope = _Scope(graph, loops, tensors, ChainMap(), 0)
+        scope = _Scope(graph, loops, tensors, ChainMap(), 0, None)
         for counter in reversed(nest.steps):
             scope = scope.within(counter, graph.constant(counter.length, "int64"))
+        if may_be_zero(math.prod(shape)):
+            scope = scope.where(graph.op("Greater", graph.constant(math.prod(shape), "int64"), 0))
         whole = graph.op("Expand", scope.value(nest.value), graph.ints(shape))
         tensors[nest.tensor] = graph.reshape(whole, shape)
     return tensors
@@ -43,66 +49,82 @@ def _exported(dtype: DType) -> DType:
     return np.dtype(np.float64) if dtype == np.longdouble else dtype
 
 
-class _Scope:
-    """The values of terms inside `depth` loops."""
+class _Scope(NamedTuple):
+    """The values of terms inside `depth` loops. `is_reached` is None if all elements are."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        loops: Loops,
-        tensors: Mapping[int, Tensor],
-        values: ChainMap[Term, Tensor],
-        depth: int,
-    ) -> None:
-        self._graph, self._loops, self._tensors = graph, loops, tensors
-        self._values, self._depth = values, depth
+    graph: SizedGraph
+    loops: Loops
+    tensors: Mapping[int, Tensor]
+    values: ChainMap[Term, Tensor]
+    depth: int
+    is_reached: Tensor | None
 
     def within(self, counter: Term, length: Tensor) -> _Scope:
-        graph = self._graph
-        steps = graph.op("Range", graph.constant(0, "int64"), length, graph.constant(1, "int64"))
-        values = self._values.new_child({counter: graph.reshape(steps, [-1] + [1] * self._depth)})
-        return _Scope(graph, self._loops, self._tensors, values, self._depth + 1)
+        steps = self.graph.reshape(self.graph.op("Range", 0, length, 1), [-1] + [1] * self.depth)
+        return self._replace(values=self.values.new_child({counter: steps}), depth=self.depth + 1)
+
+    def where(self, condition: Tensor) -> _Scope:
+        if self.is_reached:
+            condition = self.graph.op("And", self.is_reached, condition)
+        return self._replace(values=self.values.new_child(), is_reached=condition)
 
     def value(self, term: Term) -> Tensor:
-        if term not in self._values:
-            self._values[term] = self._work_out(term)
-        return self._values[term]
+        if term not in self.values:
+            self.values[term] = self._work_out(term)
+        return self.values[term]
 
     def _work_out(self, term: Term) -> Tensor:
-        graph, dtype = self._graph, _exported(term.dtype)
-        if term.kind == "constant":
-            return graph.constant(term.detail.astype(dtype))
+        graph, dtype = self.graph, _exported(term.dtype)
+        if term.kind in ("constant", "size"):
+            return graph.constant(term.detail, dtype)
         if term.kind in REDUCTIONS:
             return self._reduced(term)
-        operands = [self.value(each) for each in term.arguments]
+        if term.kind == "choose":
+            return self._chosen(*term.arguments)
         if term.kind == "load":
-            return self._loaded(term.detail, operands)
+            return self._loaded(term.detail, term.arguments)
+        operands = [self.value(each) for each in term.arguments]
         if term.kind == "check":
-            return operands[0]
-        return primitive(graph, "where" if term.kind == "choose" else term.kind, operands, dtype)
+            return self._checked(operands[0], *term.detail)
+        return primitive(graph, term.kind, operands, dtype)
 
-    def _loaded(self, number: int, indices: list[Tensor]) -> Tensor:
-        graph, (dtype, shape) = self._graph, self._loops.types[number]
-        if not math.prod(shape):
-            return graph.constant(np.zeros((), dtype))
-        place = first = graph.constant(0, "int64")
+    def _chosen(self, test: Term, then: Term, otherwise: Term) -> Tensor:
+        condition = self.value(test)
+        first = self.where(condition) if then.has("check") else self
+        second = self.where(self.graph.op("Not", condition)) if otherwise.has("check") else self
+        return self.graph.op("Where", condition, first.value(then), second.value(otherwise))
+
+    def _checked(self, index: Tensor, size: int, what: str) -> Tensor:
+        op = self.graph.op
+        is_wrong = op("Not", self.graph.is_between(index, 0, size))
+        is_wrong = op("And", is_wrong, self.is_reached) if self.is_reached else is_wrong
+        message = f"{self.graph.label}: an index is out of range for {what}"
+        return op("Add", index, self.graph.zero_or_failure(is_wrong, message))
+
+    def _loaded(self, number: int, indices: Sequence[Term]) -> Tensor:
+        graph, (dtype, shape) = self.graph, self.loops.types[number]
+        flat, place = graph.reshape(self.tensors[number], [-1]), graph.constant(0, "int64")
         for axis, index in enumerate(indices):
-            stride = graph.constant(math.prod(shape[axis + 1 :]), "int64")
-            place = graph.op("Add", place, graph.op("Mul", index, stride))
-        place = graph.op("Clip", place, first, graph.constant(math.prod(shape) - 1, "int64"))
-        return graph.op("Gather", graph.reshape(self._tensors[number], [-1]), place)
+            offset = graph.op("Mul", self.value(index), math.prod(shape[axis + 1 :]))
+            place = graph.op("Add", place, offset)
+        last = math.prod(shape) - 1
+        if may_be_zero(last + 1):
+            flat, last = graph.op("Concat", flat, graph.constant([0], dtype), axis=0), last + 1
+        return graph.op("Gather", flat, graph.op("Clip", place, 0, last))
 
     def _reduced(self, term: Term) -> Tensor:
-        graph, (counter, element) = self._graph, term.arguments
+        graph, (counter, element) = self.graph, term.arguments
         nothing = graph.constant(identity(term.kind, term.dtype), _exported(term.dtype))
-        if counter.length is not None and counter.length <= 0:
+        is_fixed = counter.arguments[0].kind == "constant"
+        if is_fixed and counter.arguments[0].detail <= 0:
             return nothing
         length = count = self.value(counter.arguments[0])
-        if counter.length is None:
-            longest = graph.op("ReduceMax", count, keepdims=0)
-            length = graph.op("Max", longest, graph.constant(1, "int64"))
+        if not is_fixed:
+            length = graph.op("Max", graph.op("ReduceMax", count, keepdims=0), 1)
         inner = self.within(counter, length)
-        terms, steps = inner.value(element), inner.value(counter)
-        if counter.length is None or counter not in element.counters:
-            terms = graph.op("Where", graph.op("Less", steps, count), terms, nothing)
-        return graph.op(_REDUCE[term.kind], terms, graph.ints([-1 - self._depth]))
+        is_counted = graph.op("Less", inner.value(counter), count)
+        terms = (inner if is_fixed else inner.where(is_counted)).value(element)
+        if not is_fixed or counter not in element.counters:
+            terms = graph.op("Where", is_counted, terms, nothing)
+        # Its counter gives `terms` the first of that many axes.
+        return reduced(graph, term.kind, terms, inner.depth, [0], keepdims=False)

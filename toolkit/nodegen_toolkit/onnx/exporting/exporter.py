@@ -1,81 +1,106 @@
 """Turns a function into a standard model, trying the ways to export each node in turn."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 
-import numpy as np
 import onnx
 from onnx import helper
 
 import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime.editing import Transaction
-from nodegen_runtime.opdef import NARROW, Array
-from nodegen_runtime.tooling import FORMULA_ERRORS, bodies_in, dims_in, dims_of, expand
+from nodegen_runtime.opdef import Array
+from nodegen_runtime.tooling import FORMULA_ERRORS, dims_in, dims_of, expand
 from nodegen_toolkit.copies import bound_weights, private_copy, unused_placeholders
-from nodegen_toolkit.onnx.exporting import control, quantization, searching, tensors, windows
+from nodegen_toolkit.onnx.exporting import (
+    control,
+    guards,
+    quantization,
+    reductions,
+    resizing,
+    searching,
+    tensors,
+    windows,
+)
 from nodegen_toolkit.onnx.exporting.context import Context
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY, export_formulas
-from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
-from nodegen_toolkit.onnx.exporting.mappings import export_mapped, mappings_of
+from nodegen_toolkit.onnx.exporting.graph import (
+    FIRST_OPSET,
+    SMALL,
+    OpsetTooLow,
+    Tensor,
+    Unsupported,
+)
+from nodegen_toolkit.onnx.exporting.mappings import export_mapped, in_a_later_opset, mappings_of
 from nodegen_toolkit.onnx.problems import Problems
 from nodegen_toolkit.onnx.tensors import type_proto
 
 _EXPORTERS = tensors.EXPORTERS | windows.EXPORTERS | quantization.EXPORTERS
-_EXPORTERS |= searching.EXPORTERS | control.EXPORTERS
-_OPSET = 20
-"""From 21 on, onnxruntime 1.32 fails to optimize some int8 models. Older ones lack Gelu."""
-_LATER_OPSETS = {
-    **dict.fromkeys(["QuantizeBlocks", "DequantizeBlocks", "int16", "uint16", *NARROW.names], 21),
-    **{"float4_e2m1fn": 23, "float8_e8m0fnu": 24, "int2": 25, "uint2": 25, "BitCast": 26},
-}
-"""The element types and ops that need a later one."""
+_EXPORTERS |= reductions.EXPORTERS | resizing.EXPORTERS | searching.EXPORTERS | control.EXPORTERS
 _MAX_DEPTH = 100
-_NEEDS_NUMBERS = "it can only be exported with sizes that do not vary"
+
+
+def exporter_of(function: rt.Function, bindings: Mapping[str, Array] | None) -> Exporter:
+    """The export in the first opset that has all that it needs."""
+    opset = FIRST_OPSET
+    while opset <= onnx.defs.onnx_opset_version():
+        try:
+            return Exporter(function, bindings, opset)
+        except OpsetTooLow as error:
+            opset = error.opset
+    raise rt.ModelError(f"the function needs opset {opset}, which onnx {onnx.__version__} lacks")
 
 
 class Exporter:
     """One export. Making it raises a ModelError that lists all that cannot be exported."""
 
-    def __init__(self, function: rt.Function, bindings: Mapping[str, Array] | None) -> None:
+    def __init__(
+        self, function: rt.Function, bindings: Mapping[str, Array] | None, opset: int
+    ) -> None:
         problems = Problems("cannot export the function:")
         inputs = function.inputs | unused_placeholders(function.module)
         weights = bound_weights(function, bindings, rt.ModelError)
         order = [name for name in function.module.placeholders if name not in weights]
         self._inputs = {name: inputs[name] for name in order if name in inputs}
-        self._function = private_copy(function, weights)
-        self._outputs = self._function.output_values
-        others = [node for node in self._function.effects if not isinstance(node, rt.SaveNode)]
-        nodes = self._function.ordered([*(value.node for value in self._outputs.values()), *others])
-        reserved = [*self._inputs, *self._outputs]
-        self._context = Context(_opset_for(self._function), reserved, self._call)
-        for name, placeholder in self._function.module.placeholders.items():
-            self._context.tensors[placeholder.result] = Tensor(name, placeholder.type.dtype)
-        for name, type in self._inputs.items():
-            self._context.note_shape(Tensor(name, type.dtype), type)
+        self._function = function = private_copy(function, weights)
+        self._outputs = function.output_values
+        others = [node for node in function.effects if not isinstance(node, rt.SaveNode)]
+        context = self._context = Context(opset, [*self._inputs, *self._outputs], self._call)
+        context.require_opset_for(type.dtype.name for type in (inputs | function.outputs).values())
+        for name, placeholder in function.module.placeholders.items():
+            context.tensors[placeholder.result] = Tensor(name, placeholder.type.dtype)
+        guards.note_inputs(context, self._inputs)
 
-        for name in self._inputs:
-            if name in self._outputs:
+        computed = {name: v for name, v in self._outputs.items() if name not in self._inputs}
+        for name, value in self._outputs.items():
+            if name in self._inputs and value is not function.module.placeholders[name].result:
                 problems.add("placeholder", name, "a model cannot both read and write it")
         if not self._outputs:
             problems.add("function", function.name, "it saves nothing, so a model has no output")
-        for node in nodes:
-            self._context.label = node.name
+        roots = [*(value.node for value in self._outputs.values()), *others, *function.finders]
+        for node in function.ordered(roots):
+            context.label = node.name
             try:
                 self._export(node, 0)
             except Unsupported as error:
                 problems.add(f"{node.kind} node", node.name, str(error))
                 self._define(node.results, [Tensor(v.name, v.dtype) for v in node.results])
         problems.raise_if_any()
-        self._results = {name: self._context[value] for name, value in self._outputs.items()}
+        try:
+            results = guards.checked(context, function, [*computed.values()])
+        except Unsupported as error:
+            raise rt.ModelError(f"cannot export the function: {error}") from None
+        self._results = dict(zip(computed, results, strict=True))
 
     @property
     def constant_bytes(self) -> int:
-        return sum(array.nbytes for array in self._context.constants.values())
+        """The size of the constants that `model` gives to its `store`."""
+        return sum(array.nbytes for array in self._context.constants.values() if array.size > SMALL)
 
     def model(self, store: Callable[[onnx.TensorProto, Array], None]) -> onnx.ModelProto:
-        """`store` puts a constant's data into its tensor, or somewhere else."""
+        """`store` puts a large constant's data into its tensor, or somewhere else."""
         opset = helper.make_opsetid("", self._context.opset)
         model = onnx.ModelProto(producer_name="nodegen", opset_import=[opset])
         model.ir_version = helper.find_min_ir_version_for([opset])
@@ -92,46 +117,56 @@ class Exporter:
             self._context.tensors[value] = tensor
             self._context.note_shape(tensor, value.type)
 
-    def _call(self, body: rt.Body, arguments: Sequence[Tensor]) -> list[Tensor]:
+    def _call(
+        self, body: rt.Body, arguments: Sequence[Tensor], sizes: Mapping[str, int]
+    ) -> list[Tensor]:
         context, function = self._context, private_copy(body.function)
-        dims, told = dims_of(function), {}
-        for name, size in body.outer_sizes.items():
-            # If a node needs a size that nothing tells, that node is refused.
-            with suppress(Unsupported):
-                if atom := dims[name].atom:
-                    told[atom] = context.size(size)
-        outer = self._function, context.told
-        self._function, context.told = function, told
+        # If a node needs a size that nothing tells, that node is refused.
+        told = {name: context.size(s) for name, s in sizes.items() if context.can_work_out(s)}
+        outer = self._function, context.told, context.checks
+        self._function, context.told, context.checks = function, {}, []
         try:
+            for name, dim in dims_of(function).items():
+                if name in told:
+                    size = sizes[name]
+                    context.tell(dim, told[name], getattr(size, "bounds", (size, size)))
             placeholders = function.module.placeholders
             self._define([placeholders[name].result for name in body.parameters], arguments)
             saved = function.output_values
             values = [saved[name] for name in body.results]
-            for node in function.ordered(value.node for value in values):
+            for node in function.ordered([*(value.node for value in values), *function.finders]):
                 context.label = node.name
                 try:
                     self._export(node, 0)
                 except Unsupported as error:
                     place = f"{node.kind} %{node.name} of {function.name!r}"
                     raise Unsupported(f"in {place}, {error}") from None
-            return [context[value] for value in values]
+            return guards.checked(context, function, values)
         finally:
-            self._function, context.told = outer
+            self._function, context.told, context.checks = outer
 
     def _export(self, node: rt.Node, depth: int) -> None:
+        context = self._context
         if node.has_side_effects:
             raise Unsupported("a model has no side effects")
         if depth > _MAX_DEPTH:
             raise Unsupported("its lowering does not end")
-        reasons = []
+        names = {node.kind, *(value.dtype.name for value in (*node.inputs, *node.results))}
+        context.require_opset_for(names)
+        reasons, earlier = [], len(context.checks)
         for way in self._ways(node, depth):
             try:
-                found = way()
+                # Our own exporters use `==` only to leave out what no run needs.
+                with guards.recorded(context, seeks_equals=False):
+                    found = way()
+                guards.refuse_fixed_sizes(context.checks[earlier:], node, self._function)
             except (Unsupported, *FORMULA_ERRORS) as error:
+                del context.checks[earlier:]
                 is_refusal = isinstance(error, Unsupported) or not _varies(node)
-                reasons += str(error).split("; ") if is_refusal else [_NEEDS_NUMBERS]
+                reasons += str(error).split("; ") if is_refusal else [guards.NEEDS_NUMBERS]
             else:
                 self._define(node.results, [found] if isinstance(found, Tensor) else found)
+                guards.note_node(context, node)
                 return
         told = dict.fromkeys(each for each in reasons if each != NO_WAY)
         raise Unsupported("; ".join(told) or NO_WAY)
@@ -140,18 +175,24 @@ class Exporter:
         context = self._context
         if not any(value.size for value in node.results):
             # Runtimes refuse empty tensors in many ops.
-            yield lambda: [context.constant(np.zeros(v.shape, v.dtype)) for v in node.results]
+            yield lambda: [context.empty(value.type) for value in node.results]
         if rt.fused_activation(node) is not None:
             yield lambda: self._through(*self._unfused(node), depth)
             return
         if type(node) in _EXPORTERS:
             yield partial(_EXPORTERS[type(node)], context, node)
         inputs = [context[value] for value in node.inputs]
-        for mapping in () if type(node) in _EXPORTERS else mappings_of(type(node)):
-            yield partial(export_mapped, mapping, context, node, inputs)
+        mappings = [] if type(node) in _EXPORTERS else mappings_of(type(node))
+        yield from (partial(export_mapped, each, context, node, inputs) for each in mappings)
         if node.has_lowering:
-            yield lambda: self._through(*expand(self._function, node), depth)
+            yield lambda: self._through(*self._lowered(node), depth)
         yield partial(export_formulas, context, node, inputs)
+        yield from (partial(in_a_later_opset, each, context) for each in mappings)
+
+    def _lowered(self, node: rt.Node) -> tuple[list[rt.Value], list[rt.Node]]:
+        # A standard op's lowering asks whether a tensor is empty only to save work.
+        with guards.recorded(self._context, minds_emptiness=node.opset is not ops.OPSET):
+            return expand(self._function, node)
 
     def _unfused(self, node: rt.Node) -> tuple[list[rt.Value], list[rt.Node]]:
         g, members = ops.GraphBuilder(self._function), node.members
@@ -180,16 +221,3 @@ class Exporter:
 
 def _varies(node: rt.Node) -> bool:
     return bool(dims_in([*(v.type for v in node.inputs), *node.members.values()]))
-
-
-def _opset_for(function: rt.Function) -> int:
-    nodes = function.nodes
-    nodes += [node for body in bodies_in(nodes) for node in body.function.nodes]
-    names = {node.kind for node in nodes}
-    names |= {v.dtype.name for node in nodes for v in (*node.inputs, *node.results)}
-    opset = max(_LATER_OPSETS.get(name, _OPSET) for name in {"", *names})
-    if opset > onnx.defs.onnx_opset_version():
-        raise rt.ModelError(
-            f"the function needs opset {opset}, which onnx {onnx.__version__} lacks"
-        )
-    return opset

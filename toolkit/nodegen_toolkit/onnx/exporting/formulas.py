@@ -5,14 +5,17 @@ from nodegen_runtime.loops import loops_of
 from nodegen_runtime.opdef import ElementInstruction
 from nodegen_runtime.tooling import typed_formula
 from nodegen_toolkit.onnx.exporting.elements import export_loops
-from nodegen_toolkit.onnx.exporting.graph import Graph, Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.guards import alone, guards_of, recorded
 from nodegen_toolkit.onnx.exporting.primitives import primitive
+from nodegen_toolkit.onnx.exporting.sizes import SizedGraph
 
 NO_WAY = "it has no `onnx` mapping in the standard domain, no `lower` and no formula"
 
 
-def export_formulas(graph: Graph, node: rt.Node, inputs: list[Tensor]) -> list[Tensor]:
-    ir = _instructions(node)
+def export_formulas(graph: SizedGraph, node: rt.Node, inputs: list[Tensor]) -> list[Tensor]:
+    ir, inferred = _instructions(node), set(guards_of(node))
+    graph.checks += [guard for guard in ir.guards if guard not in inferred]
     weights = {weight.placeholder: weight for weight in ir.placeholders}
     held: dict[rt.Buffer, Tensor] = {
         weights[f"input {index}"]: tensor
@@ -28,7 +31,9 @@ def export_formulas(graph: Graph, node: rt.Node, inputs: list[Tensor]) -> list[T
             held[inst.outputs[0]] = _compute(graph, inst, held)
         elif isinstance(inst, ElementInstruction):
             given = {n: held[each] for n, each in enumerate(inst.operands) if each in inst.inputs}
-            found = export_loops(graph, loops_of(inst), given)
+            with recorded(graph):
+                loops = loops_of(inst)
+            found = export_loops(graph, loops, given)
             held |= {each: found[n] for n, each in enumerate(inst.operands) if n not in given}
         else:
             raise Unsupported(NO_WAY)
@@ -37,30 +42,23 @@ def export_formulas(graph: Graph, node: rt.Node, inputs: list[Tensor]) -> list[T
 
 def _instructions(node: rt.Node) -> rt.IRFunction:
     """The IR of a function that has just this node."""
-    module = rt.Module()
-    function = module.create_function("node")
-    inputs = [module.create_placeholder(f"input {i}", *v.type) for i, v in enumerate(node.inputs)]
-    for index, value in enumerate(function.add(node.clone(inputs)).results):
-        function.add(
-            rt.SaveNode((value, module.create_placeholder(f"result {index}", *value.type)))
-        )
     try:
-        ir = rt.run_passes(function, ["irgen"])
+        ir = rt.run_passes(alone(node), ["irgen"])
     except rt.CompileError:
         raise Unsupported(NO_WAY) from None
     assert isinstance(ir, rt.IRFunction)
     return ir
 
 
-def _compute(graph: Graph, inst: rt.Instruction, held: dict[rt.Buffer, Tensor]) -> Tensor:
+def _compute(graph: SizedGraph, inst: rt.Instruction, held: dict[rt.Buffer, Tensor]) -> Tensor:
     result, *sources = inst.operands
     entries = [field.pick(inst.operands, inst.operand_groups) for field in inst.operand_fields[1:]]
     dtypes = [entry and entry.dtype for entry in entries]
     values = [held[each] for each in sources]
     read: set[int] = set()
-    for name, arguments, dtype in typed_formula(
-        inst.formula, dtypes, inst.members, result.dtype
-    ).steps:
+    with recorded(graph):
+        formula = typed_formula(inst.formula, dtypes, inst.members, result.dtype)
+    for name, arguments, dtype in formula.steps:
         read.update(each for each in arguments if isinstance(each, int))
         operands = [values[a] if isinstance(a, int) else graph.constant(a) for a in arguments]
         values.append(primitive(graph, name, operands, dtype))

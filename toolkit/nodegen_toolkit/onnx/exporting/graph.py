@@ -1,34 +1,69 @@
 """The ONNX graph that is being written: its nodes, its constants and their element types."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, helper
 from onnx.defs import OpSchema
 
-from nodegen_runtime import Size, TensorType
-from nodegen_runtime.opdef import NARROW, Array, DType, DTypeLike, as_dtype
+from nodegen_runtime import Size
+from nodegen_runtime.opdef import (
+    BOOL,
+    FLOAT,
+    NARROW,
+    Array,
+    DType,
+    DTypeLike,
+    as_dtype,
+    dtype_max,
+    dtype_min,
+)
 from nodegen_runtime.tooling import Names, is_real, working_dtype
 from nodegen_toolkit.onnx.schemas import official_schema
 from nodegen_toolkit.onnx.tensors import CODES, type_string
+from nodegen_toolkit.onnx.writer import store_inside
 
 _HOLDERS = ("uint8", "int32", "int64", "float32", "float64")
 """The types to try where an op lacks an operand's own. Most runtimes have these."""
 _RARELY_IMPLEMENTED = {
-    **dict.fromkeys(["Where", "Pad"], ("bool", "int16", "uint16")),
+    "Where": ("bool", "int16", "uint16", "uint64"),
+    "Pad": ("bool", "int16", "uint16"),
+    **dict.fromkeys(["ReduceMax", "ReduceMin"], ("bool",)),
+    "Sign": ("float16",),
     **dict.fromkeys(["Max", "Min", "ArgMax", "ArgMin"], ("int16", "uint16")),
     **dict.fromkeys(["Relu", "PRelu"], ("int16", "int32", "int64", "uint32", "uint64")),
 }
-"""Types that ONNX allows for the data of these ops, and that onnxruntime mostly lacks."""
-_SMALL = 64
+"""Types that ONNX allows for the data of these ops, and that onnxruntime lacks or gets wrong."""
+FIRST_OPSET = 20
+"""From 21 on, onnxruntime 1.32 fails to optimize some int8 models. Older ones lack Gelu."""
+_LATER_OPSETS = {
+    **dict.fromkeys(["QuantizeBlocks", "DequantizeBlocks", "int16", "uint16", *NARROW.names], 21),
+    **{"float4_e2m1fn": 23, "float8_e8m0fnu": 24, "int2": 25, "uint2": 25},
+}
+"""The element types and the standard ops that need a later one."""
+SMALL = 64
+"""A constant of so few elements may be a shape, which runtimes cannot read from a second file."""
 _MAX_NESTING = 30
 """Protobuf reads no deeper subgraphs."""
 
 
+OpenType: TypeAlias = tuple[DType, Sequence[int | None]]
+"""An element type and a shape, in which a size may be unknown."""
+
+
 class Unsupported(Exception):
     """This way of exporting does not suit the node. The message says why."""
+
+
+class OpsetTooLow(Exception):
+    """The export has to start again, in a later `opset`."""
+
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
 
 
 class Tensor(NamedTuple):
@@ -46,6 +81,7 @@ class Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
         self._small: dict[tuple[str, tuple[int, ...], bytes], Tensor] = {}
+        self._makers: dict[str, onnx.NodeProto] = {}
         self._names, self._nesting = Names(), 0
         for name in reserved:
             self._names.unique(name)
@@ -53,7 +89,7 @@ class Graph:
     def constant(self, data: Any, dtype: DTypeLike | None = None, name: str = "") -> Tensor:
         """An initializer. Small ones without a name are shared if they are equal."""
         array = np.asarray(data, dtype and as_dtype(dtype))
-        if not name and array.size <= _SMALL:
+        if not name and array.size <= SMALL:
             key = array.dtype.name, array.shape, array.tobytes()
             if key not in self._small:
                 self._small[key] = self.constant(array, name="constant")
@@ -64,6 +100,12 @@ class Graph:
 
     def ints(self, numbers: Iterable[int]) -> Tensor:
         return self.constant(list(numbers), "int64")
+
+    def require_opset_for(self, names: Iterable[str]) -> None:
+        """Raise OpsetTooLow if any of these element types and standard ops needs a later opset."""
+        opset = max((_LATER_OPSETS.get(name, FIRST_OPSET) for name in names), default=FIRST_OPSET)
+        if opset > self.opset:
+            raise OpsetTooLow(opset)
 
     def schema(self, op_type: str) -> OpSchema:
         schema = official_schema("", op_type, self.opset)
@@ -88,6 +130,8 @@ class Graph:
         **attributes: Any,
     ) -> list[Tensor]:
         """A node just as it is given, with an output for each of `dtypes`."""
+        used = (*dtypes, *(each.dtype for each in inputs if each))
+        self.require_opset_for(dtype.name for dtype in used if dtype in NARROW)
         formal: dict[str, Any] = self.schema(op_type).attributes
         outputs = [Tensor(self._names.unique(self.label), dtype) for dtype in dtypes]
         names = [each.name if each else "" for each in inputs]
@@ -100,6 +144,7 @@ class Graph:
             kind = formal[name].type.value
             node.attribute.append(helper.make_attribute(name, _plain(value, kind), attr_type=kind))
         self.nodes.append(node)
+        self._makers.update(dict.fromkeys(node.output, node))
         return outputs
 
     def results(
@@ -124,18 +169,80 @@ class Graph:
             for output, formal in zip(outputs, formals, strict=True)
         ]
 
-    def op(self, op_type: str, *inputs: Tensor | None, **attributes: Any) -> Tensor:
-        """The one output of a new node. See `results`."""
-        return self.results(op_type, inputs, 1, **attributes)[0]
+    def op(self, op_type: str, *inputs: Tensor | float | None, **attributes: Any) -> Tensor:
+        """The one output of a new node; see `results`. A number has the last tensor's type."""
+        dtype = next((each.dtype for each in inputs[::-1] if isinstance(each, Tensor)), None)
+        tensors = [
+            each if isinstance(each, Tensor | None) else self.constant(each, dtype)
+            for each in inputs
+        ]
+        return self.results(op_type, tensors, 1, **attributes)[0]
+
+    def zero_or_failure(self, is_wrong: Tensor, message: str) -> Tensor:
+        """Zeros of int64 in the shape of `is_wrong`. If any of that is true, the run fails.
+
+        ONNX has no assertion, so this is an index out of range. The node has the message for its
+        name, which runtimes show in their error.
+        """
+        indices, label = self.cast(is_wrong, "int64"), self.label
+        self.label = message
+        zeros = self.op("Gather", self.ints([0]), indices)
+        self.label = label
+        return zeros
+
+    def after(self, checks: Iterable[Tensor], tensor: Tensor) -> Tensor:
+        """The same tensor, made to depend on the zeros of some checks so that those have to run."""
+        shape = reduce(partial(self.op, "Add"), checks, self.op("Shape", tensor))
+        return self.op("Reshape", tensor, shape, allowzero=1)
+
+    def without_nan(self, tensor: Tensor) -> Tensor:
+        """The tensor with a zero for each NaN, or else itself if it is known to have none."""
+        if tensor.dtype not in FLOAT or self._range_of(tensor.name):
+            return tensor
+        return self.op("Where", self.op("IsNaN", tensor), 0, tensor)
+
+    def _range_of(self, name: str) -> tuple[float, float] | None:
+        """Two numbers that all elements lie between, if they are known not to be NaN.
+
+        It knows what `without_nan` and `cast` write, so that a model that is imported and exported
+        again does not get the same nodes twice.
+        """
+        if name in self.constants and (array := self.constants[name]).size == 1:
+            return None if math.isnan(number := array.item()) else (number, number)
+        node = self._makers.get(name)
+        if node and node.op_type == "Clip" and len(node.input) == 3:
+            inner, low, high = map(self._range_of, node.input)
+            return (min(low[0], high[0]), high[1]) if inner and low and high else None
+        if node and node.op_type == "Where" and (test := self._makers.get(node.input[0])):
+            is_repair = test.op_type == "IsNaN" and test.input[0] == node.input[2]
+            return (-math.inf, math.inf) if is_repair and self._range_of(node.input[1]) else None
+        return None
+
+    def _saturated(self, tensor: Tensor, dtype: DType) -> Tensor:
+        """Floats as integers. ONNX's Cast is undefined for NaN and for those out of range."""
+        x = self.cast(tensor, working_dtype(tensor.dtype))
+        low, high = dtype_min(dtype), dtype_max(dtype)
+        known = self._range_of(x.name)
+        is_inside = known is not None and low <= known[0] and known[1] <= high
+        # The greatest float below the end of the range may be far below it.
+        top = min(float(np.nextafter(x.dtype.type(high + 1), 0)), high)
+        inside = x if is_inside else self.op("Clip", self.without_nan(x), low, top)
+        # onnxruntime rounds to the nearest integer of 2 or 4 bits, and towards zero to others.
+        whole = self._converted(inside, as_dtype("int32") if dtype in NARROW else dtype)
+        if not is_inside and top < high:
+            whole = self.op("Where", self.op("Greater", x, top), high, whole)
+        return self.cast(whole, dtype)
 
     def cast(self, tensor: Tensor, to: DTypeLike) -> Tensor:
         """The tensor in another element type, rounded as `convert_to` would round it."""
         dtype = as_dtype(to)
         if tensor.dtype == dtype:
             return tensor
-        if dtype in NARROW and not is_real(dtype) and is_real(tensor.dtype):
-            # onnxruntime rounds to the nearest integer of 2 or 4 bits, and towards zero to others.
-            tensor = self.cast(tensor, "int32")
+        if is_real(tensor.dtype) and not is_real(dtype) and dtype not in BOOL:
+            return self._saturated(tensor, dtype)
+        return self._converted(tensor, dtype)
+
+    def _converted(self, tensor: Tensor, dtype: DType) -> Tensor:
         attributes: dict[str, Any] = {"to": CODES[dtype]}
         if dtype.name.startswith("float8"):
             attributes["saturate"] = 0
@@ -155,15 +262,15 @@ class Graph:
         with np.errstate(all="ignore"):
             return self.op("Expand", self.constant(number, dtype), self.ints(shape))
 
-    def subgraph_input(self, type: TensorType) -> tuple[Tensor, onnx.ValueInfoProto]:
-        tensor = Tensor(self._names.unique(f"{self.label}.input"), type.dtype)
+    def subgraph_input(self, type: OpenType) -> tuple[Tensor, onnx.ValueInfoProto]:
+        tensor = Tensor(self._names.unique(f"{self.label}.input"), type[0])
         return tensor, _open_info(tensor, type)
 
     def subgraph(
         self,
         name: str,
         inputs: Sequence[onnx.ValueInfoProto],
-        types: Sequence[TensorType],
+        types: Sequence[OpenType],
         build: Callable[[], list[Tensor]],
     ) -> onnx.GraphProto:
         """A graph of the nodes that `build` adds. It gives the outputs, which have the `types`."""
@@ -203,8 +310,10 @@ class Graph:
             copy.output[:] = [renamed.get(name, name) for name in node.output]
         for name, array in self.constants.items():
             if name in needed:
-                code = CODES[array.dtype]
-                store(graph.initializer.add(name=name, data_type=code, dims=array.shape), array)
+                proto = graph.initializer.add(
+                    name=name, data_type=CODES[array.dtype], dims=array.shape
+                )
+                (store if array.size > SMALL else store_inside)(proto, array)
 
 
 def _needed(nodes: Sequence[onnx.NodeProto], names: set[str]) -> list[onnx.NodeProto]:
@@ -225,10 +334,10 @@ def _read_inside(node: onnx.NodeProto) -> Iterator[str]:
             yield from _read_inside(inner)
 
 
-def _open_info(tensor: Tensor, type: TensorType) -> onnx.ValueInfoProto:
+def _open_info(tensor: Tensor, type: OpenType) -> onnx.ValueInfoProto:
     """A size that varies gets no name, since it may differ from one call to the next."""
-    shape = [None if isinstance(size, Size) else size for size in type.shape]
-    return helper.make_tensor_value_info(tensor.name, CODES[type.dtype], shape)
+    shape = [None if isinstance(size, Size) else size for size in type[1]]
+    return helper.make_tensor_value_info(tensor.name, CODES[type[0]], shape)
 
 
 def _formal(formals: Sequence[Any], index: int) -> Any:
@@ -245,6 +354,9 @@ def _holder(op_type: str, dtype: DType, allowed: set[str]) -> DType:
     """`dtype` if the op takes it, or else a type that it takes and that holds all its values."""
     if _is_allowed(op_type, dtype, allowed):
         return dtype
+    if op_type == "Where" and dtype == np.uint64:
+        # It only moves the bits.
+        return as_dtype("int64")
     source = working_dtype(dtype)
     for holder in map(as_dtype, _HOLDERS):
         is_alike = (holder.kind == "f") == (source.kind == "f")

@@ -1,15 +1,18 @@
 """Exports a node by an entry of its spec's `onnx` key, read backwards."""
 
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import onnx
 
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import DType
+from nodegen_runtime.tooling import example_of
 from nodegen_toolkit.onnx.dialect import Direct, domain_of
-from nodegen_toolkit.onnx.exporting.graph import Graph, Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.formulas import NO_WAY
+from nodegen_toolkit.onnx.exporting.graph import Graph, OpsetTooLow, Tensor, Unsupported
+from nodegen_toolkit.onnx.schemas import official_schema
 from nodegen_toolkit.onnx.tensors import CODES, static_type, to_bytes, type_proto, type_string
 
 
@@ -64,6 +67,14 @@ def export_mapped(
     return graph.results(mapping.op, operands, len(node.results), **attributes)
 
 
+def in_a_later_opset(mapping: Direct, graph: Graph) -> NoReturn:
+    """The last resort: raise OpsetTooLow if only a later opset has the op of a mapping."""
+    for opset in range(graph.opset, onnx.defs.onnx_opset_version() + 1):
+        if mapping.covers(opset) and official_schema("", mapping.op, opset):
+            raise OpsetTooLow(opset) if opset > graph.opset else Unsupported(NO_WAY)
+    raise Unsupported(NO_WAY)
+
+
 def _dtype_of_input(schema: Any, position: int, operands: list[Tensor | None]) -> DType:
     """That of an operand with the same type variable, or else the likeliest that is allowed."""
     formal = schema.inputs[position]
@@ -82,7 +93,9 @@ def _check_types(graph: Graph, types: dict[str, rt.TensorType], node: rt.Node) -
     given = {name: type_proto(type) for name, type in types.items()}
     data = {}
     for name in {*proto.input} - {"", *types}:
-        array = graph.constants[name]
+        if (array := graph.constants.get(name)) is None:
+            # A member that varies is computed by the model, so ONNX can infer nothing from it.
+            return
         given[name] = type_proto(rt.TensorType(array.dtype, array.shape))
         data[name] = onnx.TensorProto(
             data_type=CODES[array.dtype], dims=array.shape, raw_data=to_bytes(array).tobytes()
@@ -94,5 +107,6 @@ def _check_types(graph: Graph, types: dict[str, rt.TensorType], node: rt.Node) -
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise Unsupported(f"ONNX refuses it as {proto.op_type}: {error}") from None
     for name, value in zip(proto.output, node.results, strict=True):
-        if name in found and static_type(found[name]) not in (None, value.type):
+        example = rt.TensorType(value.dtype, map(example_of, value.shape))
+        if name in found and static_type(found[name]) not in (None, example):
             raise Unsupported(f"{proto.op_type} would give {static_type(found[name])}")

@@ -25,6 +25,12 @@ def compress(c: Context, node: ops.CompressNode) -> Tensor:
 
 
 def unique(c: Context, node: ops.UniqueNode) -> list[Tensor]:
+    x = node.input
+    if not x.size:
+        # onnxruntime crashes on slices without elements, which are all equal.
+        zeros = c.filled([x.shape[node.axis]], 0, as_dtype("int64"))
+        _, firsts, *others = c.results("Unique", [zeros], 4)
+        return [c.op("Gather", c[x], firsts, axis=node.axis), firsts, *others]
     return c.results("Unique", [c[node.input]], 4, axis=node.axis, sorted=node.sorted)
 
 

@@ -1,36 +1,117 @@
 """Works out the sizes that vary in the model itself, from the shapes of its tensors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+
 from nodegen_runtime import Size, TensorType
 from nodegen_runtime.opdef import DTypeLike, as_dtype
-from nodegen_runtime.tooling import Atom
+from nodegen_runtime.tooling import Atom, Guard, dims_in, same
 from nodegen_toolkit.onnx.exporting.graph import Graph, Tensor, Unsupported
 
 _INT64 = as_dtype("int64")
+_UNREACHED = 1 << 44
+"""No memory holds a tensor with so many elements, so such a bound needs no check."""
+
+
+def may_be_zero(size: int) -> bool:
+    """Whether a size is 0 in any run, as far as its bounds tell."""
+    return size.bounds[0] <= 0 if isinstance(size, Size) else size == 0
 
 
 class SizedGraph(Graph):
     """A graph that takes a size where a constant has a number.
 
-    `told` has an int64[1] for each Dim and each computed size that is known so far.
+    For the function that is being exported, `told` has an int64[1] for each atom of a size that is
+    known so far, and `checks` has the guards to check and the results of other checks.
     """
 
     def __init__(self, opset: int, reserved: Iterable[str]) -> None:
         super().__init__(opset, reserved)
         self.told: dict[Atom, Tensor] = {}
+        self.checks: list[Guard | Tensor] = []
 
     def note_shape(self, tensor: Tensor, type: TensorType) -> None:
-        """Read the sizes that are not known yet from the shape of a tensor.
+        """Read the sizes that cannot be worked out yet from the shape of a tensor.
 
         A Shape node that no output needs is left out of the model.
         """
         for axis, size in enumerate(type.shape):
-            if isinstance(size, Size) and size.atom and size.atom not in self.told:
-                shape = self.add("Shape", [tensor], [_INT64], start=axis, end=axis + 1)
-                self.told[size.atom] = shape[0]
+            self.note_axis(tensor, axis, size)
+
+    def note_axis(self, tensor: Tensor, axis: int, size: int) -> None:
+        """Read a size from an axis, if all of it is known but one atom, as in `2 * n + 1`."""
+        terms = size.terms if isinstance(size, Size) else {}
+        unknown = [atoms for atoms in terms if not self.can_work_out(Size({atoms: 1}))]
+        if len(unknown) == 1 and len(unknown[0]) == 1:
+            part, factor = Size({unknown[0]: 1}), terms[unknown[0]]
+            length = self.length(tensor, axis)
+            if not same(part, size):
+                length = self.op("Div", self.op("Sub", length, size - factor * part), factor)
+            self.tell(part, length)
+
+    def tell(self, size: Size, tensor: Tensor, known: tuple[int, int] = (0, _UNREACHED)) -> None:
+        """Give a size of one atom its value, and guard the bounds that are not `known` to hold."""
+        assert size.atom
+        self.told[size.atom], (low, high) = tensor, size.bounds
+        sides = [(size - low, low > known[0]), (high - size, high < min(known[1], _UNREACHED))]
+        self.checks += [Guard(room, ">=") for room, is_open in sides if is_open]
+
+    def can_work_out(self, size: int) -> bool:
+        """Whether the size follows from those that have been told."""
+        return not isinstance(size, Size) or all(
+            atom in self.told
+            or (atom.kind not in ("dim", "computed") and all(map(self.can_work_out, atom.operands)))
+            for atoms in size.terms
+            for atom in atoms
+        )
+
+    def length(self, tensor: Tensor, axis: int) -> Tensor:
+        """A tensor of int64[1] that holds the size of an axis."""
+        return self.add("Shape", [tensor], [_INT64], start=axis, end=axis + 1)[0]
+
+    def empty(self, type: TensorType) -> Tensor:
+        """A tensor of a type that has no elements."""
+        if dims_in([type]):
+            return self.filled(type.shape, 0, type.dtype)
+        return self.constant(np.zeros(type.shape, type.dtype))
+
+    def arange(self, count: int, rank: int = 1) -> Tensor:
+        """The numbers below `count`, along the first axis of a tensor of that rank."""
+        steps = self.op("Range", 0, self.constant(count, _INT64), 1)
+        return steps if rank == 1 else self.op("Unsqueeze", steps, self.ints(range(1, rank)))
+
+    def is_between(self, tensor: Tensor, start: int, end: int) -> Tensor:
+        """Whether each element is at least `start`, and below `end`."""
+        return self.op(
+            "And", self.op("GreaterOrEqual", tensor, start), self.op("Less", tensor, end)
+        )
+
+    def padded(
+        self,
+        tensor: Tensor,
+        rank: int,
+        pads: Mapping[int, Sequence[int]],
+        filler: Tensor | float | None,
+    ) -> Tensor:
+        """A tensor of that rank, with the counts of `pads` before and after each of some axes.
+
+        onnxruntime fails when it moves a Transpose past a Pad that names its axes.
+        """
+        counts = [pads.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(rank)]
+        number = (
+            filler if isinstance(filler, Tensor | None) else self.constant(filler, tensor.dtype)
+        )
+        return self.op("Pad", tensor, self.ints(counts), number)
+
+    def picked(
+        self, tensor: Tensor, rank: int, axis: int, places: Tensor, is_kept: Tensor, filler: float
+    ) -> Tensor:
+        """The slices at `places` along an axis, with `filler` where they are not kept."""
+        padded = self.padded(tensor, rank, {axis: (0, 1)}, filler)
+        return self.op("Gather", padded, self.op("Where", is_kept, places, -1), axis=axis)
 
     def constant(self, data: Any, dtype: DTypeLike | None = None, name: str = "") -> Tensor:
         if isinstance(data, Size):
@@ -67,7 +148,15 @@ class SizedGraph(Graph):
         if atom.kind in ("dim", "computed"):
             raise Unsupported(f"no tensor before it has an axis that tells {', '.join(atom.dims)}")
         first, second = map(self.size, atom.operands)
-        if atom.kind != "floor_div":
-            return self.op(atom.kind.capitalize(), first, second)
-        # ONNX's Div rounds towards zero.
-        return self.op("Div", self.op("Sub", first, self.op("Mod", first, second)), second)
+        if atom.kind == "floor_div":
+            # ONNX's Div rounds towards zero.
+            found = self.op("Div", self.op("Sub", first, self.op("Mod", first, second)), second)
+        elif atom.kind == "broadcast":
+            found = self.op("Where", self.op("Equal", second, 1), first, second)
+        elif atom.kind == "position":
+            is_from_the_end = self.op("Less", first, 0)
+            found = self.op("Where", is_from_the_end, self.op("Add", first, second), first)
+        else:
+            found = self.op(atom.kind.capitalize(), first, second)
+        self.told[atom] = found
+        return found

@@ -1,35 +1,29 @@
 """The standard ops that move, reduce and multiply tensors, where no mapping says it."""
 
-from functools import partial
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
 import nodegen_ops as ops
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import FLOAT, dtype_max, dtype_min
-from nodegen_runtime.standard import axis_index
-from nodegen_runtime.tooling import working_dtype
+from nodegen_runtime.opdef import FLOAT
+from nodegen_runtime.standard import axis_index, larger
+from nodegen_runtime.tooling import same, working_dtype
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.primitives import primitive
-
-_Reduction = (
-    ops.BatchedReduceAddNode
-    | ops.BatchedReduceMeanNode
-    | ops.BatchedReduceProdNode
-    | ops.BatchedReduceMaxNode
-    | ops.BatchedReduceMinNode
-)
-
-
-def arange(c: Context, node: ops.ArangeNode) -> Tensor:
-    return c.op("Range", *(c.constant(each, "int64") for each in (0, node.count, 1)))
 
 
 def slice_(c: Context, node: ops.SliceNode) -> Tensor:
     axes = range(node.input.ndim)
     ends = [node.starts, node.ends, axes, node.steps or [1] * len(axes)]
     return c.op("Slice", c[node.input], *map(c.ints, ends)) if axes else c[node.input]
+
+
+def flipped(c: Context, x: Tensor, axes: Sequence[int]) -> Tensor:
+    back = c.ints([-1] * len(axes))
+    return c.op("Slice", x, back, c.ints([-(2**63)] * len(axes)), c.ints(axes), back) if axes else x
 
 
 def insert(c: Context, node: ops.InsertTensorNode) -> Tensor:
@@ -39,14 +33,15 @@ def insert(c: Context, node: ops.InsertTensorNode) -> Tensor:
         return c[big]
     stretched, is_inside = c[small], c.constant(True)
     for axis, (size, part) in enumerate(zip(big.shape, small.shape, strict=True)):
-        step = node.steps[axis] if node.steps else 1
-        places = np.arange(part * (node.count if axis == node.axis else 1))
-        sources = np.full(size, -1)
-        sources[node.starts[axis] + step * places] = places % part
-        if not np.array_equal(sources, np.arange(size)):
-            stretched = c.op("Gather", stretched, c.ints(sources), axis=axis)
-            along = (sources >= 0).reshape([size] + [1] * (big.ndim - axis - 1))
-            is_inside = c.op("And", is_inside, c.constant(along))
+        if same(size, part):
+            continue
+        step, count = node.steps[axis] if node.steps else 1, node.count if axis == node.axis else 1
+        offsets = c.op("Sub", c.arange(size), node.starts[axis])
+        is_within = c.is_between(offsets, 0, part * count * step)
+        is_met = c.op("And", is_within, c.op("Equal", c.op("Mod", offsets, step), 0))
+        sources = c.op("Mod", c.op("Div", offsets, step), larger(part, 1))
+        stretched = c.picked(stretched, big.ndim, axis, sources, is_met, 0)
+        is_inside = c.op("And", is_inside, c.reshape(is_met, [size] + [1] * (big.ndim - axis - 1)))
     return c.op("Where", is_inside, stretched, c[big])
 
 
@@ -56,52 +51,91 @@ def pad(c: Context, node: ops.PadNode) -> Tensor:
     return c.op("Pad", c[node.input], c.ints(node.pads), c.constant(node.value, node.input.dtype))
 
 
+def extend(c: Context, node: ops.ExtendNode) -> Tensor:
+    """Runtimes reflect only as many elements as there are, so each axis is gathered."""
+    result, shapes = c[node.input], zip(node.input.shape, node.result.shape, strict=True)
+    for axis, (size, new_size) in enumerate(shapes):
+        if same(size, new_size):
+            continue
+        places, last = c.op("Sub", c.arange(new_size), node.pads[axis]), larger(size - 1, 0)
+        if node.mode == "reflect":
+            folded = c.op("Mod", places, larger(2 * last, 1))
+            places = c.op("Sub", last, c.op("Abs", c.op("Sub", folded, last)))
+        else:
+            places = (
+                c.op("Mod", places, last + 1)
+                if node.mode == "wrap"
+                else c.op("Clip", places, 0, last)
+            )
+        result = c.op("Gather", result, places, axis=axis)
+    return result
+
+
 def div(c: Context, node: ops.DivNode) -> Tensor:
     return primitive(c, "div", [c[node.lhs], c[node.rhs]], node.result.dtype)
 
 
-def scatter(c: Context, node: ops.ScatterDataNode) -> Tensor:
-    # With a new first axis to index, no coordinates at all are no special case.
-    indices = c.cast(c[node.indices], "int64")
-    count, depth = int(np.prod(node.indices.shape[:-1])), node.indices.shape[-1]
-    indices = c.op(
-        "Concat", c.filled([count, 1], 0, indices.dtype), c.reshape(indices, [count, depth]), axis=1
+def _scattered(c: Context, data: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    """A matrix with each row of `updates` combined into the one that `rows` names.
+
+    In onnxruntime's ScatterND, threads race for a row that is named twice.
+    """
+    places = c.op("Expand", c.op("Unsqueeze", rows, c.ints([1])), c.op("Shape", updates))
+    wide = [c.cast(each, working_dtype(each.dtype)) for each in (data, updates)]
+    return c.cast(
+        c.op("ScatterElements", wide[0], places, wide[1], reduction=reduction), data.dtype
     )
-    data = c.reshape(c[node.data], [1, *node.data.shape])
-    slices = c.reshape(c[node.slices], [count, *node.data.shape[depth:]])
-    reduction = "add" if node.cumulative else "none"
-    return c.reshape(c.op("ScatterND", data, indices, slices, reduction=reduction), node.data.shape)
+
+
+def scatter(c: Context, node: ops.ScatterDataNode) -> Tensor:
+    *picks, depth = node.indices.shape
+    count, shape = math.prod(picks), node.data.shape
+    height, width = math.prod(shape[:depth]), math.prod(shape[depth:])
+    rows = c.filled([count], 0, np.dtype(np.int64))
+    if depth and count:
+        indices = c.reshape(c.cast(c[node.indices], "int64"), [count, depth])
+        rows = c.op("GatherND", c.reshape(c.arange(height), shape[:depth]), indices)
+    data, slices = c.reshape(c[node.data], [height, width]), c.reshape(
+        c[node.slices], [count, width]
+    )
+    return c.reshape(_scattered(c, data, rows, slices, "add" if node.cumulative else "none"), shape)
+
+
+def _scattered_mean(
+    c: Context, node: ops.IndexReduceNode, data: Tensor, rows: Tensor, updates: Tensor
+) -> Tensor:
+    """Each term is divided first, so that no sum overflows."""
+    wide = np.dtype(np.float64 if data.dtype in FLOAT else f"{data.dtype.kind}8")
+    ones = [c.filled([each.shape[0], 1], 1, wide) for each in (node.data, node.updates)]
+    counts = _scattered(c, ones[0], rows, ones[1], "add")
+    pairs = [c.cast(data, wide), counts], [c.cast(updates, wide), c.op("Gather", counts, rows)]
+
+    def total(step: str) -> Tensor:
+        first, second = (primitive(c, step, pair, wide) for pair in pairs)
+        return _scattered(c, first, rows, second, "add")
+
+    if data.dtype in FLOAT:
+        return c.cast(total("div"), data.dtype)
+    return c.cast(
+        c.op("Add", total("floor_div"), c.op("Div", total("remainder"), counts)), data.dtype
+    )
 
 
 def index_reduce(c: Context, node: ops.IndexReduceNode) -> Tensor:
-    data, updates = node.data, node.updates
-    indices = c.reshape(c[node.indices], [node.indices.size, 1])
-    reduction = {"prod": "mul", "amax": "max", "amin": "min", "mean": "add"}[node.reduction]
-    if node.reduction != "mean":
-        return c.op("ScatterND", c[data], indices, c[updates], reduction=reduction)
-    wide = np.dtype(np.float64 if data.dtype in FLOAT else f"{data.dtype.kind}8")
-    total = c.op(
-        "ScatterND", c.cast(c[data], wide), indices, c.cast(c[updates], wide), reduction="add"
+    shape, dtype, rows = node.data.shape, node.data.dtype, c[node.indices]
+    data, updates = (
+        c.reshape(c[each], [each.shape[0], math.prod(shape[1:])])
+        for each in (node.data, node.updates)
     )
-    ones = [c.filled([each.shape[0]] + [1] * (data.ndim - 1), 1, wide) for each in (data, updates)]
-    counts = c.op("ScatterND", ones[0], indices, ones[1], reduction="add")
-    mean = primitive(c, "div" if data.dtype in FLOAT else "floor_div", [total, counts], wide)
-    return c.cast(mean, data.dtype)
-
-
-def reduction(op_type: str, c: Context, node: _Reduction) -> Tensor:
-    x, result = node.input, node.result
-    if not node.axes:
-        return c[x]
-    if not x.size:
-        least, most = (-np.inf, np.inf) if x.dtype in FLOAT else _ends(x)
-        empty = {"ReduceSum": 0, "ReduceMean": np.nan, "ReduceProd": 1, "ReduceMax": least}
-        return c.filled(result.shape, empty.get(op_type, most), x.dtype)
-    return c.op(op_type, c[x], c.ints(node.axes), keepdims=node.keepdims)
-
-
-def _ends(x: Value) -> tuple[int, int]:
-    return dtype_min(x.dtype), dtype_max(x.dtype)
+    if node.reduction == "mean":
+        return c.reshape(_scattered_mean(c, node, data, rows, updates), shape)
+    reduction = {"prod": "mul", "amax": "max", "amin": "min"}[node.reduction]
+    result = _scattered(c, data, rows, updates, reduction)
+    if dtype in FLOAT and reduction != "mul":
+        # Runtimes pass over a NaN here, but not in a sum of magnitudes.
+        total = _scattered(c, c.op("Abs", data), rows, c.op("Abs", updates), "add")
+        result = c.op("Where", c.op("IsNaN", total), total, result)
+    return c.reshape(result, shape)
 
 
 def topk(c: Context, node: ops.TopKNode) -> list[Tensor]:
@@ -109,26 +143,9 @@ def topk(c: Context, node: ops.TopKNode) -> list[Tensor]:
     return c.results("TopK", inputs, 2, axis=node.axis, largest=node.largest)
 
 
-def cumprod(c: Context, node: ops.CumProdNode) -> Tensor:
-    """ONNX's own is too new for runtimes. Each round doubles the run that an element covers."""
-    x, axis = node.input, axis_index(node.axis, node.input.ndim)
-    size, one = x.shape[axis], c.constant(1, working_dtype(x.dtype))
-
-    def moved(tensor: Tensor, distance: int) -> Tensor:
-        sources = np.arange(size) + (distance if node.reverse else -distance)
-        is_inside = ((sources >= 0) & (sources < size)).reshape([size] + [1] * (x.ndim - axis - 1))
-        picked = c.op("Gather", tensor, c.ints(sources.clip(0, size - 1)), axis=axis)
-        return c.op("Where", c.constant(is_inside), picked, one)
-
-    product, run = c.cast(c[x], one.dtype), 1
-    while run < size:
-        product, run = c.op("Mul", product, moved(product, run)), 2 * run
-    return c.cast(moved(product, 1) if node.exclusive else product, x.dtype)
-
-
 def fft(c: Context, node: ops.DFTNode) -> Tensor:
     *batch, count, _ = node.input.shape
-    rows = c.reshape(c[node.input], [int(np.prod(batch)), count, 2])
+    rows = c.reshape(c[node.input], [math.prod(batch), count, 2])
     return c.reshape(c.op("DFT", rows, inverse=node.inverse), node.input.shape)
 
 
@@ -167,24 +184,20 @@ def layer_normalization(c: Context, node: ops.LayerNormalizationNode) -> Tensor:
 EXPORTERS: dict[type, OpExporter] = {
     ops.SplatNode: lambda c, node: c.filled(node.shape, node.value, node.dtype),
     ops.SizesNode: lambda c, node: c.ints(node.values),
-    ops.ArangeNode: arange,
+    ops.ArangeNode: lambda c, node: c.arange(node.count),
     ops.TouchNode: lambda c, node: c.filled(node.shape, 0, node.dtype),
     ops.BroadcastNode: lambda c, node: c.op("Expand", c[node.input], c.ints(node.shape)),
     ops.ReshapeNode: lambda c, node: c.reshape(c[node.input], node.result.shape),
     ops.TransposeNode: lambda c, node: c.transpose(c[node.input], node.perm),
     ops.SliceNode: slice_,
+    ops.FlipNode: lambda c, node: flipped(c, c[node.input], node.axes),
     ops.InsertTensorNode: insert,
     ops.PadNode: pad,
+    ops.ExtendNode: extend,
     ops.DivNode: div,
     ops.ScatterDataNode: scatter,
     ops.IndexReduceNode: index_reduce,
-    ops.BatchedReduceAddNode: partial(reduction, "ReduceSum"),
-    ops.BatchedReduceMeanNode: partial(reduction, "ReduceMean"),
-    ops.BatchedReduceProdNode: partial(reduction, "ReduceProd"),
-    ops.BatchedReduceMaxNode: partial(reduction, "ReduceMax"),
-    ops.BatchedReduceMinNode: partial(reduction, "ReduceMin"),
     ops.TopKNode: topk,
-    ops.CumProdNode: cumprod,
     ops.DFTNode: fft,
     ops.MatMulNode: matmul,
     ops.FullyConnectedNode: fully_connected,

@@ -1,17 +1,18 @@
 """Convolutions, pools and the other standard ops on images. ONNX has them channels-first."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 import nodegen_ops as ops
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import FLOAT, Array, dtype_min
-from nodegen_runtime.standard import Window, axis_index, to_first, to_last, window
-from nodegen_runtime.tooling import working_dtype
+from nodegen_runtime.opdef import FLOAT, dtype_min
+from nodegen_runtime.standard import Window, axis_index, smaller, to_first, to_last, window
+from nodegen_runtime.tooling import dims_in, same, working_dtype
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.reductions import reduced
+from nodegen_toolkit.onnx.exporting.sizes import may_be_zero
 
 _Pool = ops.MaxPoolNode | ops.AvgPoolNode
 
@@ -37,6 +38,17 @@ def placement(members: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def with_fixed_pads(
+    c: Context, x: Tensor, members: dict[str, Any], filler: Tensor | None = None
+) -> tuple[Tensor, dict[str, Any]]:
+    """A channels-first image and its `placement`. Pads that vary go into the image itself."""
+    how = placement(members)
+    if dims_in([pads := members["pads"]]):
+        rank = len(how.pop("pads")) // 2
+        x = c.padded(x, 2 + rank, {2 + axis: pads[axis::rank] for axis in range(rank)}, filler)
+    return x, how
+
+
 def _spatial_axes(value: Value, layout: str) -> range:
     return range(1, value.ndim - 1) if layout == "NHWC" else range(2, value.ndim)
 
@@ -47,7 +59,9 @@ def _spatial(value: Value, layout: str) -> tuple[int, ...]:
 
 def convolution(c: Context, node: ops.ConvolutionNode) -> Tensor:
     x, filter = (channels_first(c, each, node.layout) for each in (node.input, node.filter))
-    how = placement(node.members) | {"kernel_shape": _spatial(node.filter, node.layout)}
+    x, how = with_fixed_pads(c, x, node.members)
+    if not dims_in([kernels := _spatial(node.filter, node.layout)]):
+        how["kernel_shape"] = kernels
     result = c.op("Conv", x, filter, c[node.bias], group=node.group, **how)
     return in_layout(c, result, node.input.ndim, node.layout)
 
@@ -66,24 +80,24 @@ def _geometry(node: _Pool) -> Window:
     return window(sizes, node.kernels, node.strides, node.pads, node.dilations, node.ceil_mode)
 
 
-def _places(win: Window) -> list[Array]:
-    """For each spatial axis, where each element of each window lies: [windows, kernel]."""
-    axes = zip(win.counts, win.kernels, win.strides, win.dilations, win.before, strict=True)
-    return [
-        np.arange(count)[:, None] * stride + np.arange(kernel) * dilation - before
-        for count, kernel, stride, dilation, before in axes
-    ]
-
-
 def _is_plain(win: Window) -> bool:
     """Whether runtimes agree on the windows: none overhangs the pads, or lies on pads alone."""
-    for places, size, before, after in zip(
-        _places(win), win.sizes, win.before, win.after, strict=True
-    ):
-        meets_input = ((places >= 0) & (places < size)).any(axis=1).all()
-        if not meets_input or places.max() >= size + after or max(before, after) >= places.shape[1]:
+    if dims_in([win.kernels, win.strides, win.dilations, win.before, win.after]):
+        return False
+    for size, kernel, stride, dilation, before, after, count in zip(*win, strict=True):
+        fitting = (before + size + after - (kernel - 1) * dilation - 1) // stride + 1
+        # A dilated window can step over a small image.
+        is_wide = dilation == 1 or not (before or after) or not may_be_zero(size // dilation)
+        if not same(count, fitting) or max(before, after) >= kernel or not is_wide:
             return False
-    return True
+    return 0 not in win.sizes
+
+
+def _places(c: Context, win: Window, axis: int) -> Tensor:
+    """Where each element of each window lies along a spatial axis, as [kernel, windows]."""
+    taps = c.op("Mul", c.arange(win.kernels[axis], 2), win.dilations[axis])
+    starts = c.op("Mul", c.arange(win.counts[axis]), win.strides[axis])
+    return c.op("Add", taps, c.op("Sub", starts, win.before[axis]))
 
 
 def _plain_pool(c: Context, op_type: str, node: _Pool, **more: Any) -> Tensor:
@@ -96,77 +110,82 @@ def max_pool(c: Context, node: ops.MaxPoolNode) -> list[Tensor]:
     x, win, shape = node.input, _geometry(node), node.result.shape
     if _is_plain(win) and not node.argmax.uses and c.takes("MaxPool", [c[x]]):
         return [_plain_pool(c, "MaxPool", node), c.filled(shape, 0, node.argmax.dtype)]
-    # A pad has the index just past the last element, where the lowest number is put.
-    end = c.constant(x.size, "int64")
-    indices = c.op("Range", c.constant(0, "int64"), end, c.constant(1, "int64"))
-    indices, axes = c.reshape(indices, x.shape), _spatial_axes(x, node.layout)
-    for axis, places, size in reversed(list(zip(axes, _places(win), win.sizes, strict=True))):
-        indices = c.op("Pad", indices, c.ints([0, 1]), end, c.ints([axis]))
-        inside = np.where((places >= 0) & (places < size), places, size)
-        indices = c.op("Gather", indices, c.constant(inside, "int64"), axis=axis)
-    lowest = c.constant([-np.inf if x.dtype in FLOAT else dtype_min(x.dtype)], x.dtype)
-    elements = c.op("Gather", c.op("Concat", c.reshape(c[x], [x.size]), lowest, axis=0), indices)
-    kernel_axes = c.ints(axis + 1 + place for place, axis in enumerate(axes))
-    best = c.op("ReduceMax", elements, kernel_axes)
-    first = c.op(
-        "ReduceMin", c.op("Where", c.op("Equal", elements, best), indices, end), kernel_axes
-    )
-    first = c.op("Where", c.op("Equal", first, end), c.constant(-1, "int64"), first)
-    return [c.reshape(best, shape), c.reshape(first, shape)]
+    # A pad has the lowest number, and the index just past the last element.
+    best, first = c[x], c.reshape(c.arange(x.size), x.shape)
+    lowest = -np.inf if x.dtype in FLOAT else dtype_min(x.dtype)
+    for place, axis in enumerate(_spatial_axes(x, node.layout)):
+        places = _places(c, win, place)
+        is_inside = c.is_between(places, 0, x.shape[axis])
+        elements = c.picked(best, x.ndim, axis, places, is_inside, lowest)
+        indices = c.picked(first, x.ndim, axis, places, is_inside, x.size)
+        best = reduced(c, "max", elements, x.ndim + 1, [axis])
+        is_best = c.op("Equal", elements, best)
+        if x.dtype in FLOAT:
+            is_best = c.op("Or", is_best, c.op("IsNaN", elements))
+        first = c.op(
+            "ReduceMin", c.op("Where", is_best, indices, x.size), c.ints([axis]), keepdims=0
+        )
+        best = c.op("Squeeze", best, c.ints([axis]))
+    return [best, c.op("Where", c.op("Equal", first, x.size), -1, first)]
 
 
-def _averaged(c: Context, x: Value, shares: dict[int, Array]) -> Tensor:
-    """Multiply along each of some axes by a matrix of [old size, new size]."""
-    result = c.cast(c[x], working_dtype(x.dtype))
-    for axis, matrix in shares.items():
-        swap = list(range(x.ndim))
-        swap[axis], swap[-1] = swap[-1], swap[axis]
-        product = c.op("MatMul", c.transpose(result, swap), c.constant(matrix, result.dtype))
-        result = c.transpose(product, swap)
-    return c.cast(result, x.dtype)
+def _means(
+    c: Context, x: Tensor, rank: int, axis: int, places: Tensor, is_kept: Tensor, counts: Tensor
+) -> Tensor:
+    """Along an axis, the sum of the kept `places` of each window, divided by its count.
+
+    A product with a matrix of shares would spread an infinity, since zero times that is NaN.
+    """
+    divisors = c.reshape(c.cast(counts, x.dtype), [-1] + [1] * (rank - axis - 1))
+    shares = c.op("Div", c.picked(x, rank, axis, places, is_kept, 0), divisors)
+    return c.op("ReduceSum", shares, c.ints([axis]), keepdims=0)
 
 
 def avg_pool(c: Context, node: ops.AvgPoolNode) -> Tensor:
-    win = _geometry(node)
+    x, win = node.input, _geometry(node)
     # Between quantized ops, onnxruntime makes it an op that has no dilations.
     if _is_plain(win) and "dilations" not in placement(node.members):
         return _plain_pool(c, "AveragePool", node, count_include_pad=node.count_include_pads)
-    shares = {}
-    axes = _spatial_axes(node.input, node.layout)
-    for axis, places, size, after in zip(axes, _places(win), win.sizes, win.after, strict=True):
-        hits = (np.arange(size)[:, None, None] == places).sum(axis=2)
-        counts = (
-            (places < size + after).sum(axis=1) if node.count_include_pads else hits.sum(axis=0)
-        )
-        shares[axis] = hits / np.maximum(counts, 1)
-    return _averaged(c, node.input, shares)
+    means = c.cast(c[x], working_dtype(x.dtype))
+    for place, axis in enumerate(_spatial_axes(x, node.layout)):
+        places = _places(c, win, place)
+        is_counted = is_inside = c.is_between(places, 0, x.shape[axis])
+        if node.count_include_pads:
+            is_counted = c.op("Less", places, x.shape[axis] + win.after[place])
+        counts = c.op("Max", c.op("ReduceSum", c.cast(is_counted, "int64"), c.ints([0])), 1)
+        means = _means(c, means, x.ndim, axis, places, is_inside, counts)
+    return c.cast(means, x.dtype)
 
 
 def adaptive_avg_pool(c: Context, node: ops.AdaptiveAvgPoolNode) -> Tensor:
     x, axes = node.input, _spatial_axes(node.input, node.layout)
-    if max(node.sizes) == 1:
+    if all(cells == 1 for cells in node.sizes):
         return c.op("ReduceMean", c[x], c.ints(axes))
-    shares = {}
+    means = c.cast(c[x], working_dtype(x.dtype))
     for axis, cells in zip(axes, node.sizes, strict=True):
-        size, cell = x.shape[axis], np.arange(cells)
-        places = np.arange(size)[:, None]
-        hits = (cell * size // cells <= places) & (places < -(-(cell + 1) * size // cells))
-        shares[axis] = hits / hits.sum(axis=0)
-    return _averaged(c, x, shares)
+        size = x.shape[axis]
+        edges = c.op("Mul", c.arange(cells), size)
+        starts, ends = (
+            c.op("Div", each, cells) for each in (edges, c.op("Add", edges, size + cells - 1))
+        )
+        places = c.op("Add", c.arange((size + 2 * cells - 2) // cells, 2), starts)
+        is_inside, counts = c.op("Less", places, ends), c.op("Sub", ends, starts)
+        means = _means(c, means, x.ndim, axis, places, is_inside, counts)
+    return c.cast(means, x.dtype)
 
 
 def local_response(c: Context, node: ops.LocalResponseNormalizationNode) -> Tensor:
     """Runtimes take only positive members for LRN, so this is its definition."""
     x, axis = node.input, axis_index(node.axis, node.input.ndim)
-    wide, places = c.cast(c[x], working_dtype(x.dtype)), np.arange(x.shape[axis])
-    band = (abs(places[:, None] - places) <= node.half_window) / (2 * node.half_window + 1)
-    columns = [math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])]
-    squares = c.reshape(c.op("Mul", wide, wide), columns)
-    sums = c.reshape(c.op("MatMul", c.constant(node.alpha * band, wide.dtype), squares), x.shape)
-    scale = c.op("Add", sums, c.constant(node.k, wide.dtype))
-    return c.cast(
-        c.op("Mul", wide, c.op("Pow", scale, c.constant(-node.beta, wide.dtype))), x.dtype
+    wide, size = c.cast(c[x], working_dtype(x.dtype)), x.shape[axis]
+    reach = smaller(node.half_window, size)
+    places = c.op("Add", c.arange(2 * reach + 1, 2), c.op("Sub", c.arange(size), reach))
+    count, is_inside = c.constant(2 * node.half_window + 1, wide.dtype), c.is_between(
+        places, 0, size
     )
+    means = _means(c, c.op("Mul", wide, wide), x.ndim, axis, places, is_inside, count)
+    scale = c.op("Add", c.op("Mul", means, node.alpha), node.k)
+    return c.cast(c.op("Mul", wide, c.op("Pow", scale, -node.beta)), x.dtype)
 
 
 def fold(c: Context, node: ops.Col2ImNode) -> Tensor:

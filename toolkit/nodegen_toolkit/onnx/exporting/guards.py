@@ -1,0 +1,138 @@
+"""The conditions on sizes that an export rests on, and how the model checks them when it runs."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+import nodegen_runtime as rt
+from nodegen_runtime.tooling import Guard, Recording, dims_of, example_of, resized
+from nodegen_toolkit.onnx.exporting.context import Context
+from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.sizes import SizedGraph
+
+NEEDS_NUMBERS = "it can only be exported with sizes that do not vary"
+_FAR = 4096
+"""A guard is also tried at a size that lies so far above the example."""
+_TESTS = {"==": "Equal", "!=": "Equal", ">=": "GreaterOrEqual", "<=": "LessOrEqual"}
+
+
+def alone(node: rt.Node) -> rt.Function:
+    """A function of just this node, with the placeholders `input 0`, `result 0` and so on."""
+    module = rt.Module()
+    function = module.create_function("node")
+    inputs = [module.create_placeholder(f"input {i}", *v.type) for i, v in enumerate(node.inputs)]
+    for index, value in enumerate(function.add(node.clone(inputs)).results):
+        function.add(
+            rt.SaveNode((value, module.create_placeholder(f"result {index}", *value.type)))
+        )
+    return function
+
+
+@contextmanager
+def recorded(
+    graph: SizedGraph, *, seeks_equals: bool = True, minds_emptiness: bool = True
+) -> Iterator[None]:
+    """A block whose guards the model checks. New nodes leave theirs when they are exported."""
+    with Recording(seeks_equals=seeks_equals, keeps_inferred=False) as recording:
+        yield
+    graph.checks += [
+        each for each in recording.guards if minds_emptiness or not _is_not_empty(each)
+    ]
+
+
+def note_inputs(context: Context, inputs: Mapping[str, rt.TensorType]) -> None:
+    """Read the sizes from a model's inputs, and check the axes that are expressions of Dims."""
+    axes = [
+        (Tensor(name, type.dtype), axis, size)
+        for name, type in inputs.items()
+        for axis, size in enumerate(type.shape)
+        if isinstance(size, rt.Size)
+    ]
+    for tensor, axis, size in sorted(axes, key=lambda each: not isinstance(each[2], rt.Dim)):
+        context.note_axis(tensor, axis, size)
+        if not isinstance(size, rt.Dim):
+            _check_axis(context, tensor, axis, size)
+
+
+def note_node(context: Context, node: rt.Node) -> None:
+    """Check what an exported node requires of its sizes, where ONNX's ops may be more lenient."""
+    for guard in guards_of(node):
+        if guard in context.checks or _is_required(guard, node):
+            context.checks.append(guard)
+            continue
+        # The node is right for other sizes too, as long as its results keep their shapes.
+        for value in node.results:
+            for axis, size in enumerate(value.shape):
+                _check_axis(context, context[value], axis, size)
+
+
+def guards_of(node: rt.Node) -> list[Guard]:
+    """The guards that the types of a node's results were worked out under."""
+    with Recording() as recording:
+        node.verify()
+    return list(recording.guards)
+
+
+def _is_required(guard: Guard, node: rt.Node) -> bool:
+    """False if the node also takes sizes that break one of its guards, as by broadcasting a 1."""
+    function = alone(node)
+    examples = {name: dim.example for name, dim in dims_of(function).items()}
+    for name, dim in guard.size.dims.items():
+        for size in (dim.min, max(dim.min, 1), min(dim.example + _FAR, dim.bounds[1])):
+            if not guard.holds(examples | {name: size}):
+                with suppress(rt.GraphError):
+                    resized(function, examples | {name: size})
+                    return False
+    return True
+
+
+def refuse_fixed_sizes(
+    checks: Iterable[Guard | Tensor], node: rt.Node, function: rt.Function
+) -> None:
+    """Raise Unsupported if a guard leaves a size just one value, and the node itself takes more."""
+    for guard in checks:
+        is_fixing = isinstance(guard, Guard) and guard.relation == "==" and _is_rising(guard.size)
+        if is_fixing and guard not in function.guards and guard not in set(guards_of(node)):
+            raise Unsupported(NEEDS_NUMBERS)
+
+
+def _is_rising(size: rt.Size) -> bool:
+    return all(factor > 0 for atoms, factor in size.terms.items() if atoms)
+
+
+def _is_not_empty(guard: Guard) -> bool:
+    return guard.relation == "!=" and _is_rising(guard.size) and guard.size.bounds[0] == 0
+
+
+def _guard_check(graph: SizedGraph, guard: Guard) -> Tensor:
+    """A zero of int64[1], whose node fails unless the guard holds."""
+    size, relation, number = guard.sides
+    try:
+        test = graph.op(_TESTS[relation], graph.size(size), number)
+    except Unsupported as error:
+        raise Unsupported(f"it is for sizes with {guard}, and {error}") from None
+    is_wrong = test if relation == "!=" else graph.op("Not", test)
+    return graph.zero_or_failure(is_wrong, f"the model is for sizes with {guard}")
+
+
+def _check_axis(graph: SizedGraph, tensor: Tensor, axis: int, size: int) -> None:
+    if isinstance(size, rt.Size) and graph.can_work_out(size):
+        is_right = graph.op("Equal", graph.length(tensor, axis), graph.size(size))
+        message = f"axis {axis} of {tensor.name} must have the size {size}"
+        graph.checks.append(graph.zero_or_failure(graph.op("Not", is_right), message))
+
+
+def checked(context: Context, function: rt.Function, values: Sequence[rt.Value]) -> list[Tensor]:
+    """A function's results, of which one depends on all the checks so that those have to run.
+
+    It is the smallest, since a runtime may copy it.
+    """
+    tensors = [context[value] for value in values]
+    checks = dict.fromkeys([*function.guards, *context.checks])
+    if checks and tensors:
+        context.label = "checks"
+        place = min(range(len(values)), key=lambda each: example_of(values[each].size))
+        zeros = [
+            each if isinstance(each, Tensor) else _guard_check(context, each) for each in checks
+        ]
+        tensors[place] = context.after(zeros, tensors[place])
+    return tensors
