@@ -21,7 +21,7 @@ class Cases:
 
     def __init__(self, seed=0):
         self.g, self.feeds, self.random = new_builder(), {}, np.random.default_rng(seed)
-        self._shares = {}
+        self._shares, self._scales = {}, {}
 
     def feed(self, array):
         name = f"in{len(self.feeds)}"
@@ -54,11 +54,11 @@ class Cases:
     def choice(self, *options):
         return options[self.random.integers(len(options))]
 
-    def save(self, *values, share=None):
-        """`share` overrides that of `check`."""
+    def save(self, *values, share=None, scale=None):
+        """`share` overrides that of `check`. `scale` is an array to take it of, by elements."""
         for value in values:
             name = f"out{len(self.g.function.effects)}"
-            self._shares[name] = share
+            self._shares[name], self._scales[name] = share, scale
             self.g.save(name, value)
 
     def check(self, backend, *, rtol=0, share=2e-5, optimize=True):
@@ -77,7 +77,10 @@ class Cases:
                 continue
             with np.errstate(invalid="ignore"):
                 array, ours = array.astype(float), found[name].astype(float)
-            largest = np.abs(array[np.isfinite(array)]).max(initial=0)
+            if (scale := self._scales[name]) is not None:
+                scale = np.where(scale > 0, scale, 1e-30)
+                array, ours = array / scale, ours / scale
+            largest = 1 if scale is not None else np.abs(array[np.isfinite(array)]).max(initial=0)
             allowed = largest * (share if self._shares[name] is None else self._shares[name])
             np.testing.assert_allclose(ours, array, rtol, allowed + 3e-45, err_msg=where)
 

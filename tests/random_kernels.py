@@ -6,11 +6,14 @@ lacks is built for the widest that it has.
 """
 
 import sys
+from functools import partial
 
 import numpy as np
 
 from c_cases import Cases, in_numpy
 from c_harness import Isolated
+from helpers import run
+from nodegen_runtime.opdef import as_dtype
 
 SANITIZED = "-fsanitize=address,undefined -fno-sanitize-recover=all -march=native"
 ARM = "aarch64-linux-gnu-gcc -static -march="
@@ -199,7 +202,55 @@ def add_gradients(cases):
         cases.save(*g.gradients(g.sum(g.mul(pooled, x(*pooled.shape)), range(image.ndim)), [image]))
 
 
+def _with_outliers(cases, array):
+    """A few elements, lines or planes become far larger, far smaller or zero."""
+    for _ in range(cases.size(4)):
+        place = [cases.choice(slice(None), *cases.random.integers(n, size=2)) for n in array.shape]
+        array[tuple(place)] *= cases.choice(0, *10 ** cases.random.uniform(-4, 8, 3))
+    return array
+
+
+def add_outliers(cases):
+    """Each result is held to the size of its own terms, which a large neighbour must not spoil."""
+    g, size, coin = cases.g, cases.size, cases.coin
+    for _ in range(3):
+        image = cases.numbers((size(2), 4 + size(40), 9 + size(40), 16 * size(6)))
+        filter = cases.numbers((size(130), 3, 3, image.shape[-1]))
+        _with_outliers(cases, cases.choice(image, image, filter))
+        filter *= cases.random.random(filter.shape) < cases.choice(0.3, 1)
+        members = {"pads": cases.random.integers(3, size=4), "layout": "NHWC"}
+        terms = run(partial(_convolution, **members), np.abs(image), np.abs(filter))
+        weights = g.constant("w", filter) if coin() else cases.feed(filter)
+        cases.save(g.convolution(cases.feed(image), weights, **members), share=1e-3, scale=terms)
+
+    queries, keys, depth, flip = size(90), size(150), size(70), coin()
+    scales, apart = 10 ** cases.random.uniform(-3, 1, 2), 10 ** cases.random.uniform(-30, 30)
+    query = cases.numbers((2, depth, queries) if flip else (2, queries, depth)) * (
+        apart / scales[0]
+    )
+    key = cases.numbers((2, depth, keys)) / (apart * scales[1] * depth**0.5)
+    query, key = (
+        g.mul(cases.feed(array.astype(np.float32)), float(scale))
+        for array, scale in zip((query, key), scales, strict=True)
+    )
+    cases.save(g.matmul(g.softmax(g.matmul(query, key, flip)), cases.input(2, keys, size(80))))
+
+    m, k, n = size(40), 2 * size(100), size(70)
+    exponents = cases.choice((-128, 110), (110, -128))
+    left, right = (
+        (cases.numbers(shape) * 2.0**exponent).astype(as_dtype("bfloat16"))
+        for shape, exponent in zip([(m, k), (k, n)], exponents, strict=True)
+    )
+    weights = g.constant("w", right) if coin() else cases.feed(right)
+    cases.save(g.matmul(cases.feed(left), weights), share=HALF_ERRORS["bfloat16"])
+
+
+def _convolution(g, image, filter, **members):
+    return g.convolution(image, filter, **members)
+
+
 FAMILIES = (add_floats, add_integers, add_narrow_weights, add_reductions, add_gradients)
+ALL_FAMILIES = (*FAMILIES, add_outliers)
 
 
 def check(seed, backend, families=FAMILIES):
@@ -214,4 +265,4 @@ if __name__ == "__main__":
         count = int(sys.argv[1])
         for seed in range(place * count, (place + 1) * count):
             print(name, seed, flush=True)
-            check(seed, Isolated(*TARGETS[name]))
+            check(seed, Isolated(*TARGETS[name]), ALL_FAMILIES)
