@@ -15,7 +15,7 @@ from nodegen_ops.onnx import load
 from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tooling import Recording
 from nodegen_toolkit.c_backend import bundle
-from nodegen_toolkit.c_backend.bundles import regions
+from nodegen_toolkit.c_backend.bundles import solving
 from nodegen_toolkit.c_backend.bundles.regions import Region
 from onnx_text import parse, peer, write
 from single_op import floats
@@ -249,8 +249,20 @@ def test_regions_hold_every_size_that_guards_leave(seed):
         assert sum(has(part, point) for part in parts) == is_left
 
 
+def test_the_guards_of_nested_windows_are_decided(tmp_path):
+    g = new_builder()
+    b, h, w = rt.Dim("b", 64), rt.Dim("h", 4096, example=128), rt.Dim("w", 4096, example=256)
+    x = g.placeholder("x", "float32", (b, h, w))
+    for side in (8, 4, 2):
+        windows = g.reshape(x, [b, h // side, side, w // side, side])
+        x = g.reshape(g.transpose(windows, [0, 1, 3, 2, 4]), [b, h, w])
+    g.save("y", x)
+    refusals = bundle(g.function, tmp_path, plain=True).refusals
+    assert refusals and all("does not take" in each for each in refusals)
+
+
 def test_a_search_that_gives_up_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(regions, "_MOST_BOXES", 0)
+    monkeypatch.setattr(solving, "_MOST_BOXES", 0)
     g = new_builder()
     x, y = (g.placeholder(name, "float32", (rt.Dim(name, 9, example=5),)) for name in "xy")
     g.save("z", g.add(x, y))

@@ -12,7 +12,8 @@ import nodegen_runtime as rt
 from nodegen_runtime.tooling import Guard, variant_compiler
 from nodegen_toolkit.c_backend.bundles.backends import Translated
 from nodegen_toolkit.c_backend.bundles.bounds import NoSizesError
-from nodegen_toolkit.c_backend.bundles.regions import Region, Sizes
+from nodegen_toolkit.c_backend.bundles.regions import Region
+from nodegen_toolkit.c_backend.bundles.solving import Sizes
 from nodegen_toolkit.c_backend.bundles.text import has_formula
 from nodegen_toolkit.c_backend.translation import Translation
 
