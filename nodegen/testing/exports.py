@@ -59,13 +59,13 @@ class ExportCheck:
 
 
 def _in_onnxruntime(model: bytes, feeds: Arrays, function: rt.Function) -> Arrays | None:
-    """The model's outputs in onnxruntime, or None if that cannot run it.
+    """The model's outputs in onnxruntime with its default optimizations, or None if it cannot run.
 
-    It lacks many types, and refuses many empty tensors.
+    It lacks many types, and refuses some empty tensors.
     """
     types = [*function.inputs.values(), *function.outputs.values()]
     is_foreign = any(each.dtype in NARROW or each.dtype.name == "bfloat16" for each in types)
-    if is_foreign or not all(each.size for each in types) or not find_spec("onnxruntime"):
+    if is_foreign or not find_spec("onnxruntime"):
         return None
     import onnxruntime
 
@@ -76,7 +76,8 @@ def _in_onnxruntime(model: bytes, feeds: Arrays, function: rt.Function) -> Array
         outputs = session.run(None, dict(feeds))
     except Exception as error:
         # It has no public error classes.
-        if "NOT_IMPLEMENTED" in str(error) or "not support" in str(error):
+        is_empty = not all(each.size for each in types)
+        if is_empty or "NOT_IMPLEMENTED" in str(error) or "not support" in str(error):
             return None
         raise
     return {

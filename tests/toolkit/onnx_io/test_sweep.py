@@ -1,4 +1,4 @@
-"""Random nodes of each op, against onnxruntime and ONNX's reference evaluator.
+"""Random nodes of each op, against onnxruntime and ONNX's reference evaluator, and exported again.
 
 For a long run: `python tests/toolkit/onnx_io/test_sweep.py SEEDS [OP ...]`, with `tests` on
 PYTHONPATH. It draws that many cases of each op.
@@ -14,6 +14,7 @@ from nodegen_ops.onnx import DIALECT
 from nodegen_toolkit.onnx import schemas
 from nodegen_toolkit.onnx.converters import CONVERTERS
 from onnx_text import needs_pinned_onnx
+from toolkit.onnx_io.sweep.exports import export_verdict
 from toolkit.onnx_io.sweep.recipes import RECIPES
 from toolkit.onnx_io.sweep.verdict import draw, verdict
 
@@ -46,6 +47,11 @@ def test_random_nodes_agree_with_the_peers(op):
     assert any("agrees" in each for each in verdicts)
 
 
+@pytest.mark.parametrize("op", RECIPES)
+def test_the_export_of_a_random_node_agrees_in_onnxruntime(op):
+    export_verdict(draw(f"{op}-0"))
+
+
 def test_each_supported_op_has_a_recipe():
     supported = {
         schema.name
@@ -64,11 +70,12 @@ def main(seeds, ops):
     counts = Counter()
     for op in ops:
         for seed in range(seeds):
-            try:
-                counts[verdict(draw(f"{op}-{seed}"))] += 1
-            except AssertionError as error:
-                counts["FAILED"] += 1
-                print(error, end="\n\n", flush=True)
+            for judge in (verdict, export_verdict):
+                try:
+                    counts[judge(draw(f"{op}-{seed}"))] += 1
+                except AssertionError as error:
+                    counts["FAILED"] += 1
+                    print(error, end="\n\n", flush=True)
     for name, count in counts.most_common():
         print(f"{count:8} {name}")
     return counts["FAILED"] > 0

@@ -1,6 +1,5 @@
 """The ONNX graph that is being written: its nodes, its constants and their element types."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias
@@ -11,18 +10,8 @@ from onnx import AttributeProto, TensorProto, helper
 from onnx.defs import OpSchema
 
 from nodegen_runtime import Size
-from nodegen_runtime.opdef import (
-    BOOL,
-    FLOAT,
-    NARROW,
-    Array,
-    DType,
-    DTypeLike,
-    as_dtype,
-    dtype_max,
-    dtype_min,
-)
-from nodegen_runtime.tooling import Names, is_real, working_dtype
+from nodegen_runtime.opdef import NARROW, Array, DType, DTypeLike, as_dtype
+from nodegen_runtime.tooling import Names, working_dtype
 from nodegen_toolkit.onnx.schemas import official_schema
 from nodegen_toolkit.onnx.tensors import CODES, type_string
 from nodegen_toolkit.onnx.writer import store_inside
@@ -49,8 +38,6 @@ SMALL = 64
 """A constant of so few elements may be a shape, which runtimes cannot read from a second file."""
 _MAX_NESTING = 30
 """Protobuf reads no deeper subgraphs."""
-
-
 OpenType: TypeAlias = tuple[DType, Sequence[int | None]]
 """An element type and a shape, in which a size may be unknown."""
 
@@ -81,7 +68,8 @@ class Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
         self._small: dict[tuple[str, tuple[int, ...], bytes], Tensor] = {}
-        self._makers: dict[str, onnx.NodeProto] = {}
+        self.makers: dict[str, onnx.NodeProto] = {}
+        """The node that gives each tensor, by the tensor's name."""
         self._names, self._nesting = Names(), 0
         for name in reserved:
             self._names.unique(name)
@@ -144,7 +132,7 @@ class Graph:
             kind = formal[name].type.value
             node.attribute.append(helper.make_attribute(name, _plain(value, kind), attr_type=kind))
         self.nodes.append(node)
-        self._makers.update(dict.fromkeys(node.output, node))
+        self.makers.update(dict.fromkeys(node.output, node))
         return outputs
 
     def results(
@@ -185,7 +173,7 @@ class Graph:
         name, which runtimes show in their error.
         """
         indices, label = self.cast(is_wrong, "int64"), self.label
-        self.label = message
+        self.label = message or label
         zeros = self.op("Gather", self.ints([0]), indices)
         self.label = label
         return zeros
@@ -195,54 +183,11 @@ class Graph:
         shape = reduce(partial(self.op, "Add"), checks, self.op("Shape", tensor))
         return self.op("Reshape", tensor, shape, allowzero=1)
 
-    def without_nan(self, tensor: Tensor) -> Tensor:
-        """The tensor with a zero for each NaN, or else itself if it is known to have none."""
-        if tensor.dtype not in FLOAT or self._range_of(tensor.name):
-            return tensor
-        return self.op("Where", self.op("IsNaN", tensor), 0, tensor)
-
-    def _range_of(self, name: str) -> tuple[float, float] | None:
-        """Two numbers that all elements lie between, if they are known not to be NaN.
-
-        It knows what `without_nan` and `cast` write, so that a model that is imported and exported
-        again does not get the same nodes twice.
-        """
-        if name in self.constants and (array := self.constants[name]).size == 1:
-            return None if math.isnan(number := array.item()) else (number, number)
-        node = self._makers.get(name)
-        if node and node.op_type == "Clip" and len(node.input) == 3:
-            inner, low, high = map(self._range_of, node.input)
-            return (min(low[0], high[0]), high[1]) if inner and low and high else None
-        if node and node.op_type == "Where" and (test := self._makers.get(node.input[0])):
-            is_repair = test.op_type == "IsNaN" and test.input[0] == node.input[2]
-            return (-math.inf, math.inf) if is_repair and self._range_of(node.input[1]) else None
-        return None
-
-    def _saturated(self, tensor: Tensor, dtype: DType) -> Tensor:
-        """Floats as integers. ONNX's Cast is undefined for NaN and for those out of range."""
-        x = self.cast(tensor, working_dtype(tensor.dtype))
-        low, high = dtype_min(dtype), dtype_max(dtype)
-        known = self._range_of(x.name)
-        is_inside = known is not None and low <= known[0] and known[1] <= high
-        # The greatest float below the end of the range may be far below it.
-        top = min(float(np.nextafter(x.dtype.type(high + 1), 0)), high)
-        inside = x if is_inside else self.op("Clip", self.without_nan(x), low, top)
-        # onnxruntime rounds to the nearest integer of 2 or 4 bits, and towards zero to others.
-        whole = self._converted(inside, as_dtype("int32") if dtype in NARROW else dtype)
-        if not is_inside and top < high:
-            whole = self.op("Where", self.op("Greater", x, top), high, whole)
-        return self.cast(whole, dtype)
-
     def cast(self, tensor: Tensor, to: DTypeLike) -> Tensor:
-        """The tensor in another element type, rounded as `convert_to` would round it."""
+        """The tensor in another element type, by a plain Cast."""
         dtype = as_dtype(to)
         if tensor.dtype == dtype:
             return tensor
-        if is_real(tensor.dtype) and not is_real(dtype) and dtype not in BOOL:
-            return self._saturated(tensor, dtype)
-        return self._converted(tensor, dtype)
-
-    def _converted(self, tensor: Tensor, dtype: DType) -> Tensor:
         attributes: dict[str, Any] = {"to": CODES[dtype]}
         if dtype.name.startswith("float8"):
             attributes["saturate"] = 0

@@ -55,13 +55,14 @@ def note_inputs(context: Context, inputs: Mapping[str, rt.TensorType]) -> None:
 
 def note_node(context: Context, node: rt.Node) -> None:
     """Check what an exported node requires of its sizes, where ONNX's ops may be more lenient."""
-    for guard in guards_of(node):
-        if guard in context.checks or _is_required(guard, node):
-            context.checks.append(guard)
-            continue
-        # The node is right for other sizes too, as long as its results keep their shapes.
-        for value in node.results:
-            for axis, size in enumerate(value.shape):
+    guards = guards_of(node)
+    required = [guard for guard in guards if _is_required(guard, node)]
+    context.checks += required
+    # Where the other guards break, the node is still right if its results keep their shapes.
+    for value in node.results if len(required) < len(guards) else ():
+        for axis, size in enumerate(value.shape):
+            # ONNX's ops broadcast by the same rule as ours.
+            if not (isinstance(size, rt.Size) and size.atom and size.atom.kind == "broadcast"):
                 _check_axis(context, context[value], axis, size)
 
 

@@ -55,20 +55,12 @@ def _differs(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
     return graph.op("Not", graph.op("Equal", a, b))
 
 
-def _is(graph: Graph, x: Tensor, value: float) -> Tensor:
-    return graph.op("Equal", x, _number(graph, value, x))
-
-
-def _is_negative(graph: Graph, x: Tensor) -> Tensor:
-    return graph.op("Less", x, _number(graph, 0, x))
-
-
 def _neg(graph: Graph, x: Tensor) -> Tensor:
     return graph.op("Sub", _number(graph, 0, x), x) if x.dtype.kind == "u" else graph.op("Neg", x)
 
 
 def _trunc(graph: Graph, x: Tensor) -> Tensor:
-    return graph.op("Where", _is_negative(graph, x), graph.op("Ceil", x), graph.op("Floor", x))
+    return graph.op("Where", graph.op("Less", x, 0), graph.op("Ceil", x), graph.op("Floor", x))
 
 
 def _div(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
@@ -76,9 +68,9 @@ def _div(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
     known = graph.constants.get(b.name)
     if a.dtype in FLOAT or (known is not None and (known > 0).all()):
         return graph.op("Div", a, b)
-    is_special = _is(graph, b, 0)
+    is_special = graph.op("Equal", b, 0)
     if b.dtype.kind == "i":
-        is_special = graph.op("Or", is_special, _is(graph, b, -1))
+        is_special = graph.op("Or", is_special, graph.op("Equal", b, -1))
     quotient = graph.op("Div", a, graph.op("Where", is_special, _number(graph, 1, b), b))
     return graph.op("Where", is_special, graph.op("Mul", a, b), quotient)
 
@@ -87,12 +79,12 @@ def _fmod(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
     if a.dtype in FLOAT:
         return graph.op("Mod", a, b, fmod=1)
     rest = graph.op("Sub", a, graph.op("Mul", _div(graph, a, b), b))
-    return graph.op("Where", _is(graph, b, 0), _number(graph, 0, b), rest)
+    return graph.op("Where", graph.op("Equal", b, 0), _number(graph, 0, b), rest)
 
 
 def _has_wrong_sign(graph: Graph, rest: Tensor, b: Tensor) -> Tensor:
-    signs_differ = graph.op("Xor", _is_negative(graph, rest), _is_negative(graph, b))
-    return graph.op("And", signs_differ, graph.op("Not", _is(graph, rest, 0)))
+    signs_differ = graph.op("Xor", graph.op("Less", rest, 0), graph.op("Less", b, 0))
+    return graph.op("And", signs_differ, graph.op("Not", graph.op("Equal", rest, 0)))
 
 
 def _remainder(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
@@ -120,12 +112,12 @@ def _pow(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
     )
     power, square = one, a
     for bit in range(bits):
-        is_clear = _is(graph, graph.op("BitwiseAnd", b, _number(graph, 1 << bit, b)), 0)
+        is_clear = graph.op("Equal", graph.op("BitwiseAnd", b, _number(graph, 1 << bit, b)), 0)
         power = graph.op("Where", is_clear, power, graph.op("Mul", power, square))
         square = graph.op("Mul", square, square)
     if is_plain:
         return power
-    is_fraction = graph.op("And", _is_negative(graph, b), _differs(graph, graph.op("Abs", a), one))
+    is_fraction = graph.op("And", graph.op("Less", b, 0), _differs(graph, graph.op("Abs", a), one))
     return graph.op("Where", is_fraction, _number(graph, 0, a), power)
 
 
@@ -134,7 +126,7 @@ def _log1p(graph: Graph, x: Tensor) -> Tensor:
     one = _number(graph, 1, x)
     total = graph.op("Add", x, one)
     ratio = graph.op("Div", x, graph.op("Sub", total, one))
-    is_plain = graph.op("Or", _is(graph, total, 1), _is(graph, x, np.inf))
+    is_plain = graph.op("Or", graph.op("Equal", total, 1), graph.op("Equal", x, np.inf))
     return graph.op("Where", is_plain, x, graph.op("Mul", graph.op("Log", total), ratio))
 
 
@@ -153,7 +145,7 @@ def _shift(direction: str, graph: Graph, a: Tensor, count: Tensor) -> Tensor:
     zero, width = _number(graph, 0, bits), _number(graph, 8 * a.dtype.itemsize, bits)
     sign = zero
     if direction == "RIGHT" and a.dtype.kind == "i":
-        sign = graph.op("Sub", zero, graph.cast(_is_negative(graph, a), "uint64"))
+        sign = graph.op("Sub", zero, graph.cast(graph.op("Less", a, 0), "uint64"))
     is_inside = graph.cast(graph.op("Less", places, width), "uint64")
     places = graph.op("Mul", places, is_inside)
     moved = graph.op("BitShift", graph.op("BitwiseXor", bits, sign), places, direction=direction)

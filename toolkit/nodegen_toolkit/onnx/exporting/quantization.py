@@ -11,7 +11,7 @@ from nodegen_runtime.standard import lifted
 from nodegen_runtime.tooling import is_real, payload, working_dtype
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter, known, source_of
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
-from nodegen_toolkit.onnx.exporting.windows import channels_first, in_layout, placement
+from nodegen_toolkit.onnx.exporting.windows import channels_first, in_layout, with_fixed_pads
 
 _Plain = ops.QuantizeNode | ops.DequantizeNode
 _Blocked = ops.QuantizeBlocksNode | ops.DequantizeBlocksNode
@@ -182,7 +182,8 @@ def convolution_integer(c: Context, node: ops.ConvolutionIntegerNode) -> Tensor:
         # onnxruntime leaves such a result uninitialized.
         return c.filled(node.result.shape, 0, node.result.dtype)
     x, filter = (channels_first(c, each, node.layout) for each in (node.input, node.filter))
-    how, rank = placement(node.members) | {"group": node.group}, node.input.ndim
+    x, how = with_fixed_pads(c, x, node.members, c[node.input_zero])
+    how, rank = how | {"group": node.group}, node.input.ndim
     filter, filter_zero = _as_bytes_like(c, filter, node.input), _one_zero_point(
         c, node.filter_zero
     )

@@ -9,7 +9,8 @@ import numpy as np
 from nodegen_runtime import Size, TensorType
 from nodegen_runtime.opdef import DTypeLike, as_dtype
 from nodegen_runtime.tooling import Atom, Guard, dims_in, same
-from nodegen_toolkit.onnx.exporting.graph import Graph, Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.casts import SaturatingGraph
+from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 
 _INT64 = as_dtype("int64")
 _UNREACHED = 1 << 44
@@ -21,7 +22,7 @@ def may_be_zero(size: int) -> bool:
     return size.bounds[0] <= 0 if isinstance(size, Size) else size == 0
 
 
-class SizedGraph(Graph):
+class SizedGraph(SaturatingGraph):
     """A graph that takes a size where a constant has a number.
 
     For the function that is being exported, `told` has an int64[1] for each atom of a size that is
