@@ -114,9 +114,7 @@ class WideMaker(Maker):
         def value(each, leaf):
             array = case.arrays[leaf]
             is_index = op.dtypes(each.dtype) == ("int32", "int64")
-            must_hold = (op.name, each.name) == ("Assert", "condition")
-            is_drawn = is_index or each.overwritten or must_hold
-            if is_drawn or (each.domain and self.random.random() < 0.7):
+            if is_index or each.overwritten or (each.domain and self.random.random() < 0.7):
                 is_constant = is_index and self.random.random() < 0.5
                 return self.g.constant("indices", array) if is_constant else self.feed(array)
             type_ = case.leaves[leaf].type
@@ -134,6 +132,8 @@ class WideMaker(Maker):
             elif member.type == "new_dims":
                 datum = [name + suffix for name in datum]
             given[member.name] = datum
+        if op.name == "Assert":
+            given["condition"] = self.feed(np.array(True))
         if op.name == "ConvertTo" and is_real(given["input"].dtype) and "int" in given["dtype"]:
             if given["input"].dtype in NARROW:
                 given["input"] = self.g.convert_to(given["input"], "float32")
