@@ -10,13 +10,26 @@ from typing import Any
 
 import platformdirs
 
+from nodegen_toolkit.files.private import private_folder
+
+MAX_BYTES = 128 << 20
+_BLOCK_BYTES = 4096
+"""Even an empty file takes about this much of a disk."""
+
 
 def cache_folder() -> Path | None:
-    """The user's cache folder, or None if it cannot be written, which only costs time."""
-    folder = platformdirs.user_cache_path("nodegen") / "generate"
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder if os.access(folder, os.W_OK) else None
+    """The user's cache folder, or None if it cannot be used, which only costs time."""
+    return private_folder(platformdirs.user_cache_path("nodegen") / "generate")
+
+
+def _trim(folder: Path) -> None:
+    """Remove the files that were written longest ago, as far as the cache is past its limit."""
+    files = sorted(((path.stat(), path) for path in folder.iterdir()), key=lambda f: -f[0].st_mtime)
+    total = 0
+    for facts, path in files:
+        total += facts.st_size + _BLOCK_BYTES
+        if total > MAX_BYTES:
+            path.unlink()
 
 
 def remembered(
@@ -42,4 +55,6 @@ def remembered(
     if store and results != known:
         with suppress(OSError):
             store.write_text(json.dumps(results), encoding="ascii")
+            if not known:
+                _trim(store.parent)
     return results

@@ -1,7 +1,6 @@
 """Keeps the model of the standard ops, which takes longer to build than most packs on top of it."""
 
 import hashlib
-import os
 import pickle
 import sys
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from pathlib import Path
 from nodegen.cache import cache_folder
 from nodegen.model import OpSetDef
 from nodegen.spec.files import find_specs
+from nodegen_toolkit.files import replacing
 
 _latest: dict[bytes, OpSetDef] = {}
 
@@ -60,10 +60,5 @@ def _read(store: Path, key: bytes) -> OpSetDef | None:
 
 def _write(store: Path, key: bytes, opset: OpSetDef) -> None:
     """Another process sees the whole file or none."""
-    staged = store.with_suffix(f".{os.getpid()}")
-    with suppress(OSError, RecursionError):
-        try:
-            staged.write_bytes(key + pickle.dumps(opset))
-            staged.replace(store)
-        finally:
-            staged.unlink(missing_ok=True)
+    with suppress(OSError, RecursionError), replacing(store) as file:
+        file.write(key + pickle.dumps(opset))

@@ -9,6 +9,7 @@ from nodegen.commands.session import Session
 from nodegen.commands.subjects import reporting
 from nodegen_toolkit import pictures
 from nodegen_toolkit.files import replacing
+from nodegen_toolkit.files.destinations import check_chosen, is_sealed, sealed
 
 _STYLE = (
     "body { font-family: system-ui, sans-serif; margin: 2em } "
@@ -18,6 +19,8 @@ _STYLE = (
 
 def run(args: Namespace) -> int:
     out = args.out or Path(f"{args.model.stem}.html")
+    if args.out is None:
+        check_chosen(out, is_sealed(out))
     with reporting():
         session = Session(args, out, pictures.to_svg)
         program = session.program
@@ -38,7 +41,7 @@ def run(args: Namespace) -> int:
         ),
     ]
     with replacing(out) as file:
-        file.write("\n".join(page).encode(errors="replace"))
+        file.write(sealed("\n".join(page).encode(errors="replace")))
     print(out)
     if args.open:
         webbrowser.open(out.resolve().as_uri())

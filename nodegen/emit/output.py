@@ -5,15 +5,14 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from nodegen.cache import cache_folder
-from nodegen.diagnostics import CommandError
-from nodegen.spec.files import SPEC_FOLDER, is_generated
+from nodegen.spec.files import LISTING, SPEC_FOLDER, is_generated
+from nodegen_toolkit.files.destinations import check_chosen
+from nodegen_toolkit.files.writing import Batch, is_temporary
 
 _FOLDERS = ("", "families", "rules", SPEC_FOLDER)
-_STAGED = ".nodegen-new"
 
 
 def _present(out: Path) -> Iterator[Path]:
@@ -27,24 +26,25 @@ def changes(out: Path, files: Mapping[Path, str]) -> dict[Path, str | None]:
 
     Git may have given a checked-out file other line ends, which is no difference.
     """
-    found: dict[Path, str | None] = {
-        path: text
-        for path, text in files.items()
-        if not path.is_file() or _contents(path) != text.encode()
-    }
-    for path in _present(out):
-        if path not in files and (path.name.endswith(_STAGED) or _is_ours(path)):
+    # A user's copy of a generated file has the mark too, but the package does not list it.
+    listing = out / LISTING
+    names = _contents(listing).decode(errors="replace").split("\n") if listing.is_file() else []
+    listed = {out / name for name in names}
+    found: dict[Path, str | None] = {}
+    for path in (each for each in _present(out) if each not in files):
+        if is_temporary(path) or (path in listed and is_generated(path)):
             found[path] = None
+        elif path.parent.name == SPEC_FOLDER and path.suffix == ".yaml":
+            # Whatever reads the package would take it for one of its specs.
+            check_chosen(path, is_own=False)
+    for path, text in files.items():
+        if not path.is_file() or _contents(path) != text.encode():
+            found[path] = text
     return found
 
 
 def _contents(path: Path) -> bytes:
     return path.read_bytes().replace(b"\r\n", b"\n")
-
-
-def _is_ours(path: Path) -> bool:
-    """A user's backup or copy such as `math.py.bak` has the mark too, but is not ours."""
-    return path.suffix in (".py", ".yaml", ".typed", ".md", ".h") and is_generated(path)
 
 
 def diff(path: Path, text: str | None) -> str:
@@ -64,23 +64,16 @@ def write(out: Path, files: Mapping[Path, str]) -> dict[Path, str | None]:
     name = hashlib.sha256(os.fsencode(out.resolve())).hexdigest()
     with FileLock(Path(cache_folder() or tempfile.gettempdir(), f"nodegen-{name}.lock")):
         pending = changes(out, files)
-        for path, text in pending.items():
-            if text is not None and path.exists() and not (path.is_file() and is_generated(path)):
-                raise CommandError(f"{path}: error: nodegen did not write this; move it away first")
-        staged = {path: path.with_name(path.name + _STAGED) for path in pending if pending[path]}
-        try:
-            for path, temporary in staged.items():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                temporary.write_bytes(files[path].encode())
-            for path, temporary in staged.items():
-                temporary.replace(path)
-        finally:
-            for temporary in staged.values():
-                with suppress(OSError):
-                    temporary.unlink()
+        texts = {path: text for path, text in pending.items() if text is not None}
+        for path in texts:
+            check_chosen(path, is_own=path.is_file() and is_generated(path))
+        with Batch() as batch:
+            staged = [batch.stage(path, [text.encode()]) for path, text in texts.items()]
+            for path in pending.keys() - texts.keys():
+                batch.remove(path)
+            for each in staged:
+                batch.put(each)
         for path in pending:
-            if path not in staged:
-                path.unlink(missing_ok=True)
             if path.suffix == ".py":
                 # Python would trust old bytecode after a same-sized edit within one second.
                 for compiled in (path.parent / "__pycache__").glob(f"{path.stem}.*.pyc"):

@@ -17,7 +17,7 @@ from nodegen.emit.instruction_set import device_instructions, render_documents
 from nodegen.emit.matchers import matcher, rule_entry
 from nodegen.formula.expr import Form
 from nodegen.model import OpSetDef, PyRef
-from nodegen.spec.files import MARK, SPEC_FOLDER
+from nodegen.spec.files import LISTING, MARK, SPEC_FOLDER
 
 INTERFACE_VERSION = 3
 BREAK = "\0"
@@ -108,4 +108,5 @@ def render_package(opset: OpSetDef, use_cache: bool) -> dict[str, str]:
         files.update(render_documents(opset, env))
     for file in opset.files:
         files[f"{SPEC_FOLDER}/{file.path.stem}.yaml"] = f"# {MARK}\n{file.text}"
+    files[LISTING] = "".join(f"{line}\n" for line in (f"# {MARK}", *sorted(files)))
     return dict(sorted(files.items()))

@@ -71,9 +71,10 @@ def test_check_finds_a_changed_template(project, monkeypatch):
 
 
 def test_a_deleted_spec_leaves_orphans_and_only_they_are_removed(project, capsys):
-    mine = [project / "my_ops" / name for name in ("notes.py", "families/more.py.bak")]
+    mine = [project / "my_ops" / name for name in ("notes.py", "families/old.py", "mine.py")]
     mine[0].write_text("x = 1\n")
     shutil.copy(project / "my_ops/families/more.py", mine[1])
+    shutil.copy(project / "my_ops/builder.py", mine[2])
     (project / "specs/more.yml").unlink()
     assert main(["generate", "--check"]) == 1
     assert "more.py: no spec generates this file" in capsys.readouterr().out
@@ -116,7 +117,7 @@ def test_a_full_disk_leaves_the_output_untouched(project):
 
 def test_the_run_after_a_kill_recovers_even_when_two_run_at_once(project):
     edit(project / "specs/ops.yaml", "Scale", "Stretch")
-    die = "import os, pathlib; pathlib.Path.replace = lambda *_: os._exit(9)"
+    die = "import os, pathlib; pathlib.Path.rename = lambda *_: os._exit(9)"
     code = f"{die}\nfrom nodegen.cli import main; main(['generate'])"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 9
     assert [run.wait() for run in [subprocess.Popen(COMMAND), subprocess.Popen(COMMAND)]] == [0, 0]
@@ -197,3 +198,18 @@ def test_the_version(capsys):
         main(["--version"])
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
     assert capsys.readouterr().out == f"nodegen {declared}\n"
+
+
+def test_a_stray_copy_among_the_packages_specs_is_kept_and_refused(project, capsys):
+    copy = shutil.copy(project / "my_ops/_specs/ops.yaml", project / "my_ops/_specs/ops 2.yaml")
+    assert main(["generate"]) == 1
+    assert "ops 2.yaml: error: nodegen did not write this" in capsys.readouterr().err
+    assert copy.exists()
+
+
+def test_generating_again_keeps_permissions(project):
+    path = project / "my_ops/families/ops.py"
+    path.chmod(0o600)
+    edit(project / "specs/ops.yaml", "0.001", "3")
+    assert main(["generate"]) == 0
+    assert "float = 3.0" in path.read_text() and path.stat().st_mode & 0o777 == 0o600

@@ -75,19 +75,18 @@ def test_bad_options(tmp_path, options, message):
 def test_a_bundle_replaces_an_earlier_one_and_keeps_other_files(tmp_path):
     bundle(scaling(2), tmp_path / "old")
     (tmp_path / "old/notes.txt").write_text("mine")
-    (tmp_path / "old/net.weights").write_bytes(b"node")
     for folder in ("old", "new"):
         bundle(scaling(3), tmp_path / folder, plain=True)
     assert contents(tmp_path / "old") == contents(tmp_path / "new") | {"notes.txt": b"mine"}
 
 
 @pytest.mark.parametrize(
-    "file", ["Makefile", "net.c", "net.weights", "kernels/mine.c", "net", "libnet.a"]
+    "file", ["Makefile", "net.c", "net.weights", "kernels/sizes.h", "net", "libnet.a"]
 )
 def test_a_users_own_file_is_never_replaced(tmp_path, file):
     (tmp_path / file).parent.mkdir(exist_ok=True)
     (tmp_path / file).write_text("mine")
-    with pytest.raises(rt.CompileError, match="no part of an earlier bundle named 'net'"):
+    with pytest.raises((rt.CompileError, FileExistsError), match="nodegen did not write this"):
         bundle(scaling(2), tmp_path, plain=True)
     assert contents(tmp_path) == {file: b"mine"}
 
@@ -107,7 +106,7 @@ def test_a_failure_at_any_step_leaves_the_folder_as_it_was(tmp_path, monkeypatch
     monkeypatch.setattr(Path, method, failing)
     for step in range(1, 13):
         calls.clear()
-        with pytest.raises(OSError, match=f"No space left on device: '{tmp_path}'"):
+        with pytest.raises(OSError, match="No space left on device"):
             bundle(scaling(3), tmp_path, plain=True)
         assert contents(tmp_path) == before, step
 
@@ -116,9 +115,21 @@ def test_a_failure_at_any_step_leaves_the_folder_as_it_was(tmp_path, monkeypatch
 def test_a_file_that_was_added_to_the_kernels_is_kept(tmp_path, file):
     bundle(scaling(2), tmp_path, plain=True)
     (tmp_path / file).write_text("mine")
+    bundle(scaling(3), tmp_path, plain=True)
+    assert (tmp_path / file).read_text() == "mine"
+
+
+@pytest.mark.parametrize("file", ["Makefile", "net_sample.c", "kernels/loops.c"])
+def test_an_edit_is_never_lost_and_permissions_are_kept(tmp_path, file):
+    bundle(scaling(2), tmp_path, plain=True)
+    (tmp_path / file).chmod(0o600)
+    bundle(scaling(3), tmp_path, plain=True)
+    assert (tmp_path / file).stat().st_mode & 0o777 == 0o600
+    with (tmp_path / file).open("a") as edited:
+        edited.write("\n")
     before = contents(tmp_path)
-    with pytest.raises(rt.CompileError, match=f"{file} is no part of an earlier bundle"):
-        bundle(scaling(3), tmp_path, plain=True)
+    with pytest.raises(rt.CompileError, match=f"{file}: .* has been edited since"):
+        bundle(scaling(2), tmp_path, plain=True)
     assert contents(tmp_path) == before
 
 
@@ -135,7 +146,8 @@ def test_a_kill_at_any_step_leaves_no_mixture_that_builds_and_can_be_mended(tmp_
     with monkeypatch.context() as patch:
         patch.setattr(Path, "rename", copying_the_folder)
         bundle(scaling(3), folder, plain=True)
-    assert [each for each in moments if (each / "Makefile").exists()] == moments[-1:]
+    # The first step only notes what is to come.
+    assert [each for each in moments[1:] if (each / "Makefile").exists()] == moments[-1:]
     for each in moments:
         bundle(scaling(3), each, plain=True)
         assert contents(each) == contents(folder)
