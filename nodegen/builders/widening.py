@@ -15,7 +15,7 @@ from nodegen.spec.schema import INTS
 
 _SHORT = {dtype for dtype in INTS if "64" not in dtype}
 _OVERFLOWING = ("add", "sub", "mul", "neg", "abs", "pow")
-_NEEDING_EXACT = ("div", "remainder", "fmod", "maximum", "minimum", "sign")
+_NEEDING_EXACT = ("div", "remainder", "fmod", "maximum", "minimum", "sign", "abs")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
@@ -43,7 +43,7 @@ class _Widener:
         exact = replace(expr, args=tuple(self._wide(a) if a in tensors else a for a in expr.args))
         if name in _COMPARISONS or (name == "convert_to" and not self._stores(expr, source)):
             return exact
-        if name in _NEEDING_EXACT:
+        if wrapped and name in _NEEDING_EXACT:
             expr = Expr(Form.RUNTIME, "narrowed", (exact, source), Sort.TENSOR)
         elif not (name in _OVERFLOWING or is_choice or expr.form is Form.LET):
             return expr

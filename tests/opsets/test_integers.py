@@ -48,6 +48,7 @@ EVERYWHERE = [
         lambda a, b: min(max(a - b, 0) * 2, 255),
     ),
     ("int16", "int16", "a * b % 7", lambda a, b: a * b % 7),
+    ("uint8", "uint8", "abs(a - b)", lambda a, b: abs(a - b)),
     ("uint8", "uint8", "a * b + 1", lambda a, b: a * b + 1),
     ("uint8", "bool", "cast(a + b, uint8) > a", lambda a, b: (a + b) % 256 > a),
 ]
