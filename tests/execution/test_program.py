@@ -13,6 +13,7 @@ import pytest
 import nodegen_ops as ops
 import nodegen_runtime as rt
 from helpers import kinds, new_builder
+from nodegen_runtime.tooling import DTYPES
 
 X = np.array([1, 4, 9], np.float32)
 
@@ -60,6 +61,44 @@ def test_bindings_are_updated_where_they_are():
     assert (kinds(program), program.activation_bytes) == (["Add"], 0)
     with pytest.raises(rt.RunError, match="both fed and bound"):
         program.run({"count": live}, first)
+
+
+def test_setting_a_binding_changes_no_array_that_the_caller_holds():
+    b, other = rt.Bindings({"u": [1, 2], "v": [3, 4], "w": [5, 6]}), rt.Bindings({"w": [7, 8]})
+    b["w"], b["v"] = b["v"], b["w"]
+    assert (b["w"].tolist(), b["v"].tolist()) == ([3, 4], [5, 6])
+    b["u"], b["v"], b["w"], other["w"] = other["w"], b["u"], b["v"][::-1], b["w"]
+    assert [each.tolist() for each in (*b.values(), other["w"])] == [[7, 8], [1, 2], [6, 5], [3, 4]]
+    part = b["u"][1:]
+    b["u"] = [0, 0]
+    assert part.tolist() == [8]
+
+
+def test_a_binding_keeps_its_memory_where_nobody_can_tell():
+    g = new_builder()
+    count = g.placeholder("count", "int64", [2])
+    g.save(count, g.add(count, 1))
+    program, bindings = rt.compile(g.function), rt.Bindings({"count": [0, 10]})
+    program.run(bindings=bindings)
+    address = bindings["count"].ctypes.data
+    bindings["count"] = bindings["count"] * 2
+    live = bindings["count"]
+    bindings["count"] += 1
+    program.run(bindings=bindings)
+    assert (live.tolist(), live.ctypes.data) == ([4, 24], address)
+
+
+def test_a_checkpoint_keeps_bfloat16_and_says_what_it_cannot_keep(tmp_path):
+    weights = np.float32([1.5, -3e38]).astype(DTYPES["bfloat16"])
+    np.savez(tmp_path / "checkpoint.npz", **rt.Bindings({"w": weights}))
+    with np.load(tmp_path / "checkpoint.npz") as saved:
+        restored = rt.Bindings(saved)["w"]
+    assert (restored.dtype, restored.tolist()) == (weights.dtype, weights.tolist())
+    narrow = rt.Bindings({"w": np.int8([-8, 7]).astype(DTYPES["int4"])})
+    np.savez(tmp_path / "narrow.npz", **narrow)
+    with np.load(tmp_path / "narrow.npz") as saved, pytest.raises(rt.RunError, match="a pickle"):
+        rt.Bindings(saved)
+    assert pickle.loads(pickle.dumps(narrow))["w"].tolist() == [-8, 7]
 
 
 @pytest.mark.parametrize("optimize", [False, True])
