@@ -48,7 +48,10 @@ nodes:
       labels: I[n]
     results:
       result: T[]
-    lower: -sum(log(gather_elements(probabilities, labels[:, None], 1)), [0, 1])
+    let:
+      # A gather would count a negative label from the end, but refuses this one.
+      picks: where(labels < 0, classes, labels)
+    lower: -sum(log(gather_elements(probabilities, picks[:, None], 1)), [0, 1])
     gradient: instr
     examples:
       - given: {probabilities: [[0.5, 0.5], [0.75, 0.25]], labels: [0, 1]}

@@ -66,11 +66,13 @@ class CrossEntropyLossNode(rt.Node):
         return (rt.TensorType(sig["T"], ()),)
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
+        sig = self.signature()
+        picks = g.where(g.lt(self.labels, 0), sig["classes"], self.labels)
         return g.neg(
             g.sum(
                 g.log(
                     g.gather_elements(
-                        self.probabilities, rt.subscript(g, self.labels, np.s_[:, None]), axis=1
+                        self.probabilities, rt.subscript(g, picks, np.s_[:, None]), axis=1
                     )
                 ),
                 axes=(0, 1),

@@ -101,6 +101,34 @@ def test_a_layer_moves_its_statistics_each_time_that_it_runs(again, mean, varian
         program.run({"x": np.array([[1.0]]), "again": np.bool_(again)}, bindings)
 
 
+@pytest.mark.parametrize("backend", ["interpreter", "c"])
+def test_statistics_move_in_the_order_of_the_layers_and_not_of_the_loss(backend):
+    g = new_builder()
+    x, others = layer(g)
+    first, second = (g.batch_normalization(each, *others) for each in (x, g.add(x, 2)))
+    step = g.differentiate(g.mse_loss(second, first), 0, statistics_momentum=0.5)
+    bindings = rt.Bindings({"scale": [1.0], "mean": [0.0], "variance": [1.0]})
+    rt.compile(step, backend).run({"x": np.array([[1.0], [3.0]])}, bindings)
+    assert bindings["mean"] == (0 * 0.5 + 2 * 0.5) * 0.5 + 4 * 0.5
+
+
+def test_statistics_inside_a_branch_are_refused_unless_they_are_constants():
+    body, g = new_builder(), new_builder()
+    x, others = layer(body)
+    body.save("y", body.batch_normalization(x, *others))
+    x, others = layer(g)
+    condition, one = g.placeholder("c", "bool", ()), g.constant("one", [1.0])
+
+    def step(*statistics):
+        arguments = [others[0], *statistics, g.batch_normalization(x, *others)]
+        (y,) = g.branch(condition, arguments, then_branch=body.function, else_branch=body.function)
+        return g.differentiate(g.sum(y, [0, 1]), 0.1, statistics_momentum=0.1)
+
+    with pytest.raises(rt.GraphError, match="cannot keep running statistics inside If"):
+        step(*others[2:])
+    assert {"mean", "variance"} <= step(one, one).outputs.keys()
+
+
 def test_statistics_that_cannot_be_kept():
     g = new_builder()
     x, (scale, bias, mean, variance) = layer(g)

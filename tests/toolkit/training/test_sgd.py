@@ -5,6 +5,7 @@ import pytest
 
 import nodegen_runtime as rt
 from helpers import new_builder, run
+from nodegen_toolkit.training.optimizers import SGD, Adam, AdamW
 from op_checks import check, check_gradients, normal
 
 
@@ -20,6 +21,15 @@ def test_cross_entropy_loss():
 def test_a_label_out_of_range(label):
     with pytest.raises(rt.RunError, match=f"CrossEntropyLoss: index {label} is out of range"):
         run(lambda g, *x: g.cross_entropy_loss(*x), [[0.5, 0.5]], [label])
+
+
+def test_the_lowering_refuses_a_negative_label_too():
+    class Lowering(rt.Backend):
+        def should_lower(self, node, has_case):
+            return node.has_lowering
+
+    with pytest.raises(rt.RunError, match="is out of range"):
+        run(lambda g, *x: g.cross_entropy_loss(*x), [[0.5, 0.5]], [-1], backend=Lowering())
 
 
 def regression():
@@ -114,3 +124,35 @@ def test_a_refusal_leaves_the_module_as_it_was(change, message):
     with pytest.raises(rt.GraphError, match=message):
         g.differentiate(**arguments)
     assert (str(module), list(module.placeholders), list(w.uses)) == before
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "c"])
+def test_no_setting_is_rounded_to_the_16_bits_of_a_weight(backend):
+    """Each row has an optimizer, a weight, its gradient, and what two steps in float64 give."""
+    rows = {
+        "rate": (SGD(), 0, 1e4, -4e-4),
+        "momentum": (SGD(momentum=0.5), 0, 1e4, -5e-4),
+        "batch": (SGD(batch_size=100_000), 0, 1e4, -2e-3 * 2),
+        "l2": (SGD(l2_decay=1e-8), 1e3, 0, 1e3 * 0.99**2),
+        "l1": (SGD(l1_decay=1e-8), 1, 0, 0.98),
+        "adam": (Adam(epsilon=2e-8), 0, 2**-24, -2 * 2**-24 / (2**-24 + 2e-8) * 1e5 / 4),
+        "adamw": (AdamW(weight_decay=1e-8), 1, 0, 0.99**2),
+    }
+    rates = {"batch": 2e-2, "l2": 1e6, "l1": 1e6, "adam": 1e5 / 4, "adamw": 1e6}
+
+    def by_row(g, weight, gradient, learning_rate):
+        rate = g.mul(learning_rate, rates.get(weight.name, 2e-8) / 2e-8)
+        return rows[weight.name][0](g, weight, gradient, rate)
+
+    g, loss = new_builder(), 0
+    for name, (_, _, slope, _) in rows.items():
+        weight = g.convert_to(g.placeholder(name, "float16", (), trainable=True), "float32")
+        loss = g.add(g.mul(weight, slope), loss)
+    step = g.differentiate(loss, 2e-8, optimizer=by_row)
+    bindings = rt.Bindings({name: np.float16(row[1]) for name, row in rows.items()})
+    bindings.allocate(step)
+    program = rt.compile(step, backend)
+    for _ in range(2):
+        program.run({}, bindings)
+    found = {name: float(bindings[name]) for name in rows}
+    assert found == pytest.approx({name: row[3] for name, row in rows.items()}, 2e-3)

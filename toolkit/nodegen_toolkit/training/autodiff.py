@@ -148,7 +148,7 @@ class _Sweep:
         with self.g.predicated(node.predicate):
             plain = self.g.create(type(node), node.grouped_inputs, members)
             result = activate(plain.results[0], *node.members["fused_activation_args"])
-        return [result], [plain, result.node]
+        return [result, *plain.results[1:]], [plain, result.node]
 
 
 def _ignores_its_activation(node: Node) -> bool:

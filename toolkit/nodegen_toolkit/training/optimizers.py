@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
-from nodegen_ops import AdamNode, AdamWNode, GraphBuilder
+from nodegen_ops import AdamNode, AdamWNode, GraphBuilder, SGDNode
 from nodegen_runtime import GraphError, Module, Node, PlaceholderNode, TensorType, Value
 from nodegen_runtime.opdef import BaseGraphBuilder, DTypeLike
 from nodegen_runtime.tooling import working_dtype
@@ -54,14 +54,16 @@ class SGD:
         self, builder: BaseGraphBuilder, weight: Value, gradient: Value, learning_rate: Value
     ) -> Value:
         # A pack may give a standard op's name another meaning, so its builder will not do.
-        g = GraphBuilder(builder.function)
-        rate = cast(g, learning_rate, weight.dtype)
+        g, dtype = GraphBuilder(builder.function), working_dtype(weight.dtype)
+        # 16 bits would round the rate, and float16 would make a small one zero.
+        given = [cast(g, value, dtype) for value in (weight, gradient, learning_rate)]
         velocity = optimizer_state(weight, "velocity") if self.momentum else None
+        previous = velocity and cast(g, velocity, dtype)
         name = f"{weight.name}.sgd"
-        updated, step = g.sgd(weight, gradient, rate, velocity, **vars(self), name=name)
+        updated, step = g.create(SGDNode, [*given, previous], vars(self), name).results
         if velocity is not None:
-            g.save(velocity, step)
-        return updated
+            g.save(velocity, cast(g, step, velocity.dtype))
+        return cast(g, updated, weight.dtype)
 
 
 @dataclass(frozen=True, kw_only=True)

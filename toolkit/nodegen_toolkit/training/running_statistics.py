@@ -1,7 +1,9 @@
 """Makes a step's batch normalizations use the batch, and keep running statistics."""
 
-from nodegen_ops import BatchNormalizationNode, ConvertToNode, GraphBuilder, ReshapeNode
-from nodegen_runtime import GraphError, PlaceholderNode, Value
+from collections.abc import Callable
+
+from nodegen_ops import BatchNormalizationNode, ConvertToNode, GraphBuilder, ReshapeNode, ScanNode
+from nodegen_runtime import Body, GraphError, Node, PlaceholderNode, Value
 from nodegen_toolkit.conversions import cast
 
 
@@ -9,7 +11,14 @@ def use_batch_statistics(g: GraphBuilder, loss: Value, momentum: float) -> None:
     """Replace each batch normalization whose mean and variance are untrained placeholders."""
     function, written = g.function, g.function.outputs
     latest: dict[Value, Value] = {}
-    for node in function.ordered([loss.node, *function.effects]):
+    needed = set(function.ordered([loss.node, *function.effects]))
+    # The statistics move in the order in which the layers were applied, whatever reads them first.
+    for node in filter(needed.__contains__, function.ordered()):
+        if inner := _called_normalization(node, _is_state):
+            raise GraphError(
+                f"differentiate: %{inner.name} cannot keep running statistics inside {node.kind}"
+                f" %{node.name}; move it out, or pass its mean and variance as constants"
+            )
         if isinstance(node, BatchNormalizationNode):
             state = [_source(node.mean), _source(node.variance)]
             if all(_is_state(value) for value in state):
@@ -40,6 +49,24 @@ def _source(value: Value) -> Value:
 
 def _is_state(value: Value) -> bool:
     return isinstance(value.node, PlaceholderNode) and not value.node.trainable
+
+
+def _called_normalization(node: Node, is_state: Callable[[Value], bool]) -> Node | None:
+    """Find a batch normalization in the functions that a node calls, which is passed some state."""
+    inputs = node.inputs
+    if isinstance(node, ScanNode):
+        inputs = [*node.state, *node.sequences, *node.arguments]
+    for body in (each for each in node.members.values() if isinstance(each, Body)):
+        # A condition or a count of steps may come first, so the lists are paired from their ends.
+        pairs = zip(reversed(body.parameters), reversed(inputs), strict=False)
+        placeholders = body.function.module.placeholders
+        state = {placeholders[name].result for name, value in pairs if is_state(_source(value))}
+        for inner in body.function.nodes if state else ():
+            if isinstance(inner, BatchNormalizationNode) and _source(inner.mean) in state:
+                return inner
+            if found := _called_normalization(inner, state.__contains__):
+                return found
+    return None
 
 
 def _replace(
