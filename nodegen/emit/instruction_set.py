@@ -37,7 +37,9 @@ def render_documents(opset: OpSetDef, env: jinja2.Environment) -> dict[str, str]
     files = {"isa.md": reference.render(context, cell=cell, code=code, prose=prose, draw=_diagram)}
     if encoded:
         header = env.get_template("isa.h.j2")
-        files["isa.h"] = header.render(context, comment=_comment, c_type=_c_type)
+        files["isa.h"] = header.render(
+            context, comment=_comment, c_type=_c_type, unsigned=_unsigned
+        )
     return files
 
 
@@ -52,6 +54,11 @@ def _c_type(field: BitField) -> str:
     if field.type == "float":
         return "double"
     return "int64_t" if field.limits[0] < 0 else "uint64_t"
+
+
+def _unsigned(number: int) -> str:
+    """A C expression for a number as a `uint64_t`, in which a negative one wraps around."""
+    return f"{number}u" if number >= 0 else f"-(uint64_t){-number}u"
 
 
 def _diagram(encoding: EncodingDef) -> str:

@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+import subprocess
 from importlib import import_module
 from pathlib import Path
 
@@ -29,6 +30,8 @@ formats:
       gain: {bits: 32..63, type: float}
       fine: {bits: 64..127, type: float}
       whole: {bits: 131..194, type: signed}
+      byte: 200..207
+      above: {bits: 208..211, type: signed, scale: 3, offset: 100}
 instrs:
   Fill:
     doc: "\"\"\"\n#error */"
@@ -95,11 +98,45 @@ def test_the_tester_takes_every_encoding_through_python_and_c(vta, odd):
 
 def test_the_tester_finds_a_header_that_disagrees(make_pack, monkeypatch):
     header = Path(make_pack("skewed", ODD), "isa.h")
-    header.write_text(header.read_text().replace("(word, 18, 4)", "(word, 18, 3)"))
+    header.write_text(header.read_text().replace("(word, 18, 4", "(word, 18, 3"))
     with pytest.raises(CheckError, match="Fill: the C header reads and writes"):
         check("skewed_ops", "Fill")
     monkeypatch.setenv("CC", "no-such-compiler")
     assert "no C compiler" in check("skewed_ops", "Fill")[0]
+
+
+def test_the_header_writes_just_the_values_that_fit(odd):
+    fitting = {
+        "byte": [0, 255],
+        "dest": [0, 4, 1020],
+        "above": [76, 97, 100, 121],
+        "shift": [-67, -3, 59],
+        "count": [1, 16],
+        "kind": [1],
+        "whole": ["INT64_MIN", -1, "INT64_MAX"],
+        "gain": [0.5, "FLT_MAX", "-INFINITY"],
+    }
+    others = {
+        "byte": [300, 256, -1],
+        "dest": [6, 1024],
+        "above": [73, 98, 124],
+        "shift": [-69, -4, 61, "INT64_MIN"],
+        "count": [0, 17],
+        "kind": [2],
+        "gain": [1e39, -1e39],
+    }
+    lines = ["uint8_t word[32] = {0}, zeros[32] = {0};"]
+    for name, values in others.items():
+        lines += [f"assert(odd_ops_wide_set_{name}(word, {each}) == -1);" for each in values]
+    lines.append("assert(!memcmp(word, zeros, 32));")
+    for name, values in fitting.items():
+        for each in values:
+            lines.append(f"assert(odd_ops_wide_set_{name}(word, {each}) == 0);")
+            lines.append(f"assert(odd_ops_wide_get_{name}(word) == {each});")
+    includes = ["#include <assert.h>", "#include <math.h>", '#include "odd_ops/isa.h"']
+    Path("fits.c").write_text("\n".join([*includes, "int main(void) {", *lines, "}"]))
+    subprocess.run(["cc", "-std=c99", "-Wall", "-Wextra", "-Werror", "fits.c"], check=True)
+    subprocess.run(["./a.out"], check=True)
 
 
 def test_each_sort_of_field(odd):
