@@ -8,7 +8,10 @@ from nodegen_runtime.members import new_dims
 
 
 def remove_dead_stores(ir: IRFunction) -> None:
-    """Drop no-ops, instructions whose outputs are never read, and such optional outputs."""
+    """Drop no-ops, instructions whose outputs are never read, and such optional outputs.
+
+    An instruction with side effects always stays.
+    """
     live: set[Buffer] = set(ir.weights)
     for inst in reversed(ir.body):
         pairs = list(zip(inst.operand_specs, inst.operands, strict=True))
@@ -20,7 +23,7 @@ def remove_dead_stores(ir: IRFunction) -> None:
                     needed = True
                 elif spec.optional and spec.kind == "out" and not spec.variadic:
                     unread.append(spec)
-        if not needed or inst.is_no_op:
+        if not needed or inst._is_idle:
             ir.erase(inst)
             continue
         for spec in unread:

@@ -55,13 +55,12 @@ def test_the_report_says_what_stayed_on_the_host_and_why(g):
     ]
 
 
-def test_the_report_says_that_called_functions_are_not_counted(g, pack):
-    body = new_builder(pack.GraphBuilder)
-    body.save("y", body.neg(body.placeholder("x", *VECTOR)))
-    x, condition = g.placeholder("x", *VECTOR), g.placeholder("condition", "bool", [])
-    g.save("y", *g.branch(condition, [x], then_branch=body.function, else_branch=body.function))
-    (reason,) = targets.partition(g.function, "small").host.values()
-    assert "neither encoded nor counted" in reason
+def test_the_host_calls_an_external_function(g):
+    turned = g.neg(g.placeholder("x", *VECTOR))
+    g.save("y", g.external_function_call([turned], result_type=VECTOR, function_name="twice"))
+    program = rt.compile(g.function, "small", externals={"twice": lambda array: 2 * array})
+    assert sides(program) == ["small", "numpy"]
+    assert targets.assemble(program).run({"x": X})["y"].tolist() == (-2 * X).tolist()
 
 
 def test_why_not_can_keep_a_node_on_the_host(g, small):

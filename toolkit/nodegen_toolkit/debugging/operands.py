@@ -62,7 +62,7 @@ def _ranges(inst: rt.Instruction, *kinds: str) -> dict[str, ByteRange]:
 
 def _running(ir: rt.IRFunction) -> dict[rt.Instruction, Mapping[str, Any]]:
     """The instructions that will run, with their members."""
-    return {inst: inst.members for inst in ir.body if not inst.is_no_op}
+    return {inst: inst.members for inst in ir.body if not inst._is_idle}
 
 
 class Operands:
@@ -78,7 +78,7 @@ class Operands:
             for accesses, kind in ((self._reads, "in"), (self._writes, "out")):
                 for name, home in _ranges(inst, kind, "inout").items():
                     if isinstance(home.root, rt.Activation):
-                        parts = [] if inst.is_no_op else [Part(inst, name, home, home)]
+                        parts = [] if inst._is_idle else [Part(inst, name, home, home)]
                         accesses[home.root].append(_Access(position, home, origins, parts))
 
     def follow(self, ir: rt.IRFunction) -> None:

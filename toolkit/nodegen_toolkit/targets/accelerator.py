@@ -1,5 +1,7 @@
 """The backend of a device that runs some nodes, while a host runs the rest."""
 
+from collections.abc import Callable
+
 import nodegen_runtime as rt
 from nodegen_ops import ReshapeNode
 from nodegen_runtime.opdef import BaseIRBuilder
@@ -100,12 +102,7 @@ class Accelerator(rt.Backend):
 
     def load(self, ir: rt.IRFunction) -> rt.Executor:
         """Return an executor that runs the device's kernels, and hands the rest to the host."""
-        sets, kernels = instruction_sets(ir), rt.backend_kernels(ir, self.name)
-
-        def is_on_device(inst: rt.Instruction) -> bool:
-            is_own = inst.only_backend == self.name or type(inst) in kernels
-            return is_own or uses_device_memory(inst) or any(isa.runs(inst) for isa in sets)
-
+        is_on_device = device_work(ir, self.name)
         return SharedExecutor(ir, self.name, is_on_device, find_backend(ir, self.host))
 
     @property
@@ -125,6 +122,17 @@ class Accelerator(rt.Backend):
             pure = [n for n in run.nodes if not n.has_side_effects and n.predicate is None]
             if pure and not run.is_on_device:
                 optimize_for_host(function, pure, host)
+
+
+def device_work(ir: rt.IRFunction, backend: str) -> Callable[[rt.Instruction], bool]:
+    """Return a test for the instructions of `ir` that the named backend's device runs."""
+    sets, kernels = instruction_sets(ir), rt.backend_kernels(ir, backend)
+
+    def is_on_device(inst: rt.Instruction) -> bool:
+        is_own = inst.only_backend == backend or type(inst) in kernels
+        return is_own or uses_device_memory(inst) or any(isa.runs(inst) for isa in sets)
+
+    return is_on_device
 
 
 def _has_kernel(opsets: list[rt.OpSet], backend: str, kind: str) -> bool:

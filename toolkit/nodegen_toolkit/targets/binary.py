@@ -12,7 +12,7 @@ import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array
-from nodegen_toolkit.targets.addresses import Addresses
+from nodegen_toolkit.targets.addresses import Addresses, addresses_of
 from nodegen_toolkit.targets.encodings import HOST, Placed
 from nodegen_toolkit.targets.folders import write_together
 from nodegen_toolkit.targets.simulator import Simulator
@@ -30,7 +30,7 @@ class Binary:
 
     def __init__(self, program: rt.Program) -> None:
         self._program = program
-        self._layout = layout = Addresses(program)
+        self._layout = layout = addresses_of(program)
         self.isa = layout.isa
         """The instruction set that the code is in."""
         self.segments = [
@@ -116,8 +116,8 @@ def assemble(program: rt.Program) -> Binary:
     """Encode the instructions that `program` runs on its device, and return the `Binary`.
 
     The program's sizes must be fixed. An instruction that has no encoding, or does not fit its
-    fields, raises `EncodingError`. Functions that a node calls, such as the body of a loop, count
-    as the host's work.
+    fields, raises `EncodingError`. Work for the device inside a branch or a loop raises
+    `CompileError`.
     """
     return Binary(program)
 

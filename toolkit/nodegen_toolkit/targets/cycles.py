@@ -9,7 +9,7 @@ import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_runtime.tooling import FORMULA_ERRORS, choices
-from nodegen_toolkit.targets.addresses import Addresses
+from nodegen_toolkit.targets.addresses import addresses_of
 from nodegen_toolkit.targets.encodings import Placed
 from nodegen_toolkit.targets.instruction_set import InstructionSet, Timing
 from nodegen_toolkit.traces import Span, write_trace
@@ -109,10 +109,10 @@ def timeline(program: rt.Program) -> Timeline:
     """Count the cycles of `program` on its device, and return the `Timeline`.
 
     Cycles do not depend on data, so nothing is run, and instructions need no encodings. The
-    program's sizes must be fixed. Functions that a node calls, such as the body of a loop, count as
-    the host's work.
+    program's sizes must be fixed. Work for the device inside a branch or a loop raises
+    `CompileError`.
     """
-    layout = Addresses(program)
+    layout = addresses_of(program)
     events: list[Event] = []
     now = 0
     for segment in layout.segments:

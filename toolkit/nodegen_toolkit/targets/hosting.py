@@ -65,10 +65,11 @@ class SharedExecutor(rt.Executor):
         is_on_device: Callable[[rt.Instruction], bool],
         host: rt.Backend,
     ) -> None:
-        self.backend_name = backend_name
+        self.backend_name, self._is_on_device = backend_name, is_on_device
         share, hosted = ir.clone(ir.name), []
         for inst, twin in zip(ir.body, share.body, strict=True):
-            if is_on_device(inst):
+            # The program binds an external function itself, and the host is not given it.
+            if is_on_device(inst) or hasattr(inst, "bind_external"):
                 share.erase(twin)
             else:
                 hosted.append(inst)
@@ -85,4 +86,6 @@ class SharedExecutor(rt.Executor):
         return super().bind(inst, arrays)
 
     def engine(self, inst: rt.Instruction) -> str:
-        return self._host.engine(self._twins[inst]) if inst in self._twins else self.backend_name
+        if inst in self._twins:
+            return self._host.engine(self._twins[inst])
+        return self.backend_name if self._is_on_device(inst) else super().engine(inst)

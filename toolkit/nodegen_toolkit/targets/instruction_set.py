@@ -149,9 +149,9 @@ def transfers_by_route(
     }
 
 
-def instruction_sets(ir: rt.IRFunction) -> list[InstructionSet]:
+def instruction_sets(subject: rt.Function | rt.IRFunction) -> list[InstructionSet]:
     """The instruction sets of the attached packs, each before those that it extends."""
-    modules = [f"{name}.isa" for name in reversed(ir.opsets)]
+    modules = [f"{name}.isa" for name in reversed(subject.opsets)]
     return [import_module(module).ISA for module in modules if find_spec(module)]
 
 

@@ -9,7 +9,7 @@ from nodegen_runtime.tooling import bodies_in, find_backend
 from nodegen_toolkit.targets.accelerator import PARTITION, UNSUPPORTED, Accelerator
 from nodegen_toolkit.targets.borders import borders_of, fewest_runs, is_free
 
-_CALLS = "the device's work inside its functions is neither encoded nor counted"
+_CALLS = "it calls functions, whose nodes are not listed here"
 
 
 @dataclass
