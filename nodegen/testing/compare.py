@@ -18,6 +18,10 @@ _FRACTION_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
 _TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 _TRIALS = 16
 _INDEPENDENT_TRIALS = 12
+_LONG_AXIS = 1024
+_LONG_TRIALS = 32
+_LONG_SUM_ULPS = 16
+"""The error of a long sum that is added up in blocks, as BLAS does, in units in the last place."""
 
 
 def tolerance(*arrays: Array) -> float:
@@ -93,7 +97,8 @@ def spread(
     generator = np.random.default_rng(Random(name).getrandbits(32))
     centre, reach = wanted.astype(np.float64), np.zeros(wanted.shape)
     floats = {n: a for n, a in case.arrays.items() if a.dtype in FLOAT}
-    for trial in range(_TRIALS):
+    has_long_axis = any(size >= _LONG_AXIS for a in floats.values() for size in a.shape)
+    for trial in range(_LONG_TRIALS if has_long_axis else _TRIALS):
         moved = {}
         with np.errstate(all="ignore"):
             for leaf, array in floats.items():
@@ -102,7 +107,9 @@ def spread(
                     # Independent moves cancel in a long sum, but its one rounding does not.
                     if trial >= _INDEPENDENT_TRIALS and shape:
                         shape[shape.index(max(shape))] = 1
-                    steps = generator.integers(-2, 3, shape)
+                    # Short floats are added up in float32, whose errors are far below their steps.
+                    most = _LONG_SUM_ULPS if trial >= _TRIALS and array.itemsize > 2 else 2
+                    steps = generator.integers(-most, most + 1, shape)
                     wide = array.astype(np.float64)
                     sizes = np.where(np.isfinite(wide), np.abs(wide), 0)
                     sizes = np.maximum(sizes, least * sizes.max(initial=0))

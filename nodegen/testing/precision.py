@@ -15,6 +15,8 @@ from nodegen_runtime.tensor import FLOAT, INT, Array
 
 _FLOAT32_NOISE = 2e-6
 """What a few roundings in float32 leave of 1, or of the largest result if that is larger."""
+_NOISE_TRIALS = 8
+_SHARE_OF_TERMS = 1e-3
 
 
 def widened(case: Case) -> Case:
@@ -72,15 +74,12 @@ class Truth:
     def __call__(self, case: Case) -> Arrays:
         return self._engine(widened(case))
 
-    def require_near(self, found: Arrays, case: Case, terms: float = 1) -> None:
-        """Raise a Fault unless each float in `found` is the wide one but for rounding.
-
-        `terms` is the size of what any formula for a result has to add up.
-        """
+    def require_near(self, found: Arrays, case: Case) -> None:
+        """Raise a Fault unless each float in `found` is the wide one but for rounding."""
         wide = widened(case)
         if wide.leaves == case.leaves:
             return
-        truths = self._engine(wide)
+        terms, truths = self._steepness(case), self._engine(wide)
         for name, array in found.items():
             truth = truths[name]
             if array.dtype not in FLOAT or array.shape != truth.shape:
@@ -97,8 +96,11 @@ class Truth:
                 wrong = differing(array, truth, 0)
             elif wrong.any():
                 # A formula may well add a small element to a number of its neighbours' size.
-                sensitivity = spread(name, truth, case, self, least=0.5)
-                wrong &= differing(array, truth, relative, slack + sensitivity, unit)
+                leeway = slack + spread(name, truth, case, self, least=0.5)
+                wrong &= differing(array, truth, relative, leeway, unit)
+                if wrong.any() and case.weights and not case.calls[0].op.data_parallel:
+                    leeway += self._cancellation(name, array, case)
+                    wrong &= differing(array, truth, relative, leeway, unit)
             if wrong.any():
                 label, index = element(name, wrong)
                 narrow, exact = (_dtypes(each, case, wide) for each in (case, wide))
@@ -109,7 +111,45 @@ class Truth:
                     )
                 raise Fault(
                     f"{label} is {array[index]!s} in {narrow}, but {truth[index]:.6g} in {exact}"
+                    "\n  Rewrite the formula so that it keeps its precision. If the op is not meant"
+                    " for such elements, give its input a `domain`."
                 )
+
+    def _steepness(self, case: Case) -> float:
+        """How large a gradient's terms may be, even if it is 0: the results over the inputs."""
+        if not case.weights:
+            return 1
+        results = self._engine(case.without_weights)
+        rise = max(np.abs(results[name].astype(float)).max(initial=0) for name in case.weights)
+        inputs = [case.arrays[name].astype(float) for name in case.varied]
+        runs = [np.ptp(array) for array in inputs if array.size]
+        return float(rise / min(filter(None, runs), default=np.inf))
+
+    @np.errstate(all="ignore")
+    def _cancellation(self, name: str, found: Array, case: Case) -> Array:
+        """The error that rounding leaves in a gradient whose sums cancel, as attention's do.
+
+        It is the noise of the gradient, or that of the wide one scaled to float32. That counts only
+        while it is small beside the results times the inputs, which is what the chain rule adds up.
+        A formula that cancels larger terms is still at fault.
+        """
+        wide, generator = widened(case), np.random.default_rng(0)
+        truth, results = self._engine(wide)[name], self._engine(wide.without_weights)
+        arrays, eps = {each: wide.arrays[each] for each in wide.varied}, np.finfo(truth.dtype).eps
+        noise = spread(name, found, case, self._engine)
+        for _ in range(_NOISE_TRIALS):
+            # A second difference cancels the moves, and leaves what they do to the roundings.
+            moves = {n: a * generator.uniform(0, eps**0.6, a.shape) for n, a in arrays.items()}
+            steps = [
+                wide.holding({n: np.array(a + k * moves[n], a.dtype) for n, a in arrays.items()})
+                for k in (1, 2)
+            ]
+            if all(map(self._engine.takes, steps)):
+                near, far = (self._engine(each)[name] for each in steps)
+                noise = np.fmax(noise, np.abs(truth - 2 * near + far) / eps * _FLOAT32_NOISE)
+        loss = sum(np.abs(results[each] * weights).sum() for each, weights in wide.weights.items())
+        peak = max(np.abs(array).max(initial=1) for array in arrays.values())
+        return np.asarray(np.fmin(noise, _SHARE_OF_TERMS * loss * peak))
 
 
 def _dtypes(case: Case, narrow: Case, wide: Case) -> str:
