@@ -52,9 +52,9 @@ def main() -> None:
     feeds = {name: array[:1] for name, array in samples.items()}
     expected = rt.compile(function, args.host).run(feeds)
     for name, found in binary.run(feeds).items():
-        is_same = found.tobytes() == expected[name].tobytes()
-        verdict = "is bit for bit" if is_same else "DIFFERS from"
-        print(f"The simulated {name} {verdict} that of the host alone.")
+        if found.tobytes() != expected[name].tobytes():
+            raise SystemExit(f"error: the simulated {name} differs from that of the host alone")
+        print(f"The simulated {name} is bit for bit that of the host alone.")
 
     timeline = targets.timeline(program)
     timeline.write_chrome_trace(args.out / "trace.json")

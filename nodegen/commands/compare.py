@@ -12,7 +12,8 @@ from nodegen.commands.models import load_subject, require_graph
 from nodegen.commands.progress import progress_bar, progress_on
 from nodegen.commands.subjects import TEXT_SUFFIX, choose_backend, reporting
 from nodegen.diagnostics import CommandError
-from nodegen_toolkit import targets, text
+from nodegen.spec.sources import require_fresh
+from nodegen_toolkit import text
 from nodegen_toolkit.debugging import Comparison, compare
 from nodegen_toolkit.files import replacing
 
@@ -28,6 +29,7 @@ def run(args: Namespace) -> int:
         given = read_arrays(args.input)
         subject = load_subject(args, dict(args.shape), given)
         function = require_graph(subject, args.model, "compared")
+        require_fresh(function.opsets)
         backend = choose_backend(function, args.backend, args.host)
         comparison = compare(
             function,
@@ -39,8 +41,6 @@ def run(args: Namespace) -> int:
             progress=progress_on(bar),
         )
         say(str(comparison))
-        if comparison.difference is None and _leaves_device_idle(function, backend, args):
-            say("warning: every node ran on the host; `nodegen simulate` says why")
         if args.tensors:
             say(_write_tensors(comparison, args.tensors))
         if args.reduce and comparison.difference:
@@ -59,13 +59,6 @@ def _check_destinations(args: Namespace) -> None:
     if args.reduce and _inputs_path(args.reduce).exists() and not args.reduce.exists():
         problem = "--reduce would replace this file with the inputs; give it another name"
         raise CommandError(f"{_inputs_path(args.reduce)}: error: {problem}")
-
-
-def _leaves_device_idle(function: rt.Function, backend: rt.Backend, args: Namespace) -> bool:
-    """Whether an accelerator takes no node, so that agreeing says nothing of its device."""
-    if not isinstance(backend, targets.Accelerator):
-        return False
-    return not targets.partition(function, backend, args.optimize, skip=args.skip).device
 
 
 def _inputs_path(graph: Path) -> Path:

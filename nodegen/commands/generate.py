@@ -21,6 +21,7 @@ from nodegen.emit.reference import render_reference
 from nodegen.emit.render import render_package
 from nodegen.model import OpSetDef
 from nodegen.spec.files import find_specs
+from nodegen.spec.sources import remember_specs
 
 _IMPORTED_PACKAGES = ("numpy", "onnx", "nodegen", "nodegen_runtime", "nodegen_toolkit")
 
@@ -92,6 +93,7 @@ def _check_and_warn(
 
 def _write(job: Job) -> int:
     changed = output.write(job.out, build_files(job, use_cache=True))
+    remember_specs(job.out, job.specs)
     removed = sum(text is None for text in changed.values())
     print(
         f"{job.out}: {len(changed) - removed} written, {removed} removed"

@@ -23,8 +23,8 @@ def _add_run(commands: Any) -> None:
     parser = _command_on_model(commands, "run", "run a model and describe its outputs")
     parser.description = (
         "Compile a model and run it once. For each output it prints the type and the elements, or "
-        "the least, the mean and the greatest if there are more than 8. An input that no file "
-        "gives is random."
+        "the least, the mean and the greatest if there are more than 8. Each input needs an "
+        "--input, unless --seed asks for random values."
     )
     parser.add_argument(
         "--out",
@@ -95,18 +95,14 @@ def _add_compare(commands: Any) -> None:
     parser = _command_on_model(commands, "compare", about)
     parser.description = (
         "Run a model on a backend, and check each of its nodes against the unoptimized "
-        "interpreter. It exits with 0 if they agree. Otherwise it names the first node that "
-        "differs, and exits with 1."
+        "interpreter. A device's encoded bytes are checked too. It exits with 0 if they agree. "
+        "Otherwise it names the first node that differs, and exits with 1, as it does if there "
+        "was nothing to check."
     )
     _add_run_options(parser, needs_backend=True)
     _add_host(parser)
+    _add_tolerance(parser)
     add = parser.add_argument
-    add(
-        "--tolerance",
-        type=option_values.tolerance,
-        metavar="ERROR",
-        help="the relative error that one node's floats may have (default 1e-4 for float32)",
-    )
     add(
         "--tensors",
         type=Path,
@@ -127,11 +123,14 @@ def _add_simulate(commands: Any) -> None:
     parser.description = (
         "Compile a model for an accelerator, and say which nodes stay on the host and why. Then "
         "encode the device's instructions, run those bytes on a simulator, and print the outputs "
-        "and the cycles. To check the results, use `nodegen compare`."
+        "and the cycles. It checks the results as `nodegen compare` does, and if they differ it "
+        "writes nothing and exits with 1. With --input or --out, each input needs an --input, "
+        "unless --seed asks for random values."
     )
     _add_run_options(parser, needs_backend=True)
-    add = parser.add_argument
     _add_host(parser)
+    _add_tolerance(parser)
+    add = parser.add_argument
     add("--out", type=Path, metavar="FILE", help="write the outputs to a .npz file")
     add(
         "--binary",
@@ -342,9 +341,9 @@ def _add_run_options(parser: ArgumentParser, needs_backend: bool = False) -> Non
     add(
         "--seed",
         type=option_values.at_least(0),
-        default=0,
         metavar="N",
-        help="the seed for the random values of inputs that no file gives (default 0)",
+        help="give random values from this seed to the inputs that no file gives; a check or a "
+        "profile does that unasked, from 0",
     )
     _add_pipeline_options(parser, needs_backend)
     add(
@@ -377,6 +376,15 @@ def _add_measuring_options(parser: ArgumentParser) -> None:
 def _add_host(parser: ArgumentParser) -> None:
     about = "what runs the nodes that an accelerator cannot"
     parser.add_argument("--host", choices=("interpreter", "c"), help=about)
+
+
+def _add_tolerance(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--tolerance",
+        type=option_values.tolerance,
+        metavar="ERROR",
+        help="the relative error that one node's floats may have (default 1e-4 for float32)",
+    )
 
 
 def _add_subject_options(parser: ArgumentParser) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from nodegen.commands.arrays import write_arrays
+from nodegen.commands.feeds import require_inputs
 from nodegen.commands.session import Session
 from nodegen.commands.subjects import reporting
 from nodegen_runtime.tensor import Array, TensorType
@@ -14,7 +15,9 @@ from nodegen_runtime.tensor import Array, TensorType
 def run(args: Namespace) -> int:
     with reporting():
         session = Session(args, args.out)
-        describe(session.program.run(session.feeds()), args.out)
+        if args.seed is None:
+            require_inputs(session.program.inputs, session.given)
+        describe(session.program.run(session.feeds), args.out)
         if table := session.profile():
             print(f"\n{table}")
     return 0

@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 import nodegen_runtime as rt
@@ -28,7 +29,7 @@ class Session:
         # The outputs of a run may replace its inputs, as a state does from step to step.
         check_destinations([out, args.trace], read=[args.model])
         check_destinations([args.trace], read=paths_of(args.input))
-        self._args, self._given = args, read_arrays(args.input)
+        self._args, self.given = args, read_arrays(args.input)
         statistics = rt.Statistics()
         pictures = []
 
@@ -39,7 +40,7 @@ class Session:
             bar.update()
 
         with progress_bar(desc="loading", total=len(rt.STAGES)) as bar:
-            subject = load_subject(args, dict(args.shape), self._given)
+            subject = load_subject(args, dict(args.shape), self.given)
             if draw and args.stage is None:
                 args.stage = "ir" if isinstance(subject, rt.IRFunction) else "graph"
             self.program = rt.compile(
@@ -57,14 +58,15 @@ class Session:
             print(statistics, file=sys.stderr)
         self.picture = pictures[-1] if pictures else ""
 
+    @cached_property
     def feeds(self) -> dict[str, Array]:
-        return feeds_for(self.program.inputs, self._given, self._args.seed)
+        return feeds_for(self.program.inputs, self.given, self._args.seed)
 
     def profile(self) -> str:
         """The table, if one was asked for. Writes the trace too."""
         if not (self._args.profile or self._args.trace):
             return ""
-        feeds, profile = self.feeds(), rt.Profile(self.program.executor)
+        feeds, profile = self.feeds, rt.Profile(self.program.executor)
         with progress_bar(iterable=range(self._args.runs), desc="profiling") as runs:
             for _ in runs:
                 self.program.run(feeds, hook=profile)

@@ -1,4 +1,4 @@
-"""`nodegen simulate`: encodes a model for a device, runs the binary and reports its cycles."""
+"""`nodegen simulate`: encodes a model for a device, checks the binary and reports its cycles."""
 
 from argparse import Namespace
 from collections.abc import Mapping
@@ -6,16 +6,21 @@ from collections.abc import Mapping
 import nodegen_runtime as rt
 from nodegen.commands.arrays import paths_of, read_arrays
 from nodegen.commands.destinations import check_destinations
-from nodegen.commands.feeds import feeds_for, telling_sizes
+from nodegen.commands.feeds import feeds_for, require_inputs
 from nodegen.commands.models import load_subject
-from nodegen.commands.progress import progress_bar
+from nodegen.commands.progress import progress_bar, progress_on
 from nodegen.commands.run import describe
-from nodegen.commands.subjects import choose_backend, reporting
+from nodegen.commands.subjects import Subject, choose_backend, reporting
 from nodegen.diagnostics import CommandError
+from nodegen.spec.sources import require_fresh
+from nodegen_runtime.execution.feeds import check_feeds
 from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import dims_of
+from nodegen_runtime.tooling import Interface, dims_of, interface_of
 from nodegen_toolkit import targets
 from nodegen_toolkit.copies import fixed_copy
+from nodegen_toolkit.debugging import compare
+from nodegen_toolkit.debugging.findings import output_line
+from nodegen_toolkit.debugging.rounding import past_tolerance
 
 
 def run(args: Namespace) -> int:
@@ -23,19 +28,29 @@ def run(args: Namespace) -> int:
     with reporting():
         given = read_arrays(args.input)
         subject = load_subject(args, dict(args.shape), given)
+        require_fresh(subject.opsets)
         backend = choose_backend(subject, args.backend, args.host)
+        inputs, _, accepted = _interface(subject)
+        if args.seed is None and (given or args.out):
+            require_inputs(inputs, given)
+        feeds = feeds_for(inputs, given, args.seed)
+        check_feeds(feeds, (), accepted, inputs)
         if isinstance(subject, rt.Function) and dims_of(subject):
-            subject = _with_fixed_sizes(subject, given, args.seed)
+            subject = _with_fixed_sizes(subject, feeds)
         if isinstance(subject, rt.Function) and isinstance(backend, targets.Accelerator):
             shares = targets.partition(subject, backend, args.optimize, skip=args.skip)
             print(shares, end="\n\n", flush=True)
         program = rt.compile(subject, backend, args.optimize, skip=args.skip)
-        binary, timeline = targets.assemble(program), targets.timeline(program)
+        binary = targets.assemble(program)
         if not binary.segments:
             raise CommandError(f"error: --backend {args.backend} gives the device nothing to do")
-        feeds = feeds_for(program.inputs, given, args.seed)
+        if isinstance(subject, rt.Function):
+            _check_graph(subject, backend, feeds, args)
+        else:
+            _check_ir(program.run(feeds), binary.run(feeds), args.tolerance)
         with progress_bar(desc="simulating", total=len(binary.code), unit="B") as bar:
             outputs = binary.run(feeds, vectors=args.vectors, progress=bar.update)
+        timeline = targets.timeline(program)
         if args.binary:
             binary.save(args.binary)
         if args.trace:
@@ -45,10 +60,35 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _with_fixed_sizes(function: rt.Function, given: Mapping[str, Array], seed: int) -> rt.Function:
-    """A copy for just the sizes of the given arrays, since a device's code cannot vary."""
-    inputs = function.inputs
-    feeds = feeds_for(inputs, telling_sizes(inputs, given), seed)
+def _interface(subject: Subject) -> Interface:
+    if isinstance(subject, rt.IRFunction):
+        return interface_of(subject)
+    return Interface(subject.inputs, subject.outputs, subject.module.placeholder_types)
+
+
+def _check_graph(
+    function: rt.Function, backend: rt.Backend, feeds: Mapping[str, Array], args: Namespace
+) -> None:
+    """Raise CommandError unless the backend and its bytes agree with the interpreter."""
+    settings = {"optimize": args.optimize, "skip": args.skip, "tolerance": args.tolerance}
+    with progress_bar(desc="checking") as bar:
+        comparison = compare(function, backend, feeds, progress=progress_on(bar), **settings)
+    if comparison.difference:
+        raise CommandError(f"error: the device differs from the interpreter\n{comparison}")
+
+
+def _check_ir(
+    expected: Mapping[str, Array], found: Mapping[str, Array], tolerance: float | None
+) -> None:
+    """Raise CommandError unless the bytes give what the IR gives, which has no graph to go by."""
+    for name, array in found.items():
+        if past_tolerance(array, expected[name], tolerance).any():
+            line = output_line(name, array, expected[name])
+            raise CommandError(f"error: the encoded bytes differ from the IR\n{line}")
+
+
+def _with_fixed_sizes(function: rt.Function, feeds: Mapping[str, Array]) -> rt.Function:
+    """A copy for just the sizes of the feeds, since a device's code cannot vary."""
     fixed, sizes = fixed_copy(function, feeds, {})
     print("The code is for just", ", ".join(f"{name} = {size}" for name, size in sizes.items()))
     return fixed

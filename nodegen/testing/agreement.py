@@ -12,6 +12,7 @@ from nodegen.testing import edges
 from nodegen.testing.cases import Case
 from nodegen.testing.compare import Arrays, differing, require_same, tolerance
 from nodegen.testing.data import all_finite
+from nodegen.testing.devices import uses_device
 from nodegen.testing.findings import Fault
 from nodegen.testing.precision import Truth
 from nodegen.testing.running import Engine
@@ -52,7 +53,8 @@ class Agreement:
                 check = partial(self._same, self._backend, sides, may_overflow=may_overflow)
                 has_run = examine(what, check, variant)
                 # A gradient may do without the op itself.
-                self.has_run_on_backend |= has_run and not case.weights
+                if has_run and not case.weights and not self.has_run_on_backend:
+                    self.has_run_on_backend = uses_device(self._backend.backend, variant)
             # Only a backend is held to results whose formulas may well overflow.
             if self._is_inherited or style is edges.huge:
                 continue
@@ -73,7 +75,7 @@ class Agreement:
     def _compare_with_truth(self, case: Case, draw_again: Callable[[], Case]) -> None:
         def check(each: Case) -> None:
             if each is case or self._takes(each):
-                self._truth.require_near(self._reference(each), each, self._steepness(each))
+                self._truth.require_near(self._reference(each), each)
 
         what = "running the op in wider types"
         if self._op.unique or self._op.side_effects or not fault_of(what, check, case):
@@ -81,16 +83,6 @@ class Agreement:
         # Any formula meets a rare element at which it cancels. A fault shows on others too.
         if any(fault_of(what, check, draw_again()) for _ in range(_SECOND_OPINIONS)):
             examine(what, check, case)
-
-    def _steepness(self, case: Case) -> float:
-        """How large a gradient's terms may be, even if it is 0: the results over the inputs."""
-        if not case.weights:
-            return 1
-        results = self._reference(case.without_weights)
-        rise = max(np.abs(results[name].astype(float)).max(initial=0) for name in case.weights)
-        inputs = [case.arrays[name].astype(float) for name in case.varied]
-        runs = [np.ptp(array) for array in inputs if array.size]
-        return float(rise / min(filter(None, runs), default=np.inf))
 
     def _same(
         self, engine: Engine, sides: tuple[str, str], case: Case, *, may_overflow: bool = False

@@ -7,6 +7,7 @@ from random import Random
 
 import nodegen_runtime as rt
 from nodegen.model import InstrDef, OpSetDef
+from nodegen.testing.devices import check_bytes
 from nodegen.testing.findings import Fault, Outcome
 from nodegen.testing.header import NoCompiler, read_in_c
 from nodegen_runtime.errors import FORMULA_ERRORS
@@ -23,16 +24,17 @@ def check_encoding(opset: OpSetDef, instr: InstrDef, rng: Random, draws: int) ->
     if not cases:
         return Outcome(["no random values of its fields make an instruction"], has_run=False)
     words = [_round_trip(isa, placed) for placed in cases]
+    unchecked = check_bytes(opset, instr, encoding.instruction, rng, max(draws, 1))
     try:
         readings = read_in_c(opset, words)
     except NoCompiler as reason:
-        return Outcome([f"the C header: {reason}"])
+        return Outcome([*unchecked, f"the C header: {reason}"])
     for word, reading in zip(words, readings, strict=True):
         (decoded,) = isa.decode(word)
         expected = (decoded.kind, dict(decoded.fields), word)
         if reading != expected:
             raise Fault(f"the C header reads and writes {reading}, but Python {expected}")
-    return Outcome([])
+    return Outcome(unchecked)
 
 
 def _cases(encoding: Encoding, rng: Random, draws: int) -> Iterator[Placed]:

@@ -1,6 +1,6 @@
 """What a check can find: a fault, or something that it cannot judge."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from traceback import extract_tb, walk_tb
 from typing import NamedTuple
@@ -17,10 +17,14 @@ class CheckError(NodegenError):
 
 
 class Outcome(NamedTuple):
-    """What checks that found no fault left out. Without `has_run`, they tried no case at all."""
+    """What checks that found no fault left out. Without `has_run`, they tried no case at all.
+
+    `backends` has the names of those that ran a case.
+    """
 
     unchecked: list[str]
     has_run: bool = True
+    backends: Collection[str | None] = ()
 
 
 class Fault(Exception):

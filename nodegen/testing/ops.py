@@ -74,7 +74,8 @@ class OpCheck:
         has_run = any(_has_elements(case) for case in cases) or bool(op.examples)
         if self._is_inherited:
             has_run = self._agreement.has_run_on_backend
-        return Outcome(unchecked, has_run)
+        backends = [self._backend] if self._agreement.has_run_on_backend else []
+        return Outcome(unchecked, has_run, backends)
 
     def _check_all(self, cases: list[Case], draws: int, large: bool) -> list[str]:
         for case, other in zip(cases, cases[1:] + cases[:1], strict=True):

@@ -13,7 +13,6 @@ from nodegen.builders.references import Use, uses
 from nodegen.config import read_config
 from nodegen.diagnostics import CommandError, Location, Report, Source, SpecError, unknown
 from nodegen.model import OpSetDef
-from nodegen.spec.files import find_specs
 from nodegen.testing.findings import describe
 
 
@@ -67,15 +66,6 @@ def original(at: Location) -> Location:
     found = next((p for p in _candidates(copy) if p.stem == copy.stem and _text(p) == text), None)
     path = copy.name if found is None else os.path.relpath(found)
     return at._replace(source=Source(path, at.source.lines))
-
-
-def stale_specs(opset: OpSetDef) -> list[Path]:
-    """The current project's spec files that have changed since it generated this package."""
-    config = read_config()
-    if config.out is None or config.out.name != opset.name or not config.specs:
-        return []
-    texts = {file.text for file in opset.files}
-    return [path for path in find_specs(config.specs) if _text(path) not in texts]
 
 
 def _candidates(copy: Path) -> Iterator[Path]:

@@ -108,7 +108,7 @@ def _first(*arguments: Array) -> Array:
 
 def compiled(
     function: rt.Function,
-    backend: str,
+    backend: str | rt.Backend,
     *,
     optimize: bool = False,
     statistics: rt.Statistics | None = None,

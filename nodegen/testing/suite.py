@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from nodegen.builders.inheritance import lineage
 from nodegen.diagnostics import CommandError
 from nodegen.model import InstrDef, NodeDef, OpSetDef, PyRef, RuleDef
+from nodegen.spec.sources import require_fresh
 from nodegen.testing.encodings import check_encoding
 from nodegen.testing.findings import CheckError, Fault, Outcome
 from nodegen.testing.ops import OpCheck
@@ -50,6 +51,14 @@ def names(package: str, *, inherited: bool = False) -> list[str]:
     return list(dict.fromkeys(each.name for each in (*_subjects(opset), *others)))
 
 
+def given_to(package: str, backend: str | None) -> list[str]:
+    """The inherited ops for which a package gives a backend an IRGen case or a kernel."""
+    opset = _opened(package)
+    kernels = {each.instr.name for each in opset.kernels if each.backend == backend}
+    cases = {each.node.name for each in opset.cases if each.backend == backend or each.is_on_device}
+    return [op.name for op in _inherited(opset) if backend and op.name in kernels | cases]
+
+
 def check(
     package: str,
     name: str,
@@ -58,7 +67,7 @@ def check(
     draws: int = DRAWS,
     backend: str | None = None,
     large: bool = False,
-    strict: bool = False,
+    strict: bool = True,
 ) -> list[str]:
     """Test one op, rule or encoding of a generated package against its spec.
 
@@ -66,7 +75,7 @@ def check(
     backend to compare with the interpreter, and `large` adds cases with large sizes.
 
     It raises CheckError at the first fault, and otherwise returns a list of what could not be
-    checked. With `strict`, it is also a fault if no case ran at all.
+    checked. It is also a fault if no case ran at all, unless `strict` is false.
     """
     __tracebackhide__ = True
     outcome = outcome_of(package, name, Options(seed, draws, backend, large))
@@ -79,14 +88,17 @@ def outcome_of(package: str, name: str, options: Options) -> Outcome:
     __tracebackhide__ = True
     require_backend(package, options.backend)
     outcomes = []
+    backends: set[str | None] = set()
     for subject in select(package, name):
         try:
             outcomes.append(_run(package, subject, options))
         except Fault as fault:
             again = ["nodegen", "test", package, "--op", subject.name, *options.flags]
             raise CheckError(_report(subject, fault, options, shlex.join(again))) from None
+        if outcomes[-1].has_run:
+            backends.update([subject.backend, *outcomes[-1].backends])
     unchecked = [gap for outcome in outcomes for gap in outcome.unchecked]
-    return Outcome(unchecked, all(outcome.has_run for outcome in outcomes))
+    return Outcome(unchecked, all(outcome.has_run for outcome in outcomes), backends)
 
 
 def _run(package: str, subject: Subject, options: Options) -> Outcome:
@@ -131,9 +143,11 @@ def _backends(package: str) -> list[str]:
 
 def _opened(package: str) -> OpSetDef:
     try:
-        return open_package(package)
+        opset = open_package(package)
+        require_fresh(each.name for each in lineage([opset]))
     except CommandError as error:
         raise CheckError(str(error)) from None
+    return opset
 
 
 def _subjects(opset: OpSetDef) -> list[Subject]:
@@ -154,7 +168,7 @@ def _report(subject: Subject, fault: Fault, options: Options, command: str) -> s
     lines = [original(fault.at or subject.at).describe("error", f"{subject.name}: {first}"), rest]
     if fault.case is not None:
         is_about_rule = isinstance(subject, RuleDef)
-        backend = subject.backend if is_about_rule else options.backend
+        backend = options.backend if isinstance(subject, NodeDef) else subject.backend
         text = script(fault.case, backend, is_about_rule=is_about_rule)
         lines += ["  The case:", indent(text, "    ")]
     return "\n".join(filter(None, [*lines, f"  To run it again: {command}"]))

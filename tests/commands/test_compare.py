@@ -136,10 +136,16 @@ def test_reducing_replaces_an_earlier_case_but_no_other_arrays(faulty, capsys):
 
 
 @pytest.mark.parametrize(("size", "is_idle"), [(32, False), (33, True)])
-def test_a_device_that_runs_nothing_gets_a_warning(small, capsys, size, is_idle):
+def test_a_device_that_runs_nothing_is_no_agreement(small, capsys, size, is_idle):
     model = write_model("negate.nodegen", "float32", (size,), lambda g, x: g.neg(x))
-    assert main(["compare", model, *small]) == 0
-    assert ("every node ran on the host" in capsys.readouterr().out) == is_idle
+    assert main(["compare", model, *small]) == is_idle
+    assert ("every node ran on the host" in capsys.readouterr().err) == is_idle
+
+
+def test_a_backend_class_without_its_name_is_no_agreement(faulty, capsys, monkeypatch):
+    monkeypatch.delattr(import_module("compared_kernels").Faulty, "name")
+    assert main(["compare", network(1409), *faulty]) == 1
+    assert "set `name = 'faulty'` in the class" in capsys.readouterr().err
 
 
 def test_a_devices_instructions_are_listed_in_their_order(small, capsys, monkeypatch):

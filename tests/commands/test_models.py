@@ -36,20 +36,26 @@ def test_run_with_inputs_from_files(capsys, option):
 
 def test_random_inputs_follow_the_seed(capsys):
     for options in (["--shape", "n=9"], ["--shape", "x=9,2"], ["--shape", "n=9", "--seed", "1"]):
-        assert main(["run", "m.onnx", *options]) == 0
+        assert main(["run", "m.onnx", "--seed", "0", *options]) == 0
     first, again, other = capsys.readouterr().out.splitlines()
     assert first.startswith("file: float32[9, 2] min ") and first == again != other
+
+
+@pytest.mark.parametrize("command", ["run --seed=0", "dump", "view"])
+def test_a_note_names_the_inputs_that_are_random(capsys, command):
+    assert main([*command.split(), "m.onnx", "--input", "x.npy", "--profile"]) == 0
+    assert capsys.readouterr().err.count("note: random values for 'b', from --seed 0\n") == 1
 
 
 def test_a_given_input_may_decide_a_shape(tmp_path, capsys):
     write(tmp_path, "g (float[12] x, int64[2] s) => (float[] y) { y = Reshape(x, s) }", "r.onnx")
     np.save("s.npy", np.int64([4, 3]))
-    assert main(["run", "r.onnx", "--input", "s.npy"]) == 0
+    assert main(["run", "r.onnx", "--input", "s.npy", "--seed", "0"]) == 0
     assert "y: float32[4, 3]" in capsys.readouterr().out
 
 
 def test_profile_and_trace(capsys):
-    options = ["--profile", "--runs", "3", "--trace", "t.json", "--no-optimize"]
+    options = ["--profile", "--runs", "3", "--trace", "t.json", "--no-optimize", "--seed", "0"]
     assert main(["run", "m.onnx", "--shape", "n=1", *options]) == 0
     assert "Relu x 1" in capsys.readouterr().out
     events = json.loads(Path("t.json").read_text())["traceEvents"]
@@ -57,7 +63,7 @@ def test_profile_and_trace(capsys):
 
 
 def test_a_function_of_a_saved_module(capsys):
-    assert main(["run", SAVED, "--function", "step"]) == 0
+    assert main(["run", SAVED, "--function", "step", "--seed", "0"]) == 0
     assert capsys.readouterr().out.startswith("x: float32[2, 2]")
 
 
@@ -104,6 +110,8 @@ def test_view_keeps_names_as_text(tmp_path):
         ("opt m.onnx --backend none", "A pack's backend needs `--pack PACKAGE` too"),
         ("run m.onnx --input none.npy", "none.npy: error: No such file"),
         ("run m.onnx --input m.onnx", "m.onnx: error: not a .npy or .npz file"),
+        ("run m.onnx --input x.npy", "no --input gives 'b' (float32[2]); for random values, add"),
+        ("run m.onnx --shape n=1 --profile", "no --input gives 'x' (float32[1, 2]), 'b'"),
         ("run m.onnx --input z=x.npy", "no input is named 'z'"),
         ("run m.onnx --input b=rest.npz", "names its arrays itself"),
         ("run m.onnx --shape n=1 --backend none", "no backend is named 'none'"),
@@ -150,7 +158,8 @@ def test_the_outputs_may_replace_the_inputs():
 
 
 @pytest.mark.parametrize(
-    "command", ["run --out", "view --out", "dump --trace", "quantize --weights-only=8 --out"]
+    "command",
+    ["run --seed=0 --out", "view --out", "dump --trace", "quantize --weights-only=8 --out"],
 )
 def test_a_full_disk_leaves_the_earlier_file(capsys, command):
     Path("result").write_text("earlier")

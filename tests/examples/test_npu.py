@@ -93,6 +93,18 @@ def test_products_of_every_proportion_are_exact(pack, rows, depth, columns):
     np.testing.assert_array_equal(targets.assemble(program).run({"x": x})["y"], expected)
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(70000, 2), (2, 70000)])
+def test_a_long_quantized_product_runs_on_the_device(pack, rows, columns):
+    g, x = new_builder(pack.GraphBuilder), floats(rows, 3)
+    g.save("y", g.matmul(g.placeholder("x", x.dtype, x.shape), g.constant("w", floats(3, columns))))
+    function = quantize(g.function, {"x": x})
+    function.attach(pack.OPSET)
+    program = rt.compile(function, "npu")
+    assert "Convolve" in kinds(program) and "MatMulInteger" not in kinds(program)
+    expected = rt.compile(function).run({"x": x})["y"]
+    np.testing.assert_array_equal(targets.assemble(program).run({"x": x})["y"], expected)
+
+
 def pads_are_zero_levels(kernel, dest, input, filter, *, zero, **members):
     kernel(dest, input, filter, zero=0, **members)
     dest -= zero * filter.sum((1, 2, 3), "int32")

@@ -41,6 +41,15 @@ nodes:
     compute: silu(input)
     types: {T: [float32, float64]}
     gradient: {input: grad * (result + sigmoid(input) * (1 - result))}
+  CancellingSpread:
+    base: total
+    types: {T: [float32, float64]}
+    require: [n > 1]
+    lower: sqrt(mean((input - mean(input, [0])) ** 2, [0]) + 1e-4)
+    gradient:
+      input: >-
+        grad * (input - mean(input, [0])) / n
+        / sqrt(abs(mean(input * input, [0]) - mean(input, [0]) ** 2) + 1e-4)
   Norm: {base: total, require: [n > 0], lower: "sqrt(sum(input * input, [0]))"}
   Unfair:
     base: binary
@@ -52,7 +61,7 @@ nodes:
     types: {T: int}
     inputs: {input: "T[*shape]"}
     results: {result: "float32[*shape]"}
-    compute: (input + 1) * 0.5
+    compute: cast(input + 1, T) * 0.5
   IgnoresActivation: {base: row, fused_activation: true, kernel: edgy_kernels.copy}
   NotExact: {base: unary, exact: true, compute: input * 0.3}
 
@@ -61,6 +70,12 @@ nodes:
     inputs: {input: "T[n, 2]"}
     results: {result: "T[]"}
     lower: sum(input[:, 0], [0]) - sum(input[:, 1], [0])
+  Attention:
+    types: {T: [float32, float64]}
+    inputs: {q: "T[n, d]", k: "T[m, d]", v: "T[m, e]"}
+    results: {result: "T[n, e]"}
+    require: [m > 0]
+    lower: softmax(q @ transpose(k, [1, 0]), -1) @ v
   Fixed: {base: row, require: [n == 256], lower: input * 2}
   Tiled:
     base: total
@@ -135,6 +150,7 @@ FAULTS = {
     "Cancels": "in float64",
     "Drifts": "in float32, but .* in float64",
     "CancellingGradient": "the gradient of input",
+    "CancellingSpread": "the gradient of input.* in float64",
     "Norm": "the gradient of input.* is nan",
     "Unfair": "ties do not share it",
     "KinkedSoftplus": "the gradient of input.* is 0, but finite differences give",
@@ -171,7 +187,8 @@ def test_a_planted_fault_is_found(pack, name):
 
 
 def test_a_failing_case_is_shrunk(pack):
-    assert shown_data(failure(pack, "NaiveSoftplus"))["input"].size == 1
+    message = failure(pack, "NaiveSoftplus")
+    assert shown_data(message)["input"].size == 1 and "give its input a `domain`" in message
     message = failure(pack, "Drifts")
     assert 5000 < shown_data(message)["input"].size < 30000 and len(message) < 2000
     assert shown_data(message)["input"].shape[1] == 1
@@ -192,8 +209,11 @@ def test_an_entry_that_never_ran_is_not_counted_as_passed(pack, capsys):
     assert out.endswith("edgy_ops: 1 passed, 4 not run\n")
     assert "Shadowed: it fires alone, but never in the pipeline, where AddZero" in out
     assert "ForNoBackend: no `backends` entry names 'absent'" in out
-    assert main(["test", pack, "--draws", "2", "--strict", ops[1]]) == 1
-    assert "Impossible never ran" in failure(pack, "Impossible", draws=1, strict=True)
+    assert main(["test", pack, "--draws", "2", "--strict", ops[0], ops[3]]) == 1
+    assert main(["test", pack, "--draws", "2", ops[1]]) == 1
+    assert "nothing was checked" in capsys.readouterr().err
+    assert "Impossible never ran" in failure(pack, "Impossible", draws=1)
+    assert check(pack, "ForNoBackend", strict=False) == ["no `backends` entry names 'absent'"]
 
 
 def test_a_rule_on_a_constant_fires_in_the_real_pipeline(pack):
@@ -246,3 +266,8 @@ def test_the_one_rounding_of_a_long_sum_is_no_fault(pack):
     for seed in range(4):
         unchecked = check(pack, "DifferenceOfTotals", seed=seed, draws=6, strict=True)
         assert unchecked == ["its values: it has no example"]
+
+
+def test_the_rounding_of_a_gradient_whose_sums_cancel_is_no_fault(pack):
+    assert check(pack, "Attention", seed=4, draws=1) == ["its values: it has no example"]
+    assert check("nodegen_ops", "GridSample", seed=9, draws=5) == []

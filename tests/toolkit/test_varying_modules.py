@@ -257,7 +257,7 @@ def test_the_commands_take_such_a_text(tmp_path, capsys):
     check_runs(text.loads(capsys.readouterr().out), runs)
 
     path.write_text(text.dumps(expressions()[0]))
-    assert main(["run", str(path)]) == 0
+    assert main(["run", str(path), "--seed", "0"]) == 0
     assert "half: float32[8, 3]" in capsys.readouterr().out
     np.save(tmp_path / "x.npy", numbers(2, 4))
     command = ["compare", str(path), "--backend", "interpreter", "--input", str(tmp_path / "x.npy")]

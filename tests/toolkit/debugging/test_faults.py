@@ -269,9 +269,24 @@ def test_a_node_that_may_be_skipped_is_left_out():
     result.node.set_predicate(g.placeholder("on", "bool", ()))
     g.save("y", g.exp(result))
     backend, x = Planted("Tanh", spoil_last), normal(3)
+    with pytest.raises(rt.RunError, match="nothing was checked: each result is empty, or unspec"):
+        compare(g.function, backend, {"x": x, "on": np.array(False)})
+    g.save("z", g.sin(result.node.input))
     assert compare(g.function, backend, {"x": x, "on": np.array(False)}).difference is None
     found = compare(g.function, backend, {"x": x, "on": np.array(True)})
     assert found.difference.node.name == "guarded"
+
+
+def test_a_comparison_of_nothing_is_no_agreement():
+    g = builder()
+    x = g.placeholder("x", "float32", (rt.Dim("n"),))
+    with pytest.raises(rt.RunError, match="nothing was checked"):
+        compare(g.function, "interpreter", {"x": normal(3)})
+    g.save("y", g.tanh(x))
+    with pytest.raises(rt.RunError, match="nothing was checked: each result is empty"):
+        compare(g.function, "interpreter", {"x": normal(0)})
+    with pytest.raises(rt.RunError, match="the backend is the unoptimized interpreter itself"):
+        compare(g.function, "interpreter", {"x": normal(3)}, optimize=False)
 
 
 def test_what_is_compiled_does_not_change():

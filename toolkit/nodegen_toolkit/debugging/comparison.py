@@ -1,14 +1,24 @@
 """`compare`, and the `Comparison` that it returns."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array
+from nodegen_runtime.tooling import find_backend
 from nodegen_toolkit.copies import fixed_copy
 from nodegen_toolkit.debugging import reducing
 from nodegen_toolkit.debugging.findings import largest_error, output_line
 from nodegen_toolkit.debugging.search import Search
 from nodegen_toolkit.debugging.watching import Externals, Progress, Settings
+from nodegen_toolkit.targets import Accelerator
+from nodegen_toolkit.targets.instruction_set import instruction_sets
+from nodegen_toolkit.targets.watching import DeviceWatch
+
+_ONLY_AS_BYTES = (
+    "it goes wrong only when run from the encoded bytes, where a kernel gets the shapes and members"
+    " that its `encoding` holds"
+)
 
 
 class Comparison:
@@ -74,6 +84,11 @@ def compare(
 
     The unoptimized interpreter computes each node from the inputs that it had on the backend, so
     errors do not pile up. The `Comparison` that is returned names the first node that differs.
+    If none does, and a device ran instructions that have an encoding, the function is checked
+    again with a simulator that runs their bytes.
+
+    It raises `RunError` if nothing was checked: if an accelerator's device ran nothing, if no
+    result has a specified element, or if the backend is the unoptimized interpreter itself.
 
     `optimize`, `skip` and `externals` are those of `rt.compile`. `tolerance` is the relative error
     that one node's floats may have, in place of their type's default, which is 1e-4 for float32.
@@ -91,4 +106,32 @@ def compare(
     expected = rt.compile(function, optimize=False, externals=externals).run(feeds)
     source, sizes = fixed_copy(function, feeds or {}, settings.externals)
     own = {name: a.copy() for name, a in (feeds or {}).items() if name in source.inputs}
-    return Comparison(Search(source, settings, own, tolerance, report), expected, report, sizes)
+
+    def compared(on: rt.Backend) -> Comparison:
+        search = Search(source, settings._replace(backend=on), own, tolerance, report)
+        return Comparison(search, expected, report, sizes)
+
+    chosen = find_backend(source, backend)
+    watch = DeviceWatch(chosen)
+    has_device = isinstance(chosen, Accelerator) or instruction_sets(source)
+    comparison = compared(watch.backend if has_device else chosen)
+    if comparison.difference is None and watch.encoded:
+        comparison = compared(DeviceWatch(chosen, watch.encoded).backend)
+        if found := comparison.difference:
+            comparison.difference = replace(found, details=(*found.details, _ONLY_AS_BYTES))
+    if comparison.difference is None:
+        _require_checked(comparison._search, chosen, watch)
+    return comparison
+
+
+def _require_checked(search: Search, backend: rt.Backend, watch: DeviceWatch) -> None:
+    """Raise RunError if finding no difference says nothing of the backend."""
+    if isinstance(backend, Accelerator) and not watch.has_run:
+        reason = "every node ran on the host; `nodegen simulate` says why"
+    elif type(backend) is rt.Backend and not search.settings.optimize and not watch.encoded:
+        reason = "the backend is the unoptimized interpreter itself"
+    elif not search.has_compared:
+        reason = "each result is empty, or unspecified as that of a skipped or `unique` node is"
+    else:
+        return
+    raise rt.RunError(f"nothing was checked: {reason}")

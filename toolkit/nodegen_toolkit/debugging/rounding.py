@@ -54,7 +54,7 @@ class Judge:
         wrong = np.asarray(~same(found, expected.array))
         if not wrong.any():
             return wrong
-        gap, allowed = distance(found, expected.array), self._allowed(expected)
+        gap, allowed = distance(found, expected.array), _allowed(expected.array, self._given)
         wrong &= gap > allowed
         terms = ancestry(expected)
         is_open = any(each.is_unspecified for each in terms)
@@ -91,26 +91,6 @@ class Judge:
                 wrong &= moved <= allowed
         return wrong
 
-    def _tolerance(self, dtype: DType) -> float:
-        return _TOLERANCES[dtype.name] if self._given is None else self._given
-
-    def _allowed(self, expected: Term) -> Array:
-        """The error that each element may have.
-
-        It is relative to the element's size plus the tensor's typical size, since a small element
-        may be the sum of typical terms that cancel.
-        """
-        dtype = expected.array.dtype
-        if dtype not in FLOAT:
-            return np.zeros(())
-        sizes = np.abs(expected.array.astype(np.float64))
-        sizes = np.where(np.isfinite(sizes), sizes, 0)
-        nonzero = sizes[sizes > 0]
-        sample = nonzero[:: len(nonzero) // _MOST_SAMPLED + 1]
-        # The limit keeps a mask of huge numbers from hiding all the others.
-        typical = min(float(np.median(sample)), 1) if len(sample) else 0
-        return np.asarray(self._tolerance(dtype) * (sizes + typical + _LEAST_NORMALS[dtype.name]))
-
     def _changed(self, random: np.random.Generator, sign: int, term: Term, array: Array) -> Array:
         """A term's array in one trial: floats move within the tolerance, and integers stay."""
         if term.is_unspecified:
@@ -119,11 +99,38 @@ class Judge:
             return array
         steps = sign * random.uniform(-1, 1, array.shape)
         wide = array.astype(np.float64)
-        moved = wide * (1 + steps * self._tolerance(array.dtype) / _MARGIN)
+        moved = wide * (1 + steps * _tolerance(array.dtype, self._given) / _MARGIN)
         if term.step is not None:
             # Rules do not keep the sign of a zero or of a NaN.
             moved = np.where(((wide == 0) | np.isnan(wide)) & (steps < 0), -wide, moved)
         return np.asarray(moved).astype(array.dtype)
+
+
+def past_tolerance(found: Array, expected: Array, tolerance: float | None) -> Array:
+    """Which elements differ by more than `tolerance`, or else than their type's default."""
+    return np.asarray(distance(found, expected) > _allowed(expected, tolerance))
+
+
+def _tolerance(dtype: DType, given: float | None) -> float:
+    return _TOLERANCES[dtype.name] if given is None else given
+
+
+def _allowed(expected: Array, given: float | None) -> Array:
+    """The error that each element may have.
+
+    It is relative to the element's size plus the tensor's typical size, since a small element may
+    be the sum of typical terms that cancel.
+    """
+    dtype = expected.dtype
+    if dtype not in FLOAT:
+        return np.zeros(())
+    sizes = np.abs(expected.astype(np.float64))
+    sizes = np.where(np.isfinite(sizes), sizes, 0)
+    nonzero = sizes[sizes > 0]
+    sample = nonzero[:: len(nonzero) // _MOST_SAMPLED + 1]
+    # The limit keeps a mask of huge numbers from hiding all the others.
+    typical = min(float(np.median(sample)), 1) if len(sample) else 0
+    return np.asarray(_tolerance(dtype, given) * (sizes + typical + _LEAST_NORMALS[dtype.name]))
 
 
 def _rounds_nothing(floats: list[Term], result: Array) -> bool:

@@ -7,7 +7,7 @@ from nodegen_runtime.opdef import Array
 from nodegen_toolkit.debugging.findings import Difference, raised, wrong_result
 from nodegen_toolkit.debugging.groups import group_of
 from nodegen_toolkit.debugging.rounding import Judge
-from nodegen_toolkit.debugging.terms import Interpreter
+from nodegen_toolkit.debugging.terms import Interpreter, ancestry
 from nodegen_toolkit.debugging.views import Views, captures
 from nodegen_toolkit.debugging.watching import Failure, Progress, Run, Settings, watch
 
@@ -26,6 +26,8 @@ class Search:
         self.source, self.settings, self.feeds = source, settings, feeds
         self.tolerance, self._progress = tolerance, progress
         self.run: Run = watch(source, settings, feeds, progress)
+        self.has_compared = False
+        """Whether `first_difference` has met an element whose value is specified."""
         self._interpreter = Interpreter(source, settings.externals)
         self._positions = {node: index for index, node in enumerate(source.ordered())}
 
@@ -35,6 +37,8 @@ class Search:
         for claim in views.claims():
             self._progress("comparing", self._positions[claim.node], len(self._positions))
             found, expected = claim.found.array, claim.expected.array
+            if found.size and not self.has_compared:
+                self.has_compared = not any(t.is_unspecified for t in ancestry(claim.expected))
             wrong = judge.wrong_elements(found, claim.expected)
             if wrong.any():
                 seen = captures(claim.found) - captures(claim.expected)
