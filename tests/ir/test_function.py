@@ -117,3 +117,12 @@ def test_the_verifier_finds(b, message):
     FAULTS[message](b, b.ir.weights[0], b.ir.instructions[0].buffer)
     with pytest.raises(rt.GraphError, match=message):
         b.ir.verify()
+
+
+@pytest.mark.parametrize("run", [rt.compile, lambda ir: rt.run_passes(ir, [])])
+def test_ir_that_is_built_by_hand_is_held_to_its_ops(run):
+    b = IRBuilder(rt.IRFunction("main"))
+    shapes = {"y": (1, 2), "a": (1, 64), "b": (2, 2)}
+    b.create_matmul(*(b.create_weight(name, floats(*shape)) for name, shape in shapes.items()))
+    with pytest.raises(rt.GraphError, match="MatMul"):
+        run(b.ir)

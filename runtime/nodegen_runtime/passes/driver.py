@@ -12,6 +12,7 @@ from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.resizing import pruned
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.opsets.opset import OpSet, import_name, opsets_of
+from nodegen_runtime.opsets.replaying import verify_against_ops
 from nodegen_runtime.passes.backend import Backend
 from nodegen_runtime.passes.compilation import Compilation, Observer
 from nodegen_runtime.passes.job import Job, attach_first
@@ -98,6 +99,8 @@ def _run_named(
             node.set_member(field.name, done[body.function].in_place_of(body))
     compilation = Compilation(subject, backend, True, skipped, statistics)
     with collector_paused(), Recording() as recording:
+        if isinstance(subject, IRFunction):
+            verify_against_ops(subject)
         compilation.run(running)
     for each in (subject, compilation.subject):
         each.guards.update(recording.guards)

@@ -17,6 +17,7 @@ from nodegen_runtime.graph.resizing import dims_of, pruned
 from nodegen_runtime.ir.function import IRFunction, interface_of, ir_dims
 from nodegen_runtime.opsets.kernels import backend_kernels
 from nodegen_runtime.opsets.opset import OpSet, opsets_of
+from nodegen_runtime.opsets.replaying import verify_against_ops
 from nodegen_runtime.passes.backend import Backend
 from nodegen_runtime.passes.compilation import Compilation, Observer
 from nodegen_runtime.passes.pipeline import IRGEN, Pipeline
@@ -105,6 +106,7 @@ class Job:
         # Passes may remove the instructions from which it would be worked out.
         work.interface = interface_of(source)
         with Recording() as recording:
+            verify_against_ops(work)
             ir, binder = self.build(work, observer, statistics)
         ir.guards.update(recording.guards)
         if dims := ir_dims(ir):
