@@ -3,7 +3,7 @@
 import enum
 import numbers
 import struct
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -97,23 +97,29 @@ def _sequence(item: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
 class PlacedDims(tuple[Dim, ...]):
     """The Dims that a node finds, with the result and the axis in which each of them stands.
 
-    A node that is built again for other sizes gets these, since it cannot work the places out
-    again: two branches that differ in a size may agree in it for one variant.
+    A node that calls functions keeps these, since it cannot work the places out again: two
+    branches that differ in a size may agree in it for one variant.
     """
 
     places: Mapping[tuple[int, int], Dim]
 
-    @staticmethod
-    def of(dims: Iterable[Dim], results: Iterable[TensorType]) -> "PlacedDims":
-        placed = PlacedDims(map(_new_dim, dims))
-        names = {dim.name for dim in placed}
-        placed.places = {
-            (number, axis): size
-            for number, result in enumerate(results)
-            for axis, size in enumerate(result.shape)
-            if isinstance(size, Dim) and size.name in names
-        }
-        return placed
+
+def with_placed_dims(
+    op: Any, members: Mapping[str, Any], results: Sequence[TensorType]
+) -> dict[str, Any]:
+    """The members of an op, with each list of new Dims placed where `results` have them."""
+    changed = dict(members)
+    for field in op._new_dim_fields:
+        if isinstance(members[field.name], tuple):
+            placed = changed[field.name] = PlacedDims(map(_new_dim, members[field.name]))
+            names = {dim.name for dim in placed}
+            placed.places = {
+                (number, axis): size
+                for number, result in enumerate(results)
+                for axis, size in enumerate(result.shape)
+                if isinstance(size, Dim) and size.name in names
+            }
+    return changed
 
 
 def _new_dims(given: Any) -> tuple[Dim, ...]:

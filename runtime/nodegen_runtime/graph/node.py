@@ -12,7 +12,7 @@ from nodegen_runtime.graph.generalizing import generalized
 from nodegen_runtime.graph.inference import InferenceInputs, Inferred, Types, inferred, signature_of
 from nodegen_runtime.graph.node_fields import Input, Result
 from nodegen_runtime.graph.signature import Sig
-from nodegen_runtime.members import members_key, new_dims, show_members, types_key
+from nodegen_runtime.members import members_key, new_dims, show_members, types_key, with_placed_dims
 from nodegen_runtime.provenance import Origin, describe_origins
 from nodegen_runtime.sizes.holders import agree
 from nodegen_runtime.sizes.recording import keeps_guards
@@ -226,6 +226,8 @@ class Node:
         if guards and not keeps_guards():
             # No guard is kept while a graph is built, so the types have to hold without them.
             types = generalized(types, guards, InferenceInputs.of(self))
+        if self._function_fields:
+            self.members = with_placed_dims(self, self.members, types)
         self.results = [Value(self, index, type) for index, type in enumerate(types)]
         """The values that the node yields, as a flat list."""
 

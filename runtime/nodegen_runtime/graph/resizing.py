@@ -8,7 +8,7 @@ from nodegen_runtime.fields import grouped
 from nodegen_runtime.graph.module import Function, Module
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import PlaceholderNode
-from nodegen_runtime.members import PlacedDims, new_dims
+from nodegen_runtime.members import new_dims, with_placed_dims
 from nodegen_runtime.provenance import origin_of
 from nodegen_runtime.sizes.holders import dims_in, resolved
 from nodegen_runtime.sizes.size import Dim, Evaluation
@@ -93,9 +93,8 @@ def _storage(module: Module, value: Value, sizes: Mapping[str, Any]) -> Value:
 def _rebuilt(node: Node, inputs: list[Value], sizes: Mapping[str, Any]) -> Node:
     members = {name: resolved(member, sizes) for name, member in node.members.items()}
     expected = [resolved(value.type, sizes) for value in node.results]
-    for field in node._new_dim_fields if node._function_fields else ():
-        if isinstance(members[field.name], tuple):
-            members[field.name] = PlacedDims.of(members[field.name], expected)
+    if node._function_fields:
+        members = with_placed_dims(node, members, expected)
     entries = grouped(node.input_fields, inputs, node.input_groups)
     copy = type(node)(entries, members, node.name)
     found = [value.type for value in copy.results]
