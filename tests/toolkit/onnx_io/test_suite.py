@@ -17,7 +17,8 @@ pytestmark = needs_pinned_onnx
 
 REFUSED = {
     "strings": r"string|strnorm|regex|tfidf",
-    "sequences and optionals": r"(?<!reverse)sequence|optional_|_seq(_none)?$|_opt$",
+    "sequences as inputs or outputs": r"(?<!reverse)sequence(?!_model)|_seq$",
+    "optionals": r"optional_|_seq_none$|_opt$",
     "Scan of opset 8": r"^test_scan_sum$",
     "image files": r"image_decoder",
     "the ML and training domains": r"ai_onnx_ml|adagrad|adam|momentum|gradient_of",

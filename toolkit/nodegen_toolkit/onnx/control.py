@@ -1,145 +1,167 @@
-"""If, Loop and Scan. What is known at import is inlined, and the rest becomes our own such ops.
+"""Loop, Scan and SequenceMap. What is known at import is inlined, and the rest becomes our own ops.
 
 Each function yields a subgraph with its inputs, and is sent the subgraph's outputs.
 """
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from functools import partial
 
+import numpy as np
 from onnx import GraphProto
 
-from nodegen_ops import GraphBuilder, IfNode, LoopNode
-from nodegen_runtime import ModelError, Size, TensorType, Value
+from nodegen_ops import GraphBuilder, LoopNode
+from nodegen_runtime import Size, TensorType, Value
 from nodegen_runtime.opdef import dtype_max, require
-from nodegen_runtime.standard import axis_index, larger, open_branch_types, open_loop_types
-from nodegen_runtime.tooling import Recording, example_of, same
-from nodegen_toolkit.onnx.converters.common import MOST_UNROLLED, pick, reshape, stack
+from nodegen_runtime.standard import axis_index, larger, open_loop_types
+from nodegen_runtime.tooling import example_of, same
+from nodegen_toolkit.onnx.appending import Appending
+from nodegen_toolkit.onnx.branches import if_
+from nodegen_toolkit.onnx.converters.common import MOST_UNROLLED, moved, pick, reshape, stack
+from nodegen_toolkit.onnx.inputs import declared_shape
 from nodegen_toolkit.onnx.operator import Operator
 from nodegen_toolkit.onnx.outlining import Outline
+from nodegen_toolkit.onnx.problems import Problems
+from nodegen_toolkit.onnx.sequences import Listed, Operand, items
+from nodegen_toolkit.onnx.subgraphs import (
+    Inlining,
+    Subgraph,
+    open_sizes,
+    outlined,
+    searched,
+    tensors,
+)
+from nodegen_toolkit.onnx.tensors import declared_dtype
 
 MAX_STEPS = 10_000
-"""A Scan whose steps differ in their shapes has to be unrolled, up to this length."""
-
-
-class Subgraph(NamedTuple):
-    """A request to import `graph` on `inputs`, which the importer answers with its outputs.
-
-    If a trial cannot be imported, the answer is an empty list and no problem is reported.
-    """
-
-    graph: GraphProto
-    inputs: Sequence[Value]
-    is_trial: bool = False
-
-
-Inlining: TypeAlias = Generator[Subgraph, list[Value], list[Value]]
-
-
-def _outlined(op: Operator, subgraph: Subgraph, step: Value | None = None) -> Inlining:
-    """Build a subgraph that is to become a function."""
-    random_state = op.random.state
-    with op.finder.in_subgraph(step):
-        results = yield subgraph
-    if op.random.state is not random_state:
-        op.random.state = random_state
-        if not subgraph.is_trial:
-            raise ModelError("a random op in a subgraph that is not inlined is not supported")
-        return []
-    return results
-
-
-def if_(g: GraphBuilder, op: Operator) -> Inlining:
-    """Import only the branch that is taken, if that is known, or else an If node with both.
-
-    If the condition follows from sizes that vary, both stay if they can. Taking one leaves a guard.
-    """
-    branches = op.attr("then_branch"), op.attr("else_branch")
-    with Recording() as recording:
-        follows_from_sizes = op.is_constant(op[0]) or op.known_sizes(op[0]) is not None
-    if not follows_from_sizes or (recording.guards and not op.finder.is_probing):
-        may_guard = follows_from_sizes or op.finder.is_probing
-        if results := (yield from _both(g, op, branches, is_trial=may_guard)):
-            return results
-    if follows_from_sizes:
-        condition = op.array(0).item()
-    else:
-        condition = op.finder.count(g.convert_to(reshape(g, op[0], ()), "int64"), "condition")
-    return (yield Subgraph(branches[0] if condition else branches[1], []))
-
-
-def _both(
-    g: GraphBuilder, op: Operator, branches: Sequence[GraphProto], *, is_trial: bool
-) -> Inlining:
-    """The results of an If node with both branches.
-
-    A trial gives no values if a branch refuses the examples, or the two differ in rank.
-    """
-    outlines = []
-    for graph in branches:
-        outlines.append(Outline(g.function))
-        outlines[-1].close((yield from _outlined(op, Subgraph(graph, [], is_trial))))
-    arguments = list(dict.fromkeys(value for each in outlines for value in each.captured))
-    bodies = {
-        name: outline.body(name, arguments)
-        for name, outline in zip(("then_branch", "else_branch"), outlines, strict=True)
-    }
-    for outline in reversed(outlines):
-        outline.remove()
-    first, second = ([value.ndim for value in each.results] for each in outlines)
-    if is_trial and (not first or first != second):
-        return []
-    types = open_branch_types([value.type for value in arguments], *bodies.values())
-    inputs = [reshape(g, op[0], ()), arguments]
-    return op.finder.add(IfNode, inputs, bodies, {"found": _open_sizes(types)}).results
-
-
-def _open_sizes(types: Sequence[tuple[Any, tuple[Any, ...]]]) -> list[str]:
-    return ["size" for _, shape in types for size in shape if size is None]
+"""A loop whose steps cannot be one function has to be unrolled, up to this length."""
 
 
 def loop(g: GraphBuilder, op: Operator) -> Inlining:
-    graph, state = op.attr("body"), [op[index] for index in range(2, len(op.inputs))]
-    require(len(graph.input) == 2 + len(state), "a body with a step, a condition and the state")
+    """One Loop or Scan node, or else the body once for each step, if those are known at import."""
+    graph, state = op.attr("body"), [each for each in op.operands[2:] if each]
+    is_complete = len(graph.input) == len(op.operands) == 2 + len(state)
+    require(is_complete, "a body with a step, a condition and the state")
+    results, problems = yield from searched(op, partial(_as_one_node, g, op, graph, state))
+    if not results:
+        results = yield from _step_by_step(g, op, graph, state)
+    if not results and problems.refusal:
+        return _without_steps(g, op, graph, problems)
+    if not results:
+        op.problems.adopt(problems)
+    return results
+
+
+def _count_and_condition(g: GraphBuilder, op: Operator) -> tuple[Value, Value]:
     count = reshape(g, op[0], ()) if op.get(0) else g.scalar(dtype_max("int64"), "int64")
-    condition = reshape(g, op[1], ()) if op.get(1) else g.scalar(True, "bool")
+    return count, reshape(g, op[1], ()) if op.get(1) else g.scalar(True, "bool")
+
+
+def _step_and_condition(g: GraphBuilder, graph: GraphProto, step: Value) -> list[Value]:
+    """A body's first two inputs. Each has one axis if the body declares it with any."""
+    pairs = zip((step, g.scalar(True, "bool")), graph.input, strict=False)
+    return [reshape(g, value, (1,) if declared_shape(info) else ()) for value, info in pairs]
+
+
+def _as_one_node(
+    g: GraphBuilder,
+    op: Operator,
+    graph: GraphProto,
+    operands: list[Operand],
+    examples: Mapping[str, int],
+    trial: Problems,
+) -> Inlining:
+    """The results of a Loop or a Scan node, or no values if the steps cannot be one function."""
+    count, condition = _count_and_condition(g, op)
+    appending = Appending(operands)
+    state = appending.tensors
     types = [value.type for value in state]
     loose: set[tuple[int, int]] = set()
     while True:
-        outline = Outline(g.function, [TensorType("int64", ()), *types])
+        outline = Outline(g.function, [TensorType("int64", ()), *types], examples)
         step, *carried = outline.parameters
-        subgraph = Subgraph(graph, [step, g.scalar(True, "bool"), *carried])
-        goes_on, *results = yield from _outlined(op, subgraph, step)
-        goes_on = reshape(g, goes_on, ())
-        is_endless = op.is_constant(goes_on) and bool(op.array(goes_on))
-        outline.close([goes_on, *results])
-        examples = _examples_to_try(state, types, results, loose)
-        if not examples:
+        inputs = [*_step_and_condition(g, graph, step), *appending.inputs(carried)]
+        outputs = yield from outlined(op, outline, Subgraph(graph, inputs, trial), step)
+        results: list[Value] = []
+        if outputs:
+            with trial.noting("subgraph", graph.name):
+                results = [reshape(g, outputs[0], ()), *appending.outputs(g, outputs[1:])]
+        outline.close(results)
+        changes = _examples_to_try(state, [each.type for each in carried], results[1:], loose)
+        if results and not changes:
             break
-        # The body is built again, for a state of any size along those axes.
         outline.remove()
-        loose |= examples.keys()
-        for (place, axis), example in examples.items():
+        if not results:
+            return []
+        # The body is built again, for a state of any size along those axes.
+        loose |= changes.keys()
+        for (place, axis), example in changes.items():
             shape = list(types[place].shape)
             shape[axis] = op.finder.new_dim("carried", example)
             types[place] = TensorType(types[place].dtype, shape)
     arguments = outline.captured
     body = outline.body("loop", arguments)
     last, collected = open_loop_types([v.type for v in state], [v.type for v in arguments], body)
-    open_sizes = _open_sizes([*last, *collected])
-    steps = op.known_sizes(count) if op.get(0) else None
-    is_counted = is_endless and op.is_constant(condition) and bool(op.array(condition))
-    if is_counted and steps is not None and not open_sizes:
+    names = open_sizes([*last, *collected])
+    is_endless = all(op.is_constant(each) and op.array(each) for each in (condition, results[0]))
+    steps = op.known_sizes(count) if op.get(0) and is_endless else None
+    if steps is not None and not names:
         # With a known count and fixed shapes it is a Scan, which has a gradient.
-        outline.parameters, outline.results = [*carried, step], results
+        outline.parameters, outline.results = [*carried, step], results[1:]
         body = outline.body("scan", arguments)
         outline.remove()
-        return list(g.scan([g.arange(larger(steps.item(), 0))], state, arguments, body=body))
+        values = g.scan([g.arange(larger(steps.item(), 0))], state, arguments, body=body)
+        return appending.results(g, values)
     outline.remove()
-    found = ["steps", *open_sizes] if collected else open_sizes
-    inputs = [count, condition, state, arguments]
-    return op.finder.add(LoopNode, inputs, {"body": body}, {"found": found}).results
+    may_unroll = steps is not None and op.is_constant(count) and 0 < steps.item() <= MAX_STEPS
+    if may_unroll and open_sizes(collected[len(collected) - appending.count :]):
+        # The items of a sequence may differ in shape, unlike the values that a Loop collects.
+        return []
+    found = {"found": ["steps", *names] if collected else names}
+    node = op.finder.add(LoopNode, [count, condition, state, arguments], {"body": body}, found)
+    return appending.results(g, node.results)
+
+
+def _step_by_step(
+    g: GraphBuilder, op: Operator, graph: GraphProto, state: list[Operand]
+) -> Inlining:
+    """Import the body once for each step. No values unless the steps are known at import."""
+    count, condition = op.get(0), op.get(1) or g.scalar(True, "bool")
+    if count and not (op.is_fixed(count) and op.array(0).item() <= MAX_STEPS):
+        return []
+    rows: list[list[Value]] = []
+    while not count or len(rows) < op.array(0).item():
+        if not op.is_fixed(condition) or len(rows) > MAX_STEPS:
+            return []
+        if not op.array(condition).item():
+            break
+        inputs = _step_and_condition(g, graph, g.scalar(len(rows), "int64"))
+        condition, *outputs = yield Subgraph(graph, [*inputs, *state])
+        state = outputs[: len(state)]
+        rows.append(tensors(outputs[len(state) :]))
+    if not rows and len(graph.output) > 1 + len(state):
+        return []
+    return [*state, *(stack(g, column) for column in zip(*rows, strict=True))]
+
+
+def _without_steps(
+    g: GraphBuilder, op: Operator, graph: GraphProto, problems: Problems
+) -> list[Value]:
+    """The results of a Loop whose body does not suit its shapes, which fail if it takes a step."""
+    count, condition = _count_and_condition(g, op)
+    is_idle = g.logical_not(g.logical_and(g.gt(count, 0), condition))
+    collected = graph.output[len(op.inputs) - 1 :]
+    shapes = [declared_shape(info) for info in collected]
+    if None in shapes or (op.is_constant(is_idle) and not op.array(is_idle)):
+        op.problems.adopt(problems)
+        return []
+    results = tensors([each for each in op.operands[2:] if each])
+    for info, shape in zip(collected, shapes, strict=True):
+        sizes = [size if isinstance(size, int) else 0 for size in shape or ()]
+        results.append(op.constant(np.zeros([0, *sizes], declared_dtype(info.type))))
+    message = f"the body does not suit these shapes: {'; '.join(problems.lines)}"
+    return [g.assert_that(value, is_idle, message) for value in results]
 
 
 def _examples_to_try(
@@ -179,13 +201,18 @@ def scan(g: GraphBuilder, op: Operator) -> Inlining:
     backwards = op.attr("scan_input_directions", [0] * count)
     sequences = []
     for x, axis, is_backwards in zip(scanned, axes, backwards, strict=True):
-        x = _moved(g, x, axis_index(axis, x.ndim), 0)
+        x = moved(g, x, axis_index(axis, x.ndim), 0)
         sequences.append(g.flip(x, [0]) if is_backwards else x)
     length = sequences[0].shape[0]
     require(all(x.shape[0] == length for x in sequences), "scan inputs of one length")
-    results = []
+    results: list[Value] = []
     if isinstance(length, Size) or not 0 < length <= MOST_UNROLLED:
-        results = yield from _looped(g, op, graph, state, sequences)
+        results, problems = yield from searched(
+            op, partial(_looped, g, op, graph, state, sequences)
+        )
+        if problems.refusal and isinstance(length, Size):
+            op.problems.adopt(problems)
+            return []
     if not results:
         results = yield from _unrolled(g, graph, state, sequences)
     state, columns = results[: len(state)], results[len(state) :]
@@ -193,29 +220,37 @@ def scan(g: GraphBuilder, op: Operator) -> Inlining:
     backwards = op.attr("scan_output_directions", [0] * len(columns))
     for x, axis, is_backwards in zip(columns, axes, backwards, strict=True):
         x = g.flip(x, [0]) if is_backwards else x
-        state.append(_moved(g, x, 0, axis_index(axis, x.ndim)))
+        state.append(moved(g, x, 0, axis_index(axis, x.ndim)))
     return state
 
 
 def _looped(
-    g: GraphBuilder, op: Operator, graph: GraphProto, state: list[Value], sequences: list[Value]
+    g: GraphBuilder,
+    op: Operator,
+    graph: GraphProto,
+    state: list[Value],
+    sequences: list[Value],
+    examples: Mapping[str, int],
+    trial: Problems,
 ) -> Inlining:
     """The results of one Scan node, or no values if the steps cannot be one function."""
     types = [value.type for value in state]
     items = [TensorType(x.dtype, x.shape[1:]) for x in sequences]
-    outline = Outline(g.function, [*types, *items])
-    results = yield from _outlined(op, Subgraph(graph, outline.parameters, is_trial=True))
-    outline.close(results)
+    outline = Outline(g.function, [*types, *items], examples)
+    results = yield from outlined(op, outline, Subgraph(graph, outline.parameters, trial))
+    outline.close(tensors(results))
     arguments = outline.captured
     body = outline.body("scan", arguments)
     outline.remove()
-    if not results or _changed_axes(types, results):
+    if not results or _changed_axes(
+        [each.type for each in outline.parameters[: len(state)]], results
+    ):
         return []
     length = sequences[0].shape[0]
     if body.function.finders and not isinstance(length, Size) and 0 < length <= MAX_STEPS:
         # Unrolled, its sizes may be plain numbers, and only then does it have a gradient.
         return []
-    if _open_sizes(body.result_types([*types, *items, *(value.type for value in arguments)])):
+    if open_sizes(body.result_types([*types, *items, *(value.type for value in arguments)])):
         return []
     return list(g.scan(sequences, state, arguments, body=body))
 
@@ -233,10 +268,14 @@ def _unrolled(
     return [*state, *(stack(g, column) for column in zip(*rows, strict=True))]
 
 
-def _moved(g: GraphBuilder, x: Value, axis: int, to: int) -> Value:
-    perm = [each for each in range(x.ndim) if each != axis]
-    perm.insert(to, axis)
-    return x if axis == to else g.transpose(x, perm)
+def sequence_map(g: GraphBuilder, op: Operator) -> Inlining:
+    graph, length = op.attr("body"), len(items(g, op.operands[0]))
+    columns = [[x] * length if isinstance(x, Value) else items(g, x) for x in op.operands]
+    require(all(len(column) == length for column in columns), "sequences of one length")
+    rows = []
+    for inputs in zip(*columns, strict=True):
+        rows.append(tensors((yield Subgraph(graph, inputs))))
+    return [Listed([row[place] for row in rows]) for place in range(len(graph.output))]
 
 
-CONTROL = {"If": if_, "Loop": loop, "Scan": scan}
+CONTROL = {"If": if_, "Loop": loop, "Scan": scan, "SequenceMap": sequence_map}

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 from nodegen_ops import GraphBuilder, MeasureNode
-from nodegen_runtime import Dim, Function, ModelError, Node, Value
+from nodegen_runtime import Dim, Function, GraphError, ModelError, Node, Value
 from nodegen_runtime.opdef import Array
 from nodegen_runtime.standard import larger, smaller
-from nodegen_runtime.tooling import Names, Prober, dims_in, members_key, prober, same
-from nodegen_toolkit.onnx.shape_arithmetic import GUESS, Unknown, as_objects
+from nodegen_runtime.tooling import Names, Prober, Recording, dims_in, members_key, prober, same
+from nodegen_toolkit.onnx.guessing import Guesses, Refusal
+from nodegen_toolkit.onnx.shape_arithmetic import GUESS, Unknown, as_value
 
 _LARGEST = 1 << 31
 
@@ -20,12 +23,13 @@ class SizeFinder:
     """Adds the nodes that find sizes, and gives each such size a Dim with an example.
 
     With `feeds`, an array for every input, the examples come from running what is built so far.
-    Without them they are guesses.
+    Without them they are guesses, which `examples` overrides by the name of a Dim.
     """
 
-    def __init__(self, function: Function, feeds: Mapping[str, Array] | None) -> None:
+    def __init__(
+        self, function: Function, feeds: Mapping[str, Array] | None, examples: Mapping[str, int]
+    ) -> None:
         self._function, self._feeds = function, feeds
-        self.has_feeds = feeds is not None
         self._prober: Prober = prober(function, {}, {})
         self._names = Names()
         self._real: set[str] = set()
@@ -36,6 +40,10 @@ class SizeFinder:
         self._numbers: dict[object, int] = {}
         self.steps: set[Value] = set()
         """The counters of loops."""
+        self._examples = examples
+        self.guessed: set[str] = set()
+        """The Dims whose examples are guesses."""
+        self._recordings: list[Recording] = []
 
     def start(self) -> None:
         """Call once the inputs have their placeholders."""
@@ -59,18 +67,69 @@ class SizeFinder:
         return not is_decided and self._real.issuperset(dims_in([first, second]))
 
     def new_dim(self, name: str, example: int, most: int | None = None) -> Dim:
-        return Dim(self._names.unique(name), most, example=example)
+        name = self._names.unique(name)
+        if not self.is_probing:
+            self.guessed.add(name)
+            example = self._examples.get(name, example)
+        return Dim(name, most, example=example if most is None else min(example, most))
+
+    @contextmanager
+    def for_node(self) -> Iterator[None]:
+        """A block that converts one node. A GraphError in it becomes a `Refusal`."""
+        recording = Recording(keeps_inferred=self.is_probing)
+        self._recordings.append(recording)
+        try:
+            with recording:
+                yield
+        except GraphError as error:
+            earlier = [each for each in self._recordings if each is not recording]
+            raise Refusal(str(error), [*earlier, recording]) from error.__cause__
+        finally:
+            recording.pass_on()
+            if self._recordings[-1:] == [recording] and not recording.guards | recording.dropped:
+                self._recordings.pop()
+
+    @contextmanager
+    def without_guards(self) -> Iterator[None]:
+        """A block whose guards count as an inference's do, and so are kept only with feeds."""
+        with Recording(keeps_inferred=self.is_probing) as recording:
+            yield
+        if self.is_probing:
+            recording.pass_on()
+        else:
+            self._recordings[-1].dropped |= recording.guards
+
+    @contextmanager
+    def searching(self) -> Iterator[tuple[Guesses, Callable[[], None]]]:
+        """A search for the examples of a subgraph, and a function to call before a new attempt.
+
+        That frees the names of the Dims, by which the search knows them.
+        """
+        guesses, outer, names = (
+            Guesses(len(self._recordings)),
+            self._examples,
+            deepcopy(self._names),
+        )
+
+        def start_again() -> None:
+            self._names = deepcopy(names)
+
+        self._examples = ChainMap(guesses.examples, dict(outer))
+        try:
+            yield guesses, start_again
+        finally:
+            self._examples = outer
 
     @contextmanager
     def in_subgraph(self, step: Value | None = None) -> Iterator[None]:
         """What is built here may not run at all, and is seen by nothing outside."""
-        outer = self.is_probing, dict(self._found)
+        outer = self.is_probing, dict(self._found), list(self._recordings)
         self.is_probing = False
         self.steps.update([step] if step else [])
         try:
             yield
         finally:
-            self.is_probing, self._found = outer
+            self.is_probing, self._found, self._recordings = outer
 
     def add(
         self,
@@ -82,8 +141,7 @@ class SizeFinder:
         guess: int = GUESS,
     ) -> Node:
         """A node that finds sizes. `names` has a name, or a list of them, for each such member."""
-        example = guess if most is None else min(guess, most)
-        dims = _for_each(names, lambda name: self.new_dim(name, example, most))
+        dims = _for_each(names, lambda name: self.new_dim(name, guess, most))
         probe = op(inputs, members | dims)
         key = (op, tuple(map(self._number, probe.inputs)), members_key(members.values()))
         if key in self._found:
@@ -97,36 +155,16 @@ class SizeFinder:
         self._found[key] = self._function.add(node)
         return node
 
-    def count(self, value: Value, name: str, guess: int = GUESS) -> int:
+    def count(self, value: Value, name: str, guess: int = GUESS, most: int = _LARGEST) -> int:
         """A size that stands for `value`, an integer of rank 0 that is not negative."""
-        node = self.add(MeasureNode, [value], {}, {"size": name}, _LARGEST, guess)
+        node = self.add(MeasureNode, [value], {}, {"size": name}, min(most, _LARGEST), guess)
         return node.results[0].shape[1]
 
-    def measured(self, elements: Array) -> Array | None:
-        """The elements with a size in place of each unknown integer, or None if one is too large.
-
-        Each is taken to keep the sign that its example has.
-        """
-        unknown = [each for each in elements.flat if isinstance(each, Unknown)]
-        examples = {each: self._example(each) for each in unknown}
-        if any(abs(example) >= _LARGEST for example in examples.values()):
-            return None
-        sizes = (self._size(e, examples[e]) if e in examples else e for e in elements.flat)
-        return as_objects(sizes, elements.shape)
-
-    def _example(self, unknown: Unknown) -> int:
-        if not self.is_probing:
-            return unknown.guess
-        return int(self._prober.array(unknown.value).flat[unknown.index])
-
-    def _size(self, unknown: Unknown, example: int) -> int:
-        g, (value, index) = GraphBuilder(self._function), (unknown.value, unknown.index)
-        flat = g.reshape(g.convert_to(value, "int64"), [value.size])
-        item = g.reshape(g.slice(flat, [index], [index + 1]), ())
-        # Measure refuses a number of the other sign.
-        if example >= 0:
-            return self.count(item, "measured", example)
-        return -1 - self.count(g.sub(-1, item), "measured", -1 - example)
+    def measured(self, number: int | Unknown) -> int:
+        """A size for a number that is not negative."""
+        if not isinstance(number, Unknown):
+            return number
+        return self.count(as_value(GraphBuilder(self._function), number), "measured", number.guess)
 
     def fixed(self, value: Value, what: str) -> Array:
         """The elements of a value that depends on sizes. This leaves a guard on each of those."""

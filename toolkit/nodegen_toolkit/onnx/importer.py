@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import TypeAlias
 
 import onnx
 from onnx import NodeProto
 from onnx.defs import OpSchema
 
-from nodegen_runtime import ModelError, Module, Node, NodegenError, Value, editing, set_origins
+from nodegen_runtime import Dim, ModelError, Module, Node, NodegenError, Value, editing, set_origins
 from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import Names, Recording, choices
+from nodegen_runtime.tooling import Names, Recording, choices, dims_in
 from nodegen_toolkit.onnx import precision, schemas
-from nodegen_toolkit.onnx.control import CONTROL, Inlining
+from nodegen_toolkit.onnx.control import CONTROL
 from nodegen_toolkit.onnx.converters import CONVERTERS
+from nodegen_toolkit.onnx.converters.sequences import SEQUENCE_OPS
 from nodegen_toolkit.onnx.dialect import STANDARD, Dialect, Direct, domain_of
 from nodegen_toolkit.onnx.finding import SizeFinder
+from nodegen_toolkit.onnx.guessing import Guesses, with_examples
 from nodegen_toolkit.onnx.inputs import Shapes, fed_inputs, input_shapes
 from nodegen_toolkit.onnx.known import KnownValues
 from nodegen_toolkit.onnx.operator import Converter, Operator
@@ -25,12 +28,14 @@ from nodegen_toolkit.onnx.order import ordered
 from nodegen_toolkit.onnx.problems import Problems
 from nodegen_toolkit.onnx.randomness import RANDOM_STATE, RandomState, first_state
 from nodegen_toolkit.onnx.scope import Scope, versions_of
+from nodegen_toolkit.onnx.sequences import Operand
+from nodegen_toolkit.onnx.subgraphs import Inlining, Subgraph
 from nodegen_toolkit.onnx.tensors import TensorReader, declared_dtype, static_type
 
 MAX_DEPTH = 100
 MAX_INLINED_NODES = 500_000
 
-Results: TypeAlias = Sequence[Value | None]
+Results: TypeAlias = Sequence[Operand | None]
 Task: TypeAlias = Generator[tuple[Scope, NodeProto], Results, Results]
 """Yields each scope to inline, with the node that calls for it, and is sent its results."""
 Store: TypeAlias = Callable[[Module, onnx.GraphProto, str, Array], Value]
@@ -58,24 +63,30 @@ class Importer:
         is_static: bool = True,
         store: Store = as_constant,
     ) -> None:
-        self._dialect, self._graph, self._reader = dialect, model.graph, reader
+        self._dialect, self._model, self._graph, self._reader = dialect, model, model.graph, reader
         self._feeds, self._is_static, self._store = feeds or {}, is_static, store
+        inputs = fed_inputs(model.graph)
+        self._is_fed = feeds is not None and all(info.name in feeds for info in inputs)
+        self._locals = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
+        self._declared = {i.name: i.type for i in (*model.graph.value_info, *model.graph.output)}
+        self._guesses = Guesses()
+
+    def _start(self) -> None:
+        """Begin an attempt, with an empty module."""
+        dialect, model = self._dialect, self._model
         self._module = Module()
         self._function = self._module.create_function("main")
         for opset in dialect.opsets.values():
             self._function.attach(opset)
         # A pack may give a standard op's name another meaning, so its builder will not do.
         self._g = dialect.opsets.get(STANDARD, dialect.opset).builder(self._function)
-        is_fed = feeds is not None and all(info.name in feeds for info in fed_inputs(model.graph))
-        example = {RANDOM_STATE: first_state(0), **self._feeds} if is_fed else None
-        finder = SizeFinder(self._function, example)
-        self.known = KnownValues(self._function, self._feeds, finder, is_static=is_static)
+        example = {RANDOM_STATE: first_state(0), **self._feeds} if self._is_fed else None
+        finder = SizeFinder(self._function, example, self._guesses.examples)
+        self.known = KnownValues(self._function, self._feeds, finder, is_static=self._is_static)
         self.random = RandomState(self._function)
-        self._locals = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
         self._main = Scope(
             model.graph.node, versions_of(model), returns=[info.name for info in model.graph.output]
         )
-        self._declared = {i.name: i.type for i in (*model.graph.value_info, *model.graph.output)}
         self._problems = Problems("cannot import the model:")
         self._names: dict[Node, str] = {}
 
@@ -95,10 +106,7 @@ class Importer:
             # No shape would help a model that is unsupported, so that is said first.
             self.check()
             raise
-        # With feeds there can be another import, and more guards tell sooner when that is needed.
-        with Recording(keeps_inferred=self.known.finder.has_feeds) as recording:
-            self._add_graph(list(inputs.values()), found)
-        self._function.guards.update(recording.guards)
+        self._add_graph_with_guesses(list(inputs.values()), found)
         # This drops the shape arithmetic that was folded, and whatever else no output needs.
         constants = self._module.constants.values()
         editing.erase_dead(self._function, [*constants, *self._function.nodes])
@@ -107,8 +115,32 @@ class Importer:
 
     def check(self) -> None:
         """Raise for what is unsupported whatever the shapes of the inputs are."""
+        self._start()
         with Recording():
             self._add_graph(fed_inputs(self._graph), {})
+        self._problems.raise_if_any()
+
+    def _add_graph_with_guesses(
+        self, inputs: list[onnx.ValueInfoProto], shapes: Mapping[str, Sequence[int]]
+    ) -> None:
+        """Try other examples for the Dims that have no real ones, until the ops accept them."""
+        dims = () if self._is_fed else dims_in(map(tuple, shapes.values())).values()
+        usual = {d.name for d in dims if d.example == Dim(d.name, d.max, min=d.min).example}
+        guesses, first = self._guesses, None
+        while True:
+            self._start()
+            # With feeds there can be another import, and more guards tell sooner when it is due.
+            with Recording(keeps_inferred=self._is_fed) as recording:
+                change = partial(with_examples, examples=guesses.examples)
+                self._add_graph(
+                    inputs, {name: [*map(change, each)] for name, each in shapes.items()}
+                )
+            refusal, first = self._problems.refusal, first or self._problems
+            if not refusal or not guesses.revise(refusal, usual | self.known.finder.guessed):
+                break
+        (first if refusal else self._problems).raise_if_any()
+        self._function.guards.update(recording.guards)
+        self.random.save()
 
     def _add_graph(
         self, inputs: list[onnx.ValueInfoProto], shapes: Mapping[str, Sequence[int]]
@@ -127,8 +159,6 @@ class Importer:
         for name, info in {info.name: info for info in self._graph.output}.items():
             with self._problems.noting("output", name):
                 self._add_output(info)
-        self._problems.raise_if_any()
-        self.random.save()
 
     def _add_initializers(self, graph: onnx.GraphProto, scope: Scope) -> None:
         sparse = [(each.values.name, each) for each in graph.sparse_initializer]
@@ -143,6 +173,8 @@ class Importer:
 
     def _add_output(self, info: onnx.ValueInfoProto) -> None:
         value = self._lookup(self._main, info.name)
+        if not isinstance(value, Value | None):
+            raise ModelError("a sequence is not supported as an output")
         is_other = info.type.WhichOneof("value") not in (None, "tensor_type")
         if is_other or info.type.tensor_type.elem_type:
             dtype = declared_dtype(info.type)
@@ -182,15 +214,16 @@ class Importer:
             subject = f"{op} in {outermost.op_type} node" if outermost else f"{op} node"
             results: Results | None = None
             recording = nullcontext() if outermost else editing.Transaction(self._module)
-            with recording as transaction, self._problems.noting(subject, _name(outermost or node)):
+            noting = self._problems.noting(subject, _name(outermost or node))
+            with recording as transaction, noting, self.known.finder.for_node():
                 results = yield from self._convert(scope, scope.bind(node))
-                results = [value and self.known.simplified(value) for value in results]
+                results = [self.known.simplified(v) if isinstance(v, Value) else v for v in results]
             if transaction is not None:
                 for added in transaction.added:
                     set_origins(added, [str(_name(node))])
-            if results and results[0] and node.name and not outermost:
+            if results and isinstance(results[0], Value) and node.name and not outermost:
                 self._names.setdefault(results[0].node, str(node.name))
-            if not results and self._problems and not self._problems.is_ignoring:
+            if not results and self._problems and not self._problems.is_trial:
                 results = self._stand_ins(scope, node)
             scope.values.update(dict.fromkeys(node.output))
             scope.values.update(zip(node.output, results or (), strict=False))
@@ -199,11 +232,11 @@ class Importer:
                 return [self._lookup(scope, name) for name in scope.returns]
         return ()
 
-    def _lookup(self, scope: Scope, name: str) -> Value | None:
+    def _lookup(self, scope: Scope, name: str) -> Operand | None:
         if name and name not in scope.values:
             raise ModelError(f"nothing defines {name!r}")
         value = scope.values[name] if name else None
-        return value and self.known.current(value)
+        return self.known.current(value) if isinstance(value, Value) else value
 
     def _convert(self, scope: Scope, node: NodeProto) -> Task:
         """The node's outputs, or none if one of its inputs could not be imported."""
@@ -221,25 +254,29 @@ class Importer:
         inputs = [self._lookup(scope, name) for name in node.input]
         if any(name and value is None for name, value in zip(node.input, inputs, strict=True)):
             return ()
-        op = Operator(
-            node, inputs, version, schema, self._module, self.known, self._reader, self.random
-        )
-        for converter in converters:
+        context = self._module, self.known, self._reader, self.random, self._problems
+        op = Operator(node, inputs, version, schema, *context)
+        takes_tensors = all(isinstance(each, Value | None) for each in inputs)
+        for converter in converters if takes_tensors else ():
             if (results := self._apply(converter, op)) is not None:
                 return _checked(op, results)
+        if not domain and node.op_type in SEQUENCE_OPS:
+            return _checked(op, [SEQUENCE_OPS[node.op_type](self._g, op)])
         if not domain and node.op_type in CONTROL:
             steps = CONTROL[node.op_type](self._g, op)
             inlined = yield from self._inline(scope, node, steps)
             return inlined and _checked(op, inlined)
-        if schema is None or not schemas.has_body(schema):
+        if schema is None or not schemas.has_body(schema) or not takes_tensors:
             raise ModelError("this form of the op is not supported")
-        inputs = precision.widen(self._g, op, precision.BODY_TYPE)
-        body = schemas.function_body(schema, version, node, inputs)
+        wide = precision.widen(self._g, op, precision.BODY_TYPE)
+        body = schemas.function_body(schema, version, node, wide)
         defaults = {name: each.default_value for name, each in schema.attributes.items()}
-        expanded = yield scope.call(body, node, inputs, defaults), node
-        return precision.narrow(self._g, op, expanded)
+        expanded = yield scope.call(body, node, wide, defaults), node
+        return precision.narrow(
+            self._g, op, [v if isinstance(v, Value) else None for v in expanded]
+        )
 
-    def _apply(self, converter: Converter, op: Operator) -> Results | None:
+    def _apply(self, converter: Converter, op: Operator) -> Sequence[Value | None] | None:
         dtype = None if isinstance(converter, Direct) else precision.converter_type(op)
         wide = op if dtype is None else op.with_inputs(precision.widen(self._g, op, dtype))
         outputs = converter(self._g, wide)
@@ -262,7 +299,8 @@ class Importer:
         is_standard = STANDARD in self._dialect.opsets and (schema or domain)
         if is_standard and key in CONVERTERS and not (direct and direct.is_from_pack):
             found.insert(0, CONVERTERS[key])
-        if not found and not (is_standard and (key in CONTROL or schemas.has_body(schema))):
+        is_special = key in CONTROL or key in SEQUENCE_OPS
+        if not found and not (is_standard and (is_special or schemas.has_body(schema))):
             hint = "; load it with a pack that maps it" if domain else f" in opset {version}"
             raise ModelError(f"the op is not supported{'' if schema else hint}")
         if schema:
@@ -278,11 +316,15 @@ class Importer:
             subgraph = next(steps)
             while True:
                 inner = scope.nested(subgraph.graph, subgraph.inputs)
+                outer = self._problems
+                self._problems = outer if subgraph.trial is None else subgraph.trial
+                if subgraph.replace:
+                    self._replace_outer_values(inner, subgraph, node)
                 self._add_initializers(subgraph.graph, inner)
-                with self._problems.ignoring() if subgraph.is_trial else nullcontext():
-                    results = yield inner, node
+                results = yield inner, node
+                self._problems = outer
                 values = [value for value in results if value] if all(results) else []
-                if not values and not subgraph.is_trial:
+                if not values and subgraph.trial is None:
                     return ()
                 subgraph = steps.send(values)
         except StopIteration as stop:
@@ -290,9 +332,19 @@ class Importer:
         finally:
             steps.close()
 
+    def _replace_outer_values(self, scope: Scope, subgraph: Subgraph, caller: NodeProto) -> None:
+        outer = scope.used - {info.name for info in subgraph.graph.input}
+        for name in sorted(outer & scope.values.keys()):
+            if subgraph.replace and isinstance(value := self._lookup(scope, name), Value):
+                scope.values[name] = None
+                noting = self._problems.noting(f"{caller.op_type} node", _name(caller))
+                with noting, self.known.finder.for_node():
+                    scope.values[name] = subgraph.replace(value)
+
     def _stand_ins(self, scope: Scope, node: NodeProto) -> Results:
         """Values for the outputs of a refused node, where their types can be found."""
-        domain, inputs = domain_of(node.domain), [scope.values.get(name) for name in node.input]
+        domain, operands = domain_of(node.domain), map(scope.values.get, node.input)
+        inputs = [each if isinstance(each, Value) else None for each in operands]
         try:
             schema = schemas.find_schema(domain, node.op_type, scope.versions.get(domain, 0))
             complete = all(v or not name for name, v in zip(node.input, inputs, strict=True))

@@ -10,7 +10,6 @@ from nodegen_runtime.tooling import Recording, dims_in, payload
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.finding import SizeFinder
 from nodegen_toolkit.onnx.shape_arithmetic import (
-    Unknown,
     as_objects,
     has_unknowns,
     is_followed,
@@ -84,25 +83,22 @@ class KnownValues:
         """
         if value in self._sizes or not self._sizes or value.dtype.kind not in "ib":
             return value
-        with Recording() as recording:
+        with Recording(keeps_inferred=self.finder.is_probing) as recording:
             sizes = None if self.is_constant(value) else self.sizes(value)
         return value if sizes is None or recording.guards else self.of_sizes(sizes, value.dtype)
 
-    def sizes(self, value: Value) -> Array | None:
+    def sizes(self, value: Value, *, may_measure: bool = False) -> Array | None:
         """The elements as integers and sizes, if they all follow from shapes and constants."""
-        elements = self._elements(value)
+        elements = self._elements(value, may_measure=may_measure)
         return None if elements is None or has_unknowns(elements) else elements
 
-    def is_unknown(self, value: Value) -> bool:
-        elements = None if self.is_fixed(value) else self._elements(value)
-        return elements is not None and all(isinstance(each, Unknown) for each in elements.flat)
-
-    def _elements(self, value: Value, *, counts_steps: bool = False) -> Array | None:
+    def _elements(self, value: Value, *, may_measure: bool = False) -> Array | None:
         """As integers, sizes and unknowns. None if there are many, or fractions.
 
-        With `counts_steps`, a loop's counter is a size, which shows how `i` and `i + 1` relate.
+        With `may_measure`, a loop's counter is a size, which shows how `i` and `i + 1` relate. And
+        what would need a guard is a size or an unknown instead, if the examples are not real.
         """
-        steps = self.finder.steps if counts_steps else set()
+        steps = self.finder.steps if may_measure else set()
         # What rests on a guard or on a counter is not kept for later calls.
         passing: dict[Value, Array | None] = {}
         settled = {} if steps else self._settled
@@ -120,12 +116,27 @@ class KnownValues:
             elif waiting := [each for each in inputs if each not in found]:
                 stack += [value, *waiting]
             else:
-                with Recording() as recording:
-                    elements = worked_out(value.node, [found[each] for each in inputs])
-                recording.pass_on()
-                is_passing = recording.guards or any(each in passing for each in inputs)
+                operands = [found[each] for each in inputs]
+                elements, is_guarded = self._worked_out(value, operands, may_measure=may_measure)
+                is_passing = is_guarded or any(each in passing for each in inputs)
                 (passing if is_passing else settled)[value] = elements
         return found[root]
+
+    def _worked_out(
+        self, value: Value, operands: list[Array | None], *, may_measure: bool
+    ) -> tuple[Array, bool]:
+        """The elements of a value, and whether the plain way to them needs a guard."""
+        is_probing = self.finder.is_probing
+        with Recording(keeps_inferred=is_probing) as recording:
+            elements = worked_out(value.node, operands)
+        is_guarded = bool(recording.guards)
+        if is_guarded and may_measure and not is_probing:
+            with Recording(keeps_inferred=False) as recording:
+                elements = worked_out(value.node, operands, compares=False)
+            if not self.finder.guessed.isdisjoint(dims_in(each.size for each in recording.guards)):
+                return unknowns(value), True
+        recording.pass_on()
+        return elements, is_guarded
 
     def _leaf(self, value: Value) -> Array | None:
         if value in self._sizes or not is_small(value):
@@ -138,12 +149,15 @@ class KnownValues:
         return whole_numbers(self.array(value, "a constant"))
 
     def numbers(self, value: Value, what: str) -> Array:
-        """Like `array`, but whole numbers that vary from run to run come as sizes."""
-        elements = None if self.is_constant(value) else self._elements(value, counts_steps=True)
-        if elements is not None and has_unknowns(elements):
-            may_measure = value.dtype in INT and not self.is_fixed(value)
-            elements = self.finder.measured(elements) if may_measure else None
-        return self.array(value, what) if elements is None else elements
+        """Like `array`, but whole numbers that vary from run to run come as sizes or unknowns."""
+        if dims_in([value.shape]) and not self.is_constant(value):
+            # This leaves a guard on how many there are.
+            value = GraphBuilder(self._function).reshape(value, [*map(int, value.shape)])
+        elements = None if self.is_constant(value) else self._elements(value, may_measure=True)
+        is_open = elements is not None and has_unknowns(elements)
+        if elements is None or (is_open and (value.dtype not in INT or self.is_fixed(value))):
+            return self.array(value, what)
+        return elements
 
     def is_fixed(self, value: Value) -> bool:
         """Whether it is a constant, or the feeds are meant to make it one."""

@@ -16,7 +16,9 @@ from nodegen_runtime import ModelError, Module, Value
 from nodegen_runtime.opdef import Array, DTypeLike
 from nodegen_runtime.tooling import Shape
 from nodegen_toolkit.onnx.known import KnownValues
+from nodegen_toolkit.onnx.problems import Problems
 from nodegen_toolkit.onnx.randomness import RandomState
+from nodegen_toolkit.onnx.sequences import Operand
 from nodegen_toolkit.onnx.shape_arithmetic import as_objects
 from nodegen_toolkit.onnx.tensors import TensorReader
 
@@ -30,23 +32,25 @@ class Operator:
     """A converter reads the node's inputs and attributes here, and asks what is known of values.
 
     `version` is the model's opset. An input is addressed by its position, or by its name in ONNX's
-    schema, and is None in `inputs` if it is left out. An attribute that stays in `unread` is
-    refused.
+    schema, and is None in `inputs` if it is left out. A sequence is only among the `operands`. An
+    attribute that stays in `unread` is refused.
     """
 
     def __init__(
         self,
         node: onnx.NodeProto,
-        inputs: Sequence[Value | None],
+        operands: Sequence[Operand | None],
         version: int,
         schema: OpSchema | None,
         module: Module,
         known: KnownValues,
         reader: TensorReader,
         random: RandomState,
+        problems: Problems,
     ) -> None:
         self.type, self.version, self.schema = node.op_type, version, schema
-        self.inputs = list(inputs)
+        self.operands, self.problems = list(operands), problems
+        self.inputs = [each if isinstance(each, Value) else None for each in operands]
         self.outputs = list(node.output)
         self._attributes = {each.name: each for each in node.attribute}
         self.unread = dict(self._attributes)
@@ -137,28 +141,34 @@ class Operator:
         return default if found is None else found if isinstance(found, list) else [found]
 
     def sizes(self, key: int | str, default: Any = None) -> Any:
-        """Like `ints`, for numbers that may vary from run to run. Those come as sizes."""
+        """Like `ints`, for numbers that may vary from run to run, and are then not negative.
+
+        Those come as sizes.
+        """
+        numbers = self.numbers(key)
+        return default if numbers is None else [*map(self.finder.measured, numbers)]
+
+    def numbers(self, key: int | str) -> Any:
+        """Like `sizes`, for numbers of any sign. One that only a run can tell is an `Unknown`."""
         value = self.get(key)
         if value is None:
-            return self.ints(str(key), default)
-        what = f"input {self._label(key)}"
-        return self._known.numbers(value, what).reshape(-1).tolist()
+            return self.ints(str(key))
+        return self._known.numbers(value, f"input {self._label(key)}").reshape(-1).tolist()
 
-    def is_unknown(self, value: Value) -> bool:
-        """Whether only a run can tell any of its elements."""
-        return self._known.is_unknown(value)
+    def known_sizes(self, value: Value, *, compares: bool = False) -> Array | None:
+        """The elements as integers and sizes, if they follow from shapes and constants.
 
-    def known_sizes(self, value: Value) -> Array | None:
-        """The elements as integers and sizes, if they follow from shapes and constants."""
-        return self._known.sizes(value)
+        If it `compares` sizes by their examples, a truth is a plain one and leaves a guard.
+        """
+        return self._known.sizes(value, may_measure=not compares)
 
     def is_fixed(self, value: Value) -> bool:
         """Whether `array` gives it for all the runs that this import is for."""
         return self._known.is_fixed(value)
 
-    def of_sizes(self, sizes: Sequence[int], shape: Shape) -> Value:
-        """An int64 tensor of integers and sizes."""
-        return self._known.of_sizes(as_objects(sizes, shape), np.dtype(np.int64))
+    def of_sizes(self, sizes: Sequence[int], shape: Shape, dtype: DTypeLike = np.int64) -> Value:
+        """A tensor of integers and sizes."""
+        return self._known.of_sizes(as_objects(sizes, shape), np.dtype(dtype))
 
     def constant(self, data: Any, dtype: DTypeLike | None = None) -> Value:
         """A constant that takes `data` over."""

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
-from nodegen_runtime import ModelError, Value
+from nodegen_runtime import ModelError
 from nodegen_toolkit.onnx.dialect import domain_of
 from nodegen_toolkit.onnx.order import names_read
 from nodegen_toolkit.onnx.schemas import unsupported_attributes
+from nodegen_toolkit.onnx.sequences import Operand
 
 
 @dataclass
@@ -25,7 +26,7 @@ class Scope:
 
     nodes: Sequence[NodeProto]
     versions: dict[str, int]
-    values: MutableMapping[str, Value | None] = field(default_factory=dict)
+    values: MutableMapping[str, Operand | None] = field(default_factory=dict)
     returns: Sequence[str] = ()
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     absent: frozenset[str] = frozenset()
@@ -39,7 +40,7 @@ class Scope:
         self,
         body: FunctionProto,
         node: NodeProto,
-        inputs: Sequence[Value | None],
+        inputs: Sequence[Operand | None],
         defaults: Mapping[str, AttributeProto],
     ) -> Scope:
         """The scope of a function that `node` calls."""
@@ -61,7 +62,7 @@ class Scope:
             frozenset(body.input).difference(values),
         )
 
-    def nested(self, graph: GraphProto, inputs: Sequence[Value]) -> Scope:
+    def nested(self, graph: GraphProto, inputs: Sequence[Operand]) -> Scope:
         """The scope of a subgraph, which sees this one's names too."""
         if len(inputs) != len(graph.input):
             raise ModelError(f"expected a subgraph with {len(inputs)} inputs")

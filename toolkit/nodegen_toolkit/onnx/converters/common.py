@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nodegen_ops import GraphBuilder
-from nodegen_runtime import ModelError, Value
+from nodegen_runtime import GraphError, ModelError, Value
 from nodegen_runtime.opdef import FLOAT, DType
-from nodegen_runtime.standard import axis_index, broadcasts_to
+from nodegen_runtime.standard import axis_index, smaller
 from nodegen_runtime.tooling import same
 
 MOST_UNROLLED = 32
@@ -19,10 +19,17 @@ def is_half(dtype: DType) -> bool:
     return dtype in FLOAT and dtype.itemsize < 4
 
 
+def stretches_to(given: Sequence[int], shape: Sequence[int]) -> bool:
+    """Whether one shape broadcasts to another. Its guards hold both for a 1 and for equal sizes."""
+    pairs = zip(reversed(given), reversed(shape), strict=False)
+    fits = (smaller(abs(size - other), abs(size - 1)) == 0 for size, other in pairs)
+    return len(given) <= len(shape) and all(fits)
+
+
 def fitted(value: Value, shape: Sequence[int], what: str) -> Value:
     """The value, once it is checked to broadcast to `shape` without enlarging it."""
-    if not broadcasts_to(value.shape, tuple(shape)):
-        raise ModelError(f"expected {what} that broadcasts to {list(shape)}, found {value.type}")
+    if not stretches_to(value.shape, shape):
+        raise GraphError(f"expected {what} that broadcasts to {list(shape)}, found {value.type}")
     return value
 
 
@@ -52,6 +59,13 @@ def pick(g: GraphBuilder, value: Value, axis: int, index: int) -> Value:
 def stack(g: GraphBuilder, values: Sequence[Value]) -> Value:
     """Values of one shape, joined along a new first axis."""
     return g.concat([g.reshape(each, (1, *each.shape)) for each in values])
+
+
+def moved(g: GraphBuilder, x: Value, axis: int, to: int) -> Value:
+    """The value with one axis in another place. Both count from the front."""
+    perm = [each for each in range(x.ndim) if each != axis]
+    perm.insert(to, axis)
+    return x if axis == to else g.transpose(x, perm)
 
 
 def axes_of(axes: Sequence[int], rank: int) -> list[int]:

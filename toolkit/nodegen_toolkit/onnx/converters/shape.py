@@ -3,40 +3,56 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from nodegen_ops import GraphBuilder
-from nodegen_runtime import ModelError
+from nodegen_runtime import GraphError, Size
 from nodegen_runtime.opdef import require
 from nodegen_runtime.tooling import as_shape, broadcast_shapes, example_of, same
-from nodegen_toolkit.onnx.converters.common import axes_of, pick, reshape
+from nodegen_toolkit.onnx.converters.common import axes_of, pick, reshape, stretches_to
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
+from nodegen_toolkit.onnx.shape_arithmetic import Unknown
 
 
 def reshape_to(g: GraphBuilder, op: Operator) -> Outputs:
-    x = op[0]
-    if op[1].ndim == 1 and op.is_unknown(op[1]):
-        return g.reshape(x, _measured_shape(g, op))
-    dims = op.sizes("shape")
+    x, dims = op[0], op.numbers("shape")
     if not op.attr("allowzero"):
-        require(0 not in dims[x.ndim :], "a dimension of the input for each 0 in the shape")
-        for axis, (dim, size) in enumerate(zip(dims, x.shape, strict=False)):
-            if not same(dim, size) and dim == 0:
-                dims[axis] = size
+        for axis, dim in enumerate(dims):
+            if isinstance(dim, Unknown) or (axis < x.ndim and _is_zero_too(x.shape[axis], dim)):
+                continue
+            if dim == 0:
+                require(axis < x.ndim, "a dimension of the input for each 0 in the shape")
+                dims[axis] = x.shape[axis]
+    if any(isinstance(dim, Unknown) for dim in dims):
+        dims = _measured_shape(g, op, dims)
     return reshape(g, x, dims)
 
 
-def _measured_shape(g: GraphBuilder, op: Operator) -> list[int]:
+def _is_zero_too(size: int, dim: int) -> bool:
+    """Whether `size` is 0 whenever `dim` is, so that either may stand for the other."""
+    if not isinstance(dim, Size) or not isinstance(size, Size):
+        return False
+    products = [set(product) for product in size.terms]
+    return same(size, dim) or (dim.atom is not None and all(dim.atom in p for p in products))
+
+
+def _measured_shape(g: GraphBuilder, op: Operator, given: list[Any]) -> list[int]:
     """Each run replaces a 0 or a -1 by what it stands for, so one program serves all shapes."""
-    x, dims, rank = op[0], op[1], op[1].size
+    x, rank = op[0], len(given)
+    dims = reshape(g, op[1], (rank,))
     if not op.attr("allowzero"):
-        given = op.of_sizes((x.shape + (0,) * rank)[:rank], (rank,))
-        dims = g.where(g.eq(dims, 0), given, dims)
+        copied = op.of_sizes((x.shape + (0,) * rank)[:rank], (rank,))
+        dims = g.where(g.eq(dims, 0), copied, dims)
     is_open = g.eq(dims, -1)
     others = g.maximum(g.prod(g.where(is_open, 1, dims), [0]), 1)
     dims = g.where(is_open, g.div(g.scalar(x.size, "int64"), others), dims)
-    items = [pick(g, dims, 0, axis) for axis in range(rank)]
-    guesses = _factors(example_of(x.size), rank)
-    return [op.finder.count(item, "measured", n) for item, n in zip(items, guesses, strict=True)]
+    axes = [axis for axis, dim in enumerate(given) if isinstance(dim, Unknown)]
+    known = [example_of(dim) for dim in given if not isinstance(dim, Unknown)]
+    rest = example_of(x.size) // max(abs(math.prod(known)), 1)
+    shape = list(given)
+    for axis, guess in zip(axes, _factors(rest, len(axes) + known.count(-1)), strict=False):
+        shape[axis] = op.finder.count(pick(g, dims, 0, axis), "measured", guess)
+    return shape
 
 
 def _factors(total: int, count: int) -> list[int]:
@@ -78,9 +94,10 @@ def transpose(g: GraphBuilder, op: Operator) -> Outputs:
 
 def expand(g: GraphBuilder, op: Operator) -> Outputs:
     x, wanted = op[0], op.sizes("shape")
-    dims = broadcast_shapes(x.shape, as_shape(wanted))
-    if dims is None:
-        raise ModelError(f"{x.type} does not broadcast with the shape {wanted}")
+    with op.finder.without_guards():
+        dims = broadcast_shapes(x.shape, as_shape(wanted))
+    if dims is None or not stretches_to(wanted, dims):
+        raise GraphError(f"{x.type} does not broadcast with the shape {wanted}")
     return x if same(dims, x.shape) else g.broadcast(x, dims)
 
 
