@@ -33,6 +33,7 @@ def overhanging(g, x):
     "build, given, expected",
     [
         (lambda g, x: g.adaptive_avg_pool(x, [2]), [-INF, 1, 2, 4], [-INF, 3]),
+        (lambda g, x: g.adaptive_avg_pool(x, [2]), [-INF, 2, 4], [-INF, 3]),
         (lambda g, x: g.avg_pool(x, [2], [2], ceil_mode=True), [1, 3, INF], [2, INF]),
         (
             lambda g, x: g.local_response_norm(x, 1, 3, 1, 2, axis=2),

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nodegen_runtime.opdef import BOOL, FLOAT, NARROW, DTypeLike, as_dtype, dtype_max, dtype_min
+from nodegen_runtime.opdef import BOOL, NARROW, DTypeLike, as_dtype, dtype_max, dtype_min
 from nodegen_runtime.tooling import is_real, working_dtype
 from nodegen_toolkit.onnx.exporting.graph import Graph, Tensor
 
@@ -22,23 +22,19 @@ class SaturatingGraph(Graph):
         is_inside = known is not None and low <= known[0] and known[1] <= high
         # The greatest float below the end of the range may be far below it.
         top = min(float(np.nextafter(x.dtype.type(high + 1), 0)), high)
-        inside = x if is_inside else self.op("Clip", self.without_nan(x), low, top)
+        inside = x
+        if not is_inside:
+            inside = self.op("Clip", self.op("Where", self.op("IsNaN", x), 0, x), low, top)
         # onnxruntime rounds to the nearest integer of 2 or 4 bits, and towards zero to others.
         whole = super().cast(inside, "int32" if dtype in NARROW else dtype)
         if not is_inside and top < high:
             whole = self.op("Where", self.op("Greater", x, top), high, whole)
         return self.cast(whole, dtype)
 
-    def without_nan(self, tensor: Tensor) -> Tensor:
-        """The tensor with a zero for each NaN, or else itself if it is known to have none."""
-        if tensor.dtype not in FLOAT or self._range_of(tensor.name):
-            return tensor
-        return self.op("Where", self.op("IsNaN", tensor), 0, tensor)
-
     def _range_of(self, name: str) -> tuple[float, float] | None:
         """Two numbers that all elements lie between, if they are known not to be NaN.
 
-        It knows what `without_nan` and `cast` write, so that a model that is imported and exported
+        It knows what `cast` writes, so that a model that is imported and exported
         again does not get the same nodes twice.
         """
         if name in self.constants and (array := self.constants[name]).size == 1:

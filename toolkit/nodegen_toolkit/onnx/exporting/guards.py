@@ -55,7 +55,7 @@ def note_inputs(context: Context, inputs: Mapping[str, rt.TensorType]) -> None:
 
 def note_node(context: Context, node: rt.Node) -> None:
     """Check what an exported node requires of its sizes, where ONNX's ops may be more lenient."""
-    guards = guards_of(node)
+    guards = [guard for guard in guards_of(node) if guard not in context.checks]
     required = [guard for guard in guards if _is_required(guard, node)]
     context.checks += required
     # Where the other guards break, the node is still right if its results keep their shapes.

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import nodegen_ops as ops
+from nodegen_runtime import Node
 from nodegen_runtime.loops import identity
 from nodegen_runtime.opdef import FLOAT, INT
 from nodegen_runtime.standard import axis_index, reduced_count
@@ -24,6 +25,7 @@ _Reduction = (
     | ops.BatchedReduceMaxNode
     | ops.BatchedReduceMinNode
 )
+_Search = ops.ArgMaxNode | ops.ArgMinNode
 
 
 def reduced(
@@ -38,16 +40,34 @@ def reduced(
         return graph.cast(
             total if keepdims else graph.op("Squeeze", total, graph.ints(axes)), x.dtype
         )
-    numbers = graph.without_nan(x) if kind in ("max", "min") else x
-    result = graph.op(f"Reduce{kind.capitalize()}", numbers, graph.ints(axes), keepdims=keepdims)
-    if numbers == x:
-        return result
-    return graph.op("Where", _has_nan(graph, x, axes, keepdims), math.nan, result)
+    result = graph.op(f"Reduce{kind.capitalize()}", x, graph.ints(axes), keepdims=keepdims)
+    if x.dtype in FLOAT and kind in ("max", "min"):
+        return graph.op("Where", _has_nan(graph, x, axes, keepdims), math.nan, result)
+    return result
 
 
 def _has_nan(graph: SizedGraph, x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
     """Nothing cancels in a sum of magnitudes, so it is NaN only if one of them is."""
-    return graph.op("IsNaN", graph.op("ReduceL1", x, graph.ints(axes), keepdims=keepdims))
+    total = graph.op("ReduceSum", graph.op("Abs", x), graph.ints(axes), keepdims=keepdims)
+    return graph.op("IsNaN", total)
+
+
+def _is_unread_at_nan(node: _Reduction | _Search, axes: Sequence[int]) -> bool:
+    """Whether its users choose by `_has_nan` already, as they do in an export that was imported."""
+
+    def chooses(user: Node) -> bool:
+        value = user.inputs[0]
+        for kind in (ops.IsNaNNode, ops.BatchedReduceAddNode, ops.AbsNode):
+            if not isinstance(value.node, kind):
+                return False
+            if value.node.members not in ({}, {"axes": tuple(axes), "keepdims": node.keepdims}):
+                return False
+            value = value.node.inputs[0]
+        return (
+            value is node.input and isinstance(user, ops.SelectNode) and user.lhs is not node.result
+        )
+
+    return all(map(chooses, node.result.users))
 
 
 def _running(graph: SizedGraph, kind: str, x: Tensor, rank: int, axis: int) -> Tensor:
@@ -79,17 +99,19 @@ def reduction(kind: str, c: Context, node: _Reduction) -> Tensor:
         # ONNX leaves the mean of nothing undefined.
         total = reduced(c, "sum", c.cast(c[x], working_dtype(x.dtype)), x.ndim, axes, node.keepdims)
         return c.cast(c.op("Div", total, count), x.dtype)
+    if kind in ("max", "min") and _is_unread_at_nan(node, axes):
+        return c.op(f"Reduce{kind.capitalize()}", c[x], c.ints(axes), keepdims=node.keepdims)
     return reduced(c, kind, c[x], x.ndim, axes, node.keepdims)
 
 
-def extreme_index(c: Context, node: ops.ArgMaxNode | ops.ArgMinNode) -> Tensor:
-    x, numbers = c[node.input], c.without_nan(c[node.input])
-    how = node.members | {"axis": axis_index(node.axis, node.input.ndim)}
-    index = c.op(node.kind, numbers, **how)
-    if numbers == x:
+def extreme_index(c: Context, node: _Search) -> Tensor:
+    x, axis = c[node.input], axis_index(node.axis, node.input.ndim)
+    how = node.members | {"axis": axis}
+    index = c.op(node.kind, x, **how)
+    if x.dtype not in FLOAT or _is_unread_at_nan(node, [axis]):
         return index
     of_nan = c.op("ArgMax", c.cast(c.op("IsNaN", x), "uint8"), **how)
-    return c.op("Where", _has_nan(c, x, [how["axis"]], node.keepdims), of_nan, index)
+    return c.op("Where", _has_nan(c, x, [axis], node.keepdims), of_nan, index)
 
 
 def cumprod(c: Context, node: ops.CumProdNode) -> Tensor:

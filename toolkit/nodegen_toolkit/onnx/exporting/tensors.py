@@ -98,7 +98,12 @@ def scatter(c: Context, node: ops.ScatterDataNode) -> Tensor:
     data, slices = c.reshape(c[node.data], [height, width]), c.reshape(
         c[node.slices], [count, width]
     )
-    return c.reshape(_scattered(c, data, rows, slices, "add" if node.cumulative else "none"), shape)
+    if node.cumulative:
+        return c.reshape(_scattered(c, data, rows, slices, "add"), shape)
+    # ScatterND copies whole rows. All that race for a row are given the last one's slice.
+    lasts = c.op("ScatterElements", c.arange(height), rows, c.arange(count))
+    slices = c.op("Gather", slices, c.op("Gather", lasts, rows))
+    return c.reshape(c.op("ScatterND", data, c.reshape(rows, [count, 1]), slices), shape)
 
 
 def _scattered_mean(

@@ -137,8 +137,8 @@ def _means(
     A product with a matrix of shares would spread an infinity, since zero times that is NaN.
     """
     divisors = c.reshape(c.cast(counts, x.dtype), [-1] + [1] * (rank - axis - 1))
-    shares = c.op("Div", c.picked(x, rank, axis, places, is_kept, 0), divisors)
-    return c.op("ReduceSum", shares, c.ints([axis]), keepdims=0)
+    terms = c.picked(x, rank, axis, places, is_kept, 0)
+    return c.op("Div", c.op("ReduceSum", terms, c.ints([axis]), keepdims=0), divisors)
 
 
 def avg_pool(c: Context, node: ops.AvgPoolNode) -> Tensor:
@@ -161,6 +161,12 @@ def adaptive_avg_pool(c: Context, node: ops.AdaptiveAvgPoolNode) -> Tensor:
     x, axes = node.input, _spatial_axes(node.input, node.layout)
     if all(cells == 1 for cells in node.sizes):
         return c.op("ReduceMean", c[x], c.ints(axes))
+    pairs = [(x.shape[axis], cells) for axis, cells in zip(axes, node.sizes, strict=True)]
+    is_tiled = not dims_in(pairs) and not any(size % cells for size, cells in pairs)
+    if is_tiled and x.dtype == np.float32 and len(pairs) <= 3:
+        kernels, image = [size // cells for size, cells in pairs], channels_first(c, x, node.layout)
+        pooled = c.op("AveragePool", image, kernel_shape=kernels, strides=kernels)
+        return in_layout(c, pooled, x.ndim, node.layout)
     means = c.cast(c[x], working_dtype(x.dtype))
     for axis, cells in zip(axes, node.sizes, strict=True):
         size = x.shape[axis]
