@@ -78,6 +78,16 @@ def test_one_without_a_fingerprint_is_judged_by_its_means(path):
         quantize(network(gain=10), profile=Profile.load(path))
 
 
+def test_means_along_another_axis_are_not_held_against_one_without_a_fingerprint():
+    g = new_builder()
+    hidden = g.matmul(g.placeholder("x", "float32", (1, 4, 4)), g.constant("first", EYE))
+    g.save("y", g.convolution(hidden, g.constant("second", EYE[:, :, None])))
+    profile = calibrate(g.function, {"x": X.reshape(2, 4, 4)})
+    profile.fingerprint = None
+    found = rt.compile(quantize(g.function, profile=profile)).run({"x": X[None, :4]})["y"]
+    np.testing.assert_allclose(found[0], X[:4], atol=0.02)
+
+
 @pytest.mark.parametrize(
     ("key", "entry", "message"),
     [

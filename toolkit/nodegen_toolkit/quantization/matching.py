@@ -6,7 +6,7 @@ import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime.tooling import payload
 from nodegen_toolkit.quantization.fingerprints import Fingerprint
-from nodegen_toolkit.quantization.layers import Layer, layers_of
+from nodegen_toolkit.quantization.layers import Layer, as_layer, layers_of
 from nodegen_toolkit.quantization.options import QuantizationError
 from nodegen_toolkit.quantization.profile import Profile
 
@@ -19,31 +19,34 @@ def check_profile(profile: Profile, work: rt.Function, fingerprint: Fingerprint)
 
     A profile without a fingerprint is judged by whether the weights lead to its means.
     """
-    difference = profile.fingerprint and profile.fingerprint.difference(fingerprint)
-    for value, layers in layers_of(work).items():
-        if value.name not in profile.means:
-            continue
-        if (count := profile.means[value.name].size) != value.shape[layers[0].axis]:
+    layers = {value: each for value, each in layers_of(work).items() if value.name in profile.means}
+    for value, (first, *_) in layers.items():
+        if (count := profile.means[value.name].size) != value.shape[first.axis]:
             raise QuantizationError(f"the profile has {count} channels for {value!r}")
-        for layer in layers if profile.fingerprint is None else ():
-            difference = difference or _contradiction(profile, layer)
+    if profile.fingerprint is None:
+        difference = _contradiction(profile, layers)
+    else:
+        difference = profile.fingerprint.difference(fingerprint)
     if difference:
         raise QuantizationError(
             f"the profile is of another function: {difference}; calibrate this one"
         )
 
 
-def _contradiction(profile: Profile, layer: Layer) -> str | None:
+def _contradiction(profile: Profile, layers: dict[rt.Value, list[Layer]]) -> str | None:
     """Say if a matrix product cannot turn the means of its input into those of its result."""
-    (result,), (first, weights, *bias) = layer.node.results, layer.node.inputs
-    relus = [user.results[0] for user in result.users if isinstance(user, ops.ReluNode)]
-    for value in () if isinstance(layer.node, ops.ConvolutionNode) else (result, *relus):
-        if value.name in profile.means and value.name in profile.histograms:
-            expected = layer.response(np.asarray(payload(weights)), profile.means[first.name])
-            excess = expected + sum(np.asarray(payload(each)) for each in bias)
-            excess -= np.resize(profile.means[value.name], excess.shape)
+    for value, readers in layers.items():
+        is_relu = isinstance(value.node, ops.ReluNode)
+        source = as_layer(value.node.inputs[0].node if is_relu else value.node)
+        if source is None or isinstance(source.node, ops.ConvolutionNode) or readers[0].axis != -1:
+            continue
+        first, weights, *bias = source.node.inputs
+        if first in layers and value.name in profile.histograms:
+            expected = source.response(np.asarray(payload(weights)), profile.means[first.name])
+            expected += sum(np.asarray(payload(each)) for each in bias)
+            excess = expected - profile.means[value.name]
             low, high, _ = profile.histograms[value.name]
             # A Relu can only raise a mean.
-            if (np.abs(excess) if value is result else excess).max() > _SLACK * max(-low, high) > 0:
+            if (excess if is_relu else np.abs(excess)).max() > _SLACK * max(-low, high) > 0:
                 return f"these weights do not give its means of {value.name!r}"
     return None
