@@ -17,8 +17,10 @@ Externals = Mapping[str, Callable[..., Any]]
 
 def _counts(values: Array, low: float, high: float, bins: int) -> Array:
     """Unlike `np.histogram`, this takes a range of any width, even none."""
-    places = (values - low) / (high - low or 1) * bins
-    return np.bincount(places.astype(np.int64).clip(0, bins - 1), minlength=bins)
+    places = values - low
+    places /= high - low or 1
+    places *= bins
+    return np.bincount(places.clip(0, bins - 1, out=places).astype(np.int64), minlength=bins)
 
 
 def _rebinned(histogram: Array, old: tuple[float, float], new: tuple[float, float]) -> Array:
@@ -31,8 +33,9 @@ def _rebinned(histogram: Array, old: tuple[float, float], new: tuple[float, floa
 
 
 def quantization_profile(input: Array, histogram: Array, limits: Array) -> None:
-    values = input.astype(limits.dtype)
-    values = values[np.isfinite(values)].astype(np.float64)
+    values = input.astype(limits.dtype).reshape(-1)
+    is_finite = np.isfinite(values)
+    values = (values if is_finite.all() else values[is_finite]).astype(np.float64, copy=False)
     if not values.size:
         return
     new = float(values.min()), float(values.max())

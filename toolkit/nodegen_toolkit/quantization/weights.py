@@ -28,14 +28,17 @@ class Store:
     def __init__(self, g: ops.GraphBuilder) -> None:
         self.g = g
         self._values: dict[str, rt.Value] = {}
+        self._shapes: set[tuple[int, ...]] = set()
 
     def constant(self, name: str, array: Array, dtype: DType) -> rt.Value:
         """A constant with these elements, or the transpose of a matrix that is stored already."""
-        array = np.asarray(array).astype(dtype)
+        array = np.asarray(array).astype(dtype, order="C")
         key = digest_of(array)
         if key not in self._values:
             is_matrix = array.ndim == 2 and 1 not in array.shape
-            tied = self._values.get(digest_of(array.T)) if is_matrix else None
+            may_be_tied = is_matrix and array.shape[::-1] in self._shapes
+            tied = self._values.get(digest_of(array.T)) if may_be_tied else None
+            self._shapes.add(array.shape)
             self._values[key] = (
                 self.g.transpose(tied, [1, 0]) if tied else self.g.constant(name, array)
             )
@@ -51,8 +54,10 @@ def elements_of(constant: rt.Value) -> Array:
 
 
 def _rounded(array: Array, levels: Levels, dtype: DType) -> Array:
-    steps = np.rint(array / levels.scale) + levels.zero_point
-    return np.asarray(np.clip(steps, dtype_min(dtype), dtype_max(dtype)))
+    steps: Array = array / levels.scale
+    np.rint(steps, out=steps)
+    steps += levels.zero_point
+    return steps.clip(dtype_min(dtype), dtype_max(dtype), out=steps)
 
 
 def channel_levels(array: Array, summed: tuple[int, ...], options: Options) -> Levels:
@@ -75,7 +80,7 @@ def product_levels(
     """
     rows = np.moveaxis(array, summed, range(-len(summed), 0))
     rows = rows.reshape(*rows.shape[: -len(summed)], -1)
-    scale = np.abs(rows).max(-1) / dtype_max(INT8)
+    scale = np.maximum(rows.max(-1), -rows.min(-1)) / dtype_max(INT8)
     if in_pairs:
         pairs = rows[..., :-1:2] + rows[..., 1::2]
         scale = np.maximum(scale, np.abs(pairs).max(-1, initial=0) / _LARGEST_PAIR)
