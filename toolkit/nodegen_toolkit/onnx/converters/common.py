@@ -22,7 +22,9 @@ def is_half(dtype: DType) -> bool:
 def stretches_to(given: Sequence[int], shape: Sequence[int]) -> bool:
     """Whether one shape broadcasts to another. Its guards hold both for a 1 and for equal sizes."""
     pairs = zip(reversed(given), reversed(shape), strict=False)
-    fits = (smaller(abs(size - other), abs(size - 1)) == 0 for size, other in pairs)
+    fits = (
+        same(size, other) or smaller(abs(size - other), abs(size - 1)) == 0 for size, other in pairs
+    )
     return len(given) <= len(shape) and all(fits)
 
 
