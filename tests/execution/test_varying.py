@@ -232,3 +232,18 @@ def test_repeated_keys_are_attended_to_without_copies():
         expected = (scores / scores.sum(-1, keepdims=True) @ (keys + 1)).transpose(0, 2, 1, 3)
         found = program.run({"q": q, "k": k, "v": k + 1, "m": m})["y"]
         np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@BOTH
+def test_a_run_that_starts_again_calls_each_external_function_once(backend):
+    g, batches = new_builder(), iter([[1, 1, 1], [4, 0, 0], [0, 5, 6], [7, 8, 0]])
+    first, second = (
+        g.external_function_call(result_type=rt.TensorType("float32", [3]), function_name="next")
+        for _ in range(2)
+    )
+    # Both sizes have the same example, so another variant has to broadcast.
+    kept = [g.compress(x, g.gt(x, 0), rt.Dim(x.name, example=2)) for x in (first, second)]
+    g.save("y", g.add(*kept))
+    externals = {"next": lambda: np.float32(next(batches))}
+    program = rt.compile(g.function, backend, externals=externals)
+    assert [program.run()["y"].tolist() for _ in range(2)] == [[5, 5, 5], [12, 14]]

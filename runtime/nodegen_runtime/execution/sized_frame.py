@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nodegen_runtime.errors import RunError
+from nodegen_runtime.execution.effects import once
 from nodegen_runtime.execution.frame import Arrays, Binder, Frame, Plans, aligned_zeros
 from nodegen_runtime.ir.alias import resolve
 from nodegen_runtime.ir.arena import Rooms
 from nodegen_runtime.ir.function import dims_of_instruction
 from nodegen_runtime.ir.instruction import Buffer, Instruction, Step, WeightVar, twin_of
+from nodegen_runtime.ir.memory import uses_device_memory
 from nodegen_runtime.members import new_dims
+from nodegen_runtime.provenance import origins
 from nodegen_runtime.sizes.holders import dims_in, resolved
 from nodegen_runtime.sizes.size import Dim, Size
 from nodegen_runtime.tensor import Array, Shape, TensorType
@@ -82,6 +86,7 @@ class SizedFrame(Frame):
     ) -> None:
         self.rooms, self._names = rooms, names
         self.found: Callable[[Dim, int], None] = lambda dim, size: None
+        self._effects: Counter[tuple[str, ...]] = Counter()
         self._table = np.zeros(len(self._names), np.int64)
         super().__init__(body, plans, binder, state)
 
@@ -93,6 +98,16 @@ class SizedFrame(Frame):
         return SizedArrays(plans, self.state, self.rooms)
 
     def _bound(self, inst: Instruction, binder: Binder) -> Step:
+        step = self._bound_for_sizes(inst, binder)
+        is_on_host = not inst.is_no_op and not uses_device_memory(inst)
+        if not inst.has_side_effects or not is_on_host or new_dims(inst):
+            return step
+        # Other variants know the instruction by the node that it came from.
+        source = inst.kind, *origins(inst)[:1]
+        self._effects[source] += 1
+        return once(step, inst, (source, self._effects[source]), self.memory)
+
+    def _bound_for_sizes(self, inst: Instruction, binder: Binder) -> Step:
         names = list(dims_of_instruction(inst))
         if not names:
             return super()._bound(inst, binder)

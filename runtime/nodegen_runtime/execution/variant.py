@@ -45,6 +45,7 @@ class Variant(Runner):
         super().__init__(ir, binder)
         self.fixed, self._users_dims, self._dims = fixed, dims, ir_dims(ir)
         self._found = {dim.name for inst in self.body for dim in new_dims(inst)}
+        self.may_repeat_effects = bool(self._found) and any(i.has_side_effects for i in self.body)
         buffers = [*ir.placeholders, *(inst.operands[0] for inst in ir if inst.is_declaration)]
         needs = [each.nbytes for each in buffers]
         self._needs = [*{need.key: need for need in needs if isinstance(need, Size)}.values()]

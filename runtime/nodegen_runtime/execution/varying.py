@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from nodegen_runtime.errors import SizeError
 from nodegen_runtime.execution.bindings import Bindings
+from nodegen_runtime.execution.effects import one_run
 from nodegen_runtime.execution.feeds import bound_state, check_feeds, read_sizes
 from nodegen_runtime.execution.hooks import Hook
 from nodegen_runtime.execution.program import Program, Recipe
@@ -63,9 +64,21 @@ class VaryingProgram(Program):
     ) -> dict[str, Array]:
         state = bound_state(bindings, self._types)
         check_feeds(feeds, state, self._accepted, self.inputs)
-        arrays = {**feeds, **state}
-        given = read_sizes(self._accepted, arrays, known)
-        seen = dict(given)
+        given = read_sizes(self._accepted, {**feeds, **state}, known)
+        if not self._variants[0].may_repeat_effects:
+            return self._attempts(feeds, state, given, hook, debug)
+        with one_run():
+            return self._attempts(feeds, state, given, hook, debug)
+
+    def _attempts(
+        self,
+        feeds: Mapping[str, Any],
+        state: dict[str, Array],
+        given: Mapping[str, int],
+        hook: Hook | None,
+        debug: bool,
+    ) -> dict[str, Array]:
+        arrays, seen = {**feeds, **state}, dict(given)
         tried: set[Variant] = set()
         while True:
             variant = self._variant_for(seen, arrays, tried)
