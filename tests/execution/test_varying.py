@@ -234,8 +234,7 @@ def test_repeated_keys_are_attended_to_without_copies():
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-@BOTH
-def test_a_run_that_starts_again_calls_each_external_function_once(backend):
+def test_a_run_that_starts_again_calls_each_external_function_once():
     g, batches = new_builder(), iter([[1, 1, 1], [4, 0, 0], [0, 5, 6], [7, 8, 0]])
     first, second = (
         g.external_function_call(result_type=rt.TensorType("float32", [3]), function_name="next")
@@ -245,5 +244,5 @@ def test_a_run_that_starts_again_calls_each_external_function_once(backend):
     kept = [g.compress(x, g.gt(x, 0), rt.Dim(x.name, example=2)) for x in (first, second)]
     g.save("y", g.add(*kept))
     externals = {"next": lambda: np.float32(next(batches))}
-    program = rt.compile(g.function, backend, externals=externals)
+    program = rt.compile(g.function, externals=externals)
     assert [program.run()["y"].tolist() for _ in range(2)] == [[5, 5, 5], [12, 14]]

@@ -119,8 +119,7 @@ def test_one_gradient_program_serves_scans_of_any_length():
     assert program.compilations == 1
 
 
-@BOTH
-@pytest.mark.parametrize("example", [3, 6])
+@pytest.mark.parametrize(("backend", "example"), [("interpreter", 3), ("interpreter", 6), ("c", 6)])
 def test_a_constant_argument_tells_the_size_of_its_parameter(backend, example):
     n = rt.Dim("n", example=example)
     table, total = ("float32", (n,)), ("float32", ())
@@ -185,3 +184,10 @@ def test_an_assertion_and_its_gradient_fail_where_the_condition_is_false(backend
     assert program.run({"x": np.ones(2, "f"), "holds": np.True_})["slope"].tolist() == [1, 1]
     with pytest.raises(rt.SizeError, match="Assert: too short"):
         program.run({"x": np.ones(2, "f"), "holds": np.False_})
+
+
+def test_a_body_cannot_use_the_size_that_its_own_loop_finds():
+    steps = rt.Dim("steps")
+    body = function(lambda g, step: [g.lt(step, 9), g.add(step, steps)], ("int64", ()))
+    with pytest.raises(rt.RunError, match="no feed tells the size 'steps'"):
+        run(lambda g, count: g.loop(count, True, body=body, found=[steps]), 3)

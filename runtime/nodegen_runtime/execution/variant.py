@@ -15,7 +15,9 @@ from nodegen_runtime.execution.sized_frame import SizedFrame
 from nodegen_runtime.forking import add_locks
 from nodegen_runtime.ir.arena import Rooms, plan_memories
 from nodegen_runtime.ir.function import IRFunction, ir_dims
+from nodegen_runtime.ir.instruction import Instruction
 from nodegen_runtime.members import new_dims
+from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.sizes.size import Dim, Size
 from nodegen_runtime.tensor import Array
 
@@ -45,6 +47,7 @@ class Variant(Runner):
         super().__init__(ir, binder)
         self.fixed, self._users_dims, self._dims = fixed, dims, ir_dims(ir)
         self._found = {dim.name for inst in self.body for dim in new_dims(inst)}
+        self._needed = _needed_from_feeds(self.body, self._dims.keys() - self._found)
         self.may_repeat_effects = bool(self._found) and any(i.has_side_effects for i in self.body)
         buffers = [*ir.placeholders, *(inst.operands[0] for inst in ir if inst.is_declaration)]
         needs = [each.nbytes for each in buffers]
@@ -74,7 +77,7 @@ class Variant(Runner):
 
         If one of them breaks a guard, it puts the state back as it was and raises Unfit.
         """
-        if missing := [n for n in self._dims if n not in sizes and n not in self._found]:
+        if missing := [name for name in self._needed if name not in sizes]:
             raise RunError(f"no feed tells the size {missing[0]!r}")
         written = [name for name in self.outputs if name in state] if self._found else []
         before = {name: state[name].copy() for name in written}
@@ -140,6 +143,16 @@ class Variant(Runner):
                 room = min(2 * nbytes + _SPARE_BYTES, need.bounds[1])
                 grown[need.key] = int(max(room, nbytes))
         return self._rooms | grown
+
+
+def _needed_from_feeds(body: Iterable[Instruction], names: set[str]) -> list[str]:
+    """`names`, and the Dims that an instruction passes to a function before any has found them."""
+    found: set[str] = set()
+    for inst in body:
+        passed = dims_in(inst.members[field.name] for field in inst._function_fields)
+        names.update(passed.keys() - found)
+        found.update(dim.name for dim in new_dims(inst))
+    return sorted(names)
 
 
 def _has_room(rooms: Rooms, needs: Iterable[Size], sizes: Mapping[str, int]) -> bool:

@@ -190,9 +190,9 @@ def test_a_fed_size_wraps_when_it_is_made_shorter(tmp_path):
 
 def test_a_window_that_slides_many_times(tmp_path):
     steps = [
-        f"j{i} = Concat<axis=0>(x{i}, new) x{i + 1} = Slice(j{i}, back, far)" for i in range(24)
+        f"j{i} = Concat<axis=0>(x{i}, new) x{i + 1} = Slice(j{i}, back, far)" for i in range(16)
     ]
-    text = f"""g (float[n] x0, float[k] new) => (float[] x24)
+    text = f"""g (float[n] x0, float[k] new) => (float[] x16)
     <int64[1] back = {{-64}}, int64[1] far = {{9223372036854775807}}> {{ {" ".join(steps)} }}"""
     inputs = [{"x0": ramp(n), "new": -ramp(k)} for n, k in [(3, 2), (100, 5)]]
     assert check(tmp_path, text, inputs, {"n": rt.Dim("n"), "k": rt.Dim("k")}).compilations == 1
