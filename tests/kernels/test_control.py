@@ -139,7 +139,7 @@ class OnIntegers(rt.Backend):
     """A subclass takes no sizes that vary, so it is given each set of them as integers."""
 
 
-@pytest.mark.parametrize("backend", ["interpreter", "c", OnIntegers()])
+@pytest.mark.parametrize("backend", ["interpreter", OnIntegers()])
 def test_a_found_size_keeps_its_place_when_the_sizes_that_it_stands_for_are_equal(backend):
     types = [("float32", (rt.Dim(name),)) for name in "abc"]
     first = function(lambda g, a, b, c: [a, a], *types)

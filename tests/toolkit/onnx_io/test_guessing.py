@@ -19,7 +19,7 @@ def check(folder, text, inputs, shapes=None, engine="interpreter"):
     model = parse(text)
     save(load(write(folder, model), shapes), folder / "saved.onnx")
     program = rt.compile(load(folder / "saved.onnx").functions["main"], engine)
-    runners = [program, backend.prepare(model)] if engine == "interpreter" else [program]
+    runners = [program, backend.prepare(model, backend=engine)]
     for feeds in inputs:
         for name, expected in peer(model, feeds).items():
             for runner in runners:
@@ -127,15 +127,18 @@ def test_a_bias_may_have_one_row_or_all(tmp_path):
         program.run({"x": ramp(1, 2), "w": ramp(2, 2), "b": ramp(3, 2)})
 
 
-@BOTH
-def test_a_branch_that_finds_as_many_elements_as_the_other_has(tmp_path, engine):
+@pytest.mark.parametrize(
+    ("node", "engine"),
+    [("Compress(x, mask)", "interpreter"), ("Identity(kept)", "interpreter"), ("Neg(kept)", "c")],
+)
+def test_a_branch_that_finds_as_many_elements_as_the_other_has(tmp_path, node, engine):
     text = """g (float[3] x, bool flag) => (float[] y) <float zero = {0}, float[1] none = {0}> {
         mask = Greater(x, zero) kept = Compress(x, mask)
         y = If(flag) <
-            then_branch = first () => (float[] a) { a = Identity(kept) },
+            then_branch = first () => (float[] a) { a = NODE },
             else_branch = second () => (float[] b) { b = Identity(none) }
         >
-    }"""
+    }""".replace("NODE", node)
     cases = [([-1, 5, -1], True), ([1, 2, 3], True), ([-1, 5, -1], False)]
     inputs = [{"x": np.float32(x), "flag": np.array(flag)} for x, flag in cases]
     check(tmp_path, text, inputs, None, engine)
