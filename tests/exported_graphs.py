@@ -1,9 +1,10 @@
 """The random graphs of the other fuzzers, exported and run in onnxruntime with its default options.
 
-To run many: python tests/exported_graphs.py {wide,varying,elements} COUNT [FIRST]
+To run many: python tests/exported_graphs.py {wide,varying,nested,elements} COUNT [FIRST]
 """
 
 import importlib
+import random
 import re
 import sys
 import tempfile
@@ -16,6 +17,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+import nested_models
 import nodegen_runtime as rt
 import random_elements
 import varying_graphs
@@ -24,9 +26,10 @@ from helpers import new_builder
 from nodegen.cli import main
 from nodegen.testing.compare import differing, tolerance
 from nodegen_ops import GraphBuilder
-from nodegen_ops.onnx import export
+from nodegen_ops.onnx import export, load
 from nodegen_runtime.opdef import FLOAT, NARROW
 from nodegen_toolkit.copies import private_copy
+from onnx_text import parse, write
 
 REFUSALS = "no `lower` and no formula|no side effects|gradient of an `element`"
 """What the manual says cannot be exported."""
@@ -38,7 +41,7 @@ RUN_REFUSALS = "|".join(
     ]
 )
 """The inputs that onnxruntime's own kernels refuse. The manual lists these and the next."""
-NEVER_EMPTY = "running (AveragePool|MaxPool|Col2Im|Conv|LayerNormalization|Scan) node"
+NEVER_EMPTY = "running (AveragePool|MaxPool|Col2Im|Conv|LayerNormalization) node"
 """The kernels that refuse some empty tensors."""
 ONLY_FOR_FINITE = set(
     """BatchNormalization DFT Det Einsum LogSoftMax MaxPool NonMaxSuppression Quantize
@@ -190,6 +193,21 @@ def check_varying(seed):
             varying_graphs.compare(program, seed, sizes, numbers)
 
 
+def check_nested(seed):
+    """A model with control flow is loaded and exported, and gives what it gave before."""
+    draw = random.Random(seed)
+    model = parse(nested_models.random_text(draw))
+    runs = list(nested_models.valid_runs(model, draw, {}))
+    if not runs:
+        raise Uncompared("the model takes none of the feeds")
+    shapes = {name: rt.Dim(name, draw.choice([None, 6])) for name in "nm"}
+    with tempfile.TemporaryDirectory() as folder:
+        run = opened(exported(load(write(Path(folder), model), shapes).functions["main"]))
+    for feeds, expected in runs:
+        found = [each.tolist() for each in run(feeds).values()]
+        assert found == [each.tolist() for each in expected], feeds
+
+
 def element_pack(seeds, folder):
     """The builder of a pack with the op of each seed. `folder` must be on the path."""
     package = f"exported_{seeds[0]}_ops"
@@ -227,6 +245,14 @@ def check_element(seed, builder):
         np.testing.assert_allclose(found, expected, 0, slack, err_msg=formula)
 
 
+CHECKS = {
+    "wide": check_wide,
+    "varying": check_varying,
+    "nested": check_nested,
+    "elements": check_element,
+}
+
+
 def verdict(check, *arguments):
     try:
         check(*arguments)
@@ -239,8 +265,7 @@ def _checks(kind, seeds, folder):
     for start in range(0, len(seeds), random_elements.BATCH):
         batch = seeds[start : start + random_elements.BATCH]
         more = [element_pack(batch, folder)] if kind == "elements" else []
-        check = {"wide": check_wide, "varying": check_varying, "elements": check_element}[kind]
-        yield from ((check, seed, *more) for seed in batch)
+        yield from ((CHECKS[kind], seed, *more) for seed in batch)
 
 
 if __name__ == "__main__":

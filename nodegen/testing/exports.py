@@ -1,6 +1,7 @@
 """Checks that an op's export is a valid model that computes what the op does."""
 
 import tempfile
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import nodegen_runtime as rt
 from nodegen.testing.cases import Case
 from nodegen.testing.compare import Arrays, require_same
 from nodegen.testing.running import Engine
-from nodegen_runtime.tensor import NARROW
+from nodegen_runtime.tensor import INT, NARROW, Array
 
 
 class ExportCheck:
@@ -39,15 +40,26 @@ class ExportCheck:
         feeds = {info.name: case.arrays[info.name] for info in model.graph.input}
         outputs = nodegen_ops.onnx.backend.prepare(model, optimize=False).run(feeds)
         names = [info.name for info in model.graph.output]
-        self._compare(dict(zip(names, outputs, strict=True)), "once exported and imported", case)
+        casts = [
+            each.i for node in model.graph.node for each in node.attribute if each.name == "to"
+        ]
+        compare = partial(self._compare, case=case, has_doubles=onnx.TensorProto.DOUBLE in casts)
+        compare(dict(zip(names, outputs, strict=True)), "once exported and imported")
         if (found := _in_onnxruntime(model.SerializeToString(), feeds, function)) is not None:
             self._has_run_in_peer = True
-            self._compare(found, "once exported, in onnxruntime", case)
+            compare(found, "once exported, in onnxruntime")
 
-    def _compare(self, found: Arrays, side: str, case: Case) -> None:
-        if not self._is_unique:
-            sides = (side, "as the op was built")
-            require_same(found, self._reference(case), sides, case, self._reference)
+    def _compare(self, found: Arrays, side: str, case: Case, has_doubles: bool) -> None:
+        if self._is_unique:
+            return
+        expected, sides = self._reference(case), (side, "as the op was built")
+
+        def is_rounding(name: str) -> Array:
+            """ONNX has no long double, and a float64 may lie on the other side of an integer."""
+            gaps = np.abs(found[name].astype(np.float64) - expected[name].astype(np.float64))
+            return np.asarray((gaps <= 1) & (has_doubles and expected[name].dtype in INT))
+
+        require_same(found, expected, sides, case, self._reference, is_rounding)
 
     def unchecked(self) -> list[str]:
         if self._refusal:

@@ -122,7 +122,7 @@ def test_a_float_saturates_when_it_becomes_an_integer(source):
 
 
 def test_a_model_stops_growing_when_it_is_imported_and_exported_in_turn(tmp_path):
-    g, n = new_builder(), rt.Dim("n", 64)
+    g, n = new_builder(), rt.Dim("n", 64, min=1)
     for dtype in ("float16", "float32", "float64"):
         x = g.placeholder(dtype, dtype, (n,))
         for to in ("int4", "uint8", "int32", "uint64"):

@@ -27,14 +27,30 @@ def on_lengths(function):
     }
 
 
-def test_a_guard_of_the_function_is_checked():
+def test_a_guard_of_the_function_is_checked_also_after_an_import(tmp_path):
     g = new_builder()
     g.save("y", g.neg(g.placeholder("x", "float32", (N,))))
     source = text.dumps(g.function).replace("\n}", '\n  assume "n != 3"\n}')
-    run = on_lengths(text.loads(source).functions["main"])
+    function = text.loads(source).functions["main"]
+    run = on_lengths(function)
     assert run(x=2) == {"y": [-1, -2]}
     with pytest.raises(Exception, match="the model is for sizes with n != 3"):
         run(x=3)
+    program = rt.compile(load(write(tmp_path, exported(function)), {"n": N}).functions["main"])
+    assert program.run({"x": np.ones(2, "f")})["y"].tolist() == [-1, -1]
+    with pytest.raises(rt.RunError):
+        program.run({"x": np.ones(3, "f")})
+
+
+def test_a_slice_from_a_place_that_may_be_negative_serves_both_signs(tmp_path):
+    model = """g (float[n] x) => (float y) <int64[1] eight = {8}> {
+        end = Shape(x)
+        start = Sub(end, eight)
+        last = Slice(x, start, end)
+        y = ReduceSum<keepdims = 0>(last)
+    }"""
+    run = on_lengths(load(write(tmp_path, model), {"n": N}).functions["main"])
+    assert [run(x=length)["y"] for length in (2, 5, 8, 10)] == [3, 12, 36, 52]
 
 
 def test_bounds_and_what_an_op_requires_are_checked():
@@ -47,6 +63,31 @@ def test_bounds_and_what_an_op_requires_are_checked():
     for length, guard in [(2, "n >= 3"), (7, "kept <= 4"), (10, "(n <= 9|kept <= 4)")]:
         with pytest.raises(Exception, match=f"the model is for sizes with {guard}"):
             run(x=length)
+
+
+def test_a_member_that_must_not_be_negative_is_checked():
+    g = new_builder()
+    g.save("y", g.slice(g.placeholder("x", "float32", (N,)), [N - 3], [N]))
+    run = on_lengths(g.function)
+    assert run(x=4) == {"y": [2, 3, 4]}
+    with pytest.raises(Exception, match="the model is for sizes with n >= 3"):
+        run(x=2)
+
+
+def test_a_scan_may_have_no_steps():
+    g, b = new_builder(), builder_of("add")
+    total = b.add(
+        b.placeholder("total", "float32", ()), b.exp(b.placeholder("item", "float32", ()))
+    )
+    b.save("next", total)
+    b.save("seen", total)
+    x = g.splat([g.placeholder("x", "float32", (N,)).size], 0)
+    for name, value in zip(
+        ["last", "seen"], g.scan([x], [g.scalar(5, "float32")], body=b.function), strict=True
+    ):
+        g.save(name, value)
+    run = on_lengths(g.function)
+    assert [run(x=0), run(x=2)] == [{"last": 5, "seen": []}, {"last": 7, "seen": [6, 7]}]
 
 
 def test_sizes_without_conditions_cost_no_nodes():

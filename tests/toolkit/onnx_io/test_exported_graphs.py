@@ -2,12 +2,12 @@
 
 import pytest
 
-from exported_graphs import check_element, check_varying, check_wide, element_pack, verdict
+from exported_graphs import CHECKS, check_element, element_pack, verdict
 
 
-@pytest.mark.parametrize("check, count", [(check_wide, 30), (check_varying, 6)])
-def test_random_graphs_agree_in_onnxruntime(check, count):
-    assert [verdict(check, seed) for seed in range(count)].count("agrees") >= count / 2
+@pytest.mark.parametrize("kind, count", [("wide", 30), ("varying", 6), ("nested", 8)])
+def test_random_graphs_agree_in_onnxruntime(kind, count):
+    assert [verdict(CHECKS[kind], seed) for seed in range(count)].count("agrees") >= count / 2
 
 
 def test_random_element_formulas_agree_in_onnxruntime(tmp_path, monkeypatch):

@@ -6,10 +6,12 @@ import onnx
 
 import nodegen_ops as ops
 from nodegen_runtime import Body, Dim, Size, TensorType, Value
-from nodegen_runtime.tooling import Shape, bodies_in
+from nodegen_runtime.standard import larger
+from nodegen_runtime.tooling import Recording, Shape, bodies_in
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.sizes import may_be_zero
 
 _MOST_UNROLLED_NODES = 1000
 
@@ -39,9 +41,23 @@ def scan(c: Context, node: ops.ScanNode) -> list[Tensor]:
         raise Unsupported(NO_WAY)
     shapes = [*(value.shape for value in node.state), *(v.shape[1:] for v in node.sequences)]
     body = _subgraph(c, node.body, node.arguments, shapes)
-    given = [c[value] for value in (*node.state, *node.sequences)]
+    state, sequences = [c[value] for value in node.state], [c[value] for value in node.sequences]
+    if can_be_empty := may_be_zero(length):
+        # onnxruntime takes no empty sequence, so that gets a step whose results are dropped.
+        spare = {0: (0, larger(1 - length, 0))}
+        sequences = [c.padded(c[value], value.ndim, spare, None) for value in node.sequences]
     dtypes = [value.dtype for value in node.values]
-    return c.add("Scan", given, dtypes, body=body, num_scan_inputs=len(node.sequences))
+    results = c.add("Scan", [*state, *sequences], dtypes, body=body, num_scan_inputs=len(sequences))
+    if not can_be_empty:
+        return results
+    is_empty = c.op("Equal", c.constant(length, "int64"), 0)
+    return [
+        *(
+            c.op("Where", is_empty, first, last)
+            for first, last in zip(state, results, strict=False)
+        ),
+        *(c.op("Slice", each, c.ints([0]), c.ints([length])) for each in results[len(state) :]),
+    ]
 
 
 def _subgraph(
@@ -64,7 +80,9 @@ def _subgraph(
         for dim, size in zip(type.shape, shape, strict=True)
         if isinstance(dim, Dim)
     }
-    return c.subgraph(body.function.name, infos, results, lambda: c.call(body, given, sizes))
+    # The body's guards are on its own sizes, and must not reach the block around its caller.
+    with Recording(seeks_equals=False, keeps_inferred=False):
+        return c.subgraph(body.function.name, infos, results, lambda: c.call(body, given, sizes))
 
 
 def assertion(c: Context, node: ops.AssertNode) -> Tensor:

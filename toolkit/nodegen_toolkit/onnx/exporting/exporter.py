@@ -176,13 +176,13 @@ class Exporter:
         if not any(value.size for value in node.results):
             # Runtimes refuse empty tensors in many ops.
             yield lambda: [context.empty(value.type) for value in node.results]
-        if rt.fused_activation(node) is not None:
+        is_fused = rt.fused_activation(node) is not None
+        if is_fused:
             yield lambda: self._through(*self._unfused(node), depth)
-            return
-        if type(node) in _EXPORTERS:
+        elif type(node) in _EXPORTERS:
             yield partial(_EXPORTERS[type(node)], context, node)
         inputs = [context[value] for value in node.inputs]
-        mappings = [] if type(node) in _EXPORTERS else mappings_of(type(node))
+        mappings = [] if is_fused or type(node) in _EXPORTERS else mappings_of(type(node))
         yield from (partial(export_mapped, each, context, node, inputs) for each in mappings)
         if node.has_lowering:
             yield lambda: self._through(*self._lowered(node), depth)
@@ -198,11 +198,11 @@ class Exporter:
         g, members = ops.GraphBuilder(self._function), node.members
         plain = members | {"fused_activation": "none", "fused_activation_args": ()}
         with Transaction(self._function.module) as transaction:
-            (sums,) = g.create(type(node), node.grouped_inputs, plain).results
+            sums, *others = g.create(type(node), node.grouped_inputs, plain).results
             result = getattr(g, members["fused_activation"])(
                 sums, *members["fused_activation_args"]
             )
-        return [result], transaction.added
+        return [result, *others], transaction.added
 
     def _through(self, values: list[rt.Value], added: list[rt.Node], depth: int) -> list[Tensor]:
         """Export the nodes that stand in for another."""

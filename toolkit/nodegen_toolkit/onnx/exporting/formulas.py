@@ -14,7 +14,7 @@ NO_WAY = "it has no `onnx` mapping in the standard domain, no `lower` and no for
 
 
 def export_formulas(graph: SizedGraph, node: rt.Node, inputs: list[Tensor]) -> list[Tensor]:
-    ir, inferred = _instructions(node), set(guards_of(node))
+    ir, inferred = _instructions(node), set(guards_of(node, as_compiled=True))
     graph.checks += [guard for guard in ir.guards if guard not in inferred]
     weights = {weight.placeholder: weight for weight in ir.placeholders}
     held: dict[rt.Buffer, Tensor] = {
@@ -23,7 +23,7 @@ def export_formulas(graph: SizedGraph, node: rt.Node, inputs: list[Tensor]) -> l
         if f"input {index}" in weights
     }
     for inst in ir.body:
-        if any(isinstance(each, rt.View) for each in inst.operands):
+        if any(isinstance(each, rt.View) for each in inst.operands) or rt.fused_activation(inst):
             raise Unsupported(NO_WAY)
         if isinstance(inst, rt.CopyInst):
             held[inst.outputs[0]] = held[inst.inputs[0]]

@@ -4,7 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 import nodegen_runtime as rt
-from nodegen_runtime.tooling import Guard, Recording, dims_of, example_of, resized
+from nodegen_runtime.tooling import (
+    Guard,
+    Recording,
+    Shape,
+    broadcast_shapes,
+    dims_of,
+    example_of,
+    resized,
+    same,
+)
 from nodegen_toolkit.onnx.exporting.context import Context
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.sizes import SizedGraph
@@ -56,21 +65,36 @@ def note_inputs(context: Context, inputs: Mapping[str, rt.TensorType]) -> None:
 def note_node(context: Context, node: rt.Node) -> None:
     """Check what an exported node requires of its sizes, where ONNX's ops may be more lenient."""
     guards = [guard for guard in guards_of(node) if guard not in context.checks]
+    if guards and node.broadcasts:
+        # ONNX's ops broadcast by the same rule as ours.
+        broadcasting = _guards_of_broadcasting(node)
+        guards = [guard for guard in guards if guard not in broadcasting]
     required = [guard for guard in guards if _is_required(guard, node)]
     context.checks += required
     # Where the other guards break, the node is still right if its results keep their shapes.
     for value in node.results if len(required) < len(guards) else ():
         for axis, size in enumerate(value.shape):
-            # ONNX's ops broadcast by the same rule as ours.
-            if not (isinstance(size, rt.Size) and size.atom and size.atom.kind == "broadcast"):
-                _check_axis(context, context[value], axis, size)
+            _check_axis(context, context[value], axis, size)
 
 
-def guards_of(node: rt.Node) -> list[Guard]:
-    """The guards that the types of a node's results were worked out under."""
-    with Recording() as recording:
+def guards_of(node: rt.Node, *, as_compiled: bool = False) -> list[Guard]:
+    """The guards that a node's members and the types of its results were checked under.
+
+    A compilation has more, since it also decides by the examples what broadcasts.
+    """
+    with Recording(keeps_inferred=as_compiled) as recording:
+        type(node)(node.grouped_inputs, node.members)
         node.verify()
-    return list(recording.guards)
+    return [*recording.guards, *recording.dropped]
+
+
+def _guards_of_broadcasting(node: rt.Node) -> set[Guard]:
+    """Those that come of broadcasting a node's whole inputs, if that gives its result's shape."""
+    shape: Shape | None = ()
+    with Recording(keeps_inferred=False) as recording:
+        for value in node.inputs:
+            shape = None if shape is None else broadcast_shapes(shape, value.shape)
+    return set(recording.guards) if shape and same(shape, node.results[0].shape) else set()
 
 
 def _is_required(guard: Guard, node: rt.Node) -> bool:
