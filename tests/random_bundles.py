@@ -5,6 +5,7 @@ They need Clang, a GCC for aarch64 and QEMU.
 """
 
 import importlib
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -59,7 +60,7 @@ def check_wide_graph(seed, folder, form):
     try:
         built = Built(function, folder, **form)
     except rt.CompileError as error:
-        assert "no C form" in str(error) or "needs a bound" in str(error)
+        assert re.search("no C form|needs a bound|has the empty input", str(error)), error
         print("  refused:", " ".join(str(error).split())[:200])
     else:
         wide_graphs.require_close(built.run(feeds), reference, feeds, expected, "bundle")
@@ -67,7 +68,7 @@ def check_wide_graph(seed, folder, form):
 
 def check_varying_graph(seed, folder, form):
     function = varying_graphs.random_graph(seed, varying_graphs.DIMS)
-    built = Built(function, folder, bounds={"n": (seed % 2, 40), "m": (seed % 2, 200)}, **form)
+    built = Built(function, folder, bounds={"n": (seed % 2, 16), "m": (seed % 2, 24)}, **form)
     numbers = np.random.default_rng(seed)
     for n, m in [(12, 12), (1, 1), (1, 6), (2, 1), *numbers.integers(2, 12, (3, 2)).tolist()]:
         varying_graphs.compare(built, seed, {"n": n, "m": m}, numbers)

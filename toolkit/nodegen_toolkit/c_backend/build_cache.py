@@ -7,7 +7,6 @@ import hashlib
 import os
 import re
 import shutil
-import stat
 import tempfile
 import time
 from collections.abc import Collection, Iterator
@@ -17,6 +16,7 @@ from pathlib import Path
 import platformdirs
 
 from nodegen_runtime import CompileError
+from nodegen_toolkit.files.private import private_folder
 
 _LIMIT_VARIABLE = "NODEGEN_C_CACHE_SIZE"
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
@@ -29,17 +29,8 @@ _STALE_SECONDS = 24 * 60 * 60
 
 def cache_folder() -> Path | None:
     """The user's cache, or None if it cannot be written, is open to others or cannot hold code."""
-    folder = platformdirs.user_cache_path("nodegen").absolute() / "c"
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        folder.mkdir(exist_ok=True, mode=0o700)
-        facts, mount = folder.stat(), os.statvfs(folder)
-    except OSError:
-        return None
-    # Whoever can write a build can run code in this process.
-    is_private = facts.st_uid == os.geteuid() and not facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-    can_hold_code = not mount.f_flag & _NO_EXECUTION
-    return folder if is_private and can_hold_code and os.access(folder, os.W_OK | os.X_OK) else None
+    folder = private_folder(platformdirs.user_cache_path("nodegen").absolute() / "c")
+    return None if folder is None or os.statvfs(folder).f_flag & _NO_EXECUTION else folder
 
 
 def key(*texts: str) -> str:

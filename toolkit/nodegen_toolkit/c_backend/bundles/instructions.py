@@ -137,8 +137,8 @@ def _takes_empty_inputs(inst: rt.Instruction) -> bool:
 
 def _has_work(inst: rt.Instruction) -> bool:
     is_empty = bool(inst.outputs) and all(same(buffer.size, 0) for buffer in _deciding(inst))
-    is_needed = bool(new_dims(inst)) or isinstance(inst, AssertInst) or not is_empty
-    return is_needed and not inst.is_no_op
+    has_other_work = bool(new_dims(inst)) or inst.has_side_effects or isinstance(inst, AssertInst)
+    return (has_other_work or not is_empty) and not inst.is_no_op
 
 
 def _clear(out: Statements, ir: rt.IRFunction) -> None:
