@@ -13,6 +13,7 @@ import pytest
 import nodegen_runtime as rt
 from helpers import kinds, new_builder
 from nodegen_runtime.graph import ordering
+from nodegen_toolkit import text
 
 N = rt.Dim("n", max=5000)
 BOTH = pytest.mark.parametrize("backend", ["interpreter", "c"])
@@ -246,3 +247,21 @@ def test_a_run_that_starts_again_calls_each_external_function_once():
     externals = {"next": lambda: np.float32(next(batches))}
     program = rt.compile(g.function, externals=externals)
     assert [program.run()["y"].tolist() for _ in range(2)] == [[5, 5, 5], [12, 14]]
+
+
+@BOTH
+def test_a_dim_that_only_a_guard_has_leaves_the_others_their_sizes(backend):
+    module = text.loads("""
+    dim a
+    dim n
+    %unread = placeholder : float32[a]
+    %x = placeholder : float32[n]
+    %y = placeholder : float32[n]
+    function main {
+      %negated = Neg(%x)
+      Save(%negated, %y)
+      assume "a >= 2"
+    }
+    """)
+    program = rt.compile(module.functions["main"], backend)
+    assert program.run({"unread": floats(2), "x": floats(5)})["y"].tolist() == (-floats(5)).tolist()

@@ -24,7 +24,7 @@ from nodegen_runtime.passes.pipeline import IRGEN, Pipeline
 from nodegen_runtime.passes.probing import Prober
 from nodegen_runtime.passes.statistics import Statistics
 from nodegen_runtime.passes.variants import VariantMaker, refusal
-from nodegen_runtime.sizes.recording import Recording
+from nodegen_runtime.sizes.recording import Recording, current_recording
 from nodegen_runtime.tensor import Array, TensorType
 
 
@@ -136,6 +136,9 @@ class Job:
         compilation = Compilation(work, backend, self._optimize, skipped, statistics, observer)
         with collector_paused():
             compilation.run(passes)
+            # The executor numbers the Dims, so it has to see those that only a guard has.
+            if (recording := current_recording()) and ir_dims(compilation.ir):
+                compilation.ir.guards.update(recording.guards)
             return compilation.ir, self._loaded(compilation.ir)
 
     def _loaded(self, ir: IRFunction) -> Binder:
