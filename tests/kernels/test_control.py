@@ -5,6 +5,7 @@ import pytest
 
 import nodegen_runtime as rt
 from helpers import kinds, new_builder, run
+from nodegen_toolkit import text
 
 BOTH = pytest.mark.parametrize("backend", ["interpreter", "c"])
 
@@ -157,6 +158,7 @@ def test_a_found_size_keeps_its_place_when_the_sizes_that_it_stands_for_are_equa
         expected = np.concatenate([x, x, y] if is_first else [-x, y, x]) * (x + y).sum()
         found = program.run({"x": x, "y": y, "flag": np.bool_(is_first)})["z"]
         assert found.tolist() == expected.tolist()
+        assert kinds(rt.compile(text.loads(text.dumps(program.ir)))) == kinds(program)
 
 
 def test_a_known_branch_that_refuses_its_sizes_fails_only_if_it_runs():

@@ -12,7 +12,7 @@ from nodegen_runtime.graph.storage import PlaceholderNode
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Buffer, Instruction
 from nodegen_runtime.ir.verifier import PlacementError
-from nodegen_runtime.members import members_key, types_key
+from nodegen_runtime.members import members_key, types_key, with_placed_dims
 from nodegen_runtime.opsets.irgen import IRGen
 from nodegen_runtime.opsets.opset import Case, OpSet, opsets_of
 from nodegen_runtime.sizes.holders import agree
@@ -82,7 +82,7 @@ def _node_of(inst: Instruction, case: Case) -> Node | None:
         entry is None and not field.optional for field, entry in given
     ):
         return None
-    node = cls(inputs, inst.members)
+    node = cls(inputs, with_placed_dims(inst, inst.members, [each.type for each in inst.outputs]))
     if not issubclass(case.node, GradNode):
         return node
     gradient = case.node.of(node, node.results)
