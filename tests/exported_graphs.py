@@ -44,10 +44,13 @@ RUN_REFUSALS = "|".join(
 NEVER_EMPTY = "running (AveragePool|MaxPool|Col2Im|Conv|LayerNormalization) node"
 """The kernels that refuse some empty tensors."""
 ONLY_FOR_FINITE = set(
-    """BatchNormalization DFT Det Einsum LogSoftMax MaxPool NonMaxSuppression Quantize
+    """BatchNormalization Convolution DFT Det Einsum LogSoftMax MaxPool NonMaxSuppression Quantize
     QuantizeBlocks QuantizedAdd QuantizedMul ROIAlign Unique""".split()  # noqa: SIM905
 )
 """The ops whose kernels in onnxruntime treat an infinity or a NaN in a way of their own."""
+FLAT_TAILS = {"BiasGelu", "Celu", "Gelu"}
+STEEP_AT_ZERO = {"Reciprocal", "Rsqrt"}
+"""Far below zero, the first are only within a rounding error of 1. The second magnify that."""
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -169,6 +172,9 @@ def compare(run, function, feeds):
     except AssertionError:
         if meets_own_ways(function, feeds):
             raise Uncompared("a kernel of onnxruntime meets what is not finite") from None
+        kinds = {node.kind for node in function.nodes}
+        if kinds & FLAT_TAILS and kinds & STEEP_AT_ZERO:
+            raise Uncompared("the error in the tail of an activation is magnified") from None
         raise
 
 

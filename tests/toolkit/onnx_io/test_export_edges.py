@@ -77,6 +77,7 @@ def test_sums_and_products_of_integers_are_exact():
     x = np.int64([2**30 + 1, 2**30 + 3])
     assert in_onnxruntime(lambda g, x: g.prod(x, [0]), x) == (2**30 + 1) * (2**30 + 3)
     assert in_onnxruntime(lambda g, x: g.sum(x, [0]), np.int64([2**60, 1])) == 2**60 + 1
+    assert in_onnxruntime(lambda g, x: g.einsum([x], "i->"), np.int32([2**30] * 2)) == -(2**31)
 
 
 def test_a_negative_length_is_an_error():

@@ -33,12 +33,17 @@ def loop(c: Context, node: ops.LoopNode) -> list[Tensor]:
     return c.add("Loop", given, [value.dtype for value in node.values], body=body)
 
 
-def scan(c: Context, node: ops.ScanNode) -> list[Tensor]:
+def long_scan(c: Context, node: ops.ScanNode) -> list[Tensor]:
     length, function = node.sequences[0].shape[0], node.body.function
     is_short = not isinstance(length, Size) and length * len(function.nodes) <= _MOST_UNROLLED_NODES
     if is_short and not function.finders and not (length and bodies_in(function.nodes)):
         # The lowering comes next. Runtimes do better with its plain nodes.
         raise Unsupported(NO_WAY)
+    return scan(c, node)
+
+
+def scan(c: Context, node: ops.ScanNode) -> list[Tensor]:
+    length = node.sequences[0].shape[0]
     shapes = [*(value.shape for value in node.state), *(v.shape[1:] for v in node.sequences)]
     body = _subgraph(c, node.body, node.arguments, shapes)
     state, sequences = [c[value] for value in node.state], [c[value] for value in node.sequences]
@@ -93,5 +98,5 @@ EXPORTERS: dict[type, OpExporter] = {
     ops.AssertNode: assertion,
     ops.IfNode: branch,
     ops.LoopNode: loop,
-    ops.ScanNode: scan,
+    ops.ScanNode: long_scan,
 }

@@ -71,6 +71,7 @@ class Exporter:
         context.require_opset_for(type.dtype.name for type in (inputs | function.outputs).values())
         for name, placeholder in function.module.placeholders.items():
             context.tensors[placeholder.result] = Tensor(name, placeholder.type.dtype)
+        context.checks += function.guards
         guards.note_inputs(context, self._inputs)
 
         computed = {name: v for name, v in self._outputs.items() if name not in self._inputs}
@@ -89,7 +90,7 @@ class Exporter:
                 self._define(node.results, [Tensor(v.name, v.dtype) for v in node.results])
         problems.raise_if_any()
         try:
-            results = guards.checked(context, function, [*computed.values()])
+            results = guards.checked(context, [*computed.values()])
         except Unsupported as error:
             raise rt.ModelError(f"cannot export the function: {error}") from None
         self._results = dict(zip(computed, results, strict=True))
@@ -124,7 +125,7 @@ class Exporter:
         # If a node needs a size that nothing tells, that node is refused.
         told = {name: context.size(s) for name, s in sizes.items() if context.can_work_out(s)}
         outer = self._function, context.told, context.checks
-        self._function, context.told, context.checks = function, {}, []
+        self._function, context.told, context.checks = function, {}, [*function.guards]
         try:
             for name, dim in dims_of(function).items():
                 if name in told:
@@ -141,7 +142,7 @@ class Exporter:
                 except Unsupported as error:
                     place = f"{node.kind} %{node.name} of {function.name!r}"
                     raise Unsupported(f"in {place}, {error}") from None
-            return guards.checked(context, function, values)
+            return guards.checked(context, values)
         finally:
             self._function, context.told, context.checks = outer
 
@@ -157,16 +158,17 @@ class Exporter:
         for way in self._ways(node, depth):
             try:
                 # Our own exporters use `==` only to leave out what no run needs.
-                with guards.recorded(context, seeks_equals=False):
+                with guards.recorded(context, node, seeks_equals=False):
                     found = way()
-                guards.refuse_fixed_sizes(context.checks[earlier:], node, self._function)
             except (Unsupported, *FORMULA_ERRORS) as error:
                 del context.checks[earlier:]
                 is_refusal = isinstance(error, Unsupported) or not _varies(node)
                 reasons += str(error).split("; ") if is_refusal else [guards.NEEDS_NUMBERS]
             else:
                 self._define(node.results, [found] if isinstance(found, Tensor) else found)
-                guards.note_node(context, node)
+                # A pack's lowering or formula may count on whatever its inference decided.
+                is_mapped = isinstance(way, partial) and way.func is export_mapped
+                guards.note_node(context, node, is_general=is_mapped or node.opset is ops.OPSET)
                 return
         told = dict.fromkeys(each for each in reasons if each != NO_WAY)
         raise Unsupported("; ".join(told) or NO_WAY)
@@ -186,12 +188,14 @@ class Exporter:
         yield from (partial(export_mapped, each, context, node, inputs) for each in mappings)
         if node.has_lowering:
             yield lambda: self._through(*self._lowered(node), depth)
+        if isinstance(node, ops.ScanNode):
+            yield partial(control.scan, context, node)
         yield partial(export_formulas, context, node, inputs)
         yield from (partial(in_a_later_opset, each, context) for each in mappings)
 
     def _lowered(self, node: rt.Node) -> tuple[list[rt.Value], list[rt.Node]]:
         # A standard op's lowering asks whether a tensor is empty only to save work.
-        with guards.recorded(self._context, minds_emptiness=node.opset is not ops.OPSET):
+        with guards.recorded(self._context, node, minds_emptiness=node.opset is not ops.OPSET):
             return expand(self._function, node)
 
     def _unfused(self, node: rt.Node) -> tuple[list[rt.Value], list[rt.Node]]:

@@ -22,6 +22,7 @@ _RARELY_IMPLEMENTED = {
     "Where": ("bool", "int16", "uint16", "uint64"),
     "Pad": ("bool", "int16", "uint16"),
     **dict.fromkeys(["ReduceMax", "ReduceMin"], ("bool",)),
+    "Einsum": ("int8", "uint8", "int16", "uint16", "int32", "uint32"),
     "Sign": ("float16",),
     **dict.fromkeys(["Max", "Min", "ArgMax", "ArgMin"], ("int16", "uint16")),
     **dict.fromkeys(["Relu", "PRelu"], ("int16", "int32", "int64", "uint32", "uint64")),

@@ -36,16 +36,26 @@ def alone(node: rt.Node) -> rt.Function:
     return function
 
 
+def rest_on(graph: SizedGraph, node: rt.Node, guards: Iterable[Guard]) -> None:
+    """Have the model check some guards that a way to export a node has left.
+
+    Raises Unsupported if one leaves a size just one value, though the node itself takes more.
+    """
+    for guard in guards:
+        if guard not in graph.checks:
+            if guard.relation == "==" and _is_rising(guard.size) and guard not in guards_of(node):
+                raise Unsupported(NEEDS_NUMBERS)
+            graph.checks.append(guard)
+
+
 @contextmanager
 def recorded(
-    graph: SizedGraph, *, seeks_equals: bool = True, minds_emptiness: bool = True
+    graph: SizedGraph, node: rt.Node, *, seeks_equals: bool = True, minds_emptiness: bool = True
 ) -> Iterator[None]:
-    """A block whose guards the model checks. New nodes leave theirs when they are exported."""
+    """A block on whose guards a node's export rests. New nodes leave theirs when exported."""
     with Recording(seeks_equals=seeks_equals, keeps_inferred=False) as recording:
         yield
-    graph.checks += [
-        each for each in recording.guards if minds_emptiness or not _is_not_empty(each)
-    ]
+    rest_on(graph, node, [g for g in recording.guards if minds_emptiness or not _is_not_empty(g)])
 
 
 def note_inputs(context: Context, inputs: Mapping[str, rt.TensorType]) -> None:
@@ -62,14 +72,17 @@ def note_inputs(context: Context, inputs: Mapping[str, rt.TensorType]) -> None:
             _check_axis(context, tensor, axis, size)
 
 
-def note_node(context: Context, node: rt.Node) -> None:
-    """Check what an exported node requires of its sizes, where ONNX's ops may be more lenient."""
+def note_node(context: Context, node: rt.Node, *, is_general: bool) -> None:
+    """Check what an exported node requires of its sizes, where ONNX's ops may be more lenient.
+
+    `is_general` says that the export holds whichever way the node's inference took.
+    """
     guards = [guard for guard in guards_of(node) if guard not in context.checks]
     if guards and node.broadcasts:
         # ONNX's ops broadcast by the same rule as ours.
         broadcasting = _guards_of_broadcasting(node)
         guards = [guard for guard in guards if guard not in broadcasting]
-    required = [guard for guard in guards if _is_required(guard, node)]
+    required = [guard for guard in guards if not is_general or _is_required(guard, node)]
     context.checks += required
     # Where the other guards break, the node is still right if its results keep their shapes.
     for value in node.results if len(required) < len(guards) else ():
@@ -103,21 +116,11 @@ def _is_required(guard: Guard, node: rt.Node) -> bool:
     examples = {name: dim.example for name, dim in dims_of(function).items()}
     for name, dim in guard.size.dims.items():
         for size in (dim.min, max(dim.min, 1), min(dim.example + _FAR, dim.bounds[1])):
-            if not guard.holds(examples | {name: size}):
-                with suppress(rt.GraphError):
+            with suppress(rt.GraphError):
+                if not guard.holds(examples | {name: size}):
                     resized(function, examples | {name: size})
                     return False
     return True
-
-
-def refuse_fixed_sizes(
-    checks: Iterable[Guard | Tensor], node: rt.Node, function: rt.Function
-) -> None:
-    """Raise Unsupported if a guard leaves a size just one value, and the node itself takes more."""
-    for guard in checks:
-        is_fixing = isinstance(guard, Guard) and guard.relation == "==" and _is_rising(guard.size)
-        if is_fixing and guard not in function.guards and guard not in set(guards_of(node)):
-            raise Unsupported(NEEDS_NUMBERS)
 
 
 def _is_rising(size: rt.Size) -> bool:
@@ -146,13 +149,13 @@ def _check_axis(graph: SizedGraph, tensor: Tensor, axis: int, size: int) -> None
         graph.checks.append(graph.zero_or_failure(graph.op("Not", is_right), message))
 
 
-def checked(context: Context, function: rt.Function, values: Sequence[rt.Value]) -> list[Tensor]:
+def checked(context: Context, values: Sequence[rt.Value]) -> list[Tensor]:
     """A function's results, of which one depends on all the checks so that those have to run.
 
     It is the smallest, since a runtime may copy it.
     """
     tensors = [context[value] for value in values]
-    checks = dict.fromkeys([*function.guards, *context.checks])
+    checks = dict.fromkeys(context.checks)
     if checks and tensors:
         context.label = "checks"
         place = min(range(len(values)), key=lambda each: example_of(values[each].size))
