@@ -385,7 +385,10 @@ def check(seed, folder, engines=ENGINES):
     unusual = [each for each in report.floats.values() if "table has masks" not in each]
     assert all("its bias" in each for each in unusual), report
     graph = onnx.load(path).graph
-    most = (4 if unusual else 1) * network.weight_bytes + network.other_bytes
+    # A bias that fills int32 has widened the steps of its weights, which others then cannot share.
+    biases = [each for each in graph.initializer if each.data_type == onnx.TensorProto.INT32]
+    is_full = any(np.abs(onnx.numpy_helper.to_array(each)).max() > 2**28 for each in biases)
+    most = (4 if unusual else 1 + is_full) * network.weight_bytes + network.other_bytes
     assert path.stat().st_size < most + 120 * (len(graph.node) + len(graph.initializer))
     assert sum(len(each.raw_data) for each in graph.initializer) < most + 40 * len(graph.node)
     programs = {"interpreter": rt.compile(quantized)}
