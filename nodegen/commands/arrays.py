@@ -33,11 +33,16 @@ def stored_dtype(dtype: DType) -> DType:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    with replacing(path) as file:
+        write_npz(file, arrays, path)
+
+
+def write_npz(file: IO[bytes], arrays: Mapping[str, Array], path: Path) -> None:
     """Write a .npz file. `np.savez` would take an array named `file` for its own parameter."""
     for name in arrays:
         if _UNSTORABLE.search(name) or len(name) > _LONGEST_NAME:
             raise CommandError(f"{path}: error: a .npz file cannot hold the name {name[:80]!r}")
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.save(entry, array.astype(stored_dtype(array.dtype), copy=False))

@@ -1,11 +1,12 @@
 """`nodegen compare`: names the first node at which a backend differs from the interpreter."""
 
+import io
 import shlex
 from argparse import Namespace
 from pathlib import Path
 
 import nodegen_runtime as rt
-from nodegen.commands.arrays import paths_of, read_arrays, write_arrays
+from nodegen.commands.arrays import paths_of, read_arrays, write_arrays, write_npz
 from nodegen.commands.destinations import check_destinations
 from nodegen.commands.feeds import feeds_for
 from nodegen.commands.models import load_subject, require_graph
@@ -16,6 +17,7 @@ from nodegen.spec.sources import require_fresh
 from nodegen_toolkit import text
 from nodegen_toolkit.debugging import Comparison, compare
 from nodegen_toolkit.files import replacing
+from nodegen_toolkit.files.destinations import RecordedFolder
 
 
 def run(args: Namespace) -> int:
@@ -52,13 +54,15 @@ def _check_destinations(args: Namespace) -> None:
     """Refuse what cannot be written before the long work starts."""
     if args.reduce and args.reduce.suffix != TEXT_SUFFIX:
         raise CommandError(f"{args.reduce}: error: --reduce writes a {TEXT_SUFFIX} file")
-    inputs = paths_of(args.input)
     written = [args.tensors, args.reduce, args.reduce and _inputs_path(args.reduce)]
-    check_destinations(written, read=[args.model, *inputs])
-    # The user has not named the file of the inputs, so only that of an earlier case is replaced.
-    if args.reduce and _inputs_path(args.reduce).exists() and not args.reduce.exists():
-        problem = "--reduce would replace this file with the inputs; give it another name"
-        raise CommandError(f"{_inputs_path(args.reduce)}: error: {problem}")
+    check_destinations(written, args.model, paths_of(args.input))
+    if args.reduce:
+        _folder_of(args.reduce).check([_inputs_path(args.reduce).name])
+
+
+def _folder_of(graph: Path) -> RecordedFolder:
+    """Where the inputs go. The user has not named their file, so it must be an earlier case's."""
+    return RecordedFolder(graph.parent, graph.name)
 
 
 def _inputs_path(graph: Path) -> Path:
@@ -79,7 +83,9 @@ def _write_reduced(comparison: Comparison, args: Namespace) -> str:
         file.write(text.dumps(function).encode())
         # Neither file takes its place until both have been written.
         file.flush()
-        write_arrays(_inputs_path(args.reduce), feeds)
+        inputs = _inputs_path(args.reduce)
+        write_npz(archive := io.BytesIO(), feeds, inputs)
+        _folder_of(args.reduce).write({inputs.name: [archive.getvalue()]})
     count = sum(not isinstance(node, rt.SaveNode) for node in function.nodes)
     return f"{args.reduce}: reduced to {_counted(count, 'node')}; run\n  {_rerun_command(args)}"
 

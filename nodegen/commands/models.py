@@ -5,7 +5,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import nodegen_runtime as rt
-from nodegen.commands.subjects import TEXT_SUFFIX, Subject, choose_function, import_packs, read_text
+from nodegen.commands.subjects import (
+    TEXT_SUFFIX,
+    Subject,
+    choose_function,
+    import_packs,
+    read_text,
+    reporting,
+)
 from nodegen.diagnostics import CommandError
 from nodegen_runtime.tensor import Array
 
@@ -51,6 +58,16 @@ def read_declared(path: Path) -> Declared:
         return Declared({}, [])
     shapes = {info.name: inputs.declared_shape(info) for info in inputs.fed_inputs(model.graph)}
     return Declared(shapes, [info.name for info in model.graph.output])
+
+
+def data_files(path: Path) -> list[Path]:
+    """The files in which a model keeps its external data."""
+    if _is_text(path):
+        return []
+    from nodegen_toolkit.onnx import files
+
+    with reporting(), files.naming(path):
+        return files.data_files(path)
 
 
 def require_graph(subject: Subject, model: Path, done_to: str) -> rt.Function:

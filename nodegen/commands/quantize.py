@@ -61,7 +61,7 @@ def _check(args: Namespace) -> None:
     if args.save_profile and not args.samples:
         raise CommandError("error: --save-profile needs --samples")
     samples = paths_of([args.samples]) if args.samples else []
-    check_destinations([args.out, args.save_profile], read=[args.model, *samples, args.profile])
+    check_destinations([args.out, args.save_profile], args.model, [*samples, args.profile])
 
 
 def _shapes(

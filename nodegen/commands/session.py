@@ -26,9 +26,7 @@ class Session:
     def __init__(
         self, args: Namespace, out: Path | None, draw: Callable[[Subject], str] | None = None
     ) -> None:
-        # The outputs of a run may replace its inputs, as a state does from step to step.
-        check_destinations([out, args.trace], read=[args.model])
-        check_destinations([args.trace], read=paths_of(args.input))
+        check_destinations([out, args.trace], args.model, paths_of(args.input))
         self._args, self.given = args, read_arrays(args.input)
         statistics = rt.Statistics()
         pictures = []

@@ -21,6 +21,8 @@ from nodegen_toolkit.copies import fixed_copy
 from nodegen_toolkit.debugging import compare
 from nodegen_toolkit.debugging.findings import output_line
 from nodegen_toolkit.debugging.rounding import past_tolerance
+from nodegen_toolkit.files.destinations import RecordedFolder
+from nodegen_toolkit.targets.binary import BINARY_FILES, BINARY_OWNER
 
 
 def run(args: Namespace) -> int:
@@ -100,8 +102,8 @@ def _check_destinations(args: Namespace) -> None:
     for folder in folders:
         if folder.exists() and not folder.is_dir():
             raise CommandError(f"{folder}: error: this is a file, so give the name of a folder")
-    # A file may go into a folder that the command has yet to make.
-    to_be_made = [folder for folder in folders if not folder.exists()]
-    files = [path for path in (args.out, args.trace) if path and path.parent not in to_be_made]
-    inputs = paths_of(args.input)
-    check_destinations(files, read=[args.model, *inputs, *folders])
+    saved = [args.binary / name for name in BINARY_FILES] if args.binary else []
+    if args.binary:
+        RecordedFolder(args.binary, BINARY_OWNER).check(BINARY_FILES)
+    written = [args.out, args.trace, *saved]
+    check_destinations(written, args.model, paths_of(args.input), folders)

@@ -127,8 +127,9 @@ def test_a_forgotten_backend_is_no_agreement(capsys):
 def test_reducing_replaces_an_earlier_case_but_no_other_arrays(faulty, capsys):
     model = write_model("rule.nodegen", "float32", (5,), difference_of)
     Path("samples.npz").write_text("mine")
+    Path("samples.nodegen").touch()
     assert main(["compare", model, *faulty, "--reduce", "samples.nodegen"]) == 1
-    assert "samples.npz: error: --reduce would replace this file" in capsys.readouterr().err
+    assert "samples.npz: error: nodegen did not write this" in capsys.readouterr().err
     assert Path("samples.npz").read_text() == "mine"
     for _ in range(2):
         main(["compare", model, *faulty, "--reduce", "again.nodegen"])

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import nodegen_runtime as rt
@@ -152,9 +153,40 @@ def test_a_warning_is_shown_once_and_without_its_source(capsys):
     assert capsys.readouterr().err == "warning: take care\n"
 
 
-def test_the_outputs_may_replace_the_inputs():
-    assert main(["run", "m.onnx", "--input", "x.npy", "--input", "rest.npz", "--out=rest.npz"]) == 0
-    assert np.load("rest.npz")["file"].tolist() == [[2, 0]]
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run m.onnx --input x.npy --input rest.npz --out rest.npz",
+        "run m.onnx --input x.npy --input rest.npz --out linked.npz",
+        "run apart.onnx --seed 0 --out apart.data",
+        "dump apart.onnx --trace apart.data",
+        "view apart.onnx --out apart.data",
+        "compare apart.onnx --backend c --tensors apart.data",
+        "quantize apart.onnx --weights-only 8 --out apart.data",
+    ],
+)
+def test_a_command_replaces_no_file_that_it_reads(capsys, command):
+    os.link("rest.npz", "linked.npz")
+    model = onnx.load("m.onnx")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(9, np.float32), "far"))
+    onnx.save(
+        model, "apart.onnx", save_as_external_data=True, location="apart.data", size_threshold=0
+    )
+    before = {name: Path(name).read_bytes() for name in os.listdir()}
+    assert main(command.split()) == 1
+    assert "error: the command reads or writes this file already" in capsys.readouterr().err
+    assert {name: Path(name).read_bytes() for name in os.listdir()} == before
+
+
+def test_a_page_that_the_user_did_not_name_replaces_only_an_unedited_one(capsys):
+    page, view = Path("m.html"), ["view", "m.onnx", "--shape", "n=1"]
+    assert main(view) == main(view) == 0
+    for content in (page.read_text().replace("<h1>", "<h1>Notes on "), "mine"):
+        page.write_text(content)
+        assert main(view) == 1
+        assert "m.html: error: nodegen did not write this" in capsys.readouterr().err
+        assert page.read_text() == content
+    assert main([*view, "--out", "m.html"]) == 0
 
 
 @pytest.mark.parametrize(

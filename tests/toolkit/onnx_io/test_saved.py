@@ -290,3 +290,24 @@ def test_saving_through_a_link_keeps_the_link_and_the_mode(tmp_path):
     round_trip(sample(), tmp_path / "link.onnx")
     assert (tmp_path / "link.onnx").is_symlink()
     assert (tmp_path / "m.onnx").stat().st_mode & 0o777 == 0o600
+
+
+def test_new_data_is_as_private_as_the_model_and_a_copys_data_stays(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "INLINE_LIMIT", -1)
+    path, copy = tmp_path / "m.onnx", tmp_path / "backup.onnx"
+
+    def save_scaling(factor):
+        g = new_builder()
+        x = g.placeholder("x", "float32", (1000,))
+        g.save("y", g.mul(x, g.constant("w", np.full(1000, factor, np.float32))))
+        nodegen_ops.onnx.save(g.function.module, path)
+
+    save_scaling(2)
+    (first,) = tmp_path.glob("*.data")
+    copy.write_bytes(path.read_bytes())
+    path.chmod(0o600)
+    save_scaling(3)
+    (second,) = set(tmp_path.glob("*.data")) - {first}
+    assert second.stat().st_mode & 0o777 == 0o600
+    function = nodegen_ops.onnx.load(copy).functions["main"]
+    assert rt.compile(function).run({"x": np.ones(1000, np.float32)})["y"][0] == 2

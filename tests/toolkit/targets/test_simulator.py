@@ -1,6 +1,5 @@
 """The simulator, binaries, test vectors, cycles and `nodegen simulate`."""
 
-import errno
 import hashlib
 import json
 from pathlib import Path
@@ -10,10 +9,10 @@ import numpy as np
 import pytest
 
 import nodegen_runtime as rt
+from full_disk import files_limited_to
 from helpers import new_builder
 from nodegen.cli import main
 from nodegen_toolkit import targets, text
-from nodegen_toolkit.files import replacing
 from small_device import VECTOR, X, finished, generate, read_hex
 
 
@@ -200,6 +199,7 @@ def simulate(function, *options):
     [
         (["--out", "m.nodegen"], "reads or writes this file already"),
         (["--out", "same", "--trace", "same"], "reads or writes this file already"),
+        (["--binary", "new", "--out", "new/code.bin"], "reads or writes this file already"),
         (["--trace", "absent/t.json"], "its folder does not exist"),
         (["--binary", "m.nodegen"], "this is a file"),
         (["--vectors", "m.nodegen"], "this is a file"),
@@ -209,6 +209,23 @@ def test_the_command_refuses_a_destination_before_it_starts(function, capsys, op
     assert simulate(function, *options) == 1
     printed = capsys.readouterr()
     assert message in printed.err and not printed.out
+
+
+@pytest.mark.parametrize(
+    ("option", "file"), [("--binary", "layout.json"), ("--vectors", "segment_0/code.hex")]
+)
+def test_the_command_replaces_only_what_it_wrote(function, capsys, tmp_path, option, file):
+    own, users = tmp_path / "own" / file, tmp_path / "users" / file
+    assert simulate(function, option, str(tmp_path / "own")) == 0
+    own.chmod(0o600)
+    assert simulate(function, option, str(tmp_path / "own")) == 0
+    assert own.stat().st_mode & 0o777 == 0o600
+    users.parent.mkdir(parents=True)
+    for folder, path in (("own", own), ("users", users)):
+        path.write_text("mine")
+        assert simulate(function, option, str(tmp_path / folder)) == 1
+        assert f"{file}: error: nodegen did not write this" in capsys.readouterr().err
+        assert path.read_text() == "mine"
 
 
 def test_the_command_writes_a_file_into_a_folder_that_it_makes(function):
@@ -303,16 +320,10 @@ def test_the_layout_has_the_checksums_of_the_saved_files(binary, tmp_path):
     }
 
 
-def test_a_full_disk_leaves_the_earlier_binary(binary, two_segments, tmp_path, monkeypatch):
-    def full_at_the_image(path):
-        if path.name == "host.bin":
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return replacing(path)
-
+def test_a_full_disk_leaves_the_earlier_binary(binary, two_segments, tmp_path):
     binary.save(tmp_path)
     before = contents(tmp_path)
-    monkeypatch.setattr("nodegen_toolkit.targets.folders.replacing", full_at_the_image)
-    with pytest.raises(OSError, match="No space left"):
+    with files_limited_to(len(two_segments.code)), pytest.raises(OSError, match="too large"):
         two_segments.save(tmp_path)
     assert contents(tmp_path) == before
 
@@ -336,4 +347,4 @@ def test_vectors_of_a_longer_program_are_removed(binary, two_segments, tmp_path,
         (tmp_path / kept[-1]).write_text("00")
     binary.run({"x": X}, vectors=tmp_path)
     names = [path.relative_to(tmp_path).as_posix() for path in contents(tmp_path)]
-    assert sorted(name for name in names if not name.startswith("segment_0")) == kept
+    assert sorted(name for name in names if not name.startswith(("segment_0", "."))) == kept

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import onnx
+from google.protobuf.message import Message
 
 from nodegen_runtime import ModelError, NodegenError
 from nodegen_toolkit.files import read_limited
@@ -59,6 +61,21 @@ def read_model(path: Path) -> onnx.ModelProto:
         check_suffix(path)
         raise ModelError("not an ONNX model, or truncated: it lacks a graph or its opset imports")
     return model
+
+
+def data_files(path: Path) -> list[Path]:
+    """The files of external data that the model in a file names, in any of its graphs."""
+    locations: set[str] = set()
+    pending: list[Any] = [read_model(path)]
+    while pending:
+        message = pending.pop()
+        if isinstance(message, onnx.TensorProto):
+            locations |= {each.value for each in message.external_data if each.key == "location"}
+            continue
+        for field, value in message.ListFields():
+            if field.message_type is not None:
+                pending += [value] if isinstance(value, Message) else value
+    return [path.parent / each for each in sorted(locations)]
 
 
 def _detail(error: Exception) -> str:

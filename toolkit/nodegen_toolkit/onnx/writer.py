@@ -16,7 +16,7 @@ from onnx.serialization import registry
 from nodegen_runtime import ModelError
 from nodegen_runtime.opdef import Array
 from nodegen_toolkit.files import replacing
-from nodegen_toolkit.onnx.files import read_model
+from nodegen_toolkit.onnx.files import data_files
 from nodegen_toolkit.onnx.formats import format_of
 from nodegen_toolkit.onnx.tensors import to_bytes
 
@@ -41,8 +41,8 @@ def write_model(build: Callable[[Store], onnx.ModelProto], constant_bytes: int, 
         if constant_bytes > INLINE_LIMIT:
             # The old model needs its own data until it is replaced, so new data gets a new name.
             data = path.with_name(f"{path.name}.{secrets.token_hex(8)}.data")
-            with data.open("xb") as file:
-                undo.callback(data.unlink)
+            undo.callback(data.unlink, missing_ok=True)
+            with replacing(data, like=path) as file:
                 model = build(partial(_store_outside, file, data.name))
                 _sync(file)
         else:
@@ -80,10 +80,19 @@ def _sync(file: BinaryIO) -> None:
 
 
 def _own_data(path: Path) -> list[Path]:
-    """The data that an earlier save wrote for the model now at `path`."""
-    if found := list(path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 16}.data")):
-        with suppress(OSError, ModelError):
-            tensors = read_model(path).graph.initializer
-            named = {entry.value for tensor in tensors for entry in tensor.external_data}
-            return [each for each in found if each.name in named]
-    return []
+    """The data that an earlier save wrote for the model now at `path`, and for that alone.
+
+    A copy of the model, which the user may keep beside it, names the same data.
+    """
+    found = set(path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 16}.data"))
+    own = found & _data_of(path) if found else set()
+    for other in path.parent.iterdir() if own else ():
+        if other not in found and path.suffix in other.suffixes and other.resolve() != path:
+            own -= _data_of(other)
+    return sorted(own)
+
+
+def _data_of(path: Path) -> set[Path]:
+    with suppress(OSError, ModelError):
+        return set(data_files(path)) if path.is_file() else set()
+    return set()

@@ -12,12 +12,14 @@ import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array
+from nodegen_toolkit.files.destinations import RecordedFolder
 from nodegen_toolkit.targets.addresses import Addresses, addresses_of
 from nodegen_toolkit.targets.encodings import HOST, Placed
-from nodegen_toolkit.targets.folders import write_together
 from nodegen_toolkit.targets.simulator import Simulator
 from nodegen_toolkit.targets.vectors import replacing_segments, segment_folder
 
+BINARY_FILES = ("code.bin", "code.txt", "host.bin", "layout.json")
+BINARY_OWNER = "binary"
 _LAYOUT_FORMAT = "nodegen binary"
 _LAYOUT_VERSION = 1
 
@@ -84,7 +86,8 @@ class Binary:
         """Write `code.bin`, its listing `code.txt`, the image `host.bin`, and `layout.json`.
 
         The layout has the length of each segment, the address and type of each placeholder, and
-        the SHA-256 of the code and of the image. The host's own work is not saved.
+        the SHA-256 of the code and of the image. The host's own work is not saved. It raises
+        `FileExistsError` if it would replace anything but an earlier binary, as that was written.
         """
         code = self.code
         types = {**self._program.inputs, **self._program.outputs}
@@ -103,13 +106,10 @@ class Binary:
                 "host.bin": hashlib.sha256(self.image).hexdigest(),
             },
         }
-        files = {
-            "code.bin": code,
-            "code.txt": self.isa.disassemble(code).encode(),
-            "host.bin": self.image,
-            "layout.json": json.dumps(layout, indent=2).encode(),
-        }
-        write_together(Path(folder), files)
+        listing, described = self.isa.disassemble(code), json.dumps(layout, indent=2)
+        contents = [code], [listing.encode()], [self.image], [described.encode()]
+        files = dict(zip(BINARY_FILES, contents, strict=True))
+        RecordedFolder(Path(folder), BINARY_OWNER).write(files)
 
 
 def assemble(program: rt.Program) -> Binary:

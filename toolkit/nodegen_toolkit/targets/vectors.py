@@ -1,18 +1,17 @@
 """Test vectors for a hardware test bench, in the form that Verilog's `$readmemh` reads."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from nodegen_runtime.opdef import Array
+from nodegen_toolkit.files.destinations import RecordedFolder, content_of
 from nodegen_toolkit.targets.encodings import Placed
-from nodegen_toolkit.targets.folders import write_together
 from nodegen_toolkit.targets.instruction_set import Decoded
 
 _BYTES_PER_LINE = 32
-_VECTOR_FILE = re.compile(r"segment_\d+/(code|\w+\.before|\w+\.after)\.hex")
+_OWNER = "vectors"
 Spans = list[tuple[int, int]]
 
 
@@ -41,7 +40,9 @@ class Recording:
         for name, spans in self._written.items():
             files[f"{name}.before.hex"] = self._before[name]
             files[f"{name}.after.hex"] = _as_hex(self._memories[name], spans)
-        write_together(folder, {name: text.encode() for name, text in files.items()})
+        RecordedFolder(folder, _OWNER).write(
+            {name: [text.encode()] for name, text in files.items()}
+        )
 
 
 def segment_folder(folder: Path, number: int) -> Path:
@@ -55,25 +56,13 @@ def replacing_segments(folder: Path) -> Iterator[Path]:
     A test bench would run the segments that a longer program has left behind, so their vectors are
     removed. All other files stay.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix="unfinished_", dir=folder) as name:
+    recorded = RecordedFolder(folder, _OWNER)
+    recorded.check()
+    with TemporaryDirectory() as name:
         staged = Path(name)
         yield staged
-        new = _vector_files(staged)
-        for path in new:
-            (folder / path.parent).mkdir(exist_ok=True)
-        for path in new:
-            (staged / path).replace(folder / path)
-    for path in _vector_files(folder) - new:
-        (folder / path).unlink()
-        if not any((folder / path.parent).iterdir()):
-            (folder / path.parent).rmdir()
-
-
-def _vector_files(folder: Path) -> set[Path]:
-    """The vectors of all segments, as paths within the folder."""
-    found = (path.relative_to(folder) for path in folder.glob("segment_*/*.hex"))
-    return {path for path in found if _VECTOR_FILE.fullmatch(path.as_posix())}
+        paths = staged.glob("segment_*/*.hex")
+        recorded.write({path.relative_to(staged).as_posix(): content_of(path) for path in paths})
 
 
 def _instruction_line(code: bytes, decoded: Decoded) -> str:
