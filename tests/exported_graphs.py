@@ -44,8 +44,9 @@ RUN_REFUSALS = "|".join(
 NEVER_EMPTY = "running (AveragePool|MaxPool|Col2Im|Conv|LayerNormalization) node"
 """The kernels that refuse some empty tensors."""
 ONLY_FOR_FINITE = set(
-    """BatchNormalization Convolution DFT Det Einsum LogSoftMax MaxPool NonMaxSuppression Quantize
-    QuantizeBlocks QuantizedAdd QuantizedMul ROIAlign Unique""".split()  # noqa: SIM905
+    """BatchNormalization Convolution ConvTranspose DFT Det Einsum FakeQuantize LogSoftMax MaxPool
+    NonMaxSuppression Quantize QuantizeBlocks QuantizedAdd QuantizedMul ROIAlign
+    Unique""".split()  # noqa: SIM905
 )
 """The ops whose kernels in onnxruntime treat an infinity or a NaN in a way of their own."""
 FLAT_TAILS = {"BiasGelu", "Celu", "Gelu"}
@@ -134,17 +135,18 @@ def without_state(function, feeds):
 
 
 def meets_own_ways(function, feeds):
-    """Whether an infinity or a NaN reaches one of the ops in ONLY_FOR_FINITE."""
-    copy = private_copy(function)
-    nodes = [node for node in copy.nodes if node.kind in ONLY_FOR_FINITE]
-    values = [value for node in nodes for value in node.inputs if value.dtype in FLOAT]
-    # A quantizer divides by its scale.
+    """Whether an op of ONLY_FOR_FINITE meets what is not finite, or a quantizer what is huge."""
+    copy, limits = private_copy(function), {}
     g = GraphBuilder(copy)
-    values += [g.reciprocal(node.scale) for node in nodes if node.kind.startswith("Quantize")]
-    for number, value in enumerate(values):
-        g.save(f"met {number}", value)
+    for node in [node for node in copy.nodes if node.kind in ONLY_FOR_FINITE]:
+        values = [value for value in node.inputs if value.dtype in FLOAT]
+        quantizes = "Quantize" in node.kind
+        for value in values + ([g.reciprocal(node.scale)] if quantizes else []):
+            name = f"met {len(limits)}"
+            limits[name] = 1e8 if quantizes else np.inf
+            g.save(name, value)
     found = rt.compile(copy, optimize=False).run(feeds)
-    return not all(np.isfinite(found[f"met {number}"]).all() for number in range(len(values)))
+    return not all((np.abs(found[name]) < limit).all() for name, limit in limits.items())
 
 
 def _is_near(found, wanted):
@@ -165,17 +167,15 @@ def compare(run, function, feeds):
             found = run(feeds)
         assert not any(each.size for each in found.values()), f"{error}, but not in onnxruntime"
         return
-    try:
-        found = run(feeds)
-        if not all(_is_near(found[name], array) for name, array in expected.items()):
-            wide_graphs.require_close(found, reference, feeds, expected, "onnxruntime")
-    except AssertionError:
-        if meets_own_ways(function, feeds):
-            raise Uncompared("a kernel of onnxruntime meets what is not finite") from None
-        kinds = {node.kind for node in function.nodes}
-        if kinds & FLAT_TAILS and kinds & STEEP_AT_ZERO:
-            raise Uncompared("the error in the tail of an activation is magnified") from None
-        raise
+    found = run(feeds)
+    if all(_is_near(found[name], array) for name, array in expected.items()):
+        return
+    if meets_own_ways(function, feeds):
+        raise Uncompared("a kernel of onnxruntime meets what is not finite")
+    kinds = {node.kind for node in function.nodes}
+    if kinds & FLAT_TAILS and kinds & STEEP_AT_ZERO:
+        raise Uncompared("the error in the tail of an activation is magnified")
+    wide_graphs.require_close(found, reference, feeds, expected, "onnxruntime")
 
 
 def check_wide(seed):

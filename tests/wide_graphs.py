@@ -114,7 +114,9 @@ class WideMaker(Maker):
         def value(each, leaf):
             array = case.arrays[leaf]
             is_index = op.dtypes(each.dtype) == ("int32", "int64")
-            if is_index or each.overwritten or (each.domain and self.random.random() < 0.7):
+            # A Loop that took any integer for its count might never end.
+            is_drawn = is_index or each.overwritten or (op.name, each.name) == ("Loop", "count")
+            if is_drawn or (each.domain and self.random.random() < 0.7):
                 is_constant = is_index and self.random.random() < 0.5
                 return self.g.constant("indices", array) if is_constant else self.feed(array)
             type_ = case.leaves[leaf].type

@@ -178,6 +178,9 @@ class Exporter:
         if not any(value.size for value in node.results):
             # Runtimes refuse empty tensors in many ops.
             yield lambda: [context.empty(value.type) for value in node.results]
+        if isinstance(node, ops.BitCastNode) and node.input.dtype == node.result.dtype:
+            # onnxruntime widens the input of one from float16 to float16, and then refuses it.
+            yield lambda: context[node.input]
         is_fused = rt.fused_activation(node) is not None
         if is_fused:
             yield lambda: self._through(*self._unfused(node), depth)
