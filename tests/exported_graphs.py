@@ -46,7 +46,7 @@ NEVER_EMPTY = "running (AveragePool|MaxPool|Col2Im|Conv|LayerNormalization) node
 ONLY_FOR_FINITE = set(
     """BatchNormalization Convolution ConvTranspose DFT Det Einsum FakeQuantize LogSoftMax MaxPool
     NonMaxSuppression Quantize QuantizeBlocks QuantizedAdd QuantizedMul ROIAlign
-    Unique""".split()  # noqa: SIM905
+    TrainingBatchNormalization Unique""".split()  # noqa: SIM905
 )
 """The ops whose kernels in onnxruntime treat an infinity or a NaN in a way of their own."""
 FLAT_TAILS = {"BiasGelu", "Celu", "Gelu"}
@@ -135,7 +135,10 @@ def without_state(function, feeds):
 
 
 def meets_own_ways(function, feeds):
-    """Whether an op of ONLY_FOR_FINITE meets what is not finite, or a quantizer what is huge."""
+    """Whether an op of ONLY_FOR_FINITE meets what is not finite.
+
+    What is huge counts too in a quantizer, which overflows, and in a DFT, whose errors spread.
+    """
     copy, limits = private_copy(function), {}
     g = GraphBuilder(copy)
     for node in [node for node in copy.nodes if node.kind in ONLY_FOR_FINITE]:
@@ -143,7 +146,7 @@ def meets_own_ways(function, feeds):
         quantizes = "Quantize" in node.kind
         for value in values + ([g.reciprocal(node.scale)] if quantizes else []):
             name = f"met {len(limits)}"
-            limits[name] = 1e8 if quantizes else np.inf
+            limits[name] = 1e8 if quantizes or node.kind == "DFT" else np.inf
             g.save(name, value)
     found = rt.compile(copy, optimize=False).run(feeds)
     return not all((np.abs(found[name]) < limit).all() for name, limit in limits.items())
@@ -171,7 +174,7 @@ def compare(run, function, feeds):
     if all(_is_near(found[name], array) for name, array in expected.items()):
         return
     if meets_own_ways(function, feeds):
-        raise Uncompared("a kernel of onnxruntime meets what is not finite")
+        raise Uncompared("a kernel of onnxruntime meets an extreme number")
     kinds = {node.kind for node in function.nodes}
     if kinds & FLAT_TAILS and kinds & STEEP_AT_ZERO:
         raise Uncompared("the error in the tail of an activation is magnified")

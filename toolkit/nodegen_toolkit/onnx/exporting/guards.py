@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 import nodegen_runtime as rt
+from nodegen_ops import BroadcastNode
 from nodegen_runtime.tooling import (
     Guard,
     Recording,
@@ -43,7 +44,7 @@ def rest_on(graph: SizedGraph, node: rt.Node, guards: Iterable[Guard]) -> None:
     """
     for guard in guards:
         if guard not in graph.checks:
-            if guard.relation == "==" and _is_rising(guard.size) and guard not in guards_of(node):
+            if _fixes_a_size(guard) and guard not in guards_of(node):
                 raise Unsupported(NEEDS_NUMBERS)
             graph.checks.append(guard)
 
@@ -112,6 +113,8 @@ def _guards_of_broadcasting(node: rt.Node) -> set[Guard]:
 
 def _is_required(guard: Guard, node: rt.Node) -> bool:
     """False if the node also takes sizes that break one of its guards, as by broadcasting a 1."""
+    if isinstance(node, BroadcastNode):
+        return False
     function = alone(node)
     examples = {name: dim.example for name, dim in dims_of(function).items()}
     for name, dim in guard.size.dims.items():
@@ -121,6 +124,11 @@ def _is_required(guard: Guard, node: rt.Node) -> bool:
                     resized(function, examples | {name: size})
                     return False
     return True
+
+
+def _fixes_a_size(guard: Guard) -> bool:
+    larger = {name: 2 * dim.example + 1 for name, dim in guard.size.dims.items()}
+    return guard.relation == "==" and _is_rising(guard.size) and not guard.holds(larger)
 
 
 def _is_rising(size: rt.Size) -> bool:

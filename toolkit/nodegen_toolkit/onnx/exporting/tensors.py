@@ -162,6 +162,9 @@ def _swapped(c: Context, matrices: Value, swaps: bool) -> Tensor:
 
 
 def matmul(c: Context, node: ops.MatMulNode) -> Tensor:
+    if not node.lhs.size:
+        # onnxruntime fails on a product of no terms in some types.
+        return c.filled(node.result.shape, 0, node.result.dtype)
     lhs, rhs = _swapped(c, node.lhs, node.transpose_lhs), _swapped(c, node.rhs, node.transpose_rhs)
     return c.op("MatMul", lhs, rhs)
 
