@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 from nodegen.cli import main
+from nodegen_runtime.sizes.recording import current_recording
 
 # The tests run on all cores, where BLAS's spinning threads would only slow each other.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -48,3 +49,10 @@ def make_pack(tmp_path_factory):
         patch.chdir(folder)
         patch.syspath_prepend(folder)
         yield make
+
+
+@pytest.fixture(autouse=True)
+def _no_recording_stays_open():
+    """One that did would collect the guards of every later compilation in its thread."""
+    yield
+    assert current_recording() is None

@@ -12,6 +12,7 @@ import nodegen_ops
 import nodegen_runtime as rt
 from helpers import kinds, new_builder, run
 from nodegen.cli import main
+from nodegen.emit.render import INTERFACE_VERSION
 from nodegen.testing import check
 from type_checks import strict_mypy
 
@@ -131,7 +132,7 @@ def test_arithmetic_that_fails_on_a_member_names_its_place(careless, backend, me
 def test_code_for_another_runtime_says_to_regenerate(make_pack, capsys):
     pack = make_pack("future", "nodes: {Same: {base: unary, compute: input + 0}}")
     path = Path(pack, "_interface.py")
-    path.write_text(path.read_text().replace(", 2)", ", 99)"))
+    path.write_text(path.read_text().replace(f", {INTERFACE_VERSION})", ", 99)"))
     with pytest.raises(rt.NodegenError, match=r"interface 99.*regenerate it"):
         import_module(pack)
     assert main(["test", pack]) == 1

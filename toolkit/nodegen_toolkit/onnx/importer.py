@@ -188,22 +188,27 @@ class Importer:
         stack: list[tuple[Task, NodeProto | None]] = [(self._walk(self._main, None), None)]
         results: Results | None = None
         inlined = 0
-        while stack:
-            task, outermost = stack[-1]
-            try:
-                scope, caller = next(task) if results is None else task.send(results)
-            except StopIteration as stop:
-                stack.pop()
-                results = stop.value
-                continue
-            inlined += len(scope.nodes) + 1
-            if inlined > MAX_INLINED_NODES or len(stack) > MAX_DEPTH:
-                raise ModelError(
-                    f"{caller.op_type} expands past the limit of {MAX_DEPTH} nested calls or "
-                    f"{MAX_INLINED_NODES} nodes"
-                )
-            stack.append((self._walk(scope, outermost or caller), outermost or caller))
-            results = None
+        try:
+            while stack:
+                task, outermost = stack[-1]
+                try:
+                    scope, caller = next(task) if results is None else task.send(results)
+                except StopIteration as stop:
+                    stack.pop()
+                    results = stop.value
+                    continue
+                inlined += len(scope.nodes) + 1
+                if inlined > MAX_INLINED_NODES or len(stack) > MAX_DEPTH:
+                    raise ModelError(
+                        f"{caller.op_type} expands past the limit of {MAX_DEPTH} nested calls or "
+                        f"{MAX_INLINED_NODES} nodes"
+                    )
+                stack.append((self._walk(scope, outermost or caller), outermost or caller))
+                results = None
+        finally:
+            # A task waits inside `with` blocks, which must end now and not when it is collected.
+            for task, _ in reversed(stack):
+                task.close()
 
     def _walk(self, scope: Scope, outermost: NodeProto | None) -> Task:
         """Problems inside a body are reported under the main graph's node that led there."""
