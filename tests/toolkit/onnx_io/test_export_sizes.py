@@ -90,6 +90,18 @@ def test_a_scan_may_have_no_steps():
     assert [run(x=0), run(x=2)] == [{"last": 5, "seen": []}, {"last": 7, "seen": [6, 7]}]
 
 
+def test_a_scan_without_steps_does_not_run_its_body():
+    g, b = new_builder(), builder_of("look_up")
+    item = b.placeholder("item", "float32", ())
+    place = b.convert_to(b.sub(item, 3), "int64")
+    b.save("found", b.gather(b.constant("table", np.float32([[10, 11], [20, 21]])), place))
+    (found,) = g.scan([g.placeholder("x", "float32", (N,))], body=b.function)
+    g.save("y", found)
+    run = opened(exported(g.function))
+    assert run({"x": np.float32([4, 3])})["y"].tolist() == [[20, 21], [10, 11]]
+    assert run({"x": np.float32([])})["y"].shape == (0, 2)
+
+
 def test_sizes_without_conditions_cost_no_nodes():
     g = new_builder()
     g.save("y", g.relu(g.placeholder("x", "float32", (N, 3))))
@@ -179,3 +191,14 @@ def test_other_ops_along_an_axis_that_varies():
     assert run(x=1) == {"products": [1], "cells": [1, 1], "inserted": [1]}
     assert run(x=4) == {"products": [24, 12, 4, 1], "cells": [1.5, 3.5], "inserted": [1, 0, 3, 0]}
     assert run(x=3) == {"products": [6, 3, 1], "cells": [1.5, 2.5], "inserted": [1, 0, 3]}
+
+
+def test_a_size_that_a_subgraph_works_out_also_serves_later_nodes():
+    g, b = new_builder(), builder_of("count")
+    b.save("ones", b.splat([b.placeholder("part", "float32", (rt.Dim("k"),)).size], 1))
+    x = g.placeholder("x", "float32", (N,))
+    half = g.slice(x, [0], [N], steps=[2])
+    is_long = g.gt(g.sum(x, [0]), 5)
+    (ones,) = g.branch(is_long, [half], then_branch=b.function, else_branch=b.function)
+    g.save("y", g.concat([ones, g.splat([half.size], 7)], 0))
+    assert on_lengths(g.function)(x=5) == {"y": [1, 1, 1, 7, 7, 7]}

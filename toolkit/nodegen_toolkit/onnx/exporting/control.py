@@ -6,7 +6,6 @@ import onnx
 
 import nodegen_ops as ops
 from nodegen_runtime import Body, Dim, Size, TensorType, Value
-from nodegen_runtime.standard import larger
 from nodegen_runtime.tooling import Recording, Shape, bodies_in
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY
@@ -43,26 +42,28 @@ def long_scan(c: Context, node: ops.ScanNode) -> list[Tensor]:
 
 
 def scan(c: Context, node: ops.ScanNode) -> list[Tensor]:
-    length = node.sequences[0].shape[0]
-    shapes = [*(value.shape for value in node.state), *(v.shape[1:] for v in node.sequences)]
-    body = _subgraph(c, node.body, node.arguments, shapes)
+    length, types = node.sequences[0].shape[0], [value.type for value in node.values]
     state, sequences = [c[value] for value in node.state], [c[value] for value in node.sequences]
-    if can_be_empty := may_be_zero(length):
-        # onnxruntime takes no empty sequence, so that gets a step whose results are dropped.
-        spare = {0: (0, larger(1 - length, 0))}
-        sequences = [c.padded(c[value], value.ndim, spare, None) for value in node.sequences]
-    dtypes = [value.dtype for value in node.values]
-    results = c.add("Scan", [*state, *sequences], dtypes, body=body, num_scan_inputs=len(sequences))
-    if not can_be_empty:
-        return results
-    is_empty = c.op("Equal", c.constant(length, "int64"), 0)
-    return [
-        *(
-            c.op("Where", is_empty, first, last)
-            for first, last in zip(state, results, strict=False)
-        ),
-        *(c.op("Slice", each, c.ints([0]), c.ints([length])) for each in results[len(state) :]),
-    ]
+    dtypes = [type.dtype for type in types]
+
+    def steps() -> list[Tensor]:
+        shapes = [*(value.shape for value in node.state), *(v.shape[1:] for v in node.sequences)]
+        body = _subgraph(c, node.body, node.arguments, shapes)
+        return c.add(
+            "Scan", [*state, *sequences], dtypes, body=body, num_scan_inputs=len(sequences)
+        )
+
+    if not may_be_zero(length):
+        return steps()
+    # onnxruntime takes no empty sequence, and a spare step could fail.
+    stacks = [c.empty(TensorType(dtype, (0, *shape[1:]))) for dtype, shape in types[len(state) :]]
+    return c.add(
+        "If",
+        [c.op("Equal", c.constant(length, "int64"), 0)],
+        dtypes,
+        then_branch=c.subgraph("no steps", [], types, lambda: [*state, *stacks]),
+        else_branch=c.subgraph("steps", [], types, steps),
+    )
 
 
 def _subgraph(

@@ -1,16 +1,17 @@
 """Works out the sizes that vary in the model itself, from the shapes of its tensors."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import onnx
 
 from nodegen_runtime import Size, TensorType
 from nodegen_runtime.opdef import DTypeLike, as_dtype
 from nodegen_runtime.tooling import Atom, Guard, dims_in, same
 from nodegen_toolkit.onnx.exporting.casts import SaturatingGraph
-from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.graph import OpenType, Tensor, Unsupported
 
 _INT64 = as_dtype("int64")
 _UNREACHED = 1 << 44
@@ -128,6 +129,20 @@ class SizedGraph(SaturatingGraph):
             # Any of them may turn out to be 0.
             return self.op("Reshape", tensor, self.ints(shape), allowzero=1)
         return super().reshape(tensor, shape)
+
+    def subgraph(
+        self,
+        name: str,
+        inputs: Sequence[onnx.ValueInfoProto],
+        types: Sequence[OpenType],
+        build: Callable[[], list[Tensor]],
+    ) -> onnx.GraphProto:
+        # The sizes that a subgraph works out are not in scope outside it.
+        outer, self.told = self.told, dict(self.told)
+        try:
+            return super().subgraph(name, inputs, types, build)
+        finally:
+            self.told = outer
 
     def size(self, size: int) -> Tensor:
         """A tensor of int64[1] that holds the size."""
