@@ -191,7 +191,9 @@ def test_an_export_runs_in_onnxruntime_at_other_sizes(make, tmp_path):
     check_export(*make(), tmp_path)
 
 
-@pytest.mark.parametrize("length, is_unrolled", [(3, True), (5000, False), (rt.Dim("n"), False)])
+@pytest.mark.parametrize(
+    "length, is_unrolled", [(3, True), (5000, False), (rt.Dim("n", min=1), False)]
+)
 def test_only_a_short_scan_is_exported_unrolled(length, is_unrolled, tmp_path):
     b = builder_of("add")
     total = b.add(b.placeholder("total", "float32", ()), b.placeholder("item", "float32", ()))

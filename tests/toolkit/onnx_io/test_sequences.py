@@ -98,7 +98,7 @@ def test_an_embedding_bag(tmp_path, engine):
     text = """g (float[8,3] rows, int64[bags] offsets) => (float[] y)
     <int64[1] zero = {0}, int64[1] one = {1}, int64[1] eight = {8}, bool yes = {1}> {
         bags = Shape(offsets) edges = Concat<axis=0>(offsets, eight) none = SequenceEmpty()
-        all, end = Loop("", yes, none, zero) <
+        all, end = Loop(count, yes, none, zero) <
             body = step (int64 i, bool go, seq(float[]) some, int64[1] at)
             => (bool[1] on, seq(float[]) more, int64[1] next) {
                 next = Add(at, one) after = Add(next, one)
@@ -109,7 +109,10 @@ def test_an_embedding_bag(tmp_path, engine):
         >
         y = ConcatFromSequence<axis=0>(all)
     }"""
-    module = load(write(tmp_path, text), {"bags": rt.Dim("bags")})
+    model = parse(text)
+    # Older parsers cannot leave out a first input.
+    model.graph.node[3].input[0] = ""
+    module = load(write(tmp_path, model), {"bags": rt.Dim("bags")})
     program, rows = rt.compile(module.functions["main"], engine), X.reshape(8, 3)
     for offsets in ([0, 3, 3, 6], [0, 2]):
         expected = [rows[a:b].sum(0) for a, b in zip(offsets, [*offsets[1:], 8], strict=True)]

@@ -150,6 +150,9 @@ def inferred_types(
     schema: OpSchema, node: onnx.NodeProto, inputs: Sequence[Value | None]
 ) -> dict[str, TensorType | None]:
     """What ONNX's own inference can tell about the outputs of a node that was refused."""
+    if any(attribute.HasField("g") for attribute in node.attribute):
+        # A subgraph needs the graph around it, and onnx 1.16 crashes without that.
+        return {}
     types = {name: type_proto(v.type) for name, v in zip(node.input, inputs, strict=True) if v}
     try:
         found = onnx.shape_inference.infer_node_outputs(schema, node, types)
