@@ -58,18 +58,18 @@ def names_read(nodes: Iterable[NodeProto]) -> set[str]:
     for node in nodes:
         found.update(node.input)
         if node.attribute:
-            pending += [(graph, ChainMap()) for graph in _subgraphs(node)]
+            pending += [(graph, ChainMap()) for graph in subgraphs(node)]
     while pending:
         graph, outer = pending.pop()
         inner = outer.new_child(dict.fromkeys(_names_defined(graph)))
         found.update(info.name for info in graph.output if info.name not in inner)
         for node in graph.node:
             found.update(name for name in node.input if name not in inner)
-            pending += [(each, inner) for each in _subgraphs(node)]
+            pending += [(each, inner) for each in subgraphs(node)]
     return found
 
 
-def _subgraphs(node: NodeProto) -> list[GraphProto]:
+def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [each.g for each in node.attribute if each.type == each.GRAPH]
 
 

@@ -9,6 +9,7 @@ from onnx import defs
 from onnx.defs import OpSchema
 
 from nodegen_runtime import ModelError, TensorType, Value
+from nodegen_toolkit.onnx.order import subgraphs
 from nodegen_toolkit.onnx.tensors import static_type, type_proto
 
 OLDEST_OPSET = 7
@@ -150,7 +151,7 @@ def inferred_types(
     schema: OpSchema, node: onnx.NodeProto, inputs: Sequence[Value | None]
 ) -> dict[str, TensorType | None]:
     """What ONNX's own inference can tell about the outputs of a node that was refused."""
-    if any(attribute.HasField("g") for attribute in node.attribute):
+    if subgraphs(node):
         # A subgraph needs the graph around it, and onnx 1.16 crashes without that.
         return {}
     types = {name: type_proto(v.type) for name, v in zip(node.input, inputs, strict=True) if v}
