@@ -8,8 +8,8 @@ import griffe
 
 from manual.public import BUILDERS, MODULES, PACKAGE_ONNX, RUNTIME, PublicModule
 
-_PACKAGES = ("nodegen", "nodegen_ops", "nodegen_runtime", "nodegen_toolkit")
-_SOURCE_FOLDERS = (".", "generated", "runtime", "toolkit")
+_PACKAGES = ("nodegen", "nodegen_ops", "nodegen_runtime", "nodegen_standard", "nodegen_toolkit")
+_SOURCE_FOLDERS = (".", "generated", "runtime", "standard", "toolkit")
 _GROUPS = {
     griffe.Kind.CLASS: "Classes",
     griffe.Kind.FUNCTION: "Functions",

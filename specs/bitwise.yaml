@@ -78,8 +78,8 @@ nodes:
     members: {dtype: dtype}
     results:
       result: dtype[*shape]
-    verify: nodegen_runtime.kernels.bitwise.verify_bitcast
-    kernel: nodegen_runtime.kernels.bitwise.bitcast
+    verify: nodegen_standard.kernels.bitwise.verify_bitcast
+    kernel: nodegen_standard.kernels.bitwise.bitcast
     onnx: {op: BitCast, attributes: {dtype: to}}
     examples:
       - types: {T: int32}

@@ -1,5 +1,5 @@
 functions:
-  convolution_scratch: nodegen_runtime.standard.convolution_scratch
+  convolution_scratch: nodegen_standard.functions.convolution_scratch
 
 nodes:
   Convolution:
@@ -24,9 +24,9 @@ nodes:
     require:
       - fused_activation != "leaky_relu" or fused_activation_args[0] >= 0
     results: {result: inferred}
-    infer: nodegen_runtime.kernels.convolution.result_type
+    infer: nodegen_standard.kernels.convolution.result_type
     gradient: instr
-    lower_gradient: nodegen_runtime.rewrites.convolution.convolution_gradients
+    lower_gradient: nodegen_standard.rewrites.convolution.convolution_gradients
     examples:
       - given: {input: [[[[1, 2, 3], [4, 5, 6]]]], filter: [[[[1, 0], [0, -1]]]], bias: [10]}
         expect: {result: [[[[6, 6]]]]}
@@ -55,8 +55,8 @@ nodes:
       filter_zero: B[m]
     members: *members
     results: {result: inferred}
-    infer: nodegen_runtime.kernels.integer_products.convolution_type
-    kernel: nodegen_runtime.kernels.integer_products.convolution_integer
+    infer: nodegen_standard.kernels.integer_products.convolution_type
+    kernel: nodegen_standard.kernels.integer_products.convolution_integer
     examples:
       - given: {input: [[[11, 12, 13]]], filter: [[[3, 4]]], input_zero: 10, filter_zero: [1], pads: [1, 0]}
         expect: {result: [[[3, 8, 13]]]}
@@ -81,9 +81,9 @@ instrs:
     verify:
       - same_element_type: [dest, src, filter, bias]
     auto_irgen: Convolution
-    kernel: nodegen_runtime.kernels.convolution.convolution
+    kernel: nodegen_standard.kernels.convolution.convolution
     gradient:
       original: [dest, src, filter]
       grads: [dest, src, filter, bias]
       optional: [src, filter]
-      kernel: nodegen_runtime.kernels.convolution.convolution_grad
+      kernel: nodegen_standard.kernels.convolution.convolution_grad

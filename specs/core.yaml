@@ -5,8 +5,8 @@ backends:
   c: nodegen_toolkit.c_backend.CBackend
 
 builder_methods:
-  gradients: nodegen_runtime.released.training.gradients
-  unbroadcast: nodegen_runtime.rewrites.shape.unbroadcast
+  gradients: nodegen_standard.training.gradients
+  unbroadcast: nodegen_standard.rewrites.shape.unbroadcast
 
 bases:
   unary:

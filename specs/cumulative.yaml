@@ -14,7 +14,7 @@ nodes:
     base: cumulative
     doc: The running sum along an axis.
     method: cumsum
-    kernel: nodegen_runtime.kernels.cumulative.cumsum
+    kernel: nodegen_standard.kernels.cumulative.cumsum
     gradient:
       input: cumsum(grad, axis, exclusive, not reverse)
     onnx: CumSum
@@ -28,7 +28,7 @@ nodes:
     base: cumulative
     doc: The running product along an axis.
     method: cumprod
-    kernel: nodegen_runtime.kernels.cumulative.cumprod
+    kernel: nodegen_standard.kernels.cumulative.cumprod
     let:
       zero: convert_to(input == 0, T)
       earlier_zeros: cumsum(zero, axis, True, reverse)

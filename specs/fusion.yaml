@@ -1,9 +1,9 @@
 # Rules that turn several ops into one.
 functions:
-  is_per_channel: nodegen_runtime.standard.is_per_channel
-  has_known_range: nodegen_runtime.standard.has_known_range
-  are_last_axes: nodegen_runtime.standard.are_last_axes
-  swaps_last_two: nodegen_runtime.standard.swaps_last_two
+  is_per_channel: nodegen_standard.functions.is_per_channel
+  has_known_range: nodegen_standard.functions.has_known_range
+  are_last_axes: nodegen_standard.functions.are_last_axes
+  swaps_last_two: nodegen_standard.functions.swaps_last_two
 
 rewrites:
   FoldScaleIntoConvolution:

@@ -1,12 +1,12 @@
 # The stage `integer` turns float ops between Dequantize and Quantize into ops on integers.
 # A product becomes int32 sums that are dequantized. What follows it is then taken in step by step.
 functions:
-  varies_along: nodegen_runtime.standard.varies_along
-  is_positive: nodegen_runtime.standard.is_positive
-  are_equal: nodegen_runtime.standard.are_equal
-  sums_fit: nodegen_runtime.standard.sums_fit
-  channels_fit: nodegen_runtime.standard.channels_fit
-  is_in_steps_of: nodegen_runtime.standard.is_in_steps_of
+  varies_along: nodegen_standard.functions.varies_along
+  is_positive: nodegen_standard.functions.is_positive
+  are_equal: nodegen_standard.functions.are_equal
+  sums_fit: nodegen_standard.functions.sums_fit
+  channels_fit: nodegen_standard.functions.channels_fit
+  is_in_steps_of: nodegen_standard.functions.is_in_steps_of
 
 x-examples:
   matrices: &matrices
@@ -278,7 +278,7 @@ rewrites:
     stage: integer
     roots: quantize
     looks_for: [dequantize]
-    replace: nodegen_runtime.standard.tabulate
+    replace: nodegen_standard.functions.tabulate
 
   IntegerRelu:
     stage: integer

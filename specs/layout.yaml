@@ -1,9 +1,9 @@
 # Convolutions run channels-last. Each gets a transpose on either side; those after it sink
 # through what follows until they meet the next convolution's, and cancel.
 functions:
-  to_last: nodegen_runtime.standard.to_last
-  to_first: nodegen_runtime.standard.to_first
-  is_unused: nodegen_runtime.standard.is_unused
+  to_last: nodegen_standard.functions.to_last
+  to_first: nodegen_standard.functions.to_first
+  is_unused: nodegen_standard.functions.is_unused
 
 rewrites:
   ChannelsLastConvolution:
@@ -102,10 +102,10 @@ rewrites:
     stage: layout
     roots: [data_parallel, concat]
     looks_for: [transpose]
-    replace: nodegen_runtime.rewrites.layout.sink_transpose
+    replace: nodegen_standard.rewrites.layout.sink_transpose
 
   ReduceBeforeTranspose:
     stage: layout
     roots: [sum, mean, amax, amin]
     looks_for: [transpose]
-    replace: nodegen_runtime.rewrites.layout.reduce_first
+    replace: nodegen_standard.rewrites.layout.reduce_first

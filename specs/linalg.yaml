@@ -23,7 +23,7 @@ nodes:
       result: T[*batch, b if transpose_lhs else a, c if transpose_rhs else d]
     require:
       - lhs_inner == rhs_inner
-    kernel: nodegen_runtime.kernels.linalg.matmul
+    kernel: nodegen_standard.kernels.linalg.matmul
     gradient:
       lhs: >-
         matmul(rhs, grad, transpose_rhs, True) if transpose_lhs
@@ -46,7 +46,7 @@ nodes:
       product: reshape(reshape(input, [prod(batch), k]) @ weights, [*batch, n])
     results:
       result: T[*batch, n]
-    kernel: nodegen_runtime.kernels.linalg.fully_connected
+    kernel: nodegen_standard.kernels.linalg.fully_connected
     lower: product if bias is None else product + bias
     examples:
       - given: {input: [[1, 2]], weights: [[1, 0, 2], [0, 1, 1]], bias: [10, 20, 30]}
@@ -67,7 +67,7 @@ nodes:
     broadcast: true
     results:
       result: int32[*batch, m, n]
-    kernel: nodegen_runtime.kernels.integer_products.matmul_integer
+    kernel: nodegen_standard.kernels.integer_products.matmul_integer
     examples:
       - given: {lhs: [[101, 102]], rhs: [[13], [14]], lhs_zero: [100], rhs_zero: [10]}
         expect: {result: [[11]]}
@@ -81,8 +81,8 @@ nodes:
       tensors: {type: "T[*_]", variadic: true}
     members: {equation: string}
     results: {result: inferred}
-    infer: nodegen_runtime.rewrites.einsum.einsum_type
-    lower: nodegen_runtime.rewrites.einsum.lower_einsum
+    infer: nodegen_standard.rewrites.einsum.einsum_type
+    lower: nodegen_standard.rewrites.einsum.lower_einsum
     onnx: Einsum
     examples:
       - given: {tensors: [[[1, 2], [3, 4]], [1, 10]], equation: "ij,j->i"}
@@ -110,8 +110,8 @@ instrs:
     verify:
       - same_element_type: [dest, src]
     auto_irgen: Det
-    kernel: nodegen_runtime.kernels.linalg.det
+    kernel: nodegen_standard.kernels.linalg.det
     gradient:
       original: [src]
       grads: [dest, src]
-      kernel: nodegen_runtime.kernels.linalg.det_grad
+      kernel: nodegen_standard.kernels.linalg.det_grad

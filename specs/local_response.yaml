@@ -1,5 +1,5 @@
 functions:
-  response_scale: nodegen_runtime.standard.response_scale
+  response_scale: nodegen_standard.functions.response_scale
 
 nodes:
   LocalResponseNormalization:
@@ -38,8 +38,8 @@ instrs:
       - same_type: [dest, src]
       - same_shape: [src, scale]
     auto_irgen: LocalResponseNormalization
-    kernel: nodegen_runtime.kernels.local_response.normalize
+    kernel: nodegen_standard.kernels.local_response.normalize
     gradient:
       original: [dest, src, scale]
       grads: [dest, src]
-      kernel: nodegen_runtime.kernels.local_response.normalize_grad
+      kernel: nodegen_standard.kernels.local_response.normalize_grad

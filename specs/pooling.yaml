@@ -1,6 +1,6 @@
 functions:
-  pooled: nodegen_runtime.standard.pooled
-  resized: nodegen_runtime.standard.resized
+  pooled: nodegen_standard.functions.pooled
+  resized: nodegen_standard.functions.resized
 
 bases:
   pool:
@@ -51,7 +51,7 @@ nodes:
     types: {T: float}
     members:
       count_include_pads: &count_pads {type: bool, default: true, doc: Pads count as zeros.}
-    lower_gradient: nodegen_runtime.rewrites.pooling.avg_pool_gradient
+    lower_gradient: nodegen_standard.rewrites.pooling.avg_pool_gradient
     examples:
       - given: {input: [[[2, 4, 9]]], kernels: [2], pads: [1, 0]}
         expect: {result: [[[1, 3, 6.5]]]}
@@ -70,7 +70,7 @@ nodes:
     results:
       result: T[*resized(input.shape, sizes, layout)]
     gradient: instr
-    lower_gradient: nodegen_runtime.rewrites.pooling.adaptive_avg_pool_gradient
+    lower_gradient: nodegen_standard.rewrites.pooling.adaptive_avg_pool_gradient
     examples:
       - given: {input: [[[1, 2, 6]]], sizes: [2]}
         expect: {result: [[[1.5, 4]]]}
@@ -87,11 +87,11 @@ instrs:
       - same_element_type: [dest, src]
       - same_shape: [dest, argmax]
     auto_irgen: MaxPool
-    kernel: nodegen_runtime.kernels.pooling.max_pool
+    kernel: nodegen_standard.kernels.pooling.max_pool
     gradient:
       original: [argmax]
       grads: [dest, src]
-      kernel: nodegen_runtime.kernels.pooling.max_pool_grad
+      kernel: nodegen_standard.kernels.pooling.max_pool_grad
 
   AvgPool:
     doc: Averages each window.
@@ -100,10 +100,10 @@ instrs:
     verify:
       - same_element_type: [dest, src]
     auto_irgen: AvgPool
-    kernel: nodegen_runtime.kernels.pooling.avg_pool
+    kernel: nodegen_standard.kernels.pooling.avg_pool
     gradient:
       grads: [dest, src]
-      kernel: nodegen_runtime.kernels.pooling.avg_pool_grad
+      kernel: nodegen_standard.kernels.pooling.avg_pool_grad
 
   AdaptiveAvgPool:
     doc: Averages cells of the spatial axes.
@@ -116,7 +116,7 @@ instrs:
           dest.shape
           == resized(src.shape, dest.shape[2:] if layout == "NCHW" else dest.shape[1:-1], layout)
     auto_irgen: AdaptiveAvgPool
-    kernel: nodegen_runtime.kernels.pooling.adaptive_avg_pool
+    kernel: nodegen_standard.kernels.pooling.adaptive_avg_pool
     gradient:
       grads: [dest, src]
-      kernel: nodegen_runtime.kernels.pooling.adaptive_avg_pool_grad
+      kernel: nodegen_standard.kernels.pooling.adaptive_avg_pool_grad

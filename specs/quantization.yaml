@@ -1,6 +1,6 @@
 # A quantized tensor is a plain tensor of levels. These ops carry its scale and its zero point.
 functions:
-  lifted: nodegen_runtime.standard.lifted
+  lifted: nodegen_standard.functions.lifted
 
 bases:
   scaled:

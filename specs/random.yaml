@@ -17,7 +17,7 @@ nodes:
   RandomUniform:
     base: random
     doc: Uniformly distributed numbers that are at least 0 and less than 1.
-    kernel: nodegen_runtime.kernels.random.uniform
+    kernel: nodegen_standard.kernels.random.uniform
     examples:
       - given: {state: [0, 0], shape: [2]}
         expect: {result: [0.88331079, 0.43152797], next_state: [0, 2]}

@@ -1,5 +1,5 @@
 functions:
-  topk_scratch: nodegen_runtime.standard.topk_scratch
+  topk_scratch: nodegen_standard.functions.topk_scratch
 
 nodes:
   TopK:
@@ -46,8 +46,8 @@ nodes:
       result: T[count, width]
     require:
       - len(boxes) == len(scores) == max_level - min_level + 1
-    verify: nodegen_runtime.kernels.ranking.verify_proposals
-    kernel: nodegen_runtime.kernels.ranking.collect_rpn_proposals
+    verify: nodegen_standard.kernels.ranking.verify_proposals
+    kernel: nodegen_standard.kernels.ranking.collect_rpn_proposals
     exact: true
     lower: pad(gather(concat(boxes), topk(candidates, found).indices), [0, 0, count - found, 0])
     examples:
@@ -81,8 +81,8 @@ instrs:
           )
       - type_check: work.nbytes >= topk_scratch(src.type)
     auto_irgen: TopK
-    kernel: nodegen_runtime.kernels.ranking.topk
+    kernel: nodegen_standard.kernels.ranking.topk
     gradient:
       original: [indices]
       grads: [values, src]
-      kernel: nodegen_runtime.kernels.ranking.topk_grad
+      kernel: nodegen_standard.kernels.ranking.topk_grad

@@ -100,11 +100,11 @@ instrs:
     verify:
       - same_element_type: [dest, data]
     auto_irgen: SparseLengthsSum
-    kernel: nodegen_runtime.kernels.recommendation.lengths_sum
+    kernel: nodegen_standard.kernels.recommendation.lengths_sum
     gradient:
       original: [indices, lengths]
       grads: [dest, data]
-      kernel: nodegen_runtime.kernels.recommendation.lengths_sum_grad
+      kernel: nodegen_standard.kernels.recommendation.lengths_sum_grad
 
   SparseLengthsWeightedSum:
     doc: Sums runs of looked-up rows, each times its weight.
@@ -113,12 +113,12 @@ instrs:
       - same_element_type: [dest, data, weights]
       - same_shape: [weights, indices]
     auto_irgen: SparseLengthsWeightedSum
-    kernel: nodegen_runtime.kernels.recommendation.weighted_sum
+    kernel: nodegen_standard.kernels.recommendation.weighted_sum
     gradient:
       original: [data, weights, indices, lengths]
       grads: [dest, data, weights]
       optional: [data, weights]
-      kernel: nodegen_runtime.kernels.recommendation.weighted_sum_grad
+      kernel: nodegen_standard.kernels.recommendation.weighted_sum_grad
 
   BatchedPairwiseDotProduct:
     doc: Multiplies the rows of each pair of tensors.
@@ -128,8 +128,8 @@ instrs:
     verify:
       - same_element_type: [dest, tensors]
     auto_irgen: BatchedPairwiseDotProduct
-    kernel: nodegen_runtime.kernels.recommendation.pairwise_dot
+    kernel: nodegen_standard.kernels.recommendation.pairwise_dot
     gradient:
       original: [tensors]
       grads: [dest, tensors]
-      kernel: nodegen_runtime.kernels.recommendation.pairwise_dot_grad
+      kernel: nodegen_standard.kernels.recommendation.pairwise_dot_grad

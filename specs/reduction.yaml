@@ -1,6 +1,6 @@
 functions:
-  reduced: nodegen_runtime.standard.reduced
-  reduced_count: nodegen_runtime.standard.reduced_count
+  reduced: nodegen_standard.functions.reduced
+  reduced_count: nodegen_standard.functions.reduced_count
 
 bases:
   reduction:
@@ -42,7 +42,7 @@ nodes:
     base: reduction
     doc: The sum over some axes.
     method: sum
-    kernel: nodegen_runtime.kernels.reduction.reduce_add
+    kernel: nodegen_standard.kernels.reduction.reduce_add
     gradient:
       input: reshape(grad, kept)
     examples:
@@ -54,7 +54,7 @@ nodes:
     doc: The mean over some axes.
     method: mean
     types: {T: float}
-    kernel: nodegen_runtime.kernels.reduction.reduce_mean
+    kernel: nodegen_standard.kernels.reduction.reduce_mean
     # The count may vary, so it is a value. In 16 bits it could overflow, unlike its reciprocal.
     gradient:
       input: >-
@@ -68,7 +68,7 @@ nodes:
     base: reduction
     doc: The product over some axes.
     method: prod
-    kernel: nodegen_runtime.kernels.reduction.reduce_prod
+    kernel: nodegen_standard.kernels.reduction.reduce_prod
     let:
       zero: convert_to(input == 0, T)
       others_zero: sum(zero, axes, keepdims=True) - zero
@@ -84,7 +84,7 @@ nodes:
     base: extremum
     doc: The largest element over some axes. If they are empty, it is the type's lowest value.
     method: amax
-    kernel: nodegen_runtime.kernels.reduction.reduce_max
+    kernel: nodegen_standard.kernels.reduction.reduce_max
     exact: true
     examples:
       - given: {input: [[1, 5], [3, 4]], axes: [1]}
@@ -94,7 +94,7 @@ nodes:
     base: extremum
     doc: The smallest element over some axes. If they are empty, it is the type's highest value.
     method: amin
-    kernel: nodegen_runtime.kernels.reduction.reduce_min
+    kernel: nodegen_standard.kernels.reduction.reduce_min
     exact: true
     examples:
       - given: {input: [[1, 5], [3, 4]], axes: [1]}
@@ -104,7 +104,7 @@ nodes:
     base: arg_extremum
     doc: The index of the largest element along an axis.
     method: argmax
-    kernel: nodegen_runtime.kernels.reduction.argmax
+    kernel: nodegen_standard.kernels.reduction.argmax
     onnx: ArgMax
     examples:
       - given: {input: [[1, 5, 5], [3, 2, 1]], axis: 1}
@@ -114,7 +114,7 @@ nodes:
     base: arg_extremum
     doc: The index of the smallest element along an axis.
     method: argmin
-    kernel: nodegen_runtime.kernels.reduction.argmin
+    kernel: nodegen_standard.kernels.reduction.argmin
     onnx: ArgMin
     examples:
       - given: {input: [2, 1, 1], axis: 0, select_last_index: true}

@@ -1,10 +1,10 @@
 functions:
-  axis_index: nodegen_runtime.standard.axis_index
-  reshaped: nodegen_runtime.standard.reshaped
-  permuted: nodegen_runtime.standard.permuted
-  inverse_perm: nodegen_runtime.standard.inverse_perm
-  broadcasts_to: nodegen_runtime.standard.broadcasts_to
-  holds_number: nodegen_runtime.standard.holds_number
+  axis_index: nodegen_standard.functions.axis_index
+  reshaped: nodegen_standard.functions.reshaped
+  permuted: nodegen_standard.functions.permuted
+  inverse_perm: nodegen_standard.functions.inverse_perm
+  broadcasts_to: nodegen_standard.functions.broadcasts_to
+  holds_number: nodegen_standard.functions.holds_number
 
 nodes:
   Splat:
@@ -17,7 +17,7 @@ nodes:
       result: dtype[*shape]
     require:
       - holds_number(dtype, value)
-    kernel: nodegen_runtime.kernels.shape.splat
+    kernel: nodegen_standard.kernels.shape.splat
     examples:
       - given: {shape: [2, 2], value: 7}
         expect: {result: [[7, 7], [7, 7]]}
@@ -28,7 +28,7 @@ nodes:
       count: unsigned
     results:
       result: int64[count]
-    kernel: nodegen_runtime.kernels.shape.arange
+    kernel: nodegen_standard.kernels.shape.arange
     element: result[i] = i
     examples:
       - given: {count: 3}
@@ -40,7 +40,7 @@ nodes:
       values: ints
     results:
       result: int64[len(values)]
-    kernel: nodegen_runtime.kernels.shape.sizes
+    kernel: nodegen_standard.kernels.shape.sizes
     examples:
       - given: {values: [4, -1]}
         expect: {result: [4, -1]}
@@ -67,7 +67,7 @@ nodes:
       result: T[*shape]
     require:
       - broadcasts_to(given, shape)
-    kernel: nodegen_runtime.kernels.shape.broadcast
+    kernel: nodegen_standard.kernels.shape.broadcast
     exact: true
     gradient:
       input: grad
@@ -83,7 +83,7 @@ nodes:
     members: {shape: ints}
     results:
       result: T[*reshaped(given, shape)]
-    irgen: nodegen_runtime.rewrites.shape.irgen_reshape
+    irgen: nodegen_standard.rewrites.shape.irgen_reshape
     exact: true
     gradient:
       input: reshape(grad, given)
@@ -116,8 +116,8 @@ instrs:
     verify:
       - same_element_type: [dest, src]
     auto_irgen: Transpose
-    kernel: nodegen_runtime.kernels.shape.transpose
-    copies: nodegen_runtime.kernels.shape.transposed_range
+    kernel: nodegen_standard.kernels.shape.transpose
+    copies: nodegen_standard.kernels.shape.transposed_range
 
   Touch:
     doc: Marks a buffer as written, and does nothing.

@@ -1,5 +1,5 @@
 functions:
-  sliced: nodegen_runtime.standard.sliced
+  sliced: nodegen_standard.functions.sliced
 
 nodes:
   Slice:
@@ -39,10 +39,10 @@ nodes:
       steps: {type: unsigneds, default: []}
     results:
       result: T[*shape]
-    verify: nodegen_runtime.kernels.subtensors.verify_insert
-    irgen: nodegen_runtime.rewrites.subtensors.irgen_insert
+    verify: nodegen_standard.kernels.subtensors.verify_insert
+    irgen: nodegen_standard.rewrites.subtensors.irgen_insert
     exact: true
-    gradient: nodegen_runtime.rewrites.subtensors.insert_gradient
+    gradient: nodegen_standard.rewrites.subtensors.insert_gradient
     examples:
       - given: {big: [0, 0, 0, 0, 0, 0], small: [1, 2], starts: [1], count: 2}
         expect: {result: [0, 1, 2, 1, 2, 0]}
@@ -57,10 +57,10 @@ nodes:
     members:
       axis: {type: int, default: 0}
     results: {result: inferred}
-    infer: nodegen_runtime.kernels.subtensors.concat_type
-    irgen: nodegen_runtime.rewrites.subtensors.irgen_concat
+    infer: nodegen_standard.kernels.subtensors.concat_type
+    irgen: nodegen_standard.rewrites.subtensors.irgen_concat
     exact: true
-    gradient: nodegen_runtime.rewrites.subtensors.concat_gradient
+    gradient: nodegen_standard.rewrites.subtensors.concat_gradient
     onnx: Concat
     examples:
       - given: {tensors: [[[1], [2]], [[3, 4], [5, 6]]], axis: 1}
@@ -151,10 +151,10 @@ instrs:
     members: {starts: unsigneds, steps: unsigneds}
     verify:
       - same_element_type: [dest, src]
-      - hook: nodegen_runtime.kernels.subtensors.check_extract
+      - hook: nodegen_standard.kernels.subtensors.check_extract
     auto_irgen: Slice
-    kernel: nodegen_runtime.kernels.subtensors.extract
-    copies: nodegen_runtime.kernels.subtensors.extracted_range
+    kernel: nodegen_standard.kernels.subtensors.extract
+    copies: nodegen_standard.kernels.subtensors.extracted_range
 
   InsertTensor:
     doc: Copies `src` into a box of `dest`.
@@ -162,6 +162,6 @@ instrs:
     members: *placement
     verify:
       - same_element_type: [dest, src]
-      - hook: nodegen_runtime.kernels.subtensors.check_insert
-    kernel: nodegen_runtime.kernels.subtensors.insert
-    copies: nodegen_runtime.kernels.subtensors.inserted_range
+      - hook: nodegen_standard.kernels.subtensors.check_insert
+    kernel: nodegen_standard.kernels.subtensors.insert
+    copies: nodegen_standard.kernels.subtensors.inserted_range

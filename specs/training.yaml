@@ -1,5 +1,5 @@
 builder_methods:
-  differentiate: nodegen_runtime.released.training.differentiate
+  differentiate: nodegen_standard.training.differentiate
 
 bases:
   adam:
@@ -185,8 +185,8 @@ instrs:
     verify:
       - same_element_type: [dest, probabilities]
     auto_irgen: CrossEntropyLoss
-    kernel: nodegen_runtime.kernels.training.cross_entropy
+    kernel: nodegen_standard.kernels.training.cross_entropy
     gradient:
       original: [probabilities, labels]
       grads: [dest, probabilities]
-      kernel: nodegen_runtime.kernels.training.cross_entropy_grad
+      kernel: nodegen_standard.kernels.training.cross_entropy_grad

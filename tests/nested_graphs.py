@@ -14,7 +14,8 @@ import numpy as np
 
 import nodegen_runtime as rt
 from helpers import new_builder
-from nodegen_runtime.standard import larger, open_branch_types, open_loop_types
+from nodegen_runtime.standard import larger
+from nodegen_standard.functions import open_branch_types, open_loop_types
 from nodegen_toolkit import text
 
 NAMES, FOUND, SIZES = "nmk", ["steps", "found", "size"], [0, 1, 1, 2, 2, 3]

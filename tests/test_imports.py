@@ -18,9 +18,9 @@ GENERATED = ("nodegen_ops", "nodegen_c_ops")
 
 
 def is_exempt(importer, imported):
-    is_forwarder = importer.startswith("nodegen_runtime.released.") and not imported.startswith(
-        "nodegen_runtime"
-    )
+    is_forwarder = importer.startswith(
+        ("nodegen_runtime.released.", "nodegen_runtime.toolkit_calls", "nodegen_standard.training")
+    ) and not imported.startswith("nodegen_runtime")
     is_released_onnx = importer in GENERATED and imported == f"{importer}.onnx"
     # A lowering's annotation names the builder, which is made of all the families.
     is_annotation = (
@@ -53,7 +53,7 @@ def test_the_standard_ops_and_the_interpreter_load_nothing_of_the_toolkit():
         print(*sorted({name.partition(".")[0] for name in sys.modules if "nodegen" in name}))
     """
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert loaded.split() == ["nodegen_ops", "nodegen_runtime"]
+    assert loaded.split() == ["nodegen_ops", "nodegen_runtime", "nodegen_standard"]
 
 
 @pytest.mark.parametrize("old", [old for old in MOVED if MOVED[old]])

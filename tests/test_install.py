@@ -18,6 +18,7 @@ SOURCES = [
     "nodegen",
     "generated",
     "runtime",
+    "standard",
     "toolkit",
     "templates",
     "specs",

@@ -4,8 +4,8 @@
 
 from __future__ import annotations
 
-import nodegen_runtime.released.training as _training
-import nodegen_runtime.rewrites.shape as _shape
+import nodegen_standard.rewrites.shape as _shape
+import nodegen_standard.training as _training
 import nodegen_runtime.opdef as rt
 
 from .families import activation as activation_ops

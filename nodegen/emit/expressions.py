@@ -218,7 +218,8 @@ class Printer:
                 return "...", _ATOM
             case Form.SUBSCRIPT:
                 key = f"{self._imports.use('np')}.s_[{', '.join(map(self.text, args[1:])) or '()'}]"
-                return f"rt.subscript(g, {self.text(args[0])}, {key})", _ATOM
+                subscript = self._imports.ref("nodegen_standard.rewrites.subscripts.subscript")
+                return f"{subscript}(g, {self.text(args[0])}, {key})", _ATOM
             case Form.ITEM:
                 if expr not in self._items:
                     self._items[expr] = self._fresh(name.strip("_") or "unused")
@@ -246,7 +247,8 @@ class Printer:
             case Form.FUNCTION:
                 return f"{self._imports.ref(name)}({self._arguments(expr)})", _ATOM
             case Form.RUNTIME:
-                return f"rt.{name}(g, {self._arguments(expr)})", _ATOM
+                function = self._imports.ref(f"nodegen_standard.rewrites.widening.{name}")
+                return f"{function}(g, {self._arguments(expr)})", _ATOM
             case Form.METHOD:
                 return f"g.{name}({self._arguments(expr)})", _ATOM
             case Form.PRIMITIVE if name in ("number", "chained"):

@@ -68,9 +68,6 @@ from nodegen_runtime.opsets.primitives import (
     store,
     where,
 )
-from nodegen_runtime.rewrites.formulas import GradientBuilder
-from nodegen_runtime.rewrites.subscripts import subscript
-from nodegen_runtime.rewrites.widening import narrowed, widened
 from nodegen_runtime.sizes.size import Dim
 from nodegen_runtime.tensor import (
     ANY,
@@ -128,7 +125,6 @@ __all__ = [
     "Family",
     "Function",
     "GradNode",
-    "GradientBuilder",
     "IRGen",
     "Input",
     "Instruction",
@@ -164,7 +160,6 @@ __all__ = [
     "is_constant",
     "is_number",
     "made_by",
-    "narrowed",
     "number",
     "one_of_dtypes",
     "power",
@@ -176,10 +171,8 @@ __all__ = [
     "same_type",
     "shows_in_types",
     "store",
-    "subscript",
     "types_of",
     "uniform",
     "unshared",
     "where",
-    "widened",
 ]

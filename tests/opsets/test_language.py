@@ -9,7 +9,7 @@ import nodegen_runtime as rt
 from helpers import new_builder, run
 from nodegen.testing import check
 from nodegen_runtime.ir.function import IRFunction
-from nodegen_runtime.opdef import subscript
+from nodegen_standard.rewrites.subscripts import subscript
 
 SPEC = """\
 nodes:

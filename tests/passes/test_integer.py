@@ -107,7 +107,7 @@ SPEC = """
       ScrambleAsTable:
         stage: integer
         roots: scramble
-        replace: nodegen_runtime.standard.tabulate
+        replace: nodegen_standard.functions.tabulate
       InFixedPoint:
         stage: integer
         match: requantize(sums, constant(scale), zero)

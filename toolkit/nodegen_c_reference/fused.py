@@ -20,8 +20,8 @@ from nodegen_ops import (
 )
 from nodegen_runtime import Instruction, PlaceholderNode, TensorType
 from nodegen_runtime.opdef import ANY, FLOAT, NUMBER, Array, DType, require
-from nodegen_runtime.standard import broadcasts_to, convolution_scratch, reduced
 from nodegen_runtime.tooling import Shape, broadcast_shapes
+from nodegen_standard.functions import broadcasts_to, convolution_scratch, reduced
 
 LEVEL_BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "int8": 8, "uint8": 8}
 _RIGHT_SIDES = {

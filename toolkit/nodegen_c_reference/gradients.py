@@ -8,7 +8,7 @@ from nodegen_c_reference.scalar import FLOAT32
 from nodegen_ops import ConvolutionGradNode, GraphBuilder, MaxPoolGradNode
 from nodegen_runtime import TensorType, Value
 from nodegen_runtime.opdef import Array, require
-from nodegen_runtime.standard import Window, convolution_gradients, to_first, to_last, window
+from nodegen_standard.functions import Window, convolution_gradients, to_first, to_last, window
 
 
 def filter_gradient_type(

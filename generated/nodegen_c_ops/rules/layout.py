@@ -7,7 +7,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import nodegen_ops as _nodegen_ops
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def rewrite_channels_last_for_c(
     args = root.fused_activation_args
     if x.dtype == "float64":
         return None
-    last = _standard.to_last(x.ndim)
+    last = _functions.to_last(x.ndim)
     return g.transpose(
         g.convolution(
             g.transpose(x, perm=last),
@@ -48,7 +48,7 @@ def rewrite_channels_last_for_c(
             fused_activation=act,
             fused_activation_args=args,
         ),
-        perm=_standard.to_first(x.ndim),
+        perm=_functions.to_first(x.ndim),
     )
 
 
@@ -69,7 +69,7 @@ def rewrite_keep_weights_untransposed_for_c(
     perm = transpose_node.perm
     left = root.transpose_lhs
     right = root.transpose_rhs
-    if not (_standard.swaps_last_two(perm) and b.dtype in ("float32", "float16", "bfloat16")):
+    if not (_functions.swaps_last_two(perm) and b.dtype in ("float32", "float16", "bfloat16")):
         return None
     return g.matmul(a, b, transpose_lhs=left, transpose_rhs=not right)
 
@@ -88,7 +88,7 @@ def rewrite_channels_last_integers_for_c(
     pads = root.pads
     dilations = root.dilations
     group = root.group
-    last = _standard.to_last(x.ndim)
+    last = _functions.to_last(x.ndim)
     return g.transpose(
         g.convolution_integer(
             g.transpose(x, perm=last),
@@ -101,7 +101,7 @@ def rewrite_channels_last_integers_for_c(
             group=group,
             layout="NHWC",
         ),
-        perm=_standard.to_first(x.ndim),
+        perm=_functions.to_first(x.ndim),
     )
 
 
@@ -117,7 +117,7 @@ def rewrite_soft_max_along_rows_for_c(
     if not (axis % x.ndim < x.ndim - 1):
         return None
     order = (*tuple(other for other in range(x.ndim) if other != axis % x.ndim), axis % x.ndim)
-    return g.transpose(g.softmax(g.transpose(x, perm=order)), perm=_standard.inverse_perm(order))
+    return g.transpose(g.softmax(g.transpose(x, perm=order)), perm=_functions.inverse_perm(order))
 
 
 def rewrite_log_soft_max_along_rows_for_c(
@@ -130,7 +130,7 @@ def rewrite_log_soft_max_along_rows_for_c(
         return None
     order = (*tuple(other for other in range(x.ndim) if other != axis % x.ndim), axis % x.ndim)
     return g.transpose(
-        g.log_softmax(g.transpose(x, perm=order)), perm=_standard.inverse_perm(order)
+        g.log_softmax(g.transpose(x, perm=order)), perm=_functions.inverse_perm(order)
     )
 
 

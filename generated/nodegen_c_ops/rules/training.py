@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import nodegen_c_reference.gradients as _gradients
 import nodegen_ops as _nodegen_ops
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
 import nodegen_runtime.opdef as rt
 
 from ..families.training import CFilterGradientNode
@@ -29,10 +29,10 @@ def rewrite_channels_last_max_pool_for_c(
     pads = root.pads
     dilations = root.dilations
     ceil = root.ceil_mode
-    if not (x.dtype == "float32" and _standard.is_unused(root.argmax)):
+    if not (x.dtype == "float32" and _functions.is_unused(root.argmax)):
         return None
     pool = g.max_pool(
-        g.transpose(x, perm=_standard.to_last(x.ndim)),
+        g.transpose(x, perm=_functions.to_last(x.ndim)),
         kernels=kernels,
         strides=strides,
         pads=pads,
@@ -41,7 +41,7 @@ def rewrite_channels_last_max_pool_for_c(
         layout="NHWC",
     )
     return (
-        g.transpose(pool.result, perm=_standard.to_first(x.ndim)),
+        g.transpose(pool.result, perm=_functions.to_first(x.ndim)),
         g.touch(shape=root.argmax.shape, dtype="int64"),
     )
 
@@ -63,7 +63,7 @@ def rewrite_channels_last_avg_pool_for_c(
         return None
     return g.transpose(
         g.avg_pool(
-            g.transpose(x, perm=_standard.to_last(x.ndim)),
+            g.transpose(x, perm=_functions.to_last(x.ndim)),
             kernels=kernels,
             strides=strides,
             pads=pads,
@@ -72,7 +72,7 @@ def rewrite_channels_last_avg_pool_for_c(
             layout="NHWC",
             count_include_pads=count,
         ),
-        perm=_standard.to_first(x.ndim),
+        perm=_functions.to_first(x.ndim),
     )
 
 
@@ -91,11 +91,11 @@ def rewrite_slice_before_transpose_for_c(
     starts = root.starts
     ends = root.ends
     steps = root.steps
-    if not (x.ndim > 3 and perm == _standard.to_first(x.ndim) and len(steps) == 0):
+    if not (x.ndim > 3 and perm == _functions.to_first(x.ndim) and len(steps) == 0):
         return None
-    last = _standard.to_last(x.ndim)
+    last = _functions.to_last(x.ndim)
     return g.transpose(
-        g.slice(x, starts=_standard.permuted(starts, last), ends=_standard.permuted(ends, last)),
+        g.slice(x, starts=_functions.permuted(starts, last), ends=_functions.permuted(ends, last)),
         perm=perm,
     )
 
@@ -182,14 +182,14 @@ def rewrite_sum_of_scaled_deviations_for_c(
             continue
         if not (
             factor.ndim <= x.ndim
-            and _standard.broadcasts_to(factor.shape, _standard.reduced(x.shape, axes, True))
+            and _functions.broadcasts_to(factor.shape, _functions.reduced(x.shape, axes, True))
         ):
             continue
-        kept = _standard.reduced(x.shape, axes, True)
+        kept = _functions.reduced(x.shape, axes, True)
         if not (
-            _standard.lifted(centre.shape, x.ndim)
+            _functions.lifted(centre.shape, x.ndim)
             == kept
-            == _standard.reduced(x.shape, summed, True)
+            == _functions.reduced(x.shape, summed, True)
         ):
             continue
         return g.reshape(g.mul(factor, g.sub(centre, centre)), shape=root.result.shape)

@@ -21,8 +21,8 @@ nodes:
       then_branch: function
       else_branch: function
       found: &found {type: new_dims, default: []}
-    infer: nodegen_runtime.kernels.control.branch_types
-    kernel: nodegen_runtime.kernels.control.branch
+    infer: nodegen_standard.kernels.control.branch_types
+    kernel: nodegen_standard.kernels.control.branch
     examples:
       - given:
           condition: false
@@ -58,8 +58,8 @@ nodes:
     members:
       body: function
       found: *found
-    infer: nodegen_runtime.kernels.control.loop_types
-    kernel: nodegen_runtime.kernels.control.loop
+    infer: nodegen_standard.kernels.control.loop_types
+    kernel: nodegen_standard.kernels.control.loop
     examples:
       - given:
           count: 4
@@ -95,9 +95,9 @@ nodes:
       state: *arguments
       arguments: *arguments
     members: {body: function}
-    infer: nodegen_runtime.kernels.control.scan_types
-    kernel: nodegen_runtime.kernels.control.scan
-    lower: nodegen_runtime.rewrites.control.unroll
+    infer: nodegen_standard.kernels.control.scan_types
+    kernel: nodegen_standard.kernels.control.scan
+    lower: nodegen_standard.rewrites.control.unroll
     examples:
       - given:
           sequences: [[1, 2, 3]]
@@ -141,7 +141,7 @@ nodes:
       result: T[*shape]
     exact: true
     fold: false
-    kernel: nodegen_runtime.kernels.control.assert_that
+    kernel: nodegen_standard.kernels.control.assert_that
     gradient:
       input: assert_that(grad, condition, message)
     examples:
@@ -151,7 +151,7 @@ nodes:
 rewrites:
   TakeKnownBranch:
     roots: branch
-    replace: nodegen_runtime.rewrites.control.take_known_branch
+    replace: nodegen_standard.rewrites.control.take_known_branch
 
   MoveConstantsIntoFunctions:
     doc: >-
@@ -159,4 +159,4 @@ rewrites:
       once, and no call copies them. One whose parameter has a Dim stays, to tell that size.
     stage: pack
     roots: [branch, loop, scan]
-    replace: nodegen_runtime.rewrites.control.move_constants_in
+    replace: nodegen_standard.rewrites.control.move_constants_in

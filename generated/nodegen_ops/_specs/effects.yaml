@@ -12,7 +12,7 @@ nodes:
       limits: {type: "H[2]", overwritten: true}
     require:
       - bins > 0
-    kernel: nodegen_runtime.kernels.effects.quantization_profile
+    kernel: nodegen_standard.kernels.effects.quantization_profile
     examples:
       - given: {input: [0, 1, 1, 4], histogram: [0, 0], limits: [0, 0]}
         expect: {histogram: [3, 1], limits: [0, 4]}
@@ -27,7 +27,7 @@ nodes:
     require:
       - index < n
     unique: true
-    kernel: nodegen_runtime.kernels.effects.trace_event
+    kernel: nodegen_standard.kernels.effects.trace_event
     examples:
       - given: {data: [0, 0], index: 1}
 
@@ -56,6 +56,6 @@ instrs:
     members: *external
     side_effects: true
     auto_irgen: ExternalFunctionCall
-    kernel: nodegen_runtime.kernels.effects.call_external
+    kernel: nodegen_standard.kernels.effects.call_external
     methods:
-      bind_external: nodegen_runtime.kernels.effects.bind_external
+      bind_external: nodegen_standard.kernels.effects.bind_external

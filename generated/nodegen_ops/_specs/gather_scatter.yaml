@@ -34,7 +34,7 @@ nodes:
       pick: indices[*i] + shape[at] if -shape[at] <= indices[*i] < 0 else indices[*i]
     results:
       result: T[*picks]
-    verify: nodegen_runtime.kernels.gather_scatter.verify_elements
+    verify: nodegen_standard.kernels.gather_scatter.verify_elements
     exact: true
     element: result[*i] = data[*i[:at], pick, *i[at + 1:]]
     onnx: GatherElements
@@ -113,7 +113,7 @@ nodes:
     require:
       - k <= len(shape)
       - given == [*picks, *shape[k:]]
-    gradient: nodegen_runtime.rewrites.gather_scatter.scatter_gradient
+    gradient: nodegen_standard.rewrites.gather_scatter.scatter_gradient
     examples:
       - given: {data: [[1, 2], [3, 4], [5, 6]], indices: [[1], [0]], slices: [[7, 8], [9, 9]]}
         expect: {result: [[9, 9], [7, 8], [5, 6]]}
@@ -133,8 +133,8 @@ nodes:
       reduction: {type: enum, cases: [prod, amax, amin, mean]}
     results:
       result: T[n, *rest]
-    kernel: nodegen_runtime.kernels.gather_scatter.index_reduce
-    gradient: nodegen_runtime.rewrites.gather_scatter.index_reduce_gradient
+    kernel: nodegen_standard.kernels.gather_scatter.index_reduce
+    gradient: nodegen_standard.rewrites.gather_scatter.index_reduce_gradient
     examples:
       - given: {data: [1, 2, 3], indices: [0, 0, -1], updates: [4, 7, 1], reduction: mean}
         expect: {result: [4, 2, 2]}
@@ -154,11 +154,11 @@ instrs:
       pick: given + size if -size <= given < 0 else given
     element: dest[*i] = data[*i[:at], pick, *i[at + indices.ndim:]]
     # In NumPy, one call of `take` is faster than the formula.
-    kernel: nodegen_runtime.kernels.gather_scatter.gather
+    kernel: nodegen_standard.kernels.gather_scatter.gather
     gradient:
       original: [indices]
       grads: [dest, data]
-      kernel: nodegen_runtime.kernels.gather_scatter.gather_grad
+      kernel: nodegen_standard.kernels.gather_scatter.gather_grad
 
   ScatterData:
     doc: Writes or adds `slices` into `data`.
@@ -167,4 +167,4 @@ instrs:
     verify:
       - same_element_type: [data, slices]
     auto_irgen: ScatterData
-    kernel: nodegen_runtime.kernels.gather_scatter.scatter_data
+    kernel: nodegen_standard.kernels.gather_scatter.scatter_data

@@ -17,13 +17,13 @@ nodes:
       dilations: {type: unsigneds, default: []}
     fused_activation: generated
     results: {result: inferred}
-    infer: nodegen_runtime.kernels.convolution.packed_result_type
+    infer: nodegen_standard.kernels.convolution.packed_result_type
     scratch:
       work: >-
         convolution_scratch(
           input.type, filter.shape[-1:] + filter.shape[:-1], strides, pads, dilations, 1, "NHWC"
         )
-    kernel: nodegen_runtime.kernels.convolution.packed_convolution
+    kernel: nodegen_standard.kernels.convolution.packed_convolution
     examples:
       - given: {input: [[[1], [2], [3]]], filter: [[[1, 1]], [[1, -1]]]}
         expect: {result: [[[3, -1], [5, -1]]]}

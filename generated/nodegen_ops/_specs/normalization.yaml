@@ -13,7 +13,7 @@ nodes:
     base: softmax
     doc: Computes `exp(input)`, divided by its sum along an axis.
     method: softmax
-    kernel: nodegen_runtime.kernels.normalization.softmax
+    kernel: nodegen_standard.kernels.normalization.softmax
     gradient:
       input: result * (grad - sum(grad * result, [axis], keepdims=True))
     onnx: {op: Softmax, since: 13}
@@ -25,7 +25,7 @@ nodes:
     base: softmax
     doc: The logarithm of the softmax, which stays accurate for small probabilities.
     method: log_softmax
-    kernel: nodegen_runtime.kernels.normalization.log_softmax
+    kernel: nodegen_standard.kernels.normalization.log_softmax
     gradient:
       input: grad - exp(result) * sum(grad, [axis], keepdims=True)
     onnx: {op: LogSoftmax, since: 13}
@@ -142,7 +142,7 @@ nodes:
     require:
       - tail == shape[axes[0]:]
       - epsilon >= 0
-    kernel: nodegen_runtime.kernels.normalization.layer_normalization
+    kernel: nodegen_standard.kernels.normalization.layer_normalization
     in_place: {result: input}
     lower: scaled if bias is None else scaled + bias
     examples:

@@ -48,8 +48,8 @@ nodes:
       - len(region) == (2 * len(shape) if coordinates == "tf_crop_and_resize" else 0)
       - abs(cubic_coefficient) <= 2
       - holds_number(T, fill)
-    verify: nodegen_runtime.kernels.resize.verify_resize
-    lower: nodegen_runtime.rewrites.resize.lower_resize
+    verify: nodegen_standard.kernels.resize.verify_resize
+    lower: nodegen_standard.rewrites.resize.lower_resize
     examples:
       - given: {input: [1, 2], shape: [4]}
         expect: {result: [1, 1, 2, 2]}
@@ -80,7 +80,7 @@ nodes:
       - 0 <= scale < inf
       - coordinates != "tf_crop_and_resize"
       - abs(cubic_coefficient) <= 2
-    kernel: nodegen_runtime.kernels.resize.resize_taps
+    kernel: nodegen_standard.kernels.resize.resize_taps
     examples:
       - given: {size: 2, new_size: 3, mode: linear, coordinates: align_corners}
         expect:

@@ -21,7 +21,7 @@ nodes:
       - rank == len(sizes)
       - rank > 0
       - prod(sizes) > 0
-    lower: nodegen_runtime.rewrites.sampling.lower_grid_sample
+    lower: nodegen_standard.rewrites.sampling.lower_grid_sample
     examples:
       - given: {input: [[[10, 20]]], grid: [[[-0.5], [0], [1]]]}
         expect: {result: [[[10, 15, 10]]]}
@@ -68,8 +68,8 @@ instrs:
     verify:
       - same_element_type: [dest, src, boxes]
     auto_irgen: ROIAlign
-    kernel: nodegen_runtime.kernels.sampling.roi_align
+    kernel: nodegen_standard.kernels.sampling.roi_align
     gradient:
       original: [src, boxes, batch_indices]
       grads: [dest, src]
-      kernel: nodegen_runtime.kernels.sampling.roi_align_grad
+      kernel: nodegen_standard.kernels.sampling.roi_align_grad

@@ -11,7 +11,7 @@ nodes:
     members: {size: new_dim}
     results:
       result: bool[0, size]
-    kernel: nodegen_runtime.kernels.searching.measure
+    kernel: nodegen_standard.kernels.searching.measure
     examples:
       - given: {input: 3, size: n}
         expect: {result: {shape: [0, 3]}}
@@ -27,7 +27,7 @@ nodes:
     members: {count: new_dim}
     results:
       result: int64[len(shape), count]
-    kernel: nodegen_runtime.kernels.searching.nonzero
+    kernel: nodegen_standard.kernels.searching.nonzero
     examples:
       - given: {input: [[0, 5], [6, 7]], count: n}
         expect: {result: [[0, 1, 1], [1, 0, 1]]}
@@ -73,7 +73,7 @@ nodes:
       inverse: int64[shape[at]]
       counts: int64[count]
     exact: true
-    kernel: nodegen_runtime.kernels.searching.unique
+    kernel: nodegen_standard.kernels.searching.unique
     examples:
       - given: {input: [7, 3, 7, 5], count: n}
         expect: {values: [3, 5, 7], indices: [1, 3, 0], inverse: [2, 0, 2, 1], counts: [1, 1, 2]}
@@ -101,7 +101,7 @@ nodes:
         doc: Whether a box is its centre, width and height, and not two opposite corners.
     results:
       result: int64[count, 3]
-    kernel: nodegen_runtime.kernels.searching.non_max_suppression
+    kernel: nodegen_standard.kernels.searching.non_max_suppression
     examples:
       - given:
           boxes: [[[0, 0, 2, 2], [0, 0, 2, 3], [5, 5, 6, 6]]]

@@ -2,7 +2,7 @@
 # Identities. None changes where a NaN or an infinity appears, so x * 0 and x - x stay.
 # The sign of a zero may change.
 functions:
-  moves_no_data: nodegen_runtime.standard.moves_no_data
+  moves_no_data: nodegen_standard.functions.moves_no_data
 
 rewrites:
   AddZero: {match: x + 0, replace: x}
@@ -113,10 +113,10 @@ rewrites:
     doc: An element-wise op reads a splat as one number, and a broadcast as its source.
     roots: data_parallel
     looks_for: [splat, broadcast]
-    replace: nodegen_runtime.rewrites.simplify.narrow_inputs
+    replace: nodegen_standard.rewrites.simplify.narrow_inputs
 
   SinkReshape:
     doc: An element-wise op between two reshapes goes first, so that they merge.
     roots: reshape
     looks_for: [reshape]
-    replace: nodegen_runtime.rewrites.simplify.sink_reshape
+    replace: nodegen_standard.rewrites.simplify.sink_reshape

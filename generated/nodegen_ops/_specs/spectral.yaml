@@ -14,7 +14,7 @@ nodes:
       result: T[*batch, n, 2]
     require:
       - n > 0
-    kernel: nodegen_runtime.kernels.spectral.fft
+    kernel: nodegen_standard.kernels.spectral.fft
     gradient:
       input: fft(grad, not inverse) * (convert_to(1 / splat([], n, float64), T) if inverse else n)
     examples:

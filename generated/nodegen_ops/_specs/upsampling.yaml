@@ -16,9 +16,9 @@ nodes:
       pads: *list
       dilations: *list
     results: {result: inferred}
-    infer: nodegen_runtime.kernels.upsampling.fold_type
-    kernel: nodegen_runtime.kernels.upsampling.fold
-    gradient: nodegen_runtime.rewrites.upsampling.fold_gradient
+    infer: nodegen_standard.kernels.upsampling.fold_type
+    kernel: nodegen_standard.kernels.upsampling.fold
+    gradient: nodegen_standard.rewrites.upsampling.fold_gradient
     onnx: {op: Col2Im, attributes: {sizes: image_shape, kernels: block_shape}}
     examples:
       - given: {input: [[[1, 2], [10, 20]]], sizes: [3], kernels: [2]}
@@ -42,9 +42,9 @@ nodes:
       group: {type: unsigned, default: 1}
       output_pads: *list
     results: {result: inferred}
-    infer: nodegen_runtime.kernels.upsampling.conv_transpose_type
-    lower: nodegen_runtime.rewrites.upsampling.lower_conv_transpose
-    gradient: nodegen_runtime.rewrites.upsampling.conv_transpose_gradient
+    infer: nodegen_standard.kernels.upsampling.conv_transpose_type
+    lower: nodegen_standard.rewrites.upsampling.lower_conv_transpose
+    gradient: nodegen_standard.rewrites.upsampling.conv_transpose_gradient
     examples:
       - given: {input: [[[1, 2]]], filter: [[[1, 10, 100]]], bias: [1], strides: [2]}
         expect: {result: [[[2, 11, 103, 21, 201]]]}

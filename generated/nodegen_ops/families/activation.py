@@ -7,6 +7,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, Literal
 
+import nodegen_standard.rewrites.formulas as _formulas
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -623,7 +624,7 @@ class CeluGradNode(rt.GradNode, forward=CeluNode):
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
-        prims: Any = rt.GradientBuilder(g, self)
+        prims: Any = _formulas.GradientBuilder(g, self)
         term = prims.lt(self.input, 0)
         prims.accumulate(
             "input",
@@ -720,7 +721,7 @@ class SeluGradNode(rt.GradNode, forward=SeluNode):
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
-        prims: Any = rt.GradientBuilder(g, self)
+        prims: Any = _formulas.GradientBuilder(g, self)
         prims.accumulate(
             "input",
             rt.chained(
@@ -810,7 +811,7 @@ class MishGradNode(rt.GradNode, forward=MishNode):
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
-        prims: Any = rt.GradientBuilder(g, self)
+        prims: Any = _formulas.GradientBuilder(g, self)
         term = prims.add(
             prims.maximum(self.input, 0), prims.log1p(prims.exp(prims.neg(prims.abs(self.input))))
         )

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import nodegen_runtime.kernels.bitwise as _bitwise
+import nodegen_standard.kernels.bitwise as _bitwise
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:

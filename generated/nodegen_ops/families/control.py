@@ -7,8 +7,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.kernels.control as _control
-import nodegen_runtime.rewrites.control as _control_
+import nodegen_standard.kernels.control as _control
+import nodegen_standard.rewrites.control as _control_
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-import nodegen_runtime.kernels.convolution as _convolution
-import nodegen_runtime.kernels.integer_products as _integer_products
-import nodegen_runtime.rewrites.convolution as _convolution_
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.kernels.convolution as _convolution
+import nodegen_standard.kernels.integer_products as _integer_products
+import nodegen_standard.rewrites.convolution as _convolution_
 import nodegen_runtime.opdef as rt
 
 from ..families.activation import ClipInst, LeakyReluInst, ReluInst, SigmoidInst
@@ -318,7 +318,7 @@ def create_convolution(
     name: str | None = None,
 ) -> ConvolutionInst:
     work = self.scratch(
-        _standard.convolution_scratch(
+        _functions.convolution_scratch(
             src.type, filter.shape, tuple(strides), tuple(pads), tuple(dilations), group, layout
         )
     )

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.kernels.cumulative as _cumulative
+import nodegen_standard.kernels.cumulative as _cumulative
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:

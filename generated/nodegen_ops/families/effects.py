@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.kernels.effects as _effects
+import nodegen_standard.kernels.effects as _effects
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:

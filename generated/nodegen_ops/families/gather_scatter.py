@@ -6,9 +6,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
-import nodegen_runtime.kernels.gather_scatter as _gather_scatter
-import nodegen_runtime.rewrites.gather_scatter as _gather_scatter_
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.kernels.gather_scatter as _gather_scatter
+import nodegen_standard.rewrites.gather_scatter as _gather_scatter_
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class GatherNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        at = _standard.axis_index(self.axis, len(sig["shape"]))
+        at = _functions.axis_index(self.axis, len(sig["shape"]))
         return (
             rt.TensorType(sig["T"], (*sig["shape"][:at], *sig["picks"], *sig["shape"][at + 1 :])),
         )

@@ -7,8 +7,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-import nodegen_runtime.kernels.convolution as _convolution
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.kernels.convolution as _convolution
 import nodegen_runtime.opdef as rt
 
 from ..families.activation import ClipInst, LeakyReluInst, ReluInst, SigmoidInst
@@ -140,7 +140,7 @@ def create_packed_convolution(
     name: str | None = None,
 ) -> PackedConvolutionInst:
     work = self.scratch(
-        _standard.convolution_scratch(
+        _functions.convolution_scratch(
             input.type,
             filter.shape[-1:] + filter.shape[:-1],
             tuple(strides),

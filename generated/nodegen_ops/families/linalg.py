@@ -8,9 +8,9 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.kernels.integer_products as _integer_products
-import nodegen_runtime.kernels.linalg as _linalg
-import nodegen_runtime.rewrites.einsum as _einsum
+import nodegen_standard.kernels.integer_products as _integer_products
+import nodegen_standard.kernels.linalg as _linalg
+import nodegen_standard.rewrites.einsum as _einsum
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:

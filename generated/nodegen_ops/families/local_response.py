@@ -6,8 +6,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.kernels.local_response as _local_response
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.kernels.local_response as _local_response
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -168,7 +168,7 @@ def irgen_local_response_norm(
         irgen.allocate(node.result),
         irgen.buffer(node.input),
         builder.create_alloc_activation(
-            f"{node.name}.scale", _standard.response_scale(node.input.type)
+            f"{node.name}.scale", _functions.response_scale(node.input.type)
         ),
         half_window=node.half_window,
         alpha=node.alpha,

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -75,11 +75,12 @@ class BinaryCrossEntropyWithLogitsNode(rt.Node):
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         rt.require(
-            self.weight is None or _standard.broadcasts_to(self.weight.shape, sig["shape"]),
+            self.weight is None or _functions.broadcasts_to(self.weight.shape, sig["shape"]),
             "weight is None or broadcasts_to(weight.shape, shape)",
         )
         rt.require(
-            self.pos_weight is None or _standard.broadcasts_to(self.pos_weight.shape, sig["shape"]),
+            self.pos_weight is None
+            or _functions.broadcasts_to(self.pos_weight.shape, sig["shape"]),
             "pos_weight is None or broadcasts_to(pos_weight.shape, shape)",
         )
         return (rt.TensorType(sig["T"], tuple(sig["shape"] if self.reduction == "none" else ())),)

@@ -8,8 +8,9 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import nodegen_runtime.kernels.normalization as _normalization
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.kernels.normalization as _normalization
+import nodegen_standard.rewrites.subscripts as _subscripts
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -184,14 +185,14 @@ class BatchNormalizationNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        at = _standard.axis_index(self.axis, len(sig["shape"]))
+        at = _functions.axis_index(self.axis, len(sig["shape"]))
         rt.require(sig["shape"][at] == sig["c"], "shape[at] == c")
         rt.require(self.epsilon >= 0, "epsilon >= 0")
         return (rt.TensorType(sig["T"], sig["shape"]),)
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         sig = self.signature()
-        at = _standard.axis_index(self.axis, len(sig["shape"]))
+        at = _functions.axis_index(self.axis, len(sig["shape"]))
         column = (sig["c"],) + (1,) * (len(sig["shape"]) - at - 1)
         centred = g.add(self.input, g.reshape(g.neg(self.mean), shape=column))
         deviation = g.sqrt(g.add(self.variance, self.epsilon))
@@ -247,7 +248,7 @@ class BatchNormalizationGradNode(rt.GradNode, forward=BatchNormalizationNode):
         sig = self.signature()
         deviation = g.sqrt(g.add(self.variance, self.epsilon))
         factor = g.div(self.scale, deviation)
-        at = _standard.axis_index(self.axis, len(sig["shape"]))
+        at = _functions.axis_index(self.axis, len(sig["shape"]))
         column = (sig["c"],) + (1,) * (len(sig["shape"]) - at - 1)
         centred = g.add(self.input, g.reshape(g.neg(self.mean), shape=column))
         others = tuple(other for other in range(len(sig["shape"])) if other != at)
@@ -285,7 +286,7 @@ class TrainingBatchNormalizationNode(rt.Node):
     next_variance = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        at = _standard.axis_index(self.axis, len(sig["shape"]))
+        at = _functions.axis_index(self.axis, len(sig["shape"]))
         rt.require(sig["shape"][at] == sig["c"], "shape[at] == c")
         values_per_channel = math.prod(
             sig["shape"][other]
@@ -305,10 +306,10 @@ class TrainingBatchNormalizationNode(rt.Node):
         others = tuple(
             other
             for other in range(len(sig["shape"]))
-            if other != _standard.axis_index(self.axis, len(sig["shape"]))
+            if other != _functions.axis_index(self.axis, len(sig["shape"]))
         )
         shift = g.detach(g.mean(self.input, axes=others))
-        at = _standard.axis_index(self.axis, len(sig["shape"]))
+        at = _functions.axis_index(self.axis, len(sig["shape"]))
         column = (sig["c"],) + (1,) * (len(sig["shape"]) - at - 1)
         shifted = g.sub(self.input, g.reshape(shift, shape=column))
         rest = g.mean(shifted, axes=others)
@@ -377,14 +378,14 @@ class LayerNormalizationNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        axes = tuple(range(_standard.axis_index(self.axis, len(sig["shape"])), len(sig["shape"])))
+        axes = tuple(range(_functions.axis_index(self.axis, len(sig["shape"])), len(sig["shape"])))
         rt.require(sig["tail"] == sig["shape"][axes[0] :], "tail == shape[axes[0]:]")
         rt.require(self.epsilon >= 0, "epsilon >= 0")
         return (rt.TensorType(sig["T"], sig["shape"]),)
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         sig = self.signature()
-        axes = tuple(range(_standard.axis_index(self.axis, len(sig["shape"])), len(sig["shape"])))
+        axes = tuple(range(_functions.axis_index(self.axis, len(sig["shape"])), len(sig["shape"])))
         roughly_centred = g.sub(self.input, g.mean(self.input, axes=axes, keepdims=True))
         centred = g.sub(roughly_centred, g.mean(roughly_centred, axes=axes, keepdims=True))
         scaled = g.mul(
@@ -478,14 +479,14 @@ class InstanceNormalizationNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        at = _standard.axis_index(self.axis, self.input.ndim)
+        at = _functions.axis_index(self.axis, self.input.ndim)
         rt.require(at > 0 and self.input.shape[at] == sig["c"], "at > 0 and input.shape[at] == c")
         rt.require(self.epsilon >= 0, "epsilon >= 0")
         return (rt.TensorType(sig["T"], (sig["n"], *sig["others"])),)
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         sig = self.signature()
-        at = _standard.axis_index(self.axis, self.input.ndim)
+        at = _functions.axis_index(self.axis, self.input.ndim)
         planes = (
             self.input
             if at == 1
@@ -502,8 +503,8 @@ class InstanceNormalizationNode(rt.Node):
         )
         shifted = g.reshape(
             g.add(
-                g.mul(rows, rt.subscript(g, self.scale, np.s_[:, None])),
-                rt.subscript(g, self.bias, np.s_[:, None]),
+                g.mul(rows, _subscripts.subscript(g, self.scale, np.s_[:, None])),
+                _subscripts.subscript(g, self.bias, np.s_[:, None]),
             ),
             shape=planes.shape,
         )
@@ -512,7 +513,7 @@ class InstanceNormalizationNode(rt.Node):
             if at == 1
             else g.transpose(
                 shifted,
-                perm=_standard.inverse_perm(
+                perm=_functions.inverse_perm(
                     (0, at, *tuple(other for other in range(1, self.input.ndim) if other != at))
                 ),
             )

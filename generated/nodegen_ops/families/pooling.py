@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
-import nodegen_runtime.kernels.pooling as _pooling
-import nodegen_runtime.rewrites.pooling as _pooling_
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.kernels.pooling as _pooling
+import nodegen_standard.rewrites.pooling as _pooling_
+import nodegen_standard.rewrites.subscripts as _subscripts
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class MaxPoolNode(rt.Node):
     """The flat index in `input` of the first largest element, or -1 if all are pads."""
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        shape = _standard.pooled(
+        shape = _functions.pooled(
             self.input.shape,
             self.kernels,
             self.strides,
@@ -110,7 +111,7 @@ class MaxPoolGradNode(rt.GradNode, forward=MaxPoolNode):
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         sig = self.signature()
-        shape = _standard.pooled(
+        shape = _functions.pooled(
             self.input.shape,
             self.kernels,
             self.strides,
@@ -121,7 +122,7 @@ class MaxPoolGradNode(rt.GradNode, forward=MaxPoolNode):
         )
         return g.unbroadcast(
             g.reshape(
-                rt.subscript(
+                _subscripts.subscript(
                     g,
                     g.scatter_data(
                         g.splat(shape=(self.input.size + 1,), value=0, dtype=sig["T"]),
@@ -296,7 +297,7 @@ class AvgPoolNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        shape = _standard.pooled(
+        shape = _functions.pooled(
             self.input.shape,
             self.kernels,
             self.strides,
@@ -518,7 +519,7 @@ class AdaptiveAvgPoolNode(rt.Node):
     def infer(self, sig: rt.Sig) -> rt.Types:
         return (
             rt.TensorType(
-                sig["T"], tuple(_standard.resized(self.input.shape, self.sizes, self.layout))
+                sig["T"], tuple(_functions.resized(self.input.shape, self.sizes, self.layout))
             ),
         )
 
@@ -569,7 +570,7 @@ class AdaptiveAvgPoolInst(rt.Instruction):
         rt.require(self.dest.ndim == self.src.ndim > 2, "dest.ndim == src.ndim > 2")
         rt.require(
             self.dest.shape
-            == _standard.resized(
+            == _functions.resized(
                 self.src.shape,
                 self.dest.shape[2:] if self.layout == "NCHW" else self.dest.shape[1:-1],
                 self.layout,
@@ -604,7 +605,7 @@ class AdaptiveAvgPoolGradInst(rt.Instruction):
         rt.require(self.dest_grad.ndim == self.src_grad.ndim > 2, "dest.ndim == src.ndim > 2")
         rt.require(
             self.dest_grad.shape
-            == _standard.resized(
+            == _functions.resized(
                 self.src_grad.shape,
                 self.dest_grad.shape[2:] if self.layout == "NCHW" else self.dest_grad.shape[1:-1],
                 self.layout,

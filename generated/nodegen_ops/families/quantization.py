@@ -7,6 +7,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import nodegen_standard.rewrites.formulas as _formulas
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -219,7 +220,7 @@ class DequantizeGradNode(rt.GradNode, forward=DequantizeNode):
     scale_grad = rt.Result[rt.Value](gradient_of="scale")
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
-        prims: Any = rt.GradientBuilder(g, self)
+        prims: Any = _formulas.GradientBuilder(g, self)
         wide = (
             "float64" if self.scale.dtype == "float64" or self.input.dtype == "int32" else "float32"
         )

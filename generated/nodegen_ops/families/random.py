@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-import nodegen_runtime.kernels.random as _random
+import nodegen_standard.kernels.random as _random
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-import nodegen_runtime.kernels.ranking as _ranking
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.kernels.ranking as _ranking
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class TopKNode(rt.Node):
     indices = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        at = _standard.axis_index(self.axis, len(sig["shape"]))
+        at = _functions.axis_index(self.axis, len(sig["shape"]))
         rt.require(self.k <= sig["shape"][at], "k <= shape[at]")
         return (
             rt.TensorType(sig["T"], (*sig["shape"][:at], self.k, *sig["shape"][at + 1 :])),
@@ -108,7 +108,7 @@ class TopKInst(rt.Instruction):
             "all( kept <= size if at == axis % src.ndim else kept == size for at, kept, size in zip(range(src.ndim), values.shape, src.shape) )",
         )
         rt.require(
-            self.work.nbytes >= _standard.topk_scratch(self.src.type),
+            self.work.nbytes >= _functions.topk_scratch(self.src.type),
             "work.nbytes >= topk_scratch(src.type)",
         )
 
@@ -123,7 +123,7 @@ def create_topk(
     *,
     name: str | None = None,
 ) -> TopKInst:
-    work = self.scratch(_standard.topk_scratch(src.type))
+    work = self.scratch(_functions.topk_scratch(src.type))
     return self.create(
         TopKInst, (values, indices, src, work), {"axis": axis, "largest": largest}, name
     )

@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-import nodegen_runtime.kernels.recommendation as _recommendation
+import nodegen_standard.kernels.recommendation as _recommendation
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.kernels.reduction as _reduction
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.kernels.reduction as _reduction
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class BatchedReduceAddNode(rt.Node):
     def infer(self, sig: rt.Sig) -> rt.Types:
         return (
             rt.TensorType(
-                sig["T"], tuple(_standard.reduced(sig["shape"], self.axes, self.keepdims))
+                sig["T"], tuple(_functions.reduced(sig["shape"], self.axes, self.keepdims))
             ),
         )
 
@@ -66,7 +66,7 @@ class BatchedReduceAddGradNode(rt.GradNode, forward=BatchedReduceAddNode):
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         sig = self.signature()
-        kept = _standard.reduced(sig["shape"], self.axes, True)
+        kept = _functions.reduced(sig["shape"], self.axes, True)
         return g.unbroadcast(g.reshape(self.grad, shape=kept), self.input)
 
 
@@ -124,7 +124,7 @@ class BatchedReduceMeanNode(rt.Node):
     def infer(self, sig: rt.Sig) -> rt.Types:
         return (
             rt.TensorType(
-                sig["T"], tuple(_standard.reduced(sig["shape"], self.axes, self.keepdims))
+                sig["T"], tuple(_functions.reduced(sig["shape"], self.axes, self.keepdims))
             ),
         )
 
@@ -159,7 +159,7 @@ class BatchedReduceMeanGradNode(rt.GradNode, forward=BatchedReduceMeanNode):
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         sig = self.signature()
-        kept = _standard.reduced(sig["shape"], self.axes, True)
+        kept = _functions.reduced(sig["shape"], self.axes, True)
         return g.unbroadcast(
             g.mul(
                 g.reshape(self.grad, shape=kept),
@@ -169,7 +169,7 @@ class BatchedReduceMeanGradNode(rt.GradNode, forward=BatchedReduceMeanNode):
                         g.maximum(
                             g.splat(
                                 shape=(),
-                                value=_standard.reduced_count(sig["shape"], self.axes),
+                                value=_functions.reduced_count(sig["shape"], self.axes),
                                 dtype="float64",
                             ),
                             1,
@@ -236,7 +236,7 @@ class BatchedReduceProdNode(rt.Node):
     def infer(self, sig: rt.Sig) -> rt.Types:
         return (
             rt.TensorType(
-                sig["T"], tuple(_standard.reduced(sig["shape"], self.axes, self.keepdims))
+                sig["T"], tuple(_functions.reduced(sig["shape"], self.axes, self.keepdims))
             ),
         )
 
@@ -273,7 +273,7 @@ class BatchedReduceProdGradNode(rt.GradNode, forward=BatchedReduceProdNode):
         sig = self.signature()
         zero = g.convert_to(g.eq(self.input, 0), dtype=sig["T"])
         others_zero = g.sub(g.sum(zero, axes=self.axes, keepdims=True), zero)
-        kept = _standard.reduced(sig["shape"], self.axes, True)
+        kept = _functions.reduced(sig["shape"], self.axes, True)
         nonzero = g.add(self.input, zero)
         return g.unbroadcast(
             g.where(
@@ -346,7 +346,7 @@ class BatchedReduceMaxNode(rt.Node):
     def infer(self, sig: rt.Sig) -> rt.Types:
         return (
             rt.TensorType(
-                sig["T"], tuple(_standard.reduced(sig["shape"], self.axes, self.keepdims))
+                sig["T"], tuple(_functions.reduced(sig["shape"], self.axes, self.keepdims))
             ),
         )
 
@@ -381,7 +381,7 @@ class BatchedReduceMaxGradNode(rt.GradNode, forward=BatchedReduceMaxNode):
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         sig = self.signature()
-        kept = _standard.reduced(sig["shape"], self.axes, True)
+        kept = _functions.reduced(sig["shape"], self.axes, True)
         hit = g.convert_to(g.eq(self.input, g.reshape(self.result, shape=kept)), dtype=sig["T"])
         return g.unbroadcast(
             g.mul(
@@ -447,7 +447,7 @@ class BatchedReduceMinNode(rt.Node):
     def infer(self, sig: rt.Sig) -> rt.Types:
         return (
             rt.TensorType(
-                sig["T"], tuple(_standard.reduced(sig["shape"], self.axes, self.keepdims))
+                sig["T"], tuple(_functions.reduced(sig["shape"], self.axes, self.keepdims))
             ),
         )
 
@@ -482,7 +482,7 @@ class BatchedReduceMinGradNode(rt.GradNode, forward=BatchedReduceMinNode):
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         sig = self.signature()
-        kept = _standard.reduced(sig["shape"], self.axes, True)
+        kept = _functions.reduced(sig["shape"], self.axes, True)
         hit = g.convert_to(g.eq(self.input, g.reshape(self.result, shape=kept)), dtype=sig["T"])
         return g.unbroadcast(
             g.mul(
@@ -547,12 +547,12 @@ class ArgMaxNode(rt.Node):
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         rt.require(
-            _standard.reduced_count(sig["shape"], (self.axis,)) > 0,
+            _functions.reduced_count(sig["shape"], (self.axis,)) > 0,
             "reduced_count(shape, [axis]) > 0",
         )
         return (
             rt.TensorType(
-                "int64", tuple(_standard.reduced(sig["shape"], (self.axis,), self.keepdims))
+                "int64", tuple(_functions.reduced(sig["shape"], (self.axis,), self.keepdims))
             ),
         )
 
@@ -635,12 +635,12 @@ class ArgMinNode(rt.Node):
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         rt.require(
-            _standard.reduced_count(sig["shape"], (self.axis,)) > 0,
+            _functions.reduced_count(sig["shape"], (self.axis,)) > 0,
             "reduced_count(shape, [axis]) > 0",
         )
         return (
             rt.TensorType(
-                "int64", tuple(_standard.reduced(sig["shape"], (self.axis,), self.keepdims))
+                "int64", tuple(_functions.reduced(sig["shape"], (self.axis,), self.keepdims))
             ),
         )
 

@@ -8,9 +8,9 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-import nodegen_runtime.kernels.resize as _resize
-import nodegen_runtime.rewrites.resize as _resize_
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.kernels.resize as _resize
+import nodegen_standard.rewrites.resize as _resize_
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class ResizeNode(rt.Node):
             'len(region) == (2 * len(shape) if coordinates == "tf_crop_and_resize" else 0)',
         )
         rt.require(abs(self.cubic_coefficient) <= 2, "abs(cubic_coefficient) <= 2")
-        rt.require(_standard.holds_number(sig["T"], self.fill), "holds_number(T, fill)")
+        rt.require(_functions.holds_number(sig["T"], self.fill), "holds_number(T, fill)")
         _resize.verify_resize(
             self.input.type,
             shape=self.shape,

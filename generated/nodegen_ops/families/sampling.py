@@ -7,8 +7,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Literal
 
-import nodegen_runtime.kernels.sampling as _sampling_
-import nodegen_runtime.rewrites.sampling as _sampling
+import nodegen_standard.kernels.sampling as _sampling_
+import nodegen_standard.rewrites.sampling as _sampling
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:

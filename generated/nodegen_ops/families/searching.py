@@ -6,8 +6,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-import nodegen_runtime.kernels.searching as _searching
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.kernels.searching as _searching
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ class CompressNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        at = _standard.axis_index(self.axis, len(sig["shape"]))
+        at = _functions.axis_index(self.axis, len(sig["shape"]))
         return (rt.TensorType(sig["T"], (*sig["shape"][:at], self.count, *sig["shape"][at + 1 :])),)
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
@@ -170,7 +170,7 @@ class UniqueNode(rt.Node):
     counts = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        at = _standard.axis_index(self.axis, len(sig["shape"]))
+        at = _functions.axis_index(self.axis, len(sig["shape"]))
         return (
             rt.TensorType(sig["T"], (*sig["shape"][:at], self.count, *sig["shape"][at + 1 :])),
             rt.TensorType("int64", (self.count,)),

@@ -7,9 +7,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import nodegen_runtime.kernels.shape as _shape
-import nodegen_runtime.rewrites.shape as _shape_
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.kernels.shape as _shape
+import nodegen_standard.rewrites.shape as _shape_
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class SplatNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        rt.require(_standard.holds_number(self.dtype, self.value), "holds_number(dtype, value)")
+        rt.require(_functions.holds_number(self.dtype, self.value), "holds_number(dtype, value)")
         return (rt.TensorType(self.dtype, self.shape),)
 
 
@@ -213,7 +213,9 @@ class BroadcastNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        rt.require(_standard.broadcasts_to(sig["given"], self.shape), "broadcasts_to(given, shape)")
+        rt.require(
+            _functions.broadcasts_to(sig["given"], self.shape), "broadcasts_to(given, shape)"
+        )
         return (rt.TensorType(sig["T"], self.shape),)
 
 
@@ -279,7 +281,7 @@ class ReshapeNode(rt.Node):
     result = rt.Result[rt.Value]()
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(sig["T"], tuple(_standard.reshaped(sig["given"], self.shape))),)
+        return (rt.TensorType(sig["T"], tuple(_functions.reshaped(sig["given"], self.shape))),)
 
 
 def build_reshape(
@@ -321,7 +323,7 @@ class TransposeNode(rt.Node):
             tuple(sorted(self.perm)) == tuple(range(len(sig["shape"]))),
             "sorted(perm) == range(len(shape))",
         )
-        return (rt.TensorType(sig["T"], tuple(_standard.permuted(sig["shape"], self.perm))),)
+        return (rt.TensorType(sig["T"], tuple(_functions.permuted(sig["shape"], self.perm))),)
 
 
 def build_transpose(
@@ -344,7 +346,7 @@ class TransposeGradNode(rt.GradNode, forward=TransposeNode):
 
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         return g.unbroadcast(
-            g.transpose(self.grad, perm=_standard.inverse_perm(self.perm)), self.input
+            g.transpose(self.grad, perm=_functions.inverse_perm(self.perm)), self.input
         )
 
 

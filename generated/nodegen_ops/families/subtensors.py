@@ -7,9 +7,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-import nodegen_runtime.kernels.subtensors as _subtensors
-import nodegen_runtime.rewrites.subtensors as _subtensors_
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.kernels.subtensors as _subtensors
+import nodegen_standard.rewrites.subtensors as _subtensors_
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class SliceNode(rt.Node):
     def infer(self, sig: rt.Sig) -> rt.Types:
         return (
             rt.TensorType(
-                sig["T"], tuple(_standard.sliced(sig["shape"], self.starts, self.ends, self.steps))
+                sig["T"], tuple(_functions.sliced(sig["shape"], self.starts, self.ends, self.steps))
             ),
         )
 
@@ -243,7 +243,7 @@ class PadNode(rt.Node):
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         rt.require(len(self.pads) == 2 * len(sig["shape"]), "len(pads) == 2 * len(shape)")
-        rt.require(_standard.holds_number(sig["T"], self.value), "holds_number(T, value)")
+        rt.require(_functions.holds_number(sig["T"], self.value), "holds_number(T, value)")
         rt.require(
             self.mode == "constant"
             or all(
@@ -582,7 +582,7 @@ class FlipNode(rt.Node):
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         rt.require(
-            len(_standard.reduced(sig["shape"], self.axes, False))
+            len(_functions.reduced(sig["shape"], self.axes, False))
             == len(sig["shape"]) - len(self.axes),
             "len(reduced(shape, axes, False)) == len(shape) - len(axes)",
         )

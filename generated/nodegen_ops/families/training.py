@@ -7,7 +7,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import nodegen_runtime.kernels.training as _training
+import nodegen_standard.kernels.training as _training
+import nodegen_standard.rewrites.subscripts as _subscripts
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ class CrossEntropyLossNode(rt.Node):
             g.sum(
                 g.log(
                     g.gather_elements(
-                        self.probabilities, rt.subscript(g, picks, np.s_[:, None]), axis=1
+                        self.probabilities, _subscripts.subscript(g, picks, np.s_[:, None]), axis=1
                     )
                 ),
                 axes=(0, 1),

@@ -7,7 +7,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.rewrites.subscripts as _subscripts
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ class RotaryEmbeddingNode(rt.Node):
             "input to be T[*batch, 2 * pairs + rest]",
         )
         rt.require(
-            _standard.broadcasts_to(sig["angles"], sig["batch"]), "broadcasts_to(angles, batch)"
+            _functions.broadcasts_to(sig["angles"], sig["batch"]), "broadcasts_to(angles, batch)"
         )
         width = 2 * sig["pairs"]
         return (rt.TensorType(sig["T"], (*sig["batch"], width + rest)),)
@@ -104,15 +105,15 @@ class RotaryEmbeddingNode(rt.Node):
         sig = self.signature()
         rest = self.input.shape[-1] - 2 * sig["pairs"]
         first = (
-            rt.subscript(g, self.input, np.s_[..., : 2 * sig["pairs"] : 2])
+            _subscripts.subscript(g, self.input, np.s_[..., : 2 * sig["pairs"] : 2])
             if self.interleaved
-            else rt.subscript(g, self.input, np.s_[..., : sig["pairs"]])
+            else _subscripts.subscript(g, self.input, np.s_[..., : sig["pairs"]])
         )
         width = 2 * sig["pairs"]
         second = (
-            rt.subscript(g, self.input, np.s_[..., 1:width:2])
+            _subscripts.subscript(g, self.input, np.s_[..., 1:width:2])
             if self.interleaved
-            else rt.subscript(g, self.input, np.s_[..., sig["pairs"] : width])
+            else _subscripts.subscript(g, self.input, np.s_[..., sig["pairs"] : width])
         )
         new_first = g.sub(g.mul(first, self.cosines), g.mul(second, self.sines))
         new_second = g.add(g.mul(first, self.sines), g.mul(second, self.cosines))
@@ -120,8 +121,8 @@ class RotaryEmbeddingNode(rt.Node):
             g.reshape(
                 g.concat(
                     (
-                        rt.subscript(g, new_first, np.s_[..., None]),
-                        rt.subscript(g, new_second, np.s_[..., None]),
+                        _subscripts.subscript(g, new_first, np.s_[..., None]),
+                        _subscripts.subscript(g, new_second, np.s_[..., None]),
                     ),
                     axis=-1,
                 ),
@@ -133,7 +134,9 @@ class RotaryEmbeddingNode(rt.Node):
         return (
             turned
             if rest == 0
-            else g.concat((turned, rt.subscript(g, self.input, np.s_[..., width:])), axis=-1)
+            else g.concat(
+                (turned, _subscripts.subscript(g, self.input, np.s_[..., width:])), axis=-1
+            )
         )
 
 

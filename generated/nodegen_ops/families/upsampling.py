@@ -7,8 +7,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.kernels.upsampling as _upsampling
-import nodegen_runtime.rewrites.upsampling as _upsampling_
+import nodegen_standard.kernels.upsampling as _upsampling
+import nodegen_standard.rewrites.upsampling as _upsampling_
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-import nodegen_runtime.rewrites.control as _control
+import nodegen_standard.rewrites.control as _control
 import nodegen_runtime.opdef as rt
 
 from ..families.control import IfNode, LoopNode, ScanNode

@@ -7,7 +7,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
 import nodegen_runtime.opdef as rt
 
 from ..families.activation import SigmoidNode
@@ -48,9 +48,9 @@ def rewrite_fold_scale_into_convolution(g: GraphBuilder, root: MulNode) -> rt.Re
         if rt.unshared(root, convolution_node)
     )
     for x, w, b, strides, pads, dilations, group, layout, c in matches:
-        if not _standard.is_per_channel(c, root.result, w, layout):
+        if not _functions.is_per_channel(c, root.result, w, layout):
             continue
-        if not _standard.has_known_range(b):
+        if not _functions.has_known_range(b):
             continue
         return g.convolution(
             x,
@@ -87,9 +87,9 @@ def rewrite_fold_shift_into_convolution(g: GraphBuilder, root: AddNode) -> rt.Re
         if rt.unshared(root, convolution_node)
     )
     for x, w, b, strides, pads, dilations, group, layout, c in matches:
-        if not _standard.is_per_channel(c, root.result, w, layout):
+        if not _functions.is_per_channel(c, root.result, w, layout):
             continue
-        if not _standard.has_known_range(b):
+        if not _functions.has_known_range(b):
             continue
         shift = g.broadcast(g.reshape(c, shape=(c.size,)), shape=(w.shape[0],))
         return g.convolution(
@@ -132,7 +132,7 @@ def rewrite_fuse_left_transpose(g: GraphBuilder, root: MatMulNode) -> rt.Replace
     b = root.rhs
     left = root.transpose_lhs
     right = root.transpose_rhs
-    if not _standard.swaps_last_two(perm):
+    if not _functions.swaps_last_two(perm):
         return None
     return g.matmul(a, b, transpose_lhs=not left, transpose_rhs=right)
 
@@ -147,7 +147,7 @@ def rewrite_fuse_right_transpose(g: GraphBuilder, root: MatMulNode) -> rt.Replac
     perm = transpose_node.perm
     left = root.transpose_lhs
     right = root.transpose_rhs
-    if not _standard.swaps_last_two(perm):
+    if not _functions.swaps_last_two(perm):
         return None
     return g.matmul(a, b, transpose_lhs=left, transpose_rhs=not right)
 
@@ -313,7 +313,7 @@ def rewrite_layer_normalization_written_out(g: GraphBuilder, root: AddNode) -> r
         )
     )
     for x, axes, epsilon, scale, bias in matches:
-        if not (_standard.are_last_axes(axes, x.ndim) and epsilon >= 0):
+        if not (_functions.are_last_axes(axes, x.ndim) and epsilon >= 0):
             continue
         if not (scale.shape == bias.shape == x.shape[-len(axes) :]):
             continue

@@ -8,7 +8,8 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.rewrites.subscripts as _subscripts
 import nodegen_runtime.opdef as rt
 
 from ..families.activation import ClipNode, ReluNode
@@ -50,11 +51,11 @@ def rewrite_integer_convolution(g: GraphBuilder, root: ConvolutionNode) -> rt.Re
     if not (root.result.dtype == "float32" and scale.size == zero.size == 1):
         return None
     if any(
-        _standard.varies_along(each.shape, tuple(range(1 - w.ndim, 0)))
+        _functions.varies_along(each.shape, tuple(range(1 - w.ndim, 0)))
         for each in (w_scale, w_zero)
     ):
         return None
-    if not _standard.sums_fit(math.prod(w.shape[1:])):
+    if not _functions.sums_fit(math.prod(w.shape[1:])):
         return None
     return (
         g.relu(
@@ -449,15 +450,15 @@ def rewrite_integer_mat_mul(g: GraphBuilder, root: MatMulNode) -> rt.Replacement
     b = dequantize_node_2.input
     b_scale = dequantize_node_2.scale
     b_zero = dequantize_node_2.zero_point
-    if not (root.result.dtype == "float32" and _standard.sums_fit(a.shape[-1])):
+    if not (root.result.dtype == "float32" and _functions.sums_fit(a.shape[-1])):
         return None
-    if any(_standard.varies_along(each.shape, (-1,)) for each in (a_scale, a_zero)):
+    if any(_functions.varies_along(each.shape, (-1,)) for each in (a_scale, a_zero)):
         return None
-    if any(_standard.varies_along(each_2.shape, (-2,)) for each_2 in (b_scale, b_zero)):
+    if any(_functions.varies_along(each_2.shape, (-2,)) for each_2 in (b_scale, b_zero)):
         return None
-    rows = _standard.lifted(a_zero.shape, max(a_zero.ndim, 2))
+    rows = _functions.lifted(a_zero.shape, max(a_zero.ndim, 2))
     row_zeros = g.broadcast(g.reshape(a_zero, shape=rows[:-1]), shape=(*rows[:-2], a.shape[-2]))
-    columns = _standard.lifted(b_zero.shape, max(b_zero.ndim, 2))
+    columns = _functions.lifted(b_zero.shape, max(b_zero.ndim, 2))
     column_zeros = g.broadcast(
         g.reshape(b_zero, shape=(*columns[:-2], columns[-1])), shape=(*columns[:-2], b.shape[-1])
     )
@@ -526,7 +527,9 @@ def rewrite_split_quantized_fully_connected(
     product = (
         g.matmul(lhs, rhs)
         if a.ndim > 1
-        else g.reshape(g.matmul(rt.subscript(g, lhs, np.s_[None]), rhs), shape=root.result.shape)
+        else g.reshape(
+            g.matmul(_subscripts.subscript(g, lhs, np.s_[None]), rhs), shape=root.result.shape
+        )
     )
     return product if bias is None else g.add(product, bias)
 
@@ -553,9 +556,9 @@ def rewrite_integer_bias_of_mat_mul(g: GraphBuilder, root: AddNode) -> rt.Replac
         if rt.unshared(root, dequantize_node, matmul_integer_node, dequantize_node_2)
     )
     for a, sums, scale, bias, bias_scale in matches:
-        if not (bias.dtype == "int32" and _standard.is_in_steps_of(bias_scale, scale)):
+        if not (bias.dtype == "int32" and _functions.is_in_steps_of(bias_scale, scale)):
             continue
-        if not _standard.sums_fit(a.shape[-1], bias):
+        if not _functions.sums_fit(a.shape[-1], bias):
             continue
         return g.dequantize(g.add(sums, bias), scale, g.splat(shape=(), value=0, dtype="int32"))
     return None
@@ -585,13 +588,13 @@ def rewrite_integer_bias_of_convolution(g: GraphBuilder, root: AddNode) -> rt.Re
         if rt.unshared(root, dequantize_node, convolution_integer_node, dequantize_node_2)
     )
     for w, w_zero, layout, sums, scale, bias, bias_scale in matches:
-        if not (bias.dtype == "int32" and _standard.is_in_steps_of(bias_scale, scale)):
+        if not (bias.dtype == "int32" and _functions.is_in_steps_of(bias_scale, scale)):
             continue
         if not (
-            _standard.sums_fit(math.prod(w.shape[1:]), bias)
+            _functions.sums_fit(math.prod(w.shape[1:]), bias)
             or (
-                _standard.is_per_channel(bias, root.result, w, layout)
-                and _standard.channels_fit(w, w_zero, bias)
+                _functions.is_per_channel(bias, root.result, w, layout)
+                and _functions.channels_fit(w, w_zero, bias)
             )
         ):
             continue
@@ -615,7 +618,7 @@ def rewrite_integer_max_pool(g: GraphBuilder, root: MaxPoolNode) -> rt.Replaceme
     dilations = root.dilations
     ceil = root.ceil_mode
     layout = root.layout
-    if not (scale.size == zero.size == 1 and _standard.is_positive(scale)):
+    if not (scale.size == zero.size == 1 and _functions.is_positive(scale)):
         return None
     if not (x.dtype in ("int8", "uint8") and root.result.dtype == "float32"):
         return None
@@ -660,10 +663,10 @@ def rewrite_integer_avg_pool(g: GraphBuilder, root: AvgPoolNode) -> rt.Replaceme
     if not (
         scale.size == zero.size == 1
         and root.result.dtype == "float32"
-        and _standard.sums_fit(math.prod(kernels))
+        and _functions.sums_fit(math.prod(kernels))
     ):
         return None
-    if root.result.shape != _standard.pooled(
+    if root.result.shape != _functions.pooled(
         x.shape, kernels, strides, pads, dilations, False, layout
     ):
         return None
@@ -731,7 +734,7 @@ def rewrite_integer_mean(g: GraphBuilder, root: BatchedReduceMeanNode) -> rt.Rep
         and root.result.dtype == "float32"
     ):
         return None
-    count = _standard.reduced_count(x.shape, axes)
+    count = _functions.reduced_count(x.shape, axes)
     if not (0 < count <= rt.dtype_max("int32") // 255):
         return None
     sums = g.sum(
@@ -739,7 +742,7 @@ def rewrite_integer_mean(g: GraphBuilder, root: BatchedReduceMeanNode) -> rt.Rep
         axes=axes,
         keepdims=keepdims,
     )
-    count_2 = _standard.reduced_count(x.shape, axes)
+    count_2 = _functions.reduced_count(x.shape, axes)
     return g.dequantize(
         sums, g.div(g.reshape(scale, shape=()), count_2), g.splat(shape=(), value=0, dtype="int32")
     )
@@ -776,7 +779,7 @@ def rewrite_transpose_levels(g: GraphBuilder, root: TransposeNode) -> rt.Replace
     perm = root.perm
     moved = tuple(
         (
-            g.transpose(g.reshape(each, shape=_standard.lifted(each.shape, x.ndim)), perm=perm)
+            g.transpose(g.reshape(each, shape=_functions.lifted(each.shape, x.ndim)), perm=perm)
             if each.ndim
             else each
         )
@@ -849,9 +852,9 @@ def rewrite_keep_levels(g: GraphBuilder, root: QuantizeNode) -> rt.Replacement:
     ):
         return None
     if not (
-        _standard.is_positive(scale)
-        and _standard.are_equal(scale, out_scale)
-        and _standard.are_equal(zero, out_zero)
+        _functions.is_positive(scale)
+        and _functions.are_equal(scale, out_scale)
+        and _functions.are_equal(zero, out_zero)
     ):
         return None
     return x
@@ -891,7 +894,7 @@ def rewrite_integer_relu(g: GraphBuilder, root: QuantizeNode) -> rt.Replacement:
     x = relu_node.input
     out_scale = root.scale
     out_zero = root.zero_point
-    if not _standard.is_positive(out_scale):
+    if not _functions.is_positive(out_scale):
         return None
     return g.maximum(g.quantize(x, out_scale, out_zero), out_zero)
 
@@ -915,7 +918,7 @@ def rewrite_integer_clip(g: GraphBuilder, root: QuantizeNode) -> rt.Replacement:
     out_scale = root.scale
     out_zero = root.zero_point
     if not (
-        _standard.is_positive(out_scale)
+        _functions.is_positive(out_scale)
         and low <= 0 <= high
         and out_scale.size == out_zero.size == 1
     ):
@@ -1154,7 +1157,7 @@ RULES = [
         stage="integer",
         needs=(DequantizeNode,),
     ),
-    rt.Rule("Tabulate", (QuantizeNode,), _standard.tabulate, stage="integer"),
+    rt.Rule("Tabulate", (QuantizeNode,), _functions.tabulate, stage="integer"),
     rt.Rule(
         "IntegerRelu", (QuantizeNode,), rewrite_integer_relu, stage="integer", needs=(ReluNode,)
     ),

@@ -6,8 +6,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.rewrites.layout as _layout
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.rewrites.layout as _layout
 import nodegen_runtime.opdef as rt
 
 from ..families.convolution import ConvolutionIntegerNode, ConvolutionNode
@@ -41,7 +41,7 @@ def rewrite_channels_last_convolution(g: GraphBuilder, root: ConvolutionNode) ->
     group = root.group
     act = root.fused_activation
     args = root.fused_activation_args
-    last = _standard.to_last(x.ndim)
+    last = _functions.to_last(x.ndim)
     return g.transpose(
         g.convolution(
             g.transpose(x, perm=last),
@@ -55,7 +55,7 @@ def rewrite_channels_last_convolution(g: GraphBuilder, root: ConvolutionNode) ->
             fused_activation=act,
             fused_activation_args=args,
         ),
-        perm=_standard.to_first(x.ndim),
+        perm=_functions.to_first(x.ndim),
     )
 
 
@@ -83,7 +83,7 @@ def rewrite_channels_last_quantized_convolution(
     group = root.group
     act = root.fused_activation
     args = root.fused_activation_args
-    last = _standard.to_last(x.ndim)
+    last = _functions.to_last(x.ndim)
     return g.transpose(
         g.convolution(
             g.transpose(x, perm=last),
@@ -97,7 +97,7 @@ def rewrite_channels_last_quantized_convolution(
             fused_activation=act,
             fused_activation_args=args,
         ),
-        perm=_standard.to_first(x.ndim),
+        perm=_functions.to_first(x.ndim),
     )
 
 
@@ -117,7 +117,7 @@ def rewrite_channels_last_integer_convolution(
     pads = root.pads
     dilations = root.dilations
     group = root.group
-    last = _standard.to_last(x.ndim)
+    last = _functions.to_last(x.ndim)
     return g.transpose(
         g.convolution_integer(
             g.transpose(x, perm=last),
@@ -130,7 +130,7 @@ def rewrite_channels_last_integer_convolution(
             group=group,
             layout="NHWC",
         ),
-        perm=_standard.to_first(x.ndim),
+        perm=_functions.to_first(x.ndim),
     )
 
 
@@ -157,11 +157,11 @@ def rewrite_broadcast_after_transpose(g: GraphBuilder, root: TransposeNode) -> r
     x = broadcast_node.input
     perm = root.perm
     aligned = (1,) * (len(perm) - x.ndim) + tuple(x.shape)
-    if not _standard.moves_no_data(aligned, perm):
+    if not _functions.moves_no_data(aligned, perm):
         return None
     aligned_2 = (1,) * (len(perm) - x.ndim) + tuple(x.shape)
     return g.broadcast(
-        g.reshape(x, shape=_standard.permuted(aligned_2, perm)), shape=root.result.shape
+        g.reshape(x, shape=_functions.permuted(aligned_2, perm)), shape=root.result.shape
     )
 
 
@@ -182,7 +182,7 @@ def rewrite_channels_last_max_pool(g: GraphBuilder, root: MaxPoolNode) -> rt.Rep
     pads = root.pads
     dilations = root.dilations
     ceil = root.ceil_mode
-    if not (perm == _standard.to_first(x.ndim) and _standard.is_unused(root.argmax)):
+    if not (perm == _functions.to_first(x.ndim) and _functions.is_unused(root.argmax)):
         return None
     pool = g.max_pool(
         x,
@@ -211,7 +211,7 @@ def rewrite_channels_last_avg_pool(g: GraphBuilder, root: AvgPoolNode) -> rt.Rep
     dilations = root.dilations
     ceil = root.ceil_mode
     count = root.count_include_pads
-    if perm != _standard.to_first(x.ndim):
+    if perm != _functions.to_first(x.ndim):
         return None
     return g.transpose(
         g.avg_pool(
@@ -240,7 +240,7 @@ def rewrite_channels_last_adaptive_avg_pool(
     x = transpose_node.input
     perm = transpose_node.perm
     sizes = root.sizes
-    if perm != _standard.to_first(x.ndim):
+    if perm != _functions.to_first(x.ndim):
         return None
     return g.transpose(g.adaptive_avg_pool(x, sizes=sizes, layout="NHWC"), perm=perm)
 

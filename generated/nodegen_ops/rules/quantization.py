@@ -7,7 +7,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
 import nodegen_runtime.opdef as rt
 
 from ..families.gather_scatter import GatherNode
@@ -35,7 +35,7 @@ def rewrite_transpose_quantized_weights(g: GraphBuilder, root: TransposeNode) ->
     perm = root.perm
     moved = tuple(
         (
-            g.transpose(g.reshape(each, shape=_standard.lifted(each.shape, x.ndim)), perm=perm)
+            g.transpose(g.reshape(each, shape=_functions.lifted(each.shape, x.ndim)), perm=perm)
             if each.ndim
             else each
         )
@@ -114,7 +114,7 @@ def rewrite_gather_before_dequantize(g: GraphBuilder, root: GatherNode) -> rt.Re
             )
         )
         for each in tuple(
-            g.reshape(each_2, shape=_standard.lifted(each_2.shape, x.ndim))
+            g.reshape(each_2, shape=_functions.lifted(each_2.shape, x.ndim))
             for each_2 in (scale, zero)
         )
     )

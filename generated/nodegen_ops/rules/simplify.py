@@ -6,8 +6,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import nodegen_runtime.rewrites.simplify as _simplify
-import nodegen_runtime.standard as _standard
+import nodegen_standard.functions as _functions
+import nodegen_standard.rewrites.simplify as _simplify
 import nodegen_runtime.opdef as rt
 
 from ..families.activation import ReluNode
@@ -199,7 +199,7 @@ def rewrite_merge_transposes(g: GraphBuilder, root: TransposeNode) -> rt.Replace
     x = transpose_node.input
     first = transpose_node.perm
     second = root.perm
-    return g.transpose(x, perm=_standard.permuted(first, second))
+    return g.transpose(x, perm=_functions.permuted(first, second))
 
 
 def rewrite_transpose_as_reshape(g: GraphBuilder, root: TransposeNode) -> rt.Replacement:
@@ -209,7 +209,7 @@ def rewrite_transpose_as_reshape(g: GraphBuilder, root: TransposeNode) -> rt.Rep
     """
     x = root.input
     perm = root.perm
-    if not _standard.moves_no_data(x.shape, perm):
+    if not _functions.moves_no_data(x.shape, perm):
         return None
     return g.reshape(x, shape=root.result.shape)
 

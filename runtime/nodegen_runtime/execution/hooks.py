@@ -6,13 +6,13 @@ from time import perf_counter
 
 import numpy as np
 
+from nodegen_runtime import toolkit_calls
 from nodegen_runtime.errors import RunError
 from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Buffer, Instruction
 from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst
 from nodegen_runtime.provenance import describe_origins
-from nodegen_runtime.released import methods
 from nodegen_runtime.tensor import Array, is_real
 
 
@@ -82,7 +82,7 @@ class Profile(Hook):
             (inst, self._engine(inst), (start - self.events[0][1]) * 1e6, duration * 1e6)
             for inst, start, duration in self.events
         ]
-        methods.write_chrome_trace(path, spans)
+        toolkit_calls.write_chrome_trace(path, spans)
 
     def __str__(self) -> str:
         return self.table()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
+from nodegen_runtime import toolkit_calls
 from nodegen_runtime.errors import CompileError
 from nodegen_runtime.execution.bindings import Bindings
 from nodegen_runtime.execution.executor import Executor
@@ -19,7 +20,6 @@ from nodegen_runtime.graph.module import Function
 from nodegen_runtime.ir.arena import ArenaPlan, plan_memories
 from nodegen_runtime.ir.function import IRFunction, interface_of
 from nodegen_runtime.ir.instruction import Instruction
-from nodegen_runtime.released import methods
 from nodegen_runtime.tensor import Array
 
 Recipe: TypeAlias = tuple[Callable[..., "Program"], tuple[Any, ...]]
@@ -74,7 +74,7 @@ class Program:
 
     def memory_svg(self) -> str:
         """An SVG picture of where and when each activation lives in the arena."""
-        return methods.memory_svg(self)
+        return toolkit_calls.memory_svg(self)
 
     def run(
         self,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from nodegen_runtime import toolkit_calls
 from nodegen_runtime.errors import GraphError, choices
 from nodegen_runtime.graph.node import Node, NodeSet, Value
 from nodegen_runtime.graph.ordering import in_order
@@ -16,7 +17,6 @@ from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, SaveNod
 from nodegen_runtime.members import new_dims
 from nodegen_runtime.names import Names
 from nodegen_runtime.provenance import origin_of
-from nodegen_runtime.released import methods
 from nodegen_runtime.shared_arrays import shared
 from nodegen_runtime.sizes.size import Guard
 from nodegen_runtime.tensor import Array, DTypeLike, TensorType
@@ -189,7 +189,7 @@ class Module:
             function.verify()
 
     def __str__(self) -> str:
-        return methods.to_text(self)
+        return toolkit_calls.to_text(self)
 
     # Pickle follows references recursively, so a module is stored as flat tables.
 
@@ -421,16 +421,16 @@ class Function:
 
     def to_dot(self) -> str:
         """The graph in Graphviz's language."""
-        return methods.to_dot(self)
+        return toolkit_calls.to_dot(self)
 
     def to_svg(self) -> str:
         """A picture of the graph, as the text of an SVG file. Jupyter shows it for a function."""
-        return methods.to_svg(self)
+        return toolkit_calls.to_svg(self)
 
     _repr_svg_ = to_svg
 
     def __str__(self) -> str:
-        return methods.to_text(self)
+        return toolkit_calls.to_text(self)
 
     def __repr__(self) -> str:
         return f"<function {self.name!r} of {len(self._nodes)} nodes>"

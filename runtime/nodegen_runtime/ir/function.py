@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
+from nodegen_runtime import toolkit_calls
 from nodegen_runtime.errors import GraphError, choices
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import NodeSet, Value
@@ -15,7 +16,6 @@ from nodegen_runtime.ir.memory import Memory
 from nodegen_runtime.ir.verifier import verify_function
 from nodegen_runtime.names import Names
 from nodegen_runtime.provenance import Origin
-from nodegen_runtime.released import methods
 from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.sizes.recording import Recording
 from nodegen_runtime.sizes.size import Dim, Guard
@@ -216,14 +216,14 @@ class IRFunction:
 
     def to_dot(self) -> str:
         """The instructions and their buffers in Graphviz's language."""
-        return methods.to_dot(self)
+        return toolkit_calls.to_dot(self)
 
     def to_svg(self) -> str:
         """A picture of the instructions and their buffers, as the text of an SVG file."""
-        return methods.to_svg(self)
+        return toolkit_calls.to_svg(self)
 
     def __str__(self) -> str:
-        return methods.to_text(self)
+        return toolkit_calls.to_text(self)
 
 
 def find_memory(ir: IRFunction, name: str) -> Memory:

@@ -7,12 +7,12 @@ from types import ModuleType
 from typing import Any
 
 import nodegen_ops
-from nodegen_runtime import kernels, rewrites
 from nodegen_runtime.ir.instruction import Buffer
-from nodegen_runtime.kernels import convolution as _convolution
 from nodegen_runtime.opsets.kernels import NO_ACTIVATION
-from nodegen_runtime.released import lowerings, training
+from nodegen_runtime.released import lowerings
 from nodegen_runtime.tensor import Array, TensorType
+from nodegen_standard import kernels, rewrites, training
+from nodegen_standard.kernels import convolution as _convolution
 
 _RENAMED = {"scratch_bytes": "convolution_scratch", "scale_type": "response_scale"}
 

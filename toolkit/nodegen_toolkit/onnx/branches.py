@@ -12,8 +12,8 @@ from onnx import GraphProto
 from nodegen_ops import GraphBuilder, IfNode
 from nodegen_runtime import Body, ModelError, Value
 from nodegen_runtime.opdef import FLOAT
-from nodegen_runtime.standard import open_branch_types
 from nodegen_runtime.tooling import Recording
+from nodegen_standard.functions import open_branch_types
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import reshape
 from nodegen_toolkit.onnx.operator import Operator

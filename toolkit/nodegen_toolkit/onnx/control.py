@@ -14,8 +14,9 @@ from onnx import GraphProto
 from nodegen_ops import GraphBuilder, LoopNode
 from nodegen_runtime import Size, TensorType, Value
 from nodegen_runtime.opdef import dtype_max, require
-from nodegen_runtime.standard import axis_index, larger, open_loop_types
+from nodegen_runtime.standard import larger
 from nodegen_runtime.tooling import example_of, same
+from nodegen_standard.functions import axis_index, open_loop_types
 from nodegen_toolkit.onnx.appending import Appending
 from nodegen_toolkit.onnx.branches import if_
 from nodegen_toolkit.onnx.converters.common import MOST_UNROLLED, moved, pick, reshape, stack

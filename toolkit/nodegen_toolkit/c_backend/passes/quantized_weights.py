@@ -10,8 +10,8 @@ from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
 from nodegen_ops import DequantizeBlocksNode, DequantizeNode
 from nodegen_runtime import Node, Value, evaluate
 from nodegen_runtime.opdef import DType, is_constant
-from nodegen_runtime.standard import lifted
 from nodegen_runtime.tooling import payload
+from nodegen_standard.functions import lifted
 from nodegen_toolkit.c_backend.planners.plans import parts
 from nodegen_toolkit.c_backend.planners.products import run_of_levels
 

@@ -4,8 +4,8 @@ from typing import TypeAlias
 
 from nodegen_c_reference.fused import Strided
 from nodegen_ops import GatherNode, ReshapeNode, SliceNode, TransposeNode
-from nodegen_runtime.standard import permuted
 from nodegen_runtime.tooling import Shape, payload, same
+from nodegen_standard.functions import permuted
 from nodegen_toolkit.c_backend.planners.strides import axes_of
 
 ViewNode: TypeAlias = ReshapeNode | TransposeNode | SliceNode | GatherNode

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from nodegen_c_ops import CConvolutionInst
 from nodegen_ops import ConvolutionInst
-from nodegen_runtime.standard import Window, window
 from nodegen_runtime.tooling import Shape, example_of, same
+from nodegen_standard.functions import Window, window
 from nodegen_toolkit.c_backend.planners.factors import (
     BFLOAT16_PAIRS,
     BYTE_FOURS,

@@ -1,7 +1,7 @@
 """Plans the kernel that says which elements go into each of a resized axis."""
 
 from nodegen_ops import ResizeTapsInst
-from nodegen_runtime.standard import ResizedAxis
+from nodegen_standard.functions import ResizedAxis
 from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, takes_varying_sizes
 
 

@@ -12,8 +12,8 @@ import nodegen_c_ops as c_ops
 import nodegen_ops as ops
 from nodegen_runtime import Buffer, Instruction, TensorType
 from nodegen_runtime.opdef import ElementInstruction
-from nodegen_runtime.standard import Window, window
 from nodegen_runtime.tooling import same
+from nodegen_standard.functions import Window, window
 from nodegen_toolkit.c_backend.planners import elements
 from nodegen_toolkit.c_backend.planners.plans import Kernel, Target
 from nodegen_toolkit.c_backend.planners.strides import axes_of, dense_strides, spread

@@ -8,7 +8,8 @@ import numpy as np
 from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
 from nodegen_ops import AvgPoolInst, MaxPoolGradInst, MaxPoolInst
 from nodegen_runtime import Instruction
-from nodegen_runtime.standard import Window, larger, smaller, window
+from nodegen_runtime.standard import larger, smaller
+from nodegen_standard.functions import Window, window
 from nodegen_toolkit.c_backend.formulas.vectors import holder
 from nodegen_toolkit.c_backend.planners.epilogues import Epilogue, epilogue
 from nodegen_toolkit.c_backend.planners.factors import FLOATS, Matrices, float_packing

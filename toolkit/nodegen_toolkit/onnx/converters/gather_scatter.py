@@ -10,12 +10,12 @@ import numpy as np
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import BOOL, NARROW, require
-from nodegen_runtime.standard import (
+from nodegen_runtime.tooling import working_dtype
+from nodegen_standard.functions import (
     axis_index,
     spread_sizes,
     verify_elements,
 )
-from nodegen_runtime.tooling import working_dtype
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import reshape
 from nodegen_toolkit.onnx.converters.positions import (

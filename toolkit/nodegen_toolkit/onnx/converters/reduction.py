@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import FLOAT
-from nodegen_runtime.standard import axis_index
+from nodegen_standard.functions import axis_index
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters import integers
 from nodegen_toolkit.onnx.converters.common import reshape, root, slice_axis

@@ -8,8 +8,8 @@ from itertools import accumulate, pairwise
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import require
-from nodegen_runtime.standard import axis_index
 from nodegen_runtime.tooling import position, same
+from nodegen_standard.functions import axis_index
 from nodegen_toolkit.onnx.converters.common import moved, reshape, slice_axis, stack
 from nodegen_toolkit.onnx.operator import Operator
 from nodegen_toolkit.onnx.sequences import Appended, Listed, Operand, Pieces, items, readable

@@ -8,8 +8,9 @@ from typing import Any
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Size, Value
 from nodegen_runtime.opdef import require
-from nodegen_runtime.standard import axis_index, smaller
+from nodegen_runtime.standard import smaller
 from nodegen_runtime.tooling import example_of, position, same
+from nodegen_standard.functions import axis_index
 from nodegen_toolkit.onnx.converters.common import axes_of, reshape, slice_axis
 from nodegen_toolkit.onnx.finding import SizeFinder
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.opdef import require
-from nodegen_runtime.standard import Window, larger, spread_sizes
-from nodegen_runtime.standard import window as slide
+from nodegen_runtime.standard import larger
+from nodegen_standard.functions import Window, spread_sizes
+from nodegen_standard.functions import window as slide
 from nodegen_toolkit.onnx.operator import Operator
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 import nodegen_ops as ops
 from nodegen_runtime import Value
-from nodegen_runtime.standard import lifted
 from nodegen_runtime.tooling import is_real, payload, working_dtype
+from nodegen_standard.functions import lifted
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter, known, source_of
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.windows import channels_first, in_layout, with_fixed_pads

@@ -11,8 +11,8 @@ import nodegen_ops as ops
 from nodegen_runtime import Node
 from nodegen_runtime.loops import identity
 from nodegen_runtime.opdef import FLOAT, INT
-from nodegen_runtime.standard import axis_index, reduced_count
 from nodegen_runtime.tooling import working_dtype
+from nodegen_standard.functions import axis_index, reduced_count
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.graph import Tensor
 from nodegen_toolkit.onnx.exporting.sizes import SizedGraph, may_be_zero

@@ -1,0 +1,1 @@
+"""The hand-written half of the standard ops: type rules, NumPy kernels and rewrites."""
