@@ -334,6 +334,10 @@ class InstrDef(Kind):
     is_transfer: bool = False
 
     @property
+    def outputs(self) -> list[OperandDef]:
+        return [each for each in self.operands if each.kind in ("out", "inout")]
+
+    @property
     def has_loops(self) -> bool:
         return bool(self.element) or self.contributions is not None
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nodegen.builders import gradients
 from nodegen.builders.node_builder import field_names
 from nodegen.diagnostics import FollowOnError, SpecError
-from nodegen.formula.derivatives import contributions
+from nodegen.formula.derivatives import NoDerivative, contributions
 from nodegen.formula.expr import Const, Expr, Form, Sort, const, item_of, primitive
 from nodegen.formula.inline import mapped
 from nodegen.formula.resolve import Scope
@@ -88,6 +88,8 @@ def derived_gradient(node: NodeDef, space: Namespace, taken: Container[str]) -> 
     results = [each for each in node.results if _may_be_float(node, each.dtype)]
     if not wrt or not results or not space.has_standard_ops:
         return None
+    if any(each.variadic for each in node.inputs):
+        raise NoDerivative("it has a variadic input")
     grad = replace(gradients.grad_node(node, wrt, node.at, renames=True), is_derived=True)
     while grad.name in taken or f"create_{grad.method}" in taken:
         stem, method = grad.name.removesuffix("Grad"), grad.method.removesuffix("_grad")

@@ -44,9 +44,9 @@ class InstrBuilder:
             message = f"the instruction {instr.name} needs a `kernel` or an `element`"
             raise SpecError(key.at, message)
         operands = self._operands(entry.table("operands"), instr, claims)
-        if not instr.handwritten and not instr.side_effects and not _outputs(operands):
-            raise SpecError(key.at, f"{instr.name} has no `out` operand and no side effects")
         instr = replace(instr, operands=tuple(operands))
+        if not instr.handwritten and not instr.side_effects and not instr.outputs:
+            raise SpecError(key.at, f"{instr.name} has no `out` operand and no side effects")
         scope = replace(self.scope([*operands, *instr.members]), lets=lets_of(entry))
         if "element" in entry:
             formulas = elements.of_instr(instr, entry, replace(scope, allow_ops=True))
@@ -181,7 +181,7 @@ class InstrBuilder:
         claims = names.Claims()
         for field in (*operands, *forward.members):
             claims.claim(f"the name {field.name!r}", field.at)
-        if not _outputs(operands):
+        if all(each.kind == "in" for each in operands):
             raise SpecError(entry.at, "`grads` must name at least one `in` operand")
         stand_ins = {each.name: [f"{each.name}_grad"] for each in twinned}
         for each in kept:
@@ -257,10 +257,6 @@ def _operand(key: Text, entry: Table, space: Namespace) -> OperandDef:
         optional=entry.flag("optional"),
         memories=machine.memories_of(entry.texts("memory"), space),
     )
-
-
-def _outputs(operands: Iterable[OperandDef]) -> list[OperandDef]:
-    return [each for each in operands if each.kind in ("out", "inout")]
 
 
 def _find(name: Text, operands: Sequence[OperandDef]) -> OperandDef:

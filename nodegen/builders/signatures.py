@@ -100,9 +100,14 @@ def rank_of(field: InputDef | ResultDef) -> int | None:
     return None if any(isinstance(item, ast.Starred) for item in items) else len(items)
 
 
+def _first_tensor(field: InputDef) -> Expr:
+    whole = Expr(Form.FIELD, field.name)
+    return item_of(whole, 0) if field.variadic else whole
+
+
 def _dimension(field: InputDef, axis: int) -> Expr:
     """What an item of an input's signature matches."""
-    shape, after = Expr(Form.FIELD, field.name).attribute("shape"), len(field.dims) - axis - 1
+    shape, after = _first_tensor(field).attribute("shape"), len(field.dims) - axis - 1
     stars = [str(dim).startswith("*") for dim in field.dims]
     if stars[axis]:
         return item_of(shape, between(axis, after)) if axis or after else shape
@@ -113,7 +118,7 @@ def from_operands(node: NodeDef) -> dict[str, Expr]:
     """What each name of the signature is, in terms of the inputs' shapes and types."""
     found = {}
     for each in reversed([each for each in node.inputs if not each.optional]):
-        found[each.dtype] = Expr(Form.FIELD, each.name).attribute("dtype")
+        found[each.dtype] = _first_tensor(each).attribute("dtype")
         for axis, dim in enumerate(each.dims):
             name = str(dim).lstrip("*")
             found[name] = Expr(Form.LET, name, (_dimension(each, axis),))

@@ -40,16 +40,20 @@ MAX_LOOPS = 16
 _REDUCTIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 _QUANTIFIERS = {"all": ("min", "logical_and", True), "any": ("max", "logical_or", False)}
 _FRACTIONAL = ("sqrt", "exp", "log", "float")
+_LEFT_SIDE = r"\w+\s*(?:\[[^\]]*\]\s*)?(\+?=)(?!=)"
 
 
 class Tensor(NamedTuple):
     """An input or a result of an `element` formula.
 
-    `rank` is None unless its signature fixes it.
+    `rank` is None unless its signature fixes it. If it broadcasts, `fixed_axes` says how many of
+    its first and of its last axes do not. An `inout` operand is a result that `is_updated`.
     """
 
     field: Field
     rank: int | None
+    fixed_axes: tuple[int, int] | None = None
+    is_updated: bool = False
 
 
 class _Assignment(NamedTuple):
@@ -57,6 +61,7 @@ class _Assignment(NamedTuple):
 
     indices: list[str]
     value: Parsed
+    adds: bool
 
 
 class ElementFormulas:
@@ -94,17 +99,19 @@ class ElementFormulas:
         return tuple(formulas)
 
     def _read(self, text: Text) -> str:
-        found = re.match(r"\s*\w+\s*(\[[^\]]*\]\s*)?=(?!=)", text.value)
+        found = re.match(rf"\s*{_LEFT_SIDE}", text.value)
         if found is None:
             example = f"{self.results[0]}[*b, i] = ..."
             raise SpecError(text.at, f"expected an assignment such as `{example}`")
-        left = Parsed(text, end=found.end() - 1)
+        left = Parsed(text, end=found.start(1))
         target = left.tree.value if isinstance(left.tree, ast.Subscript) else left.tree
         name = getattr(target, "id", "")
         if name not in self.results:
             raise unknown(left.at(target), "result", name, self.results)
         if name in self._assignments:
             raise left.error(target, f"{name} is assigned to twice")
+        if found[1] == "+=" and not self.tensors[name].is_updated:
+            raise left.error(target, f"`+=` adds to an `inout` operand, and {name} is none")
         parts = _parts(left.tree) if isinstance(left.tree, ast.Subscript) else []
         indices: list[str] = []
         for part in parts:
@@ -116,12 +123,12 @@ class ElementFormulas:
             Resolver(left, self._scope).check_fresh(inner)
             indices.append(star + inner.id)
         _check_rank(left, target, self.tensors[name], parts)
-        self._assignments[name] = _Assignment(indices, Parsed(text, found.end()))
+        self._assignments[name] = _Assignment(indices, Parsed(text, found.end()), found[1] == "+=")
         return name
 
     def value(self, result: str, indices: Sequence[Expr]) -> Expr:
         """A result's element, given what each name on its left side stands for."""
-        names, parsed = self._assignments[result]
+        names, parsed, adds = self._assignments[result]
         if result in self._open:
             raise parsed.error(parsed.tree, f"{result!r} is defined in terms of itself")
         bound = {
@@ -130,9 +137,13 @@ class ElementFormulas:
         }
         self._open.append(result)
         try:
-            return ElementResolver(self, parsed, self._scope.within(bound)).element(parsed.tree)
+            value = ElementResolver(self, parsed, self._scope.within(bound)).element(parsed.tree)
         finally:
             self._open.pop()
+        if not adds:
+            return value
+        place = [_unpacked(each) for each in bound.values()]
+        return primitive("add", primitive("load", Expr(Form.FIELD, result), *place), value)
 
     def value_at(self, result: str, place: Expr) -> Expr:
         """A result's element, given one list of all its indices."""
@@ -153,12 +164,19 @@ class ElementFormulas:
         call = primitive("range", const(f"{name}.{next(self._loops)}"), *start, *ends)
         return Expr(Form.LET, name, (call,), Sort.TENSOR)
 
+    def nested_loops(self, name: str, extents: Expr) -> Expr:
+        """The variables of new nested loops, as a list."""
+        call = primitive("ndindex", const(f"{name}.{next(self._loops)}"), extents)
+        return Expr(Form.LET, name, (call,), Sort.TENSORS)
+
+
+def _unpacked(index: Expr) -> Expr:
+    return Expr(Form.STAR, "", (index,), index.sort) if index.sort is Sort.TENSORS else index
+
 
 def _statements(text: Text) -> Iterator[Text]:
     """The assignments of a block of lines, each with its own place."""
-    starts = [
-        found.start() for found in re.finditer(r"(?m)^\w+ *(\[[^\]]*\] *)?=(?!=)", text.value)
-    ]
+    starts = [found.start() for found in re.finditer(f"(?m)^{_LEFT_SIDE}", text.value)]
     starts = [0, *(start for start in starts if start)]
     for start, end in zip(starts, [*starts[1:], None], strict=True):
         yield (
@@ -196,22 +214,32 @@ class ElementResolver(Resolver):
         return expr
 
     def _tensor(self, node: ast.expr) -> Tensor | None:
-        is_free = isinstance(node, ast.Name) and node.id not in self.scope.variables
-        return self._formulas.tensors.get(getattr(node, "id", "")) if is_free else None
+        """The tensor that some syntax names: `input`, or `tensors[k]` if that input is variadic."""
+        named = node.value if isinstance(node, ast.Subscript) else node
+        if not isinstance(named, ast.Name) or named.id in self.scope.variables:
+            return None
+        tensor = self._formulas.tensors.get(named.id)
+        return tensor if tensor and tensor.field.variadic == (named is not node) else None
+
+    def _whole(self, node: ast.expr, tensor: Tensor) -> Expr:
+        named = self.scope.names.get(tensor.field.name)
+        whole = Expr(Form.FIELD, tensor.field.name, dtypes=named.dtypes if named else ())
+        return item_of(whole, self.plain(node.slice)) if isinstance(node, ast.Subscript) else whole
 
     def visit(self, node: ast.expr) -> Expr:
         match node:
             case ast.Compare(left=a, ops=[ast.Is() | ast.IsNot()]) if tensor := self._tensor(a):
-                whole = Expr(Form.FIELD, tensor.field.name)
+                whole = self._whole(a, tensor)
                 return super().operator(node, node.ops[0], [whole, self.visit(node.comparators[0])])
             case ast.Attribute(value=owner, attr=name) if tensor := self._tensor(owner):
                 if name not in TENSOR_ATTRIBUTES:
                     raise unknown(self.parsed.at(node), "attribute", name, TENSOR_ATTRIBUTES)
-                return Expr(Form.FIELD, tensor.field.name).attribute(name)
+                return self._whole(owner, tensor).attribute(name)
             case ast.Subscript(value=owner) if tensor := self._tensor(owner):
-                return self._load(node, tensor, _parts(node))
-            case ast.Name(id=name) if tensor := self._tensor(node):
+                return self._load(owner, tensor, _parts(node))
+            case ast.Name() | ast.Subscript() if tensor := self._tensor(node):
                 if tensor.rank != 0:
+                    name = ast.unparse(node)
                     message = (
                         f"`element` reads one element at a time; write {name}[...] with indices"
                     )
@@ -230,8 +258,7 @@ class ElementResolver(Resolver):
 
     def _load(self, node: ast.expr, tensor: Tensor, parts: Sequence[ast.expr]) -> Expr:
         _check_rank(self.parsed, node, tensor, parts)
-        named = self.scope.names.get(tensor.field.name)
-        whole = Expr(Form.FIELD, tensor.field.name, dtypes=named.dtypes if named else ())
+        whole = self._whole(node, tensor)
         if odd := [p for p in parts if isinstance(p, ast.Slice) or getattr(p, "value", 0) is ...]:
             message = "`element` reads one element at a time; use `sum(... for k in range(n))`"
             raise self.parsed.error(odd[0], message)
@@ -247,7 +274,10 @@ class ElementResolver(Resolver):
                     whole.attribute("shape"), builtin("len", before) if has_star else const(at)
                 )
                 indices[at] = operator("-", size, const(-number))
-        if tensor.field.name in self._formulas.results:
+        if tensor.fixed_axes is not None:
+            stretched = primitive("broadcast", whole, *map(const, tensor.fixed_axes), *indices)
+            indices = [Expr(Form.STAR, "", (stretched,), Sort.TENSORS)]
+        if tensor.field.name in self._formulas.results and not tensor.is_updated:
             place = Expr(Form.LIST, "", tuple(indices), Sort.TENSORS)
             return self._formulas.value_at(tensor.field.name, place)
         return primitive("load", whole, *indices)
@@ -303,6 +333,9 @@ class ElementResolver(Resolver):
             if name in (*_REDUCTIONS, "range"):
                 example = "sum(input[k] for k in range(n))"
                 raise self.parsed.error(node, f"here {name} goes with a loop, as in `{example}`")
+        if name == "ndindex" and name not in self.scope.space.functions:
+            example = "sum(input[*k] for k in ndindex(shape))"
+            raise self.parsed.error(node, f"ndindex goes with a reduction, as in `{example}`")
         return super().call(node, name, given)
 
     def _loop_if_due(self, name: str, node: reductions.Reduction) -> Expr | None:
@@ -317,15 +350,18 @@ class ElementResolver(Resolver):
         return None
 
     def _reads_or_varies(self, node: reductions.Reduction) -> bool:
-        """Whether a reduction reads tensors, or has a length that varies."""
+        """Whether a reduction reads tensors, has a length that varies, or has an `ndindex`."""
         for each in node.generators:
+            if reductions.ndindex_argument(each.iter):
+                return True
             ends = range_arguments(each.iter) or []
             if reductions.variables_in(node).isdisjoint(self.scope.read_by(ends)) and any(
                 self.visit(end).sort is Sort.TENSOR for end in ends
             ):
                 return True
         parts = reductions.body_of(node, self.scope)
-        return any(isinstance(part, ast.Subscript) and self._tensor(part.value) for part in parts)
+        read = [self._tensor(part.value) for part in parts if isinstance(part, ast.Subscript)]
+        return any(tensor and not tensor.field.variadic for tensor in read)
 
     def _loops(self, name: str, body: ast.expr, clauses: Sequence[ast.comprehension]) -> Expr:
         if not clauses:
@@ -341,6 +377,13 @@ class ElementResolver(Resolver):
                 raise self.parsed.error(odd[0], "a range takes integers; write `//` or `int(...)`")
             self.check_fresh(clause.target)
             variable = self._formulas.loop(targets[0].id, *ends)
+            items = [variable]
+        elif (shape := reductions.ndindex_argument(clause.iter)) and len(targets) == 1:
+            extents = self.visit(shape)
+            if extents.sort is Sort.TENSOR or extents.form is Form.CONST:
+                raise self.parsed.error(shape, "ndindex takes a list of extents")
+            self.check_fresh(clause.target)
+            variable = self._formulas.nested_loops(targets[0].id, extents)
             items = [variable]
         else:
             lists = self.iterated(clause)

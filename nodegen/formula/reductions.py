@@ -31,6 +31,13 @@ def range_arguments(node: ast.expr) -> list[ast.expr] | None:
     return None
 
 
+def ndindex_argument(node: ast.expr) -> ast.expr | None:
+    match node:
+        case ast.Call(func=ast.Name(id="ndindex"), args=[extents], keywords=[]):
+            return extents
+    return None
+
+
 def body_of(reduction: Reduction, scope: Scope) -> list[ast.expr]:
     """Every part that a reduction works out in each turn, through `let` names too."""
     parts = [reduction.elt, *_conditions(reduction)]

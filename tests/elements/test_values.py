@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 import nodegen_runtime as rt
 from helpers import new_builder, run
@@ -74,6 +75,18 @@ def pool_mean(input):
     return np.reshape([input[box].mean() for box in boxes], input.shape)
 
 
+def window_max(input, window):
+    return sliding_window_view(input, window).max(tuple(range(input.ndim, 2 * input.ndim)))
+
+
+def slide(input, weights):
+    return np.tensordot(sliding_window_view(input, weights.shape), weights, weights.ndim)
+
+
+def dots(left, right):
+    return (left * right).sum(-1)
+
+
 def rank(input):
     return [sorted(input).index(x) for x in input]
 
@@ -99,6 +112,9 @@ SMALL = [
     (taps, [normal(2, 6)], {"offsets": [-7, 2, 1], "factors": [0.5, 9, -2]}),
     (framed, [normal(2, 3)], {"margin": 2}),
     (pool_mean, [normal(3, 4)], {}),
+    (window_max, [normal(3, 4, 3)], {"window": [2, 3, 1]}),
+    (slide, [normal(4, 5), normal(2, 3)], {}),
+    (dots, [normal(2, 1, 3), normal(4, 3)], {}),
 ]
 # Several blocks and threads, with sizes that fill no whole vector, block or tile of rows.
 LARGE = [
@@ -171,6 +187,19 @@ def test_gradients_are_the_same_in_c(pack):
     in_c = run(build, *arrays, builder=pack.GraphBuilder, backend=CBackend(threads=3))
     for found, expected in zip(in_c, run(build, *arrays, builder=pack.GraphBuilder), strict=True):
         np.testing.assert_allclose(found, expected, 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "c"])
+def test_an_inout_operand_is_read_before_it_is_written(pack, backend):
+    start, lhs, rhs = normal(3, 37), normal(3, 5), normal(5, 37)
+
+    def build(g, start, lhs, rhs):
+        return [g.add_product(start, lhs, rhs), g.add_mirror(start), g.joined([lhs, start, lhs])]
+
+    found = run(build, start, lhs, rhs, builder=pack.GraphBuilder, backend=backend)
+    np.testing.assert_allclose(found[0], start + lhs @ rhs)
+    np.testing.assert_allclose(found[1], start + start[:, ::-1])
+    np.testing.assert_array_equal(found[2], np.hstack([lhs, start, lhs]))
 
 
 def test_equal_elements_share_the_gradient_of_a_maximum(pack):

@@ -71,11 +71,15 @@ def _traced(inst: ElementInstruction, is_costly: IsCostly | None) -> Loops:
 
     terms = Terms([each.type for each in inst.operands], list(map(repr, inst.operand_names)))
     tensors = [Tensor(number, type) for number, type in enumerate(terms.types)]
-    outputs = [number for number, spec in enumerate(inst.operand_specs) if spec.writes]
+    specs = list(enumerate(inst.operand_specs))
+    outputs = [number for number, spec in specs if spec.kind in ("out", "inout")]
+    overwriting = [
+        number for number, spec in specs if spec.kind == "inout" or spec.name in inst.in_place
+    ]
     operands = grouped(inst.operand_fields, tensors, inst.operand_groups)
     tracer = Tracer(terms, outputs)
     try:
         inst._elements(tracer, *operands, **inst.members)
     except (*FORMULA_ERRORS, AttributeError) as error:
         raise GraphError(f"in its `element` formula: {error}") from None
-    return planned(terms, tracer.nests, outputs, is_costly)
+    return planned(terms, tracer.nests, outputs, overwriting, is_costly)

@@ -29,11 +29,16 @@ class Loops(NamedTuple):
 
 
 def planned(
-    terms: Terms, stated: Sequence[Nest], outputs: Sequence[int], is_costly: IsCostly | None
+    terms: Terms,
+    stated: Sequence[Nest],
+    outputs: Sequence[int],
+    overwriting: Sequence[int],
+    is_costly: IsCostly | None,
 ) -> Loops:
     """The loops to run for the `stated` nests, with checks added and repeated work moved out.
 
-    An output that no nest stores to is a gradient, which is added up in float64.
+    An output that no nest stores to is a gradient, which is added up in float64. The outputs that
+    are `overwriting` something that the formula reads go to scratch tensors, and are copied last.
     """
     limit = 2 * max(example_of(type.size) for type in terms.types)
     nests = [nest for nest in stated if not nest.adds]
@@ -45,6 +50,10 @@ def planned(
             nests += [_with_sums(terms, nest._replace(tensor=total)) for nest in additions]
             value = terms.cast(terms.load(total, axes), dtype)
         nests.append(Nest(output, axes, axes, value))
+    for output in overwriting:
+        staged, axes = terms.tensor(terms.names[output], terms.types[output]), terms.axes(output)
+        nests = [nest._replace(tensor=staged) if nest.tensor == output else nest for nest in nests]
+        nests.append(Nest(output, axes, axes, terms.load(staged, axes)))
     hoister = Hoister(terms, limit, is_costly)
     for nest in nests:
         hoister.add(with_checks(terms, nest))

@@ -34,6 +34,7 @@ from nodegen_runtime.opsets.formulas import (
     works_at_own_width,
 )
 from nodegen_runtime.opsets.integer_ranges import holds
+from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import Size
 from nodegen_runtime.tensor import (
     FLOAT,
@@ -70,6 +71,8 @@ class Number(NamedTuple):
 
 
 Given: TypeAlias = Term | Number | float
+Variables: TypeAlias = Number | list[Number]
+"""The variable of one loop, or those of nested loops."""
 
 
 class Tracer:
@@ -119,6 +122,27 @@ class Tracer:
         self._counters[variable.term] = counter
         return variable
 
+    def ndindex(self, name: str, extents: Sequence[Given]) -> list[Number]:
+        """The variables of nested loops, one for each extent, outermost first."""
+        return [self.range(f"{name}.{axis}", 0, each) for axis, each in enumerate(extents)]
+
+    def broadcast(self, tensor: Tensor, before: int, after: int, *indices: Given) -> list[Given]:
+        """The indices at which to read a tensor that broadcasts as in NumPy.
+
+        Its first `before` and its last `after` axes take no part in that.
+        """
+        surplus = len(indices) - tensor.ndim
+        if surplus < 0:
+            raise self._wrong_rank(tensor, len(indices))
+        place = [*indices[:before], *indices[before + surplus :]]
+        for axis in range(before, tensor.ndim - after):
+            size, index = tensor.shape[axis], self._term(place[axis])
+            if not isinstance(size, Size):
+                place[axis] = 0 if size == 1 else place[axis]
+            elif index.kind != "counter" or not same(index.length, size):
+                place[axis] = self.choose(self.eq(size, 1), 0, place[axis])
+        return place
+
     def load(self, tensor: Tensor, *indices: Given) -> Term:
         return self._terms.load(tensor.number, self._place(tensor, indices))
 
@@ -142,13 +166,14 @@ class Tracer:
         chosen = self._terms.choose(self.cast(condition, TRUTH), *sides)
         return Number(chosen) if is_number else chosen
 
-    def reduce(self, kind: str, variable: Number, element: Given, condition: Given = True) -> Given:
-        """One of REDUCTIONS over a loop, of the elements that a condition keeps."""
+    def reduce(self, kind: str, loops: Variables, element: Given, condition: Given = True) -> Given:
+        """One of REDUCTIONS over some loops, of the elements that a condition keeps."""
         terms = self._terms
         (term,), is_number = self._promoted(REDUCTIONS[kind], [element])
         skipped = terms.constant(identity(kind, term.dtype), term.dtype)
-        kept = terms.choose(self.cast(condition, TRUTH), term, skipped)
-        total = terms.reduction(kind, self._counters[variable.term], kept)
+        total = terms.choose(self.cast(condition, TRUTH), term, skipped)
+        for counter in reversed(self._steps([loops])):
+            total = terms.reduction(kind, counter, total)
         return Number(total) if is_number else total
 
     def fold(self, primitive: str, items: Sequence[Given], empty: Given | None = None) -> Given:
@@ -177,7 +202,7 @@ class Tracer:
         gradient: Tensor | None,
         indices: Sequence[Given],
         value: Given,
-        within: Sequence[Given],
+        within: Sequence[Given | Variables],
     ) -> None:
         """Add to a gradient, within some loops and conditions."""
         steps = self._steps(within)
@@ -186,7 +211,7 @@ class Tracer:
             self.nests.append(Nest(gradient.number, steps, place, self._term(value), True))
 
     def collect(
-        self, value: Given, grad: Given, within: Sequence[Given]
+        self, value: Given, grad: Given, within: Sequence[Given | Variables]
     ) -> tuple[Term, tuple[Term, ...]]:
         """The whole gradient of a value that some loops do not change, and the other loops."""
         (term,), _ = self._promoted("add", [grad])
@@ -196,8 +221,9 @@ class Tracer:
         steps, total = narrowed(self._terms, steps, needed, term, is_safe=False)
         return total, steps
 
-    def _steps(self, within: Sequence[Given]) -> tuple[Term, ...]:
-        return tuple(self._counters.get(step, step) for step in map(self._term, within))
+    def _steps(self, within: Sequence[Given | Variables]) -> tuple[Term, ...]:
+        steps = [step for each in within for step in (each if isinstance(each, list) else [each])]
+        return tuple(self._counters.get(step, step) for step in map(self._term, steps))
 
     def _term(self, given: Given) -> Term:
         if isinstance(given, Term | Number):
