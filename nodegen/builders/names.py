@@ -22,7 +22,7 @@ FIELD_RESERVED = frozenset(
     forward_node differentiated has_fused_activation next previous operands operand_groups
     operand_fields in_place is_no_op is_declaration numpy_kernel formula check check_for_backend
     copied_range bind type operand_specs operand_names outputs buffers is_in_place set_operand
-    push_operand drop_operand remove_from_parent erase_from_parent in_context ufunc_call""".split()
+    push_operand drop_operand remove_from_parent erase_from_parent in_context""".split()
 )
 GRAPH_METHOD_RESERVED = frozenset(
     f"{_IN_CODE} function opset placeholder constant scalar save predicated create number".split()
@@ -32,6 +32,15 @@ IR_METHOD_RESERVED = frozenset(
 )
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,99}")
 _CLASS_SUFFIXES = ("Node", "Inst", "Results", "Builder")
+_MOVED = {
+    "nodegen_runtime.standard.larger": "nodegen_runtime.standard.larger",
+    "nodegen_runtime.standard.smaller": "nodegen_runtime.standard.smaller",
+    "nodegen_runtime.standard.": "nodegen_standard.functions.",
+    "nodegen_runtime.kernels.": "nodegen_standard.kernels.",
+    "nodegen_runtime.rewrites.": "nodegen_standard.rewrites.",
+    "nodegen_runtime.c_backend.": "nodegen_toolkit.c_backend.",
+}
+"""How a dotted name in a stored spec may start, and how it starts now. The first match counts."""
 
 
 def identifier(text: Text, what: str, reserved: Container[str] = (), hint: str = "") -> str:
@@ -74,6 +83,9 @@ def reference(text: Text) -> PyRef:
     if not is_dotted(text.value):
         message = f"expected a dotted name such as my_module.my_function, found {text.value[:80]!r}"
         raise SpecError(text.at, message)
+    for old, new in _MOVED.items():
+        if text.value.startswith(old):
+            return PyRef(new + text.value.removeprefix(old), text.at)
     return PyRef(text.value, text.at)
 
 
