@@ -50,7 +50,7 @@ def _written(argument: argparse.Action) -> str:
     else:
         value = str(argument.metavar or argument.dest.upper())
     if not argument.option_strings:
-        return f"[{value} ...]" if argument.nargs == "*" else value
+        return {"*": f"[{value} ...]", "+": f"{value} ..."}.get(str(argument.nargs), value)
     flag = argument.option_strings[-1]
     return flag if argument.nargs == 0 else f"{flag} {value}"
 

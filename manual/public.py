@@ -150,9 +150,3 @@ MODULES = [
     PublicModule("nodegen_toolkit.text", {"ParseError": "line column"}),
     PublicModule("nodegen_toolkit.training", constructed="Adam AdamW"),
 ]
-
-FORWARDERS = [
-    PublicModule("nodegen_runtime.c_backend", constructed="CBackend"),
-    PublicModule("nodegen_runtime.onnx", constructed="Bindings Dialect Direct"),
-]
-"""Released names of modules that are in the toolkit."""

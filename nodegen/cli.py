@@ -10,6 +10,8 @@ from argparse import Action, ArgumentParser
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 from nodegen.commands import model_options, spec_options
 from nodegen.diagnostics import CommandError
@@ -31,7 +33,19 @@ def make_parser() -> ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     spec_options.add_commands(commands)
     model_options.add_commands(commands)
+    _add_upgrade(commands)
     return parser
+
+
+def _add_upgrade(commands: Any) -> None:
+    parser = commands.add_parser(
+        "upgrade",
+        help="rewrite the pickles of an earlier release",
+        description="Rewrite pickles that an earlier release wrote, in place, so that this release "
+        "opens them. Your own objects in them are kept. Nothing that a file names is run, and your "
+        "packs are not imported. Each file is replaced whole or left as it was.",
+    )
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="a file of pickles")
 
 
 @contextmanager

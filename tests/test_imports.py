@@ -4,13 +4,9 @@ import subprocess
 import sys
 import tomllib
 from graphlib import TopologicalSorter
-from importlib import import_module
 from pathlib import Path
 
 import grimp
-import pytest
-
-from nodegen_runtime.released.paths import MOVED
 
 PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
 PACKAGES = PROJECT["tool"]["importlinter"]["root_packages"]
@@ -18,17 +14,17 @@ GENERATED = ("nodegen_ops", "nodegen_c_ops")
 
 
 def is_exempt(importer, imported):
-    is_forwarder = importer.startswith(
-        ("nodegen_runtime.released.", "nodegen_runtime.toolkit_calls", "nodegen_standard.training")
+    is_toolkit_call = importer.startswith(
+        ("nodegen_runtime.toolkit_calls", "nodegen_standard.training")
     ) and not imported.startswith("nodegen_runtime")
-    is_released_onnx = importer in GENERATED and imported == f"{importer}.onnx"
+    is_lazy_onnx = importer in GENERATED and imported == f"{importer}.onnx"
     # A lowering's annotation names the builder, which is made of all the families.
     is_annotation = (
         importer.startswith(GENERATED)
         and importer.count(".") == 2
         and imported.endswith(".builder")
     )
-    return is_forwarder or is_released_onnx or is_annotation
+    return is_toolkit_call or is_lazy_onnx or is_annotation
 
 
 def test_there_is_no_cycle_even_through_deferred_and_type_only_imports():
@@ -54,10 +50,3 @@ def test_the_standard_ops_and_the_interpreter_load_nothing_of_the_toolkit():
     """
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert loaded.split() == ["nodegen_ops", "nodegen_runtime", "nodegen_standard"]
-
-
-@pytest.mark.parametrize("old", [old for old in MOVED if MOVED[old]])
-def test_a_released_path_forwards(old):
-    new = import_module(MOVED[old])
-    names = getattr(new, "__all__", None) or [name for name in vars(new) if name[:2] != "__"]
-    assert names and all(getattr(import_module(old), name) is getattr(new, name) for name in names)

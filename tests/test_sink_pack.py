@@ -1,4 +1,4 @@
-"""The fixture pack, which uses every spec key: generated today, and as an older release left it."""
+"""The fixture pack, which uses every spec key."""
 
 import importlib
 import pickle
@@ -29,16 +29,16 @@ ROOT = Path(__file__).parents[1]
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sink")
     with pytest.MonkeyPatch.context() as patch:
-        for path in (FIXTURE, FIXTURE / "frozen", folder):
+        for path in (FIXTURE, folder):
             patch.syspath_prepend(path)
         assert main(["generate", str(FIXTURE / "specs"), "--out", str(folder / "sink_ops")]) == 0
         importlib.invalidate_caches()
         yield folder
 
 
-@pytest.fixture(params=["sink_ops", "sink_v1_ops"])
-def pack(request, folder):
-    return importlib.import_module(request.param)
+@pytest.fixture
+def pack(folder):
+    return importlib.import_module("sink_ops")
 
 
 def keys_of(form, data, used, known):
@@ -321,45 +321,39 @@ def test_every_member_type_groups_and_effects_go_to_text_and_back(pack):
     check_round_trips(g.function, {"x": X[0, :2], "total": np.array(1.0)}, [pack], "sink")
 
 
-@pytest.fixture
-def new_pack(folder):
-    """The older release has no functions as members, and finds no sizes."""
-    return importlib.import_module("sink_ops")
-
-
-def test_the_fixture_uses_every_member_type(new_pack):
-    used = {f.type.name for cls in new_pack.OPSET.nodes.values() for f in cls.member_fields}
+def test_the_fixture_uses_every_member_type(pack):
+    used = {f.type.name for cls in pack.OPSET.nodes.values() for f in cls.member_fields}
     assert used == {*MEMBER_TYPES, "custom"}
 
 
-def test_a_packs_ops_call_functions_and_find_sizes(new_pack, tmp_path):
-    inner = new_builder(new_pack.GraphBuilder)
+def test_a_packs_ops_call_functions_and_find_sizes(pack, tmp_path):
+    inner = new_builder(pack.GraphBuilder)
     inner.save("y", inner.length(inner.placeholder("x", "float64", [rt.Dim("n")]), 4))
-    g = new_builder(new_pack.GraphBuilder)
+    g = new_builder(pack.GraphBuilder)
     x = g.placeholder("x", "float64", [2, 3])
     g.save("longer", g.iterate(g.positives(g.reshape(x, [6])), inner.function, 3))
     g.save("trimmed", g.trim(x, ["rows", rt.Dim("columns", 3)]))
-    new_pack.onnx.save(g.function.module, tmp_path / "m.onnx")
-    saved = rt.compile(new_pack.onnx.load(tmp_path / "m.onnx").functions["main"])
+    pack.onnx.save(g.function.module, tmp_path / "m.onnx")
+    saved = rt.compile(pack.onnx.load(tmp_path / "m.onnx").functions["main"])
     for array, longer, trimmed in [
         ([[1, -5, 0], [4, 0, 0]], [7, 8], [[1, -5], [4, 0]]),
         ([[0, 0, -1], [0, 0, 0]], [], [[0, 0, -1]]),
     ]:
         feeds = {"x": np.float64(array)}
-        for outputs in (check_round_trips(g.function, feeds, [new_pack]), saved.run(feeds)):
+        for outputs in (check_round_trips(g.function, feeds, [pack]), saved.run(feeds)):
             np.testing.assert_allclose(outputs["longer"], longer)
             assert outputs["trimmed"].tolist() == trimmed
 
 
-def test_a_function_that_does_not_fit_is_refused(new_pack):
+def test_a_function_that_does_not_fit_is_refused(pack):
     inner = new_builder()
     inner.save("y", inner.sum(inner.placeholder("x", "float32", [2]), [0]))
-    g = new_builder(new_pack.GraphBuilder)
+    g = new_builder(pack.GraphBuilder)
     with pytest.raises(rt.GraphError, match=r"Iterate: a step that gives float32\[2\] again"):
         g.iterate(g.placeholder("x", "float32", [2]), inner.function)
 
 
 @pytest.mark.parametrize("name", ["Iterate", "Positives", "Trim"])
-def test_the_spec_tester_runs_such_ops(new_pack, name):
+def test_the_spec_tester_runs_such_ops(pack, name):
     unchecked = check("sink_ops", name, draws=2, strict=True)
     assert [gap for gap in unchecked if not gap.startswith(("export", "the gradient"))] == []

@@ -4,4 +4,4 @@
 
 from nodegen_runtime.opdef import require_interface
 
-require_interface(__name__.removesuffix("._interface"), 3)
+require_interface(__name__.removesuffix("._interface"), 4)

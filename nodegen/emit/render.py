@@ -19,7 +19,7 @@ from nodegen.formula.expr import Form
 from nodegen.model import OpSetDef, PyRef
 from nodegen.spec.files import LISTING, MARK, SPEC_FOLDER
 
-INTERFACE_VERSION = 3
+INTERFACE_VERSION = 4
 BREAK = "\0"
 """Templates print this before each piece that is formatted alone: a definition, or a method."""
 

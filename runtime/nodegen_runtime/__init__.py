@@ -28,11 +28,8 @@ from nodegen_runtime.opsets.irgen import IRGen, compute_formulas
 from nodegen_runtime.opsets.kernels import backend_kernels, fused_activation
 from nodegen_runtime.opsets.opset import OpSet, Rule
 from nodegen_runtime.provenance import origins, set_origins
-from nodegen_runtime.released import paths as _released_paths
 from nodegen_runtime.sizes.size import Dim, Size
 from nodegen_runtime.tensor import TensorType
-
-_released_paths.install()
 
 # The compiler is imported on first use, which keeps importing an op set fast.
 _COMPILER_MODULES = {

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from nodegen_runtime.errors import GraphError
+from nodegen_runtime.pickling import restore
 from nodegen_runtime.sizes.holders import dims_in, is_negative
 from nodegen_runtime.sizes.size import Dim, Size
 from nodegen_runtime.tensor import DType, Shape, TensorType, Typed, as_dtype, as_shape
@@ -102,6 +103,9 @@ class PlacedDims(tuple[Dim, ...]):
     """
 
     places: Mapping[tuple[int, int], Dim]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, ("placed dims", tuple(self)), {"places": self.places}
 
 
 def with_placed_dims(

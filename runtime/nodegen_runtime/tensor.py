@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nodegen_runtime.errors import GraphError, choices
+from nodegen_runtime.pickling import restore
 from nodegen_runtime.sizes.holders import is_negative
 from nodegen_runtime.sizes.size import Size
 
@@ -194,6 +195,9 @@ class TensorType(_TypeFields):
 
     def __repr__(self) -> str:
         return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, ("type", self.dtype.name, self.shape)
 
 
 class Typed:

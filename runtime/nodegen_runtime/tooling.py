@@ -14,7 +14,6 @@ from nodegen_runtime.ir.memory import uses_device_memory
 from nodegen_runtime.ir.verifier import PlacementError
 from nodegen_runtime.members import MemberType, members_key, new_dims, to_data
 from nodegen_runtime.names import Names
-from nodegen_runtime.opsets.defaults import member_defaults
 from nodegen_runtime.opsets.formulas import TESTS, typed_formula
 from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import opsets_of
@@ -66,7 +65,6 @@ __all__ = [
     "interface_of",
     "ir_dims",
     "is_real",
-    "member_defaults",
     "members_key",
     "new_dims",
     "numpy_function",

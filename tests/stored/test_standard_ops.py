@@ -9,7 +9,6 @@ import numpy as np
 
 import nodegen_ops
 import nodegen_runtime as rt
-from nodegen_runtime.opsets.defaults import member_defaults
 from nodegen_toolkit import text
 from onnx_text import needs_pinned_onnx
 
@@ -63,6 +62,12 @@ def test_the_text_of_each_instruction():
     check_samples(map(text.loads, texts))
 
 
+def test_each_op_in_a_pickle(unpickled, tmp_path):
+    (tmp_path / "graphs.pickle").write_bytes(unpacked("graphs.pickle"))
+    module = unpickled(tmp_path / "graphs.pickle")
+    assert text.dumps(module) == text.dumps(text.loads(unpacked("graphs.nodegen").decode()))
+
+
 @needs_pinned_onnx
 def test_each_op_in_a_saved_module(tmp_path):
     (tmp_path / "graphs.onnx").write_bytes(unpacked("graphs.onnx"))
@@ -84,7 +89,7 @@ def fields_of(cls):
 
 def check_members(cls, recorded):
     """Each recorded member keeps its place, type, cases and default. A new one has a default."""
-    defaults = member_defaults(cls, nodegen_ops.OPSET)
+    defaults = nodegen_ops.OPSET.member_defaults(cls)
     assert len(cls.member_fields) >= len(recorded), cls
     for field, (name, type_, default) in zip(cls.member_fields, recorded, strict=False):
         assert field.name == name, cls

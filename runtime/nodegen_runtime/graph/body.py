@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -13,6 +12,7 @@ from nodegen_runtime.graph.resizing import add_resized, dims_of, found_dims, pru
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.graph.storage import SaveNode
 from nodegen_runtime.members import MemberType, PlacedDims
+from nodegen_runtime.pickling import restore
 from nodegen_runtime.sizes.holders import HoldsSizes, dims_in, resolved
 from nodegen_runtime.sizes.recording import Recording
 from nodegen_runtime.sizes.size import Dim
@@ -33,12 +33,22 @@ class Body(HoldsSizes):
     takes its size from the argument.
     """
 
+    function: Function
+    """The copy of the function, in a module of its own. Do not change it."""
+    parameters: dict[str, TensorType]
+    """The type of each parameter by its name, in order."""
+    results: dict[str, TensorType]
+    """The type of each result by its name, in order."""
+
     def __init__(self, function: Function) -> None:
         # Its guards are not those of whatever function is being built around it.
         with Recording():
             own_copy = pruned(function)
-        self.function = own_copy
-        """The copy of the function, in a module of its own. Do not change it."""
+        self._hold(own_copy)
+
+    def _hold(self, function: Function) -> None:
+        """Take a private function, check it, and work out its parameters, results and sizes."""
+        self.function = function
         inner = _members_of(self.function.nodes)
         self._depth: int = 1 + max((each._depth for each in inner), default=0)
         self._calls: int = sum(1 + each._calls for each in inner)
@@ -51,9 +61,7 @@ class Body(HoldsSizes):
         written = self.function.outputs
         types = function.module.placeholder_types
         self.parameters = {name: type for name, type in types.items() if name not in written}
-        """The type of each parameter by its name, in order."""
         self.results = {name: type for name, type in types.items() if name in written}
-        """The type of each result by its name, in order."""
         sizes = [size for type in self.parameters.values() for size in type.shape]
         own = {*found_dims(self.function), *(s.name for s in sizes if isinstance(s, Dim))}
         outer = {name: dim for name, dim in dims_of(self.function).items() if name not in own}
@@ -71,8 +79,8 @@ class Body(HoldsSizes):
 
     def with_sizes(self, sizes: tuple[Any, ...]) -> Body:
         """A body with the same function, and with `sizes` as the values of `outer_sizes`."""
-        other = copy.copy(self)
-        other.sizes = sizes
+        other = object.__new__(Body)
+        vars(other).update(vars(self), sizes=sizes)
         return other
 
     def in_place_of(self, other: Body) -> Body:
@@ -131,6 +139,16 @@ class Body(HoldsSizes):
 
     def __repr__(self) -> str:
         return f"<function {self.function.name!r} of {len(self.function.nodes)} nodes>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, ("body", self.function, self.outer_sizes)
+
+
+def restored_body(function: Function, outer_sizes: Mapping[str, Any]) -> Body:
+    """The body of a pickle. It keeps `function` itself, which other bodies may share."""
+    body = object.__new__(Body)
+    body._hold(function)
+    return body.with_sizes(tuple(outer_sizes[name] for name in body._outer_names))
 
 
 def bodies_in(nodes: Iterable[Node]) -> list[Body]:

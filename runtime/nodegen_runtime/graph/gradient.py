@@ -10,7 +10,6 @@ from nodegen_runtime.fields import grouped, spread
 from nodegen_runtime.graph.inference import Types, signature_of
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.signature import Sig
-from nodegen_runtime.released import interface_1
 
 
 class GradNode(Node):
@@ -30,8 +29,6 @@ class GradNode(Node):
         super().__init_subclass__()
         cls.forward_class = forward
         forward.gradient_node = cls
-        for field in cls.result_fields:
-            field.gradient_of = field.gradient_of or interface_1.gradient_of(field.name)
 
     @classmethod
     def of(cls, node: Node, grads: Sequence[Value]) -> Self:

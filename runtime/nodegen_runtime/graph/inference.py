@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
+from nodegen_runtime import pickling
 from nodegen_runtime.errors import FORMULA_ERRORS, GraphError, SignatureError
 from nodegen_runtime.fields import Groups, Member, flatten, spread
-from nodegen_runtime.graph.generalizing import without_long_sizes
+from nodegen_runtime.graph.generalizing import _computed_at, without_long_sizes
 from nodegen_runtime.graph.node_fields import Input, Result
 from nodegen_runtime.graph.signature import Matcher, Sig
 from nodegen_runtime.members import members_key, show_members, types_key
@@ -62,7 +63,7 @@ class Op(Protocol):
 
 
 class InferenceInputs(NamedTuple):
-    """All that decides a node's result types. Pickles of computed sizes name this class."""
+    """All that decides a node's result types."""
 
     op: type[Op]
     types: tuple[TensorType, ...]
@@ -73,6 +74,20 @@ class InferenceInputs(NamedTuple):
     def of(node: Op) -> InferenceInputs:
         types = tuple(value.type for value in node.inputs)
         return InferenceInputs(type(node), types, node.input_groups, tuple(node.members.items()))
+
+    @staticmethod
+    def restored(
+        op: Any, types: tuple[TensorType, ...], groups: Groups, members: Mapping[str, Any]
+    ) -> InferenceInputs:
+        cls = pickling.restored_op(op)
+        groups = pickling.restored_groups(cls, len(types), groups)
+        members = pickling.restored_members(cls, members)
+        return InferenceInputs(cls, types, groups, tuple(members.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        op = pickling.stored_op(self.op)
+        members = pickling.stored_members(self.op, dict(self.members))
+        return pickling.restore, ("inference", op, self.types, self.groups, members)
 
     @property
     def dims(self) -> dict[str, Dim]:
@@ -91,6 +106,12 @@ class InferenceInputs(NamedTuple):
         # All computed sizes print alike, so only the hash tells those among the operands apart.
         contents = hash(members_key([self.types, self.members]))
         return f"{self.op}{self.types}{self.groups}{self.members}{keys}{contents}"
+
+
+def inferred_size(inputs: InferenceInputs, result: int, axis: int, dims: Mapping[str, Dim]) -> int:
+    """The size of one axis of one result, as a call of the inference."""
+    types = inputs.types_at({name: dim.example for name, dim in dims.items()})
+    return _computed_at([(result, axis)], types, inputs)[result].shape[axis]
 
 
 def inferred(node: Op) -> Inferred:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, SupportsIndex, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from nodegen_runtime.graph.rows import node_of, row_of
 from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, SaveNode, StorageNode
 from nodegen_runtime.members import new_dims
 from nodegen_runtime.names import Names
+from nodegen_runtime.pickling import reduced_instance, restore
 from nodegen_runtime.provenance import origin_of
 from nodegen_runtime.shared_arrays import shared
 from nodegen_runtime.sizes.size import Guard
@@ -191,9 +192,11 @@ class Module:
     def __str__(self) -> str:
         return toolkit_calls.to_text(self)
 
-    # Pickle follows references recursively, so a module is stored as flat tables.
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return reduced_instance(self, protocol)
 
     def __getstate__(self) -> tuple[Any, ...]:
+        """The module as flat tables, since pickle would recurse along a chain of nodes."""
         storage = [*self.placeholders.values(), *self.constants.values()]
         numbers = {node.result: i for i, node in enumerate(storage)}
         functions = []
@@ -324,7 +327,7 @@ class Function:
     def note_change(self, node: Node) -> None:
         """Called before the inputs, the predicate or the members of a node change."""
         if self.module.journal is not None:
-            undo = partial(_restore, node, [*node.inputs], node.predicate, node.members)
+            undo = partial(_rewire, node, [*node.inputs], node.predicate, node.members)
             self.module.journal.append(Change(undo))
 
     def note_replacement(self, old: Value, new: Value) -> None:
@@ -436,14 +439,14 @@ class Function:
         return f"<function {self.name!r} of {len(self._nodes)} nodes>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _function_of, (self.module, self.name)
+        return restore, ("function", self.module, self.name)
 
 
-def _function_of(module: Module, name: str) -> Function:
+def function_named(module: Module, name: str) -> Function:
     return module.functions[name]
 
 
-def _restore(
+def _rewire(
     node: Node, inputs: list[Value], predicate: Value | None, members: dict[str, Any]
 ) -> None:
     node.rewire(inputs, predicate)

@@ -15,7 +15,7 @@ from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import SaveNode
 from nodegen_runtime.opsets.opset import OpSet
 from nodegen_runtime.sizes.size import Size
-from nodegen_runtime.tensor import ANY, BOOL, DTYPES, DType, DTypeLike, as_dtype, number_as
+from nodegen_runtime.tensor import ANY, BOOL, DTYPES, DType, DTypeLike, number_as
 
 N = TypeVar("N", bound=Node)
 ValueLike: TypeAlias = Value | float
@@ -70,7 +70,7 @@ class BaseGraphBuilder:
         if isinstance(number, Size):
             splat: Value = self.function.builder("nodegen_ops").splat((), number, dtype)
             return splat
-        array = number_as(number, as_dtype(dtype))
+        array = number_as(number, dtype)
         # Within its range, even bfloat16 rounds by less than a hundredth.
         if abs(array.item() - number) > abs(number) / 100:
             self._has_lost_a_number = True

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
 from nodegen_runtime.errors import NodegenError
 from nodegen_runtime.forking import cached_property
+from nodegen_runtime.graph.gradient import GradNode
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node
 from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, SaveNode
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Instruction
 from nodegen_runtime.ir.memory import Memory
+from nodegen_runtime.pickling import restore
 
-INTERFACE_VERSIONS = (1, 2, 3)
+INTERFACE_VERSION = 4
+"""The version of `opdef` that generated packages must have been generated for."""
 
 
 class Case(NamedTuple):
@@ -128,8 +132,7 @@ class OpSet:
         self.cases = [case for family in families for case in family.cases]
         self.kernels = [kernel for family in families for kernel in family.kernels]
         self.stages, self.memories = stages, memories
-        self.member_defaults: dict[type, Mapping[str, Any]] = {}
-        """Filled on demand, by the function of that name."""
+        self._defaults: dict[type, Mapping[str, Any]] = {}
         self._load_rules = load_rules
         self.backends = backends
         inherited = {other: None for parent in extends for other in parent.lineage}
@@ -148,8 +151,27 @@ class OpSet:
         """The package's own rules. They are imported on first use, to keep start-up short."""
         return self._load_rules()
 
+    def member_defaults(self, cls: type[Node] | type[Instruction]) -> Mapping[str, Any]:
+        """The default of each member that has one, for one of the package's own classes.
+
+        They are those of its builder method, in the form that `members` holds.
+        """
+        if cls not in self._defaults:
+            method = self._method_of(cls)
+            parameters = inspect.signature(method).parameters.values() if method else ()
+            given = {p.name: p.default for p in parameters if p.default is not p.empty}
+            fields = [field for field in cls.member_fields if field.name in given]
+            self._defaults[cls] = {f.name: f.type.convert(given[f.name]) for f in fields}
+        return self._defaults[cls]
+
+    def _method_of(self, cls: type[Node] | type[Instruction]) -> Callable[..., Any] | None:
+        if issubclass(cls, Instruction):
+            return getattr(self.ir_builder, f"create_{cls.default_name}", None)
+        forward = cls.forward_class if issubclass(cls, GradNode) else cls
+        return getattr(self.builder, forward.default_name, None)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _import_opset, (self.name,)
+        return restore, ("op set", self.name)
 
     def __repr__(self) -> str:
         return f"<op set {self.name}>"
@@ -166,14 +188,16 @@ def import_name(path: str) -> Any:
     return getattr(import_module(module), name)
 
 
-def _import_opset(name: str) -> Any:
-    return import_name(f"{name}.OPSET")
+def opset_named(package: str) -> OpSet:
+    """The op set of a generated package, which is imported."""
+    opset: OpSet = import_module(package).OPSET
+    return opset
 
 
 def require_interface(package: str, version: int) -> None:
-    """Raise NodegenError if `package` was generated for a `version` that this runtime lacks."""
-    if version not in INTERFACE_VERSIONS:
+    """Raise NodegenError if `package` was generated for another `version` of the runtime."""
+    if version != INTERFACE_VERSION:
         raise NodegenError(
             f"{package} was generated for runtime interface {version}, but this runtime has "
-            f"{INTERFACE_VERSIONS[-1]}; regenerate it with `nodegen generate`"
+            f"{INTERFACE_VERSION}; regenerate it with `nodegen generate`"
         )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from nodegen_runtime import Body, GraphError, Node, OpSet
 from nodegen_runtime.opdef import Member, from_data
-from nodegen_runtime.tooling import FORMULA_ERRORS, Guard, choices, member_defaults
+from nodegen_runtime.tooling import FORMULA_ERRORS, Guard, choices
 from nodegen_toolkit.text.literals import read_data, read_name, unquoted
 from nodegen_toolkit.text.ops import Named, named_ops
 from nodegen_toolkit.text.size_reader import SizeReader
@@ -244,7 +244,7 @@ class CallReader:
             is_member = isinstance(field, Member)
             if name in given:
                 value = given[name]
-            elif is_member and name in (defaults := member_defaults(op.cls, op.opset)):
+            elif is_member and name in (defaults := op.opset.member_defaults(op.cls)):
                 value = sizes.member(field.type, defaults[name])
             elif not is_member and (field.optional or field.variadic):
                 value = [] if field.variadic else None

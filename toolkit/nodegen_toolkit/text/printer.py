@@ -25,7 +25,7 @@ from nodegen_runtime import (
     WeightVar,
     origins,
 )
-from nodegen_runtime.tooling import Names, interface_of, member_defaults
+from nodegen_runtime.tooling import Names, interface_of
 from nodegen_toolkit.text.constants import elements_text
 from nodegen_toolkit.text.literals import member_text, name_text, size_text, string_text
 from nodegen_toolkit.text.ops import named_ops
@@ -113,7 +113,7 @@ class _Calls:
             raise ModelError(f"cannot write {op.kind} %{op.name}: it is in no attached op set")
         while arguments and arguments[-1] in ("none", "[]"):
             arguments.pop()
-        defaults = member_defaults(named.cls, named.opset) if named and op.members else {}
+        defaults = named.opset.member_defaults(named.cls) if named and op.members else {}
         for name, value in op.members.items():
             try:
                 text = self._member(value)

@@ -17,7 +17,7 @@ from nodegen_runtime import (
     Value,
     set_origins,
 )
-from nodegen_runtime.tooling import choices, member_defaults
+from nodegen_runtime.tooling import choices
 from nodegen_toolkit.onnx.files import naming
 from nodegen_toolkit.onnx.members import decode_member, written_type
 from nodegen_toolkit.onnx.saved import layout
@@ -206,7 +206,7 @@ def _grouped(cls: type[Node], inputs: list[Any], counts: onnx.AttributeProto | N
 
 def _default(cls: type[Node], opset: OpSet, member: str) -> object:
     """An op may have gained a member with a default since the file was saved."""
-    defaults = member_defaults(cls, opset)
+    defaults = opset.member_defaults(cls)
     if member not in defaults:
         raise ModelError(f"member {member!r} is missing")
     return defaults[member]

@@ -1,8 +1,6 @@
-"""The pack that the second release generated still works, and so do its pickles."""
+"""The specs of a pack for the second release still work, and so do its pickles."""
 
-import importlib
-import pickle
-import re
+import os
 import struct
 import subprocess
 import sys
@@ -14,32 +12,31 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import nodegen_runtime as rt
-from nodegen.cli import main
 from nodegen.testing import check
 from nodegen_toolkit import targets
 
-FIXTURES = Path(__file__).parent / "fixtures"
-FROZEN = FIXTURES / "release_2" / "frozen" / "pack"
+FROZEN = Path(__file__).parents[1] / "fixtures" / "release_2" / "frozen" / "pack"
 WEIGHTS = dict(np.load(FROZEN / "weights.npz"))
 SOURCES = pytest.mark.parametrize("source", ["module", "interpreter_program", "c_program"])
 
 
-@pytest.fixture(autouse=True)
-def on_path(monkeypatch):
-    monkeypatch.syspath_prepend(FROZEN)
+@pytest.fixture(scope="module", autouse=True)
+def memento_ops(generated):
+    return generated(FROZEN / "specs", "memento_ops")
 
 
-def unpickled(name):
-    return pickle.loads((FROZEN / f"{name}.pickle").read_bytes())
+@pytest.fixture
+def stored(unpickled):
+    return lambda name: unpickled(FROZEN / f"{name}.pickle")
 
 
-def program_of(name, source):
-    stored = unpickled(f"{name}_{source}")
+def program_of(stored, name, source):
+    found = stored(f"{name}_{source}")
     if source == "module":
-        return rt.compile(stored.functions["main"], optimize=False)
-    engines = {stored.executor.engine(inst) for inst in stored.ir.body}
+        return rt.compile(found.functions["main"], optimize=False)
+    engines = {found.executor.engine(inst) for inst in found.ir.body}
     assert ("c" in engines) == (source == "c_program")
-    return stored
+    return found
 
 
 def normal(*shape):
@@ -92,14 +89,14 @@ def plain_varying(rows, flag):
 
 
 @SOURCES
-def test_the_packs_ops_and_the_narrow_types(source):
+def test_the_packs_ops_and_the_narrow_types(stored, source):
     feeds = {"x": normal(2, 4, 8), "image": normal(1, 3, 4, 4)}
-    check_outputs(program_of("fixed", source).run(feeds), plain_fixed(**feeds))
+    check_outputs(program_of(stored, "fixed", source).run(feeds), plain_fixed(**feeds))
 
 
 @SOURCES
-def test_sizes_that_vary_and_functions_as_members(source):
-    program = program_of("varying", source)
+def test_sizes_that_vary_and_functions_as_members(stored, source):
+    program = program_of(stored, "varying", source)
     # With one row the computed size is 0, which no polynomial gives. It takes another variant.
     for n, flag in [(6, True), (11, False), *([(1, True)] if source != "c_program" else [])]:
         feeds = {"rows": normal(n, 8), "flag": np.array(flag)}
@@ -109,8 +106,8 @@ def test_sizes_that_vary_and_functions_as_members(source):
             program.run({"rows": normal(n, 8), "flag": np.array(True)})
 
 
-def test_a_program_for_the_device_is_encoded_and_simulated():
-    program, x = unpickled("device_program"), normal(4)
+def test_a_program_for_the_device_is_encoded_and_simulated(stored):
+    program, x = stored("device_program"), normal(4)
     binary = targets.assemble(program)
     expected = {"y": np.sin(-3 * (x / 2 - 2))}
     check_outputs(program.run({"x": x}), expected)
@@ -122,8 +119,8 @@ def test_a_program_for_the_device_is_encoded_and_simulated():
     assert targets.timeline(program).cycles == 4 + 4 * (2 + 4) + 4
 
 
-def test_adam_goes_on_from_its_pickled_state():
-    step, bindings = unpickled("training")
+def test_adam_goes_on_from_its_pickled_state(stored):
+    step, bindings = stored("training")
     rt.compile(step).run({}, bindings)
     weight, mean, variance = WEIGHTS["taps"].astype(np.float64), 0, 0
     for count in (1, 2):
@@ -134,32 +131,19 @@ def test_adam_goes_on_from_its_pickled_state():
     np.testing.assert_allclose(bindings["weight"], weight, rtol=1e-4)
 
 
-def test_a_pickled_program_opens_in_a_process_that_has_imported_nothing():
+def test_a_pickled_program_opens_in_a_process_that_has_imported_nothing(
+    stored, folder, monkeypatch
+):
+    stored("device_program")
+    monkeypatch.setenv("PYTHONPATH", str(FROZEN), prepend=os.pathsep)
     code = "import pickle; print(*pickle.load(open('device_program.pickle', 'rb')).outputs)"
-    assert subprocess.check_output([sys.executable, "-B", "-c", code], cwd=FROZEN) == b"y\n"
+    assert subprocess.check_output([sys.executable, "-B", "-c", code], cwd=folder) == b"y\n"
 
 
-def test_the_two_frozen_packs_use_each_name_that_a_spec_could_reach():
-    paths = [*FROZEN.glob("memento_ops/**/*.py"), *FIXTURES.glob("release_1/*/relic_ops/**/*.py")]
-    code = "".join(path.read_text("utf-8") for path in paths)
-    used = set(re.findall(r"\b(?:rt\.|opdef import )(\w+)", code))
-    # The release's `opdef` had 88 names, of which no template printed BOOL.
-    assert len(used) == 87
-    assert used <= set(importlib.import_module("nodegen_runtime.opdef").__all__)
-
-
-def test_each_node_class_and_each_function_of_the_standard_specs_is_still_found():
-    assert all(issubclass(cls, rt.Node) for cls in unpickled("node_classes"))
-    for path in (FROZEN / "spec_functions.txt").read_text("utf-8").split():
-        module, _, name = path.rpartition(".")
-        assert callable(getattr(importlib.import_module(module), name)), path
+def test_every_node_class_that_a_pickle_names_is_found(stored):
+    assert all(issubclass(cls, rt.Node) for cls in stored("node_classes"))
 
 
 @pytest.mark.parametrize("name", ["KeepIf", "SquareOfSum", "NegAsScale", "Scale"])
-def test_the_pack_still_passes_its_own_checks(name):
+def test_the_pack_passes_its_own_checks(name):
     check("memento_ops", name, draws=2, strict=True)
-
-
-def test_its_specs_still_generate(tmp_path, monkeypatch):
-    monkeypatch.chdir(FROZEN)
-    assert main(["generate", "specs", "--out", str(tmp_path / "memento_again_ops")]) == 0

@@ -1,6 +1,5 @@
 """What the second release read and wrote still works: texts, a saved module, a profile and C."""
 
-import importlib
 import math
 import struct
 import subprocess
@@ -12,24 +11,18 @@ import pytest
 
 import nodegen_runtime as rt
 from built_bundles import make
-from nodegen.cli import main
 from nodegen_toolkit import text
 from nodegen_toolkit.c_backend import bundle
 from nodegen_toolkit.quantization import Profile, quantize
 from onnx_text import needs_pinned_onnx
 from varying_modules import check_runs
 
-FROZEN = Path(__file__).parent / "fixtures" / "release_2" / "frozen" / "formats"
+FROZEN = Path(__file__).parents[1] / "fixtures" / "release_2" / "frozen" / "formats"
 
 
 @pytest.fixture(scope="module")
-def pack(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release_2")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(FROZEN)
-        assert main(["generate", str(FROZEN / "specs"), "--out", str(folder / "keepsake_ops")]) == 0
-        patch.syspath_prepend(folder)
-        yield importlib.import_module("keepsake_ops")
+def pack(generated):
+    return generated(FROZEN / "specs", "keepsake_ops")
 
 
 def loaded(name, *packs):

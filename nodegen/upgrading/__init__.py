@@ -1,0 +1,1 @@
+"""Rewrites the pickles of earlier releases in the form that nodegen reads now."""
