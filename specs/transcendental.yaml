@@ -35,6 +35,16 @@ nodes:
       - given: {input: [0, 1]}
         expect: {result: [1, 2.718282]}
 
+  Exp2:
+    base: unary
+    doc: Two to the power of the element. It is exact for a whole number.
+    compute: exp2(input)
+    gradient:
+      input: grad * result * log(2)
+    examples:
+      - given: {input: [-3, 0.5]}
+        expect: {result: [0.125, 1.414214]}
+
   Expm1:
     base: unary
     doc: The exponential minus one, accurate near zero.
@@ -58,6 +68,30 @@ nodes:
     examples:
       - given: {input: [1, 2]}
         expect: {result: [0, 0.6931472]}
+
+  Log2:
+    base: unary
+    doc: The logarithm to the base two. It is exact for a power of two.
+    inputs:
+      input: {type: "T[*shape]", domain: [0.1, 4]}
+    compute: log2(input)
+    gradient:
+      input: grad / (input * log(2))
+    examples:
+      - given: {input: [8, 3]}
+        expect: {result: [3, 1.584963]}
+
+  Logb:
+    base: unary
+    doc: >-
+      The exponent of a float, which is `floor(log2(abs(input)))` without any rounding. That holds
+      for subnormal numbers too, and zero gives `-inf`.
+    compute: logb(input)
+    gradient:
+      input: 0
+    examples:
+      - given: {input: [-8, 7.9, 0.3]}
+        expect: {result: [3, 2, -2]}
 
   Log1p:
     base: unary

@@ -23,7 +23,8 @@ from nodegen.formula.parse import MAX_DEPTH
 from nodegen.model import Contribution, Derivative, Namespace, OpCall
 
 _MOST_STEPS = 1000
-_UNBOUNDED = {"div", "sqrt", "pow", "log", "log1p", "exp", "expm1", "tan", "sinh", "cosh"}
+_UNBOUNDED = {"div", "sqrt", "pow", "log", "log2", "log1p", "tan", "sinh", "cosh"}
+_UNBOUNDED |= {"exp", "exp2", "expm1"}
 """These may give an infinity or NaN, for which a zero further along the chain must make up."""
 
 

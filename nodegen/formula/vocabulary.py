@@ -4,6 +4,7 @@ import ast
 import math
 
 from nodegen.spec.schema import WIDE
+from nodegen_runtime import primitives
 
 # Each operator's symbol on plain values, and the op that it is on tensors.
 OPERATORS: dict[type[ast.AST], tuple[str, str | None]] = {
@@ -59,19 +60,14 @@ BUILTINS = {
 # Functions of a dtype. An op set's own function or op of such a name goes first.
 LIMITS = ("dtype_min", "dtype_max")
 
-# What `compute` bottoms out in, with the number of arguments. Every target implements these.
+_OPERATORS_ALONE = ("floor_div", "choose")
+"""The primitives that are written as `//` and `if`, and cannot be called by name."""
+
+# What a formula on elements may call, with the number of arguments.
 PRIMITIVES = {
-    **dict.fromkeys(["neg", "abs", "sign", "floor", "ceil", "round", "trunc", "sqrt"], 1),
-    **dict.fromkeys(["exp", "expm1", "log", "log1p", "erf", "isnan", "isinf"], 1),
-    **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan"], 1),
-    **dict.fromkeys(["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"], 1),
-    **dict.fromkeys(["logical_not", "bitwise_not"], 1),
-    **dict.fromkeys(["add", "sub", "mul", "div", "pow", "remainder", "fmod"], 2),
-    **dict.fromkeys(["maximum", "minimum", "lt", "le", "gt", "ge", "eq", "ne", "cast"], 2),
-    **dict.fromkeys(["logical_and", "logical_or", "logical_xor"], 2),
-    **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"], 2),
-    "where": 3,
-}
+    name: each.arity for name, each in primitives.PRIMITIVES.items() if name not in _OPERATORS_ALONE
+} | {"cast": 2}
+TESTS = [name for name, each in primitives.PRIMITIVES.items() if each.is_test]
 
 # What NumPy and PyTorch call some of those, for messages.
 FOREIGN_NAMES = {
@@ -81,6 +77,8 @@ FOREIGN_NAMES = {
     "absolute": "abs",
     "fabs": "abs",
     "power": "pow",
+    "frexp": "logb",
+    "ilogb": "logb",
     "mod": "remainder",
     "clamp": "clip",
     "astype": "cast",

@@ -65,7 +65,7 @@ def _formula_type(
     """The result's type, for a formula whose inputs are the `given` ones and then `arguments`."""
     for operand in arguments:
         require(broadcasts_to(operand.shape, shape), f"arguments that broadcast to {list(shape)}")
-    return TensorType(steps.result_dtype([*given, *(each.dtype for each in arguments)]), shape)
+    return TensorType(steps.term_for([*given, *(each.dtype for each in arguments)]).dtype, shape)
 
 
 def _product_shape(left: Shape, right: Shape) -> Shape:
@@ -268,11 +268,11 @@ def attention_type(
     shape = _product_shape(scores, shapes[2])
     require(shape[:-1] == scores[:-1], "no more heads of values than of scores")
     score_dtype = _formula_type(steps, [FLOAT32], arguments, scores).dtype
-    weight_dtype = weight_steps.result_dtype([FLOAT32])
+    weight_dtype = weight_steps.term_for([FLOAT32]).dtype
     require(score_dtype == weight_dtype == FLOAT32, "scores and weights of float32")
     is_valid = sorted(perm) == list(range(len(shape))) and perm[-1] == len(shape) - 1
     require(is_valid, "a permutation that keeps the last axis")
-    return TensorType(result_steps.result_dtype([FLOAT32]), [shape[axis] for axis in perm])
+    return TensorType(result_steps.term_for([FLOAT32]).dtype, [shape[axis] for axis in perm])
 
 
 def attention(

@@ -199,6 +199,68 @@ def irgen_exp(irgen: rt.IRGen, builder: IRBuilder, node: ExpNode) -> rt.Instruct
     return builder.create_exp(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
 
 
+class Exp2Node(rt.Node):
+    """Two to the power of the element. It is exact for a whole number."""
+
+    __slots__ = ()
+    default_name = "exp2"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_exp2(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """Two to the power of the element. It is exact for a whole number."""
+    return self.create(Exp2Node, (input,), {}, name).result
+
+
+class Exp2GradNode(rt.GradNode, forward=Exp2Node):
+    """The gradient of Exp2Node."""
+
+    __slots__ = ()
+    default_name = "exp2_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.mul(g.mul(self.grad, self.result), math.log(2)), self.input)
+
+
+class Exp2Inst(rt.ComputeInstruction):
+    """The instruction of Exp2Node."""
+
+    __slots__ = ()
+    default_name = "exp2"
+    in_place = {"result": ("input",)}
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+
+    @staticmethod
+    def formula(prims: Any, input: Any) -> Any:
+        return prims.exp2(input)
+
+
+def create_exp2(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> Exp2Inst:
+    return self.create(Exp2Inst, (result, input), {}, name)
+
+
+def irgen_exp2(irgen: rt.IRGen, builder: IRBuilder, node: Exp2Node) -> rt.Instruction:
+    return builder.create_exp2(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
 class Expm1Node(rt.Node):
     """The exponential minus one, accurate near zero."""
 
@@ -319,6 +381,130 @@ def create_log(
 
 def irgen_log(irgen: rt.IRGen, builder: IRBuilder, node: LogNode) -> rt.Instruction:
     return builder.create_log(irgen.allocate(node.result), irgen.buffer(node.input), name=node.name)
+
+
+class Log2Node(rt.Node):
+    """The logarithm to the base two. It is exact for a power of two."""
+
+    __slots__ = ()
+    default_name = "log2"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_log2(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The logarithm to the base two. It is exact for a power of two."""
+    return self.create(Log2Node, (input,), {}, name).result
+
+
+class Log2GradNode(rt.GradNode, forward=Log2Node):
+    """The gradient of Log2Node."""
+
+    __slots__ = ()
+    default_name = "log2_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.div(self.grad, g.mul(self.input, math.log(2))), self.input)
+
+
+class Log2Inst(rt.ComputeInstruction):
+    """The instruction of Log2Node."""
+
+    __slots__ = ()
+    default_name = "log2"
+    in_place = {"result": ("input",)}
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+
+    @staticmethod
+    def formula(prims: Any, input: Any) -> Any:
+        return prims.log2(input)
+
+
+def create_log2(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> Log2Inst:
+    return self.create(Log2Inst, (result, input), {}, name)
+
+
+def irgen_log2(irgen: rt.IRGen, builder: IRBuilder, node: Log2Node) -> rt.Instruction:
+    return builder.create_log2(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
+
+
+class LogbNode(rt.Node):
+    """The exponent of a float, which is `floor(log2(abs(input)))` without any rounding. That holds for subnormal numbers too, and zero gives `-inf`."""
+
+    __slots__ = ()
+    default_name = "logb"
+    type_variables = {"T": rt.FLOAT}
+    is_data_parallel = True
+    broadcasts = True
+    input = rt.Input[rt.Value]("T", "*shape")
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (rt.TensorType(sig["T"], sig["shape"]),)
+
+
+def build_logb(
+    self: rt.BaseGraphBuilder, input: rt.ValueLike, *, name: str | None = None
+) -> rt.Value:
+    """The exponent of a float, which is `floor(log2(abs(input)))` without any rounding. That holds for subnormal numbers too, and zero gives `-inf`."""
+    return self.create(LogbNode, (input,), {}, name).result
+
+
+class LogbGradNode(rt.GradNode, forward=LogbNode):
+    """The gradient of LogbNode."""
+
+    __slots__ = ()
+    default_name = "logb_grad"
+    input = rt.Input[rt.Value]()
+    result = rt.Input[rt.Value]()
+    grad = rt.Input[rt.Value]()
+    input_grad = rt.Result[rt.Value](gradient_of="input")
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.unbroadcast(g.scalar(0, self.input.dtype), self.input)
+
+
+class LogbInst(rt.ComputeInstruction):
+    """The instruction of LogbNode."""
+
+    __slots__ = ()
+    default_name = "logb"
+    in_place = {"result": ("input",)}
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+
+    @staticmethod
+    def formula(prims: Any, input: Any) -> Any:
+        return prims.logb(input)
+
+
+def create_logb(
+    self: rt.BaseIRBuilder, result: rt.Buffer, input: rt.Buffer, *, name: str | None = None
+) -> LogbInst:
+    return self.create(LogbInst, (result, input), {}, name)
+
+
+def irgen_logb(irgen: rt.IRGen, builder: IRBuilder, node: LogbNode) -> rt.Instruction:
+    return builder.create_logb(
+        irgen.allocate(node.result), irgen.buffer(node.input), name=node.name
+    )
 
 
 class Log1pNode(rt.Node):
@@ -1213,8 +1399,11 @@ class GraphMethods(rt.BaseGraphBuilder):
     sqrt = build_sqrt
     rsqrt = build_rsqrt
     exp = build_exp
+    exp2 = build_exp2
     expm1 = build_expm1
     log = build_log
+    log2 = build_log2
+    logb = build_logb
     log1p = build_log1p
     erf = build_erf
     sin = build_sin
@@ -1237,8 +1426,11 @@ class IRMethods(rt.BaseIRBuilder):
     create_sqrt = create_sqrt
     create_rsqrt = create_rsqrt
     create_exp = create_exp
+    create_exp2 = create_exp2
     create_expm1 = create_expm1
     create_log = create_log
+    create_log2 = create_log2
+    create_logb = create_logb
     create_log1p = create_log1p
     create_erf = create_erf
     create_sin = create_sin
@@ -1260,8 +1452,11 @@ FAMILY = rt.Family(
         SqrtNode,
         RsqrtNode,
         ExpNode,
+        Exp2Node,
         Expm1Node,
         LogNode,
+        Log2Node,
+        LogbNode,
         Log1pNode,
         ErfNode,
         SinNode,
@@ -1279,8 +1474,11 @@ FAMILY = rt.Family(
         SqrtGradNode,
         RsqrtGradNode,
         ExpGradNode,
+        Exp2GradNode,
         Expm1GradNode,
         LogGradNode,
+        Log2GradNode,
+        LogbGradNode,
         Log1pGradNode,
         ErfGradNode,
         SinGradNode,
@@ -1300,8 +1498,11 @@ FAMILY = rt.Family(
         SqrtInst,
         RsqrtInst,
         ExpInst,
+        Exp2Inst,
         Expm1Inst,
         LogInst,
+        Log2Inst,
+        LogbInst,
         Log1pInst,
         ErfInst,
         SinInst,
@@ -1321,8 +1522,11 @@ FAMILY = rt.Family(
         rt.Case(SqrtNode, irgen_sqrt, instruction=SqrtInst),
         rt.Case(RsqrtNode, irgen_rsqrt, instruction=RsqrtInst),
         rt.Case(ExpNode, irgen_exp, instruction=ExpInst),
+        rt.Case(Exp2Node, irgen_exp2, instruction=Exp2Inst),
         rt.Case(Expm1Node, irgen_expm1, instruction=Expm1Inst),
         rt.Case(LogNode, irgen_log, instruction=LogInst),
+        rt.Case(Log2Node, irgen_log2, instruction=Log2Inst),
+        rt.Case(LogbNode, irgen_logb, instruction=LogbInst),
         rt.Case(Log1pNode, irgen_log1p, instruction=Log1pInst),
         rt.Case(ErfNode, irgen_erf, instruction=ErfInst),
         rt.Case(SinNode, irgen_sin, instruction=SinInst),

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nodegen_runtime.elements.terms import (
+from nodegen_runtime.formulas.ranges import Range, float_range, integer_range
+from nodegen_runtime.formulas.terms import (
     INDEX,
     REDUCTIONS,
     TRUTH,
@@ -23,25 +22,10 @@ from nodegen_runtime.elements.terms import (
 )
 from nodegen_runtime.sizes.size import Size, bounds_of
 
-Interval: TypeAlias = tuple[float, float]
-
 _ANY_FLOAT = (-math.inf, math.inf)
 """This one includes NaN."""
 _LARGEST_SIZE = 1 << 44
 """No memory holds a tensor with more elements."""
-_AT_CORNERS: dict[str, Callable[..., float]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "neg": operator.neg,
-    "maximum": max,
-    "minimum": min,
-    "floor": math.floor,
-    "ceil": math.ceil,
-    "round": round,
-    "trunc": math.trunc,
-}
-"""The primitives whose least and greatest values come from the ends of their operands."""
 _OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 
 
@@ -55,7 +39,7 @@ class Prover:
         self._terms = terms
         self._facts: list[Linear] = [*(outer._facts if outer else ()), *facts]
         self._checked: ChainMap[Term, Term] = outer._checked.new_child() if outer else ChainMap()
-        self._intervals: dict[Term, Interval] = {}
+        self._intervals: dict[Term, Range] = {}
 
     def given(self, condition: Term, holds: bool = True) -> Prover:
         """A prover that also knows that the condition holds, or that it does not."""
@@ -128,7 +112,7 @@ class Prover:
         """The term as a linear form. Arithmetic that may wrap around is not taken apart."""
         return linear(term, lambda each: self._own_interval(each) != _whole_range(each))
 
-    def interval(self, term: Term) -> Interval:
+    def interval(self, term: Term) -> Range:
         """The least and the greatest value that a term can have."""
         if term not in self._intervals:
             # A fact may lead back to this very term.
@@ -162,20 +146,22 @@ class Prover:
             form = form.plus(Linear(0, {term: 1}), -factor).plus(end, factor)
         return form.constant
 
-    def _own_interval(self, term: Term) -> Interval:
+    def _own_interval(self, term: Term) -> Range:
         """The range that follows from those of the term's arguments alone.
 
         Python's floats round as float64 does, so no other float type gets a range.
         """
         whole = _whole_range(term)
-        if term.dtype.kind == "f" and term.dtype != np.float64:
+        if term.dtype.kind not in "biu" and term.dtype != np.float64:
             return whole
         found = self._from_arguments(term)
-        if found is None or not all(map(math.isfinite, found)):
+        if found is None or not all(-math.inf < end < math.inf for end in found):
             return whole
+        if term.dtype.kind == "f":
+            return float(found[0]), float(found[1])
         return found if whole[0] <= found[0] and found[1] <= whole[1] else whole
 
-    def _from_arguments(self, term: Term) -> Interval | None:
+    def _from_arguments(self, term: Term) -> Range | None:
         kind = term.kind
         if kind == "constant":
             return term.detail.item(), term.detail.item()
@@ -196,34 +182,17 @@ class Prover:
             ends = *sides[0].interval(then), *sides[1].interval(otherwise)
             return min(ends), max(ends)
         parts = [self.interval(each) for each in term.arguments]
-        if _ANY_FLOAT in parts or kind in REDUCTIONS:
+        if _ANY_FLOAT in parts or kind in REDUCTIONS or term.dtype == TRUTH:
             return None
-        return _of_primitive(kind, term.dtype.kind == "f", parts) if term.dtype != TRUTH else None
+        low, high = parts[0]
+        if kind == "counter":
+            return 0, high - 1
+        if kind == "cast":
+            return (low, high) if term.dtype.kind == "f" else (math.trunc(low), math.trunc(high))
+        return (float_range if term.dtype.kind == "f" else integer_range)(kind, parts[-2:])
 
 
-def _of_primitive(kind: str, is_float: bool, parts: list[Interval]) -> Interval | None:
-    (low, high), (last_low, last_high) = parts[0], parts[-1]
-    if kind == "counter":
-        return 0, high - 1
-    if kind == "cast":
-        return (float(low), float(high)) if is_float else (math.trunc(low), math.trunc(high))
-    if kind == "where":
-        return min(parts[1][0], last_low), max(parts[1][1], last_high)
-    if kind == "abs":
-        return max(low, -high, 0), max(-low, high)
-    if kind == "remainder":
-        return (0, last_high - 1) if last_low > 0 and not is_float else None
-    function = _AT_CORNERS.get(kind)
-    if kind == ("div" if is_float else "floor_div") and last_low > 0:
-        function = operator.truediv if is_float else operator.floordiv
-    if function is None:
-        return None
-    corners = [(a, b) for a in parts[0] for b in parts[-1]]
-    ends = [function(*corner[: len(parts)]) for corner in corners]
-    return (float(min(ends)), float(max(ends))) if is_float else (min(ends), max(ends))
-
-
-def _whole_range(term: Term) -> Interval:
+def _whole_range(term: Term) -> Range:
     if term.dtype.kind in "iu":
         return np.iinfo(term.dtype).min, np.iinfo(term.dtype).max
     return (0, 1) if term.dtype == TRUTH else _ANY_FLOAT

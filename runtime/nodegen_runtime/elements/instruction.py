@@ -66,8 +66,8 @@ def loops_of(inst: ElementInstruction, is_costly: IsCostly | None = None) -> Loo
 
 def _traced(inst: ElementInstruction, is_costly: IsCostly | None) -> Loops:
     from nodegen_runtime.elements.planning import planned
-    from nodegen_runtime.elements.terms import Terms
     from nodegen_runtime.elements.tracing import Tensor, Tracer
+    from nodegen_runtime.formulas.terms import Terms
 
     terms = Terms([each.type for each in inst.operands], list(map(repr, inst.operand_names)))
     tensors = [Tensor(number, type) for number, type in enumerate(terms.types)]
@@ -77,7 +77,7 @@ def _traced(inst: ElementInstruction, is_costly: IsCostly | None) -> Loops:
         number for number, spec in specs if spec.kind == "inout" or spec.name in inst.in_place
     ]
     operands = grouped(inst.operand_fields, tensors, inst.operand_groups)
-    tracer = Tracer(terms, outputs)
+    tracer = Tracer(terms)
     try:
         inst._elements(tracer, *operands, **inst.members)
     except (*FORMULA_ERRORS, AttributeError) as error:

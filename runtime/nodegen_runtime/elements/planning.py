@@ -10,11 +10,9 @@ import numpy as np
 from nodegen_runtime.elements.bounds import Prover, with_checks
 from nodegen_runtime.elements.hoisting import Hoister, IsCostly
 from nodegen_runtime.elements.sums import narrowed
-from nodegen_runtime.elements.terms import Nest, Term, Terms
+from nodegen_runtime.formulas.terms import FLOAT64, Nest, Term, Terms
 from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import Array, TensorType, working_dtype
-
-_FLOAT64 = np.dtype(np.float64)
 
 
 class Loops(NamedTuple):
@@ -46,7 +44,7 @@ def planned(
         (dtype, shape), axes = terms.types[output], terms.axes(output)
         value = terms.constant(0, dtype)
         if additions := [nest for nest in stated if nest.tensor == output]:
-            total = terms.tensor(terms.names[output], TensorType(_FLOAT64, shape))
+            total = terms.tensor(terms.names[output], TensorType(FLOAT64, shape))
             nests += [_with_sums(terms, nest._replace(tensor=total)) for nest in additions]
             value = terms.cast(terms.load(total, axes), dtype)
         nests.append(Nest(output, axes, axes, value))
@@ -66,4 +64,4 @@ def _with_sums(terms: Terms, nest: Nest) -> Nest:
     checked = Prover(terms).checked_place(nest.tensor, nest.indices)
     is_safe = not any(index.has("check") for index in checked)
     steps, value = narrowed(terms, nest.steps, needed, value, is_safe=is_safe)
-    return nest._replace(steps=steps, value=terms.cast(value, _FLOAT64))
+    return nest._replace(steps=steps, value=terms.cast(value, FLOAT64))

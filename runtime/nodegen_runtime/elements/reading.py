@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nodegen_runtime.elements.terms import ZERO, Linear, Term, linear
+from nodegen_runtime.formulas.terms import ZERO, Linear, Term, linear
 from nodegen_runtime.tensor import Array, Shape
 
 _SHORT_ROW = 8

@@ -15,9 +15,9 @@ import numpy as np
 
 from nodegen_runtime.elements.planning import Loops
 from nodegen_runtime.elements.reading import Span, flat_index, gathered, offsets, viewed
-from nodegen_runtime.elements.terms import REDUCTIONS, Linear, Nest, Term, identity
 from nodegen_runtime.errors import RunError
-from nodegen_runtime.opsets.primitives import numpy_function
+from nodegen_runtime.formulas.numpy_primitives import numpy_function
+from nodegen_runtime.formulas.terms import REDUCTIONS, Linear, Nest, Term, identity
 from nodegen_runtime.tensor import Array
 
 _LEAST_BLOCK, _LARGEST_BLOCK = 1 << 13, 1 << 16

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nodegen_runtime.elements.terms import TRUTH, Term, Terms
+from nodegen_runtime.formulas.terms import TRUTH, Term, Terms
 
 
 def narrowed(

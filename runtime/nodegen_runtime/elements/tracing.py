@@ -6,17 +6,19 @@ indices and members alone, is a number as in Python, and takes the type of an el
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from nodegen_runtime.elements.bounds import Prover
 from nodegen_runtime.elements.sums import in_order, narrowed
-from nodegen_runtime.elements.terms import (
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.formulas.ranges import holds
+from nodegen_runtime.formulas.terms import (
+    FLOAT64,
     INDEX,
-    REDUCTIONS,
     TRUTH,
     Nest,
     Term,
@@ -24,30 +26,12 @@ from nodegen_runtime.elements.terms import (
     identity,
     linear,
 )
-from nodegen_runtime.errors import GraphError
-from nodegen_runtime.opsets.formulas import (
-    BIT_OPERATIONS,
-    COMPARISONS,
-    TESTS,
-    on_bools,
-    operand_dtype,
-    works_at_own_width,
-)
-from nodegen_runtime.opsets.integer_ranges import holds
+from nodegen_runtime.formulas.types import Element, Scalar, Typer, unwrapped, value_range
+from nodegen_runtime.primitives import COMPARISONS, CONDITIONALS
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import Size
-from nodegen_runtime.tensor import (
-    FLOAT,
-    DType,
-    DTypeLike,
-    TensorType,
-    Typed,
-    as_dtype,
-    working_dtype,
-)
+from nodegen_runtime.tensor import FLOAT, DType, DTypeLike, TensorType, Typed, working_dtype
 
-_FLOAT64 = np.dtype(np.float64)
-_ARITHMETIC = {"add", "sub", "mul", "neg", "abs", "div", "floor_div", "pow", "remainder", "fmod"}
 _ROUNDINGS = {"floor", "ceil", "round", "trunc"}
 
 
@@ -70,28 +54,20 @@ class Number(NamedTuple):
         return self.term.dtype
 
 
-Given: TypeAlias = Term | Number | float
+Given: TypeAlias = Element | Number | float
 Variables: TypeAlias = Number | list[Number]
 """The variable of one loop, or those of nested loops."""
 
 
-class Tracer:
+class Tracer(Typer):
     """Collects the `nests` of one instruction."""
 
-    def __init__(self, terms: Terms, outputs: Sequence[int]) -> None:
-        self._terms = terms
+    def __init__(self, terms: Terms) -> None:
+        floats = [working_dtype(each.dtype) for each in terms.types if each.dtype in FLOAT]
+        super().__init__(terms, np.result_type(*floats) if floats else FLOAT64)
         self.nests: list[Nest] = []
         self._counters: dict[Term, Term] = {}
         self._tables: dict[str, int] = {}
-        self._shifted: dict[Term, DType] = {}
-        """The short integers that were shifted left in 64 bits, each with its own type."""
-        floats = [working_dtype(each.dtype) for each in terms.types if each.dtype in FLOAT]
-        self._least_float = np.result_type(*floats) if floats else _FLOAT64
-        is_exact = any(terms.types[output].dtype not in FLOAT for output in outputs)
-        self._widest = np.dtype(np.longdouble) if is_exact else _FLOAT64
-
-    def __getattr__(self, primitive: str) -> Callable[..., Given]:
-        return partial(self._apply, primitive)
 
     def indices(self, result: Tensor, *names: str) -> list[Any]:
         """The index behind each name on the left side, and a tuple of them for a `*name`."""
@@ -143,38 +119,48 @@ class Tracer:
                 place[axis] = self.choose(self.eq(size, 1), 0, place[axis])
         return place
 
-    def load(self, tensor: Tensor, *indices: Given) -> Term:
-        return self._terms.load(tensor.number, self._place(tensor, indices))
+    def load(self, tensor: Tensor, *indices: Given) -> Element:
+        return Element(self._terms.load(tensor.number, self._place(tensor, indices)))
 
     def pick(self, items: Sequence[Given], index: Given) -> Given:
         """An item of a list, such as a member."""
         terms, place = self._terms, self._index(index, "a list")
-        if any(isinstance(item, Term | Number | Size) for item in items):
+        if any(isinstance(item, Element | Number | Size) for item in items):
             place = terms.term("check", INDEX, place, detail=(len(items), "a list"))
             picked = items[-1]
             for position, item in enumerate(items[:-1]):
                 picked = self.choose(self.eq(Number(place), position), item, picked)
             return picked
-        table = np.array(items, _FLOAT64 if float in map(type, items) else INDEX)
+        table = np.array(items, FLOAT64 if float in map(type, items) else INDEX)
         if repr(items) not in self._tables:
             number = terms.tensor("a list", TensorType(table.dtype, table.shape))
             self._tables[repr(items)], terms.tables[number] = number, table
         return Number(terms.load(self._tables[repr(items)], [place]))
 
-    def choose(self, condition: Given, then: Given, otherwise: Given) -> Given:
-        sides, is_number = self._promoted("where", [then, otherwise])
-        chosen = self._terms.choose(self.cast(condition, TRUTH), *sides)
-        return Number(chosen) if is_number else chosen
-
     def reduce(self, kind: str, loops: Variables, element: Given, condition: Given = True) -> Given:
         """One of REDUCTIONS over some loops, of the elements that a condition keeps."""
-        terms = self._terms
-        (term,), is_number = self._promoted(REDUCTIONS[kind], [element])
+        terms, counters = self._terms, self._steps([loops])
+        if kind in ("sum", "prod"):
+            term = self._summand(element)
+        else:
+            term = self.cast(element, working_dtype(self._term(element).dtype)).term
         skipped = terms.constant(identity(kind, term.dtype), term.dtype)
-        total = terms.choose(self.cast(condition, TRUTH), term, skipped)
-        for counter in reversed(self._steps([loops])):
+        total = terms.choose(self.cast(condition, TRUTH).term, term, skipped)
+        for counter in reversed(counters):
             total = terms.reduction(kind, counter, total)
-        return Number(total) if is_number else total
+        if not isinstance(element, Element):
+            return Number(total)
+        if kind != "sum" or term.dtype != INDEX:
+            return Element(total)
+        turns = math.prod(max(Prover(terms).interval(each)[1] + 1, 0) for each in counters)
+        low, high = value_range(self.cast(element, INDEX))
+        whole = turns * min(low, 0), turns * max(high, 0)
+        return Element(total, whole if holds(INDEX, whole) else None)
+
+    def _summand(self, value: Given) -> Term:
+        """A value in the type of its sums, which for integers has 64 bits."""
+        dtype = working_dtype(self._term(value).dtype)
+        return self.cast(value, dtype if dtype.kind == "f" or dtype.itemsize == 8 else INDEX).term
 
     def fold(self, primitive: str, items: Sequence[Given], empty: Given | None = None) -> Given:
         """Combine the items of a list. Halving it keeps the term shallow."""
@@ -185,17 +171,14 @@ class Tracer:
         halves = items[: len(items) // 2], items[len(items) // 2 :]
         return self._apply(primitive, *(self.fold(primitive, half) for half in halves))
 
-    def cast(self, value: Given, dtype: DTypeLike) -> Term:
-        return self._terms.cast(self._term(value), as_dtype(dtype))
-
     def untyped(self, value: Given, dtype: DTypeLike) -> Number:
         """Python's `int` and `float`."""
-        return Number(self.cast(value, dtype))
+        return Number(self.cast(value, dtype).term)
 
     def store(self, result: Tensor | None, value: Given) -> None:
         if result is not None:
             axes = self._terms.axes(result.number)
-            self.nests.append(Nest(result.number, axes, axes, self.cast(value, result.dtype)))
+            self.nests.append(Nest(result.number, axes, axes, self.cast(value, result.dtype).term))
 
     def accumulate(
         self,
@@ -212,22 +195,34 @@ class Tracer:
 
     def collect(
         self, value: Given, grad: Given, within: Sequence[Given | Variables]
-    ) -> tuple[Term, tuple[Term, ...]]:
+    ) -> tuple[Element, tuple[Term, ...]]:
         """The whole gradient of a value that some loops do not change, and the other loops."""
-        (term,), _ = self._promoted("add", [grad])
+        term = self._summand(grad)
         needed, steps = self._term(value).counters, self._steps(within)
         if _is_never_reached(steps):
-            return term, steps
+            return Element(term), steps
         steps, total = narrowed(self._terms, steps, needed, term, is_safe=False)
-        return total, steps
+        return Element(total), steps
 
     def _steps(self, within: Sequence[Given | Variables]) -> tuple[Term, ...]:
+        """The counters behind the variables of some loops, and the terms of some conditions."""
         steps = [step for each in within for step in (each if isinstance(each, list) else [each])]
         return tuple(self._counters.get(step, step) for step in map(self._term, steps))
 
-    def _term(self, given: Given) -> Term:
-        if isinstance(given, Term | Number):
-            return given if isinstance(given, Term) else given.term
+    def _scalar(self, given: Any) -> Scalar:
+        if isinstance(given, Element):
+            return given
+        if isinstance(given, Number | Size):
+            return Element(self._term(given))
+        number: float = self._term(given).number
+        return number
+
+    def _term(self, given: Given | Term) -> Term:
+        if isinstance(given, Term):
+            return given
+        if isinstance(given, Element | Number):
+            term: Term = unwrapped(given).term
+            return term
         if isinstance(given, Size):
             return self._terms.constant(given)
         array = np.asarray(given)
@@ -250,82 +245,52 @@ class Tracer:
         name = self._terms.names[tensor.number]
         return GraphError(f"{name} has rank {tensor.ndim}, but is given {count} indices")
 
-    def _promoted(self, primitive: str, given: Sequence[Given]) -> tuple[list[Term], bool]:
-        """The operands in the type that the primitive works in, and whether all are numbers."""
-        given = [Number(self._term(each)) if isinstance(each, Size) else each for each in given]
-        tensors = [each.dtype for each in given if isinstance(each, Term)]
-        numbers = [self._stand_in(each) for each in given if not isinstance(each, Term)]
-        if tensors:
-            dtype = operand_dtype(primitive, tensors, numbers, self._least_float, self._widest)
-        else:
-            numbers += [0.0] if self._gives_fraction(primitive, given) else []
-            dtype = operand_dtype(primitive, [], numbers, _FLOAT64, _FLOAT64)
-        has_index = any(isinstance(each, Number) and each.dtype == INDEX for each in given)
-        is_short = dtype.kind in "biu" and dtype.itemsize < 8
-        is_beyond = is_short and not holds(dtype, *((each, each) for each in numbers))
-        if is_beyond or (is_short and (primitive in _ARITHMETIC or (has_index and dtype != TRUTH))):
-            dtype = INDEX
-        return [self._terms.cast(self._term(each), dtype) for each in given], not tensors
+    def _apply(self, primitive: str, *given: Given) -> Given:
+        conditions = given[: primitive in CONDITIONALS]
+        operands = [
+            Number(self._term(each)) if isinstance(each, Size) else each
+            for each in given[len(conditions) :]
+        ]
+        if primitive in COMPARISONS and all(self._term(each).height for each in operands):
+            operands = [self._in_order(each) for each in operands]
+        stand_ins = [self._stand_in(each) for each in operands]
+        if not any(isinstance(each, Element) for each in operands):
+            stand_ins += [0.0] if self._gives_fraction(primitive, operands) else []
+            dtype = self._working_dtype(primitive, stand_ins)
+            typed = [self.cast(each, FLOAT64 if dtype.kind == "f" else dtype) for each in operands]
+            value = super()._apply(primitive, *conditions, *typed)
+            return self.untyped(value, INDEX if primitive in _ROUNDINGS else value.dtype)
+        dtype = self._working_dtype(primitive, stand_ins)
+        met = [self._meeting(e, dtype) if isinstance(e, Number) else e for e in operands]
+        element: Element = super()._apply(primitive, *conditions, *met)
+        return element
+
+    def _in_order(self, value: Given) -> Given:
+        ordered = in_order(self._terms, self._term(value))
+        return Element(ordered) if isinstance(value, Element) else Number(ordered)
+
+    def _stand_in(self, value: Given) -> Scalar:
+        """What decides a step's type. Of a number that varies only the kind is known."""
+        scalar: Scalar = (
+            value.dtype.type(0).item()
+            if isinstance(value, Number)
+            else unwrapped(self._scalar(value))
+        )
+        return scalar
+
+    def _meeting(self, number: Number, dtype: DType) -> Element:
+        """A number as an element of the type that it meets. No short integer holds an index."""
+        if number.dtype == INDEX and dtype.kind in "iu" and dtype != np.uint64:
+            return Element(number.term, Prover(self._terms).interval(number.term))
+        return self.cast(number, dtype)
 
     def _gives_fraction(self, primitive: str, numbers: Sequence[Given]) -> bool:
         """Whether Python may make a float of integers, as it does with `/` and a negative power."""
         if primitive == "pow":
-            return Prover(self._terms).interval(self._term(numbers[1]))[0] < 0
+            return bool(Prover(self._terms).interval(self._term(numbers[1]))[0] < 0)
         return primitive == "div"
-
-    def _on_bits(self, primitive: str, given: Sequence[Given], operands: list[Term]) -> Term:
-        """A bit operation. A shift to the left loses no bits, unless they are then shifted back."""
-        terms, dtype, own = self._terms, operands[0].dtype, None
-        elements = [each for each in given if isinstance(each, Term)]
-        if any(each in self._shifted for each in elements):
-            own = np.result_type(*(self._shifted.get(each, each.dtype) for each in elements))
-            if works_at_own_width(primitive, own, is_shifted=True):
-                dtype, own = own, None
-        elif primitive == "left_shift" and dtype.itemsize < 8 and dtype != np.uint32:
-            dtype, own = INDEX, dtype
-        primitive = on_bools(primitive) if dtype == TRUTH else primitive
-        term = terms.term(primitive, dtype, *(terms.cast(each, dtype) for each in operands))
-        if own is not None:
-            self._shifted[term] = own
-        return term
-
-    def _stand_in(self, number: Number | float) -> Any:
-        """Only the kind of a number that varies is known, so a zero stands in for it."""
-        if isinstance(number, Number):
-            return number.dtype.type(0).item()
-        return self._term(number).detail.item()
-
-    def _apply(self, primitive: str, *given: Given) -> Given:
-        terms = self._terms
-        conditions = [self.cast(given[0], TRUTH)] if primitive == "where" else []
-        operands, is_number = self._promoted(primitive, given[len(conditions) :])
-        dtype = TRUTH if primitive in TESTS else operands[0].dtype
-        if primitive in COMPARISONS and all(each.height for each in operands):
-            operands = [in_order(terms, each) for each in operands]
-        if primitive in BIT_OPERATIONS:
-            term: Term | None = self._on_bits(primitive, given, operands)
-        else:
-            term = _simpler(terms, primitive, operands)
-        term = term or terms.term(primitive, dtype, *conditions, *operands)
-        if is_number and primitive in _ROUNDINGS:
-            term = terms.cast(term, INDEX)
-        return Number(term) if is_number else term
 
 
 def _is_never_reached(steps: Sequence[Term]) -> bool:
     """What stands behind such a condition is no part of the value, and may name dropped loops."""
     return any(step.kind == "constant" and not step.detail for step in steps)
-
-
-def _simpler(terms: Terms, primitive: str, operands: list[Term]) -> Term | None:
-    """The same value with less work, for the forms that loops and squares are written in."""
-    numbers = [each.detail.item() if each.kind == "constant" else None for each in operands]
-    first = operands[0]
-    if primitive == "pow" and numbers[1] == 2:
-        return terms.term("mul", first.dtype, first, first)
-    if first.dtype.kind in "iu":
-        if primitive in _ROUNDINGS or (primitive in ("add", "sub") and numbers[1] == 0):
-            return first
-        if primitive == "add" and numbers[0] == 0:
-            return operands[1]
-    return first if primitive in ("mul", "pow") and numbers[1] == 1 else None

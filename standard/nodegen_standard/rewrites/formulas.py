@@ -1,38 +1,37 @@
-"""Builds standard ops from a formula's primitives, for the gradients that come from `compute`."""
+"""Builds standard ops from terms, for the gradients that are derived from a `compute` formula."""
 
 from typing import Any
 
-import numpy as np
-
+from nodegen_runtime.formulas.compute import least_float_for
+from nodegen_runtime.formulas.terms import FLOAT64, Term, Terms
+from nodegen_runtime.formulas.types import Element, Scalar, Typer
 from nodegen_runtime.graph.gradient import GradNode
 from nodegen_runtime.graph.node import Value
-from nodegen_runtime.opsets.formulas import TESTS, Operand, Typer
 from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
-from nodegen_runtime.tensor import BOOL, FLOAT, DType
+from nodegen_runtime.primitives import PRIMITIVES
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.tensor import BOOL, FLOAT
 
 _METHODS = {"left_shift": "bitwise_left_shift", "right_shift": "bitwise_right_shift"}
-_FOR_FLOATS = ("floor", "ceil", "trunc", "isnan", "isinf")
-_FOR_BOOLS = ("where", "eq", "ne", "logical_and", "logical_or", "logical_xor", "logical_not")
 
 
 class GradientBuilder(Typer):
-    """Builds the nodes of a gradient that was derived from a `compute` formula.
-
-    It has a method for each primitive, which adds standard ops with the builder `g`.
-    """
+    """The `prims` of a derived gradient, whose terms become nodes in the function of `g`."""
 
     def __init__(self, g: BaseGraphBuilder, node: GradNode) -> None:
-        super().__init__(0, node.inputs[-1].dtype, np.dtype(np.float64))
+        super().__init__(Terms(), least_float_for(node.inputs[-1].dtype), FLOAT64)
         # A pack may have given the names of the standard ops to its own.
         self._g, self._node = g.function.builder("nodegen_ops"), node
-        self._values: list[Value] = []
+        self._inputs: dict[Value, Term] = {}
+        self._values: dict[Term, Value] = {}
         self._totals: dict[str, Value] = {}
 
     def accumulate(self, field: str, term: Any) -> None:
         """Add a term to the gradient of an input."""
-        like = getattr(self._node, field)
+        like, shape = getattr(self._node, field), self._node.inputs[-1].shape
         if like is not None and like.dtype in FLOAT:
-            value = self._value(self.cast(term, like.dtype))
+            value = self._value(self.cast(term, like.dtype).term)
+            value = value if same(value.shape, shape) else self._g.broadcast(value, shape)
             earlier = self._totals.get(field)
             self._totals[field] = value if earlier is None else self._g.add(earlier, value)
 
@@ -48,30 +47,28 @@ class GradientBuilder(Typer):
                 found.append(like and self._g.splat(like.shape, 0, like.dtype))
         return found
 
-    def _operand(self, given: Any) -> Operand | float:
-        return self._kept(given) if isinstance(given, Value) else super()._operand(given)
+    def _scalar(self, given: Any) -> Scalar:
+        if not isinstance(given, Value):
+            return super()._scalar(given)
+        term = self._inputs.setdefault(given, self._terms.input(len(self._inputs), given.dtype))
+        self._values[term] = given
+        return Element(term)
 
-    def _kept(self, value: Value) -> Operand:
-        self._values.append(value)
-        return Operand(len(self._values) - 1, value.dtype)
+    def _value(self, root: Term) -> Value:
+        for term in root.ordered():
+            if term not in self._values:
+                self._values[term] = self._built(term)
+        return self._values[root]
 
-    def _value(self, operand: Operand) -> Value:
-        if isinstance(operand.argument, int):
-            return self._values[operand.argument]
-        constant: Value = self._g.constant("number", operand.argument)
-        return constant
-
-    def _record(self, primitive: str, operands: list[Operand], dtype: DType) -> Operand:
-        g, values = self._g, [self._value(each) for each in operands]
-        if primitive == "cast":
-            return self._kept(g.convert_to(values[0], dtype))
-        # Some primitives take more types than their ops do.
-        if primitive in _FOR_FLOATS and values[0].dtype not in FLOAT:
-            values = [g.convert_to(values[0], "float64")]
-        elif primitive == "bitwise_not" and dtype in BOOL:
-            primitive = "logical_not"
-        elif primitive not in _FOR_BOOLS and values[0].dtype in BOOL:
+    def _built(self, term: Term) -> Any:
+        """The node for a term whose arguments have theirs."""
+        g, values = self._g, [self._values[each] for each in term.arguments]
+        if term.kind == "constant":
+            return g.constant("number", term.detail)
+        if term.kind == "cast":
+            return g.convert_to(values[0], term.dtype)
+        takes_bools = term.kind in ("where", "eq", "ne") or PRIMITIVES[term.kind].kinds == "b"
+        if values[0].dtype in BOOL and not takes_bools:
             values = [g.convert_to(value, "uint8") for value in values]
-        built = getattr(g, _METHODS.get(primitive, primitive))(*values)
-        is_right = primitive in TESTS or built.dtype == dtype
-        return self._kept(built if is_right else g.convert_to(built, dtype))
+        built = getattr(g, _METHODS.get(term.kind, term.kind))(*values)
+        return built if built.dtype == term.dtype else g.convert_to(built, term.dtype)

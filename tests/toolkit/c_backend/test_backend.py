@@ -138,10 +138,10 @@ def test_names_stay_out_of_the_source(tmp_path):
     "steps, message",
     [
         ([["abs", "x0"], ["abort();"]], "a primitive in step 1"),
-        ([["abs", "x1"]], "a formula over the given inputs"),
-        ([["abs", "t0"]], "only earlier steps"),
+        ([["abs", "x1"]], "an input, an earlier step or a number, found 'x1'"),
+        ([["abs", "t0"]], "an input, an earlier step or a number, found 't0'"),
         ([["add", "x0"]], "2 arguments"),
-        ([["add", "x0", "1;"]], "expected an input, an earlier step or a number"),
+        ([["add", "x0", "1;"]], "an input, an earlier step or a number"),
     ],
 )
 def test_a_formula_holds_only_known_words(steps, message):

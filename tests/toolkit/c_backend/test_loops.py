@@ -7,9 +7,10 @@ import nodegen_c_ops
 import nodegen_runtime as rt
 from c_cases import WIDTHS, Cases, in_c, in_numpy
 from helpers import new_builder
+from nodegen_c_reference.scalar import ScalarProgram
+from nodegen_runtime.formulas.compute import compute_term
 from nodegen_runtime.tooling import DTYPES, is_real
 from nodegen_toolkit.c_backend import CBackend, c_source
-from nodegen_toolkit.c_backend.formulas.tracing import Tracer, operand, trace
 
 LENGTH = 75
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -137,10 +138,10 @@ def test_a_constant_whose_shortest_digits_would_round_twice():
 
 @pytest.mark.parametrize("dtype", ["int64", "uint64"])
 def test_integers_that_float64_cannot_hold(dtype):
-    g, tracer = new_builder(nodegen_c_ops.GraphBuilder), Tracer()
+    g = new_builder(nodegen_c_ops.GraphBuilder)
     x = g.placeholder("x", dtype, [3])
-    halved = trace(tracer, lambda prims, x: prims.mul(x, 0.5), [operand(0, x.dtype)], {}, x.dtype)
-    g.save("y", g.c_loop([x], steps=tracer.program(halved), shape=[3]))
+    halved = compute_term(lambda prims, x: prims.mul(x, 0.5), [x.dtype], {}, x.dtype)
+    g.save("y", g.c_loop([x], steps=ScalarProgram.of(halved), shape=[3]))
     found = rt.compile(g.function, "c").run({"x": np.array([7, 2**54 + 2, 2**62 + 6], dtype)})
     assert found["y"].tolist() == [3, 2**53 + 1, 2**61 + 3]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nodegen_c_reference.scalar import Argument, Number, ScalarProgram
+from nodegen_runtime.formulas.terms import Term
 from nodegen_runtime.opdef import Array, DType, dtype_max, dtype_min
 from nodegen_runtime.tooling import is_real, working_dtype
 
@@ -39,6 +39,7 @@ _FORMS = {
     "logical_xor": "{0} ^ {1}",
     "logical_not": "!{0}",
     "where": "{0} ? {1} : {2}",
+    "choose": "{0} ? {1} : {2}",
     "isinf": "({0} == __builtin_inf()) | ({0} == -__builtin_inf())",
     "maximum": "(({0} > {1}) | ({0} != {0})) ? {0} : {1}",
     "minimum": "(({0} < {1}) | ({0} != {0})) ? {0} : {1}",
@@ -49,7 +50,6 @@ _FOR_INTEGERS = {
     "abs": "{0} < 0 ? -(uint64){0} : {0}",
     "maximum": "{0} > {1} ? {0} : {1}",
     "minimum": "{0} < {1} ? {0} : {1}",
-    **dict.fromkeys(("floor", "ceil", "round", "trunc"), "{0}"),
     "left_shift": "(uint64){1} < {bits} ? (uint64){0} << {1} : 0",
     "right_shift": "(uint64){1} < {bits} ? {0} >> {1} : -({0} < 0)",
 }
@@ -97,8 +97,6 @@ def applied(primitive: str, operands: Sequence[str], dtype: DType, result: DType
     """
     if primitive == "cast":
         return _cast(operands[0], dtype, result)
-    if primitive == "bitwise_not" and dtype.kind == "b":
-        primitive = "logical_not"
     forms = _FORMS | (_FOR_FLOATS if dtype.kind == "f" else _FOR_INTEGERS)
     if primitive in forms:
         return forms[primitive].format(*operands, bits=8 * dtype.itemsize)
@@ -112,21 +110,24 @@ def applied(primitive: str, operands: Sequence[str], dtype: DType, result: DType
     return f"{function}({', '.join(operands)})"
 
 
-def scalar_lines(program: ScalarProgram, inputs: Sequence[DType]) -> tuple[str, ...]:
-    """The body of a C function of the elements `x0`, `x1` and so on."""
-    lines = []
-    for index, step in enumerate(program.steps):
-        dtypes = program.argument_dtypes(step, inputs)
-        operands = list(map(scalar_operand, step.arguments, dtypes))
-        value = applied(step.primitive, operands, dtypes[-1], step.result)
-        lines.append(f"const {ctype(step.result)} t{index} = {value};")
-    return (*lines, f"return {f't{len(lines) - 1}' if lines else 'x0'};")
+def scalar_lines(root: Term) -> tuple[str, ...]:
+    """A term without loops as the body of a C function of the elements `x0`, `x1` and so on."""
+    names: dict[Term, str] = {}
+    lines: list[str] = []
+    for term in root.ordered():
+        if term.arguments:
+            operands = [names[each] for each in term.arguments]
+            value = applied(term.kind, operands, term.arguments[-1].dtype, term.dtype)
+            names[term] = f"t{len(lines)}"
+            lines.append(f"const {ctype(term.dtype)} {names[term]} = {value};")
+        else:
+            names[term] = f"x{term.detail}" if term.kind == "input" else typed_literal(term.detail)
+    return (*lines, f"return {names[root]};")
 
 
-def scalar_operand(argument: Argument, dtype: DType) -> str:
-    if isinstance(argument, Number):
-        return f"(({ctype(dtype)}){literal(argument.array(dtype))})"
-    return str(argument)
+def typed_literal(number: Array) -> str:
+    """Like `literal`, where a small integer must not count as an `int`."""
+    return f"(({ctype(number.dtype)}){literal(number)})"
 
 
 def conversions(dtype: DType) -> dict[str, str]:

@@ -1,22 +1,15 @@
-"""Writes a scalar program as C over vectors of LANES elements.
+"""Writes a term without loops as C over vectors of LANES elements.
 
 The usual steps have a vector form. Any other goes lane by lane, as scalar C.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from nodegen_c_reference.scalar import (
-    FLOAT32,
-    TRUTH,
-    Argument,
-    Earlier,
-    Number,
-    ScalarProgram,
-    Step,
-)
+from nodegen_c_reference.scalar import ScalarProgram
+from nodegen_runtime.formulas.terms import FLOAT32, FLOAT64, TRUTH, Term
 from nodegen_runtime.opdef import NARROW, DType
 from nodegen_runtime.tooling import working_dtype
 from nodegen_toolkit.c_backend.formulas.expressions import (
@@ -26,9 +19,10 @@ from nodegen_toolkit.c_backend.formulas.expressions import (
     ctype,
     literal,
     saturation_limits,
-    scalar_operand,
+    typed_literal,
 )
 from nodegen_toolkit.c_backend.formulas.levels import nearest_level
+from nodegen_toolkit.c_backend.formulas.simplifying import simplified
 
 _HOLDERS = {
     "float32": "vec",
@@ -58,7 +52,7 @@ _FOR_INTS = {
 }
 _FLOAT32_FUNCTIONS = {"mul", "abs", "sign", "maximum", "minimum", "where", "isinf", "sqrt"}
 _FLOAT32_FUNCTIONS |= {"floor", "ceil", "round", "trunc", "exp", "expm1", "log", "log1p"}
-_FLOAT32_FUNCTIONS |= {"tanh", "erf", "sin", "cos"}
+_FLOAT32_FUNCTIONS |= {"exp2", "log2", "logb", "tanh", "erf", "sin", "cos"}
 """`functions.h` has `v_<name>` for each."""
 
 
@@ -83,49 +77,50 @@ def storage(dtype: DType) -> str:
 
 
 def formula(program: ScalarProgram, inputs: Sequence[DType], *, is_stored: bool = True) -> Formula:
-    """The program as C over vectors of those element types.
+    """The program as C over vectors, with a parameter for each of the `inputs`.
 
     Storing a short integer drops the high bits of its lane, so they may hold anything if the result
     `is_stored` at once. They must be right if the kernel computes further with it.
     """
+    root = simplified(program.term_for(inputs))
+    terms = root.ordered()
+    # The compiler must not merge a product into a sum, where NumPy rounds it first.
+    in_arithmetic = {root, *(a for each in terms if each.kind != "cast" for a in each.arguments)}
+    names: dict[Term, str] = {}
     lines: list[str] = []
-    for index, step in enumerate(program.steps):
-        name, dtypes = f"t{index}", program.argument_dtypes(step, inputs)
-        goes_to_memory = is_stored and index == len(program.steps) - 1
-        if level := nearest_level(program, step, inputs):
+    for term in terms:
+        if not term.arguments:
+            names[term] = _leaf(term)
+            continue
+        name = names[term] = f"t{len(names)}"
+        goes_to_memory = is_stored and term is root
+        if level := nearest_level(term, names):
             text: str | None = level if goes_to_memory else f"{level} - LEVEL_ORIGIN"
         else:
-            text = _vector_form(step, dtypes, is_stored=goes_to_memory)
+            text = _vector_form(term, names, is_stored=goes_to_memory)
         if text is None:
-            lines += _lane_by_lane(name, step, dtypes)
+            lines += _lane_by_lane(term, names)
         else:
-            lines.append(f"{holder(step.result)} {name} = {text};")
-        if step.primitive == "mul" and step.dtype == np.float64 and _is_added(program, index):
+            lines.append(f"{holder(term.dtype)} {name} = {text};")
+        if term.kind == "mul" and term.dtype == FLOAT64 and term in in_arithmetic:
             lines.append(f"ROUND_NOW({name});")
-    lines.append(f"return {f't{len(program.steps) - 1}' if program.steps else 'x0'};")
-    return Formula(tuple(inputs), program.result_dtype(inputs), tuple(lines))
+    return Formula(tuple(inputs), root.dtype, (*lines, f"return {names[root]};"))
 
 
-def _is_added(program: ScalarProgram, index: int) -> bool:
-    """Whether the compiler might merge a product into a sum, where NumPy rounds it first."""
-    users = [step for step in program.steps if Earlier(index) in step.arguments]
-    return not users or any(step.primitive != "cast" for step in users)
+def _leaf(term: Term) -> str:
+    if term.kind == "input":
+        return f"x{term.detail}"
+    return f"splat_{storage(term.dtype)}({literal(term.detail)})"
 
 
-def _vector(argument: Argument, dtype: DType) -> str:
-    if not isinstance(argument, Number):
-        return str(argument)
-    return f"splat_{storage(dtype)}({literal(argument.array(dtype))})"
-
-
-def _vector_form(step: Step, dtypes: Sequence[DType], *, is_stored: bool) -> str | None:
-    """The C expression for a step on whole vectors, or None if it must go lane by lane."""
-    primitive, dtype = step.primitive, step.dtype
-    if "extended" in map(holder, (dtype, *dtypes)):
+def _vector_form(term: Term, names: Mapping[Term, str], *, is_stored: bool) -> str | None:
+    """The C expression for a term on whole vectors, or None if it must go lane by lane."""
+    primitive, dtype = term.kind, term.arguments[-1].dtype
+    if "extended" in (holder(dtype), holder(term.dtype)):
         return None
-    operands = list(map(_vector, step.arguments, dtypes))
+    operands = [names[each] for each in term.arguments]
     if primitive == "cast":
-        return _conversion(operands[0], dtypes[0], dtype, is_stored=is_stored)
+        return _conversion(operands[0], dtype, term.dtype, is_stored=is_stored)
     if dtype == FLOAT32 and primitive in _FLOAT32_FUNCTIONS:
         return f"v_{primitive}({', '.join(operands)})"
     if dtype == TRUTH:
@@ -158,8 +153,6 @@ def _wrapped(text: str, dtype: DType) -> str:
 
 
 def _conversion(value: str, source: DType, target: DType, *, is_stored: bool) -> str | None:
-    if source == target:
-        return value
     if holder(source) == "halves":
         return f"widen_{source.name}({value})" if target == FLOAT32 else None
     if holder(target) == "halves":
@@ -185,17 +178,17 @@ def _saturated(value: str, source: DType, target: DType) -> str:
     return " | ".join([f"CONVERT({inside}, {lanes})", *parts])
 
 
-def _lane_by_lane(name: str, step: Step, dtypes: Sequence[DType]) -> list[str]:
-    operands = list(map(_lane, step.arguments, dtypes))
-    value = applied(step.primitive, operands, dtypes[-1], step.result)
-    stored = f"-(({value}) != 0)" if step.result == TRUTH else f"({ctype(step.result)})({value})"
+def _lane_by_lane(term: Term, names: Mapping[Term, str]) -> list[str]:
+    operands = [_lane(each, names[each]) for each in term.arguments]
+    value = applied(term.kind, operands, term.arguments[-1].dtype, term.dtype)
+    stored = f"-(({value}) != 0)" if term.dtype == TRUTH else f"({ctype(term.dtype)})({value})"
     return [
-        f"{holder(step.result)} {name} = {{0}};",
-        f"for (int lane = 0; lane < n; lane++) {name}[lane] = {stored};",
+        f"{holder(term.dtype)} {names[term]} = {{0}};",
+        f"for (int lane = 0; lane < n; lane++) {names[term]}[lane] = {stored};",
     ]
 
 
-def _lane(argument: Argument, dtype: DType) -> str:
-    if isinstance(argument, Number):
-        return scalar_operand(argument, dtype)
-    return f"({argument}[lane] != 0)" if dtype == TRUTH else f"(({ctype(dtype)}){argument}[lane])"
+def _lane(term: Term, name: str) -> str:
+    if term.kind == "constant":
+        return typed_literal(term.detail)
+    return f"({name}[lane] != 0)" if term.dtype == TRUTH else f"(({ctype(term.dtype)}){name}[lane])"

@@ -52,6 +52,15 @@ INLINE vec v_exp(vec x) {
   return fraction * power_of_two(half) * power_of_two(n - half);
 }
 
+/* It is exact for a whole x. */
+INLINE vec v_exp2(vec x) {
+  bits none;
+  const vec held = smaller(splat(129), larger(splat(-151), x)), shifted = held + 12582912.0f;
+  const vec fraction = exp_parts((held - (shifted - 12582912.0f)) * 0.693147181f, &none) + 1;
+  const bits n = (bits)shifted - 0x4b400000 + none, half = (bits)((ints)n >> 1);
+  return fraction * power_of_two(half) * power_of_two(n - half);
+}
+
 /* 2^32 exp(x) for x <= 0. It is zero where exp(x) rounds to that, and never subnormal, which would
    slow products down. */
 INLINE vec raised_exp(vec x) {
@@ -101,7 +110,8 @@ INLINE vec v_erf(vec x) {
 }
 #endif
 
-INLINE vec v_log(vec x) {
+/* A logarithm, given that of 2 and that of e. */
+INLINE vec logarithm(vec x, float of_two, float of_e) {
   ints tiny = x < 0x1p-126f;
   /* x = 2^n * m with m between sqrt(1/2) and sqrt(2), and log(m) = 2 atanh((m - 1) / (m + 1)). */
   bits raw = (bits)pick(tiny, x * 0x1p23f, x) - 0x3f3504f3;
@@ -109,7 +119,17 @@ INLINE vec v_log(vec x) {
   vec m = (vec)((raw & 0x7fffff) + 0x3f3504f3), s = (m - 1) / (m + 1), z = s * s;
   vec series = (((z * (2.f / 9) + 2.f / 7) * z + 2.f / 5) * z + 2.f / 3) * z * s + (s + s);
   vec odd = pick(x == 0, splat(-INF), pick(x < 0, splat(__builtin_nanf("")), x));
-  return pick((x > 0) & (x < INF), n * 0.693147181f + series, odd);
+  return pick((x > 0) & (x < INF), n * of_two + series * of_e, odd);
+}
+
+INLINE vec v_log(vec x) { return logarithm(x, 0.693147181f, 1); }
+INLINE vec v_log2(vec x) { return logarithm(x, 1, 1.44269504f); }
+
+INLINE vec v_logb(vec x) {
+  const vec size = v_abs(x);
+  const ints tiny = size < 0x1p-126f;
+  const vec n = CONVERT(((ints)pick(tiny, size * 0x1p23f, size) >> 23) - 127 - (tiny & 23), vec);
+  return pick(size == 0, splat(-INF), pick(size < INF, n, size));
 }
 
 INLINE vec v_log1p(vec x) {

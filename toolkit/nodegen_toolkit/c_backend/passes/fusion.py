@@ -21,17 +21,10 @@ from nodegen_ops import (
     MatMulNode,
 )
 from nodegen_runtime import Function, Node, Value, compute_formulas, editing
+from nodegen_runtime.formulas.terms import Term, Terms
 from nodegen_runtime.tooling import Shape, payload, same
-from nodegen_toolkit.c_backend.formulas.tracing import (
-    FaultyFormula,
-    Traced,
-    Tracer,
-    activated,
-    bound_of,
-    number,
-    operand,
-    trace,
-)
+from nodegen_toolkit.c_backend.formulas.composing import activated, term_in_c
+from nodegen_toolkit.c_backend.formulas.simplifying import bound_of, simplified
 
 Standard: TypeAlias = MatMulNode | FullyConnectedNode | ConvolutionNode
 Product: TypeAlias = Standard | CMatMulNode | CConvolutionNode
@@ -102,7 +95,7 @@ def has_empty_value(node: Node) -> bool:
 def _may_fuse(node: Node, formulas: Formulas) -> bool:
     if node.predicate is not None or len(node.results) != 1 or has_empty_value(node):
         return False
-    return type(node) in _REDUCTIONS or bool(_as_product(node)) or _has_formula(node, formulas)
+    return type(node) in _REDUCTIONS or bool(_as_product(node)) or bool(term_of(node, formulas))
 
 
 def _nearest_products(nodes: list[Node]) -> dict[Node, Product]:
@@ -125,15 +118,12 @@ def _nearest_products(nodes: list[Node]) -> dict[Node, Product]:
     return found
 
 
-def _has_formula(node: Node, formulas: Formulas) -> bool:
+def term_of(node: Node, formulas: Formulas) -> Term | None:
+    """The term of a node's `compute`, if it has one that may be fused."""
     if type(node) not in formulas or node.has_side_effects:
-        return False
-    inputs = [value and operand(0, value.dtype) for value in node.grouped_inputs]
-    try:
-        trace(Tracer(), formulas[type(node)], inputs, node.members, node.results[0].dtype)
-    except FaultyFormula:
-        return False
-    return True
+        return None
+    dtypes = [value and value.dtype for value in node.grouped_inputs]
+    return term_in_c(formulas[type(node)], dtypes, node.members, node.results[0].dtype)
 
 
 def _as_product(node: Node) -> Product | None:
@@ -155,32 +145,35 @@ def _run_to_join(value: Value, run_of: dict[Node, _Run]) -> _Run | None:
 
 
 def _fuse(g: nodegen_c_ops.GraphBuilder, run: _Run, formulas: Formulas) -> None:
-    tracer, product = Tracer(), run.product
-    known: dict[Value, Traced] = {}
+    terms, product = Terms(), run.product
+    known: dict[Value, Term] = {}
     arguments: list[Value] = []
-    first_argument = 0 if product is None else 1
+    bounds = {} if product is None else {0: _largest_sum(product)}
 
-    def read(value: Value) -> Traced:
+    def read(value: Value) -> Term:
         if value in known:
             return known[value]
-        array = payload(value)
+        array, number = payload(value), len(bounds)
         if array is not None and array.size == 1:
-            return number(array.reshape(()), value.dtype)
-        bound = math.inf if array is None or array.size > _MOST_INSPECTED else bound_of(array)
-        known[value] = operand(first_argument + len(arguments), value.dtype, bound)
+            return terms.constant(array.reshape(()), value.dtype)
+        bounds[number] = (
+            math.inf if array is None or array.size > _MOST_INSPECTED else bound_of(array)
+        )
+        known[value] = terms.input(number, value.dtype)
         arguments.append(value)
         return known[value]
 
     if product is not None:
-        sums = operand(0, sums_dtype(product.inputs[0].dtype), _largest_sum(product))
+        sums = terms.input(0, sums_dtype(product.inputs[0].dtype))
         if isinstance(product, FullyConnectedNode | ConvolutionNode) and product.bias is not None:
-            sums = tracer.apply("add", sums, read(product.bias))
-        known[product.result] = activated(tracer, sums, product)
+            sums = terms.apply("add", sums, read(product.bias))
+        known[product.result] = activated(terms, sums, product)
     for node in reversed(run.nodes):
-        result, inputs = node.results[0], [value and read(value) for value in node.grouped_inputs]
-        known[result] = trace(tracer, formulas[type(node)], inputs, node.members, result.dtype)
+        own = term_of(node, formulas)
+        assert own is not None
+        known[node.results[0]] = terms.substituted(own, [read(value) for value in node.inputs])
     last = product.result if product and not run.nodes else run.nodes[0].results[0]
-    steps = tracer.program(known[last])
+    steps = ScalarProgram.of(simplified(known[last], bounds))
     if product is not None:
         fused = with_formula(g, product, product.inputs[0], product.inputs[1], arguments, steps)
     elif (after := run.reduction) is not None:

@@ -37,7 +37,8 @@ def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
         loops = loops_of(inst, None if target.is_plain else _is_costly)
     except GraphError:
         return None
-    if any(same(type.size, 0) for type in loops.types):
+    unused = {number for number, spec in enumerate(inst.operand_specs) if spec.kind == "scratch"}
+    if any(same(type.size, 0) and n not in unused for n, type in enumerate(loops.types)):
         return None
     loops = _with_aligned_rows(loops, len(inst.operands), target.lanes)
     temporaries, size = [], 0

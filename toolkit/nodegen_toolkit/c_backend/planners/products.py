@@ -8,12 +8,13 @@ import numpy as np
 
 from nodegen_c_ops import CConvolutionInst, CMatMulInst
 from nodegen_c_reference.fused import flipped, sums_dtype
-from nodegen_c_reference.scalar import FLOAT32
+from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
 from nodegen_ops import ConvolutionInst, FullyConnectedInst, MatMulInst
 from nodegen_runtime import Buffer, Size, WeightVar, byte_range
+from nodegen_runtime.formulas.terms import Terms
 from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tooling import dims_in, example_of, same
-from nodegen_toolkit.c_backend.formulas.tracing import Tracer, activated, operand
+from nodegen_toolkit.c_backend.formulas.composing import activated
 from nodegen_toolkit.c_backend.packing import bytes_of
 from nodegen_toolkit.c_backend.planners.epilogues import Epilogue, epilogue
 from nodegen_toolkit.c_backend.planners.factors import (
@@ -121,10 +122,11 @@ def epilogue_of(inst: MatrixProduct | Convolution) -> Epilogue:
     shape, dtype = inst.operands[0].shape, sums_dtype(inst.operands[1].dtype)
     if isinstance(inst, CMatMulInst | CConvolutionInst):
         return epilogue(inst, inst.steps, range(3, 3 + len(inst.arguments)), shape, dtype)
-    tracer, sums, reads = Tracer(), operand(0), range(0)
+    terms, reads = Terms(), range(0)
+    sums = terms.input(0, dtype)
     if not isinstance(inst, MatMulInst) and inst.bias is not None:
-        sums, reads = tracer.apply("add", sums, operand(1)), range(3, 4)
-    return epilogue(inst, tracer.program(activated(tracer, sums, inst)), reads, shape, dtype)
+        sums, reads = terms.apply("add", sums, terms.input(1, dtype)), range(3, 4)
+    return epilogue(inst, ScalarProgram.of(activated(terms, sums, inst)), reads, shape, dtype)
 
 
 def factors_of(inst: MatrixProduct | Convolution) -> Factors | None:

@@ -16,11 +16,11 @@ from nodegen_ops import (
     BatchedReduceMinInst,
 )
 from nodegen_runtime import Instruction
+from nodegen_runtime.formulas.terms import Terms
 from nodegen_runtime.loops import identity
 from nodegen_runtime.opdef import FLOAT, DType
 from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tooling import Shape, same, working_dtype
-from nodegen_toolkit.c_backend.formulas.tracing import Tracer, operand
 from nodegen_toolkit.c_backend.formulas.vectors import Formula, formula
 from nodegen_toolkit.c_backend.planners.epilogues import epilogue
 from nodegen_toolkit.c_backend.planners.plans import (
@@ -79,9 +79,8 @@ def _kernel(
     result, *arguments = inst.operands
     is_wide = mode in ("sum", "mean") and result.dtype in FLOAT
     total = FLOAT64 if is_wide else working_dtype(result.dtype)
-    tracer = Tracer()
-    values = tracer.replay(steps, [operand(i, each.dtype) for i, each in enumerate(arguments)])
-    program = tracer.program(tracer.cast(values, total))
+    values = steps.term_for([each.dtype for each in arguments])
+    program = ScalarProgram.of(Terms().cast(values, total))
 
     gone = {axis % len(shape) for axis in axes}
     # A row has the last axes, for as long as they are all reduced or all kept.
@@ -132,14 +131,15 @@ def _combination(primitive: str, dtype: DType) -> Formula:
     """The formula that joins two partial totals."""
     if dtype == TRUTH:
         primitive = "logical_or" if primitive == "maximum" else "logical_and"
-    tracer = Tracer()
-    both = tracer.apply(primitive, operand(0, dtype), operand(1, dtype))
-    return formula(tracer.program(both), [dtype, dtype])
+    terms = Terms()
+    both = terms.apply(primitive, terms.input(0, dtype), terms.input(1, dtype))
+    return formula(ScalarProgram.of(both), [dtype, dtype])
 
 
 def _ending(total: DType, result: DType, *, is_mean: bool) -> Formula:
     """The result, from the total and the count."""
-    tracer, value = Tracer(), operand(0, total)
+    terms = Terms()
+    value = terms.input(0, total)
     if is_mean:
-        value = tracer.apply("div", value, operand(1, FLOAT64))
-    return formula(tracer.program(tracer.cast(value, result)), [total, FLOAT64])
+        value = terms.apply("div", value, terms.input(1, FLOAT64))
+    return formula(ScalarProgram.of(terms.cast(value, result)), [total, FLOAT64])

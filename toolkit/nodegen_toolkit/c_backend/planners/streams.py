@@ -7,8 +7,9 @@ from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
 from nodegen_ops import LayerNormalizationInst, LogSoftMaxInst, SoftMaxInst
 from nodegen_runtime import Buffer, Instruction
 from nodegen_runtime.tooling import same
+from nodegen_toolkit.c_backend.formulas.composing import term_in_c
 from nodegen_toolkit.c_backend.formulas.expressions import scalar_lines
-from nodegen_toolkit.c_backend.formulas.tracing import FaultyFormula, Tracer, operand, trace
+from nodegen_toolkit.c_backend.formulas.simplifying import simplified
 from nodegen_toolkit.c_backend.planners.epilogues import epilogue
 from nodegen_toolkit.c_backend.planners.plans import (
     PIECE,
@@ -29,14 +30,10 @@ def compute(inst: Instruction, target: Target) -> Kernel | None:
     """Any instruction that has a `compute`, by itself."""
     if inst.formula is None:
         return None
-    tracer, (result, *sources) = Tracer(), inst.operands
-    flat = [None, *(operand(index, buffer.dtype) for index, buffer in enumerate(sources))]
-    inputs = [field.pick(flat, inst.operand_groups) for field in inst.operand_fields[1:]]
-    try:
-        traced = trace(tracer, inst.formula, inputs, inst.members, result.dtype)
-    except FaultyFormula:
-        return None
-    return _loop(inst, target, tracer.program(traced))
+    result, *entries = [each.read(inst) for each in inst.operand_fields]
+    dtypes = [entry and entry.dtype for entry in entries]
+    term = term_in_c(inst.formula, dtypes, inst.members, result.dtype)
+    return None if term is None else _loop(inst, target, ScalarProgram.of(term))
 
 
 def _loop(inst: Instruction, target: Target, program: ScalarProgram) -> Kernel:
@@ -44,7 +41,7 @@ def _loop(inst: Instruction, target: Target, program: ScalarProgram) -> Kernel:
     body = epilogue(inst, program, range(1, len(inst.operands)), result.shape, first_in_row=0)
     rows, pieces = math.prod(result.shape[: body.split]), parts(body.columns, PIECE)
     if target.is_plain:
-        lines = scalar_lines(program, body.formula.inputs)
+        lines = scalar_lines(simplified(program.term_for(body.formula.inputs)))
         return Kernel("scalar_loop", {"epilogue": body, "rows": rows, "lines": lines})
     variables = {
         "epilogue": body,

@@ -1,4 +1,4 @@
-"""The loops of an `element` formula as ops on whole tensors.
+"""Terms, and the loops of an `element` formula, as ops on whole tensors.
 
 Each loop has an axis of its own, counted from the back, and a term is a tensor that broadcasts to
 them. Both sides of a condition are worked out, so an index is kept within its tensor, and fails
@@ -16,6 +16,7 @@ import numpy as np
 
 from nodegen_runtime.loops import REDUCTIONS, Loops, Term, identity
 from nodegen_runtime.opdef import DType
+from nodegen_runtime.sizes.holders import same
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.primitives import primitive
 from nodegen_toolkit.onnx.exporting.reductions import reduced
@@ -31,7 +32,7 @@ def export_loops(
         if nest.adds:
             raise Unsupported("the gradient of an `element` formula has no ONNX form")
         dtype, shape = loops.types[nest.tensor]
-        if not math.prod(shape):
+        if same(math.prod(shape), 0):
             tensors[nest.tensor] = graph.constant(np.zeros(shape, dtype))
             continue
         scope = _Scope(graph, loops, tensors, ChainMap(), 0, None)
@@ -42,6 +43,12 @@ def export_loops(
         whole = graph.op("Expand", scope.value(nest.value), graph.ints(shape))
         tensors[nest.tensor] = graph.reshape(whole, shape)
     return tensors
+
+
+def export_term(graph: SizedGraph, root: Term, inputs: Sequence[Tensor]) -> Tensor:
+    """The value of a term without loops, given a tensor for each of its inputs."""
+    scope = _Scope(graph, Loops((), {}, ()), dict(enumerate(inputs)), ChainMap(), 0, None)
+    return [scope.value(term) for term in root.ordered()][-1]
 
 
 def _exported(dtype: DType) -> DType:
@@ -77,6 +84,8 @@ class _Scope(NamedTuple):
         graph, dtype = self.graph, _exported(term.dtype)
         if term.kind in ("constant", "size"):
             return graph.constant(term.detail, dtype)
+        if term.kind == "input":
+            return self.tensors[term.detail]
         if term.kind in REDUCTIONS:
             return self._reduced(term)
         if term.kind == "choose":

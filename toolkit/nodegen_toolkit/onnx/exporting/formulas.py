@@ -1,13 +1,14 @@
 """Exports a node through its instructions, if each is a copy or has a `compute` or an `element`."""
 
 import nodegen_runtime as rt
+from nodegen_runtime.formulas.compute import compute_term
+from nodegen_runtime.formulas.terms import FLOAT64
 from nodegen_runtime.loops import loops_of
 from nodegen_runtime.opdef import ElementInstruction
-from nodegen_runtime.tooling import typed_formula
-from nodegen_toolkit.onnx.exporting.elements import export_loops
+from nodegen_runtime.sizes.holders import same
+from nodegen_toolkit.onnx.exporting.elements import export_loops, export_term
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.guards import alone, guards_of, recorded, rest_on
-from nodegen_toolkit.onnx.exporting.primitives import primitive
 from nodegen_toolkit.onnx.exporting.sizes import SizedGraph
 
 NO_WAY = "it has no `onnx` mapping in the standard domain, no `lower` and no formula"
@@ -53,17 +54,13 @@ def _instructions(node: rt.Node) -> rt.IRFunction:
 def _compute(
     graph: SizedGraph, node: rt.Node, inst: rt.Instruction, held: dict[rt.Buffer, Tensor]
 ) -> Tensor:
-    result, *sources = inst.operands
-    entries = [field.pick(inst.operands, inst.operand_groups) for field in inst.operand_fields[1:]]
+    result, *entries = [each.read(inst) for each in inst.operand_fields]
     dtypes = [entry and entry.dtype for entry in entries]
-    values = [held[each] for each in sources]
-    read: set[int] = set()
     with recorded(graph, node):
-        formula = typed_formula(inst.formula, dtypes, inst.members, result.dtype)
-    for name, arguments, dtype in formula.steps:
-        read.update(each for each in arguments if isinstance(each, int))
-        operands = [values[a] if isinstance(a, int) else graph.constant(a) for a in arguments]
-        values.append(primitive(graph, name, operands, dtype))
-    if any(index in read and each.shape == result.shape for index, each in enumerate(sources)):
-        return values[-1]
-    return graph.op("Expand", values[-1], graph.ints(result.shape))
+        # ONNX has no long double.
+        root = compute_term(inst.formula, dtypes, inst.members, result.dtype, widest=FLOAT64)
+    value = export_term(graph, root, [held[each] for each in inst.inputs])
+    read = [inst.inputs[term.detail] for term in root.walk() if term.kind == "input"]
+    if any(same(each.shape, result.shape) for each in read):
+        return value
+    return graph.op("Expand", value, graph.ints(result.shape))

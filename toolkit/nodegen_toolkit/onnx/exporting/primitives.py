@@ -1,11 +1,12 @@
 """The primitives of formulas as ONNX ops."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from nodegen_runtime.opdef import BOOL, FLOAT, DType
+from nodegen_runtime.opdef import FLOAT, DType
 from nodegen_toolkit.onnx.exporting.graph import Graph, Tensor
 
 _SAME_NAME = """add sub mul abs sign floor ceil round sqrt exp log erf where sin cos tan asin acos
@@ -32,16 +33,9 @@ _OPS = {name: name.capitalize() for name in _SAME_NAME.split()} | {
 
 
 def primitive(graph: Graph, name: str, operands: list[Tensor], dtype: DType) -> Tensor:
-    """One step of a typed formula, whose result is of `dtype`."""
-    first = operands[0]
+    """A primitive or a cast, whose result is of `dtype`."""
     if name == "cast":
-        return graph.cast(first, dtype)
-    if name in ("floor", "ceil", "round", "trunc") and first.dtype not in FLOAT:
-        return first
-    if name in ("isnan", "isinf") and first.dtype not in FLOAT:
-        return _differs(graph, first, first)
-    if first.dtype in BOOL:
-        name = name.replace("bitwise", "logical")
+        return graph.cast(operands[0], dtype)
     if name in _OPS:
         return graph.op(_OPS[name], *operands)
     return _COMPOSED[name](graph, *operands)
@@ -139,6 +133,25 @@ def _expm1(graph: Graph, x: Tensor) -> Tensor:
     return graph.op("Where", is_near, near, graph.op("Sub", power, one))
 
 
+def _exp2(graph: Graph, x: Tensor) -> Tensor:
+    return graph.op("Pow", _number(graph, 2, x), x)
+
+
+def _log2(graph: Graph, x: Tensor) -> Tensor:
+    """The quotient of two logarithms is a little off, so a power of two takes its exponent."""
+    rough = graph.op("Div", graph.op("Log", x), _number(graph, math.log(2), x))
+    nearest = graph.op("Round", rough)
+    return graph.op("Where", graph.op("Equal", _exp2(graph, nearest), x), nearest, rough)
+
+
+def _logb(graph: Graph, x: Tensor) -> Tensor:
+    """The whole number nearest to the logarithm is the exponent, or one more."""
+    size = graph.op("Abs", x)
+    nearest = graph.op("Round", _log2(graph, size))
+    is_past = graph.op("Greater", _exp2(graph, nearest), size)
+    return graph.op("Sub", nearest, graph.cast(is_past, x.dtype))
+
+
 def _shift(direction: str, graph: Graph, a: Tensor, count: Tensor) -> Tensor:
     """ONNX shifts unsigned integers alone, and by less than their width."""
     bits, places = graph.cast(a, "uint64"), graph.cast(count, "uint64")
@@ -163,6 +176,9 @@ _COMPOSED: dict[str, Callable[..., Tensor]] = {
     "pow": _pow,
     "log1p": _log1p,
     "expm1": _expm1,
+    "exp2": _exp2,
+    "log2": _log2,
+    "logb": _logb,
     "left_shift": partial(_shift, "LEFT"),
     "right_shift": partial(_shift, "RIGHT"),
 }

@@ -1,7 +1,8 @@
-"""Bounds the integers in a formula, to tell which steps can overflow their type."""
+"""Interval arithmetic: the least and the greatest value that a primitive can give."""
 
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -9,12 +10,11 @@ import numpy as np
 
 from nodegen_runtime.tensor import DType, dtype_max, dtype_min
 
-Range: TypeAlias = tuple[int, int]
-"""The least and the greatest value."""
+Range: TypeAlias = tuple[Any, Any]
+"""The least and the greatest value, as Python's integers or floats."""
 
 _INTEGERS = [np.dtype(f"{sign}int{bits}") for bits in (8, 16, 32, 64) for sign in ("", "u")]
-_INT64 = np.dtype(np.int64)
-_AT_CORNERS: dict[str, Any] = {
+_MONOTONIC: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -22,11 +22,16 @@ _AT_CORNERS: dict[str, Any] = {
     "bitwise_not": operator.invert,
     "maximum": max,
     "minimum": min,
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "round": round,
+    "trunc": math.trunc,
 }
 """The primitives that are least and greatest at the ends of their operands' ranges."""
 
 
 def range_of(dtype: DType) -> Range:
+    """The range of an integer type, or of bools."""
     return int(dtype_min(dtype)), int(dtype_max(dtype))
 
 
@@ -38,18 +43,31 @@ def holds(dtype: DType, *ranges: Range) -> bool:
 
 def holding(*ranges: Range) -> DType:
     """The smallest integer type that has all the values of some ranges, or else int64."""
-    return next((dtype for dtype in _INTEGERS if holds(dtype, *ranges)), _INT64)
+    return next((dtype for dtype in _INTEGERS if holds(dtype, *ranges)), np.dtype(np.int64))
 
 
-def result_range(primitive: str, operands: Sequence[Range]) -> Range:
-    """A range for the result of a primitive on integers, if nothing wraps around."""
+def float_range(primitive: str, operands: Sequence[Range]) -> Range | None:
+    """A range for a primitive of finite floats, if one is known. Leave out a condition."""
+    (low, high), (last_low, last_high) = operands[0], operands[-1]
+    if primitive in _MONOTONIC:
+        return _at_corners(_MONOTONIC[primitive], operands)
+    if primitive == "abs":
+        return max(low, -high, 0), max(-low, high)
+    if primitive in ("where", "choose"):
+        return min(low, last_low), max(high, last_high)
+    return _at_corners(operator.truediv, operands) if primitive == "div" and last_low > 0 else None
+
+
+def integer_range(primitive: str, operands: Sequence[Range]) -> Range:
+    """A range for a primitive of integers, if nothing wraps around. Leave out a condition."""
     (low, high), (last_low, last_high) = operands[0], operands[-1]
     size = max(-low, high)
-    if primitive in _AT_CORNERS:
-        ends = [_AT_CORNERS[primitive](*corner) for corner in product(*operands)]
-        return min(ends), max(ends)
-    if primitive == "abs":
-        return 0, size
+    if primitive != "div" and (found := float_range(primitive, operands)):
+        return found
+    if primitive == "floor_div" and last_low > 0:
+        return _at_corners(operator.floordiv, operands)
+    if primitive == "remainder" and last_low > 0:
+        return 0, last_high - 1
     if primitive in ("div", "floor_div") and last_low < 0:
         return -size, size
     if primitive in ("pow", "left_shift"):
@@ -64,3 +82,8 @@ def result_range(primitive: str, operands: Sequence[Range]) -> Range:
         return -(1 << bits) if min(low, last_low) < 0 else 0, (1 << bits) - 1
     # The others give nothing that is further from zero than an operand.
     return min(low, last_low, 0), max(high, last_high, 0)
+
+
+def _at_corners(function: Callable[..., Any], operands: Sequence[Range]) -> Range:
+    ends = [function(*corner) for corner in product(*operands)]
+    return min(ends), max(ends)

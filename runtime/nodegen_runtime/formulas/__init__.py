@@ -1,0 +1,1 @@
+"""`Term`, the one scalar IR, with its rule for types and its NumPy form."""
