@@ -208,7 +208,9 @@ class Maker:
 
 
 class OnIntegers(rt.Backend):
-    """A subclass takes no sizes that vary, so it is given each set of them as integers."""
+    """The interpreter, given each set of sizes as integers."""
+
+    takes_varying_sizes = False
 
 
 def check(seed, backend="interpreter", runs=5):

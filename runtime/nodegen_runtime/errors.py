@@ -1,7 +1,6 @@
 """The errors that a user of the runtime can cause."""
 
 from collections.abc import Iterable
-from typing import Any
 
 
 class NodegenError(Exception):
@@ -26,9 +25,6 @@ class RunError(NodegenError):
 
 class SizeError(RunError):
     """A run has sizes that the function does not take, such as one past a Dim's `max`."""
-
-    _guards: tuple[Any, ...] = ()
-    """If a compilation refused the sizes, it refuses all others that pass these guards too."""
 
 
 class ModelError(NodegenError):

@@ -24,15 +24,17 @@ _MAKERS = {
     "placed dims": "nodegen_runtime.members:PlacedDims",
     "type": "nodegen_runtime:TensorType",
     # Programs
-    "lowered program": "nodegen_runtime.passes.job:compile_again",
-    "program": "nodegen_runtime.passes.job:compile_varying_again",
+    "lowered program": "nodegen_runtime.passes.driver:restore_lowered_program",
+    "program": "nodegen_runtime.passes.driver:restore_program",
     # Sizes
+    "broadcast": "nodegen_runtime.sizes.inferred:broadcast_size",
     "dim": "nodegen_runtime.sizes.size:_dim",
     "floor_div": "operator:floordiv",
     "guard": "nodegen_runtime.sizes.size:Guard",
-    "inferred size": "nodegen_runtime.graph.inference:inferred_size",
+    "inferred size": "nodegen_runtime.sizes.inferred:inferred_size",
     "max": "nodegen_runtime.sizes.size:larger",
     "min": "nodegen_runtime.sizes.size:smaller",
+    "position": "nodegen_runtime.sizes.inferred:position",
     "sum": "nodegen_runtime.sizes.size:_sum_of_products",
 }
 """For each `what`, the module and the name of the function that takes its fields."""

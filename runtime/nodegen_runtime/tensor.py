@@ -13,6 +13,8 @@ import numpy as np
 from nodegen_runtime.errors import GraphError, choices
 from nodegen_runtime.pickling import restore
 from nodegen_runtime.sizes.holders import is_negative
+from nodegen_runtime.sizes.integers import NeedsIntegerError
+from nodegen_runtime.sizes.recording import current_recording
 from nodegen_runtime.sizes.size import Size
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
@@ -192,6 +194,15 @@ class TensorType(_TypeFields):
     def nbytes(self) -> int:
         """The number of bytes in memory. An element of a narrow type takes a whole byte."""
         return math.prod(self.shape) * self.dtype.itemsize
+
+    def __hash__(self) -> int:
+        try:
+            return tuple.__hash__(self)
+        except NeedsIntegerError:
+            # Where `==` leaves guards, the type may equal one whose sizes are numbers.
+            if current_recording() is not None:
+                raise
+            return hash((self.dtype, *(getattr(size, "key", size) for size in self.shape)))
 
     def __repr__(self) -> str:
         return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"

@@ -2,7 +2,7 @@
 
 from nodegen_runtime.errors import FORMULA_ERRORS, choices
 from nodegen_runtime.execution.feeds import read_sizes
-from nodegen_runtime.execution.sized_frame import on_integers
+from nodegen_runtime.execution.frame import on_integers
 from nodegen_runtime.forking import add_locks
 from nodegen_runtime.graph.body import bodies_in
 from nodegen_runtime.graph.resizing import dims_of, found_dims, pruned, resized
@@ -19,16 +19,15 @@ from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.opsets.primitives import ERF_SERIES, numpy_function
 from nodegen_runtime.opsets.replaying import verify_against_ops
-from nodegen_runtime.passes.ahead_of_time import variant_compiler
 from nodegen_runtime.passes.backend import verify_for_backends
-from nodegen_runtime.passes.driver import find_backend
-from nodegen_runtime.passes.job import prober
+from nodegen_runtime.passes.driver import find_backend, prober
 from nodegen_runtime.passes.lowering import expand
 from nodegen_runtime.passes.probing import Prober
 from nodegen_runtime.sizes.holders import agree, dims_in, same
+from nodegen_runtime.sizes.inferred import position
 from nodegen_runtime.sizes.polynomials import Atom
 from nodegen_runtime.sizes.recording import Recording
-from nodegen_runtime.sizes.size import Guard, example_of, position
+from nodegen_runtime.sizes.size import Guard, example_of
 from nodegen_runtime.tensor import DTYPES, MAX_RANK, Shape, as_shape, is_real, working_dtype
 
 __all__ = [
@@ -80,7 +79,6 @@ __all__ = [
     "to_data",
     "typed_formula",
     "uses_device_memory",
-    "variant_compiler",
     "verify_against_ops",
     "verify_for_backends",
     "working_dtype",

@@ -137,7 +137,9 @@ def test_a_constant_argument_tells_the_size_of_its_parameter(backend, example):
 
 
 class OnIntegers(rt.Backend):
-    """A subclass takes no sizes that vary, so it is given each set of them as integers."""
+    """The interpreter, given each set of sizes as integers."""
+
+    takes_varying_sizes = False
 
 
 @pytest.mark.parametrize("backend", ["interpreter", OnIntegers()])

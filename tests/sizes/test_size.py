@@ -5,6 +5,7 @@ import operator
 import pickle
 import random
 from collections import ChainMap, Counter
+from contextlib import nullcontext
 from decimal import Decimal
 from fractions import Fraction
 from types import MappingProxyType
@@ -14,6 +15,8 @@ import pytest
 
 import nodegen_runtime as rt
 from nodegen_runtime.sizes.holders import resolved
+from nodegen_runtime.sizes.integers import NeedsIntegerError
+from nodegen_runtime.sizes.recording import Building
 from nodegen_runtime.sizes.size import bounds_of
 from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tooling import Recording
@@ -134,29 +137,54 @@ def test_a_bad_dim(arguments, message):
         rt.Dim(**arguments)
 
 
-LOOK_UPS = [
-    lambda n: {4: "four"}.get(n),
-    lambda n: ChainMap({2: "two"}).get(n),
-    lambda n: MappingProxyType({2: "two"}).get(n),
-    lambda n: Counter([2, 2])[n],
-    lambda n: len({n, 2}),
-    lambda n: (n, 1) in {(2, 1)},
-    lambda n: rt.TensorType("bool", [n]) in {rt.TensorType("bool", [2])},
+AS_INTEGERS = [
     lambda n: n in np.array([2, 3]),
     lambda n: n in np.float32([2, 3]).flat,
     lambda n: n == Fraction(2),
     lambda n: n == Decimal(2),
+    lambda n: (n << 1, 1 << n, n >> 1, 64 >> n, n & 3, 1 | n, n ^ 1, ~n),
+    lambda n: (2**n, divmod(9, n), 1 / n, n / 8, n / n),
+    lambda n: (n.bit_length(), n.numerator, f"{n:03d}"),
+    lambda n: np.sqrt(n),
+    lambda n: np.exp(np.arange(n)).tolist(),
+    lambda n: (np.array([n, 1]).dtype, np.array([n, 1]).tolist()),
 ]
 
 
-@pytest.mark.parametrize("look_up", LOOK_UPS)
+@pytest.mark.parametrize("function", AS_INTEGERS)
 @pytest.mark.parametrize("example", [2, 4])
-def test_a_look_up_leaves_guards_under_which_its_answer_holds(look_up, example):
+def test_code_for_integers_leaves_guards_under_which_its_answer_holds(function, example):
     with Recording() as recording:
-        answer = look_up(rt.Dim("n", example=example))
+        answer = function(rt.Dim("n", example=example))
     admitted = [n for n in range(7) if all(guard.holds({"n": n}) for guard in recording.guards)]
-    assert example in admitted and all(look_up(n) == answer for n in admitted)
+    assert example in admitted and all(function(n) == answer for n in admitted)
 
 
-def test_outside_a_compilation_a_size_is_a_key_like_any_other():
-    assert {N + 1: "found"}[1 + N] == "found" and N not in {4}
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda n: {4: "four"}.get(n),
+        lambda n: ChainMap({2: "two"}).get(n),
+        lambda n: MappingProxyType({2: "two"}).get(n),
+        lambda n: Counter([2, 2])[n],
+        lambda n: len({n, 2}),
+        lambda n: (n, 1) in {(2, 1)},
+    ],
+)
+@pytest.mark.parametrize("block", [nullcontext, Recording, Building])
+def test_a_size_is_never_a_key(look_up, block):
+    with block(), pytest.raises(NeedsIntegerError, match=r"n \+ 1 varies, so it cannot be hashed"):
+        look_up(N + 1)
+
+
+def test_a_type_is_a_key_unless_it_may_equal_one_with_numbers():
+    table = {rt.TensorType("bool", [N + 1]): "varies", rt.TensorType("bool", [5]): "fixed"}
+    assert table[rt.TensorType("bool", [1 + N])] == "varies"
+    with Recording():
+        assert table[rt.TensorType("bool", [5])] == "fixed"
+        with pytest.raises(NeedsIntegerError):
+            table.get(rt.TensorType("bool", [N + 1]))
+
+
+def test_outside_a_compilation_numpy_multiplies_sizes_symbolically():
+    assert str(np.prod((N, 2))) == "2 * n"

@@ -10,6 +10,7 @@ import numpy as np
 from nodegen_runtime.errors import GraphError, RunError
 from nodegen_runtime.execution.frame import aligned_zeros
 from nodegen_runtime.graph.module import Function
+from nodegen_runtime.pickling import restore
 from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.tensor import DTYPES, Array, TensorType, plain_bools
 
@@ -77,7 +78,7 @@ class Bindings(MutableMapping[str, Array]):
         return len(self._arrays)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Bindings, (self._arrays,)
+        return restore, ("Bindings", self._arrays)
 
 
 def _with_its_type(array: Array) -> Array:

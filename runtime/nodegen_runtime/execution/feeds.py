@@ -43,7 +43,7 @@ def check_feeds(
 
 
 def _check(what: str, name: str, expected: TensorType, array: Any) -> None:
-    if not isinstance(array, np.ndarray | np.generic):
+    if not isinstance(array, (np.ndarray, np.generic)):
         found = f"a {type(array).__name__}, not a NumPy array"
     elif array.dtype != expected.dtype or not _may_fit(expected.shape, array.shape):
         found = f"{array.dtype}{list(array.shape)}"
@@ -109,3 +109,9 @@ def check_bounds(dim: Dim, size: int, where: str) -> None:
         raise SizeError(f"{where}: {dim.name} is {size}, but its `min` is {dim.min}")
     if dim.max is not None and size > dim.max:
         raise SizeError(f"{where}: {dim.name} is {size}, past its `max` of {dim.max}")
+
+
+def refusal(sizes: Mapping[str, int], reason: str) -> SizeError:
+    """The error for sizes that no variant can be made for."""
+    listed = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+    return SizeError(f"the function does not take {listed}: {reason}")

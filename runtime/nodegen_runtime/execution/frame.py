@@ -1,18 +1,29 @@
 """The memory of one run, and the steps that are bound to it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from nodegen_runtime.errors import CompileError, NodegenError, RunError, SizeError
+from nodegen_runtime.execution.effects import once
 from nodegen_runtime.execution.executor import Executor
+from nodegen_runtime.execution.hooks import Hook
 from nodegen_runtime.graph.module import Function
-from nodegen_runtime.ir.alias import resolve
-from nodegen_runtime.ir.arena import ALIGNMENT, ArenaPlan
+from nodegen_runtime.ir.alias import resolve, root_of
+from nodegen_runtime.ir.arena import ALIGNMENT, ArenaPlan, Capacities
+from nodegen_runtime.ir.function import dims_of_instruction
 from nodegen_runtime.ir.instruction import Buffer, Instruction, Step, WeightVar, twin_of
-from nodegen_runtime.tensor import Array, TensorType, plain_bools
+from nodegen_runtime.ir.memory import uses_device_memory
+from nodegen_runtime.members import new_dims
+from nodegen_runtime.provenance import origins
+from nodegen_runtime.sizes.holders import dims_in, resolved
+from nodegen_runtime.sizes.size import Dim, Size
+from nodegen_runtime.tensor import Array, Shape, TensorType, plain_bools
 
 Externals: TypeAlias = Mapping[str, Callable[..., Any]]
 """The caller's functions by name, for instructions with a `bind_external` method."""
@@ -29,39 +40,8 @@ def aligned_zeros(type: TensorType) -> Array:
     return np.ndarray(type.shape, type.dtype, raw, -raw.ctypes.data % ALIGNMENT)
 
 
-class Arrays(dict[Buffer, Array]):
-    """The array of each buffer: in an arena, a payload, or a placeholder's own."""
-
-    def __init__(self, plans: Plans, state: Mapping[str, Array]) -> None:
-        self._plans, self._state = plans, state
-        self._arenas = {
-            memory: aligned_zeros(TensorType("uint8", (plan.size,)))
-            for memory, plan in plans.items()
-        }
-
-    def erase(self, outputs: Iterable[Buffer]) -> None:
-        """Fill the arenas and some placeholders with zeros."""
-        for arena in self._arenas.values():
-            arena.fill(0)
-        for buffer in outputs:
-            self[buffer][...] = 0
-
-    def __missing__(self, buffer: Buffer) -> Array:
-        root, offset = resolve(buffer)
-        if not isinstance(root, WeightVar):
-            address = self._plans[root.memory].offsets[root] + offset
-            array = np.ndarray(buffer.shape, buffer.dtype, self._arenas[root.memory], address)
-        elif root is not buffer:
-            raw = self[root].reshape(-1).view(np.uint8)
-            array = np.ndarray(buffer.shape, buffer.dtype, raw, offset)
-        elif root.payload is not None:
-            array = plain_bools(root.payload)
-        elif root.placeholder in self._state:
-            array = self._state[root.placeholder]
-        else:
-            array = aligned_zeros(root.type)
-        self[buffer] = array
-        return array
+def _aligned_bytes(count: int) -> Array:
+    return aligned_zeros(TensorType("uint8", (count,)))
 
 
 class Binder(NamedTuple):
@@ -91,39 +71,214 @@ class Binder(NamedTuple):
         return copy
 
 
-class Frame:
-    """The memory and the bound steps of a program, which one run at a time uses.
+class Frame(dict[Buffer, Array]):
+    """The array of each buffer, and the steps that are bound to them. One run at a time uses it.
 
-    `state` holds the caller's arrays that it is bound to.
+    `state` has the caller's arrays that placeholders are bound to. `dims` are the names of
+    `ir_dims`, in order. Their sizes may change between runs and during one, as long as each buffer
+    stays within `capacities`: it keeps its place, and only its array takes another shape.
     """
 
     def __init__(
-        self, body: list[Instruction], plans: Plans, binder: Binder, state: Mapping[str, Array]
+        self,
+        body: Sequence[Instruction],
+        plans: Plans,
+        binder: Binder,
+        state: Mapping[str, Array] | None = None,
+        dims: Sequence[str] = (),
+        capacities: Capacities | None = None,
     ) -> None:
-        self.state = dict(state)
-        self.memory = self._arrays(plans)
-        self.steps: list[tuple[Instruction, Step]] = []
-        for inst in body:
-            step = self._bound(inst, binder)
-            if inst.predicate is not None:
-                step = _guarded(step, self.memory, inst.predicate)
-            self.steps.append((inst, step))
-        self.run_ahead = binder.executor.run_ahead([step for _, step in self.steps])
+        self.state, self.capacities = dict(state or {}), capacities or {}
+        self.sizes = dict.fromkeys(dims, 0)
+        self.on_found: Callable[[Dim, int], None] = lambda dim, size: None
+        """Called with each size that an instruction finds. It resizes the frame, or raises."""
+        self._plans, self._binder = plans, binder
+        self._size_table = np.zeros(len(dims), np.int64)
+        self._arenas = {memory: _aligned_bytes(plan.size) for memory, plan in plans.items()}
+        self._weights: dict[Buffer, Array] = {}
+        self._effects: Counter[tuple[str, ...]] = Counter()
+        self.steps = [(inst, self._bind(inst)) for inst in body]
+        self._run_ahead = binder.executor.run_ahead([step for _, step in self.steps])
+
+    # Memory
+
+    def __missing__(self, buffer: Buffer) -> Array:
+        root, offset = resolve(buffer)
+        shape: Sequence[int] = buffer.type.shape
+        if sizes := self.sizes:
+            shape = [size.at(sizes) if isinstance(size, Size) else size for size in shape]
+            offset = resolved(offset, sizes)
+        raw, start = self._place(root)
+        array = self[buffer] = np.ndarray(shape, buffer.type.dtype, raw, start + offset)
+        return array
+
+    def _place(self, root: Buffer) -> tuple[Array, int]:
+        """The bytes in which an activation or a weight lies, and where it starts in them."""
+        if not isinstance(root, WeightVar):
+            return self._arenas[root.memory], self._plans[root.memory].offsets[root]
+        if root not in self._weights:
+            if root.payload is not None:
+                array = plain_bools(root.payload)
+            elif root.placeholder in self.state:
+                array = self.state[root.placeholder]
+            else:
+                array = _aligned_bytes(self._capacity(root))
+            self._weights[root] = array.reshape(-1).view(np.uint8)
+        return self._weights[root], 0
+
+    def _capacity(self, root: Buffer) -> int:
+        nbytes = root.nbytes
+        return self.capacities[nbytes.key] if isinstance(nbytes, Size) else nbytes
+
+    def _root_bytes(self, buffer: Buffer) -> Array:
+        """All the bytes that are set aside for the root of a buffer."""
+        root = root_of(buffer)
+        raw, start = self._place(root)
+        return raw[start : start + self._capacity(root)]
+
+    def resize(self, sizes: Mapping[str, int]) -> None:
+        """Give some Dims new sizes."""
+        self.sizes.update(sizes)
+        self._size_table[:] = [*self.sizes.values()]
+        self.clear()
+
+    def erase(self, outputs: Iterable[Buffer]) -> None:
+        """Fill the arenas and some placeholders with zeros."""
+        for arena in self._arenas.values():
+            arena.fill(0)
+        for buffer in outputs:
+            self[buffer][...] = 0
 
     def holds(self, state: Mapping[str, Array]) -> bool:
         """Whether it is bound to just these arrays."""
         held = self.state
+        if not state:
+            return not held
         return len(held) == len(state) and all(held.get(n) is a for n, a in state.items())
 
-    def _arrays(self, plans: Plans) -> Arrays:
-        return Arrays(plans, self.state)
+    # Binding
 
-    def _bound(self, inst: Instruction, binder: Binder) -> Step:
-        return binder.bind(inst, [self.memory[buffer] for buffer in inst.operands])
+    def _bind(self, inst: Instruction) -> Step:
+        names = list(dims_of_instruction(inst)) if self.sizes else []
+        if not names:
+            step = self._binder.bind(inst, [self[buffer] for buffer in inst.operands])
+        elif new_dims(inst):
+            return partial(self._run_finder, inst)
+        else:
+            step = self._bind_varying(inst, names)
+        if self.sizes and inst.has_side_effects and not (inst.is_no_op or uses_device_memory(inst)):
+            # Other variants know the instruction by the node that it came from.
+            source = inst.kind, *origins(inst)[:1]
+            self._effects[source] += 1
+            step = once(step, inst, (source, self._effects[source]), self)
+        predicate = inst.predicate
+        return step if predicate is None else lambda: self[predicate].any() and step()
+
+    def _bind_varying(self, inst: Instruction, names: Sequence[str]) -> Step:
+        """The executor's one step for all sizes, or else one that binds again when they change."""
+        sizes, binder = self.sizes, self._binder
+        bound_for: list[int] | None = None
+        bound: Step
+
+        def step() -> object:
+            nonlocal bound_for, bound
+            current = [sizes[name] for name in names]
+            if current != bound_for:
+                arrays = [self[buffer] for buffer in inst.operands]
+                bound, bound_for = binder.bind(on_integers(inst, sizes), arrays), current
+            return bound()
+
+        roots = [self._root_bytes(buffer) for buffer in inst.operands]
+        return binder.executor.bind_varying(inst, roots, self._size_table, step) or step
+
+    def _run_finder(self, inst: Instruction) -> None:
+        """Bind and run an instruction that finds the sizes of data-dependent dimensions."""
+        if inst.predicate is not None and not self[inst.predicate].any():
+            return
+        names = {dim.name for dim in new_dims(inst)}
+        arrays: list[Any] = []
+        for spec, buffer in zip(inst.operand_specs, inst.operands, strict=True):
+            is_open = spec.writes and not names.isdisjoint(dims_in([buffer.shape]))
+            arrays.append(_OpenResult(self, buffer, names) if is_open else self[buffer])
+        self._binder.bind(on_integers(inst, self.sizes), arrays)()
+
+    # Running
+
+    def run(self, hooks: Sequence[Hook]) -> None:
+        """Take all steps. Raises RunError if a kernel fails."""
+        if hooks:
+            return self._run_with_hooks(hooks)
+        for inst, step in self._left_over(self._run_ahead) if self._run_ahead else self.steps:
+            try:
+                step()
+            except Exception as error:
+                raise failure(inst, error) from error
+
+    def _left_over(self, run_ahead: Callable[[int], int]) -> Iterator[tuple[Instruction, Step]]:
+        """Let the executor take the steps that it can, and yield each other one in its turn."""
+        index = run_ahead(0)
+        while index < len(self.steps):
+            yield self.steps[index]
+            index = run_ahead(index + 1)
+
+    def _run_with_hooks(self, hooks: Sequence[Hook]) -> None:
+        for inst, step in self.steps:
+            taken_over = [hook.before(inst, self) for hook in hooks]
+            try:
+                if not any(taken_over):
+                    step()
+            except Exception as error:
+                raise failure(inst, error) from error
+            for hook in reversed(hooks):
+                hook.after(inst, self)
 
 
-def _guarded(step: Step, memory: Arrays, predicate: Buffer) -> Step:
-    return lambda: memory[predicate].any() and step()
+class _OpenResult:
+    """What a kernel gets for a result whose size it finds. It assigns `result[...] = array`.
+
+    `shape` has the least that each such size may be, until one of the results tells it.
+    """
+
+    def __init__(self, frame: Frame, buffer: Buffer, names: set[str]) -> None:
+        self._frame, self._buffer, self._names = frame, buffer, names
+        self.dtype = buffer.dtype
+
+    @property
+    def shape(self) -> Shape:
+        shape: Shape = self._frame[self._buffer].shape
+        return shape
+
+    def __setitem__(self, index: object, given: Any) -> None:
+        frame, buffer, shape = self._frame, self._buffer, np.shape(given)
+        if index is not ...:
+            raise RunError(f"a result of type {buffer.type} is assigned whole, as `result[...]`")
+        for dim, size in zip(buffer.shape, shape, strict=False):
+            if isinstance(dim, Dim) and dim.name in self._names:
+                frame.on_found(dim, size)
+        if frame[buffer].shape != shape:
+            raise RunError(f"expected a result of type {buffer.type}, found shape {list(shape)}")
+        frame[buffer][...] = given
+
+
+def on_integers(inst: Instruction, sizes: Mapping[str, int]) -> Instruction:
+    """A detached copy of an instruction with an integer from `sizes` for each Dim.
+
+    The copy is meant only to be bound or inspected.
+    """
+    members = {
+        field.name: _member(field.type.name, inst.members[field.name], sizes)
+        for field in inst.member_fields
+    }
+    return twin_of(inst, [_resized(buffer, sizes) for buffer in inst.operands], members)
+
+
+def _resized(buffer: Buffer, sizes: Mapping[str, int]) -> Buffer:
+    type = resolved(buffer.type, sizes)
+    return buffer if type is buffer.type else Buffer(buffer.name, type)
+
+
+def _member(type: str, member: Any, sizes: Mapping[str, int]) -> Any:
+    return member if type in ("new_dim", "new_dims") else resolved(member, sizes)
 
 
 def failure(inst: Instruction, error: Exception) -> RunError:

@@ -2,65 +2,74 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping
-from types import MappingProxyType
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 from nodegen_runtime import toolkit_calls
-from nodegen_runtime.errors import CompileError
+from nodegen_runtime.errors import CompileError, RunError, SizeError
 from nodegen_runtime.execution.bindings import Bindings
+from nodegen_runtime.execution.effects import one_run
 from nodegen_runtime.execution.executor import Executor
-from nodegen_runtime.execution.feeds import bound_state, check_feeds
-from nodegen_runtime.execution.frame import Binder, Callee, Externals, Frame
-from nodegen_runtime.execution.hooks import Hook, Profile
-from nodegen_runtime.execution.running import IdleFrames, Runner
-from nodegen_runtime.forking import cached_property
+from nodegen_runtime.execution.feeds import bound_state, check_feeds, read_sizes, refusal
+from nodegen_runtime.execution.hooks import Debugger, Hook, Profile
+from nodegen_runtime.execution.variant import Restart, Variant
+from nodegen_runtime.forking import add_locks
 from nodegen_runtime.graph.body import Body
-from nodegen_runtime.graph.module import Function
-from nodegen_runtime.ir.arena import ArenaPlan, plan_memories
-from nodegen_runtime.ir.function import IRFunction, interface_of
+from nodegen_runtime.ir.arena import ArenaPlan
+from nodegen_runtime.ir.function import Interface, IRFunction
 from nodegen_runtime.ir.instruction import Instruction
+from nodegen_runtime.pickling import restore
 from nodegen_runtime.tensor import Array
 
-Recipe: TypeAlias = tuple[Callable[..., "Program"], tuple[Any, ...]]
-"""The call that makes a program again when it is unpickled."""
+MAX_VARIANTS = 16
+CompileVariant: TypeAlias = Callable[[Mapping[str, int], Mapping[str, Array]], Variant]
+"""Compiles for some sizes, given the arrays of the run. Raises SizeError if nothing can."""
 
 
 class Program:
     """A compiled function, as `compile` returns it.
 
-    Several threads may run it at once. It can be pickled, unless it was compiled from IR.
+    It has a list of variants, and runs the first that takes the sizes. Unless sizes vary, there is
+    just one. Several threads may run it at once. It can be pickled, unless it was compiled from IR.
     """
+
+    _compiling: threading.Lock
 
     def __init__(
         self,
-        ir: IRFunction,
-        executor: Executor,
-        externals: Externals,
-        recipe: Recipe | None,
-        bodies: Mapping[Function, Callee] = MappingProxyType({}),
+        first: Variant,
+        interface: Interface,
+        pickled: tuple[Any, ...] | None = None,
+        compile_variant: CompileVariant | None = None,
     ) -> None:
-        inputs, outputs, accepted = interface_of(ir)
-        self.ir = ir
-        """The final IR. If sizes vary, it is that of the variant that ran last."""
-        self.executor = executor
-        """The executor that the backend gave for `ir`."""
+        self.inputs = dict(interface.inputs)
+        """The type of each placeholder that the program reads, by name."""
+        self.outputs = dict(interface.outputs)
+        """The type of each placeholder that the program writes, by name."""
         self.compilations = 1
         """How many variants have been compiled. It is 1 unless sizes vary."""
-        self._runner = runner = Runner(ir, Binder(executor, externals, bodies))
-        self._accepted, self._recipe = accepted, recipe
-        self._types = {name: weight.type for name, weight in runner.weights.items()}
-        self.inputs = {name: type for name, type in inputs.items() if name in runner.weights}
-        """The type of each placeholder that the program reads, by name."""
-        self.outputs = dict(outputs)
-        """The type of each placeholder that the program writes, by name."""
-        self._idle: IdleFrames[Frame] = IdleFrames()
-        self._idle.keep(Frame(runner.body, self.plans, runner.binder, {}))
+        self._accepted, self._types = interface.accepted, self.inputs | self.outputs
+        self._pickled, self._compile_variant = pickled, compile_variant
+        self._variants: tuple[Variant, ...] = (first,)
+        """The one that ran last comes first. It is only ever replaced, so a run needs no lock."""
+        add_locks(self, "_compiling")
 
-    @cached_property
+    @property
+    def ir(self) -> IRFunction:
+        """The final IR. If sizes vary, it is that of the variant that ran last."""
+        return self._variants[0].ir
+
+    @property
+    def executor(self) -> Executor:
+        """The executor that the backend gave for `ir`."""
+        return self._variants[0].binder.executor
+
+    @property
     def plans(self) -> dict[str | None, ArenaPlan]:
         """The plan of each memory by name. The host's arena is under None."""
-        return plan_memories(self.ir)
+        return self._variants[0].plans
 
     @property
     def plan(self) -> ArenaPlan:
@@ -105,15 +114,60 @@ class Program:
         debug: bool,
     ) -> dict[str, Array]:
         """The work of `run`. `known` has the sizes that a calling function passes in."""
-        runner = self._runner
-        hooks = runner.hooks(hook, debug)
+        if hook is not None and not isinstance(hook, Hook):
+            raise RunError(f"a hook is an instance of Hook, found {hook!r}")
         state = bound_state(bindings, self._types)
         check_feeds(feeds, state, self._accepted, self.inputs)
-        frame = self._idle.take(state) or Frame(runner.body, self.plans, runner.binder, state)
-        try:
-            return runner.run_in(frame, feeds, state, hooks)
-        finally:
-            self._idle.keep(frame)
+        latest = self._variants[0]
+        if not latest.dims:
+            return latest.run(feeds, state, {}, _hooks(latest, hook, debug))
+        arrays = {**feeds, **state}
+        given = read_sizes(self._accepted, arrays, known)
+        seen, tried = dict(given), set[Variant]()
+        with one_run() if latest.may_repeat_effects else nullcontext():
+            # Each failure settles a size, unless the sizes change from one attempt to the next.
+            while len(tried) <= MAX_VARIANTS + len(seen):
+                variant, sizes = self._variant_for(seen, arrays, tried), dict(given)
+                try:
+                    return variant.run(feeds, state, sizes, _hooks(variant, hook, debug))
+                except Restart:
+                    seen.update(sizes)
+                    tried.add(variant)
+        raise SizeError("the sizes that the function finds differ each time it runs")
+
+    def _variant_for(
+        self, sizes: Mapping[str, int], arrays: Mapping[str, Array], tried: set[Variant]
+    ) -> Variant:
+        """A variant that admits the sizes and has not been tried. It is compiled if need be."""
+        found = self._admitting(sizes, tried)
+        if found is None:
+            with self._compiling:
+                # Another thread may have compiled it meanwhile.
+                found = self._admitting(sizes, tried) or self._new_variant(sizes, arrays)
+                self._put_first(found)
+        elif found is not self._variants[0] and self._compiling.acquire(blocking=False):
+            self._put_first(found)
+            self._compiling.release()
+        return found
+
+    def _admitting(self, sizes: Mapping[str, int], tried: set[Variant]) -> Variant | None:
+        for variant in self._variants:
+            if variant not in tried and variant.admits(sizes):
+                return variant
+        return None
+
+    def _new_variant(self, sizes: Mapping[str, int], arrays: Mapping[str, Array]) -> Variant:
+        if self._compile_variant is None:
+            known = [guard for guard in self.ir.guards if guard.size.dims.keys() <= sizes.keys()]
+            broken = " and ".join(str(guard) for guard in known if not guard.holds(sizes))
+            raise refusal(sizes, f"its IR was made for sizes with {broken}")
+        variant = self._compile_variant(sizes, arrays)
+        self.compilations += 1
+        return variant
+
+    def _put_first(self, variant: Variant) -> None:
+        others = [each for each in self._variants if each is not variant]
+        self._variants = (variant, *others[: MAX_VARIANTS - 1])
 
     def profile(
         self,
@@ -130,7 +184,8 @@ class Program:
         return profile
 
     def _engine(self, inst: Instruction) -> str:
-        return self.executor.engine(inst)
+        owners = [each for each in self._variants if each.ir is inst.parent]
+        return (owners[0].binder.executor if owners else self.executor).engine(inst)
 
     def _as_callee(self, body: Body, *arguments: Array) -> list[Array]:
         """Run as the program of a function member."""
@@ -139,8 +194,13 @@ class Program:
         return [outputs[name] for name in body.results]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._recipe is None:
+        if self._pickled is None:
             raise CompileError(
                 "a program that was compiled from IR cannot be pickled; store its text"
             )
-        return self._recipe
+        return restore, self._pickled
+
+
+def _hooks(variant: Variant, hook: Hook | None, debug: bool) -> list[Hook]:
+    hooks: list[Hook] = [Debugger(variant.ir)] if debug else []
+    return hooks if hook is None else [*hooks, hook]

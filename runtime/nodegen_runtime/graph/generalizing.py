@@ -1,40 +1,23 @@
 """Makes inferred types hold for all sizes, though the inference saw only the examples."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
-from typing import Any, Protocol, TypeAlias
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import TypeAlias
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.sizes.holders import resolved
+from nodegen_runtime.sizes.inferred import Evaluation, Inference, inferred_size, input_sizes
 from nodegen_runtime.sizes.polynomials import length
-from nodegen_runtime.sizes.size import Dim, Evaluation, Guard, Size, computed_size, example_of
+from nodegen_runtime.sizes.recording import Recording
+from nodegen_runtime.sizes.size import Dim, Guard, Size
 from nodegen_runtime.tensor import TensorType
 
-TypesAt: TypeAlias = Callable[[Mapping[str, Any]], list[TensorType]]
-"""Gives a node's result types for other sizes. Raises GraphError if the op refuses those."""
-_FAR = 4099
-"""A size without a bound is tried up to here."""
+Sizes: TypeAlias = Mapping[str, int]
+_MOST_CASES = 24
+"""How many sets of guards are explored. An inference that calls `int` has one for each size."""
 _LONGEST = 48
 """A few sizes of this length still fit in the text of one."""
-
-
-class Inference(Protocol):
-    """One node's inference, with the types of its inputs and the Dims that it depends on."""
-
-    @property
-    def types(self) -> tuple[TensorType, ...]: ...
-
-    @property
-    def dims(self) -> dict[str, Dim]: ...
-
-    def types_at(self, sizes: Mapping[str, Any]) -> list[TensorType]: ...
-
-
-def _inferred_size(inference: TypesAt, result: int, axis: int, sizes: Mapping[str, Any]) -> Any:
-    """One size of a result. Pickles of computed sizes name this function."""
-    return inference(sizes)[result].shape[axis]
 
 
 def generalized(
@@ -47,9 +30,7 @@ def generalized(
     """
     differing: set[tuple[int, int]] = set()
     shapes = tuple(type.shape for type in types)
-    for sizes in map(Evaluation, _trials(node.dims)):
-        if all(guard.holds(sizes) for guard in guards):
-            continue
+    for sizes in map(Evaluation, _other_cases(list(guards), node)):
         try:
             pairs = list(zip(resolved(shapes, sizes), node.types_at(sizes), strict=False))
         except (GraphError, ZeroDivisionError):
@@ -63,12 +44,74 @@ def generalized(
     return _computed_at(differing, types, node)
 
 
+def _other_cases(guards: list[Guard], node: Inference) -> Iterator[Sizes]:
+    """Sizes for each other way that an inference can go, given the guards of the one it took.
+
+    It solves each guard for where it breaks. The inference then runs on symbolic sizes with those
+    examples, which gives the guards of the next case, until no new case turns up.
+    """
+    dims, cases = node.dims, [guards]
+    pending = deque(_edges(guards, dims, {name: dim.example for name, dim in dims.items()}))
+    while pending:
+        sizes = pending.popleft()
+        known = next((case for case in cases if all(g.holds(sizes) for g in case)), None)
+        if known is not guards:
+            yield sizes
+        if known is None and len(cases) < _MOST_CASES:
+            moved = {n: Dim(n, dim.max, min=dim.min, example=sizes[n]) for n, dim in dims.items()}
+            with Recording() as recording, suppress(GraphError, ZeroDivisionError):
+                node.types_at(moved)
+            cases.append([*recording.guards, *recording.dropped])
+            pending += _edges(cases[-1], dims, sizes)
+
+
+def _edges(guards: list[Guard], dims: Mapping[str, Dim], start: Sizes) -> Iterator[Sizes]:
+    """Sizes at and just past the edges of some guards, most of them one Dim away from `start`."""
+    # A guard on a sum may break only where all its Dims are small, or all large.
+    for size in (0, 1, 2, 3):
+        yield {name: min(max(size, dim.min), dim.bounds[1]) for name, dim in dims.items()}
+    yield {name: 2 * start[name] if dim.max is None else dim.max for name, dim in dims.items()}
+    for name, dim in dims.items():
+        if sides := [guard.size for guard in guards if name in guard.size.dims]:
+            edges = {_sign_change(size, start, name, end) for size in sides for end in dim.bounds}
+            # A guard on a remainder or a fixed size has edges everywhere, so these stand for them.
+            near = {0, 1, 2, 3, start[name] // 2, 2 * start[name]}
+            for size in sorted(near | {edge + step for edge in edges for step in (-1, 0, 1, 2)}):
+                if dim.bounds[0] <= size <= dim.bounds[1]:
+                    yield {**start, name: size}
+
+
+def _sign_change(size: Size, start: Sizes, name: str, end: int) -> int:
+    """Where a size changes its sign as one Dim goes from `start` to `end`, found by bisection.
+
+    If it has the same sign at both, that is `start`.
+    """
+
+    def sign(value: int) -> int | None:
+        with suppress(GraphError, ZeroDivisionError):
+            return int(max(-1, min(size.at({**start, name: value}), 1)))
+        return None
+
+    near, first = start[name], sign(start[name])
+    if not first or _is_computed(size) or sign(end) == first:
+        return near
+    while abs(end - near) > 1:
+        middle = (near + end) // 2
+        near, end = (middle, end) if sign(middle) == first else (near, middle)
+    return end
+
+
+def _is_computed(size: Size) -> bool:
+    """Whether a size calls an inference, which may take long for a large Dim."""
+    return "computed(" in size.key
+
+
 def without_long_sizes(types: list[TensorType], node: Inference) -> list[TensorType]:
     """The types with a call of the inference for each long size that no input has.
 
     An expression that mentions the size before it twice would double in length at each node.
     """
-    given = {size.key for size in _input_sizes(node)}
+    given = {size.key for size in input_sizes(node)}
     places = {
         (result, axis)
         for result, type in enumerate(types)
@@ -78,10 +121,6 @@ def without_long_sizes(types: list[TensorType], node: Inference) -> list[TensorT
     return _computed_at(places, types, node)
 
 
-def _input_sizes(node: Inference) -> list[Size]:
-    return [size for type in node.types for size in type.shape if isinstance(size, Size)]
-
-
 def _computed_at(
     places: Iterable[tuple[int, int]], types: list[TensorType], node: Inference
 ) -> list[TensorType]:
@@ -89,22 +128,6 @@ def _computed_at(
     general = list(types)
     for result, axis in places:
         dtype, shape = general[result]
-        function = partial(_inferred_size, node.types_at, result, axis)
-        size = computed_size(function, node.dims, _input_sizes(node))
+        size = inferred_size(node, result, axis, node.dims)
         general[result] = TensorType(dtype, (*shape[:axis], size, *shape[axis + 1 :]))
     return general
-
-
-def _trials(dims: Mapping[str, Dim]) -> Iterator[dict[str, int]]:
-    """Small, near and far sizes, for each Dim by itself and for all at once."""
-    examples = {name: example_of(dim) for name, dim in dims.items()}
-    choices = {}
-    for name, dim in dims.items():
-        high = max(2 * dim.example, _FAR) if dim.max is None else dim.max
-        near = (dim.example - 1, dim.example + 1, dim.example // 2, 2 * dim.example)
-        choices[name] = [min(max(size, dim.min), high) for size in (0, 1, 2, 3, *near, high)]
-        yield from (examples | {name: size} for size in set(choices[name]))
-    if len(dims) > 1:
-        yield from (
-            dict(zip(dims, row, strict=True)) for row in zip(*choices.values(), strict=True)
-        )

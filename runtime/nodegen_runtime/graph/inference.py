@@ -12,12 +12,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 from nodegen_runtime import pickling
 from nodegen_runtime.errors import FORMULA_ERRORS, GraphError, SignatureError
 from nodegen_runtime.fields import Groups, Member, flatten, spread
-from nodegen_runtime.graph.generalizing import _computed_at, without_long_sizes
+from nodegen_runtime.graph.generalizing import without_long_sizes
 from nodegen_runtime.graph.node_fields import Input, Result
 from nodegen_runtime.graph.signature import Matcher, Sig
 from nodegen_runtime.members import members_key, show_members, types_key
 from nodegen_runtime.sizes.holders import dims_in, resolved
-from nodegen_runtime.sizes.recording import Recording, current_recording, keeps_guards
+from nodegen_runtime.sizes.integers import need_of_integers
+from nodegen_runtime.sizes.recording import Building, Recording, current_recording, keeps_guards
 from nodegen_runtime.sizes.size import Dim, Guard
 from nodegen_runtime.tensor import DTypeSet, TensorType, Typed
 
@@ -108,12 +109,6 @@ class InferenceInputs(NamedTuple):
         return f"{self.op}{self.types}{self.groups}{self.members}{keys}{contents}"
 
 
-def inferred_size(inputs: InferenceInputs, result: int, axis: int, dims: Mapping[str, Dim]) -> int:
-    """The size of one axis of one result, as a call of the inference."""
-    types = inputs.types_at({name: dim.example for name, dim in dims.items()})
-    return _computed_at([(result, axis)], types, inputs)[result].shape[axis]
-
-
 def inferred(node: Op) -> Inferred:
     """A node's result types. Raises GraphError if its op refuses the inputs or members."""
     # Inference depends on types and members alone, and networks repeat both.
@@ -142,36 +137,31 @@ def signature_of(node: Op, op: type[Op]) -> Sig:
 
 
 def _inferred_afresh(node: Op) -> Inferred:
-    with Recording(keeps_inferred=keeps_guards()) as recording:
-        try:
-            types, groups = _checked_types(node)
-        except (GraphError, AttributeError) as error:
-            guards = dict(recording.guards)
-            try:
-                types, groups = _types_on_integers(node, error)
-            except GraphError as refusal:
-                if isinstance(error, GraphError) and not error.__cause__ and not refusal.__cause__:
-                    # The op itself refuses, for the first attempt's reasons. No size is fixed.
-                    recording.guards = guards
-                raise
+    with Recording() if keeps_guards() else Building() as recording:
+        types, groups = _types_on_sizes(node) or _types_on_integers(node)
     if not keeps_guards() and dims_in(types):
         types = without_long_sizes(types, InferenceInputs.of(node))
     return Inferred(types, groups, recording.guards)
 
 
-def _types_on_integers(node: Op, error: Exception) -> tuple[list[TensorType], Groups]:
-    """Try again with each Dim fixed at its example, for an `infer` that takes only integers."""
-    given = InferenceInputs.of(node)
-    if not given.dims:
-        raise error
-    sizes = {name: int(dim) for name, dim in given.dims.items()}
+def _types_on_sizes(node: Op) -> tuple[list[TensorType], Groups] | None:
+    """The result types and their groups, or None if the op's `infer` needs plain integers."""
     try:
-        return _checked_types(given.node_at(sizes))
-    except GraphError as refusal:
-        if not isinstance(error, GraphError):
-            raise refusal from None
-        examples = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+        return _checked_types(node)
+    except GraphError as error:
+        dims = InferenceInputs.of(node).dims
+        if not dims:
+            raise
+        if need_of_integers(error):
+            return None
+        examples = ", ".join(f"{name} = {dim.example}" for name, dim in dims.items())
         raise type(error)(f"{error}\n  with the examples {examples}") from error.__cause__
+
+
+def _types_on_integers(node: Op) -> tuple[list[TensorType], Groups]:
+    """The same with each Dim at its example, which leaves the guards that fix them there."""
+    given = InferenceInputs.of(node)
+    return _checked_types(given.node_at({name: int(dim) for name, dim in given.dims.items()}))
 
 
 def _checked_types(node: Op) -> tuple[list[TensorType], Groups]:

@@ -11,7 +11,8 @@ from nodegen_runtime.graph.storage import PlaceholderNode
 from nodegen_runtime.members import new_dims, with_placed_dims
 from nodegen_runtime.provenance import origin_of
 from nodegen_runtime.sizes.holders import dims_in, resolved
-from nodegen_runtime.sizes.size import Dim, Evaluation
+from nodegen_runtime.sizes.inferred import Evaluation
+from nodegen_runtime.sizes.size import Dim
 
 
 def dims_of(function: Function) -> dict[str, Dim]:

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from nodegen_runtime.errors import GraphError, SignatureError
-from nodegen_runtime.sizes.size import broadcast_size, example_of
+from nodegen_runtime.sizes.inferred import broadcast_size
+from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import DTYPES, DType, Shape, TensorType
 
 Sig: TypeAlias = dict[str, Any]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nodegen_runtime.ir.instruction import Buffer, Instruction, View
+from nodegen_runtime.sizes.holders import same
 
 NEVER = 1 << 60
 
@@ -46,11 +47,11 @@ def byte_range(buffer: Buffer) -> ByteRange:
 
 def identical(a: Buffer, b: Buffer) -> bool:
     """Whether two buffers are the same elements in the same shape."""
-    return a is b or (a.type == b.type and resolve(a) == resolve(b))
+    return a is b or (same(a.type, b.type) and same(resolve(a), resolve(b)))
 
 
 def is_whole(buffer: Buffer) -> bool:
-    return type(buffer) is not View or buffer.nbytes == root_of(buffer).nbytes
+    return type(buffer) is not View or same(buffer.nbytes, root_of(buffer).nbytes)
 
 
 class Life:

@@ -3,7 +3,7 @@
 from bisect import bisect_left, insort
 from collections.abc import Mapping
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,8 +21,8 @@ MAX_BYTES = 1 << 40
 _SEARCH_BUDGET = 6000
 """How many blocks the search may place in all. Larger programs keep the one-sweep plan."""
 _LISTED = 20
-Rooms: TypeAlias = Mapping[Any, int]
-"""How many bytes to set aside for each number of bytes that varies, or for its `key`."""
+Capacities: TypeAlias = Mapping[str, int]
+"""How many bytes to set aside for each number of bytes that varies, by its `key`."""
 
 
 class Block(NamedTuple):
@@ -52,34 +52,37 @@ class ArenaPlan(NamedTuple):
         return self.offsets[root] + start if root in self.offsets else None
 
 
-def plan_memories(ir: IRFunction, rooms: Rooms | None = None) -> dict[str | None, ArenaPlan]:
+def plan_memories(
+    ir: IRFunction, capacities: Capacities | None = None
+) -> dict[str | None, ArenaPlan]:
     """The plans of the host's arena and of each memory that the IR uses."""
     used = {inst.operands[0].memory: None for inst in ir if type(inst) is AllocActivationInst}
-    return {memory: plan_arena(ir, memory, rooms) for memory in {None: None, **used}}
+    return {memory: plan_arena(ir, memory, capacities) for memory in {None: None, **used}}
 
 
-def plan_arena(ir: IRFunction, memory: str | None = None, rooms: Rooms | None = None) -> ArenaPlan:
+def plan_arena(
+    ir: IRFunction, memory: str | None = None, capacities: Capacities | None = None
+) -> ArenaPlan:
     """Place each activation of the host's arena, or of the device's `memory` with that name.
 
     The same IR always gets the same plan. Raises CompileError if the memory overflows.
 
-    There is room for each Dim to reach its `max`, or else its example. Leave `rooms` out. With it,
-    a running program says how much space to reserve for each buffer whose size varies, and gets a
-    plan that is quicker to make.
+    There is room for each Dim to reach its `max`, or else its example. Only a running program
+    passes `capacities`, to say how much space to reserve for each buffer whose size varies.
     """
     if memory is not None:
-        return _plan_within(ir, find_memory(ir, memory), rooms)
-    blocks, peak = _blocks(ir, None, ALIGNMENT, rooms)
-    size, offsets = _plan(blocks, enough=peak * (1.5 if rooms else 1.01))
+        return _plan_within(ir, find_memory(ir, memory), capacities)
+    blocks, peak = _blocks(ir, None, ALIGNMENT, capacities)
+    size, offsets = _plan(blocks, enough=peak * (1.5 if capacities else 1.01))
     return ArenaPlan(size, peak, blocks, offsets)
 
 
-def _plan_within(ir: IRFunction, memory: Memory, rooms: Rooms | None) -> ArenaPlan:
+def _plan_within(ir: IRFunction, memory: Memory, capacities: Capacities | None) -> ArenaPlan:
     """Plan a device's memory, or raise CompileError if it overflows.
 
     Wherever the memory is empty a new plan begins, so that each search has few blocks to place.
     """
-    blocks, peak = _blocks(ir, memory.name, memory.alignment, rooms)
+    blocks, peak = _blocks(ir, memory.name, memory.alignment, capacities)
     size, offsets = 0, {}
     for group in _overlapping(blocks):
         needed, placed = _plan(group, enough=max(memory.nbytes, peak))
@@ -129,24 +132,24 @@ def _plan(blocks: list[Block], enough: float) -> tuple[int, dict[Buffer, int]]:
         top, placed = _lowest_fit(order)
         if top < size:
             size, offsets = top, placed
-        # What ended up on top gets to choose earlier next time.
+        # The blocks that reach the top of this plan are placed first in the next.
         order.sort(key=lambda block: placed[block.buffer] + block.size < top)
     return size, offsets
 
 
 def _blocks(
-    ir: IRFunction, memory: str | None, alignment: int, rooms: Rooms | None
+    ir: IRFunction, memory: str | None, alignment: int, capacities: Capacities | None
 ) -> tuple[list[Block], int]:
     blocks, starts = [], {}
-    room_of = {getattr(need, "key", need): room for need, room in (rooms or {}).items()}
     live = peak = 0
     for number, inst in enumerate(ir):
         if not inst.is_declaration or inst.operands[0].memory != memory:
             continue
         if type(inst) is AllocActivationInst:
             nbytes = inst.operands[0].nbytes
-            room = room_of[nbytes.key] if rooms and isinstance(nbytes, Size) else at_most(nbytes)
-            size = -(-room // alignment) * alignment
+            if isinstance(nbytes, Size):
+                nbytes = capacities[nbytes.key] if capacities else at_most(nbytes)
+            size = -(-nbytes // alignment) * alignment
             starts[inst.operands[0]] = size, number
             live += size
             peak = max(peak, live)

@@ -1,6 +1,7 @@
 """The backend interface. Its defaults are the NumPy interpreter."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from nodegen_runtime.errors import CompileError, GraphError
 from nodegen_runtime.execution.executor import Executor
@@ -10,6 +11,7 @@ from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.opsets.irgen import IRGen
 from nodegen_runtime.opsets.opset import OpSet, Rule
 from nodegen_runtime.passes.kinds import Pass
+from nodegen_runtime.pickling import reduced_instance
 
 
 class Backend:
@@ -25,14 +27,18 @@ class Backend:
     own_opsets: Sequence[OpSet] = ()
     """Op sets that the backend needs, whether or not the function was built with them."""
 
-    @property
-    def takes_varying_sizes(self) -> bool:
-        """Whether the hooks and the executor can work with a `Size`.
+    takes_varying_sizes: bool = True
+    """Whether the hooks and the executor can work with a `Size`.
 
-        If not, the function is compiled on plain integers for each set of sizes that it meets. It
-        is not inherited, so it is False for your subclass until you set it there.
-        """
-        return type(self) is Backend
+    If not, the function is compiled on plain integers for each set of sizes that it meets. A
+    subclass that defines anything else has False until it sets this, since its code may need them.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        nearest = next(vars(each) for each in cls.__mro__ if _defines_anything(each))
+        if "takes_varying_sizes" not in nearest:
+            cls.takes_varying_sizes = False
 
     def edit_pipeline(self, passes: list[Pass]) -> Sequence[Pass]:
         """Return the passes to run, given the standard ones with the packs' stages among them.
@@ -70,6 +76,13 @@ class Backend:
     def load(self, ir: IRFunction) -> Executor:
         """Prepare the final IR for running, and return the executor of its instructions."""
         return Executor()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return reduced_instance(self, protocol)
+
+
+def _defines_anything(cls: type) -> bool:
+    return any(name == "__init__" or not name.startswith("__") for name in vars(cls))
 
 
 def verify_for_backends(ir: IRFunction, names: Collection[str]) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from nodegen_runtime.errors import CompileError, GraphError
+from nodegen_runtime.execution.frame import Externals
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node
 from nodegen_runtime.ir.function import Interface, IRFunction
@@ -17,58 +18,47 @@ from nodegen_runtime.opsets.irgen import IRGen, case_of, cases_for
 from nodegen_runtime.opsets.opset import OpSet, Rule, opsets_of
 from nodegen_runtime.passes.backend import Backend
 from nodegen_runtime.passes.cleanup import place_declarations
-from nodegen_runtime.passes.kinds import GraphPass, IRPass, Pass, RuleStage
+from nodegen_runtime.passes.kinds import Pass, RuleStage
 from nodegen_runtime.passes.lowering import lower
 from nodegen_runtime.passes.rewriter import BUILT_IN_RULES, BoundRule, Rewriter
 from nodegen_runtime.passes.scheduler import schedule
 from nodegen_runtime.passes.statistics import Statistics
 from nodegen_runtime.provenance import origin_of
-from nodegen_runtime.sizes.recording import Recording, current_recording
+from nodegen_runtime.sizes.recording import current_recording
+from nodegen_runtime.sizes.size import fixed_dims
 
 Observer: TypeAlias = Callable[[str, Function | IRFunction], None]
 SIMPLIFY = "simplify"
 
 
 @dataclass(frozen=True)
-class GraphStep(Pass):
-    """A standard pass over the graph, which needs more of the compilation than the graph."""
+class Options:
+    """The arguments of one call of `compile`, with which all its variants are compiled."""
 
-    run: Callable[[Compilation], None]
-
-
-@dataclass(frozen=True)
-class IRStep(Pass):
-    """A standard pass over the IR. It neither needs declarations in place nor leaves them so."""
-
-    run: Callable[[Compilation], None]
-
-
-@dataclass(frozen=True)
-class SingleRule(Pass):
-    """Runs the rule of that name by itself, without even the built-in ones."""
+    backend: Backend
+    optimize: bool = True
+    externals: Externals = field(default_factory=dict)
+    skip: Iterable[str] = ()
+    observer: Observer | None = None
+    statistics: Statistics = field(default_factory=Statistics)
 
 
 class Compilation:
-    """Runs passes on a function, and keeps what they share.
+    """The state that the passes over one function share.
 
-    `subject` is changed in place, until `generate` replaces the graph by its IR.
+    `subject` is changed in place, until `generate` replaces the graph by its IR. `skipped` has the
+    names of the rules to leave out.
     """
 
     def __init__(
-        self,
-        subject: Function | IRFunction,
-        backend: Backend,
-        optimize: bool,
-        skipped: Collection[str],
-        statistics: Statistics | None = None,
-        observer: Observer | None = None,
+        self, subject: Function | IRFunction, options: Options, skipped: Collection[str]
     ) -> None:
-        self.subject, self.backend, self.optimize = subject, backend, optimize
-        self.graph = subject if isinstance(subject, Function) else None
-        self.skipped = {*skipped} if optimize else {*skipped, *BUILT_IN_RULES}
-        self._statistics, self._observer = statistics or Statistics(), observer
+        self.subject, self._options = subject, options
+        self._backend, self._statistics = options.backend, options.statistics
+        self._skipped = {*skipped} if options.optimize else {*skipped, *BUILT_IN_RULES}
+        self._fixed_dims: set[str] = set()
         self._upcoming: Sequence[Pass] = ()
-        self._cases = cases_for(subject.opsets.values(), backend.name)
+        self._cases = cases_for(subject.opsets.values(), self._backend.name)
         self._has_simplified = False
         self._has_loose_declarations = False
         self._rewriter: Rewriter | None = None
@@ -78,52 +68,51 @@ class Compilation:
 
     @property
     def function(self) -> Function:
-        if not isinstance(self.subject, Function):
-            raise CompileError("the graph has become IR already")
+        assert isinstance(self.subject, Function)
         return self.subject
 
     @property
     def ir(self) -> IRFunction:
-        if not isinstance(self.subject, IRFunction):
-            raise CompileError("the graph has not become IR yet")
+        assert isinstance(self.subject, IRFunction)
         return self.subject
 
     def run(self, passes: Sequence[Pass]) -> None:
-        _check_order(passes, starts_as_ir=isinstance(self.subject, IRFunction))
-        with nullcontext() if self.graph is None else _tracking_origins(self.graph):
+        """Apply the passes in order, timing each and showing its result to the observer."""
+        observer, recording = self._options.observer, current_recording()
+        is_graph = isinstance(self.subject, Function)
+        with _tracking_origins(self.function) if is_graph else nullcontext():
             for position, each in enumerate(passes):
                 self._upcoming = passes[position + 1 :]
                 start = perf_counter()
-                self._apply(each)
-                is_step_next = bool(self._upcoming) and isinstance(self._upcoming[0], IRStep)
-                if self._has_loose_declarations and (self._observer or not is_step_next):
+                each.apply(self)
+                if self._has_loose_declarations and (observer or not self._upcoming):
                     self.place_declarations()
                 self._statistics.passes.append((each.name, perf_counter() - start))
-                if self._observer is not None:
+                self.count_fixed_dims(f"the pass {each.name!r}")
+                if observer is not None:
                     # What it sees, and may write out, holds only under the guards so far.
-                    if (recording := current_recording()) is not None:
-                        self.subject.guards.update(recording.guards)
-                    self._observer(each.name, self.subject)
+                    self.subject.guards.update(recording.guards if recording else ())
+                    observer(each.name, self.subject)
 
-    def _apply(self, each: Pass) -> None:
-        if isinstance(each, GraphStep | IRStep):
-            each.run(self)
-        elif isinstance(each, RuleStage):
-            self._run_stage(each)
-        elif isinstance(each, SingleRule):
-            self._run_rule(each.name)
-        elif isinstance(each, GraphPass):
-            self._edit_by_hand(each.run)
-            self._verify_after(each)
-        elif isinstance(each, IRPass):
-            each.run(self.ir)
-            self._verify_after(each)
+    def count_fixed_dims(self, culprit: str) -> None:
+        """Count a fallback for each Dim that a guard has fixed since the last call."""
+        recording = current_recording()
+        for name in sorted(fixed_dims(recording.guards if recording else ()) - self._fixed_dims):
+            self._fixed_dims.add(name)
+            self._statistics.fallbacks[f"{name}: {culprit} needs the number itself"] += 1
 
-    def _verify_after(self, each: Pass) -> None:
+    def run_custom(self, name: str, run: Callable[[Any], object]) -> None:
+        """Run a backend's own pass on the graph or the IR, and verify what it leaves."""
+        if isinstance(self.subject, Function):
+            self._edit_by_hand(run)
+        else:
+            if self._has_loose_declarations:
+                self.place_declarations()
+            run(self.subject)
         try:
             self.subject.verify()
         except GraphError as error:
-            raise CompileError(f"after the pass {each.name!r}: {error}") from error
+            raise CompileError(f"after the pass {name!r}: {error}") from error
 
     # The graph
 
@@ -137,19 +126,22 @@ class Compilation:
             if opset not in self._builders:
                 self._builders[opset] = opset.builder(self.function)
             for rule in opset.rules:
-                is_offered = is_wanted(rule) and rule.backend in (None, self.backend.name)
-                if is_offered and rule.name not in self.skipped and self.backend.should_apply(rule):
+                is_offered = is_wanted(rule) and rule.backend in (None, self._backend.name)
+                if (
+                    is_offered
+                    and rule.name not in self._skipped
+                    and self._backend.should_apply(rule)
+                ):
                     found.append(BoundRule(rule, self._builders[opset]))
         return sorted(found, key=lambda entry: -entry.rule.priority)
 
-    def _run_stage(self, stage: RuleStage) -> None:
-        active = (
-            {stage.name, SIMPLIFY} if self._has_simplified and not stage.alone else {stage.name}
-        )
+    def run_stage(self, name: str, alone: bool) -> None:
+        """Apply the rules of a stage, and unless it is `alone` those of `simplify` if that ran."""
+        active = {name, SIMPLIFY} if self._has_simplified and not alone else {name}
         upcoming = {each.name for each in self._upcoming if isinstance(each, RuleStage)}
         rules = self._rules(lambda rule: rule.stage in active)
         later = self._rules(lambda rule: rule.stage in upcoming)
-        if stage.name == SIMPLIFY:
+        if name == SIMPLIFY:
             # Each op set and priority gets the whole graph before the next can spoil its patterns.
             tiers = [(entry.rule.priority, entry.builder) for entry in rules]
             for end in range(1, len(rules)):
@@ -158,7 +150,8 @@ class Compilation:
             self._has_simplified = True
         self._rewrite(rules, later)
 
-    def _run_rule(self, name: str) -> None:
+    def run_rule(self, name: str) -> None:
+        """Apply one rule by itself, without even the built-in ones."""
         others = set(BUILT_IN_RULES) - {name}
         rewriter = Rewriter(self.function, others, self._will_lower, self._statistics.rules)
         rewriter.run(self._rules(lambda rule: rule.name == name), self.function.ordered())
@@ -169,7 +162,7 @@ class Compilation:
         self._touched = []
         if self._rewriter is None:
             fired = self._statistics.rules
-            self._rewriter = Rewriter(self.function, self.skipped, self._will_lower, fired)
+            self._rewriter = Rewriter(self.function, self._skipped, self._will_lower, fired)
         self._rewriter.run(rules, seeds, later)
 
     def _will_lower(self, node: Node) -> bool:
@@ -177,14 +170,12 @@ class Compilation:
         return is_pending and node.has_lowering and self._should_lower(node)
 
     def _should_lower(self, node: Node) -> bool:
-        return self.backend.should_lower(node, case_of(node, self._cases) is not None)
-
-    def do_nothing(self) -> None:
-        """A pass that only lets an observer look."""
+        return self._backend.should_lower(node, case_of(node, self._cases) is not None)
 
     def lower(self) -> None:
+        """Replace the nodes that the backend does not take by their lowerings."""
         # A rule may have attached another op set.
-        self._cases = cases_for(self.function.opsets.values(), self.backend.name)
+        self._cases = cases_for(self.function.opsets.values(), self._backend.name)
         touched = lower(self.function, self._should_lower)
         if self._touched is not None:
             self._touched += touched
@@ -192,10 +183,10 @@ class Compilation:
     def finish_graph(self) -> None:
         """Lower what the rules added, and let the backend make its own changes."""
         self.lower()
-        if self.optimize:
+        if self._options.optimize:
             if self._touched is not None:
                 self._rewrite([], [])
-            self._edit_by_hand(self.backend.transform)
+            self._edit_by_hand(self._backend.transform)
 
     def _edit_by_hand(self, edit: Callable[[Function], object]) -> None:
         function = self.function
@@ -208,13 +199,14 @@ class Compilation:
                 node._origin = tuple(filter(None, sources)) or node.name
 
     def generate(self) -> None:
-        # Its tables are as large as the graph.
+        """Schedule the graph, and replace it by its IR."""
+        # Free the rewriter, whose tables grow with the graph.
         self._rewriter = None
         function = self.function
-        cases = cases_for(function.opsets.values(), self.backend.name)
-        irgen = IRGen(function, cases, self.backend)
-        order = self.backend.order_nodes(schedule(function, function.verify()))
-        ir = irgen.run(order, self.backend.generate)
+        cases = cases_for(function.opsets.values(), self._backend.name)
+        irgen = IRGen(function, cases, self._backend)
+        order = self._backend.order_nodes(schedule(function, function.verify()))
+        ir = irgen.run(order, self._backend.generate)
         read = {weight.placeholder for weight in ir.placeholders}
         ir.interface = Interface(
             inputs={name: type for name, type in function.inputs.items() if name in read},
@@ -226,21 +218,20 @@ class Compilation:
     # The IR
 
     def share_memory(self, change: Callable[[IRFunction], None]) -> None:
-        # Sizes that happen to be equal at the examples are no reason to share memory.
-        with Recording(seeks_equals=False) as recording:
-            change(self.ir)
-        recording.pass_on()
+        """Run a memory pass. Its allocs, deallocs and views are put in place when next needed."""
+        change(self.ir)
         self._has_loose_declarations = True
 
     def place_declarations(self) -> None:
-        if self.optimize:
+        """Give each buffer its shortest lifetime, if optimizing."""
+        if self._options.optimize:
             place_declarations(self.ir)
         self._has_loose_declarations = False
 
 
 @contextmanager
 def _tracking_origins(function: Function) -> Iterator[None]:
-    """The nodes that are there now are the user's own. Any that the block adds stand for them."""
+    """Mark the function's nodes as the user's own, and track the origins of any that are added."""
     for node in function.nodes:
         node._origin = origin_of(node)
     function.tracks_origins = True
@@ -248,16 +239,3 @@ def _tracking_origins(function: Function) -> Iterator[None]:
         yield
     finally:
         function.tracks_origins = False
-
-
-def _check_order(passes: Sequence[Pass], *, starts_as_ir: bool) -> None:
-    is_ir = starts_as_ir
-    for each in passes:
-        needs_ir = isinstance(each, IRPass | IRStep)
-        if needs_ir and not is_ir:
-            raise CompileError(f"the pass {each.name!r} works on the IR, so it must follow 'irgen'")
-        if is_ir and not needs_ir:
-            raise CompileError(
-                f"the pass {each.name!r} works on the graph, but here it meets the IR"
-            )
-        is_ir = is_ir or (isinstance(each, GraphStep) and each.run is Compilation.generate)

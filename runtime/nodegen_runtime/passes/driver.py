@@ -1,24 +1,34 @@
-"""`compile` and `run_passes`: they choose the backend and the passes, and run them."""
+"""`compile` and `run_passes`, which take a user's function or IR through the passes."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 from nodegen_runtime.errors import CompileError, choices
-from nodegen_runtime.execution.frame import Externals
+from nodegen_runtime.execution.executor import Executor
+from nodegen_runtime.execution.frame import Binder, Callee, Externals
 from nodegen_runtime.execution.program import Program
+from nodegen_runtime.execution.variant import Variant
 from nodegen_runtime.forking import collector_paused
 from nodegen_runtime.graph.body import Body
-from nodegen_runtime.graph.module import Function
-from nodegen_runtime.graph.resizing import pruned
-from nodegen_runtime.ir.function import IRFunction
+from nodegen_runtime.graph.module import Function, Module
+from nodegen_runtime.graph.resizing import dims_of, found_dims, pruned
+from nodegen_runtime.ir.function import IRFunction, interface_of, ir_dims
+from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import OpSet, import_name, opsets_of
 from nodegen_runtime.opsets.replaying import verify_against_ops
 from nodegen_runtime.passes.backend import Backend
-from nodegen_runtime.passes.compilation import Compilation, Observer
-from nodegen_runtime.passes.job import Job, attach_first
-from nodegen_runtime.passes.pipeline import IRGEN, Pipeline
+from nodegen_runtime.passes.compilation import Compilation, Observer, Options
+from nodegen_runtime.passes.lowering import lower
+from nodegen_runtime.passes.pipeline import IRGEN, build, select_passes
+from nodegen_runtime.passes.probing import Prober
 from nodegen_runtime.passes.statistics import Statistics
+from nodegen_runtime.passes.variants import build_variant, refusing, varying_interface
 from nodegen_runtime.sizes.recording import Recording
+from nodegen_runtime.tensor import Array, TensorType
 
 
 def compile(
@@ -38,13 +48,14 @@ def compile(
 
     `externals` maps the names in ExternalFunctionCall nodes to Python functions. `observer(name,
     subject)` is called with the graph or the IR after each pass. `skip` names stages, passes and
-    rules to leave out. `statistics` is filled with the time of each pass and how often each rule
-    fired.
+    rules to leave out. `statistics` is filled with the time of each pass, how often each rule
+    fired, and why any size had to be fixed.
     """
-    _check_arguments("compile", function, statistics)
-    chosen = find_backend(function, backend)
-    job = Job(chosen, optimize, dict(externals or {}), _reusable(skip))
-    return job.program(function, observer, statistics)
+    options = _options("compile", function, backend, skip, statistics)
+    options = replace(
+        options, optimize=optimize, externals=dict(externals or {}), observer=observer
+    )
+    return _program(function, options, {})
 
 
 def run_passes(
@@ -60,9 +71,25 @@ def run_passes(
     It returns the subject, or its IR if `irgen` is among the passes. The other arguments are those
     of `compile`.
     """
-    _check_arguments("run_passes", subject, statistics)
+    options = _options("run_passes", subject, backend, skip, statistics)
+    with collector_paused():
+        return _run_named(subject, _reusable(passes), options, {})
+
+
+def _options(
+    caller: str,
+    subject: Function | IRFunction,
+    backend: str | Backend,
+    skip: Iterable[str],
+    statistics: Statistics | None,
+) -> Options:
+    if not isinstance(subject, Function | IRFunction):
+        found = type(subject).__name__
+        raise CompileError(f"{caller} takes a Function or an IRFunction, found {found}")
+    if statistics is not None and not isinstance(statistics, Statistics):
+        raise CompileError(f"statistics: expected an instance of Statistics, found {statistics!r}")
     chosen = find_backend(subject, backend)
-    return _run_named(subject, _reusable(passes), chosen, skip, statistics, {})
+    return Options(chosen, skip=_reusable(skip), statistics=statistics or Statistics())
 
 
 def _reusable(names: Iterable[str]) -> Iterable[str]:
@@ -73,9 +100,7 @@ def _reusable(names: Iterable[str]) -> Iterable[str]:
 def _run_named(
     subject: Function | IRFunction,
     names: Iterable[str],
-    backend: Backend,
-    skip: Iterable[str],
-    statistics: Statistics | None,
+    options: Options,
     done: dict[Function, Body],
 ) -> Function | IRFunction:
     """Run the named passes on a subject, and first on the functions that are its members.
@@ -83,28 +108,154 @@ def _run_named(
     `done` has what became of each of those, since many nodes may share one.
     """
     subject.verify()
-    attach_first(subject, backend.own_opsets)
-    pipeline = Pipeline(opsets_of(subject), backend)
-    skipped = pipeline.skipped(skip)
-    running = [each for each in pipeline.chosen(names) if each.name not in skipped]
-    on_graph = [each.name for each in takewhile(lambda each: each is not IRGEN, running)]
+    passes, skipped = select_passes(subject, options, names)
+    on_graph = [each.name for each in takewhile(lambda each: each is not IRGEN, passes)]
     for node in subject.nodes if isinstance(subject, Function) else ():
         for field in node._function_fields:
             body = node.members[field.name]
             if body.function not in done:
-                copy = pruned(body.function)
-                copy.opsets = {**subject.opsets, **copy.opsets}
-                _run_named(copy, on_graph, backend, skipped, statistics, done)
+                copy = _callee_copy(body.function, subject)
+                _run_named(copy, on_graph, options, done)
                 done[body.function] = Body(copy)
             node.set_member(field.name, done[body.function].in_place_of(body))
-    compilation = Compilation(subject, backend, True, skipped, statistics)
-    with collector_paused(), Recording() as recording:
+    compilation = Compilation(subject, options, skipped)
+    with Recording() as recording:
         if isinstance(subject, IRFunction):
             verify_against_ops(subject)
-        compilation.run(running)
+        compilation.run(passes)
     for each in (subject, compilation.subject):
         each.guards.update(recording.guards)
     return compilation.subject
+
+
+def _callee_copy(function: Function, caller: Function | IRFunction) -> Function:
+    """A copy of a function member, with the op sets of its caller too."""
+    copy = pruned(function)
+    copy.opsets = {**caller.opsets, **copy.opsets}
+    return copy
+
+
+@collector_paused()
+def _program(
+    subject: Function | IRFunction, options: Options, callees: dict[Function, Callee]
+) -> Program:
+    """Compile a copy of a function or of IR. `callees` has and gets its function members."""
+    if isinstance(subject, IRFunction):
+        return _program_of_ir(subject, options, callees)
+    if dims_of(subject):
+        return _varying_program(pruned(subject), options, callees)
+    work = Module().create_function(subject.name)
+    work.add_copies(subject, subject.verify(), {})
+    # A program may be fed any placeholder of the user's module, read or not.
+    return _static_program(work, subject.module.placeholder_types, options, callees)
+
+
+def _static_program(
+    work: Function,
+    accepted: dict[str, TensorType],
+    options: Options,
+    callees: dict[Function, Callee],
+    *,
+    from_irgen: bool = False,
+) -> Program:
+    """Compile a function that has no Dims, changing it in place."""
+    ir, executor = build(work, options, from_irgen=from_irgen)
+    ir.interface = interface_of(ir)._replace(accepted=accepted)
+    fields = work, options.backend, options.optimize, accepted, options.externals, options.skip
+    variant = Variant(ir, _binder(ir, executor, options, callees))
+    return Program(variant, ir.interface, ("lowered program", *fields))
+
+
+def _program_of_ir(
+    source: IRFunction, options: Options, callees: dict[Function, Callee]
+) -> Program:
+    source.verify()
+    work = source.clone(source.name)
+    # Passes may remove the instructions from which it would be worked out.
+    work.interface = interface_of(source)
+    with Recording() as recording:
+        verify_against_ops(work)
+        ir, executor = build(work, options)
+    ir.guards.update(recording.guards)
+    variant = Variant(ir, _binder(ir, executor, options, callees), ir_dims(ir))
+    return Program(variant, interface_of(ir))
+
+
+def _varying_program(
+    function: Function, options: Options, callees: dict[Function, Callee], *, probes: bool = True
+) -> Program:
+    """Compile a function for the examples of its Dims, and later for sizes that break a guard.
+
+    If it `probes`, it first runs the nodes that find whichever of those sizes are still unknown.
+    """
+    dims, found = dims_of(function), found_dims(function)
+
+    def variant(sizes: Mapping[str, int]) -> Variant:
+        ir, executor, fixed = build_variant(function, options, dims, sizes)
+        return Variant(ir, _binder(ir, executor, options, callees), dims, fixed)
+
+    def later_variant(sizes: Mapping[str, int], arrays: Mapping[str, Array]) -> Variant:
+        if probes and not found.keys() <= sizes.keys():
+            with refusing(sizes):
+                sizes = prober(function, sizes, arrays, options.externals).find_all()
+        with refusing(sizes), collector_paused():
+            return variant(sizes)
+
+    fields = function, options.backend, options.optimize, options.externals, options.skip
+    return Program(variant({}), varying_interface(function), ("program", *fields), later_variant)
+
+
+def _binder(
+    ir: IRFunction, executor: Executor, options: Options, callees: dict[Function, Callee]
+) -> Binder:
+    """What the IR runs on. This compiles each function member, once for all variants."""
+    for function in (inst.members[f.name].function for inst in ir for f in inst._function_fields):
+        if function not in callees:
+            inner = replace(options, observer=None, statistics=Statistics())
+            inner.statistics.fallbacks = options.statistics.fallbacks
+            # Its sizes are its own, and so are its guards.
+            with Recording():
+                callees[function] = _program(_callee_copy(function, ir), inner, callees)._as_callee
+    return Binder(executor, options.externals, callees)
+
+
+def prober(
+    function: Function,
+    sizes: Mapping[str, int],
+    feeds: Mapping[str, Array],
+    externals: Externals | None = None,
+) -> Prober:
+    """A `Prober` for one run of `function`, which uses the unoptimized interpreter.
+
+    `sizes` has the Dims that are known at the start, and `feeds` the arrays of the inputs.
+    """
+    options = Options(Backend(), False, externals or {})
+    compile_probe = partial(_varying_program, options=options, callees={}, probes=False)
+    return Prober(function, sizes, feeds, compile_probe)
+
+
+def restore_program(
+    function: Function, backend: Backend, optimize: bool, externals: Externals, skip: Iterable[str]
+) -> Program:
+    """Unpickle a program whose sizes vary, from the user's graph."""
+    return _program(function, Options(backend, optimize, externals, skip), {})
+
+
+@collector_paused()
+def restore_lowered_program(
+    work: Function,
+    backend: Backend,
+    optimize: bool,
+    accepted: dict[str, TensorType],
+    externals: Externals,
+    skip: Iterable[str],
+) -> Program:
+    """Unpickle a program that has no Dims, from its graph as that was just before `irgen`."""
+    # An op may have lost its instruction since the pickle was written.
+    cases = cases_for(work.opsets.values(), backend.name)
+    lower(work, lambda node: not case_of(node, cases) and backend.should_lower(node, False))
+    options = Options(backend, optimize, externals, skip)
+    return _static_program(work, accepted, options, {}, from_irgen=True)
 
 
 def find_backend(subject: Function | IRFunction, backend: str | Backend) -> Backend:
@@ -140,11 +291,3 @@ def name_mismatch(listed: str, path: str, name: str) -> str:
         f"`backends` lists {path} as {listed!r}, but its `name` is {name!r}, so what the specs"
         f" give backend {listed!r} is left out; set `name = {listed!r}` in the class"
     )
-
-
-def _check_arguments(caller: str, subject: object, statistics: object) -> None:
-    if not isinstance(subject, Function | IRFunction):
-        found = type(subject).__name__
-        raise CompileError(f"{caller} takes a Function or an IRFunction, found {found}")
-    if statistics is not None and not isinstance(statistics, Statistics):
-        raise CompileError(f"statistics: expected an instance of Statistics, found {statistics!r}")

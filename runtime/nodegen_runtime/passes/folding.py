@@ -7,10 +7,10 @@ import numpy as np
 from nodegen_runtime.errors import CompileError, NodegenError
 from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.execution.frame import Binder, Frame, failure
-from nodegen_runtime.graph.module import Function, Module
+from nodegen_runtime.graph.extracting import extract, inputs_of
+from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.resizing import dims_of
-from nodegen_runtime.graph.storage import SaveNode
 from nodegen_runtime.ir.alias import is_whole, root_of
 from nodegen_runtime.ir.arena import plan_memories
 from nodegen_runtime.ir.function import IRFunction
@@ -19,7 +19,7 @@ from nodegen_runtime.opsets.irgen import IRGen, cases_for
 from nodegen_runtime.passes.backend import Backend
 from nodegen_runtime.passes.cleanup import place_declarations
 from nodegen_runtime.passes.lowering import lower
-from nodegen_runtime.passes.memory import MEMORY_PASSES
+from nodegen_runtime.passes.sharing import MEMORY_PASSES
 from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import Array
@@ -61,19 +61,14 @@ def evaluate(values: Sequence[Value]) -> list[Array]:
 
 def computed(values: Sequence[Value]) -> list[Array]:
     """`evaluate`, under the caller's handling of floating-point errors."""
-    work = Module().create_function("evaluate")
-    mapping: dict[Value, Value] = {}
-    for source in {value.node.parent: None for value in values}:
-        if isinstance(source, Function):
-            work.add_copies(source, source.ordered(value.node for value in values), mapping)
-    inputs = [mapping.get(value) or work.module.adopt(value) for value in values]
-    if needed := list(work.module.placeholders):
-        raise CompileError(f"cannot evaluate what depends on the placeholder {needed[0]!r}")
-    work.guards.clear()
+    roots = [value.node for value in values]
+    sources = [each for each in {root.parent: None for root in roots} if isinstance(each, Function)]
+    nodes = [node for source in sources for node in source.ordered(roots)]
+    if needed := inputs_of(nodes, values):
+        raise CompileError(f"cannot evaluate what depends on the placeholder {needed[0].name!r}")
+    work = extract(nodes, values)
     if dims := dims_of(work):
         raise CompileError(f"cannot evaluate what depends on the size {next(iter(dims))!r}")
-    for index, value in enumerate(inputs):
-        work.add(SaveNode((value, work.module.create_placeholder(str(index), *value.type))))
     for node in work.nodes:
         node.rewire(node.inputs, None)
     cases = cases_for(work.opsets.values(), None)
@@ -89,14 +84,14 @@ def computed(values: Sequence[Value]) -> list[Array]:
         weight.payload = None
     for constant in work.module.constants.values():
         del constant.payload
-    return [arrays[str(index)] for index in range(len(values))]
+    return [arrays[f"result {index}"] for index in range(len(values))]
 
 
 def _run(ir: IRFunction) -> dict[str, Array]:
     body, outputs = ir.body, set(ir.placeholders)
-    frame = Frame(body, plan_memories(ir), Binder(Executor(), {}, {}), {})
-    memory, constants = frame.memory, set(ir.constants)
-    for inst, step in frame.steps:
+    memory = Frame(body, plan_memories(ir), Binder(Executor(), {}, {}))
+    constants = set(ir.constants)
+    for inst, step in memory.steps:
         roots = [root_of(buffer) for buffer in inst.operands if is_whole(buffer)]
         is_copy = inst is body[-1] and type(inst) is CopyInst and len(roots) == 2
         if is_copy and roots[0] in outputs and roots[1] in constants:

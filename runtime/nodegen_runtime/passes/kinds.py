@@ -1,7 +1,9 @@
-"""The kinds of pass that a backend can put in a pipeline."""
+"""`Pass`, and the constructors with which a backend makes passes of its own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from operator import methodcaller
+from typing import Any
 
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.ir.function import IRFunction
@@ -13,29 +15,43 @@ class Pass:
 
     name: str
     """The name that `skip`, `run_passes`, observers and the statistics use."""
-    required: bool = field(default=False, kw_only=True)
+    apply: Callable[[Any], object] = field(compare=False, repr=False)
+    """Does the work. It is called with the `Compilation`."""
+    _: KW_ONLY
+    required: bool = False
     """Whether the pass also runs with `optimize=False`."""
+    works_on_ir: bool = False
 
 
-@dataclass(frozen=True)
 class GraphPass(Pass):
-    """A pass of your own over the graph. It goes before `irgen`."""
+    """A pass of your own over the graph. It goes before `irgen`.
 
-    run: Callable[[Function], object]
-    """Called with the function, which it changes in place. The function is verified afterwards."""
+    `run` is called with the function, which it changes in place. That is verified afterwards.
+    """
+
+    def __init__(
+        self, name: str, run: Callable[[Function], object], *, required: bool = False
+    ) -> None:
+        super().__init__(name, methodcaller("run_custom", name, run), required=required)
 
 
-@dataclass(frozen=True)
 class IRPass(Pass):
-    """A pass of your own over the IR. It goes after `irgen`."""
+    """A pass of your own over the IR. It goes after `irgen`.
 
-    run: Callable[[IRFunction], object]
-    """Called with the IR function, which it changes in place. The IR is verified afterwards."""
+    `run` is called with the IR function, which it changes in place. That is verified afterwards.
+    """
+
+    def __init__(
+        self, name: str, run: Callable[[IRFunction], object], *, required: bool = False
+    ) -> None:
+        apply = methodcaller("run_custom", name, run)
+        super().__init__(name, apply, required=required, works_on_ir=True)
 
 
-@dataclass(frozen=True)
 class RuleStage(Pass):
     """A pass that runs the rules whose `stage` is its name, until none applies."""
 
-    alone: bool = False
-    """Whether it runs without the rules of `simplify`, which go on in other later stages."""
+    def __init__(self, name: str, alone: bool = False, *, required: bool = False) -> None:
+        super().__init__(name, methodcaller("run_stage", name, alone), required=required)
+        self.alone = alone
+        """Whether it runs without the rules of `simplify`, which go on in other later stages."""

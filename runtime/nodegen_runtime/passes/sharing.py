@@ -1,6 +1,7 @@
 """IR passes that let buffers share memory: copy elimination and in-place execution.
 
-Each leaves the views that it makes for `place_declarations` to define.
+Each leaves the views that it makes for `place_declarations` to define. They compare sizes with
+`same`, since sizes that happen to be equal at the examples are no reason to share memory.
 """
 
 from itertools import pairwise
@@ -10,6 +11,8 @@ from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction, View
 from nodegen_runtime.ir.memory import CopyInst, is_transfer, uses_device_memory
 from nodegen_runtime.members import new_dims
+from nodegen_runtime.passes.cleanup import remove_dead_stores
+from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import TensorType
 
@@ -37,7 +40,7 @@ class _Merges:
     def movable(self, buffer: Buffer) -> Buffer | None:
         """The activation that a buffer is all of, if there is one."""
         root = self.locate(buffer)[0]
-        return root if type(root) is Activation and root.nbytes == buffer.nbytes else None
+        return root if type(root) is Activation and same(root.nbytes, buffer.nbytes) else None
 
     def merge(self, activation: Buffer, into: Buffer) -> None:
         home = self._homes[activation] = self.locate(into)
@@ -62,7 +65,7 @@ class _Merges:
 
 
 def _view(ir: IRFunction, root: Buffer, offset: int, type: TensorType) -> Buffer:
-    if type == root.type:
+    if same(type, root.type):
         return root
     return View(ir.buffer_names.legal(f"{root.name}.view"), type, root, offset)
 
@@ -75,7 +78,7 @@ def expose_copies(ir: IRFunction) -> None:
             continue
         *offsets, count = copied
         ends = inst.operands[:2]
-        moved = next((b.type for b in ends if b.nbytes == count), None)
+        moved = next((b.type for b in ends if same(b.nbytes, count)), None)
         moved = moved or TensorType(ends[0].dtype, (count // ends[0].dtype.itemsize,))
         views = [
             _view(ir, root, start + offset, moved)
@@ -98,7 +101,7 @@ def read_through_copies(ir: IRFunction) -> None:
             continue
         dest = merges.movable(inst.dest)
         source = merges.locate(inst.src)
-        if merges.locate(inst.dest) == source:
+        if same(merges.locate(inst.dest), source):
             ir.erase(inst)
         elif dest is not None and dest is not source[0]:
             copy, original = merges.lives[dest], merges.lives[source[0]]
@@ -150,7 +153,7 @@ def _may_start_in(
     written = [i for i, buffer in enumerate(inst.operands) if root_of(buffer) is source]
     return (
         len(written) == 1
-        and inst.operands[written[0]].type == dest.type
+        and same(inst.operands[written[0]].type, dest.type)
         and inst.predicate is None
         and all(
             identical(buffer, dest) and inst.is_in_place(written[0], index)
@@ -205,7 +208,7 @@ def run_in_place(ir: IRFunction) -> None:
             for root in roots:
                 if root is dest or type(root) is not Activation:
                     continue
-                is_alike = root.nbytes == dest.nbytes and root.memory == dest.memory
+                is_alike = same(root.nbytes, dest.nbytes) and root.memory == dest.memory
                 ends_here = is_alike and merges.lives[root].last == position
                 if ends_here and _may_overwrite(inst, out, root, roots):
                     merges.merge(dest, root)
@@ -220,7 +223,19 @@ def _may_overwrite(inst: Instruction, out: int, root: Buffer, roots: list[Buffer
     """Whether an output may be in place with each of the instruction's buffers in `root`."""
     operands = inst.operands
     return all(
-        i < len(operands) and operands[i].type == operands[out].type and inst.is_in_place(out, i)
+        i < len(operands)
+        and same(operands[i].type, operands[out].type)
+        and inst.is_in_place(out, i)
         for i, other in enumerate(roots)
         if other is root
     )
+
+
+MEMORY_PASSES = {
+    "dead-stores": remove_dead_stores,
+    "expose-copies": expose_copies,
+    "read-through": read_through_copies,
+    "write-through": write_through_copies,
+    "in-place": run_in_place,
+}
+"""The standard IR passes, in their order. `place_declarations` must follow the last that runs."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from nodegen_runtime.errors import GraphError
+from nodegen_runtime.sizes.integers import NeedsIntegerError
 
 MAX_TERMS = 256
 MAX_LENGTH = 2_000
@@ -37,6 +37,8 @@ class Atom:
         """One of `dim`, `floor_div`, `max`, `min`, `broadcast`, `position` and `computed`."""
         self.operands = operands
         """The two sides of an operation. A Dim's name is its first."""
+        self.sides = sides
+        """The same as polynomials. For a computed size, the sizes that it is worked out from."""
         self.bounds = bounds
         """Two numbers that the value lies between."""
         self.example = example
@@ -107,6 +109,23 @@ def exact_quotient(dividend: Polynomial, divisor: Polynomial) -> Polynomial | No
     return quotient
 
 
+def as_choices(polynomial: Polynomial) -> Iterator[tuple[str, Polynomial, Polynomial]]:
+    """The ways to write a polynomial as one `max` or `min`, each with its two sides."""
+    for monomial, factor in polynomial.items():
+        if len(monomial) == 1 and monomial[0].kind in ("max", "min"):
+            rest, (first, second) = add(polynomial, {monomial: factor}, -1), monomial[0].sides
+            kind = "max" if (monomial[0].kind == "max") == (factor > 0) else "min"
+            yield kind, add(rest, first, factor), add(rest, second, factor)
+
+
+def lone_atom(polynomial: Polynomial) -> Atom | None:
+    """The atom that is the whole polynomial, or None if that is a number, a sum or a product."""
+    if len(polynomial) != 1:
+        return None
+    ((monomial, factor),) = polynomial.items()
+    return monomial[0] if len(monomial) == factor == 1 else None
+
+
 def length(polynomial: Polynomial) -> int:
     """How many Dims and operations on atoms the polynomial has when it is written out."""
     return sum(atom._length for monomial in polynomial for atom in monomial)
@@ -122,8 +141,8 @@ def key_of(polynomial: Polynomial) -> str:
     )
 
 
-def _past_the_limit(limit: str) -> GraphError:
-    return GraphError(f"a size is past the limit of {limit}")
+def _past_the_limit(limit: str) -> NeedsIntegerError:
+    return NeedsIntegerError(f"a size is past the limit of {limit}")
 
 
 def bounds(polynomial: Polynomial) -> tuple[int, int]:
@@ -143,3 +162,32 @@ def quotient_bounds(dividend: tuple[int, int], divisor: tuple[int, int]) -> tupl
     least, most = max(divisor[0], 1), max(divisor[1], 1)
     corners = [end // by for end in dividend for by in (least, most)]
     return min(corners), max(corners)
+
+
+def text(polynomial: Polynomial, atom_text: Callable[[Atom], str]) -> str:
+    """A polynomial as a sum of products in Python or C, with `atom_text` for each factor."""
+    written = ""
+    for monomial in in_order(polynomial):
+        factor, parts = polynomial[monomial], [atom_text(atom) for atom in monomial]
+        if abs(factor) != 1 or not monomial:
+            parts.insert(0, str(abs(factor)))
+        written += f" {'-' if factor < 0 else '+'} {' * '.join(parts)}"
+    return f"-{written[3:]}" if written.startswith(" -") else written[3:] or "0"
+
+
+def as_python(polynomial: Polynomial, name_of: Callable[[Atom], str]) -> str:
+    """A polynomial as a Python expression. `name_of` names each Dim and each computed size."""
+
+    def operand_text(side: Polynomial) -> str:
+        atom, written = lone_atom(side), as_python(side, name_of)
+        return written if not any(side) or (atom and atom.kind == "dim") else f"({written})"
+
+    def atom_text(atom: Atom) -> str:
+        if atom.kind in ("dim", "computed"):
+            return name_of(atom)
+        if atom.kind == "floor_div":
+            return f"({' // '.join(map(operand_text, atom.sides))})"
+        return f"{atom.kind}({', '.join(as_python(side, name_of) for side in atom.sides)})"
+
+    whole, written = lone_atom(polynomial), text(polynomial, atom_text)
+    return written[1:-1] if whole and whole.kind == "floor_div" else written

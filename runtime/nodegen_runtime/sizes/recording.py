@@ -21,7 +21,7 @@ def current_recording() -> Recording | None:
 def keeps_guards() -> bool:
     """Whether a type that is inferred now may rest on guards. If not, it holds for all sizes."""
     recording = _current.recording
-    return recording is not None and recording.keeps_inferred
+    return recording is not None and not isinstance(recording, Building)
 
 
 class Recording:
@@ -29,22 +29,14 @@ class Recording:
 
     Each such use answers for the examples, and adds a guard that says for which other sizes the
     answer holds.
-
-    With `seeks_equals=False`, `==` is true only for sizes that are always equal, and adds no guard.
-    Use that in an optimization that can be left out when two sizes might differ.
-
-    With `keeps_inferred=False`, type inference adds no guards. That suits code that builds a user's
-    graph, whose types are inferred again for each variant.
     """
 
-    def __init__(self, *, seeks_equals: bool = True, keeps_inferred: bool = True) -> None:
+    def __init__(self) -> None:
         self.guards: dict[Any, None] = {}
         """The guards so far, as the keys of a dict."""
-        self._outer: Recording | None = None
         self.dropped: dict[Any, None] = {}
-        """The guards that it does not keep: those of inner blocks that an error ended, and
-        without `keeps_inferred` those of inferences."""
-        self.seeks_equals, self.keeps_inferred = seeks_equals, keeps_inferred
+        """The guards that nothing rests on, but that may explain an error."""
+        self._outer: Recording | None = None
 
     def __enter__(self) -> Self:
         self._outer, _current.recording = _current.recording, self
@@ -60,3 +52,11 @@ class Recording:
         outer = _current.recording
         if outer is not None:
             outer.guards.update(self.guards)
+
+
+class Building(Recording):
+    """A `Recording` for a tool that builds a user's graph, such as an importer.
+
+    Comparisons leave guards as in any other. But a new node gets types that hold for all sizes, as
+    it does outside any block, so the guards of type inference count as `dropped`.
+    """

@@ -5,18 +5,20 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.forking import cached_property
+from nodegen_runtime.pickling import restore
 from nodegen_runtime.sizes import polynomials
+from nodegen_runtime.sizes.integers import IntegerLike
 from nodegen_runtime.sizes.polynomials import Atom, Polynomial
-from nodegen_runtime.sizes.recording import current_recording, keeps_guards
+from nodegen_runtime.sizes.recording import current_recording
 
 _USUAL_EXAMPLES = (120, 168, 264, 312, 408, 456)
 """The default examples. They have many divisors, and are seldom a size that a model has."""
-_LARGEST_BOUND = 1 << 59
+LARGEST_BOUND = 1 << 59
 _MOST_CHOICES = 5
 """The work on the bounds of a size doubles with each `max` or `min` that is looked into."""
 _LONG = 16
@@ -52,18 +54,35 @@ class Guard(NamedTuple):
             return number - self.size, "<=", number
         return self.size - number, self.relation, -number
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Guard):
+            return False
+        return other.size.key == self.size.key and other.relation == self.relation
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
     def __hash__(self) -> int:
         return hash((self.size.key, self.relation))
 
     def __str__(self) -> str:
         return " ".join(map(str, self.sides))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, ("guard", *self)
+
+
+def fixed_dims(guards: Iterable[Guard]) -> set[str]:
+    """The names of the Dims to which one of the guards leaves a single size."""
+    equations = [guard.sides[0] for guard in guards if guard.relation == "=="]
+    return {size.name for size in equations if isinstance(size, Dim)}
+
 
 if TYPE_CHECKING:
     # To a type checker a size is an int, since all code that takes one has to take the other.
     _Integer = int
 else:
-    _Integer = object
+    _Integer = IntegerLike
 
 
 class Size(_Integer):
@@ -72,20 +91,17 @@ class Size(_Integer):
     It can stand wherever an op takes an integer. Adding, subtracting, multiplying and
     floor-dividing give other sizes.
 
-    While a function is compiled, comparing, hashing or calling `int` on a size uses the Dims'
-    examples. That records a guard, which is a condition that later runs must meet. At other times,
-    `==` says whether two sizes are always equal, and a question that the bounds do not decide
-    raises GraphError.
+    While a function is compiled, comparing a size or calling `int` on it uses the Dims' examples.
+    That records a guard, which is a condition that later runs must meet. At other times, `==` says
+    whether two sizes are always equal, and a question that the bounds do not decide raises
+    GraphError. A size cannot be hashed, but its `key` can.
     """
-
-    # This has NumPy's numbers leave their arithmetic with a size to the size.
-    __array_priority__ = 1000
 
     def __init__(self, terms: Polynomial) -> None:
         self.terms = terms
         """The size as a polynomial: the factor of each product of atoms."""
         self.key = polynomials.key_of(terms)
-        """A text that only equal polynomials share."""
+        """A text that only equal expressions share, to stand for the size in a dict or a set."""
 
     @cached_property
     def dims(self) -> Mapping[str, Dim]:
@@ -105,7 +121,7 @@ class Size(_Integer):
         low, high = polynomials.bounds(self.terms)
         if self.key.count("max(") + self.key.count("min(") <= _MOST_CHOICES:
             # The size is one of two others, in which more may cancel: `n - min(n, 3)` is not < 0.
-            for kind, *sides in _as_operations(self.terms):
+            for kind, *sides in polynomials.as_choices(self.terms):
                 lows, highs = zip(*(bounds_of(_of(side)) for side in sides), strict=True)
                 choose = max if kind == "max" else min
                 return max(low, choose(lows)), min(high, choose(highs))
@@ -114,8 +130,7 @@ class Size(_Integer):
     @property
     def atom(self) -> Atom | None:
         """The atom that is the whole size, or None if the size is a sum or a product."""
-        (monomial, factor), *others = self.terms.items()
-        return monomial[0] if len(monomial) == factor == 1 and not others else None
+        return polynomials.lone_atom(self.terms)
 
     def at(self, sizes: Mapping[str, Any]) -> Any:
         """The value, given an integer or another size for the name of each Dim."""
@@ -186,12 +201,6 @@ class Size(_Integer):
 
     __floor__ = __ceil__ = __trunc__ = __pos__
 
-    def __truediv__(self, other: Any) -> Any:
-        return int(self) / other
-
-    def __rtruediv__(self, other: Any) -> Any:
-        return other / int(self)
-
     def __index__(self) -> int:
         if current_recording() is None and self.bounds[0] != self.bounds[1]:
             raise GraphError(
@@ -217,18 +226,11 @@ class Size(_Integer):
                 return False
             other = math.floor(other)
         difference = self - other
-        recording = current_recording()
-        if recording is None or not recording.seeks_equals:
+        if current_recording() is None:
             return bounds_of(difference) == (0, 0)
         return _decide(difference, "==")
 
-    def __hash__(self) -> int:
-        """While compiling, the hash of the example, which fixes the size by a guard.
-
-        A look-up such as `size in {1, 2}` calls nothing else if it finds no entry. A table that is
-        to leave its sizes open has their `key`s in it.
-        """
-        return hash(self.key if current_recording() is None else int(self))
+    __hash__ = _Integer.__hash__
 
     def __ge__(self, other: Any) -> bool:
         if isinstance(other, float):
@@ -246,29 +248,18 @@ class Size(_Integer):
     def __lt__(self, other: Any) -> bool:
         return not self >= other
 
-    def text(self, atom_text: Callable[[Atom], str]) -> str:
-        """The size as a sum of products in Python or C, with `atom_text` for each factor."""
-        text = ""
-        for monomial in polynomials.in_order(self.terms):
-            factor, parts = self.terms[monomial], [atom_text(atom) for atom in monomial]
-            if abs(factor) != 1 or not monomial:
-                parts.insert(0, str(abs(factor)))
-            text += f" {'-' if factor < 0 else '+'} {' * '.join(parts)}"
-        return text[3:] if text.startswith(" +") else f"-{text[3:]}"
-
     def written(self, name_of: Callable[[Atom], str]) -> str:
         """The size as a Python expression. `name_of` names each Dim and each computed size."""
-        text = self.text(lambda atom: _atom_text(atom, name_of))
-        return text[1:-1] if self.atom and self.atom.kind == "floor_div" else text
+        return polynomials.as_python(self.terms, name_of)
 
     def __repr__(self) -> str:
         return self.written(lambda atom: atom.operands[0] if atom.kind == "dim" else "?")
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.atom:
-            return _BUILDERS[self.atom.kind], self.atom.operands
-        terms = self.terms.items()
-        return _sum_of_products, ([(f, *map(of_atom, each)) for each, f in terms],)
+            kind = "inferred size" if self.atom.kind == "computed" else self.atom.kind
+            return restore, (kind, *self.atom.operands)
+        return restore, ("sum", [(f, *map(of_atom, each)) for each, f in self.terms.items()])
 
 
 class Dim(Size):
@@ -286,11 +277,11 @@ class Dim(Size):
             raise GraphError(f"a Dim's name is an ASCII identifier such as tokens, found {name!r}")
         self.name = name
         """The name, an ASCII identifier. Within a function, one name is one Dim."""
-        self.min = _checked(name, "min", min, 0, _LARGEST_BOUND)
+        self.min = _checked(name, "min", min, 0, LARGEST_BOUND)
         """The least size that a run may have."""
-        self.max = None if max is None else _checked(name, "max", max, min, _LARGEST_BOUND)
+        self.max = None if max is None else _checked(name, "max", max, min, LARGEST_BOUND)
         """The greatest size that a run may have, or None if there is no bound."""
-        high = _LARGEST_BOUND if self.max is None else self.max
+        high = LARGEST_BOUND if self.max is None else self.max
         if example is None:
             usual = _USUAL_EXAMPLES[sum(name.encode()) % len(_USUAL_EXAMPLES)]
             example = _clamped(usual, self.min, high)
@@ -309,7 +300,7 @@ def _clamped(number: int, low: int, high: int) -> int:
 def _checked(name: str, what: str, given: Any, low: int, high: int) -> int:
     is_integer = hasattr(given, "__index__") and not isinstance(given, bool | Size)
     if not is_integer or not low <= given <= high:
-        expected = f"at least {low}" if high == _LARGEST_BOUND > low else f"from {low} to {high}"
+        expected = f"at least {low}" if high == LARGEST_BOUND > low else f"from {low} to {high}"
         raise GraphError(f"Dim {name!r}: `{what}` is an integer, {expected}, found {given!r}")
     return int(given)
 
@@ -342,20 +333,10 @@ def _shortened(terms: Polynomial) -> Any:
     it was applied to its own result.
     """
     length = polynomials.length(terms)
-    for kind, first, second in _as_operations(terms) if length > _LONG else ():
+    for kind, first, second in polynomials.as_choices(terms) if length > _LONG else ():
         if polynomials.length(first) + polynomials.length(second) + 1 < length:
-            return _BUILDERS[kind](_of(first), _of(second))
+            return _chosen(kind, _of(first), _of(second))
     return _of(terms)
-
-
-def _as_operations(terms: Polynomial) -> Iterator[tuple[str, Polynomial, Polynomial]]:
-    """The ways to write a polynomial as one maximum or minimum, with its two sides."""
-    for monomial, factor in terms.items():
-        if len(monomial) == 1 and monomial[0].kind in ("max", "min"):
-            rest = polynomials.add(terms, {monomial: factor}, -1)
-            first, second = (_terms_of(each) or {} for each in monomial[0].operands)
-            kind = "max" if (monomial[0].kind == "max") == (factor > 0) else "min"
-            yield kind, polynomials.add(rest, first, factor), polynomials.add(rest, second, factor)
 
 
 def of_atom(atom: Atom) -> int:
@@ -399,8 +380,10 @@ def _decide(size: Any, relation: str) -> bool:
     return holds
 
 
-def _operation(kind: str, first: Any, second: Any, low: int, high: int) -> int:
-    function = _BUILDERS[kind]
+def operation(
+    kind: str, function: Callable[[int, int], int], first: int, second: int, bounds: tuple[int, int]
+) -> int:
+    """The size that stands for `function(first, second)`, where that cannot be simplified."""
     sides = [each for each in (first, second) if isinstance(each, Size)]
 
     def compute(sizes: Mapping[str, Any]) -> Any:
@@ -410,8 +393,8 @@ def _operation(kind: str, first: Any, second: Any, low: int, high: int) -> int:
     key = f"{kind}({getattr(first, 'key', first)},{getattr(second, 'key', second)})"
     dims = {name: dim for each in sides for name, dim in each.dims.items()}
     example = function(example_of(first), example_of(second))
-    inner = [each.terms for each in sides]
-    return of_atom(Atom(key, kind, (first, second), (low, high), example, dims, compute, inner))
+    inner = [_terms_of(each) or {} for each in (first, second)]
+    return of_atom(Atom(key, kind, (first, second), bounds, example, dims, compute, inner))
 
 
 def larger(first: int, second: int) -> int:
@@ -433,52 +416,13 @@ def _chosen(kind: str, first: int, second: int) -> int:
     for nested, other in (first, second), (second, first):
         terms = _terms_of(nested) or {}
         length = polynomials.length(terms)
-        for inner, *sides in _as_operations(terms) if length > _LONG else ():
+        for inner, *sides in polynomials.as_choices(terms) if length > _LONG else ():
             for kept, dropped in (sides, sides[::-1]) if inner == kind else ():
                 is_shorter = polynomials.length(kept) < length
                 if is_shorter and bounds_of(sign * (other - _of(dropped)))[0] >= 0:
                     return _chosen(kind, _of(kept), other)
-    return _operation(kind, first, second, *map(choose, bounds_of(first), bounds_of(second)))
-
-
-def broadcast_size(first: int, second: int) -> int:
-    """The size that two sizes broadcast to, wherever they are equal or one of them is 1.
-
-    Where guards are kept, it is the one that the examples choose.
-    """
-    if not isinstance(first, Size):
-        return second if first == 1 else first
-    if not isinstance(second, Size):
-        return first if second == 1 else second
-    if keeps_guards():
-        # Only the comparison that holds is made, since each leaves a guard.
-        if first.example == 1 != second.example and first == 1:
-            return second
-        return first if second == (1 if second.example != first.example else first) else second
-    for one, other in (first, second), (second, first):
-        if one.bounds[0] > 1 or _broadcast_sides(one) >= _broadcast_sides(other):
-            return one
-    lows, highs = zip(first.bounds, second.bounds, strict=True)
-    return _operation("broadcast", first, second, min(lows), max(highs))
-
-
-def position(index: int, size: int) -> int:
-    """An index counted from the front of an axis. A negative one counts from its end.
-
-    Where guards are kept, the examples tell the sign.
-    """
-    low, high = bounds_of(index)
-    if keeps_guards() or not low < 0 <= high:
-        return index + size if index < 0 else index
-    least, most = bounds_of(size)
-    return _operation("position", index, size, min(low + least, 0), max(high, most - 1))
-
-
-def _broadcast_sides(size: Size) -> set[str]:
-    """The keys of the sizes that were broadcast together to give this one."""
-    if size.atom is None or size.atom.kind != "broadcast":
-        return {size.key}
-    return {key for side in size.atom.operands for key in _broadcast_sides(side)}
+    low, high = map(choose, bounds_of(first), bounds_of(second))
+    return operation(kind, larger if kind == "max" else smaller, first, second, (low, high))
 
 
 def _floor_div(dividend: Any, divisor: Any) -> Any:
@@ -514,51 +458,12 @@ def _quotient(dividend: Any, divisor: Any) -> Any:
     low, high = polynomials.quotient_bounds(bounds_of(dividend), bounds_of(divisor))
     if isinstance(divisor, Size) and current_recording() is not None and not divisor:
         raise ZeroDivisionError(f"{dividend} is divided by {divisor}, which is 0")
-    return low if low == high else _operation("floor_div", dividend, divisor, low, high)
+    if low == high:
+        return low
+    return operation("floor_div", operator.floordiv, dividend, divisor, (low, high))
 
 
-def _atom_text(atom: Atom, name_of: Callable[[Atom], str]) -> str:
-    if atom.kind in ("dim", "computed"):
-        return name_of(atom)
-    sides = [each.written(name_of) if isinstance(each, Size) else each for each in atom.operands]
-    if atom.kind != "floor_div":
-        return f"{atom.kind}({sides[0]}, {sides[1]})"
-    pairs = zip(atom.operands, sides, strict=True)
-    top, bottom = (text if isinstance(each, int | Dim) else f"({text})" for each, text in pairs)
-    return f"({top} // {bottom})"
-
-
-class Evaluation(dict[str, Any]):
-    """The size of each Dim by name, which also remembers the computed sizes that follow from them.
-
-    Without that, a chain of computed sizes would take exponential time.
-    """
-
-
-def computed_size(
-    function: Callable[[Mapping[str, Any]], Any],
-    dims: Mapping[str, Dim],
-    sources: Iterable[Size] = (),
-) -> Any:
-    """A size that no expression gives, but a function of the sizes of some Dims.
-
-    `sources` are the sizes that the function works out on its way.
-    """
-    example = function(Evaluation((name, dim.example) for name, dim in dims.items()))
-    key = f"computed({function!r},{','.join(dim.key for dim in dims.values())})"
-    operands = (function, dict(dims))
-
-    def compute(sizes: Mapping[str, Any]) -> Any:
-        known = sizes if isinstance(sizes, Evaluation) else Evaluation(sizes)
-        if key not in known:
-            known[key] = function(known)
-        return known[key]
-
-    bounds, inner = (0, _LARGEST_BOUND), [size.terms for size in sources]
-    return of_atom(Atom(key, "computed", operands, bounds, example, dims, compute, inner))
-
-
-# Pickles name the next two functions, and those in `_BUILDERS`.
+# Unpickling calls the next two functions.
 
 
 def _dim(name: str, high: int | None, low: int, example: int) -> Dim:
@@ -567,14 +472,3 @@ def _dim(name: str, high: int | None, low: int, example: int) -> Dim:
 
 def _sum_of_products(products: list[tuple[Any, ...]]) -> Any:
     return sum(map(math.prod, products))
-
-
-_BUILDERS: dict[str, Callable[..., Any]] = {
-    "dim": _dim,
-    "floor_div": operator.floordiv,
-    "max": larger,
-    "min": smaller,
-    "broadcast": broadcast_size,
-    "position": position,
-    "computed": computed_size,
-}

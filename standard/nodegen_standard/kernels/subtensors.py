@@ -10,6 +10,7 @@ import numpy as np
 
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.ir.instruction import Buffer
+from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import larger
 from nodegen_runtime.tensor import Array, Shape, TensorType
 from nodegen_standard.kernels.shape import axis_index
@@ -110,9 +111,10 @@ def insert(dest: Array, src: Array, *, starts: Shape, count: int, axis: int, ste
 
 def _contiguous_start(whole: TensorType, part: Shape, starts: Shape, steps: Shape) -> int | None:
     """The byte at which a box starts, if it is one run of bytes."""
-    first = next((axis for axis, size in enumerate(part) if size != 1), len(part))
-    is_dense = all(step == 1 or size == 1 for step, size in zip(steps, part, strict=False))
-    if not is_dense or 0 in part or part[first + 1 :] != whole.shape[first + 1 :]:
+    first = next((axis for axis, size in enumerate(part) if not same(size, 1)), len(part))
+    is_dense = all(same(step, 1) or same(size, 1) for step, size in zip(steps, part, strict=False))
+    is_empty = any(same(size, 0) for size in part)
+    if not is_dense or is_empty or not same(part[first + 1 :], whole.shape[first + 1 :]):
         return None
     elements = sum(start * math.prod(whole.shape[i + 1 :]) for i, start in enumerate(starts))
     return elements * whole.dtype.itemsize

@@ -63,7 +63,7 @@ def lower_conv_transpose(g: Builder, node: ConvTranspose) -> Value:
     growth = np.subtract(node.output_pads or 0, pads[rank:])
     # What lies past the last filter is zeros, which are added afterwards.
     added, cropped = np.maximum(growth, 0).tolist(), np.maximum(-growth, 0).tolist()
-    written = np.subtract(node.result.shape[2:], added).tolist()
+    written = [size - extra for size, extra in zip(node.result.shape[2:], added, strict=True)]
     kernels, pads = node.filter.shape[2:], (*pads[:rank], *cropped)
     result = g.fold(columns, written, kernels, node.strides, pads, node.dilations)
     if any(added):

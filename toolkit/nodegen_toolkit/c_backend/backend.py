@@ -46,6 +46,7 @@ class CBackend(Backend):
 
     name = "c"
     own_opsets = (nodegen_c_ops.OPSET,)
+    takes_varying_sizes = True
     precision = "float32"
 
     def __init__(
@@ -58,11 +59,6 @@ class CBackend(Backend):
         if not isinstance(precision, str) or precision not in _PRECISIONS:
             raise CompileError(f"precision: expected 'float32' or 'bfloat16', found {precision!r}")
         self.threads, self.compiler, self.precision = threads, compiler, precision
-
-    @property
-    def takes_varying_sizes(self) -> bool:
-        """True, since kernels take sizes as arguments. A subclass must set it again."""
-        return type(self) is CBackend
 
     def edit_pipeline(self, passes: list[Pass]) -> Sequence[Pass]:
         """Return the passes with `c-types` added, which picks the types that products work in."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import nodegen_runtime as rt
-from nodegen_runtime.tooling import ByteRange
+from nodegen_runtime.tooling import ByteRange, members_key
 
 
 class Part(NamedTuple):
@@ -125,7 +125,7 @@ class Operands:
         lost = max((w.position for w in writes if w.position <= last and not w.parts), default=-1)
         parts = [part for w in writes if lost < w.position <= last for part in w.parts]
         if _cover(parts, home):
-            return Source(home, list(dict.fromkeys(parts)), is_written=True)
+            return Source(home, _distinct(parts), is_written=True)
 
         # A pass removed a write, so look at the reads that come before the buffer changes again.
         changed = next((each.position for each in writes if each.position > last), None)
@@ -188,3 +188,9 @@ def _cover(parts: list[Part], home: ByteRange) -> bool:
             break
         reached = max(reached, end)
     return reached >= home.end
+
+
+def _distinct(parts: list[Part]) -> list[Part]:
+    """The parts without repeats. The ends of a range may be sizes, which cannot be hashed."""
+    keys = [(p.inst, p.operand, members_key([*p.place, *p.home])) for p in parts]
+    return list(dict(zip(keys, parts, strict=True)).values())

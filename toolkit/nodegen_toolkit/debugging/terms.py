@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import nodegen_runtime as rt
+from nodegen_runtime.graph.extracting import extract
 from nodegen_runtime.opdef import Array
 from nodegen_toolkit.debugging.watching import Externals
 
@@ -79,22 +80,15 @@ class Interpreter:
     def _run(self, node: rt.Node, arrays: Sequence[Array]) -> list[Array]:
         if isinstance(node, rt.SaveNode):
             return [arrays[0]]
-        module = rt.Module()
-        function = module.create_function("step")
-        function.opsets.update(self._opsets)
-        inputs, feeds, overwritten = [], {}, overwritten_inputs(node)
-        for index, (value, array) in enumerate(zip(node.inputs, arrays, strict=True)):
-            if index in overwritten:
-                inputs.append(module.create_placeholder(f"state{index}", *value.type))
-                feeds[f"state{index}"] = array
-            else:
-                inputs.append(module.create_constant("input", array, copy=False))
-        names = []
-        for value in function.add(node.clone(inputs)).results:
-            names.append(f"result{value.index}")
-            function.add(rt.SaveNode((value, module.create_placeholder(names[-1], *value.type))))
+        # One value may stand for two inputs that have different arrays, so each gets its own.
+        module, overwritten = rt.Module(), overwritten_inputs(node)
+        inputs = [module.create_constant("input", array, copy=False) for array in arrays]
+        function = extract([node.clone(inputs)], inputs=[inputs[index] for index in overwritten])
+        function.opsets = {**self._opsets, **function.opsets}
+        feeds = {f"input {number}": arrays[index] for number, index in enumerate(overwritten)}
         outputs = rt.compile(function, optimize=False, externals=self._externals).run(feeds)
-        return [outputs[name] for name in (*names, *feeds)]
+        results = [f"result {value.index}" for value in node.results]
+        return [outputs[name] for name in (*results, *feeds)]
 
 
 def overwritten_inputs(node: rt.Node) -> list[int]:

@@ -12,7 +12,6 @@ from onnx import GraphProto
 from nodegen_ops import GraphBuilder, IfNode
 from nodegen_runtime import Body, ModelError, Value
 from nodegen_runtime.opdef import FLOAT
-from nodegen_runtime.tooling import Recording
 from nodegen_standard.functions import open_branch_types
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import reshape
@@ -43,7 +42,7 @@ def if_(g: GraphBuilder, op: Operator) -> Inlining:
     If the condition follows from sizes that vary, both stay if they can. Taking one leaves a guard.
     """
     graphs = [op.attr(name) for name in _NAMES]
-    with Recording(keeps_inferred=op.finder.is_probing) as recording:
+    with op.finder.recording() as recording:
         follows_from_sizes = (
             op.is_constant(op[0]) or op.known_sizes(op[0], compares=True) is not None
         )

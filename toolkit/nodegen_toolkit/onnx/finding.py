@@ -11,6 +11,7 @@ from typing import Any
 from nodegen_ops import GraphBuilder, MeasureNode
 from nodegen_runtime import Dim, Function, GraphError, ModelError, Node, Value
 from nodegen_runtime.opdef import Array
+from nodegen_runtime.sizes.recording import Building
 from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tooling import Names, Prober, Recording, dims_in, members_key, prober, same
 from nodegen_toolkit.onnx.guessing import Guesses, Refusal
@@ -73,10 +74,14 @@ class SizeFinder:
             example = self._examples.get(name, example)
         return Dim(name, most, example=example if most is None else min(example, most))
 
+    def recording(self) -> Recording:
+        """A block for guards. Types may rest on them only while the examples are from a run."""
+        return Recording() if self.is_probing else Building()
+
     @contextmanager
     def for_node(self) -> Iterator[None]:
         """A block that converts one node. A GraphError in it becomes a `Refusal`."""
-        recording = Recording(keeps_inferred=self.is_probing)
+        recording = self.recording()
         self._recordings.append(recording)
         try:
             with recording:
@@ -92,7 +97,7 @@ class SizeFinder:
     @contextmanager
     def without_guards(self) -> Iterator[None]:
         """A block whose guards count as an inference's do, and so are kept only with feeds."""
-        with Recording(keeps_inferred=self.is_probing) as recording:
+        with self.recording() as recording:
             yield
         if self.is_probing:
             recording.pass_on()
@@ -151,7 +156,8 @@ class SizeFinder:
             sizes = self._prober.find(probe)
             dims = _for_each(dims, lambda dim: Dim(dim.name, most, example=sizes[dim.name]))
             node = op(inputs, members | dims)
-            self._prober.adopt(probe, node)
+            for probed, value in zip(probe.results, node.results, strict=True):
+                self._prober.arrays[value] = self._prober.arrays.pop(probed)
         self._found[key] = self._function.add(node)
         return node
 

@@ -13,6 +13,7 @@ from onnx.defs import OpSchema
 
 from nodegen_runtime import Dim, ModelError, Module, Node, NodegenError, Value, editing, set_origins
 from nodegen_runtime.opdef import Array
+from nodegen_runtime.sizes.recording import Building
 from nodegen_runtime.tooling import Names, Recording, choices, dims_in
 from nodegen_toolkit.onnx import precision, schemas
 from nodegen_toolkit.onnx.control import CONTROL
@@ -130,7 +131,7 @@ class Importer:
         while True:
             self._start()
             # With feeds there can be another import, and more guards tell sooner when it is due.
-            with Recording(keeps_inferred=self._is_fed) as recording:
+            with Recording() if self._is_fed else Building() as recording:
                 change = partial(with_examples, examples=guesses.examples)
                 self._add_graph(
                     inputs, {name: [*map(change, each)] for name, each in shapes.items()}

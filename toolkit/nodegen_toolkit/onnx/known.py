@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from nodegen_ops import GraphBuilder, IfNode, LoopNode
 from nodegen_runtime import Function, ModelError, Node, Value, evaluate
 from nodegen_runtime.opdef import FLOAT, INT, Array, DType
-from nodegen_runtime.tooling import Recording, dims_in, payload
+from nodegen_runtime.sizes.recording import Building
+from nodegen_runtime.tooling import dims_in, payload
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.finding import SizeFinder
 from nodegen_toolkit.onnx.shape_arithmetic import (
@@ -83,7 +84,7 @@ class KnownValues:
         """
         if value in self._sizes or not self._sizes or value.dtype.kind not in "ib":
             return value
-        with Recording(keeps_inferred=self.finder.is_probing) as recording:
+        with self.finder.recording() as recording:
             sizes = None if self.is_constant(value) else self.sizes(value)
         return value if sizes is None or recording.guards else self.of_sizes(sizes, value.dtype)
 
@@ -127,11 +128,11 @@ class KnownValues:
     ) -> tuple[Array, bool]:
         """The elements of a value, and whether the plain way to them needs a guard."""
         is_probing = self.finder.is_probing
-        with Recording(keeps_inferred=is_probing) as recording:
+        with self.finder.recording() as recording:
             elements = worked_out(value.node, operands)
         is_guarded = bool(recording.guards)
         if is_guarded and may_measure and not is_probing:
-            with Recording(keeps_inferred=False) as recording:
+            with Building() as recording:
                 elements = worked_out(value.node, operands, compares=False)
             if not self.finder.guessed.isdisjoint(dims_in(each.size for each in recording.guards)):
                 return unknowns(value), True

@@ -7,7 +7,8 @@ from contextlib import ExitStack
 
 from nodegen_runtime import Body, Function, Module, Node, SaveNode, TensorType, Value
 from nodegen_runtime.opdef import DType
-from nodegen_runtime.tooling import Recording, dims_in, payload
+from nodegen_runtime.sizes.recording import Building
+from nodegen_runtime.tooling import dims_in, payload
 from nodegen_toolkit.onnx.guessing import with_examples
 
 _SMALL = 64
@@ -35,7 +36,7 @@ class Outline:
         self._nodes: list[Node] = []
         # What the nodes take for granted matters only where they run.
         self._open = ExitStack()
-        self._recording = self._open.enter_context(Recording(keeps_inferred=False))
+        self._recording = self._open.enter_context(Building())
         self.parameters = [self._parameter(*type) for type in types]
 
     def _parameter(self, dtype: DType, shape: Iterable[int]) -> Value:
@@ -80,7 +81,7 @@ class Outline:
         `arguments` must include all values in `captured`.
         """
         # Checking the types again would leave their guards with the function around it.
-        with Recording(keeps_inferred=False):
+        with Building():
             body = Body(self._copied(name, arguments))
         sizes = [self._outer_dims.get(name, size) for name, size in body.outer_sizes.items()]
         return body.with_sizes(tuple(sizes))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from onnx import GraphProto
 
 from nodegen_runtime import ModelError, Value
-from nodegen_runtime.tooling import Recording
+from nodegen_runtime.sizes.recording import Building
 from nodegen_toolkit.onnx.operator import Operator
 from nodegen_toolkit.onnx.outlining import Outline
 from nodegen_toolkit.onnx.problems import Problems
@@ -79,7 +79,7 @@ def _stand_in(op: Operator, outline: Outline, value: Value) -> Value:
     """What a subgraph with examples of its own reads in place of a value from outside."""
     if op.is_constant(value):
         return value
-    with Recording(keeps_inferred=False) as recording:
+    with Building() as recording:
         sizes = op.known_sizes(value, compares=True)
     if sizes is None or recording.guards:
         return outline.stand_in(value)

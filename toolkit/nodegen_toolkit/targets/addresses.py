@@ -81,5 +81,4 @@ def addresses_of(program: rt.Program) -> Addresses:
 
 def _called_functions(program: Any) -> list[rt.IRFunction]:
     """The final IR of each function that a program calls, directly or not."""
-    runner = getattr(program, "_runner", None) or program._variants[0]
-    return [callee.__self__.ir for callee in runner.binder.bodies.values()]
+    return [callee.__self__.ir for callee in program._variants[0].binder.bodies.values()]

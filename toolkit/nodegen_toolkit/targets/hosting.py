@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import nodegen_runtime as rt
 from nodegen_runtime import editing
+from nodegen_runtime.graph.extracting import extract, inputs_of, read_elsewhere
 from nodegen_runtime.opdef import Array, Step
 from nodegen_runtime.tooling import opsets_of
 
@@ -14,37 +15,20 @@ def optimize_for_host(function: rt.Function, nodes: list[rt.Node], host: rt.Back
     They run on a copy of just those nodes, so that the host cannot fuse one with a device's node.
     The optimized copy then takes their place.
     """
-    part, inside = rt.Module().create_function("host"), set(nodes)
-    copies = _stand_ins(part.module, nodes)
-    originals = {copy: value for value, copy in copies.items()}
-    part.add_copies(function, nodes, copies)
-    results = [value for node in nodes for value in node.results]
-    saves: dict[rt.Value, rt.SaveNode] = {}
-    for value in results:
-        if not inside.issuperset(value.uses):
-            output = part.module.create_placeholder(f"out {len(saves)}", *value.type)
-            saves[value] = part.add(rt.SaveNode((copies[value], output)))
-
+    inputs, outputs = inputs_of(nodes), read_elsewhere(nodes)
+    copies: dict[rt.Value, rt.Value] = {}
+    part = extract(nodes, outputs, inputs, copies)
     rt.run_passes(part, _passes_of(host, part), host)
 
+    originals = {copies[value]: value for value in inputs}
     kept = [node for node in part.ordered() if not isinstance(node, rt.SaveNode)]
     function.add_copies(part, kept, originals)
-    for value in results:
-        twin = saves[value].input if value in saves else copies[value]
-        if twin in originals or value in saves:
+    saved = dict(zip(outputs, part.output_values.values(), strict=True))
+    for value in (value for node in nodes for value in node.results):
+        twin = saved.get(value, copies[value])
+        if twin in originals or value in saved:
             value.replace_all_uses_with(originals.get(twin) or function.module.adopt(twin))
     editing.erase_dead(function, nodes[::-1])
-
-
-def _stand_ins(module: rt.Module, nodes: list[rt.Node]) -> dict[rt.Value, rt.Value]:
-    """A new placeholder for each value but a constant that the nodes read from other nodes."""
-    inside = set(nodes)
-    stand_ins: dict[rt.Value, rt.Value] = {}
-    for value in (value for node in nodes for value in node.dependencies):
-        is_outside = value.node not in inside and not isinstance(value.node, rt.ConstantNode)
-        if is_outside and value not in stand_ins:
-            stand_ins[value] = module.create_placeholder(f"in {len(stand_ins)}", *value.type)
-    return stand_ins
 
 
 def _passes_of(host: rt.Backend, function: rt.Function) -> list[str]:

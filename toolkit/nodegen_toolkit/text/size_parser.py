@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from nodegen_runtime import GraphError, Size
+from nodegen_runtime.sizes.recording import Building
 from nodegen_runtime.standard import larger, smaller
-from nodegen_runtime.tooling import Guard, Recording, broadcast_shapes, position
+from nodegen_runtime.tooling import Guard, broadcast_shapes, position
 
 MAX_LENGTH = 4_000
 MAX_DEPTH = 64
@@ -133,7 +134,7 @@ class _Parser:
     def _applied(self, function: Callable[[Any, Any], Any], left: int, right: int) -> int:
         try:
             # A division asks for the sign of its divisor, which the examples tell.
-            with Recording(keeps_inferred=False):
+            with Building():
                 return self._bounded(function(left, right))
         except ZeroDivisionError:
             raise self.error("it divides by 0") from None

@@ -6,7 +6,8 @@ from nodegen_ops import GraphBuilder, QuantizeNode
 from nodegen_runtime import Function, GraphError, Node, Value
 from nodegen_runtime.editing import Transaction
 from nodegen_runtime.opdef import FLOAT, GradNode
-from nodegen_runtime.tooling import Recording, expand
+from nodegen_runtime.sizes.recording import Building
+from nodegen_runtime.tooling import expand
 from nodegen_toolkit.training.control import CALLING
 from nodegen_toolkit.training.straight_through import MOVERS, QUANTIZERS, levels_read_by, stand_in
 
@@ -36,7 +37,7 @@ def _pulled_back(
     function: Function, seeds: Sequence[tuple[Value, Value]], values: Sequence[Value]
 ) -> list[Value]:
     """The gradients of some values, given those of others that depend on them."""
-    with Recording(keeps_inferred=False) as recording:
+    with Building() as recording:
         sweep = _Sweep(function, values)
         sweep.through(function.ordered(value.node for value, _ in seeds), 0, seeds)
         grads = [sweep.gradient(value) for value in values]

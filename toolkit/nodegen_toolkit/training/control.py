@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from nodegen_ops import GraphBuilder, IfNode, ScanNode
 from nodegen_runtime import Body, Function, Module, Node, TensorType, Value
 from nodegen_runtime.opdef import FLOAT
-from nodegen_runtime.tooling import Recording
+from nodegen_runtime.sizes.recording import Building
 
 Pairs: TypeAlias = Sequence[tuple[Value, Value]]
 """Values with their gradients."""
@@ -27,7 +27,7 @@ def _body(
         [g.placeholder(f"input{group}_{place}", *type) for place, type in enumerate(types)]
         for group, types in enumerate(groups)
     ]
-    with Recording(keeps_inferred=False) as recording:
+    with Building() as recording:
         for place, value in enumerate(build(g, *parameters)):
             g.save(f"output{place}", value)
     g.function.guards.update(recording.guards)

@@ -23,16 +23,14 @@ class _Translating(CBackend):
         super().__init__(precision=precision)
         self._functions = functions
 
-    @property
-    def takes_varying_sizes(self) -> bool:
-        return True
-
     def load(self, ir: IRFunction) -> Executor:
         return Translated(Translation(ir, self._functions))
 
 
 class VectorBackend(_Translating):
     """The usual kernels, for the processor that a toolchain builds for."""
+
+    takes_varying_sizes = True
 
     def __init__(self, functions: Functions, toolchain: Toolchain, precision: str) -> None:
         super().__init__(functions, precision)
@@ -44,6 +42,8 @@ class VectorBackend(_Translating):
 
 class PlainBackend(_Translating):
     """Standard instructions as scalar loops. Only runs of element-wise ops are fused."""
+
+    takes_varying_sizes = True
 
     def edit_pipeline(self, passes: list[Pass]) -> Sequence[Pass]:
         return passes

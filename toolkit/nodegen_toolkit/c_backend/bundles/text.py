@@ -4,7 +4,7 @@ import re
 import string
 
 from nodegen_runtime import Size
-from nodegen_runtime.tooling import Atom
+from nodegen_toolkit.c_backend.sizes import c_expression
 
 _HARMLESS = frozenset((string.ascii_letters + string.digits + " _.,:;/-+=<>()[]#@'").encode())
 """With no `*`, `?` or backslash among them, these can end neither a string nor a comment."""
@@ -38,13 +38,4 @@ def has_formula(size: int) -> bool:
 
 def size_text(size: int, variable: str = "sizes[DIM_{}]") -> str:
     """A C expression. `variable` is that of a Dim, with braces for its name."""
-
-    def atom_text(atom: Atom) -> str:
-        if atom.kind == "dim":
-            return variable.format(atom.operands[0])
-        operands = ", ".join(size_text(each, variable) for each in atom.operands)
-        return f"{_FUNCTIONS[atom.kind]}({operands})"
-
-    if not isinstance(size, Size):
-        return str(size)
-    return size.text(atom_text) if size.atom else f"({size.text(atom_text)})"
+    return c_expression(size, variable.format, _FUNCTIONS)

@@ -9,7 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import nodegen_runtime as rt
-from nodegen_runtime.tooling import Guard, variant_compiler
+from nodegen_runtime.passes.compilation import Options
+from nodegen_runtime.passes.variants import build_variant, refusing
+from nodegen_runtime.tooling import Guard, Recording, dims_of, pruned
 from nodegen_toolkit.c_backend.bundles.backends import Translated
 from nodegen_toolkit.c_backend.bundles.bounds import NoSizesError
 from nodegen_toolkit.c_backend.bundles.regions import Region
@@ -48,18 +50,20 @@ def variants_of(
     Each variant comes with what `write` makes of it, which may refuse it by raising NoSizesError.
     Sizes that pass the guards `idle` leave the function nothing to do, and need no variant.
     """
-    compile_variant = variant_compiler(function, backend, dims)
+    source, options = pruned(function), Options(backend)
+    all_dims = {**dims_of(source), **dims}
     variants: list[tuple[Variant, Written]] = []
     refusals: list[str] = []
 
     def attempt(sizes: Sizes) -> Sequence[Guard]:
         """Add a variant or a refusal for some sizes, and return the guards that it holds for."""
         try:
-            ir, executor, fixed = compile_variant(sizes)
+            with Recording() as recording, refusing(sizes):
+                ir, executor, fixed = build_variant(source, options, all_dims, sizes)
         except rt.SizeError as error:
             refusals.append(str(error))
             # The functions that it calls have guards on Dims of their own.
-            own = [each for each in error._guards if each.size.dims.keys() <= sizes.keys()]
+            own = [each for each in recording.dropped if each.size.dims.keys() <= sizes.keys()]
             return [each for each in own if has_formula(each.size) and each.holds(sizes)]
         assert isinstance(executor, Translated)
         variant = Variant(ir, executor.translation, fixed)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from nodegen_runtime import Size
 from nodegen_runtime.standard import larger, smaller
+from nodegen_toolkit.c_backend.sizes import c_expression
 
 PIECE = 4096
 """A long row is shared out in pieces of this many elements."""
@@ -46,14 +46,7 @@ class Target(NamedTuple):
 
     def text(self, value: object) -> str:
         """A number or a size as C, where Dims are the variables `size0`, `size1` and so on."""
-        if not isinstance(value, Size):
-            return str(value)
-        return f"({value.text(lambda atom: self._atom_text(atom.kind, atom.operands))})"
-
-    def _atom_text(self, kind: str, operands: tuple[Any, ...]) -> str:
-        if kind == "dim":
-            return f"size{self.dims.index(operands[0])}"
-        return f"{_FUNCTIONS[kind]}({', '.join(map(self.text, operands))})"
+        return c_expression(value, lambda name: f"size{self.dims.index(name)}", _FUNCTIONS)
 
 
 class Weights(NamedTuple):

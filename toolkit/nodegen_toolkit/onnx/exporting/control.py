@@ -6,7 +6,8 @@ import onnx
 
 import nodegen_ops as ops
 from nodegen_runtime import Body, Dim, Size, TensorType, Value
-from nodegen_runtime.tooling import Recording, Shape, bodies_in
+from nodegen_runtime.sizes.recording import Building
+from nodegen_runtime.tooling import Shape, bodies_in
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
@@ -87,7 +88,7 @@ def _subgraph(
         if isinstance(dim, Dim)
     }
     # The body's guards are on its own sizes, and must not reach the block around its caller.
-    with Recording(seeks_equals=False, keeps_inferred=False):
+    with Building():
         return c.subgraph(body.function.name, infos, results, lambda: c.call(body, given, sizes))
 
 

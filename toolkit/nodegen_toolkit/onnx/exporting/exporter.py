@@ -12,7 +12,7 @@ import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime.editing import Transaction
 from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import FORMULA_ERRORS, dims_in, dims_of, expand
+from nodegen_runtime.tooling import FORMULA_ERRORS, dims_in, dims_of, expand, same
 from nodegen_toolkit.copies import bound_weights, private_copy, unused_placeholders
 from nodegen_toolkit.onnx.exporting import (
     control,
@@ -157,8 +157,7 @@ class Exporter:
         reasons, earlier = [], len(context.checks)
         for way in self._ways(node, depth):
             try:
-                # Our own exporters use `==` only to leave out what no run needs.
-                with guards.recorded(context, node, seeks_equals=False):
+                with guards.recorded(context, node):
                     found = way()
             except (Unsupported, *FORMULA_ERRORS) as error:
                 del context.checks[earlier:]
@@ -175,7 +174,7 @@ class Exporter:
 
     def _ways(self, node: rt.Node, depth: int) -> Iterator[Callable[[], Tensor | Sequence[Tensor]]]:
         context = self._context
-        if not any(value.size for value in node.results):
+        if all(same(value.size, 0) for value in node.results):
             # Runtimes refuse empty tensors in many ops.
             yield lambda: [context.empty(value.type) for value in node.results]
         if isinstance(node, ops.BitCastNode) and node.input.dtype == node.result.dtype:

@@ -11,7 +11,7 @@ from onnx.defs import OpSchema
 
 from nodegen_runtime import Size
 from nodegen_runtime.opdef import NARROW, Array, DType, DTypeLike, as_dtype
-from nodegen_runtime.tooling import Names, working_dtype
+from nodegen_runtime.tooling import Names, same, working_dtype
 from nodegen_toolkit.onnx.schemas import official_schema
 from nodegen_toolkit.onnx.tensors import CODES, type_string
 from nodegen_toolkit.onnx.writer import store_inside
@@ -197,9 +197,8 @@ class Graph:
         return self.add("Cast", [tensor], [dtype], **attributes)[0]
 
     def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
-        return self.op(
-            "Reshape", tensor, self.ints(shape), **({"allowzero": 1} if 0 in shape else {})
-        )
+        allows_zero = {"allowzero": 1} if any(same(size, 0) for size in shape) else {}
+        return self.op("Reshape", tensor, self.ints(shape), **allows_zero)
 
     def transpose(self, tensor: Tensor, perm: Sequence[int]) -> Tensor:
         return tensor if [*perm] == sorted(perm) else self.op("Transpose", tensor, perm=perm)

@@ -5,6 +5,8 @@ from contextlib import contextmanager, suppress
 
 import nodegen_runtime as rt
 from nodegen_ops import BroadcastNode
+from nodegen_runtime.graph.extracting import extract
+from nodegen_runtime.sizes.recording import Building
 from nodegen_runtime.tooling import (
     Guard,
     Recording,
@@ -26,15 +28,8 @@ _TESTS = {"==": "Equal", "!=": "Equal", ">=": "GreaterOrEqual", "<=": "LessOrEqu
 
 
 def alone(node: rt.Node) -> rt.Function:
-    """A function of just this node, with the placeholders `input 0`, `result 0` and so on."""
-    module = rt.Module()
-    function = module.create_function("node")
-    inputs = [module.create_placeholder(f"input {i}", *v.type) for i, v in enumerate(node.inputs)]
-    for index, value in enumerate(function.add(node.clone(inputs)).results):
-        function.add(
-            rt.SaveNode((value, module.create_placeholder(f"result {index}", *value.type)))
-        )
-    return function
+    """A function of just this node, with a placeholder for each input, and without a predicate."""
+    return extract([node.clone(node.inputs)], inputs=node.inputs)
 
 
 def rest_on(graph: SizedGraph, node: rt.Node, guards: Iterable[Guard]) -> None:
@@ -50,11 +45,9 @@ def rest_on(graph: SizedGraph, node: rt.Node, guards: Iterable[Guard]) -> None:
 
 
 @contextmanager
-def recorded(
-    graph: SizedGraph, node: rt.Node, *, seeks_equals: bool = True, minds_emptiness: bool = True
-) -> Iterator[None]:
+def recorded(graph: SizedGraph, node: rt.Node, *, minds_emptiness: bool = True) -> Iterator[None]:
     """A block on whose guards a node's export rests. New nodes leave theirs when exported."""
-    with Recording(seeks_equals=seeks_equals, keeps_inferred=False) as recording:
+    with Building() as recording:
         yield
     rest_on(graph, node, [g for g in recording.guards if minds_emptiness or not _is_not_empty(g)])
 
@@ -96,7 +89,7 @@ def guards_of(node: rt.Node, *, as_compiled: bool = False) -> list[Guard]:
 
     A compilation has more, since it also decides by the examples what broadcasts.
     """
-    with Recording(keeps_inferred=as_compiled) as recording:
+    with Recording() if as_compiled else Building() as recording:
         type(node)(node.grouped_inputs, node.members)
         node.verify()
     return [*recording.guards, *recording.dropped]
@@ -105,7 +98,7 @@ def guards_of(node: rt.Node, *, as_compiled: bool = False) -> list[Guard]:
 def _guards_of_broadcasting(node: rt.Node) -> set[Guard]:
     """Those that come of broadcasting a node's whole inputs, if that gives its result's shape."""
     shape: Shape | None = ()
-    with Recording(keeps_inferred=False) as recording:
+    with Building() as recording:
         for value in node.inputs:
             shape = None if shape is None else broadcast_shapes(shape, value.shape)
     return set(recording.guards) if shape and same(shape, node.results[0].shape) else set()

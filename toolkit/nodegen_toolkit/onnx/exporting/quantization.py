@@ -7,7 +7,7 @@ import numpy as np
 
 import nodegen_ops as ops
 from nodegen_runtime import Value
-from nodegen_runtime.tooling import is_real, payload, working_dtype
+from nodegen_runtime.tooling import is_real, payload, same, working_dtype
 from nodegen_standard.functions import lifted
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter, known, source_of
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
@@ -28,9 +28,9 @@ def _as_shape(
     array = known(value)
     if array is not None and not (shares and shape):
         return c.constant(np.broadcast_to(array, full).reshape(shape), name=source_of(value).name)
-    if value.shape == shape:
+    if same(value.shape, tuple(shape)):
         return c[value]
-    is_whole = value.size == np.prod(full)
+    is_whole = same(value.size, math.prod(full))
     return c.reshape(c[value] if is_whole else c.op("Expand", c[value], c.ints(full)), shape)
 
 
@@ -77,8 +77,8 @@ def _linear(
 def per_tensor_or_axis(c: Context, node: _Plain) -> Tensor:
     parameters, shape = (node.scale, node.zero_point), node.input.shape
     full = lifted(np.broadcast_shapes(*(each.shape for each in parameters)), len(shape))
-    varying = [axis for axis, size in enumerate(full) if size != 1]
-    shared = [axis for axis, size in enumerate(full) if size != shape[axis]]
+    varying = [axis for axis, size in enumerate(full) if not same(size, 1)]
+    shared = [axis for axis, size in enumerate(full) if not same(size, shape[axis])]
     if varying and isinstance(node, ops.DequantizeNode) and _is_fused_wrongly(node, varying):
         return _as_rows(c, node, full, varying)
     if len(varying) <= 1:
@@ -132,7 +132,7 @@ def _as_rows(
 
 def per_block(c: Context, node: _Blocked) -> Tensor:
     shape = node.scale.shape
-    if node.scale.size == 1:
+    if same(node.scale.size, 1):
         raise Unsupported("runtimes take a single scale to be for the whole tensor")
     shares, parameters = _are_shared_weights(node.input), (node.scale, node.zero_point)
     scale, zero = (_as_shape(c, each, shape, shape, shares) for each in parameters)
@@ -145,7 +145,7 @@ def _one_zero_point(c: Context, zeros: Value) -> Tensor | None:
     array, source = known(zeros), source_of(zeros)
     if array is not None and array.size and (array == array.flat[0]).all():
         return c.constant(array.flat[0])
-    return c.reshape(c[source], []) if source.size == 1 else None
+    return c.reshape(c[source], []) if same(source.size, 1) else None
 
 
 def _as_bytes_like(c: Context, levels: Tensor, other: Value) -> Tensor:
@@ -178,7 +178,7 @@ def matmul_integer(c: Context, node: ops.MatMulIntegerNode) -> Tensor:
 
 
 def convolution_integer(c: Context, node: ops.ConvolutionIntegerNode) -> Tensor:
-    if not node.input.size or not node.filter.size:
+    if same(node.input.size * node.filter.size, 0):
         # onnxruntime leaves such a result uninitialized.
         return c.filled(node.result.shape, 0, node.result.dtype)
     x, filter = (channels_first(c, each, node.layout) for each in (node.input, node.filter))

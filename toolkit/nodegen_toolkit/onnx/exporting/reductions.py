@@ -11,7 +11,7 @@ import nodegen_ops as ops
 from nodegen_runtime import Node
 from nodegen_runtime.loops import identity
 from nodegen_runtime.opdef import FLOAT, INT
-from nodegen_runtime.tooling import working_dtype
+from nodegen_runtime.tooling import same, working_dtype
 from nodegen_standard.functions import axis_index, reduced_count
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.graph import Tensor
@@ -92,7 +92,7 @@ def reduction(kind: str, c: Context, node: _Reduction) -> Tensor:
     x, axes = node.input, [axis_index(axis, node.input.ndim) for axis in node.axes]
     if not axes:
         return c[x]
-    if not x.size:
+    if same(x.size, 0):
         nothing = math.nan if kind == "mean" else identity(kind, working_dtype(x.dtype))
         return c.filled(node.result.shape, nothing, x.dtype)
     if kind == "mean" and may_be_zero(count := reduced_count(x.shape, axes)):

@@ -7,7 +7,7 @@ import math
 
 import nodegen_ops as ops
 from nodegen_runtime.standard import larger
-from nodegen_runtime.tooling import dims_in, working_dtype
+from nodegen_runtime.tooling import dims_in, same, working_dtype
 from nodegen_standard.functions import ResizedAxis
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY
@@ -121,7 +121,7 @@ def resize(c: Context, node: ops.ResizeNode) -> Tensor:
     for index, sizes in enumerate(zip(x.shape, node.shape, strict=True)):
         members["region"] = node.region[index :: x.ndim]
         axis = ResizedAxis(*sizes, node.scales[index] if node.scales else 0, **members)
-        if axis.size == axis.new_size and axis.scale in (0, 1) and axis.region in ((), (0, 1)):
+        if same(axis.size, axis.new_size) and axis.scale in (0, 1) and axis.region in ((), (0, 1)):
             continue
         places, later = _places(c, axis), c.ints(range(index + 1 - x.ndim, 0))
         if axis.region:

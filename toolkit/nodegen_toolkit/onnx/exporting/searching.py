@@ -2,6 +2,7 @@
 
 import nodegen_ops as ops
 from nodegen_runtime.opdef import as_dtype
+from nodegen_runtime.tooling import same
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.graph import Tensor
 
@@ -26,7 +27,7 @@ def compress(c: Context, node: ops.CompressNode) -> Tensor:
 
 def unique(c: Context, node: ops.UniqueNode) -> list[Tensor]:
     x = node.input
-    if not x.size:
+    if same(x.size, 0):
         # onnxruntime crashes on slices without elements, which are all equal.
         zeros = c.filled([x.shape[node.axis]], 0, as_dtype("int64"))
         _, firsts, *others = c.results("Unique", [zeros], 4)

@@ -30,7 +30,7 @@ def flipped(c: Context, x: Tensor, axes: Sequence[int]) -> Tensor:
 def insert(c: Context, node: ops.InsertTensorNode) -> Tensor:
     """The small tensor is stretched over the big one, and chosen where it belongs."""
     big, small = node.big, node.small
-    if not small.size or not node.count:
+    if same(small.size, 0) or same(node.count, 0):
         return c[big]
     stretched, is_inside = c[small], c.constant(True)
     for axis, (size, part) in enumerate(zip(big.shape, small.shape, strict=True)):
@@ -47,7 +47,7 @@ def insert(c: Context, node: ops.InsertTensorNode) -> Tensor:
 
 
 def pad(c: Context, node: ops.PadNode) -> Tensor:
-    if node.mode != "constant" or not node.input.size or not node.input.ndim:
+    if node.mode != "constant" or same(node.input.size, 0) or not node.input.ndim:
         raise Unsupported("runtimes differ on this form of Pad")
     return c.op("Pad", c[node.input], c.ints(node.pads), c.constant(node.value, node.input.dtype))
 
@@ -163,7 +163,7 @@ def _swapped(c: Context, matrices: Value, swaps: bool) -> Tensor:
 
 
 def matmul(c: Context, node: ops.MatMulNode) -> Tensor:
-    if not node.lhs.size:
+    if same(node.lhs.size, 0):
         # onnxruntime fails on a product of no terms in some types.
         return c.filled(node.result.shape, 0, node.result.dtype)
     lhs, rhs = _swapped(c, node.lhs, node.transpose_lhs), _swapped(c, node.rhs, node.transpose_rhs)

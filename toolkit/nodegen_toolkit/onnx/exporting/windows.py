@@ -35,7 +35,7 @@ def placement(members: dict[str, Any]) -> dict[str, Any]:
     return {
         name: members[name]
         for name, default in defaults.items()
-        if any(each != default for each in members[name])
+        if not all(same(each, default) for each in members[name])
     }
 
 
@@ -88,10 +88,12 @@ def _is_plain(win: Window) -> bool:
     for size, kernel, stride, dilation, before, after, count in zip(*win, strict=True):
         fitting = (before + size + after - (kernel - 1) * dilation - 1) // stride + 1
         # A dilated window can step over a small image.
-        is_wide = dilation == 1 or not (before or after) or not may_be_zero(size // dilation)
+        is_wide = (
+            dilation == 1 or same((before, after), (0, 0)) or not may_be_zero(size // dilation)
+        )
         if not same(count, fitting) or max(before, after) >= kernel or not is_wide:
             return False
-    return 0 not in win.sizes
+    return not any(same(size, 0) for size in win.sizes)
 
 
 def _places(c: Context, win: Window, axis: int) -> Tensor:
@@ -160,7 +162,7 @@ def avg_pool(c: Context, node: ops.AvgPoolNode) -> Tensor:
 
 def adaptive_avg_pool(c: Context, node: ops.AdaptiveAvgPoolNode) -> Tensor:
     x, axes = node.input, _spatial_axes(node.input, node.layout)
-    if all(cells == 1 for cells in node.sizes):
+    if all(same(cells, 1) for cells in node.sizes):
         return c.op("ReduceMean", c[x], c.ints(axes))
     pairs = [(x.shape[axis], cells) for axis, cells in zip(axes, node.sizes, strict=True)]
     is_tiled = not dims_in(pairs) and not any(size % cells for size, cells in pairs)
