@@ -24,10 +24,10 @@ from nodegen_runtime.ir.memory import (
     DeallocActivationInst,
     TensorViewInst,
 )
+from nodegen_runtime.operation import origins, set_origins
 from nodegen_runtime.opsets.irgen import IRGen, compute_formulas
 from nodegen_runtime.opsets.kernels import backend_kernels, fused_activation
 from nodegen_runtime.opsets.opset import OpSet, Rule
-from nodegen_runtime.provenance import origins, set_origins
 from nodegen_runtime.sizes.size import Dim, Size
 from nodegen_runtime.tensor import TensorType
 

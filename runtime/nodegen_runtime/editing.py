@@ -8,7 +8,7 @@ from nodegen_runtime.graph.module import Change, Function, Module
 from nodegen_runtime.graph.node import Node, Value, untraced_nodes
 from nodegen_runtime.graph.storage import ConstantNode
 from nodegen_runtime.members import new_dims
-from nodegen_runtime.provenance import Origin, origin_of
+from nodegen_runtime.operation import Origin, origin_of
 
 __all__ = ["Transaction", "erase_dead", "record_replacements", "replace"]
 

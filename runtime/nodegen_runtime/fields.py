@@ -13,8 +13,6 @@ F = TypeVar("F", bound="Field[Any]")
 
 Groups: TypeAlias = tuple[int, ...] | None
 """How many entries of a flat list each field has. None means one each."""
-NO_MEMBERS: dict[str, Any] = {}
-"""The members of every op that has none. Nothing changes a table of members in place."""
 
 
 class Field(Generic[T]):
@@ -84,11 +82,8 @@ def collect(cls: type, kind: type[F], inherited: tuple[F, ...]) -> tuple[F, ...]
     return tuple(fields)
 
 
-def of_types(members: Sequence[Member[Any]], *names: str) -> tuple[Member[Any], ...]:
-    return tuple(member for member in members if member.type.name in names)
-
-
 def is_plain(fields: Sequence[Field[Any]]) -> bool:
+    """Whether each field has exactly one entry, so that a flat list needs no groups."""
     return not any(field.variadic or field.optional for field in fields)
 
 
@@ -129,18 +124,3 @@ def labels(fields: Sequence[Field[Any]], groups: Groups) -> list[str]:
         for field in fields
         for i in range(1 if groups is None else groups[field.index])
     ]
-
-
-def convert_members(
-    kind: str, fields: Sequence[Member[Any]], given: dict[str, Any]
-) -> dict[str, Any]:
-    names = [field.name for field in fields]
-    if given.keys() != set(names):
-        raise GraphError(f"{kind}: expected the members {names}, found {list(given)}")
-    members = {}
-    for field in fields:
-        try:
-            members[field.name] = field.type.convert(given[field.name])
-        except GraphError as error:
-            raise GraphError(f"{kind}: member {field.name!r}: {error}") from None
-    return members

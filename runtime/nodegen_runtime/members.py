@@ -246,14 +246,15 @@ def _key(value: Any) -> Hashable:
     return key
 
 
-def types_key(values: Iterable[Typed]) -> tuple[Hashable, ...]:
+def types_key(values: Sequence[Typed]) -> tuple[Hashable, ...]:
     """The same for the types of some values. It is faster where no size varies."""
-    types = [value.type for value in values]
-    for _, shape in types:
-        for size in shape:
+    key: list[Hashable] = []
+    for value in values:
+        key += value.type
+        for size in value.type.shape:
             if type(size) is not int:
-                return members_key(types)
-    return tuple(types)
+                return members_key([each.type for each in values])
+    return tuple(key)
 
 
 def show_members(members: Mapping[str, Any]) -> str:

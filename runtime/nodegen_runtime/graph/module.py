@@ -16,8 +16,8 @@ from nodegen_runtime.graph.rows import node_of, row_of
 from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, SaveNode, StorageNode
 from nodegen_runtime.members import new_dims
 from nodegen_runtime.names import Names
+from nodegen_runtime.operation import origin_of
 from nodegen_runtime.pickling import reduced_instance, restore
-from nodegen_runtime.provenance import origin_of
 from nodegen_runtime.shared_arrays import shared
 from nodegen_runtime.sizes.size import Guard
 from nodegen_runtime.tensor import Array, DTypeLike, TensorType
@@ -291,8 +291,7 @@ class Function:
         return node
 
     def _link(self, node: Node) -> None:
-        for place, value in enumerate(node.dependencies):
-            value.uses.setdefault(node, []).append(place)
+        node._add_uses()
         node.parent = self
         self._nodes[node] = None
         if node._new_dim_fields and new_dims(node):
@@ -305,13 +304,12 @@ class Function:
 
     def erase(self, node: Node) -> None:
         """Remove a node. Raises GraphError if any of its results is still used."""
-        if getattr(node, "parent", None) is not self:
+        if not isinstance(node, Node) or node.parent is not self:
             raise GraphError(f"{node!r} is not a node of function {self.name!r}")
         for value in node.results:
             if value.uses:
                 raise GraphError(f"cannot erase %{node.name}: %{value.users[0].name} uses it")
-        for value in node.dependencies:
-            value.uses.pop(node, None)
+        node._remove_uses()
         node.parent = None
         del self._nodes[node]
         self.finders.pop(node, None)

@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Protocol, Self, TypeAlias
 
 from nodegen_runtime import fields
 from nodegen_runtime.errors import GraphError
-from nodegen_runtime.fields import NO_MEMBERS, Groups, Member
+from nodegen_runtime.fields import Groups
 from nodegen_runtime.graph.generalizing import generalized
 from nodegen_runtime.graph.inference import InferenceInputs, Inferred, Types, inferred, signature_of
 from nodegen_runtime.graph.node_fields import Input, Result
 from nodegen_runtime.graph.signature import Sig
 from nodegen_runtime.members import members_key, new_dims, show_members, types_key, with_placed_dims
-from nodegen_runtime.provenance import Origin, describe_origins
+from nodegen_runtime.operation import NO_MEMBERS, Operation
 from nodegen_runtime.sizes.holders import agree
 from nodegen_runtime.sizes.recording import keeps_guards
 from nodegen_runtime.tensor import BOOL, DTypeSet, TensorType, Typed
@@ -21,6 +21,8 @@ from nodegen_runtime.tensor import BOOL, DTypeSet, TensorType, Typed
 Values: TypeAlias = Sequence["Value"]
 Replacement: TypeAlias = "Value | Node | Sequence[Value | Values | None] | None"
 """What stands in for a node: one entry per result field, or the value of its only result."""
+_ONLY_AT = [[position] for position in range(8)]
+"""The lists of one position, which uses share so that the garbage collector has fewer objects."""
 
 
 class NodeSet(Protocol):
@@ -28,6 +30,7 @@ class NodeSet(Protocol):
 
     name: str
     nodes: dict[str, type[Node]]
+    memories: Sequence[Any]
 
     @property
     def lineage(self) -> Sequence[NodeSet]:
@@ -64,6 +67,15 @@ class Value(Typed):
         self.uses: dict[Node, list[int]] = {}
         """For each node that reads it, the positions that it has in that node's `dependencies`."""
 
+    def _add_use(self, user: Node, position: int) -> None:
+        known = self.uses.get(user)
+        if known is None:
+            self.uses[user] = _ONLY_AT[position] if position < len(_ONLY_AT) else [position]
+        elif len(known) == 1:
+            self.uses[user] = [*known, position]
+        else:
+            known.append(position)
+
     @property
     def name(self) -> str:
         """The name of its node, followed by `:` and the index if the node has several results."""
@@ -93,11 +105,10 @@ class Value(Typed):
             if user is not other.node:
                 if user.parent is not None:
                     user.parent.note_change(user)
-                places = self.uses.pop(user)
-                other.uses.setdefault(user, []).extend(places)
-                for place in places:
-                    if place < len(user.inputs):
-                        user.inputs[place] = other
+                for position in self.uses.pop(user):
+                    other._add_use(user, position)
+                    if position < len(user.inputs):
+                        user.inputs[position] = other
                     else:
                         user.predicate = other
 
@@ -118,57 +129,34 @@ def untraced_nodes(value: Value) -> list[Node]:
     return list(found)
 
 
-class Node:
+class Node(Operation):
     """An op applied to values. Generated classes such as `ReluNode` extend it.
 
     Each input, member and result can be read by its name in the spec, as in `node.input`. On the
     class, that name gives the field. `==` is identity; `is_equal` compares what two nodes compute.
     """
 
-    __slots__ = (
-        "_origin",
-        "input_groups",
-        "inputs",
-        "members",
-        "name",
-        "parent",
-        "predicate",
-        "result_groups",
-        "results",
-    )
+    __slots__ = ("input_groups", "inputs", "result_groups", "results")
 
-    kind: ClassVar[str]
-    """The op's name in the spec, such as `Relu`."""
     opset: ClassVar[NodeSet | None] = None
     """The op set that defines the op. Constants, placeholders and saves have none."""
     gradient_node: ClassVar[type[Node] | None] = None
     """The class of the op's gradient node, or None if it has none."""
     input_fields: ClassVar[tuple[Input[Any], ...]] = ()
     """The inputs that the class declares, in order."""
-    member_fields: ClassVar[tuple[Member[Any], ...]] = ()
-    """The members that the class declares, in order."""
     result_fields: ClassVar[tuple[Result[Any], ...]] = ()
     """The results that the class declares, in order."""
     type_variables: ClassVar[Mapping[str, DTypeSet]] = {}
     """The element types that each type variable of the signature may stand for."""
-    default_name: ClassVar[str] = "node"
-    """The name of the op's builder method, and of a node that is given no other."""
-    only_backend: ClassVar[str | None] = None
-    """The one backend that has the op, or None."""
+    default_name = "node"
     broadcasts: ClassVar[bool] = False
     """Whether shapes that share a `*name` need only broadcast together."""
-    has_side_effects: ClassVar[bool] = False
-    """Whether the node must never be removed, merged or reordered."""
-    is_data_parallel: ClassVar[bool] = False
-    """Whether each result element depends only on the matching input elements."""
     is_commutative: ClassVar[bool] = False
     """Whether the first two inputs may swap."""
     is_unique: ClassVar[bool] = False
     """Whether its results are unspecified, so that it is neither merged nor folded."""
     is_serializable: ClassVar[bool] = True
     """False if a module with this op cannot be saved."""
-    is_canonical: ClassVar[bool] = True
-    """False if the op belongs to one backend."""
     is_mutable: ClassVar[bool] = False
     """Whether other nodes may overwrite its result, as they may a placeholder."""
     has_lowering: ClassVar[bool] = False
@@ -178,22 +166,18 @@ class Node:
     _is_foldable: ClassVar[bool] = True
     """The spec's `fold`: on constants, the op may be replaced by its result."""
     _keeps_types: ClassVar[bool] = False
-    """Its lowering asks for the limits of a dtype, and so cannot be built for a wider one."""
-    _plain: ClassVar[bool]
-    _new_dim_fields: ClassVar[tuple[Member[Any], ...]] = ()
-    _function_fields: ClassVar[tuple[Member[Any], ...]] = ()
+    """Whether the lowering uses a dtype's limits, and so must not be built in a wider type."""
+    _is_plain: ClassVar[bool]
     _memo: ClassVar[dict[Hashable, Inferred]]
+    """The results of recent type inferences."""
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls.kind = cls.__name__.removesuffix("Node")
         cls.input_fields = fields.collect(cls, Input, cls.input_fields)
-        cls.member_fields = fields.collect(cls, Member, cls.member_fields)
         cls.result_fields = fields.collect(cls, Result, cls.result_fields)
         cls.has_lowering = cls.lower is not Node.lower
-        cls.is_canonical = cls.only_backend is None
-        cls._plain = fields.is_plain(cls.input_fields)
-        cls._new_dim_fields = fields.of_types(cls.member_fields, "new_dim", "new_dims")
-        cls._function_fields = fields.of_types(cls.member_fields, "function")
+        cls._is_plain = fields.is_plain(cls.input_fields)
         cls._memo = {}
 
     def __init__(
@@ -206,22 +190,18 @@ class Node:
         if name is not None and not isinstance(name, str):
             raise GraphError(f"{self.kind}: a name is a string, found {name!r}")
         self.name = name or self.default_name
-        """The node's name, which is unique in its function."""
         self.parent: Owner | None = None
         """The function or module that holds the node, or None if it is detached."""
-        self._origin: Origin | None = None
+        self._origin = None
         self.predicate: Value | None = None
         """A bool value, or None. If none of its elements is true, the node may be skipped."""
         self.inputs: list[Value] = [*inputs]
         """The values that the node reads, as a flat list without the absent ones."""
         self.input_groups: Groups = None
         """How many of `inputs` each field has, or None if each has one."""
-        if not self._plain:
+        if not self._is_plain:
             self.inputs, self.input_groups = fields.flatten(self.kind, self.input_fields, inputs)
-        if self.member_fields or members:
-            members = fields.convert_members(self.kind, self.member_fields, members)
-        self.members = members
-        """The value of each member by name. Change one with `set_member`."""
+        self.members = self._converted(members) if members or self.member_fields else NO_MEMBERS
         types, self.result_groups, guards = inferred(self)
         if guards and not keeps_guards():
             # No guard is kept while a graph is built, so the types have to hold without them.
@@ -299,14 +279,21 @@ class Node:
         """Change what the node reads, keeping use lists right. Nothing is checked."""
         if self.parent is not None:
             self.parent.note_change(self)
-            for value in self.dependencies:
-                value.uses.pop(self, None)
+            self._remove_uses()
         self.inputs, self.predicate = [*inputs], predicate
         if self.parent is not None:
-            for place, value in enumerate(self.dependencies):
-                value.uses.setdefault(self, []).append(place)
+            self._add_uses()
+
+    def _add_uses(self) -> None:
+        for position, value in enumerate(self.dependencies):
+            value._add_use(self, position)
+
+    def _remove_uses(self) -> None:
+        for value in self.dependencies:
+            value.uses.pop(self, None)
 
     def _change(self, inputs: Values, predicate: Value | None, members: dict[str, Any]) -> None:
+        """Check an edit on a copy of the node, and then make it."""
         for value in inputs if predicate is None else (*inputs, predicate):
             if not isinstance(value, Value):
                 raise GraphError(f"{self.kind}: expected a value, found {value!r}")
@@ -329,9 +316,7 @@ class Node:
 
     def set_member(self, name: str, value: Any) -> None:
         """Change one member. Raises GraphError if the result types would change."""
-        changed = {**self.members, name: value}
-        members = fields.convert_members(self.kind, self.member_fields, changed)
-        self._change(self.inputs, self.predicate, members)
+        self._change(self.inputs, self.predicate, self._converted({**self.members, name: value}))
 
     def clone(
         self,
@@ -395,9 +380,7 @@ class Node:
         call = ", ".join(filter(None, [*given, show_members(self.members)]))
         types = ", ".join(str(value.type) for value in self.results)
         text = f"%{self.name} = {self.kind}({call})" + (f" : {types}" if types else "")
-        if self.predicate is not None:
-            text += f" if %{self.predicate.name}"
-        return text + describe_origins(self)
+        return text + self._repr_suffix()
 
 
 class Walker:

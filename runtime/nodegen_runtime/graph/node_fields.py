@@ -45,4 +45,6 @@ class Result(Field[T]):
 
     def read(self, owner: Any) -> Any:
         """The value that a node has for this result, a tuple if it is variadic, or None."""
+        if owner.result_groups is None:
+            return owner.results[self.index]
         return self.pick(owner.results, owner.result_groups)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from nodegen_runtime import pickling
 from nodegen_runtime.fields import grouped
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.provenance import origins
+from nodegen_runtime.operation import origins
 
 Row: TypeAlias = tuple[Any, ...]
 """The op, name, inputs, input groups, predicate and members of a node, and then its origins."""

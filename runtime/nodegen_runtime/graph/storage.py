@@ -9,6 +9,7 @@ from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.node_fields import Input, Result
 from nodegen_runtime.graph.signature import Sig
 from nodegen_runtime.members import types_key
+from nodegen_runtime.operation import NO_MEMBERS
 from nodegen_runtime.tensor import STORABLE, Array, TensorType
 
 
@@ -22,7 +23,7 @@ class StorageNode(Node):
     def __init__(self, name: str, type: TensorType) -> None:
         self.type = type
         self.name, self.parent, self.predicate = name, None, None
-        self.inputs, self.members, self._origin = [], {}, None
+        self.inputs, self.members, self._origin = [], NO_MEMBERS, None
         self.input_groups = self.result_groups = None
         self.results = [Value(self, 0, type)]
 

@@ -15,7 +15,7 @@ from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction, View
 from nodegen_runtime.ir.memory import Memory
 from nodegen_runtime.ir.verifier import verify_function
 from nodegen_runtime.names import Names
-from nodegen_runtime.provenance import Origin
+from nodegen_runtime.operation import Origin
 from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.sizes.recording import Recording
 from nodegen_runtime.sizes.size import Dim, Guard
@@ -228,7 +228,7 @@ class IRFunction:
 
 def find_memory(ir: IRFunction, name: str) -> Memory:
     """The memory that one of the IR's op sets declares."""
-    declared = (each for opset in ir.opsets.values() for each in getattr(opset, "memories", ()))
+    declared = (memory for opset in ir.opsets.values() for memory in opset.memories)
     memories: dict[str, Memory] = {memory.name: memory for memory in declared}
     if name not in memories:
         raise GraphError(f"no memory is named {name!r}; {choices(name, memories)}")

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias, TypeVar
 
 from nodegen_runtime import fields
 from nodegen_runtime.errors import CompileError, GraphError
-from nodegen_runtime.fields import NO_MEMBERS, Field, Groups, Member
+from nodegen_runtime.fields import Field, Groups
 from nodegen_runtime.members import show_members
-from nodegen_runtime.provenance import Origin, describe_origins
+from nodegen_runtime.operation import NO_MEMBERS, Operation
 from nodegen_runtime.tensor import Array, TensorType, Typed
 
 T = TypeVar("T")
@@ -114,43 +114,20 @@ class InstructionList(Protocol):
     def erase(self, inst: Instruction) -> None: ...
 
 
-class Instruction:
+class Instruction(Operation):
     """One step of a program. Generated classes such as `ReluInst` extend it.
 
     Each operand and member can be read by its name in the spec, as in `inst.dest`. On the class,
     that name gives the field.
     """
 
-    __slots__ = (
-        "_origin",
-        "members",
-        "name",
-        "next",
-        "operand_groups",
-        "operands",
-        "parent",
-        "predicate",
-        "previous",
-    )
+    __slots__ = ("next", "operand_groups", "operands", "previous")
 
-    kind: ClassVar[str]
-    """The instruction's name in the spec, such as `Relu`."""
+    default_name = "inst"
     operand_fields: ClassVar[tuple[Operand[Any], ...]] = ()
     """The operands that the class declares, in order."""
-    member_fields: ClassVar[tuple[Member[Any], ...]] = ()
-    """The members that the class declares, in order."""
     in_place: ClassVar[Mapping[str, Sequence[str]]] = {}
     """For each output's name, the inputs whose memory it may reuse."""
-    default_name: ClassVar[str] = "inst"
-    """The builder method without its `create_`, and the name if no other is given."""
-    only_backend: ClassVar[str | None] = None
-    """The one backend that has the instruction, or None."""
-    has_side_effects: ClassVar[bool] = False
-    """Whether it must run even if nothing reads its outputs."""
-    is_data_parallel: ClassVar[bool] = False
-    """Whether each output element depends only on the matching input elements."""
-    is_canonical: ClassVar[bool] = True
-    """False if the instruction belongs to one backend."""
     is_no_op: ClassVar[bool] = False
     """Whether it only marks its outputs as written, and so needs no kernel."""
     is_declaration: ClassVar[bool] = False
@@ -163,18 +140,13 @@ class Instruction:
     It is called as `formula(prims, *inputs, **members)`, and calls a method of `prims` for each
     primitive, such as `prims.add(a, b)`.
     """
-    _plain: ClassVar[bool]
-    _new_dim_fields: ClassVar[tuple[Member[Any], ...]] = ()
-    _function_fields: ClassVar[tuple[Member[Any], ...]] = ()
+    _is_plain: ClassVar[bool]
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls.kind = cls.__name__.removesuffix("Inst")
         cls.operand_fields = fields.collect(cls, Operand, cls.operand_fields)
-        cls.member_fields = fields.collect(cls, Member, cls.member_fields)
-        cls.is_canonical = cls.only_backend is None
-        cls._plain = fields.is_plain(cls.operand_fields)
-        cls._new_dim_fields = fields.of_types(cls.member_fields, "new_dim", "new_dims")
-        cls._function_fields = fields.of_types(cls.member_fields, "function")
+        cls._is_plain = fields.is_plain(cls.operand_fields)
 
     def __init__(
         self,
@@ -187,24 +159,20 @@ class Instruction:
         `IRFunction.insert` attaches it.
         """
         self.name = name or self.default_name
-        """The instruction's name."""
         self.operands: list[Buffer] = [*operands]
         """The buffers that it reads and writes, as a flat list without the absent ones."""
         self.operand_groups: Groups = None
         """How many of `operands` each field has, or None if each has one."""
-        if not self._plain:
+        if not self._is_plain:
             self.operands, self.operand_groups = fields.flatten(
                 self.kind, self.operand_fields, operands
             )
-        if self.member_fields or members:
-            members = fields.convert_members(self.kind, self.member_fields, members)
-        self.members = members
-        """The value of each member by name. Change one with `set_member`."""
+        self.members = self._converted(members) if members or self.member_fields else NO_MEMBERS
         self.predicate: Buffer | None = None
         """A bool buffer, or None. If none of its elements is true, it may be skipped."""
         self.parent: InstructionList | None = None
         """The IR function that holds the instruction, or None if it is detached."""
-        self._origin: Origin | None = None
+        self._origin = None
         self.previous: Instruction | None = None
         self.next: Instruction | None = None
 
@@ -230,7 +198,7 @@ class Instruction:
 
     @property
     def _is_idle(self) -> bool:
-        """Whether it may be left out: it is a no-op, and has no side effects as a fence has."""
+        """Whether it may be left out: it is a no-op without side effects, unlike a fence."""
         return self.is_no_op and not self.has_side_effects
 
     @property
@@ -304,8 +272,7 @@ class Instruction:
 
     def set_member(self, name: str, value: Any) -> None:
         """Change one member. Raises GraphError if the value is not of the member's type."""
-        changed = {**self.members, name: value}
-        self.members = fields.convert_members(self.kind, self.member_fields, changed)
+        self.members = self._converted({**self.members, name: value})
 
     def set_predicate(self, predicate: Buffer | None) -> None:
         """Let it be skipped when no element of `predicate` is true. None removes that."""
@@ -353,13 +320,11 @@ class Instruction:
         text = f"%{self.name} = {self.kind.lower()} {operands}"
         if self.members:
             text += f" {{{show_members(self.members)}}}"
-        if self.predicate is not None:
-            text += f" if %{self.predicate.name}"
-        return text + describe_origins(self)
+        return text + self._repr_suffix()
 
 
 def twin_of(inst: Instruction, operands: list[Buffer], members: dict[str, Any]) -> Instruction:
-    """A detached copy that is only to be bound. Nothing is checked or converted."""
+    """A detached copy with other operands and members, for binding. Nothing is checked."""
     twin = object.__new__(type(inst))
     twin.name, twin._origin, twin.operand_groups = inst.name, inst._origin, inst.operand_groups
     twin.parent = twin.previous = twin.next = twin.predicate = None

@@ -13,6 +13,7 @@ from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import SaveNode
+from nodegen_runtime.operation import NO_MEMBERS
 from nodegen_runtime.opsets.opset import OpSet
 from nodegen_runtime.sizes.size import Size
 from nodegen_runtime.tensor import ANY, BOOL, DTYPES, DType, DTypeLike, number_as
@@ -95,7 +96,7 @@ class BaseGraphBuilder:
         Such a node may be skipped when no element of the bool value `predicate` is true. Its
         results are then unspecified.
         """
-        if predicate is not None and getattr(predicate, "dtype", None) not in BOOL:
+        if predicate is not None and not (isinstance(predicate, Value) and predicate.dtype in BOOL):
             raise GraphError(f"a predicate must be a bool value, found {predicate!r}")
         outer, self._predicate = self._predicate, predicate
         try:
@@ -107,7 +108,7 @@ class BaseGraphBuilder:
         self,
         cls: type[N],
         inputs: Sequence[Any],
-        members: dict[str, Any] = fields.NO_MEMBERS,
+        members: dict[str, Any] = NO_MEMBERS,
         name: str | None = None,
     ) -> N:
         """Add a node of the class `cls` and return it.
