@@ -1,6 +1,7 @@
 """The API reference, as Markdown, from the signatures and docstrings of the source."""
 
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 
 import black
@@ -71,7 +72,7 @@ class _Writer:
 
     def _exported(self, module: PublicModule) -> dict[str, griffe.Object]:
         source = self._source[module.name]
-        names = sorted(map(str, source.exports), key=str.lower)
+        names = sorted(import_module(module.name).__all__, key=str.lower)
         return {name: _resolved(source[name]) for name in names}
 
 
@@ -94,7 +95,7 @@ def _section(name: str, subject: griffe.Object, module: PublicModule) -> Iterato
 def _bases(cls: griffe.Class) -> Iterator[str]:
     """A sentence on the nearest base that the runtime exports."""
     runtime = cls.modules_collection[RUNTIME.name]
-    exported = {runtime[str(name)].canonical_path for name in runtime.exports}
+    exported = {runtime[name].canonical_path for name in import_module(RUNTIME.name).__all__}
     names = [base.name for base in cls.mro() if base.path in exported]
     if names:
         yield f"It is a subclass of `rt.{names[0]}`."

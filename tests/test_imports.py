@@ -1,5 +1,6 @@
 """What the import rules of pyproject.toml cannot say."""
 
+import ast
 import subprocess
 import sys
 import tomllib
@@ -7,6 +8,8 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import grimp
+
+import nodegen_runtime as rt
 
 PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
 PACKAGES = PROJECT["tool"]["importlinter"]["root_packages"]
@@ -50,3 +53,17 @@ def test_the_standard_ops_and_the_interpreter_load_nothing_of_the_toolkit():
     """
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert loaded.split() == ["nodegen_ops", "nodegen_runtime", "nodegen_standard"]
+
+
+def test_importing_the_runtime_loads_nothing_until_a_name_is_used():
+    code = "import sys, nodegen_runtime; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert [name for name in loaded if name.startswith(("nodegen", "numpy"))] == ["nodegen_runtime"]
+
+
+def test_type_checkers_see_the_names_that_the_runtime_loads_lazily():
+    statements = ast.walk(ast.parse(Path(rt.__file__).read_text("utf-8")))
+    imports = [each for each in statements if isinstance(each, ast.ImportFrom) and each.level]
+    seen = {alias.asname: each.module for each in imports for alias in each.names}
+    assert seen == rt._MODULE_OF
+    assert all(hasattr(rt, name) for name in seen)

@@ -99,6 +99,15 @@ def _computed_size(call: Call) -> None:
     _restored(call, "inferred size", method.arguments[0], result, axis, dims)
 
 
+def _pass(call: Call) -> None:
+    """A pass that a user's backend keeps. It had its arguments as attributes."""
+    state = call.state
+    if "apply" not in state:
+        call.opcode = pickle.REDUCE
+        call.arguments = state["name"], state["run"] if "run" in state else state["alone"]
+        call.changes = [(pickle.BUILD, ({"required": state["required"]},))]
+
+
 def _scalar_program(call: Call) -> None:
     data, call.changes = c_formulas.data_of(call), []
     call.opcode, call.function, call.arguments = pickle.REDUCE, Name("builtins", "list"), (data,)
@@ -109,6 +118,9 @@ _CONVERTERS: dict[str, Callable[[Call], None]] = {
     "nodegen_runtime.backends.pipeline._generate": _first_program,
     "nodegen_runtime.graph.body.Body": _body,
     "nodegen_runtime.graph.inference.InferenceInputs": _inference,
+    "nodegen_runtime.passes.kinds.GraphPass": _pass,
+    "nodegen_runtime.passes.kinds.IRPass": _pass,
+    "nodegen_runtime.passes.kinds.RuleStage": _pass,
     "nodegen_runtime.sizes.size.computed_size": _computed_size,
 }
 """The old classes and functions whose arguments or state have changed."""
@@ -123,6 +135,6 @@ def _public_module(name: Name) -> str:
         return family[1]
     if name.module.startswith(("nodegen_runtime.c_backend.", "nodegen_toolkit.c_backend.")):
         return "nodegen_toolkit.c_backend" if name.name == "CBackend" else name.module
-    if name.module.startswith("nodegen_runtime.") and name.name in nodegen_runtime.__all__:
+    if name.module.startswith("nodegen_runtime.") and name.name in dir(nodegen_runtime):
         return "nodegen_runtime"
     return name.module

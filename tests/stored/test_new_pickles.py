@@ -94,10 +94,17 @@ def names_in(thing):
     return unpickler.names
 
 
-def test_a_module_names_only_the_one_function():
-    g = new_builder()
-    g.save("y", g.relu(g.add(g.placeholder("x", "float32", (2,)), g.constant("c", np.float32(1)))))
-    assert names_in(g.function) == {"nodegen_runtime.pickling.restore"}
+@pytest.mark.parametrize("backend", ["interpreter", "c"])
+@pytest.mark.parametrize("rows", [4, rt.Dim("n", min=3)], ids=["fixed", "varying"])
+def test_all_that_is_promised_names_only_the_one_function(backend, rows):
+    side, g = new_builder(), new_builder()
+    side.save("y", side.neg(side.placeholder("x", "float32", (rt.Dim("m"),))))
+    x = g.placeholder("x", "float32", (rows,))
+    part = g.tanh(g.add(g.slice(x, [1], [rows // 2 + 1]), g.constant("c", np.float32(1))))
+    flag = g.placeholder("flag", "bool", ())
+    g.save("y", g.branch(flag, [part], then_branch=side.function, else_branch=side.function)[0])
+    things = [g.function, x.type, rt.Bindings({"w": [1]}), rt.compile(g.function, backend)]
+    assert names_in(things) == {"nodegen_runtime.pickling.restore"}
 
 
 def test_what_a_later_release_wrote_is_refused():

@@ -2,6 +2,7 @@
 
 import copyreg
 import datetime
+import importlib
 import io
 import os
 import pickle
@@ -55,6 +56,14 @@ def test_the_formulas_of_a_c_program_keep_their_numbers_and_types(unpickled):
     assert found["tenth"].tolist() == [-np.inf, 3 * 0.1, 7 * 0.1]
     assert found["large"].tolist() == [3 * (2**60 + 1 + each) for each in (0, 1, -2)]
     assert found["short"].dtype == ml_dtypes.bfloat16 and found["short"].tolist() == [-1, -4, -8]
+
+
+def test_the_passes_that_a_backend_keeps(unpickled, monkeypatch):
+    monkeypatch.syspath_prepend(FROZEN)
+    halve = importlib.import_module("trainer").halve
+    found = unpickled(FROZEN / "passes.pickle")
+    graph, ir = rt.GraphPass("graph", halve, required=True), rt.IRPass("ir", halve)
+    assert found == [graph, ir, rt.RuleStage("stage", alone=True)] and found[2].alone
 
 
 def test_several_pickles_in_one_file(tmp_path):

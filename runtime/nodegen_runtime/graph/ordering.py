@@ -17,9 +17,9 @@ class _Function(Owner, Protocol):
 
 
 class SizeSources:
-    """Tells which nodes find the sizes that another node has in its members.
+    """Tells which nodes find the data-dependent dimensions in the members of another node.
 
-    It looks only at the nodes that it is asked about, since folding orders a few at a time.
+    Its table is made on first use, since constant folding orders many small sets of nodes.
     """
 
     def __init__(self, finders: Reversible[Node]) -> None:
@@ -48,11 +48,10 @@ def in_order(function: _Function, roots: Iterable[Node], effects: Sequence[Node]
         stack = [root] if root.parent is function else []
         while stack:
             node = stack[-1]
-            waiting = [
-                value.node
-                for value in node.dependencies
-                if value.node not in done and value.node.parent is function
-            ]
+            waiting = []
+            for value in node.dependencies:
+                if value.node not in done and value.node.parent is function:
+                    waiting.append(value.node)
             if node in earlier and earlier[node] not in done:
                 waiting.append(earlier[node])
             if size_sources is not None and node.members:

@@ -103,6 +103,8 @@ class Operand(Field[T]):
 
     def read(self, owner: Instruction) -> Any:
         """The buffer that an instruction has here, a tuple if it is variadic, or None."""
+        if owner.operand_groups is None:
+            return owner.operands[self.index]
         return self.pick(owner.operands, owner.operand_groups)
 
 

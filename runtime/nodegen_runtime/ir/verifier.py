@@ -52,27 +52,33 @@ def verify_function(weights: Iterable[WeightVar], instructions: Iterable[Instruc
 
 
 def _verify_operands(inst: Instruction, live: set[Buffer]) -> None:
-    sharing: dict[Buffer, list[int]] = {}
-    for index, buffer in enumerate(inst.buffers):
-        root = root_of(buffer)
-        if buffer not in live or root not in live:
+    roots: list[Buffer] = []
+    for buffer in inst.buffers:
+        roots.append(root_of(buffer))
+        if buffer not in live or roots[-1] not in live:
             raise _fail(inst, f"%{buffer.name} is not live")
-        sharing.setdefault(root, []).append(index)
     if inst.predicate is not None and inst.predicate.memory is not None:
         raise _fail(inst, _misplaced("the predicate", inst.predicate, [None]))
-    operands = inst.operands
-    for index, spec in enumerate(inst.operand_specs):
-        if operands[index].memory not in spec.memories and type(inst) is not CopyInst:
+    for spec, buffer, root in zip(inst.operand_specs, inst.operands, roots, strict=False):
+        if buffer.memory not in spec.memories and type(inst) is not CopyInst:
             what = f"the operand {spec.name!r} of {inst.kind}"
-            raise _fail(inst, _misplaced(what, operands[index], spec.memories))
-        if not spec.writes:
-            continue
-        written = operands[index]
-        root = root_of(written)
-        if isinstance(root, WeightVar) and root.is_constant:
+            raise _fail(inst, _misplaced(what, buffer, spec.memories))
+        if spec.writes and isinstance(root, WeightVar) and root.is_constant:
             raise _fail(inst, f"%{root.name} is constant")
-        for other in sharing[root]:
-            if other == index or other == len(operands):
+    if len(set(roots)) < len(roots):
+        _verify_no_overlap(inst, roots)
+
+
+def _verify_no_overlap(inst: Instruction, roots: list[Buffer]) -> None:
+    """An output may share bytes with another operand only where it is computed in place."""
+    operands = inst.operands
+    sharing: dict[Buffer, list[int]] = {}
+    for index in range(len(operands)):
+        sharing.setdefault(roots[index], []).append(index)
+    for index, spec in enumerate(inst.operand_specs):
+        written = operands[index]
+        for other in sharing[roots[index]] if spec.writes else ():
+            if other == index:
                 continue
             reused = identical(written, operands[other]) and inst.is_in_place(index, other)
             if not reused and byte_range(written).overlaps(byte_range(operands[other])):

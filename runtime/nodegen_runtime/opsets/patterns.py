@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.graph.storage import ConstantNode
 from nodegen_runtime.tensor import is_real
 
 N = TypeVar("N", bound=Node)
@@ -26,14 +26,14 @@ def made_by(value: Value, cls: type[N]) -> tuple[N, ...]:
 
 def is_constant(value: Value | None) -> bool:
     """Whether a value is present and is a constant."""
-    return value is not None and payload(value) is not None
+    return value is not None and isinstance(value.node, ConstantNode)
 
 
 def uniform(value: Value | None) -> Any:
     """The number that every element of a constant holds, or None for any other value."""
-    array = None if value is None else payload(value)
-    if array is None or not array.size:
+    if value is None or not isinstance(value.node, ConstantNode) or not value.size:
         return None
+    array = value.node.payload
     bits = array.reshape(-1).view(f"u{array.itemsize}")
     return array.item(0) if bits[0] == bits[-1] and (bits == bits[0]).all() else None
 
