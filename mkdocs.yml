@@ -56,20 +56,17 @@ nav:
           - reference/api/index.md
           - A generated package: reference/api/builders.md
           - nodegen_runtime: reference/api/runtime.md
-          - editing: reference/api/editing.md
           - testing: reference/api/testing.md
           - c_backend: reference/api/c_backend.md
           - quantization: reference/api/quantization.md
           - training: reference/api/training.md
-          - targets: reference/api/targets.md
           - debugging: reference/api/debugging.md
           - text: reference/api/text.md
           - pictures: reference/api/pictures.md
-          - tooling: reference/api/tooling.md
-          - loops: reference/api/loops.md
           - standard: reference/api/standard.md
-          - opdef: reference/api/opdef.md
-          - onnx: reference/api/onnx.md
+          - backend: reference/api/backend.md
+          - editing: reference/api/editing.md
+          - targets: reference/api/targets.md
       - Commands: reference/commands.md
       - reference/text.md
       - reference/precision.md

@@ -68,12 +68,14 @@ class _Writer:
         parts.append("## The module `onnx`")
         for name, each in self._exported(PACKAGE_ONNX).items():
             parts += _section(name, each, PACKAGE_ONNX)
+        prepared = _resolved(self._source["nodegen_toolkit.onnx.PreparedModel"])
+        parts += _section("PreparedModel", prepared, PACKAGE_ONNX)
         return parts
 
     def _exported(self, module: PublicModule) -> dict[str, griffe.Object]:
         source = self._source[module.name]
-        names = sorted(import_module(module.name).__all__, key=str.lower)
-        return {name: _resolved(source[name]) for name in names}
+        names = set(import_module(module.name).__all__) - set(module.internal.split())
+        return {name: _resolved(source[name]) for name in sorted(names, key=str.lower)}
 
 
 def _resolved(member: griffe.Object | griffe.Alias) -> griffe.Object:

@@ -1,4 +1,4 @@
-"""What is public, and so stays in every later release.
+"""What the API reference lists, for users and for the authors of backends. All else is internal.
 
 That is each name in the `__all__` of a module below, and of a class only the members listed here.
 """
@@ -13,7 +13,9 @@ class PublicModule:
     members: Mapping[str, str] = field(default_factory=dict)
     """For some of its classes, the names of their public members, with spaces between."""
     constructed: str = ""
-    """The classes that users or generated code call, so that their parameters are public too."""
+    """The classes that users call, so that their parameters are public too."""
+    internal: str = ""
+    """The names in its `__all__` that only generated code needs."""
 
 
 _TYPED = "type dtype shape ndim size nbytes"
@@ -32,7 +34,8 @@ BUILDERS = PublicModule(
 """The two classes that every generated package has, as the standard ops have them."""
 
 PACKAGE_ONNX = PublicModule(
-    "nodegen_ops.onnx", {"backend": "prepare run_node is_compatible supports_device"}
+    "nodegen_ops.onnx",
+    {"backend": "prepare run_node is_compatible supports_device", "PreparedModel": "run"},
 )
 
 RUNTIME = PublicModule(
@@ -79,7 +82,7 @@ RUNTIME = PublicModule(
         "Walker": "should_visit pre post",
         "WeightVar": "payload placeholder",
     },
-    constructed="""Bindings Body Dim GraphPass IRFunction IRPass Module OpSet Rule RuleStage
+    constructed="""Bindings Body Dim GraphPass IRFunction IRPass Module RuleStage
         Statistics TensorType""",
 )
 
@@ -89,21 +92,16 @@ MODULES = [
         "nodegen_runtime.editing", {"Transaction": "added roll_back"}, constructed="Transaction"
     ),
     PublicModule(
-        "nodegen_runtime.loops",
+        "nodegen_runtime.backend",
         {
+            "ByteRange": "root start end overlaps",
+            "Interface": "inputs outputs accepted",
             "Loops": "types tables nests",
             "Nest": "tensor steps indices value adds",
             "Term": "kind dtype arguments detail counters length walk",
         },
     ),
-    PublicModule(
-        "nodegen_runtime.opdef",
-        {"GradNode": "of"},
-        constructed="""BackendKernel Body Case DTypeSet Dim Family Input Member Memory Module OpSet
-            Operand Result Rule Stage TensorType""",
-    ),
     PublicModule("nodegen_runtime.standard"),
-    PublicModule("nodegen_runtime.tooling", {"ByteRange": "root start end overlaps"}),
     PublicModule("nodegen.testing"),
     PublicModule(
         "nodegen_toolkit.c_backend",
@@ -116,9 +114,6 @@ MODULES = [
             "Comparison": "difference output_errors tensors reduce",
             "Difference": "node group error count",
         },
-    ),
-    PublicModule(
-        "nodegen_toolkit.onnx", {"PreparedModel": "run"}, constructed="Bindings Dialect Direct"
     ),
     PublicModule("nodegen_toolkit.pictures"),
     PublicModule(
@@ -144,8 +139,8 @@ MODULES = [
             "Tile": "input weights result pads is_first is_last",
             "Timeline": "cycles events busy utilization by_node table write_chrome_trace",
         },
-        constructed="""Accelerator BitField Encoding Format InstructionSet OperandFields Region
-            Simulator Slots Timing""",
+        constructed="Accelerator Region Simulator Slots",
+        internal="BitField Encoding Format OperandFields Placed Timing",
     ),
     PublicModule("nodegen_toolkit.text", {"ParseError": "line column"}),
     PublicModule("nodegen_toolkit.training", constructed="Adam AdamW"),

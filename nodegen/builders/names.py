@@ -38,6 +38,8 @@ _MOVED = {
     "nodegen_runtime.standard.": "nodegen_standard.functions.",
     "nodegen_runtime.kernels.": "nodegen_standard.kernels.",
     "nodegen_runtime.rewrites.": "nodegen_standard.rewrites.",
+    "nodegen_runtime.opdef.is_constant": "nodegen_runtime.backend.is_constant",
+    "nodegen_runtime.tooling.": "nodegen_runtime.backend.",
     "nodegen_runtime.c_backend.": "nodegen_toolkit.c_backend.",
 }
 """How a dotted name in a stored spec may start, and how it starts now. The first match counts."""

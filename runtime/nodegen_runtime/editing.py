@@ -10,7 +10,7 @@ from nodegen_runtime.graph.storage import ConstantNode
 from nodegen_runtime.members import new_dims
 from nodegen_runtime.operation import Origin, origin_of
 
-__all__ = ["Transaction", "erase_dead", "record_replacements", "replace"]
+__all__ = ["Transaction", "replace"]
 
 
 class Transaction:

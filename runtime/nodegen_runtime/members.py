@@ -205,24 +205,6 @@ def from_data(cls: Any, data: Any) -> Any:
     return cls(**{name: _frozen(item) for name, item in data.items()})
 
 
-def to_data(value: Any) -> Any:
-    """Turn an instance of a user's member class into the plain data that `from_data` takes.
-
-    Raises GraphError unless it is an enum, a dataclass or a named tuple, or has a `to_data` method.
-    """
-    if hasattr(value, "to_data"):
-        return value.to_data()
-    if isinstance(value, enum.Enum):
-        return value.name
-    if hasattr(value, "_asdict"):
-        return value._asdict()
-    import dataclasses
-
-    expected = "an enum, a dataclass, a named tuple or a class with to_data and from_data"
-    _expect(dataclasses.is_dataclass(value), expected, value)
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-
-
 def _frozen(data: Any) -> Any:
     return tuple(map(_frozen, data)) if isinstance(data, list) else data
 

@@ -1,4 +1,4 @@
-"""Everything that generated code takes from the runtime. `INTERFACE_VERSION` guards it."""
+"""What generated code takes from the runtime. It is private, and `INTERFACE_VERSION` guards it."""
 
 from nodegen_runtime.elements.instruction import ElementInstruction
 from nodegen_runtime.fields import Member

@@ -12,7 +12,7 @@ from nodegen_runtime.ir.alias import ByteRange
 from nodegen_runtime.ir.function import Interface, dims_of_instruction, interface_of, ir_dims
 from nodegen_runtime.ir.memory import uses_device_memory
 from nodegen_runtime.ir.verifier import PlacementError
-from nodegen_runtime.members import MemberType, members_key, new_dims, to_data
+from nodegen_runtime.members import MemberType, members_key, new_dims
 from nodegen_runtime.names import Names
 from nodegen_runtime.opsets.formulas import TESTS, typed_formula
 from nodegen_runtime.opsets.irgen import case_of, cases_for
@@ -76,7 +76,6 @@ __all__ = [
     "read_sizes",
     "resized",
     "same",
-    "to_data",
     "typed_formula",
     "uses_device_memory",
     "verify_against_ops",

@@ -3,7 +3,7 @@ backends:
   npu: npu_backend.NPU
 
 functions:
-  is_constant: nodegen_runtime.opdef.is_constant
+  is_constant: nodegen_runtime.backend.is_constant
 
 bases:
   layer:

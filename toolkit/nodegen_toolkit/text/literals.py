@@ -1,5 +1,7 @@
 """Names, numbers, types and members, both ways. Floats keep their bits."""
 
+import dataclasses
+import enum
 import json
 import math
 import re
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nodegen_runtime import GraphError, ModelError, Size, TensorType
-from nodegen_runtime.tooling import DTYPES, MAX_RANK, choices, to_data
+from nodegen_runtime.tooling import DTYPES, MAX_RANK, choices
 from nodegen_toolkit.text.size_reader import SizeReader, WrittenType
 from nodegen_toolkit.text.size_writer import SizeWriter
 from nodegen_toolkit.text.tokens import Cursor
@@ -201,3 +203,20 @@ def _read_pair(cursor: Cursor) -> tuple[str, Any]:
     key = read_name(cursor, "a key")
     cursor.expect(":")
     return key, read_data(cursor)
+
+
+def to_data(value: Any) -> Any:
+    """Turn an instance of a user's member class into the plain data that `from_data` takes.
+
+    Raises GraphError unless it is an enum, a dataclass or a named tuple, or has a `to_data` method.
+    """
+    if hasattr(value, "to_data"):
+        return value.to_data()
+    if isinstance(value, enum.Enum):
+        return value.name
+    if hasattr(value, "_asdict"):
+        return value._asdict()
+    if not dataclasses.is_dataclass(value):
+        expected = "an enum, a dataclass, a named tuple or a class with to_data and from_data"
+        raise GraphError(f"expected {expected}, found {value!r}")
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
