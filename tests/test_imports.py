@@ -10,6 +10,7 @@ from pathlib import Path
 import grimp
 
 import nodegen_runtime as rt
+from nodegen_runtime import backend, loops, tooling
 
 PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
 PACKAGES = PROJECT["tool"]["importlinter"]["root_packages"]
@@ -67,3 +68,9 @@ def test_type_checkers_see_the_names_that_the_runtime_loads_lazily():
     seen = {alias.asname: each.module for each in imports for alias in each.names}
     assert seen == rt._MODULE_OF
     assert all(hasattr(rt, name) for name in seen)
+
+
+def test_the_helpers_that_the_guides_show_in_other_modules_are_those_of_backend():
+    for name in ("same", "example_of", "typed_formula"):
+        assert getattr(tooling, name) is getattr(backend, name)
+    assert loops.loops_of is backend.loops_of

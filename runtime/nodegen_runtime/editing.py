@@ -83,7 +83,7 @@ def record_replacements(module: Module) -> Sequence[tuple[Value, Value]]:
 
 
 def is_dead(node: Node) -> bool:
-    """Whether a node has no users and no side effects, and finds no size."""
+    """Whether a node has no users, no side effects and no data-dependent dimension to find."""
     for value in node.results:
         if value.uses:
             return False
@@ -112,12 +112,12 @@ def erase_dead(function: Function, nodes: Iterable[Node] | None = None) -> list[
 
 
 def pass_origins_on(erased: Sequence[Node], added: Sequence[Node], heir: Node) -> None:
-    """Share out the origins of erased nodes among those that were built in their place.
+    """Give the origins of erased nodes to the nodes that were built in their place.
 
-    A new node takes those of its own kind, as when a rule moves a transpose past another op.
-    The rest go to `heir`, which yields the result.
+    An erased node's origin goes to a new node of the same class, as when a rule moves a transpose
+    past another op. If there is none it goes to `heir`, the node that yields the result.
     """
-    # What is built from constants alone is about to be folded, and its origins would be lost.
+    # A node that depends only on constants gets none, since constant folding would drop them.
     varying: dict[Node, None] = {}
     fresh = set(added)
     for node in added:

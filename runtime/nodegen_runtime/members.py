@@ -75,7 +75,7 @@ def _float(given: Any) -> float:
 
 
 def _float_or_long(given: Any) -> float:
-    """A 64-bit integer that no float holds stays as it is, for a tensor of integers to get."""
+    """Convert to a float, but keep a 64-bit integer that a float would round."""
     number = _float(given)
     is_long = isinstance(given, numbers.Integral) and -(1 << 63) <= int(given) < 1 << 64
     return int(given) if is_long and int(given) != number else number
@@ -96,10 +96,10 @@ def _sequence(item: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
 
 
 class PlacedDims(tuple[Dim, ...]):
-    """The Dims that a node finds, with the result and the axis in which each of them stands.
+    """A node's data-dependent dimensions, with the result and the axis of each.
 
-    A node that calls functions keeps these, since it cannot work the places out again: two
-    branches that differ in a size may agree in it for one variant.
+    A node that calls functions has one wherever their result sizes differ. It stores these places,
+    since at some fixed sizes the functions may happen to agree there.
     """
 
     places: Mapping[tuple[int, int], Dim]
@@ -169,7 +169,7 @@ NEW_DIMS_MEMBER = MemberType("new_dims", _new_dims)
 
 
 def new_dims(op: Any) -> list[Dim]:
-    """The Dims whose sizes a node or an instruction finds when it runs."""
+    """The data-dependent dimensions whose sizes a node or an instruction finds when it runs."""
     found: list[Dim] = []
     for field in op._new_dim_fields:
         member = op.members[field.name]
@@ -229,7 +229,7 @@ def _key(value: Any) -> Hashable:
 
 
 def types_key(values: Sequence[Typed]) -> tuple[Hashable, ...]:
-    """The same for the types of some values. It is faster where no size varies."""
+    """A hashable key for the types of some values, which leaves no guard."""
     key: list[Hashable] = []
     for value in values:
         key += value.type
@@ -240,7 +240,7 @@ def types_key(values: Sequence[Typed]) -> tuple[Hashable, ...]:
 
 
 def show_members(members: Mapping[str, Any]) -> str:
-    """Members as the dumps print them."""
+    """Members as `repr` and error messages show them."""
 
     def show(value: Any) -> str:
         if isinstance(value, np.dtype):

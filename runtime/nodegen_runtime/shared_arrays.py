@@ -7,21 +7,21 @@ import numpy as np
 from nodegen_runtime.tensor import Array
 
 _SAMPLES = 64
-_living: WeakValueDictionary[object, Array] = WeakValueDictionary()
+_interned: WeakValueDictionary[object, Array] = WeakValueDictionary()
 
 
 def shared(array: Array) -> Array:
-    """A read-only array with these bits: one that is in use already, or else this one."""
+    """Intern an array: give a read-only one with the same bits, reusing one that is alive."""
     array = np.asarray(array, order="C")
     bits = _bits(array)
     key = (array.dtype, array.shape, bits[:: bits.size // _SAMPLES | 1].tobytes())
-    known = _living.get(key)
+    known = _interned.get(key)
     if known is not None and (known.ctypes.data == array.ctypes.data or _equal(_bits(known), bits)):
         return known
     if array.flags.writeable:
         array = array.view()
         array.flags.writeable = False
-    _living[key] = array
+    _interned[key] = array
     return array
 
 

@@ -21,8 +21,8 @@ from nodegen_runtime.tensor import DType, TensorType
 OpenType: TypeAlias = tuple[DType, tuple[Any, ...]]
 """An element type and a shape, which has None for each size that only a run can tell."""
 MAX_DEPTH = 32
-_MOST_REPEATS = 64
-"""A body is cheap to copy unless it has this many calls of functions that it calls already."""
+_MAX_REPEATED_CALLS = 64
+"""How many calls of functions that it calls already a body may have, and be cheap to copy."""
 
 
 class Body(HoldsSizes):
@@ -41,7 +41,7 @@ class Body(HoldsSizes):
     """The type of each result by its name, in order."""
 
     def __init__(self, function: Function) -> None:
-        # Its guards are not those of whatever function is being built around it.
+        # The guards of copying belong to the body, and must not reach the caller's recording.
         with Recording():
             own_copy = pruned(function)
         self._hold(own_copy)
@@ -49,10 +49,10 @@ class Body(HoldsSizes):
     def _hold(self, function: Function) -> None:
         """Take a private function, check it, and work out its parameters, results and sizes."""
         self.function = function
-        inner = _members_of(self.function.nodes)
+        inner = _direct_bodies(self.function.nodes)
         self._depth: int = 1 + max((each._depth for each in inner), default=0)
         self._calls: int = sum(1 + each._calls for each in inner)
-        """How many bodies a copy would have, if each call got its own."""
+        """The number of calls in the body, with those of the functions that it calls."""
         if self._depth > MAX_DEPTH:
             raise GraphError(
                 f"{function.name!r} is past the limit of {MAX_DEPTH} levels of functions as members"
@@ -69,13 +69,13 @@ class Body(HoldsSizes):
 
     @property
     def outer_sizes(self) -> dict[str, Any]:
-        """The size that the calling function gives each Dim that no argument or node tells."""
+        """The caller's size for each Dim that is neither in a parameter nor data-dependent."""
         return dict(zip(self._outer_names, self.sizes, strict=True))
 
     @property
     def is_cheap_to_copy(self) -> bool:
-        """False if it calls the same functions so often that copies of it would multiply."""
-        return self._calls <= _MOST_REPEATS + len(bodies_in(self.function.nodes))
+        """False if it calls the same functions so often that inlining would blow the graph up."""
+        return self._calls <= _MAX_REPEATED_CALLS + len(bodies_in(self.function.nodes))
 
     def with_sizes(self, sizes: tuple[Any, ...]) -> Body:
         """A body with the same function, and with `sizes` as the values of `outer_sizes`."""
@@ -156,7 +156,7 @@ def bodies_in(nodes: Iterable[Node]) -> list[Body]:
     found: dict[Function, Body] = {}
 
     def visit(callers: Iterable[Node]) -> None:
-        for body in _members_of(callers):
+        for body in _direct_bodies(callers):
             if body.function not in found:
                 visit(body.function.nodes)
                 found[body.function] = body
@@ -173,11 +173,12 @@ def _require_only_results(function: Function) -> None:
         raise GraphError(f"a function that is a member cannot read and write {both[0]!r}")
 
 
-def _members_of(nodes: Iterable[Node]) -> list[Body]:
+def _direct_bodies(nodes: Iterable[Node]) -> list[Body]:
     return [node.members[field.name] for node in nodes for field in node._function_fields]
 
 
 def _known(shape: tuple[Any, ...], sizes: Mapping[str, Any]) -> tuple[Any, ...]:
+    """A shape at the given sizes, with None for each axis that depends on another Dim."""
     return tuple(resolved(s, sizes) if dims_in([s]).keys() <= sizes.keys() else None for s in shape)
 
 

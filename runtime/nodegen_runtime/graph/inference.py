@@ -29,7 +29,7 @@ _SHOWN_INPUTS = 12
 
 
 class Inferred(NamedTuple):
-    """A node's result types, how they fall to its fields, and the guards that they rest on."""
+    """A node's result types, how many each result field has, and the guards that they need."""
 
     types: list[TensorType]
     groups: Groups
@@ -37,7 +37,7 @@ class Inferred(NamedTuple):
 
 
 class Op(Protocol):
-    """What inference knows of a node."""
+    """The part of a `Node` that inference uses."""
 
     kind: ClassVar[str]
     input_fields: ClassVar[tuple[Input[Any], ...]]
@@ -121,7 +121,7 @@ def inferred(node: Op) -> Inferred:
         if len(node._memo) >= _MEMO_SIZE:
             node._memo.clear()
         found = _inferred_afresh(node)
-        # The table would keep a function's constants alive.
+        # An entry for a node that holds a function would keep that function's constants alive.
         if not node._function_fields:
             node._memo[key] = found
     if found.guards and (recording := current_recording()):
@@ -130,7 +130,7 @@ def inferred(node: Op) -> Inferred:
 
 
 def signature_of(node: Op, op: type[Op]) -> Sig:
-    """What a valid node's first inputs bind the names in the signature of `op` to."""
+    """The value of each name in the signature of `op`, for a valid node of it or its gradient."""
     # Inference has made the same comparisons, and left their guards.
     with Recording():
         return _matched(node, op, checks_dtypes=False)

@@ -24,15 +24,16 @@ from nodegen_runtime.tensor import Array, DTypeLike, TensorType
 
 S = TypeVar("S", bound=StorageNode)
 N = TypeVar("N", bound=Node)
-_SMALL = 64
+_MAX_MERGED_SIZE = 64
 """Equal literals of up to this many elements are one node."""
 
 
 class Change(NamedTuple):
-    """An edit that a transaction can take back. If it added a node to a function, that node."""
+    """An edit that a transaction can take back."""
 
     undo: Callable[[], object]
     added: Node | None = None
+    """The node that the edit added to a function, if it added one."""
 
 
 class Module:
@@ -128,7 +129,7 @@ class Module:
         Equal small arrays give one node. Equal large ones share their memory, whichever modules and
         programs have them.
         """
-        if array.size > _SMALL:
+        if array.size > _MAX_MERGED_SIZE:
             node = ConstantNode(self._constant_names.unique(name), shared(array))
             return self._own(node, self.constants)
         key = (array.dtype, array.shape, array.tobytes())
@@ -138,7 +139,7 @@ class Module:
         return value
 
     def adopt(self, value: Value) -> Value:
-        """This module's counterpart of a constant or placeholder. Payloads are shared."""
+        """A constant or a placeholder of any module as one of this module. No array is copied."""
         node = value.node
         if node.parent is self:
             return value
@@ -164,7 +165,7 @@ class Module:
         raise GraphError(f"%{node.name} is storage, which reads nothing")
 
     def note_change(self, node: Node) -> None:
-        """Storage has no inputs or members to change."""
+        """Does nothing, since constants and placeholders have no inputs or members to change."""
 
     def note_replacement(self, old: Value, new: Value) -> None:
         """Called before the users of one value are made to read another."""
@@ -236,13 +237,13 @@ class Function:
         """The attached op sets by package name, each after those that it extends."""
         self._nodes: dict[Node, None] = {}
         self._names = Names()
-        # Side effects happen in the order of these ranks.
         self._ranks: dict[Node, tuple[int, ...]] = {}
+        """The sort key of each node with side effects, which gives the order of those effects."""
         self._next_rank = 0
         self.guards: dict[Guard, None] = {}
         """The conditions on sizes that the nodes were built under, as the keys of a dict."""
         self.finders: dict[Node, None] = {}
-        """The nodes that find the size of some Dim when they run."""
+        """The nodes that give a data-dependent dimension its size, as the keys of a dict."""
         self.tracks_origins = False
         """True while passes run, when a new node stands for others and is not the user's own."""
 
@@ -333,7 +334,7 @@ class Function:
         self.module.note_replacement(old, new)
 
     def move_effects(self, nodes: Iterable[Node], to: Node) -> None:
-        """Let the side effects of `nodes` happen where that of `to` does."""
+        """Move the side effects of `nodes` to just after that of `to`, which they replace."""
         for node in nodes:
             if node in self._ranks and to in self._ranks:
                 self._ranks[node] = self._ranks[to] + self._ranks[node]
@@ -441,6 +442,7 @@ class Function:
 
 
 def function_named(module: Module, name: str) -> Function:
+    """The function of a pickle, which holds its whole module."""
     return module.functions[name]
 
 

@@ -26,7 +26,7 @@ _ONLY_AT = [[position] for position in range(8)]
 
 
 class NodeSet(Protocol):
-    """What a graph knows of an op set."""
+    """The part of an `OpSet` that graphs use. That class lies in a higher layer."""
 
     name: str
     nodes: dict[str, type[Node]]
@@ -42,7 +42,7 @@ class NodeSet(Protocol):
 
 
 class Owner(Protocol):
-    """What a node knows of the function or the module that it is in."""
+    """The part of a `Function` or a `Module` that the nodes in it use."""
 
     tracks_origins: bool
 
@@ -117,7 +117,7 @@ class Value(Typed):
 
 
 def untraced_nodes(value: Value) -> list[Node]:
-    """The nodes behind a value that a pass has just built, and that have no origin yet."""
+    """The nodes that a pass has just built to compute a value. They have no origin yet."""
     found: dict[Node, None] = {}
     stack = [value.node]
     while stack:

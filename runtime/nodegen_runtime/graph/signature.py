@@ -33,7 +33,7 @@ class Matcher:
             raise SignatureError(f"input {label!r} expects {expected}, found {found}: {problem}")
 
     def _dtype(self, label: str, name: str, found: DType) -> str | None:
-        # A type variable may have a narrow type's name, as it could before there were such.
+        # A type variable hides an element type of the same name, such as `int4`.
         if name in DTYPES and name not in self._types:
             fits = not self._checks or found == DTYPES[name]
             return None if fits else "the element type differs"

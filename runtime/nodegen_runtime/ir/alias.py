@@ -7,9 +7,11 @@ from nodegen_runtime.ir.instruction import Buffer, Instruction, View
 from nodegen_runtime.sizes.holders import same
 
 NEVER = 1 << 60
+"""A position after that of any instruction."""
 
 
 def root_of(buffer: Buffer) -> Buffer:
+    """The weight or activation that a buffer is, or is a view of."""
     while type(buffer) is View:
         buffer = buffer.base
     return buffer
@@ -51,11 +53,12 @@ def identical(a: Buffer, b: Buffer) -> bool:
 
 
 def is_whole(buffer: Buffer) -> bool:
+    """Whether a buffer covers all the bytes of its root."""
     return type(buffer) is not View or same(buffer.nbytes, root_of(buffer).nbytes)
 
 
 class Life:
-    """The positions at which a root is first and last accessed, and first and last written."""
+    """A live range: the positions of a root's first and last access, and of such writes."""
 
     __slots__ = ("first", "first_write", "last", "last_write")
 
@@ -64,13 +67,14 @@ class Life:
         self.first_write, self.last_write = NEVER, -1
 
     def absorb(self, other: "Life") -> None:
+        """Grow to cover another live range too."""
         self.first, self.last = min(self.first, other.first), max(self.last, other.last)
         self.first_write = min(self.first_write, other.first_write)
         self.last_write = max(self.last_write, other.last_write)
 
 
 def lives(instructions: Iterable[Instruction]) -> dict[Buffer, Life]:
-    """The life of each root among instructions that are not declarations."""
+    """Liveness analysis: the live range of each root in a list of working instructions."""
     found: dict[Buffer, Life] = {}
     for position, inst in enumerate(instructions):
         specs = inst.operand_specs

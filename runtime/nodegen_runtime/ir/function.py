@@ -55,7 +55,7 @@ class IRFunction:
         self.guards: dict[Guard, None] = {} if graph is None else dict(graph.guards)
         """The conditions that the sizes of a run must meet, as the keys of a dict."""
         self.current_origin: Origin | None = None
-        """What new instructions stand for. If it is None, they take their neighbour's origin."""
+        """The origin of new instructions. If None, each takes that of the one after it."""
         self.weights: list[WeightVar] = []
         """The buffers of the constants and placeholders."""
         self.storage: dict[StorageNode, WeightVar] = {}

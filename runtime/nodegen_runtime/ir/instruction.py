@@ -109,7 +109,7 @@ class Operand(Field[T]):
 
 
 class InstructionList(Protocol):
-    """What an instruction knows of the IR function that it is in."""
+    """The part of an `IRFunction` that the instructions in it use."""
 
     def remove(self, inst: Instruction) -> None: ...
 

@@ -30,6 +30,7 @@ def _misplaced(what: str, buffer: Buffer, allowed: Iterable[str | None]) -> str:
 
 
 def verify_function(weights: Iterable[WeightVar], instructions: Iterable[Instruction]) -> None:
+    """Raise GraphError unless each instruction is valid, and each buffer live where it is used."""
     live: set[Buffer] = set(weights)
     for inst in instructions:
         inst.verify()

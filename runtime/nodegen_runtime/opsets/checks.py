@@ -52,7 +52,7 @@ def one_of_dtypes(inst: Instruction, name: str, allowed: DTypeSet) -> None:
 
 
 def shows_in_types(node: Node, member: str, default: Any) -> bool:
-    """Whether a node's result types tell that a member does not have its default."""
+    """Whether a node's result types would change if a member had its default."""
     try:
         twin = type(node)(node.grouped_inputs, node.members | {member: default})
     except GraphError:

@@ -125,6 +125,7 @@ class BaseGraphBuilder:
         return self.function.add(node)
 
     def _as_values(self, cls: type[Node], inputs: Sequence[Any]) -> list[Any]:
+        """The inputs, with a constant in place of each Python number."""
         flat, groups = fields.flatten(cls.kind, cls.input_fields, inputs)
         variables = [field.dtype for field in fields.spread(cls.input_fields, groups)]
         partners = {t: v.dtype for t, v in zip(variables, flat, strict=True) if type(v) is Value}
@@ -147,7 +148,7 @@ class BaseGraphBuilder:
 
 
 def _natural_dtype(cls: type[Node], variable: str, numbers: list[Any]) -> DType:
-    """The element type of Python numbers that have no value as a partner."""
+    """The element type for Python numbers whose type variable no other input binds."""
     if variable in DTYPES and variable not in cls.type_variables:
         return DTYPES[variable]
     names = ["float32", *DTYPES]

@@ -59,9 +59,9 @@ class Rule(NamedTuple):
     backend: str | None = None
     """The one backend that uses the rule, or None for all."""
     keeps: tuple[tuple[type[Node], type[Node]], ...] = ()
-    """The ops on constants that it must see before they are folded, each with its user's op."""
+    """Pairs of an op and its user, in which the op is not constant-folded, so that it matches."""
     needs: tuple[type[Node], ...] = ()
-    """The ops below the root. The rule is not tried on a function that lacks one."""
+    """The other ops of its pattern. The rule is not tried on a function that lacks one."""
 
 
 class Stage(NamedTuple):
