@@ -14,29 +14,28 @@ def remove_dead_stores(ir: IRFunction) -> None:
     """
     live: set[Buffer] = set(ir.weights)
     for inst in reversed(ir.body):
-        pairs = list(zip(inst.operand_specs, inst.operands, strict=True))
         needed = inst.has_side_effects or is_transfer(inst) or bool(new_dims(inst))
-        unread = []
-        for spec, buffer in pairs:
-            if spec.writes:
-                if root_of(buffer) in live:
-                    needed = True
-                elif spec.optional and spec.kind == "out" and not spec.variadic:
-                    unread.append(spec)
+        read, overwritten, unread = [], [], []
+        for spec, buffer in zip(inst.operand_specs, inst.operands, strict=True):
+            root = root_of(buffer)
+            if spec.reads:
+                read.append(root)
+            elif root is buffer or is_whole(buffer):
+                overwritten.append(root)
+            if spec.writes and root in live:
+                needed = True
+            elif spec.optional and spec.kind == "out" and not spec.variadic:
+                unread.append(spec)
         if not needed or inst._is_idle:
             ir.erase(inst)
             continue
         for spec in unread:
             inst.drop_operand(spec)
         if inst.predicate is None:
-            for spec, buffer in pairs:
-                if not spec.reads and is_whole(buffer):
-                    live.discard(root_of(buffer))
+            live.difference_update(overwritten)
         else:
             live.add(root_of(inst.predicate))
-        for spec, buffer in pairs:
-            if spec.reads:
-                live.add(root_of(buffer))
+        live.update(read)
 
 
 def place_declarations(ir: IRFunction) -> None:

@@ -35,10 +35,10 @@ def leaves_range(built: Sequence[Node]) -> bool:
         return False
     if "overflow" in events and any(np.isinf(array).any() for array in arrays):
         return True
-    return "underflow" in events and any(_has_faded(array) for array in arrays if array.size)
+    return "underflow" in events and any(_has_underflowed(array) for array in arrays if array.size)
 
 
-def _has_faded(array: Array) -> bool:
+def _has_underflowed(array: Array) -> bool:
     """Whether even the largest elements have underflowed, or in float16 those of some row.
 
     Small elements matter little beside large ones.

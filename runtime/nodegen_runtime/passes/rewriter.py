@@ -1,8 +1,7 @@
-"""The graph optimizer: one worklist that removes, folds, merges and rewrites nodes."""
+"""The graph optimizer: one worklist for DCE, CSE, constant folding and rewrite rules."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from nodegen_runtime.editing import Transaction, erase_dead, is_dead, pass_origins_on
@@ -26,7 +25,6 @@ BUILT_IN_RULES = (FOLD, MERGE, REMOVE)
 """What the rewriter does by itself, under the names that `skip` and the statistics use."""
 
 
-_NO_RECORDING = nullcontext()
 Keeps: TypeAlias = set[tuple[type[Node], type[Node]]]
 """Pairs of an op that must not be folded yet and the op that reads it."""
 
@@ -59,8 +57,7 @@ class Rewriter:
         self._seen: dict[Hashable, Node] = {}
         self._rules: Sequence[BoundRule] = ()
         self._by_root: dict[type[Node], list[BoundRule]] = {}
-        self._classes: set[type] = set()
-        """Those of the function's nodes, with their bases."""
+        """For the class of each node, the rules that may match it in this function."""
         self._recent: deque[str] = deque(maxlen=200)
         """The rules that fired last, to be named if they loop."""
         self._budget = 0
@@ -74,20 +71,16 @@ class Rewriter:
         self, rules: Sequence[BoundRule], seeds: Iterable[Node], later: Sequence[BoundRule] = ()
     ) -> None:
         """Apply `rules` to `seeds` and to all that a new rule may match. `later` are yet to run."""
-        new = [entry for entry in rules if entry not in self._rules]
-        self._rules, self._by_root = rules, {}
-        nodes = self._function.nodes
+        nodes, self._rules = self._function.nodes, rules
         self._push(seeds)
-        classes = set(map(type, nodes))
-        self._classes = {base for cls in classes for base in cls.__mro__}
-        roots = {cls for cls in classes if _rooted_at(cls, new)}
-        self._push([node for node in nodes if type(node) in roots])
+        self._index_rules(set(map(type, nodes)))
         self._budget = 2000 + 20 * len(nodes)
         self._keeps_once_lowered = _keeps_of([*rules, *later])
         self._drain(keeping_for=[*rules, *later])
         self._drain(keeping_for=later)
 
     def _drain(self, keeping_for: Sequence[BoundRule]) -> None:
+        """Visit nodes until the queue is empty, folding nothing that `keeping_for` may match."""
         self._keeps = _keeps_of(keeping_for)
         self._push(self._kept)
         self._kept.clear()
@@ -97,10 +90,21 @@ class Rewriter:
             if node.parent is self._function and not node.has_side_effects:
                 self._visit(node)
 
-    def _candidates(self, cls: type[Node]) -> list[BoundRule]:
-        """The rules that may match a node of this class."""
-        rooted = _rooted_at(cls, self._rules)
-        return [entry for entry in rooted if self._classes.issuperset(entry.rule.needs)]
+    def _index_rules(self, classes: Collection[type[Node]]) -> None:
+        """Work out which rules may match each class, and queue the nodes that gain a rule.
+
+        A rule is left out while the function lacks one of the ops in its pattern.
+        """
+        present = {base for cls in classes for base in cls.__mro__}
+        usable = [entry for entry in self._rules if present.issuperset(entry.rule.needs)]
+        before, self._by_root = self._by_root, {cls: _rooted_at(cls, usable) for cls in classes}
+        gaining = {
+            cls
+            for cls, rules in self._by_root.items()
+            if any(entry not in before.get(cls, ()) for entry in rules)
+        }
+        if gaining:
+            self._push([node for node in self._function.nodes if type(node) in gaining])
 
     def _push(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -114,13 +118,11 @@ class Rewriter:
             return
         if not node.is_unique and (self._merge(node) or self._fold(node)):
             return
-        rules = self._by_root.get(type(node))
-        if rules is None:
-            rules = self._by_root[type(node)] = self._candidates(type(node))
-        if rules:
+        if rules := self._by_root[type(node)]:
             self._rewrite(node, rules)
 
     def _merge(self, node: Node) -> bool:
+        """Common subexpression elimination: replace the node by an equal one, if one was seen."""
         if not self._merges:
             return False
         key = node.structural_key()
@@ -137,9 +139,10 @@ class Rewriter:
         return True
 
     def _fold(self, node: Node) -> bool:
+        """Constant folding: replace a node whose inputs are all constants by its results."""
         if not self._folds or not _is_foldable(node):
             return False
-        if self._is_awaited(node):
+        if self._may_be_matched(node):
             self._kept[node] = None
             return False
         arrays = fold(node)
@@ -150,7 +153,7 @@ class Rewriter:
         self._fired[FOLD] += 1
         return True
 
-    def _is_awaited(self, node: Node) -> bool:
+    def _may_be_matched(self, node: Node) -> bool:
         """Whether a pattern may match the node under one of its users, or under their lowerings."""
         wanted = {outer for inner, outer in self._keeps_once_lowered if inner is type(node)}
         if not wanted:
@@ -161,21 +164,17 @@ class Rewriter:
         before = dict.fromkeys(_users(node))
         with Transaction(self._function.module) as trial:
             lower(self._function, self._will_lower, list(before))
-            is_awaited = any(type(user) in wanted for user in _users(node) if user not in before)
+            is_wanted = any(type(user) in wanted for user in _users(node) if user not in before)
             trial.roll_back()
-        return is_awaited
+        return is_wanted
 
     def _rewrite(self, node: Node, rules: list[BoundRule]) -> None:
         """Replace the node by the first of the rules that applies to it."""
+        attempt = _replacement if self._recording is None else self._guarded_replacement
         with Transaction(self._function.module) as transaction:
             for rule, builder in rules:
-                builder._has_lost_a_number = False
-                with Recording() if self._recording else _NO_RECORDING as attempt:
-                    values = _replacement(rule, builder, node)
-                if not values or builder._has_lost_a_number or leaves_range(transaction.added):
-                    transaction.roll_back()
-                    continue
-                if attempt is None or self._adopts(attempt):
+                values = attempt(rule, builder, node, transaction)
+                if values:
                     break
                 transaction.roll_back()
             else:
@@ -192,29 +191,33 @@ class Rewriter:
         if added:
             pass_origins_on(erased, added, values[0].node)
 
-    def _adopts(self, attempt: Recording) -> bool:
-        """Keep the guards of a rule that applies, unless it only does so for chance equalities.
+    def _guarded_replacement(
+        self, rule: Rule, builder: BaseGraphBuilder, node: Node, transaction: Transaction
+    ) -> list[Value] | None:
+        """`_replacement`, which keeps the rule's guards only if it applies.
 
-        A rule that does not apply needs none, since the graph is right without it.
+        A rule that needs sizes to be equal, as they happen to be at the examples, is passed over.
         """
+        with Recording() as attempt:
+            values = _replacement(rule, builder, node, transaction)
         known = self._recording.guards if self._recording else {}
-        if any(guard.relation == "==" and guard not in known for guard in attempt.guards):
-            return False
+        if not values or any(g.relation == "==" and g not in known for g in attempt.guards):
+            return None
         attempt.pass_on()
-        return True
+        return values
 
     def _replace(self, node: Node, values: Sequence[Value], added: list[Node]) -> list[Node]:
+        """Replace a node's results, queue what may match now, and return the erased nodes."""
         users = _users(node)
         for old, new in zip(node.results, values, strict=True):
             old.replace_all_uses_with(new)
         self._push(users)
         # New nodes go first, so that their constants are folded before any user is matched.
         for fresh in reversed(added):
-            if type(fresh) not in self._classes:
-                self._classes.update(type(fresh).__mro__)
-                self._by_root.clear()
             self._queued.add(fresh)
             self._queue.appendleft(fresh)
+        if any(type(fresh) not in self._by_root for fresh in added):
+            self._index_rules({*self._by_root, *map(type, added)})
         # A pattern may have its root further down than the changed input.
         for user in users:
             for value in user.results:
@@ -260,8 +263,11 @@ def _rooted_at(cls: type[Node], rules: Sequence[BoundRule]) -> list[BoundRule]:
     return [entry for entry in rules if any(map(is_root, entry.rule.roots))]
 
 
-def _replacement(rule: Rule, builder: BaseGraphBuilder, node: Node) -> list[Value] | None:
+def _replacement(
+    rule: Rule, builder: BaseGraphBuilder, node: Node, transaction: Transaction
+) -> list[Value] | None:
     """What the rule builds for the node, or None if it declines or is passed over."""
+    builder._has_lost_a_number = False
     try:
         built = rule.apply(builder, node)
         if built is None:
@@ -274,7 +280,8 @@ def _replacement(rule: Rule, builder: BaseGraphBuilder, node: Node) -> list[Valu
         raise CompileError(f"rule {rule.name} failed on {node}:\n{error}") from error
     except MemoryError:
         return None
-    return values if _fits(rule, node, values) else None
+    is_usable = _fits(rule, node, values) and not builder._has_lost_a_number
+    return values if is_usable and not leaves_range(transaction.added) else None
 
 
 def _fits(rule: Rule, node: Node, values: Sequence[Value]) -> bool:

@@ -20,10 +20,14 @@ class _Scheduler:
         self.function, self.ordered = function, ordered
         self.done: dict[Node, None] = {}
         self.bytes: dict[Node, int] = {}
+        """The size of each node's results."""
         self.need: dict[Node, int] = {}
+        """The most bytes that are live while each node and its sources are computed."""
         self.sources: dict[Node, list[Node]] = {}
         self.users: dict[Node, dict[Node, None]] = {}
+        """For each node, those that read it and have not been scheduled yet."""
         self.missing: dict[Node, int] = {}
+        """How many sources of each node have not been scheduled yet."""
         self.after_effect: set[Node] = set()
         self.size_sources = SizeSources(function.finders)
         for node in ordered:
@@ -53,7 +57,7 @@ class _Scheduler:
             self.after_effect.add(node)
 
     def run(self) -> list[Node]:
-        # A found size may break a guard, on which nodes rest that do not read it.
+        # Data-dependent sizes come first. One may break a guard that any other node relies on.
         for finder in self.function.finders:
             if finder in self.bytes and finder not in self.after_effect:
                 self._demand(finder)
@@ -75,6 +79,7 @@ class _Scheduler:
         return list(self.done)
 
     def _demand(self, root: Node) -> None:
+        """Schedule a node, after all that it depends on."""
         stack, done = [root], self.done
         while stack:
             node = stack[-1]
@@ -86,6 +91,7 @@ class _Scheduler:
                 self._emit(stack.pop())
 
     def _emit(self, first: Node) -> None:
+        """Schedule a ready node, and then each that can run without raising the live bytes."""
         users, missing = self.users, self.missing
         candidates = [first]
         while candidates:

@@ -27,7 +27,9 @@ class _Merges:
 
     def locate(self, buffer: Buffer) -> tuple[Buffer, int]:
         """The root and offset that a buffer has after the merges so far."""
-        root, offset = resolve(buffer)
+        root, offset = resolve(buffer) if type(buffer) is View else (buffer, 0)
+        if root not in self._homes:
+            return root, offset
         path = []
         while root in self._homes:
             path.append((root, offset))
@@ -43,25 +45,22 @@ class _Merges:
         return root if type(root) is Activation and same(root.nbytes, buffer.nbytes) else None
 
     def merge(self, activation: Buffer, into: Buffer) -> None:
+        """Move an activation into the bytes of another buffer."""
         home = self._homes[activation] = self.locate(into)
         self.lives[home[0]].absorb(self.lives[activation])
 
     def apply(self) -> None:
-        moved: dict[Buffer, Buffer] = {}
-
-        def current(buffer: Buffer) -> Buffer:
-            if root_of(buffer) not in self._homes:
-                return buffer
-            if buffer not in moved:
-                moved[buffer] = _view(self.ir, *self.locate(buffer), buffer.type)
-            return moved[buffer]
-
-        for inst in self.body if self._homes else ():
-            if inst.parent is not None:
-                predicate = inst.predicate and current(inst.predicate)
-                inst.rewire(
-                    [current(buffer) for buffer in inst.operands], inst.operand_groups, predicate
-                )
+        """Make the instructions use the new place of each buffer whose root has moved."""
+        used = {buffer: None for inst in self.body if self._homes for buffer in inst.buffers}
+        moved = {
+            buffer: _view(self.ir, *self.locate(buffer), buffer.type)
+            for buffer in used
+            if root_of(buffer) in self._homes
+        }
+        for inst in {inst: None for old in moved for inst in old.uses if not inst.is_declaration}:
+            predicate = inst.predicate and moved.get(inst.predicate, inst.predicate)
+            operands = [moved.get(buffer, buffer) for buffer in inst.operands]
+            inst.rewire(operands, inst.operand_groups, predicate)
 
 
 def _view(ir: IRFunction, root: Buffer, offset: int, type: TensorType) -> Buffer:
@@ -120,7 +119,8 @@ def write_through_copies(ir: IRFunction) -> None:
     merges = _Merges(ir, body)
     assembled = _assembled(body, merges.lives)
     accessed: dict[Buffer, int] = {}
-    last_finder = max((at for at, inst in enumerate(body) if new_dims(inst)), default=-1)
+    finders = [at for at, inst in enumerate(body) if inst._new_dim_fields and new_dims(inst)]
+    last_finder = max(finders, default=-1)
     for position, inst in enumerate(body):
         if type(inst) is CopyInst and inst.predicate is None and not is_transfer(inst):
             source, home = merges.movable(inst.src), merges.locate(inst.dest)[0]
@@ -139,7 +139,8 @@ def write_through_copies(ir: IRFunction) -> None:
                     continue
         for buffer in inst.buffers:
             root = merges.locate(buffer)[0]
-            accessed[root] = max(accessed.get(root, -1), position)
+            if accessed.get(root, -1) < position:
+                accessed[root] = position
     merges.apply()
 
 
@@ -206,9 +207,9 @@ def run_in_place(ir: IRFunction) -> None:
             if merges.lives[dest].first != position or not is_whole(operands[out]):
                 continue
             for root in roots:
-                if root is dest or type(root) is not Activation:
+                if root is dest or type(root) is not Activation or root.memory != dest.memory:
                     continue
-                is_alike = same(root.nbytes, dest.nbytes) and root.memory == dest.memory
+                is_alike = root.type is dest.type or same(root.nbytes, dest.nbytes)
                 ends_here = is_alike and merges.lives[root].last == position
                 if ends_here and _may_overwrite(inst, out, root, roots):
                     merges.merge(dest, root)
@@ -222,13 +223,12 @@ def run_in_place(ir: IRFunction) -> None:
 def _may_overwrite(inst: Instruction, out: int, root: Buffer, roots: list[Buffer]) -> bool:
     """Whether an output may be in place with each of the instruction's buffers in `root`."""
     operands = inst.operands
-    return all(
-        i < len(operands)
-        and same(operands[i].type, operands[out].type)
-        and inst.is_in_place(out, i)
-        for i, other in enumerate(roots)
-        if other is root
-    )
+    for index, other in enumerate(roots):
+        if other is root:
+            is_alike = index < len(operands) and same(operands[index].type, operands[out].type)
+            if not (is_alike and inst.is_in_place(out, index)):
+                return False
+    return True
 
 
 MEMORY_PASSES = {

@@ -61,10 +61,12 @@ def resolved(holder: Any, sizes: Mapping[str, Any]) -> Any:
 
 def same(first: Any, second: Any) -> bool:
     """Whether two sizes or shapes are equal in every run. Unlike `==`, it leaves no guard."""
+    if first is second:
+        return True
     if isinstance(first, tuple):
         return len(first) == len(second) and all(map(same, first, second))
     if first is None or second is None:
-        return first is second
+        return False
     if isinstance(first, Size) or isinstance(second, Size):
         return bounds_of(first - second) == (0, 0)
     return bool(first == second)
