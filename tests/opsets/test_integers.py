@@ -61,12 +61,15 @@ ON_ELEMENTS = [
     ("uint8", "uint16", "left_shift(a, 8) | b", lambda a, b: a << 8 | b),
     ("int8", "int8", "right_shift(a * b, 7)", lambda a, b: a * b >> 7),
     ("int8", "int32", "right_shift(left_shift(a, 4), 4)", lambda a, b: (a + 8) % 16 - 8),
+    ("uint32", "uint32", f"a * {MURMUR} ^ right_shift(a * {MURMUR}, 13)", murmur),
+    ("uint32", "uint32", "right_shift(cast(a, uint64) * b, 32)", lambda a, b: a * b >> 32),
+    ("int64", "int64", "a % 11 * 0.7", lambda a, b: int(a % 11 * 0.7)),
+    ("int64", "int64", "a * 0.5", lambda a, b: abs(a) // 2 * (1 if a > 0 else -1)),
+    ("int64", "bool", "a * 1.0 < b", lambda a, b: a < b),
 ]
-IN_COMPUTE = [("uint32", "uint32", f"a * {MURMUR} ^ right_shift(a * {MURMUR}, 13)", murmur)]
 CASES = [
     *product(["compute", "element", "lower"], EVERYWHERE),
     *product(["compute", "element"], ON_ELEMENTS),
-    *product(["compute"], IN_COMPUTE),
 ]
 OTHERS = """
   Either:

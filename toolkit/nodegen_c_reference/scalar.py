@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class ScalarProgram:
         self._text = repr(self.to_data())
 
     @classmethod
-    def of(cls, root: Term) -> ScalarProgram:
+    def of(cls, root: Term) -> Self:
         names: dict[Term, Any] = {}
         steps: list[list[Any]] = []
         for term in root.ordered():
@@ -40,29 +40,35 @@ class ScalarProgram:
             elif term.kind == "constant":
                 names[term] = _written(term.detail)
             else:
-                typed = term if term.kind == "cast" else term.arguments[-1]
                 names[term] = f"t{len(steps)}"
-                steps.append([_label(term.kind, typed.dtype), *(names[a] for a in term.arguments)])
+                steps.append(cls._step(term, [names[each] for each in term.arguments]))
         if not steps and names[root] != "x0":
             steps.append([_label("cast", root.dtype), names[root]])
         return cls(steps)
 
+    @classmethod
+    def _step(cls, term: Term, arguments: list[Any]) -> list[Any]:
+        typed = term if term.kind == "cast" else term.arguments[-1]
+        return [_label(term.kind, typed.dtype), *arguments]
+
     def term(self, terms: Terms, inputs: Sequence[Term]) -> Term:
         """The term on these inputs. Raises GraphError unless the steps suit their types."""
         named = {f"x{number}": each for number, each in enumerate(inputs)}
-        for number, (label, *given) in enumerate(self.steps):
-            primitive, _, suffix = label.partition(".")
-            dtype = LONG_DOUBLE if suffix == LONG_DOUBLE.name else as_dtype(suffix or FLOAT32)
-            dtypes = _argument_dtypes(primitive, dtype, f"step {number}")
-            require(len(given) == len(dtypes), f"{len(dtypes)} arguments in step {number}")
-            operands = [_read(terms, named, *pair) for pair in zip(given, dtypes, strict=True)]
-            if primitive == "cast":
-                named[f"t{number}"] = terms.cast(operands[0], dtype)
-            else:
-                fits = [each.dtype for each in operands] == dtypes
-                require(fits, f"{dtype} arguments in step {number}")
-                named[f"t{number}"] = terms.apply(primitive, *operands)
-        return _read(terms, named, f"t{len(self.steps) - 1}" if self.steps else "x0", FLOAT32)
+        for number in range(len(self.steps)):
+            named[f"t{number}"] = self._read(terms, named, number)
+        return argument(terms, named, f"t{len(self.steps) - 1}" if self.steps else "x0", FLOAT32)
+
+    def _read(self, terms: Terms, named: Mapping[str, Term], number: int) -> Term:
+        """The term of one step, given those of the inputs and of the steps before it."""
+        label, *given = self.steps[number]
+        primitive, dtype = split_label(label)
+        dtypes = _argument_dtypes(primitive, dtype, f"step {number}")
+        require(len(given) == len(dtypes), f"{len(dtypes)} arguments in step {number}")
+        operands = [argument(terms, named, *pair) for pair in zip(given, dtypes, strict=True)]
+        if primitive == "cast":
+            return terms.cast(operands[0], dtype)
+        require([each.dtype for each in operands] == dtypes, f"{dtype} arguments in step {number}")
+        return terms.apply(primitive, *operands)
 
     def term_for(self, dtypes: Sequence[DType]) -> Term:
         """The term on inputs of these types."""
@@ -74,7 +80,7 @@ class ScalarProgram:
         return evaluate_term(self.term_for([each.dtype for each in inputs]), inputs)
 
     @classmethod
-    def from_data(cls, data: Sequence[Sequence[Any]]) -> ScalarProgram:
+    def from_data(cls, data: Sequence[Sequence[Any]]) -> Self:
         return cls(data)
 
     def to_data(self) -> list[list[Any]]:
@@ -92,6 +98,12 @@ class ScalarProgram:
 
 def _label(primitive: str, dtype: DType) -> str:
     return primitive if dtype == FLOAT32 else f"{primitive}.{dtype.name}"
+
+
+def split_label(label: str) -> tuple[str, DType]:
+    """The kind and the type that the first item of a step names."""
+    kind, _, suffix = label.partition(".")
+    return kind, LONG_DOUBLE if suffix == LONG_DOUBLE.name else as_dtype(suffix or FLOAT32)
 
 
 def _written(constant: Array) -> float:
@@ -118,7 +130,7 @@ def _argument_dtypes(primitive: str, dtype: DType, place: str) -> list[DType]:
     return [dtype] * PRIMITIVES[primitive].arity
 
 
-def _read(terms: Terms, named: dict[str, Term], given: str | float, dtype: DType) -> Term:
+def argument(terms: Terms, named: Mapping[str, Term], given: str | float, dtype: DType) -> Term:
     """The term for an argument. A number has the type `dtype`."""
     if not isinstance(given, str):
         return terms.constant(given, dtype)

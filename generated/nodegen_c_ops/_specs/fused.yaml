@@ -28,6 +28,26 @@ nodes:
           shape: [2, 2]
         expect: {result: [[11, 0], [13, 0]]}
 
+  CElement:
+    base: c_fused
+    doc: An `element` formula with its element-wise neighbours. Internal to the C backend.
+    method: c_element
+    inputs:
+      arguments: *arguments
+    members:
+      steps: nodegen_c_reference.elements.LoopProgram
+      shape: dims
+      sizes: {type: ints, default: []}
+    infer: nodegen_c_reference.elements.element_type
+    kernel: nodegen_c_reference.elements.element
+    kernels: {c: nodegen_toolkit.c_backend.planners.elements.fused}
+    examples:
+      - given:
+          arguments: [[[1, -2], [3, 4]]]
+          steps: [[counter, 2], [load, 1, x0, t0], [sum, t0, t1, 0], [maximum, t2, 0]]
+          shape: [2]
+        expect: {result: [0, 7]}
+
   CReduce:
     base: c_fused
     doc: A reduction of a formula's values, which have that shape. Internal to the C backend.

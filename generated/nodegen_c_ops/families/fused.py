@@ -7,6 +7,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
+import nodegen_c_reference.elements as _elements
 import nodegen_c_reference.fused as _fused
 import nodegen_c_reference.scalar as _scalar
 import nodegen_runtime.opdef as rt
@@ -75,6 +76,82 @@ def irgen_c_loop(irgen: rt.IRGen, builder: IRBuilder, node: CLoopNode) -> rt.Ins
         [irgen.buffer(value) for value in node.arguments],
         steps=node.steps,
         shape=node.shape,
+        name=node.name,
+    )
+
+
+class CElementNode(rt.Node):
+    """An `element` formula with its element-wise neighbours. Internal to the C backend."""
+
+    __slots__ = ()
+    default_name = "c_element"
+    only_backend = "c"
+    is_serializable = False
+    arguments = rt.Input[tuple[rt.Value, ...]]("_", "*_", variadic=True, optional=True)
+    steps = rt.Member(rt.custom_member(_elements.LoopProgram))
+    shape = rt.Member(rt.DIMS_MEMBER)
+    sizes = rt.Member(rt.INTS_MEMBER)
+    result = rt.Result[rt.Value]()
+
+    def infer(self, sig: rt.Sig) -> rt.Types:
+        return (
+            _elements.element_type(
+                rt.types_of(self.arguments), steps=self.steps, shape=self.shape, sizes=self.sizes
+            ),
+        )
+
+
+def build_c_element(
+    self: rt.BaseGraphBuilder,
+    arguments: Sequence[rt.ValueLike] = (),
+    *,
+    steps: _elements.LoopProgram,
+    shape: Sequence[int],
+    sizes: Sequence[int] = (),
+    name: str | None = None,
+) -> rt.Value:
+    """An `element` formula with its element-wise neighbours. Internal to the C backend."""
+    return self.create(
+        CElementNode, (arguments,), {"steps": steps, "shape": shape, "sizes": sizes}, name
+    ).result
+
+
+class CElementInst(rt.Instruction):
+    """The instruction of CElementNode."""
+
+    __slots__ = ()
+    default_name = "c_element"
+    only_backend = "c"
+    result = rt.Operand[rt.Buffer]("out")
+    arguments = rt.Operand[tuple[rt.Buffer, ...]]("in", variadic=True, optional=True)
+    steps = rt.Member(rt.custom_member(_elements.LoopProgram))
+    shape = rt.Member(rt.DIMS_MEMBER)
+    sizes = rt.Member(rt.INTS_MEMBER)
+    numpy_kernel = staticmethod(_elements.element)
+
+
+def create_c_element(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    arguments: Sequence[rt.Buffer] = (),
+    *,
+    steps: _elements.LoopProgram,
+    shape: Sequence[int],
+    sizes: Sequence[int] = (),
+    name: str | None = None,
+) -> CElementInst:
+    return self.create(
+        CElementInst, (result, arguments), {"steps": steps, "shape": shape, "sizes": sizes}, name
+    )
+
+
+def irgen_c_element(irgen: rt.IRGen, builder: IRBuilder, node: CElementNode) -> rt.Instruction:
+    return builder.create_c_element(
+        irgen.allocate(node.result),
+        [irgen.buffer(value) for value in node.arguments],
+        steps=node.steps,
+        shape=node.shape,
+        sizes=node.sizes,
         name=node.name,
     )
 
@@ -604,6 +681,7 @@ class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
     c_loop = build_c_loop
+    c_element = build_c_element
     c_reduce = build_c_reduce
     c_matmul = build_c_matmul
     c_convolution = build_c_convolution
@@ -614,6 +692,7 @@ class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
     create_c_loop = create_c_loop
+    create_c_element = create_c_element
     create_c_reduce = create_c_reduce
     create_c_matmul = create_c_matmul
     create_c_convolution = create_c_convolution
@@ -621,10 +700,18 @@ class IRMethods(rt.BaseIRBuilder):
 
 
 FAMILY = rt.Family(
-    nodes=[CLoopNode, CReduceNode, CMatMulNode, CConvolutionNode, CAttentionNode],
-    instructions=[CLoopInst, CReduceInst, CMatMulInst, CConvolutionInst, CAttentionInst],
+    nodes=[CLoopNode, CElementNode, CReduceNode, CMatMulNode, CConvolutionNode, CAttentionNode],
+    instructions=[
+        CLoopInst,
+        CElementInst,
+        CReduceInst,
+        CMatMulInst,
+        CConvolutionInst,
+        CAttentionInst,
+    ],
     cases=[
         rt.Case(CLoopNode, irgen_c_loop, instruction=CLoopInst, backend="c"),
+        rt.Case(CElementNode, irgen_c_element, instruction=CElementInst, backend="c"),
         rt.Case(CReduceNode, irgen_c_reduce, instruction=CReduceInst, backend="c"),
         rt.Case(CMatMulNode, irgen_c_matmul, instruction=CMatMulInst, backend="c"),
         rt.Case(CConvolutionNode, irgen_c_convolution, instruction=CConvolutionInst, backend="c"),
@@ -632,6 +719,7 @@ FAMILY = rt.Family(
     ],
     kernels=[
         rt.BackendKernel(CLoopInst, "c", "nodegen_toolkit.c_backend.planners.streams.loop"),
+        rt.BackendKernel(CElementInst, "c", "nodegen_toolkit.c_backend.planners.elements.fused"),
         rt.BackendKernel(
             CReduceInst, "c", "nodegen_toolkit.c_backend.planners.reductions.fused_reduction"
         ),

@@ -15,7 +15,7 @@ IsCostly: TypeAlias = Callable[[Term, Sequence[Term], Sequence[TensorType]], boo
 """Says whether a term is worth storing, given its nest's counters and all tensors' types."""
 
 
-def _usual_count(counters: Sequence[Term]) -> int:
+def usual_count(counters: Sequence[Term]) -> int:
     """How many turns some loops take together at the examples, or 0 if that depends on data."""
     return math.prod(0 if each.length is None else example_of(each.length) for each in counters)
 
@@ -72,7 +72,7 @@ class Hoister:
         repeats = [example_of(counter.length) for counter in counters if counter not in own]
         if 0 in repeats or all(count == 1 for count in repeats):
             return None
-        if not 0 < _usual_count(own) <= self._limit or term.dtype.itemsize > 8:
+        if not 0 < usual_count(own) <= self._limit or term.dtype.itemsize > 8:
             return None
         if not term.height and not (self._is_costly and self._is_costly(term, loops, terms.types)):
             return None
@@ -105,13 +105,13 @@ class Hoister:
         if not (self._is_costly and self._is_costly(term, loops, terms.types)):
             return None
         is_first_pass = any(each.detail == "direct" for each in loops)
-        if is_first_pass or not 0 < _usual_count(loops) <= self._limit:
+        if is_first_pass or not 0 < usual_count(loops) <= self._limit:
             return None
         for index, size in zip(loads[0].arguments, terms.types[loads[0].detail].shape, strict=True):
             axis = next(
                 (at for at, each in enumerate(loops[:-1]) if index.counters == {each}), None
             )
-            is_shorter = axis is not None and example_of(size) <= _usual_count([loops[axis]])
+            is_shorter = axis is not None and example_of(size) <= usual_count([loops[axis]])
             if axis is not None and index.kind != "counter" and is_shorter:
                 direct = terms.counter("direct", terms.constant(size))
                 plain = terms.replaced(term, index, direct)

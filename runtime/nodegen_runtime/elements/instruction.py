@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from nodegen_runtime.errors import FORMULA_ERRORS, GraphError
 from nodegen_runtime.fields import grouped
+from nodegen_runtime.formulas.terms import Nest, Terms
 from nodegen_runtime.ir.function import dims_of_instruction
 from nodegen_runtime.ir.instruction import Instruction, Step
 from nodegen_runtime.members import members_key
@@ -64,22 +65,27 @@ def loops_of(inst: ElementInstruction, is_costly: IsCostly | None = None) -> Loo
     return loops
 
 
-def _traced(inst: ElementInstruction, is_costly: IsCostly | None) -> Loops:
-    from nodegen_runtime.elements.planning import planned
+def stated_nests(inst: ElementInstruction) -> tuple[Terms, list[Nest]]:
+    """The nests as the formula states them, with no checks and nothing moved out of a loop."""
     from nodegen_runtime.elements.tracing import Tensor, Tracer
-    from nodegen_runtime.formulas.terms import Terms
 
     terms = Terms([each.type for each in inst.operands], list(map(repr, inst.operand_names)))
     tensors = [Tensor(number, type) for number, type in enumerate(terms.types)]
-    specs = list(enumerate(inst.operand_specs))
-    outputs = [number for number, spec in specs if spec.kind in ("out", "inout")]
-    overwriting = [
-        number for number, spec in specs if spec.kind == "inout" or spec.name in inst.in_place
-    ]
     operands = grouped(inst.operand_fields, tensors, inst.operand_groups)
     tracer = Tracer(terms)
     try:
         inst._elements(tracer, *operands, **inst.members)
     except (*FORMULA_ERRORS, AttributeError) as error:
         raise GraphError(f"in its `element` formula: {error}") from None
-    return planned(terms, tracer.nests, outputs, overwriting, is_costly)
+    return terms, tracer.nests
+
+
+def _traced(inst: ElementInstruction, is_costly: IsCostly | None) -> Loops:
+    from nodegen_runtime.elements.planning import planned
+
+    specs = list(enumerate(inst.operand_specs))
+    outputs = [number for number, spec in specs if spec.kind in ("out", "inout")]
+    overwriting = [
+        number for number, spec in specs if spec.kind == "inout" or spec.name in inst.in_place
+    ]
+    return planned(*stated_nests(inst), outputs, overwriting, is_costly)

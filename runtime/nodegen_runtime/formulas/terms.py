@@ -191,8 +191,7 @@ class Terms:
         first, last = operands[0], operands[-1]
         left, right = first.number, last.number
         if primitive in CONDITIONALS:
-            is_constant = operands[1] is last and last.kind == "constant"
-            return last if left == 0 or is_constant else operands[1] if left else None
+            return None if left is None else operands[1] if left else last
         if primitive == "pow" and right == 2:
             return self.apply("mul", first, first)
         if primitive in ("mul", "pow") and right == 1:

@@ -181,12 +181,12 @@ class Typer:
         if dtype != FLOAT64 or self._widest == FLOAT64 or any(map(_is_float_sum, operands)):
             return value
         marks = [self._is_rounded(each) for each in operands]
+        if all(mark.number is False for mark in marks):
+            return value
         if conditions:
             is_rounded = terms.apply(primitive, *conditions, *marks)
         else:
             is_rounded = reduce(partial(terms.apply, "logical_or"), marks)
-        if is_rounded is terms.constant(False, TRUTH):
-            return value
         longs = [
             Element(e.long_double or e.term) if isinstance(e, Element) else e for e in operands
         ]

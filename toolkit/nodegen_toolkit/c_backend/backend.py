@@ -19,6 +19,7 @@ from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.executor import CExecutor
 from nodegen_toolkit.c_backend.passes.attention import fuse_attention
 from nodegen_toolkit.c_backend.passes.fusion import fuse_formulas
+from nodegen_toolkit.c_backend.passes.neighbours import fuse_into_elements
 from nodegen_toolkit.c_backend.passes.precisions import Choices, choose_types
 from nodegen_toolkit.c_backend.passes.shares import share_out_images
 from nodegen_toolkit.c_backend.toolchain import (
@@ -89,6 +90,7 @@ class CBackend(Backend):
         share_out_images(function)
         fuse_formulas(function)
         fuse_attention(function)
+        fuse_into_elements(function)
 
     def load(self, ir: IRFunction) -> Executor:
         """Generate C for the IR, build it unless it is cached, and return its executor."""

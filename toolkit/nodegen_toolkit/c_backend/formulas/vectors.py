@@ -77,12 +77,19 @@ def storage(dtype: DType) -> str:
 
 
 def formula(program: ScalarProgram, inputs: Sequence[DType], *, is_stored: bool = True) -> Formula:
-    """The program as C over vectors, with a parameter for each of the `inputs`.
+    """The program as C over vectors, with a parameter for each of the `inputs`."""
+    root = program.term_for(inputs)
+    lines, value = vector_lines(root, is_stored=is_stored)
+    return Formula(tuple(inputs), root.dtype, (*lines, f"return {value};"))
+
+
+def vector_lines(root: Term, *, is_stored: bool = True) -> tuple[list[str], str]:
+    """The statements that work out the first `n` lanes of a term, and the C for its value.
 
     Storing a short integer drops the high bits of its lane, so they may hold anything if the result
     `is_stored` at once. They must be right if the kernel computes further with it.
     """
-    root = simplified(program.term_for(inputs))
+    root = simplified(root)
     terms = root.ordered()
     # The compiler must not merge a product into a sum, where NumPy rounds it first.
     in_arithmetic = {root, *(a for each in terms if each.kind != "cast" for a in each.arguments)}
@@ -104,7 +111,7 @@ def formula(program: ScalarProgram, inputs: Sequence[DType], *, is_stored: bool 
             lines.append(f"{holder(term.dtype)} {name} = {text};")
         if term.kind == "mul" and term.dtype == FLOAT64 and term in in_arithmetic:
             lines.append(f"ROUND_NOW({name});")
-    return Formula(tuple(inputs), root.dtype, (*lines, f"return {names[root]};"))
+    return lines, names[root]
 
 
 def _leaf(term: Term) -> str:

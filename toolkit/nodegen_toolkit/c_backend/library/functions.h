@@ -33,13 +33,22 @@ LANEWISE(v_ceil, __builtin_ceilf)
 LANEWISE(v_trunc, __builtin_truncf)
 LANEWISE(v_round, __builtin_rintf)
 
+/* a * b + c, which is one instruction even in a unit that must not merge its own steps so. */
+#if defined(GCC_AVX512)
+#define FMA(a, b, c) __builtin_ia32_vfmaddps512_mask(a, (b) - (vec){0}, (c) - (vec){0}, -1, 4)
+#elif defined(GCC_AVX2) && defined(__FMA__)
+#define FMA(a, b, c) __builtin_ia32_vfmaddps256(a, (b) - (vec){0}, (c) - (vec){0})
+#else
+#define FMA(a, b, c) ((a) * (b) + (c))
+#endif
+
 /* Splits exp(x) into 2^n * (1 + result). Adding 1.5 * 2^23 leaves n in the low bits. */
 INLINE vec exp_parts(vec x, bits *n) {
-  vec shifted = x * 1.44269504f + 12582912.0f, whole = shifted - 12582912.0f;
-  vec r = x - whole * 0.693359375f + whole * 2.12194440e-4f;
+  vec shifted = FMA(x, 1.44269504f, 12582912.0f), whole = shifted - 12582912.0f;
+  vec r = FMA(whole, 2.12194440e-4f, FMA(whole, -0.693359375f, x));
   *n = (bits)shifted - 0x4b400000;
-  vec series = ((r * 1.38982400e-3f + 8.36609926e-3f) * r + 4.16668549e-2f) * r + 0.166665483f;
-  return (series * r + 0.5f) * (r * r) + r;
+  vec series = FMA(FMA(FMA(r, 1.38982400e-3f, 8.36609926e-3f), r, 4.16668549e-2f), r, 0.166665483f);
+  return FMA(FMA(series, r, 0.5f), r * r, r);
 }
 
 INLINE vec power_of_two(bits n) { return (vec)((n + 127) << 23); }
@@ -73,7 +82,7 @@ INLINE vec raised_exp(vec x) {
 INLINE vec small_expm1(vec x) {
   bits n;
   vec fraction = exp_parts(x, &n), scale = power_of_two(n);
-  return fraction * scale + (scale - 1);
+  return FMA(fraction, scale, scale - 1);
 }
 
 INLINE vec v_expm1(vec x) {
@@ -94,7 +103,7 @@ INLINE vec v_erf(vec x) {
   vec step = size - (shifted - 0x1.8p20f), total = {0};
   UNROLL for (int i = 5; i >= 0; i--) {
     vec coefficient = __builtin_shuffle(table[i][0], table[i][1], (ints)shifted);
-    total = i == 5 ? coefficient : total * step + coefficient;
+    total = i == 5 ? coefficient : FMA(total, step, coefficient);
   }
   /* The series stops just short of 1, which a large factor would show. */
   return with_sign(pick(size > 3.9f, splat(1), total), x);
@@ -104,7 +113,7 @@ INLINE vec v_erf(vec x) {
 INLINE vec v_erf(vec x) {
   const float series[] = {ERF_SERIES};
   vec size = smaller(splat(4.5f), v_abs(x)), square = size * size, total = splat(2 * series[6]);
-  UNROLL for (int i = 5; i >= 0; i--) total = total * square + 2 * series[i];
+  UNROLL for (int i = 5; i >= 0; i--) total = FMA(total, square, 2 * series[i]);
   vec grown = small_expm1(total * size);
   return with_sign(grown / (grown + 2), x);
 }

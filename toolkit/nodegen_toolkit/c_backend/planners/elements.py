@@ -5,12 +5,23 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from nodegen_runtime import GraphError, Size, TensorType
+from nodegen_c_ops import CElementInst
+from nodegen_c_reference.elements import element_loops
+from nodegen_runtime import GraphError, Instruction, Size, TensorType
 from nodegen_runtime.loops import REDUCTIONS, Loops, Nest, Term, loops_of
 from nodegen_runtime.opdef import ElementInstruction
 from nodegen_runtime.tooling import example_of, same
 from nodegen_toolkit.c_backend.formulas.expressions import ctype, literal
-from nodegen_toolkit.c_backend.planners.plans import PIECE, Kernel, Target, in_lines, odd, parts
+from nodegen_toolkit.c_backend.formulas.regions import is_vector_function
+from nodegen_toolkit.c_backend.planners.plans import (
+    PIECE,
+    Kernel,
+    Target,
+    in_lines,
+    odd,
+    parts,
+    takes_varying_sizes,
+)
 from nodegen_toolkit.c_backend.planners.statements import Lanes, Writer, is_strided
 
 _CHEAP = {"counter", "load", "add", "sub", "mul", "neg", "where", "logical_and", "logical_or"}
@@ -20,6 +31,8 @@ _TOTALS = 4
 _HEIGHTS = (5, 6, 4, 3, 2, 1)
 """How many rows are worked out together, best first. More would not fit the registers."""
 _GUESSED_LENGTH = 16
+_STAGED_WIDTH = 256
+"""The most lanes in a block whose values go through arrays, which have to stay in the cache."""
 
 
 class NestCode(NamedTuple):
@@ -38,8 +51,19 @@ def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
     except GraphError:
         return None
     unused = {number for number, spec in enumerate(inst.operand_specs) if spec.kind == "scratch"}
-    if any(same(type.size, 0) and n not in unused for n, type in enumerate(loops.types)):
-        return None
+    is_empty = any(same(type.size, 0) and n not in unused for n, type in enumerate(loops.types))
+    return None if is_empty else _kernel(inst, loops, target)
+
+
+@takes_varying_sizes
+def fused(inst: CElementInst, target: Target) -> Kernel:
+    types, is_costly = [each.type for each in inst.operands], (
+        None if target.is_plain else _is_costly
+    )
+    return _kernel(inst, element_loops(types, inst.steps, inst.sizes, is_costly), target)
+
+
+def _kernel(inst: Instruction, loops: Loops, target: Target) -> Kernel:
     loops = _with_aligned_rows(loops, len(inst.operands), target.lanes)
     temporaries, size = [], 0
     added_to = {nest.tensor for nest in loops.nests if nest.adds}
@@ -145,7 +169,11 @@ class _NestPlan:
     def _width(self, counter: Term, vectors: int) -> int:
         length, vector = _length(counter), self._target.lanes
         if not self._has_totals:
-            return PIECE if isinstance(length, Size) else min(length, PIECE)
+            value, widest = self._nest.value, Lanes(counter, PIECE)
+            has_region = any(map(is_vector_function, value.walk()))
+            has_region |= bool(self._writer.vector_region(value, widest, is_stored=True))
+            most = _STAGED_WIDTH if has_region else PIECE
+            return most if isinstance(length, Size) else min(length, most)
         even = parts(length, parts(length, vectors * vector))
         return min(parts(even, vector) * vector, length)
 
@@ -218,6 +246,7 @@ class _NestPlan:
         elif not is_even:
             end = f"least({self._target.text(length)} - start, {width})"
         writer.line(f"const long start = {start};")
+        lanes = lanes._replace(end=end)
         for term in (self._nest.value, *self._nest.indices):
-            writer.prepare(term, lanes)
-        inside.enter_context(writer.each_lane(lanes, first, end))
+            writer.prepare(term, lanes, is_stored=term is self._nest.value)
+        inside.enter_context(writer.each_lane(lanes, first))

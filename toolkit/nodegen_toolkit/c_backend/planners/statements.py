@@ -14,6 +14,8 @@ from nodegen_runtime.loops import REDUCTIONS, Term, flat_index, identity
 from nodegen_runtime.opdef import Array
 from nodegen_runtime.tooling import example_of, same
 from nodegen_toolkit.c_backend.formulas.expressions import applied, ctype, literal
+from nodegen_toolkit.c_backend.formulas.regions import Region, is_vector_function, region_of
+from nodegen_toolkit.c_backend.formulas.vectors import holder, storage, vector_lines
 from nodegen_toolkit.c_backend.planners.plans import Target
 
 _SHORT_SUM = 1024
@@ -24,13 +26,15 @@ _LONG_LOOP = 16
 class Lanes(NamedTuple):
     """`width` values of a counter, from the C variable `start` on, that are worked out together.
 
-    With `rows`, so are `height` values of that counter, from `top` on.
+    With `rows`, so are `height` values of that counter, from `top` on. `end` is the C for the
+    number of lanes, if a block may have fewer than `width`.
     """
 
     counter: Term
     width: int
     rows: Term | None = None
     height: int = 1
+    end: str = ""
 
     def affect(self, term: Term) -> bool:
         return self.counter in term.counters or self.rows in term.counters
@@ -60,7 +64,7 @@ class Writer:
     """Collects `lines`. A term is worked out where it is first needed, and known in that block."""
 
     def __init__(self, types: Sequence[TensorType], target: Target) -> None:
-        self._types, self._text = types, target.text
+        self._types, self._text, self._has_vectors = types, target.text, not target.is_plain
         self.lines: list[str] = []
         self.names: ChainMap[Term, str] = ChainMap()
         self._numbers, self._depth = count(), 0
@@ -96,8 +100,8 @@ class Writer:
             yield
 
     @contextmanager
-    def each_lane(self, lanes: Lanes, first: str = "0", end: str = "") -> Iterator[None]:
-        heading = f"for (long lane = {first}; lane < {end or lanes.width}; lane++)"
+    def each_lane(self, lanes: Lanes, first: str = "0") -> Iterator[None]:
+        heading = f"for (long lane = {first}; lane < {lanes.end or lanes.width}; lane++)"
         if lanes.rows:
             heading = f"UNROLL for (long row = 0; row < {lanes.height}; row++) {heading}"
         with self.block(heading):
@@ -154,6 +158,9 @@ class Writer:
             index, size = self.value(term.arguments[0]), self._text(term.detail[0])
             self.line(f"is_wrong |= (uint64){index} >= {size};")
             text = f"(uint64){index} < {size} ? {index} : 0"
+        elif self._has_vectors and is_vector_function(term):
+            # Not the C library's function, since a value must be the same wherever it stands.
+            text = f"v_{term.kind}(splat({self.value(term.arguments[0])}))[0]"
         else:
             operands = [self.value(each) for each in term.arguments]
             if term.dtype.itemsize == 8 and term.arguments[0].kind == "constant":
@@ -185,7 +192,8 @@ class Writer:
 
     def _combine(self, term: Term, total: str, *, may_fuse: bool = False) -> None:
         element, dtype = term.arguments[1], _start(term).dtype
-        if may_fuse and term.kind == "sum" and dtype == FLOAT32:
+        is_known = element in self.names
+        if may_fuse and term.kind == "sum" and dtype == FLOAT32 and not is_known:
             text = f"MULTIPLY_ADD({', '.join(map(self.value, element.arguments))}, {total})"
         else:
             text = applied(REDUCTIONS[term.kind], [total, self.value(element)], dtype, dtype)
@@ -200,8 +208,11 @@ class Writer:
         is_scattered = any(is_strided(each, counter, self._types) for each in term.walk())
         return counter in term.counters and (is_short or not is_scattered)
 
-    def prepare(self, term: Term, lanes: Lanes) -> None:
-        """Work out what all lanes share, and each reduction that goes by lanes."""
+    def prepare(self, term: Term, lanes: Lanes, *, is_stored: bool = False) -> None:
+        """Work out what all lanes share, each reduction that goes by lanes, and vector regions.
+
+        A region has a function in it, or else is the long end of a value that `is_stored`.
+        """
         pending, seen = [term], set()
         while pending:
             part = pending.pop()
@@ -212,8 +223,55 @@ class Writer:
                 self.value(part)
             elif self.goes_by_lanes(part, lanes.counter):
                 self.names[part] = self._reduce_lanes(part, lanes)
+            elif region := self.vector_region(part, lanes, is_stored=is_stored and part is term):
+                self.names[part] = self._in_vectors(region, lanes)
             else:
                 pending += _eager_parts(part)
+
+    def vector_region(self, term: Term, lanes: Lanes, *, is_stored: bool) -> Region | None:
+        """The region that ends in a term, if it pays to work that out as vectors."""
+        if not self._has_vectors:
+            return None
+        region = region_of(term, lambda each: lanes.affect(each) and each not in self.names)
+        is_wide = lanes.width >= _LONG_LOOP
+        return region if region.has_function or (is_stored and is_wide and region.is_long) else None
+
+    def _in_vectors(self, region: Region, lanes: Lanes) -> str:
+        """Put a region's leaves into arrays, and work it out on those. Returns a lane's value."""
+        for leaf in region.leaves:
+            self.prepare(leaf, lanes)
+        count = f"{lanes.height} * {lanes.end or lanes.width}"
+        place = f"[row * {lanes.width} + lane]" if lanes.rows else "[lane]"
+        arrays = {leaf: self._array(leaf, lanes) for leaf in region.leaves if lanes.affect(leaf)}
+        result = self._array(region.term, lanes)
+        for name in arrays.values():
+            # The last vector may have spare lanes, where a stray subnormal would slow it down.
+            last = f"{name} + ({count} - 1) / LANES * LANES"
+            self.line(f"__builtin_memset({last}, 0, LANES * sizeof *{name});")
+        with self.each_lane(lanes):
+            for leaf, name in arrays.items():
+                self.line(f"{name}{place} = {self.value(leaf)};")
+        with self.block(f"for (long at = 0; at < {count}; at += LANES)"):
+            self.line("const long n = LANES;")
+            for number, leaf in enumerate(region.leaves):
+                kind = storage(leaf.dtype)
+                vector = (
+                    f"load_{kind}({arrays[leaf]} + at, n)"
+                    if leaf in arrays
+                    else f"splat_{kind}({self.value(leaf)})"
+                )
+                self.line(f"const {holder(leaf.dtype)} x{number} = {vector};")
+            lines, value = vector_lines(region.term)
+            for line in lines:
+                self.line(line)
+            self.line(f"store_{storage(region.term.dtype)}({result} + at, {value}, n);")
+        return result + place
+
+    def _array(self, term: Term, lanes: Lanes) -> str:
+        """Declare an array of whole vectors, with an item of a term's type for each lane."""
+        name, size = self.fresh("values"), f"({lanes.height * lanes.width} + LANES - 1) / LANES"
+        self.line(f"_Alignas(64) {ctype(term.dtype)} {name}[{size} * LANES];")
+        return name
 
     def _reduce_lanes(self, term: Term, lanes: Lanes) -> str:
         name, start = self.fresh("totals"), _start(term)
