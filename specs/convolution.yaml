@@ -1,8 +1,35 @@
 functions:
   convolution_scratch: nodegen_standard.functions.convolution_scratch
+  window: nodegen_standard.functions.window
+
+bases:
+  # Names for a formula that gives `result[sample, *i]` from some pixels `at` of the channel `source`.
+  image:
+    let:
+      image_sizes: input.shape[1:-1] if layout == "NHWC" else input.shape[2:]
+      channel: i[-1] if layout == "NHWC" else i[0]
+      position: i[:-1] if layout == "NHWC" else i[1:]
+      source: channel
+      place: '[sample, *at, source] if layout == "NHWC" else [sample, source, *at]'
+  # The pixel that the kernel's element `k` meets. `geometry` has the members, with defaults filled in.
+  sliding:
+    let:
+      at: >-
+        [p * stride + q * dilation - pad for p, q, stride, dilation, pad
+         in zip(position, k, geometry.strides, geometry.dilations, geometry.before)]
+      is_inside: all([0 <= x < size for x, size in zip(at, geometry.sizes)])
+  convolving:
+    base: [image, sliding]
+    let:
+      kernels: filter.shape[1:-1] if layout == "NHWC" else filter.shape[2:]
+      depth: filter.shape[-1] if layout == "NHWC" else filter.shape[1]
+      geometry: window(image_sizes, kernels, strides, pads, dilations)
+      source: c if group == 1 else channel // (m // group) * depth + c
+      weight: filter[channel, *k, c] if layout == "NHWC" else filter[channel, c, *k]
 
 nodes:
   Convolution:
+    base: convolving
     doc: >-
       Slides filters over any number of spatial axes. With NCHW the filter is
       [out, in / group, *kernel]; with NHWC it is [out, *kernel, in / group]. `pads` has the count
@@ -25,6 +52,11 @@ nodes:
       - fused_activation != "leaky_relu" or fused_activation_args[0] >= 0
     results: {result: inferred}
     infer: nodegen_standard.kernels.convolution.result_type
+    # A pad is a zero, and not left out: an infinite weight makes NaN of it.
+    element: >-
+      result[sample, *i] =
+      sum((input[*place] if is_inside else 0) * weight for k in ndindex(kernels) for c in range(depth))
+      + (0 if bias is None else bias[channel])
     gradient: instr
     lower_gradient: nodegen_standard.rewrites.convolution.convolution_gradients
     examples:
@@ -43,6 +75,7 @@ nodes:
         expect: {result: [[[1, -6], [5, -6]]]}
 
   ConvolutionInteger:
+    base: convolving
     doc: >-
       The convolution of 8-bit tensors as exact int32 sums. Each tensor's zero points are subtracted
       first: one for the input, and one for each output channel of the filter. Pads count as the
@@ -56,6 +89,11 @@ nodes:
     members: *members
     results: {result: inferred}
     infer: nodegen_standard.kernels.integer_products.convolution_type
+    element: >-
+      result[sample, *i] = sum(
+        (input[*place] - input_zero) * (weight - filter_zero[channel])
+        for k in ndindex(kernels) if is_inside for c in range(depth)
+      )
     kernel: nodegen_standard.kernels.integer_products.convolution_integer
     examples:
       - given: {input: [[[11, 12, 13]]], filter: [[[3, 4]]], input_zero: 10, filter_zero: [1], pads: [1, 0]}

@@ -1,6 +1,7 @@
 # What only the NumPy interpreter uses.
 nodes:
   PackedConvolution:
+    base: sliding
     doc: >-
       An ungrouped channels-last convolution whose filter is [*kernel, in, out]. BLAS multiplies by
       a filter in this order up to a quarter faster than by the usual one.
@@ -17,6 +18,15 @@ nodes:
     fused_activation: generated
     results: {result: inferred}
     infer: nodegen_standard.kernels.convolution.packed_result_type
+    let:
+      geometry: window(input.shape[1:-1], filter.shape[:-2], strides, pads, dilations)
+      pixel: input[sample, *at, j] if is_inside else 0
+      position: i[:-1]
+      channel: i[-1]
+    element: >-
+      result[sample, *i] =
+      sum(pixel * filter[*k, j, channel] for k in ndindex(geometry.kernels) for j in range(c))
+      + (0 if bias is None else bias[channel])
     scratch:
       work: >-
         convolution_scratch(

@@ -20,6 +20,15 @@ nodes:
       result: T[*shape]
     require:
       - -len(shape) <= axis < len(shape)
+    let:
+      <<: &neighbours
+        at: axis % len(i)
+        low: max(i[at] - half_window, 0)
+        high: min(i[at] + min(half_window, channels) + 1, channels)
+        near: "[*i[:at], j, *i[at + 1:]]"
+        share: alpha / (2 * half_window + 1)
+      channels: shape[at]
+    element: result[*i] = input[*i] * (k + share * sum(input[*near] ** 2 for j in range(low, high))) ** -beta
     gradient: instr
     examples:
       - given: {input: [[1, 2, 3]], half_window: 1, alpha: 3, beta: 1, k: 2}
@@ -38,8 +47,19 @@ instrs:
       - same_type: [dest, src]
       - same_shape: [src, scale]
     auto_irgen: LocalResponseNormalization
+    let:
+      <<: *neighbours
+      channels: src.shape[at]
+      # A 16-bit `dest` has been rounded, so the gradient works it out again.
+      output: dest[*near] if dest.dtype == scale.dtype else src[*near] * scale[*near] ** -beta
+      through_scale: sum(dest_grad[*near] * output / scale[*near] for j in range(low, high))
+    element:
+      - scale[*i] = k + share * sum(src[*near] ** 2 for j in range(low, high))
+      - dest[*i] = src[*i] * scale[*i] ** -beta
     kernel: nodegen_standard.kernels.local_response.normalize
     gradient:
       original: [dest, src, scale]
       grads: [dest, src]
+      element: >-
+        src_grad[*i] = dest_grad[*i] * scale[*i] ** -beta - src[*i] * (through_scale * (2 * share * beta))
       kernel: nodegen_standard.kernels.local_response.normalize_grad

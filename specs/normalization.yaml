@@ -6,12 +6,21 @@ bases:
     require:
       - -len(shape) <= axis < len(shape)
     in_place: {result: input}
+  # Taking the `largest` element off changes no result, and keeps `exp` from overflowing.
+  exponentials:
+    base: softmax
+    let:
+      at: axis % len(shape)
+      term: input[*i[:at], k, *i[at + 1:]]
+      largest: max(term for k in range(shape[at]))
+      total: sum(exp(term - largest) for k in range(shape[at]))
 
 nodes:
   SoftMax:
-    base: softmax
+    base: exponentials
     doc: Computes `exp(input)`, divided by its sum along an axis.
     method: softmax
+    element: result[*i] = exp(input[*i] - largest) / total
     kernel: nodegen_standard.kernels.normalization.softmax
     gradient:
       input: result * (grad - sum(grad * result, [axis], keepdims=True))
@@ -21,9 +30,10 @@ nodes:
         expect: {result: [[0.5, 0.5], [0.25, 0.75]]}
 
   LogSoftMax:
-    base: softmax
+    base: exponentials
     doc: The logarithm of the softmax, which stays accurate for small probabilities.
     method: log_softmax
+    element: result[*i] = input[*i] - largest - log(total)
     kernel: nodegen_standard.kernels.normalization.log_softmax
     gradient:
       input: grad - exp(result) * sum(grad, [axis], keepdims=True)
@@ -136,11 +146,17 @@ nodes:
       # The second mean is the rounding error of the first.
       centred: roughly_centred - mean(roughly_centred, axes, keepdims=True)
       scaled: centred * rsqrt(mean(centred * centred, axes, keepdims=True) + epsilon) * scale
+      term: float(input[*i[:axes[0]], *k])
+      average: sum(term for k in ndindex(tail)) / prod(tail)
+      variance: sum((term - average) ** 2 for k in ndindex(tail)) / prod(tail)
+      normalized: (float(input[*i]) - average) / sqrt(variance + epsilon)
     results:
       result: T[*shape]
     require:
       - tail == shape[axes[0]:]
       - epsilon >= 0
+    element: >-
+      result[*i] = normalized * scale[*i[axes[0]:]] + (0 if bias is None else bias[*i[axes[0]:]])
     kernel: nodegen_standard.kernels.normalization.layer_normalization
     in_place: {result: input}
     lower: scaled if bias is None else scaled + bias

@@ -21,10 +21,14 @@ bases:
     results:
       result: T[*shape]
     gradient: instr
+  pooling:
+    base: [pool, image, sliding]
+    let:
+      geometry: window(image_sizes, kernels, strides, pads, dilations, ceil_mode)
 
 nodes:
   MaxPool:
-    base: pool
+    base: pooling
     doc: The largest element of each window, and where it is. `kernels` is the size of the window.
     types: {T: number}
     results:
@@ -32,6 +36,13 @@ nodes:
         type: int64[*shape]
         doc: The flat index in `input` of the first largest element, or -1 if all are pads.
     exact: true
+    let:
+      flat: sum([p * prod(input.shape[axis + 1:]) for axis, p in enumerate(place)])
+      is_largest: input[*place] == result[sample, *i] or isnan(input[*place])
+      first: min(flat for k in ndindex(kernels) if is_inside and is_largest)
+    element:
+      - result[sample, *i] = max(input[*place] for k in ndindex(kernels) if is_inside)
+      - argmax[sample, *i] = where(first < input.size, first, -1)
     # An element past the last takes the windows of pads alone, whose argmax is -1.
     lower_gradient:
       input: >-
@@ -46,11 +57,18 @@ nodes:
         expect: {result: [[[[5, 8]]]], argmax: [[[[1, 6]]]]}
 
   AvgPool:
-    base: pool
+    base: pooling
     doc: The mean of each window. `kernels` is the size of the window.
     types: {T: float}
     members:
       count_include_pads: &count_pads {type: bool, default: true, doc: Pads count as zeros.}
+    let:
+      # With `ceil_mode`, a window may reach past the pads.
+      is_in_pads: all([x < size + pad for x, size, pad in zip(at, geometry.sizes, geometry.after)])
+      count: sum(int(is_in_pads if count_include_pads else is_inside) for k in ndindex(kernels))
+    element: >-
+      result[sample, *i] =
+      sum(float(input[*place]) for k in ndindex(kernels) if is_inside) / max(count, 1)
     lower_gradient: nodegen_standard.rewrites.pooling.avg_pool_gradient
     examples:
       - given: {input: [[[2, 4, 9]]], kernels: [2], pads: [1, 0]}
@@ -59,6 +77,7 @@ nodes:
         expect: {result: [[[2, 3, 6.5]]]}
 
   AdaptiveAvgPool:
+    base: image
     doc: >-
       Divides the spatial axes into `sizes` cells, and gives the mean of each. Where an axis of `s`
       elements has `k` cells, cell `i` covers those from floor(i * s / k) up to ceil((i + 1) * s /
@@ -69,6 +88,13 @@ nodes:
     members: {sizes: dims, layout: *layout}
     results:
       result: T[*resized(input.shape, sizes, layout)]
+    let:
+      cells: result.shape[1:-1] if layout == "NHWC" else result.shape[2:]
+      starts: "[p * size // count for p, size, count in zip(position, image_sizes, cells)]"
+      ends: "[((p + 1) * size + count - 1) // count for p, size, count in zip(position, image_sizes, cells)]"
+      lengths: "[end - start for start, end in zip(starts, ends)]"
+      at: "[start + q for start, q in zip(starts, k)]"
+    element: result[sample, *i] = sum(float(input[*place]) for k in ndindex(lengths)) / prod(lengths)
     gradient: instr
     lower_gradient: nodegen_standard.rewrites.pooling.adaptive_avg_pool_gradient
     examples:

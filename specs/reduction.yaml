@@ -36,12 +36,31 @@ bases:
       result: int64[*reduced(shape, [axis], keepdims)]
     require:
       - reduced_count(shape, [axis]) > 0
+  # For `result[*i]`, the `term` at the indices `k` of the reduced axes, which have these `extents`.
+  reducing:
+    let:
+      gone: sorted([axis % len(shape) for axis in axes])
+      extents: "[shape[axis] for axis in gone]"
+      earlier: len([each for each in gone if each < axis])
+      index: k[earlier] if axis in gone else i[axis if keepdims else axis - earlier]
+      term: input[*(index for axis in range(len(shape)))]
+  # `found` is the first or the last place along the axis that holds the `best` element, or NaN.
+  searching:
+    base: arg_extremum
+    let:
+      at: axis % len(shape)
+      term: input[*i[:at], k, *i[at + int(keepdims):]]
+      is_best: logical_or(term == best, isnan(term))
+      found: >-
+        max(where(is_best, k, 0) for k in range(shape[at])) if select_last_index
+        else min(where(is_best, k, shape[at]) for k in range(shape[at]))
 
 nodes:
   BatchedReduceAdd:
-    base: reduction
+    base: [reduction, reducing]
     doc: The sum over some axes.
     method: sum
+    element: result[*i] = sum(term for k in ndindex(extents))
     kernel: nodegen_standard.kernels.reduction.reduce_add
     gradient:
       input: reshape(grad, kept)
@@ -50,10 +69,11 @@ nodes:
         expect: {result: [3, 7]}
 
   BatchedReduceMean:
-    base: reduction
+    base: [reduction, reducing]
     doc: The mean over some axes.
     method: mean
     types: {T: float}
+    element: result[*i] = sum(float(term) for k in ndindex(extents)) / prod(extents)
     kernel: nodegen_standard.kernels.reduction.reduce_mean
     # The count may vary, so it is a value. In 16 bits it could overflow, unlike its reciprocal.
     gradient:
@@ -65,14 +85,17 @@ nodes:
         expect: {result: [[2, 3]]}
 
   BatchedReduceProd:
-    base: reduction
+    base: [reduction, reducing]
     doc: The product over some axes.
     method: prod
+    element: result[*i] = prod(factor for k in ndindex(extents))
     kernel: nodegen_standard.kernels.reduction.reduce_prod
     let:
       zero: convert_to(input == 0, T)
       others_zero: sum(zero, axes, keepdims=True) - zero
       nonzero: input + zero
+      # In float32, the product along one axis could overflow though the whole does not.
+      factor: float(term) if is_float(T) else term
     gradient:
       input: >-
         where(others_zero == 0, reshape(grad, kept) * prod(nonzero, axes, True) / nonzero, 0)
@@ -81,9 +104,10 @@ nodes:
         expect: {result: [2, 12]}
 
   BatchedReduceMax:
-    base: extremum
+    base: [extremum, reducing]
     doc: The largest element over some axes. If they are empty, it is the type's lowest value.
     method: amax
+    element: result[*i] = max(term for k in ndindex(extents))
     kernel: nodegen_standard.kernels.reduction.reduce_max
     exact: true
     examples:
@@ -91,9 +115,10 @@ nodes:
         expect: {result: [5, 4]}
 
   BatchedReduceMin:
-    base: extremum
+    base: [extremum, reducing]
     doc: The smallest element over some axes. If they are empty, it is the type's highest value.
     method: amin
+    element: result[*i] = min(term for k in ndindex(extents))
     kernel: nodegen_standard.kernels.reduction.reduce_min
     exact: true
     examples:
@@ -101,9 +126,12 @@ nodes:
         expect: {result: [1, 3]}
 
   ArgMax:
-    base: arg_extremum
+    base: searching
     doc: The index of the largest element along an axis.
     method: argmax
+    let:
+      best: max(term for k in range(shape[at]))
+    element: result[*i] = found
     kernel: nodegen_standard.kernels.reduction.argmax
     onnx: ArgMax
     examples:
@@ -111,9 +139,12 @@ nodes:
         expect: {result: [1, 0]}
 
   ArgMin:
-    base: arg_extremum
+    base: searching
     doc: The index of the smallest element along an axis.
     method: argmin
+    let:
+      best: min(term for k in range(shape[at]))
+    element: result[*i] = found
     kernel: nodegen_standard.kernels.reduction.argmin
     onnx: ArgMin
     examples:

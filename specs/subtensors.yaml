@@ -15,6 +15,9 @@ nodes:
       steps: {type: unsigneds, default: []}
     results:
       result: T[*sliced(shape, starts, ends, steps)]
+    let:
+      strides: &strides steps or [1] * len(shape)
+    element: result[*i] = input[*(start + p * step for start, p, step in zip(starts, i, strides))]
     exact: true
     gradient:
       input: insert_tensor(splat(shape, 0, T), grad, starts, steps=steps)
@@ -40,6 +43,14 @@ nodes:
     results:
       result: T[*shape]
     verify: nodegen_standard.kernels.subtensors.verify_insert
+    let:
+      strides: *strides
+      box: "[n * count if each == axis else n for each, n in enumerate(part)]"
+      offsets: "[p - start for p, start in zip(i, starts)]"
+      is_covered: >-
+        all([0 <= offset < n * step and offset % step == 0 for offset, n, step in zip(offsets, box, strides)])
+      within: "[offset // step % n for offset, step, n in zip(offsets, strides, part)]"
+    element: result[*i] = small[*within] if is_covered else big[*i]
     irgen: nodegen_standard.rewrites.subtensors.irgen_insert
     exact: true
     gradient: nodegen_standard.rewrites.subtensors.insert_gradient
@@ -58,6 +69,12 @@ nodes:
       axis: {type: int, default: 0}
     results: {result: inferred}
     infer: nodegen_standard.kernels.subtensors.concat_type
+    let:
+      at: axis % result.ndim
+      sizes: "[tensors[t].shape[at] for t in range(len(tensors))]"
+      starts: "[sum(sizes[:t]) for t in range(len(tensors))]"
+      candidates: "[tensors[t][*i[:at], i[at] - start, *i[at + 1:]] for t, start in enumerate(starts)]"
+    element: result[*i] = candidates[sum([int(i[at] >= start) for start in starts[1:]])]
     irgen: nodegen_standard.rewrites.subtensors.irgen_concat
     exact: true
     gradient: nodegen_standard.rewrites.subtensors.concat_gradient

@@ -10,11 +10,8 @@ import nodegen_runtime.opdef as rt
 from .families import copies as copies_ops
 from .families import fused as fused_ops
 from .families import kernels as kernels_ops
-from .families import sampling as sampling_ops
 from .families import sequential as sequential_ops
-from .families import stand_ins as stand_ins_ops
 from .families import training as training_ops
-from .families import window_stand_ins as window_stand_ins_ops
 
 
 def _load_rules() -> list[rt.Rule]:
@@ -32,11 +29,8 @@ OPSET = rt.OpSet(
         copies_ops.FAMILY,
         fused_ops.FAMILY,
         kernels_ops.FAMILY,
-        sampling_ops.FAMILY,
         sequential_ops.FAMILY,
-        stand_ins_ops.FAMILY,
         training_ops.FAMILY,
-        window_stand_ins_ops.FAMILY,
     ],
     load_rules=_load_rules,
     backends={},
@@ -47,11 +41,8 @@ class GraphBuilder(  # type: ignore[misc, unused-ignore]
     copies_ops.GraphMethods,
     fused_ops.GraphMethods,
     kernels_ops.GraphMethods,
-    sampling_ops.GraphMethods,
     sequential_ops.GraphMethods,
-    stand_ins_ops.GraphMethods,
     training_ops.GraphMethods,
-    window_stand_ins_ops.GraphMethods,
     _nodegen_ops.GraphBuilder,
     opset=OPSET,
 ):
@@ -62,11 +53,8 @@ class IRBuilder(  # type: ignore[misc, unused-ignore]
     copies_ops.IRMethods,
     fused_ops.IRMethods,
     kernels_ops.IRMethods,
-    sampling_ops.IRMethods,
     sequential_ops.IRMethods,
-    stand_ins_ops.IRMethods,
     training_ops.IRMethods,
-    window_stand_ins_ops.IRMethods,
     _nodegen_ops.IRBuilder,
     opset=OPSET,
 ):

@@ -198,6 +198,7 @@ from .families.linalg import (
     MatMulNode,
 )
 from .families.local_response import (
+    LocalResponseNormalizationFormulaInst,
     LocalResponseNormalizationGradInst,
     LocalResponseNormalizationGradNode,
     LocalResponseNormalizationInst,
@@ -342,6 +343,7 @@ from .families.reduction import (
 )
 from .families.resize import ResizeNode, ResizeTapsInst, ResizeTapsNode
 from .families.sampling import (
+    GridSampleFormulaInst,
     GridSampleNode,
     ROIAlignGradInst,
     ROIAlignGradNode,
@@ -365,6 +367,7 @@ from .families.shape import (
     BroadcastGradNode,
     BroadcastInst,
     BroadcastNode,
+    ReshapeFormulaInst,
     ReshapeGradNode,
     ReshapeNode,
     SizesInst,
@@ -379,6 +382,7 @@ from .families.shape import (
 )
 from .families.spectral import DFTGradNode, DFTInst, DFTNode
 from .families.subtensors import (
+    ConcatFormulaInst,
     ConcatGradNode,
     ConcatNode,
     ExtendGradInst,
@@ -389,6 +393,7 @@ from .families.subtensors import (
     FlipGradNode,
     FlipInst,
     FlipNode,
+    InsertTensorFormulaInst,
     InsertTensorGradNode,
     InsertTensorInst,
     InsertTensorNode,
@@ -481,6 +486,7 @@ from .families.upsampling import (
     Col2ImGradNode,
     Col2ImInst,
     Col2ImNode,
+    ConvTransposeFormulaInst,
     ConvTransposeGradNode,
     ConvTransposeNode,
 )
@@ -590,8 +596,10 @@ __all__ = [
     "CollectRpnProposalsInst",
     "CollectRpnProposalsNode",
     "CompressNode",
+    "ConcatFormulaInst",
     "ConcatGradNode",
     "ConcatNode",
+    "ConvTransposeFormulaInst",
     "ConvTransposeGradNode",
     "ConvTransposeNode",
     "ConvertToGradNode",
@@ -699,6 +707,7 @@ __all__ = [
     "GreaterNode",
     "GreaterOrEqualInst",
     "GreaterOrEqualNode",
+    "GridSampleFormulaInst",
     "GridSampleNode",
     "HardSigmoidGradNode",
     "HardSigmoidInst",
@@ -712,6 +721,7 @@ __all__ = [
     "IndexReduceGradNode",
     "IndexReduceInst",
     "IndexReduceNode",
+    "InsertTensorFormulaInst",
     "InsertTensorGradNode",
     "InsertTensorInst",
     "InsertTensorNode",
@@ -727,6 +737,7 @@ __all__ = [
     "LeakyReluNode",
     "LeftShiftInst",
     "LeftShiftNode",
+    "LocalResponseNormalizationFormulaInst",
     "LocalResponseNormalizationGradInst",
     "LocalResponseNormalizationGradNode",
     "LocalResponseNormalizationInst",
@@ -826,6 +837,7 @@ __all__ = [
     "RequantizeFixedNode",
     "RequantizeInst",
     "RequantizeNode",
+    "ReshapeFormulaInst",
     "ReshapeGradNode",
     "ReshapeNode",
     "ResizeNode",

@@ -32,7 +32,7 @@ def check_activation(kind: Kind, entry: Table, space: Namespace) -> None:
         if space.broken:
             raise FollowOnError
         raise SpecError(at, f"{key} needs the standard ops {', '.join(ACTIVATIONS)}")
-    for other in ("compute", "element", "lower", "side_effects", "handwritten"):
+    for other in ("compute", "lower", "side_effects", "handwritten"):
         if other in entry:
             raise SpecError(at, f"{key} follows a kernel, so it cannot stand beside `{other}`")
     if isinstance(kind, NodeDef):

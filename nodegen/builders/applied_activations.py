@@ -24,6 +24,8 @@ def mentions_activation(formulas: Sequence[Formula]) -> bool:
 
 def with_activation(node: NodeDef, space: Namespace) -> NodeDef:
     """The node with the activation after its `compute`, its `element` and its `lower`."""
+    if node.generates_activation and node.element:
+        return replace(node, element=(_activated(node.element[0], space),))
     if not node.fused_activation or node.generates_activation:
         return node
     lower = node.lower if isinstance(node.lower, tuple) else ()

@@ -10,7 +10,7 @@ from nodegen.formula.expr import Expr, Form
 from nodegen.formula.inline import inline, mapped
 from nodegen.formula.limits import checked_size
 from nodegen.formula.resolve import Scope
-from nodegen.model import Formula, InputDef, InstrDef, Namespace, NodeDef
+from nodegen.model import CaseDef, Formula, InputDef, InstrDef, Namespace, NodeDef
 from nodegen.spec.tree import Table, Text
 
 
@@ -44,12 +44,35 @@ def _fixed_axes(field: InputDef) -> tuple[int, int] | None:
     return (stars[0], len(field.dims) - stars[0] - 1) if stars else None
 
 
-def of_instr(instr: InstrDef, entry: Table, scope: Scope) -> tuple[Formula, ...]:
+def of_instr(instr: InstrDef, entry: Table, scope: Scope) -> tuple[Expr, ...]:
+    """The formula of each output, in primitives alone."""
     if instr.fused_activation:
         raise SpecError(instr.at, "an instruction with `element` cannot have `fused_activation`")
     inputs = [Tensor(each, None) for each in instr.operands if each.kind == "in"]
     results = [Tensor(each, None, is_updated=each.kind == "inout") for each in instr.outputs]
-    return _resolved(entry, scope, inputs, results)
+    return reduced(_resolved(entry, replace(scope, allow_ops=True), inputs, results), scope.space)
+
+
+def inherited(case: CaseDef, space: Namespace) -> tuple[Expr, ...]:
+    """A node's `element`, in terms of the operands of the instruction that has its `auto_irgen`.
+
+    It is empty if the instruction writes more than the node's results, or lacks a member for it.
+    """
+    node, instr = case.node, case.instr
+    assert instr is not None
+    results = [each.name for each in node.results]
+    by_name = dict(zip(results, reduced(node.element, space), strict=True))
+    outputs = [each.field for each in case.bindings if each.operand in instr.outputs]
+    names = {name: b.operand.name for b in case.bindings for name in (b.field, b.source)}
+    names |= {member.name: member.name for member in instr.members}
+    read = {e.name for each in by_name.values() for e in each.walk() if e.form is Form.FIELD}
+    if not (read <= names.keys() and set(outputs) <= by_name.keys()):
+        return ()
+
+    def renamed(expr: Expr) -> Expr:
+        return replace(expr, name=names[expr.name]) if expr.form is Form.FIELD else expr
+
+    return tuple(mapped(by_name[name], renamed) for name in outputs)
 
 
 def _resolved(
@@ -71,5 +94,6 @@ def _resolved(
 def reduced(formulas: Sequence[Formula], space: Namespace) -> tuple[Expr, ...]:
     """The formulas in primitives alone."""
     return tuple(
-        checked_size(inline(each.expr, space.computes), Text("", each.at)) for each in formulas
+        checked_size(inline(each.expr, space.computes), Text("", each.at), defines_functions=True)
+        for each in formulas
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from nodegen.builders import elements, machine, names
 from nodegen.builders.encodings import build_encoding
 from nodegen.builders.members import shared_keys
-from nodegen.builders.node_builder import allowed_dtypes, field_names, has_kernel, lets_of
+from nodegen.builders.node_builder import allowed_dtypes, field_names, lets_of
 from nodegen.diagnostics import Report, SpecError, unknown
 from nodegen.formula.expr import Expr, Form, Sort
 from nodegen.formula.resolve import Scope
@@ -39,18 +39,13 @@ class InstrBuilder:
             no_op=entry.flag("no_op"),
             **shared,
         )
-        has_code = has_kernel(entry) or "element" in entry
-        if not (has_code or instr.no_op or instr.backend or instr.handwritten):
-            message = f"the instruction {instr.name} needs a `kernel` or an `element`"
-            raise SpecError(key.at, message)
         operands = self._operands(entry.table("operands"), instr, claims)
         instr = replace(instr, operands=tuple(operands))
         if not instr.handwritten and not instr.side_effects and not instr.outputs:
             raise SpecError(key.at, f"{instr.name} has no `out` operand and no side effects")
         scope = replace(self.scope([*operands, *instr.members]), lets=lets_of(entry))
         if "element" in entry:
-            formulas = elements.of_instr(instr, entry, replace(scope, allow_ops=True))
-            instr = replace(instr, element=elements.reduced(formulas, self.space))
+            instr = replace(instr, element=elements.of_instr(instr, entry, scope))
         own_type = scope.formula(entry.text("type")).expr if "type" in entry else None
         if own_type and own_type.sort is Sort.TENSOR:
             own_type = own_type.attribute("type")
@@ -149,14 +144,16 @@ class InstrBuilder:
             element=elements.reduced(node.element, self.space),
         )
 
-    def gradient(self, forward: InstrDef, entry: Table) -> InstrDef:
+    def gradient(self, forward: InstrDef, entry: Table, lets: Mapping[str, Text]) -> InstrDef:
         """The instruction that a `gradient` entry declares.
 
         It reads the `original` operands. For each of `grads` it has an operand `<name>_grad`, which
-        it reads if the forward instruction writes that one, and else writes.
+        it reads if the forward instruction writes that one, and else writes. Its `element` may use
+        the forward instruction's `lets`.
         """
-        if "kernel" not in entry and not forward.backend:
-            raise SpecError(entry.at, f"the gradient of {forward.name} needs a `kernel`")
+        if "kernel" not in entry and "element" not in entry and not forward.backend:
+            message = f"the gradient of {forward.name} needs a `kernel` or an `element`"
+            raise SpecError(entry.at, message)
         kept = [_find(name, forward.operands) for name in entry.texts("original")]
         twinned = [_find(name, forward.operands) for name in entry.texts("grads")]
         droppable = [_find(name, twinned) for name in entry.texts("optional")]
@@ -183,11 +180,11 @@ class InstrBuilder:
             claims.claim(f"the name {field.name!r}", field.at)
         if all(each.kind == "in" for each in operands):
             raise SpecError(entry.at, "`grads` must name at least one `in` operand")
-        stand_ins = {each.name: [f"{each.name}_grad"] for each in twinned}
+        twins = {each.name: [f"{each.name}_grad"] for each in twinned}
         for each in kept:
-            stand_ins.setdefault(each.name, []).insert(0, each.name)
+            twins.setdefault(each.name, []).insert(0, each.name)
         operands += self._scratch(entry.table("scratch"), [*operands, *forward.members])
-        return replace(
+        instr = replace(
             forward,
             name=f"{forward.name}Grad",
             at=entry.at,
@@ -195,7 +192,7 @@ class InstrBuilder:
             doc=f"The gradient of {forward.name}Inst.",
             operands=tuple(operands),
             in_place={},
-            checks=tuple(self._carried(forward, stand_ins, droppable)),
+            checks=tuple(self._carried(forward, twins, droppable)),
             backend_checks=(),
             data_parallel=False,
             generates_activation=False,
@@ -209,19 +206,23 @@ class InstrBuilder:
             encoding=None,
             is_transfer=False,
         )
+        if "element" not in entry:
+            return instr
+        scope = replace(self.scope([*operands, *forward.members]), lets=lets)
+        return replace(instr, element=elements.of_instr(instr, entry, scope))
 
     def _carried(
-        self, forward: InstrDef, stand_ins: Mapping[str, list[str]], droppable: list[OperandDef]
+        self, forward: InstrDef, twins: Mapping[str, list[str]], droppable: list[OperandDef]
     ) -> Iterator[Check]:
         """The forward checks, as far as the gradient has the operands that they name."""
         scope = self.scope(forward.members)
         known = dict(scope.names)
         for each in forward.operands:
-            first = stand_ins.get(each.name, [None])[0]
+            first = twins.get(each.name, [None])[0]
             if first and (first == each.name or each not in droppable):
                 known[each.name] = Expr(Form.FIELD, first, sort=each.sort)
         for check in forward.checks:
-            operands = tuple(twin for name in check.operands for twin in stand_ins.get(name, ()))
+            operands = tuple(twin for name in check.operands for twin in twins.get(name, ()))
             if len(operands) > 1 or (operands and check.dtypes):
                 yield replace(check, operands=operands)
             elif check.formula is not None:

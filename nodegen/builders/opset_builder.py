@@ -5,14 +5,14 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
-from nodegen.builders import activations, cases, derived_gradients, gradients, names
+from nodegen.builders import activations, cases, derived_gradients, elements, gradients, names
 from nodegen.builders.applied_activations import can_apply, mentions_activation, with_activation
 from nodegen.builders.formats import add_formats
 from nodegen.builders.inheritance import inherit
 from nodegen.builders.instr_builder import InstrBuilder
 from nodegen.builders.lost_members import with_member_conditions
 from nodegen.builders.machine import add_machine
-from nodegen.builders.node_builder import NodeBuilder, has_kernel
+from nodegen.builders.node_builder import NodeBuilder, has_kernel, lets_of
 from nodegen.builders.rule_builder import build_rule
 from nodegen.builders.sections import Sections
 from nodegen.builders.stages import build_stage
@@ -22,6 +22,7 @@ from nodegen.formula.inline import inline
 from nodegen.formula.limits import checked_size
 from nodegen.formula.resolve import Scope
 from nodegen.model import (
+    FORMULA_BACKEND,
     CaseDef,
     Formula,
     InstrDef,
@@ -45,6 +46,11 @@ _BEHAVIOURS = {
 """A node needs one of these keys, or an instruction with `auto_irgen`."""
 
 
+def _is_general(instr: InstrDef, node: NodeDef) -> bool:
+    """Whether an instruction serves a node wherever that exists, and not on one backend alone."""
+    return (instr.package, instr.backend) == (node.package, node.backend)
+
+
 class OpSetBuilder:
     """Builds one op set in steps, each of which reports its errors and goes on."""
 
@@ -64,6 +70,8 @@ class OpSetBuilder:
         self.kernels: list[KernelDef] = []
         self.promised: set[str] = set()
         """The nodes that some `auto_irgen` names, even in an entry that has errors."""
+        self.inheritors: set[str] = set()
+        """The nodes whose `element` went to the instruction that has their `auto_irgen`."""
 
     def build(self) -> OpSetDef:
         space = self.space
@@ -308,10 +316,20 @@ class OpSetBuilder:
         node = self.space.nodes.get(source.value) if source else None
         if node is not None and node.side_effects:
             instr = replace(instr, side_effects=True)
+        if source and node and node.element and _is_general(instr, node) and not instr.element:
+            formulas = elements.inherited(self.auto_case(source, instr, entry), self.space)
+            instr = replace(instr, element=formulas)
+            self.inheritors.update([node.name] if formulas else [])
+        has_code = has_kernel(entry) or instr.element
+        if not (has_code or instr.no_op or instr.backend or instr.handwritten):
+            message = f"the instruction {instr.name} needs a `kernel` or an `element`"
+            raise SpecError(key.at, message)
         self.add_instr(instr, claimed=True)
         activations.check_activation(instr, entry, self.space)
         if "gradient" in entry:
-            self.add_instr(self.instr_builder.gradient(instr, entry.table("gradient")))
+            self.add_instr(
+                self.instr_builder.gradient(instr, entry.table("gradient"), lets_of(entry))
+            )
         if source is not None:
             self.add_auto_case(self.auto_case(source, instr, entry), instr)
         self.add_kernels(instr, entry.table("kernels"), family)
@@ -332,13 +350,22 @@ class OpSetBuilder:
 
     def add_behaviour(self, node: NodeDef, entry: Table) -> None:
         activations.check_activation(node, entry, self.space)
-        if "compute" in entry or "element" in entry or has_kernel(entry):
-            self.add_own_instr(node, entry)
         written = entry.get("irgen")
-        if isinstance(written, Text):
-            self.add_written_case(node, written, node.backend, node.family)
-        else:
+        has_case = (
+            isinstance(written, Text) or (self.package, node.name, node.backend) in self.cases
+        )
+        if "compute" in entry or has_kernel(entry) or ("element" in entry and not has_case):
+            self.add_own_instr(node, entry)
+        elif node.element and node.name not in self.inheritors:
+            self.add_formula_instr(node)
+        if not isinstance(written, Text):
             self.add_written_cases(node, entry.table("irgen"), node.family)
+        elif written.value != "lower":
+            self.add_written_case(node, written, node.backend, node.family)
+        elif "lower" not in entry or "compute" in entry or has_kernel(entry):
+            raise SpecError(
+                written.at, "`irgen: lower` needs a `lower`, and no `compute` or kernel"
+            )
         if _BEHAVIOURS.isdisjoint(entry) and node.name not in self.promised:
             ways = "`compute`, `element`, `lower`, `kernel` or `irgen`, or an `auto_irgen`"
             raise SpecError(node.at, f"{node.name} has no behaviour; give it {ways}")
@@ -352,6 +379,15 @@ class OpSetBuilder:
         case = cases.auto_case(node, instr, Table(node.at), node.at, self.space)
         self.add_auto_case(case, instr)
         self.add_kernels(instr, entry.table("kernels"), node.family)
+
+    def add_formula_instr(self, node: NodeDef) -> None:
+        """Keep the `element` of a node that becomes other instructions, to test those against."""
+        instr = self.instr_builder.from_node(node, Table(node.at), None)
+        name, method = f"{instr.name}Formula", f"{instr.method}_formula"
+        doc = f"The `element` of {node.name}Node, which its IRGen case is tested against."
+        instr = replace(instr, name=name, method=method, doc=doc, backend=FORMULA_BACKEND)
+        self.add_instr(instr)
+        self.add_case(cases.auto_case(node, instr, Table(node.at), node.at, self.space))
 
     def add_gradient(self, node: NodeDef, entry: Table, scope: Scope) -> None:
         given = entry.text_or_table("gradient") if "gradient" in entry else None
@@ -385,7 +421,8 @@ class OpSetBuilder:
     def derive_gradients(self) -> None:
         """Derive the gradient of each op that has a `compute` or an `element` and states none.
 
-        An op that also has a `lower` is differentiated through that.
+        An op that also has a `lower` is differentiated through that. One with a generated fused
+        activation must state its gradient.
         """
         if self.report.errors:
             return
@@ -394,7 +431,7 @@ class OpSetBuilder:
         taken = {*self.nodes, *self.instrs, *(each.method for each in self.instrs.values())}
         for name, (entry, _) in self.pending.items():
             node = self.nodes[name]
-            has_formula = node.compute or node.element
+            has_formula = (node.compute or node.element) and not node.generates_activation
             if not has_formula or not {"gradient", "lower", "handwritten"}.isdisjoint(entry):
                 continue
             try:

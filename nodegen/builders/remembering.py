@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from nodegen.cache import cache_folder
+from nodegen.formula.vocabulary import PRIMITIVES, TESTS
 from nodegen.model import OpSetDef
 from nodegen.spec.files import find_specs
 from nodegen_toolkit.files import replacing
@@ -40,7 +41,9 @@ def remembered_model(specs: Path, build: Callable[[], OpSetDef], *, use_cache: b
 @cache
 def _generator_stamp() -> str:
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return repr([sys.version, *((path, path.stat().st_mtime_ns) for path in files)])
+    changes = [(path, path.stat().st_mtime_ns) for path in files]
+    # The table of primitives is the runtime's, so no file of the generator changes with it.
+    return repr([sys.version, PRIMITIVES, TESTS, changes])
 
 
 def _store_for(specs: Path) -> Path | None:

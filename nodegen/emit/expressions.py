@@ -25,6 +25,7 @@ _PRECEDENCE = {
 }
 """How tightly each of Python's operators binds."""
 _COMPARISON, _UNARY, _ATOM = 4, 10, 12
+_SHORT_TEXT = 30
 
 _MATH = ("prod", "sqrt", "exp", "log", "floor", "ceil")
 _RUNTIME = ("is_constant", "is_number", "uniform", "unshared", "shows_in_types", *LIMITS)
@@ -37,6 +38,13 @@ def _certain(expr: Expr) -> dict[Expr, None]:
     """The `let` names that evaluating an expression is sure to need, inner ones first."""
     found = {let: None for arg in expr.certain_args for let in _certain(arg)}
     return found | {expr: None} if expr.form is Form.LET else found
+
+
+def _free_items(expr: Expr) -> list[Expr]:
+    """The variables that an expression reads of the comprehensions around it."""
+    parts = list(expr.walk())
+    own = {item for part in parts if part.form is Form.CLAUSE for item in part.args[0].walk()}
+    return [part for part in parts if part.form is Form.ITEM and part not in own]
 
 
 def _may_be_complex(base: Expr, exponent: Expr) -> bool:
@@ -64,7 +72,8 @@ class Printer:
 
     Fields are read from `owner`, or are parameters if it is empty. With `is_elementwise`, which
     suits a `compute` that has no optional input, a `let` name is worked out whether or not a
-    branch needs it.
+    branch needs it. With `defines_functions`, which suits an `element`, a long `let` name that may
+    not be needed becomes a local function, where it would otherwise be written out at each use.
     """
 
     def __init__(
@@ -75,6 +84,7 @@ class Printer:
         parameters: Iterable[str] = (),
         is_elementwise: bool = False,
         spellings: Mapping[str, str] | None = None,
+        defines_functions: bool = False,
     ) -> None:
         self._literals, self._imports, self._space = literals, literals.imports, space
         self._owner, self._is_elementwise = owner, is_elementwise
@@ -86,7 +96,7 @@ class Printer:
         self._variables = {ROOT: "root", "_node": "node"}
         self._statements: list[str] = []
         self._spellings = spellings or {}
-        self._lazy = False
+        self._defines_functions, self._lazy = defines_functions, False
 
     def _code(self, text: str) -> Code:
         pending, self._statements = self._statements, []
@@ -275,10 +285,24 @@ class Printer:
     def _let(self, expr: Expr) -> tuple[str, int]:
         if expr not in self._lets:
             if self._lazy:
-                return self._print(expr.args[0])
+                return self._lazy_let(expr)
             value = self.text(expr.args[0])
             self._lets[expr] = self._fresh(expr.name)
             self._statements.append(f"{self._lets[expr]} = {value}")
+        return self._lets[expr], _ATOM
+
+    def _lazy_let(self, expr: Expr) -> tuple[str, int]:
+        """Print a `let` name that may be worked out only where it stands."""
+        text, level = self._print(expr.args[0])
+        if not self._defines_functions or len(text) <= _SHORT_TEXT:
+            return text, level
+        name, any_type = self._fresh(expr.name), self._imports.use("Any")
+        items = [self.text(item) for item in _free_items(expr)]
+        parameters = ", ".join(f"{item}: {any_type}" for item in items)
+        if not items:
+            self._statements.append(f"@{self._imports.use('_functools')}.cache")
+        self._statements += [f"def {name}({parameters}) -> {any_type}:", f"    return {text}"]
+        self._lets[expr] = f"{name}({', '.join(items)})"
         return self._lets[expr], _ATOM
 
     def _operator(self, symbol: str, args: tuple[Expr, ...]) -> tuple[str, int]:

@@ -3,14 +3,13 @@
 from functools import lru_cache
 
 from nodegen.formula.expr import Const, Expr, Form, Sort, is_primitive
+from nodegen.formula.vocabulary import TESTS
 from nodegen.model import OpCall
 from nodegen.spec.schema import DTYPES, FLOATS
 
 _BOOL, _UNKNOWN = frozenset(["bool"]), frozenset[str]()
 _LITERALS: dict[type, str] = {bool: "bool", int: "int64", float: "float64"}
 _PLAIN_TESTS = ("<", "<=", ">", ">=", "==", "!=", "in", "not in", "is", "is not", "not")
-_TESTS = ("lt", "le", "gt", "ge", "eq", "ne", "isnan", "isinf")
-_LOGIC = ("logical_and", "logical_or", "logical_xor", "logical_not")
 
 
 @lru_cache(maxsize=4096)
@@ -29,7 +28,7 @@ def dtypes_of(expr: Expr) -> frozenset[str]:
         return _BOOL if is_logic or expr.name in _PLAIN_TESTS else _UNKNOWN
     if expr.form is Form.BUILTIN:
         return _BOOL if expr.name in ("is_float", "all", "any") else _UNKNOWN
-    if is_primitive(expr, *_TESTS, *_LOGIC):
+    if is_primitive(expr, *TESTS):
         return _BOOL
     if is_primitive(expr, "cast"):
         return _named(expr.args[1])

@@ -94,7 +94,7 @@ class ElementFormulas:
                 for place, index in enumerate(names)
             ]
             text = lines[name]
-            value = checked_size(self.value(name, indices), text)
+            value = checked_size(self.value(name, indices), text, defines_functions=True)
             formulas.append(Formula(" ".join(text.value.split()), value, text.at))
         return tuple(formulas)
 

@@ -11,11 +11,12 @@ _MAX_UNSHARED_SIZE = 1_000_000
 """The most terms with each `let` name written out at each use, as some analyses see it."""
 
 
-def checked_size(expr: Expr, text: Text) -> Expr:
+def checked_size(expr: Expr, text: Text, *, defines_functions: bool = False) -> Expr:
+    """The formula, unless it is too large. Code that `defines_functions` has each `let` once."""
     if expr.depth > 2 * MAX_DEPTH or expr.size > _MAX_UNSHARED_SIZE:
         limits = f"{2 * MAX_DEPTH} levels or {_MAX_UNSHARED_SIZE:,} terms"
         raise SpecError(text.at, f"written out in full, the formula is past {limits}")
-    if expr.size > MAX_SIZE and _generated_size(expr) > MAX_SIZE:
+    if not defines_functions and expr.size > MAX_SIZE and _generated_size(expr) > MAX_SIZE:
         message = (
             f"the formula's code is past {MAX_SIZE:,} terms; a `let` name is written out at each"
             " use under an `if` on members, and in a comprehension"

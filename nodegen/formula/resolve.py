@@ -94,7 +94,8 @@ class Scope:
             expr = calls.as_tensor(expr, self.dtype, self.elementwise)
         if sorts and expr.sort not in sorts:
             raise SpecError(text.at, f"expected {sorts[0].value}, found {expr.sort.value}")
-        return Formula(" ".join(text.value.split()), checked_size(expr, text), text.at)
+        checked_size(expr, text, defines_functions=self.resolver is not None)
+        return Formula(" ".join(text.value.split()), expr, text.at)
 
     def let(self, name: str) -> Expr:
         if name not in self._resolved and None not in self._resolved.values():

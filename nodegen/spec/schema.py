@@ -201,7 +201,7 @@ _NODE: _Keys = {
     "irgen": (
         Either(TEXT, _BY_BACKEND),
         "Gives the dotted name of a function that emits the op's instructions, or one such "
-        "name for each backend.",
+        "name for each backend. With `lower`, an op that has an `element` becomes its lowering.",
     ),
     "gradient": (
         _FORMULAS,
@@ -301,6 +301,7 @@ INSTR_GRADIENT = Record(
             TEXT,
             "Gives the dotted name of the NumPy kernel, which writes its outputs in place.",
         ),
+        "element": (ListOf(TEXT), "Defines each gradient by an assignment over indices."),
     }
 )
 MEMORY = Record(

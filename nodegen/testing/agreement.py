@@ -1,19 +1,20 @@
 """Holds the ways of running an op to one another, on ordinary elements and at the edges."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from random import Random
 
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen.model import NodeDef
+from nodegen.model import CaseDef, NodeDef
 from nodegen.testing import edges
 from nodegen.testing.cases import Case
 from nodegen.testing.compare import Arrays, differing, require_same, tolerance
 from nodegen.testing.data import all_finite
 from nodegen.testing.devices import uses_device
-from nodegen.testing.findings import Fault
+from nodegen.testing.findings import Fault, checking
+from nodegen.testing.formulas import FormulaBackend, is_quick
 from nodegen.testing.precision import Truth
 from nodegen.testing.running import Engine
 from nodegen.testing.shrinking import examine, fault_of
@@ -26,17 +27,27 @@ _SECOND_OPINIONS = 4
 
 
 class Agreement:
-    """Compares the op as it was built with float64, its lowering, the optimizer and a backend.
+    """Compares the op as it was built with its other ways of running.
 
-    A case with weights is compared by its gradients. With `is_inherited`, only the backend is.
+    Those are float64, its `element` formula, its lowering, the optimizer and a backend. A case
+    with weights is compared by its gradients. With `is_inherited`, only the backend is. `cases` has
+    the IRGen cases of the op and of its gradient.
     """
 
     def __init__(
-        self, op: NodeDef, rng: Random, reference: Engine, backend: str | None, is_inherited: bool
+        self,
+        op: NodeDef,
+        cases: Sequence[CaseDef],
+        rng: Random,
+        reference: Engine,
+        backend: str | None,
+        is_inherited: bool,
     ) -> None:
         self._op, self._rng, self._is_inherited = op, rng, is_inherited
         self._reference, self._truth = reference, Truth(reference)
         self._lowered = Engine(op.backend, function_of=_lowered)
+        self._formulas = FormulaBackend(op, cases)
+        self._by_formula = Engine(self._formulas)
         self._optimized = Engine(op.backend, optimize=True)
         self._backend = Engine(backend, optimize=True) if backend else None
         self.has_run_on_backend = False
@@ -59,6 +70,9 @@ class Agreement:
             if self._is_inherited or style is edges.huge:
                 continue
             self._compare_with_truth(variant, partial(style, case, self._rng))
+            if self._can_run_formula(variant):
+                sides = ("by the `element` formula", AS_BUILT)
+                examine("the formula", partial(self._same, self._by_formula, sides), variant)
             if has_both:
                 sides = ("by the lowering", "by the kernel")
                 examine("the lowering", partial(self._same, self._lowered, sides), variant)
@@ -101,6 +115,14 @@ class Agreement:
             truth = self._truth(case)[name].astype(expected.dtype)
         relative = tolerance(expected, *case.arrays.values())
         return np.asarray(~np.isfinite(expected) & ~differing(found[name], truth, relative))
+
+    def _can_run_formula(self, case: Case) -> bool:
+        """Whether the op is defined by an `element` that has not run yet, and is quick."""
+        if not self._formulas.may_differ(is_gradient=bool(case.weights)):
+            return False
+        with checking("the formula", case):
+            replaced = self._formulas.replaced(self._by_formula.program(case).ir)
+            return bool(replaced) and all(is_quick(each, case.arrays.values()) for each in replaced)
 
     def _has_kernel_and_lowering(self, case: Case) -> bool:
         graph = case.build()

@@ -41,14 +41,18 @@ class OpCheck:
         self._package, self._op, self._rng = opset.name, op, rng
         self._activations = opset.namespace.activations
         cases = [case for each in lineage([opset]) for case in each.cases]
-        own = [c for c in cases if (c.node.package, c.node.name) == (op.package, op.name)]
+        cases = [case for case in cases if case.node.package == op.package]
+        own = [case for case in cases if case.node.name == op.name]
         self._is_data_parallel = op.data_parallel or any(
             case.instr.data_parallel for case in own if case.instr
         )
         self._backend = None if op.backend else backend
         self._is_inherited = op.package != opset.name and self._backend is not None
         self._reference = Engine(op.backend)
-        self._agreement = Agreement(op, rng, self._reference, self._backend, self._is_inherited)
+        with_gradient = own + [case for case in cases if case.node.forward == op.name]
+        self._agreement = Agreement(
+            op, with_gradient, rng, self._reference, self._backend, self._is_inherited
+        )
         self._gradients = GradientCheck(op, rng, self._reference)
 
     def run(self, draws: int, *, large: bool = False) -> Outcome:

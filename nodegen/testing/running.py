@@ -24,12 +24,13 @@ class Engine:
 
     def __init__(
         self,
-        backend: str | None,
+        backend: str | rt.Backend | None,
         *,
         optimize: bool = False,
         function_of: Callable[[Case], rt.Function] = Case.function,
     ) -> None:
-        self.backend = backend or INTERPRETER
+        self._given = backend or INTERPRETER
+        self.backend = self._given if isinstance(self._given, str) else self._given.name
         self._optimize, self._function_of = optimize, function_of
         self._small_programs: dict[Hashable, rt.Program] = {}
         self._large_programs: dict[Hashable, rt.Program] = {}
@@ -43,7 +44,7 @@ class Engine:
             # A large case and its gradient take turns.
             if len(self._large_programs) > 2:
                 self._large_programs.clear()
-            programs[key] = compiled(self._function_of(case), self.backend, optimize=self._optimize)
+            programs[key] = compiled(self._function_of(case), self._given, optimize=self._optimize)
         return programs[key]
 
     def __call__(self, case: Case) -> Arrays:

@@ -44,6 +44,27 @@ nodes:
     base: row
     kernel: faulty_kernels.double
     lower: input * 2.01
+  WrongKernel:
+    base: row
+    element: result[i] = input[i] * 2.01
+    kernel: faulty_kernels.double
+  WrongInstruction:
+    base: row
+    element: result[i] = input[i] * 2.01
+  WrongInstructionFormula:
+    base: row
+  WrongIrgen:
+    base: row
+    element: result[i] = input[n - 1 - i]
+    irgen: faulty_kernels.copied
+  WrongOnlyLowering:
+    base: row
+    element: result[i] = input[i] * 2.01
+    irgen: lower
+    lower: input * 2
+  WrongGradientKernel:
+    base: row
+    gradient: instr
   WrongLoweredShape:
     base: row
     lower: sum(input, [0], keepdims=True)
@@ -101,6 +122,24 @@ nodes:
     base: row
     require: [n < 0]
     kernel: faulty_kernels.double
+instrs:
+  WrongInstruction:
+    operands: {dest: out, src: in}
+    auto_irgen: WrongInstruction
+    kernel: faulty_kernels.double
+  WrongInstructionFormula:
+    operands: {dest: out, src: in}
+    auto_irgen: WrongInstructionFormula
+    element: dest[i] = src[i] * 2.01
+    kernel: faulty_kernels.double
+  WrongGradientKernel:
+    operands: {dest: out, src: in}
+    auto_irgen: WrongGradientKernel
+    kernel: faulty_kernels.double
+    gradient:
+      grads: [dest, src]
+      element: src_grad[i] = dest_grad[i] * 2.01
+      kernel: faulty_kernels.double_grad
 rewrites:
   WrongRule:
     match: shift(shift(x, a), b)
@@ -144,6 +183,12 @@ def sorts_input(result, input):
 
 def double(result, input):
     result[...] = input * 2
+
+def double_grad(dest_grad, src_grad):
+    src_grad[...] = dest_grad * 2
+
+def copied(irgen, builder, node):
+    builder.create_copy(irgen.allocate(node.result), irgen.buffer(node.input))
 
 def skips_first(result, input):
     result[1:] = input[1:]
@@ -189,6 +234,12 @@ FAULTS = {
     "WrongInPlace": "when 'result' shares memory with 'input'",
     "ChangesInput": "changes its input 'input'",
     "WrongLowering": "by the lowering, but .* by the kernel",
+    "WrongKernel": "by the `element` formula, but",
+    "WrongInstruction": "by the `element` formula, but",
+    "WrongInstructionFormula": "by the `element` formula, but",
+    "WrongIrgen": "by the `element` formula, but",
+    "WrongOnlyLowering": "by the `element` formula, but",
+    "WrongGradientKernel": "by the `element` formula, but",
     "WrongLoweredShape": "the lowering of .* gives",
     "PartlyWritten": r"does not write result\[0\]",
     "Accumulates": "start with other contents",

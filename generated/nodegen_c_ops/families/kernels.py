@@ -51,6 +51,9 @@ FAMILY = rt.Family(
             "nodegen_toolkit.c_backend.planners.reductions.global_pool",
         ),
         rt.BackendKernel(
+            _nodegen_ops.ResizeTapsInst, "c", "nodegen_toolkit.c_backend.planners.resizing.taps"
+        ),
+        rt.BackendKernel(
             _nodegen_ops.SoftMaxInst, "c", "nodegen_toolkit.c_backend.planners.streams.softmax"
         ),
         rt.BackendKernel(

@@ -9,12 +9,21 @@ bases:
       reverse: {type: bool, default: false, doc: Start at the end of the axis.}
     require:
       - -len(shape) <= axis < len(shape)
+  # `result[*i]` combines each `term` from `start` up to `stop`.
+  running:
+    base: cumulative
+    let:
+      at: axis % len(shape)
+      start: i[at] + int(exclusive) if reverse else 0
+      stop: shape[at] if reverse else i[at] + int(not exclusive)
+      term: input[*i[:at], k, *i[at + 1:]]
 
 nodes:
   CumSum:
-    base: cumulative
+    base: running
     doc: The running sum along an axis.
     method: cumsum
+    element: result[*i] = sum(term for k in range(start, stop))
     kernel: nodegen_standard.kernels.cumulative.cumsum
     gradient:
       input: cumsum(grad, axis, exclusive, not reverse)
@@ -26,9 +35,10 @@ nodes:
         expect: {result: [5, 3, 0]}
 
   CumProd:
-    base: cumulative
+    base: running
     doc: The running product along an axis.
     method: cumprod
+    element: result[*i] = prod(term for k in range(start, stop))
     kernel: nodegen_standard.kernels.cumulative.cumprod
     let:
       zero: convert_to(input == 0, T)

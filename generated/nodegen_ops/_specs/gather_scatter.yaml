@@ -10,9 +10,12 @@ nodes:
       axis: {type: int, default: 0}
     let:
       at: axis_index(axis, len(shape))
+      given: indices[*i[at:at + len(picks)]]
+      pick: given + shape[at] if -shape[at] <= given < 0 else given
     results:
       result: T[*shape[:at], *picks, *shape[at + 1:]]
     exact: true
+    element: result[*i] = data[*i[:at], pick, *i[at + len(picks):]]
     gradient: instr
     onnx: Gather
     examples:
@@ -113,6 +116,15 @@ nodes:
     require:
       - k <= len(shape)
       - given == [*picks, *shape[k:]]
+    let:
+      coordinates: "[indices[*p, axis] for axis in range(k)]"
+      is_hit: all([x % n == y for x, n, y in zip(coordinates, shape[:k], i[:k])])
+      update: slices[*p, *i[k:]]
+      turn: sum([q * prod(picks[axis + 1:]) for axis, q in enumerate(p)])
+      last_turn: max(turn for p in ndindex(picks) if is_hit)
+    element: >-
+      result[*i] = data[*i] + sum(update for p in ndindex(picks) if is_hit) if cumulative
+      else max(update for p in ndindex(picks) if turn == last_turn) if last_turn >= 0 else data[*i]
     gradient: nodegen_standard.rewrites.gather_scatter.scatter_gradient
     examples:
       - given: {data: [[1, 2], [3, 4], [5, 6]], indices: [[1], [0]], slices: [[7, 8], [9, 9]]}
@@ -133,6 +145,20 @@ nodes:
       reduction: {type: enum, cases: [prod, amax, amin, mean]}
     results:
       result: T[n, *rest]
+    let:
+      # The row's old value is the term after the last update.
+      term: updates[j, *r] if j < m else data[i, *r]
+      takes_part: j == m or indices[j] % n == i
+      count: sum(int(takes_part) for j in range(m + 1))
+      # Each term is divided first, so that no sum overflows.
+      average: >-
+        sum(float(term) / count for j in range(m + 1) if takes_part) if is_float(T)
+        else sum(term // count for j in range(m + 1) if takes_part)
+        + sum(term % count for j in range(m + 1) if takes_part) // count
+    element: >-
+      result[i, *r] = prod(term for j in range(m + 1) if takes_part) if reduction == "prod"
+      else max(term for j in range(m + 1) if takes_part) if reduction == "amax"
+      else min(term for j in range(m + 1) if takes_part) if reduction == "amin" else average
     kernel: nodegen_standard.kernels.gather_scatter.index_reduce
     gradient: nodegen_standard.rewrites.gather_scatter.index_reduce_gradient
     examples:
@@ -147,13 +173,6 @@ instrs:
     verify:
       - same_element_type: [dest, data]
     auto_irgen: Gather
-    let:
-      at: axis % data.ndim
-      size: data.shape[at]
-      given: indices[*i[at:at + indices.ndim]]
-      pick: given + size if -size <= given < 0 else given
-    element: dest[*i] = data[*i[:at], pick, *i[at + indices.ndim:]]
-    # In NumPy, one call of `take` is faster than the formula.
     kernel: nodegen_standard.kernels.gather_scatter.gather
     gradient:
       original: [indices]

@@ -16,6 +16,8 @@ nodes:
     let:
       lhs_inner: a if transpose_lhs else b
       rhs_inner: d if transpose_rhs else c
+      left: lhs[*n, k, i] if transpose_lhs else lhs[*n, i, k]
+      right: rhs[*n, j, k] if transpose_rhs else rhs[*n, k, j]
       # A matrix that the whole batch shares gets its gradient from one product over all rows.
       is_shared: rhs.ndim == 2 and lhs.ndim > 2 and not transpose_lhs
       rows: reshape(lhs, [prod(lhs.shape[:-1]), b]) if is_shared else lhs
@@ -24,6 +26,7 @@ nodes:
       result: T[*batch, b if transpose_lhs else a, c if transpose_rhs else d]
     require:
       - lhs_inner == rhs_inner
+    element: result[*n, i, j] = sum(left * right for k in range(lhs_inner))
     kernel: nodegen_standard.kernels.linalg.matmul
     gradient:
       lhs: >-
@@ -47,6 +50,9 @@ nodes:
       product: reshape(reshape(input, [prod(batch), k]) @ weights, [*batch, n])
     results:
       result: T[*batch, n]
+    element: >-
+      result[*b, j] = sum(input[*b, i] * weights[i, j] for i in range(k))
+      + (0 if bias is None else bias[j])
     kernel: nodegen_standard.kernels.linalg.fully_connected
     lower: product if bias is None else product + bias
     examples:
@@ -68,6 +74,9 @@ nodes:
     broadcast: true
     results:
       result: int32[*batch, m, n]
+    element: >-
+      result[*b, i, j] =
+      sum((lhs[*b, i, p] - lhs_zero[*b, i]) * (rhs[*b, p, j] - rhs_zero[*b, j]) for p in range(k))
     kernel: nodegen_standard.kernels.integer_products.matmul_integer
     examples:
       - given: {lhs: [[101, 102]], rhs: [[13], [14]], lhs_zero: [100], rhs_zero: [10]}

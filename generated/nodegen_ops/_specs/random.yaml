@@ -18,6 +18,19 @@ nodes:
   RandomUniform:
     base: random
     doc: Uniformly distributed numbers that are at least 0 and less than 1.
+    # This is SplitMix64. Mixing the seed too keeps the numbers of neighbouring seeds apart.
+    let:
+      seed_1: (state[0] ^ right_shift(state[0], 30)) * 0xBF58476D1CE4E5B9
+      seed_2: (seed_1 ^ right_shift(seed_1, 27)) * 0x94D049BB133111EB
+      count: state[1] + cast(1 + sum([p * prod(shape[axis + 1:]) for axis, p in enumerate(i)]), uint64)
+      word: (seed_2 ^ right_shift(seed_2, 31)) + count * 0x9E3779B97F4A7C15
+      word_1: (word ^ right_shift(word, 30)) * 0xBF58476D1CE4E5B9
+      word_2: (word_1 ^ right_shift(word_1, 27)) * 0x94D049BB133111EB
+      bits: word_2 ^ right_shift(word_2, 31)
+      digits: 53 if dtype == float64 else 24 if dtype == float32 else 11 if dtype == float16 else 8
+    element:
+      - result[*i] = float(right_shift(bits, 64 - digits)) * 2.0 ** -digits
+      - next_state[j] = state[j] + cast(j * prod(shape), uint64)
     kernel: nodegen_standard.kernels.random.uniform
     examples:
       - given: {state: [0, 0], shape: [2]}

@@ -17,12 +17,21 @@ nodes:
       largest: {type: bool, default: true, doc: "If false, the smallest elements, smallest first."}
     let:
       at: axis_index(axis, len(shape))
+      own: input[*i[:at], j, *i[at + 1:]]
+      other: input[*i[:at], r, *i[at + 1:]]
+      is_above: other > own or isnan(other) and not isnan(own)
+      is_below: other < own or isnan(own) and not isnan(other)
+      is_ahead: (is_above if largest else is_below) or r < j and not (is_above or is_below)
+      rank: sum(int(is_ahead) for r in range(shape[at]))
     results:
       values: T[*shape[:at], k, *shape[at + 1:]]
       indices: int64[*shape[:at], k, *shape[at + 1:]]
     require:
       - k <= shape[at]
     exact: true
+    element:
+      - values[*i] = input[*i[:at], indices[*i], *i[at + 1:]]
+      - indices[*i] = min(j for j in range(shape[at]) if rank == i[at])
     gradient: instr
     examples:
       - given: {input: [[1, 7, 3, 5], [8, 2, 4, 6]], k: 2}

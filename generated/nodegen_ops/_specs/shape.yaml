@@ -18,6 +18,7 @@ nodes:
       result: dtype[*shape]
     require:
       - holds_number(dtype, value)
+    element: result[*i] = value
     kernel: nodegen_standard.kernels.shape.splat
     examples:
       - given: {shape: [2, 2], value: 7}
@@ -41,6 +42,7 @@ nodes:
       values: ints
     results:
       result: int64[len(values)]
+    element: result[i] = values[i]
     kernel: nodegen_standard.kernels.shape.sizes
     examples:
       - given: {values: [4, -1]}
@@ -54,6 +56,7 @@ nodes:
     results:
       result: dtype[*shape]
     unique: true
+    lower: splat(shape, 0, dtype)
     examples:
       - given: {shape: [0]}
         expect: {result: []}
@@ -68,6 +71,8 @@ nodes:
       result: T[*shape]
     require:
       - broadcasts_to(given, shape)
+    broadcast: true
+    element: result[*i] = input[*i]
     kernel: nodegen_standard.kernels.shape.broadcast
     exact: true
     gradient:
@@ -84,6 +89,9 @@ nodes:
     members: {shape: ints}
     results:
       result: T[*reshaped(given, shape)]
+    let:
+      flat: sum([p * prod(result.shape[axis + 1:]) for axis, p in enumerate(i)])
+    element: result[*i] = input[*(flat // prod(given[axis + 1:]) % n for axis, n in enumerate(given))]
     irgen: nodegen_standard.rewrites.shape.irgen_reshape
     exact: true
     gradient:
@@ -102,6 +110,7 @@ nodes:
       result: T[*permuted(shape, perm)]
     require:
       - sorted(perm) == range(len(shape))
+    element: result[*i] = input[*(i[axis] for axis in inverse_perm(perm))]
     exact: true
     gradient:
       input: transpose(grad, inverse_perm(perm))

@@ -14,6 +14,14 @@ nodes:
       result: T[*batch, n, 2]
     require:
       - n > 0
+    let:
+      angle: (2 if inverse else -2) * pi * (i * k % n) / n
+      real: float(input[*b, k, 0])
+      imaginary: float(input[*b, k, 1])
+      term: >-
+        real * cos(angle) - imaginary * sin(angle) if part == 0
+        else real * sin(angle) + imaginary * cos(angle)
+    element: result[*b, i, part] = sum(term for k in range(n)) / (n if inverse else 1)
     kernel: nodegen_standard.kernels.spectral.fft
     gradient:
       input: fft(grad, not inverse) * (convert_to(1 / splat([], n, float64), T) if inverse else n)

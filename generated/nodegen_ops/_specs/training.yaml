@@ -51,6 +51,7 @@ nodes:
     let:
       # A gather would count a negative label from the end, but refuses this one.
       picks: where(labels < 0, classes, labels)
+    element: result = -sum(log(probabilities[i, labels[i]]) for i in range(n))
     lower: -sum(log(gather_elements(probabilities, picks[:, None], 1)), [0, 1])
     gradient: instr
     examples:
@@ -190,4 +191,7 @@ instrs:
     gradient:
       original: [probabilities, labels]
       grads: [dest, probabilities]
+      # `where` reads both sides, which checks every label.
+      element: >-
+        probabilities_grad[i, j] = where(j == labels[i], -dest_grad[()] / probabilities[i, labels[i]], 0)
       kernel: nodegen_standard.kernels.training.cross_entropy_grad

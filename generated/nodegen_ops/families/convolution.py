@@ -4,8 +4,9 @@
 
 from __future__ import annotations
 
+import functools as _functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import nodegen_standard.functions as _functions
 import nodegen_standard.kernels.convolution as _convolution
@@ -82,7 +83,7 @@ def build_convolution_integer(
     ).result
 
 
-class ConvolutionIntegerInst(rt.Instruction):
+class ConvolutionIntegerInst(rt.ElementInstruction):
     """The instruction of ConvolutionIntegerNode."""
 
     __slots__ = ()
@@ -98,6 +99,94 @@ class ConvolutionIntegerInst(rt.Instruction):
     group = rt.Member(rt.UNSIGNED_MEMBER)
     layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
     numpy_kernel = staticmethod(_integer_products.convolution_integer)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        result: Any,
+        input: Any,
+        filter: Any,
+        input_zero: Any,
+        filter_zero: Any,
+        *,
+        strides: tuple[int, ...],
+        pads: tuple[int, ...],
+        dilations: tuple[int, ...],
+        group: int,
+        layout: Literal["NCHW", "NHWC"],
+    ) -> None:
+        kernels = filter.shape[1:-1] if layout == "NHWC" else filter.shape[2:]
+        k = prims.ndindex("k.1", kernels)
+        depth = filter.shape[-1] if layout == "NHWC" else filter.shape[1]
+        c = prims.range("c.2", 0, depth)
+        indices = prims.indices(result, "sample", "*i")
+        sample = indices[0]
+
+        @_functools.cache
+        def position() -> Any:
+            return indices[1][:-1] if layout == "NHWC" else indices[1][1:]
+
+        @_functools.cache
+        def image_sizes() -> Any:
+            return input.shape[1:-1] if layout == "NHWC" else input.shape[2:]
+
+        @_functools.cache
+        def geometry() -> Any:
+            return _functions.window(image_sizes(), kernels, strides, pads, dilations)
+
+        at = tuple(
+            prims.sub(prims.add(prims.mul(p, stride), prims.mul(q, dilation)), pad)
+            for p, q, stride, dilation, pad in zip(
+                position(),
+                k,
+                geometry().strides,
+                geometry().dilations,
+                geometry().before,
+                strict=True,
+            )
+        )
+
+        @_functools.cache
+        def channel() -> Any:
+            return indices[1][-1] if layout == "NHWC" else indices[1][0]
+
+        source = (
+            c
+            if group == 1
+            else prims.add(
+                prims.mul(prims.floor_div(channel(), filter.shape[0] // group), depth), c
+            )
+        )
+        place = (sample, *at, source) if layout == "NHWC" else (sample, source, *at)
+        weight = (
+            prims.load(filter, channel(), *k, c)
+            if layout == "NHWC"
+            else prims.load(filter, channel(), c, *k)
+        )
+        is_inside = prims.fold(
+            "logical_and",
+            tuple(
+                prims.logical_and(prims.le(0, x), prims.lt(x, size))
+                for x, size in zip(at, geometry().sizes, strict=True)
+            ),
+            True,
+        )
+        prims.store(
+            result,
+            prims.reduce(
+                "sum",
+                k,
+                prims.reduce(
+                    "sum",
+                    c,
+                    prims.mul(
+                        prims.sub(prims.load(input, *place), prims.load(input_zero)),
+                        prims.sub(weight, prims.load(filter_zero, channel())),
+                    ),
+                ),
+                is_inside,
+            ),
+        )
 
 
 def create_convolution_integer(
@@ -262,7 +351,7 @@ class ConvolutionGradNode(rt.GradNode, forward=ConvolutionNode):
         return built
 
 
-class ConvolutionInst(rt.Instruction):
+class ConvolutionInst(rt.ElementInstruction):
     """Convolves by unfolding the windows into a matrix."""
 
     __slots__ = ()
@@ -289,6 +378,156 @@ class ConvolutionInst(rt.Instruction):
         "leaky_relu": LeakyReluInst,
     }
     numpy_kernel = staticmethod(_convolution.convolution)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        dest: Any,
+        src: Any,
+        filter: Any,
+        bias: Any,
+        work: Any,
+        *,
+        strides: tuple[int, ...],
+        pads: tuple[int, ...],
+        dilations: tuple[int, ...],
+        group: int,
+        layout: Literal["NCHW", "NHWC"],
+        fused_activation: Literal["none", "relu", "clip", "tanh", "sigmoid", "leaky_relu"],
+        fused_activation_args: tuple[float, ...],
+    ) -> None:
+        @_functools.cache
+        def kernels() -> Any:
+            return filter.shape[1:-1] if layout == "NHWC" else filter.shape[2:]
+
+        @_functools.cache
+        def k() -> Any:
+            return prims.ndindex("k.1", kernels())
+
+        @_functools.cache
+        def depth() -> Any:
+            return filter.shape[-1] if layout == "NHWC" else filter.shape[1]
+
+        @_functools.cache
+        def indices() -> Any:
+            return prims.indices(dest, "sample", "*i")
+
+        @_functools.cache
+        def position() -> Any:
+            return indices()[1][:-1] if layout == "NHWC" else indices()[1][1:]
+
+        @_functools.cache
+        def image_sizes() -> Any:
+            return src.shape[1:-1] if layout == "NHWC" else src.shape[2:]
+
+        @_functools.cache
+        def geometry() -> Any:
+            return _functions.window(image_sizes(), kernels(), strides, pads, dilations)
+
+        @_functools.cache
+        def at() -> Any:
+            return tuple(
+                prims.sub(prims.add(prims.mul(p, stride), prims.mul(q, dilation)), pad)
+                for p, q, stride, dilation, pad in zip(
+                    position(),
+                    k(),
+                    geometry().strides,
+                    geometry().dilations,
+                    geometry().before,
+                    strict=True,
+                )
+            )
+
+        @_functools.cache
+        def is_inside() -> Any:
+            return prims.fold(
+                "logical_and",
+                tuple(
+                    prims.logical_and(prims.le(0, x), prims.lt(x, size))
+                    for x, size in zip(at(), geometry().sizes, strict=True)
+                ),
+                True,
+            )
+
+        @_functools.cache
+        def channel() -> Any:
+            return indices()[1][-1] if layout == "NHWC" else indices()[1][0]
+
+        @_functools.cache
+        def source() -> Any:
+            return (
+                prims.range("c.2", 0, depth())
+                if group == 1
+                else prims.add(
+                    prims.mul(prims.floor_div(channel(), filter.shape[0] // group), depth()),
+                    prims.range("c.2", 0, depth()),
+                )
+            )
+
+        @_functools.cache
+        def place() -> Any:
+            return (
+                (indices()[0], *at(), source())
+                if layout == "NHWC"
+                else (indices()[0], source(), *at())
+            )
+
+        @_functools.cache
+        def weight() -> Any:
+            return (
+                prims.load(filter, channel(), *k(), prims.range("c.2", 0, depth()))
+                if layout == "NHWC"
+                else prims.load(filter, channel(), prims.range("c.2", 0, depth()), *k())
+            )
+
+        @_functools.cache
+        def before_activation() -> Any:
+            return prims.add(
+                prims.reduce(
+                    "sum",
+                    k(),
+                    prims.reduce(
+                        "sum",
+                        prims.range("c.2", 0, depth()),
+                        prims.mul(
+                            prims.choose(is_inside(), prims.load(src, *place()), 0), weight()
+                        ),
+                    ),
+                ),
+                0 if bias is None else prims.load(bias, channel()),
+            )
+
+        prims.store(
+            dest,
+            (
+                prims.maximum(before_activation(), 0)
+                if fused_activation == "relu"
+                else (
+                    prims.minimum(
+                        prims.maximum(before_activation(), fused_activation_args[0]),
+                        fused_activation_args[1],
+                    )
+                    if fused_activation == "clip"
+                    else (
+                        prims.tanh(before_activation())
+                        if fused_activation == "tanh"
+                        else (
+                            prims.div(1, prims.add(1, prims.exp(prims.neg(before_activation()))))
+                            if fused_activation == "sigmoid"
+                            else (
+                                prims.where(
+                                    prims.lt(before_activation(), 0),
+                                    prims.mul(before_activation(), fused_activation_args[0]),
+                                    before_activation(),
+                                )
+                                if fused_activation == "leaky_relu"
+                                else before_activation()
+                            )
+                        )
+                    )
+                )
+            ),
+        )
 
     @property
     def has_fused_activation(self) -> bool:

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import nodegen_standard.kernels.cumulative as _cumulative
 import nodegen_runtime.opdef as rt
@@ -71,7 +71,7 @@ class CumSumGradNode(rt.GradNode, forward=CumSumNode):
         )
 
 
-class CumSumInst(rt.Instruction):
+class CumSumInst(rt.ElementInstruction):
     """The instruction of CumSumNode."""
 
     __slots__ = ()
@@ -84,6 +84,28 @@ class CumSumInst(rt.Instruction):
     reverse = rt.Member(rt.BOOL_MEMBER)
     """Start at the end of the axis."""
     numpy_kernel = staticmethod(_cumulative.cumsum)
+
+    @staticmethod
+    def _elements(
+        prims: Any, result: Any, input: Any, *, axis: int, exclusive: bool, reverse: bool
+    ) -> None:
+        start = (
+            prims.add(prims.indices(result, "*i")[0][axis % len(input.shape)], int(exclusive))
+            if reverse
+            else 0
+        )
+        shape = input.shape
+        at = axis % len(shape)
+        stop = (
+            shape[at]
+            if reverse
+            else prims.add(prims.indices(result, "*i")[0][at], int(not exclusive))
+        )
+        k = prims.range("k.1", start, stop)
+        indices = prims.indices(result, "*i")
+        i = indices[0]
+        term = prims.load(input, *i[:at], k, *i[at + 1 :])
+        prims.store(result, prims.reduce("sum", k, term))
 
 
 def create_cumsum(
@@ -197,7 +219,7 @@ class CumProdGradNode(rt.GradNode, forward=CumProdNode):
         )
 
 
-class CumProdInst(rt.Instruction):
+class CumProdInst(rt.ElementInstruction):
     """The instruction of CumProdNode."""
 
     __slots__ = ()
@@ -210,6 +232,28 @@ class CumProdInst(rt.Instruction):
     reverse = rt.Member(rt.BOOL_MEMBER)
     """Start at the end of the axis."""
     numpy_kernel = staticmethod(_cumulative.cumprod)
+
+    @staticmethod
+    def _elements(
+        prims: Any, result: Any, input: Any, *, axis: int, exclusive: bool, reverse: bool
+    ) -> None:
+        start = (
+            prims.add(prims.indices(result, "*i")[0][axis % len(input.shape)], int(exclusive))
+            if reverse
+            else 0
+        )
+        shape = input.shape
+        at = axis % len(shape)
+        stop = (
+            shape[at]
+            if reverse
+            else prims.add(prims.indices(result, "*i")[0][at], int(not exclusive))
+        )
+        k = prims.range("k.1", start, stop)
+        indices = prims.indices(result, "*i")
+        i = indices[0]
+        term = prims.load(input, *i[:at], k, *i[at + 1 :])
+        prims.store(result, prims.reduce("prod", k, term))
 
 
 def create_cumprod(

@@ -4,6 +4,8 @@
 
 from __future__ import annotations
 
+import functools as _functools
+import math
 from typing import TYPE_CHECKING, Any, Literal
 
 import nodegen_standard.functions as _functions
@@ -74,15 +76,16 @@ class GatherInst(rt.ElementInstruction):
     def _elements(prims: Any, dest: Any, data: Any, indices: Any, *, axis: int) -> None:
         indices_2 = prims.indices(dest, "*i")
         i = indices_2[0]
-        at = axis % data.ndim
-        size = data.shape[at]
-        given = prims.load(indices, *i[at : at + indices.ndim])
+        shape = data.shape
+        at = _functions.axis_index(axis, len(shape))
+        picks = indices.shape
+        given = prims.load(indices, *i[at : at + len(picks)])
         pick = prims.choose(
-            prims.logical_and(prims.le(-size, given), prims.lt(given, 0)),
-            prims.add(given, size),
+            prims.logical_and(prims.le(-shape[at], given), prims.lt(given, 0)),
+            prims.add(given, shape[at]),
             given,
         )
-        prims.store(dest, prims.load(data, *i[:at], pick, *i[at + indices.ndim :]))
+        prims.store(dest, prims.load(data, *i[:at], pick, *i[at + len(picks) :]))
 
     def check(self) -> None:
         rt.same_element_type(self, "dest", "data")
@@ -361,16 +364,17 @@ class GatherNDInst(rt.ElementInstruction):
     def _elements(prims: Any, result: Any, data: Any, indices: Any, *, batch_dims: int) -> None:
         indices_2 = prims.indices(result, "*i")
         i = indices_2[0]
+
+        @_functools.cache
+        def given() -> Any:
+            return tuple(
+                prims.load(indices, *i[: len(indices.shape[:-1])], axis)
+                for axis in range(indices.shape[-1])
+            )
+
         place = tuple(
             prims.choose(prims.logical_and(prims.le(-n, j), prims.lt(j, 0)), prims.add(j, n), j)
-            for j, n in zip(
-                tuple(
-                    prims.load(indices, *i[: len(indices.shape[:-1])], axis)
-                    for axis in range(indices.shape[-1])
-                ),
-                data.shape[batch_dims:][: indices.shape[-1]],
-                strict=True,
-            )
+            for j, n in zip(given(), data.shape[batch_dims:][: indices.shape[-1]], strict=True)
         )
         picks = indices.shape[:-1]
         prims.store(result, prims.load(data, *i[:batch_dims], *place, *i[len(picks) :]))
@@ -406,16 +410,17 @@ class GatherNDGradInst(rt.ElementInstruction):
         position = prims.indices(grad, "*all")[0]
         indices_2 = prims.indices(grad, "*i")
         i = indices_2[0]
+
+        @_functools.cache
+        def given() -> Any:
+            return tuple(
+                prims.load(indices, *i[: len(indices.shape[:-1])], axis)
+                for axis in range(indices.shape[-1])
+            )
+
         place = tuple(
             prims.choose(prims.logical_and(prims.le(-n, j), prims.lt(j, 0)), prims.add(j, n), j)
-            for j, n in zip(
-                tuple(
-                    prims.load(indices, *i[: len(indices.shape[:-1])], axis)
-                    for axis in range(indices.shape[-1])
-                ),
-                data.shape[batch_dims:][: indices.shape[-1]],
-                strict=True,
-            )
+            for j, n in zip(given(), data.shape[batch_dims:][: indices.shape[-1]], strict=True)
         )
         picks = indices.shape[:-1]
         prims.accumulate(
@@ -698,7 +703,7 @@ class ScatterDataGradNode(rt.GradNode, forward=ScatterDataNode):
         return built
 
 
-class ScatterDataInst(rt.Instruction):
+class ScatterDataInst(rt.ElementInstruction):
     """Writes or adds `slices` into `data`."""
 
     __slots__ = ()
@@ -709,6 +714,146 @@ class ScatterDataInst(rt.Instruction):
     cumulative = rt.Member(rt.BOOL_MEMBER)
     """Add every slice to `data` instead."""
     numpy_kernel = staticmethod(_gather_scatter.scatter_data)
+
+    @staticmethod
+    def _elements(prims: Any, data: Any, indices: Any, slices: Any, *, cumulative: bool) -> None:
+        indices_2 = prims.indices(data, "*i")
+        i = indices_2[0]
+        picks = indices.shape[:-1]
+        k = indices.shape[-1]
+
+        @_functools.cache
+        def update() -> Any:
+            return prims.load(slices, *prims.ndindex("p.1", picks), *i[k:])
+
+        @_functools.cache
+        def coordinates() -> Any:
+            return tuple(
+                prims.load(indices, *prims.ndindex("p.1", picks), axis) for axis in range(k)
+            )
+
+        @_functools.cache
+        def is_hit() -> Any:
+            return prims.fold(
+                "logical_and",
+                tuple(
+                    prims.eq(prims.remainder(x, n), y)
+                    for x, n, y in zip(coordinates(), data.shape[:k], i[:k], strict=True)
+                ),
+                True,
+            )
+
+        @_functools.cache
+        def turn() -> Any:
+            return prims.fold(
+                "add",
+                tuple(
+                    prims.mul(q, math.prod(picks[axis_2 + 1 :]))
+                    for axis_2, q in zip(
+                        tuple(range(len(prims.ndindex("p.2", picks)))),
+                        prims.ndindex("p.2", picks),
+                        strict=True,
+                    )
+                ),
+                0,
+            )
+
+        @_functools.cache
+        def coordinates_2() -> Any:
+            return tuple(
+                prims.load(indices, *prims.ndindex("p.2", picks), axis_3) for axis_3 in range(k)
+            )
+
+        @_functools.cache
+        def is_hit_2() -> Any:
+            return prims.fold(
+                "logical_and",
+                tuple(
+                    prims.eq(prims.remainder(x_2, n_2), y_2)
+                    for x_2, n_2, y_2 in zip(coordinates_2(), data.shape[:k], i[:k], strict=True)
+                ),
+                True,
+            )
+
+        @_functools.cache
+        def last_turn() -> Any:
+            return prims.reduce("max", prims.ndindex("p.2", picks), turn(), is_hit_2())
+
+        @_functools.cache
+        def update_2() -> Any:
+            return prims.load(slices, *prims.ndindex("p.3", picks), *i[k:])
+
+        @_functools.cache
+        def turn_2() -> Any:
+            return prims.fold(
+                "add",
+                tuple(
+                    prims.mul(q_2, math.prod(picks[axis_4 + 1 :]))
+                    for axis_4, q_2 in zip(
+                        tuple(range(len(prims.ndindex("p.3", picks)))),
+                        prims.ndindex("p.3", picks),
+                        strict=True,
+                    )
+                ),
+                0,
+            )
+
+        @_functools.cache
+        def turn_3() -> Any:
+            return prims.fold(
+                "add",
+                tuple(
+                    prims.mul(q_3, math.prod(picks[axis_5 + 1 :]))
+                    for axis_5, q_3 in zip(
+                        tuple(range(len(prims.ndindex("p.4", picks)))),
+                        prims.ndindex("p.4", picks),
+                        strict=True,
+                    )
+                ),
+                0,
+            )
+
+        @_functools.cache
+        def coordinates_3() -> Any:
+            return tuple(
+                prims.load(indices, *prims.ndindex("p.4", picks), axis_6) for axis_6 in range(k)
+            )
+
+        @_functools.cache
+        def is_hit_3() -> Any:
+            return prims.fold(
+                "logical_and",
+                tuple(
+                    prims.eq(prims.remainder(x_3, n_3), y_3)
+                    for x_3, n_3, y_3 in zip(coordinates_3(), data.shape[:k], i[:k], strict=True)
+                ),
+                True,
+            )
+
+        @_functools.cache
+        def last_turn_2() -> Any:
+            return prims.reduce("max", prims.ndindex("p.4", picks), turn_3(), is_hit_3())
+
+        prims.store(
+            data,
+            (
+                prims.add(
+                    prims.load(data, *i),
+                    prims.reduce("sum", prims.ndindex("p.1", picks), update(), is_hit()),
+                )
+                if cumulative
+                else prims.choose(
+                    prims.ge(last_turn(), 0),
+                    prims.reduce(
+                        "max",
+                        prims.ndindex("p.3", picks),
+                        update_2(),
+                        prims.eq(turn_2(), last_turn_2()),
+                    ),
+                    prims.load(data, *i),
+                )
+            ),
+        )
 
     def check(self) -> None:
         rt.same_element_type(self, "data", "slices")
@@ -792,7 +937,7 @@ class IndexReduceGradNode(rt.GradNode, forward=IndexReduceNode):
         return built
 
 
-class IndexReduceInst(rt.Instruction):
+class IndexReduceInst(rt.ElementInstruction):
     """The instruction of IndexReduceNode."""
 
     __slots__ = ()
@@ -805,6 +950,294 @@ class IndexReduceInst(rt.Instruction):
         rt.enum_member("prod", "amax", "amin", "mean")
     )
     numpy_kernel = staticmethod(_gather_scatter.index_reduce)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        result: Any,
+        data: Any,
+        indices: Any,
+        updates: Any,
+        *,
+        reduction: Literal["prod", "amax", "amin", "mean"],
+    ) -> None:
+        @_functools.cache
+        def j() -> Any:
+            return prims.range("j.1", 0, indices.shape[0] + 1)
+
+        @_functools.cache
+        def indices_2() -> Any:
+            return prims.indices(result, "i", "*r")
+
+        @_functools.cache
+        def term() -> Any:
+            return prims.choose(
+                prims.lt(j(), indices.shape[0]),
+                prims.load(updates, j(), *indices_2()[1]),
+                prims.load(data, indices_2()[0], *indices_2()[1]),
+            )
+
+        @_functools.cache
+        def takes_part() -> Any:
+            return prims.choose(
+                prims.eq(j(), indices.shape[0]),
+                True,
+                prims.cast(
+                    prims.eq(
+                        prims.remainder(prims.load(indices, j()), data.shape[0]), indices_2()[0]
+                    ),
+                    "bool",
+                ),
+            )
+
+        @_functools.cache
+        def j_2() -> Any:
+            return prims.range("j.2", 0, indices.shape[0] + 1)
+
+        @_functools.cache
+        def term_2() -> Any:
+            return prims.choose(
+                prims.lt(j_2(), indices.shape[0]),
+                prims.load(updates, j_2(), *indices_2()[1]),
+                prims.load(data, indices_2()[0], *indices_2()[1]),
+            )
+
+        @_functools.cache
+        def takes_part_2() -> Any:
+            return prims.choose(
+                prims.eq(j_2(), indices.shape[0]),
+                True,
+                prims.cast(
+                    prims.eq(
+                        prims.remainder(prims.load(indices, j_2()), data.shape[0]), indices_2()[0]
+                    ),
+                    "bool",
+                ),
+            )
+
+        @_functools.cache
+        def j_3() -> Any:
+            return prims.range("j.3", 0, indices.shape[0] + 1)
+
+        @_functools.cache
+        def term_3() -> Any:
+            return prims.choose(
+                prims.lt(j_3(), indices.shape[0]),
+                prims.load(updates, j_3(), *indices_2()[1]),
+                prims.load(data, indices_2()[0], *indices_2()[1]),
+            )
+
+        @_functools.cache
+        def takes_part_3() -> Any:
+            return prims.choose(
+                prims.eq(j_3(), indices.shape[0]),
+                True,
+                prims.cast(
+                    prims.eq(
+                        prims.remainder(prims.load(indices, j_3()), data.shape[0]), indices_2()[0]
+                    ),
+                    "bool",
+                ),
+            )
+
+        @_functools.cache
+        def j_4() -> Any:
+            return prims.range("j.4", 0, indices.shape[0] + 1)
+
+        @_functools.cache
+        def term_4() -> Any:
+            return prims.choose(
+                prims.lt(j_4(), indices.shape[0]),
+                prims.load(updates, j_4(), *indices_2()[1]),
+                prims.load(data, indices_2()[0], *indices_2()[1]),
+            )
+
+        @_functools.cache
+        def j_5() -> Any:
+            return prims.range("j.5", 0, indices.shape[0] + 1)
+
+        @_functools.cache
+        def takes_part_4() -> Any:
+            return prims.choose(
+                prims.eq(j_5(), indices.shape[0]),
+                True,
+                prims.cast(
+                    prims.eq(
+                        prims.remainder(prims.load(indices, j_5()), data.shape[0]), indices_2()[0]
+                    ),
+                    "bool",
+                ),
+            )
+
+        @_functools.cache
+        def count() -> Any:
+            return prims.reduce("sum", j_5(), prims.untyped(takes_part_4(), "int64"))
+
+        @_functools.cache
+        def takes_part_5() -> Any:
+            return prims.choose(
+                prims.eq(j_4(), indices.shape[0]),
+                True,
+                prims.cast(
+                    prims.eq(
+                        prims.remainder(prims.load(indices, j_4()), data.shape[0]), indices_2()[0]
+                    ),
+                    "bool",
+                ),
+            )
+
+        @_functools.cache
+        def j_6() -> Any:
+            return prims.range("j.6", 0, indices.shape[0] + 1)
+
+        @_functools.cache
+        def term_5() -> Any:
+            return prims.choose(
+                prims.lt(j_6(), indices.shape[0]),
+                prims.load(updates, j_6(), *indices_2()[1]),
+                prims.load(data, indices_2()[0], *indices_2()[1]),
+            )
+
+        @_functools.cache
+        def j_7() -> Any:
+            return prims.range("j.7", 0, indices.shape[0] + 1)
+
+        @_functools.cache
+        def takes_part_6() -> Any:
+            return prims.choose(
+                prims.eq(j_7(), indices.shape[0]),
+                True,
+                prims.cast(
+                    prims.eq(
+                        prims.remainder(prims.load(indices, j_7()), data.shape[0]), indices_2()[0]
+                    ),
+                    "bool",
+                ),
+            )
+
+        @_functools.cache
+        def count_2() -> Any:
+            return prims.reduce("sum", j_7(), prims.untyped(takes_part_6(), "int64"))
+
+        @_functools.cache
+        def takes_part_7() -> Any:
+            return prims.choose(
+                prims.eq(j_6(), indices.shape[0]),
+                True,
+                prims.cast(
+                    prims.eq(
+                        prims.remainder(prims.load(indices, j_6()), data.shape[0]), indices_2()[0]
+                    ),
+                    "bool",
+                ),
+            )
+
+        @_functools.cache
+        def j_8() -> Any:
+            return prims.range("j.8", 0, indices.shape[0] + 1)
+
+        @_functools.cache
+        def term_6() -> Any:
+            return prims.choose(
+                prims.lt(j_8(), indices.shape[0]),
+                prims.load(updates, j_8(), *indices_2()[1]),
+                prims.load(data, indices_2()[0], *indices_2()[1]),
+            )
+
+        @_functools.cache
+        def j_9() -> Any:
+            return prims.range("j.9", 0, indices.shape[0] + 1)
+
+        @_functools.cache
+        def takes_part_8() -> Any:
+            return prims.choose(
+                prims.eq(j_9(), indices.shape[0]),
+                True,
+                prims.cast(
+                    prims.eq(
+                        prims.remainder(prims.load(indices, j_9()), data.shape[0]), indices_2()[0]
+                    ),
+                    "bool",
+                ),
+            )
+
+        @_functools.cache
+        def count_3() -> Any:
+            return prims.reduce("sum", j_9(), prims.untyped(takes_part_8(), "int64"))
+
+        @_functools.cache
+        def takes_part_9() -> Any:
+            return prims.choose(
+                prims.eq(j_8(), indices.shape[0]),
+                True,
+                prims.cast(
+                    prims.eq(
+                        prims.remainder(prims.load(indices, j_8()), data.shape[0]), indices_2()[0]
+                    ),
+                    "bool",
+                ),
+            )
+
+        @_functools.cache
+        def j_10() -> Any:
+            return prims.range("j.10", 0, indices.shape[0] + 1)
+
+        @_functools.cache
+        def takes_part_10() -> Any:
+            return prims.choose(
+                prims.eq(j_10(), indices.shape[0]),
+                True,
+                prims.cast(
+                    prims.eq(
+                        prims.remainder(prims.load(indices, j_10()), data.shape[0]), indices_2()[0]
+                    ),
+                    "bool",
+                ),
+            )
+
+        @_functools.cache
+        def count_4() -> Any:
+            return prims.reduce("sum", j_10(), prims.untyped(takes_part_10(), "int64"))
+
+        @_functools.cache
+        def average() -> Any:
+            return (
+                prims.reduce(
+                    "sum",
+                    j_4(),
+                    prims.div(prims.untyped(term_4(), "float64"), count()),
+                    takes_part_5(),
+                )
+                if rt.as_dtype(data.dtype) in rt.FLOAT
+                else prims.add(
+                    prims.reduce(
+                        "sum", j_6(), prims.floor_div(term_5(), count_2()), takes_part_7()
+                    ),
+                    prims.floor_div(
+                        prims.reduce(
+                            "sum", j_8(), prims.remainder(term_6(), count_3()), takes_part_9()
+                        ),
+                        count_4(),
+                    ),
+                )
+            )
+
+        prims.store(
+            result,
+            (
+                prims.reduce("prod", j(), term(), takes_part())
+                if reduction == "prod"
+                else (
+                    prims.reduce("max", j_2(), term_2(), takes_part_2())
+                    if reduction == "amax"
+                    else (
+                        prims.reduce("min", j_3(), term_3(), takes_part_3())
+                        if reduction == "amin"
+                        else average()
+                    )
+                )
+            ),
+        )
 
 
 def create_index_reduce(

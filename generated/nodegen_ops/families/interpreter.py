@@ -4,8 +4,9 @@
 
 from __future__ import annotations
 
+import functools as _functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import nodegen_standard.functions as _functions
 import nodegen_standard.kernels.convolution as _convolution
@@ -90,7 +91,7 @@ def build_packed_convolution(
     ).result
 
 
-class PackedConvolutionInst(rt.Instruction):
+class PackedConvolutionInst(rt.ElementInstruction):
     """The instruction of PackedConvolutionNode."""
 
     __slots__ = ()
@@ -116,6 +117,113 @@ class PackedConvolutionInst(rt.Instruction):
         "leaky_relu": LeakyReluInst,
     }
     numpy_kernel = staticmethod(_convolution.packed_convolution)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        result: Any,
+        input: Any,
+        filter: Any,
+        bias: Any,
+        work: Any,
+        *,
+        strides: tuple[int, ...],
+        pads: tuple[int, ...],
+        dilations: tuple[int, ...],
+        fused_activation: Literal["none", "relu", "clip", "tanh", "sigmoid", "leaky_relu"],
+        fused_activation_args: tuple[float, ...],
+    ) -> None:
+        @_functools.cache
+        def geometry() -> Any:
+            return _functions.window(input.shape[1:-1], filter.shape[:-2], strides, pads, dilations)
+
+        @_functools.cache
+        def k() -> Any:
+            return prims.ndindex("k.1", geometry().kernels)
+
+        @_functools.cache
+        def j() -> Any:
+            return prims.range("j.2", 0, input.shape[-1])
+
+        @_functools.cache
+        def indices() -> Any:
+            return prims.indices(result, "sample", "*i")
+
+        @_functools.cache
+        def at() -> Any:
+            return tuple(
+                prims.sub(prims.add(prims.mul(p, stride), prims.mul(q, dilation)), pad)
+                for p, q, stride, dilation, pad in zip(
+                    indices()[1][:-1],
+                    k(),
+                    geometry().strides,
+                    geometry().dilations,
+                    geometry().before,
+                    strict=True,
+                )
+            )
+
+        @_functools.cache
+        def is_inside() -> Any:
+            return prims.fold(
+                "logical_and",
+                tuple(
+                    prims.logical_and(prims.le(0, x), prims.lt(x, size))
+                    for x, size in zip(at(), geometry().sizes, strict=True)
+                ),
+                True,
+            )
+
+        @_functools.cache
+        def pixel() -> Any:
+            return prims.choose(is_inside(), prims.load(input, indices()[0], *at(), j()), 0)
+
+        @_functools.cache
+        def before_activation() -> Any:
+            return prims.add(
+                prims.reduce(
+                    "sum",
+                    k(),
+                    prims.reduce(
+                        "sum",
+                        j(),
+                        prims.mul(pixel(), prims.load(filter, *k(), j(), indices()[1][-1])),
+                    ),
+                ),
+                0 if bias is None else prims.load(bias, indices()[1][-1]),
+            )
+
+        prims.store(
+            result,
+            (
+                prims.maximum(before_activation(), 0)
+                if fused_activation == "relu"
+                else (
+                    prims.minimum(
+                        prims.maximum(before_activation(), fused_activation_args[0]),
+                        fused_activation_args[1],
+                    )
+                    if fused_activation == "clip"
+                    else (
+                        prims.tanh(before_activation())
+                        if fused_activation == "tanh"
+                        else (
+                            prims.div(1, prims.add(1, prims.exp(prims.neg(before_activation()))))
+                            if fused_activation == "sigmoid"
+                            else (
+                                prims.where(
+                                    prims.lt(before_activation(), 0),
+                                    prims.mul(before_activation(), fused_activation_args[0]),
+                                    before_activation(),
+                                )
+                                if fused_activation == "leaky_relu"
+                                else before_activation()
+                            )
+                        )
+                    )
+                )
+            ),
+        )
 
     @property
     def has_fused_activation(self) -> bool:

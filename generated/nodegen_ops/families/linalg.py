@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import nodegen_standard.kernels.integer_products as _integer_products
 import nodegen_standard.kernels.linalg as _linalg
@@ -120,7 +120,7 @@ class MatMulGradNode(rt.GradNode, forward=MatMulNode):
         )
 
 
-class MatMulInst(rt.Instruction):
+class MatMulInst(rt.ElementInstruction):
     """The instruction of MatMulNode."""
 
     __slots__ = ()
@@ -131,6 +131,28 @@ class MatMulInst(rt.Instruction):
     transpose_lhs = rt.Member(rt.BOOL_MEMBER)
     transpose_rhs = rt.Member(rt.BOOL_MEMBER)
     numpy_kernel = staticmethod(_linalg.matmul)
+
+    @staticmethod
+    def _elements(
+        prims: Any, result: Any, lhs: Any, rhs: Any, *, transpose_lhs: bool, transpose_rhs: bool
+    ) -> None:
+        lhs_inner = lhs.shape[-2] if transpose_lhs else lhs.shape[-1]
+        k = prims.range("k.1", 0, lhs_inner)
+        indices = prims.indices(result, "*n", "i", "j")
+        n = indices[0]
+        i = indices[1]
+        left = (
+            prims.load(lhs, *prims.broadcast(lhs, 0, 2, *n, k, i))
+            if transpose_lhs
+            else prims.load(lhs, *prims.broadcast(lhs, 0, 2, *n, i, k))
+        )
+        j = indices[2]
+        right = (
+            prims.load(rhs, *prims.broadcast(rhs, 0, 2, *n, j, k))
+            if transpose_rhs
+            else prims.load(rhs, *prims.broadcast(rhs, 0, 2, *n, k, j))
+        )
+        prims.store(result, prims.reduce("sum", k, prims.mul(left, right)))
 
 
 def create_matmul(
@@ -199,7 +221,7 @@ def build_fully_connected(
     return self.create(FullyConnectedNode, (input, weights, bias), {}, name).result
 
 
-class FullyConnectedInst(rt.Instruction):
+class FullyConnectedInst(rt.ElementInstruction):
     """The instruction of FullyConnectedNode."""
 
     __slots__ = ()
@@ -209,6 +231,23 @@ class FullyConnectedInst(rt.Instruction):
     weights = rt.Operand[rt.Buffer]("in")
     bias = rt.Operand[rt.Buffer | None]("in", optional=True)
     numpy_kernel = staticmethod(_linalg.fully_connected)
+
+    @staticmethod
+    def _elements(prims: Any, result: Any, input: Any, weights: Any, bias: Any) -> None:
+        k = input.shape[-1]
+        i = prims.range("i.1", 0, k)
+        indices = prims.indices(result, "*b", "j")
+        b = indices[0]
+        j = indices[1]
+        prims.store(
+            result,
+            prims.add(
+                prims.reduce(
+                    "sum", i, prims.mul(prims.load(input, *b, i), prims.load(weights, i, j))
+                ),
+                0 if bias is None else prims.load(bias, j),
+            ),
+        )
 
 
 def create_fully_connected(
@@ -265,7 +304,7 @@ def build_matmul_integer(
     return self.create(MatMulIntegerNode, (lhs, rhs, lhs_zero, rhs_zero), {}, name).result
 
 
-class MatMulIntegerInst(rt.Instruction):
+class MatMulIntegerInst(rt.ElementInstruction):
     """The instruction of MatMulIntegerNode."""
 
     __slots__ = ()
@@ -276,6 +315,34 @@ class MatMulIntegerInst(rt.Instruction):
     lhs_zero = rt.Operand[rt.Buffer]("in")
     rhs_zero = rt.Operand[rt.Buffer]("in")
     numpy_kernel = staticmethod(_integer_products.matmul_integer)
+
+    @staticmethod
+    def _elements(
+        prims: Any, result: Any, lhs: Any, rhs: Any, lhs_zero: Any, rhs_zero: Any
+    ) -> None:
+        k = lhs.shape[-1]
+        p = prims.range("p.1", 0, k)
+        indices = prims.indices(result, "*b", "i", "j")
+        b = indices[0]
+        i = indices[1]
+        j = indices[2]
+        prims.store(
+            result,
+            prims.reduce(
+                "sum",
+                p,
+                prims.mul(
+                    prims.sub(
+                        prims.load(lhs, *prims.broadcast(lhs, 0, 2, *b, i, p)),
+                        prims.load(lhs_zero, *prims.broadcast(lhs_zero, 0, 1, *b, i)),
+                    ),
+                    prims.sub(
+                        prims.load(rhs, *prims.broadcast(rhs, 0, 2, *b, p, j)),
+                        prims.load(rhs_zero, *prims.broadcast(rhs_zero, 0, 1, *b, j)),
+                    ),
+                ),
+            ),
+        )
 
 
 def create_matmul_integer(

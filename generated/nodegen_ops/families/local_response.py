@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import nodegen_standard.functions as _functions
 import nodegen_standard.kernels.local_response as _local_response
@@ -73,7 +73,7 @@ class LocalResponseNormalizationGradNode(rt.GradNode, forward=LocalResponseNorma
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
 
-class LocalResponseNormalizationInst(rt.Instruction):
+class LocalResponseNormalizationInst(rt.ElementInstruction):
     """Normalizes over neighbouring channels, and keeps `scale` for the gradient."""
 
     __slots__ = ()
@@ -88,6 +88,63 @@ class LocalResponseNormalizationInst(rt.Instruction):
     axis = rt.Member(rt.INT_MEMBER)
     """The axis of the channels."""
     numpy_kernel = staticmethod(_local_response.normalize)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        dest: Any,
+        src: Any,
+        scale: Any,
+        *,
+        half_window: int,
+        alpha: float,
+        beta: float,
+        k: float,
+        axis: int,
+    ) -> None:
+        indices = prims.indices(dest, "*i")
+        i = indices[0]
+        share = alpha / (2 * half_window + 1)
+        place = tuple(i)
+        i_2 = place[:]
+        at = axis % len(i_2)
+        low = prims.maximum(prims.sub(i_2[at], half_window), 0)
+        channels = src.shape[at]
+        high = prims.minimum(prims.add(prims.add(i_2[at], min(half_window, channels)), 1), channels)
+        j = prims.range("j.1", low, high)
+        near = (*i_2[:at], j, *i_2[at + 1 :])
+        prims.store(
+            dest,
+            prims.mul(
+                prims.load(src, *i),
+                prims.pow(
+                    prims.add(
+                        k,
+                        prims.mul(
+                            share, prims.reduce("sum", j, prims.pow(prims.load(src, *near), 2))
+                        ),
+                    ),
+                    -beta,
+                ),
+            ),
+        )
+        indices_2 = prims.indices(scale, "*i")
+        i_3 = indices_2[0]
+        at_2 = axis % len(i_3)
+        low_2 = prims.maximum(prims.sub(i_3[at_2], half_window), 0)
+        channels_2 = src.shape[at_2]
+        high_2 = prims.minimum(
+            prims.add(prims.add(i_3[at_2], min(half_window, channels_2)), 1), channels_2
+        )
+        j_2 = prims.range("j.2", low_2, high_2)
+        near_2 = (*i_3[:at_2], j_2, *i_3[at_2 + 1 :])
+        prims.store(
+            scale,
+            prims.add(
+                k,
+                prims.mul(share, prims.reduce("sum", j_2, prims.pow(prims.load(src, *near_2), 2))),
+            ),
+        )
 
     def check(self) -> None:
         rt.same_type(self, "dest", "src")
@@ -115,7 +172,7 @@ def create_local_response_norm(
     )
 
 
-class LocalResponseNormalizationGradInst(rt.Instruction):
+class LocalResponseNormalizationGradInst(rt.ElementInstruction):
     """The gradient of LocalResponseNormalizationInst."""
 
     __slots__ = ()
@@ -132,6 +189,48 @@ class LocalResponseNormalizationGradInst(rt.Instruction):
     axis = rt.Member(rt.INT_MEMBER)
     """The axis of the channels."""
     numpy_kernel = staticmethod(_local_response.normalize_grad)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        dest: Any,
+        src: Any,
+        scale: Any,
+        dest_grad: Any,
+        src_grad: Any,
+        *,
+        half_window: int,
+        alpha: float,
+        beta: float,
+        k: float,
+        axis: int,
+    ) -> None:
+        indices = prims.indices(src_grad, "*i")
+        i = indices[0]
+        at = axis % len(i)
+        low = prims.maximum(prims.sub(i[at], half_window), 0)
+        channels = src.shape[at]
+        high = prims.minimum(prims.add(prims.add(i[at], min(half_window, channels)), 1), channels)
+        j = prims.range("j.1", low, high)
+        near = (*i[:at], j, *i[at + 1 :])
+        output = (
+            prims.load(dest, *near)
+            if dest.dtype == scale.dtype
+            else prims.mul(prims.load(src, *near), prims.pow(prims.load(scale, *near), -beta))
+        )
+        through_scale = prims.reduce(
+            "sum",
+            j,
+            prims.div(prims.mul(prims.load(dest_grad, *near), output), prims.load(scale, *near)),
+        )
+        share = alpha / (2 * half_window + 1)
+        prims.store(
+            src_grad,
+            prims.sub(
+                prims.mul(prims.load(dest_grad, *i), prims.pow(prims.load(scale, *i), -beta)),
+                prims.mul(prims.load(src, *i), prims.mul(through_scale, 2 * share * beta)),
+            ),
+        )
 
     def check(self) -> None:
         rt.same_type(self, "dest", "dest_grad", "src", "src_grad")
@@ -161,6 +260,80 @@ def create_local_response_norm_grad(
     )
 
 
+class LocalResponseNormalizationFormulaInst(rt.ElementInstruction):
+    """The `element` of LocalResponseNormalizationNode, which its IRGen case is tested against."""
+
+    __slots__ = ()
+    default_name = "local_response_norm_formula"
+    only_backend = "nodegen.formula"
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    half_window = rt.Member(rt.UNSIGNED_MEMBER)
+    alpha = rt.Member(rt.FLOAT_MEMBER)
+    beta = rt.Member(rt.FLOAT_MEMBER)
+    k = rt.Member(rt.FLOAT_MEMBER)
+    axis = rt.Member(rt.INT_MEMBER)
+    """The axis of the channels."""
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        result: Any,
+        input: Any,
+        *,
+        half_window: int,
+        alpha: float,
+        beta: float,
+        k: float,
+        axis: int,
+    ) -> None:
+        indices = prims.indices(result, "*i")
+        i = indices[0]
+        share = alpha / (2 * half_window + 1)
+        at = axis % len(i)
+        low = prims.maximum(prims.sub(i[at], half_window), 0)
+        shape = input.shape
+        channels = shape[at]
+        high = prims.minimum(prims.add(prims.add(i[at], min(half_window, channels)), 1), channels)
+        j = prims.range("j.1", low, high)
+        near = (*i[:at], j, *i[at + 1 :])
+        prims.store(
+            result,
+            prims.mul(
+                prims.load(input, *i),
+                prims.pow(
+                    prims.add(
+                        k,
+                        prims.mul(
+                            share, prims.reduce("sum", j, prims.pow(prims.load(input, *near), 2))
+                        ),
+                    ),
+                    -beta,
+                ),
+            ),
+        )
+
+
+def create_local_response_norm_formula(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    half_window: int = 2,
+    alpha: float = 0.0001,
+    beta: float = 0.75,
+    k: float = 1.0,
+    axis: int = 1,
+    *,
+    name: str | None = None,
+) -> LocalResponseNormalizationFormulaInst:
+    return self.create(
+        LocalResponseNormalizationFormulaInst,
+        (result, input),
+        {"half_window": half_window, "alpha": alpha, "beta": beta, "k": k, "axis": axis},
+        name,
+    )
+
+
 def irgen_local_response_norm(
     irgen: rt.IRGen, builder: IRBuilder, node: LocalResponseNormalizationNode
 ) -> rt.Instruction:
@@ -170,6 +343,21 @@ def irgen_local_response_norm(
         builder.create_alloc_activation(
             f"{node.name}.scale", _functions.response_scale(node.input.type)
         ),
+        half_window=node.half_window,
+        alpha=node.alpha,
+        beta=node.beta,
+        k=node.k,
+        axis=node.axis,
+        name=node.name,
+    )
+
+
+def irgen_local_response_norm_formula(
+    irgen: rt.IRGen, builder: IRBuilder, node: LocalResponseNormalizationNode
+) -> rt.Instruction:
+    return builder.create_local_response_norm_formula(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
         half_window=node.half_window,
         alpha=node.alpha,
         beta=node.beta,
@@ -209,17 +397,28 @@ class IRMethods(rt.BaseIRBuilder):
 
     create_local_response_norm = create_local_response_norm
     create_local_response_norm_grad = create_local_response_norm_grad
+    create_local_response_norm_formula = create_local_response_norm_formula
 
 
 FAMILY = rt.Family(
     nodes=[LocalResponseNormalizationNode, LocalResponseNormalizationGradNode],
-    instructions=[LocalResponseNormalizationInst, LocalResponseNormalizationGradInst],
+    instructions=[
+        LocalResponseNormalizationInst,
+        LocalResponseNormalizationGradInst,
+        LocalResponseNormalizationFormulaInst,
+    ],
     cases=[
         rt.Case(
             LocalResponseNormalizationNode,
             irgen_local_response_norm,
             instruction=LocalResponseNormalizationInst,
             operands={"input": "src"},
+        ),
+        rt.Case(
+            LocalResponseNormalizationNode,
+            irgen_local_response_norm_formula,
+            instruction=LocalResponseNormalizationFormulaInst,
+            backend="nodegen.formula",
         ),
         rt.Case(
             LocalResponseNormalizationGradNode,

@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import nodegen_standard.functions as _functions
@@ -65,7 +65,7 @@ class SoftMaxGradNode(rt.GradNode, forward=SoftMaxNode):
         )
 
 
-class SoftMaxInst(rt.Instruction):
+class SoftMaxInst(rt.ElementInstruction):
     """The instruction of SoftMaxNode."""
 
     __slots__ = ()
@@ -75,6 +75,23 @@ class SoftMaxInst(rt.Instruction):
     input = rt.Operand[rt.Buffer]("in")
     axis = rt.Member(rt.INT_MEMBER)
     numpy_kernel = staticmethod(_normalization.softmax)
+
+    @staticmethod
+    def _elements(prims: Any, result: Any, input: Any, *, axis: int) -> None:
+        indices = prims.indices(result, "*i")
+        i = indices[0]
+        shape = input.shape
+        at = axis % len(shape)
+        k = prims.range("k.1", 0, shape[at])
+        term = prims.load(input, *i[:at], k, *i[at + 1 :])
+        largest = prims.reduce("max", k, term)
+        k_2 = prims.range("k.2", 0, shape[at])
+        term_2 = prims.load(input, *i[:at], k_2, *i[at + 1 :])
+        k_3 = prims.range("k.3", 0, shape[at])
+        term_3 = prims.load(input, *i[:at], k_3, *i[at + 1 :])
+        largest_2 = prims.reduce("max", k_3, term_3)
+        total = prims.reduce("sum", k_2, prims.exp(prims.sub(term_2, largest_2)))
+        prims.store(result, prims.div(prims.exp(prims.sub(prims.load(input, *i), largest)), total))
 
 
 def create_softmax(
@@ -139,7 +156,7 @@ class LogSoftMaxGradNode(rt.GradNode, forward=LogSoftMaxNode):
         )
 
 
-class LogSoftMaxInst(rt.Instruction):
+class LogSoftMaxInst(rt.ElementInstruction):
     """The instruction of LogSoftMaxNode."""
 
     __slots__ = ()
@@ -149,6 +166,23 @@ class LogSoftMaxInst(rt.Instruction):
     input = rt.Operand[rt.Buffer]("in")
     axis = rt.Member(rt.INT_MEMBER)
     numpy_kernel = staticmethod(_normalization.log_softmax)
+
+    @staticmethod
+    def _elements(prims: Any, result: Any, input: Any, *, axis: int) -> None:
+        indices = prims.indices(result, "*i")
+        i = indices[0]
+        shape = input.shape
+        at = axis % len(shape)
+        k = prims.range("k.1", 0, shape[at])
+        term = prims.load(input, *i[:at], k, *i[at + 1 :])
+        largest = prims.reduce("max", k, term)
+        k_2 = prims.range("k.2", 0, shape[at])
+        term_2 = prims.load(input, *i[:at], k_2, *i[at + 1 :])
+        k_3 = prims.range("k.3", 0, shape[at])
+        term_3 = prims.load(input, *i[:at], k_3, *i[at + 1 :])
+        largest_2 = prims.reduce("max", k_3, term_3)
+        total = prims.reduce("sum", k_2, prims.exp(prims.sub(term_2, largest_2)))
+        prims.store(result, prims.sub(prims.sub(prims.load(input, *i), largest), prims.log(total)))
 
 
 def create_log_softmax(
@@ -416,7 +450,7 @@ def build_layer_normalization(
     ).result
 
 
-class LayerNormalizationInst(rt.Instruction):
+class LayerNormalizationInst(rt.ElementInstruction):
     """The instruction of LayerNormalizationNode."""
 
     __slots__ = ()
@@ -429,6 +463,38 @@ class LayerNormalizationInst(rt.Instruction):
     axis = rt.Member(rt.INT_MEMBER)
     epsilon = rt.Member(rt.FLOAT_MEMBER)
     numpy_kernel = staticmethod(_normalization.layer_normalization)
+
+    @staticmethod
+    def _elements(
+        prims: Any, result: Any, input: Any, scale: Any, bias: Any, *, axis: int, epsilon: float
+    ) -> None:
+        indices = prims.indices(result, "*i")
+        i = indices[0]
+        tail = scale.shape
+        k = prims.ndindex("k.1", tail)
+        shape = input.shape
+        axes = tuple(range(_functions.axis_index(axis, len(shape)), len(shape)))
+        term = prims.untyped(prims.load(input, *i[: axes[0]], *k), "float64")
+        average = prims.div(prims.reduce("sum", k, term), math.prod(tail))
+        k_2 = prims.ndindex("k.2", tail)
+        term_2 = prims.untyped(prims.load(input, *i[: axes[0]], *k_2), "float64")
+        k_3 = prims.ndindex("k.3", tail)
+        term_3 = prims.untyped(prims.load(input, *i[: axes[0]], *k_3), "float64")
+        average_2 = prims.div(prims.reduce("sum", k_3, term_3), math.prod(tail))
+        variance = prims.div(
+            prims.reduce("sum", k_2, prims.pow(prims.sub(term_2, average_2), 2)), math.prod(tail)
+        )
+        normalized = prims.div(
+            prims.sub(prims.untyped(prims.load(input, *i), "float64"), average),
+            prims.sqrt(prims.add(variance, epsilon)),
+        )
+        prims.store(
+            result,
+            prims.add(
+                prims.mul(normalized, prims.load(scale, *i[axes[0] :])),
+                0 if bias is None else prims.load(bias, *i[axes[0] :]),
+            ),
+        )
 
 
 def create_layer_normalization(

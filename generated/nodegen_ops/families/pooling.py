@@ -4,8 +4,10 @@
 
 from __future__ import annotations
 
+import functools as _functools
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import nodegen_standard.functions as _functions
@@ -138,7 +140,7 @@ class MaxPoolGradNode(rt.GradNode, forward=MaxPoolNode):
         )
 
 
-class MaxPoolInst(rt.Instruction):
+class MaxPoolInst(rt.ElementInstruction):
     """Finds each window's largest element."""
 
     __slots__ = ()
@@ -156,6 +158,166 @@ class MaxPoolInst(rt.Instruction):
     """Keep a last window that overhangs the pads."""
     layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
     numpy_kernel = staticmethod(_pooling.max_pool)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        dest: Any,
+        argmax: Any,
+        src: Any,
+        *,
+        kernels: tuple[int, ...],
+        strides: tuple[int, ...],
+        pads: tuple[int, ...],
+        dilations: tuple[int, ...],
+        ceil_mode: bool,
+        layout: Literal["NCHW", "NHWC"],
+    ) -> None:
+        k = prims.ndindex("k.1", kernels)
+        indices = prims.indices(dest, "sample", "*i")
+        sample = indices[0]
+
+        @_functools.cache
+        def position() -> Any:
+            return indices[1][:-1] if layout == "NHWC" else indices[1][1:]
+
+        @_functools.cache
+        def image_sizes() -> Any:
+            return src.shape[1:-1] if layout == "NHWC" else src.shape[2:]
+
+        @_functools.cache
+        def geometry() -> Any:
+            return _functions.window(image_sizes(), kernels, strides, pads, dilations, ceil_mode)
+
+        at = tuple(
+            prims.sub(prims.add(prims.mul(p, stride), prims.mul(q, dilation)), pad)
+            for p, q, stride, dilation, pad in zip(
+                position(),
+                k,
+                geometry().strides,
+                geometry().dilations,
+                geometry().before,
+                strict=True,
+            )
+        )
+        i = indices[1]
+        channel = i[-1] if layout == "NHWC" else i[0]
+        source = channel
+        place = (sample, *at, source) if layout == "NHWC" else (sample, source, *at)
+        is_inside = prims.fold(
+            "logical_and",
+            tuple(
+                prims.logical_and(prims.le(0, x), prims.lt(x, size))
+                for x, size in zip(at, geometry().sizes, strict=True)
+            ),
+            True,
+        )
+        prims.store(dest, prims.reduce("max", k, prims.load(src, *place), is_inside))
+        k_2 = prims.ndindex("k.2", kernels)
+
+        @_functools.cache
+        def indices_2() -> Any:
+            return prims.indices(argmax, "sample", "*i")
+
+        @_functools.cache
+        def position_2() -> Any:
+            return indices_2()[1][:-1] if layout == "NHWC" else indices_2()[1][1:]
+
+        @_functools.cache
+        def image_sizes_2() -> Any:
+            return src.shape[1:-1] if layout == "NHWC" else src.shape[2:]
+
+        @_functools.cache
+        def geometry_2() -> Any:
+            return _functions.window(image_sizes_2(), kernels, strides, pads, dilations, ceil_mode)
+
+        @_functools.cache
+        def at_2() -> Any:
+            return tuple(
+                prims.sub(prims.add(prims.mul(p_3, stride_2), prims.mul(q_2, dilation_2)), pad_2)
+                for p_3, q_2, stride_2, dilation_2, pad_2 in zip(
+                    position_2(),
+                    k_2,
+                    geometry_2().strides,
+                    geometry_2().dilations,
+                    geometry_2().before,
+                    strict=True,
+                )
+            )
+
+        @_functools.cache
+        def channel_2() -> Any:
+            return indices_2()[1][-1] if layout == "NHWC" else indices_2()[1][0]
+
+        @_functools.cache
+        def place_2() -> Any:
+            return (
+                (indices_2()[0], *at_2(), channel_2())
+                if layout == "NHWC"
+                else (indices_2()[0], channel_2(), *at_2())
+            )
+
+        flat = prims.fold(
+            "add",
+            tuple(
+                prims.mul(p_2, math.prod(src.shape[axis + 1 :]))
+                for axis, p_2 in zip(tuple(range(len(place_2()))), place_2(), strict=True)
+            ),
+            0,
+        )
+        is_inside_2 = prims.fold(
+            "logical_and",
+            tuple(
+                prims.logical_and(prims.le(0, x_2), prims.lt(x_2, size_2))
+                for x_2, size_2 in zip(at_2(), geometry_2().sizes, strict=True)
+            ),
+            True,
+        )
+        k_3 = prims.ndindex("k.3", kernels)
+        sample_2 = indices_2()[0]
+        i_2 = indices_2()[1]
+        place_3 = (sample_2, *i_2)
+        sample_3 = place_3[0]
+
+        @_functools.cache
+        def position_3() -> Any:
+            return place_3[1:][:-1] if layout == "NHWC" else place_3[1:][1:]
+
+        at_3 = tuple(
+            prims.sub(prims.add(prims.mul(p_4, stride_3), prims.mul(q_3, dilation_3)), pad_3)
+            for p_4, q_3, stride_3, dilation_3, pad_3 in zip(
+                position_3(),
+                k_3,
+                geometry_2().strides,
+                geometry_2().dilations,
+                geometry_2().before,
+                strict=True,
+            )
+        )
+        i_3 = place_3[1:]
+        channel_3 = i_3[-1] if layout == "NHWC" else i_3[0]
+        source_2 = channel_3
+        place_4 = (sample_3, *at_3, source_2) if layout == "NHWC" else (sample_3, source_2, *at_3)
+        is_inside_3 = prims.fold(
+            "logical_and",
+            tuple(
+                prims.logical_and(prims.le(0, x_3), prims.lt(x_3, size_3))
+                for x_3, size_3 in zip(at_3, geometry_2().sizes, strict=True)
+            ),
+            True,
+        )
+        is_largest = prims.choose(
+            prims.eq(
+                prims.load(src, *place_2()),
+                prims.reduce("max", k_3, prims.load(src, *place_4), is_inside_3),
+            ),
+            True,
+            prims.cast(prims.isnan(prims.load(src, *place_2())), "bool"),
+        )
+        first = prims.reduce(
+            "min", k_2, flat, prims.choose(is_inside_2, prims.cast(is_largest, "bool"), False)
+        )
+        prims.store(argmax, prims.where(prims.lt(first, src.size), first, -1))
 
     def check(self) -> None:
         rt.same_element_type(self, "dest", "src")
@@ -365,7 +527,7 @@ class AvgPoolGradNode(rt.GradNode, forward=AvgPoolNode):
         return built
 
 
-class AvgPoolInst(rt.Instruction):
+class AvgPoolInst(rt.ElementInstruction):
     """Averages each window."""
 
     __slots__ = ()
@@ -384,6 +546,114 @@ class AvgPoolInst(rt.Instruction):
     count_include_pads = rt.Member(rt.BOOL_MEMBER)
     """Pads count as zeros."""
     numpy_kernel = staticmethod(_pooling.avg_pool)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        dest: Any,
+        src: Any,
+        *,
+        kernels: tuple[int, ...],
+        strides: tuple[int, ...],
+        pads: tuple[int, ...],
+        dilations: tuple[int, ...],
+        ceil_mode: bool,
+        layout: Literal["NCHW", "NHWC"],
+        count_include_pads: bool,
+    ) -> None:
+        k = prims.ndindex("k.1", kernels)
+        indices = prims.indices(dest, "sample", "*i")
+        sample = indices[0]
+
+        @_functools.cache
+        def position() -> Any:
+            return indices[1][:-1] if layout == "NHWC" else indices[1][1:]
+
+        @_functools.cache
+        def image_sizes() -> Any:
+            return src.shape[1:-1] if layout == "NHWC" else src.shape[2:]
+
+        @_functools.cache
+        def geometry() -> Any:
+            return _functions.window(image_sizes(), kernels, strides, pads, dilations, ceil_mode)
+
+        at = tuple(
+            prims.sub(prims.add(prims.mul(p, stride), prims.mul(q, dilation)), pad)
+            for p, q, stride, dilation, pad in zip(
+                position(),
+                k,
+                geometry().strides,
+                geometry().dilations,
+                geometry().before,
+                strict=True,
+            )
+        )
+        i = indices[1]
+        channel = i[-1] if layout == "NHWC" else i[0]
+        source = channel
+        place = (sample, *at, source) if layout == "NHWC" else (sample, source, *at)
+        is_inside = prims.fold(
+            "logical_and",
+            tuple(
+                prims.logical_and(prims.le(0, x), prims.lt(x, size))
+                for x, size in zip(at, geometry().sizes, strict=True)
+            ),
+            True,
+        )
+        k_2 = prims.ndindex("k.2", kernels)
+
+        @_functools.cache
+        def at_2() -> Any:
+            return tuple(
+                prims.sub(prims.add(prims.mul(p_2, stride_2), prims.mul(q_2, dilation_2)), pad_3)
+                for p_2, q_2, stride_2, dilation_2, pad_3 in zip(
+                    position(),
+                    k_2,
+                    geometry().strides,
+                    geometry().dilations,
+                    geometry().before,
+                    strict=True,
+                )
+            )
+
+        @_functools.cache
+        def is_in_pads() -> Any:
+            return prims.fold(
+                "logical_and",
+                tuple(
+                    prims.lt(x_2, size_2 + pad_2)
+                    for x_2, size_2, pad_2 in zip(
+                        at_2(), geometry().sizes, geometry().after, strict=True
+                    )
+                ),
+                True,
+            )
+
+        @_functools.cache
+        def is_inside_2() -> Any:
+            return prims.fold(
+                "logical_and",
+                tuple(
+                    prims.logical_and(prims.le(0, x_3), prims.lt(x_3, size_3))
+                    for x_3, size_3 in zip(at_2(), geometry().sizes, strict=True)
+                ),
+                True,
+            )
+
+        count = prims.reduce(
+            "sum",
+            k_2,
+            prims.untyped(is_in_pads() if count_include_pads else is_inside_2(), "int64"),
+        )
+        prims.store(
+            dest,
+            prims.div(
+                prims.reduce(
+                    "sum", k, prims.untyped(prims.load(src, *place), "float64"), is_inside
+                ),
+                prims.maximum(count, 1),
+            ),
+        )
 
     def check(self) -> None:
         rt.same_element_type(self, "dest", "src")
@@ -555,7 +825,7 @@ class AdaptiveAvgPoolGradNode(rt.GradNode, forward=AdaptiveAvgPoolNode):
         return built
 
 
-class AdaptiveAvgPoolInst(rt.Instruction):
+class AdaptiveAvgPoolInst(rt.ElementInstruction):
     """Averages cells of the spatial axes."""
 
     __slots__ = ()
@@ -564,6 +834,56 @@ class AdaptiveAvgPoolInst(rt.Instruction):
     src = rt.Operand[rt.Buffer]("in")
     layout = rt.Member[Literal["NCHW", "NHWC"]](rt.enum_member("NCHW", "NHWC"))
     numpy_kernel = staticmethod(_pooling.adaptive_avg_pool)
+
+    @staticmethod
+    def _elements(prims: Any, dest: Any, src: Any, *, layout: Literal["NCHW", "NHWC"]) -> None:
+        @_functools.cache
+        def indices() -> Any:
+            return prims.indices(dest, "sample", "*i")
+
+        @_functools.cache
+        def position() -> Any:
+            return indices()[1][:-1] if layout == "NHWC" else indices()[1][1:]
+
+        @_functools.cache
+        def image_sizes() -> Any:
+            return src.shape[1:-1] if layout == "NHWC" else src.shape[2:]
+
+        @_functools.cache
+        def cells() -> Any:
+            return dest.shape[1:-1] if layout == "NHWC" else dest.shape[2:]
+
+        @_functools.cache
+        def starts() -> Any:
+            return tuple(
+                prims.floor_div(prims.mul(p, size), count)
+                for p, size, count in zip(position(), image_sizes(), cells(), strict=True)
+            )
+
+        @_functools.cache
+        def ends() -> Any:
+            return tuple(
+                prims.floor_div(
+                    prims.sub(prims.add(prims.mul(prims.add(p_2, 1), size_2), count_2), 1), count_2
+                )
+                for p_2, size_2, count_2 in zip(position(), image_sizes(), cells(), strict=True)
+            )
+
+        lengths = tuple(prims.sub(end, start) for start, end in zip(starts(), ends(), strict=True))
+        k = prims.ndindex("k.1", lengths)
+        sample = indices()[0]
+        at = tuple(prims.add(start_2, q) for start_2, q in zip(starts(), k, strict=True))
+        i = indices()[1]
+        channel = i[-1] if layout == "NHWC" else i[0]
+        source = channel
+        place = (sample, *at, source) if layout == "NHWC" else (sample, source, *at)
+        prims.store(
+            dest,
+            prims.div(
+                prims.reduce("sum", k, prims.untyped(prims.load(src, *place), "float64")),
+                prims.fold("mul", lengths, 1),
+            ),
+        )
 
     def check(self) -> None:
         rt.same_element_type(self, "dest", "src")

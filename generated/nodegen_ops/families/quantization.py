@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import functools as _functools
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -536,279 +537,42 @@ class QuantizeBlocksInst(rt.ElementInstruction):
             "int2",
             "uint2",
         )
-        prims.store(
-            result,
-            (
-                prims.minimum(
-                    prims.maximum(
-                        (
-                            (
-                                prims.add(
-                                    prims.cast(
-                                        prims.where(
-                                            prims.isnan(
-                                                prims.cast(
-                                                    prims.div(
-                                                        prims.load(input, *i),
-                                                        prims.load(scale, *block),
-                                                    ),
-                                                    prims.load(input, *i).dtype,
-                                                )
-                                                if rounds_quotient
-                                                else prims.div(
-                                                    prims.load(input, *i), prims.load(scale, *block)
-                                                )
-                                            ),
-                                            0,
-                                            prims.round(
-                                                prims.cast(
-                                                    prims.div(
-                                                        prims.load(input, *i),
-                                                        prims.load(scale, *block),
-                                                    ),
-                                                    prims.load(input, *i).dtype,
-                                                )
-                                                if rounds_quotient
-                                                else prims.div(
-                                                    prims.load(input, *i), prims.load(scale, *block)
-                                                )
-                                            ),
-                                        ),
-                                        "float64",
-                                    ),
-                                    zero_point_2,
-                                )
-                                if zero_point_2.dtype == "int32"
-                                else prims.add(
-                                    prims.where(
-                                        prims.isnan(
-                                            prims.cast(
-                                                prims.div(
-                                                    prims.load(input, *i), prims.load(scale, *block)
-                                                ),
-                                                prims.load(input, *i).dtype,
-                                            )
-                                            if rounds_quotient
-                                            else prims.div(
-                                                prims.load(input, *i), prims.load(scale, *block)
-                                            )
-                                        ),
-                                        0,
-                                        prims.round(
-                                            prims.cast(
-                                                prims.div(
-                                                    prims.load(input, *i), prims.load(scale, *block)
-                                                ),
-                                                prims.load(input, *i).dtype,
-                                            )
-                                            if rounds_quotient
-                                            else prims.div(
-                                                prims.load(input, *i), prims.load(scale, *block)
-                                            )
-                                        ),
-                                    ),
-                                    zero_point_2,
-                                )
-                            )
-                            if is_integer
-                            else prims.add(
-                                (
-                                    prims.cast(
-                                        prims.div(prims.load(input, *i), prims.load(scale, *block)),
-                                        prims.load(input, *i).dtype,
-                                    )
-                                    if rounds_quotient
-                                    else prims.div(prims.load(input, *i), prims.load(scale, *block))
-                                ),
-                                zero_point_2,
-                            )
-                        ),
-                        rt.dtype_min(zero_point_2.dtype),
-                    ),
-                    rt.dtype_max(zero_point_2.dtype),
+
+        @_functools.cache
+        def steps() -> Any:
+            return (
+                prims.cast(
+                    prims.div(prims.load(input, *i), prims.load(scale, *block)),
+                    prims.load(input, *i).dtype,
                 )
-                if is_integer
-                else (
-                    prims.minimum(
-                        prims.maximum(
-                            (
-                                (
-                                    prims.add(
-                                        prims.cast(
-                                            prims.where(
-                                                prims.isnan(
-                                                    prims.cast(
-                                                        prims.div(
-                                                            prims.load(input, *i),
-                                                            prims.load(scale, *block),
-                                                        ),
-                                                        prims.load(input, *i).dtype,
-                                                    )
-                                                    if rounds_quotient
-                                                    else prims.div(
-                                                        prims.load(input, *i),
-                                                        prims.load(scale, *block),
-                                                    )
-                                                ),
-                                                0,
-                                                prims.round(
-                                                    prims.cast(
-                                                        prims.div(
-                                                            prims.load(input, *i),
-                                                            prims.load(scale, *block),
-                                                        ),
-                                                        prims.load(input, *i).dtype,
-                                                    )
-                                                    if rounds_quotient
-                                                    else prims.div(
-                                                        prims.load(input, *i),
-                                                        prims.load(scale, *block),
-                                                    )
-                                                ),
-                                            ),
-                                            "float64",
-                                        ),
-                                        zero_point_2,
-                                    )
-                                    if zero_point_2.dtype == "int32"
-                                    else prims.add(
-                                        prims.where(
-                                            prims.isnan(
-                                                prims.cast(
-                                                    prims.div(
-                                                        prims.load(input, *i),
-                                                        prims.load(scale, *block),
-                                                    ),
-                                                    prims.load(input, *i).dtype,
-                                                )
-                                                if rounds_quotient
-                                                else prims.div(
-                                                    prims.load(input, *i), prims.load(scale, *block)
-                                                )
-                                            ),
-                                            0,
-                                            prims.round(
-                                                prims.cast(
-                                                    prims.div(
-                                                        prims.load(input, *i),
-                                                        prims.load(scale, *block),
-                                                    ),
-                                                    prims.load(input, *i).dtype,
-                                                )
-                                                if rounds_quotient
-                                                else prims.div(
-                                                    prims.load(input, *i), prims.load(scale, *block)
-                                                )
-                                            ),
-                                        ),
-                                        zero_point_2,
-                                    )
-                                )
-                                if is_integer
-                                else prims.add(
-                                    (
-                                        prims.cast(
-                                            prims.div(
-                                                prims.load(input, *i), prims.load(scale, *block)
-                                            ),
-                                            prims.load(input, *i).dtype,
-                                        )
-                                        if rounds_quotient
-                                        else prims.div(
-                                            prims.load(input, *i), prims.load(scale, *block)
-                                        )
-                                    ),
-                                    zero_point_2,
-                                )
-                            ),
-                            rt.dtype_min(zero_point_2.dtype),
-                        ),
-                        rt.dtype_max(zero_point_2.dtype),
-                    )
-                    if saturate
-                    else (
-                        (
-                            prims.add(
-                                prims.cast(
-                                    prims.where(
-                                        prims.isnan(
-                                            prims.cast(
-                                                prims.div(
-                                                    prims.load(input, *i), prims.load(scale, *block)
-                                                ),
-                                                prims.load(input, *i).dtype,
-                                            )
-                                            if rounds_quotient
-                                            else prims.div(
-                                                prims.load(input, *i), prims.load(scale, *block)
-                                            )
-                                        ),
-                                        0,
-                                        prims.round(
-                                            prims.cast(
-                                                prims.div(
-                                                    prims.load(input, *i), prims.load(scale, *block)
-                                                ),
-                                                prims.load(input, *i).dtype,
-                                            )
-                                            if rounds_quotient
-                                            else prims.div(
-                                                prims.load(input, *i), prims.load(scale, *block)
-                                            )
-                                        ),
-                                    ),
-                                    "float64",
-                                ),
-                                zero_point_2,
-                            )
-                            if zero_point_2.dtype == "int32"
-                            else prims.add(
-                                prims.where(
-                                    prims.isnan(
-                                        prims.cast(
-                                            prims.div(
-                                                prims.load(input, *i), prims.load(scale, *block)
-                                            ),
-                                            prims.load(input, *i).dtype,
-                                        )
-                                        if rounds_quotient
-                                        else prims.div(
-                                            prims.load(input, *i), prims.load(scale, *block)
-                                        )
-                                    ),
-                                    0,
-                                    prims.round(
-                                        prims.cast(
-                                            prims.div(
-                                                prims.load(input, *i), prims.load(scale, *block)
-                                            ),
-                                            prims.load(input, *i).dtype,
-                                        )
-                                        if rounds_quotient
-                                        else prims.div(
-                                            prims.load(input, *i), prims.load(scale, *block)
-                                        )
-                                    ),
-                                ),
-                                zero_point_2,
-                            )
-                        )
-                        if is_integer
-                        else prims.add(
-                            (
-                                prims.cast(
-                                    prims.div(prims.load(input, *i), prims.load(scale, *block)),
-                                    prims.load(input, *i).dtype,
-                                )
-                                if rounds_quotient
-                                else prims.div(prims.load(input, *i), prims.load(scale, *block))
-                            ),
-                            zero_point_2,
-                        )
-                    )
-                )
-            ),
-        )
+                if rounds_quotient
+                else prims.div(prims.load(input, *i), prims.load(scale, *block))
+            )
+
+        @_functools.cache
+        def whole() -> Any:
+            return prims.where(prims.isnan(steps()), 0, prims.round(steps()))
+
+        @_functools.cache
+        def nearest() -> Any:
+            return (
+                prims.add(prims.cast(whole(), "float64"), zero_point_2)
+                if zero_point_2.dtype == "int32"
+                else prims.add(whole(), zero_point_2)
+            )
+
+        @_functools.cache
+        def level() -> Any:
+            return nearest() if is_integer else prims.add(steps(), zero_point_2)
+
+        @_functools.cache
+        def limited() -> Any:
+            return prims.minimum(
+                prims.maximum(level(), rt.dtype_min(zero_point_2.dtype)),
+                rt.dtype_max(zero_point_2.dtype),
+            )
+
+        prims.store(result, limited() if is_integer else limited() if saturate else level())
 
 
 def create_quantize_blocks(

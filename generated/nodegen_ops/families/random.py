@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import nodegen_standard.kernels.random as _random
 import nodegen_runtime.opdef as rt
@@ -53,7 +53,7 @@ def build_random_uniform(
     return RandomUniformResults(_node.result, _node.next_state)
 
 
-class RandomUniformInst(rt.Instruction):
+class RandomUniformInst(rt.ElementInstruction):
     """The instruction of RandomUniformNode."""
 
     __slots__ = ()
@@ -64,6 +64,73 @@ class RandomUniformInst(rt.Instruction):
     shape = rt.Member(rt.DIMS_MEMBER)
     dtype = rt.Member(rt.DTYPE_MEMBER)
     numpy_kernel = staticmethod(_random.uniform)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        result: Any,
+        next_state: Any,
+        state: Any,
+        *,
+        shape: tuple[int, ...],
+        dtype: rt.DType,
+    ) -> None:
+        seed_1 = prims.mul(
+            prims.bitwise_xor(prims.load(state, 0), prims.right_shift(prims.load(state, 0), 30)),
+            13787848793156543929,
+        )
+        seed_2 = prims.mul(
+            prims.bitwise_xor(seed_1, prims.right_shift(seed_1, 27)), 10723151780598845931
+        )
+        count = prims.add(
+            prims.load(state, 1),
+            prims.cast(
+                prims.add(
+                    1,
+                    prims.fold(
+                        "add",
+                        tuple(
+                            prims.mul(p, math.prod(shape[axis + 1 :]))
+                            for axis, p in zip(
+                                tuple(range(len(prims.indices(result, "*i")[0]))),
+                                prims.indices(result, "*i")[0],
+                                strict=True,
+                            )
+                        ),
+                        0,
+                    ),
+                ),
+                "uint64",
+            ),
+        )
+        word = prims.add(
+            prims.bitwise_xor(seed_2, prims.right_shift(seed_2, 31)),
+            prims.mul(count, 11400714819323198485),
+        )
+        word_1 = prims.mul(
+            prims.bitwise_xor(word, prims.right_shift(word, 30)), 13787848793156543929
+        )
+        word_2 = prims.mul(
+            prims.bitwise_xor(word_1, prims.right_shift(word_1, 27)), 10723151780598845931
+        )
+        bits = prims.bitwise_xor(word_2, prims.right_shift(word_2, 31))
+        digits = (
+            53
+            if dtype == "float64"
+            else 24 if dtype == "float32" else 11 if dtype == "float16" else 8
+        )
+        prims.store(
+            result,
+            prims.mul(
+                prims.untyped(prims.right_shift(bits, 64 - digits), "float64"), 2.0 ** (-digits)
+            ),
+        )
+        indices = prims.indices(next_state, "j")
+        j = indices[0]
+        prims.store(
+            next_state,
+            prims.add(prims.load(state, j), prims.cast(prims.mul(j, math.prod(shape)), "uint64")),
+        )
 
 
 def create_random_uniform(

@@ -4,8 +4,9 @@
 
 from __future__ import annotations
 
+import functools as _functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import nodegen_standard.functions as _functions
 import nodegen_standard.kernels.ranking as _ranking
@@ -77,7 +78,7 @@ class TopKGradNode(rt.GradNode, forward=TopKNode):
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
 
-class TopKInst(rt.Instruction):
+class TopKInst(rt.ElementInstruction):
     """Sorts along an axis, and keeps as many elements as `values` has room for."""
 
     __slots__ = ()
@@ -89,6 +90,134 @@ class TopKInst(rt.Instruction):
     axis = rt.Member(rt.INT_MEMBER)
     largest = rt.Member(rt.BOOL_MEMBER)
     numpy_kernel = staticmethod(_ranking.topk)
+
+    @staticmethod
+    def _elements(
+        prims: Any, values: Any, indices: Any, src: Any, work: Any, *, axis: int, largest: bool
+    ) -> None:
+        indices_2 = prims.indices(values, "*i")
+        i = indices_2[0]
+        shape = src.shape
+        at = _functions.axis_index(axis, len(shape))
+        j = prims.range("j.1", 0, shape[at])
+        r = prims.range("r.2", 0, shape[at])
+        place = tuple(i)
+        i_2 = place[:]
+        other = prims.load(src, *i_2[:at], r, *i_2[at + 1 :])
+        own = prims.load(src, *i_2[:at], j, *i_2[at + 1 :])
+
+        @_functools.cache
+        def is_above() -> Any:
+            return prims.choose(
+                prims.gt(other, own),
+                True,
+                prims.cast(
+                    prims.choose(
+                        prims.isnan(other),
+                        prims.cast(prims.logical_not(prims.isnan(own)), "bool"),
+                        False,
+                    ),
+                    "bool",
+                ),
+            )
+
+        @_functools.cache
+        def is_below() -> Any:
+            return prims.choose(
+                prims.lt(other, own),
+                True,
+                prims.cast(
+                    prims.choose(
+                        prims.isnan(own),
+                        prims.cast(prims.logical_not(prims.isnan(other)), "bool"),
+                        False,
+                    ),
+                    "bool",
+                ),
+            )
+
+        is_ahead = prims.choose(
+            is_above() if largest else is_below(),
+            True,
+            prims.cast(
+                prims.choose(
+                    prims.lt(r, j),
+                    prims.cast(
+                        prims.logical_not(
+                            prims.choose(is_above(), True, prims.cast(is_below(), "bool"))
+                        ),
+                        "bool",
+                    ),
+                    False,
+                ),
+                "bool",
+            ),
+        )
+        rank = prims.reduce("sum", r, prims.untyped(is_ahead, "int64"))
+        prims.store(
+            values,
+            prims.load(
+                src, *i[:at], prims.reduce("min", j, j, prims.eq(rank, i_2[at])), *i[at + 1 :]
+            ),
+        )
+        shape_2 = src.shape
+        at_2 = _functions.axis_index(axis, len(shape_2))
+        j_2 = prims.range("j.3", 0, shape_2[at_2])
+        r_2 = prims.range("r.4", 0, shape_2[at_2])
+        indices_3 = prims.indices(indices, "*i")
+        i_3 = indices_3[0]
+        other_2 = prims.load(src, *i_3[:at_2], r_2, *i_3[at_2 + 1 :])
+        own_2 = prims.load(src, *i_3[:at_2], j_2, *i_3[at_2 + 1 :])
+
+        @_functools.cache
+        def is_above_2() -> Any:
+            return prims.choose(
+                prims.gt(other_2, own_2),
+                True,
+                prims.cast(
+                    prims.choose(
+                        prims.isnan(other_2),
+                        prims.cast(prims.logical_not(prims.isnan(own_2)), "bool"),
+                        False,
+                    ),
+                    "bool",
+                ),
+            )
+
+        @_functools.cache
+        def is_below_2() -> Any:
+            return prims.choose(
+                prims.lt(other_2, own_2),
+                True,
+                prims.cast(
+                    prims.choose(
+                        prims.isnan(own_2),
+                        prims.cast(prims.logical_not(prims.isnan(other_2)), "bool"),
+                        False,
+                    ),
+                    "bool",
+                ),
+            )
+
+        is_ahead_2 = prims.choose(
+            is_above_2() if largest else is_below_2(),
+            True,
+            prims.cast(
+                prims.choose(
+                    prims.lt(r_2, j_2),
+                    prims.cast(
+                        prims.logical_not(
+                            prims.choose(is_above_2(), True, prims.cast(is_below_2(), "bool"))
+                        ),
+                        "bool",
+                    ),
+                    False,
+                ),
+                "bool",
+            ),
+        )
+        rank_2 = prims.reduce("sum", r_2, prims.untyped(is_ahead_2, "int64"))
+        prims.store(indices, prims.reduce("min", j_2, j_2, prims.eq(rank_2, i_3[at_2])))
 
     def check(self) -> None:
         rt.same_element_type(self, "values", "src")

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import functools as _functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -401,67 +402,44 @@ class EmbeddingBagInst(rt.ElementInstruction):
         end = prims.choose(
             prims.lt(prims.add(b, 1), starts), prims.load(offsets, prims.add(b, 1)), n
         )
-        combined = (
-            prims.reduce(
-                "sum",
-                prims.range("k.1", start, end),
-                (
+
+        @_functools.cache
+        def term() -> Any:
+            return (
+                prims.load(data, prims.load(indices, prims.range("k.1", start, end)), *indices_2[1])
+                if weights is None
+                else prims.mul(
                     prims.load(
                         data, prims.load(indices, prims.range("k.1", start, end)), *indices_2[1]
-                    )
-                    if weights is None
-                    else prims.mul(
-                        prims.load(
-                            data, prims.load(indices, prims.range("k.1", start, end)), *indices_2[1]
-                        ),
-                        prims.load(weights, prims.range("k.1", start, end)),
-                    )
-                ),
+                    ),
+                    prims.load(weights, prims.range("k.1", start, end)),
+                )
             )
+
+        @_functools.cache
+        def total() -> Any:
+            return prims.reduce("sum", prims.range("k.1", start, end), term())
+
+        @_functools.cache
+        def term_2() -> Any:
+            return (
+                prims.load(data, prims.load(indices, prims.range("k.2", start, end)), *indices_2[1])
+                if weights is None
+                else prims.mul(
+                    prims.load(
+                        data, prims.load(indices, prims.range("k.2", start, end)), *indices_2[1]
+                    ),
+                    prims.load(weights, prims.range("k.2", start, end)),
+                )
+            )
+
+        combined = (
+            total()
             if mode == "sum"
             else (
-                prims.div(
-                    prims.reduce(
-                        "sum",
-                        prims.range("k.1", start, end),
-                        (
-                            prims.load(
-                                data,
-                                prims.load(indices, prims.range("k.1", start, end)),
-                                *indices_2[1],
-                            )
-                            if weights is None
-                            else prims.mul(
-                                prims.load(
-                                    data,
-                                    prims.load(indices, prims.range("k.1", start, end)),
-                                    *indices_2[1],
-                                ),
-                                prims.load(weights, prims.range("k.1", start, end)),
-                            )
-                        ),
-                    ),
-                    prims.untyped(prims.sub(end, start), "float64"),
-                )
+                prims.div(total(), prims.untyped(prims.sub(end, start), "float64"))
                 if mode == "mean"
-                else prims.reduce(
-                    "max",
-                    prims.range("k.2", start, end),
-                    (
-                        prims.load(
-                            data, prims.load(indices, prims.range("k.2", start, end)), *indices_2[1]
-                        )
-                        if weights is None
-                        else prims.mul(
-                            prims.load(
-                                data,
-                                prims.load(indices, prims.range("k.2", start, end)),
-                                *indices_2[1],
-                            ),
-                            prims.load(weights, prims.range("k.2", start, end)),
-                        )
-                    ),
-                )
+                else prims.reduce("max", prims.range("k.2", start, end), term_2())
             )
         )
         prims.store(result, prims.choose(prims.lt(start, end), combined, 0))

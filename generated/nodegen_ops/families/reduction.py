@@ -4,8 +4,10 @@
 
 from __future__ import annotations
 
+import functools as _functools
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import nodegen_standard.functions as _functions
 import nodegen_standard.kernels.reduction as _reduction
@@ -70,7 +72,7 @@ class BatchedReduceAddGradNode(rt.GradNode, forward=BatchedReduceAddNode):
         return g.unbroadcast(g.reshape(self.grad, shape=kept), self.input)
 
 
-class BatchedReduceAddInst(rt.Instruction):
+class BatchedReduceAddInst(rt.ElementInstruction):
     """The instruction of BatchedReduceAddNode."""
 
     __slots__ = ()
@@ -82,6 +84,32 @@ class BatchedReduceAddInst(rt.Instruction):
     keepdims = rt.Member(rt.BOOL_MEMBER)
     """Keep each reduced axis with size 1."""
     numpy_kernel = staticmethod(_reduction.reduce_add)
+
+    @staticmethod
+    def _elements(
+        prims: Any, result: Any, input: Any, *, axes: tuple[int, ...], keepdims: bool
+    ) -> None:
+        @_functools.cache
+        def gone() -> Any:
+            return tuple(sorted(axis_2 % len(input.shape) for axis_2 in axes))
+
+        extents = tuple(input.shape[axis] for axis in gone())
+        k = prims.ndindex("k.1", extents)
+
+        def earlier(axis_3: Any) -> Any:
+            return len(tuple(each for each in gone() if each < axis_3))
+
+        def index(axis_3: Any) -> Any:
+            return (
+                k[earlier(axis_3)]
+                if axis_3 in gone()
+                else prims.indices(result, "*i")[0][
+                    axis_3 if keepdims else axis_3 - earlier(axis_3)
+                ]
+            )
+
+        term = prims.load(input, *tuple(index(axis_3) for axis_3 in range(len(input.shape))))
+        prims.store(result, prims.reduce("sum", k, term))
 
 
 def create_sum(
@@ -182,7 +210,7 @@ class BatchedReduceMeanGradNode(rt.GradNode, forward=BatchedReduceMeanNode):
         )
 
 
-class BatchedReduceMeanInst(rt.Instruction):
+class BatchedReduceMeanInst(rt.ElementInstruction):
     """The instruction of BatchedReduceMeanNode."""
 
     __slots__ = ()
@@ -194,6 +222,35 @@ class BatchedReduceMeanInst(rt.Instruction):
     keepdims = rt.Member(rt.BOOL_MEMBER)
     """Keep each reduced axis with size 1."""
     numpy_kernel = staticmethod(_reduction.reduce_mean)
+
+    @staticmethod
+    def _elements(
+        prims: Any, result: Any, input: Any, *, axes: tuple[int, ...], keepdims: bool
+    ) -> None:
+        @_functools.cache
+        def gone() -> Any:
+            return tuple(sorted(axis_2 % len(input.shape) for axis_2 in axes))
+
+        extents = tuple(input.shape[axis] for axis in gone())
+        k = prims.ndindex("k.1", extents)
+
+        def earlier(axis_3: Any) -> Any:
+            return len(tuple(each for each in gone() if each < axis_3))
+
+        def index(axis_3: Any) -> Any:
+            return (
+                k[earlier(axis_3)]
+                if axis_3 in gone()
+                else prims.indices(result, "*i")[0][
+                    axis_3 if keepdims else axis_3 - earlier(axis_3)
+                ]
+            )
+
+        term = prims.load(input, *tuple(index(axis_3) for axis_3 in range(len(input.shape))))
+        prims.store(
+            result,
+            prims.div(prims.reduce("sum", k, prims.untyped(term, "float64")), math.prod(extents)),
+        )
 
 
 def create_mean(
@@ -291,7 +348,7 @@ class BatchedReduceProdGradNode(rt.GradNode, forward=BatchedReduceProdNode):
         )
 
 
-class BatchedReduceProdInst(rt.Instruction):
+class BatchedReduceProdInst(rt.ElementInstruction):
     """The instruction of BatchedReduceProdNode."""
 
     __slots__ = ()
@@ -303,6 +360,33 @@ class BatchedReduceProdInst(rt.Instruction):
     keepdims = rt.Member(rt.BOOL_MEMBER)
     """Keep each reduced axis with size 1."""
     numpy_kernel = staticmethod(_reduction.reduce_prod)
+
+    @staticmethod
+    def _elements(
+        prims: Any, result: Any, input: Any, *, axes: tuple[int, ...], keepdims: bool
+    ) -> None:
+        @_functools.cache
+        def gone() -> Any:
+            return tuple(sorted(axis_2 % len(input.shape) for axis_2 in axes))
+
+        extents = tuple(input.shape[axis] for axis in gone())
+        k = prims.ndindex("k.1", extents)
+
+        def earlier(axis_3: Any) -> Any:
+            return len(tuple(each for each in gone() if each < axis_3))
+
+        def index(axis_3: Any) -> Any:
+            return (
+                k[earlier(axis_3)]
+                if axis_3 in gone()
+                else prims.indices(result, "*i")[0][
+                    axis_3 if keepdims else axis_3 - earlier(axis_3)
+                ]
+            )
+
+        term = prims.load(input, *tuple(index(axis_3) for axis_3 in range(len(input.shape))))
+        factor = prims.untyped(term, "float64") if rt.as_dtype(input.dtype) in rt.FLOAT else term
+        prims.store(result, prims.reduce("prod", k, factor))
 
 
 def create_prod(
@@ -392,7 +476,7 @@ class BatchedReduceMaxGradNode(rt.GradNode, forward=BatchedReduceMaxNode):
         )
 
 
-class BatchedReduceMaxInst(rt.Instruction):
+class BatchedReduceMaxInst(rt.ElementInstruction):
     """The instruction of BatchedReduceMaxNode."""
 
     __slots__ = ()
@@ -404,6 +488,32 @@ class BatchedReduceMaxInst(rt.Instruction):
     keepdims = rt.Member(rt.BOOL_MEMBER)
     """Keep each reduced axis with size 1."""
     numpy_kernel = staticmethod(_reduction.reduce_max)
+
+    @staticmethod
+    def _elements(
+        prims: Any, result: Any, input: Any, *, axes: tuple[int, ...], keepdims: bool
+    ) -> None:
+        @_functools.cache
+        def gone() -> Any:
+            return tuple(sorted(axis_2 % len(input.shape) for axis_2 in axes))
+
+        extents = tuple(input.shape[axis] for axis in gone())
+        k = prims.ndindex("k.1", extents)
+
+        def earlier(axis_3: Any) -> Any:
+            return len(tuple(each for each in gone() if each < axis_3))
+
+        def index(axis_3: Any) -> Any:
+            return (
+                k[earlier(axis_3)]
+                if axis_3 in gone()
+                else prims.indices(result, "*i")[0][
+                    axis_3 if keepdims else axis_3 - earlier(axis_3)
+                ]
+            )
+
+        term = prims.load(input, *tuple(index(axis_3) for axis_3 in range(len(input.shape))))
+        prims.store(result, prims.reduce("max", k, term))
 
 
 def create_amax(
@@ -493,7 +603,7 @@ class BatchedReduceMinGradNode(rt.GradNode, forward=BatchedReduceMinNode):
         )
 
 
-class BatchedReduceMinInst(rt.Instruction):
+class BatchedReduceMinInst(rt.ElementInstruction):
     """The instruction of BatchedReduceMinNode."""
 
     __slots__ = ()
@@ -505,6 +615,32 @@ class BatchedReduceMinInst(rt.Instruction):
     keepdims = rt.Member(rt.BOOL_MEMBER)
     """Keep each reduced axis with size 1."""
     numpy_kernel = staticmethod(_reduction.reduce_min)
+
+    @staticmethod
+    def _elements(
+        prims: Any, result: Any, input: Any, *, axes: tuple[int, ...], keepdims: bool
+    ) -> None:
+        @_functools.cache
+        def gone() -> Any:
+            return tuple(sorted(axis_2 % len(input.shape) for axis_2 in axes))
+
+        extents = tuple(input.shape[axis] for axis in gone())
+        k = prims.ndindex("k.1", extents)
+
+        def earlier(axis_3: Any) -> Any:
+            return len(tuple(each for each in gone() if each < axis_3))
+
+        def index(axis_3: Any) -> Any:
+            return (
+                k[earlier(axis_3)]
+                if axis_3 in gone()
+                else prims.indices(result, "*i")[0][
+                    axis_3 if keepdims else axis_3 - earlier(axis_3)
+                ]
+            )
+
+        term = prims.load(input, *tuple(index(axis_3) for axis_3 in range(len(input.shape))))
+        prims.store(result, prims.reduce("min", k, term))
 
 
 def create_amin(
@@ -575,7 +711,7 @@ def build_argmax(
     ).result
 
 
-class ArgMaxInst(rt.Instruction):
+class ArgMaxInst(rt.ElementInstruction):
     """The instruction of ArgMaxNode."""
 
     __slots__ = ()
@@ -588,6 +724,70 @@ class ArgMaxInst(rt.Instruction):
     select_last_index = rt.Member(rt.BOOL_MEMBER)
     """A tie goes to the last and not the first."""
     numpy_kernel = staticmethod(_reduction.argmax)
+
+    @staticmethod
+    def _elements(
+        prims: Any, result: Any, input: Any, *, axis: int, keepdims: bool, select_last_index: bool
+    ) -> None:
+        shape = input.shape
+        at = axis % len(shape)
+        indices = prims.indices(result, "*i")
+        i = indices[0]
+
+        @_functools.cache
+        def k() -> Any:
+            return prims.range("k.1", 0, shape[at])
+
+        @_functools.cache
+        def term() -> Any:
+            return prims.load(input, *i[:at], k(), *i[at + int(keepdims) :])
+
+        @_functools.cache
+        def k_2() -> Any:
+            return prims.range("k.2", 0, shape[at])
+
+        @_functools.cache
+        def term_2() -> Any:
+            return prims.load(input, *i[:at], k_2(), *i[at + int(keepdims) :])
+
+        @_functools.cache
+        def best() -> Any:
+            return prims.reduce("max", k_2(), term_2())
+
+        @_functools.cache
+        def is_best() -> Any:
+            return prims.logical_or(prims.eq(term(), best()), prims.isnan(term()))
+
+        @_functools.cache
+        def k_3() -> Any:
+            return prims.range("k.3", 0, shape[at])
+
+        @_functools.cache
+        def term_3() -> Any:
+            return prims.load(input, *i[:at], k_3(), *i[at + int(keepdims) :])
+
+        @_functools.cache
+        def k_4() -> Any:
+            return prims.range("k.4", 0, shape[at])
+
+        @_functools.cache
+        def term_4() -> Any:
+            return prims.load(input, *i[:at], k_4(), *i[at + int(keepdims) :])
+
+        @_functools.cache
+        def best_2() -> Any:
+            return prims.reduce("max", k_4(), term_4())
+
+        @_functools.cache
+        def is_best_2() -> Any:
+            return prims.logical_or(prims.eq(term_3(), best_2()), prims.isnan(term_3()))
+
+        found = (
+            prims.reduce("max", k(), prims.where(is_best(), k(), 0))
+            if select_last_index
+            else prims.reduce("min", k_3(), prims.where(is_best_2(), k_3(), shape[at]))
+        )
+        prims.store(result, found)
 
 
 def create_argmax(
@@ -663,7 +863,7 @@ def build_argmin(
     ).result
 
 
-class ArgMinInst(rt.Instruction):
+class ArgMinInst(rt.ElementInstruction):
     """The instruction of ArgMinNode."""
 
     __slots__ = ()
@@ -676,6 +876,70 @@ class ArgMinInst(rt.Instruction):
     select_last_index = rt.Member(rt.BOOL_MEMBER)
     """A tie goes to the last and not the first."""
     numpy_kernel = staticmethod(_reduction.argmin)
+
+    @staticmethod
+    def _elements(
+        prims: Any, result: Any, input: Any, *, axis: int, keepdims: bool, select_last_index: bool
+    ) -> None:
+        shape = input.shape
+        at = axis % len(shape)
+        indices = prims.indices(result, "*i")
+        i = indices[0]
+
+        @_functools.cache
+        def k() -> Any:
+            return prims.range("k.1", 0, shape[at])
+
+        @_functools.cache
+        def term() -> Any:
+            return prims.load(input, *i[:at], k(), *i[at + int(keepdims) :])
+
+        @_functools.cache
+        def k_2() -> Any:
+            return prims.range("k.2", 0, shape[at])
+
+        @_functools.cache
+        def term_2() -> Any:
+            return prims.load(input, *i[:at], k_2(), *i[at + int(keepdims) :])
+
+        @_functools.cache
+        def best() -> Any:
+            return prims.reduce("min", k_2(), term_2())
+
+        @_functools.cache
+        def is_best() -> Any:
+            return prims.logical_or(prims.eq(term(), best()), prims.isnan(term()))
+
+        @_functools.cache
+        def k_3() -> Any:
+            return prims.range("k.3", 0, shape[at])
+
+        @_functools.cache
+        def term_3() -> Any:
+            return prims.load(input, *i[:at], k_3(), *i[at + int(keepdims) :])
+
+        @_functools.cache
+        def k_4() -> Any:
+            return prims.range("k.4", 0, shape[at])
+
+        @_functools.cache
+        def term_4() -> Any:
+            return prims.load(input, *i[:at], k_4(), *i[at + int(keepdims) :])
+
+        @_functools.cache
+        def best_2() -> Any:
+            return prims.reduce("min", k_4(), term_4())
+
+        @_functools.cache
+        def is_best_2() -> Any:
+            return prims.logical_or(prims.eq(term_3(), best_2()), prims.isnan(term_3()))
+
+        found = (
+            prims.reduce("max", k(), prims.where(is_best(), k(), 0))
+            if select_last_index
+            else prims.reduce("min", k_3(), prims.where(is_best_2(), k_3(), shape[at]))
+        )
+        prims.store(result, found)
 
 
 def create_argmin(

@@ -4,9 +4,10 @@
 
 from __future__ import annotations
 
+import functools as _functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import nodegen_standard.functions as _functions
 import nodegen_standard.kernels.resize as _resize
@@ -252,7 +253,7 @@ def build_resize_taps(
     return ResizeTapsResults(_node.picks, _node.weights)
 
 
-class ResizeTapsInst(rt.Instruction):
+class ResizeTapsInst(rt.ElementInstruction):
     """The instruction of ResizeTapsNode."""
 
     __slots__ = ()
@@ -294,6 +295,728 @@ class ResizeTapsInst(rt.Instruction):
     cubic_coefficient = rt.Member(rt.FLOAT_MEMBER)
     exclude_outside = rt.Member(rt.BOOL_MEMBER)
     numpy_kernel = staticmethod(_resize.resize_taps)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        picks: Any,
+        weights: Any,
+        *,
+        size: int,
+        new_size: int,
+        scale: float,
+        mode: Literal["nearest", "linear", "cubic"],
+        coordinates: Literal[
+            "half_pixel",
+            "half_pixel_symmetric",
+            "pytorch_half_pixel",
+            "align_corners",
+            "asymmetric",
+            "tf_half_pixel_for_nn",
+            "tf_crop_and_resize",
+        ],
+        rounding: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"],
+        cubic_coefficient: float,
+        exclude_outside: bool,
+    ) -> None:
+        @_functools.cache
+        def i() -> Any:
+            return prims.indices(picks, "i", "j")[0]
+
+        @_functools.cache
+        def ratio() -> Any:
+            return scale or new_size / max(size, 1)
+
+        @_functools.cache
+        def axis() -> Any:
+            return _functions.ResizedAxis(
+                size,
+                new_size,
+                scale,
+                mode,
+                coordinates,
+                rounding,
+                cubic_coefficient,
+                exclude_outside,
+            )
+
+        @_functools.cache
+        def precision() -> Any:
+            return "float32" if axis().is_single else "float64"
+
+        @_functools.cache
+        def centre() -> Any:
+            return prims.untyped(
+                prims.cast(prims.div(prims.add(i(), 0.5), ratio()), precision()), "float64"
+            )
+
+        @_functools.cache
+        def shortfall() -> Any:
+            return prims.sub(
+                1,
+                prims.untyped(
+                    prims.cast(
+                        prims.div(
+                            new_size,
+                            prims.untyped(prims.cast(size * ratio(), precision()), "float64"),
+                        ),
+                        precision(),
+                    ),
+                    "float64",
+                ),
+            )
+
+        @_functools.cache
+        def shift() -> Any:
+            return prims.untyped(
+                prims.cast(prims.mul(size / 2, shortfall()), precision()), "float64"
+            )
+
+        @_functools.cache
+        def rough() -> Any:
+            return (
+                prims.div(prims.mul(i(), size - 1), max(new_size - 1, 1))
+                if coordinates == "align_corners"
+                else (
+                    prims.untyped(prims.cast(prims.div(i(), ratio()), precision()), "float64")
+                    if coordinates == "asymmetric"
+                    else (
+                        (i() if ratio() == 1 else centre())
+                        if coordinates == "tf_half_pixel_for_nn"
+                        else (
+                            i()
+                            if coordinates == "pytorch_half_pixel" and new_size == 1
+                            else (
+                                prims.untyped(
+                                    prims.cast(
+                                        prims.sub(
+                                            prims.add(
+                                                shift(), prims.div(prims.add(i(), 0.5), ratio())
+                                            ),
+                                            0.5,
+                                        ),
+                                        precision(),
+                                    ),
+                                    "float64",
+                                )
+                                if coordinates == "half_pixel_symmetric"
+                                else prims.sub(centre(), 0.5)
+                            )
+                        )
+                    )
+                )
+            )
+
+        @_functools.cache
+        def half() -> Any:
+            return prims.div(prims.round(prims.mul(2.0, rough())), 2)
+
+        @_functools.cache
+        def slack() -> Any:
+            return 1e-06 if axis().is_single and rounding not in ("floor", "ceil") else 1e-14 * size
+
+        @_functools.cache
+        def place() -> Any:
+            return prims.where(
+                prims.le(prims.abs(prims.sub(rough(), half())), slack()), half(), rough()
+            )
+
+        @_functools.cache
+        def nearest() -> Any:
+            return (
+                prims.ceil(prims.sub(place(), 0.5))
+                if rounding == "round_prefer_floor"
+                else (
+                    prims.floor(prims.add(place(), 0.5))
+                    if rounding == "round_prefer_ceil"
+                    else prims.floor(place()) if rounding == "floor" else prims.ceil(place())
+                )
+            )
+
+        @_functools.cache
+        def taps() -> Any:
+            return 1 if mode == "nearest" else 2 if mode == "linear" else 4
+
+        @_functools.cache
+        def first() -> Any:
+            return prims.sub(prims.add(prims.floor(place()), 1), taps() // 2)
+
+        @_functools.cache
+        def is_inside() -> Any:
+            return prims.logical_and(
+                prims.le(0, prims.add(first(), prims.range("q.1", 0, taps()))),
+                prims.lt(prims.add(first(), prims.range("q.1", 0, taps())), size),
+            )
+
+        @_functools.cache
+        def d() -> Any:
+            return prims.abs(prims.sub(prims.add(first(), prims.range("q.1", 0, taps())), place()))
+
+        @_functools.cache
+        def cubic() -> Any:
+            return prims.where(
+                prims.lt(d(), 1),
+                prims.add(
+                    prims.mul(
+                        prims.mul(
+                            prims.sub(prims.mul(cubic_coefficient + 2, d()), cubic_coefficient + 3),
+                            d(),
+                        ),
+                        d(),
+                    ),
+                    1,
+                ),
+                prims.where(
+                    prims.lt(d(), 2),
+                    prims.mul(
+                        prims.mul(cubic_coefficient, prims.sub(d(), 1)),
+                        prims.pow(prims.sub(d(), 2), 2),
+                    ),
+                    0,
+                ),
+            )
+
+        @_functools.cache
+        def curve() -> Any:
+            return prims.maximum(prims.sub(1, d()), 0) if mode == "linear" else cubic()
+
+        @_functools.cache
+        def drops_outside() -> Any:
+            return (
+                prims.cast(
+                    prims.reduce(
+                        "max",
+                        prims.range("q.1", 0, taps()),
+                        prims.cast(prims.logical_and(is_inside(), prims.ne(curve(), 0)), "bool"),
+                    ),
+                    "bool",
+                )
+                if exclude_outside
+                else False
+            )
+
+        def is_inside_2(q: Any) -> Any:
+            return prims.logical_and(
+                prims.le(0, prims.add(first(), q)), prims.lt(prims.add(first(), q), size)
+            )
+
+        def d_2(q: Any) -> Any:
+            return prims.abs(prims.sub(prims.add(first(), q), place()))
+
+        def cubic_2(q: Any) -> Any:
+            return prims.where(
+                prims.lt(d_2(q), 1),
+                prims.add(
+                    prims.mul(
+                        prims.mul(
+                            prims.sub(
+                                prims.mul(cubic_coefficient + 2, d_2(q)), cubic_coefficient + 3
+                            ),
+                            d_2(q),
+                        ),
+                        d_2(q),
+                    ),
+                    1,
+                ),
+                prims.where(
+                    prims.lt(d_2(q), 2),
+                    prims.mul(
+                        prims.mul(cubic_coefficient, prims.sub(d_2(q), 1)),
+                        prims.pow(prims.sub(d_2(q), 2), 2),
+                    ),
+                    0,
+                ),
+            )
+
+        def curve_2(q: Any) -> Any:
+            return prims.maximum(prims.sub(1, d_2(q)), 0) if mode == "linear" else cubic_2(q)
+
+        @_functools.cache
+        def shares() -> Any:
+            return tuple(
+                prims.where(
+                    prims.logical_and(drops_outside(), prims.logical_not(is_inside_2(q))),
+                    0,
+                    curve_2(q),
+                )
+                for q in range(taps())
+            )
+
+        @_functools.cache
+        def j() -> Any:
+            return prims.indices(picks, "i", "j")[1]
+
+        @_functools.cache
+        def is_inside_3() -> Any:
+            return prims.logical_and(
+                prims.le(0, prims.add(first(), prims.range("q.2", 0, taps()))),
+                prims.lt(prims.add(first(), prims.range("q.2", 0, taps())), size),
+            )
+
+        @_functools.cache
+        def d_3() -> Any:
+            return prims.abs(prims.sub(prims.add(first(), prims.range("q.2", 0, taps())), place()))
+
+        @_functools.cache
+        def cubic_3() -> Any:
+            return prims.where(
+                prims.lt(d_3(), 1),
+                prims.add(
+                    prims.mul(
+                        prims.mul(
+                            prims.sub(
+                                prims.mul(cubic_coefficient + 2, d_3()), cubic_coefficient + 3
+                            ),
+                            d_3(),
+                        ),
+                        d_3(),
+                    ),
+                    1,
+                ),
+                prims.where(
+                    prims.lt(d_3(), 2),
+                    prims.mul(
+                        prims.mul(cubic_coefficient, prims.sub(d_3(), 1)),
+                        prims.pow(prims.sub(d_3(), 2), 2),
+                    ),
+                    0,
+                ),
+            )
+
+        @_functools.cache
+        def curve_3() -> Any:
+            return prims.maximum(prims.sub(1, d_3()), 0) if mode == "linear" else cubic_3()
+
+        @_functools.cache
+        def drops_outside_2() -> Any:
+            return (
+                prims.cast(
+                    prims.reduce(
+                        "max",
+                        prims.range("q.2", 0, taps()),
+                        prims.cast(
+                            prims.logical_and(is_inside_3(), prims.ne(curve_3(), 0)), "bool"
+                        ),
+                    ),
+                    "bool",
+                )
+                if exclude_outside
+                else False
+            )
+
+        def is_inside_4(q_2: Any) -> Any:
+            return prims.logical_and(
+                prims.le(0, prims.add(first(), q_2)), prims.lt(prims.add(first(), q_2), size)
+            )
+
+        def d_4(q_2: Any) -> Any:
+            return prims.abs(prims.sub(prims.add(first(), q_2), place()))
+
+        def cubic_4(q_2: Any) -> Any:
+            return prims.where(
+                prims.lt(d_4(q_2), 1),
+                prims.add(
+                    prims.mul(
+                        prims.mul(
+                            prims.sub(
+                                prims.mul(cubic_coefficient + 2, d_4(q_2)), cubic_coefficient + 3
+                            ),
+                            d_4(q_2),
+                        ),
+                        d_4(q_2),
+                    ),
+                    1,
+                ),
+                prims.where(
+                    prims.lt(d_4(q_2), 2),
+                    prims.mul(
+                        prims.mul(cubic_coefficient, prims.sub(d_4(q_2), 1)),
+                        prims.pow(prims.sub(d_4(q_2), 2), 2),
+                    ),
+                    0,
+                ),
+            )
+
+        def curve_4(q_2: Any) -> Any:
+            return prims.maximum(prims.sub(1, d_4(q_2)), 0) if mode == "linear" else cubic_4(q_2)
+
+        @_functools.cache
+        def shares_2() -> Any:
+            return tuple(
+                prims.where(
+                    prims.logical_and(drops_outside_2(), prims.logical_not(is_inside_4(q_2))),
+                    0,
+                    curve_4(q_2),
+                )
+                for q_2 in range(taps())
+            )
+
+        @_functools.cache
+        def heaviest() -> Any:
+            return prims.fold(
+                "minimum",
+                tuple(
+                    prims.where(prims.eq(share, prims.fold("maximum", shares_2())), q_3, taps())
+                    for q_3, share in zip(tuple(range(len(shares()))), shares(), strict=True)
+                ),
+            )
+
+        @_functools.cache
+        def is_shared() -> Any:
+            return prims.choose(
+                prims.eq(prims.pick(shares(), j()), 0),
+                True,
+                prims.cast(prims.eq(j(), heaviest()), "bool"),
+            )
+
+        @_functools.cache
+        def pick() -> Any:
+            return prims.add(first(), prims.choose(is_shared(), heaviest(), j()))
+
+        prims.store(
+            picks,
+            prims.minimum(prims.maximum(nearest() if mode == "nearest" else pick(), 0), size - 1),
+        )
+
+        @_functools.cache
+        def indices() -> Any:
+            return prims.indices(weights, "i", "j")
+
+        @_functools.cache
+        def centre_2() -> Any:
+            return prims.untyped(
+                prims.cast(prims.div(prims.add(indices()[0], 0.5), ratio()), precision()), "float64"
+            )
+
+        @_functools.cache
+        def shortfall_2() -> Any:
+            return prims.sub(
+                1,
+                prims.untyped(
+                    prims.cast(
+                        prims.div(
+                            new_size,
+                            prims.untyped(prims.cast(size * ratio(), precision()), "float64"),
+                        ),
+                        precision(),
+                    ),
+                    "float64",
+                ),
+            )
+
+        @_functools.cache
+        def shift_2() -> Any:
+            return prims.untyped(
+                prims.cast(prims.mul(size / 2, shortfall_2()), precision()), "float64"
+            )
+
+        @_functools.cache
+        def rough_2() -> Any:
+            return (
+                prims.div(prims.mul(indices()[0], size - 1), max(new_size - 1, 1))
+                if coordinates == "align_corners"
+                else (
+                    prims.untyped(
+                        prims.cast(prims.div(indices()[0], ratio()), precision()), "float64"
+                    )
+                    if coordinates == "asymmetric"
+                    else (
+                        (indices()[0] if ratio() == 1 else centre_2())
+                        if coordinates == "tf_half_pixel_for_nn"
+                        else (
+                            indices()[0]
+                            if coordinates == "pytorch_half_pixel" and new_size == 1
+                            else (
+                                prims.untyped(
+                                    prims.cast(
+                                        prims.sub(
+                                            prims.add(
+                                                shift_2(),
+                                                prims.div(prims.add(indices()[0], 0.5), ratio()),
+                                            ),
+                                            0.5,
+                                        ),
+                                        precision(),
+                                    ),
+                                    "float64",
+                                )
+                                if coordinates == "half_pixel_symmetric"
+                                else prims.sub(centre_2(), 0.5)
+                            )
+                        )
+                    )
+                )
+            )
+
+        @_functools.cache
+        def half_2() -> Any:
+            return prims.div(prims.round(prims.mul(2.0, rough_2())), 2)
+
+        @_functools.cache
+        def place_2() -> Any:
+            return prims.where(
+                prims.le(prims.abs(prims.sub(rough_2(), half_2())), slack()), half_2(), rough_2()
+            )
+
+        @_functools.cache
+        def first_2() -> Any:
+            return prims.sub(prims.add(prims.floor(place_2()), 1), taps() // 2)
+
+        @_functools.cache
+        def is_inside_5() -> Any:
+            return prims.logical_and(
+                prims.le(0, prims.add(first_2(), prims.range("q.3", 0, taps()))),
+                prims.lt(prims.add(first_2(), prims.range("q.3", 0, taps())), size),
+            )
+
+        @_functools.cache
+        def d_5() -> Any:
+            return prims.abs(
+                prims.sub(prims.add(first_2(), prims.range("q.3", 0, taps())), place_2())
+            )
+
+        @_functools.cache
+        def cubic_5() -> Any:
+            return prims.where(
+                prims.lt(d_5(), 1),
+                prims.add(
+                    prims.mul(
+                        prims.mul(
+                            prims.sub(
+                                prims.mul(cubic_coefficient + 2, d_5()), cubic_coefficient + 3
+                            ),
+                            d_5(),
+                        ),
+                        d_5(),
+                    ),
+                    1,
+                ),
+                prims.where(
+                    prims.lt(d_5(), 2),
+                    prims.mul(
+                        prims.mul(cubic_coefficient, prims.sub(d_5(), 1)),
+                        prims.pow(prims.sub(d_5(), 2), 2),
+                    ),
+                    0,
+                ),
+            )
+
+        @_functools.cache
+        def curve_5() -> Any:
+            return prims.maximum(prims.sub(1, d_5()), 0) if mode == "linear" else cubic_5()
+
+        @_functools.cache
+        def drops_outside_3() -> Any:
+            return (
+                prims.cast(
+                    prims.reduce(
+                        "max",
+                        prims.range("q.3", 0, taps()),
+                        prims.cast(
+                            prims.logical_and(is_inside_5(), prims.ne(curve_5(), 0)), "bool"
+                        ),
+                    ),
+                    "bool",
+                )
+                if exclude_outside
+                else False
+            )
+
+        def is_inside_6(q_4: Any) -> Any:
+            return prims.logical_and(
+                prims.le(0, prims.add(first_2(), q_4)), prims.lt(prims.add(first_2(), q_4), size)
+            )
+
+        def d_6(q_4: Any) -> Any:
+            return prims.abs(prims.sub(prims.add(first_2(), q_4), place_2()))
+
+        def cubic_6(q_4: Any) -> Any:
+            return prims.where(
+                prims.lt(d_6(q_4), 1),
+                prims.add(
+                    prims.mul(
+                        prims.mul(
+                            prims.sub(
+                                prims.mul(cubic_coefficient + 2, d_6(q_4)), cubic_coefficient + 3
+                            ),
+                            d_6(q_4),
+                        ),
+                        d_6(q_4),
+                    ),
+                    1,
+                ),
+                prims.where(
+                    prims.lt(d_6(q_4), 2),
+                    prims.mul(
+                        prims.mul(cubic_coefficient, prims.sub(d_6(q_4), 1)),
+                        prims.pow(prims.sub(d_6(q_4), 2), 2),
+                    ),
+                    0,
+                ),
+            )
+
+        def curve_6(q_4: Any) -> Any:
+            return prims.maximum(prims.sub(1, d_6(q_4)), 0) if mode == "linear" else cubic_6(q_4)
+
+        @_functools.cache
+        def shares_3() -> Any:
+            return tuple(
+                prims.where(
+                    prims.logical_and(drops_outside_3(), prims.logical_not(is_inside_6(q_4))),
+                    0,
+                    curve_6(q_4),
+                )
+                for q_4 in range(taps())
+            )
+
+        @_functools.cache
+        def is_inside_7() -> Any:
+            return prims.logical_and(
+                prims.le(0, prims.add(first_2(), prims.range("q.4", 0, taps()))),
+                prims.lt(prims.add(first_2(), prims.range("q.4", 0, taps())), size),
+            )
+
+        @_functools.cache
+        def d_7() -> Any:
+            return prims.abs(
+                prims.sub(prims.add(first_2(), prims.range("q.4", 0, taps())), place_2())
+            )
+
+        @_functools.cache
+        def cubic_7() -> Any:
+            return prims.where(
+                prims.lt(d_7(), 1),
+                prims.add(
+                    prims.mul(
+                        prims.mul(
+                            prims.sub(
+                                prims.mul(cubic_coefficient + 2, d_7()), cubic_coefficient + 3
+                            ),
+                            d_7(),
+                        ),
+                        d_7(),
+                    ),
+                    1,
+                ),
+                prims.where(
+                    prims.lt(d_7(), 2),
+                    prims.mul(
+                        prims.mul(cubic_coefficient, prims.sub(d_7(), 1)),
+                        prims.pow(prims.sub(d_7(), 2), 2),
+                    ),
+                    0,
+                ),
+            )
+
+        @_functools.cache
+        def curve_7() -> Any:
+            return prims.maximum(prims.sub(1, d_7()), 0) if mode == "linear" else cubic_7()
+
+        @_functools.cache
+        def drops_outside_4() -> Any:
+            return (
+                prims.cast(
+                    prims.reduce(
+                        "max",
+                        prims.range("q.4", 0, taps()),
+                        prims.cast(
+                            prims.logical_and(is_inside_7(), prims.ne(curve_7(), 0)), "bool"
+                        ),
+                    ),
+                    "bool",
+                )
+                if exclude_outside
+                else False
+            )
+
+        def is_inside_8(q_5: Any) -> Any:
+            return prims.logical_and(
+                prims.le(0, prims.add(first_2(), q_5)), prims.lt(prims.add(first_2(), q_5), size)
+            )
+
+        def d_8(q_5: Any) -> Any:
+            return prims.abs(prims.sub(prims.add(first_2(), q_5), place_2()))
+
+        def cubic_8(q_5: Any) -> Any:
+            return prims.where(
+                prims.lt(d_8(q_5), 1),
+                prims.add(
+                    prims.mul(
+                        prims.mul(
+                            prims.sub(
+                                prims.mul(cubic_coefficient + 2, d_8(q_5)), cubic_coefficient + 3
+                            ),
+                            d_8(q_5),
+                        ),
+                        d_8(q_5),
+                    ),
+                    1,
+                ),
+                prims.where(
+                    prims.lt(d_8(q_5), 2),
+                    prims.mul(
+                        prims.mul(cubic_coefficient, prims.sub(d_8(q_5), 1)),
+                        prims.pow(prims.sub(d_8(q_5), 2), 2),
+                    ),
+                    0,
+                ),
+            )
+
+        def curve_8(q_5: Any) -> Any:
+            return prims.maximum(prims.sub(1, d_8(q_5)), 0) if mode == "linear" else cubic_8(q_5)
+
+        @_functools.cache
+        def shares_4() -> Any:
+            return tuple(
+                prims.where(
+                    prims.logical_and(drops_outside_4(), prims.logical_not(is_inside_8(q_5))),
+                    0,
+                    curve_8(q_5),
+                )
+                for q_5 in range(taps())
+            )
+
+        @_functools.cache
+        def heaviest_2() -> Any:
+            return prims.fold(
+                "minimum",
+                tuple(
+                    prims.where(prims.eq(share_2, prims.fold("maximum", shares_4())), q_6, taps())
+                    for q_6, share_2 in zip(tuple(range(len(shares_3()))), shares_3(), strict=True)
+                ),
+            )
+
+        @_functools.cache
+        def is_shared_2() -> Any:
+            return prims.choose(
+                prims.eq(prims.pick(shares_3(), indices()[1]), 0),
+                True,
+                prims.cast(prims.eq(indices()[1], heaviest_2()), "bool"),
+            )
+
+        @_functools.cache
+        def sharing() -> Any:
+            return prims.add(
+                1,
+                prims.fold(
+                    "add",
+                    tuple(prims.untyped(prims.eq(share_3, 0), "int64") for share_3 in shares_3()),
+                    0,
+                ),
+            )
+
+        @_functools.cache
+        def weight() -> Any:
+            return prims.div(
+                prims.choose(
+                    is_shared_2(),
+                    prims.div(prims.fold("maximum", shares_3()), sharing()),
+                    prims.pick(shares_3(), indices()[1]),
+                ),
+                prims.fold("add", shares_3(), 0),
+            )
+
+        prims.store(weights, 1 if mode == "nearest" else weight())
 
 
 def create_resize_taps(

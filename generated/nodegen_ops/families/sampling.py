@@ -4,8 +4,9 @@
 
 from __future__ import annotations
 
+import functools as _functools
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import nodegen_standard.kernels.sampling as _sampling_
 import nodegen_standard.rewrites.sampling as _sampling
@@ -61,6 +62,270 @@ def build_grid_sample(
         {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners},
         name,
     ).result
+
+
+class GridSampleFormulaInst(rt.ElementInstruction):
+    """The `element` of GridSampleNode, which its IRGen case is tested against."""
+
+    __slots__ = ()
+    default_name = "grid_sample_formula"
+    only_backend = "nodegen.formula"
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    grid = rt.Operand[rt.Buffer]("in")
+    mode = rt.Member[Literal["linear", "nearest", "cubic"]](
+        rt.enum_member("linear", "nearest", "cubic")
+    )
+    padding_mode = rt.Member[Literal["zeros", "border", "reflection"]](
+        rt.enum_member("zeros", "border", "reflection")
+    )
+    align_corners = rt.Member(rt.BOOL_MEMBER)
+    """If true, -1 and 1 are the centres of the outer elements, and not their edges."""
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        result: Any,
+        input: Any,
+        grid: Any,
+        *,
+        mode: Literal["linear", "nearest", "cubic"],
+        padding_mode: Literal["zeros", "border", "reflection"],
+        align_corners: bool,
+    ) -> None:
+        taps = 1 if mode == "nearest" else 2 if mode == "linear" else 4
+        rank = grid.shape[-1]
+        k = prims.ndindex("k.1", (taps,) * rank)
+
+        @_functools.cache
+        def indices() -> Any:
+            return prims.indices(result, "sample", "channel", "*i")
+
+        def shifted(axis: Any) -> Any:
+            return prims.add(prims.load(grid, indices()[0], *indices()[2], rank - 1 - axis), 1)
+
+        def mirrored(axis: Any) -> Any:
+            return prims.minimum(
+                prims.remainder(prims.abs(shifted(axis)), 4),
+                prims.sub(4, prims.remainder(prims.abs(shifted(axis)), 4)),
+            )
+
+        def scaled(axis: Any, size: Any) -> Any:
+            return prims.mul(
+                mirrored(axis) if padding_mode == "reflection" else shifted(axis),
+                (size - align_corners) / 2,
+            )
+
+        def x(axis: Any, size: Any) -> Any:
+            return prims.minimum(
+                prims.maximum(prims.sub(scaled(axis, size), 0 if align_corners else 0.5), -3),
+                size + 2,
+            )
+
+        def base(axis: Any, size: Any) -> Any:
+            return prims.round(x(axis, size)) if mode == "nearest" else prims.floor(x(axis, size))
+
+        def offset(q: Any) -> Any:
+            return prims.sub(q, 1) if mode == "cubic" else q
+
+        def tap(axis: Any, size: Any, q: Any) -> Any:
+            return prims.add(
+                prims.untyped(
+                    prims.where(prims.isnan(base(axis, size)), -3, base(axis, size)), "int64"
+                ),
+                offset(q),
+            )
+
+        @_functools.cache
+        def are_inside() -> Any:
+            return tuple(
+                prims.logical_and(
+                    prims.le(0, tap(axis, size, q)), prims.lt(tap(axis, size, q), size)
+                )
+                for axis, size, q in zip(tuple(range(rank)), input.shape[2:], k, strict=True)
+            )
+
+        sample = indices()[0]
+        channel = indices()[1]
+
+        def shifted_2(axis_2: Any) -> Any:
+            return prims.add(prims.load(grid, sample, *indices()[2], rank - 1 - axis_2), 1)
+
+        def mirrored_2(axis_2: Any) -> Any:
+            return prims.minimum(
+                prims.remainder(prims.abs(shifted_2(axis_2)), 4),
+                prims.sub(4, prims.remainder(prims.abs(shifted_2(axis_2)), 4)),
+            )
+
+        def scaled_2(axis_2: Any, size_2: Any) -> Any:
+            return prims.mul(
+                mirrored_2(axis_2) if padding_mode == "reflection" else shifted_2(axis_2),
+                (size_2 - align_corners) / 2,
+            )
+
+        def x_2(axis_2: Any, size_2: Any) -> Any:
+            return prims.minimum(
+                prims.maximum(prims.sub(scaled_2(axis_2, size_2), 0 if align_corners else 0.5), -3),
+                size_2 + 2,
+            )
+
+        def base_2(axis_2: Any, size_2: Any) -> Any:
+            return (
+                prims.round(x_2(axis_2, size_2))
+                if mode == "nearest"
+                else prims.floor(x_2(axis_2, size_2))
+            )
+
+        def offset_2(q_2: Any) -> Any:
+            return prims.sub(q_2, 1) if mode == "cubic" else q_2
+
+        def tap_2(axis_2: Any, size_2: Any, q_2: Any) -> Any:
+            return prims.add(
+                prims.untyped(
+                    prims.where(prims.isnan(base_2(axis_2, size_2)), -3, base_2(axis_2, size_2)),
+                    "int64",
+                ),
+                offset_2(q_2),
+            )
+
+        def period(size_2: Any) -> Any:
+            return max(2 * (size_2 - align_corners), 1)
+
+        def source(axis_2: Any, size_2: Any, q_2: Any) -> Any:
+            return (
+                prims.minimum(
+                    prims.remainder(tap_2(axis_2, size_2, q_2), period(size_2)),
+                    prims.sub(
+                        period(size_2) - (not align_corners),
+                        prims.remainder(tap_2(axis_2, size_2, q_2), period(size_2)),
+                    ),
+                )
+                if padding_mode == "reflection"
+                else prims.minimum(prims.maximum(tap_2(axis_2, size_2, q_2), 0), size_2 - 1)
+            )
+
+        sources = tuple(
+            source(axis_2, size_2, q_2)
+            for axis_2, size_2, q_2 in zip(tuple(range(rank)), input.shape[2:], k, strict=True)
+        )
+        pixel = prims.choose(
+            (
+                True
+                if padding_mode != "zeros"
+                else prims.cast(prims.fold("logical_and", are_inside(), True), "bool")
+            ),
+            prims.load(input, sample, channel, *sources),
+            0,
+        )
+
+        def offset_3(q_3: Any) -> Any:
+            return prims.sub(q_3, 1) if mode == "cubic" else q_3
+
+        def shifted_3(axis_3: Any) -> Any:
+            return prims.add(prims.load(grid, sample, *indices()[2], rank - 1 - axis_3), 1)
+
+        def mirrored_3(axis_3: Any) -> Any:
+            return prims.minimum(
+                prims.remainder(prims.abs(shifted_3(axis_3)), 4),
+                prims.sub(4, prims.remainder(prims.abs(shifted_3(axis_3)), 4)),
+            )
+
+        def scaled_3(axis_3: Any, size_3: Any) -> Any:
+            return prims.mul(
+                mirrored_3(axis_3) if padding_mode == "reflection" else shifted_3(axis_3),
+                (size_3 - align_corners) / 2,
+            )
+
+        def x_3(axis_3: Any, size_3: Any) -> Any:
+            return prims.minimum(
+                prims.maximum(prims.sub(scaled_3(axis_3, size_3), 0 if align_corners else 0.5), -3),
+                size_3 + 2,
+            )
+
+        def base_3(axis_3: Any, size_3: Any) -> Any:
+            return (
+                prims.round(x_3(axis_3, size_3))
+                if mode == "nearest"
+                else prims.floor(x_3(axis_3, size_3))
+            )
+
+        def fraction(axis_3: Any, size_3: Any) -> Any:
+            return prims.sub(x_3(axis_3, size_3), base_3(axis_3, size_3))
+
+        def d(axis_3: Any, size_3: Any, q_3: Any) -> Any:
+            return prims.abs(prims.sub(fraction(axis_3, size_3), offset_3(q_3)))
+
+        def cubic(q_3: Any, axis_3: Any, size_3: Any) -> Any:
+            return prims.where(
+                prims.logical_and(prims.le(0, offset_3(q_3)), prims.le(offset_3(q_3), 1)),
+                prims.add(
+                    prims.mul(
+                        prims.mul(
+                            prims.sub(prims.mul(1.25, d(axis_3, size_3, q_3)), 2.25),
+                            d(axis_3, size_3, q_3),
+                        ),
+                        d(axis_3, size_3, q_3),
+                    ),
+                    1,
+                ),
+                prims.mul(
+                    prims.mul(-0.75, prims.sub(d(axis_3, size_3, q_3), 1)),
+                    prims.pow(prims.sub(d(axis_3, size_3, q_3), 2), 2),
+                ),
+            )
+
+        @_functools.cache
+        def weights() -> Any:
+            return tuple(
+                (
+                    cubic(q_3, axis_3, size_3)
+                    if mode == "cubic"
+                    else prims.sub(1, d(axis_3, size_3, q_3))
+                )
+                for axis_3, size_3, q_3 in zip(tuple(range(rank)), input.shape[2:], k, strict=True)
+            )
+
+        prims.store(
+            result,
+            prims.reduce(
+                "sum",
+                k,
+                prims.mul(pixel, 1 if mode == "nearest" else prims.fold("mul", weights(), 1)),
+            ),
+        )
+
+
+def create_grid_sample_formula(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    grid: rt.Buffer,
+    mode: Literal["linear", "nearest", "cubic"] = "linear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+    align_corners: bool = False,
+    *,
+    name: str | None = None,
+) -> GridSampleFormulaInst:
+    return self.create(
+        GridSampleFormulaInst,
+        (result, input, grid),
+        {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners},
+        name,
+    )
+
+
+def irgen_grid_sample_formula(
+    irgen: rt.IRGen, builder: IRBuilder, node: GridSampleNode
+) -> rt.Instruction:
+    return builder.create_grid_sample_formula(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        irgen.buffer(node.grid),
+        mode=node.mode,
+        padding_mode=node.padding_mode,
+        align_corners=node.align_corners,
+        name=node.name,
+    )
 
 
 class ROIAlignNode(rt.Node):
@@ -142,7 +407,7 @@ class ROIAlignGradNode(rt.GradNode, forward=ROIAlignNode):
     input_grad = rt.Result[rt.Value](gradient_of="input")
 
 
-class ROIAlignInst(rt.Instruction):
+class ROIAlignInst(rt.ElementInstruction):
     """Pools each box."""
 
     __slots__ = ()
@@ -161,6 +426,190 @@ class ROIAlignInst(rt.Instruction):
     aligned = rt.Member(rt.BOOL_MEMBER)
     """If true, the centre of pixel `i` is at `i + 0.5`, and not at `i`."""
     numpy_kernel = staticmethod(_sampling_.roi_align)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        dest: Any,
+        src: Any,
+        boxes: Any,
+        batch_indices: Any,
+        *,
+        height: int,
+        width: int,
+        mode: Literal["avg", "max"],
+        sampling_ratio: int,
+        spatial_scale: float,
+        aligned: bool,
+    ) -> None:
+        indices = prims.indices(dest, "box", "channel", "y", "x")
+        box = indices[0]
+        top = prims.mul(prims.load(boxes, box, 1), spatial_scale)
+        least = -math.inf if aligned else 1
+        y_step = prims.div(
+            prims.maximum(
+                prims.sub(prims.mul(prims.load(boxes, box, 3), spatial_scale), top), least
+            ),
+            height,
+        )
+        left = prims.mul(prims.load(boxes, box, 0), spatial_scale)
+        x_step = prims.div(
+            prims.maximum(
+                prims.sub(prims.mul(prims.load(boxes, box, 2), spatial_scale), left), least
+            ),
+            width,
+        )
+        is_small = prims.choose(
+            prims.lt(prims.maximum(prims.abs(y_step), prims.abs(x_step)), math.inf),
+            prims.cast(
+                (
+                    True
+                    if sampling_ratio > 0
+                    else prims.cast(
+                        prims.lt(
+                            prims.maximum(prims.mul(y_step, height), prims.mul(x_step, width)),
+                            2**20,
+                        ),
+                        "bool",
+                    )
+                ),
+                "bool",
+            ),
+            False,
+        )
+        rows = (
+            sampling_ratio
+            if sampling_ratio > 0
+            else prims.untyped(
+                prims.where(is_small, prims.maximum(prims.ceil(y_step), 0), 0), "int64"
+            )
+        )
+        columns = (
+            sampling_ratio
+            if sampling_ratio > 0
+            else prims.untyped(
+                prims.where(is_small, prims.maximum(prims.ceil(x_step), 0), 0), "int64"
+            )
+        )
+        is_empty = prims.logical_or(
+            prims.logical_not(is_small), prims.eq(prims.mul(rows, columns), 0)
+        )
+        image = prims.where(is_small, prims.load(batch_indices, box), -1)
+        n = src.shape[0]
+        channel = indices[1]
+        nothing = prims.choose(
+            prims.logical_and(prims.le(0, image), prims.lt(image, n)),
+            0,
+            prims.load(src, image, channel, 0, 0),
+        )
+        down = prims.range("down.1", 0, prims.mul(2, rows))
+        across = prims.range("across.2", 0, prims.mul(2, columns))
+        y = indices[2]
+        y_place = prims.add(
+            prims.untyped(prims.sub(top, 0.5 * aligned), "float64"),
+            prims.mul(
+                prims.untyped(y_step, "float64"),
+                prims.add(y, prims.div(prims.add(prims.floor_div(down, 2), 0.5), rows)),
+            ),
+        )
+        h = src.shape[2]
+        y_near = prims.minimum(prims.maximum(y_place, 0), h - 1)
+        row = prims.minimum(
+            prims.maximum(prims.add(prims.untyped(y_near, "int64"), prims.remainder(down, 2)), 0),
+            h - 1,
+        )
+        x = indices[3]
+        x_place = prims.add(
+            prims.untyped(prims.sub(left, 0.5 * aligned), "float64"),
+            prims.mul(
+                prims.untyped(x_step, "float64"),
+                prims.add(x, prims.div(prims.add(prims.floor_div(across, 2), 0.5), columns)),
+            ),
+        )
+        w = src.shape[3]
+        x_near = prims.minimum(prims.maximum(x_place, 0), w - 1)
+        column = prims.minimum(
+            prims.maximum(prims.add(prims.untyped(x_near, "int64"), prims.remainder(across, 2)), 0),
+            w - 1,
+        )
+        y_share = prims.where(
+            prims.logical_and(prims.le(-1, y_place), prims.le(y_place, h)),
+            prims.abs(
+                prims.sub(
+                    prims.sub(1, prims.remainder(down, 2)),
+                    prims.sub(y_near, prims.untyped(y_near, "int64")),
+                )
+            ),
+            0,
+        )
+        x_share = prims.where(
+            prims.logical_and(prims.le(-1, x_place), prims.le(x_place, w)),
+            prims.abs(
+                prims.sub(
+                    prims.sub(1, prims.remainder(across, 2)),
+                    prims.sub(x_near, prims.untyped(x_near, "int64")),
+                )
+            ),
+            0,
+        )
+        term = prims.mul(prims.mul(prims.load(src, image, channel, row, column), y_share), x_share)
+        total = prims.reduce("sum", down, prims.reduce("sum", across, term))
+        down_2 = prims.range("down.3", 0, prims.mul(2, rows))
+        across_2 = prims.range("across.4", 0, prims.mul(2, columns))
+        y_place_2 = prims.add(
+            prims.untyped(prims.sub(top, 0.5 * aligned), "float64"),
+            prims.mul(
+                prims.untyped(y_step, "float64"),
+                prims.add(y, prims.div(prims.add(prims.floor_div(down_2, 2), 0.5), rows)),
+            ),
+        )
+        y_near_2 = prims.minimum(prims.maximum(y_place_2, 0), h - 1)
+        row_2 = prims.minimum(
+            prims.maximum(
+                prims.add(prims.untyped(y_near_2, "int64"), prims.remainder(down_2, 2)), 0
+            ),
+            h - 1,
+        )
+        x_place_2 = prims.add(
+            prims.untyped(prims.sub(left, 0.5 * aligned), "float64"),
+            prims.mul(
+                prims.untyped(x_step, "float64"),
+                prims.add(x, prims.div(prims.add(prims.floor_div(across_2, 2), 0.5), columns)),
+            ),
+        )
+        x_near_2 = prims.minimum(prims.maximum(x_place_2, 0), w - 1)
+        column_2 = prims.minimum(
+            prims.maximum(
+                prims.add(prims.untyped(x_near_2, "int64"), prims.remainder(across_2, 2)), 0
+            ),
+            w - 1,
+        )
+        y_share_2 = prims.where(
+            prims.logical_and(prims.le(-1, y_place_2), prims.le(y_place_2, h)),
+            prims.abs(
+                prims.sub(
+                    prims.sub(1, prims.remainder(down_2, 2)),
+                    prims.sub(y_near_2, prims.untyped(y_near_2, "int64")),
+                )
+            ),
+            0,
+        )
+        x_share_2 = prims.where(
+            prims.logical_and(prims.le(-1, x_place_2), prims.le(x_place_2, w)),
+            prims.abs(
+                prims.sub(
+                    prims.sub(1, prims.remainder(across_2, 2)),
+                    prims.sub(x_near_2, prims.untyped(x_near_2, "int64")),
+                )
+            ),
+            0,
+        )
+        term_2 = prims.mul(
+            prims.mul(prims.load(src, image, channel, row_2, column_2), y_share_2), x_share_2
+        )
+        largest = prims.reduce("max", down_2, prims.reduce("max", across_2, term_2))
+        pooled = (prims.div(total, prims.mul(rows, columns)), largest)[int(mode == "max")]
+        prims.store(dest, prims.where(is_empty, nothing, pooled))
 
     def check(self) -> None:
         rt.same_element_type(self, "dest", "src", "boxes")
@@ -299,13 +748,20 @@ class IRMethods(rt.BaseIRBuilder):
 
     create_roi_align = create_roi_align
     create_roi_align_grad = create_roi_align_grad
+    create_grid_sample_formula = create_grid_sample_formula
 
 
 FAMILY = rt.Family(
     nodes=[GridSampleNode, ROIAlignNode, ROIAlignGradNode],
-    instructions=[ROIAlignInst, ROIAlignGradInst],
+    instructions=[ROIAlignInst, ROIAlignGradInst, GridSampleFormulaInst],
     cases=[
         rt.Case(ROIAlignNode, irgen_roi_align, instruction=ROIAlignInst, operands={"input": "src"}),
+        rt.Case(
+            GridSampleNode,
+            irgen_grid_sample_formula,
+            instruction=GridSampleFormulaInst,
+            backend="nodegen.formula",
+        ),
         rt.Case(
             ROIAlignGradNode,
             irgen_roi_align_grad,

@@ -4,6 +4,8 @@
 
 from __future__ import annotations
 
+import functools as _functools
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +45,7 @@ def build_splat(
     return self.create(SplatNode, (), {"shape": shape, "value": value, "dtype": dtype}, name).result
 
 
-class SplatInst(rt.Instruction):
+class SplatInst(rt.ElementInstruction):
     """The instruction of SplatNode."""
 
     __slots__ = ()
@@ -53,6 +55,12 @@ class SplatInst(rt.Instruction):
     value = rt.Member(rt.FLOAT_MEMBER)
     dtype = rt.Member(rt.DTYPE_MEMBER)
     numpy_kernel = staticmethod(_shape.splat)
+
+    @staticmethod
+    def _elements(
+        prims: Any, result: Any, *, shape: tuple[int, ...], value: float, dtype: rt.DType
+    ) -> None:
+        prims.store(result, value)
 
 
 def create_splat(
@@ -139,7 +147,7 @@ def build_sizes(
     return self.create(SizesNode, (), {"values": values}, name).result
 
 
-class SizesInst(rt.Instruction):
+class SizesInst(rt.ElementInstruction):
     """The instruction of SizesNode."""
 
     __slots__ = ()
@@ -147,6 +155,12 @@ class SizesInst(rt.Instruction):
     result = rt.Operand[rt.Buffer]("out")
     values = rt.Member(rt.INTS_MEMBER)
     numpy_kernel = staticmethod(_shape.sizes)
+
+    @staticmethod
+    def _elements(prims: Any, result: Any, *, values: tuple[int, ...]) -> None:
+        indices = prims.indices(result, "i")
+        i = indices[0]
+        prims.store(result, prims.pick(values, i))
 
 
 def create_sizes(
@@ -171,6 +185,9 @@ class TouchNode(rt.Node):
 
     def infer(self, sig: rt.Sig) -> rt.Types:
         return (rt.TensorType(self.dtype, self.shape),)
+
+    def lower(self, g: GraphBuilder) -> rt.Replacement:
+        return g.splat(shape=self.shape, value=0, dtype=self.dtype)
 
 
 def build_touch(
@@ -207,6 +224,7 @@ class BroadcastNode(rt.Node):
     __slots__ = ()
     default_name = "broadcast"
     type_variables = {"T": rt.STORABLE}
+    broadcasts = True
     _is_exact = True
     input = rt.Input[rt.Value]("T", "*given")
     shape = rt.Member(rt.DIMS_MEMBER)
@@ -241,7 +259,7 @@ class BroadcastGradNode(rt.GradNode, forward=BroadcastNode):
         return g.unbroadcast(self.grad, self.input)
 
 
-class BroadcastInst(rt.Instruction):
+class BroadcastInst(rt.ElementInstruction):
     """The instruction of BroadcastNode."""
 
     __slots__ = ()
@@ -250,6 +268,12 @@ class BroadcastInst(rt.Instruction):
     input = rt.Operand[rt.Buffer]("in")
     shape = rt.Member(rt.DIMS_MEMBER)
     numpy_kernel = staticmethod(_shape.broadcast)
+
+    @staticmethod
+    def _elements(prims: Any, result: Any, input: Any, *, shape: tuple[int, ...]) -> None:
+        indices = prims.indices(result, "*i")
+        i = indices[0]
+        prims.store(result, prims.load(input, *prims.broadcast(input, 0, 0, *i)))
 
 
 def create_broadcast(
@@ -307,6 +331,64 @@ class ReshapeGradNode(rt.GradNode, forward=ReshapeNode):
         return g.unbroadcast(g.reshape(self.grad, shape=sig["given"]), self.input)
 
 
+class ReshapeFormulaInst(rt.ElementInstruction):
+    """The `element` of ReshapeNode, which its IRGen case is tested against."""
+
+    __slots__ = ()
+    default_name = "reshape_formula"
+    only_backend = "nodegen.formula"
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    shape = rt.Member(rt.INTS_MEMBER)
+
+    @staticmethod
+    def _elements(prims: Any, result: Any, input: Any, *, shape: tuple[int, ...]) -> None:
+        @_functools.cache
+        def flat() -> Any:
+            return prims.fold(
+                "add",
+                tuple(
+                    prims.mul(p, math.prod(result.shape[axis + 1 :]))
+                    for axis, p in zip(
+                        tuple(range(len(prims.indices(result, "*i")[0]))),
+                        prims.indices(result, "*i")[0],
+                        strict=True,
+                    )
+                ),
+                0,
+            )
+
+        prims.store(
+            result,
+            prims.load(
+                input,
+                *tuple(
+                    prims.remainder(
+                        prims.floor_div(flat(), math.prod(input.shape[axis_2 + 1 :])), n
+                    )
+                    for axis_2, n in zip(tuple(range(len(input.shape))), input.shape, strict=True)
+                ),
+            ),
+        )
+
+
+def create_reshape_formula(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    shape: Sequence[int],
+    *,
+    name: str | None = None,
+) -> ReshapeFormulaInst:
+    return self.create(ReshapeFormulaInst, (result, input), {"shape": shape}, name)
+
+
+def irgen_reshape_formula(irgen: rt.IRGen, builder: IRBuilder, node: ReshapeNode) -> rt.Instruction:
+    return builder.create_reshape_formula(
+        irgen.allocate(node.result), irgen.buffer(node.input), shape=node.shape, name=node.name
+    )
+
+
 class TransposeNode(rt.Node):
     """Reorders the axes. Axis `i` of the result is axis `perm[i]` of the input."""
 
@@ -350,7 +432,7 @@ class TransposeGradNode(rt.GradNode, forward=TransposeNode):
         )
 
 
-class TransposeInst(rt.Instruction):
+class TransposeInst(rt.ElementInstruction):
     """Copies `src` with its axes reordered."""
 
     __slots__ = ()
@@ -360,6 +442,18 @@ class TransposeInst(rt.Instruction):
     perm = rt.Member(rt.UNSIGNEDS_MEMBER)
     numpy_kernel = staticmethod(_shape.transpose)
     copied_range = _shape.transposed_range
+
+    @staticmethod
+    def _elements(prims: Any, dest: Any, src: Any, *, perm: tuple[int, ...]) -> None:
+        prims.store(
+            dest,
+            prims.load(
+                src,
+                *tuple(
+                    prims.indices(dest, "*i")[0][axis] for axis in _functions.inverse_perm(perm)
+                ),
+            ),
+        )
 
     def check(self) -> None:
         rt.same_element_type(self, "dest", "src")
@@ -403,6 +497,7 @@ class IRMethods(rt.BaseIRBuilder):
     create_arange = create_arange
     create_sizes = create_sizes
     create_broadcast = create_broadcast
+    create_reshape_formula = create_reshape_formula
 
 
 FAMILY = rt.Family(
@@ -418,7 +513,15 @@ FAMILY = rt.Family(
         ReshapeGradNode,
         TransposeGradNode,
     ],
-    instructions=[TransposeInst, TouchInst, SplatInst, ArangeInst, SizesInst, BroadcastInst],
+    instructions=[
+        TransposeInst,
+        TouchInst,
+        SplatInst,
+        ArangeInst,
+        SizesInst,
+        BroadcastInst,
+        ReshapeFormulaInst,
+    ],
     cases=[
         rt.Case(
             TransposeNode, irgen_transpose, instruction=TransposeInst, operands={"input": "src"}
@@ -428,6 +531,12 @@ FAMILY = rt.Family(
         rt.Case(ArangeNode, irgen_arange, instruction=ArangeInst),
         rt.Case(SizesNode, irgen_sizes, instruction=SizesInst),
         rt.Case(BroadcastNode, irgen_broadcast, instruction=BroadcastInst),
+        rt.Case(
+            ReshapeNode,
+            irgen_reshape_formula,
+            instruction=ReshapeFormulaInst,
+            backend="nodegen.formula",
+        ),
         rt.Case(ReshapeNode, _shape_.irgen_reshape),
     ],
 )

@@ -4,7 +4,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, Any
 
 import nodegen_standard.kernels.spectral as _spectral
 import nodegen_runtime.opdef as rt
@@ -67,7 +68,7 @@ class DFTGradNode(rt.GradNode, forward=DFTNode):
         )
 
 
-class DFTInst(rt.Instruction):
+class DFTInst(rt.ElementInstruction):
     """The instruction of DFTNode."""
 
     __slots__ = ()
@@ -76,6 +77,26 @@ class DFTInst(rt.Instruction):
     input = rt.Operand[rt.Buffer]("in")
     inverse = rt.Member(rt.BOOL_MEMBER)
     numpy_kernel = staticmethod(_spectral.fft)
+
+    @staticmethod
+    def _elements(prims: Any, result: Any, input: Any, *, inverse: bool) -> None:
+        n = input.shape[-2]
+        k = prims.range("k.1", 0, n)
+        indices = prims.indices(result, "*b", "i", "part")
+        part = indices[2]
+        b = indices[0]
+        real = prims.untyped(prims.load(input, *b, k, 0), "float64")
+        i = indices[1]
+        angle = prims.div(
+            prims.mul((2 if inverse else -2) * math.pi, prims.remainder(prims.mul(i, k), n)), n
+        )
+        imaginary = prims.untyped(prims.load(input, *b, k, 1), "float64")
+        term = prims.choose(
+            prims.eq(part, 0),
+            prims.sub(prims.mul(real, prims.cos(angle)), prims.mul(imaginary, prims.sin(angle))),
+            prims.add(prims.mul(real, prims.sin(angle)), prims.mul(imaginary, prims.cos(angle))),
+        )
+        prims.store(result, prims.div(prims.reduce("sum", k, term), n if inverse else 1))
 
 
 def create_fft(

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import functools as _functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -78,7 +79,7 @@ class SliceGradNode(rt.GradNode, forward=SliceNode):
         )
 
 
-class ExtractTensorInst(rt.Instruction):
+class ExtractTensorInst(rt.ElementInstruction):
     """Copies a box out of `src`."""
 
     __slots__ = ()
@@ -89,6 +90,26 @@ class ExtractTensorInst(rt.Instruction):
     steps = rt.Member(rt.UNSIGNEDS_MEMBER)
     numpy_kernel = staticmethod(_subtensors.extract)
     copied_range = _subtensors.extracted_range
+
+    @staticmethod
+    def _elements(
+        prims: Any, dest: Any, src: Any, *, starts: tuple[int, ...], steps: tuple[int, ...]
+    ) -> None:
+        prims.store(
+            dest,
+            prims.load(
+                src,
+                *tuple(
+                    prims.add(start, prims.mul(p, step))
+                    for start, p, step in zip(
+                        starts,
+                        prims.indices(dest, "*i")[0],
+                        steps or (1,) * len(src.shape),
+                        strict=True,
+                    )
+                ),
+            ),
+        )
 
     def check(self) -> None:
         rt.same_element_type(self, "dest", "src")
@@ -185,6 +206,108 @@ class InsertTensorGradNode(rt.GradNode, forward=InsertTensorNode):
         return built
 
 
+class InsertTensorFormulaInst(rt.ElementInstruction):
+    """The `element` of InsertTensorNode, which its IRGen case is tested against."""
+
+    __slots__ = ()
+    default_name = "insert_tensor_formula"
+    only_backend = "nodegen.formula"
+    result = rt.Operand[rt.Buffer]("out")
+    big = rt.Operand[rt.Buffer]("in")
+    small = rt.Operand[rt.Buffer]("in")
+    starts = rt.Member(rt.UNSIGNEDS_MEMBER)
+    count = rt.Member(rt.UNSIGNED_MEMBER)
+    axis = rt.Member(rt.UNSIGNED_MEMBER)
+    steps = rt.Member(rt.UNSIGNEDS_MEMBER)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        result: Any,
+        big: Any,
+        small: Any,
+        *,
+        starts: tuple[int, ...],
+        count: int,
+        axis: int,
+        steps: tuple[int, ...],
+    ) -> None:
+        @_functools.cache
+        def offsets() -> Any:
+            return tuple(
+                prims.sub(p, start)
+                for p, start in zip(prims.indices(result, "*i")[0], starts, strict=True)
+            )
+
+        @_functools.cache
+        def box() -> Any:
+            return tuple(
+                n_2 * count if each == axis else n_2
+                for each, n_2 in zip(tuple(range(len(small.shape))), small.shape, strict=True)
+            )
+
+        is_covered = prims.fold(
+            "logical_and",
+            tuple(
+                prims.choose(
+                    prims.logical_and(prims.le(0, offset), prims.lt(offset, n * step)),
+                    prims.cast(prims.eq(prims.remainder(offset, step), 0), "bool"),
+                    False,
+                )
+                for offset, n, step in zip(
+                    offsets(), box(), steps or (1,) * len(big.shape), strict=True
+                )
+            ),
+            True,
+        )
+        within = tuple(
+            prims.remainder(prims.floor_div(offset_2, step_2), n_3)
+            for offset_2, step_2, n_3 in zip(
+                offsets(), steps or (1,) * len(big.shape), small.shape, strict=True
+            )
+        )
+        indices = prims.indices(result, "*i")
+        i = indices[0]
+        prims.store(
+            result, prims.choose(is_covered, prims.load(small, *within), prims.load(big, *i))
+        )
+
+
+def create_insert_tensor_formula(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    big: rt.Buffer,
+    small: rt.Buffer,
+    starts: Sequence[int],
+    count: int = 1,
+    axis: int = 0,
+    steps: Sequence[int] = (),
+    *,
+    name: str | None = None,
+) -> InsertTensorFormulaInst:
+    return self.create(
+        InsertTensorFormulaInst,
+        (result, big, small),
+        {"starts": starts, "count": count, "axis": axis, "steps": steps},
+        name,
+    )
+
+
+def irgen_insert_tensor_formula(
+    irgen: rt.IRGen, builder: IRBuilder, node: InsertTensorNode
+) -> rt.Instruction:
+    return builder.create_insert_tensor_formula(
+        irgen.allocate(node.result),
+        irgen.buffer(node.big),
+        irgen.buffer(node.small),
+        starts=node.starts,
+        count=node.count,
+        axis=node.axis,
+        steps=node.steps,
+        name=node.name,
+    )
+
+
 class ConcatNode(rt.Node):
     """Joins tensors along an axis."""
 
@@ -225,6 +348,74 @@ class ConcatGradNode(rt.GradNode, forward=ConcatNode):
     def lower(self, g: GraphBuilder) -> rt.Replacement:
         built: rt.Replacement = _subtensors_.concat_gradient(g, self)
         return built
+
+
+class ConcatFormulaInst(rt.ElementInstruction):
+    """The `element` of ConcatNode, which its IRGen case is tested against."""
+
+    __slots__ = ()
+    default_name = "concat_formula"
+    only_backend = "nodegen.formula"
+    result = rt.Operand[rt.Buffer]("out")
+    tensors = rt.Operand[tuple[rt.Buffer, ...]]("in", variadic=True)
+    axis = rt.Member(rt.INT_MEMBER)
+
+    @staticmethod
+    def _elements(prims: Any, result: Any, tensors: Any, *, axis: int) -> None:
+        @_functools.cache
+        def sizes() -> Any:
+            return tuple(tensors[t_2].shape[axis % result.ndim] for t_2 in range(len(tensors)))
+
+        @_functools.cache
+        def starts() -> Any:
+            return tuple(sum(sizes()[:t_3]) for t_3 in range(len(tensors)))
+
+        candidates = tuple(
+            prims.load(
+                tensors[t],
+                *prims.indices(result, "*i")[0][: axis % result.ndim],
+                prims.sub(prims.indices(result, "*i")[0][axis % result.ndim], start),
+                *prims.indices(result, "*i")[0][axis % result.ndim + 1 :],
+            )
+            for t, start in zip(tuple(range(len(starts()))), starts(), strict=True)
+        )
+        prims.store(
+            result,
+            prims.pick(
+                candidates,
+                prims.fold(
+                    "add",
+                    tuple(
+                        prims.untyped(
+                            prims.ge(prims.indices(result, "*i")[0][axis % result.ndim], start_2),
+                            "int64",
+                        )
+                        for start_2 in starts()[1:]
+                    ),
+                    0,
+                ),
+            ),
+        )
+
+
+def create_concat_formula(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    tensors: Sequence[rt.Buffer],
+    axis: int = 0,
+    *,
+    name: str | None = None,
+) -> ConcatFormulaInst:
+    return self.create(ConcatFormulaInst, (result, tensors), {"axis": axis}, name)
+
+
+def irgen_concat_formula(irgen: rt.IRGen, builder: IRBuilder, node: ConcatNode) -> rt.Instruction:
+    return builder.create_concat_formula(
+        irgen.allocate(node.result),
+        [irgen.buffer(value) for value in node.tensors],
+        axis=node.axis,
+        name=node.name,
+    )
 
 
 class PadNode(rt.Node):
@@ -402,47 +593,51 @@ class ExtendInst(rt.ElementInstruction):
         pads: tuple[int, ...],
         mode: Literal["reflect", "edge", "wrap"],
     ) -> None:
+        def reflected(n: Any, j: Any, low: Any) -> Any:
+            return prims.sub(
+                max(n - 1, 0),
+                prims.abs(
+                    prims.sub(
+                        max(n - 1, 0), prims.remainder(prims.sub(j, low), max(2 * max(n - 1, 0), 1))
+                    )
+                ),
+            )
+
+        def source(low: Any, new: Any, n: Any, j: Any) -> Any:
+            return (
+                j
+                if low == 0 and new == n
+                else (
+                    reflected(n, j, low)
+                    if mode == "reflect"
+                    else (
+                        prims.minimum(prims.maximum(prims.sub(j, low), 0), max(n - 1, 0))
+                        if mode == "edge"
+                        else prims.remainder(prims.sub(j, low), n)
+                    )
+                )
+            )
+
+        @_functools.cache
+        def padded() -> Any:
+            return tuple(
+                low_2 + n_2 + high
+                for low_2, n_2, high in zip(
+                    pads[: len(input.shape)], input.shape, pads[len(input.shape) :], strict=True
+                )
+            )
+
         prims.store(
             result,
             prims.load(
                 input,
                 *tuple(
-                    (
-                        j
-                        if low == 0 and new == n
-                        else (
-                            prims.sub(
-                                max(n - 1, 0),
-                                prims.abs(
-                                    prims.sub(
-                                        max(n - 1, 0),
-                                        prims.remainder(
-                                            prims.sub(j, low), max(2 * max(n - 1, 0), 1)
-                                        ),
-                                    )
-                                ),
-                            )
-                            if mode == "reflect"
-                            else (
-                                prims.minimum(prims.maximum(prims.sub(j, low), 0), max(n - 1, 0))
-                                if mode == "edge"
-                                else prims.remainder(prims.sub(j, low), n)
-                            )
-                        )
-                    )
+                    source(low, new, n, j)
                     for j, low, n, new in zip(
                         prims.indices(result, "*i")[0],
                         pads[: len(input.shape)],
                         input.shape,
-                        tuple(
-                            low_2 + n_2 + high
-                            for low_2, n_2, high in zip(
-                                pads[: len(input.shape)],
-                                input.shape,
-                                pads[len(input.shape) :],
-                                strict=True,
-                            )
-                        ),
+                        padded(),
                         strict=True,
                     )
                 ),
@@ -484,46 +679,51 @@ class ExtendGradInst(rt.ElementInstruction):
         mode: Literal["reflect", "edge", "wrap"],
     ) -> None:
         position = prims.indices(grad, "*all")[0]
+
+        def reflected(n: Any, j: Any, low: Any) -> Any:
+            return prims.sub(
+                max(n - 1, 0),
+                prims.abs(
+                    prims.sub(
+                        max(n - 1, 0), prims.remainder(prims.sub(j, low), max(2 * max(n - 1, 0), 1))
+                    )
+                ),
+            )
+
+        def source(low: Any, new: Any, n: Any, j: Any) -> Any:
+            return (
+                j
+                if low == 0 and new == n
+                else (
+                    reflected(n, j, low)
+                    if mode == "reflect"
+                    else (
+                        prims.minimum(prims.maximum(prims.sub(j, low), 0), max(n - 1, 0))
+                        if mode == "edge"
+                        else prims.remainder(prims.sub(j, low), n)
+                    )
+                )
+            )
+
+        @_functools.cache
+        def padded() -> Any:
+            return tuple(
+                low_2 + n_2 + high
+                for low_2, n_2, high in zip(
+                    pads[: len(input.shape)], input.shape, pads[len(input.shape) :], strict=True
+                )
+            )
+
         prims.accumulate(
             input_grad,
             (
                 *tuple(
-                    (
-                        j
-                        if low == 0 and new == n
-                        else (
-                            prims.sub(
-                                max(n - 1, 0),
-                                prims.abs(
-                                    prims.sub(
-                                        max(n - 1, 0),
-                                        prims.remainder(
-                                            prims.sub(j, low), max(2 * max(n - 1, 0), 1)
-                                        ),
-                                    )
-                                ),
-                            )
-                            if mode == "reflect"
-                            else (
-                                prims.minimum(prims.maximum(prims.sub(j, low), 0), max(n - 1, 0))
-                                if mode == "edge"
-                                else prims.remainder(prims.sub(j, low), n)
-                            )
-                        )
-                    )
+                    source(low, new, n, j)
                     for j, low, n, new in zip(
                         prims.indices(grad, "*i")[0],
                         pads[: len(input.shape)],
                         input.shape,
-                        tuple(
-                            low_2 + n_2 + high
-                            for low_2, n_2, high in zip(
-                                pads[: len(input.shape)],
-                                input.shape,
-                                pads[len(input.shape) :],
-                                strict=True,
-                            )
-                        ),
+                        padded(),
                         strict=True,
                     )
                 ),
@@ -622,16 +822,15 @@ class FlipInst(rt.ElementInstruction):
 
     @staticmethod
     def _elements(prims: Any, result: Any, input: Any, *, axes: tuple[int, ...]) -> None:
+        def is_flipped(axis: Any) -> Any:
+            return axis in axes or axis - len(input.shape) in axes
+
         prims.store(
             result,
             prims.load(
                 input,
                 *tuple(
-                    (
-                        prims.sub(input.shape[axis] - 1, j)
-                        if axis in axes or axis - len(input.shape) in axes
-                        else j
-                    )
+                    prims.sub(input.shape[axis] - 1, j) if is_flipped(axis) else j
                     for axis, j in zip(
                         tuple(range(len(prims.indices(result, "*i")[0]))),
                         prims.indices(result, "*i")[0],
@@ -713,6 +912,8 @@ class IRMethods(rt.BaseIRBuilder):
 
     create_extract_tensor = create_extract_tensor
     create_insert_tensor = create_insert_tensor
+    create_insert_tensor_formula = create_insert_tensor_formula
+    create_concat_formula = create_concat_formula
     create_extend = create_extend
     create_flip = create_flip
     create_extend_grad = create_extend_grad
@@ -732,7 +933,15 @@ FAMILY = rt.Family(
         FlipGradNode,
         ExtendGradNode,
     ],
-    instructions=[ExtractTensorInst, InsertTensorInst, ExtendInst, FlipInst, ExtendGradInst],
+    instructions=[
+        ExtractTensorInst,
+        InsertTensorInst,
+        InsertTensorFormulaInst,
+        ConcatFormulaInst,
+        ExtendInst,
+        FlipInst,
+        ExtendGradInst,
+    ],
     cases=[
         rt.Case(
             SliceNode,
@@ -740,7 +949,19 @@ FAMILY = rt.Family(
             instruction=ExtractTensorInst,
             operands={"input": "src"},
         ),
+        rt.Case(
+            InsertTensorNode,
+            irgen_insert_tensor_formula,
+            instruction=InsertTensorFormulaInst,
+            backend="nodegen.formula",
+        ),
         rt.Case(InsertTensorNode, _subtensors_.irgen_insert),
+        rt.Case(
+            ConcatNode,
+            irgen_concat_formula,
+            instruction=ConcatFormulaInst,
+            backend="nodegen.formula",
+        ),
         rt.Case(ConcatNode, _subtensors_.irgen_concat),
         rt.Case(ExtendNode, irgen_extend, instruction=ExtendInst),
         rt.Case(FlipNode, irgen_flip, instruction=FlipInst),

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import nodegen_standard.kernels.training as _training
@@ -104,7 +104,7 @@ class CrossEntropyLossGradNode(rt.GradNode, forward=CrossEntropyLossNode):
     probabilities_grad = rt.Result[rt.Value](gradient_of="probabilities")
 
 
-class CrossEntropyLossInst(rt.Instruction):
+class CrossEntropyLossInst(rt.ElementInstruction):
     """Sums the negative logarithms of the labelled probabilities."""
 
     __slots__ = ()
@@ -113,6 +113,19 @@ class CrossEntropyLossInst(rt.Instruction):
     probabilities = rt.Operand[rt.Buffer]("in")
     labels = rt.Operand[rt.Buffer]("in")
     numpy_kernel = staticmethod(_training.cross_entropy)
+
+    @staticmethod
+    def _elements(prims: Any, dest: Any, probabilities: Any, labels: Any) -> None:
+        n = probabilities.shape[0]
+        i = prims.range("i.1", 0, n)
+        prims.store(
+            dest,
+            prims.neg(
+                prims.reduce(
+                    "sum", i, prims.log(prims.load(probabilities, i, prims.load(labels, i)))
+                )
+            ),
+        )
 
     def check(self) -> None:
         rt.same_element_type(self, "dest", "probabilities")
@@ -129,7 +142,7 @@ def create_cross_entropy_loss(
     return self.create(CrossEntropyLossInst, (dest, probabilities, labels), {}, name)
 
 
-class CrossEntropyLossGradInst(rt.Instruction):
+class CrossEntropyLossGradInst(rt.ElementInstruction):
     """The gradient of CrossEntropyLossInst."""
 
     __slots__ = ()
@@ -139,6 +152,25 @@ class CrossEntropyLossGradInst(rt.Instruction):
     dest_grad = rt.Operand[rt.Buffer]("in")
     probabilities_grad = rt.Operand[rt.Buffer]("out")
     numpy_kernel = staticmethod(_training.cross_entropy_grad)
+
+    @staticmethod
+    def _elements(
+        prims: Any, probabilities: Any, labels: Any, dest_grad: Any, probabilities_grad: Any
+    ) -> None:
+        indices = prims.indices(probabilities_grad, "i", "j")
+        j = indices[1]
+        i = indices[0]
+        prims.store(
+            probabilities_grad,
+            prims.where(
+                prims.eq(j, prims.load(labels, i)),
+                prims.div(
+                    prims.neg(prims.load(dest_grad)),
+                    prims.load(probabilities, i, prims.load(labels, i)),
+                ),
+                0,
+            ),
+        )
 
     def check(self) -> None:
         rt.same_element_type(self, "dest_grad", "probabilities", "probabilities_grad")

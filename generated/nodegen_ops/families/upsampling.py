@@ -4,9 +4,12 @@
 
 from __future__ import annotations
 
+import functools as _functools
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import nodegen_standard.functions as _functions
 import nodegen_standard.kernels.upsampling as _upsampling
 import nodegen_standard.rewrites.upsampling as _upsampling_
 import nodegen_runtime.opdef as rt
@@ -88,7 +91,7 @@ class Col2ImGradNode(rt.GradNode, forward=Col2ImNode):
         return built
 
 
-class Col2ImInst(rt.Instruction):
+class Col2ImInst(rt.ElementInstruction):
     """The instruction of Col2ImNode."""
 
     __slots__ = ()
@@ -101,6 +104,119 @@ class Col2ImInst(rt.Instruction):
     pads = rt.Member(rt.UNSIGNEDS_MEMBER)
     dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
     numpy_kernel = staticmethod(_upsampling.fold)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        result: Any,
+        input: Any,
+        *,
+        sizes: tuple[int, ...],
+        kernels: tuple[int, ...],
+        strides: tuple[int, ...],
+        pads: tuple[int, ...],
+        dilations: tuple[int, ...],
+    ) -> None:
+        @_functools.cache
+        def geometry() -> Any:
+            return _functions.window(sizes, kernels, strides, pads, dilations)
+
+        reach = tuple(
+            size if stride == 1 else (size - 1) * dilation // stride + 1
+            for size, stride, dilation in zip(
+                kernels, geometry().strides, geometry().dilations, strict=True
+            )
+        )
+        back = prims.ndindex("back.1", reach)
+        indices = prims.indices(result, "sample", "c", "*i")
+        sample = indices[0]
+        c = indices[1]
+
+        @_functools.cache
+        def padded() -> Any:
+            return tuple(
+                prims.add(p_2, pad) for p_2, pad in zip(indices[2], geometry().before, strict=True)
+            )
+
+        @_functools.cache
+        def backs() -> Any:
+            return tuple(
+                prims.mul(q_2, dilation_3) if stride_3 == 1 else q_2
+                for q_2, stride_3, dilation_3 in zip(
+                    back, geometry().strides, geometry().dilations, strict=True
+                )
+            )
+
+        @_functools.cache
+        def offsets() -> Any:
+            return tuple(
+                prims.add(prims.remainder(p, stride_2), prims.mul(q, stride_2))
+                for p, stride_2, q in zip(padded(), geometry().strides, backs(), strict=True)
+            )
+
+        @_functools.cache
+        def taps() -> Any:
+            return tuple(
+                prims.floor_div(offset, dilation_2)
+                for offset, dilation_2 in zip(offsets(), geometry().dilations, strict=True)
+            )
+
+        row = prims.add(
+            prims.mul(c, math.prod(kernels)),
+            prims.fold(
+                "add",
+                tuple(
+                    prims.mul(tap, math.prod(kernels[axis + 1 :]))
+                    for axis, tap in zip(tuple(range(len(taps()))), taps(), strict=True)
+                ),
+                0,
+            ),
+        )
+
+        @_functools.cache
+        def windows() -> Any:
+            return tuple(
+                prims.sub(prims.floor_div(p_3, stride_4), q_3)
+                for p_3, stride_4, q_3 in zip(padded(), geometry().strides, backs(), strict=True)
+            )
+
+        column = prims.fold(
+            "add",
+            tuple(
+                prims.mul(w, math.prod(geometry().counts[axis_2 + 1 :]))
+                for axis_2, w in zip(tuple(range(len(windows()))), windows(), strict=True)
+            ),
+            0,
+        )
+        is_tap = prims.fold(
+            "logical_and",
+            tuple(
+                prims.logical_and(
+                    prims.eq(prims.remainder(offset_2, dilation_4), 0), prims.lt(tap_2, size_2)
+                )
+                for offset_2, dilation_4, tap_2, size_2 in zip(
+                    offsets(), geometry().dilations, taps(), kernels, strict=True
+                )
+            ),
+            True,
+        )
+        is_window = prims.fold(
+            "logical_and",
+            tuple(
+                prims.logical_and(prims.le(0, w_2), prims.lt(w_2, count))
+                for w_2, count in zip(windows(), geometry().counts, strict=True)
+            ),
+            True,
+        )
+        prims.store(
+            result,
+            prims.reduce(
+                "sum",
+                back,
+                prims.load(input, sample, row, column),
+                prims.bitwise_and(is_tap, is_window),
+            ),
+        )
 
 
 def create_fold(
@@ -229,6 +345,145 @@ class ConvTransposeGradNode(rt.GradNode, forward=ConvTransposeNode):
         return built
 
 
+class ConvTransposeFormulaInst(rt.ElementInstruction):
+    """The `element` of ConvTransposeNode, which its IRGen case is tested against."""
+
+    __slots__ = ()
+    default_name = "conv_transpose_formula"
+    only_backend = "nodegen.formula"
+    result = rt.Operand[rt.Buffer]("out")
+    input = rt.Operand[rt.Buffer]("in")
+    filter = rt.Operand[rt.Buffer]("in")
+    bias = rt.Operand[rt.Buffer | None]("in", optional=True)
+    strides = rt.Member(rt.UNSIGNEDS_MEMBER)
+    pads = rt.Member(rt.UNSIGNEDS_MEMBER)
+    dilations = rt.Member(rt.UNSIGNEDS_MEMBER)
+    group = rt.Member(rt.UNSIGNED_MEMBER)
+    output_pads = rt.Member(rt.UNSIGNEDS_MEMBER)
+
+    @staticmethod
+    def _elements(
+        prims: Any,
+        result: Any,
+        input: Any,
+        filter: Any,
+        bias: Any,
+        *,
+        strides: tuple[int, ...],
+        pads: tuple[int, ...],
+        dilations: tuple[int, ...],
+        group: int,
+        output_pads: tuple[int, ...],
+    ) -> None:
+        k = prims.ndindex("k.1", filter.shape[2:])
+        c = input.shape[1]
+        depth = c // group
+        j = prims.range("j.2", 0, depth)
+        indices = prims.indices(result, "sample", "channel", "*i")
+        sample = indices[0]
+        source = (
+            j
+            if group == 1
+            else prims.add(prims.mul(prims.floor_div(indices[1], filter.shape[1]), depth), j)
+        )
+
+        @_functools.cache
+        def offsets() -> Any:
+            return tuple(
+                prims.sub(prims.add(p, pad), prims.mul(q, dilation))
+                for p, pad, q, dilation in zip(
+                    indices[2],
+                    pads[: input.ndim - 2] or (0,) * (input.ndim - 2),
+                    k,
+                    dilations or (1,) * (input.ndim - 2),
+                    strict=True,
+                )
+            )
+
+        @_functools.cache
+        def steps() -> Any:
+            return strides or (1,) * (input.ndim - 2)
+
+        at = tuple(
+            prims.floor_div(offset, step) for offset, step in zip(offsets(), steps(), strict=True)
+        )
+        channel = indices[1]
+        weight = prims.load(filter, source, prims.remainder(channel, filter.shape[1]), *k)
+        is_reached = prims.fold(
+            "logical_and",
+            tuple(
+                prims.choose(
+                    prims.eq(prims.remainder(offset_2, step_2), 0),
+                    prims.cast(prims.logical_and(prims.le(0, x), prims.lt(x, size)), "bool"),
+                    False,
+                )
+                for offset_2, step_2, x, size in zip(
+                    offsets(), steps(), at, input.shape[2:], strict=True
+                )
+            ),
+            True,
+        )
+        prims.store(
+            result,
+            prims.add(
+                prims.reduce(
+                    "sum",
+                    k,
+                    prims.reduce(
+                        "sum", j, prims.mul(prims.load(input, sample, source, *at), weight)
+                    ),
+                    is_reached,
+                ),
+                0 if bias is None else prims.load(bias, channel),
+            ),
+        )
+
+
+def create_conv_transpose_formula(
+    self: rt.BaseIRBuilder,
+    result: rt.Buffer,
+    input: rt.Buffer,
+    filter: rt.Buffer,
+    bias: rt.Buffer | None = None,
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    output_pads: Sequence[int] = (),
+    *,
+    name: str | None = None,
+) -> ConvTransposeFormulaInst:
+    return self.create(
+        ConvTransposeFormulaInst,
+        (result, input, filter, bias),
+        {
+            "strides": strides,
+            "pads": pads,
+            "dilations": dilations,
+            "group": group,
+            "output_pads": output_pads,
+        },
+        name,
+    )
+
+
+def irgen_conv_transpose_formula(
+    irgen: rt.IRGen, builder: IRBuilder, node: ConvTransposeNode
+) -> rt.Instruction:
+    return builder.create_conv_transpose_formula(
+        irgen.allocate(node.result),
+        irgen.buffer(node.input),
+        irgen.buffer(node.filter),
+        irgen.buffer(node.bias),
+        strides=node.strides,
+        pads=node.pads,
+        dilations=node.dilations,
+        group=node.group,
+        output_pads=node.output_pads,
+        name=node.name,
+    )
+
+
 class GraphMethods(rt.BaseGraphBuilder):
     """This family's part of the GraphBuilder."""
 
@@ -240,12 +495,19 @@ class IRMethods(rt.BaseIRBuilder):
     """This family's part of the IRBuilder."""
 
     create_fold = create_fold
+    create_conv_transpose_formula = create_conv_transpose_formula
 
 
 FAMILY = rt.Family(
     nodes=[Col2ImNode, ConvTransposeNode, Col2ImGradNode, ConvTransposeGradNode],
-    instructions=[Col2ImInst],
+    instructions=[Col2ImInst, ConvTransposeFormulaInst],
     cases=[
         rt.Case(Col2ImNode, irgen_fold, instruction=Col2ImInst),
+        rt.Case(
+            ConvTransposeNode,
+            irgen_conv_transpose_formula,
+            instruction=ConvTransposeFormulaInst,
+            backend="nodegen.formula",
+        ),
     ],
 )

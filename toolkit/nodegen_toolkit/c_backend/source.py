@@ -14,7 +14,7 @@ from nodegen_runtime.opdef import ElementInstruction
 from nodegen_runtime.tooling import dims_of_instruction, new_dims, on_integers, same
 from nodegen_toolkit.c_backend.formulas.expressions import ctype, literal
 from nodegen_toolkit.c_backend.formulas.vectors import holder, storage
-from nodegen_toolkit.c_backend.planners import copies, elements, stand_ins, streams
+from nodegen_toolkit.c_backend.planners import copies, elements, streams
 from nodegen_toolkit.c_backend.planners.plans import Kernel, Target
 from nodegen_toolkit.c_backend.planners.strides import Axes
 
@@ -38,20 +38,20 @@ Planner: TypeAlias = Callable[[Instruction, Target], Kernel | str | None]
 
 
 def plan(inst: Instruction, planner: Planner | None, target: Target) -> Kernel | None:
-    """The instruction's C form, if it has one."""
-    if not target.is_plain:
-        return _own_kernel(inst, planner, target) or stand_ins.kernel(inst, target)
-    kernel = stand_ins.kernel(inst, target) or _own_kernel(inst, planner, target)
-    return kernel if kernel is not None and kernel.template in _PLAIN_TEMPLATES else None
+    """The instruction's C form, if it has one. `planner` is the one that a spec names.
 
-
-def _own_kernel(inst: Instruction, planner: Planner | None, target: Target) -> Kernel | None:
-    """The instruction's kernel without a stand-in. `planner` is the one that a spec names."""
+    An `element` formula serves where the planner gives no kernel that the target can use.
+    """
     is_empty = any(same(buffer.size, 0) for buffer in inst.inputs + inst.outputs)
     if is_empty and inst.numpy_kernel is not None:
         return None
-    if planner is None:
-        return _derived_kernel(inst, target)
+    kernel = _planned(inst, planner, target) if planner else _derived_kernel(inst, target)
+    if kernel is not None and (not target.is_plain or kernel.template in _PLAIN_TEMPLATES):
+        return kernel
+    return elements.kernel(inst, target) if isinstance(inst, ElementInstruction) else None
+
+
+def _planned(inst: Instruction, planner: Planner, target: Target) -> Kernel | None:
     if new_dims(inst) or any(isinstance(member, Body) for member in inst.members.values()):
         return None
     dims = dims_of_instruction(inst)
@@ -62,9 +62,7 @@ def _own_kernel(inst: Instruction, planner: Planner | None, target: Target) -> K
 
 
 def _derived_kernel(inst: Instruction, target: Target) -> Kernel | None:
-    """The kernel of an instruction that has no planner, but is a copy or has a formula."""
-    if isinstance(inst, ElementInstruction):
-        return elements.kernel(inst, target)
+    """The kernel of an instruction that has no planner, but is a copy or has a `compute`."""
     if type(inst) is CopyInst:
         return copies.copy(inst, target)
     return streams.compute(inst, target)

@@ -1,4 +1,4 @@
-# Each plans an instruction's C function, or gives None to leave it to its NumPy kernel.
+# Each plans an instruction's C function, or gives None to leave it to its formula.
 kernels:
   MatMul: {c: nodegen_toolkit.c_backend.planners.products.matmul}
   FullyConnected: {c: nodegen_toolkit.c_backend.planners.products.matmul}
@@ -7,6 +7,7 @@ kernels:
   MaxPoolGrad: {c: nodegen_toolkit.c_backend.planners.windows.max_pool_gradient}
   AvgPool: {c: nodegen_toolkit.c_backend.planners.windows.pool}
   AdaptiveAvgPool: {c: nodegen_toolkit.c_backend.planners.reductions.global_pool}
+  ResizeTaps: {c: nodegen_toolkit.c_backend.planners.resizing.taps}
   SoftMax: {c: nodegen_toolkit.c_backend.planners.streams.softmax}
   LogSoftMax: {c: nodegen_toolkit.c_backend.planners.streams.softmax}
   LayerNormalization: {c: nodegen_toolkit.c_backend.planners.streams.layer_normalization}

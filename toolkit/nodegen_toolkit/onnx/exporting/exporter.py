@@ -11,6 +11,7 @@ from onnx import helper
 import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime.editing import Transaction
+from nodegen_runtime.elements.instruction import ElementInstruction
 from nodegen_runtime.opdef import Array
 from nodegen_runtime.tooling import FORMULA_ERRORS, dims_in, dims_of, expand, same
 from nodegen_toolkit.copies import bound_weights, private_copy, unused_placeholders
@@ -192,7 +193,8 @@ class Exporter:
             yield lambda: self._through(*self._lowered(node), depth)
         if isinstance(node, ops.ScanNode):
             yield partial(control.scan, context, node)
-        yield partial(export_formulas, context, node, inputs)
+        if not _has_standard_kernel(node):
+            yield partial(export_formulas, context, node, inputs)
         yield from (partial(in_a_later_opset, each, context) for each in mappings)
 
     def _lowered(self, node: rt.Node) -> tuple[list[rt.Value], list[rt.Node]]:
@@ -223,6 +225,12 @@ class Exporter:
                     str(error) if depth else f"it needs {node.kind}, and {error}"
                 ) from None
         return [self._context[value] for value in values]
+
+
+def _has_standard_kernel(node: rt.Node) -> bool:
+    """Whether it is a standard op with a faster way than its `element`, as ONNX then has too."""
+    own = [case.instruction for case in ops.OPSET.cases if case.node is type(node)]
+    return any(each and issubclass(each, ElementInstruction) and each.numpy_kernel for each in own)
 
 
 def _varies(node: rt.Node) -> bool:
