@@ -13,7 +13,7 @@ import nodegen_ops
 import nodegen_runtime as rt
 from nodegen.diagnostics import CommandError
 from nodegen_runtime.errors import choices
-from nodegen_runtime.passes.driver import find_backend
+from nodegen_runtime.passes.backend import find_backend
 from nodegen_toolkit import text
 from nodegen_toolkit.files import read_limited
 from nodegen_toolkit.text.tokens import MAX_CHARACTERS

@@ -15,7 +15,7 @@ from nodegen.testing.draws import Drawer
 from nodegen.testing.findings import Refusal
 from nodegen.testing.running import Engine, compiled, results_of
 from nodegen.testing.shrinking import examine
-from nodegen_runtime.passes.driver import find_backend
+from nodegen_runtime.passes.backend import find_backend
 from nodegen_toolkit.targets import Accelerator, partition
 from nodegen_toolkit.targets.watching import DeviceWatch
 

@@ -18,7 +18,7 @@ from nodegen.testing.rules import RuleCheck
 from nodegen.testing.running import INTERPRETER
 from nodegen.testing.scripts import script
 from nodegen_runtime.errors import choices
-from nodegen_runtime.passes.driver import name_mismatch
+from nodegen_runtime.passes.backend import name_mismatch
 
 DRAWS = 20
 Subject: TypeAlias = NodeDef | RuleDef | InstrDef

@@ -27,7 +27,7 @@ _NAMES = {
     "passes.folding": "evaluate",
     "passes.kinds": "GraphPass IRPass Pass RuleStage",
     "passes.pipeline": "STAGES",
-    "passes.statistics": "Statistics",
+    "passes.compilation": "Statistics",
     "sizes.size": "Dim Size",
     "tensor": "TensorType",
 }
@@ -76,6 +76,7 @@ if TYPE_CHECKING:
     from .opsets.opset import OpSet as OpSet
     from .opsets.opset import Rule as Rule
     from .passes.backend import Backend as Backend
+    from .passes.compilation import Statistics as Statistics
     from .passes.driver import compile as compile
     from .passes.driver import run_passes as run_passes
     from .passes.folding import evaluate as evaluate
@@ -84,7 +85,6 @@ if TYPE_CHECKING:
     from .passes.kinds import Pass as Pass
     from .passes.kinds import RuleStage as RuleStage
     from .passes.pipeline import STAGES as STAGES
-    from .passes.statistics import Statistics as Statistics
     from .sizes.size import Dim as Dim
     from .sizes.size import Size as Size
     from .tensor import TensorType as TensorType

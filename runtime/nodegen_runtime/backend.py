@@ -11,7 +11,8 @@ from nodegen_runtime.ir.function import Interface, interface_of
 from nodegen_runtime.opsets.formulas import typed_formula
 from nodegen_runtime.opsets.patterns import is_constant
 from nodegen_runtime.sizes.holders import dims_in, same
-from nodegen_runtime.sizes.size import Guard, example_of
+from nodegen_runtime.sizes.recording import Guard
+from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import as_dtype, is_real, working_dtype
 
 __all__ = [

@@ -15,6 +15,17 @@ class SignatureError(GraphError):
     """An input is absent, or its type does not match the op's signature."""
 
 
+class NeedsIntegerError(GraphError, TypeError):
+    """A size cannot stand for an integer here, so the work has to start again on integers.
+
+    `names` are the Dims that have to be fixed. If there are none, all have to.
+    """
+
+    def __init__(self, message: str, names: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.names = set(names)
+
+
 class CompileError(NodegenError):
     """A valid function cannot be turned into a program."""
 
@@ -33,6 +44,13 @@ class ModelError(NodegenError):
 
 FORMULA_ERRORS = (GraphError, ArithmeticError, LookupError, ValueError, TypeError)
 """The errors that a spec's formula may raise on members or shapes that it does not expect."""
+
+
+def need_of_integers(error: BaseException | None) -> NeedsIntegerError | None:
+    """The NeedsIntegerError that an error is or wraps, or None if it has another cause."""
+    while error is not None and not isinstance(error, NeedsIntegerError):
+        error = error.__context__
+    return error
 
 
 def choices(name: object, known: Iterable[str]) -> str:

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nodegen_runtime.errors import GraphError, choices
+from nodegen_runtime.errors import GraphError, NeedsIntegerError, choices
 from nodegen_runtime.pickling import restore
 from nodegen_runtime.sizes.holders import is_negative
-from nodegen_runtime.sizes.integers import NeedsIntegerError
 from nodegen_runtime.sizes.recording import current_recording
 from nodegen_runtime.sizes.size import Size
 

@@ -19,15 +19,15 @@ from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.opsets.primitives import ERF_SERIES, numpy_function
 from nodegen_runtime.opsets.replaying import verify_against_ops
-from nodegen_runtime.passes.backend import verify_for_backends
-from nodegen_runtime.passes.driver import find_backend, prober
+from nodegen_runtime.passes.backend import find_backend, verify_for_backends
+from nodegen_runtime.passes.driver import prober
 from nodegen_runtime.passes.lowering import expand
-from nodegen_runtime.passes.probing import Prober
+from nodegen_runtime.passes.variants import Prober
 from nodegen_runtime.sizes.holders import agree, dims_in, same
 from nodegen_runtime.sizes.inferred import position
 from nodegen_runtime.sizes.polynomials import Atom
-from nodegen_runtime.sizes.recording import Recording
-from nodegen_runtime.sizes.size import Guard, example_of
+from nodegen_runtime.sizes.recording import Guard, Recording
+from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import DTYPES, MAX_RANK, Shape, as_shape, is_real, working_dtype
 
 __all__ = [

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import nodegen_runtime as rt
+from nodegen_runtime.errors import NeedsIntegerError
 from nodegen_runtime.sizes.holders import resolved
-from nodegen_runtime.sizes.integers import NeedsIntegerError
 from nodegen_runtime.sizes.recording import Building
 from nodegen_runtime.sizes.size import bounds_of
 from nodegen_runtime.standard import larger, smaller

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from nodegen_runtime.errors import CompileError, NodegenError, RunError, SizeError
-from nodegen_runtime.execution.effects import once
 from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.execution.hooks import Hook
 from nodegen_runtime.graph.module import Function
@@ -170,7 +171,7 @@ class Frame(dict[Buffer, Array]):
             # Other variants know the instruction by the node that it came from.
             source = inst.kind, *origins(inst)[:1]
             self._effects[source] += 1
-            step = once(step, inst, (source, self._effects[source]), self)
+            step = _once(step, inst, (source, self._effects[source]), self)
         predicate = inst.predicate
         return step if predicate is None else lambda: self[predicate].any() and step()
 
@@ -286,3 +287,46 @@ def failure(inst: Instruction, error: Exception) -> RunError:
     cause = str(error) if isinstance(error, NodegenError) else f"{type(error).__name__}: {error}"
     kind = SizeError if isinstance(error, SizeError) else RunError
     return kind(f"{inst.kind}: {cause}\n  in {inst}")
+
+
+class _Current(threading.local):
+    written: dict[Hashable, list[Array]] | None = None
+    """What each instruction with side effects has written in this thread's run."""
+
+
+_current = _Current()
+
+
+@contextmanager
+def one_run() -> Iterator[None]:
+    """A block for all attempts at one run, in which each side effect happens only once.
+
+    The programs that probe the run's sizes are part of it.
+    """
+    outer = _current.written
+    _current.written = {} if outer is None else outer
+    try:
+        yield
+    finally:
+        _current.written = outer
+
+
+def _once(step: Step, inst: Instruction, key: Hashable, memory: Mapping[Buffer, Array]) -> Step:
+    """A step that only writes its results again if this run has taken one with that `key`."""
+
+    def replaying() -> None:
+        written = _current.written
+        if written is not None and key in written:
+            for buffer, array in zip(inst.outputs, written[key], strict=True):
+                memory[buffer][...] = array
+            return
+        # A program that the step runs has a run of its own.
+        _current.written = None
+        try:
+            step()
+        finally:
+            _current.written = written
+        if written is not None:
+            written[key] = [memory[buffer].copy() for buffer in inst.outputs]
+
+    return replaying

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 from nodegen_runtime import toolkit_calls
 from nodegen_runtime.errors import CompileError, RunError, SizeError
 from nodegen_runtime.execution.bindings import Bindings
-from nodegen_runtime.execution.effects import one_run
 from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.execution.feeds import bound_state, check_feeds, read_sizes, refusal
+from nodegen_runtime.execution.frame import one_run
 from nodegen_runtime.execution.hooks import Debugger, Hook, Profile
 from nodegen_runtime.execution.variant import Restart, Variant
 from nodegen_runtime.forking import add_locks

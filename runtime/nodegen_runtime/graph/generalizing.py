@@ -8,9 +8,9 @@ from typing import TypeAlias
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.sizes.holders import resolved
 from nodegen_runtime.sizes.inferred import Evaluation, Inference, inferred_size, input_sizes
-from nodegen_runtime.sizes.polynomials import length
-from nodegen_runtime.sizes.recording import Recording
-from nodegen_runtime.sizes.size import Dim, Guard, Size
+from nodegen_runtime.sizes.polynomials import Expression, length
+from nodegen_runtime.sizes.recording import Guard, Recording
+from nodegen_runtime.sizes.size import Dim, Size
 from nodegen_runtime.tensor import TensorType
 
 Sizes: TypeAlias = Mapping[str, int]
@@ -81,7 +81,7 @@ def _edges(guards: list[Guard], dims: Mapping[str, Dim], start: Sizes) -> Iterat
                     yield {**start, name: size}
 
 
-def _sign_change(size: Size, start: Sizes, name: str, end: int) -> int:
+def _sign_change(size: Expression, start: Sizes, name: str, end: int) -> int:
     """Where a size changes its sign as one Dim goes from `start` to `end`, found by bisection.
 
     If it has the same sign at both, that is `start`.
@@ -93,17 +93,13 @@ def _sign_change(size: Size, start: Sizes, name: str, end: int) -> int:
         return None
 
     near, first = start[name], sign(start[name])
-    if not first or _is_computed(size) or sign(end) == first:
+    # A size that calls an inference could take very long at the far end.
+    if not first or "computed(" in size.key or sign(end) == first:
         return near
     while abs(end - near) > 1:
         middle = (near + end) // 2
         near, end = (middle, end) if sign(middle) == first else (near, middle)
     return end
-
-
-def _is_computed(size: Size) -> bool:
-    """Whether a size calls an inference, which may take long for a large Dim."""
-    return "computed(" in size.key
 
 
 def without_long_sizes(types: list[TensorType], node: Inference) -> list[TensorType]:

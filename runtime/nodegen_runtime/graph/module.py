@@ -19,7 +19,7 @@ from nodegen_runtime.names import Names
 from nodegen_runtime.operation import origin_of
 from nodegen_runtime.pickling import reduced_instance, restore
 from nodegen_runtime.shared_arrays import shared
-from nodegen_runtime.sizes.size import Guard
+from nodegen_runtime.sizes.recording import Guard
 from nodegen_runtime.tensor import Array, DTypeLike, TensorType
 
 S = TypeVar("S", bound=StorageNode)

@@ -17,8 +17,8 @@ from nodegen_runtime.ir.verifier import verify_function
 from nodegen_runtime.names import Names
 from nodegen_runtime.operation import Origin
 from nodegen_runtime.sizes.holders import dims_in
-from nodegen_runtime.sizes.recording import Recording
-from nodegen_runtime.sizes.size import Dim, Guard
+from nodegen_runtime.sizes.recording import Guard, Recording
+from nodegen_runtime.sizes.size import Dim
 from nodegen_runtime.tensor import TensorType
 
 Inst = TypeVar("Inst", bound=Instruction)

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from nodegen_runtime.errors import CompileError, GraphError
+from nodegen_runtime.errors import CompileError, GraphError, choices
 from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.opsets.irgen import IRGen
-from nodegen_runtime.opsets.opset import OpSet, Rule
+from nodegen_runtime.opsets.opset import OpSet, Rule, import_name, opsets_of
 from nodegen_runtime.passes.kinds import Pass
 from nodegen_runtime.pickling import reduced_instance
 
@@ -98,3 +98,38 @@ def verify_for_backends(ir: IRFunction, names: Collection[str]) -> None:
             inst.check_for_backend()
         except GraphError as error:
             raise CompileError(f"{inst.kind}: {error}\n{inst.in_context()}") from None
+
+
+def find_backend(subject: Function | IRFunction, backend: str | Backend) -> Backend:
+    """The backend that `compile` would use for a function or for IR.
+
+    That is `backend` itself, or a new one of the class that an attached op set has under that name.
+    Raises CompileError for an unknown name, or a class that is listed under another name.
+    """
+    opsets = opsets_of(subject)
+    paths = {Backend.name: f"{Backend.__module__}.Backend"}
+    for opset in opsets:
+        paths.update(opset.backends)
+    if isinstance(backend, Backend):
+        found, own_path = backend, f"{type(backend).__module__}.{type(backend).__qualname__}"
+        listed = [name for name, path in paths.items() if path == own_path]
+    elif backend in paths:
+        found, listed = import_name(paths[backend])(), [backend]
+    else:
+        raise CompileError(f"no backend is named {backend!r}; {choices(backend, paths)}")
+    for name in listed:
+        if name != found.name and any(_names_backend(opset, name) for opset in opsets):
+            raise CompileError(name_mismatch(name, paths[name], found.name))
+    return found
+
+
+def _names_backend(opset: OpSet, name: str) -> bool:
+    entries = [*opset.cases, *opset.kernels, *opset.stages, *opset.rules]
+    return any(getattr(entry, "backend", None) == name for entry in entries)
+
+
+def name_mismatch(listed: str, path: str, name: str) -> str:
+    return (
+        f"`backends` lists {path} as {listed!r}, but its `name` is {name!r}, so what the specs"
+        f" give backend {listed!r} is left out; set `name = {listed!r}` in the class"
+    )

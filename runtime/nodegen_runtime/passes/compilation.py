@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -17,15 +18,38 @@ from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
 from nodegen_runtime.opsets.irgen import IRGen, case_of, cases_for
 from nodegen_runtime.opsets.opset import OpSet, Rule, opsets_of
 from nodegen_runtime.passes.backend import Backend
-from nodegen_runtime.passes.cleanup import place_declarations
 from nodegen_runtime.passes.kinds import Pass, RuleStage
 from nodegen_runtime.passes.lowering import lower
+from nodegen_runtime.passes.memory import place_declarations
 from nodegen_runtime.passes.rewriter import BUILT_IN_RULES, BoundRule, Rewriter
 from nodegen_runtime.passes.scheduler import schedule
-from nodegen_runtime.passes.statistics import Statistics
 from nodegen_runtime.provenance import origin_of
-from nodegen_runtime.sizes.recording import current_recording
-from nodegen_runtime.sizes.size import fixed_dims
+from nodegen_runtime.sizes.recording import current_recording, fixed_dims
+
+
+class Statistics:
+    """What a compilation spent its time on. Pass one to `compile`; `str` gives a table."""
+
+    def __init__(self) -> None:
+        self.passes: list[tuple[str, float]] = []
+        """The name and the seconds of each pass that ran, in order."""
+        self.rules: Counter[str] = Counter()
+        """How often each rule fired, by name."""
+        self.fallbacks: Counter[str] = Counter()
+        """How often a Dim had to be fixed at one size, by its name and the cause."""
+
+    def __str__(self) -> str:
+        total = sum(seconds for _, seconds in self.passes)
+        lines = [f"{'ms':>10} {'share':>6}  pass"]
+        for name, seconds in [*self.passes, ("total", total)]:
+            lines.append(f"{seconds * 1e3:10.3f} {seconds / (total or 1):6.1%}  {name}")
+        lines += ["", f"{'fired':>10}  rule"]
+        lines += [f"{count:10}  {name}" for name, count in self.rules.most_common()]
+        if self.fallbacks:
+            lines += ["", f"{'fixed':>10}  size"]
+            lines += [f"{count:10}  {cause}" for cause, count in self.fallbacks.most_common()]
+        return "\n".join(lines)
+
 
 Observer: TypeAlias = Callable[[str, Function | IRFunction], None]
 SIMPLIFY = "simplify"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 
-from nodegen_runtime.errors import CompileError, choices
+from nodegen_runtime.errors import CompileError
 from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.execution.frame import Binder, Callee, Externals
 from nodegen_runtime.execution.program import Program
@@ -18,15 +18,12 @@ from nodegen_runtime.graph.module import Function, Module
 from nodegen_runtime.graph.resizing import dims_of, found_dims, pruned
 from nodegen_runtime.ir.function import IRFunction, interface_of, ir_dims
 from nodegen_runtime.opsets.irgen import case_of, cases_for
-from nodegen_runtime.opsets.opset import OpSet, import_name, opsets_of
 from nodegen_runtime.opsets.replaying import verify_against_ops
-from nodegen_runtime.passes.backend import Backend
-from nodegen_runtime.passes.compilation import Compilation, Observer, Options
+from nodegen_runtime.passes.backend import Backend, find_backend
+from nodegen_runtime.passes.compilation import Compilation, Observer, Options, Statistics
 from nodegen_runtime.passes.lowering import lower
 from nodegen_runtime.passes.pipeline import IRGEN, build, select_passes
-from nodegen_runtime.passes.probing import Prober
-from nodegen_runtime.passes.statistics import Statistics
-from nodegen_runtime.passes.variants import build_variant, refusing, varying_interface
+from nodegen_runtime.passes.variants import Prober, build_variant, refusing, varying_interface
 from nodegen_runtime.sizes.recording import Recording
 from nodegen_runtime.tensor import Array, TensorType
 
@@ -256,38 +253,3 @@ def restore_lowered_program(
     lower(work, lambda node: not case_of(node, cases) and backend.should_lower(node, False))
     options = Options(backend, optimize, externals, skip)
     return _static_program(work, accepted, options, {}, from_irgen=True)
-
-
-def find_backend(subject: Function | IRFunction, backend: str | Backend) -> Backend:
-    """The backend that `compile` would use for a function or for IR.
-
-    That is `backend` itself, or a new one of the class that an attached op set has under that name.
-    Raises CompileError for an unknown name, or a class that is listed under another name.
-    """
-    opsets = opsets_of(subject)
-    paths = {Backend.name: f"{Backend.__module__}.Backend"}
-    for opset in opsets:
-        paths.update(opset.backends)
-    if isinstance(backend, Backend):
-        found, own_path = backend, f"{type(backend).__module__}.{type(backend).__qualname__}"
-        listed = [name for name, path in paths.items() if path == own_path]
-    elif backend in paths:
-        found, listed = import_name(paths[backend])(), [backend]
-    else:
-        raise CompileError(f"no backend is named {backend!r}; {choices(backend, paths)}")
-    for name in listed:
-        if name != found.name and any(_names_backend(opset, name) for opset in opsets):
-            raise CompileError(name_mismatch(name, paths[name], found.name))
-    return found
-
-
-def _names_backend(opset: OpSet, name: str) -> bool:
-    entries = [*opset.cases, *opset.kernels, *opset.stages, *opset.rules]
-    return any(getattr(entry, "backend", None) == name for entry in entries)
-
-
-def name_mismatch(listed: str, path: str, name: str) -> str:
-    return (
-        f"`backends` lists {path} as {listed!r}, but its `name` is {name!r}, so what the specs"
-        f" give backend {listed!r} is left out; set `name = {listed!r}` in the class"
-    )

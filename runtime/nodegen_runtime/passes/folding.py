@@ -1,4 +1,4 @@
-"""Computes constant values at compile time, with the interpreter's own kernels."""
+"""Constant folding: computes values at compile time, with the interpreter's own kernels."""
 
 from collections.abc import Sequence
 
@@ -11,19 +11,20 @@ from nodegen_runtime.graph.extracting import extract, inputs_of
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.resizing import dims_of
+from nodegen_runtime.graph.storage import ConstantNode
 from nodegen_runtime.ir.alias import is_whole, root_of
 from nodegen_runtime.ir.arena import plan_memories
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.memory import CopyInst
 from nodegen_runtime.opsets.irgen import IRGen, cases_for
 from nodegen_runtime.passes.backend import Backend
-from nodegen_runtime.passes.cleanup import place_declarations
 from nodegen_runtime.passes.lowering import lower
-from nodegen_runtime.passes.sharing import MEMORY_PASSES
+from nodegen_runtime.passes.memory import MEMORY_PASSES, place_declarations
 from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.sizes.size import example_of
-from nodegen_runtime.tensor import Array
+from nodegen_runtime.tensor import FLOAT, Array
 
+_LEAST_NORMAL = {"float16": 2.0**-14, "float64": 2.0**-1022}
 _FOLD_ALWAYS = 1024
 """Folding may make a constant larger than its inputs only up to this many elements."""
 _FOLD_VECTORS = 65536
@@ -56,10 +57,10 @@ def evaluate(values: Sequence[Value]) -> list[Array]:
     if not isinstance(values, Sequence) or not all(isinstance(v, Value) for v in values):
         raise CompileError(f"evaluate takes a list of values, found {values!r}")
     with np.errstate(all="ignore"):
-        return computed(values)
+        return _computed(values)
 
 
-def computed(values: Sequence[Value]) -> list[Array]:
+def _computed(values: Sequence[Value]) -> list[Array]:
     """`evaluate`, under the caller's handling of floating-point errors."""
     roots = [value.node for value in values]
     sources = [each for each in {root.parent: None for root in roots} if isinstance(each, Function)]
@@ -114,3 +115,37 @@ def fold(node: Node) -> list[Array] | None:
     except NodegenError:
         # If it cannot run, it fails with its own name when the program does.
         return None
+
+
+def leaves_range(built: Sequence[Node]) -> bool:
+    """Whether folding some new nodes would overflow, or lose a tensor to underflow."""
+    constant: set[Node] = set()
+    values: list[Value] = []
+    for node in built:
+        sources = [value.node for value in node.inputs]
+        is_known = all(type(source) is ConstantNode or source in constant for source in sources)
+        if is_known and node._is_foldable and not dims_in(node.members.values()):
+            constant.add(node)
+            if not (node._is_exact or node.is_unique or node.has_side_effects):
+                values += [v for v in node.results if v.dtype in FLOAT and is_worth_folding(node)]
+    if not values:
+        return False
+    events: set[str] = set()
+    try:
+        with np.errstate(all="call", call=lambda event, flags: events.add(event)):
+            arrays = _computed(values)
+    except NodegenError:
+        return False
+    if "overflow" in events and any(np.isinf(array).any() for array in arrays):
+        return True
+    return "underflow" in events and any(_has_underflowed(array) for array in arrays if array.size)
+
+
+def _has_underflowed(array: Array) -> bool:
+    """Whether even the largest elements have underflowed, or in float16 those of some row.
+
+    Small elements matter little beside large ones.
+    """
+    rows = len(array) if array.dtype == np.float16 and array.ndim > 1 else 1
+    peaks = np.abs(array).reshape(rows, -1).max(axis=1).astype(np.float64)
+    return bool((peaks < _LEAST_NORMAL.get(array.dtype.name, 2.0**-126)).any())

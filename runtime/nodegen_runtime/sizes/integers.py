@@ -1,31 +1,14 @@
 """Lets code that was written for plain integers take a size."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from nodegen_runtime.errors import GraphError
+from nodegen_runtime.errors import NeedsIntegerError
+from nodegen_runtime.sizes.polynomials import Expression
 from nodegen_runtime.sizes.recording import current_recording
-
-
-class NeedsIntegerError(GraphError, TypeError):
-    """A size cannot stand for an integer here, so the work has to start again on integers.
-
-    `names` are the Dims that have to be fixed. If there are none, all have to.
-    """
-
-    def __init__(self, message: str, names: Iterable[str] = ()) -> None:
-        super().__init__(message)
-        self.names = set(names)
-
-
-def need_of_integers(error: BaseException | None) -> NeedsIntegerError | None:
-    """The NeedsIntegerError that an error is or wraps, or None if it has another cause."""
-    while error is not None and not isinstance(error, NeedsIntegerError):
-        error = error.__context__
-    return error
 
 
 def _on_the_left(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,15 +19,11 @@ def _on_the_right(function: Callable[[Any, int], Any]) -> Callable[..., Any]:
     return lambda size, other: function(other, int(size))
 
 
-class IntegerLike:
+class IntegerLike(Expression):
     """The base of `Size`: what an `int` can do, but an expression cannot.
 
     Each operation calls `int` on the size, which leaves the guard that it equals its example.
     """
-
-    dims: Mapping[str, Any]
-    bounds: tuple[int, int]
-    __index__: Callable[[], int]
 
     # This has NumPy's numbers leave their arithmetic with a size to the size.
     __array_priority__ = 1000

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from nodegen_runtime.sizes.integers import NeedsIntegerError
+from nodegen_runtime.errors import NeedsIntegerError
+from nodegen_runtime.forking import cached_property
 
 MAX_TERMS = 256
 MAX_LENGTH = 2_000
 MAX_DEPTH = 100
+_MOST_CHOICES = 5
+"""The work on the bounds of a size doubles with each `max` or `min` that is looked into."""
 
 
 class Atom:
@@ -191,3 +195,65 @@ def as_python(polynomial: Polynomial, name_of: Callable[[Atom], str]) -> str:
 
     whole, written = lone_atom(polynomial), text(polynomial, atom_text)
     return written[1:-1] if whole and whole.kind == "floor_div" else written
+
+
+if TYPE_CHECKING:
+    # To a type checker a size is an int, since all code that takes one has to take the other.
+    _Integer = int
+else:
+    _Integer = object
+
+
+class Expression(_Integer):
+    """The base of `Size`: a polynomial, with all that can be known of it without a guard."""
+
+    def __init__(self, terms: Polynomial) -> None:
+        self.terms = terms
+        """The size as a polynomial: the factor of each product of atoms."""
+        self.key = key_of(terms)
+        """A text that only equal expressions share, to stand for the size in a dict or a set."""
+
+    @cached_property
+    def dims(self) -> Mapping[str, Any]:
+        """The Dims that the size depends on, by name."""
+        atoms = (atom for monomial in self.terms for atom in monomial)
+        return {name: dim for atom in atoms for name, dim in atom.dims.items()}
+
+    @cached_property
+    def example(self) -> int:
+        """The value when each Dim has its example."""
+        terms = self.terms.items()
+        return sum(factor * math.prod(atom.example for atom in each) for each, factor in terms)
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        """Two numbers that the value lies between in every run."""
+        low, high = bounds(self.terms)
+        if self.key.count("max(") + self.key.count("min(") <= _MOST_CHOICES:
+            # The size is one of two others, in which more may cancel: `n - min(n, 3)` is not < 0.
+            for kind, *sides in as_choices(self.terms):
+                lows, highs = zip(*(Expression(side).bounds for side in sides), strict=True)
+                choose = max if kind == "max" else min
+                return max(low, choose(lows)), min(high, choose(highs))
+        return low, high
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that is the whole size, or None if the size is a sum or a product."""
+        return lone_atom(self.terms)
+
+    def at(self, sizes: Mapping[str, Any]) -> Any:
+        """The value, given an integer or another size for the name of each Dim."""
+        total = 0
+        for monomial, term in self.terms.items():
+            for atom in monomial:
+                term = term * atom.compute(sizes)
+            total = total + term
+        return total
+
+    def written(self, name_of: Callable[[Atom], str]) -> str:
+        """The size as a Python expression. `name_of` names each Dim and each computed size."""
+        return as_python(self.terms, name_of)
+
+    def __repr__(self) -> str:
+        return self.written(lambda atom: atom.operands[0] if atom.kind == "dim" else "?")

@@ -1,9 +1,70 @@
-"""Collects the guards that a piece of code relies on."""
+"""Guards: the conditions that comparing sizes leaves, and the blocks that collect them."""
 
 from __future__ import annotations
 
+import math
+import operator
 import threading
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self
+
+from nodegen_runtime.errors import GraphError
+from nodegen_runtime.pickling import restore
+from nodegen_runtime.sizes.polynomials import Expression, in_order
+
+RELATIONS: dict[str, Callable[[int, int], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    ">=": operator.ge,
+}
+
+
+class Guard(NamedTuple):
+    """A condition on sizes, under which a graph or a program is valid."""
+
+    size: Expression
+    """The size that is compared with 0."""
+    relation: str
+    """How it is compared: `==`, `!=` or `>=`."""
+
+    def holds(self, sizes: Mapping[str, Any]) -> bool:
+        """Whether the condition holds, given an integer for the name of each of its Dims."""
+        try:
+            return RELATIONS[self.relation](self.size.at(sizes), 0)
+        except ZeroDivisionError:
+            return False
+
+    @property
+    def sides(self) -> tuple[int, str, int]:
+        """The condition as people write it: the part that varies, a relation, and a number."""
+        number = self.size.terms.get((), 0)
+        if self.relation == ">=" and all(f < 0 for each, f in self.size.terms.items() if each):
+            return number - self.size, "<=", number
+        return self.size - number, self.relation, -number
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Guard):
+            return False
+        return other.size.key == self.size.key and other.relation == self.relation
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((self.size.key, self.relation))
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self.sides))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, ("guard", *self)
+
+
+def fixed_dims(guards: Iterable[Guard]) -> set[str]:
+    """The names of the Dims to which one of the guards leaves a single size."""
+    sides = [guard.sides[0] for guard in guards if guard.relation == "=="]
+    atoms = [side.atom for side in sides if isinstance(side, Expression)]
+    return {atom.operands[0] for atom in atoms if atom and atom.kind == "dim"}
 
 
 class _Current(threading.local):
@@ -32,9 +93,9 @@ class Recording:
     """
 
     def __init__(self) -> None:
-        self.guards: dict[Any, None] = {}
+        self.guards: dict[Guard, None] = {}
         """The guards so far, as the keys of a dict."""
-        self.dropped: dict[Any, None] = {}
+        self.dropped: dict[Guard, None] = {}
         """The guards that nothing rests on, but that may explain an error."""
         self._outer: Recording | None = None
 
@@ -60,3 +121,26 @@ class Building(Recording):
     Comparisons leave guards as in any other. But a new node gets types that hold for all sizes, as
     it does outside any block, so the guards of type inference count as `dropped`.
     """
+
+
+def decide(size: Any, relation: str) -> bool:
+    """Whether a size stands in a relation to 0.
+
+    If its bounds do not tell, the example does, and the answer is recorded as a guard.
+    """
+    low, high = size.bounds if isinstance(size, Expression) else (size, size)
+    if low == high or high < 0 or low > 0 or (low == 0 and relation == ">="):
+        return RELATIONS[relation](low, 0)
+    recording = current_recording()
+    if recording is None:
+        raise GraphError(f"whether {Guard(size, relation)} depends on the sizes of a run")
+    holds = RELATIONS[relation](size.example, 0)
+    if not holds:
+        size, relation = (size, "!=") if relation == "==" else (-size - 1, ">=")
+    common = math.gcd(*(factor for monomial, factor in size.terms.items() if monomial))
+    if relation != ">=":
+        if size.terms.get((), 0) % common:
+            return holds
+        common *= 1 if size.terms[in_order(size.terms)[0]] > 0 else -1
+    recording.guards[Guard(size // common, relation)] = None
+    return holds

@@ -1,91 +1,29 @@
-"""`Size`, which stands where an integer would, `Dim`, and the guards that comparisons leave."""
+"""`Size` and `Dim`, and the arithmetic that keeps their expressions simple."""
 
 from __future__ import annotations
 
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from nodegen_runtime.errors import GraphError
-from nodegen_runtime.forking import cached_property
 from nodegen_runtime.pickling import restore
 from nodegen_runtime.sizes import polynomials
 from nodegen_runtime.sizes.integers import IntegerLike
 from nodegen_runtime.sizes.polynomials import Atom, Polynomial
-from nodegen_runtime.sizes.recording import current_recording
+from nodegen_runtime.sizes.recording import current_recording, decide
 
 _USUAL_EXAMPLES = (120, 168, 264, 312, 408, 456)
 """The default examples. They have many divisors, and are seldom a size that a model has."""
 LARGEST_BOUND = 1 << 59
-_MOST_CHOICES = 5
-"""The work on the bounds of a size doubles with each `max` or `min` that is looked into."""
 _LONG = 16
 """Up to this length a size stays a sum, in which terms cancel. Past it, the shortest form wins."""
 Number = TypeVar("Number", bound=float | None)
-RELATIONS: dict[str, Callable[[int, int], bool]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    ">=": operator.ge,
-}
 
 
-class Guard(NamedTuple):
-    """A condition on sizes, under which a graph or a program is valid."""
-
-    size: Size
-    """The size that is compared with 0."""
-    relation: str
-    """How it is compared: `==`, `!=` or `>=`."""
-
-    def holds(self, sizes: Mapping[str, Any]) -> bool:
-        """Whether the condition holds, given an integer for the name of each of its Dims."""
-        try:
-            return RELATIONS[self.relation](self.size.at(sizes), 0)
-        except ZeroDivisionError:
-            return False
-
-    @property
-    def sides(self) -> tuple[int, str, int]:
-        """The condition as people write it: the part that varies, a relation, and a number."""
-        number = self.size.terms.get((), 0)
-        if self.relation == ">=" and all(f < 0 for each, f in self.size.terms.items() if each):
-            return number - self.size, "<=", number
-        return self.size - number, self.relation, -number
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Guard):
-            return False
-        return other.size.key == self.size.key and other.relation == self.relation
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return hash((self.size.key, self.relation))
-
-    def __str__(self) -> str:
-        return " ".join(map(str, self.sides))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return restore, ("guard", *self)
-
-
-def fixed_dims(guards: Iterable[Guard]) -> set[str]:
-    """The names of the Dims to which one of the guards leaves a single size."""
-    equations = [guard.sides[0] for guard in guards if guard.relation == "=="]
-    return {size.name for size in equations if isinstance(size, Dim)}
-
-
-if TYPE_CHECKING:
-    # To a type checker a size is an int, since all code that takes one has to take the other.
-    _Integer = int
-else:
-    _Integer = IntegerLike
-
-
-class Size(_Integer):
+class Size(IntegerLike):
     """An integer that depends on some `Dim`s, and so may vary from run to run.
 
     It can stand wherever an op takes an integer. Adding, subtracting, multiplying and
@@ -96,50 +34,6 @@ class Size(_Integer):
     whether two sizes are always equal, and a question that the bounds do not decide raises
     GraphError. A size cannot be hashed, but its `key` can.
     """
-
-    def __init__(self, terms: Polynomial) -> None:
-        self.terms = terms
-        """The size as a polynomial: the factor of each product of atoms."""
-        self.key = polynomials.key_of(terms)
-        """A text that only equal expressions share, to stand for the size in a dict or a set."""
-
-    @cached_property
-    def dims(self) -> Mapping[str, Dim]:
-        """The Dims that the size depends on, by name."""
-        atoms = (atom for monomial in self.terms for atom in monomial)
-        return {name: dim for atom in atoms for name, dim in atom.dims.items()}
-
-    @cached_property
-    def example(self) -> int:
-        """The value when each Dim has its example."""
-        terms = self.terms.items()
-        return sum(factor * math.prod(atom.example for atom in each) for each, factor in terms)
-
-    @cached_property
-    def bounds(self) -> tuple[int, int]:
-        """Two numbers that the value lies between in every run."""
-        low, high = polynomials.bounds(self.terms)
-        if self.key.count("max(") + self.key.count("min(") <= _MOST_CHOICES:
-            # The size is one of two others, in which more may cancel: `n - min(n, 3)` is not < 0.
-            for kind, *sides in polynomials.as_choices(self.terms):
-                lows, highs = zip(*(bounds_of(_of(side)) for side in sides), strict=True)
-                choose = max if kind == "max" else min
-                return max(low, choose(lows)), min(high, choose(highs))
-        return low, high
-
-    @property
-    def atom(self) -> Atom | None:
-        """The atom that is the whole size, or None if the size is a sum or a product."""
-        return polynomials.lone_atom(self.terms)
-
-    def at(self, sizes: Mapping[str, Any]) -> Any:
-        """The value, given an integer or another size for the name of each Dim."""
-        total = 0
-        for monomial, term in self.terms.items():
-            for atom in monomial:
-                term = term * atom.compute(sizes)
-            total = total + term
-        return total
 
     def _combined(self, other: Any, function: Callable[[Any, Any], Any]) -> Any:
         """The sum, difference or product with `other`.
@@ -207,7 +101,7 @@ class Size(_Integer):
                 f"the size {self} varies, so it is no plain number; "
                 "an op takes it as an input or a member as it is"
             )
-        _decide(self - self.example, "==")
+        decide(self - self.example, "==")
         return self.example
 
     def __bool__(self) -> bool:
@@ -228,32 +122,25 @@ class Size(_Integer):
         difference = self - other
         if current_recording() is None:
             return bounds_of(difference) == (0, 0)
-        return _decide(difference, "==")
+        return decide(difference, "==")
 
-    __hash__ = _Integer.__hash__
+    __hash__ = IntegerLike.__hash__
 
     def __ge__(self, other: Any) -> bool:
         if isinstance(other, float):
             return other < 0 if not math.isfinite(other) else self >= math.ceil(other)
-        return _decide(self - other, ">=")
+        return decide(self - other, ">=")
 
     def __le__(self, other: Any) -> bool:
         if isinstance(other, float):
             return other > 0 if not math.isfinite(other) else self <= math.floor(other)
-        return _decide(other - self, ">=")
+        return decide(other - self, ">=")
 
     def __gt__(self, other: Any) -> bool:
         return not self <= other
 
     def __lt__(self, other: Any) -> bool:
         return not self >= other
-
-    def written(self, name_of: Callable[[Atom], str]) -> str:
-        """The size as a Python expression. `name_of` names each Dim and each computed size."""
-        return polynomials.as_python(self.terms, name_of)
-
-    def __repr__(self) -> str:
-        return self.written(lambda atom: atom.operands[0] if atom.kind == "dim" else "?")
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.atom:
@@ -354,30 +241,6 @@ def example_of(size: Number) -> Number | int:
     It leaves no guard, so use it only for choices that change nothing but the speed.
     """
     return size.example if isinstance(size, Size) else size
-
-
-def _decide(size: Any, relation: str) -> bool:
-    """Whether a size stands in a relation to 0.
-
-    If its bounds do not tell, the example does, and the answer is recorded as a guard.
-    """
-    low, high = bounds_of(size)
-    if low == high or high < 0 or low > 0 or (low == 0 and relation == ">="):
-        return RELATIONS[relation](example_of(size), 0)
-    recording = current_recording()
-    if recording is None:
-        raise GraphError(f"whether {Guard(size, relation)} depends on the sizes of a run")
-    holds = RELATIONS[relation](size.example, 0)
-    if not holds:
-        size, relation = (size, "!=") if relation == "==" else (-size - 1, ">=")
-    common = math.gcd(*(factor for monomial, factor in size.terms.items() if monomial))
-    if relation != ">=":
-        if size.terms.get((), 0) % common:
-            return holds
-        common *= 1 if size.terms[polynomials.in_order(size.terms)[0]] > 0 else -1
-    simplest = {monomial: f // common for monomial, f in size.terms.items() if f // common}
-    recording.guards[Guard(_of(simplest), relation)] = None
-    return holds
 
 
 def operation(

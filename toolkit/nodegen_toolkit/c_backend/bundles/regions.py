@@ -1,7 +1,7 @@
 """Sets of sizes that guards describe, each with one of its members."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nodegen_runtime import Dim
 from nodegen_runtime.tooling import Guard
@@ -81,7 +81,8 @@ class Region(NamedTuple):
 
 def _opposites(guard: Guard) -> list[Guard]:
     """Guards of which exactly one holds wherever this one fails."""
-    below, above = Guard(-guard.size - 1, ">="), Guard(guard.size - 1, ">=")
+    size: Any = guard.size
+    below, above = Guard(-size - 1, ">="), Guard(size - 1, ">=")
     if guard.relation == "==":
         return [above, below] if isinstance(guard.sides[0], Dim) else [Guard(guard.size, "!=")]
     return [below] if guard.relation == ">=" else [Guard(guard.size, "==")]

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 import nodegen_runtime as rt
 from nodegen_ops import BroadcastNode
 from nodegen_runtime.graph.extracting import extract
+from nodegen_runtime.sizes.polynomials import Expression
 from nodegen_runtime.sizes.recording import Building
 from nodegen_runtime.tooling import (
     Guard,
@@ -124,7 +125,7 @@ def _fixes_a_size(guard: Guard) -> bool:
     return guard.relation == "==" and _is_rising(guard.size) and not guard.holds(larger)
 
 
-def _is_rising(size: rt.Size) -> bool:
+def _is_rising(size: Expression) -> bool:
     return all(factor > 0 for atoms, factor in size.terms.items() if atoms)
 
 
