@@ -50,10 +50,18 @@ def check_samples(subjects):
     assert not failures, "\n".join(f"{name}: {error}" for name, error in failures.items())
 
 
+def each_alone(functions):
+    """Copies in modules of their own, since compiling visits all of a module's placeholders."""
+    for function in functions.values():
+        copy = rt.Module().create_function(function.name)
+        copy.add_copies(function, function.ordered(), {})
+        yield copy
+
+
 def test_the_text_of_each_op():
     functions = text.loads(unpacked("graphs.nodegen").decode()).functions
     assert functions.keys() == SAMPLES.keys()
-    check_samples(functions.values())
+    check_samples(each_alone(functions))
 
 
 def test_the_text_of_each_instruction():
@@ -73,7 +81,7 @@ def test_each_op_in_a_saved_module(tmp_path):
     (tmp_path / "graphs.onnx").write_bytes(unpacked("graphs.onnx"))
     functions = nodegen_ops.onnx.load(tmp_path / "graphs.onnx").functions
     assert all(name.startswith("PackedConvolution") for name in SAMPLES.keys() - functions.keys())
-    check_samples(functions.values())
+    check_samples(each_alone(functions))
 
 
 def marked(field):
