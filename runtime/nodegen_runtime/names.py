@@ -7,15 +7,16 @@ class Names:
     """A table that hands out each name once."""
 
     def __init__(self) -> None:
-        self._repeats: dict[str, int] = {}
+        self._taken: dict[str, int] = {}
+        """For each name that is taken, the last number that was added to it."""
 
     def unique(self, wanted: str) -> str:
         """Take and return the name `wanted`, with a number added if it has been taken already."""
-        repeats, name = self._repeats, wanted
-        while name in repeats:
-            repeats[wanted] += 1
-            name = f"{wanted}_{repeats[wanted]}"
-        repeats[name] = 0
+        taken, name = self._taken, wanted
+        while name in taken:
+            number = taken[wanted] = taken[wanted] + 1
+            name = f"{wanted}_{number}"
+        taken[name] = 0
         return name
 
     def legal(self, wanted: str) -> str:
