@@ -224,6 +224,7 @@ class NodeDef(Kind):
     broadcast: bool = False
     commutative: bool = False
     exact: bool = False
+    moved_inputs: tuple[str, ...] = ()
     unique: bool = False
     fold: bool = True
     serialize: bool = True
@@ -462,7 +463,7 @@ class RuleDef:
 
     For each name in the pattern, `variables` has the input or member that it stands for, and
     `places` a formula for its value. `keeps` has the inner ops that have a `constant(...)` below
-    them, each with the op above it.
+    them, each with the op above it. `tested_on` is the pattern that tests draw from, if any.
     """
 
     name: str
@@ -477,6 +478,7 @@ class RuleDef:
     steps: tuple[MatchStep, ...]
     keeps: tuple[tuple[NodeDef, NodeDef], ...]
     looks_for: tuple[NodeDef, ...]
+    tested_on: Expr | None
     when: tuple[Formula, ...]
     replace: tuple[Formula, ...] | PyRef
     stage: str

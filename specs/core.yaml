@@ -6,6 +6,7 @@ backends:
 
 builder_methods:
   gradients: nodegen_standard.training.gradients
+  size_as_value: nodegen_standard.rewrites.shape.size_as_value
   unbroadcast: nodegen_standard.rewrites.shape.unbroadcast
 
 bases:

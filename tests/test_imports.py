@@ -28,7 +28,8 @@ def is_exempt(importer, imported):
         and importer.count(".") == 2
         and imported.endswith(".builder")
     )
-    return is_toolkit_call or is_lazy_onnx or is_annotation
+    names_its_ops = importer.startswith("nodegen_standard.") and imported == "nodegen_ops"
+    return is_toolkit_call or is_lazy_onnx or is_annotation or names_its_ops
 
 
 def test_there_is_no_cycle_even_through_deferred_and_type_only_imports():

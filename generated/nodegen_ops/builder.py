@@ -148,6 +148,7 @@ class GraphBuilder(
     """Adds this op set's nodes to a function."""
 
     gradients = _training.gradients
+    size_as_value = _shape.size_as_value
     unbroadcast = _shape.unbroadcast
     differentiate = _training.differentiate
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from nodegen.builders import signatures
 from nodegen.diagnostics import SpecError
 from nodegen.formula.elements import ElementFormulas, Tensor
-from nodegen.formula.expr import Expr, Form
+from nodegen.formula.expr import Expr, Form, is_primitive
 from nodegen.formula.inline import inline, mapped
 from nodegen.formula.limits import checked_size
 from nodegen.formula.resolve import Scope
@@ -42,6 +42,47 @@ def _fixed_axes(field: InputDef) -> tuple[int, int] | None:
     """How many axes stand before and after the `*name` of a signature, which alone broadcasts."""
     stars = [axis for axis, dim in enumerate(field.dims) if str(dim)[0] == "*" and dim != "*_"]
     return (stars[0], len(field.dims) - stars[0] - 1) if stars else None
+
+
+def moved_inputs(node: NodeDef, formula: Expr) -> tuple[str, ...]:
+    """The inputs that a node's first result is made of, if it only moves or picks their elements.
+
+    Those are all inputs of the result's type variable. Nothing but `max` and `min` may look at
+    them, so the op commutes with any increasing function of them, such as dequantizing.
+    """
+    # An inferred result has no type variable of its own.
+    dtype = node.results[0].dtype or next((each.dtype for each in node.inputs), "")
+    moved = [each.name for each in node.inputs if each.dtype == dtype and dtype in node.types]
+
+    def reads_moved(expr: Expr) -> bool:
+        tensors = [part.args[0] for part in expr.walk() if is_primitive(part, "load")]
+        return any(part.name in moved for tensor in tensors for part in tensor.walk())
+
+    def only_picks(expr: Expr) -> bool:
+        if is_primitive(expr, "load"):
+            return reads_moved(expr) and not any(map(reads_moved, expr.args[1:]))
+        candidates = _candidates(expr)
+        choices = [each for each in expr.args if each not in candidates]
+        return (
+            bool(candidates)
+            and all(map(only_picks, candidates))
+            and not any(map(reads_moved, choices))
+        )
+
+    return tuple(moved) if not node.fused_activation and only_picks(formula) else ()
+
+
+def _candidates(expr: Expr) -> tuple[Expr, ...]:
+    """The arguments among which an expression picks its value, if it does no more than that."""
+    if expr.form is Form.CHOICE or is_primitive(expr, "choose"):
+        return expr.args[1:]
+    if expr.form in (Form.LET, Form.COMPREHENSION) or is_primitive(expr, "pick"):
+        return expr.args[:1]
+    is_extremum = is_primitive(expr, "reduce") and getattr(expr.args[0], "value", "") in (
+        "max",
+        "min",
+    )
+    return expr.args[2:3] if is_extremum else ()
 
 
 def of_instr(instr: InstrDef, entry: Table, scope: Scope) -> tuple[Expr, ...]:

@@ -269,6 +269,7 @@ class NodeBuilder:
             requires=tuple(requires),
             compute=compute,
             element=element,
+            moved_inputs=elements.moved_inputs(node, element[0].expr) if element else (),
             lower=lower,
             domains=domains.domain_formulas(entry, plain),
             examples=read_examples(entry.tables("examples"), given, expected, node.types, report),

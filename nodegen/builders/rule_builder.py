@@ -41,8 +41,8 @@ def build_rule(key: Text, entry: Table, family: str, space: Namespace, report: R
         replacement = _function_for_roots(entry, given)
         roots = tuple(_root(each, space) for each in entry.texts("roots"))
     else:
-        if "looks_for" in entry:
-            raise SpecError(entry.key_at["looks_for"], "`looks_for` goes with `roots`")
+        if odd := [other for other in ("looks_for", "tested_on") if other in entry]:
+            raise SpecError(entry.key_at[odd[0]], f"`{odd[0]}` goes with `roots`")
         roots, steps = (pattern.root,), pattern.steps
         scope = _scope(pattern, entry, space)
         if pattern.inner and not entry.flag("shared"):
@@ -54,6 +54,7 @@ def build_rule(key: Text, entry: Table, family: str, space: Namespace, report: R
         replacement = function_in(given, scope) or tuple(
             per_result(given, pattern.root.results, scope)
         )
+    tested_on = Pattern(entry.text("tested_on"), space) if "tested_on" in entry else pattern
     return RuleDef(
         name=name,
         at=key.at,
@@ -67,19 +68,20 @@ def build_rule(key: Text, entry: Table, family: str, space: Namespace, report: R
         steps=tuple(steps),
         keeps=kept_ops(pattern.formula.expr) if pattern else (),
         looks_for=tuple(_op(each, "op", space) for each in entry.texts("looks_for")),
+        tested_on=tested_on.formula.expr if tested_on else None,
         when=tuple(when),
         replace=replacement,
         stage=_stage(entry, space),
         priority=entry.integer("priority") or 0,
         backend=entry.string("backend") or None,
-        examples=_examples(entry, pattern, report) if pattern else (),
+        examples=_examples(entry, tested_on, report) if tested_on else (),
     )
 
 
 def _function_for_roots(entry: Table, given: Text | Table) -> PyRef:
     """The `replace` of a rule that has no pattern."""
     for other in ("when", "let", "shared", "examples"):
-        if other in entry:
+        if other in entry and not (other == "examples" and "tested_on" in entry):
             raise SpecError(entry.key_at[other], f"`{other}` goes with `match`")
     if not isinstance(given, Text):
         raise SpecError(given.at, "with `roots`, `replace` names a function")

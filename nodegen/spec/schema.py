@@ -432,6 +432,7 @@ REWRITE = Record(
             "Lists the ops or traits on which the `replace` function is tried, in place of a "
             "`match`.",
         ),
+        "tested_on": (TEXT, "With `roots`, gives a pattern for `nodegen test` to try the rule on."),
         "looks_for": (
             _NAMES,
             "Lists the ops that the function looks for below one of `roots`. `nodegen test` "

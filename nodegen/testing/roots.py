@@ -16,8 +16,8 @@ _ANY_NUMBER = Expr(
 
 def patterns_for(rule: RuleDef, opset: OpSetDef, rng: Random) -> Iterator[Expr]:
     """The rule's own pattern again and again, or else ever new ones with its roots on top."""
-    if rule.match is not None:
-        yield from repeat(rule.match.expr)
+    if rule.tested_on is not None:
+        yield from repeat(rule.tested_on)
     ops = [
         op
         for op in opset.namespace.ops.values()

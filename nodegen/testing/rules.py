@@ -96,7 +96,7 @@ class RuleCheck:
             return Outcome(["no case is drawn for a gradient node"], has_run=False)
         hint = (
             "; give it `examples`"
-            if rule.match
+            if rule.tested_on
             else " around its `roots`; name in `looks_for` the ops it needs"
         )
         return Outcome([f"it fired on no random case{hint}"], has_run=False)

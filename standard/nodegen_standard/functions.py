@@ -11,7 +11,7 @@ from nodegen_standard.kernels.local_response import response_scale
 from nodegen_standard.kernels.pooling import pooled, resized
 from nodegen_standard.kernels.ranking import topk_scratch
 from nodegen_standard.kernels.reduction import reduced, reduced_count
-from nodegen_standard.kernels.resize import Axis as ResizedAxis
+from nodegen_standard.kernels.resize import ResizedAxis
 from nodegen_standard.kernels.shape import (
     axis_index,
     broadcasts_to,
@@ -24,7 +24,7 @@ from nodegen_standard.kernels.shape import (
 )
 from nodegen_standard.kernels.subtensors import sliced
 from nodegen_standard.kernels.upsampling import spread_sizes
-from nodegen_standard.kernels.windows import Window, window
+from nodegen_standard.kernels.windows import Window, to_first, to_last, window, window_of
 from nodegen_standard.rewrites.convolution import convolution_gradients
 from nodegen_standard.rewrites.fusion import (
     are_last_axes,
@@ -41,7 +41,7 @@ from nodegen_standard.rewrites.integer import (
     tabulate,
     varies_along,
 )
-from nodegen_standard.rewrites.layout import is_unused, to_first, to_last
+from nodegen_standard.rewrites.nodes import is_unused
 from nodegen_standard.rewrites.sampling import sample
 
 __all__ = [
@@ -84,4 +84,5 @@ __all__ = [
     "varies_along",
     "verify_elements",
     "window",
+    "window_of",
 ]

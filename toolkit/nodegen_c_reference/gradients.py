@@ -39,8 +39,7 @@ def _gradient_of_share(
     if not (result.size and grad.size):
         result[...] = 0
         return
-    margins = [(0, 0), *zip(win.before, win.after, strict=True), (0, 0)]
-    windows = win.unfold(np.pad(input, margins))
+    windows = win.unfold(np.pad(input, win.margins))
     depth, outputs = result.shape[-2:]
     slopes = grad.reshape(-1, group, outputs // group).transpose(1, 0, 2).astype(np.float64)
     for tap in np.ndindex(*win.kernels):

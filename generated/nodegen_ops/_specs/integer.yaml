@@ -265,6 +265,16 @@ rewrites:
     examples:
       - {given: {<<: *vector, out_scale: 0.5, out_zero: 1}, types: {Q: int8}}
 
+  MoveLevels:
+    doc: Any op whose `element` only moves or picks elements does so on levels that keep their scale.
+    stage: integer
+    roots: quantize
+    looks_for: [dequantize]
+    replace: nodegen_standard.rewrites.simplify.move_levels
+    tested_on: quantize(flip(dequantize(x, constant(scale), constant(zero)), axes), scale, zero)
+    examples:
+      - {given: {<<: *vector, axes: [0]}, types: {Q: int8}}
+
   RequantizeSums:
     stage: integer
     match: quantize(dequantize(sums, scale, 0), out_scale, out_zero)

@@ -24,6 +24,7 @@ class GatherNode(rt.Node):
     default_name = "gather"
     type_variables = {"T": rt.STORABLE, "I": rt.DTypeSet("int32", "int64")}
     _is_exact = True
+    _moved_inputs = ("data",)
     data = rt.Input[rt.Value]("T", "*shape")
     indices = rt.Input[rt.Value]("I", "*picks")
     axis = rt.Member(rt.INT_MEMBER)
@@ -157,6 +158,7 @@ class GatherElementsNode(rt.Node):
     default_name = "gather_elements"
     type_variables = {"T": rt.ANY, "I": rt.DTypeSet("int32", "int64")}
     _is_exact = True
+    _moved_inputs = ("data",)
     data = rt.Input[rt.Value]("T", "*shape")
     indices = rt.Input[rt.Value]("I", "*picks")
     axis = rt.Member(rt.INT_MEMBER)
@@ -308,6 +310,7 @@ class GatherNDNode(rt.Node):
     default_name = "gather_nd"
     type_variables = {"T": rt.ANY, "I": rt.DTypeSet("int32", "int64")}
     _is_exact = True
+    _moved_inputs = ("data",)
     data = rt.Input[rt.Value]("T", "*shape")
     indices = rt.Input[rt.Value]("I", "*picks", "k")
     batch_dims = rt.Member(rt.UNSIGNED_MEMBER)
@@ -476,6 +479,7 @@ class ReverseSequenceNode(rt.Node):
     default_name = "reverse_sequence"
     type_variables = {"T": rt.ANY, "I": rt.DTypeSet("int32", "int64")}
     _is_exact = True
+    _moved_inputs = ("input",)
     input = rt.Input[rt.Value]("T", "first", "second", "*rest")
     lengths = rt.Input[rt.Value]("I", "batch")
     batch_axis = rt.Member(rt.UNSIGNED_MEMBER)

@@ -27,6 +27,7 @@ class MaxPoolNode(rt.Node):
     default_name = "max_pool"
     type_variables = {"T": rt.NUMBER}
     _is_exact = True
+    _moved_inputs = ("input",)
     input = rt.Input[rt.Value]("T", "n", "a", "b", "*rest")
     kernels = rt.Member(rt.UNSIGNEDS_MEMBER)
     strides = rt.Member(rt.UNSIGNEDS_MEMBER)

@@ -1331,6 +1331,7 @@ class LookupNode(rt.Node):
     type_variables = {"I": rt.DTypeSet("int8", "uint8"), "T": rt.ANY}
     _is_exact = True
     _keeps_types = True
+    _moved_inputs = ("table",)
     input = rt.Input[rt.Value]("I", "*shape")
     table = rt.Input[rt.Value]("T", 256)
     result = rt.Result[rt.Value]()

@@ -420,6 +420,7 @@ class BatchedReduceMaxNode(rt.Node):
     default_name = "amax"
     type_variables = {"T": rt.ANY}
     _is_exact = True
+    _moved_inputs = ("input",)
     input = rt.Input[rt.Value]("T", "*shape")
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""
@@ -547,6 +548,7 @@ class BatchedReduceMinNode(rt.Node):
     default_name = "amin"
     type_variables = {"T": rt.ANY}
     _is_exact = True
+    _moved_inputs = ("input",)
     input = rt.Input[rt.Value]("T", "*shape")
     axes = rt.Member(rt.INTS_MEMBER)
     """A negative axis counts from the back. No axes means no reduction."""

@@ -226,6 +226,7 @@ class BroadcastNode(rt.Node):
     type_variables = {"T": rt.STORABLE}
     broadcasts = True
     _is_exact = True
+    _moved_inputs = ("input",)
     input = rt.Input[rt.Value]("T", "*given")
     shape = rt.Member(rt.DIMS_MEMBER)
     result = rt.Result[rt.Value]()
@@ -300,6 +301,7 @@ class ReshapeNode(rt.Node):
     default_name = "reshape"
     type_variables = {"T": rt.STORABLE}
     _is_exact = True
+    _moved_inputs = ("input",)
     input = rt.Input[rt.Value]("T", "*given")
     shape = rt.Member(rt.INTS_MEMBER)
     result = rt.Result[rt.Value]()
@@ -396,6 +398,7 @@ class TransposeNode(rt.Node):
     default_name = "transpose"
     type_variables = {"T": rt.STORABLE}
     _is_exact = True
+    _moved_inputs = ("input",)
     input = rt.Input[rt.Value]("T", "*shape")
     perm = rt.Member(rt.UNSIGNEDS_MEMBER)
     result = rt.Result[rt.Value]()

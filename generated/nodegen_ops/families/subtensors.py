@@ -24,6 +24,7 @@ class SliceNode(rt.Node):
     default_name = "slice"
     type_variables = {"T": rt.STORABLE}
     _is_exact = True
+    _moved_inputs = ("input",)
     input = rt.Input[rt.Value]("T", "*shape")
     starts = rt.Member(rt.UNSIGNEDS_MEMBER)
     ends = rt.Member(rt.UNSIGNEDS_MEMBER)
@@ -145,6 +146,7 @@ class InsertTensorNode(rt.Node):
     default_name = "insert_tensor"
     type_variables = {"T": rt.STORABLE}
     _is_exact = True
+    _moved_inputs = ("big", "small")
     big = rt.Input[rt.Value]("T", "*shape")
     small = rt.Input[rt.Value]("T", "*part")
     starts = rt.Member(rt.UNSIGNEDS_MEMBER)
@@ -315,6 +317,7 @@ class ConcatNode(rt.Node):
     default_name = "concat"
     type_variables = {"T": rt.STORABLE}
     _is_exact = True
+    _moved_inputs = ("tensors",)
     tensors = rt.Input[tuple[rt.Value, ...]]("T", "*_", variadic=True)
     axis = rt.Member(rt.INT_MEMBER)
     result = rt.Result[rt.Value]()
@@ -511,6 +514,7 @@ class ExtendNode(rt.Node):
     default_name = "extend"
     type_variables = {"T": rt.STORABLE}
     _is_exact = True
+    _moved_inputs = ("input",)
     input = rt.Input[rt.Value]("T", "*shape")
     pads = rt.Member(rt.UNSIGNEDS_MEMBER)
     mode = rt.Member[Literal["reflect", "edge", "wrap"]](rt.enum_member("reflect", "edge", "wrap"))
@@ -776,6 +780,7 @@ class FlipNode(rt.Node):
     default_name = "flip"
     type_variables = {"T": rt.ANY}
     _is_exact = True
+    _moved_inputs = ("input",)
     input = rt.Input[rt.Value]("T", "*shape")
     axes = rt.Member(rt.INTS_MEMBER)
     result = rt.Result[rt.Value]()

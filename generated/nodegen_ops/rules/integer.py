@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import nodegen_standard.functions as _functions
+import nodegen_standard.rewrites.simplify as _simplify
 import nodegen_standard.rewrites.subscripts as _subscripts
 import nodegen_runtime.opdef as rt
 
@@ -1150,6 +1151,7 @@ RULES = [
         keeps=((DequantizeNode, QuantizeNode),),
         needs=(DequantizeNode,),
     ),
+    rt.Rule("MoveLevels", (QuantizeNode,), _simplify.move_levels, stage="integer"),
     rt.Rule(
         "RequantizeSums",
         (QuantizeNode,),

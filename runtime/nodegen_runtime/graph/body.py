@@ -11,7 +11,7 @@ from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.resizing import add_resized, dims_of, found_dims, pruned, require_guards
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.graph.storage import SaveNode
-from nodegen_runtime.members import MemberType, PlacedDims
+from nodegen_runtime.members import MemberType
 from nodegen_runtime.pickling import restore
 from nodegen_runtime.sizes.holders import HoldsSizes, dims_in, resolved
 from nodegen_runtime.sizes.recording import Recording
@@ -180,18 +180,6 @@ def _direct_bodies(nodes: Iterable[Node]) -> list[Body]:
 def _known(shape: tuple[Any, ...], sizes: Mapping[str, Any]) -> tuple[Any, ...]:
     """A shape at the given sizes, with None for each axis that depends on another Dim."""
     return tuple(resolved(s, sizes) if dims_in([s]).keys() <= sizes.keys() else None for s in shape)
-
-
-def closed_types(types: Sequence[OpenType], found: Sequence[Dim]) -> list[TensorType]:
-    """Types with the next of some Dims in each open place, or with `PlacedDims` in theirs."""
-    shapes = [list(shape) for _, shape in types]
-    places = [(i, j) for i, shape in enumerate(shapes) for j, s in enumerate(shape) if s is None]
-    dims = found.places if isinstance(found, PlacedDims) else dict(zip(places, found, strict=False))
-    is_complete = dims.keys() >= {*places} and len(dims) >= len(found)
-    require(is_complete, f"a new Dim for each of {len(places)} sizes that only a run can tell")
-    for (result, axis), dim in dims.items():
-        shapes[result][axis] = dim
-    return [TensorType(dtype, shape) for (dtype, _), shape in zip(types, shapes, strict=True)]
 
 
 def _as_body(given: Any) -> Body:

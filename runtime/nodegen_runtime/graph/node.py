@@ -163,6 +163,8 @@ class Node(Operation):
     """Whether `lower` can replace the node by simpler ops."""
     _is_exact: ClassVar[bool] = False
     """The spec's `exact`: the op only moves or picks elements, and so rounds nothing."""
+    _moved_inputs: ClassVar[tuple[str, ...]] = ()
+    """The inputs whose elements the first result only moves or picks from, by its `element`."""
     _is_foldable: ClassVar[bool] = True
     """The spec's `fold`: on constants, the op may be replaced by its result."""
     _keeps_types: ClassVar[bool] = False

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nodegen_runtime.errors import RunError, SizeError
-from nodegen_runtime.graph.body import Body, OpenType, closed_types
+from nodegen_runtime.graph.body import Body, OpenType
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.members import PlacedDims
 from nodegen_runtime.sizes.holders import same
@@ -18,6 +18,18 @@ Types: TypeAlias = Sequence[TensorType]
 Arrays: TypeAlias = Sequence[Array]
 
 _STEP, _CONDITION = TensorType("int64", ()), TensorType("bool", ())
+
+
+def closed_types(types: Sequence[OpenType], found: Sequence[Dim]) -> list[TensorType]:
+    """Types with the next of some Dims in each open place, or with `PlacedDims` in theirs."""
+    shapes = [list(shape) for _, shape in types]
+    places = [(i, j) for i, shape in enumerate(shapes) for j, s in enumerate(shape) if s is None]
+    dims = found.places if isinstance(found, PlacedDims) else dict(zip(places, found, strict=False))
+    is_complete = dims.keys() >= {*places} and len(dims) >= len(found)
+    require(is_complete, f"a new Dim for each of {len(places)} sizes that only a run can tell")
+    for (result, axis), dim in dims.items():
+        shapes[result][axis] = dim
+    return [TensorType(dtype, shape) for (dtype, _), shape in zip(types, shapes, strict=True)]
 
 
 def _in_common(

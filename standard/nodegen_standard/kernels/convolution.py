@@ -9,44 +9,34 @@ from nodegen_runtime.graph.signature import require
 from nodegen_runtime.opsets.elementwise import tiled
 from nodegen_runtime.sizes.size import larger, smaller
 from nodegen_runtime.tensor import Array, Shape, TensorType
-from nodegen_standard.kernels.activation import activation_grad
 from nodegen_standard.kernels.numerics import (
     accumulator,
     accumulator_for,
-    product,
+    matrix_product,
     rounded_once,
     widened,
 )
-from nodegen_standard.kernels.windows import Window, channels_last, join_shape, split_shape, window
+from nodegen_standard.kernels.windows import (
+    Window,
+    channels_last,
+    join_shape,
+    split_shape,
+    window_of,
+)
 
 _COLUMN_BYTES = 32 << 20
 """A batch is unfolded in parts of about this size."""
 
 
-def _window(
-    input: Shape, filter: Shape, strides: Shape, pads: Shape, dilations: Shape, layout: str
-) -> Window:
-    return window(
-        split_shape(input, layout)[2], split_shape(filter, layout)[2], strides, pads, dilations
-    )
-
-
 def result_type(
-    input: TensorType,
-    filter: TensorType,
-    bias: TensorType | None,
-    *,
-    strides: Shape,
-    pads: Shape,
-    dilations: Shape,
-    group: int,
-    layout: str,
+    input: TensorType, filter: TensorType, bias: TensorType | None, **members: Any
 ) -> TensorType:
+    group, layout = members["group"], members["layout"]
     batch, channels, _ = split_shape(input.shape, layout)
     outputs, depth, _ = split_shape(filter.shape, layout)
     require(group > 0 and outputs % group == 0, "a group that divides the output channels")
     require(channels == depth * group, f"{depth * group} input channels, found {channels}")
-    counts = _window(input.shape, filter.shape, strides, pads, dilations, layout).counts
+    counts = window_of(members, input.shape, filter.shape).counts
     return TensorType(input.dtype, join_shape(batch, outputs, counts, layout))
 
 
@@ -79,7 +69,8 @@ def convolution_scratch(
     `src` is the input's type and `filter` the filter's shape. The other parameters are the op's
     members.
     """
-    win = _window(src.shape, filter, strides, pads, dilations, layout)
+    members = {"strides": strides, "pads": pads, "dilations": dilations, "layout": layout}
+    win = window_of(members, src.shape, filter)
     return sum(_work_sizes(src, win, group, layout)[1:]) * src.dtype.itemsize
 
 
@@ -104,21 +95,12 @@ def grouped(array: Array, group: int) -> Array:
 
 
 def convolution(
-    dest: Array,
-    src: Array,
-    filter: Array,
-    bias: Array | None,
-    work: Array,
-    *,
-    strides: Shape,
-    pads: Shape,
-    dilations: Shape,
-    group: int,
-    layout: str,
+    dest: Array, src: Array, filter: Array, bias: Array | None, work: Array, **members: Any
 ) -> None:
     if not dest.size:
         return
-    win = _window(src.shape, filter.shape, strides, pads, dilations, layout)
+    group, layout = members["group"], members["layout"]
+    win = window_of(members, src.shape, filter.shape)
     images, padded_size, _ = _work_sizes(TensorType(src.dtype, src.shape), win, group, layout)
     space = work.view(src.dtype)
     multiply = _multiply_nhwc if layout == "NHWC" else _multiply_nchw
@@ -160,7 +142,7 @@ def _multiply_nhwc(dest: Array, windows: Array, filter: Array, group: int, space
     rows = dest.size // len(filter)
     columns = _packed(grouped(windows, group), space).reshape(group, rows, depth)
     out = grouped(dest.reshape(rows, len(filter)), group)
-    product(columns, filter.reshape(group, outputs, depth).mT, out)
+    matrix_product(columns, filter.reshape(group, outputs, depth).mT, out)
 
 
 def _multiply_nchw(dest: Array, windows: Array, filter: Array, group: int, space: Array) -> None:
@@ -170,7 +152,7 @@ def _multiply_nchw(dest: Array, windows: Array, filter: Array, group: int, space
         len(dest), group, depth, dest[0, 0].size
     )
     out = dest.reshape(len(dest), group, outputs, -1)
-    product(filter.reshape(group, outputs, depth), columns, out)
+    matrix_product(filter.reshape(group, outputs, depth), columns, out)
 
 
 def convolution_grad(
@@ -181,19 +163,12 @@ def convolution_grad(
     src_grad: Array | None,
     filter_grad: Array | None,
     bias_grad: Array | None,
-    *,
-    strides: Shape,
-    pads: Shape,
-    dilations: Shape,
-    group: int,
-    layout: str,
-    fused_activation: str,
-    fused_activation_args: tuple[float, ...],
+    **members: Any,
 ) -> None:
-    win = _window(src.shape, filter.shape, strides, pads, dilations, layout)
-    grad = activation_grad(
-        widened(dest_grad), widened(dest), fused_activation, fused_activation_args
-    )
+    group, layout = members["group"], members["layout"]
+    win = window_of(members, src.shape, filter.shape)
+    activation = members["fused_activation"], members["fused_activation_args"]
+    grad = _before_activation(widened(dest_grad), widened(dest), *activation)
     rows = len(src) * math.prod(win.counts)
     grad = channels_last(grad, layout).reshape(rows, len(filter))
     weights = widened(channels_last(filter, layout))
@@ -201,10 +176,9 @@ def convolution_grad(
     if bias_grad is not None:
         bias_grad[...] = grad.sum(axis=0, dtype=accumulator(grad.dtype))
     if filter_grad is not None:
-        margins = [(0, 0), *zip(win.before, win.after, strict=True), (0, 0)]
-        windows = win.unfold(np.pad(widened(channels_last(src, layout)), margins))
+        windows = win.unfold(np.pad(widened(channels_last(src, layout)), win.margins))
         columns = grouped(windows, group).reshape(group, rows, depth)
-        sums = product(grouped(grad, group).mT, columns)
+        sums = matrix_product(grouped(grad, group).mT, columns)
         channels_last(filter_grad, layout)[...] = sums.reshape(weights.shape)
     if src_grad is not None:
         dtype = accumulator_for(grad.dtype, math.prod(win.kernels))
@@ -212,10 +186,26 @@ def convolution_grad(
         weights = weights.reshape(group, len(filter) // group, *weights.shape[1:])
         for element, positions, elements in win.taps():
             tap: tuple[Any, ...] = (..., *element, slice(None))
-            share = product(grouped(grad, group), weights[tap])
+            share = matrix_product(grouped(grad, group), weights[tap])
             share = share.swapaxes(0, 1).reshape(len(src), *win.counts, total.shape[-1])
             total[elements] += share[positions]
         channels_last(src_grad, layout)[...] = total
+
+
+def _before_activation(grad: Array, result: Array, name: str, args: tuple[float, ...]) -> Array:
+    """The gradient before the fused activation, from its result, since its input is not stored."""
+    match name:
+        case "relu":
+            grad = np.where(result > 0, grad, 0)
+        case "clip":
+            grad = np.where((result > args[0]) & (result < args[1]), grad, 0)
+        case "tanh":
+            grad = grad * (1 - result * result)
+        case "sigmoid":
+            grad = grad * result * (1 - result)
+        case "leaky_relu":
+            grad = np.where(result > 0, grad, grad * args[0])
+    return grad
 
 
 def packed_result_type(

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nodegen_runtime.tensor import Array, Shape, TensorType
+from nodegen_runtime.tensor import Array, TensorType
 from nodegen_standard.kernels.convolution import grouped, result_type
-from nodegen_standard.kernels.windows import Window, channels_last, window
+from nodegen_standard.kernels.windows import Window, channels_last, window_of
 
 _EXACT = 1 << 24
 """float32 holds every integer up to this one."""
@@ -61,25 +61,20 @@ def convolution_integer(
     filter: Array,
     input_zero: Array,
     filter_zero: Array,
-    *,
-    strides: Shape,
-    pads: Shape,
-    dilations: Shape,
-    group: int,
-    layout: str,
+    **members: Any,
 ) -> None:
+    group, layout = members["group"], members["layout"]
     sums, images, weights = (channels_last(each, layout) for each in (result, input, filter))
-    win = window(images.shape[1:-1], weights.shape[1:-1], strides, pads, dilations)
+    win = window_of(members, input.shape, filter.shape)
     if 1 < group == images.shape[-1] == len(weights):
         _depthwise(sums, images.astype(np.int32) - input_zero, weights, filter_zero, win)
         return
     rows, outputs = math.prod(win.counts), len(weights) // group
     depth = math.prod(weights.shape[1:])
     matrices, zeros = weights.reshape(group, outputs, depth).mT, filter_zero.reshape(group, outputs)
-    margins = [(0, 0), *zip(win.before, win.after, strict=True), (0, 0)]
     product = np.empty((group, rows, outputs), np.int32)
     for index in range(len(images)):
-        padded = np.pad(images[index : index + 1], margins, constant_values=input_zero)
+        padded = np.pad(images[index : index + 1], win.margins, constant_values=input_zero)
         columns = grouped(win.unfold(padded), group).reshape(group, rows, depth)
         matmul_integer(product, columns, matrices, input_zero.reshape(1), zeros)
         sums[index] = product.swapaxes(0, 1).reshape(sums.shape[1:])

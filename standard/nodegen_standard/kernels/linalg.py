@@ -6,7 +6,7 @@ import numpy as np
 
 from nodegen_runtime.opsets.elementwise import tiled
 from nodegen_runtime.tensor import Array
-from nodegen_standard.kernels.numerics import product, rounded_once
+from nodegen_standard.kernels.numerics import matrix_product, rounded_once
 
 
 def _rows(array: Array) -> Array:
@@ -19,12 +19,12 @@ def matmul(
     if rhs.ndim == 2 and not transpose_lhs:
         # One large product beats a batch of small ones.
         result, lhs = _rows(result), _rows(lhs)
-    product(lhs.mT if transpose_lhs else lhs, rhs.mT if transpose_rhs else rhs, result)
+    matrix_product(lhs.mT if transpose_lhs else lhs, rhs.mT if transpose_rhs else rhs, result)
 
 
 def fully_connected(result: Array, input: Array, weights: Array, bias: Array | None) -> None:
     with rounded_once(result) as sums:
-        product(_rows(input), weights, _rows(sums))
+        matrix_product(_rows(input), weights, _rows(sums))
         if bias is not None:
             sums += tiled(bias, sums)
 

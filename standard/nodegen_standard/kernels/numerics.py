@@ -27,14 +27,14 @@ def accumulator_for(dtype: DType, terms: int) -> DType:
     return working_dtype(dtype) if terms <= _SHORT_SUM else accumulator(dtype)
 
 
-def bounds(dtype: DType) -> tuple[Any, Any]:
+def value_range(dtype: DType) -> tuple[Any, Any]:
     """The lowest and the highest value, infinities included."""
     if dtype in FLOAT:
         return -np.inf, np.inf
     return (False, True) if dtype in BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
-def product(a: Array, b: Array, out: Array | None = None) -> Array:
+def matrix_product(a: Array, b: Array, out: Array | None = None) -> Array:
     """A matrix product through BLAS, which has no 16-bit floats. A long one goes in parts."""
     a, b, depth = widened(a), widened(b), a.shape[-1]
     if accumulator_for(a.dtype, depth) == a.dtype:

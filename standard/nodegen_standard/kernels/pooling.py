@@ -7,7 +7,7 @@ import numpy as np
 
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.tensor import Array, Shape
-from nodegen_standard.kernels.numerics import accumulator, bounds, widened
+from nodegen_standard.kernels.numerics import accumulator, value_range, widened
 from nodegen_standard.kernels.windows import Window, channels_last, join_shape, split_shape, window
 
 
@@ -40,7 +40,7 @@ def resized(shape: Shape, sizes: Shape, layout: str) -> Shape:
 def max_pool(dest: Array, argmax: Array | None, src: Array, *, layout: str, **members: Any) -> None:
     best, source = channels_last(dest, layout), channels_last(src, layout)
     taps = list(window(source.shape[1:-1], **members).taps())
-    best[...] = bounds(src.dtype)[0]
+    best[...] = value_range(src.dtype)[0]
     for _, positions, elements in taps:
         np.maximum(best[positions], source[elements], out=best[positions])
     if argmax is not None:

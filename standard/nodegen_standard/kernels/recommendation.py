@@ -7,7 +7,7 @@ import numpy as np
 from nodegen_runtime.errors import RunError
 from nodegen_runtime.tensor import Array
 from nodegen_standard.kernels.gather_scatter import add_rows, check_indices
-from nodegen_standard.kernels.numerics import accumulator, product, widened
+from nodegen_standard.kernels.numerics import accumulator, matrix_product, widened
 
 
 def _used(indices: Array, lengths: Array, rows: int) -> Array:
@@ -75,7 +75,7 @@ def weighted_sum_grad(
 def pairwise_dot(dest: Array, tensors: Sequence[Array]) -> None:
     stacked = widened(np.stack(tensors, axis=1))
     later, earlier = np.tril_indices(len(tensors), -1)
-    dest[...] = product(stacked, stacked.mT)[:, later, earlier]
+    dest[...] = matrix_product(stacked, stacked.mT)[:, later, earlier]
 
 
 def pairwise_dot_grad(

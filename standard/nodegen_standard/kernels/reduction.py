@@ -8,7 +8,7 @@ import numpy as np
 
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.tensor import Array, Shape
-from nodegen_standard.kernels.numerics import accumulator, bounds, widened
+from nodegen_standard.kernels.numerics import accumulator, value_range, widened
 from nodegen_standard.kernels.shape import axis_index
 
 
@@ -46,11 +46,11 @@ def reduce_prod(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> 
 
 
 def reduce_max(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> None:
-    result[...] = widened(input).max(axes, keepdims=keepdims, initial=bounds(input.dtype)[0])
+    result[...] = widened(input).max(axes, keepdims=keepdims, initial=value_range(input.dtype)[0])
 
 
 def reduce_min(result: Array, input: Array, *, axes: Shape, keepdims: bool) -> None:
-    result[...] = widened(input).min(axes, keepdims=keepdims, initial=bounds(input.dtype)[1])
+    result[...] = widened(input).min(axes, keepdims=keepdims, initial=value_range(input.dtype)[1])
 
 
 def _arg_kernel(find: Callable[..., Any]) -> Callable[..., None]:

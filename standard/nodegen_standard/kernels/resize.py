@@ -20,7 +20,7 @@ _SINGLE_SIZE = 2**22
 """Below this, float32 tells the quarters of an element apart."""
 
 
-class Axis(NamedTuple):
+class ResizedAxis(NamedTuple):
     """How Resize turns the `size` elements of one axis into `new_size`.
 
     A `scale` of 0 stands for the ratio of the two. `region` is the start and the end of the crop
@@ -79,11 +79,11 @@ def _is_within_one(old: int, new: int, scale: float) -> bool:
 
 def resize_taps(picks: Array, weights: Array, **members: Any) -> None:
     if picks.size:
-        axis = Axis(**members)
+        axis = ResizedAxis(**members)
         picks[...], weights[...] = taps_of(axis, places_of(axis))
 
 
-def places_of(axis: Axis) -> Array:
+def places_of(axis: ResizedAxis) -> Array:
     """Where each element of the result lies in the input."""
     old, new, how, scale = axis.size, axis.new_size, axis.coordinates, axis.ratio
     x = np.arange(new, dtype=np.float64)
@@ -122,7 +122,7 @@ def _snapped(places: Array, tolerance: Array | float) -> Array:
     return np.where(np.abs(places - halves) <= tolerance, halves, places)
 
 
-def taps_of(axis: Axis, places: Array) -> tuple[Array, Array]:
+def taps_of(axis: ResizedAxis, places: Array) -> tuple[Array, Array]:
     """The elements that go into each place and their weights, both as [places, taps]."""
     size = axis.size
     if axis.mode == "nearest":

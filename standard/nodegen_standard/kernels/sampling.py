@@ -9,7 +9,7 @@ import numpy as np
 from nodegen_runtime.errors import RunError
 from nodegen_runtime.tensor import Array
 from nodegen_standard.kernels.gather_scatter import check_indices
-from nodegen_standard.kernels.numerics import accumulator, product, widened
+from nodegen_standard.kernels.numerics import accumulator, matrix_product, widened
 
 _MAX_SAMPLES = 1 << 20
 
@@ -72,7 +72,7 @@ def roi_align(
         image = src[batch_indices[box]]
         if mode == "avg":
             down, across = _cell_means(ys, y_weights, src), _cell_means(xs, x_weights, src)
-            dest[box] = product(product(down, _covered(image, ys, xs)), across.T)
+            dest[box] = matrix_product(matrix_product(down, _covered(image, ys, xs)), across.T)
         else:
             # No weight is negative, so the axes can take their maxima in turn.
             rows = (image[:, ys] * y_weights[..., None]).max(axis=2)

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.signature import broadcast_shapes, require
-from nodegen_runtime.ir.instruction import Buffer
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import Size
 from nodegen_runtime.tensor import Array, DType, Shape, number_as
 
 if TYPE_CHECKING:
-
-    class Transpose(Protocol):
-        src: Buffer
-        perm: Shape
+    import nodegen_ops as ops
 
 
 T = TypeVar("T")
@@ -105,7 +101,7 @@ def transpose(dest: Array, src: Array, *, perm: Shape) -> None:
     dest[...] = src.transpose(perm)
 
 
-def transposed_range(inst: Transpose) -> tuple[int, int, int] | None:
+def transposed_range(inst: ops.TransposeInst) -> tuple[int, int, int] | None:
     return (0, 0, inst.src.nbytes) if moves_no_data(inst.src.shape, inst.perm) else None
 
 

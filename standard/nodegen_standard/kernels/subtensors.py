@@ -4,28 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nodegen_runtime.graph.signature import require
-from nodegen_runtime.ir.instruction import Buffer
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import larger
 from nodegen_runtime.tensor import Array, Shape, TensorType
 from nodegen_standard.kernels.shape import axis_index
 
 if TYPE_CHECKING:
-
-    class Extract(Protocol):
-        dest: Buffer
-        src: Buffer
-        starts: Shape
-        steps: Shape
-
-    class Insert(Extract, Protocol):
-        count: int
-        axis: int
+    import nodegen_ops as ops
 
 
 def _steps(steps: Shape, rank: int) -> Shape:
@@ -73,19 +63,16 @@ def verify_insert(
     big: TensorType, small: TensorType, *, starts: Shape, count: int, axis: int, steps: Shape
 ) -> None:
     require(small.ndim == big.ndim, "`small` and `big` of one rank")
-    require(len(starts) == len(_steps(steps, big.ndim)) == big.ndim, "an entry for each axis")
     require(count == 1 or (count > 1 and axis < big.ndim), "a count of at least 1, along an axis")
-    sliced(big.shape, starts, box_ends(starts, repeated(small.shape, count, axis), steps), steps)
+    _check_box(big.shape, repeated(small.shape, count, axis), starts, steps)
 
 
-def check_extract(inst: Extract) -> None:
+def check_extract(inst: ops.ExtractTensorInst) -> None:
     _check_box(inst.src.shape, inst.dest.shape, inst.starts, inst.steps)
 
 
-def check_insert(inst: Insert) -> None:
-    count, axis, small = inst.count, inst.axis, inst.src.shape
-    require(count == 1 or (count > 1 and axis < len(small)), "a count of at least 1, along an axis")
-    _check_box(inst.dest.shape, repeated(small, count, axis), inst.starts, inst.steps)
+def check_insert(inst: ops.InsertTensorInst) -> None:
+    verify_insert(inst.dest.type, inst.src.type, **inst.members)
 
 
 def _check_box(whole: Shape, box: Shape, starts: Shape, steps: Shape) -> None:
@@ -120,12 +107,12 @@ def _contiguous_start(whole: TensorType, part: Shape, starts: Shape, steps: Shap
     return elements * whole.dtype.itemsize
 
 
-def extracted_range(inst: Extract) -> tuple[int, int, int] | None:
+def extracted_range(inst: ops.ExtractTensorInst) -> tuple[int, int, int] | None:
     start = _contiguous_start(inst.src.type, inst.dest.shape, inst.starts, inst.steps)
     return None if start is None else (0, start, inst.dest.nbytes)
 
 
-def inserted_range(inst: Insert) -> tuple[int, int, int] | None:
+def inserted_range(inst: ops.InsertTensorInst) -> tuple[int, int, int] | None:
     start = _contiguous_start(inst.dest.type, inst.src.shape, inst.starts, inst.steps)
     return None if start is None or inst.count > 1 else (start, 0, inst.src.nbytes)
 

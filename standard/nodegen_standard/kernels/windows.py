@@ -1,6 +1,6 @@
-"""The geometry of a window that slides over spatial axes, for convolution and pooling."""
+"""The two layouts of images, and the geometry of a window that slides over one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -11,9 +11,19 @@ from nodegen_runtime.sizes.size import smaller
 from nodegen_runtime.tensor import Array, Shape
 
 
+def to_last(rank: int) -> Shape:
+    """The permutation from channels-first to channels-last, for a tensor of that `rank`."""
+    return (0, *range(2, rank), 1)
+
+
+def to_first(rank: int) -> Shape:
+    """The permutation from channels-last to channels-first, for a tensor of that `rank`."""
+    return (0, rank - 1, *range(1, rank - 1))
+
+
 def channels_last(array: Array, layout: str) -> Array:
     """A view with the axes [batch, *spatial, channels]."""
-    return array if layout == "NHWC" else array.transpose(0, *range(2, array.ndim), 1)
+    return array if layout == "NHWC" else array.transpose(to_last(array.ndim))
 
 
 def split_shape(shape: Shape, layout: str) -> tuple[int, int, Shape]:
@@ -46,6 +56,11 @@ class Window(NamedTuple):
     def padded(self) -> Shape:
         """The spatial sizes of the image with its pads."""
         return tuple(map(sum, zip(self.before, self.sizes, self.after, strict=True)))
+
+    @property
+    def margins(self) -> list[tuple[int, int]]:
+        """The pads of each axis of a channels-last image, as `np.pad` takes them."""
+        return [(0, 0), *zip(self.before, self.after, strict=True), (0, 0)]
 
     def taps(self) -> Iterator[tuple[Shape, tuple[Any, ...], tuple[Any, ...]]]:
         """Yield three indices for each element of the kernel that ever lies on the image.
@@ -108,3 +123,14 @@ def window(
         counts.append(smaller(count, -((size + pads[axis]) // -stride)) if ceil_mode else count)
         require(counts[-1] > 0, f"a window that fits the padded input in spatial axis {axis}")
     return Window(sizes, kernels, strides, dilations, pads[:rank], pads[rank:], tuple(counts))
+
+
+def window_of(members: Mapping[str, Any], image: Shape, filter: Shape | None = None) -> Window:
+    """The `Window` of a pool with these `members` on an `image` of that shape.
+
+    With the shape of a `filter`, it is that of a convolution. The default `layout` is NHWC.
+    """
+    layout = members.get("layout", "NHWC")
+    kernels = members["kernels"] if filter is None else split_shape(filter, layout)[2]
+    steps = members["strides"], members["pads"], members["dilations"]
+    return window(split_shape(image, layout)[2], kernels, *steps, members.get("ceil_mode", False))

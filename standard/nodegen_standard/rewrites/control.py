@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.body import Body
@@ -15,17 +15,10 @@ from nodegen_runtime.sizes.recording import Recording
 from nodegen_standard.rewrites.subscripts import subscript
 
 if TYPE_CHECKING:
-    from nodegen_standard.rewrites.protocols import Builder
-
-    class Scan(Protocol):
-        sequences: tuple[Value, ...]
-        state: tuple[Value, ...]
-        arguments: tuple[Value, ...]
-        values: tuple[Value, ...]
-        body: Body
+    import nodegen_ops as ops
 
 
-def unroll(g: Builder, node: Scan) -> list[Value]:
+def unroll(g: ops.GraphBuilder, node: ops.ScanNode) -> list[Value]:
     state, rows = list(node.state), []
     for step in range(node.sequences[0].shape[0]):
         items = [subscript(g, each, step) for each in node.sequences]
@@ -37,7 +30,7 @@ def unroll(g: Builder, node: Scan) -> list[Value]:
     return [*state, *(g.concat(column, 0) for column in zip(*rows, strict=True))]
 
 
-def take_known_branch(g: Builder, node: Node) -> list[Value] | None:
+def take_known_branch(g: ops.GraphBuilder, node: Node) -> list[Value] | None:
     condition, *arguments = node.inputs
     known = payload(condition)
     if known is None or node.members["found"]:
@@ -52,7 +45,7 @@ def take_known_branch(g: Builder, node: Node) -> list[Value] | None:
         return None
 
 
-def move_constants_in(g: Builder, node: Node) -> list[Value] | None:
+def move_constants_in(g: ops.GraphBuilder, node: Node) -> list[Value] | None:
     *others, arguments = node.grouped_inputs
     bodies = {name: member for name, member in node.members.items() if isinstance(member, Body)}
     # Places count from the end, since the arguments are each function's last parameters.

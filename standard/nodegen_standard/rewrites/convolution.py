@@ -5,38 +5,30 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import Size, example_of
-from nodegen_runtime.tensor import Shape
-from nodegen_standard.kernels.windows import Window, split_shape, window
-from nodegen_standard.rewrites.layout import from_channels_last, to_channels_last
+from nodegen_standard.kernels.windows import Window, split_shape, to_first, to_last, window_of
 
 if TYPE_CHECKING:
-    from nodegen_standard.rewrites.protocols import Builder
+    import nodegen_ops as ops
 
-    class ConvolutionGrad(Protocol):
-        input: Value
-        filter: Value
-        bias: Value | None
-        result: Value
-        grad: Value
-        strides: Shape
-        pads: Shape
-        dilations: Shape
-        group: int
-        layout: Literal["NCHW", "NHWC"]
-        fused_activation: Literal["none", "relu", "clip", "tanh", "sigmoid", "leaky_relu"]
-        fused_activation_args: tuple[float, ...]
+
+def to_channels_last(g: ops.GraphBuilder, value: Value, layout: str) -> Value:
+    return value if layout == "NHWC" else g.transpose(value, to_last(value.ndim))
+
+
+def from_channels_last(g: ops.GraphBuilder, value: Value, layout: str) -> Value:
+    return value if layout == "NHWC" else g.transpose(value, to_first(value.ndim))
 
 
 def convolution_gradients(
-    g: Builder,
-    node: ConvolutionGrad,
+    g: ops.GraphBuilder,
+    node: ops.ConvolutionGradNode,
     filter_gradient: Callable[[Value, Value, Window], Value] | None = None,
 ) -> list[Value | None]:
     """Build the gradients of a convolution from forward ops, for its gradient `node`.
@@ -48,12 +40,13 @@ def convolution_gradients(
     layout, group, rank = node.layout, node.group, node.input.ndim - 2
     input = to_channels_last(g, node.input, layout)
     grad = to_channels_last(g, _before_activation(g, node), layout)
-    kernels = split_shape(node.filter.shape, layout)[2]
-    win = window(input.shape[1:-1], kernels, node.strides, node.pads, node.dilations)
+    win = window_of(node.members, node.input.shape, node.filter.shape)
     swapped = _with_channels_swapped(g, node.filter, group, layout)
 
     def filter_of(taps: Sequence[range]) -> Value:
-        places = np.arange(math.prod(kernels), dtype=np.int64).reshape(kernels)[np.ix_(*taps)]
+        places = np.arange(math.prod(win.kernels), dtype=np.int64).reshape(win.kernels)[
+            np.ix_(*taps)
+        ]
         if places.size == swapped.shape[1] == 1:
             return g.reshape(swapped, [swapped.shape[0], *places.shape, swapped.shape[2]])
         return g.gather(swapped, g.constant("taps", places), 1)
@@ -71,7 +64,7 @@ def convolution_gradients(
     ]
 
 
-def _before_activation(g: Builder, node: ConvolutionGrad) -> Value:
+def _before_activation(g: ops.GraphBuilder, node: ops.ConvolutionGradNode) -> Value:
     """The gradient before the fused activation, from its result, since its input is not stored."""
     grad, result, args = node.grad, node.result, node.fused_activation_args
     match node.fused_activation:
@@ -88,7 +81,7 @@ def _before_activation(g: Builder, node: ConvolutionGrad) -> Value:
     return grad
 
 
-def _with_channels_swapped(g: Builder, filter: Value, group: int, layout: str) -> Value:
+def _with_channels_swapped(g: ops.GraphBuilder, filter: Value, group: int, layout: str) -> Value:
     """The filter as [in, kernel elements, out / group]."""
     outputs, depth, kernels = split_shape(filter.shape, layout)
     taps, width = math.prod(kernels), outputs // group
@@ -99,7 +92,9 @@ def _with_channels_swapped(g: Builder, filter: Value, group: int, layout: str) -
     return g.reshape(swapped, [group * depth, taps, width])
 
 
-def _filter_gradient(g: Builder, input: Value, grad: Value, win: Window, group: int) -> Value:
+def _filter_gradient(
+    g: ops.GraphBuilder, input: Value, grad: Value, win: Window, group: int
+) -> Value:
     """A convolution in which batch and channels swap places, as do strides and dilations."""
     (batch, *sizes, channels), rank = input.shape, len(win.sizes)
     spatial, depth = range(1, rank + 1), channels // group
@@ -152,7 +147,7 @@ def _phases(win: Window, axis: int) -> list[_Phase]:
 
 
 def spread_back(
-    g: Builder,
+    g: ops.GraphBuilder,
     grad: Value,
     filter_of: Callable[[Sequence[range]], Value],
     win: Window,

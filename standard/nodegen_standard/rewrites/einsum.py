@@ -6,18 +6,14 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.tensor import Shape, TensorType
 
 if TYPE_CHECKING:
-    from nodegen_standard.rewrites.protocols import Builder
-
-    class Einsum(Protocol):
-        tensors: tuple[Value, ...]
-        equation: str
+    import nodegen_ops as ops
 
 
 _TERM = r"[A-Za-z]*(?:\.\.\.[A-Za-z]*)?"
@@ -62,7 +58,7 @@ def einsum_type(tensors: Sequence[TensorType], *, equation: str) -> TensorType:
     return TensorType(tensors[0].dtype, [sizes[label] for label in result])
 
 
-def lower_einsum(g: Builder, node: Einsum) -> Value:
+def lower_einsum(g: ops.GraphBuilder, node: ops.EinsumNode) -> Value:
     terms, result, sizes = _parse(node.equation, [each.shape for each in node.tensors])
 
     def arranged(value: Value, labels: Labels, *groups: Labels) -> Value:
@@ -98,7 +94,9 @@ def lower_einsum(g: Builder, node: Einsum) -> Value:
     return arranged(total, labels, *([label] for label in result))
 
 
-def _diagonal(g: Builder, value: Value, labels: Labels, label: str) -> tuple[Value, Labels]:
+def _diagonal(
+    g: ops.GraphBuilder, value: Value, labels: Labels, label: str
+) -> tuple[Value, Labels]:
     """Replace the axes that share a label by their diagonal, as the last axis."""
     same = [axis for axis, each in enumerate(labels) if each == label]
     rest = [axis for axis, each in enumerate(labels) if each != label]

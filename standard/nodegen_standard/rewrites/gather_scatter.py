@@ -3,28 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING
 
 from nodegen_runtime.graph.node import Value
 
 if TYPE_CHECKING:
-    from nodegen_standard.rewrites.protocols import Builder
-
-    class ScatterDataGrad(Protocol):
-        indices: Value
-        grad: Value
-        cumulative: bool
-
-    class IndexReduceGrad(Protocol):
-        data: Value
-        indices: Value
-        updates: Value
-        result: Value
-        grad: Value
-        reduction: Literal["prod", "amax", "amin", "mean"]
+    import nodegen_ops as ops
 
 
-def scatter_gradient(g: Builder, node: ScatterDataGrad) -> list[Value]:
+def scatter_gradient(g: ops.GraphBuilder, node: ops.ScatterDataGradNode) -> list[Value]:
     grad, indices = node.grad, node.indices
     picked = g.gather_nd(grad, indices)
     if node.cumulative:
@@ -38,7 +25,7 @@ def scatter_gradient(g: Builder, node: ScatterDataGrad) -> list[Value]:
     return [g.scatter_data(grad, indices, zeros), g.where(stays, picked, zeros)]
 
 
-def index_reduce_gradient(g: Builder, node: IndexReduceGrad) -> list[Value]:
+def index_reduce_gradient(g: ops.GraphBuilder, node: ops.IndexReduceGradNode) -> list[Value]:
     data, indices, updates = node.data, node.indices, node.updates
 
     def total(own: Value, others: Value) -> Value:

@@ -11,15 +11,16 @@ from nodegen_runtime.editing import Transaction
 from nodegen_runtime.errors import NodegenError
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
 from nodegen_runtime.opsets.patterns import is_constant, uniform
 from nodegen_runtime.tensor import Array, DTypeSet, Shape, dtype_max, dtype_min
-from nodegen_standard.rewrites.simplify import is_pointwise
+from nodegen_standard.rewrites.nodes import is_pointwise
 
 if TYPE_CHECKING:
-    from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
-    from nodegen_standard.rewrites.protocols import Builder
+    import nodegen_ops as ops
 
-_BYTES = DTypeSet("int8", "uint8")
+
+BYTES = DTypeSet("int8", "uint8")
 _LARGEST_TERM = 255 * 255
 _MOST_TABULATED_NODES = 64
 
@@ -90,7 +91,7 @@ def tabulate(builder: BaseGraphBuilder, node: Node) -> Value | None:
         return None
     source, nodes = found
     # A pack may have given the names of the standard ops to its own.
-    g: Builder = builder.function.builder("nodegen_ops")
+    g: ops.GraphBuilder = builder.function.builder("nodegen_ops")
     try:
         table = _table(g, source, nodes)
     except NodegenError:
@@ -109,7 +110,7 @@ def _chain_to(root: Node) -> tuple[Value, list[Node]] | None:
             return None
         waiting = []
         for value in node.inputs:
-            if value.dtype in _BYTES and not is_constant(value):
+            if value.dtype in BYTES and not is_constant(value):
                 sources.add(value)
             elif uniform(value) is None and value.node not in done:
                 waiting.append(value.node)
@@ -123,7 +124,7 @@ def _chain_to(root: Node) -> tuple[Value, list[Node]] | None:
     return (source, list(done)) if source.shape == root.results[0].shape else None
 
 
-def _table(g: Builder, source: Value, nodes: list[Node]) -> Array:
+def _table(g: ops.GraphBuilder, source: Value, nodes: list[Node]) -> Array:
     """Run the nodes on every byte."""
     # This is imported on first use, which keeps importing an op set fast.
     from nodegen_runtime.passes.folding import evaluate
@@ -140,6 +141,6 @@ def _table(g: Builder, source: Value, nodes: list[Node]) -> Array:
     return table
 
 
-def _repeated(g: Builder, constant: Value, shape: Shape) -> Value:
+def _repeated(g: ops.GraphBuilder, constant: Value, shape: Shape) -> Value:
     """A constant's one number in another shape. An input of rank 0 may have to stay so."""
     return g.splat(shape if constant.ndim else (), uniform(constant), constant.dtype)

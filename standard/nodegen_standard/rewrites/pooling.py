@@ -4,37 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.sizes.holders import same
-from nodegen_runtime.tensor import Shape
-from nodegen_standard.kernels.windows import Window, split_shape, window
-from nodegen_standard.rewrites.convolution import spread_back
-from nodegen_standard.rewrites.layout import from_channels_last, to_channels_last
+from nodegen_standard.kernels.windows import Window, split_shape, window_of
+from nodegen_standard.rewrites.convolution import from_channels_last, spread_back, to_channels_last
 
 if TYPE_CHECKING:
-    from nodegen_standard.rewrites.protocols import Builder
-
-    class PoolGrad(Protocol):
-        input: Value
-        grad: Value
-        layout: Literal["NCHW", "NHWC"]
-
-    class AvgPoolGrad(PoolGrad, Protocol):
-        kernels: Shape
-        strides: Shape
-        pads: Shape
-        dilations: Shape
-        ceil_mode: bool
-        count_include_pads: bool
+    import nodegen_ops as ops
 
 
-def avg_pool_gradient(g: Builder, node: AvgPoolGrad) -> list[Value]:
+def avg_pool_gradient(g: ops.GraphBuilder, node: ops.AvgPoolGradNode) -> list[Value]:
     _, channels, sizes = split_shape(node.input.shape, node.layout)
     if not channels:
         return [g.splat(node.input.shape, 0, node.input.dtype)]
-    win = window(sizes, node.kernels, node.strides, node.pads, node.dilations, node.ceil_mode)
+    win = window_of(node.members, node.input.shape)
     grad = to_channels_last(g, node.grad, node.layout)
     if all(_is_tiled(win, axis) for axis in range(len(sizes))):
         return [from_channels_last(g, _shared_out(g, grad, win.kernels), node.layout)]
@@ -61,7 +46,7 @@ def _is_tiled(win: Window, axis: int) -> bool:
     return is_dense and (same(stride, kernel) or same(count, 1))
 
 
-def _counted(g: Builder, win: Window, axis: int, count_include_pads: bool) -> Value:
+def _counted(g: ops.GraphBuilder, win: Window, axis: int, count_include_pads: bool) -> Value:
     """How many elements count in each window along an axis, or 1 if none does."""
     size, kernel, stride, dilation, before, after, count = (field[axis] for field in win)
     starts = g.mul(g.arange(count), stride)
@@ -74,7 +59,9 @@ def _counted(g: Builder, win: Window, axis: int, count_include_pads: bool) -> Va
     return g.maximum(g.sub(taps_below(high), taps_below(low)), 1)
 
 
-def adaptive_avg_pool_gradient(g: Builder, node: PoolGrad) -> list[Value]:
+def adaptive_avg_pool_gradient(
+    g: ops.GraphBuilder, node: ops.AdaptiveAvgPoolGradNode
+) -> list[Value]:
     grad = to_channels_last(g, node.grad, node.layout)
     axes = list(zip(split_shape(node.input.shape, node.layout)[2], grad.shape[1:-1], strict=True))
     if all(same(size % cells, 0) for size, cells in axes):
@@ -85,7 +72,7 @@ def adaptive_avg_pool_gradient(g: Builder, node: PoolGrad) -> list[Value]:
     return [from_channels_last(g, grad, node.layout)]
 
 
-def _from_cells(g: Builder, grad: Value, axis: int, size: int) -> Value:
+def _from_cells(g: ops.GraphBuilder, grad: Value, axis: int, size: int) -> Value:
     """Along one axis, each of `size` elements gets its share of the cells that cover it."""
     cells = grad.shape[axis]
     low, high = _overlaps(g, cells, size)
@@ -99,13 +86,13 @@ def _from_cells(g: Builder, grad: Value, axis: int, size: int) -> Value:
     return total
 
 
-def _overlaps(g: Builder, count: int, others: int) -> tuple[Value, Value]:
+def _overlaps(g: ops.GraphBuilder, count: int, others: int) -> tuple[Value, Value]:
     """Of `others` equal parts of an axis, the range that each of `count` equal parts overlaps."""
     starts = g.mul(g.arange(count), others)
     return g.div(starts, count), g.div(g.add(starts, others + count - 1), count)
 
 
-def _shared_out(g: Builder, grad: Value, kernels: Sequence[int]) -> Value:
+def _shared_out(g: ops.GraphBuilder, grad: Value, kernels: Sequence[int]) -> Value:
     """Each element of the gradient, divided among a box of elements."""
     batch, *counts, channels = grad.shape
     shares = _divided(g, grad, g.splat([], math.prod(kernels), "int64"))
@@ -118,10 +105,10 @@ def _shared_out(g: Builder, grad: Value, kernels: Sequence[int]) -> Value:
     return g.reshape(g.broadcast(apart, [batch, *(n for p in pairs for n in p), channels]), shape)
 
 
-def _along(g: Builder, vector: Value, tensor: Value, axis: int) -> Value:
+def _along(g: ops.GraphBuilder, vector: Value, tensor: Value, axis: int) -> Value:
     return g.reshape(vector, [vector.size] + [1] * (tensor.ndim - axis - 1))
 
 
-def _divided(g: Builder, grad: Value, counts: Value) -> Value:
+def _divided(g: ops.GraphBuilder, grad: Value, counts: Value) -> Value:
     """In 16 bits a count could overflow, unlike its reciprocal."""
     return g.mul(grad, g.convert_to(g.div(1, g.convert_to(counts, "float64")), grad.dtype))

@@ -3,44 +3,26 @@
 from __future__ import annotations
 
 from functools import reduce
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.sizes.holders import dims_in, same
 from nodegen_runtime.sizes.size import example_of
-from nodegen_runtime.tensor import Array, Shape
-from nodegen_standard.kernels.resize import Axis, places_of, taps_of
+from nodegen_runtime.tensor import Array
+from nodegen_standard.kernels.resize import ResizedAxis, places_of, taps_of
 from nodegen_standard.kernels.shape import along
 
 if TYPE_CHECKING:
-    from nodegen_standard.rewrites.protocols import Builder
-
-    class Resize(Protocol):
-        input: Value
-        result: Value
-        shape: Shape
-        scales: tuple[float, ...]
-        region: tuple[float, ...]
-        cubic_coefficient: float
-        antialias: bool
-        exclude_outside: bool
-        fill: float
-
-        @property
-        def mode(self) -> str: ...
-        @property
-        def coordinates(self) -> str: ...
-        @property
-        def rounding(self) -> str: ...
+    import nodegen_ops as ops
 
 
 _FEW_TAPS = 4
 """Up to here, a gather for each tap beats one gather and a sum over a short axis."""
 
 
-def lower_resize(g: Builder, node: Resize) -> Value:
+def lower_resize(g: ops.GraphBuilder, node: ops.ResizeNode) -> Value:
     given, shape, dtype = node.input.shape, node.shape, node.input.dtype
     if not node.result.size:
         return g.splat(shape, 0, dtype)
@@ -69,8 +51,8 @@ def lower_resize(g: Builder, node: Resize) -> Value:
     return g.where(g.constant("resize.inside", inside), result, g.scalar(node.fill, dtype))
 
 
-def _axis(node: Resize, index: int) -> Axis:
-    return Axis(
+def _axis(node: ops.ResizeNode, index: int) -> ResizedAxis:
+    return ResizedAxis(
         node.input.shape[index],
         node.shape[index],
         node.scales[index] if node.scales else 0,
@@ -84,7 +66,7 @@ def _axis(node: Resize, index: int) -> Axis:
     )
 
 
-def _fixed(g: Builder, value: Value, axis: int, picks: Array, weights: Array) -> Value:
+def _fixed(g: ops.GraphBuilder, value: Value, axis: int, picks: Array, weights: Array) -> Value:
     """Resample an axis of fixed sizes, by taps that are constants."""
 
     def term(picks: Array, weights: Array) -> Value:
@@ -99,7 +81,7 @@ def _fixed(g: Builder, value: Value, axis: int, picks: Array, weights: Array) ->
     return reduce(g.add, map(term, picks.T, weights.T))
 
 
-def _varying(g: Builder, value: Value, index: int, axis: Axis) -> Value:
+def _varying(g: ops.GraphBuilder, value: Value, index: int, axis: ResizedAxis) -> Value:
     """Resample an axis whose sizes vary, by taps that each run works out."""
     members = axis._asdict()
     del members["antialias"], members["region"]

@@ -6,22 +6,14 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 from itertools import product
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.sizes.size import larger
 from nodegen_standard.rewrites.subscripts import subscript
 
 if TYPE_CHECKING:
-    from nodegen_standard.rewrites.protocols import Builder
-
-    class GridSample(Protocol):
-        input: Value
-        grid: Value
-        result: Value
-        mode: Literal["linear", "nearest", "cubic"]
-        padding_mode: Literal["zeros", "border", "reflection"]
-        align_corners: bool
+    import nodegen_ops as ops
 
 
 _MARGIN = 3
@@ -29,7 +21,7 @@ _MARGIN = 3
 _CUBIC = -0.75
 
 
-def lower_grid_sample(g: Builder, node: GridSample) -> Value:
+def lower_grid_sample(g: ops.GraphBuilder, node: ops.GridSampleNode) -> Value:
     (batch, _, *sizes), dtype = node.input.shape, node.input.dtype
     count, rank = math.prod(node.grid.shape[1:-1]), len(sizes)
     grid = g.reshape(node.grid, [batch, count, rank])
@@ -47,7 +39,9 @@ def lower_grid_sample(g: Builder, node: GridSample) -> Value:
     return g.reshape(g.transpose(samples, [0, 2, 1]), node.result.shape)
 
 
-def sample(g: Builder, images: Value, places: Sequence[Value], mode: str, outside: str) -> Value:
+def sample(
+    g: ops.GraphBuilder, images: Value, places: Sequence[Value], mode: str, outside: str
+) -> Value:
     """Build ops that interpolate NCHW `images` at some points, as `[batch, points, channels]`.
 
     `places` has the coordinates along each spatial axis, in elements, each as `[batch, points]`.
@@ -80,7 +74,7 @@ def sample(g: Builder, images: Value, places: Sequence[Value], mode: str, outsid
     return reduce(g.add, map(term, product(*axes)))
 
 
-def _sources(g: Builder, size: int, outside: str) -> Value:
+def _sources(g: ops.GraphBuilder, size: int, outside: str) -> Value:
     """The element at each place of an axis with margins. `size` stands for the constant."""
     places = g.sub(g.arange(size + 2 * (_MARGIN + 2)), _MARGIN + 2)
     inside = g.minimum(g.maximum(places, 0), size - 1)
@@ -94,7 +88,7 @@ def _sources(g: Builder, size: int, outside: str) -> Value:
     return g.minimum(places, g.sub(period - repeats_edge, places))
 
 
-def _weights(g: Builder, t: Value, mode: str) -> list[tuple[int, Value | None]]:
+def _weights(g: ops.GraphBuilder, t: Value, mode: str) -> list[tuple[int, Value | None]]:
     """Each tap's distance from the base element and its weight, for a place `t` past that."""
     if mode == "nearest":
         return [(0, None)]

@@ -1,8 +1,8 @@
-"""The IRGen case of Reshape, and what brings gradients to their inputs' shapes."""
+"""The IRGen case of Reshape, and the builder methods that specs/core.yaml adds."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.node import Value
@@ -11,20 +11,22 @@ from nodegen_runtime.ir.instruction import Instruction
 from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
 from nodegen_runtime.opsets.irgen import IRGen
 from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.tensor import DTypeLike
 from nodegen_standard.kernels.shape import lifted
 
 if TYPE_CHECKING:
-    from nodegen_standard.rewrites.protocols import Builder, IRBuilder
-
-    class Reshape(Protocol):
-        name: str
-        input: Value
-        result: Value
+    import nodegen_ops as ops
 
 
-def irgen_reshape(irgen: IRGen, builder: IRBuilder, node: Reshape) -> Instruction:
+def irgen_reshape(irgen: IRGen, builder: ops.IRBuilder, node: ops.ReshapeNode) -> Instruction:
     view = builder.create_tensor_view(irgen.buffer(node.input), node.result.type)
     return builder.create_copy(irgen.allocate(node.result), view, name=node.name)
+
+
+def size_as_value(self: BaseGraphBuilder, size: int, dtype: DTypeLike) -> Value:
+    """A value of rank 0 that holds a size that varies. `scalar` calls it."""
+    g: ops.GraphBuilder = self.function.builder("nodegen_ops")
+    return g.splat((), size, dtype)
 
 
 def unbroadcast(self: BaseGraphBuilder, grad: Value, like: Value) -> Value:
@@ -34,7 +36,7 @@ def unbroadcast(self: BaseGraphBuilder, grad: Value, like: Value) -> Value:
     itself.
     """
     # A pack may have given the names of these ops to its own.
-    g: Builder = self.function.builder("nodegen_ops")
+    g: ops.GraphBuilder = self.function.builder("nodegen_ops")
     both = broadcast_shapes(grad.shape, like.shape)
     if both is None or grad.dtype != like.dtype:
         raise GraphError(f"{grad!r} cannot be the gradient of {like!r}")

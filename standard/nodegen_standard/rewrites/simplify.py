@@ -1,70 +1,61 @@
-"""The rules of specs/simplify.yaml that work on any element-wise op, a pack's too."""
+"""The rules that work on any op with some trait, a pack's too.
 
-from __future__ import annotations
+Only the generated rules import this module, so it can import the generated classes.
+"""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-from nodegen_runtime.errors import GraphError
+import nodegen_ops as ops
 from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.opsets.patterns import is_constant
 from nodegen_runtime.sizes.size import Size
+from nodegen_standard.rewrites.integer import BYTES, are_equal, is_positive
+from nodegen_standard.rewrites.nodes import is_pointwise, is_unused, reapplied
 
-if TYPE_CHECKING:
-    from nodegen_standard.rewrites.protocols import Builder
-
-
-def producer(g: Builder, value: Value, kind: str) -> Node | None:
-    """The node behind a value if it is the standard op of that kind, else None."""
-    return value.node if type(value.node) is g.opset.nodes[kind] else None
+_REPEATERS = (ops.SplatNode, ops.BroadcastNode)
 
 
-def is_pointwise(node: Node) -> bool:
-    """Whether each result element comes from the matching element of each input, and no more.
-
-    An input may also be declared to have rank 0.
-    """
-    dims = {field.dims for field in node.input_fields if field.dims}
-    is_one_star = len(dims) == 1 and [str(dim)[0] for dim in dims.pop()] == ["*"]
-    return node.is_data_parallel and is_one_star and len(node.results) == 1
-
-
-def reapplied(g: Builder, node: Node, inputs: Sequence[Value]) -> Value | None:
-    """The same op on other inputs, or None if it does not take their shapes."""
-    grouped = [field.pick(inputs, node.input_groups) for field in node.input_fields]
-    try:
-        return g.create(type(node), grouped, node.members).results[0]
-    except GraphError:
+def narrow_inputs(g: ops.GraphBuilder, node: Node) -> Value | None:
+    has_repetition = any(type(value.node) in _REPEATERS for value in node.inputs)
+    if not (has_repetition and node.broadcasts and is_pointwise(node)):
         return None
-
-
-def narrow_inputs(g: Builder, node: Node) -> Value | None:
-    for value in node.inputs:
-        if value.node.kind in ("Splat", "Broadcast"):
-            break
-    else:
-        return None
-    if not node.broadcasts or not is_pointwise(node):
-        return None
-    inputs = list(node.inputs)
-    for index, value in enumerate(inputs):
-        # A size that varies is a splat of rank 0 already.
-        splat = producer(g, value, "Splat")
-        if splat and (value.ndim or not isinstance(splat.members["value"], Size)):
-            inputs[index] = g.scalar(splat.members["value"], value.dtype)
-        elif broadcast := producer(g, value, "Broadcast"):
-            inputs[index] = broadcast.inputs[0]
+    inputs = [_before_repetition(g, value) for value in node.inputs]
     narrow = reapplied(g, node, inputs) if inputs != node.inputs else None
     shape = node.results[0].shape
     return narrow if narrow is None or narrow.shape == shape else g.broadcast(narrow, shape)
 
 
-def sink_reshape(g: Builder, node: Node) -> Value | None:
-    middle = node.inputs[0].node
-    if not is_pointwise(middle) or len(node.inputs[0].uses) > 1:
+def _before_repetition(g: ops.GraphBuilder, value: Value) -> Value:
+    """What a Splat or a Broadcast repeats to give a value. Any other value is returned as it is."""
+    source = value.node
+    # A size that varies is a splat of rank 0 already.
+    if type(source) is ops.SplatNode and (value.ndim or not isinstance(source.value, Size)):
+        return g.scalar(source.value, value.dtype)
+    return source.input if type(source) is ops.BroadcastNode else value
+
+
+def sink_reshape(g: ops.GraphBuilder, node: ops.ReshapeNode) -> Value | None:
+    middle = node.input.node
+    if not is_pointwise(middle) or len(node.input.uses) > 1:
         return None
     wide = [value for value in middle.inputs if value.ndim]
-    first = producer(g, wide[0], "Reshape") if len(set(wide)) == 1 else None
-    if first is None:
+    if len(set(wide)) != 1 or not isinstance(first := wide[0].node, ops.ReshapeNode):
         return None
-    early = reapplied(g, middle, [first.inputs[0] if v.ndim else v for v in middle.inputs])
-    return early and g.reshape(early, node.results[0].shape)
+    early = reapplied(g, middle, [first.input if v.ndim else v for v in middle.inputs])
+    return early and g.reshape(early, node.result.shape)
+
+
+def move_levels(g: ops.GraphBuilder, node: ops.QuantizeNode) -> Value | None:
+    mover = node.input.node
+    if not mover._moved_inputs or len(mover.inputs) != 1:
+        return None
+    source = mover.inputs[0].node
+    if not isinstance(source, ops.DequantizeNode) or not all(map(is_unused, mover.results[1:])):
+        return None
+    pairs = (source.scale, node.scale), (source.zero_point, node.zero_point)
+    is_per_tensor = all(is_constant(each) and each.size == 1 for pair in pairs for each in pair)
+    # In 16 bits, two levels might have one value.
+    is_lossless = source.input.dtype in BYTES and source.scale.dtype.itemsize >= 4
+    if not (is_per_tensor and is_lossless and is_positive(source.scale)):
+        return None
+    is_kept = all(are_equal(*pair) for pair in pairs) and node.input is mover.results[0]
+    moved = reapplied(g, mover, [source.input]) if is_kept else None
+    return moved if moved is not None and moved.type == node.result.type else None

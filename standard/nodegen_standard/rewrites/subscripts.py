@@ -12,17 +12,17 @@ from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import Size, larger, smaller
 
 if TYPE_CHECKING:
-    from nodegen_standard.rewrites.protocols import Builder
+    import nodegen_ops as ops
 
 
-def subscript(builder: BaseGraphBuilder | Builder, value: Value, key: Any) -> Value:
+def subscript(builder: BaseGraphBuilder | ops.GraphBuilder, value: Value, key: Any) -> Value:
     """Build `value[key]` from standard ops, and return it.
 
     As in NumPy, `key` may hold slices, integers, None for a new axis and `...` for all other axes.
     Raises GraphError for an index that is out of range.
     """
     # A pack may have given the names of these ops to its own.
-    g: Builder = builder.function.builder("nodegen_ops")
+    g: ops.GraphBuilder = builder.function.builder("nodegen_ops")
     box: list[tuple[int, int, int]] = []
     shape, backwards = [], []
     for part in _for_each_axis(key if isinstance(key, tuple) else (key,), value):

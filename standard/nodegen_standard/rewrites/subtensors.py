@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.ir.instruction import Instruction
@@ -14,32 +14,10 @@ from nodegen_runtime.tensor import Shape
 from nodegen_standard.kernels.subtensors import box_ends, repeated, with_size
 
 if TYPE_CHECKING:
-    from nodegen_standard.rewrites.protocols import Builder, IRBuilder
-
-    class InsertTensor(Protocol):
-        name: str
-        big: Value
-        small: Value
-        result: Value
-        starts: Shape
-        count: int
-        axis: int
-        steps: Shape
-
-    class InsertTensorGrad(InsertTensor, Protocol):
-        grad: Value
-
-    class Concat(Protocol):
-        name: str
-        tensors: tuple[Value, ...]
-        result: Value
-        axis: int
-
-    class ConcatGrad(Concat, Protocol):
-        grad: Value
+    import nodegen_ops as ops
 
 
-def irgen_insert(irgen: IRGen, builder: IRBuilder, node: InsertTensor) -> Instruction:
+def irgen_insert(irgen: IRGen, builder: ops.IRBuilder, node: ops.InsertTensorNode) -> Instruction:
     if not (same(node.small.size * node.count, node.big.size) or _starts_interleaving(node)):
         dest = irgen.updated(node.result, node.big)
     else:
@@ -72,7 +50,7 @@ def _starts_interleaving(first: Any) -> bool:
     return False
 
 
-def insert_gradient(g: Builder, node: InsertTensorGrad) -> list[Value]:
+def insert_gradient(g: ops.GraphBuilder, node: ops.InsertTensorGradNode) -> list[Value]:
     part, axis = node.small.shape, node.axis
     ends = box_ends(node.starts, repeated(part, node.count, axis), node.steps)
     covered = g.slice(node.grad, node.starts, ends, node.steps)
@@ -85,7 +63,7 @@ def insert_gradient(g: Builder, node: InsertTensorGrad) -> list[Value]:
     ]
 
 
-def irgen_concat(irgen: IRGen, builder: IRBuilder, node: Concat) -> None:
+def irgen_concat(irgen: IRGen, builder: ops.IRBuilder, node: ops.ConcatNode) -> None:
     dest = irgen.allocate(node.result)
     builder.create_touch(dest, name=node.name)
     axis, offset = node.axis % dest.ndim, 0
@@ -95,7 +73,7 @@ def irgen_concat(irgen: IRGen, builder: IRBuilder, node: Concat) -> None:
         offset += count * value.shape[axis]
 
 
-def concat_gradient(g: Builder, node: ConcatGrad) -> list[Value]:
+def concat_gradient(g: ops.GraphBuilder, node: ops.ConcatGradNode) -> list[Value]:
     grad = node.grad
     axis, offset, parts = node.axis % grad.ndim, 0, []
     for value in node.tensors:

@@ -4,40 +4,19 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.sizes.holders import same
-from nodegen_runtime.tensor import Shape
-from nodegen_standard.kernels.windows import window
-from nodegen_standard.rewrites.layout import to_last
+from nodegen_standard.kernels.windows import to_last, window
 
 if TYPE_CHECKING:
-    from nodegen_standard.rewrites.protocols import Builder
-
-    class FoldGrad(Protocol):
-        input: Value
-        grad: Value
-        members: dict[str, Any]
-
-    class ConvTranspose(Protocol):
-        input: Value
-        filter: Value
-        bias: Value | None
-        result: Value
-        strides: Shape
-        pads: Shape
-        dilations: Shape
-        group: int
-        output_pads: Shape
-
-    class ConvTransposeGrad(ConvTranspose, Protocol):
-        grad: Value
+    import nodegen_ops as ops
 
 
-def fold_gradient(g: Builder, node: FoldGrad) -> list[Value]:
+def fold_gradient(g: ops.GraphBuilder, node: ops.Col2ImGradNode) -> list[Value]:
     win = window(**node.members)
     padded = g.pad(node.grad, (0, 0, *win.before, 0, 0, *win.after))
     rank, sources = len(win.sizes), g.scalar(0, "int64")
@@ -53,7 +32,7 @@ def fold_gradient(g: Builder, node: FoldGrad) -> list[Value]:
     return [g.reshape(g.gather(flat, sources, 2), node.input.shape)]
 
 
-def lower_conv_transpose(g: Builder, node: ConvTranspose) -> Value:
+def lower_conv_transpose(g: ops.GraphBuilder, node: ops.ConvTransposeNode) -> Value:
     (batch, channels, *sizes), group = node.input.shape, node.group
     rank, positions, rows = len(sizes), math.prod(sizes), math.prod(node.filter.shape[1:])
     weights = g.reshape(node.filter, [group, channels // group, rows])
@@ -73,7 +52,9 @@ def lower_conv_transpose(g: Builder, node: ConvTranspose) -> Value:
     return g.add(result, g.reshape(node.bias, [node.bias.size] + [1] * rank))
 
 
-def conv_transpose_gradient(g: Builder, node: ConvTransposeGrad) -> list[Value | None]:
+def conv_transpose_gradient(
+    g: ops.GraphBuilder, node: ops.ConvTransposeGradNode
+) -> list[Value | None]:
     """The op is the input gradient of a convolution, so `input` and `grad` swap their roles."""
     input, grad, rank = node.input, node.grad, node.input.ndim
     members = (node.strides, node.pads, node.dilations, node.group)

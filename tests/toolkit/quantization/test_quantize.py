@@ -231,6 +231,26 @@ def test_attention_a_packs_curve_and_float16(make_pack):
         assert "Bump" not in found and found.count("MatMulInteger") == 3 * (dtype is np.float32)
 
 
+def test_a_packs_op_that_only_moves_elements_runs_on_levels(make_pack):
+    spec = """\
+    bases:
+      rows: {types: {T: number}, inputs: {input: "T[m, n]"}, results: {result: "T[m, n]"}}
+    nodes:
+      Roll: {base: rows, element: "result[i, j] = input[i, (j + 1) % n]"}
+      Gate: {base: rows, element: "result[i, j] = input[i, j] if input[i, 0] > 1 else input[i, 0]"}
+    """
+    builder = importlib.import_module(make_pack("rolling", spec)).GraphBuilder
+    for method, dtype in [("roll", np.int8), ("gate", np.float32)]:
+        g, samples = new_builder(builder), {"x": floats(16, 6, 8)}
+        matrix = g.constant("w", floats(8, 8) / math.sqrt(8))
+        between = getattr(g, method)(g.matmul(g.placeholder("x", "float32", (6, 8)), matrix))
+        g.save("y", g.matmul(between, matrix))
+        quantized = quantize(g.function, samples)
+        assert 0 < error(g.function, quantized, {"x": samples["x"][0]}) < 0.05
+        (inst,) = [each for each in rt.compile(quantized).ir if each.kind == method.title()]
+        assert inst.result.dtype.itemsize == np.dtype(dtype).itemsize
+
+
 def test_a_quantized_function_is_not_quantized_again(network, profile):
     once = quantize(network, profile=profile)
     with pytest.warns(UserWarning, match="it has no convolution or matrix product of floats"):

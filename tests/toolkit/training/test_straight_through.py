@@ -26,6 +26,12 @@ def moved(g, x, scale, zero):
     return g.transpose(g.dequantize(g.reshape(parts, [3, 2]), scale, zero), [1, 0])
 
 
+def inserted(g, x, scale, zero):
+    rows = [g.quantize(g.slice(x, [row, 0], [row + 1, 3]), scale, zero) for row in (0, 1)]
+    levels = g.insert_tensor(g.broadcast(rows[0], [2, 3]), rows[1], [1, 0])
+    return g.dequantize(levels, scale, zero)
+
+
 def in_blocks(g, x, scale, zero):
     parameters = g.broadcast(scale, [2, 2]), g.broadcast(zero, [2, 2]), 2
     return g.dequantize_blocks(g.quantize_blocks(x, *parameters), *parameters)
@@ -36,7 +42,7 @@ def by_hand(g, x, scale, zero):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-@pytest.mark.parametrize("rounded", [plain, fake, moved, in_blocks, by_hand])
+@pytest.mark.parametrize("rounded", [plain, fake, moved, inserted, in_blocks, by_hand])
 def test_the_gradient_is_that_of_no_rounding_within_the_range(rounded, dtype):
     def build(g, x, scale, zero):
         weighted = g.mul(rounded(g, x, scale, zero), g.constant("weights", WEIGHTS.astype(dtype)))

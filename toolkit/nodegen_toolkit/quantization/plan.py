@@ -13,7 +13,6 @@ from nodegen_runtime.opdef import FLOAT
 from nodegen_runtime.tooling import example_of, payload
 
 Product: TypeAlias = ops.ConvolutionNode | ops.MatMulNode | ops.FullyConnectedNode
-MOVERS = ops.ReshapeNode | ops.TransposeNode | ops.SliceNode | ops.MaxPoolNode
 BLENDERS = ops.AvgPoolNode | ops.AdaptiveAvgPoolNode | ops.BatchedReduceMeanNode | ops.ConcatNode
 _LEAST_TABLE = 1024
 """A smaller table of embeddings saves too little to be worth its error."""
@@ -62,7 +61,7 @@ def plan_for(
     for node in order:
         for value in activations_of(node) if node in chosen else ():
             if value not in values and not _is_passed_on_unrounded(value, node, values):
-                is_moved = value.node in chosen and isinstance(value.node, MOVERS)
+                is_moved = value.node in chosen and is_mover(value.node)
                 values[value] = values[value.node.inputs[0]] if is_moved else value
     return Plan(chosen | tables, values)
 
@@ -105,6 +104,11 @@ def is_curve(node: rt.Node) -> bool:
     return is_one_to_one and are_numbers and varying.pop().type == node.results[0].type
 
 
+def is_mover(node: rt.Node) -> bool:
+    """Whether it only moves or picks the elements of its one input, and so can keep their scale."""
+    return bool(node._moved_inputs) and len(node.inputs) == 1
+
+
 def is_limit(node: rt.Node) -> bool:
     """Whether it only limits levels, with no need for a table."""
     is_clip = isinstance(node, ops.ClipNode) and node.min <= 0 <= node.max
@@ -113,7 +117,7 @@ def is_limit(node: rt.Node) -> bool:
 
 def has_integer_form(node: rt.Node) -> bool:
     """Whether the integer rules take the op, which is no product, between levels."""
-    if isinstance(node, MOVERS | BLENDERS | ops.AddNode | ops.MulNode):
+    if is_mover(node) or isinstance(node, BLENDERS | ops.AddNode | ops.MulNode):
         return activations_of(node) == node.inputs or is_curve(node)
     return is_curve(node)
 
@@ -123,7 +127,7 @@ def _is_passed_on_unrounded(
 ) -> bool:
     """A limit is part of the op before it, and a curve is one table with the curve before it."""
     source = value.node
-    if len(value.uses) > 1 or not is_curve(user) or isinstance(source, MOVERS):
+    if len(value.uses) > 1 or not is_curve(user) or is_mover(source):
         return False
     if is_curve(source):
         return _starts_at_levels(source, quantized)

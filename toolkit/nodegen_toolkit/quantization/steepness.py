@@ -14,11 +14,11 @@ from nodegen_runtime.opdef import FLOAT, Array
 from nodegen_runtime.tooling import payload
 from nodegen_toolkit.quantization.plan import (
     BLENDERS,
-    MOVERS,
     Plan,
     Product,
     activations_of,
     is_curve,
+    is_mover,
 )
 from nodegen_toolkit.quantization.profile import Histogram
 from nodegen_toolkit.quantization.scales import Levels, edges_of
@@ -71,11 +71,11 @@ def _steep_nodes(
     """The chosen curves and movers whose results suffer much from the rounding of their inputs."""
     known: dict[rt.Value, _Points] = {}
     for node in function.ordered():
-        if node not in plan.nodes or not (is_curve(node) or isinstance(node, MOVERS)):
+        if node not in plan.nodes or not (is_curve(node) or is_mover(node)):
             continue
         value, result = activations_of(node)[0], node.results[0]
         # A slice or a pool may keep only the small elements, but keeps the scale of all.
-        if isinstance(node, MOVERS) and result in plan.values:
+        if is_mover(node) and result in plan.values:
             points = _points_of(histograms[result.name])
         elif value in known or value in plan.values:
             points = known.get(value) or _points_of(histograms[value.name])

@@ -9,7 +9,12 @@ from nodegen_runtime.opdef import FLOAT, GradNode
 from nodegen_runtime.sizes.recording import Building
 from nodegen_runtime.tooling import expand
 from nodegen_toolkit.training.control import CALLING
-from nodegen_toolkit.training.straight_through import MOVERS, QUANTIZERS, levels_read_by, stand_in
+from nodegen_toolkit.training.straight_through import (
+    QUANTIZERS,
+    levels_read_by,
+    moves_levels,
+    stand_in,
+)
 
 _MAX_DEPTH = 100
 
@@ -74,7 +79,7 @@ class _Sweep:
             reads_levels = self._reads_levels(node)
             if reads_levels or not self.varied.isdisjoint(node.inputs):
                 self.varied.update(value for value in node.results if value.dtype in FLOAT)
-                if isinstance(node, QUANTIZERS) or (reads_levels and isinstance(node, MOVERS)):
+                if isinstance(node, QUANTIZERS) or (reads_levels and moves_levels(node)):
                     self.levels.add(node.results[0])
                 active.append(node)
         for value, grad in seeds:

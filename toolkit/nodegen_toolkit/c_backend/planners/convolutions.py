@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from nodegen_c_ops import CConvolutionInst
 from nodegen_ops import ConvolutionInst
 from nodegen_runtime.tooling import Shape, example_of, same
-from nodegen_standard.functions import Window, window
+from nodegen_standard.functions import Window, window_of
 from nodegen_toolkit.c_backend.planners.factors import (
     BFLOAT16_PAIRS,
     BYTE_FOURS,
@@ -69,8 +69,7 @@ class Geometry(NamedTuple):
 
     @staticmethod
     def of(input: Shape, filter: Shape, members: Mapping[str, Any]) -> "Geometry":
-        steps = members["strides"], members["pads"], members["dilations"]
-        win = window(input[1:-1], filter[1:-1], *steps)
+        win = window_of(members, input, filter)
         return Geometry(input[0], input[-1], filter[0], members["group"], win)
 
     @property

@@ -9,7 +9,7 @@ from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
 from nodegen_ops import AvgPoolInst, MaxPoolGradInst, MaxPoolInst
 from nodegen_runtime import Instruction
 from nodegen_runtime.standard import larger, smaller
-from nodegen_standard.functions import Window, window
+from nodegen_standard.functions import Window, window_of
 from nodegen_toolkit.c_backend.formulas.vectors import holder
 from nodegen_toolkit.c_backend.planners.epilogues import Epilogue, epilogue
 from nodegen_toolkit.c_backend.planners.factors import FLOATS, Matrices, float_packing
@@ -75,10 +75,10 @@ def depthwise_kernel(
 
 @takes_varying_sizes
 def pool(inst: MaxPoolInst | AvgPoolInst, target: Target) -> Kernel | None:
-    dtype, sizes = inst.src.dtype, inst.src.shape[1:-1]
+    dtype = inst.src.dtype
     if inst.layout != "NHWC" or holder(dtype) not in ("vec", "ints"):
         return None
-    win = window(sizes, inst.kernels, inst.strides, inst.pads, inst.dilations, inst.ceil_mode)
+    win = window_of(inst.members, inst.src.shape)
     variables = _variables(inst, len(inst.operands) - 1, target, win)
     if isinstance(inst, AvgPoolInst):
         variables["mode"] = "mean"

@@ -9,7 +9,7 @@ from nodegen_runtime import Value
 from nodegen_runtime.opdef import FLOAT, dtype_min
 from nodegen_runtime.standard import smaller
 from nodegen_runtime.tooling import dims_in, same, working_dtype
-from nodegen_standard.functions import Window, axis_index, to_first, to_last, window
+from nodegen_standard.functions import Window, axis_index, to_first, to_last, window, window_of
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.reductions import reduced
@@ -76,11 +76,6 @@ def conv_transpose(c: Context, node: ops.ConvTransposeNode) -> Tensor:
     return c.op("ConvTranspose", *(c[each] for each in node.inputs), group=node.group, **how)
 
 
-def _geometry(node: _Pool) -> Window:
-    sizes = _spatial(node.input, node.layout)
-    return window(sizes, node.kernels, node.strides, node.pads, node.dilations, node.ceil_mode)
-
-
 def _is_plain(win: Window) -> bool:
     """Whether runtimes agree on the windows: none overhangs the pads, or lies on pads alone."""
     if dims_in([win.kernels, win.strides, win.dilations, win.before, win.after]):
@@ -110,7 +105,7 @@ def _plain_pool(c: Context, op_type: str, node: _Pool, **more: Any) -> Tensor:
 
 
 def max_pool(c: Context, node: ops.MaxPoolNode) -> list[Tensor]:
-    x, win, shape = node.input, _geometry(node), node.result.shape
+    x, win, shape = node.input, window_of(node.members, node.input.shape), node.result.shape
     if _is_plain(win) and not node.argmax.uses and c.takes("MaxPool", [c[x]]):
         return [_plain_pool(c, "MaxPool", node), c.filled(shape, 0, node.argmax.dtype)]
     # A pad has the lowest number, and the index just past the last element.
@@ -145,7 +140,7 @@ def _means(
 
 
 def avg_pool(c: Context, node: ops.AvgPoolNode) -> Tensor:
-    x, win = node.input, _geometry(node)
+    x, win = node.input, window_of(node.members, node.input.shape)
     # Between quantized ops, onnxruntime makes it an op that has no dilations.
     if _is_plain(win) and "dilations" not in placement(node.members):
         return _plain_pool(c, "AveragePool", node, count_include_pad=node.count_include_pads)
