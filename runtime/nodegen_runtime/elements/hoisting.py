@@ -76,6 +76,8 @@ class Hoister:
             return None
         if not term.height and not (self._is_costly and self._is_costly(term, loops, terms.types)):
             return None
+        if not term.height and self._has_cheap_outer_part(term, loops):
+            return None
         guarded = self._guarded(term, around)
         if guarded is None:
             return None
@@ -83,6 +85,16 @@ class Hoister:
             # A processor fetches twice as many elements at once by indices of this size.
             guarded = terms.cast(guarded, np.dtype(np.int32))
         return terms.cast(terms.load(self._tensor_of(guarded, own), own), term.dtype)
+
+    def _has_cheap_outer_part(self, term: Term, loops: Sequence[Term]) -> bool:
+        """Whether an index adds up a part that is fixed in the innermost loop, and a smaller one.
+
+        Storing only the smaller part gives a smaller table.
+        """
+        if term.kind != "add" or term.dtype != INDEX:
+            return False
+        inner = [each for each in term.arguments if loops[-1] in each.counters]
+        return len(inner) == 1 and inner[0].counters < term.counters
 
     def _tensor_of(self, term: Term, axes: Sequence[Term]) -> int:
         if (term, *axes) not in self._tensors:
