@@ -10,19 +10,15 @@ import numpy as np
 from nodegen_c_ops import GraphBuilder
 from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
 from nodegen_ops import (
-    AdaptiveAvgPoolNode,
-    AvgPoolNode,
     ConvolutionIntegerNode,
     ConvolutionNode,
-    LayerNormalizationNode,
-    LogSoftMaxNode,
     MatMulIntegerNode,
     MatMulNode,
-    MaxPoolNode,
-    SoftMaxNode,
 )
-from nodegen_runtime import Function, Node, Value, editing, fused_activation
+from nodegen_runtime import Function, IRFunction, Node, Value, editing, fused_activation
 from nodegen_runtime.opdef import is_constant
+from nodegen_runtime.opsets.irgen import cases_for
+from nodegen_runtime.opsets.kernels import backend_kernels
 from nodegen_runtime.tooling import example_of, payload, same
 from nodegen_toolkit.c_backend.passes import integers, quantized_weights
 from nodegen_toolkit.c_backend.passes.fusion import Standard, has_empty_value, with_formula
@@ -38,15 +34,6 @@ from nodegen_toolkit.c_backend.planners.plans import Target
 from nodegen_toolkit.conversions import cast
 
 _HALVES = ("float16", "bfloat16")
-_IN_FLOAT32 = (
-    SoftMaxNode,
-    LogSoftMaxNode,
-    LayerNormalizationNode,
-    MaxPoolNode,
-    AvgPoolNode,
-    AdaptiveAvgPoolNode,
-)
-"""Their kernels take no 16-bit floats."""
 
 
 class Choices(NamedTuple):
@@ -62,13 +49,35 @@ class Choices(NamedTuple):
 
 
 def choose_types(function: Function, choices: Choices) -> None:
-    g = GraphBuilder(function)
+    g, in_float32 = GraphBuilder(function), _ops_in_float32(function)
     for node in function.ordered():
         if node.parent is function and node.predicate is None and not has_empty_value(node):
-            pairs = list(zip(node.results, _replacements(g, node, choices), strict=False))
-            for old, new in pairs:
+            values = (
+                _in_float32(g, node)
+                if type(node) in in_float32
+                else _replacements(g, node, choices)
+            )
+            for old, new in list(zip(node.results, values, strict=False)):
                 if old.uses:
                     editing.replace(old, new)
+
+
+def _ops_in_float32(function: Function) -> set[type[Node]]:
+    """The ops whose planners are marked with `takes_no_halves`."""
+    planners = backend_kernels(IRFunction(function.name, function), "c").items()
+    marked = [cls for cls, planner in planners if hasattr(planner, "takes_no_halves")]
+    cases = cases_for(function.opsets.values(), "c")
+    return {op for op, (case, _) in cases.items() if case.instruction in marked}
+
+
+def _in_float32(g: GraphBuilder, node: Node) -> list[Value]:
+    """The results of a node on 16-bit floats, worked out in float32. Other nodes stay."""
+    if not node.results or node.results[0].dtype.name not in _HALVES:
+        return []
+    flat = [cast(g, each, FLOAT32) if each.dtype.name in _HALVES else each for each in node.inputs]
+    inputs = [field.pick(flat, node.input_groups) for field in node.input_fields]
+    wide = g.create(type(node), inputs, node.members, node.name)
+    return [cast(g, new, old.dtype) for new, old in zip(wide.results, node.results, strict=True)]
 
 
 def _replacements(g: GraphBuilder, node: Node, choices: Choices) -> list[Value]:
@@ -84,12 +93,6 @@ def _replacements(g: GraphBuilder, node: Node, choices: Choices) -> list[Value]:
             else _matmul(g, node, choices)
         )
         return [] if sums is None else [_finished(g, node, sums)]
-    if isinstance(node, _IN_FLOAT32) and node.result.dtype.name in _HALVES:
-        inputs = [value and cast(g, value, FLOAT32) for value in node.grouped_inputs]
-        wide = g.create(type(node), inputs, node.members, node.name)
-        return [
-            cast(g, new, old.dtype) for new, old in zip(wide.results, node.results, strict=True)
-        ]
     return []
 
 

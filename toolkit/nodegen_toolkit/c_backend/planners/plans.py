@@ -21,6 +21,12 @@ def takes_varying_sizes(planner: _Planner) -> _Planner:
     return planner
 
 
+def takes_no_halves(planner: _Planner) -> _Planner:
+    """Marks a planner that wants float32. 16-bit floats are converted before and after its op."""
+    vars(planner)["takes_no_halves"] = True
+    return planner
+
+
 class Target(NamedTuple):
     """The machine that kernels are planned for.
 

@@ -28,6 +28,7 @@ from nodegen_toolkit.c_backend.planners.plans import (
     Kernel,
     Target,
     parts,
+    takes_no_halves,
     takes_varying_sizes,
 )
 from nodegen_toolkit.c_backend.planners.strides import axes_of, dense_strides
@@ -55,6 +56,7 @@ def fused_reduction(inst: CReduceInst, target: Target) -> Kernel:
 
 
 @takes_varying_sizes
+@takes_no_halves
 def global_pool(inst: AdaptiveAvgPoolInst, target: Target) -> Kernel | None:
     first = 1 if inst.layout == "NHWC" else 2
     axes = range(first, first + inst.src.ndim - 2)

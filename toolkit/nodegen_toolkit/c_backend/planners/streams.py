@@ -16,6 +16,7 @@ from nodegen_toolkit.c_backend.planners.plans import (
     Kernel,
     Target,
     parts,
+    takes_no_halves,
     takes_varying_sizes,
 )
 from nodegen_toolkit.c_backend.planners.sequential import scalar_softmax
@@ -54,6 +55,7 @@ def _loop(inst: Instruction, target: Target, program: ScalarProgram) -> Kernel:
 
 
 @takes_varying_sizes
+@takes_no_halves
 def softmax(inst: SoftMaxInst | LogSoftMaxInst, target: Target) -> Kernel | None:
     is_along_rows = same(math.prod(inst.input.shape[inst.axis :]), inst.input.shape[inst.axis])
     if not is_along_rows or inst.input.dtype != FLOAT32 or target.is_plain:
@@ -63,6 +65,7 @@ def softmax(inst: SoftMaxInst | LogSoftMaxInst, target: Target) -> Kernel | None
 
 
 @takes_varying_sizes
+@takes_no_halves
 def layer_normalization(inst: LayerNormalizationInst, target: Target) -> Kernel | None:
     settings = {"has_bias": inst.bias is not None, "epsilon": inst.epsilon}
     return _rows(inst.input, inst.axis, target, mode="layer normalization", **settings)

@@ -18,6 +18,7 @@ from nodegen_toolkit.c_backend.planners.plans import (
     Target,
     Weights,
     parts,
+    takes_no_halves,
     takes_varying_sizes,
 )
 from nodegen_toolkit.c_backend.planners.strides import dense_strides
@@ -74,6 +75,7 @@ def depthwise_kernel(
 
 
 @takes_varying_sizes
+@takes_no_halves
 def pool(inst: MaxPoolInst | AvgPoolInst, target: Target) -> Kernel | None:
     dtype = inst.src.dtype
     if inst.layout != "NHWC" or holder(dtype) not in ("vec", "ints"):
