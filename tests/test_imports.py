@@ -5,9 +5,11 @@ import subprocess
 import sys
 import tomllib
 from graphlib import TopologicalSorter
+from importlib import import_module
 from pathlib import Path
 
 import grimp
+import pytest
 
 import nodegen_runtime as rt
 from nodegen_runtime import backend, loops, tooling
@@ -55,6 +57,18 @@ def test_the_standard_ops_and_the_interpreter_load_nothing_of_the_toolkit():
     """
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert loaded.split() == ["nodegen_ops", "nodegen_runtime", "nodegen_standard"]
+
+
+def test_the_core_has_no_op_for_a_size_that_varies(make_pack):
+    spec = """
+        extends: []
+        nodes:
+          Twice: {inputs: {x: "int64[]"}, results: {result: "int64[]"}, compute: x + x}
+    """
+    pack = import_module(make_pack("bare", spec))
+    g = pack.GraphBuilder(rt.Module().create_function("main"))
+    with pytest.raises(rt.GraphError, match="bare_ops has no op that makes a value of the size n"):
+        g.twice(rt.Dim("n"))
 
 
 def test_importing_the_runtime_loads_nothing_until_a_name_is_used():

@@ -218,6 +218,7 @@ def test_the_reserved_names_cover_the_runtime():
         return {name for cls in classes for name in dir(cls) if not name.startswith("_")}
 
     assert public(rt.Node, opdef.GradNode, opdef.ComputeInstruction) <= names.FIELD_RESERVED
-    assert public(opdef.BaseGraphBuilder) <= names.GRAPH_METHOD_RESERVED
+    # A spec's `builder_methods` is meant to override that one.
+    assert public(opdef.BaseGraphBuilder) - {"size_as_value"} <= names.GRAPH_METHOD_RESERVED
     creators = {name[7:] for name in public(opdef.BaseIRBuilder) if name.startswith("create_")}
     assert creators == names.IR_METHOD_RESERVED

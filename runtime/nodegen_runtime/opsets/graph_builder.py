@@ -69,13 +69,19 @@ class BaseGraphBuilder:
         A float type rounds the number. Any other raises GraphError if it cannot hold it.
         """
         if isinstance(number, Size):
-            splat: Value = self.function.builder("nodegen_ops").splat((), number, dtype)
-            return splat
+            return self.size_as_value(number, dtype)
         array = number_as(number, dtype)
         # Within its range, even bfloat16 rounds by less than a hundredth.
         if abs(array.item() - number) > abs(number) / 100:
             self._has_lost_a_number = True
         return self.function.module.literal(array)
+
+    def size_as_value(self, size: int, dtype: DTypeLike) -> Value:
+        """What `scalar` gives for a size that varies. It takes an op, so op sets override it."""
+        raise GraphError(
+            f"{self.opset.name} has no op that makes a value of the size {size};"
+            " extend nodegen_ops, or add `size_as_value` to its `builder_methods`"
+        )
 
     def save(self, target: str | Value, value: Value) -> SaveNode:
         """Write `value` to the placeholder `target`, and return the node that does so.
