@@ -67,8 +67,12 @@ def place_declarations(ir: IRFunction) -> None:
         else:
             (ends if type(inst) is DeallocActivationInst else starts)[inst.operands[0]] = inst
     defined: set[Buffer] = set(ir.weights)
+    last_uses: dict[Buffer, Instruction] = {}
     for inst in body:
         for buffer in inst.buffers:
+            last_uses[root_of(buffer) if type(buffer) is View else buffer] = inst
+            if buffer in defined:
+                continue
             missing = []
             while buffer not in defined:
                 defined.add(buffer)
@@ -80,9 +84,9 @@ def place_declarations(ir: IRFunction) -> None:
                     ir.move(starts.pop(buffer), inst)
                 elif isinstance(buffer, View):
                     ir.insert(TensorViewInst((buffer, buffer.base)), inst)
-    for root, life in lives(body).items():
+    for root, last in last_uses.items():
         if root in ends:
-            ir.move(ends.pop(root), body[life.last].next)
+            ir.move(ends.pop(root), last.next)
     for unused in (*starts.values(), *ends.values()):
         ir.remove(unused)
     ir.weights = [weight for weight in ir.weights if weight.uses or not weight.is_constant]
@@ -100,8 +104,11 @@ class _Merges:
     def locate(self, buffer: Buffer) -> tuple[Buffer, int]:
         """The root and offset that a buffer has after the merges so far."""
         root, offset = resolve(buffer) if type(buffer) is View else (buffer, 0)
-        if root not in self._homes:
+        home = self._homes.get(root)
+        if home is None:
             return root, offset
+        if home[0] not in self._homes:
+            return home[0], offset + home[1]
         path = []
         while root in self._homes:
             path.append((root, offset))
@@ -190,7 +197,8 @@ def write_through_copies(ir: IRFunction) -> None:
     body = ir.body
     merges = _Merges(ir, body)
     assembled = _assembled(body, merges.lives)
-    accessed: dict[Buffer, int] = {}
+    # The last access so far to each buffer that a copy writes.
+    accessed = {root_of(inst.dest): -1 for inst in body if type(inst) is CopyInst}
     finders = [at for at, inst in enumerate(body) if inst._new_dim_fields and new_dims(inst)]
     last_finder = max(finders, default=-1)
     for position, inst in enumerate(body):
@@ -200,18 +208,19 @@ def write_through_copies(ir: IRFunction) -> None:
                 life = merges.lives[source]
                 is_free = home in assembled or (
                     (life.last == position or merges.lives[home].last_write == position)
-                    and _may_start_in(body, life.first, source, inst.dest, accessed.get(home, -1))
+                    and _may_start_in(body, life.first, source, inst.dest, accessed[home])
                 )
                 # A place that depends on a size is not known before an instruction finds that.
                 is_known = life.first > last_finder or type(resolve(inst.dest)[1]) is int
                 if life.last_write < position and is_free and is_known:
                     merges.merge(source, inst.dest)
-                    accessed[home] = max(accessed.get(home, -1), life.last)
+                    accessed[home] = max(accessed[home], life.last)
                     ir.erase(inst)
                     continue
         for buffer in inst.buffers:
-            root = merges.locate(buffer)[0]
-            if accessed.get(root, -1) < position:
+            # What has moved into a destination was counted for its whole life when it moved.
+            root = root_of(buffer) if type(buffer) is View else buffer
+            if root in accessed and accessed[root] < position:
                 accessed[root] = position
     merges.apply()
 
@@ -267,23 +276,27 @@ def run_in_place(ir: IRFunction) -> None:
     """Let an output take over an activation that its instruction is the last to read."""
     body = ir.body
     merges = _Merges(ir, body)
+    locate, life_of = merges.locate, merges.lives
     for position, inst in enumerate(body):
         if not inst.in_place:
             continue
         operands = inst.operands
-        roots = [merges.locate(buffer)[0] for buffer in inst.buffers]
+        roots = [locate(buffer)[0] for buffer in inst.buffers]
         for out, spec in enumerate(inst.operand_specs):
             dest = roots[out]
             if spec.name not in inst.in_place or type(dest) is not Activation:
                 continue
-            if merges.lives[dest].first != position or not is_whole(operands[out]):
+            if life_of[dest].first != position or not is_whole(operands[out]):
                 continue
             for root in roots:
-                if root is dest or type(root) is not Activation or root.memory != dest.memory:
+                if root is dest or type(root) is not Activation or life_of[root].last != position:
                     continue
                 is_alike = root.type is dest.type or same(root.nbytes, dest.nbytes)
-                ends_here = is_alike and merges.lives[root].last == position
-                if ends_here and _may_overwrite(inst, out, root, roots):
+                if (
+                    is_alike
+                    and root.memory == dest.memory
+                    and _may_overwrite(inst, out, root, roots)
+                ):
                     merges.merge(dest, root)
                     roots[out] = root
                     if type(inst) is CopyInst:

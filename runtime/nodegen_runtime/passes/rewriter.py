@@ -54,6 +54,9 @@ class Rewriter:
         self._queue: deque[Node] = deque()
         self._queued: set[Node] = set()
         self._seen: dict[Hashable, Node] = {}
+        """Visited nodes by their structural keys. It is not told when a node changes or goes."""
+        self._only_users: dict[Value, Node] = {}
+        """Visited nodes that are not in `_seen` yet, by an input that no other node read."""
         self._rules: Sequence[BoundRule] = ()
         self._by_root: dict[type[Node], list[BoundRule]] = {}
         """For the class of each node, the rules that may match it in this function."""
@@ -124,18 +127,29 @@ class Rewriter:
         """Common subexpression elimination: replace the node by an equal one, if one was seen."""
         if not self._merges:
             return False
-        key = node.structural_key()
-        twin = self._seen.setdefault(key, node)
+        # A twin would read the same values, so most nodes need no key.
+        for value in node.inputs:
+            if len(value.uses) == 1:
+                self._only_users[value] = node
+                return False
+        for value in node.inputs:
+            if (earlier := self._only_users.pop(value, node)) is not node:
+                self._twin_of(earlier)
+        twin = self._twin_of(node)
         if twin is node:
-            return False
-        # The table is not told when a node changes or goes.
-        if twin.parent is not self._function or twin.structural_key() != key:
-            self._seen[key] = node
             return False
         twin._origin = (origin_of(twin), origin_of(node))
         self._replace(node, twin.results, [])
         self._fired[MERGE] += 1
         return True
+
+    def _twin_of(self, node: Node) -> Node:
+        """An equal node that was seen before, or else the node itself, which is then recorded."""
+        key = node.structural_key()
+        twin = self._seen.setdefault(key, node)
+        if twin is not node and (twin.parent is not self._function or twin.structural_key() != key):
+            twin = self._seen[key] = node
+        return twin
 
     def _fold(self, node: Node) -> bool:
         """Constant folding: replace a node whose inputs are all constants by its results."""
@@ -170,12 +184,14 @@ class Rewriter:
     def _rewrite(self, node: Node, rules: list[BoundRule]) -> None:
         """Replace the node by the first of the rules that applies to it."""
         attempt = _replacement if self._recording is None else self._guarded_replacement
-        with Transaction(self._function.module) as transaction:
+        module = self._function.module
+        with Transaction(module) as transaction:
             for rule, builder in rules:
                 values = attempt(rule, builder, node, transaction)
                 if values:
                     break
-                transaction.roll_back()
+                if module.journal:
+                    transaction.roll_back()
             else:
                 return
         self._fired[rule.name] += 1

@@ -1,9 +1,42 @@
 """Orders a function's nodes so that few bytes are live at once."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable
+
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node
 from nodegen_runtime.graph.ordering import SizeSources
 from nodegen_runtime.sizes.size import example_of
+
+
+class _Task:
+    """A node, with what the scheduler knows of it."""
+
+    __slots__ = ("bytes", "follows_effect", "freed", "missing", "need", "node", "sources", "users")
+
+    def __init__(self, node: Node, sources: list[_Task]) -> None:
+        self.node, self.sources = node, sources
+        self.users: dict[_Task, None] = {}
+        """The tasks that read it and have not been scheduled yet."""
+        self.missing = len(sources)
+        """How many of its sources have not been scheduled yet. It is -1 once the task has been."""
+        self.bytes = self.freed = 0
+        """The size of its results, and that of the sources whose last user it is."""
+        for value in node.results:
+            self.bytes += example_of(value.type.nbytes)
+        if len(sources) > 1:
+            sources.sort(key=lambda source: source.bytes - source.need)
+        self.follows_effect = node.has_side_effects
+        held = peak = 0
+        for source in sources:
+            if held + source.need > peak:
+                peak = held + source.need
+            held += source.bytes
+            source.users[self] = None
+            self.follows_effect |= source.follows_effect
+        self.need: int = max(peak, held + self.bytes)
+        """The most bytes that are live while it and its sources are computed."""
 
 
 def schedule(function: Function, ordered: list[Node]) -> list[Node]:
@@ -12,103 +45,74 @@ def schedule(function: Function, ordered: list[Node]) -> list[Node]:
     Nodes run on demand, the input that needs most memory first. A node that frees as much as
     it allocates runs as soon as it can.
     """
-    return _Scheduler(function, ordered).run()
+    tasks = _tasks(function, ordered)
+    order: list[Node] = []
+
+    def demand_early(nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node in tasks and not tasks[node].follows_effect:
+                _demand(tasks[node], order)
+
+    # Data-dependent sizes come first. One may break a guard that any other node relies on.
+    demand_early(function.finders)
+    overwritten = set()
+    for effect in function.effects:
+        for source in tasks[effect].sources:
+            _demand(source, order)
+        # Readers of a placeholder go first, which spares IRGen a copy of its old value.
+        for value in effect.overwritten:
+            if value not in overwritten:
+                overwritten.add(value)
+                demand_early(value.uses)
+        _demand(tasks[effect], order)
+    for task in tasks.values() if len(order) < len(tasks) else ():
+        _demand(task, order)
+    return order
 
 
-class _Scheduler:
-    def __init__(self, function: Function, ordered: list[Node]) -> None:
-        self.function, self.ordered = function, ordered
-        self.done: dict[Node, None] = {}
-        self.bytes: dict[Node, int] = {}
-        """The size of each node's results."""
-        self.need: dict[Node, int] = {}
-        """The most bytes that are live while each node and its sources are computed."""
-        self.sources: dict[Node, list[Node]] = {}
-        self.users: dict[Node, dict[Node, None]] = {}
-        """For each node, those that read it and have not been scheduled yet."""
-        self.missing: dict[Node, int] = {}
-        """How many sources of each node have not been scheduled yet."""
-        self.after_effect: set[Node] = set()
-        self.size_sources = SizeSources(function.finders)
-        for node in ordered:
-            self._measure(node)
-        self.freed = dict.fromkeys(ordered, 0)
-        """The bytes of the sources that each node is the last user of."""
-        for node, users in self.users.items():
-            if len(users) == 1:
-                self.freed[next(iter(users))] += self.bytes[node]
+def _tasks(function: Function, ordered: list[Node]) -> dict[Node, _Task]:
+    tasks: dict[Node, _Task] = {}
+    size_sources = SizeSources(function.finders)
+    for node in ordered:
+        sources: dict[_Task, None] = {}
+        for value in node.dependencies:
+            if value.node in tasks:
+                sources[tasks[value.node]] = None
+        if function.finders:
+            sources |= {tasks[finder]: None for finder in size_sources.of(node)}
+        tasks[node] = _Task(node, [*sources])
+    for task in tasks.values():
+        if len(task.users) == 1:
+            next(iter(task.users)).freed += task.bytes
+    return tasks
 
-    def _measure(self, node: Node) -> None:
-        size, need, users = self.bytes, self.need, self.users
-        sources = [*{value.node: None for value in node.dependencies if value.node in size}]
-        if self.function.finders:
-            sources += [each for each in self.size_sources.of(node) if each not in sources]
-        if len(sources) > 1:
-            sources.sort(key=lambda source: size[source] - need[source])
-        held = peak = 0
-        for source in sources:
-            peak = max(peak, held + need[source])
-            held += size[source]
-            users[source][node] = None
-        size[node] = example_of(sum([value.type.nbytes for value in node.results]))
-        need[node] = max(peak, held + size[node])
-        self.sources[node], self.missing[node], users[node] = sources, len(sources), {}
-        if node.has_side_effects or not self.after_effect.isdisjoint(sources):
-            self.after_effect.add(node)
 
-    def run(self) -> list[Node]:
-        # Data-dependent sizes come first. One may break a guard that any other node relies on.
-        for finder in self.function.finders:
-            if finder in self.bytes and finder not in self.after_effect:
-                self._demand(finder)
-        overwritten = set()
-        for effect in self.function.effects:
-            for source in self.sources[effect]:
-                self._demand(source)
-            # Readers of a placeholder go first, which spares IRGen a copy of its old value.
-            for value in effect.overwritten:
-                if value not in overwritten:
-                    overwritten.add(value)
-                    for reader in value.uses:
-                        if reader in self.bytes and reader not in self.after_effect:
-                            self._demand(reader)
-            self._demand(effect)
-        for node in self.ordered:
-            if node not in self.done:
-                self._demand(node)
-        return list(self.done)
+def _demand(root: _Task, order: list[Node]) -> None:
+    """Add a task to the order, after all that it depends on."""
+    stack = [root]
+    while stack:
+        if stack[-1].missing > 0:
+            stack += reversed(stack[-1].sources)
+        elif (task := stack.pop()).missing == 0:
+            _emit(task, order)
 
-    def _demand(self, root: Node) -> None:
-        """Schedule a node, after all that it depends on."""
-        stack, done = [root], self.done
-        while stack:
-            node = stack[-1]
-            if node in done:
-                stack.pop()
-            elif self.missing[node]:
-                stack += reversed(self.sources[node])
-            else:
-                self._emit(stack.pop())
 
-    def _emit(self, first: Node) -> None:
-        """Schedule a ready node, and then each that can run without raising the live bytes."""
-        users, missing = self.users, self.missing
-        candidates = [first]
-        while candidates:
-            node = candidates.pop()
-            if node in self.done or not (node is first or self._is_free(node)):
-                continue
-            self.done[node] = None
-            for source in self.sources[node]:
-                del users[source][node]
-                if len(users[source]) == 1:
-                    candidates += users[source]
-                    self.freed[candidates[-1]] += self.bytes[source]
-            for user in users[node]:
-                missing[user] -= 1
-                if not missing[user]:
-                    candidates.append(user)
-
-    def _is_free(self, node: Node) -> bool:
-        is_ready = not self.missing[node] and not node.has_side_effects
-        return is_ready and self.freed[node] >= self.bytes[node]
+def _emit(first: _Task, order: list[Node]) -> None:
+    """Add a ready task to the order, and then each that can run without raising the live bytes."""
+    candidates = [first]
+    while candidates:
+        task = candidates.pop()
+        is_free = task.freed >= task.bytes and not task.node.has_side_effects
+        if task.missing or not (task is first or is_free):
+            continue
+        order.append(task.node)
+        task.missing = -1
+        for source in task.sources:
+            del source.users[task]
+            if len(source.users) == 1:
+                candidates += source.users
+                candidates[-1].freed += source.bytes
+        for user in task.users:
+            user.missing -= 1
+            if not user.missing:
+                candidates.append(user)
