@@ -131,7 +131,7 @@ def main() -> None:
         large, small = fastest(*compiles, repeats=3)
         if shape is chain:
             report(
-                "compile it / xDSL's build and verify", large * per_node, peer * per_node, "us", 2
+                "compile it / xDSL's build and verify", large * per_node, peer * per_node, "us", 1
             )
         report(f"compile 100,000 nodes / 10,000, {shape.__name__}", large, small, "s", 13)
     feeds = {"x": np.ones(8, np.float32), "y": np.full(8, 0.5, np.float32)}

@@ -87,6 +87,8 @@ class Compilation:
         self._has_loose_declarations = False
         self._rewriter: Rewriter | None = None
         self._builders: dict[OpSet, BaseGraphBuilder] = {}
+        self._verified = set(subject.nodes) if isinstance(subject, Function) else set()
+        """The nodes that were valid at the start. Only edits by hand can change that."""
         self._touched: list[Node] | None = None
         """The nodes that have changed since the rewriter ran. None stands for all."""
 
@@ -210,12 +212,13 @@ class Compilation:
         if self._options.optimize:
             if self._touched is not None:
                 self._rewrite([], [])
-            self._edit_by_hand(self._backend.transform)
+            if getattr(self._backend.transform, "__func__", None) is not Backend.transform:
+                self._edit_by_hand(self._backend.transform)
 
     def _edit_by_hand(self, edit: Callable[[Function], object]) -> None:
         function = self.function
         edit(function)
-        self._touched = None
+        self._touched, self._verified = None, set()
         # A new node that replaced no value, such as a probe, serves those that it reads.
         for node in function.nodes:
             if node._origin is None:
@@ -229,7 +232,11 @@ class Compilation:
         function = self.function
         cases = cases_for(function.opsets.values(), self._backend.name)
         irgen = IRGen(function, cases, self._backend)
-        order = self._backend.order_nodes(schedule(function, function.verify()))
+        ordered = function.ordered() if self._verified else function.verify()
+        for node in ordered if self._verified else ():
+            if node not in self._verified:
+                node.verify()
+        order = self._backend.order_nodes(schedule(function, ordered))
         ir = irgen.run(order, self._backend.generate)
         read = {weight.placeholder for weight in ir.placeholders}
         ir.interface = Interface(
