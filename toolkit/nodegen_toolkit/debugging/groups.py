@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import nodegen_ops as ops
 import nodegen_runtime as rt
-from nodegen_toolkit.debugging.terms import Term, ancestry
+from nodegen_toolkit.debugging.traces import Trace, ancestry
 from nodegen_toolkit.debugging.views import Views
 
 _CARRIERS = (
@@ -27,12 +27,12 @@ def group_of(last: rt.Node, seen: Collection[rt.Value], views: Views) -> set[rt.
     fused = {name for value in seen for name in rt.origins(value.node)}
 
     def is_settled(value: rt.Value) -> bool:
-        term = views.terms[value]
-        if term.is_constant or isinstance(value.node, rt.PlaceholderNode):
+        trace = views.traces[value]
+        if trace.is_constant or isinstance(value.node, rt.PlaceholderNode):
             return True
         # A value inside a fused node may count as measured because the backend holds an input of
         # that node in another form. That does not show that the value itself is right.
-        is_inside = not fused.isdisjoint(rt.origins(value.node)) and _is_computed(term)
+        is_inside = not fused.isdisjoint(rt.origins(value.node)) and _is_computed(trace)
         return value in views.measured and not is_inside
 
     group, stack = {last}, [last]
@@ -44,10 +44,10 @@ def group_of(last: rt.Node, seen: Collection[rt.Value], views: Views) -> set[rt.
     return group
 
 
-def _is_computed(term: Term) -> bool:
+def _is_computed(trace: Trace) -> bool:
     """Whether the interpreter did more for it than bring the backend's bytes into shape."""
-    steps = [each.step for each in ancestry(term) if each.step and not each.is_constant]
-    return any(not isinstance(step.node, _CARRIERS) for step in steps)
+    calls = [each.call for each in ancestry(trace) if each.call and not each.is_constant]
+    return any(not isinstance(call.node, _CARRIERS) for call in calls)
 
 
 def by_importance(group: Sequence[rt.Node]) -> list[rt.Node]:

@@ -7,7 +7,7 @@ import numpy as np
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import BOOL, FLOAT, Array, DType
 from nodegen_runtime.tooling import is_real
-from nodegen_toolkit.debugging.terms import Interpreter, Term, ancestry
+from nodegen_toolkit.debugging.traces import Interpreter, Trace, ancestry
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 _LEAST_NORMALS = {
@@ -49,23 +49,23 @@ class Judge:
         self._interpreter, self._given = interpreter, tolerance
 
     @np.errstate(all="ignore")
-    def wrong_elements(self, found: Array, expected: Term) -> Array:
+    def wrong_elements(self, found: Array, expected: Trace) -> Array:
         """A mask of the elements that are past the tolerance, and that rounding cannot explain."""
         wrong = np.asarray(~same(found, expected.array))
         if not wrong.any():
             return wrong
         gap, allowed = distance(found, expected.array), _allowed(expected.array, self._given)
         wrong &= gap > allowed
-        terms = ancestry(expected)
-        is_open = any(each.is_unspecified for each in terms)
-        floats = [each for each in terms[:-1] if each.array.dtype in FLOAT]
+        traces = ancestry(expected)
+        is_open = any(each.is_unspecified for each in traces)
+        floats = [each for each in traces[:-1] if each.array.dtype in FLOAT]
         is_exact = not floats or (self._given is None and _rounds_nothing(floats, expected.array))
         if is_exact and not is_open:
             return wrong
         return self._unexplained(wrong, found, expected, gap, allowed, is_open)
 
     def _unexplained(
-        self, wrong: Array, found: Array, expected: Term, gap: Array, allowed: Array, is_open: bool
+        self, wrong: Array, found: Array, expected: Trace, gap: Array, allowed: Array, is_open: bool
     ) -> Array:
         """Clear the elements of `wrong` that move as far when the floats before them move a little.
 
@@ -91,16 +91,16 @@ class Judge:
                 wrong &= moved <= allowed
         return wrong
 
-    def _changed(self, random: np.random.Generator, sign: int, term: Term, array: Array) -> Array:
-        """A term's array in one trial: floats move within the tolerance, and integers stay."""
-        if term.is_unspecified:
+    def _changed(self, random: np.random.Generator, sign: int, trace: Trace, array: Array) -> Array:
+        """A trace's array in one trial: floats move within the tolerance, and integers stay."""
+        if trace.is_unspecified:
             return _arbitrary(random, sign, array)
-        if array.dtype not in FLOAT or (term.is_constant and _is_whole_number(array)):
+        if array.dtype not in FLOAT or (trace.is_constant and _is_whole_number(array)):
             return array
         steps = sign * random.uniform(-1, 1, array.shape)
         wide = array.astype(np.float64)
         moved = wide * (1 + steps * _tolerance(array.dtype, self._given) / _MARGIN)
-        if term.step is not None:
+        if trace.call is not None:
             # Rules do not keep the sign of a zero or of a NaN.
             moved = np.where(((wide == 0) | np.isnan(wide)) & (steps < 0), -wide, moved)
         return np.asarray(moved).astype(array.dtype)
@@ -133,7 +133,7 @@ def _allowed(expected: Array, given: float | None) -> Array:
     return np.asarray(_tolerance(dtype, given) * (sizes + typical + _LEAST_NORMALS[dtype.name]))
 
 
-def _rounds_nothing(floats: list[Term], result: Array) -> bool:
+def _rounds_nothing(floats: list[Trace], result: Array) -> bool:
     """Whether integers come from floats that every engine gets exactly, so that a tie is a tie.
 
     That is so for quantized ops whose scales are powers of two.
@@ -142,14 +142,14 @@ def _rounds_nothing(floats: list[Term], result: Array) -> bool:
     return is_telling and all(map(_is_unrounded, floats))
 
 
-def _is_unrounded(term: Term) -> bool:
-    array = term.array
+def _is_unrounded(trace: Trace) -> bool:
+    array = trace.array
     if array.dtype != np.float32 or not np.isfinite(array).all():
         return False
-    if term.is_constant and term.step is None:
+    if trace.is_constant and trace.call is None:
         # A rule may divide by it, which only a power of two leaves exact.
         return bool(np.isin(np.abs(np.frexp(array)[0]), (0, 0.5)).all())
-    is_telling = term.is_constant or array.size >= _FEWEST_EXACT
+    is_telling = trace.is_constant or array.size >= _FEWEST_EXACT
     return is_telling and not (array.view(np.uint32) & _SPARE_BITS).any()
 
 

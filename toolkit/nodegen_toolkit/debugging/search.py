@@ -7,7 +7,7 @@ from nodegen_runtime.opdef import Array
 from nodegen_toolkit.debugging.findings import Difference, raised, wrong_result
 from nodegen_toolkit.debugging.groups import group_of
 from nodegen_toolkit.debugging.rounding import Judge
-from nodegen_toolkit.debugging.terms import Interpreter, ancestry
+from nodegen_toolkit.debugging.traces import Interpreter, ancestry
 from nodegen_toolkit.debugging.views import Views, captures
 from nodegen_toolkit.debugging.watching import Failure, Progress, Run, Settings, watch
 
@@ -54,7 +54,7 @@ class Search:
         views = Views(self.source, self.run, self.feeds, self._interpreter)
         for claim in views.claims():
             self._progress(task, self._positions[claim.node], len(self._positions))
-        return {value: term.array for value, term in views.terms.items()}
+        return {value: trace.array for value, trace in views.traces.items()}
 
     def _failed_nodes(self, failure: Failure) -> list[rt.Node]:
         names = set(rt.origins(failure.inst))

@@ -9,7 +9,7 @@ import numpy as np
 import nodegen_runtime as rt
 from nodegen_runtime.opdef import Array
 from nodegen_runtime.tooling import payload
-from nodegen_toolkit.debugging.terms import Interpreter, Term, ancestry, overwritten_inputs
+from nodegen_toolkit.debugging.traces import Interpreter, Trace, ancestry, overwritten_inputs
 from nodegen_toolkit.debugging.watching import Run
 
 
@@ -21,8 +21,8 @@ class Claim(NamedTuple):
 
     node: rt.Node
     value: rt.Value
-    found: Term
-    expected: Term
+    found: Trace
+    expected: Trace
 
 
 def needed_values(function: rt.Function) -> set[rt.Value]:
@@ -30,15 +30,15 @@ def needed_values(function: rt.Function) -> set[rt.Value]:
     return {value for node in function.ordered(function.effects) for value in node.dependencies}
 
 
-def captures(term: Term) -> set[rt.Value]:
-    """The values from the backend's memory that a term is worked out from."""
-    return {each.captured for each in ancestry(term) if each.captured is not None}
+def captures(trace: Trace) -> set[rt.Value]:
+    """The values from the backend's memory that a trace is worked out from."""
+    return {each.captured for each in ancestry(trace) if each.captured is not None}
 
 
 class Views:
     """Finds what each value of the source is on the backend.
 
-    Going through `claims` fills `terms` with those values. `measured` has the ones that rest on
+    Going through `claims` fills `traces` with those values. `measured` has the ones that rest on
     bytes of the backend's memory that their inputs do not rest on. The others were fused away, so
     the interpreter works them out.
     """
@@ -46,25 +46,25 @@ class Views:
     def __init__(
         self, source: rt.Function, run: Run, feeds: Mapping[str, Array], interpreter: Interpreter
     ) -> None:
-        self.terms: dict[rt.Value, Term] = {}
+        self.traces: dict[rt.Value, Trace] = {}
         self.measured: set[rt.Value] = set()
         self._source, self._run, self._feeds = source, run, feeds
         self._interpreter = interpreter
         self._needed = needed_values(source)
-        self._compiled: dict[rt.Value, Term | None] = {
-            value: Term(array, captured=value) for value, array in run.captured.items()
+        self._compiled: dict[rt.Value, Trace | None] = {
+            value: Trace(array, captured=value) for value, array in run.captured.items()
         }
         for node in source.storage():
-            self.terms[node.result] = self._stored(node.result)
+            self.traces[node.result] = self._stored(node.result)
 
     def claims(self) -> Iterator[Claim]:
         """Yield a claim for each value that can be checked, in the source's order."""
-        state = dict(self.terms)
+        state = dict(self.traces)
         last_writers = {value: node for node in self._source.effects for value in node.overwritten}
         for node in self._source.ordered():
             overwritten = overwritten_inputs(node)
             inputs = [
-                (state if index in overwritten else self.terms)[value]
+                (state if index in overwritten else self.traces)[value]
                 for index, value in enumerate(node.inputs)
             ]
             expected = self._expected(node, inputs)
@@ -75,9 +75,9 @@ class Views:
             for value, wanted in zip(node.overwritten, expected[len(node.results) :], strict=True):
                 state[value] = wanted
                 if last_writers[value] is node and value.name in self._run.outputs:
-                    yield Claim(node, value, Term(self._run.outputs[value.name]), wanted)
+                    yield Claim(node, value, Trace(self._run.outputs[value.name]), wanted)
 
-    def _expected(self, node: rt.Node, inputs: Sequence[Term]) -> list[Term]:
+    def _expected(self, node: rt.Node, inputs: Sequence[Trace]) -> list[Trace]:
         if not node.is_unique and not self._may_be_skipped(node):
             # The interpreter ran the whole source, so only an unspecified input can make it fail.
             with suppress(rt.RunError):
@@ -87,10 +87,10 @@ class Views:
     def _may_be_skipped(self, node: rt.Node) -> bool:
         if node.predicate is None:
             return False
-        predicate = self.terms[node.predicate]
+        predicate = self.traces[node.predicate]
         return not predicate.array.any() or any(t.is_unspecified for t in ancestry(predicate))
 
-    def _view(self, value: rt.Value, expected: Term) -> Term:
+    def _view(self, value: rt.Value, expected: Trace) -> Trace:
         """The value on the backend, or `expected` itself if the backend does not show it."""
         found = None
         if value in self._needed and value in self._run.copies:
@@ -99,15 +99,15 @@ class Views:
             if final is copy:
                 found = self._compiled.setdefault(copy, expected)
             else:
-                found = self._compiled_term(final, since)
+                found = self._compiled_trace(final, since)
         if expected.is_unspecified and found is not None:
-            found = expected = Term(found.array, is_unspecified=True)
-        self.terms[value] = found = found or expected
+            found = expected = Trace(found.array, is_unspecified=True)
+        self.traces[value] = found = found or expected
         if found is not expected and (found.captured or captures(found) - captures(expected)):
             self.measured.add(value)
         return found
 
-    def _compiled_term(self, root: rt.Value, since: int) -> Term | None:
+    def _compiled_trace(self, root: rt.Value, since: int) -> Trace | None:
         """A value that the compiler made: as captured, or else worked out from those that were."""
         known, entered = self._compiled, set()
         stack = [(root, since)]
@@ -129,12 +129,12 @@ class Views:
                 entered.add(value)
                 stack += waiting
                 continue
-            terms = self._worked_out(node, [known.get(each) for each, _ in inputs])
+            traces = self._worked_out(node, [known.get(each) for each, _ in inputs])
             for result in node.results:
-                known.setdefault(result, terms[result.index] if terms else None)
+                known.setdefault(result, traces[result.index] if traces else None)
         return known[root]
 
-    def _worked_out(self, node: rt.Node, inputs: Sequence[Term | None]) -> list[Term]:
+    def _worked_out(self, node: rt.Node, inputs: Sequence[Trace | None]) -> list[Trace]:
         given = [each for each in inputs if each is not None]
         if len(given) == len(inputs) and not node.has_side_effects and not node.is_unique:
             # The interpreter need not know a backend's own ops.
@@ -142,13 +142,13 @@ class Views:
                 return self._interpreter.apply(node, given)
         return []
 
-    def _stored(self, value: rt.Value) -> Term:
+    def _stored(self, value: rt.Value) -> Trace:
         if (array := payload(value)) is not None:
-            return Term(array, is_constant=True)
+            return Trace(array, is_constant=True)
         if value.name in self._feeds:
-            return Term(np.asarray(self._feeds[value.name]))
+            return Trace(np.asarray(self._feeds[value.name]))
         return _unspecified(value)
 
 
-def _unspecified(value: rt.Value) -> Term:
-    return Term(np.zeros(value.shape, value.dtype), is_unspecified=True)
+def _unspecified(value: rt.Value) -> Trace:
+    return Trace(np.zeros(value.shape, value.dtype), is_unspecified=True)

@@ -13,7 +13,7 @@ from nodegen_toolkit.targets.cycles import Timeline, cycles_of, schedule
 from nodegen_toolkit.targets.encodings import HOST, Placed
 from nodegen_toolkit.targets.errors import StreamError
 from nodegen_toolkit.targets.instruction_set import Decoded, InstructionSet
-from nodegen_toolkit.targets.vectors import Recording
+from nodegen_toolkit.targets.vectors import VectorRecorder
 
 _MOST_CODE_BYTES = 1 << 24
 
@@ -52,15 +52,15 @@ class Simulator:
             raise StreamError(f"the code has {len(code):,} bytes, but {limit}")
         stream = list(self._isa.decode(code))
         segment = [self._checked(decoded) for decoded in stream]
-        recording = None if vectors is None else Recording(segment, self.memories)
+        recorder = None if vectors is None else VectorRecorder(segment, self.memories)
         with np.errstate(all="ignore"):
             for decoded, placed in zip(stream, segment, strict=True):
                 try:
                     self._execute(placed)
                 except Exception as error:
                     raise decoded.error(_kernel_failure(placed.inst, error)) from error
-        if recording is not None and vectors is not None:
-            recording.write(Path(vectors), code, stream)
+        if recorder is not None and vectors is not None:
+            recorder.write(Path(vectors), code, stream)
         return Timeline(self._isa.units, schedule(self._isa, segment))
 
     def _checked(self, decoded: Decoded) -> Placed:

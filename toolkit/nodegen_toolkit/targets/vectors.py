@@ -15,7 +15,7 @@ _OWNER = "vectors"
 Spans = list[tuple[int, int]]
 
 
-class Recording:
+class VectorRecorder:
     """Made before a segment runs, it keeps the bytes that the segment is going to read."""
 
     def __init__(self, segment: Sequence[Placed], memories: Mapping[str, Array]) -> None:

@@ -12,23 +12,23 @@ from nodegen_toolkit.debugging.watching import Externals
 
 
 @dataclass(eq=False, frozen=True)
-class Step:
+class NodeCall:
     """A node on some inputs. It yields its results, and then what it overwrites."""
 
     node: rt.Node
-    inputs: Sequence[Term]
+    inputs: Sequence[Trace]
 
 
 @dataclass(eq=False, frozen=True)
-class Term:
-    """An array, and where it came from.
+class Trace:
+    """An array, and the calls of nodes that it came from.
 
-    It is the result number `index` of its `step`. If it has no step, it is a feed, a constant or a
+    It is the result number `index` of its `call`. If it has no call, it is a feed, a constant or a
     copy from the backend's memory.
     """
 
     array: Array
-    step: Step | None = None
+    call: NodeCall | None = None
     index: int = 0
     captured: rt.Value | None = None
     """The value of the final graph that the backend held in these bytes."""
@@ -37,13 +37,13 @@ class Term:
     """Any elements would be right, as for a node that may be skipped."""
 
 
-def ancestry(term: Term) -> list[Term]:
-    """The term and those that it is worked out from, each after its inputs."""
-    done: dict[Term, None] = {}
-    stack = [term]
+def ancestry(trace: Trace) -> list[Trace]:
+    """The trace and those that it is worked out from, each after its inputs."""
+    done: dict[Trace, None] = {}
+    stack = [trace]
     while stack:
-        step = stack[-1].step
-        waiting = [each for each in step.inputs if each not in done] if step else []
+        call = stack[-1].call
+        waiting = [each for each in call.inputs if each not in done] if call else []
         if waiting:
             stack += waiting
         else:
@@ -57,25 +57,25 @@ class Interpreter:
     def __init__(self, source: rt.Function, externals: Externals) -> None:
         self._opsets, self._externals = source.opsets, externals
 
-    def apply(self, node: rt.Node, inputs: Sequence[Term]) -> list[Term]:
-        step = Step(node, inputs)
+    def apply(self, node: rt.Node, inputs: Sequence[Trace]) -> list[Trace]:
+        call = NodeCall(node, inputs)
         is_constant = not node.has_side_effects and all(each.is_constant for each in inputs)
         arrays = self._run(node, [each.array for each in inputs])
-        return [Term(array, step, i, is_constant=is_constant) for i, array in enumerate(arrays)]
+        return [Trace(array, call, i, is_constant=is_constant) for i, array in enumerate(arrays)]
 
-    def replay(self, term: Term, change: Callable[[Term, Array], Array]) -> Array:
-        """Work a term out again, with `change` applied to each array on the way to it."""
-        arrays: dict[Term, Array] = {}
-        yielded: dict[Step, list[Array]] = {}
-        for each in ancestry(term):
-            array, step = each.array, each.step
-            if step is not None:
-                if step not in yielded:
-                    yielded[step] = self._run(step.node, [arrays[given] for given in step.inputs])
-                array = yielded[step][each.index]
-            is_result = each is term and not each.is_unspecified
+    def replay(self, trace: Trace, change: Callable[[Trace, Array], Array]) -> Array:
+        """Work a trace out again, with `change` applied to each array on the way to it."""
+        arrays: dict[Trace, Array] = {}
+        yielded: dict[NodeCall, list[Array]] = {}
+        for each in ancestry(trace):
+            array, call = each.array, each.call
+            if call is not None:
+                if call not in yielded:
+                    yielded[call] = self._run(call.node, [arrays[given] for given in call.inputs])
+                array = yielded[call][each.index]
+            is_result = each is trace and not each.is_unspecified
             arrays[each] = array if is_result else change(each, array)
-        return arrays[term]
+        return arrays[trace]
 
     def _run(self, node: rt.Node, arrays: Sequence[Array]) -> list[Array]:
         if isinstance(node, rt.SaveNode):
