@@ -146,6 +146,9 @@ def _inferred_afresh(node: Op) -> Inferred:
         types, groups = _types_on_sizes(node) or _types_on_integers(node)
     if not keeps_guards() and dims_in(types):
         types = without_long_sizes(types, InferenceInputs.of(node))
+    # Later comparisons are quickest where equal types are one object.
+    given = {members_key([value.type]): value.type for value in reversed(node.inputs)}
+    types = [given.get(members_key([type]), type) for type in types]
     return Inferred(types, groups, recording.guards)
 
 

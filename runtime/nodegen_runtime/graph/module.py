@@ -412,14 +412,17 @@ class Function:
         self.opsets.update(source.opsets)
         self.guards.update(source.guards)
         for node in nodes:
+            inputs = []
             for value in node.dependencies:
                 if value not in mapping:
                     mapping[value] = self.module.adopt(value)
-            predicate = node.predicate and mapping[node.predicate]
-            copy = self.add(node.clone([mapping[value] for value in node.inputs], predicate))
+                inputs.append(mapping[value])
+            predicate = node.predicate and inputs.pop()
+            copy = self.add(node.clone(inputs, predicate))
             if copy.name != node.name:
                 copy._origin = origin_of(node)
-            mapping.update(zip(node.results, copy.results, strict=True))
+            for value in node.results:
+                mapping[value] = copy.results[value.index]
 
     def to_dot(self) -> str:
         """The graph in Graphviz's language."""
