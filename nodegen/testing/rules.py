@@ -53,7 +53,8 @@ class RuleCheck:
         checked += self._check_each(sorted(drawn, key=lambda case: case.size))
         # Other rules may well have taken those few in the pipeline.
         if checked and not self._fired[rule.name]:
-            for case in self._check_each(self._matching_cases(drawer, 4 * _PATIENCE)):
+            others = self._matching_cases(drawer, 4 * _PATIENCE)
+            for case in self._check_each(filter(self._may_fire_in_pipeline, others)):
                 if self._fired[rule.name]:
                     checked.append(case)
                     break
@@ -77,6 +78,16 @@ class RuleCheck:
                 continue
             if self._rewritten(filled(case, self._rng)) is not None:
                 yield case
+
+    def _may_fire_in_pipeline(self, open_case: Case) -> bool:
+        """Whether a case is worth its other checks, which take several compilations."""
+        statistics, function = rt.Statistics(), filled(open_case, self._rng).function()
+        # The checks report an error, if it is a fault.
+        try:
+            compiled(function, self._reference.backend, optimize=True, statistics=statistics)
+        except rt.NodegenError:
+            return True
+        return bool(statistics.rules[self._rule.name])
 
     def _check_each(self, cases: Iterable[Case]) -> Iterator[Case]:
         for case in cases:

@@ -86,12 +86,12 @@ def check(
 
 def outcome_of(package: str, name: str, options: Options) -> Outcome:
     __tracebackhide__ = True
-    require_backend(package, options.backend)
-    outcomes = []
+    opset, outcomes = _opened(package), []
+    _require_backend(opset, options.backend)
     backends: set[str | None] = set()
-    for subject in select(package, name):
+    for subject in _selected(opset, name):
         try:
-            outcomes.append(_run(package, subject, options))
+            outcomes.append(_run(opset, subject, options))
         except Fault as fault:
             again = ["nodegen", "test", package, "--op", subject.name, *options.flags]
             raise CheckError(_report(subject, fault, options, shlex.join(again))) from None
@@ -101,11 +101,11 @@ def outcome_of(package: str, name: str, options: Options) -> Outcome:
     return Outcome(unchecked, all(outcome.has_run for outcome in outcomes), backends)
 
 
-def _run(package: str, subject: Subject, options: Options) -> Outcome:
-    opset, rng = _opened(package), Random(f"{options.seed} {subject.name}")
+def _run(opset: OpSetDef, subject: Subject, options: Options) -> Outcome:
+    rng = Random(f"{options.seed} {subject.name}")
     if isinstance(subject, InstrDef):
         return check_encoding(opset, subject, rng, options.draws)
-    if subject.backend not in (None, *_backends(package)):
+    if subject.backend not in (None, *_backends(opset)):
         return Outcome([f"no `backends` entry names {subject.backend!r}"], has_run=False)
     if subject.backend in opset.namespace.backends:
         _require_name(subject.backend, opset.namespace.backends[subject.backend])
@@ -122,23 +122,30 @@ def _require_name(backend: str, reference: PyRef) -> None:
 
 def select(package: str, name: str) -> list[Subject]:
     """The entries with a name, or else the inherited op. A builder method names its op."""
-    opset = _opened(package)
+    return _selected(_opened(package), name)
+
+
+def _selected(opset: OpSetDef, name: str) -> list[Subject]:
     own, inherited = _subjects(opset), _inherited(opset)
     for subjects in (own, inherited):
         if found := [e for e in subjects if name in (e.name, getattr(e, "method", None))]:
             return list(found)
     hint = choices(name, (each.name for each in (*own, *inherited)))
-    raise CheckError(f"error: {package} has no op or rule named {name!r}; {hint}")
+    raise CheckError(f"error: {opset.name} has no op or rule named {name!r}; {hint}")
 
 
 def require_backend(package: str, backend: str | None) -> None:
-    known = _backends(package)
+    _require_backend(_opened(package), backend)
+
+
+def _require_backend(opset: OpSetDef, backend: str | None) -> None:
+    known = _backends(opset)
     if backend is not None and backend not in known:
         raise CheckError(f"error: no backend is named {backend!r}; {choices(backend, known)}")
 
 
-def _backends(package: str) -> list[str]:
-    return [INTERPRETER, *(name for each in lineage([_opened(package)]) for name in each.backends)]
+def _backends(opset: OpSetDef) -> list[str]:
+    return [INTERPRETER, *(name for each in lineage([opset]) for name in each.backends)]
 
 
 def _opened(package: str) -> OpSetDef:

@@ -32,8 +32,11 @@ def _is_unflattened(value: Value, rank: int) -> bool:
 
 
 def sink_transpose(g: ops.GraphBuilder, node: Node) -> Value | None:
-    first = next(filter(None, map(_sinkable, node.inputs)), None)
-    if first is None:
+    # This runs on every element-wise node, and a plain loop is the fastest way to leave.
+    for value in node.inputs:
+        if type(value.node) is ops.TransposeNode and (first := _sinkable(value)):
+            break
+    else:
         return None
     perm, rank, is_concat = first.perm, node.results[0].ndim, isinstance(node, ops.ConcatNode)
     if len(perm) != rank or not (is_concat or is_pointwise(node)):

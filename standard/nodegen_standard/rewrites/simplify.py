@@ -14,8 +14,13 @@ _REPEATERS = (ops.SplatNode, ops.BroadcastNode)
 
 
 def narrow_inputs(g: ops.GraphBuilder, node: Node) -> Value | None:
-    has_repetition = any(type(value.node) in _REPEATERS for value in node.inputs)
-    if not (has_repetition and node.broadcasts and is_pointwise(node)):
+    # This runs on every element-wise node, and a plain loop is the fastest way to leave.
+    for value in node.inputs:
+        if type(value.node) in _REPEATERS:
+            break
+    else:
+        return None
+    if not node.broadcasts or not is_pointwise(node):
         return None
     inputs = [_before_repetition(g, value) for value in node.inputs]
     narrow = reapplied(g, node, inputs) if inputs != node.inputs else None
