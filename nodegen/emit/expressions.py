@@ -300,7 +300,7 @@ class Printer:
         items = [self.text(item) for item in _free_items(expr)]
         parameters = ", ".join(f"{item}: {any_type}" for item in items)
         if not items:
-            self._statements.append(f"@{self._imports.use('_functools')}.cache")
+            self._statements.append(f"@{self._imports.ref('functools.cache')}")
         self._statements += [f"def {name}({parameters}) -> {any_type}:", f"    return {text}"]
         self._lets[expr] = f"{name}({', '.join(items)})"
         return self._lets[expr], _ATOM

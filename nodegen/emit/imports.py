@@ -7,7 +7,6 @@ from nodegen.model import InstrDef, Kind, NodeDef, PyRef
 
 _STANDARD = {
     "builtins": "import builtins",
-    "_functools": "import functools as _functools",
     "math": "import math",
     "Sequence": "from collections.abc import Sequence",
 }

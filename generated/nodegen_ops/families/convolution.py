@@ -4,10 +4,10 @@
 
 from __future__ import annotations
 
-import functools as _functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+import functools as _functools
 import nodegen_standard.functions as _functions
 import nodegen_standard.kernels.convolution as _convolution
 import nodegen_standard.kernels.integer_products as _integer_products

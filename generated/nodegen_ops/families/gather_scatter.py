@@ -4,10 +4,10 @@
 
 from __future__ import annotations
 
-import functools as _functools
 import math
 from typing import TYPE_CHECKING, Any, Literal
 
+import functools as _functools
 import nodegen_standard.functions as _functions
 import nodegen_standard.kernels.gather_scatter as _gather_scatter
 import nodegen_standard.rewrites.gather_scatter as _gather_scatter_

@@ -4,12 +4,12 @@
 
 from __future__ import annotations
 
-import functools as _functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
+import functools as _functools
 import nodegen_standard.functions as _functions
 import nodegen_standard.kernels.pooling as _pooling
 import nodegen_standard.rewrites.pooling as _pooling_

@@ -4,10 +4,10 @@
 
 from __future__ import annotations
 
-import functools as _functools
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import functools as _functools
 import nodegen_standard.rewrites.formulas as _formulas
 import nodegen_runtime.opdef as rt
 

@@ -4,10 +4,10 @@
 
 from __future__ import annotations
 
-import functools as _functools
 import math
 from typing import TYPE_CHECKING, Any, Literal
 
+import functools as _functools
 import nodegen_standard.kernels.sampling as _sampling_
 import nodegen_standard.rewrites.sampling as _sampling
 import nodegen_runtime.opdef as rt

@@ -4,11 +4,11 @@
 
 from __future__ import annotations
 
-import functools as _functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import functools as _functools
 import nodegen_standard.functions as _functions
 import nodegen_standard.kernels.shape as _shape
 import nodegen_standard.rewrites.shape as _shape_
