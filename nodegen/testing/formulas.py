@@ -26,7 +26,9 @@ class FormulaBackend(rt.Backend):
     def __init__(self, op: NodeDef, cases: Sequence[CaseDef]) -> None:
         self.name, self._op = op.backend or self.name, op
         self._has_formula_case = any(case.backend == FORMULA_BACKEND for case in cases)
-        self._cases = [case for case in cases if case.backend in (op.backend, FORMULA_BACKEND)]
+        own = [case for case in cases if case.backend in (op.backend, FORMULA_BACKEND)]
+        # The Python that emits a backend's own op may need that very backend.
+        self._cases = [case for case in own if case.instr or not op.backend]
 
     def may_differ(self, *, is_gradient: bool) -> bool:
         """Whether the specs give the op, or its gradient, a formula and something faster too."""
