@@ -202,6 +202,15 @@ def test_an_inout_operand_is_read_before_it_is_written(pack, backend):
     np.testing.assert_array_equal(found[2], np.hstack([lhs, start, lhs]))
 
 
+def test_an_export_has_what_was_added_to_an_inout_operand(pack, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    g, x = new_builder(pack.GraphBuilder), np.float32(normal(2, 5))
+    g.save("y", g.add_mirror(g.placeholder("x", x.dtype, x.shape)))
+    pack.onnx.export(g.function, tmp_path / "model.onnx")
+    (found,) = runtime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": x})
+    np.testing.assert_array_equal(found, x + x[:, ::-1])
+
+
 def test_equal_elements_share_the_gradient_of_a_maximum(pack):
     def build(g, x):
         return g.gradients(g.sum(g.moving_max(x, 3), [0]), [x])[0]

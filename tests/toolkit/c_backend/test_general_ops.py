@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nodegen_runtime as rt
-from helpers import new_builder
+from helpers import new_builder, run
 from nodegen_runtime.tooling import DTYPES, is_real
 from nodegen_toolkit.c_backend import CBackend
 
@@ -242,3 +242,16 @@ def test_a_mean_of_integers_at_their_ends_is_exact(dtype):
     g.save("y", g.index_reduce(data, g.constant("picks", np.int64([0, 0])), updates, "mean"))
     found = rt.compile(g.function, "c").run({"data": rows[:1]})["y"]
     assert found.tolist() == [[sum(column) // 3 for column in columns]]
+
+
+def test_a_small_pool_skips_its_pads():
+    """GCC 12 mixes up the channels, if it may vectorize the loop over the positions."""
+    x = np.uint64([[[[2, 0, 0, 4], [0, 1, 4, 4]], [[3, 0, 3, 2], [4, 0, 1, 4]]]])
+    windows = np.pad(x, [(0, 0), (2, 2), (3, 3), (0, 0)]).reshape(1, 3, 2, 4, 2, 4)
+
+    def build(g, x):
+        return g.max_pool(x, [2, 2], [2, 2], [2, 3, 3, 3], layout="NHWC")
+
+    largest, places = run(build, x, backend="c")
+    np.testing.assert_equal(largest, windows.max(axis=(2, 4)))
+    np.testing.assert_equal(np.where(places < 0, 0, x.ravel()[places]), largest)

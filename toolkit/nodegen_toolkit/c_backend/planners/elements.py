@@ -124,13 +124,16 @@ class _NestPlan:
 
     def __init__(self, nest: Nest, loops: Loops, operands: int, target: Target) -> None:
         self._nest, self._types, self._target = nest, loops.types, target
-        self._writer = Writer(loops.types, target)
         counters = [
             each for each in nest.indices if each.kind == "counter" and not same(_length(each), 0)
         ]
         self._shared = list(dict.fromkeys(counters))
         self._others = [step for step in nest.steps if step not in self._shared]
         terms = [part for term in (*nest.steps, *nest.indices, nest.value) for part in term.walk()]
+        guarded = [side for term in terms if term.kind == "choose" for side in term.arguments[1:]]
+        guarded += [nest.value for step in nest.steps if step.kind != "counter"]
+        has_guarded_loads = any(term.has("load") for term in guarded)
+        self._writer = Writer(loops.types, target, has_guarded_loads=has_guarded_loads)
         self._reads = {term.detail for term in terms if term.kind == "load"}
         self._lanes: Lanes | None = None
         self._has_totals = self._blocks_go_first = False

@@ -63,8 +63,11 @@ def _eager_parts(term: Term) -> Sequence[Term]:
 class Writer:
     """Collects `lines`. A term is worked out where it is first needed, and known in that block."""
 
-    def __init__(self, types: Sequence[TensorType], target: Target) -> None:
+    def __init__(
+        self, types: Sequence[TensorType], target: Target, *, has_guarded_loads: bool
+    ) -> None:
         self._types, self._text, self._has_vectors = types, target.text, not target.is_plain
+        self._has_guarded_loads = has_guarded_loads
         self.lines: list[str] = []
         self.names: ChainMap[Term, str] = ChainMap()
         self._numbers, self._depth = count(), 0
@@ -76,7 +79,13 @@ class Writer:
         return f"{stem}{next(self._numbers)}"
 
     @contextmanager
-    def block(self, heading: str) -> Iterator[None]:
+    def block(self, heading: str, pragma: str = "") -> Iterator[None]:
+        if self._has_guarded_loads and "for (" in heading:
+            # GCC before 14 unrolls a short loop, vectorizes the one around it, and then mixes up
+            # the loads under an `if` (its bug 114375). A volatile read there prevents that.
+            self.line("(void)stored_zero;")
+        if pragma:
+            self.line(f"#pragma {pragma}")
         self.line(f"{heading} {{")
         self._depth, self.names = self._depth + 1, self.names.new_child()
         yield
@@ -92,10 +101,8 @@ class Writer:
         """
         end, name = self.value(counter.arguments[0]), self.fresh("i")
         may_be_endless = counter.length is None and not pragma
-        if pragma:
-            self.line(f"#pragma {pragma}")
         goes_on = f"{name} < {end}{' && !is_wrong' if may_be_endless else ''}"
-        with self.block(f"for (long {name} = 0; {goes_on}; {name}++)"):
+        with self.block(f"for (long {name} = 0; {goes_on}; {name}++)", pragma):
             self.names[counter] = name
             yield
 

@@ -35,7 +35,7 @@ def export_formulas(graph: SizedGraph, node: rt.Node, inputs: list[Tensor]) -> l
             with recorded(graph, node):
                 loops = loops_of(inst)
             found = export_loops(graph, loops, given)
-            held |= {each: found[n] for n, each in enumerate(inst.operands) if n not in given}
+            held |= {each: found[n] for n, each in enumerate(inst.operands) if each in inst.outputs}
         else:
             raise Unsupported(NO_WAY)
     return [held[weights[f"result {index}"]] for index in range(len(node.results))]
