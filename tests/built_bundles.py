@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.tooling import read_sizes
+from nodegen_runtime.execution.feeds import read_sizes
 from nodegen_toolkit.c_backend import bundle
 
 

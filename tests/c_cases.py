@@ -7,7 +7,7 @@ import numpy as np
 import nodegen_runtime as rt
 from helpers import new_builder
 from nodegen_runtime.execution.hooks import Poison
-from nodegen_runtime.opdef import as_dtype
+from nodegen_runtime.tensor import as_dtype
 
 IS_X86 = platform.machine() == "x86_64"
 NARROW = ["cc -mno-avx512f"] if IS_X86 else []

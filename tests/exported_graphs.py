@@ -27,7 +27,7 @@ from nodegen.cli import main
 from nodegen.testing.compare import differing, tolerance
 from nodegen_ops import GraphBuilder
 from nodegen_ops.onnx import export, load
-from nodegen_runtime.opdef import FLOAT, NARROW
+from nodegen_runtime.tensor import FLOAT, NARROW
 from nodegen_toolkit.copies import private_copy
 from onnx_text import parse, write
 

@@ -13,7 +13,7 @@ import numpy as np
 from c_cases import Cases, in_numpy
 from c_harness import Isolated
 from helpers import run
-from nodegen_runtime.opdef import as_dtype
+from nodegen_runtime.tensor import as_dtype
 
 SANITIZED = "-fsanitize=address,undefined -fno-sanitize-recover=all -march=native"
 ARM = "aarch64-linux-gnu-gcc -static -march="

@@ -13,8 +13,7 @@ import nodegen_runtime as rt
 from helpers import new_builder, run
 from nodegen.spec import schema
 from nodegen.testing import check
-from nodegen_runtime.opdef import NARROW, dtype_max, dtype_min
-from nodegen_runtime.tooling import DTYPES
+from nodegen_runtime.tensor import DTYPES, NARROW, dtype_max, dtype_min
 from nodegen_toolkit import text
 from nodegen_toolkit.onnx import writer
 from onnx_text import needs_pinned_onnx

@@ -27,8 +27,8 @@ from nodegen.testing.data import filled
 from nodegen.testing.draws import Drawer
 from nodegen.testing.running import Engine
 from nodegen_runtime.execution.hooks import Poison
-from nodegen_runtime.opdef import FLOAT, INT, NARROW, dtype_max, dtype_min
-from nodegen_runtime.tooling import DTYPES, dims_in, is_real
+from nodegen_runtime.sizes.holders import dims_in
+from nodegen_runtime.tensor import DTYPES, FLOAT, INT, NARROW, dtype_max, dtype_min, is_real
 from nodegen_toolkit import text
 from random_graphs import SHAPES, Maker
 

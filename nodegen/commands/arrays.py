@@ -14,8 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from nodegen.diagnostics import CommandError
-from nodegen_runtime.opdef import NARROW, Array, DType
-from nodegen_runtime.tooling import working_dtype
+from nodegen_runtime.tensor import NARROW, Array, DType, working_dtype
 from nodegen_toolkit.files import replacing
 
 MAX_UNPACKED_BYTES = 8 << 30

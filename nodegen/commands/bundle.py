@@ -11,7 +11,8 @@ from nodegen.commands.models import Declared, load_subject, read_declared, requi
 from nodegen.commands.progress import progress_bar
 from nodegen.commands.subjects import reporting
 from nodegen.diagnostics import CommandError
-from nodegen_runtime.tooling import Names, choices
+from nodegen_runtime.errors import choices
+from nodegen_runtime.names import Names
 from nodegen_toolkit.c_backend import bundle
 
 _MOST_WARNINGS = 4

@@ -14,8 +14,9 @@ from nodegen.commands.subjects import Subject, choose_backend, reporting
 from nodegen.diagnostics import CommandError
 from nodegen.spec.sources import require_fresh
 from nodegen_runtime.execution.feeds import check_feeds
-from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import Interface, dims_of, interface_of
+from nodegen_runtime.graph.resizing import dims_of
+from nodegen_runtime.ir.function import Interface, interface_of
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit import targets
 from nodegen_toolkit.copies import fixed_copy
 from nodegen_toolkit.debugging import compare

@@ -23,11 +23,11 @@ _NAMES = {
     "opsets.kernels": "backend_kernels fused_activation",
     "opsets.opset": "OpSet Rule",
     "passes.backend": "Backend",
+    "passes.compilation": "Statistics",
     "passes.driver": "compile run_passes",
     "passes.folding": "evaluate",
     "passes.kinds": "GraphPass IRPass Pass RuleStage",
     "passes.pipeline": "STAGES",
-    "passes.compilation": "Statistics",
     "sizes.size": "Dim Size",
     "tensor": "TensorType",
 }

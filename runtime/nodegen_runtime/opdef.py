@@ -1,178 +1,82 @@
 """What generated code takes from the runtime. It is private, and `INTERFACE_VERSION` guards it."""
 
-from nodegen_runtime.elements.instruction import ElementInstruction
-from nodegen_runtime.fields import Member
-from nodegen_runtime.graph.body import FUNCTION_MEMBER, Body
-from nodegen_runtime.graph.gradient import GradNode, types_of
-from nodegen_runtime.graph.inference import Types
-from nodegen_runtime.graph.module import Function, Module
-from nodegen_runtime.graph.node import Node, Replacement, Value
-from nodegen_runtime.graph.node_fields import Input, Result
-from nodegen_runtime.graph.signature import Sig, require
-from nodegen_runtime.ir.instruction import Buffer, Instruction, Operand, Step
-from nodegen_runtime.ir.memory import Memory
-from nodegen_runtime.members import (
-    BOOL_MEMBER,
-    DIMS_MEMBER,
-    DTYPE_MEMBER,
-    FLOAT_MEMBER,
-    FLOATS_MEMBER,
-    INT_MEMBER,
-    INTS_MEMBER,
-    NEW_DIM_MEMBER,
-    NEW_DIMS_MEMBER,
-    STRING_MEMBER,
-    TYPE_MEMBER,
-    UNSIGNED_MEMBER,
-    UNSIGNEDS_MEMBER,
-    custom_member,
-    enum_member,
-    from_data,
-)
-from nodegen_runtime.opsets.checks import (
-    one_of_dtypes,
-    same_element_type,
-    same_shape,
-    same_type,
-    shows_in_types,
-)
-from nodegen_runtime.opsets.elementwise import ComputeInstruction
-from nodegen_runtime.opsets.formulas import chained, number
-from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder, ValueLike
-from nodegen_runtime.opsets.ir_builder import BaseIRBuilder
-from nodegen_runtime.opsets.irgen import IRGen
-from nodegen_runtime.opsets.kernels import bind_kernel, check_activation
-from nodegen_runtime.opsets.opset import (
-    BackendKernel,
-    Case,
-    Family,
-    OpSet,
-    Rule,
-    Stage,
-    require_interface,
-)
-from nodegen_runtime.opsets.patterns import (
-    either_order,
-    is_constant,
-    is_number,
-    made_by,
-    uniform,
-    unshared,
-)
-from nodegen_runtime.opsets.primitives import (
-    cast,
-    div,
-    erf,
-    power,
-    real,
-    store,
-    where,
-)
-from nodegen_runtime.sizes.size import Dim
-from nodegen_runtime.tensor import (
-    ANY,
-    BOOL,
-    FLOAT,
-    INT,
-    NARROW,
-    NUMBER,
-    STORABLE,
-    Array,
-    DType,
-    DTypeLike,
-    DTypeSet,
-    TensorType,
-    as_dtype,
-    dtype_max,
-    dtype_min,
-)
-
-__all__ = [
-    "ANY",
-    "BOOL",
-    "BOOL_MEMBER",
-    "DIMS_MEMBER",
-    "DTYPE_MEMBER",
-    "FLOAT",
-    "FLOATS_MEMBER",
-    "FLOAT_MEMBER",
-    "FUNCTION_MEMBER",
-    "INT",
-    "INTS_MEMBER",
-    "INT_MEMBER",
-    "NARROW",
-    "NEW_DIMS_MEMBER",
-    "NEW_DIM_MEMBER",
-    "NUMBER",
-    "STORABLE",
-    "STRING_MEMBER",
-    "TYPE_MEMBER",
-    "UNSIGNEDS_MEMBER",
-    "UNSIGNED_MEMBER",
-    "Array",
-    "BackendKernel",
-    "BaseGraphBuilder",
-    "BaseIRBuilder",
-    "Body",
-    "Buffer",
-    "Case",
-    "ComputeInstruction",
-    "DType",
-    "DTypeLike",
-    "DTypeSet",
-    "Dim",
-    "ElementInstruction",
-    "Family",
-    "Function",
-    "GradNode",
-    "IRGen",
-    "Input",
-    "Instruction",
-    "Member",
-    "Memory",
-    "Module",
-    "Node",
-    "OpSet",
-    "Operand",
-    "Replacement",
-    "Result",
-    "Rule",
-    "Sig",
-    "Stage",
-    "Step",
-    "TensorType",
-    "Types",
-    "Value",
-    "ValueLike",
-    "as_dtype",
-    "bind_kernel",
-    "cast",
-    "chained",
-    "check_activation",
-    "custom_member",
-    "div",
-    "dtype_max",
-    "dtype_min",
-    "either_order",
-    "enum_member",
-    "erf",
-    "from_data",
-    "is_constant",
-    "is_number",
-    "made_by",
-    "number",
-    "one_of_dtypes",
-    "power",
-    "real",
-    "require",
-    "require_interface",
-    "same_element_type",
-    "same_shape",
-    "same_type",
-    "shows_in_types",
-    "store",
-    "types_of",
-    "uniform",
-    "unshared",
-    "where",
-]
+from nodegen_runtime.elements.instruction import ElementInstruction as ElementInstruction
+from nodegen_runtime.fields import Member as Member
+from nodegen_runtime.formulas.numpy_primitives import real as real
+from nodegen_runtime.formulas.types import chained as chained
+from nodegen_runtime.formulas.types import number as number
+from nodegen_runtime.graph.body import FUNCTION_MEMBER as FUNCTION_MEMBER
+from nodegen_runtime.graph.body import Body as Body
+from nodegen_runtime.graph.gradient import GradNode as GradNode
+from nodegen_runtime.graph.gradient import types_of as types_of
+from nodegen_runtime.graph.inference import Types as Types
+from nodegen_runtime.graph.module import Function as Function
+from nodegen_runtime.graph.module import Module as Module
+from nodegen_runtime.graph.node import Node as Node
+from nodegen_runtime.graph.node import Replacement as Replacement
+from nodegen_runtime.graph.node import Value as Value
+from nodegen_runtime.graph.node_fields import Input as Input
+from nodegen_runtime.graph.node_fields import Result as Result
+from nodegen_runtime.graph.signature import Sig as Sig
+from nodegen_runtime.graph.signature import require as require
+from nodegen_runtime.ir.instruction import Buffer as Buffer
+from nodegen_runtime.ir.instruction import Instruction as Instruction
+from nodegen_runtime.ir.instruction import Operand as Operand
+from nodegen_runtime.ir.instruction import Step as Step
+from nodegen_runtime.ir.memory import Memory as Memory
+from nodegen_runtime.members import BOOL_MEMBER as BOOL_MEMBER
+from nodegen_runtime.members import DIMS_MEMBER as DIMS_MEMBER
+from nodegen_runtime.members import DTYPE_MEMBER as DTYPE_MEMBER
+from nodegen_runtime.members import FLOAT_MEMBER as FLOAT_MEMBER
+from nodegen_runtime.members import FLOATS_MEMBER as FLOATS_MEMBER
+from nodegen_runtime.members import INT_MEMBER as INT_MEMBER
+from nodegen_runtime.members import INTS_MEMBER as INTS_MEMBER
+from nodegen_runtime.members import NEW_DIM_MEMBER as NEW_DIM_MEMBER
+from nodegen_runtime.members import NEW_DIMS_MEMBER as NEW_DIMS_MEMBER
+from nodegen_runtime.members import STRING_MEMBER as STRING_MEMBER
+from nodegen_runtime.members import TYPE_MEMBER as TYPE_MEMBER
+from nodegen_runtime.members import UNSIGNED_MEMBER as UNSIGNED_MEMBER
+from nodegen_runtime.members import UNSIGNEDS_MEMBER as UNSIGNEDS_MEMBER
+from nodegen_runtime.members import custom_member as custom_member
+from nodegen_runtime.members import enum_member as enum_member
+from nodegen_runtime.members import from_data as from_data
+from nodegen_runtime.opsets.checks import one_of_dtypes as one_of_dtypes
+from nodegen_runtime.opsets.checks import same_element_type as same_element_type
+from nodegen_runtime.opsets.checks import same_shape as same_shape
+from nodegen_runtime.opsets.checks import same_type as same_type
+from nodegen_runtime.opsets.checks import shows_in_types as shows_in_types
+from nodegen_runtime.opsets.elementwise import ComputeInstruction as ComputeInstruction
+from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder as BaseGraphBuilder
+from nodegen_runtime.opsets.graph_builder import ValueLike as ValueLike
+from nodegen_runtime.opsets.ir_builder import BaseIRBuilder as BaseIRBuilder
+from nodegen_runtime.opsets.irgen import IRGen as IRGen
+from nodegen_runtime.opsets.kernels import bind_kernel as bind_kernel
+from nodegen_runtime.opsets.kernels import check_activation as check_activation
+from nodegen_runtime.opsets.opset import BackendKernel as BackendKernel
+from nodegen_runtime.opsets.opset import Case as Case
+from nodegen_runtime.opsets.opset import Family as Family
+from nodegen_runtime.opsets.opset import OpSet as OpSet
+from nodegen_runtime.opsets.opset import Rule as Rule
+from nodegen_runtime.opsets.opset import Stage as Stage
+from nodegen_runtime.opsets.opset import require_interface as require_interface
+from nodegen_runtime.opsets.patterns import either_order as either_order
+from nodegen_runtime.opsets.patterns import is_constant as is_constant
+from nodegen_runtime.opsets.patterns import is_number as is_number
+from nodegen_runtime.opsets.patterns import made_by as made_by
+from nodegen_runtime.opsets.patterns import uniform as uniform
+from nodegen_runtime.opsets.patterns import unshared as unshared
+from nodegen_runtime.sizes.size import Dim as Dim
+from nodegen_runtime.tensor import ANY as ANY
+from nodegen_runtime.tensor import FLOAT as FLOAT
+from nodegen_runtime.tensor import INT as INT
+from nodegen_runtime.tensor import NARROW as NARROW
+from nodegen_runtime.tensor import NUMBER as NUMBER
+from nodegen_runtime.tensor import STORABLE as STORABLE
+from nodegen_runtime.tensor import Array as Array
+from nodegen_runtime.tensor import DType as DType
+from nodegen_runtime.tensor import DTypeLike as DTypeLike
+from nodegen_runtime.tensor import DTypeSet as DTypeSet
+from nodegen_runtime.tensor import TensorType as TensorType
+from nodegen_runtime.tensor import as_dtype as as_dtype
+from nodegen_runtime.tensor import dtype_max as dtype_max
+from nodegen_runtime.tensor import dtype_min as dtype_min

@@ -13,7 +13,7 @@ import pytest
 import nodegen_ops as ops
 import nodegen_runtime as rt
 from helpers import kinds, new_builder
-from nodegen_runtime.tooling import DTYPES
+from nodegen_runtime.tensor import DTYPES
 
 X = np.array([1, 4, 9], np.float32)
 

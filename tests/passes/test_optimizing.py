@@ -9,7 +9,7 @@ import pytest
 import nodegen_ops as ops
 import nodegen_runtime as rt
 from helpers import kinds, new_builder, run
-from nodegen_runtime.opdef import Rule
+from nodegen_runtime.opsets.opset import Rule
 
 
 def graph_kinds(build, *shapes):

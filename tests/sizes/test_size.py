@@ -16,10 +16,9 @@ import pytest
 import nodegen_runtime as rt
 from nodegen_runtime.errors import NeedsIntegerError
 from nodegen_runtime.sizes.holders import resolved
-from nodegen_runtime.sizes.recording import Building
+from nodegen_runtime.sizes.recording import Building, Recording
 from nodegen_runtime.sizes.size import bounds_of
 from nodegen_runtime.standard import larger, smaller
-from nodegen_runtime.tooling import Recording
 
 N, M = rt.Dim("n", max=6, example=4), rt.Dim("m", min=1, max=5, example=2)
 ALL_SIZES = [{"n": n, "m": m} for n, m in itertools.product(range(7), range(1, 6))]

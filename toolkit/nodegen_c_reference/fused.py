@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_ops import (
     BatchedReduceAddInst,
     BatchedReduceMaxInst,
@@ -19,8 +19,9 @@ from nodegen_ops import (
     SoftMaxInst,
 )
 from nodegen_runtime import Instruction, PlaceholderNode, TensorType
-from nodegen_runtime.opdef import ANY, FLOAT, NUMBER, Array, DType, require
-from nodegen_runtime.tooling import Shape, broadcast_shapes
+from nodegen_runtime.formulas.terms import FLOAT32
+from nodegen_runtime.graph.signature import broadcast_shapes, require
+from nodegen_runtime.tensor import ANY, FLOAT, NUMBER, Array, DType, Shape
 from nodegen_standard.functions import broadcasts_to, convolution_scratch, reduced
 
 LEVEL_BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "int8": 8, "uint8": 8}

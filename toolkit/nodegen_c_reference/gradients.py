@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from nodegen_c_reference.scalar import FLOAT32
 from nodegen_ops import ConvolutionGradNode, GraphBuilder, MaxPoolGradNode
 from nodegen_runtime import TensorType, Value
-from nodegen_runtime.opdef import Array, require
+from nodegen_runtime.formulas.terms import FLOAT32
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.tensor import Array
 from nodegen_standard.functions import Window, convolution_gradients, to_first, to_last, window
 
 

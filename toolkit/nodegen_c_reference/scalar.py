@@ -7,14 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from nodegen_runtime.formulas.terms import FLOAT32, FLOAT64, TRUTH, Term, Terms
+from nodegen_runtime.formulas.terms import FLOAT32, TRUTH, Term, Terms
 from nodegen_runtime.formulas.types import LONG_DOUBLE
 from nodegen_runtime.formulas.ufuncs import evaluate_term
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.primitives import CONDITIONALS, PRIMITIVES
 from nodegen_runtime.tensor import Array, DType, as_dtype, working_dtype
-
-__all__ = ["FLOAT32", "FLOAT64", "TRUTH", "ScalarProgram"]
 
 
 class ScalarProgram:

@@ -2,7 +2,7 @@
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import DTypeLike, as_dtype
+from nodegen_runtime.tensor import DTypeLike, as_dtype
 
 
 def cast(g: GraphBuilder, value: Value, dtype: DTypeLike) -> Value:

@@ -6,16 +6,11 @@ from typing import Any
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import (
-    dims_in,
-    dims_of,
-    found_dims,
-    prober,
-    pruned,
-    read_sizes,
-    resized,
-)
+from nodegen_runtime.execution.feeds import read_sizes
+from nodegen_runtime.graph.resizing import dims_of, found_dims, pruned, resized
+from nodegen_runtime.passes.driver import prober
+from nodegen_runtime.sizes.holders import dims_in
+from nodegen_runtime.tensor import Array
 
 
 def unused_placeholders(module: rt.Module) -> dict[str, rt.TensorType]:

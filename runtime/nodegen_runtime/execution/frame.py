@@ -21,7 +21,7 @@ from nodegen_runtime.ir.function import dims_of_instruction
 from nodegen_runtime.ir.instruction import Buffer, Instruction, Step, WeightVar, twin_of
 from nodegen_runtime.ir.memory import uses_device_memory
 from nodegen_runtime.members import new_dims
-from nodegen_runtime.provenance import origins
+from nodegen_runtime.operation import origins
 from nodegen_runtime.sizes.holders import dims_in, resolved
 from nodegen_runtime.sizes.size import Dim, Size
 from nodegen_runtime.tensor import Array, Shape, TensorType, plain_bools

@@ -12,7 +12,7 @@ from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Buffer, Instruction
 from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst
-from nodegen_runtime.provenance import describe_origins
+from nodegen_runtime.operation import describe_origins
 from nodegen_runtime.tensor import Array, is_real
 
 

@@ -9,7 +9,7 @@ from nodegen_runtime.graph.module import Function, Module
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import PlaceholderNode
 from nodegen_runtime.members import new_dims, with_placed_dims
-from nodegen_runtime.provenance import origin_of
+from nodegen_runtime.operation import origin_of
 from nodegen_runtime.sizes.holders import dims_in, resolved
 from nodegen_runtime.sizes.inferred import Evaluation
 from nodegen_runtime.sizes.size import Dim

@@ -12,7 +12,7 @@ from nodegen_runtime.ir.alias import resolve
 from nodegen_runtime.ir.function import IRFunction, find_memory
 from nodegen_runtime.ir.instruction import Buffer
 from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst, Memory
-from nodegen_runtime.provenance import describe_origins
+from nodegen_runtime.operation import describe_origins
 from nodegen_runtime.sizes.holders import at_most
 from nodegen_runtime.sizes.size import Size
 

@@ -7,7 +7,6 @@ from nodegen_runtime.errors import FORMULA_ERRORS
 from nodegen_runtime.fields import grouped
 from nodegen_runtime.formulas.compute import compute_term
 from nodegen_runtime.formulas.ufuncs import bind_term
-from nodegen_runtime.formulas.ufuncs import tiled as tiled
 from nodegen_runtime.ir.instruction import Instruction, Step
 from nodegen_runtime.opsets.checks import broadcast_to_first
 from nodegen_runtime.tensor import Array

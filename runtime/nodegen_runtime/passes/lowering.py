@@ -10,8 +10,8 @@ from nodegen_runtime.fields import flatten
 from nodegen_runtime.graph.gradient import GradNode
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node, Value
+from nodegen_runtime.operation import origin_of
 from nodegen_runtime.opsets.opset import OpSet
-from nodegen_runtime.provenance import origin_of
 from nodegen_runtime.sizes.holders import agree
 from nodegen_runtime.tensor import DType, TensorType, is_half, working_dtype
 

@@ -10,11 +10,11 @@ from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.signature import broadcast_shapes
 from nodegen_runtime.graph.storage import ConstantNode
+from nodegen_runtime.operation import origin_of
 from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
 from nodegen_runtime.opsets.opset import Rule
 from nodegen_runtime.passes.folding import fold, is_worth_folding, leaves_range
 from nodegen_runtime.passes.lowering import as_results, inherit, lower, pass_name_on
-from nodegen_runtime.provenance import origin_of
 from nodegen_runtime.sizes.recording import Recording, current_recording
 
 FOLD = "FoldConstants"

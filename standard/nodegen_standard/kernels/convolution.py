@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from nodegen_runtime.formulas.ufuncs import tiled
 from nodegen_runtime.graph.signature import require
-from nodegen_runtime.opsets.elementwise import tiled
 from nodegen_runtime.sizes.size import larger, smaller
 from nodegen_runtime.tensor import Array, Shape, TensorType
 from nodegen_standard.kernels.numerics import (

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nodegen_runtime.opsets.elementwise import tiled
+from nodegen_runtime.formulas.ufuncs import tiled
 from nodegen_runtime.tensor import Array
 from nodegen_standard.kernels.numerics import matrix_product, rounded_once
 

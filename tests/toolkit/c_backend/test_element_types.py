@@ -9,7 +9,7 @@ import pytest
 
 import nodegen_runtime as rt
 from helpers import new_builder
-from nodegen_runtime.tooling import DTYPES, is_real, working_dtype
+from nodegen_runtime.tensor import DTYPES, is_real, working_dtype
 from nodegen_toolkit.c_backend.formulas.expressions import applied, ctype, literal
 from nodegen_toolkit.c_backend.loading import load
 from nodegen_toolkit.c_backend.toolchain import find_toolchain

@@ -7,7 +7,7 @@ import pytest
 
 import nodegen_runtime as rt
 from helpers import new_builder, run
-from nodegen_runtime.tooling import DTYPES, is_real
+from nodegen_runtime.tensor import DTYPES, is_real
 from nodegen_toolkit.c_backend import CBackend
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

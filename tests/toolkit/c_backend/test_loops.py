@@ -9,7 +9,7 @@ from c_cases import WIDTHS, Cases, in_c, in_numpy
 from helpers import new_builder
 from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_runtime.formulas.compute import compute_term
-from nodegen_runtime.tooling import DTYPES, is_real
+from nodegen_runtime.tensor import DTYPES, is_real
 from nodegen_toolkit.c_backend import CBackend, c_source
 
 LENGTH = 75

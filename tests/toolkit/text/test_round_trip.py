@@ -11,7 +11,7 @@ import nodegen_c_ops
 import nodegen_ops
 import nodegen_runtime as rt
 from helpers import new_builder
-from nodegen_runtime.tooling import DTYPES
+from nodegen_runtime.tensor import DTYPES
 from nodegen_toolkit import text
 from random_graphs import random_graph
 from text_checks import check_round_trips, reloaded

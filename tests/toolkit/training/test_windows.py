@@ -7,7 +7,7 @@ import pytest
 
 import nodegen_runtime as rt
 from helpers import kinds, new_builder, run
-from nodegen_runtime.opdef import GradNode
+from nodegen_runtime.graph.gradient import GradNode
 from op_checks import check_gradients, normal
 
 ACTIVATIONS = {

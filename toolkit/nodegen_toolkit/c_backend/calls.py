@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nodegen_runtime import RunError
-from nodegen_runtime.opdef import Array, Step
+from nodegen_runtime.ir.instruction import Step
+from nodegen_runtime.tensor import Array
 
 _NO_MEMORY, _OUT_OF_RANGE = 1, 2
 """What a kernel returns when it fails, as in kernel.h."""

@@ -10,8 +10,9 @@ from nodegen_runtime import (
     Size,
     byte_range,
 )
-from nodegen_runtime.opdef import Array, Step
-from nodegen_runtime.tooling import ir_dims
+from nodegen_runtime.ir.function import ir_dims
+from nodegen_runtime.ir.instruction import Step
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.c_backend import units
 from nodegen_toolkit.c_backend.calls import Call, in_a_row
 from nodegen_toolkit.c_backend.cores import usable_cores

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from nodegen_runtime import Buffer, Instruction, WeightVar, byte_range
-from nodegen_runtime.opdef import Array
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.c_backend.planners.plans import CACHE_LINE, Kernel, Weights, in_lines
 
 Source: TypeAlias = tuple[str, tuple[int, ...], Weights]

@@ -10,8 +10,11 @@ import numpy as np
 from jinja2.runtime import Context
 
 from nodegen_runtime import Body, CopyInst, Instruction, Size, byte_range
-from nodegen_runtime.opdef import ElementInstruction
-from nodegen_runtime.tooling import dims_of_instruction, new_dims, on_integers, same
+from nodegen_runtime.elements.instruction import ElementInstruction
+from nodegen_runtime.execution.frame import on_integers
+from nodegen_runtime.ir.function import dims_of_instruction
+from nodegen_runtime.members import new_dims
+from nodegen_runtime.sizes.holders import same
 from nodegen_toolkit.c_backend.formulas.expressions import ctype, literal
 from nodegen_toolkit.c_backend.formulas.vectors import holder, storage
 from nodegen_toolkit.c_backend.planners import copies, elements, streams

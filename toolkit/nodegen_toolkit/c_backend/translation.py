@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from nodegen_runtime import Instruction, IRFunction, backend_kernels
-from nodegen_runtime.tooling import dims_of_instruction
+from nodegen_runtime.ir.function import dims_of_instruction
 from nodegen_toolkit.c_backend import source
 from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, parts
 from nodegen_toolkit.c_backend.toolchain import Unit

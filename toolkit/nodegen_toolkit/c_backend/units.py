@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.polynomial.hermite import hermval
 
-from nodegen_runtime.tooling import ERF_SERIES
+from nodegen_runtime.formulas.numpy_primitives import ERF_SERIES
 from nodegen_toolkit.c_backend.planners.factors import ALL_FACTORS
 from nodegen_toolkit.c_backend.planners.plans import Target
 from nodegen_toolkit.c_backend.toolchain import MOST_THREADS, Unit

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import BOOL, Array
+from nodegen_runtime.tensor import BOOL, Array
 from nodegen_toolkit.debugging.operands import Part, Source
 
 _Due: TypeAlias = dict[rt.Instruction, list[tuple[rt.Value, Part]]]

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import find_backend
+from nodegen_runtime.passes.backend import find_backend
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.copies import fixed_copy
 from nodegen_toolkit.debugging import reducing
 from nodegen_toolkit.debugging.findings import largest_error, output_line

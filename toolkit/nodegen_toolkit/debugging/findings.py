@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import uses_device_memory
+from nodegen_runtime.ir.memory import uses_device_memory
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.debugging.groups import by_importance
 from nodegen_toolkit.debugging.rounding import distance
 

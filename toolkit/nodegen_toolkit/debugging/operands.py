@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import nodegen_runtime as rt
-from nodegen_runtime.tooling import ByteRange, members_key
+from nodegen_runtime.ir.alias import ByteRange
+from nodegen_runtime.members import members_key
 
 
 class Part(NamedTuple):

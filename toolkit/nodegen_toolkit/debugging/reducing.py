@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TypeAlias
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import Names
+from nodegen_runtime.names import Names
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.debugging.findings import Difference
 from nodegen_toolkit.debugging.search import Search
 from nodegen_toolkit.debugging.views import needed_values

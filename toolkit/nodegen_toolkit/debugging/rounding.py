@@ -5,8 +5,7 @@ from functools import partial
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import BOOL, FLOAT, Array, DType
-from nodegen_runtime.tooling import is_real
+from nodegen_runtime.tensor import BOOL, FLOAT, Array, DType, is_real
 from nodegen_toolkit.debugging.traces import Interpreter, Trace, ancestry
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import payload
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.debugging.traces import Interpreter, Trace, ancestry, overwritten_inputs
 from nodegen_toolkit.debugging.watching import Run
 

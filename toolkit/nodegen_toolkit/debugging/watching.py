@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import nodegen_runtime as rt
 from nodegen_runtime import editing
-from nodegen_runtime.opdef import Array
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.debugging.capturing import Capture
 from nodegen_toolkit.debugging.operands import Operands
 

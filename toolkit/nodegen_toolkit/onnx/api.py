@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import TypeAlias
 
 from nodegen_runtime import Bindings, Function, ModelError, Module
-from nodegen_runtime.opdef import Array
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.onnx import files, saved
 from nodegen_toolkit.onnx.dialect import Dialect
 from nodegen_toolkit.onnx.exporting.exporter import exporter_of

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
-from nodegen_runtime.tooling import same
+from nodegen_runtime.sizes.holders import same
 from nodegen_toolkit.onnx.converters.common import stack
 from nodegen_toolkit.onnx.sequences import Appended, Listed, Operand, Pieces, items
 from nodegen_toolkit.onnx.subgraphs import tensors

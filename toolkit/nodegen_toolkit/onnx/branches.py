@@ -11,7 +11,7 @@ from onnx import GraphProto
 
 from nodegen_ops import GraphBuilder, IfNode
 from nodegen_runtime import Body, ModelError, Value
-from nodegen_runtime.opdef import FLOAT
+from nodegen_runtime.tensor import FLOAT
 from nodegen_standard.functions import open_branch_types
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import reshape

@@ -13,9 +13,11 @@ from onnx import GraphProto
 
 from nodegen_ops import GraphBuilder, LoopNode
 from nodegen_runtime import Size, TensorType, Value
-from nodegen_runtime.opdef import dtype_max, require
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.standard import larger
-from nodegen_runtime.tooling import example_of, same
+from nodegen_runtime.tensor import dtype_max
 from nodegen_standard.functions import axis_index, open_loop_types
 from nodegen_toolkit.onnx.appending import Appending
 from nodegen_toolkit.onnx.branches import if_

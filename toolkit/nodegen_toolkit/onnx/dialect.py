@@ -11,7 +11,7 @@ import numpy as np
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Node, OpSet
-from nodegen_runtime.opdef import Member
+from nodegen_runtime.fields import Member
 from nodegen_toolkit.onnx.members import member_from_attribute
 from nodegen_toolkit.onnx.operator import Operator, Outputs
 

@@ -10,10 +10,14 @@ from typing import Any
 
 from nodegen_ops import GraphBuilder, MeasureNode
 from nodegen_runtime import Dim, Function, GraphError, ModelError, Node, Value
-from nodegen_runtime.opdef import Array
-from nodegen_runtime.sizes.recording import Building
+from nodegen_runtime.members import members_key
+from nodegen_runtime.names import Names
+from nodegen_runtime.passes.driver import prober
+from nodegen_runtime.passes.variants import Prober
+from nodegen_runtime.sizes.holders import dims_in, same
+from nodegen_runtime.sizes.recording import Building, Recording
 from nodegen_runtime.standard import larger, smaller
-from nodegen_runtime.tooling import Names, Prober, Recording, dims_in, members_key, prober, same
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.onnx.guessing import Guesses, Refusal
 from nodegen_toolkit.onnx.shape_arithmetic import GUESS, Unknown, as_value
 

@@ -7,7 +7,9 @@ from typing import TypeAlias
 import onnx
 
 from nodegen_runtime import Dim, GraphError, ModelError
-from nodegen_runtime.tooling import Names, Shape, as_shape, choices
+from nodegen_runtime.errors import choices
+from nodegen_runtime.names import Names
+from nodegen_runtime.tensor import Shape, as_shape
 
 Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
 """A size by the name of a symbolic dimension, or a shape by the name of an input.

@@ -8,8 +8,7 @@ import numpy as np
 from onnx import AttributeProto, TypeProto, helper, numpy_helper
 
 from nodegen_runtime import Body, Function, ModelError, Size
-from nodegen_runtime.opdef import from_data
-from nodegen_runtime.tooling import MemberType
+from nodegen_runtime.members import MemberType, from_data
 from nodegen_toolkit.onnx.files import MALFORMED, describe
 from nodegen_toolkit.onnx.tensors import CODES, TensorReader, declared_dtype, dtype_of
 from nodegen_toolkit.text.literals import to_data

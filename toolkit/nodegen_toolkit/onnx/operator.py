@@ -13,8 +13,7 @@ from onnx.defs import OpSchema
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Module, Value
-from nodegen_runtime.opdef import Array, DTypeLike
-from nodegen_runtime.tooling import Shape
+from nodegen_runtime.tensor import Array, DTypeLike, Shape
 from nodegen_toolkit.onnx.known import KnownValues
 from nodegen_toolkit.onnx.problems import Problems
 from nodegen_toolkit.onnx.randomness import RandomState

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 
 from nodegen_runtime import Body, Function, Module, Node, SaveNode, TensorType, Value
-from nodegen_runtime.opdef import DType
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.sizes.recording import Building
-from nodegen_runtime.tooling import dims_in, payload
+from nodegen_runtime.tensor import DType
 from nodegen_toolkit.onnx.guessing import with_examples
 
 _SMALL = 64

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import FLOAT, DType, as_dtype
+from nodegen_runtime.tensor import FLOAT, DType, as_dtype
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import is_half
 from nodegen_toolkit.onnx.operator import Operator

@@ -16,8 +16,9 @@ import onnx
 from onnx.backend import base
 
 from nodegen_runtime import Dim, ModelError, Program, RunError, SizeError, compile
-from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import Shape, add_locks, choices
+from nodegen_runtime.errors import choices
+from nodegen_runtime.forking import add_locks
+from nodegen_runtime.tensor import Array, Shape
 from nodegen_toolkit.onnx import files
 from nodegen_toolkit.onnx.dialect import Dialect
 from nodegen_toolkit.onnx.importer import Importer

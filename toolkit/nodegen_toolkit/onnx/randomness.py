@@ -6,7 +6,7 @@ import numpy as np
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Function, ModelError, Value
-from nodegen_runtime.opdef import Array
+from nodegen_runtime.tensor import Array
 
 RANDOM_STATE = "random_state"
 

@@ -10,9 +10,11 @@ import numpy as np
 
 import nodegen_ops as ops
 from nodegen_runtime import Node, Size, Value
-from nodegen_runtime.opdef import BOOL, INT, Array, DType, dtype_max
+from nodegen_runtime.sizes.holders import dims_in
+from nodegen_runtime.sizes.inferred import position
+from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.standard import larger, smaller
-from nodegen_runtime.tooling import Shape, dims_in, example_of, position
+from nodegen_runtime.tensor import BOOL, INT, Array, DType, Shape, dtype_max
 
 MOST_ELEMENTS = 64
 GUESS = 24

@@ -9,8 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from nodegen_runtime import ModelError, Size, TensorType
-from nodegen_runtime.opdef import Array, DType
-from nodegen_runtime.tooling import DTYPES
+from nodegen_runtime.tensor import DTYPES, Array, DType
 
 # Older releases of onnx know neither these types of NumPy's nor the later of their codes.
 _EXTENSION_CODES = {

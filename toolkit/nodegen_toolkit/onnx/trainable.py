@@ -15,8 +15,9 @@ import onnx
 
 from nodegen_ops import BatchNormalizationNode, ConvertToNode, ReshapeNode
 from nodegen_runtime import Bindings, Body, ModelError, Module, Value
-from nodegen_runtime.opdef import FLOAT, Array
-from nodegen_runtime.tooling import Names, choices
+from nodegen_runtime.errors import choices
+from nodegen_runtime.names import Names
+from nodegen_runtime.tensor import FLOAT, Array
 from nodegen_toolkit.onnx.importer import Store, as_constant
 from nodegen_toolkit.onnx.randomness import RANDOM_STATE
 from nodegen_toolkit.onnx.tensors import to_bytes

@@ -14,7 +14,7 @@ from google.protobuf.message import EncodeError
 from onnx.serialization import registry
 
 from nodegen_runtime import ModelError
-from nodegen_runtime.opdef import Array
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.files import replacing
 from nodegen_toolkit.onnx.files import data_files
 from nodegen_toolkit.onnx.formats import format_of

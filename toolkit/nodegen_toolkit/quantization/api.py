@@ -7,7 +7,7 @@ from typing import Any
 
 import nodegen_runtime as rt
 from nodegen_runtime.editing import erase_dead
-from nodegen_runtime.tooling import choices
+from nodegen_runtime.errors import choices
 from nodegen_toolkit.quantization import equalizing
 from nodegen_toolkit.quantization.calibration import calibrated
 from nodegen_toolkit.quantization.fingerprints import fingerprint_of

@@ -6,8 +6,8 @@ import numpy as np
 
 import nodegen_ops as ops
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import Names
+from nodegen_runtime.names import Names
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.copies import private_copy
 from nodegen_toolkit.quantization.equalizing import Spread, best_factors, equalize, groups_of
 from nodegen_toolkit.quantization.layers import layers_of

@@ -14,8 +14,8 @@ import numpy as np
 import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime.editing import erase_dead
-from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import payload
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.quantization.layers import layers_of
 from nodegen_toolkit.quantization.options import QuantizationError
 from nodegen_toolkit.quantization.plan import Product, is_curve, is_limit, plan_for

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import FLOAT, Array
-from nodegen_runtime.tooling import bodies_in, payload
+from nodegen_runtime.graph.body import bodies_in
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.tensor import FLOAT, Array
 
 
 class Fingerprint(NamedTuple):

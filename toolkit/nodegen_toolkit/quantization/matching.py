@@ -4,7 +4,7 @@ import numpy as np
 
 import nodegen_ops as ops
 import nodegen_runtime as rt
-from nodegen_runtime.tooling import payload
+from nodegen_runtime.graph.storage import payload
 from nodegen_toolkit.quantization.fingerprints import Fingerprint
 from nodegen_toolkit.quantization.layers import Layer, as_layer, layers_of
 from nodegen_toolkit.quantization.options import QuantizationError

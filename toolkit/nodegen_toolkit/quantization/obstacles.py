@@ -4,8 +4,9 @@ import numpy as np
 
 import nodegen_ops as ops
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array, dtype_max
-from nodegen_runtime.tooling import bodies_in, payload
+from nodegen_runtime.graph.body import bodies_in
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.tensor import Array, dtype_max
 from nodegen_toolkit.quantization.layers import as_layer
 from nodegen_toolkit.quantization.options import Options
 from nodegen_toolkit.quantization.plan import Plan, Product, activations_of, is_limit

@@ -9,8 +9,9 @@ from typing import NamedTuple, TypeAlias
 
 import nodegen_ops as ops
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import FLOAT
-from nodegen_runtime.tooling import example_of, payload
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.sizes.size import example_of
+from nodegen_runtime.tensor import FLOAT
 
 Product: TypeAlias = ops.ConvolutionNode | ops.MatMulNode | ops.FullyConnectedNode
 BLENDERS = ops.AvgPoolNode | ops.AdaptiveAvgPoolNode | ops.BatchedReduceMeanNode | ops.ConcatNode

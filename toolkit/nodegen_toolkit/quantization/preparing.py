@@ -6,7 +6,7 @@ from typing import Any
 import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime import editing
-from nodegen_runtime.tooling import payload
+from nodegen_runtime.graph.storage import payload
 from nodegen_toolkit.copies import bound_weights, private_copy
 from nodegen_toolkit.quantization.options import QuantizationError
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.files import read_limited, replacing
 from nodegen_toolkit.quantization.fingerprints import Fingerprint
 

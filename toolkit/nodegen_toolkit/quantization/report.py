@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import FLOAT, Array
+from nodegen_runtime.tensor import FLOAT, Array
 from nodegen_toolkit.quantization.calibration import Probes
 from nodegen_toolkit.quantization.options import Progress
 from nodegen_toolkit.quantization.rebuilding import Rebuilder

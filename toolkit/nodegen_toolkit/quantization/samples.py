@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array, DType
-from nodegen_runtime.tooling import DTYPES, Shape, choices, is_real
+from nodegen_runtime.errors import choices
+from nodegen_runtime.tensor import DTYPES, Array, DType, Shape, is_real
 from nodegen_toolkit.copies import unused_placeholders
 from nodegen_toolkit.quantization.options import QuantizationError
 

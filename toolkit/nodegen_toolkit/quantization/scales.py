@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nodegen_runtime.opdef import Array, DType, as_dtype, dtype_max, dtype_min
+from nodegen_runtime.tensor import Array, DType, as_dtype, dtype_max, dtype_min
 from nodegen_toolkit.quantization.options import Options, QuantizationError
 from nodegen_toolkit.quantization.profile import Histogram
 

@@ -10,8 +10,8 @@ import numpy as np
 
 import nodegen_ops as ops
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import FLOAT, Array
-from nodegen_runtime.tooling import payload
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.tensor import FLOAT, Array
 from nodegen_toolkit.quantization.plan import (
     BLENDERS,
     Plan,

@@ -4,8 +4,8 @@ import numpy as np
 
 import nodegen_ops as ops
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array, DType, as_dtype, dtype_max, dtype_min
-from nodegen_runtime.tooling import payload
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.tensor import Array, DType, as_dtype, dtype_max, dtype_min
 from nodegen_toolkit.quantization.fingerprints import digest_of
 from nodegen_toolkit.quantization.layers import Layer
 from nodegen_toolkit.quantization.options import Options, QuantizationError

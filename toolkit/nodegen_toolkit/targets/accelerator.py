@@ -4,16 +4,12 @@ from collections.abc import Callable
 
 import nodegen_runtime as rt
 from nodegen_ops import ReshapeNode
-from nodegen_runtime.opdef import BaseIRBuilder
-from nodegen_runtime.tooling import (
-    FORMULA_ERRORS,
-    case_of,
-    cases_for,
-    find_backend,
-    opsets_of,
-    uses_device_memory,
-    verify_for_backends,
-)
+from nodegen_runtime.errors import FORMULA_ERRORS
+from nodegen_runtime.ir.memory import uses_device_memory
+from nodegen_runtime.opsets.ir_builder import BaseIRBuilder
+from nodegen_runtime.opsets.irgen import case_of, cases_for
+from nodegen_runtime.opsets.opset import opsets_of
+from nodegen_runtime.passes.backend import find_backend, verify_for_backends
 from nodegen_toolkit.targets.borders import fewest_runs
 from nodegen_toolkit.targets.hosting import SharedExecutor, optimize_for_host
 from nodegen_toolkit.targets.instruction_set import instruction_sets, transfers_by_route

@@ -5,7 +5,8 @@ from itertools import groupby
 from typing import Any
 
 import nodegen_runtime as rt
-from nodegen_runtime.tooling import dims_in, ir_dims
+from nodegen_runtime.ir.function import ir_dims
+from nodegen_runtime.sizes.holders import dims_in
 from nodegen_toolkit.targets.encodings import Placed
 from nodegen_toolkit.targets.instruction_set import instruction_set_of, instruction_sets
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.files.destinations import RecordedFolder
 from nodegen_toolkit.targets.addresses import Addresses, addresses_of
 from nodegen_toolkit.targets.encodings import HOST, Placed

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.tooling import FORMULA_ERRORS, choices
+from nodegen_runtime.errors import FORMULA_ERRORS, choices
 from nodegen_toolkit.targets.addresses import addresses_of
 from nodegen_toolkit.targets.encodings import Placed
 from nodegen_toolkit.targets.instruction_set import InstructionSet, Timing

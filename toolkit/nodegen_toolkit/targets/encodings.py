@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import BOOL_MEMBER, DTYPE_MEMBER
-from nodegen_runtime.tooling import Shape
+from nodegen_runtime.members import BOOL_MEMBER, DTYPE_MEMBER
+from nodegen_runtime.tensor import Shape
 from nodegen_toolkit.targets.bit_fields import FieldValue, Format
 
 HOST = "host"

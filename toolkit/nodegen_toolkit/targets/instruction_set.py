@@ -6,7 +6,8 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import nodegen_runtime as rt
-from nodegen_runtime.tooling import FORMULA_ERRORS, uses_device_memory
+from nodegen_runtime.errors import FORMULA_ERRORS
+from nodegen_runtime.ir.memory import uses_device_memory
 from nodegen_toolkit.targets.bit_fields import FieldValue
 from nodegen_toolkit.targets.encodings import HOST, Encoding
 from nodegen_toolkit.targets.errors import EncodingError, StreamError

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import nodegen_runtime as rt
-from nodegen_runtime.tooling import bodies_in, find_backend
+from nodegen_runtime.graph.body import bodies_in
+from nodegen_runtime.passes.backend import find_backend
 from nodegen_toolkit.targets.accelerator import PARTITION, UNSUPPORTED, Accelerator
 from nodegen_toolkit.targets.borders import borders_of, fewest_runs, is_free
 

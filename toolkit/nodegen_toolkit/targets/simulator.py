@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array, bind_kernel
-from nodegen_runtime.tooling import FORMULA_ERRORS, choices
+from nodegen_runtime.errors import FORMULA_ERRORS, choices
+from nodegen_runtime.opsets.kernels import bind_kernel
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.cycles import Timeline, cycles_of, schedule
 from nodegen_toolkit.targets.encodings import HOST, Placed
 from nodegen_toolkit.targets.errors import StreamError

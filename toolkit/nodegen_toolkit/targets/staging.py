@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array, BaseIRBuilder, DTypeLike
-from nodegen_runtime.tooling import Shape
+from nodegen_runtime.opsets.ir_builder import BaseIRBuilder
+from nodegen_runtime.tensor import Array, DTypeLike, Shape
 from nodegen_toolkit.targets.tiling import Region
 
 Item = TypeVar("Item")

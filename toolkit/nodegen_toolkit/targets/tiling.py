@@ -6,7 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 import nodegen_runtime as rt
-from nodegen_runtime.tooling import Shape
+from nodegen_runtime.tensor import Shape
 
 _COST_OF_A_TILE = 512
 """As many elements as could be moved in the time that starting a tile takes."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from nodegen_runtime.opdef import Array
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.files.destinations import RecordedFolder, content_of
 from nodegen_toolkit.targets.encodings import Placed
 from nodegen_toolkit.targets.instruction_set import Decoded

@@ -6,8 +6,9 @@ from copy import copy
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array, Step
-from nodegen_runtime.tooling import ir_dims
+from nodegen_runtime.ir.function import ir_dims
+from nodegen_runtime.ir.instruction import Step
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.accelerator import device_work
 from nodegen_toolkit.targets.addresses import Addresses
 from nodegen_toolkit.targets.encodings import HOST, Placed

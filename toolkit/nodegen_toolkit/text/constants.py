@@ -10,8 +10,17 @@ from typing import Any
 import numpy as np
 
 from nodegen_runtime import TensorType
-from nodegen_runtime.opdef import BOOL, NARROW, Array, DType, dtype_max, dtype_min
-from nodegen_runtime.tooling import Shape, is_real, working_dtype
+from nodegen_runtime.tensor import (
+    BOOL,
+    NARROW,
+    Array,
+    DType,
+    Shape,
+    dtype_max,
+    dtype_min,
+    is_real,
+    working_dtype,
+)
 from nodegen_toolkit.text.literals import parse_number, read_data, read_name, read_type
 from nodegen_toolkit.text.tokens import Cursor
 

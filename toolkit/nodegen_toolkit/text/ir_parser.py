@@ -23,14 +23,12 @@ from nodegen_runtime import (
     origins,
     set_origins,
 )
-from nodegen_runtime.opdef import BOOL, Operand
-from nodegen_runtime.tooling import (
-    Interface,
-    PlacementError,
-    choices,
-    interface_of,
-    verify_against_ops,
-)
+from nodegen_runtime.errors import choices
+from nodegen_runtime.ir.function import Interface, interface_of
+from nodegen_runtime.ir.instruction import Operand
+from nodegen_runtime.ir.verifier import PlacementError
+from nodegen_runtime.opsets.replaying import verify_against_ops
+from nodegen_runtime.tensor import BOOL
 from nodegen_toolkit.text.calls import (
     REFUSALS,
     CallReader,

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from nodegen_runtime import GraphError, ModelError, Size, TensorType
-from nodegen_runtime.tooling import DTYPES, MAX_RANK, choices
+from nodegen_runtime.errors import choices
+from nodegen_runtime.tensor import DTYPES, MAX_RANK
 from nodegen_toolkit.text.size_reader import SizeReader, WrittenType
 from nodegen_toolkit.text.size_writer import SizeWriter
 from nodegen_toolkit.text.tokens import Cursor

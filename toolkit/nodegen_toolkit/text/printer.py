@@ -25,7 +25,8 @@ from nodegen_runtime import (
     WeightVar,
     origins,
 )
-from nodegen_runtime.tooling import Names, interface_of
+from nodegen_runtime.ir.function import interface_of
+from nodegen_runtime.names import Names
 from nodegen_toolkit.text.constants import elements_text
 from nodegen_toolkit.text.literals import member_text, name_text, size_text, string_text
 from nodegen_toolkit.text.ops import named_ops

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from nodegen_runtime import GraphError, Size
-from nodegen_runtime.sizes.recording import Building
+from nodegen_runtime.graph.signature import broadcast_shapes
+from nodegen_runtime.sizes.inferred import position
+from nodegen_runtime.sizes.recording import Building, Guard
 from nodegen_runtime.standard import larger, smaller
-from nodegen_runtime.tooling import Guard, broadcast_shapes, position
 
 MAX_LENGTH = 4_000
 MAX_DEPTH = 64

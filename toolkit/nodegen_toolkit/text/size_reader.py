@@ -19,8 +19,11 @@ from nodegen_runtime import (
     TensorType,
     Value,
 )
-from nodegen_runtime.opdef import DType
-from nodegen_runtime.tooling import Guard, MemberType, agree, choices
+from nodegen_runtime.errors import choices
+from nodegen_runtime.members import MemberType
+from nodegen_runtime.sizes.holders import agree
+from nodegen_runtime.sizes.recording import Guard
+from nodegen_runtime.tensor import DType
 from nodegen_toolkit.text.size_parser import parse_guard, parse_size
 from nodegen_toolkit.text.size_writer import UNKNOWN
 

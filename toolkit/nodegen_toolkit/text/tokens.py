@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TypeAlias
 
 from nodegen_runtime import ModelError
-from nodegen_runtime.tooling import DTYPES
+from nodegen_runtime.tensor import DTYPES
 
 VERSION = 1
 MAX_CHARACTERS = 1 << 31

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from nodegen_ops import GraphBuilder, QuantizeNode
 from nodegen_runtime import Function, GraphError, Node, Value
 from nodegen_runtime.editing import Transaction
-from nodegen_runtime.opdef import FLOAT, GradNode
+from nodegen_runtime.graph.gradient import GradNode
+from nodegen_runtime.passes.lowering import expand
 from nodegen_runtime.sizes.recording import Building
-from nodegen_runtime.tooling import expand
+from nodegen_runtime.tensor import FLOAT
 from nodegen_toolkit.training.control import CALLING
 from nodegen_toolkit.training.straight_through import (
     QUANTIZERS,

@@ -5,7 +5,7 @@ from functools import reduce
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import GraphError, TensorType, Value
-from nodegen_runtime.tooling import working_dtype
+from nodegen_runtime.tensor import working_dtype
 from nodegen_toolkit.conversions import cast
 
 _NORM = "gradient_norm"

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, TypeAlias
 
 from nodegen_ops import AdamNode, AdamWNode, GraphBuilder, SGDNode
 from nodegen_runtime import GraphError, Module, Node, PlaceholderNode, TensorType, Value
-from nodegen_runtime.opdef import BaseGraphBuilder, DTypeLike
-from nodegen_runtime.tooling import working_dtype
+from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.tensor import DTypeLike, working_dtype
 from nodegen_toolkit.conversions import cast
 
 Optimizer: TypeAlias = Callable[[Any, Value, Value, Value], Value]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Function, GraphError, PlaceholderNode, Size, Value
 from nodegen_runtime.editing import Transaction
-from nodegen_runtime.opdef import FLOAT, BaseGraphBuilder
-from nodegen_runtime.tooling import working_dtype
+from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.tensor import FLOAT, working_dtype
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.training.autodiff import check_values, gradients
 from nodegen_toolkit.training.clipping import clip_by_norm, clip_by_value

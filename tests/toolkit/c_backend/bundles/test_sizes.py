@@ -12,8 +12,8 @@ import nodegen_runtime as rt
 from built_bundles import Built
 from helpers import new_builder
 from nodegen_ops.onnx import load
+from nodegen_runtime.sizes.recording import Recording
 from nodegen_runtime.standard import larger, smaller
-from nodegen_runtime.tooling import Recording
 from nodegen_toolkit.c_backend import bundle
 from nodegen_toolkit.c_backend.bundles import solving
 from nodegen_toolkit.c_backend.bundles.regions import Region

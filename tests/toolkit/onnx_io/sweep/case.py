@@ -6,8 +6,7 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto, defs
 
-from nodegen_runtime.opdef import FLOAT, NARROW
-from nodegen_runtime.tooling import is_real
+from nodegen_runtime.tensor import FLOAT, NARROW, is_real
 from nodegen_toolkit.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
 from nodegen_toolkit.onnx.tensors import CODES
 

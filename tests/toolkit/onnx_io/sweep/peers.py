@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
-from nodegen_runtime.opdef import FLOAT
+from nodegen_runtime.tensor import FLOAT
 from nodegen_toolkit.onnx.tensors import dtype_of
 from single_op import model_of, with_all_inputs_fed
 

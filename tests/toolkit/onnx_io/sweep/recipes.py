@@ -6,8 +6,7 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
-from nodegen_runtime.opdef import FLOAT, NUMBER
-from nodegen_runtime.tooling import is_real
+from nodegen_runtime.tensor import FLOAT, NUMBER, is_real
 from nodegen_toolkit.onnx.tensors import CODES
 from single_op import tensor_of
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_ops.onnx import backend
-from nodegen_runtime.opdef import FLOAT, NARROW
+from nodegen_runtime.tensor import FLOAT, NARROW
 from toolkit.onnx_io.sweep.case import Case
 from toolkit.onnx_io.sweep.differences import REFUSALS, SINGLE_CONSTANTS, trusted_peers
 from toolkit.onnx_io.sweep.peers import answers, model_and_feeds, output_types

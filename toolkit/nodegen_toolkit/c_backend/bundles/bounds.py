@@ -8,13 +8,11 @@ import numpy as np
 
 from nodegen_ops import IfNode, LoopNode
 from nodegen_runtime import CompileError, Dim, Function, Node, Size, origins
-from nodegen_runtime.tooling import (
-    bodies_in,
-    choices,
-    dims_of,
-    new_dims,
-    payload,
-)
+from nodegen_runtime.errors import choices
+from nodegen_runtime.graph.body import bodies_in
+from nodegen_runtime.graph.resizing import dims_of
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.members import new_dims
 from nodegen_toolkit.c_backend.bundles.text import has_formula
 
 Bounds: TypeAlias = Mapping[str, int | tuple[int, int]]

@@ -5,8 +5,10 @@ from typing import NamedTuple, TypeAlias
 
 from nodegen_ops import IfInst, LoopInst, ScanInst
 from nodegen_runtime import Body, Buffer, Dim, TensorType, origins
-from nodegen_runtime.opdef import DType, as_dtype
-from nodegen_runtime.tooling import dims_of, example_of, same
+from nodegen_runtime.graph.resizing import dims_of
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.size import example_of
+from nodegen_runtime.tensor import DType, as_dtype
 from nodegen_toolkit.c_backend.bundles.bounds import (
     NoSizesError,
     least,

@@ -13,12 +13,9 @@ from nodegen_ops import (
     MeasureInst,
     ScanInst,
 )
-from nodegen_runtime.tooling import (
-    dims_of_instruction,
-    interface_of,
-    new_dims,
-    same,
-)
+from nodegen_runtime.ir.function import dims_of_instruction, interface_of
+from nodegen_runtime.members import new_dims
+from nodegen_runtime.sizes.holders import same
 from nodegen_toolkit.c_backend.bundles import control
 from nodegen_toolkit.c_backend.bundles.bounds import NoSizesError, most
 from nodegen_toolkit.c_backend.bundles.statements import Statements, has_elements

@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 from nodegen_runtime import Dim, Function, TensorType
-from nodegen_runtime.opdef import DType
-from nodegen_runtime.tooling import Names, dims_in, working_dtype
+from nodegen_runtime.names import Names
+from nodegen_runtime.sizes.holders import dims_in
+from nodegen_runtime.tensor import DType, working_dtype
 from nodegen_toolkit.c_backend.bundles.bounds import most
 from nodegen_toolkit.c_backend.bundles.schedule import Routine
 from nodegen_toolkit.c_backend.bundles.text import identifier, quoted, size_text

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from nodegen_runtime import Dim
-from nodegen_runtime.tooling import Guard
+from nodegen_runtime.sizes.recording import Guard
 from nodegen_toolkit.c_backend.bundles.bounds import Ranges
 from nodegen_toolkit.c_backend.bundles.solving import Sizes, UndecidedError, solution
 

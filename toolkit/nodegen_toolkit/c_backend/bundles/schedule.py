@@ -6,13 +6,10 @@ from typing import NamedTuple
 
 import nodegen_runtime as rt
 from nodegen_ops import AssertNode
-from nodegen_runtime.tooling import (
-    Guard,
-    Names,
-    dims_in,
-    found_dims,
-    pruned,
-)
+from nodegen_runtime.graph.resizing import found_dims, pruned
+from nodegen_runtime.names import Names
+from nodegen_runtime.sizes.holders import dims_in
+from nodegen_runtime.sizes.recording import Guard
 from nodegen_toolkit.c_backend.bundles import control
 from nodegen_toolkit.c_backend.bundles.bounds import (
     Ranges,

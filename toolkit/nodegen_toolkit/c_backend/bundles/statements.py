@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from nodegen_runtime import Buffer, Dim, WeightVar, byte_range, plan_arena
-from nodegen_runtime.tooling import same
+from nodegen_runtime.sizes.holders import same
 from nodegen_toolkit.c_backend.bundles.bounds import is_bounded, least, most
 from nodegen_toolkit.c_backend.bundles.text import size_text
 from nodegen_toolkit.c_backend.bundles.variants import Variant

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from nodegen_runtime import Buffer, Instruction, WeightVar
-from nodegen_runtime.opdef import Array
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.c_backend import units
 from nodegen_toolkit.c_backend.cores import usable_cores
 from nodegen_toolkit.c_backend.loading import load

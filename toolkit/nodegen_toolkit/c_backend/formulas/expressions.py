@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nodegen_runtime.formulas.terms import Term
-from nodegen_runtime.opdef import Array, DType, dtype_max, dtype_min
-from nodegen_runtime.tooling import is_real, working_dtype
+from nodegen_runtime.tensor import Array, DType, dtype_max, dtype_min, is_real, working_dtype
 
 _FLOATS = {4: ("float", "f"), 8: ("double", "")}
 _LONG_DOUBLE = ("long double", "l")

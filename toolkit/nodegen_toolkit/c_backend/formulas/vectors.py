@@ -10,8 +10,7 @@ import numpy as np
 
 from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_runtime.formulas.terms import FLOAT32, FLOAT64, TRUTH, Term
-from nodegen_runtime.opdef import NARROW, DType
-from nodegen_runtime.tooling import working_dtype
+from nodegen_runtime.tensor import NARROW, DType, working_dtype
 from nodegen_toolkit.c_backend.formulas.expressions import (
     COMPARISONS,
     OPERATORS,

@@ -5,7 +5,7 @@ from typing import TypeVar
 import nodegen_c_ops
 from nodegen_c_ops import CLoopNode, CMatMulNode
 from nodegen_c_reference.fused import Strided, flipped
-from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_ops import (
     DivNode,
     MulNode,
@@ -13,7 +13,9 @@ from nodegen_ops import (
     TransposeNode,
 )
 from nodegen_runtime import Function, Node, Value, editing
-from nodegen_runtime.tooling import payload, same
+from nodegen_runtime.formulas.terms import FLOAT32
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.sizes.holders import same
 from nodegen_toolkit.c_backend.passes.groups import (
     before_repeating,
     go_together,

@@ -10,7 +10,7 @@ import numpy as np
 import nodegen_c_ops
 from nodegen_c_ops import CConvolutionNode, CMatMulNode, CReduceNode
 from nodegen_c_reference.fused import sums_dtype
-from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_ops import (
     BatchedReduceAddNode,
     BatchedReduceMaxNode,
@@ -21,8 +21,10 @@ from nodegen_ops import (
     MatMulNode,
 )
 from nodegen_runtime import Function, Node, Value, compute_formulas, editing
-from nodegen_runtime.formulas.terms import Term, Terms
-from nodegen_runtime.tooling import Shape, payload, same
+from nodegen_runtime.formulas.terms import FLOAT32, Term, Terms
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.tensor import Shape
 from nodegen_toolkit.c_backend.formulas.composing import activated, term_in_c
 from nodegen_toolkit.c_backend.formulas.simplifying import bound_of, simplified
 

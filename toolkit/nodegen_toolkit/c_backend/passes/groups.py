@@ -8,7 +8,8 @@ from typing import NamedTuple
 from nodegen_c_reference.fused import Strided
 from nodegen_ops import BroadcastNode, GraphBuilder
 from nodegen_runtime import Size, Value
-from nodegen_runtime.tooling import Shape, same
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.tensor import Shape
 from nodegen_standard.functions import lifted
 from nodegen_toolkit.c_backend.planners.strides import dense_strides
 

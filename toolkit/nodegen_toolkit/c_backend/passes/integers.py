@@ -13,8 +13,9 @@ from nodegen_c_ops import GraphBuilder
 from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_ops import BroadcastNode, ConvolutionIntegerNode, MatMulIntegerNode
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import is_number, uniform
-from nodegen_runtime.tooling import payload, same
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.opsets.patterns import is_number, uniform
+from nodegen_runtime.sizes.holders import same
 from nodegen_toolkit.c_backend.planners.convolutions import Geometry
 
 _SHIFTS = {"uint8": 128, "int8": -128}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nodegen_c_ops import GraphBuilder
-from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_ops import (
     ConvolutionIntegerNode,
     ConvolutionNode,
@@ -16,10 +16,13 @@ from nodegen_ops import (
     MatMulNode,
 )
 from nodegen_runtime import Function, IRFunction, Node, Value, editing, fused_activation
-from nodegen_runtime.opdef import is_constant
+from nodegen_runtime.formulas.terms import FLOAT32
+from nodegen_runtime.graph.storage import payload
 from nodegen_runtime.opsets.irgen import cases_for
 from nodegen_runtime.opsets.kernels import backend_kernels
-from nodegen_runtime.tooling import example_of, payload, same
+from nodegen_runtime.opsets.patterns import is_constant
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.size import example_of
 from nodegen_toolkit.c_backend.passes import integers, quantized_weights
 from nodegen_toolkit.c_backend.passes.fusion import Standard, has_empty_value, with_formula
 from nodegen_toolkit.c_backend.planners.convolutions import (

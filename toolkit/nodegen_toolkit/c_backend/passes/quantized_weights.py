@@ -6,11 +6,13 @@ import numpy as np
 
 from nodegen_c_ops import GraphBuilder
 from nodegen_c_reference.fused import LEVEL_BITS, flipped
-from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_ops import DequantizeBlocksNode, DequantizeNode
 from nodegen_runtime import Node, Value, evaluate
-from nodegen_runtime.opdef import DType, is_constant
-from nodegen_runtime.tooling import payload
+from nodegen_runtime.formulas.terms import FLOAT32
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.opsets.patterns import is_constant
+from nodegen_runtime.tensor import DType
 from nodegen_standard.functions import lifted
 from nodegen_toolkit.c_backend.planners.plans import parts
 from nodegen_toolkit.c_backend.planners.products import run_of_levels

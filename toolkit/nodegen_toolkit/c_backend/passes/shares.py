@@ -4,7 +4,7 @@ from typing import Any
 
 from nodegen_c_ops import CFilterGradientNode, GraphBuilder
 from nodegen_runtime import Function, Size, editing
-from nodegen_runtime.tooling import example_of
+from nodegen_runtime.sizes.size import example_of
 
 _MOST_SHARES = 16
 _READ_PER_WRITTEN = 8

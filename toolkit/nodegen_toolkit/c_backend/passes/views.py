@@ -4,7 +4,9 @@ from typing import TypeAlias
 
 from nodegen_c_reference.fused import Strided
 from nodegen_ops import GatherNode, ReshapeNode, SliceNode, TransposeNode
-from nodegen_runtime.tooling import Shape, payload, same
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.tensor import Shape
 from nodegen_standard.functions import permuted
 from nodegen_toolkit.c_backend.planners.strides import axes_of
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from nodegen_c_ops import CAttentionInst
 from nodegen_c_reference.fused import Strided
-from nodegen_c_reference.scalar import FLOAT32
-from nodegen_runtime.tooling import same
+from nodegen_runtime.formulas.terms import FLOAT32
+from nodegen_runtime.sizes.holders import same
 from nodegen_toolkit.c_backend.formulas.vectors import formula
 from nodegen_toolkit.c_backend.planners.epilogues import epilogue
 from nodegen_toolkit.c_backend.planners.factors import FLOATS, Matrices, Packing, float_packing

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from nodegen_c_ops import CConvolutionInst
 from nodegen_ops import ConvolutionInst
-from nodegen_runtime.tooling import Shape, example_of, same
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.size import example_of
+from nodegen_runtime.tensor import Shape
 from nodegen_standard.functions import Window, window_of
 from nodegen_toolkit.c_backend.planners.factors import (
     BFLOAT16_PAIRS,

@@ -14,8 +14,9 @@ from nodegen_ops import (
     TransposeInst,
 )
 from nodegen_runtime import Buffer, Instruction
-from nodegen_runtime.opdef import DType
-from nodegen_runtime.tooling import example_of, same
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.size import example_of
+from nodegen_runtime.tensor import DType
 from nodegen_toolkit.c_backend.formulas.expressions import ctype
 from nodegen_toolkit.c_backend.planners import elements
 from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, parts, takes_varying_sizes

@@ -8,9 +8,11 @@ from typing import NamedTuple
 from nodegen_c_ops import CElementInst
 from nodegen_c_reference.elements import element_loops
 from nodegen_runtime import GraphError, Instruction, Size, TensorType
-from nodegen_runtime.loops import REDUCTIONS, Loops, Nest, Term, loops_of
-from nodegen_runtime.opdef import ElementInstruction
-from nodegen_runtime.tooling import example_of, same
+from nodegen_runtime.elements.instruction import ElementInstruction, loops_of
+from nodegen_runtime.elements.planning import Loops
+from nodegen_runtime.formulas.terms import REDUCTIONS, Nest, Term
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.size import example_of
 from nodegen_toolkit.c_backend.formulas.expressions import ctype, literal
 from nodegen_toolkit.c_backend.formulas.regions import is_vector_function
 from nodegen_toolkit.c_backend.planners.plans import (

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_runtime import Instruction
-from nodegen_runtime.opdef import DType
-from nodegen_runtime.tooling import Shape, same
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.tensor import DType, Shape
 from nodegen_toolkit.c_backend.formulas.vectors import Formula, formula
 from nodegen_toolkit.c_backend.planners.strides import Axes, axes_of, dense_strides, spread
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from nodegen_c_reference.fused import LEVEL_BITS
-from nodegen_runtime.opdef import DType
+from nodegen_runtime.tensor import DType
 from nodegen_toolkit.c_backend.planners.plans import parts
 
 

@@ -3,7 +3,8 @@
 import math
 
 from nodegen_c_ops import CFilterGradientInst
-from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_c_reference.scalar import ScalarProgram
+from nodegen_runtime.formulas.terms import FLOAT32
 from nodegen_toolkit.c_backend.planners.convolutions import Geometry, border, strides_of
 from nodegen_toolkit.c_backend.planners.epilogues import epilogue
 from nodegen_toolkit.c_backend.planners.factors import FLOATS, Matrices

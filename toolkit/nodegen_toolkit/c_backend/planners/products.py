@@ -8,12 +8,13 @@ import numpy as np
 
 from nodegen_c_ops import CConvolutionInst, CMatMulInst
 from nodegen_c_reference.fused import flipped, sums_dtype
-from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_ops import ConvolutionInst, FullyConnectedInst, MatMulInst
 from nodegen_runtime import Buffer, Size, WeightVar, byte_range
-from nodegen_runtime.formulas.terms import Terms
+from nodegen_runtime.formulas.terms import FLOAT32, Terms
+from nodegen_runtime.sizes.holders import dims_in, same
+from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.standard import larger, smaller
-from nodegen_runtime.tooling import dims_in, example_of, same
 from nodegen_toolkit.c_backend.formulas.composing import activated
 from nodegen_toolkit.c_backend.packing import bytes_of
 from nodegen_toolkit.c_backend.planners.epilogues import Epilogue, epilogue

@@ -7,7 +7,7 @@ import numpy as np
 
 from nodegen_c_ops import CReduceInst
 from nodegen_c_reference.fused import REDUCTION_OF_MODE
-from nodegen_c_reference.scalar import FLOAT64, TRUTH, ScalarProgram
+from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_ops import (
     AdaptiveAvgPoolInst,
     BatchedReduceAddInst,
@@ -16,11 +16,10 @@ from nodegen_ops import (
     BatchedReduceMinInst,
 )
 from nodegen_runtime import Instruction
-from nodegen_runtime.formulas.terms import Terms
-from nodegen_runtime.loops import identity
-from nodegen_runtime.opdef import FLOAT, DType
+from nodegen_runtime.formulas.terms import FLOAT64, TRUTH, Terms, identity
+from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.standard import larger, smaller
-from nodegen_runtime.tooling import Shape, same, working_dtype
+from nodegen_runtime.tensor import FLOAT, DType, Shape, working_dtype
 from nodegen_toolkit.c_backend.formulas.vectors import Formula, formula
 from nodegen_toolkit.c_backend.planners.epilogues import epilogue
 from nodegen_toolkit.c_backend.planners.plans import (

@@ -5,7 +5,7 @@ from typing import Any
 
 from nodegen_ops import GatherGradInst, IndexReduceInst, ScatterDataInst
 from nodegen_runtime import Buffer
-from nodegen_runtime.tooling import Shape, is_real
+from nodegen_runtime.tensor import Shape, is_real
 from nodegen_toolkit.c_backend.formulas.expressions import conversions, ctype
 from nodegen_toolkit.c_backend.planners.plans import Kernel, Target, parts, takes_varying_sizes
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nodegen_c_reference.scalar import FLOAT32, FLOAT64
 from nodegen_runtime import Size, TensorType
-from nodegen_runtime.loops import REDUCTIONS, Term, flat_index, identity
-from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import example_of, same
+from nodegen_runtime.elements.reading import flat_index
+from nodegen_runtime.formulas.terms import FLOAT32, FLOAT64, REDUCTIONS, Term, identity
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.size import example_of
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.c_backend.formulas.expressions import applied, ctype, literal
 from nodegen_toolkit.c_backend.formulas.regions import Region, is_vector_function, region_of
 from nodegen_toolkit.c_backend.formulas.vectors import holder, storage, vector_lines

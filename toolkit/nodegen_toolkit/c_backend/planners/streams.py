@@ -3,10 +3,11 @@
 import math
 
 from nodegen_c_ops import CLoopInst
-from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_ops import LayerNormalizationInst, LogSoftMaxInst, SoftMaxInst
 from nodegen_runtime import Buffer, Instruction
-from nodegen_runtime.tooling import same
+from nodegen_runtime.formulas.terms import FLOAT32
+from nodegen_runtime.sizes.holders import same
 from nodegen_toolkit.c_backend.formulas.composing import term_in_c
 from nodegen_toolkit.c_backend.formulas.expressions import scalar_lines
 from nodegen_toolkit.c_backend.formulas.simplifying import simplified

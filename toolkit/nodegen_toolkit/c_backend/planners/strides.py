@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from nodegen_runtime.tooling import Shape, same
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.tensor import Shape
 
 Axes: TypeAlias = tuple[tuple[int, int], ...]
 """Sizes and strides, outermost first, that turn a flat index into an offset."""

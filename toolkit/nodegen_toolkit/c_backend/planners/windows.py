@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from nodegen_c_reference.scalar import FLOAT32, ScalarProgram
+from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_ops import AvgPoolInst, MaxPoolGradInst, MaxPoolInst
 from nodegen_runtime import Instruction
+from nodegen_runtime.formulas.terms import FLOAT32
 from nodegen_runtime.standard import larger, smaller
 from nodegen_standard.functions import Window, window_of
 from nodegen_toolkit.c_backend.formulas.vectors import holder

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from nodegen_ops import GraphBuilder
-from nodegen_runtime.opdef import FLOAT, require
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.tensor import FLOAT
 from nodegen_toolkit.onnx.converters.common import fitted
 from nodegen_toolkit.onnx.converters.integers import is_above, is_below, truncated_sum
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs

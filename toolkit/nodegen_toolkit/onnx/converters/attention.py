@@ -7,8 +7,10 @@ from functools import reduce
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import BOOL, require
-from nodegen_runtime.tooling import payload, same
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.tensor import BOOL
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.attention_steps import (
     after,

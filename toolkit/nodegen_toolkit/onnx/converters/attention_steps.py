@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import DType, require
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.tensor import DType
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import slice_axis
 

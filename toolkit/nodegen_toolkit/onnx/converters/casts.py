@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
-from nodegen_runtime.opdef import BOOL, FLOAT, NARROW, dtype_max, dtype_min
-from nodegen_runtime.tooling import is_real
+from nodegen_runtime.tensor import BOOL, FLOAT, NARROW, dtype_max, dtype_min, is_real
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of

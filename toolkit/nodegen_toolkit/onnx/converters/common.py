@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import GraphError, ModelError, Value
-from nodegen_runtime.opdef import FLOAT, DType
+from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.standard import smaller
-from nodegen_runtime.tooling import same
+from nodegen_runtime.tensor import FLOAT, DType
 from nodegen_standard.functions import axis_index
 
 MOST_UNROLLED = 32

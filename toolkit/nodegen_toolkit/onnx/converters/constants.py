@@ -8,7 +8,8 @@ import numpy as np
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
-from nodegen_runtime.opdef import FLOAT, require
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.tensor import FLOAT
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import reshape
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs

@@ -8,7 +8,7 @@ import numpy as np
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import require
+from nodegen_runtime.graph.signature import require
 from nodegen_standard.functions import sample, spread_sizes
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import slice_axis

@@ -6,8 +6,7 @@ import math
 from functools import reduce
 
 from nodegen_ops import GraphBuilder
-from nodegen_runtime.opdef import FLOAT, INT, NARROW
-from nodegen_runtime.tooling import working_dtype
+from nodegen_runtime.tensor import FLOAT, INT, NARROW, working_dtype
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import reshape
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs

@@ -9,8 +9,8 @@ import numpy as np
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import BOOL, NARROW, require
-from nodegen_runtime.tooling import working_dtype
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.tensor import BOOL, NARROW, working_dtype
 from nodegen_standard.functions import (
     axis_index,
     spread_sizes,

@@ -10,7 +10,7 @@ import math
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
-from nodegen_runtime.opdef import require
+from nodegen_runtime.graph.signature import require
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.attention_steps import (
     attend,

@@ -9,7 +9,7 @@ import numpy as np
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import DType
+from nodegen_runtime.tensor import DType
 from nodegen_standard.functions import reduced_count
 from nodegen_toolkit.conversions import cast
 

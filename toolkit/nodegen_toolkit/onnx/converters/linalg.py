@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
-from nodegen_runtime.opdef import FLOAT, require
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.tensor import FLOAT
 from nodegen_toolkit.onnx.converters.common import fitted, reshape
 from nodegen_toolkit.onnx.operator import Converter, Operator
 

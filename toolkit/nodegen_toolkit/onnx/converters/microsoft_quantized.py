@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import require
+from nodegen_runtime.graph.signature import require
 from nodegen_standard.functions import axis_index
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import fitted, reshape

@@ -8,7 +8,8 @@ from functools import reduce
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import FLOAT, DType, require
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.tensor import FLOAT, DType
 from nodegen_standard.functions import axis_index
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import axes_of, fitted, reshape, root

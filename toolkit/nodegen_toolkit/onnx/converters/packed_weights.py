@@ -12,7 +12,8 @@ import numpy as np
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import FLOAT, as_dtype, require
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.tensor import FLOAT, as_dtype
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import fitted, reshape, slice_axis
 from nodegen_toolkit.onnx.converters.linalg import matmul

@@ -8,7 +8,7 @@ from typing import Any
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
-from nodegen_runtime.opdef import require
+from nodegen_runtime.graph.signature import require
 from nodegen_standard.functions import pooled
 from nodegen_toolkit.onnx.converters.common import root
 from nodegen_toolkit.onnx.converters.windows import geometry, whole_window_means, window

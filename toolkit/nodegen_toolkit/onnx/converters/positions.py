@@ -4,7 +4,7 @@ import math
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.tooling import Shape
+from nodegen_runtime.tensor import Shape
 from nodegen_toolkit.onnx.converters.common import pick
 
 

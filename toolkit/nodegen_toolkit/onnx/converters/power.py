@@ -6,7 +6,7 @@ import numpy as np
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import FLOAT, DTypeLike
+from nodegen_runtime.tensor import FLOAT, DTypeLike
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import FLOAT, INT, NARROW, require
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.tensor import FLOAT, INT, NARROW
 from nodegen_standard.functions import axis_index
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import fitted, is_half, reshape

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import FLOAT, DTypeLike, require
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.tensor import FLOAT, DTypeLike
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import reshape
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs

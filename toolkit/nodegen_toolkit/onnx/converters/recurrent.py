@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Size, TensorType, Value
-from nodegen_runtime.opdef import require
+from nodegen_runtime.graph.signature import require
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import MOST_UNROLLED, pick, slice_axis
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs

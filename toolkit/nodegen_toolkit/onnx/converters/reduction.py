@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import FLOAT
+from nodegen_runtime.tensor import FLOAT
 from nodegen_standard.functions import axis_index
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters import integers

@@ -11,7 +11,8 @@ import numpy as np
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Size, Value
-from nodegen_runtime.opdef import INT, require
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.tensor import INT
 from nodegen_toolkit.onnx.converters.common import axes_of
 from nodegen_toolkit.onnx.converters.integers import blended
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs

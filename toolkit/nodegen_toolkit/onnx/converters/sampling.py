@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from nodegen_ops import GraphBuilder
-from nodegen_runtime.opdef import FLOAT, INT, require
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.tensor import FLOAT, INT
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 

@@ -12,7 +12,7 @@ from nodegen_ops import (
     UniqueNode,
 )
 from nodegen_runtime import Size, Value
-from nodegen_runtime.opdef import require
+from nodegen_runtime.graph.signature import require
 from nodegen_standard.functions import axis_index
 from nodegen_toolkit.onnx.converters.common import reshape
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs

@@ -7,8 +7,9 @@ from itertools import accumulate, pairwise
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import require
-from nodegen_runtime.tooling import position, same
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.inferred import position
 from nodegen_standard.functions import axis_index
 from nodegen_toolkit.onnx.converters.common import moved, reshape, slice_axis, stack
 from nodegen_toolkit.onnx.operator import Operator

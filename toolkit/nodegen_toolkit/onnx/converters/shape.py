@@ -7,8 +7,10 @@ from typing import Any
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import GraphError, Size
-from nodegen_runtime.opdef import require
-from nodegen_runtime.tooling import as_shape, broadcast_shapes, example_of, same
+from nodegen_runtime.graph.signature import broadcast_shapes, require
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.size import example_of
+from nodegen_runtime.tensor import as_shape
 from nodegen_toolkit.onnx.converters.common import axes_of, pick, reshape, stretches_to
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.shape_arithmetic import Unknown

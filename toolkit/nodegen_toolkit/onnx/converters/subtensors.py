@@ -7,9 +7,11 @@ from typing import Any
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Size, Value
-from nodegen_runtime.opdef import require
+from nodegen_runtime.graph.signature import require
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.sizes.inferred import position
+from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.standard import smaller
-from nodegen_runtime.tooling import example_of, position, same
 from nodegen_standard.functions import axis_index
 from nodegen_toolkit.onnx.converters.common import axes_of, reshape, slice_axis
 from nodegen_toolkit.onnx.finding import SizeFinder

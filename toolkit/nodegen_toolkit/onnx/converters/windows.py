@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import require
+from nodegen_runtime.graph.signature import require
 from nodegen_runtime.standard import larger
 from nodegen_standard.functions import Window, spread_sizes
 from nodegen_standard.functions import window as slide

@@ -4,8 +4,16 @@ import math
 
 import numpy as np
 
-from nodegen_runtime.opdef import BOOL, NARROW, DTypeLike, as_dtype, dtype_max, dtype_min
-from nodegen_runtime.tooling import is_real, working_dtype
+from nodegen_runtime.tensor import (
+    BOOL,
+    NARROW,
+    DTypeLike,
+    as_dtype,
+    dtype_max,
+    dtype_min,
+    is_real,
+    working_dtype,
+)
 from nodegen_toolkit.onnx.exporting.graph import Graph, Tensor
 
 

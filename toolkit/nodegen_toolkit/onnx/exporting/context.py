@@ -5,8 +5,9 @@ from typing import Any, TypeAlias, overload
 
 import nodegen_ops as ops
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import dims_in, payload
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.sizes.holders import dims_in
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.onnx.exporting.graph import Tensor
 from nodegen_toolkit.onnx.exporting.sizes import SizedGraph
 

@@ -6,8 +6,9 @@ import onnx
 
 import nodegen_ops as ops
 from nodegen_runtime import Body, Dim, Size, TensorType, Value
+from nodegen_runtime.graph.body import bodies_in
 from nodegen_runtime.sizes.recording import Building
-from nodegen_runtime.tooling import Shape, bodies_in
+from nodegen_runtime.tensor import Shape
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported

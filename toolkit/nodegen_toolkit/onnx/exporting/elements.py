@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nodegen_runtime.loops import REDUCTIONS, Loops, Term, identity
-from nodegen_runtime.opdef import DType
+from nodegen_runtime.elements.planning import Loops
+from nodegen_runtime.formulas.terms import REDUCTIONS, Term, identity
 from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.tensor import DType
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.primitives import primitive
 from nodegen_toolkit.onnx.exporting.reductions import reduced

@@ -12,8 +12,11 @@ import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime.editing import Transaction
 from nodegen_runtime.elements.instruction import ElementInstruction
-from nodegen_runtime.opdef import Array
-from nodegen_runtime.tooling import FORMULA_ERRORS, dims_in, dims_of, expand, same
+from nodegen_runtime.errors import FORMULA_ERRORS
+from nodegen_runtime.graph.resizing import dims_of
+from nodegen_runtime.passes.lowering import expand
+from nodegen_runtime.sizes.holders import dims_in, same
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.copies import bound_weights, private_copy, unused_placeholders
 from nodegen_toolkit.onnx.exporting import (
     control,

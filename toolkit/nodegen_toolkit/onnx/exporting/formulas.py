@@ -1,10 +1,9 @@
 """Exports a node through its instructions, if each is a copy or has a `compute` or an `element`."""
 
 import nodegen_runtime as rt
+from nodegen_runtime.elements.instruction import ElementInstruction, loops_of
 from nodegen_runtime.formulas.compute import compute_term
 from nodegen_runtime.formulas.terms import FLOAT64
-from nodegen_runtime.loops import loops_of
-from nodegen_runtime.opdef import ElementInstruction
 from nodegen_runtime.sizes.holders import same
 from nodegen_toolkit.onnx.exporting.elements import export_loops, export_term
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported

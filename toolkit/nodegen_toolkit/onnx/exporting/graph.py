@@ -10,8 +10,9 @@ from onnx import AttributeProto, TensorProto, helper
 from onnx.defs import OpSchema
 
 from nodegen_runtime import Size
-from nodegen_runtime.opdef import NARROW, Array, DType, DTypeLike, as_dtype
-from nodegen_runtime.tooling import Names, same, working_dtype
+from nodegen_runtime.names import Names
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.tensor import NARROW, Array, DType, DTypeLike, as_dtype, working_dtype
 from nodegen_toolkit.onnx.schemas import official_schema
 from nodegen_toolkit.onnx.tensors import CODES, type_string
 from nodegen_toolkit.onnx.writer import store_inside

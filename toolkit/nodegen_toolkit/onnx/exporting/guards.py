@@ -6,18 +6,13 @@ from contextlib import contextmanager, suppress
 import nodegen_runtime as rt
 from nodegen_ops import BroadcastNode
 from nodegen_runtime.graph.extracting import extract
+from nodegen_runtime.graph.resizing import dims_of, resized
+from nodegen_runtime.graph.signature import broadcast_shapes
+from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.polynomials import Expression
-from nodegen_runtime.sizes.recording import Building
-from nodegen_runtime.tooling import (
-    Guard,
-    Recording,
-    Shape,
-    broadcast_shapes,
-    dims_of,
-    example_of,
-    resized,
-    same,
-)
+from nodegen_runtime.sizes.recording import Building, Guard, Recording
+from nodegen_runtime.sizes.size import example_of
+from nodegen_runtime.tensor import Shape
 from nodegen_toolkit.onnx.exporting.context import Context
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.sizes import SizedGraph

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 
 import nodegen_runtime as rt
-from nodegen_runtime.opdef import DType
-from nodegen_runtime.tooling import example_of
+from nodegen_runtime.sizes.size import example_of
+from nodegen_runtime.tensor import DType
 from nodegen_toolkit.onnx.dialect import Direct, domain_of
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY
 from nodegen_toolkit.onnx.exporting.graph import Graph, OpsetTooLow, Tensor, Unsupported

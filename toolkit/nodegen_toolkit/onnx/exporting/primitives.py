@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from nodegen_runtime.opdef import FLOAT, DType
+from nodegen_runtime.tensor import FLOAT, DType
 from nodegen_toolkit.onnx.exporting.graph import Graph, Tensor
 
 _SAME_NAME = """add sub mul abs sign floor ceil round sqrt exp log erf where sin cos tan asin acos

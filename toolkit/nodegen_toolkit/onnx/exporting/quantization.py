@@ -7,7 +7,9 @@ import numpy as np
 
 import nodegen_ops as ops
 from nodegen_runtime import Value
-from nodegen_runtime.tooling import is_real, payload, same, working_dtype
+from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.tensor import is_real, working_dtype
 from nodegen_standard.functions import lifted
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter, known, source_of
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported

@@ -9,9 +9,9 @@ from functools import partial
 
 import nodegen_ops as ops
 from nodegen_runtime import Node
-from nodegen_runtime.loops import identity
-from nodegen_runtime.opdef import FLOAT, INT
-from nodegen_runtime.tooling import same, working_dtype
+from nodegen_runtime.formulas.terms import identity
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.tensor import FLOAT, INT, working_dtype
 from nodegen_standard.functions import axis_index, reduced_count
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.graph import Tensor

@@ -6,8 +6,9 @@ ONNX's own Resize rounds ties another way, and multiplies infinities by weights 
 import math
 
 import nodegen_ops as ops
+from nodegen_runtime.sizes.holders import dims_in, same
 from nodegen_runtime.standard import larger
-from nodegen_runtime.tooling import dims_in, same, working_dtype
+from nodegen_runtime.tensor import working_dtype
 from nodegen_standard.functions import ResizedAxis
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY

@@ -1,8 +1,8 @@
 """The standard ops that find a size."""
 
 import nodegen_ops as ops
-from nodegen_runtime.opdef import as_dtype
-from nodegen_runtime.tooling import same
+from nodegen_runtime.sizes.holders import same
+from nodegen_runtime.tensor import as_dtype
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.graph import Tensor
 

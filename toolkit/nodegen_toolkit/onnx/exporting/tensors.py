@@ -7,9 +7,9 @@ import numpy as np
 
 import nodegen_ops as ops
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import FLOAT
+from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.standard import larger
-from nodegen_runtime.tooling import same, working_dtype
+from nodegen_runtime.tensor import FLOAT, working_dtype
 from nodegen_standard.functions import axis_index
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported

@@ -6,9 +6,9 @@ import numpy as np
 
 import nodegen_ops as ops
 from nodegen_runtime import Value
-from nodegen_runtime.opdef import FLOAT, dtype_min
+from nodegen_runtime.sizes.holders import dims_in, same
 from nodegen_runtime.standard import smaller
-from nodegen_runtime.tooling import dims_in, same, working_dtype
+from nodegen_runtime.tensor import FLOAT, dtype_min, working_dtype
 from nodegen_standard.functions import Window, axis_index, to_first, to_last, window, window_of
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported

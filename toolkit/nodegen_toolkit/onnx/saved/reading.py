@@ -17,7 +17,7 @@ from nodegen_runtime import (
     Value,
     set_origins,
 )
-from nodegen_runtime.tooling import choices
+from nodegen_runtime.errors import choices
 from nodegen_toolkit.onnx.files import naming
 from nodegen_toolkit.onnx.members import decode_member, written_type
 from nodegen_toolkit.onnx.saved import layout

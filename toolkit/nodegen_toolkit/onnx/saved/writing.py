@@ -7,7 +7,8 @@ import onnx
 from onnx import AttributeProto, helper
 
 from nodegen_runtime import Body, Function, ModelError, Module, Node, SaveNode, Value, origins
-from nodegen_runtime.tooling import Names, bodies_in
+from nodegen_runtime.graph.body import bodies_in
+from nodegen_runtime.names import Names
 from nodegen_toolkit.onnx.members import encode_member
 from nodegen_toolkit.onnx.saved import layout
 from nodegen_toolkit.onnx.tensors import CODES, ir_version_for

@@ -1,1 +1,0 @@
-from nodegen_runtime.formulas.terms import *  # noqa: F403

@@ -1,1 +1,0 @@
-from nodegen_runtime.formulas.numpy_primitives import *  # noqa: F403
