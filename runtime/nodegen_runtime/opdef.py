@@ -51,7 +51,6 @@ from nodegen_runtime.opsets.graph_builder import ValueLike as ValueLike
 from nodegen_runtime.opsets.ir_builder import BaseIRBuilder as BaseIRBuilder
 from nodegen_runtime.opsets.irgen import IRGen as IRGen
 from nodegen_runtime.opsets.kernels import bind_kernel as bind_kernel
-from nodegen_runtime.opsets.kernels import check_activation as check_activation
 from nodegen_runtime.opsets.opset import BackendKernel as BackendKernel
 from nodegen_runtime.opsets.opset import Case as Case
 from nodegen_runtime.opsets.opset import Family as Family

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable
 from typing import Any, ClassVar, TypeAlias
 
 from nodegen_runtime import fields
@@ -44,8 +44,10 @@ class Operation:
     """Whether it must never be removed, merged or reordered."""
     is_data_parallel: ClassVar[bool] = False
     """Whether each element that it gives depends only on the matching input elements."""
-    _activations: ClassVar[Mapping[str, Any]] = {}
-    """The instruction class of each activation, if the runtime applies its fused activation."""
+    _epilogue: ClassVar[Any] = None
+    """An op's `Epilogue`, or None. A class whose ops may have one makes this a property."""
+    _epilogue_members: ClassVar[Container[str]] = ()
+    """The members that choose the epilogue, which kernels do not get."""
     _new_dim_fields: ClassVar[tuple[Member[Any], ...]] = ()
     """The members that name data-dependent dimensions."""
     _function_fields: ClassVar[tuple[Member[Any], ...]] = ()

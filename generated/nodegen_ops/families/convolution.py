@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import functools as _functools
+import nodegen_standard.activations as _activations
 import nodegen_standard.functions as _functions
 import nodegen_standard.kernels.convolution as _convolution
 import nodegen_standard.kernels.integer_products as _integer_products
@@ -254,13 +255,14 @@ class ConvolutionNode(rt.Node):
         rt.enum_member("none", "relu", "clip", "tanh", "sigmoid", "leaky_relu")
     )
     fused_activation_args = rt.Member(rt.FLOATS_MEMBER)
-    _activations = {
-        "relu": ReluInst,
-        "clip": ClipInst,
-        "tanh": TanhInst,
-        "sigmoid": SigmoidInst,
-        "leaky_relu": LeakyReluInst,
-    }
+    _epilogue = _activations.epilogue_among(
+        relu=ReluInst,
+        clip=ClipInst,
+        tanh=TanhInst,
+        sigmoid=SigmoidInst,
+        leaky_relu=LeakyReluInst,
+    )
+    _epilogue_members = _activations.NO_ACTIVATION
     result = rt.Result[rt.Value]()
 
     @property
@@ -268,7 +270,7 @@ class ConvolutionNode(rt.Node):
         return self.fused_activation != "none"
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        rt.check_activation(self)
+        _activations.check_arguments(self)
         rt.require(
             self.fused_activation != "leaky_relu" or self.fused_activation_args[0] >= 0,
             'fused_activation != "leaky_relu" or fused_activation_args[0] >= 0',
@@ -370,13 +372,14 @@ class ConvolutionInst(rt.ElementInstruction):
         rt.enum_member("none", "relu", "clip", "tanh", "sigmoid", "leaky_relu")
     )
     fused_activation_args = rt.Member(rt.FLOATS_MEMBER)
-    _activations = {
-        "relu": ReluInst,
-        "clip": ClipInst,
-        "tanh": TanhInst,
-        "sigmoid": SigmoidInst,
-        "leaky_relu": LeakyReluInst,
-    }
+    _epilogue = _activations.epilogue_among(
+        relu=ReluInst,
+        clip=ClipInst,
+        tanh=TanhInst,
+        sigmoid=SigmoidInst,
+        leaky_relu=LeakyReluInst,
+    )
+    _epilogue_members = _activations.NO_ACTIVATION
     numpy_kernel = staticmethod(_convolution.convolution)
 
     @staticmethod

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import functools as _functools
+import nodegen_standard.activations as _activations
 import nodegen_standard.functions as _functions
 import nodegen_standard.kernels.convolution as _convolution
 import nodegen_runtime.opdef as rt
@@ -36,13 +37,14 @@ class PackedConvolutionNode(rt.Node):
         rt.enum_member("none", "relu", "clip", "tanh", "sigmoid", "leaky_relu")
     )
     fused_activation_args = rt.Member(rt.FLOATS_MEMBER)
-    _activations = {
-        "relu": ReluInst,
-        "clip": ClipInst,
-        "tanh": TanhInst,
-        "sigmoid": SigmoidInst,
-        "leaky_relu": LeakyReluInst,
-    }
+    _epilogue = _activations.epilogue_among(
+        relu=ReluInst,
+        clip=ClipInst,
+        tanh=TanhInst,
+        sigmoid=SigmoidInst,
+        leaky_relu=LeakyReluInst,
+    )
+    _epilogue_members = _activations.NO_ACTIVATION
     result = rt.Result[rt.Value]()
 
     @property
@@ -50,7 +52,7 @@ class PackedConvolutionNode(rt.Node):
         return self.fused_activation != "none"
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        rt.check_activation(self)
+        _activations.check_arguments(self)
         return (
             _convolution.packed_result_type(
                 self.input.type,
@@ -109,13 +111,14 @@ class PackedConvolutionInst(rt.ElementInstruction):
         rt.enum_member("none", "relu", "clip", "tanh", "sigmoid", "leaky_relu")
     )
     fused_activation_args = rt.Member(rt.FLOATS_MEMBER)
-    _activations = {
-        "relu": ReluInst,
-        "clip": ClipInst,
-        "tanh": TanhInst,
-        "sigmoid": SigmoidInst,
-        "leaky_relu": LeakyReluInst,
-    }
+    _epilogue = _activations.epilogue_among(
+        relu=ReluInst,
+        clip=ClipInst,
+        tanh=TanhInst,
+        sigmoid=SigmoidInst,
+        leaky_relu=LeakyReluInst,
+    )
+    _epilogue_members = _activations.NO_ACTIVATION
     numpy_kernel = staticmethod(_convolution.packed_convolution)
 
     @staticmethod

@@ -5,7 +5,7 @@ from functools import partial
 from types import MappingProxyType
 
 from nodegen_runtime.ir.instruction import Instruction, Step
-from nodegen_runtime.opsets.kernels import bind_kernel, fused_activation
+from nodegen_runtime.opsets.kernels import bind_kernel
 from nodegen_runtime.tensor import Array
 
 
@@ -27,8 +27,8 @@ class Executor:
         if not self._backend_kernels:
             return inst.bind(arrays)
         kernel = self._backend_kernels.get(type(inst))
-        if kernel is None and fused_activation(inst):
-            # The activation may have a kernel of the backend's, though the instruction has none.
+        if kernel is None and inst._epilogue:
+            # The epilogue may have a kernel of the backend's, though the instruction has none.
             kernel = inst.numpy_kernel
         if kernel is None:
             return inst.bind(arrays)

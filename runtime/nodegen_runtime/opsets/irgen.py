@@ -17,7 +17,6 @@ from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction
 from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst
 from nodegen_runtime.operation import Origin, origin_of
 from nodegen_runtime.opsets.ir_builder import BaseIRBuilder
-from nodegen_runtime.opsets.kernels import NO_ACTIVATION, fused_activation
 from nodegen_runtime.opsets.opset import Case, OpSet, opsets_of
 
 Cases: TypeAlias = Mapping[type[Node], tuple[Case, OpSet]]
@@ -239,17 +238,7 @@ class IRGen:
         found = case_of(node, cases)
         if found is not None:
             case, opset = found
-            builder = self._builders[opset.name]
-            activation = fused_activation(node) if case.then_activate else None
-            if activation is None:
-                inst = case.emit(self, builder, node)
-            else:
-                plain = node.clone(members=node.members | NO_ACTIVATION)
-                inst = case.emit(self, builder, plain)
-                for result, twin in zip(node.results[1:], plain.results[1:], strict=True):
-                    self.register(result, self._home(twin))
-                operands = self.allocate(node.results[0]), self.buffer(plain.results[0])
-                self._core.create(activation.instruction, operands, activation.members)
+            inst = case.emit(self, self._builders[opset.name], node)
         elif isinstance(node, SaveNode):
             dest, src = self.target(node.output), self.buffer(node.input)
             inst = self._core.create_copy(dest, src, name=node.name)

@@ -1,82 +1,64 @@
-"""Binds the kernels that a spec gives single backends, and those that end in an activation."""
+"""Binds the kernels that a spec gives single backends, and those that end in an epilogue."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from nodegen_runtime.errors import CompileError
 from nodegen_runtime.fields import grouped
-from nodegen_runtime.graph.node import Node
-from nodegen_runtime.graph.signature import require
+from nodegen_runtime.formulas.compute import compute_term
+from nodegen_runtime.formulas.terms import Term
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Instruction, Step
+from nodegen_runtime.operation import Operation
 from nodegen_runtime.opsets.opset import import_name, opsets_of
-from nodegen_runtime.tensor import Array
-
-NO_ACTIVATION = {"fused_activation": "none", "fused_activation_args": ()}
+from nodegen_runtime.tensor import Array, DType
 
 
-class Activated(NamedTuple):
-    """A fused activation: the instruction that it is by itself, and the members of that."""
+class Epilogue(NamedTuple):
+    """An element-wise `instruction` with its `members`, which an op applies to its first result."""
 
     instruction: type[Instruction]
     members: dict[str, float]
 
-
-def _activations(op: Node | Instruction) -> Mapping[str, type[Instruction]]:
-    """The instruction for each activation, if nodegen can apply those of the class."""
-    return getattr(op, "_activations", {})
-
-
-def check_activation(op: Node | Instruction) -> None:
-    """Raise GraphError unless a fused activation has an argument for each of its members."""
-    name, arguments = (op.members[member] for member in NO_ACTIVATION)
-    instruction = _activations(op).get(name)
-    count = 0 if instruction is None else len(instruction.member_fields)
-    require(len(arguments) == count, f"{count} fused_activation_args for {name}")
+    def term(self, dtype: DType) -> Term:
+        """Its formula, whose one input is an element of that result."""
+        return compute_term(self.instruction.formula, [dtype], self.members, dtype)
 
 
-def fused_activation(op: Node | Instruction) -> Activated | None:
+def fused_activation(op: Operation) -> Epilogue | None:
     """The fused activation of a node, or of an instruction with `generated` for it, or None.
 
-    The result has the activation's own `instruction` class, and the `members` to make one with.
+    The result has the activation's own `instruction` class, the `members` to make one with, and the
+    method `term(dtype)` for its formula.
     """
-    instruction = _activations(op).get(op.members.get("fused_activation", ""))
-    if instruction is None:
-        return None
-    check_activation(op)
-    names = [field.name for field in instruction.member_fields]
-    return Activated(
-        instruction, dict(zip(names, op.members["fused_activation_args"], strict=True))
-    )
+    epilogue: Epilogue | None = op._epilogue
+    return epilogue
 
 
 def bind_kernel(
     inst: Instruction,
     kernel: Callable[..., object],
     arrays: Sequence[Array],
-    bind_activation: Callable[[Instruction, Sequence[Array]], Step] | None = None,
+    bind_epilogue: Callable[[Instruction, Sequence[Array]], Step] | None = None,
 ) -> Step:
-    """A call that runs `kernel(*operands, **members)` for `inst`, and then any fused activation.
+    """A call that runs `kernel(*operands, **members)` for `inst`, and then any epilogue.
 
-    `arrays` has one array for each operand. `bind_activation` binds the activation's own
-    instruction, which by default runs its NumPy kernel.
+    `arrays` has one array for each operand. `bind_epilogue` binds the epilogue's own instruction,
+    which by default runs its NumPy kernel.
     """
     operands = grouped(inst.operand_fields, arrays, inst.operand_groups)
-    members = inst.members
-    if _activations(inst):
-        members = {name: each for name, each in members.items() if name not in NO_ACTIVATION}
+    members = {n: each for n, each in inst.members.items() if n not in inst._epilogue_members}
     work = partial(kernel, *operands, **members)
-    activation = fused_activation(inst)
-    if activation is None:
+    if (epilogue := inst._epilogue) is None:
         return work
     result = inst.operands[0]
-    alone, ends = activation.instruction((result, result), activation.members), [arrays[0]] * 2
-    activate = alone.bind(ends) if bind_activation is None else bind_activation(alone, ends)
+    alone, ends = epilogue.instruction((result, result), epilogue.members), [arrays[0]] * 2
+    finish = alone.bind(ends) if bind_epilogue is None else bind_epilogue(alone, ends)
 
     def step() -> None:
         work()
-        activate()
+        finish()
 
     return step
 

@@ -31,8 +31,6 @@ class Case(NamedTuple):
     """Called as `emit(irgen, builder, node)`. It may return the main instruction."""
     backend: str | None = None
     """The one backend that uses the case, or None for all."""
-    then_activate: bool = False
-    """Whether `emit` gets the node without its fused activation, which then follows."""
     refusal: Callable[[Any], str | None] | None = None
     """Called with a node. It returns a condition that the node fails, or None to take it."""
     is_on_device: bool = False

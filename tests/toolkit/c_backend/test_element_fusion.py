@@ -8,6 +8,7 @@ import pytest
 
 import nodegen_runtime as rt
 from helpers import new_builder
+from nodegen_toolkit.c_backend import c_source
 
 SPECS = """
 nodes:
@@ -29,12 +30,23 @@ nodes:
     inputs: {input: "float32[rows, n]"}
     results: {result: "bool[rows, n]"}
     element: result[b, i] = exp(input[b, i]) == max(exp(input[b, k]) for k in range(n))
+  Flipped:
+    inputs: {input: "float32[n]"}
+    results: {result: "float32[n]"}
+    element: result[i] = input[n - 1 - i]
+    kernels: {c: neighbours_kernels.flipped}
+    fused_activation: generated
+"""
+KERNELS = """
+def flipped(inst, target):
+    n, (result, x) = inst.input.size, (f"((float *)arg[{each}])" for each in (0, 1))
+    return f"for (long i = 0; i < {n}; i++) {result}[i] = {x}[{n - 1} - i];\\nreturn 0;"
 """
 
 
 @pytest.fixture(scope="module")
 def builder(make_pack):
-    return import_module(make_pack("neighbours", SPECS)).GraphBuilder
+    return import_module(make_pack("neighbours", SPECS, KERNELS)).GraphBuilder
 
 
 def kinds(program):
@@ -118,3 +130,11 @@ def test_a_function_gives_the_same_value_in_a_vector_and_in_a_loop(builder):
     x = random(200, 37)
     found = rt.compile(g.function, "c").run({"x": x})["y"]
     np.testing.assert_array_equal(found, x == x.max(axis=1, keepdims=True))
+
+
+def test_a_fused_activation_follows_a_kernel_in_c_of_ones_own(builder):
+    g = new_builder(builder)
+    g.save("y", g.clip(g.flipped(g.placeholder("x", "float32", (3,))), 0, 2))
+    program = rt.compile(g.function, "c")
+    assert kinds(program) == ["Flipped"] and "_body(arg)" in c_source(program)
+    assert program.run({"x": np.float32([1, -2, 3])})["y"].tolist() == [2, 0, 1]

@@ -9,13 +9,13 @@ import jinja2
 import numpy as np
 from jinja2.runtime import Context
 
-from nodegen_runtime import Body, CopyInst, Instruction, Size, byte_range
+from nodegen_runtime import Body, CopyInst, Instruction, Size, byte_range, fused_activation
 from nodegen_runtime.elements.instruction import ElementInstruction
 from nodegen_runtime.execution.frame import on_integers
 from nodegen_runtime.ir.function import dims_of_instruction
 from nodegen_runtime.members import new_dims
 from nodegen_runtime.sizes.holders import same
-from nodegen_toolkit.c_backend.formulas.expressions import ctype, literal
+from nodegen_toolkit.c_backend.formulas.expressions import ctype, literal, scalar_lines
 from nodegen_toolkit.c_backend.formulas.vectors import holder, storage
 from nodegen_toolkit.c_backend.planners import copies, elements, streams
 from nodegen_toolkit.c_backend.planners.plans import Kernel, Target
@@ -61,7 +61,15 @@ def _planned(inst: Instruction, planner: Planner, target: Target) -> Kernel | No
     if dims and not getattr(planner, "takes_varying_sizes", False):
         inst = on_integers(inst, {name: int(dim) for name, dim in dims.items()})
     found = planner(inst, target)
-    return Kernel("custom", {"body": found}) if isinstance(found, str) else found
+    return _custom_kernel(inst, found) if isinstance(found, str) else found
+
+
+def _custom_kernel(inst: Instruction, body: str) -> Kernel:
+    """The C that a user's planner gave, followed by the instruction's epilogue if it has one."""
+    epilogue, result = fused_activation(inst), inst.operands[0]
+    lines = scalar_lines(epilogue.term(result.dtype)) if epilogue else ()
+    settings = {"epilogue": lines, "type": ctype(result.dtype), "count": result.size}
+    return Kernel("custom", {"body": body, **settings})
 
 
 def _derived_kernel(inst: Instruction, target: Target) -> Kernel | None:

@@ -9,6 +9,7 @@ from nodegen_runtime.graph.gradient import GradNode
 from nodegen_runtime.passes.lowering import expand
 from nodegen_runtime.sizes.recording import Building
 from nodegen_runtime.tensor import FLOAT
+from nodegen_standard.activations import NO_ACTIVATION
 from nodegen_toolkit.training.control import CALLING
 from nodegen_toolkit.training.straight_through import (
     QUANTIZERS,
@@ -150,7 +151,7 @@ class _Sweep:
 
     def _apart(self, node: Node) -> tuple[list[Value], list[Node]]:
         """Build the op without its fused activation, and the activation after it."""
-        members = node.members | {"fused_activation": "none", "fused_activation_args": ()}
+        members = node.members | NO_ACTIVATION
         activate = getattr(self.g, node.members["fused_activation"])
         with self.g.predicated(node.predicate):
             plain = self.g.create(type(node), node.grouped_inputs, members)

@@ -29,9 +29,5 @@ def term_in_c(
 
 def activated(terms: Terms, sums: Term, op: Node | Instruction) -> Term:
     """The sums, followed by the op's fused activation if it has one."""
-    activation = fused_activation(op)
-    if activation is None:
-        return sums
-    formula = activation.instruction.formula
-    own = compute_term(formula, [sums.dtype], activation.members, sums.dtype)
-    return terms.substituted(own, [sums])
+    epilogue = fused_activation(op)
+    return sums if epilogue is None else terms.substituted(epilogue.term(sums.dtype), [sums])
