@@ -53,6 +53,17 @@ def test_infinities_and_nan_stay_where_they_belong(build, given, expected):
     np.testing.assert_allclose(in_onnxruntime(build, np.float32([[given]])), [[expected]], 1e-6)
 
 
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize("scale", [1, -1])
+def test_an_inverted_box_has_no_samples(mode, scale):
+    def build(g, boxes):
+        image, indices = g.splat([1, 1, 4, 4], 2), g.splat([4], 0, "int64")
+        return g.roi_align(image, boxes, indices, 1, 1, mode, spatial_scale=scale)
+
+    boxes = scale * np.float32([[0, 0, 4, 4], [3, 0, 0, 4], [0, 3, 4, 0], [4, 4, 0, 0]])
+    assert in_onnxruntime(build, boxes).ravel().tolist() == [2, 0, 0, 0]
+
+
 def test_a_nan_among_the_updates_of_a_row_wins():
     def build(g, x):
         return g.index_reduce(g.splat([2], 0), g.constant("rows", np.int64([0, 0, 1])), x, "amax")

@@ -205,9 +205,17 @@ def fold(c: Context, node: ops.Col2ImNode) -> Tensor:
 
 
 def roi_align(c: Context, node: ops.ROIAlignNode) -> Tensor:
+    images, boxes, indices = (c[each] for each in node.inputs)
+    if node.aligned and not node.sampling_ratio:
+        # An inverted box has no samples, but onnxruntime fails on its negative count of them.
+        # So it becomes an empty box at its first corner.
+        corners = c.op("Gather", boxes, c.ints([0, 1, 0, 1]), axis=1)
+        boxes = c.op("Min" if node.spatial_scale < 0 else "Max", boxes, corners)
     return c.op(
         "RoiAlign",
-        *(c[each] for each in node.inputs),
+        images,
+        boxes,
+        indices,
         coordinate_transformation_mode="half_pixel" if node.aligned else "output_half_pixel",
         mode=node.mode,
         output_height=node.height,
