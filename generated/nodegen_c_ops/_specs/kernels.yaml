@@ -7,7 +7,6 @@ kernels:
   MaxPool: {c: nodegen_toolkit.c_backend.planners.windows.pool}
   MaxPoolGrad: {c: nodegen_toolkit.c_backend.planners.windows.max_pool_gradient}
   AvgPool: {c: nodegen_toolkit.c_backend.planners.windows.pool}
-  AdaptiveAvgPool: {c: nodegen_toolkit.c_backend.planners.reductions.global_pool}
   ResizeTaps: {c: nodegen_toolkit.c_backend.planners.resizing.taps}
   SoftMax: {c: nodegen_toolkit.c_backend.planners.streams.softmax}
   LogSoftMax: {c: nodegen_toolkit.c_backend.planners.streams.softmax}

@@ -46,11 +46,6 @@ FAMILY = rt.Family(
             _nodegen_ops.AvgPoolInst, "c", "nodegen_toolkit.c_backend.planners.windows.pool"
         ),
         rt.BackendKernel(
-            _nodegen_ops.AdaptiveAvgPoolInst,
-            "c",
-            "nodegen_toolkit.c_backend.planners.reductions.global_pool",
-        ),
-        rt.BackendKernel(
             _nodegen_ops.ResizeTapsInst, "c", "nodegen_toolkit.c_backend.planners.resizing.taps"
         ),
         rt.BackendKernel(

@@ -28,7 +28,6 @@ SCALAR_TEMPLATES = {
     "resize_taps",
     "running",
     "scalar_loop",
-    "scalar_softmax",
     "scatter",
     "topk",
     "topk_grad",

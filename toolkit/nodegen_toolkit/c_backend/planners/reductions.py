@@ -9,7 +9,6 @@ from nodegen_c_ops import CReduceInst
 from nodegen_c_reference.fused import REDUCTION_OF_MODE
 from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_ops import (
-    AdaptiveAvgPoolInst,
     BatchedReduceAddInst,
     BatchedReduceMaxInst,
     BatchedReduceMeanInst,
@@ -27,7 +26,6 @@ from nodegen_toolkit.c_backend.planners.plans import (
     Kernel,
     Target,
     parts,
-    takes_no_halves,
     takes_varying_sizes,
 )
 from nodegen_toolkit.c_backend.planners.strides import axes_of, dense_strides
@@ -52,16 +50,6 @@ def reduction(inst: Reduction, target: Target) -> Kernel:
 @takes_varying_sizes
 def fused_reduction(inst: CReduceInst, target: Target) -> Kernel:
     return _kernel(inst, target, inst.mode, inst.steps, inst.shape, inst.axes)
-
-
-@takes_varying_sizes
-@takes_no_halves
-def global_pool(inst: AdaptiveAvgPoolInst, target: Target) -> Kernel | None:
-    first = 1 if inst.layout == "NHWC" else 2
-    axes = range(first, first + inst.src.ndim - 2)
-    if not all(same(inst.dest.shape[axis], 1) for axis in axes):
-        return None
-    return _kernel(inst, target, "mean", ScalarProgram(), inst.src.shape, axes)
 
 
 def _kernel(
