@@ -7,10 +7,8 @@ from __future__ import annotations
 import nodegen_ops as _nodegen_ops
 import nodegen_runtime.opdef as rt
 
-from .families import copies as copies_ops
 from .families import fused as fused_ops
 from .families import kernels as kernels_ops
-from .families import sequential as sequential_ops
 from .families import training as training_ops
 
 
@@ -25,23 +23,15 @@ def _load_rules() -> list[rt.Rule]:
 OPSET = rt.OpSet(
     __name__.removesuffix(".builder"),
     extends=[_nodegen_ops.OPSET],
-    families=[
-        copies_ops.FAMILY,
-        fused_ops.FAMILY,
-        kernels_ops.FAMILY,
-        sequential_ops.FAMILY,
-        training_ops.FAMILY,
-    ],
+    families=[fused_ops.FAMILY, kernels_ops.FAMILY, training_ops.FAMILY],
     load_rules=_load_rules,
     backends={},
 )
 
 
 class GraphBuilder(  # type: ignore[misc, unused-ignore]
-    copies_ops.GraphMethods,
     fused_ops.GraphMethods,
     kernels_ops.GraphMethods,
-    sequential_ops.GraphMethods,
     training_ops.GraphMethods,
     _nodegen_ops.GraphBuilder,
     opset=OPSET,
@@ -50,10 +40,8 @@ class GraphBuilder(  # type: ignore[misc, unused-ignore]
 
 
 class IRBuilder(  # type: ignore[misc, unused-ignore]
-    copies_ops.IRMethods,
     fused_ops.IRMethods,
     kernels_ops.IRMethods,
-    sequential_ops.IRMethods,
     training_ops.IRMethods,
     _nodegen_ops.IRBuilder,
     opset=OPSET,

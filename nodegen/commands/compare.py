@@ -7,9 +7,8 @@ from pathlib import Path
 
 import nodegen_runtime as rt
 from nodegen.commands.arrays import paths_of, read_arrays, write_arrays, write_npz
-from nodegen.commands.destinations import check_destinations
 from nodegen.commands.feeds import feeds_for
-from nodegen.commands.models import load_subject, require_graph
+from nodegen.commands.models import check_destinations, load_subject, require_graph
 from nodegen.commands.progress import progress_bar, progress_on
 from nodegen.commands.subjects import TEXT_SUFFIX, choose_backend, reporting
 from nodegen.diagnostics import CommandError

@@ -1,6 +1,7 @@
-"""Loads the MODEL of a command, which is a standard model, a saved module or a text."""
+"""Loads the MODEL of a command, and checks that the command will not write over its files."""
 
 from argparse import Namespace
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +16,7 @@ from nodegen.commands.subjects import (
 )
 from nodegen.diagnostics import CommandError
 from nodegen_runtime.tensor import Array
+from nodegen_toolkit.files.destinations import check_named
 
 DeclaredShape: TypeAlias = list[int | str] | None
 """It has a name for each open dimension, and is None if even the rank is open."""
@@ -78,3 +80,24 @@ def require_graph(subject: Subject, model: Path, done_to: str) -> rt.Function:
 
 def _is_text(path: Path) -> bool:
     return path.suffix.lower() == TEXT_SUFFIX
+
+
+def check_destinations(
+    written: Iterable[Path | None],
+    model: Path,
+    read: Iterable[Path | None],
+    new_folders: Sequence[Path] = (),
+) -> None:
+    """Refuse a file that cannot be written, or that would replace another of the command's.
+
+    Those are the `model` with its external data, and the files in `read`. The command is going to
+    make the `new_folders`.
+    """
+    paths = list(filter(None, written))
+    # Only a file that exists can be the model's data, and finding those takes reading the model.
+    data = data_files(model) if any(path.is_file() for path in paths) else []
+    check_named(paths, [model, *data, *read, *new_folders])
+    made = [folder.resolve() for folder in new_folders]
+    for path in paths:
+        if not path.resolve().parent.is_dir() and path.resolve().parent not in made:
+            raise CommandError(f"{path}: error: its folder does not exist")

@@ -5,8 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from nodegen.commands.arrays import paths_of, read_arrays
-from nodegen.commands.destinations import check_destinations
-from nodegen.commands.models import DeclaredShape, load_subject, read_declared, require_graph
+from nodegen.commands.models import (
+    DeclaredShape,
+    check_destinations,
+    load_subject,
+    read_declared,
+    require_graph,
+)
 from nodegen.commands.progress import progress_bar, progress_on
 from nodegen.commands.subjects import reporting
 from nodegen.diagnostics import CommandError

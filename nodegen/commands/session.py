@@ -8,9 +8,8 @@ from pathlib import Path
 
 import nodegen_runtime as rt
 from nodegen.commands.arrays import paths_of, read_arrays
-from nodegen.commands.destinations import check_destinations
 from nodegen.commands.feeds import feeds_for
-from nodegen.commands.models import load_subject
+from nodegen.commands.models import check_destinations, load_subject
 from nodegen.commands.progress import progress_bar
 from nodegen.commands.subjects import Subject
 from nodegen.diagnostics import CommandError

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 
 import nodegen_runtime as rt
 from nodegen.commands.arrays import paths_of, read_arrays
-from nodegen.commands.destinations import check_destinations
 from nodegen.commands.feeds import feeds_for, require_inputs
-from nodegen.commands.models import load_subject
+from nodegen.commands.models import check_destinations, load_subject
 from nodegen.commands.progress import progress_bar, progress_on
 from nodegen.commands.run import describe
 from nodegen.commands.subjects import Subject, choose_backend, reporting

@@ -24,7 +24,7 @@ nodes:
     results: {result: inferred}
     infer: nodegen_c_reference.gradients.filter_gradient_type
     kernel: nodegen_c_reference.gradients.filter_gradient
-    kernels: {c: nodegen_toolkit.c_backend.planners.filter_gradients.filter_gradient}
+    kernels: {c: nodegen_toolkit.c_backend.planners.convolutions.filter_gradient}
     examples:
       - given: {input: [[[1]], [[2]]], grad: [[[3]], [[4]]], kernels: [1], shares: 2}
         expect: {result: [[[3]], [[8]]]}

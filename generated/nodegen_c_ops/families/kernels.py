@@ -46,7 +46,7 @@ FAMILY = rt.Family(
             _nodegen_ops.AvgPoolInst, "c", "nodegen_toolkit.c_backend.planners.windows.pool"
         ),
         rt.BackendKernel(
-            _nodegen_ops.ResizeTapsInst, "c", "nodegen_toolkit.c_backend.planners.resizing.taps"
+            _nodegen_ops.ResizeTapsInst, "c", "nodegen_toolkit.c_backend.planners.windows.taps"
         ),
         rt.BackendKernel(
             _nodegen_ops.SoftMaxInst, "c", "nodegen_toolkit.c_backend.planners.streams.softmax"
@@ -78,6 +78,56 @@ FAMILY = rt.Family(
             _nodegen_ops.BatchedReduceMinInst,
             "c",
             "nodegen_toolkit.c_backend.planners.reductions.reduction",
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.TransposeInst, "c", "nodegen_toolkit.c_backend.planners.copies.transpose"
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.ExtractTensorInst, "c", "nodegen_toolkit.c_backend.planners.copies.extract"
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.InsertTensorInst, "c", "nodegen_toolkit.c_backend.planners.copies.insert"
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.BitCastInst, "c", "nodegen_toolkit.c_backend.planners.copies.copy"
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.TouchInst, "c", "nodegen_toolkit.c_backend.planners.copies.nothing"
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.LookupInst, "c", "nodegen_toolkit.c_backend.planners.copies.lookup"
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.CumSumInst, "c", "nodegen_toolkit.c_backend.planners.sequential.running"
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.CumProdInst, "c", "nodegen_toolkit.c_backend.planners.sequential.running"
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.TopKInst, "c", "nodegen_toolkit.c_backend.planners.sequential.topk"
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.TopKGradInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.sequential.topk_grad",
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.DFTInst, "c", "nodegen_toolkit.c_backend.planners.sequential.fft"
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.ScatterDataInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.scatters.scatter_data",
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.GatherGradInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.scatters.gather_grad",
+        ),
+        rt.BackendKernel(
+            _nodegen_ops.IndexReduceInst,
+            "c",
+            "nodegen_toolkit.c_backend.planners.scatters.index_reduce",
         ),
     ],
 )

@@ -168,7 +168,7 @@ FAMILY = rt.Family(
         rt.BackendKernel(
             CFilterGradientInst,
             "c",
-            "nodegen_toolkit.c_backend.planners.filter_gradients.filter_gradient",
+            "nodegen_toolkit.c_backend.planners.convolutions.filter_gradient",
         ),
     ],
 )

@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 
@@ -14,9 +14,10 @@ def usable_cores(root: Path = Path("/")) -> int:
     return max(min([allowed or 1, *map(math.floor, _quotas(root))]), 1)
 
 
-def _quotas(root: Path) -> Iterator[float]:
+@cache
+def _quotas(root: Path) -> list[float]:
     """The limit, in cores, of each Linux control group that the process is in or under."""
-    groups = [PurePosixPath("/")]
+    groups, quotas = [PurePosixPath("/")], []
     with suppress(OSError, ValueError):
         for line in (root / "proc/self/cgroup").read_text(encoding="utf-8").splitlines():
             _, controllers, path = line.split(":", 2)
@@ -26,9 +27,10 @@ def _quotas(root: Path) -> Iterator[float]:
         # Without a limit, version 2 says "max" and version 1 says -1.
         with suppress(OSError, ValueError):
             quota, period = (root / f"sys/fs/cgroup/{group}/cpu.max").read_bytes().split()
-            yield int(quota) / int(period)
+            quotas.append(int(quota) / int(period))
         with suppress(OSError, ValueError):
             folder = root / f"sys/fs/cgroup/cpu/{group}"
             microseconds = int((folder / "cpu.cfs_quota_us").read_bytes())
             if microseconds > 0:
-                yield microseconds / int((folder / "cpu.cfs_period_us").read_bytes())
+                quotas.append(microseconds / int((folder / "cpu.cfs_period_us").read_bytes()))
+    return quotas

@@ -1,4 +1,4 @@
-"""Follows the operands that IRGen made through the IR passes, to where each value's bytes end up.
+"""Follows IRGen's operands through the IR passes, and copies each value out of a running program.
 
 Passes merge buffers, so a buffer of the final IR holds many values in turn. But an instruction that
 survives still reads and writes the values that it did at first.
@@ -9,9 +9,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 import nodegen_runtime as rt
 from nodegen_runtime.ir.alias import ByteRange
 from nodegen_runtime.members import members_key
+from nodegen_runtime.tensor import BOOL, Array
 
 
 class Part(NamedTuple):
@@ -50,6 +53,8 @@ class Source(NamedTuple):
     is_written: bool
 
 
+_Due: TypeAlias = dict[rt.Instruction, list[tuple[rt.Value, Part]]]
+"""For each instruction, the values of which it holds a part."""
 _Places: TypeAlias = Mapping[rt.Instruction, Mapping[str, ByteRange]]
 """Where each instruction's operands lie, by their names."""
 _Shift: TypeAlias = tuple[rt.Buffer, int]
@@ -195,3 +200,50 @@ def _distinct(parts: list[Part]) -> list[Part]:
     """The parts without repeats. The ends of a range may be sizes, which cannot be hashed."""
     keys = [(p.inst, p.operand, members_key([*p.place, *p.home])) for p in parts]
     return list(dict(zip(keys, parts, strict=True)).values())
+
+
+class Capture(rt.Hook):
+    """A hook that copies each value's bytes from the operands that `sources` names for it.
+
+    `running` is the instruction that has started and not ended, as after a failure.
+    """
+
+    def __init__(self, sources: Mapping[rt.Value, Source]) -> None:
+        self.running: rt.Instruction | None = None
+        self._sources = sources
+        self._bytes = {value: np.zeros(value.nbytes, np.uint8) for value in sources}
+        self._missing = {value: len(source.parts) for value, source in sources.items()}
+        self._before: _Due = defaultdict(list)
+        self._after: _Due = defaultdict(list)
+        for value, source in sources.items():
+            due = self._after if source.is_written else self._before
+            for part in source.parts:
+                due[part.inst].append((value, part))
+
+    def before(self, inst: rt.Instruction, memory: Mapping[rt.Buffer, Array]) -> bool:
+        self._copy(self._before, inst, memory)
+        self.running = inst
+        return False
+
+    def after(self, inst: rt.Instruction, memory: Mapping[rt.Buffer, Array]) -> None:
+        self.running = None
+        self._copy(self._after, inst, memory)
+
+    def arrays(self) -> dict[rt.Value, Array]:
+        """The values that were seen whole."""
+        return {
+            value: (raw != 0 if value.dtype in BOOL else raw.view(value.dtype)).reshape(value.shape)
+            for value, raw in self._bytes.items()
+            if not self._missing[value]
+        }
+
+    def _copy(self, due: _Due, inst: rt.Instruction, memory: Mapping[rt.Buffer, Array]) -> None:
+        for value, part in due.get(inst, ()):
+            buffer = inst.operands[inst.operand_names.index(part.operand)]
+            raw = memory[buffer].reshape(-1).view(np.uint8)
+            whole, piece = self._sources[value].home, part.home
+            start, end = max(whole.start, piece.start), min(whole.end, piece.end)
+            if start < end:
+                shared = raw[start - piece.start : end - piece.start]
+                self._bytes[value][start - whole.start : end - whole.start] = shared
+            self._missing[value] -= 1

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 import nodegen_runtime as rt
 from nodegen_runtime.tensor import Array
-from nodegen_toolkit.debugging.findings import Difference, raised, wrong_result
-from nodegen_toolkit.debugging.groups import group_of
+from nodegen_toolkit.debugging.findings import Difference, group_of, raised, wrong_result
 from nodegen_toolkit.debugging.rounding import Judge
 from nodegen_toolkit.debugging.traces import Interpreter, ancestry
 from nodegen_toolkit.debugging.views import Views, captures

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import nodegen_runtime as rt
 from nodegen_runtime import editing
 from nodegen_runtime.tensor import Array
-from nodegen_toolkit.debugging.capturing import Capture
-from nodegen_toolkit.debugging.operands import Operands
+from nodegen_toolkit.debugging.operands import Capture, Operands
 
 Externals: TypeAlias = Mapping[str, Callable[..., Any]]
 Progress: TypeAlias = Callable[[str, int, int], None]

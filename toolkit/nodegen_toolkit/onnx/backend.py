@@ -1,7 +1,5 @@
 """ONNX's standard Backend API."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path

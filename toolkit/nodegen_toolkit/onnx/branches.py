@@ -1,7 +1,5 @@
 """If. A branch that is known at import is inlined, and otherwise both become functions."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,10 +14,16 @@ from nodegen_standard.functions import open_branch_types
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import reshape
 from nodegen_toolkit.onnx.operator import Operator
-from nodegen_toolkit.onnx.outlining import Outline
 from nodegen_toolkit.onnx.problems import Problems
 from nodegen_toolkit.onnx.sequences import Listed, Operand, items
-from nodegen_toolkit.onnx.subgraphs import Inlining, Subgraph, open_sizes, outlined, searched
+from nodegen_toolkit.onnx.subgraphs import (
+    Inlining,
+    Outline,
+    Subgraph,
+    open_sizes,
+    outlined,
+    searched,
+)
 
 _NAMES = ("then_branch", "else_branch")
 

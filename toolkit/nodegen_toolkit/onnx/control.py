@@ -3,8 +3,6 @@
 Each function yields a subgraph with its inputs, and is sent the subgraph's outputs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -12,23 +10,22 @@ import numpy as np
 from onnx import GraphProto
 
 from nodegen_ops import GraphBuilder, LoopNode
-from nodegen_runtime import Size, TensorType, Value
+from nodegen_runtime import ModelError, Size, TensorType, Value
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.standard import larger
 from nodegen_runtime.tensor import dtype_max
 from nodegen_standard.functions import axis_index, open_loop_types
-from nodegen_toolkit.onnx.appending import Appending
 from nodegen_toolkit.onnx.branches import if_
 from nodegen_toolkit.onnx.converters.common import MOST_UNROLLED, moved, pick, reshape, stack
 from nodegen_toolkit.onnx.inputs import declared_shape
 from nodegen_toolkit.onnx.operator import Operator
-from nodegen_toolkit.onnx.outlining import Outline
 from nodegen_toolkit.onnx.problems import Problems
-from nodegen_toolkit.onnx.sequences import Listed, Operand, items
+from nodegen_toolkit.onnx.sequences import Appended, Listed, Operand, Pieces, items
 from nodegen_toolkit.onnx.subgraphs import (
     Inlining,
+    Outline,
     Subgraph,
     open_sizes,
     outlined,
@@ -39,6 +36,58 @@ from nodegen_toolkit.onnx.tensors import declared_dtype
 
 MAX_STEPS = 10_000
 """A loop whose steps cannot be one function has to be unrolled, up to this length."""
+
+
+class Appending:
+    """Turns a Loop that appends to the sequences in its state into one that collects new items.
+
+    It translates between a Loop with this `state`, and one whose state is only its `tensors`. The
+    second collects `count` more values, one for each sequence that grows.
+    """
+
+    def __init__(self, state: Sequence[Operand]) -> None:
+        self._state = state
+        self.tensors = [each for each in state if isinstance(each, Value)]
+        self._growing: list[int] = []
+
+    @property
+    def count(self) -> int:
+        return len(self._growing)
+
+    def inputs(self, carried: Sequence[Value]) -> list[Operand]:
+        """The state as the model's body sees it."""
+        values = iter(carried)
+        return [
+            next(values) if isinstance(each, Value) else Appended((self, place))
+            for place, each in enumerate(self._state)
+        ]
+
+    def outputs(self, g: GraphBuilder, given: Sequence[Operand]) -> list[Value]:
+        """The next state and the values to collect, from those of the model's body."""
+        carried, added = [], {}
+        for place, (before, after) in enumerate(zip(self._state, given, strict=False)):
+            if isinstance(before, Value):
+                carried.append(after)
+            elif not isinstance(after, Appended) or after.origin != (self, place):
+                raise ModelError("a Loop that replaces a sequence in its state is not supported")
+            elif after.values:
+                added[place] = stack(g, after.values)
+        self._growing = list(added)
+        return [*tensors([*carried, *given[len(self._state) :]]), *added.values()]
+
+    def results(self, g: GraphBuilder, values: Sequence[Value]) -> list[Operand]:
+        """The results of the model's Loop."""
+        last, end = iter(values), len(values) - self.count
+        state = [next(last) if isinstance(each, Value) else each for each in self._state]
+        for place, rows in zip(self._growing, values[end:], strict=True):
+            steps, count, *shape = rows.shape
+            new = Pieces(g.reshape(rows, [steps * count, *shape]), 0)
+            old = items(g, state[place])
+            if all(same(value.shape, tuple(shape)) for value in old):
+                state[place] = Pieces(g.concat([stack(g, old), new.tensor]), 0) if old else new
+            else:
+                state[place] = Listed([*old, *items(g, new)])
+        return [*state, *values[len(self.tensors) : end]]
 
 
 def loop(g: GraphBuilder, op: Operator) -> Inlining:

@@ -1,16 +1,17 @@
-"""Reads model files, and names the file in whatever goes wrong with one."""
+"""Reads model files in each of ONNX's formats, and names the file in whatever goes wrong."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 from google.protobuf.message import Message
+from onnx.serialization import registry
 
 from nodegen_runtime import ModelError, NodegenError
 from nodegen_toolkit.files import read_limited
-from nodegen_toolkit.onnx.formats import check_suffix, format_of
 
 MAX_BINARY_BYTES = 2 << 30
 """Protobuf's own limit."""
@@ -18,6 +19,43 @@ MAX_TEXT_BYTES = 4 * MAX_BINARY_BYTES
 """A text format may spell a byte with four characters."""
 MALFORMED = (NodegenError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What is raised by code that meets a value of the wrong kind, size or range in a model."""
+
+
+class _Format(NamedTuple):
+    title: str
+    suffix: str
+    start: bytes
+    """A pattern for how a model in this format begins."""
+
+
+_BLANKS = rb"(?:\s|#[^\n]*\n)*+"
+_FIELD = rb"(?:ir_version|producer_\w+|domain|model_version|doc_string|graph|opset_import)"
+_FORMATS = {
+    "protobuf": _Format("protobuf's binary format", ".onnx", rb"\x08[\x01-\x7f][\x12-\x42]"),
+    "textproto": _Format("protobuf's text format", ".textproto", _BLANKS + _FIELD + rb"\s*[:{]"),
+    "json": _Format("JSON", ".json", rb'\s*\{\s*"(?:ir_?[vV]ersion|producer|graph|opset)'),
+    "onnxtxt": _Format("ONNX's own text syntax", ".onnxtxt", _BLANKS + rb"<\s*" + _FIELD),
+}
+
+
+def format_of(path: Path) -> str:
+    """ONNX's name for the format that a file's suffix stands for."""
+    return registry.get_format_from_file_extension(path.suffix) or "protobuf"
+
+
+def check_suffix(path: Path) -> None:
+    """Raise if the file begins like a model in another format than its suffix stands for."""
+    expected = format_of(path)
+    if expected not in _FORMATS or not path.is_file():
+        return
+    with path.open("rb") as file:
+        start = file.read(1 << 16)
+    for name, found in _FORMATS.items():
+        if name != expected and re.match(found.start, start):
+            raise ModelError(
+                f"not an ONNX model in {_FORMATS[expected].title}, as its name says, but one in "
+                f"{found.title}; give it the suffix {found.suffix}"
+            ) from None
 
 
 def describe(error: BaseException) -> str:

@@ -1,7 +1,5 @@
 """Gives a Dim to each size of a model that depends on data, with an example from the feeds."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

@@ -4,8 +4,6 @@ Ops are checked at the examples. When one refuses them, the guards that it left 
 sizes it would treat differently, and the graph is imported again with one of those.
 """
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 

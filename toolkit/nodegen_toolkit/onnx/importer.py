@@ -1,7 +1,5 @@
 """Turns a standard ONNX model into a module with one function, `main`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial

@@ -3,8 +3,6 @@
 ONNX demands such an order, but onnxruntime does not, and its own tools write other ones.
 """
 
-from __future__ import annotations
-
 import heapq
 from collections import ChainMap, defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence

@@ -4,15 +4,12 @@ An op that is one of ours sees to that itself. So does one that only moves data,
 16-bit type is part of the meaning, such as Cast and QuantizeLinear.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
-from nodegen_runtime.tensor import FLOAT, DType, as_dtype
+from nodegen_runtime.tensor import FLOAT, DType, as_dtype, is_half
 from nodegen_toolkit.conversions import cast
-from nodegen_toolkit.onnx.converters.common import is_half
 from nodegen_toolkit.onnx.operator import Operator
 
 _NORMS = {"GlobalLpPool", "LpNormalization", "LpPool", "ReduceL2"}

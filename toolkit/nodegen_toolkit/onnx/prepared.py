@@ -1,7 +1,5 @@
 """A model that the Backend API has checked. It is imported and compiled on first use."""
 
-from __future__ import annotations
-
 import ctypes
 import itertools
 import threading

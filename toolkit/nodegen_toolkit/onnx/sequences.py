@@ -1,7 +1,5 @@
 """ONNX's sequences of tensors. They exist only during an import, and leave no trace in a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias

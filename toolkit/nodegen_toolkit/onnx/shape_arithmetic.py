@@ -1,7 +1,5 @@
 """Works out small tensors of whole numbers whose elements may be sizes that vary."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any

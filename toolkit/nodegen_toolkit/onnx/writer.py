@@ -16,8 +16,7 @@ from onnx.serialization import registry
 from nodegen_runtime import ModelError
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.files import replacing
-from nodegen_toolkit.onnx.files import data_files
-from nodegen_toolkit.onnx.formats import format_of
+from nodegen_toolkit.onnx.files import data_files, format_of
 from nodegen_toolkit.onnx.tensors import to_bytes
 
 INLINE_LIMIT = 2_000_000_000

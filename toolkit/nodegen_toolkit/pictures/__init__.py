@@ -2,9 +2,7 @@
 
 from nodegen_runtime import Function, GraphError, IRFunction, Program
 from nodegen_toolkit.pictures import arena, layered
-from nodegen_toolkit.pictures.diagram import Diagram
-from nodegen_toolkit.pictures.graph import graph_diagram
-from nodegen_toolkit.pictures.ir import ir_diagram
+from nodegen_toolkit.pictures.diagram import Diagram, graph_diagram, ir_diagram
 
 __all__ = ["memory_svg", "to_dot", "to_svg"]
 

@@ -1,7 +1,5 @@
 """Draws a memory plan: time to the right, addresses upwards."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 
 from nodegen_runtime import ArenaPlan, IRFunction

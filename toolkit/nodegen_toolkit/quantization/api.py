@@ -11,8 +11,8 @@ from nodegen_runtime.errors import choices
 from nodegen_toolkit.quantization import equalizing
 from nodegen_toolkit.quantization.calibration import calibrated
 from nodegen_toolkit.quantization.fingerprints import fingerprint_of
+from nodegen_toolkit.quantization.floats import exact_nodes, obstacles_in
 from nodegen_toolkit.quantization.matching import check_profile
-from nodegen_toolkit.quantization.obstacles import obstacles_in
 from nodegen_toolkit.quantization.options import Options, Progress, QuantizationError
 from nodegen_toolkit.quantization.plan import Plan, has_integer_form, names_of, plan_for
 from nodegen_toolkit.quantization.preparing import prepare, with_weights
@@ -21,7 +21,6 @@ from nodegen_toolkit.quantization.rebuilding import Copies, Rebuilder
 from nodegen_toolkit.quantization.report import Report, fill, float_lines, output_errors
 from nodegen_toolkit.quantization.samples import Samples
 from nodegen_toolkit.quantization.scales import Levels, activation_levels, stored
-from nodegen_toolkit.quantization.steepness import exact_nodes
 
 
 def calibrate(

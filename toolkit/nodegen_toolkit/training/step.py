@@ -1,19 +1,23 @@
 """Makes a training step of a function."""
 
 from collections.abc import Sequence
+from functools import reduce
 from numbers import Real
 from typing import NamedTuple
 
 from nodegen_ops import GraphBuilder
-from nodegen_runtime import Function, GraphError, PlaceholderNode, Size, Value
+from nodegen_runtime import Function, GraphError, PlaceholderNode, Size, TensorType, Value
 from nodegen_runtime.editing import Transaction
 from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
 from nodegen_runtime.tensor import FLOAT, working_dtype
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.training.autodiff import check_values, gradients
-from nodegen_toolkit.training.clipping import clip_by_norm, clip_by_value
 from nodegen_toolkit.training.optimizers import Optimizer
 from nodegen_toolkit.training.running_statistics import use_batch_statistics
+
+_NORM = "gradient_norm"
+_EPSILON = 1e-6
+"""It is added to the norm before dividing, as in PyTorch's `clip_grad_norm_`."""
 
 
 class Settings(NamedTuple):
@@ -104,3 +108,27 @@ def _rate_for(g: GraphBuilder, rate: Value | float, weight: Value) -> Value:
     """The learning rate as a value. It is float32 for a 16-bit weight, which would round it."""
     dtype = working_dtype(weight.dtype)
     return cast(g, rate, dtype) if isinstance(rate, Value) else g.scalar(rate, dtype)
+
+
+def clip_by_value(g: GraphBuilder, gradients: Sequence[Value], limit: float) -> list[Value]:
+    return [g.clip(gradient, -limit, limit) for gradient in gradients]
+
+
+def clip_by_norm(g: GraphBuilder, gradients: Sequence[Value], limit: float) -> list[Value]:
+    """Scale all by one factor, so that their joint norm is within the limit. Saves that norm."""
+    wide = [cast(g, each, working_dtype(each.dtype)) for each in gradients]
+    sums = [g.sum(g.mul(each, each), range(each.ndim)) for each in wide]
+    norm = g.sqrt(reduce(g.add, [cast(g, each, "float64") for each in sums]))
+    _save_norm(g, g.convert_to(norm, "float32"))
+    factor = g.minimum(g.div(limit, g.add(norm, _EPSILON)), 1)
+    scaled = [g.mul(each, cast(g, factor, each.dtype)) for each in wide]
+    return [cast(g, new, old.dtype) for new, old in zip(scaled, gradients, strict=True)]
+
+
+def _save_norm(g: GraphBuilder, norm: Value) -> None:
+    known = g.function.module.placeholders.get(_NORM)
+    if known and (known.type != TensorType("float32", ()) or known in g.function.storage()):
+        raise GraphError(
+            f"differentiate: clip_norm saves the output {_NORM!r}, but that name is taken"
+        )
+    g.save(_NORM, norm)

@@ -15,7 +15,7 @@ from nodegen_ops.onnx import load
 from nodegen_runtime.sizes.recording import Recording
 from nodegen_runtime.standard import larger, smaller
 from nodegen_toolkit.c_backend import bundle
-from nodegen_toolkit.c_backend.bundles import solving
+from nodegen_toolkit.c_backend.bundles import regions
 from nodegen_toolkit.c_backend.bundles.regions import Region
 from onnx_text import parse, peer, write
 from single_op import floats
@@ -262,7 +262,7 @@ def test_the_guards_of_nested_windows_are_decided(tmp_path):
 
 
 def test_a_search_that_gives_up_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(solving, "_MOST_BOXES", 0)
+    monkeypatch.setattr(regions, "_MOST_BOXES", 0)
     g = new_builder()
     x, y = (g.placeholder(name, "float32", (rt.Dim(name, 9, example=5),)) for name in "xy")
     g.save("z", g.add(x, y))

@@ -9,16 +9,19 @@ from typing import Any, NamedTuple
 from nodegen_runtime import CompileError, Function
 from nodegen_runtime.graph.resizing import pruned
 from nodegen_toolkit.c_backend.backend import CBackend
-from nodegen_toolkit.c_backend.bundles.backends import PlainBackend, VectorBackend
+from nodegen_toolkit.c_backend.bundles.backends import (
+    Machine,
+    PlainBackend,
+    VectorBackend,
+    machine_for,
+)
 from nodegen_toolkit.c_backend.bundles.bounds import (
     Bounds,
     all_dim_names,
     naming_finders,
     read_bounds,
 )
-from nodegen_toolkit.c_backend.bundles.files import bundle_files
-from nodegen_toolkit.c_backend.bundles.folder import check_folder, write_folder
-from nodegen_toolkit.c_backend.bundles.machine import Machine, machine_for
+from nodegen_toolkit.c_backend.bundles.files import bundle_files, check_folder, write_folder
 from nodegen_toolkit.c_backend.bundles.schedule import Schedule
 from nodegen_toolkit.c_backend.bundles.text import has_formula
 from nodegen_toolkit.c_backend.bundles.weights import WeightsFile

@@ -15,8 +15,7 @@ from nodegen_runtime.passes.variants import build_variant, refusing
 from nodegen_runtime.sizes.recording import Guard, Recording
 from nodegen_toolkit.c_backend.bundles.backends import Translated
 from nodegen_toolkit.c_backend.bundles.bounds import NoSizesError
-from nodegen_toolkit.c_backend.bundles.regions import Region
-from nodegen_toolkit.c_backend.bundles.solving import Sizes
+from nodegen_toolkit.c_backend.bundles.regions import Region, Sizes
 from nodegen_toolkit.c_backend.bundles.text import has_formula
 from nodegen_toolkit.c_backend.translation import Translation
 

@@ -20,7 +20,7 @@ from nodegen_toolkit.c_backend.formulas.expressions import (
     saturation_limits,
     typed_literal,
 )
-from nodegen_toolkit.c_backend.formulas.levels import nearest_level
+from nodegen_toolkit.c_backend.formulas.quantizing import nearest_level
 from nodegen_toolkit.c_backend.formulas.simplifying import simplified
 
 _HOLDERS = {

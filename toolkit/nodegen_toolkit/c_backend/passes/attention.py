@@ -16,14 +16,15 @@ from nodegen_runtime import Function, Node, Value, editing
 from nodegen_runtime.formulas.terms import FLOAT32
 from nodegen_runtime.graph.storage import payload
 from nodegen_runtime.sizes.holders import same
-from nodegen_toolkit.c_backend.passes.groups import (
+from nodegen_toolkit.c_backend.passes.views import (
+    ViewNode,
     before_repeating,
+    followed,
     go_together,
     grouped,
     grouped_argument,
     grouped_perm,
 )
-from nodegen_toolkit.c_backend.passes.views import ViewNode, followed
 from nodegen_toolkit.c_backend.planners.strides import dense_strides
 
 N = TypeVar("N", bound=Node)

@@ -1,15 +1,18 @@
-"""Plans convolutions: as a product over windows, channel by channel, or by Winograd's method."""
+"""Plans convolutions and their filters' gradients: as products, by channel, or as Winograd does."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from nodegen_c_ops import CConvolutionInst
+from nodegen_c_ops import CConvolutionInst, CFilterGradientInst
+from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_ops import ConvolutionInst
+from nodegen_runtime.formulas.terms import FLOAT32
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import Shape
 from nodegen_standard.functions import Window, window_of
+from nodegen_toolkit.c_backend.planners.epilogues import epilogue
 from nodegen_toolkit.c_backend.planners.factors import (
     BFLOAT16_PAIRS,
     BYTE_FOURS,
@@ -230,4 +233,50 @@ def _winograd(inst: Convolution, target: Target, sizes: Geometry, method: Method
     scratch += 0 if is_packed_once else 4 * points * channels * panels * width
     return Kernel(
         "winograd", variables, weights if is_packed_once else None, (factors.name,), scratch
+    )
+
+
+@takes_varying_sizes
+def filter_gradient(inst: CFilterGradientInst, target: Target) -> Kernel:
+    """Plan the gradient of a filter, as a product whose sums run over the images' pixels."""
+    depth, outputs = inst.result.shape[-2:]
+    sizes = Geometry.of(inst.input.shape, (outputs, *inst.kernels, depth), inst.members)
+    win, shares, group = sizes.window, inst.shares, inst.group
+    images = sizes.images // shares
+    if sizes.is_depthwise:
+        variables = {
+            "window": win,
+            "channels": outputs,
+            "shares": shares,
+            "images": images,
+            "lines": math.prod(win.counts[:-1]),
+            "taps": math.prod(win.kernels),
+            "lines_after": dense_strides((images, *win.counts[:-1])),
+            "taps_after": dense_strides(win.kernels),
+            "pixels_after": dense_strides((images, *win.sizes)),
+        }
+        return Kernel(
+            "depthwise_gradient", variables, scratch=8 * shares * math.prod(win.kernels) * outputs
+        )
+    image, reaches, moves = strides_of(sizes)
+    pixels = axes_of([images, *win.counts], [image, *moves]) or ((1, 1),)
+    m, k, n = math.prod(win.kernels) * depth, images * math.prod(win.counts), outputs // group
+    left = Left(
+        batches=axes_of([shares, group], [images * image, depth]),
+        rows=axes_of([*win.kernels, depth], [*reaches, 1]),
+        runs=pixels[:-1],
+        run=pixels[-1][0],
+        step=pixels[-1][1],
+        cached=1,
+        border=border(sizes, 4, target) if win.padded != win.sizes else None,
+    )
+    return product_kernel(
+        inst.operands,
+        target,
+        FLOATS,
+        left,
+        Matrices(shares * group, k, n, outputs, 1, group),
+        right_batches=axes_of([shares * group], [1]),
+        result=Result(shares * group, m, group),
+        ending=epilogue(inst, ScalarProgram(), range(0), inst.result.shape, FLOAT32),
     )

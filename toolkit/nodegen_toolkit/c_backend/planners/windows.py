@@ -1,4 +1,4 @@
-"""Plans the kernels that slide a window over each channel by itself: pools and depthwise sums."""
+"""Plans the kernels that read a window of each channel: pools, depthwise sums and resizing."""
 
 import math
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from nodegen_c_reference.scalar import ScalarProgram
-from nodegen_ops import AvgPoolInst, MaxPoolGradInst, MaxPoolInst
+from nodegen_ops import AvgPoolInst, MaxPoolGradInst, MaxPoolInst, ResizeTapsInst
 from nodegen_runtime import Instruction
 from nodegen_runtime.formulas.terms import FLOAT32
 from nodegen_runtime.standard import larger, smaller
-from nodegen_standard.functions import Window, window_of
+from nodegen_standard.functions import ResizedAxis, Window, window_of
 from nodegen_toolkit.c_backend.formulas.vectors import holder
 from nodegen_toolkit.c_backend.planners.epilogues import Epilogue, epilogue
 from nodegen_toolkit.c_backend.planners.factors import FLOATS, Matrices, float_packing
@@ -104,3 +104,10 @@ def max_pool_gradient(inst: MaxPoolGradInst, target: Target) -> Kernel | None:
         "tasks": target.tasks(images, inst.src_grad.size),
     }
     return Kernel("unpool", variables)
+
+
+@takes_varying_sizes
+def taps(inst: ResizeTapsInst, target: Target) -> Kernel:
+    """Plan the kernel that says which elements go into each element of a resized axis."""
+    settings = {"taps": inst.picks.shape[1], "is_single": ResizedAxis(**inst.members).is_single}
+    return Kernel("resize_taps", inst.members | settings)

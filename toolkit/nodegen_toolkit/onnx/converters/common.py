@@ -1,23 +1,15 @@
 """What converters of several families share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import GraphError, ModelError, Value
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.standard import smaller
-from nodegen_runtime.tensor import FLOAT, DType
 from nodegen_standard.functions import axis_index
 
 MOST_UNROLLED = 32
 """A Scan or a recurrent op of up to this many steps is unrolled, so passes see across them."""
-
-
-def is_half(dtype: DType) -> bool:
-    """Whether it is a 16-bit float."""
-    return dtype in FLOAT and dtype.itemsize < 4
 
 
 def stretches_to(given: Sequence[int], shape: Sequence[int]) -> bool:

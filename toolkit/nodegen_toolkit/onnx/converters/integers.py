@@ -1,7 +1,5 @@
 """Arithmetic on integers that stays exact where a detour through floats would round."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 

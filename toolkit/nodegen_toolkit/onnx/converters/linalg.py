@@ -1,7 +1,5 @@
 """Matrix products."""
 
-from __future__ import annotations
-
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import ModelError, Value
 from nodegen_runtime.graph.signature import require

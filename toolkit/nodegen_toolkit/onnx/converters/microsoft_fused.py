@@ -3,8 +3,6 @@
 Those that map straight to one of ours are in specs/transformer.yaml.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from nodegen_ops import GraphBuilder
@@ -12,9 +10,9 @@ from nodegen_runtime import Value
 from nodegen_runtime.graph.signature import require
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import fitted
-from nodegen_toolkit.onnx.converters.convolution import conv
 from nodegen_toolkit.onnx.converters.linalg import as_matrices, gemm, without_vector_axes
 from nodegen_toolkit.onnx.converters.normalization import moments, root_mean_square
+from nodegen_toolkit.onnx.converters.windows import conv
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], int]] = {

@@ -4,8 +4,6 @@ ONNX has no schemas for them, so the defaults of their attributes are here. Most
 tensor as three inputs in a row: its levels, its scale and its zero point.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from nodegen_ops import GraphBuilder

@@ -1,7 +1,5 @@
 """Normalizations, and the forms of the softmaxes that are not ours."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import reduce

@@ -4,8 +4,6 @@ They are onnxruntime's MatMulNBits, and DequantizePacked for the formats of GGUF
 numbers in a block.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

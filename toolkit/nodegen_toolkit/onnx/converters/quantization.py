@@ -1,14 +1,12 @@
 """Linear quantization, and products of quantized tensors."""
 
-from __future__ import annotations
-
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.graph.signature import require
-from nodegen_runtime.tensor import FLOAT, INT, NARROW
+from nodegen_runtime.tensor import FLOAT, INT, NARROW, is_half
 from nodegen_standard.functions import axis_index
 from nodegen_toolkit.conversions import cast
-from nodegen_toolkit.onnx.converters.common import fitted, is_half, reshape
+from nodegen_toolkit.onnx.converters.common import fitted, reshape
 from nodegen_toolkit.onnx.converters.linalg import as_matrices, without_vector_axes
 from nodegen_toolkit.onnx.converters.windows import filter_kernels, window
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs

@@ -1,7 +1,5 @@
 """Ops that draw random numbers. ONNX does not say which, so they are not another runtime's."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from nodegen_ops import GraphBuilder

@@ -1,7 +1,5 @@
 """RNN, GRU and LSTM. A short sequence is unrolled, and another becomes a Scan."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from nodegen_ops import GraphBuilder
@@ -10,7 +8,7 @@ from nodegen_runtime.graph.signature import require
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import MOST_UNROLLED, pick, slice_axis
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
-from nodegen_toolkit.onnx.outlining import Outline
+from nodegen_toolkit.onnx.subgraphs import Outline
 
 Activation = Callable[[Value], Value]
 State = list[Value]

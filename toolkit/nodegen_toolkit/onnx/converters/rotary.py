@@ -1,7 +1,5 @@
 """RotaryEmbedding, as ONNX has it and as onnxruntime has it."""
 
-from __future__ import annotations
-
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Value
 from nodegen_runtime.graph.signature import require

@@ -1,7 +1,5 @@
 """Ops whose results have a size that depends on the elements of their inputs."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from nodegen_ops import (

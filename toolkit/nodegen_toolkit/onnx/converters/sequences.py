@@ -1,7 +1,5 @@
 """The ops on sequences, which are all worked out during the import."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from itertools import accumulate, pairwise
 

@@ -1,7 +1,5 @@
 """Fourier transforms, their windows and the mel scale."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from nodegen_ops import GraphBuilder
@@ -10,7 +8,7 @@ from nodegen_runtime.graph.signature import require
 from nodegen_standard.functions import axis_index
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.converters.common import reshape, slice_axis
-from nodegen_toolkit.onnx.converters.constants import MAX_RANGE
+from nodegen_toolkit.onnx.converters.shape import MAX_RANGE
 from nodegen_toolkit.onnx.operator import Converter, Operator, Outputs
 from nodegen_toolkit.onnx.tensors import dtype_of
 

@@ -1,7 +1,5 @@
 """Ops that cut a tensor or add to its edges."""
 
-from __future__ import annotations
-
 from itertools import accumulate, pairwise
 from typing import Any
 

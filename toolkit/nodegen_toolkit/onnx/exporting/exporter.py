@@ -24,7 +24,6 @@ from nodegen_toolkit.onnx.exporting import (
     quantization,
     reductions,
     resizing,
-    searching,
     tensors,
     windows,
 )
@@ -42,7 +41,7 @@ from nodegen_toolkit.onnx.problems import Problems
 from nodegen_toolkit.onnx.tensors import type_proto
 
 _EXPORTERS = tensors.EXPORTERS | windows.EXPORTERS | quantization.EXPORTERS
-_EXPORTERS |= reductions.EXPORTERS | resizing.EXPORTERS | searching.EXPORTERS | control.EXPORTERS
+_EXPORTERS |= reductions.EXPORTERS | resizing.EXPORTERS | control.EXPORTERS
 _MAX_DEPTH = 100
 
 

@@ -1,14 +1,31 @@
-"""Exports a node through its instructions, if each is a copy or has a `compute` or an `element`."""
+"""Exports a node by the `compute` or `element` formulas of its instructions, on whole tensors.
+
+Each loop has an axis of its own, counted from the back, and a term is a tensor that broadcasts to
+them. Both sides of a condition are worked out, so an index is kept within its tensor, and fails
+its check only where the formula reaches it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_runtime.elements.instruction import ElementInstruction, loops_of
+from nodegen_runtime.elements.planning import Loops
 from nodegen_runtime.formulas.compute import compute_term
-from nodegen_runtime.formulas.terms import FLOAT64
+from nodegen_runtime.formulas.terms import FLOAT64, REDUCTIONS, Term, identity
 from nodegen_runtime.sizes.holders import same
-from nodegen_toolkit.onnx.exporting.elements import export_loops, export_term
+from nodegen_runtime.tensor import DType
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
 from nodegen_toolkit.onnx.exporting.guards import alone, guards_of, recorded, rest_on
-from nodegen_toolkit.onnx.exporting.sizes import SizedGraph
+from nodegen_toolkit.onnx.exporting.primitives import primitive
+from nodegen_toolkit.onnx.exporting.reductions import reduced
+from nodegen_toolkit.onnx.exporting.sizes import SizedGraph, may_be_zero
 
 NO_WAY = "it has no `onnx` mapping in the standard domain, no `lower` and no formula"
 
@@ -63,3 +80,119 @@ def _compute(
     if any(same(each.shape, result.shape) for each in read):
         return value
     return graph.op("Expand", value, graph.ints(result.shape))
+
+
+def export_loops(
+    graph: SizedGraph, loops: Loops, inputs: Mapping[int, Tensor]
+) -> dict[int, Tensor]:
+    """Each tensor of the loops, by its number."""
+    tensors = {**inputs, **{n: graph.constant(table) for n, table in loops.tables.items()}}
+    for nest in loops.nests:
+        if nest.adds:
+            raise Unsupported("the gradient of an `element` formula has no ONNX form")
+        dtype, shape = loops.types[nest.tensor]
+        if same(math.prod(shape), 0):
+            tensors[nest.tensor] = graph.constant(np.zeros(shape, dtype))
+            continue
+        scope = _Scope(graph, loops, tensors, ChainMap(), 0, None)
+        for counter in reversed(nest.steps):
+            scope = scope.within(counter, graph.constant(counter.length, "int64"))
+        if may_be_zero(math.prod(shape)):
+            scope = scope.where(graph.op("Greater", graph.constant(math.prod(shape), "int64"), 0))
+        whole = graph.op("Expand", scope.value(nest.value), graph.ints(shape))
+        tensors[nest.tensor] = graph.reshape(whole, shape)
+    return tensors
+
+
+def export_term(graph: SizedGraph, root: Term, inputs: Sequence[Tensor]) -> Tensor:
+    """The value of a term without loops, given a tensor for each of its inputs."""
+    scope = _Scope(graph, Loops((), {}, ()), dict(enumerate(inputs)), ChainMap(), 0, None)
+    return [scope.value(term) for term in root.ordered()][-1]
+
+
+def _exported(dtype: DType) -> DType:
+    """ONNX has no long double."""
+    return np.dtype(np.float64) if dtype == np.longdouble else dtype
+
+
+class _Scope(NamedTuple):
+    """The values of terms inside `depth` loops. `is_reached` is None if all elements are."""
+
+    graph: SizedGraph
+    loops: Loops
+    tensors: Mapping[int, Tensor]
+    values: ChainMap[Term, Tensor]
+    depth: int
+    is_reached: Tensor | None
+
+    def within(self, counter: Term, length: Tensor) -> _Scope:
+        steps = self.graph.reshape(self.graph.op("Range", 0, length, 1), [-1] + [1] * self.depth)
+        return self._replace(values=self.values.new_child({counter: steps}), depth=self.depth + 1)
+
+    def where(self, condition: Tensor) -> _Scope:
+        if self.is_reached:
+            condition = self.graph.op("And", self.is_reached, condition)
+        return self._replace(values=self.values.new_child(), is_reached=condition)
+
+    def value(self, term: Term) -> Tensor:
+        if term not in self.values:
+            self.values[term] = self._work_out(term)
+        return self.values[term]
+
+    def _work_out(self, term: Term) -> Tensor:
+        graph, dtype = self.graph, _exported(term.dtype)
+        if term.kind in ("constant", "size"):
+            return graph.constant(term.detail, dtype)
+        if term.kind == "input":
+            return self.tensors[term.detail]
+        if term.kind in REDUCTIONS:
+            return self._reduced(term)
+        if term.kind == "choose":
+            return self._chosen(*term.arguments)
+        if term.kind == "load":
+            return self._loaded(term.detail, term.arguments)
+        operands = [self.value(each) for each in term.arguments]
+        if term.kind == "check":
+            return self._checked(operands[0], *term.detail)
+        return primitive(graph, term.kind, operands, dtype)
+
+    def _chosen(self, test: Term, then: Term, otherwise: Term) -> Tensor:
+        condition = self.value(test)
+        first = self.where(condition) if then.has("check") else self
+        second = self.where(self.graph.op("Not", condition)) if otherwise.has("check") else self
+        return self.graph.op("Where", condition, first.value(then), second.value(otherwise))
+
+    def _checked(self, index: Tensor, size: int, what: str) -> Tensor:
+        op = self.graph.op
+        is_wrong = op("Not", self.graph.is_between(index, 0, size))
+        is_wrong = op("And", is_wrong, self.is_reached) if self.is_reached else is_wrong
+        message = f"{self.graph.label}: an index is out of range for {what}"
+        return op("Add", index, self.graph.zero_or_failure(is_wrong, message))
+
+    def _loaded(self, number: int, indices: Sequence[Term]) -> Tensor:
+        graph, (dtype, shape) = self.graph, self.loops.types[number]
+        flat, place = graph.reshape(self.tensors[number], [-1]), graph.constant(0, "int64")
+        for axis, index in enumerate(indices):
+            offset = graph.op("Mul", self.value(index), math.prod(shape[axis + 1 :]))
+            place = graph.op("Add", place, offset)
+        last = math.prod(shape) - 1
+        if may_be_zero(last + 1):
+            flat, last = graph.op("Concat", flat, graph.constant([0], dtype), axis=0), last + 1
+        return graph.op("Gather", flat, graph.op("Clip", place, 0, last))
+
+    def _reduced(self, term: Term) -> Tensor:
+        graph, (counter, element) = self.graph, term.arguments
+        nothing = graph.constant(identity(term.kind, term.dtype), _exported(term.dtype))
+        is_fixed = counter.arguments[0].kind == "constant"
+        if is_fixed and counter.arguments[0].detail <= 0:
+            return nothing
+        length = count = self.value(counter.arguments[0])
+        if not is_fixed:
+            length = graph.op("Max", graph.op("ReduceMax", count, keepdims=0), 1)
+        inner = self.within(counter, length)
+        is_counted = graph.op("Less", inner.value(counter), count)
+        terms = (inner if is_fixed else inner.where(is_counted)).value(element)
+        if not is_fixed or counter not in element.counters:
+            terms = graph.op("Where", is_counted, terms, nothing)
+        # Its counter gives `terms` the first of that many axes.
+        return reduced(graph, term.kind, terms, inner.depth, [0], keepdims=False)

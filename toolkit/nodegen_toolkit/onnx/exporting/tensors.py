@@ -1,4 +1,4 @@
-"""The standard ops that move, reduce and multiply tensors, where no mapping says it."""
+"""The standard ops that move, search and multiply tensors, where no `onnx` key maps them."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import nodegen_ops as ops
 from nodegen_runtime import Value
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.standard import larger
-from nodegen_runtime.tensor import FLOAT, working_dtype
+from nodegen_runtime.tensor import FLOAT, as_dtype, working_dtype
 from nodegen_standard.functions import axis_index
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
@@ -190,26 +190,64 @@ def layer_normalization(c: Context, node: ops.LayerNormalizationNode) -> Tensor:
     return c.op("LayerNormalization", *inputs, axis=node.axis, epsilon=node.epsilon)
 
 
+def measure(c: Context, node: ops.MeasureNode) -> Tensor:
+    size = c.reshape(c.cast(c[node.input], "int64"), [1])
+    shape = c.op("Concat", c.ints([0]), size, axis=0)
+    return c.cast(c.add("ConstantOfShape", [shape], [as_dtype("float32")])[0], "bool")
+
+
+def nonzero(c: Context, node: ops.NonZeroNode) -> Tensor:
+    # Runtimes have NonZero for few types, and differ on a scalar.
+    is_set = c.cast(c[node.input], "bool")
+    if node.input.ndim:
+        return c.op("NonZero", is_set)
+    return c.op("Slice", c.op("NonZero", c.reshape(is_set, [1])), c.ints([0]), c.ints([0]))
+
+
+def compress(c: Context, node: ops.CompressNode) -> Tensor:
+    return c.op("Compress", c[node.input], c[node.condition], axis=node.axis)
+
+
+def unique(c: Context, node: ops.UniqueNode) -> list[Tensor]:
+    x = node.input
+    if same(x.size, 0):
+        # onnxruntime crashes on slices without elements, which are all equal.
+        zeros = c.filled([x.shape[node.axis]], 0, as_dtype("int64"))
+        _, firsts, *others = c.results("Unique", [zeros], 4)
+        return [c.op("Gather", c[x], firsts, axis=node.axis), firsts, *others]
+    return c.results("Unique", [c[node.input]], 4, axis=node.axis, sorted=node.sorted)
+
+
+def non_max_suppression(c: Context, node: ops.NonMaxSuppressionNode) -> Tensor:
+    inputs = [c[each] for each in node.inputs]
+    return c.op("NonMaxSuppression", *inputs, center_point_box=node.center_point_box)
+
+
 EXPORTERS: dict[type, OpExporter] = {
-    ops.SplatNode: lambda c, node: c.filled(node.shape, node.value, node.dtype),
-    ops.SizesNode: lambda c, node: c.ints(node.values),
     ops.ArangeNode: lambda c, node: c.arange(node.count),
-    ops.TouchNode: lambda c, node: c.filled(node.shape, 0, node.dtype),
     ops.BroadcastNode: lambda c, node: c.op("Expand", c[node.input], c.ints(node.shape)),
-    ops.ReshapeNode: lambda c, node: c.reshape(c[node.input], node.result.shape),
-    ops.TransposeNode: lambda c, node: c.transpose(c[node.input], node.perm),
-    ops.SliceNode: slice_,
-    ops.FlipNode: lambda c, node: flipped(c, c[node.input], node.axes),
-    ops.InsertTensorNode: insert,
-    ops.PadNode: pad,
-    ops.ExtendNode: extend,
-    ops.DivNode: div,
-    ops.ScatterDataNode: scatter,
-    ops.IndexReduceNode: index_reduce,
-    ops.TopKNode: topk,
+    ops.CompressNode: compress,
     ops.DFTNode: fft,
-    ops.MatMulNode: matmul,
+    ops.DivNode: div,
+    ops.ExtendNode: extend,
+    ops.FlipNode: lambda c, node: flipped(c, c[node.input], node.axes),
     ops.FullyConnectedNode: fully_connected,
+    ops.IndexReduceNode: index_reduce,
+    ops.InsertTensorNode: insert,
     ops.InstanceNormalizationNode: instance_normalization,
     ops.LayerNormalizationNode: layer_normalization,
+    ops.MatMulNode: matmul,
+    ops.MeasureNode: measure,
+    ops.NonMaxSuppressionNode: non_max_suppression,
+    ops.NonZeroNode: nonzero,
+    ops.PadNode: pad,
+    ops.ReshapeNode: lambda c, node: c.reshape(c[node.input], node.result.shape),
+    ops.ScatterDataNode: scatter,
+    ops.SizesNode: lambda c, node: c.ints(node.values),
+    ops.SliceNode: slice_,
+    ops.SplatNode: lambda c, node: c.filled(node.shape, node.value, node.dtype),
+    ops.TopKNode: topk,
+    ops.TouchNode: lambda c, node: c.filled(node.shape, 0, node.dtype),
+    ops.TransposeNode: lambda c, node: c.transpose(c[node.input], node.perm),
+    ops.UniqueNode: unique,
 }

@@ -1,13 +1,17 @@
 """Recognises the last steps of quantizing, for which `functions.h` has a faster form."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 
 from nodegen_runtime.formulas.terms import FLOAT32, Term
 from nodegen_runtime.tensor import DType
 from nodegen_toolkit.c_backend.formulas.expressions import literal
-from nodegen_toolkit.c_backend.formulas.reciprocals import reciprocal_parts
+
+_LARGEST_EXPONENT = 60
+"""With a divisor whose exponent is within this, no step near a tie overflows or loses digits."""
+_NEIGHBOURS = np.arange(-4, 5, dtype=np.int32)
 
 
 def nearest_level(last: Term, names: Mapping[Term, str]) -> str | None:
@@ -83,3 +87,29 @@ def _zero_point(value: Term, names: Mapping[Term, str]) -> str | None:
     if converted := _arguments(value, "cast"):
         return names[converted[0]] if _is_short_integer(converted[0].dtype) else None
     return _whole_number(value, -(1 << 16), 1 << 16)
+
+
+@lru_cache(maxsize=4096)
+def reciprocal_parts(divisor: float, most: int) -> tuple[np.float32, np.float32] | None:
+    """`large` and `small`, such that `fma(x, large, x * small)` can stand for `x / divisor`.
+
+    Rounded to integers, they agree for every float32 whose quotient is within `most` of zero, and
+    are both beyond it for the others. Both rise with `x` and change sign with it, so it is enough
+    to compare them around each positive tie.
+    """
+    if not 2.0**-_LARGEST_EXPONENT < divisor < 2.0**_LARGEST_EXPONENT:
+        return None
+    large = np.float32(1 / divisor)
+    if float(large) >= 1 / divisor:
+        # Two positive parts keep an infinity from becoming NaN.
+        large = np.nextafter(large, np.float32(0))
+    small = np.float32(1 / divisor - float(large))
+    ties = ((np.arange(most + 1) + 0.5) * divisor).astype(np.float32)
+    x = (ties.view(np.int32)[:, None] + _NEIGHBOURS).view(np.float32)
+    expected = np.rint(x / np.float32(divisor))
+    fused = x.astype(np.float64) * float(large) + x * small
+    # That sum is rounded, so the exact one is only known to lie between its neighbours.
+    for bound in (np.nextafter(fused, 0), np.nextafter(fused, np.inf)):
+        if not np.array_equal(np.rint(bound.astype(np.float32)), expected):
+            return None
+    return large, small
