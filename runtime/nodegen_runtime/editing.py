@@ -1,7 +1,6 @@
 """Edits graphs: replaces values, erases what is dead, and takes back what went wrong."""
 
 from collections.abc import Iterable, Sequence
-from types import TracebackType
 from typing import Self
 
 from nodegen_runtime.graph.module import Change, Function, Module
@@ -29,12 +28,7 @@ class Transaction:
         self._module.journal = self._changes
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if error is not None:
             self.roll_back()
         self._module.journal = self._outer

@@ -3,22 +3,29 @@
 from typing import Any
 
 
-def to_text(subject: Any) -> str:
-    from nodegen_toolkit import text
+class Printable:
+    """The base of modules, functions and IR, whose `str` is their text form."""
 
-    return text.dumps(subject, whole=False).rstrip("\n")
+    def __str__(self: Any) -> str:
+        from nodegen_toolkit import text
 
-
-def to_dot(subject: Any) -> str:
-    from nodegen_toolkit import pictures
-
-    return pictures.to_dot(subject)
+        return text.dumps(self, whole=False).rstrip("\n")
 
 
-def to_svg(subject: Any) -> str:
-    from nodegen_toolkit import pictures
+class Drawable(Printable):
+    """The base of functions and IR, which also have pictures."""
 
-    return pictures.to_svg(subject)
+    def to_dot(self: Any) -> str:
+        """The nodes, or the instructions and their buffers, in Graphviz's language."""
+        from nodegen_toolkit import pictures
+
+        return pictures.to_dot(self)
+
+    def to_svg(self: Any) -> str:
+        """A picture of it, as the text of an SVG file. Jupyter shows that of a Function."""
+        from nodegen_toolkit import pictures
+
+        return pictures.to_svg(self)
 
 
 def memory_svg(program: Any) -> str:
@@ -27,7 +34,19 @@ def memory_svg(program: Any) -> str:
     return pictures.memory_svg(program)
 
 
-def write_chrome_trace(path: Any, spans: list[tuple[Any, str, float, float]]) -> None:
-    from nodegen_toolkit import traces
+def profile_table(events: Any, engine: Any, limit: int | None) -> str:
+    from nodegen_toolkit import timings
 
-    traces.write_trace(path, [traces.Span(*span) for span in spans])
+    return timings.profile_table(events, engine, limit)
+
+
+def write_profile(path: Any, events: Any, engine: Any) -> None:
+    from nodegen_toolkit import timings
+
+    timings.write_profile(path, events, engine)
+
+
+def statistics_table(statistics: Any) -> str:
+    from nodegen_toolkit import timings
+
+    return timings.statistics_table(statistics)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, SupportsIndex, TypeVar
 
 import numpy as np
 
-from nodegen_runtime import toolkit_calls
 from nodegen_runtime.errors import GraphError, choices
 from nodegen_runtime.graph.node import Node, NodeSet, Value
 from nodegen_runtime.graph.ordering import in_order
@@ -21,6 +20,7 @@ from nodegen_runtime.pickling import reduced_instance, restore
 from nodegen_runtime.shared_arrays import shared
 from nodegen_runtime.sizes.recording import Guard
 from nodegen_runtime.tensor import Array, DTypeLike, TensorType
+from nodegen_runtime.toolkit_calls import Drawable, Printable
 
 S = TypeVar("S", bound=StorageNode)
 N = TypeVar("N", bound=Node)
@@ -36,7 +36,7 @@ class Change(NamedTuple):
     """The node that the edit added to a function, if it added one."""
 
 
-class Module:
+class Module(Printable):
     """Functions, with the constants and placeholders that they share.
 
     A module is the unit that is saved and loaded. It can be pickled, and `str` gives its text form.
@@ -190,9 +190,6 @@ class Module:
         for function in self.functions.values():
             function.verify()
 
-    def __str__(self) -> str:
-        return toolkit_calls.to_text(self)
-
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return reduced_instance(self, protocol)
 
@@ -221,7 +218,7 @@ class Module:
                 values += function.add(node_of(row, values)).results
 
 
-class Function:
+class Function(Drawable):
     """A graph of nodes. Make one with `Module.create_function`, and fill it with a GraphBuilder.
 
     It reads the constants and placeholders of its module, and gives its results by saving them to
@@ -424,18 +421,7 @@ class Function:
             for value in node.results:
                 mapping[value] = copy.results[value.index]
 
-    def to_dot(self) -> str:
-        """The graph in Graphviz's language."""
-        return toolkit_calls.to_dot(self)
-
-    def to_svg(self) -> str:
-        """A picture of the graph, as the text of an SVG file. Jupyter shows it for a function."""
-        return toolkit_calls.to_svg(self)
-
-    _repr_svg_ = to_svg
-
-    def __str__(self) -> str:
-        return toolkit_calls.to_text(self)
+    _repr_svg_ = Drawable.to_svg
 
     def __repr__(self) -> str:
         return f"<function {self.name!r} of {len(self._nodes)} nodes>"

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
-from nodegen_runtime import toolkit_calls
 from nodegen_runtime.errors import GraphError, choices
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import NodeSet, Value
@@ -20,6 +19,7 @@ from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.sizes.recording import Guard, Recording
 from nodegen_runtime.sizes.size import Dim
 from nodegen_runtime.tensor import TensorType
+from nodegen_runtime.toolkit_calls import Drawable
 
 Inst = TypeVar("Inst", bound=Instruction)
 
@@ -35,7 +35,7 @@ class Interface(NamedTuple):
     """Those that a run may be fed, whether it reads them or not."""
 
 
-class IRFunction:
+class IRFunction(Drawable):
     """A straight line of instructions over buffers. Fill it with an IRBuilder.
 
     Iterating gives the instructions, and the loop may remove the current one. `str` gives the text
@@ -213,17 +213,6 @@ class IRFunction:
                 mapping[old] = Activation(fresh(old.name), old.type, old.memory)
             copy.insert(inst.clone(mapping))
         return copy
-
-    def to_dot(self) -> str:
-        """The instructions and their buffers in Graphviz's language."""
-        return toolkit_calls.to_dot(self)
-
-    def to_svg(self) -> str:
-        """A picture of the instructions and their buffers, as the text of an SVG file."""
-        return toolkit_calls.to_svg(self)
-
-    def __str__(self) -> str:
-        return toolkit_calls.to_text(self)
 
 
 def find_memory(ir: IRFunction, name: str) -> Memory:

@@ -18,7 +18,7 @@ class PlacementError(GraphError):
     """The instruction at fault."""
 
 
-def _fail(inst: Instruction, problem: str) -> GraphError:
+def placement_error(inst: Instruction, problem: str) -> GraphError:
     error = PlacementError(f"{problem}\n{inst.in_context()}")
     error.instruction = inst
     return error
@@ -40,12 +40,12 @@ def verify_function(weights: Iterable[WeightVar], instructions: Iterable[Instruc
         buffer = inst.operands[0]
         if type(inst) is DeallocActivationInst:
             if buffer not in live or not isinstance(buffer, Activation):
-                raise _fail(inst, f"%{buffer.name} is not allocated")
+                raise placement_error(inst, f"%{buffer.name} is not allocated")
             live.remove(buffer)
         elif buffer in live:
-            raise _fail(inst, f"%{buffer.name} is defined twice")
+            raise placement_error(inst, f"%{buffer.name} is defined twice")
         elif isinstance(buffer, View) and not (buffer.base in live and root_of(buffer) in live):
-            raise _fail(inst, f"%{buffer.base.name} is not live")
+            raise placement_error(inst, f"%{buffer.base.name} is not live")
         else:
             live.add(buffer)
     if leaked := sorted(buffer.name for buffer in live if isinstance(buffer, Activation)):
@@ -57,15 +57,15 @@ def _verify_operands(inst: Instruction, live: set[Buffer]) -> None:
     for buffer in inst.buffers:
         roots.append(root_of(buffer))
         if buffer not in live or roots[-1] not in live:
-            raise _fail(inst, f"%{buffer.name} is not live")
+            raise placement_error(inst, f"%{buffer.name} is not live")
     if inst.predicate is not None and inst.predicate.memory is not None:
-        raise _fail(inst, _misplaced("the predicate", inst.predicate, [None]))
+        raise placement_error(inst, _misplaced("the predicate", inst.predicate, [None]))
     for spec, buffer, root in zip(inst.operand_specs, inst.operands, roots, strict=False):
         if buffer.memory not in spec.memories and type(inst) is not CopyInst:
             what = f"the operand {spec.name!r} of {inst.kind}"
-            raise _fail(inst, _misplaced(what, buffer, spec.memories))
+            raise placement_error(inst, _misplaced(what, buffer, spec.memories))
         if spec.writes and isinstance(root, WeightVar) and root.is_constant:
-            raise _fail(inst, f"%{root.name} is constant")
+            raise placement_error(inst, f"%{root.name} is constant")
     if len(set(roots)) < len(roots):
         _verify_no_overlap(inst, roots)
 
@@ -83,4 +83,4 @@ def _verify_no_overlap(inst: Instruction, roots: list[Buffer]) -> None:
                 continue
             reused = identical(written, operands[other]) and inst.is_in_place(index, other)
             if not reused and byte_range(written).overlaps(byte_range(operands[other])):
-                raise _fail(inst, f"%{written.name} overlaps %{operands[other].name}")
+                raise placement_error(inst, f"%{written.name} overlaps %{operands[other].name}")

@@ -11,7 +11,7 @@ from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import PlaceholderNode
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Buffer, Instruction
-from nodegen_runtime.ir.verifier import PlacementError
+from nodegen_runtime.ir.verifier import placement_error
 from nodegen_runtime.members import members_key, types_key, with_placed_dims
 from nodegen_runtime.opsets.irgen import IRGen
 from nodegen_runtime.opsets.opset import Case, OpSet, opsets_of
@@ -41,9 +41,7 @@ def verify_against_ops(ir: IRFunction) -> None:
                 try:
                     _replay(inst, *cases[type(inst)])
                 except GraphError as problem:
-                    error = PlacementError(f"{problem}\n{inst.in_context()}")
-                    error.instruction = inst
-                    raise error from None
+                    raise placement_error(inst, str(problem)) from None
     recording.pass_on()
 
 
