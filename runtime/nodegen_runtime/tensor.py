@@ -113,10 +113,11 @@ def as_dtype(given: object) -> DType:
 
     Raises GraphError for anything else.
     """
-    if isinstance(given, str):
-        if given in DTYPES:
-            return DTYPES[given]
-    elif isinstance(given, np.dtype | type) and np.dtype(given) in STORABLE:
+    if isinstance(given, np.dtype) and given in STORABLE:
+        return given
+    if isinstance(given, str) and given in _NAMES:
+        return DTYPES[given]
+    if isinstance(given, type) and np.dtype(given) in STORABLE:
         return np.dtype(given)
     raise GraphError(f"{given!r} is not an element type; {choices(given, DTYPES)}")
 
@@ -146,7 +147,9 @@ def is_real(dtype: DType) -> bool:
 def as_shape(given: Iterable[int]) -> Shape:
     """A tuple of the given integers and sizes. Raises GraphError unless a tensor can have it."""
     try:
-        shape = tuple([size if isinstance(size, Size) else operator.index(size) for size in given])
+        if _is_plain(shape := tuple(given)):
+            return shape
+        shape = tuple([size if isinstance(size, Size) else operator.index(size) for size in shape])
     except TypeError:
         raise GraphError(f"a shape is a sequence of integers, found {given!r}") from None
     if len(shape) > MAX_RANK:
@@ -157,6 +160,16 @@ def as_shape(given: Iterable[int]) -> Shape:
     if math.prod(filter(None, numbers)) >= 1 << 59:
         raise GraphError(f"shape {list(shape)} is past the limit of 2**59 elements")
     return shape
+
+
+def _is_plain(shape: Shape) -> bool:
+    """Whether a shape has only positive ints and is within the limits, as nearly all do."""
+    count = 1
+    for size in shape:
+        if type(size) is not int or size <= 0:
+            return False
+        count *= size
+    return len(shape) <= MAX_RANK and count < 1 << 59
 
 
 class _TypeFields(NamedTuple):
