@@ -15,9 +15,9 @@ from nodegen.spec.schema import DTYPES, WIDE
 from nodegen.spec.tree import Table
 
 STANDARD = "nodegen_ops"
+"""The package of the standard ops."""
 FORMULA_BACKEND = "nodegen.formula"
 """The backend of the instructions that only hold a node's `element`, for `nodegen test` to run."""
-"""The package of the standard ops."""
 
 
 @dataclass(frozen=True)

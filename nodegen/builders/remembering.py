@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from nodegen.cache import cache_folder
-from nodegen.formula.vocabulary import PRIMITIVES, TESTS
+from nodegen.formula.vocabulary import COMPARISONS, PRIMITIVES, REDUCTIONS, TESTS
 from nodegen.model import OpSetDef
 from nodegen.spec.files import find_specs
 from nodegen_toolkit.files import replacing
@@ -43,7 +43,7 @@ def _generator_stamp() -> str:
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     changes = [(path, path.stat().st_mtime_ns) for path in files]
     # The table of primitives is the runtime's, so no file of the generator changes with it.
-    return repr([sys.version, PRIMITIVES, TESTS, changes])
+    return repr([sys.version, PRIMITIVES, TESTS, COMPARISONS, REDUCTIONS, changes])
 
 
 def _store_for(specs: Path) -> Path | None:

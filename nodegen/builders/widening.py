@@ -10,13 +10,13 @@ from functools import lru_cache
 from nodegen.formula.element_types import dtypes_of
 from nodegen.formula.expr import Const, Expr, Form, Sort
 from nodegen.formula.inline import mapped
+from nodegen.formula.vocabulary import COMPARISONS
 from nodegen.model import STANDARD, Formula, NodeDef, OpCall
 from nodegen.spec.schema import INTS
 
 _SHORT = {dtype for dtype in INTS if "64" not in dtype}
 _OVERFLOWING = ("add", "sub", "mul", "neg", "abs", "pow")
 _NEEDING_EXACT = ("div", "remainder", "fmod", "maximum", "minimum", "sign", "abs")
-_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
 def without_wrapping(formula: Formula, node: NodeDef) -> Formula:
@@ -41,7 +41,7 @@ class _Widener:
             return expr
         source = self._sources[wrapped[0]] if wrapped else tensors[0]
         exact = replace(expr, args=tuple(self._wide(a) if a in tensors else a for a in expr.args))
-        if name in _COMPARISONS or (name == "convert_to" and not self._stores(expr, source)):
+        if name in COMPARISONS or (name == "convert_to" and not self._stores(expr, source)):
             return exact
         if wrapped and name in _NEEDING_EXACT:
             expr = Expr(Form.RUNTIME, "narrowed", (exact, source), Sort.TENSOR)

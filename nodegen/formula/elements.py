@@ -30,14 +30,13 @@ from nodegen.formula.limits import checked_size
 from nodegen.formula.parse import Parsed
 from nodegen.formula.reductions import range_arguments, targets_of
 from nodegen.formula.resolve import Resolver, Scope
-from nodegen.formula.vocabulary import TENSOR_ATTRIBUTES
+from nodegen.formula.vocabulary import REDUCTIONS, TENSOR_ATTRIBUTES
 from nodegen.model import Field, Formula
 from nodegen.spec.tree import Text
 
 MAX_LOOPS = 16
 """NumPy gives each loop an axis, after those of the result, and has 64."""
 
-_REDUCTIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 _QUANTIFIERS = {"all": ("min", "logical_and", True), "any": ("max", "logical_or", False)}
 _FRACTIONAL = ("sqrt", "exp", "log", "float")
 _LEFT_SIDE = r"\w+\s*(?:\[[^\]]*\]\s*)?(\+?=)(?!=)"
@@ -250,7 +249,7 @@ class ElementResolver(Resolver):
                 args=[ast.GeneratorExp() | ast.ListComp() as each],
                 keywords=[],
             ) if (
-                name in _REDUCTIONS or name in _QUANTIFIERS
+                name in REDUCTIONS or name in _QUANTIFIERS
             ):
                 if loop := self._loop_if_due(name, each):
                     return loop
@@ -321,16 +320,16 @@ class ElementResolver(Resolver):
             if name in _QUANTIFIERS and is_list:
                 _, connective, empty = _QUANTIFIERS[name]
                 return primitive("fold", const(connective), args[0], const(empty))
-            if name in _REDUCTIONS and is_list:
+            if name in REDUCTIONS and is_list:
                 empty_value = {"sum": [const(0)], "prod": [const(1)]}.get(name, [])
-                return primitive("fold", const(_REDUCTIONS[name]), args[0], *empty_value)
+                return primitive("fold", const(REDUCTIONS[name]), args[0], *empty_value)
             if name in ("min", "max") and len(args) > 1:
-                return reduce(partial(primitive, _REDUCTIONS[name]), args)
+                return reduce(partial(primitive, REDUCTIONS[name]), args)
             if name in ("int", "float") and len(args) == 1 and not is_list:
                 return primitive("untyped", args[0], const(f"{name}64"))
             if name == "reversed" and is_list:
                 return replace(builtin(name, *args), sort=Sort.TENSORS)
-            if name in (*_REDUCTIONS, "range"):
+            if name in (*REDUCTIONS, "range"):
                 example = "sum(input[k] for k in range(n))"
                 raise self.parsed.error(node, f"here {name} goes with a loop, as in `{example}`")
         if name == "ndindex" and name not in self.scope.space.functions:

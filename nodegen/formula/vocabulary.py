@@ -67,6 +67,7 @@ _OPERATORS_ALONE = ("floor_div", "choose")
 PRIMITIVES = {
     name: each.arity for name, each in primitives.PRIMITIVES.items() if name not in _OPERATORS_ALONE
 } | {"cast": 2}
+COMPARISONS, REDUCTIONS = primitives.COMPARISONS, primitives.REDUCTIONS
 TESTS = [name for name, each in primitives.PRIMITIVES.items() if each.is_test]
 
 # What NumPy and PyTorch call some of those, for messages.

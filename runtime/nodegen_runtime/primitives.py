@@ -40,3 +40,5 @@ PRIMITIVES = {
 CONDITIONALS = ("where", "choose")
 """Their first operand is a bool. `where` works out both sides, and `choose` the one it takes."""
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+REDUCTIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
+"""The kinds of reduction, each with the primitive that combines two of its elements."""

@@ -1,7 +1,10 @@
 """Turns the two members of `fused_activation` into an epilogue, for generated code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from nodegen_runtime.graph.node import Node
 from nodegen_runtime.graph.signature import require
@@ -49,3 +52,28 @@ def then_activate(emit: Callable[[Any, Any, Any], object]) -> Callable[[IRGen, A
         return inst
 
     return case
+
+
+def gradient_before_activation(g: Any, grad: Any, result: Any, members: Mapping[str, Any]) -> Any:
+    """The gradient before a fused activation, from its `result`, since its input is not stored.
+
+    `g` is a GraphBuilder for values, or `ON_ARRAYS` for arrays.
+    """
+    name, args = members["fused_activation"], members["fused_activation_args"]
+    match name:
+        case "relu":
+            return g.where(g.gt(result, 0), grad, 0)
+        case "clip":
+            return g.where(g.gt(result, args[0]), g.where(g.lt(result, args[1]), grad, 0), 0)
+        case "tanh":
+            return g.mul(grad, g.sub(1, g.mul(result, result)))
+        case "sigmoid":
+            return g.mul(g.mul(grad, result), g.sub(1, result))
+        case "leaky_relu":
+            return g.where(g.gt(result, 0), grad, g.mul(grad, args[0]))
+    return grad
+
+
+ON_ARRAYS = SimpleNamespace(
+    where=np.where, gt=np.greater, lt=np.less, mul=np.multiply, sub=np.subtract
+)

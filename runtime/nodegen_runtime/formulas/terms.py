@@ -10,14 +10,13 @@ import numpy as np
 from nodegen_runtime.formulas.numpy_primitives import cast, numpy_function
 from nodegen_runtime.members import members_key
 from nodegen_runtime.primitives import CONDITIONALS, PRIMITIVES
+from nodegen_runtime.primitives import REDUCTIONS as REDUCTIONS
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import Size
 from nodegen_runtime.tensor import NARROW, Array, DType, TensorType, working_dtype
 
 INDEX, TRUTH = np.dtype(np.int64), np.dtype(np.bool_)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-REDUCTIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
-"""The kinds of reduction, each with the primitive that combines two of its elements."""
 
 
 class Term:

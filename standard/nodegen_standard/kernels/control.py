@@ -33,7 +33,7 @@ def closed_types(types: Sequence[OpenType], found: Sequence[Dim]) -> list[Tensor
 
 
 def _in_common(
-    first: Sequence[OpenType], second: Sequence[OpenType], what: str, found: Sequence[Dim] = ()
+    first: Sequence[OpenType], second: Sequence[OpenType], what: str, found: Sequence[Dim]
 ) -> list[OpenType]:
     """Types that are open wherever those of two lists differ in a size.
 
@@ -53,17 +53,15 @@ def _in_common(
     ]
 
 
-def open_branch_types(arguments: Types, then_branch: Body, else_branch: Body) -> list[OpenType]:
+def open_branch_types(
+    arguments: Types, then_branch: Body, else_branch: Body, *, found: Sequence[Dim] = ()
+) -> list[OpenType]:
     """The element type and shape of each result of an If, for `arguments` of these types.
 
     A size in which the two branches differ is None, and needs a new Dim in the node's `found`.
     Raises GraphError if the branches differ in an element type or a rank.
     """
-    return _of_branches(arguments, then_branch, else_branch, ())
-
-
-def _of_branches(arguments: Types, one: Body, other: Body, found: Sequence[Dim]) -> list[OpenType]:
-    sides = one.result_types(arguments), other.result_types(arguments)
+    sides = then_branch.result_types(arguments), else_branch.result_types(arguments)
     return _in_common(*sides, "two branches with results", found)
 
 
@@ -75,7 +73,7 @@ def branch_types(
     else_branch: Body,
     found: Sequence[Dim],
 ) -> list[TensorType]:
-    return closed_types(_of_branches(arguments, then_branch, else_branch, found), found)
+    return closed_types(open_branch_types(arguments, then_branch, else_branch, found=found), found)
 
 
 def branch(
@@ -91,19 +89,13 @@ def branch(
 
 
 def open_loop_types(
-    state: Types, arguments: Types, body: Body
+    state: Types, arguments: Types, body: Body, *, found: Sequence[Dim] = ()
 ) -> tuple[list[OpenType], list[OpenType]]:
     """The element types and shapes of a Loop's last state, and of what one step collects.
 
     `state` and `arguments` are the types of the node's inputs. A size that changes from step to
     step is None, and needs a new Dim in the node's `found`.
     """
-    return _of_steps(state, arguments, body, ())
-
-
-def _of_steps(
-    state: Types, arguments: Types, body: Body, found: Sequence[Dim]
-) -> tuple[list[OpenType], list[OpenType]]:
     carried: list[OpenType] = list(state)
     while True:
         results = body.result_types([_STEP, *carried, *arguments])
@@ -124,7 +116,7 @@ def loop_types(
     body: Body,
     found: Sequence[Dim],
 ) -> list[TensorType]:
-    carried, collected = _of_steps(state, arguments, body, found)
+    carried, collected = open_loop_types(state, arguments, body, found=found)
     # A step's parameters have to take what the step before gave.
     body.result_types(
         [_STEP, *body.result_types([_STEP, *state, *arguments])[1 : 1 + len(state)], *arguments]

@@ -9,6 +9,7 @@ from nodegen_runtime.formulas.ufuncs import tiled
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.sizes.size import larger, smaller
 from nodegen_runtime.tensor import Array, Shape, TensorType
+from nodegen_standard.activations import ON_ARRAYS, gradient_before_activation
 from nodegen_standard.kernels.numerics import (
     accumulator,
     accumulator_for,
@@ -167,8 +168,7 @@ def convolution_grad(
 ) -> None:
     group, layout = members["group"], members["layout"]
     win = window_of(members, src.shape, filter.shape)
-    activation = members["fused_activation"], members["fused_activation_args"]
-    grad = _before_activation(widened(dest_grad), widened(dest), *activation)
+    grad = gradient_before_activation(ON_ARRAYS, widened(dest_grad), widened(dest), members)
     rows = len(src) * math.prod(win.counts)
     grad = channels_last(grad, layout).reshape(rows, len(filter))
     weights = widened(channels_last(filter, layout))
@@ -190,22 +190,6 @@ def convolution_grad(
             share = share.swapaxes(0, 1).reshape(len(src), *win.counts, total.shape[-1])
             total[elements] += share[positions]
         channels_last(src_grad, layout)[...] = total
-
-
-def _before_activation(grad: Array, result: Array, name: str, args: tuple[float, ...]) -> Array:
-    """The gradient before the fused activation, from its result, since its input is not stored."""
-    match name:
-        case "relu":
-            grad = np.where(result > 0, grad, 0)
-        case "clip":
-            grad = np.where((result > args[0]) & (result < args[1]), grad, 0)
-        case "tanh":
-            grad = grad * (1 - result * result)
-        case "sigmoid":
-            grad = grad * result * (1 - result)
-        case "leaky_relu":
-            grad = np.where(result > 0, grad, grad * args[0])
-    return grad
 
 
 def packed_result_type(

@@ -12,6 +12,7 @@ import numpy as np
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import Size, example_of
+from nodegen_standard.activations import gradient_before_activation
 from nodegen_standard.kernels.windows import Window, split_shape, to_first, to_last, window_of
 
 if TYPE_CHECKING:
@@ -39,7 +40,8 @@ def convolution_gradients(
     """
     layout, group, rank = node.layout, node.group, node.input.ndim - 2
     input = to_channels_last(g, node.input, layout)
-    grad = to_channels_last(g, _before_activation(g, node), layout)
+    grad = gradient_before_activation(g, node.grad, node.result, node.members)
+    grad = to_channels_last(g, grad, layout)
     win = window_of(node.members, node.input.shape, node.filter.shape)
     swapped = _with_channels_swapped(g, node.filter, group, layout)
 
@@ -62,23 +64,6 @@ def convolution_gradients(
         g.transpose(taps_first, (rank + 1, *axes)),
         None if node.bias is None else g.sum(grad, range(rank + 1)),
     ]
-
-
-def _before_activation(g: ops.GraphBuilder, node: ops.ConvolutionGradNode) -> Value:
-    """The gradient before the fused activation, from its result, since its input is not stored."""
-    grad, result, args = node.grad, node.result, node.fused_activation_args
-    match node.fused_activation:
-        case "relu":
-            return g.where(g.gt(result, 0), grad, 0)
-        case "clip":
-            return g.where(g.gt(result, args[0]), g.where(g.lt(result, args[1]), grad, 0), 0)
-        case "tanh":
-            return g.mul(grad, g.sub(1, g.mul(result, result)))
-        case "sigmoid":
-            return g.mul(g.mul(grad, result), g.sub(1, result))
-        case "leaky_relu":
-            return g.where(g.gt(result, 0), grad, g.mul(grad, args[0]))
-    return grad
 
 
 def _with_channels_swapped(g: ops.GraphBuilder, filter: Value, group: int, layout: str) -> Value:
