@@ -36,7 +36,7 @@ REFUSALS = "no `lower` and no formula|no side effects|gradient of an `element`"
 RUN_REFUSALS = "|".join(
     [
         "running NonMaxSuppression .* iou_threshold must be in range",
-        "running RoiAlign .*(must be finite|Integer overflow)",
+        "running RoiAlign .*must be finite",
         "running ReverseSequence .* Invalid sequence length",
     ]
 )
