@@ -25,6 +25,10 @@ _NO_EXECUTION = getattr(os, "ST_NOEXEC", 0)
 _STAGING_PREFIX = "tmp"
 _STALE_SECONDS = 24 * 60 * 60
 """A staging folder that is this old was left by a process that was killed."""
+_SCANS_TO_FILL = 64
+"""A process scans the cache again once it has added 1/64 of the room that was left."""
+_bytes_until_scan: dict[tuple[Path, int], int] = {}
+"""For each folder and limit. A scan of a large cache takes longer than a build."""
 
 
 def cache_folder() -> Path | None:
@@ -89,8 +93,19 @@ def mark_used(path: Path) -> None:
         os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
 
 
-def trim(folder: Path, limit: int, kept: Collection[Path]) -> None:
-    """Remove stale staging folders, and the least recently used builds past the limit."""
+def trim(folder: Path, limit: int, added: int, kept: Collection[Path]) -> None:
+    """Keep the cache within its limit, now that `added` bytes have been stored in it."""
+    left = _bytes_until_scan.get((folder, limit), 0) - added
+    if left <= 0:
+        left = (limit - _remove_old(folder, limit, kept)) // _SCANS_TO_FILL
+    _bytes_until_scan[folder, limit] = left
+
+
+def _remove_old(folder: Path, limit: int, kept: Collection[Path]) -> int:
+    """Remove stale staging folders, and the least recently used builds past the limit.
+
+    It returns the bytes of the builds that are left.
+    """
     builds, stale = [], time.time() - _STALE_SECONDS
     for entry in list(os.scandir(folder)):
         with suppress(OSError):
@@ -107,6 +122,7 @@ def trim(folder: Path, limit: int, kept: Collection[Path]) -> None:
             for each in (path, path.with_suffix(".sha256")):
                 with suppress(OSError):
                     each.unlink()
+    return total
 
 
 def remember(name: str, text: str) -> None:

@@ -34,12 +34,13 @@ def load(toolchain: Toolchain, *libraries: Sequence[Unit]) -> list[ctypes.CDLL]:
         try:
             with build_cache.staging_folder(folder) as staging:
                 _build(toolchain, missing, staging)
+                added = sum((staging / name).stat().st_size for name in missing)
                 for name in missing:
                     _load_file(staging / name)
                     if folder:
                         build_cache.store(staging / name, folder / name)
             if folder:
-                build_cache.trim(folder, limit, kept=[folder / name for name in names])
+                build_cache.trim(folder, limit, added, kept=[folder / name for name in names])
         except OSError as error:
             place = "cache, which is safe to delete" if folder else _NO_CACHE
             raise CompileError(f"cannot use the C backend's {place}: {error}") from None
