@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -27,6 +26,7 @@ PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 # With -S no .pth file is read, so an editable install of the checkout stays out of sight.
 PYTHON = (sys.executable, "-S")
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
+PIPS_NOTES = ("direct_url.json", "RECORD")
 
 GRAPH = """
 import numpy as np, acme_kernels, acme_ops, nodegen, nodegen_ops, nodegen_runtime as rt
@@ -55,52 +55,74 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@dataclass(frozen=True)
-class Install:
-    distribute: object
-    site: Path
-    environment: dict
-
-
 def install_into(site, what):
     call(*PIP, "install", *OFFLINE, "--no-compile", "--target", site, what)
 
 
-@pytest.fixture(scope="module", params=[wheel, git_url])
-def install(request, tmp_path_factory):
-    source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
+def installed(distribute, folder):
+    """The folder into which pip has put a copy of the checkout."""
+    source, site = folder / "source", folder / "site"
+    source.mkdir()
     for path in (ROOT / name for name in SOURCES):
         (shutil.copytree if path.is_dir() else shutil.copy)(path, source / path.name)
     shutil.copy(ROOT / ".gitignore", source)
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("GIT_")]:
             patch.delenv(name)
-        install_into(site, request.param(source))
+        install_into(site, distribute(source))
     shutil.rmtree(source)
-    paths = os.pathsep.join([str(site), sysconfig.get_path("purelib")])
-    return Install(request.param, site, {**os.environ, "PYTHONPATH": paths})
+    return site
+
+
+def environment_of(*folders):
+    paths = [*map(str, folders), sysconfig.get_path("purelib")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
+def files_in(site):
+    """The contents of the installed files, without pip's notes on where they came from."""
+    return {
+        path.relative_to(site): path.read_bytes()
+        for path in site.rglob("*")
+        if path.is_file() and path.suffix != ".pyc" and path.name not in PIPS_NOTES
+    }
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    return installed(wheel, tmp_path_factory.mktemp("install"))
+
+
+def test_a_git_url_installs_the_same_files_as_a_wheel(site, tmp_path):
+    assert files_in(installed(git_url, tmp_path)) == files_in(site)
 
 
 @pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.name)
-def test_an_install_runs_a_tutorial(install, page, tmp_path):
-    follow(page, tmp_path, PYTHON, install.environment)
+def test_an_install_runs_a_tutorial(site, page, tmp_path):
+    follow(page, tmp_path, PYTHON, environment_of(site))
 
 
-def test_an_install_generates_a_pack_and_runs_it(install, tmp_path):
-    site, env, work = install.site, install.environment, tmp_path
+def test_an_install_generates_a_pack_and_runs_it(site, tmp_path):
     assert (site / "bin/nodegen").is_file()
     for package in ("nodegen", "nodegen_ops", "nodegen_runtime", "nodegen_toolkit"):
         assert (site / package / "py.typed").is_file()
 
-    call(*PYTHON, site / "bin/nodegen", "init", "acme", cwd=work, env=env)
-    if install.distribute is wheel:
-        out = call(*PYTHON, "-m", "nodegen", "test", "acme_ops", cwd=work / "acme", env=env)
-        assert out.endswith("2 passed\n")
-        install_into(site, work / "acme")
-    else:
-        shutil.copy(work / "acme/acme_kernels.py", site)
-        generate = ["generate", "acme/specs", "--out", site / "acme_ops"]
-        call(*PYTHON, "-m", "nodegen", *generate, cwd=work, env=env)
-    result, *files = call(*PYTHON, "-c", GRAPH, cwd=work, env=env).splitlines()
-    assert result == "[3, 0, 2]"
-    assert [Path(file).is_relative_to(site) for file in files] == [True] * 5
+    packs = tmp_path / "packs"
+
+    def python(*arguments, cwd=tmp_path):
+        return call(*PYTHON, *arguments, cwd=cwd, env=environment_of(site, packs))
+
+    def check_graph():
+        result, *files = python("-c", GRAPH).splitlines()
+        assert result == "[3, 0, 2]"
+        for file, folder in zip(files, [packs] * 2 + [site] * 3, strict=True):
+            assert Path(file).is_relative_to(folder)
+
+    python(site / "bin/nodegen", "init", "acme")
+    assert python("-m", "nodegen", "test", "acme_ops", cwd=tmp_path / "acme").endswith("2 passed\n")
+    install_into(packs, tmp_path / "acme")
+    check_graph()
+
+    shutil.rmtree(packs / "acme_ops")
+    python("-m", "nodegen", "generate", "acme/specs", "--out", packs / "acme_ops")
+    check_graph()

@@ -1,7 +1,7 @@
 """Dead code, CSE, folding, the standard rules, and the order of side effects."""
 
-import gc
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -173,26 +173,19 @@ def test_the_schedule_finishes_one_branch_before_it_starts_the_next():
     assert rt.compile(g.function).activation_bytes < 1.1 * x.nbytes
 
 
-@pytest.fixture
-def no_collections():
-    """Half of the next test's time would go to the garbage collector."""
-    gc.disable()
-    yield
-    gc.enable()
-
-
-def test_a_chain_of_100000_nodes_never_recurses(no_collections):
+def test_a_long_chain_never_recurses():
+    length = 5 * sys.getrecursionlimit()
     g = new_builder()
     x = y = g.placeholder("x", "float64", [])
-    for _ in range(100_000):
+    for _ in range(length):
         y = g.sin(y)
     g.save("y", y)
-    assert str(g.function).count(" = ") == g.function.to_dot().count(" [label=") + 1 == 100_003
+    assert str(g.function).count(" = ") == g.function.to_dot().count(" [label=") + 1 == length + 3
     y.node.visit(rt.Walker())
     copy = pickle.loads(pickle.dumps(g.function)).clone("copy")
     g.gradients(y, [x])
-    assert len(g.function.nodes) > 200_000
+    assert len(g.function.nodes) > 2 * length
     expected = 1.0
-    for _ in range(100_000):
+    for _ in range(length):
         expected = np.sin(expected)
     assert rt.compile(copy).run({"x": np.array(1.0)})["y"] == pytest.approx(expected)
