@@ -26,7 +26,7 @@ _LONG_SUM_ULPS = 16
 
 def tolerance(*arrays: Array) -> float:
     """The relative error that the coarsest of some arrays' types explains."""
-    return max((_TOLERANCES.get(array.dtype.name, 0) for array in arrays), default=0)
+    return max((_TOLERANCES.get(array.dtype.type.__name__, 0) for array in arrays), default=0)
 
 
 def differing(

@@ -6,7 +6,7 @@ The op's own builder method judges whether a draft is valid.
 import enum
 import math
 import pkgutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from random import Random
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 import nodegen_runtime as rt
 from nodegen.model import InputDef, MemberDef, NodeDef
 from nodegen.spec.schema import WIDE
-from nodegen.testing.cases import Draft, Graph, case_of, each_of, items_of, known_size
+from nodegen.testing.cases import Draft, case_of, each_of, items_of, known_size
 from nodegen.testing.data import example_array, example_dtypes, finite_ends, type_of
 from nodegen.testing.evaluation import domain_of
 from nodegen.testing.findings import checking
@@ -63,6 +63,7 @@ class Drawer:
         self.pool: list[Draft] = []
         self.refusal = ""
         self._limit = _MAX_ELEMENTS
+        self._verdicts: dict[Hashable, list[int] | str] = {}
         self._searches = _SEARCHES if op.requires else 0
         for example in op.examples:
             try:
@@ -74,15 +75,13 @@ class Drawer:
 
     def _start_from(self, draft: Draft) -> None:
         self.pool.append(draft)
-        graph = self.built(draft)
-        for value in graph.values.values() if graph else ():
-            self._limit = max(self._limit, 2 * known_size(value))
+        self._limit = max(self._limit, 2 * max(self._sizes(draft) or [0]))
 
     def _solve(self) -> None:
         """Search for a few valid calls, which later draws can vary."""
 
         def refusal_of(draft: Draft) -> str:
-            return "" if self.built(draft) else self.refusal
+            return self.refusal if self._sizes(draft) is None else ""
 
         while self._searches:
             self._searches -= 1
@@ -126,11 +125,10 @@ class Drawer:
             else:
                 draft = self._fresh(fixed, dict(bound), style)
             draft = {**self._within_domains(draft), **fixed}
-            graph = self.built(draft)
-            values = graph.values.values() if graph else ()
-            if graph and all(known_size(value) <= self._limit for value in values):
+            sizes = self._sizes(draft)
+            if sizes is not None and all(size <= self._limit for size in sizes):
                 # Empty tensors meet most conditions, and so would crowd out the others.
-                is_empty = not all(known_size(value) for value in values)
+                is_empty = 0 in sizes
                 if not is_empty:
                     self.pool.append(draft)
                 if style == "broadcast" and len({t.shape for t in self._types(draft)}) == 1:
@@ -139,18 +137,27 @@ class Drawer:
                     return draft
         return None
 
-    def built(self, draft: Draft) -> Graph | None:
-        """The call's graph, or None if the op refuses it."""
-        if missing := [m.name for m in self.op.members if draft[m.name] is None]:
-            self.refusal = f"no value is known for the member {missing[0]!r}"
+    def _sizes(self, draft: Draft) -> list[int] | None:
+        """The number of elements in each tensor of the call, or None if the op refuses it."""
+        # Drafts often repeat, above all where a pattern has fixed most of a call.
+        types = (tuple(items_of(draft[each.name])) for each in self.op.inputs)
+        key = *types, repr([draft[member.name] for member in self.op.members])
+        if key not in self._verdicts:
+            self._verdicts[key] = self._sizes_or_refusal(draft)
+        if isinstance(verdict := self._verdicts[key], str):
+            self.refusal = verdict
             return None
+        return verdict
+
+    def _sizes_or_refusal(self, draft: Draft) -> list[int] | str:
+        if missing := [m.name for m in self.op.members if draft[m.name] is None]:
+            return f"no value is known for the member {missing[0]!r}"
         case = case_of(self.package, self.op, draft)
         with checking("building the node", case):
             try:
-                return case.build()
+                return [known_size(value) for value in case.build().values.values()]
             except rt.GraphError as error:
-                self.refusal = str(error).partition("\n")[0]
-                return None
+                return str(error).partition("\n")[0]
 
     def _within_domains(self, draft: Draft) -> Draft:
         """Draw again each number of a member that lies outside its `domain`."""

@@ -122,7 +122,7 @@ class GradientCheck:
             return
         step, allowed = _PRECISIONS["float32" if "float32" in dtypes else "float64"]
         program, rounding = self._reference.program(plain), 1e-7 if "float32" in dtypes else 1e-15
-        results = program.run(case.feeds)
+        feeds, results = case.feeds, self._reference(plain)
         scale = sum(float(np.abs(results[n] * w).sum()) for n, w in weights.items())
         noise = 8 * rounding * scale / step
 
@@ -131,7 +131,7 @@ class GradientCheck:
             moved = case.arrays[name].copy()
             moved.flat[at] += step
             try:
-                after = program.run({**case.feeds, name: moved})
+                after = program.run({**feeds, name: moved})
             except rt.RunError:
                 return np.nan
             if any(after[name].shape != results[name].shape for name in weights):

@@ -9,6 +9,7 @@ from nodegen.model import NodeDef
 from nodegen.testing.compare import differing, element, tolerance
 from nodegen.testing.data import type_of
 from nodegen.testing.findings import Fault, describe
+from nodegen_runtime.execution.frame import aligned_zeros
 from nodegen_runtime.ir.memory import CopyInst
 from nodegen_runtime.tensor import Array
 
@@ -106,9 +107,7 @@ def _filler(like: Array, byte: int) -> bytes:
 
 def _copies(inst: rt.Instruction, given: Sequence[Array], byte: int) -> list[Array]:
     """Separate operands: copies of those that are read, and the others filled with a byte."""
-    # Bindings hold copies that are aligned as the arena is.
-    arrays = list(rt.Bindings({str(i): array for i, array in enumerate(given)}).values())
-    for spec, array in zip(inst.operand_specs, arrays, strict=True):
-        if not spec.reads:
-            array[...] = np.frombuffer(_filler(array, byte), array.dtype)[0]
+    arrays = [aligned_zeros(type_of(array)) for array in given]
+    for spec, copy, array in zip(inst.operand_specs, arrays, given, strict=True):
+        copy[...] = array if spec.reads else np.frombuffer(_filler(array, byte), array.dtype)[0]
     return arrays

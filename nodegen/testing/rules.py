@@ -1,7 +1,7 @@
 """Checks that a rewrite rule keeps the result."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,7 @@ from nodegen.testing.findings import Fault, Outcome, Refusal, checking
 from nodegen.testing.patterns import NoInstance, PatternDrawer
 from nodegen.testing.precision import Truth
 from nodegen.testing.roots import patterns_for
-from nodegen.testing.running import Engine, compiled, results_of
+from nodegen.testing.running import Engine, compiled, program_key, results_of
 from nodegen.testing.shrinking import examine
 from nodegen.testing.sizes import enlarged, long_cases, own_draws
 from nodegen_runtime.passes.rewriter import FOLD, REMOVE, BoundRule, Rewriter
@@ -40,6 +40,8 @@ class RuleCheck:
         self._patterns = patterns_for(rule, opset, rng)
         self._reference = Engine(rule.backend)
         self._truth = Truth(self._reference)
+        self._replacements: dict[Hashable, rt.Program | None] = {}
+        """The latest rewritten program, which serves a case again when only its feeds change."""
         self._fired: Counter[str] = Counter()
         """What fired when the whole pipeline ran on the cases."""
 
@@ -153,9 +155,13 @@ class RuleCheck:
             examine("running the replacement", partial(self._compare_alone, at_edge=True), variant)
 
     def _compare_alone(self, case: Case, *, at_edge: bool = False) -> None:
-        if self._reference.takes(case) and (function := self._rewritten(case)) is not None:
-            found = results_of(compiled(function, self._reference.backend), case)
-            self._compare(found, case, "after the rewrite", at_edge)
+        if not self._reference.takes(case):
+            return
+        if (key := program_key(case)) not in self._replacements:
+            function = self._rewritten(case)
+            self._replacements = {key: function and compiled(function, self._reference.backend)}
+        if program := self._replacements[key]:
+            self._compare(results_of(program, case), case, "after the rewrite", at_edge)
 
     def _compare_in_pipeline(self, case: Case) -> None:
         statistics, backend = rt.Statistics(), self._reference.backend

@@ -38,7 +38,7 @@ class Engine:
         self._recent: deque[tuple[Case, Arrays]] = deque(maxlen=3)
 
     def program(self, case: Case) -> rt.Program:
-        key = _program_key(case)
+        key = program_key(case)
         programs = self._small_programs if case.size <= _SMALL_CASE else self._large_programs
         if key not in programs:
             # A large case and its gradient take turns.
@@ -93,7 +93,7 @@ class Engine:
                 raise crash[1]
 
 
-def _program_key(case: Case) -> Hashable:
+def program_key(case: Case) -> Hashable:
     """All of a case but the elements that are fed."""
     calls = [(call.op, repr((call.inputs, call.members))) for call in case.calls]
     constants = [case.arrays[name] for name, leaf in case.leaves.items() if leaf.is_constant]
