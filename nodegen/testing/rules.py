@@ -159,7 +159,8 @@ class RuleCheck:
             return
         if (key := program_key(case)) not in self._replacements:
             function = self._rewritten(case)
-            self._replacements = {key: function and compiled(function, self._reference.backend)}
+            program = None if function is None else compiled(function, self._reference.backend)
+            self._replacements = {key: program}
         if program := self._replacements[key]:
             self._compare(results_of(program, case), case, "after the rewrite", at_edge)
 
