@@ -51,7 +51,7 @@ class Parsed:
             message = f"cannot parse this formula: {getattr(error, 'msg', error)}"
             raise SpecError(text.locate(self._start + column - 1), message) from None
 
-    def variables(self) -> set[str]:
+    def variables(self) -> frozenset[str]:
         return variables_of(self.tree)
 
     def at(self, node: ast.expr | ast.keyword) -> Location:
@@ -67,12 +67,13 @@ class Parsed:
         return SpecError(self.at(node), message)
 
 
-def variables_of(tree: ast.expr) -> set[str]:
+@lru_cache(maxsize=1024)
+def variables_of(tree: ast.expr) -> frozenset[str]:
     """The names that a formula reads, without those that it calls or loops over."""
     called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
     names = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in called]
     own = {name.id for name in names if isinstance(name.ctx, ast.Store)}
-    return {name.id for name in names} - own
+    return frozenset(name.id for name in names) - own
 
 
 def split_signature(text: Text) -> tuple[str, Parsed, list[ast.expr]]:
