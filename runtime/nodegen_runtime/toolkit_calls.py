@@ -40,10 +40,10 @@ def profile_table(events: Any, engine: Any, limit: int | None) -> str:
     return timings.profile_table(events, engine, limit)
 
 
-def write_profile(path: Any, events: Any, engine: Any) -> None:
-    from nodegen_toolkit import timings
+def write_chrome_trace(path: Any, spans: list[tuple[Any, str, float, float]]) -> None:
+    from nodegen_toolkit import traces
 
-    timings.write_profile(path, events, engine)
+    traces.write_trace(path, [traces.Span(*span) for span in spans])
 
 
 def statistics_table(statistics: Any) -> str:

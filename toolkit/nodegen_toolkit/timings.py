@@ -1,12 +1,10 @@
-"""Shows where time went: the tables of a `Profile` and of `Statistics`, and a profile's trace."""
+"""Shows where time went: the tables of a `Profile` and of `Statistics`."""
 
 from collections.abc import Callable, Sequence
-from os import PathLike
 from typing import TypeAlias
 
 from nodegen_runtime import Instruction, Statistics
 from nodegen_runtime.operation import describe_origins
-from nodegen_toolkit.traces import Span, write_trace
 
 Events: TypeAlias = Sequence[tuple[Instruction, float, float]]
 """The instruction, its start and its duration in seconds, for each time that one ran."""
@@ -38,15 +36,6 @@ def profile_table(events: Events, engine: Engine, limit: int | None) -> str:
     for (name, kind), each in sorted(kinds.items(), key=lambda item: -sum(item[1])):
         lines.append(row(sum(each), name, f"{kind} x {len(each)}"))
     return "\n".join([*lines, row(total, "", "total")])
-
-
-def write_profile(path: str | PathLike[str], events: Events, engine: Engine) -> None:
-    """Write the events as a trace that starts with the first of them."""
-    spans = [
-        Span(inst, engine(inst), (start - events[0][1]) * 1e6, duration * 1e6)
-        for inst, start, duration in events
-    ]
-    write_trace(path, spans)
 
 
 def statistics_table(statistics: Statistics) -> str:

@@ -56,7 +56,11 @@ class Profile(Hook):
 
     def write_chrome_trace(self, path: str | PathLike[str]) -> None:
         """Write the events as JSON for chrome://tracing or Perfetto."""
-        toolkit_calls.write_profile(path, self.events, self._engine)
+        spans = [
+            (inst, self._engine(inst), (start - self.events[0][1]) * 1e6, duration * 1e6)
+            for inst, start, duration in self.events
+        ]
+        toolkit_calls.write_chrome_trace(path, spans)
 
     def __str__(self) -> str:
         return self.table()
