@@ -110,7 +110,7 @@ def _read_npz(file: IO[bytes], size: int) -> Iterator[tuple[str, Array]]:
 
 
 def _read_npy(stream: IO[bytes], size: int) -> Array:
-    """The header is checked against the `size` of the stream before memory is set aside."""
+    """Read an array, once its header is seen to fit the `size` of the stream."""
     header = io.BytesIO(stream.read(_MAX_HEADER_BYTES))
     if not header.getvalue().startswith(npy.MAGIC_PREFIX):
         raise CommandError("not in the .npy format")

@@ -104,7 +104,7 @@ def _open_sizes(
 
 
 def _size_needed(model: Path, input: str, label: str, strays: list[str]) -> CommandError:
-    """`strays` are bounds that may be mistyped, though they may also be for sizes a run finds."""
+    """The error for an open dimension. It notes `strays`, the bounds that may be mistyped."""
     note = "".join(f"; `--bound {name}` names no dimension of an input" for name in strays)
     return CommandError(
         f"{model}: error: input {input!r} has the open dimension {label!r}, so give either "

@@ -54,7 +54,7 @@ def require_inputs(inputs: Mapping[str, rt.TensorType], given: Mapping[str, Arra
 
 
 def _sizes_for(inputs: Mapping[str, rt.TensorType], given: Mapping[str, Array]) -> dict[str, int]:
-    """Each Dim has the size that a given array tells, or else its example."""
+    """The size of each Dim: as a given array has it, or else its example."""
     examples = {name: dim.example for name, dim in dims_in(inputs.values()).items()}
     # An array of another name or rank is left for the run, which says what is wrong with it.
     telling = {n: a for n, a in given.items() if n in inputs and a.ndim == inputs[n].ndim}

@@ -95,7 +95,7 @@ def _is_open(dims: DeclaredShape) -> bool:
 def _shape_of_a_run(
     name: str, dims: DeclaredShape, array: Array, shapes: Mapping[str, Any]
 ) -> tuple[int, ...]:
-    """A sample is a whole input, or a row of a batch whose size is 1 unless `shapes` has it."""
+    """An input's shape, from samples that are whole inputs or rows of a batch (of 1 by default)."""
     from nodegen_toolkit.onnx.inputs import show
 
     if dims is None or array.ndim == len(dims) + 1:

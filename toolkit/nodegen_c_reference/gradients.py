@@ -50,7 +50,7 @@ def _gradient_of_share(
 
 
 def split_convolution_gradient(g: Any, node: ConvolutionGradNode) -> list[Value | None] | None:
-    """`g` is the builder of `nodegen_c_ops`, which is generated on top of this package."""
+    """Lower the gradient with a CFilterGradient. `g` is the builder of `nodegen_c_ops`."""
 
     def of_filter(input: Value, grad: Value, win: Window) -> Value:
         members = (win.kernels, node.strides, node.pads, node.dilations, node.group)

@@ -143,7 +143,7 @@ def _single(number: float) -> str:
 
 
 def _double(number: float) -> str:
-    """For a number that is not NaN."""
+    """The C literal of a double that is not NaN."""
     return repr(float(number)).replace("inf", "INF")
 
 

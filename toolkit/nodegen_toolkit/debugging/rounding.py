@@ -153,7 +153,7 @@ def _is_unrounded(trace: Trace) -> bool:
 
 
 def _is_whole_number(array: Array) -> bool:
-    """Such a constant is exact, and may have to be, as an exponent is."""
+    """Whether it is one whole number, such as an exponent, which a trial must not move."""
     return array.size == 1 and float(array.item()).is_integer()
 
 

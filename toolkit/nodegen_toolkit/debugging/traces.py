@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import nodegen_runtime as rt
+from nodegen_runtime.fields import spread
 from nodegen_runtime.graph.extracting import extract
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.debugging.watching import Externals
@@ -95,7 +96,5 @@ def overwritten_inputs(node: rt.Node) -> list[int]:
     """The positions of the inputs that a node writes. It may also read the same placeholder."""
     if not node.has_side_effects:
         return []
-    counts = node.input_groups or [1] * len(node.input_fields)
-    pairs = zip(node.input_fields, counts, strict=True)
-    fields = [field for field, count in pairs for _ in range(count)]
+    fields = spread(node.input_fields, node.input_groups)
     return [index for index, field in enumerate(fields) if field.overwritten]

@@ -88,7 +88,7 @@ class _Observer:
         self._progress("compiling", self._passes, max(self._passes, len(rt.STAGES)))
 
     def _start(self, graph: rt.Function) -> None:
-        """Nodes are matched by name, since a backend may have put a pass before `input`."""
+        """Pair the source's values with their copies by name, since a pass may have run."""
         self.replacements = editing.record_replacements(graph.module)
         named = {node.name: node for node in graph.nodes}
         for node in self._source.nodes:

@@ -12,7 +12,7 @@ from nodegen_runtime.tensor import Array
 from nodegen_toolkit.onnx import files, saved
 from nodegen_toolkit.onnx.dialect import Dialect
 from nodegen_toolkit.onnx.exporting.exporter import exporter_of
-from nodegen_toolkit.onnx.importer import Importer, Store, as_constant
+from nodegen_toolkit.onnx.importer import Importer, InitializerMaker, as_constant
 from nodegen_toolkit.onnx.inputs import Shapes as Shapes
 from nodegen_toolkit.onnx.tensors import TensorReader
 from nodegen_toolkit.onnx.trainable import Trainable as Trainable
@@ -55,7 +55,7 @@ def load(
                 )
             return saved.to_module(model, dialect.opsets, reader)
 
-        def run(store: Store) -> Module:
+        def run(store: InitializerMaker) -> Module:
             return Importer(dialect, model, reader, feeds, store=store).run(shapes or {})
 
         if is_for_training:

@@ -112,11 +112,8 @@ class SizeFinder:
 
         That frees the names of the Dims, by which the search knows them.
         """
-        guesses, outer, names = (
-            Guesses(len(self._recordings)),
-            self._examples,
-            deepcopy(self._names),
-        )
+        guesses = Guesses(len(self._recordings))
+        outer, names = self._examples, deepcopy(self._names)
 
         def start_again() -> None:
             self._names = deepcopy(names)

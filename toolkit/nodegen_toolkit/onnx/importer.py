@@ -39,7 +39,7 @@ MAX_INLINED_NODES = 500_000
 Results: TypeAlias = Sequence[Operand | None]
 Task: TypeAlias = Generator[tuple[Scope, NodeProto], Results, Results]
 """Yields each scope to inline, with the node that calls for it, and is sent its results."""
-Store: TypeAlias = Callable[[Module, onnx.GraphProto, str, Array], Value]
+InitializerMaker: TypeAlias = Callable[[Module, onnx.GraphProto, str, Array], Value]
 """Gives the value that stands for a graph's initializer, from its name and its data."""
 
 
@@ -62,7 +62,7 @@ class Importer:
         feeds: Mapping[str, Array] | None = None,
         *,
         is_static: bool = True,
-        store: Store = as_constant,
+        store: InitializerMaker = as_constant,
     ) -> None:
         self._dialect, self._model, self._graph, self._reader = dialect, model, model.graph, reader
         self._feeds, self._is_static, self._store = feeds or {}, is_static, store
@@ -212,7 +212,7 @@ class Importer:
                 task.close()
 
     def _walk(self, scope: Scope, outermost: NodeProto | None) -> Task:
-        """Problems inside a body are reported under the main graph's node that led there."""
+        """Import a scope's nodes. Problems are reported under the main graph's `outermost`."""
         for node in ordered(scope.nodes, scope.values):
             if node.op_type == "Constant" and scope.used.isdisjoint(node.output):
                 continue
@@ -230,7 +230,7 @@ class Importer:
             if results and isinstance(results[0], Value) and node.name and not outermost:
                 self._names.setdefault(results[0].node, str(node.name))
             if not results and self._problems and not self._problems.is_trial:
-                results = self._stand_ins(scope, node)
+                results = self._dummy_outputs(scope, node)
             scope.values.update(dict.fromkeys(node.output))
             scope.values.update(zip(node.output, results or (), strict=False))
         if outermost:
@@ -294,7 +294,7 @@ class Importer:
     def _converters(
         self, node: NodeProto, version: int, schema: OpSchema | None
     ) -> list[Converter]:
-        """Those to try, in order. Raises for what can be refused without knowing the inputs."""
+        """The converters to try, in order. Raises for a node that no inputs could make valid."""
         domain, op = domain_of(node.domain), node.op_type
         key, direct = f"{domain}.{op}" if domain else op, self._dialect.direct(domain, op, version)
         if not domain:
@@ -347,7 +347,7 @@ class Importer:
                 with noting, self.known.finder.for_node():
                     scope.values[name] = subgraph.replace(value)
 
-    def _stand_ins(self, scope: Scope, node: NodeProto) -> Results:
+    def _dummy_outputs(self, scope: Scope, node: NodeProto) -> Results:
         """Values for the outputs of a refused node, where their types can be found."""
         domain, operands = domain_of(node.domain), map(scope.values.get, node.input)
         inputs = [each if isinstance(each, Value) else None for each in operands]
@@ -361,7 +361,7 @@ class Importer:
         except (NodegenError, TypeError):
             return ()
         found = [types.get(name) for name in node.output]
-        return [type and self._problems.stand_in(self._module, type) for type in found]
+        return [type and self._problems.dummy_output(self._module, type) for type in found]
 
     def _rename(self) -> None:
         """Give the model's names to the nodes that yield its values, for profiles and errors."""

@@ -95,7 +95,7 @@ class KnownValues:
         return None if elements is None or has_unknowns(elements) else elements
 
     def _elements(self, value: Value, *, may_measure: bool = False) -> Array | None:
-        """As integers, sizes and unknowns. None if there are many, or fractions.
+        """A value's elements as integers, sizes and unknowns, or None for many or for fractions.
 
         With `may_measure`, a loop's counter is a size, which shows how `i` and `i + 1` relate. And
         what would need a guard is a size or an unknown instead, if the examples are not real.

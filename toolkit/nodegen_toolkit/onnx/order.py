@@ -13,7 +13,7 @@ from nodegen_runtime import ModelError
 
 
 def ordered(nodes: Sequence[NodeProto], defined: Container[str]) -> Iterator[NodeProto]:
-    """Nodes that are in order stay so. The caller adds each node's outputs to `defined`."""
+    """Yield the nodes in a stable topological order. The caller adds outputs to `defined`."""
     for index, node in enumerate(nodes):
         if any(name and name not in defined for name in names_read([node])):
             yield from _sorted(nodes[index:], defined)

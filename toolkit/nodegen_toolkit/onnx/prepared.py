@@ -184,6 +184,6 @@ class PreparedModel(base.BackendRep):
 
 
 def _give_back_free_memory() -> None:
-    """glibc would keep the many blocks of a model's proto, though large arrays cannot use them."""
+    """Have glibc release the freed blocks of a model's proto, which large arrays cannot use."""
     with suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)

@@ -18,7 +18,7 @@ class Problems:
     def __init__(self, heading: str = "", *, is_trial: bool = False) -> None:
         self._heading, self.is_trial = heading, is_trial
         self._found: dict[tuple[str, str], list[str]] = {}
-        self._stand_ins: set[str] = set()
+        self._dummy_outputs: set[str] = set()
         self.refusal: Refusal | None = None
         """The first problem, if each one is that an op does not take its shapes."""
 
@@ -31,7 +31,7 @@ class Problems:
         try:
             yield
         except (*MALFORMED, MemoryError) as error:
-            if not (isinstance(error, OpenValueError) and self._stand_ins & {*error.names}):
+            if not (isinstance(error, OpenValueError) and self._dummy_outputs & {*error.names}):
                 self._note(error if isinstance(error, Refusal) else None)
                 self._found.setdefault((subject, describe(error)), []).append(name)
 
@@ -48,10 +48,10 @@ class Problems:
     def _note(self, refusal: Refusal | None) -> None:
         self.refusal = refusal and (self.refusal if self else refusal)
 
-    def stand_in(self, module: Module, type: TensorType) -> Value:
+    def dummy_output(self, module: Module, type: TensorType) -> Value:
         """A value for the output of a refused node, so that its users are checked as well."""
-        name = f"<refused {len(self._stand_ins)}>"
-        self._stand_ins.add(name)
+        name = f"<refused {len(self._dummy_outputs)}>"
+        self._dummy_outputs.add(name)
         return module.create_placeholder(name, *type)
 
     @property

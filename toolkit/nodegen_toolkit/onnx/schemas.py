@@ -55,7 +55,7 @@ def find_schema(domain: str, op: str, version: int) -> OpSchema | None:
 
 @lru_cache(maxsize=4096)
 def _added_by_onnxruntime(op: str) -> OpSchema | None:
-    """onnxruntime's tools write these two in the standard domain, whatever the opset."""
+    """The schema of a layer normalization that onnxruntime's tools write in any opset."""
     layer = defs.get_schema("LayerNormalization", 17)
     if op != "SimplifiedLayerNormalization":
         return layer if op == layer.name else None

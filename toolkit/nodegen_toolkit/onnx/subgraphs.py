@@ -24,7 +24,7 @@ T = TypeVar("T")
 class Outline:
     """Collects the nodes that are added to `function` from its making until `close`.
 
-    `parameters` are stand-ins of the given `types` for the nodes to read. `body` copies the nodes
+    `parameters` are placeholders of these `types` for the nodes to read. `body` copies the nodes
     into a function of their own, and `remove` takes them out of `function`. In that function, the
     Dims that `examples` names have those examples.
     """
@@ -57,11 +57,11 @@ class Outline:
         self._outer_dims = dims_in([size]) | self._outer_dims
         return with_examples(size, self.examples)
 
-    def stand_in(self, value: Value) -> Value:
+    def parameter_for(self, value: Value) -> Value:
         """What the nodes are to read for a value from outside, if there are `examples`."""
-        stand_in = self._parameter(*value.type)
-        self._originals[stand_in] = value
-        return stand_in
+        parameter = self._parameter(*value.type)
+        self._originals[parameter] = value
+        return parameter
 
     def close(self, results: Sequence[Value]) -> None:
         self._open.close()
@@ -83,7 +83,7 @@ class Outline:
         return [node for node in ordered if node in own]
 
     def body(self, name: str, arguments: Sequence[Value]) -> Body:
-        """The nodes as a function that takes the stand-ins, and then `arguments`.
+        """The nodes as a function that takes the `parameters`, and then `arguments`.
 
         `arguments` must include all values in `captured`.
         """
@@ -169,7 +169,7 @@ def outlined(
     """Build a subgraph that is to become the function of `outline`. It has to be a trial."""
     assert subgraph.trial is not None
     random_state = op.random.state
-    replace = partial(_stand_in, op, outline) if outline.examples else None
+    replace = partial(_inner_value, op, outline) if outline.examples else None
     with op.finder.in_subgraph(step):
         results = yield subgraph._replace(replace=replace)
     if op.random.state is not random_state:
@@ -179,14 +179,14 @@ def outlined(
     return [] if subgraph.trial else results
 
 
-def _stand_in(op: Operator, outline: Outline, value: Value) -> Value:
+def _inner_value(op: Operator, outline: Outline, value: Value) -> Value:
     """What a subgraph with examples of its own reads in place of a value from outside."""
     if op.is_constant(value):
         return value
     with Building() as recording:
         sizes = op.known_sizes(value, compares=True)
     if sizes is None or recording.guards:
-        return outline.stand_in(value)
+        return outline.parameter_for(value)
     return op.of_sizes([outline.own_size(size) for size in sizes.flat], value.shape, value.dtype)
 
 

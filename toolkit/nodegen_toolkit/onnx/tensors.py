@@ -58,7 +58,7 @@ def ir_version_for(dtypes: Iterable[DType]) -> int:
 
 
 def type_proto(type: TensorType) -> onnx.TypeProto:
-    """ONNX takes sizes of one name to be equal, so a computed size gets none."""
+    """ONNX's form of a type. A computed size has no name, since equal names mean equal sizes."""
     names = [str(size) if isinstance(size, Size) else size for size in type.shape]
     shape = [None if "?" in str(name) else name for name in names]
     return helper.make_tensor_type_proto(CODES[type.dtype], shape)

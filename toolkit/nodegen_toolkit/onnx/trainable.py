@@ -18,7 +18,7 @@ from nodegen_runtime import Bindings, Body, ModelError, Module, Value
 from nodegen_runtime.errors import choices
 from nodegen_runtime.names import Names
 from nodegen_runtime.tensor import FLOAT, Array
-from nodegen_toolkit.onnx.importer import Store, as_constant
+from nodegen_toolkit.onnx.importer import InitializerMaker, as_constant
 from nodegen_toolkit.onnx.randomness import RANDOM_STATE
 from nodegen_toolkit.onnx.tensors import to_bytes
 
@@ -55,7 +55,7 @@ class _Initializer:
 
 
 class _Initializers:
-    """The initializers that the imports of one model meet. `record` and `place` are `Store`s."""
+    """The initializers that the imports of one model meet, through `record` and `place`."""
 
     def __init__(self, main: onnx.GraphProto) -> None:
         self._main = main
@@ -65,7 +65,7 @@ class _Initializers:
         """For those that are chosen, a name, and whether gradients train it."""
 
     def _key(self, graph: onnx.GraphProto, name: str, array: Array) -> _Key:
-        """Subgraphs may give one name to different data."""
+        """The key of an initializer. In a subgraph, where names may repeat, it has a digest."""
         digest = b"" if graph is self._main else hashlib.sha256(to_bytes(array).data).digest()
         return graph.name, name, digest
 
@@ -89,11 +89,11 @@ class _Initializers:
 
 def import_trainable(
     model: onnx.ModelProto,
-    run: Callable[[Store], Module],
+    run: Callable[[InitializerMaker], Module],
     trainable: Trainable,
     bindings: Bindings | None,
 ) -> Module:
-    """`run` imports the model. The bindings change only if all goes well."""
+    """Import a model with trainable weights, by `run`. The bindings change only on success."""
     patterns = _patterns(trainable)
     if not isinstance(bindings, Bindings):
         raise ModelError(

@@ -73,7 +73,7 @@ def _store_outside(file: BinaryIO, name: str, tensor: onnx.TensorProto, array: A
 
 
 def _sync(file: BinaryIO) -> None:
-    """A model may be the only copy of some training, so it is on the disk before the rename."""
+    """Flush a file to the disk before it is renamed, since it may hold the only trained copy."""
     file.flush()
     os.fsync(file.fileno())
 

@@ -62,7 +62,7 @@ def draw(diagram: Diagram) -> str:
 
 
 def _rows(diagram: Diagram) -> list[int]:
-    """Each box goes below all that it reads. One that reads nothing goes just above its user."""
+    """The row of each box: below all that it reads, or just above its user if it reads nothing."""
     rows, arrows = [0] * len(diagram.boxes), sorted(diagram.arrows)
     for tail, head, _ in arrows:
         rows[head] = max(rows[head], rows[tail] + 1)

@@ -20,7 +20,7 @@ from nodegen_toolkit.quantization.profile import Profile
 from nodegen_toolkit.quantization.rebuilding import Copies, Rebuilder
 from nodegen_toolkit.quantization.report import Report, fill, float_lines, output_errors
 from nodegen_toolkit.quantization.samples import Samples
-from nodegen_toolkit.quantization.scales import Levels, activation_levels, stored
+from nodegen_toolkit.quantization.scales import Scaling, activation_scaling, stored
 
 
 def calibrate(
@@ -116,11 +116,11 @@ def quantize(
         profile = calibrated(work, checked, equalize, progress)
     else:
         raise QuantizationError("give samples or a profile, or quantize the weights only")
-    plan, levels, floats = _planned(work, kept, profile, options)
+    plan, scalings, floats = _planned(work, kept, profile, options)
     if fingerprint is not None:
         check_profile(profile, work, fingerprint)
     rebuilder_for = partial(
-        Rebuilder, plan=plan, levels=levels, means=profile.means, options=options
+        Rebuilder, plan=plan, scalings=scalings, means=profile.means, options=options
     )
     if report is not None and checked is not None:
         report.floats = floats
@@ -135,14 +135,14 @@ def quantize(
 
 def _planned(
     work: rt.Function, keep_float: set[str], profile: Profile, options: Options
-) -> tuple[Plan, dict[rt.Value, Levels], dict[str, str]]:
-    """The plan, the levels of its tensors, and the reasons for what stays in floats unasked."""
+) -> tuple[Plan, dict[rt.Value, Scaling], dict[str, str]]:
+    """The plan, the scalings of its tensors, and the reasons for what stays in floats unasked."""
     plan_without = partial(plan_for, work, weights_only=bool(options.weights_only))
     kept = {node for node in work.nodes if not names_of(node).isdisjoint(keep_float)}
     obstacles = obstacles_in(work, plan_without(kept), profile, options)
     plan = plan_without(kept | obstacles.keys())
-    levels = {value: _levels_of(value, profile, options) for value in plan.values}
-    exact = exact_nodes(work, plan, profile.histograms, levels)
+    scalings = {value: _scaling_of(value, profile, options) for value in plan.values}
+    exact = exact_nodes(work, plan, profile.histograms, scalings)
     floats = {
         rt.origins(node)[0]: reason
         for node, reason in obstacles.items()
@@ -151,7 +151,7 @@ def _planned(
     if not (plan.nodes or floats or kept):
         what = "with constant weights" if options.weights_only else "of floats"
         floats[work.name] = f"it has no convolution or matrix product {what}"
-    return plan_without(kept | obstacles.keys() | exact)._replace(exact=exact), levels, floats
+    return plan_without(kept | obstacles.keys() | exact)._replace(exact=exact), scalings, floats
 
 
 def _rebuilt(
@@ -174,14 +174,14 @@ def _rebuilt(
     return result
 
 
-def _levels_of(value: rt.Value, profile: Profile, options: Options) -> Levels:
-    """The levels of an activation, with the scale in the activation's type."""
+def _scaling_of(value: rt.Value, profile: Profile, options: Options) -> Scaling:
+    """The scale and zero point of an activation. The scale is in the activation's type."""
     if value.name not in profile.histograms:
         raise QuantizationError(
             f"the profile has no tensor {value.name!r}, so it is not one of this function"
         )
-    scale, zero_point = activation_levels(profile.histograms[value.name], options)
-    return Levels(stored(scale, value.dtype), zero_point)
+    scale, zero_point = activation_scaling(profile.histograms[value.name], options)
+    return Scaling(stored(scale, value.dtype), zero_point)
 
 
 def _silent(task: str, done: int, total: int) -> None:
@@ -189,7 +189,7 @@ def _silent(task: str, done: int, total: int) -> None:
 
 
 def _checked_names(keep_float: Iterable[str], *functions: rt.Function) -> set[str]:
-    """Each has to name a node or a kind of op. A string counts as a list of one name."""
+    """The names in `keep_float`, checked to be those of nodes or ops. A string is one name."""
     names = [keep_float] if isinstance(keep_float, str) else list(keep_float)
     known = {name for each in functions for node in each.nodes for name in names_of(node)}
     known.update(kind for opset in functions[-1].opsets.values() for kind in opset.nodes)

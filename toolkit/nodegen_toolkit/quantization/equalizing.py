@@ -83,7 +83,7 @@ def best_factors(spread: Spread, weights: list[rt.Value]) -> Array | None:
     row_squares = np.square(sizes, dtype=np.float64).sum(axis=1)
 
     def expected_error(factors: Array) -> float:
-        """Each rounding adds noise in proportion to its step. Weights span twice their peak."""
+        """The noise that rounding adds with these factors. Weights span twice their peak."""
         step = (spread.peaks / factors).max()
         weight_steps = 2 * (sizes * factors[:, None]).max(axis=0)
         from_inputs = step**2 * (row_squares * factors**2).sum()

@@ -17,7 +17,7 @@ from nodegen_runtime.tensor import FLOAT, Array, dtype_max
 from nodegen_toolkit.quantization.layers import as_layer
 from nodegen_toolkit.quantization.options import Options
 from nodegen_toolkit.quantization.plan import (
-    BLENDERS,
+    RESCALED_OPS,
     Plan,
     Product,
     activations_of,
@@ -26,7 +26,7 @@ from nodegen_toolkit.quantization.plan import (
     is_mover,
 )
 from nodegen_toolkit.quantization.profile import Histogram, Profile
-from nodegen_toolkit.quantization.scales import LEAST_SCALE, Levels, activation_levels, edges_of
+from nodegen_toolkit.quantization.scales import LEAST_SCALE, Scaling, activation_scaling, edges_of
 from nodegen_toolkit.quantization.weights import LARGEST_BIAS
 
 _LEAST_MASK = 32
@@ -39,7 +39,7 @@ _LEAST_BIAS = 128
 """A bias that is all of a result needs this many steps."""
 _LINEAR = ops.AddNode | ops.SubNode | ops.MulNode | ops.BatchedReduceAddNode | ops.ResizeNode
 _BENT = ops.ClipNode | ops.LeakyReluNode | ops.PReluNode
-_GENTLE = Product | BLENDERS | _LINEAR | _BENT | ops.PadNode | ops.Col2ImNode | rt.SaveNode
+_GENTLE = Product | RESCALED_OPS | _LINEAR | _BENT | ops.PadNode | ops.Col2ImNode | rt.SaveNode
 """These float ops magnify no error whatever they read, and neither do those that pick elements."""
 _MOST_ERROR = 0.03
 """The error that rounding its input may cause in a result, as a part of the result's spread."""
@@ -110,7 +110,7 @@ def _loses_bias(node: rt.Node, plan: Plan, profile: Profile, options: Options) -
     weights, bias = (np.abs(np.asarray(payload(value))) for value in node.inputs[1:])
     rows = weights.reshape(len(bias), -1) if isinstance(node, ops.ConvolutionNode) else weights.T
     peaks = rows.max(1) if options.per_channel else rows.max()
-    step = activation_levels(histogram, options).scale * peaks / 127
+    step = activation_scaling(histogram, options).scale * peaks / 127
     if is_zero and ((bias > 0) & (bias < _LEAST_BIAS * step)).any():
         return "on the samples its input is all zeros, and its bias is too small for its weights"
     if not options.per_channel and bias.max() > LARGEST_BIAS * step > 0:
@@ -130,13 +130,13 @@ def exact_nodes(
     function: rt.Function,
     plan: Plan,
     histograms: Mapping[str, Histogram],
-    levels: Mapping[rt.Value, Levels],
+    scalings: Mapping[rt.Value, Scaling],
 ) -> set[rt.Node]:
-    """The nodes that must read no rounded tensor. `levels` has each quantized tensor's own.
+    """The nodes that must read no rounded tensor. `scalings` has each quantized tensor's own.
 
     A chosen node is judged on the histograms. A float node has none, and is judged by its kind.
     """
-    exact = set(_steep_nodes(function, plan, histograms, levels))
+    exact = set(_steep_nodes(function, plan, histograms, scalings))
     for node in reversed(function.ordered()):
         is_gentle = node in plan.nodes or node._is_exact or isinstance(node, _GENTLE)
         is_steep = not is_gentle and any(value.dtype in FLOAT for value in node.inputs)
@@ -151,7 +151,7 @@ def _steep_nodes(
     function: rt.Function,
     plan: Plan,
     histograms: Mapping[str, Histogram],
-    levels: Mapping[rt.Value, Levels],
+    scalings: Mapping[rt.Value, Scaling],
 ) -> Iterator[rt.Node]:
     """The chosen curves and movers whose results suffer much from the rounding of their inputs."""
     known: dict[rt.Value, _Points] = {}
@@ -167,11 +167,11 @@ def _steep_nodes(
         else:
             continue
         if value in plan.values:
-            step = levels[plan.values[value]].scale
+            step = scalings[plan.values[value]].scale
             points = points._replace(rounded=np.rint(points.rounded / step) * step)
         if is_curve(node):
             points = known[result] = _through(function, node, points)
-        if result in plan.values and _is_spoilt(points, float(levels[result].scale)):
+        if result in plan.values and _is_spoilt(points, float(scalings[result].scale)):
             yield node
 
 

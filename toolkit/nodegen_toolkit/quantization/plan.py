@@ -14,7 +14,10 @@ from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import FLOAT
 
 Product: TypeAlias = ops.ConvolutionNode | ops.MatMulNode | ops.FullyConnectedNode
-BLENDERS = ops.AvgPoolNode | ops.AdaptiveAvgPoolNode | ops.BatchedReduceMeanNode | ops.ConcatNode
+RESCALED_OPS = (
+    ops.AvgPoolNode | ops.AdaptiveAvgPoolNode | ops.BatchedReduceMeanNode | ops.ConcatNode
+)
+"""The ops that average or join quantized tensors, and give the result a scale of its own."""
 _LEAST_TABLE = 1024
 """A smaller table of embeddings saves too little to be worth its error."""
 
@@ -72,7 +75,7 @@ def _is_float(value: rt.Value) -> bool:
 
 
 def _is_product(node: rt.Node) -> bool:
-    """One whose operand is quantized already is left as it is."""
+    """Whether it is a convolution or a matrix product of floats that are not quantized yet."""
     if not isinstance(node, Product):
         return False
     quantized = ops.DequantizeNode | ops.DequantizeBlocksNode
@@ -118,7 +121,7 @@ def is_limit(node: rt.Node) -> bool:
 
 def has_integer_form(node: rt.Node) -> bool:
     """Whether the integer rules take the op, which is no product, between levels."""
-    if is_mover(node) or isinstance(node, BLENDERS | ops.AddNode | ops.MulNode):
+    if is_mover(node) or isinstance(node, RESCALED_OPS | ops.AddNode | ops.MulNode):
         return activations_of(node) == node.inputs or is_curve(node)
     return is_curve(node)
 
@@ -126,7 +129,10 @@ def has_integer_form(node: rt.Node) -> bool:
 def _is_passed_on_unrounded(
     value: rt.Value, user: rt.Node, quantized: Collection[rt.Value]
 ) -> bool:
-    """A limit is part of the op before it, and a curve is one table with the curve before it."""
+    """Whether a value needs no rounding, since its user is fused with the op that makes it.
+
+    A Relu or a Clip joins a product, and two element-wise curves become one look-up table.
+    """
     source = value.node
     if len(value.uses) > 1 or not is_curve(user) or is_mover(source):
         return False
@@ -136,6 +142,6 @@ def _is_passed_on_unrounded(
 
 
 def _starts_at_levels(curve: rt.Node, quantized: Collection[rt.Value]) -> bool:
-    """False for a limit that has become part of the op before it."""
+    """Whether a curve reads a quantized tensor or a curve, and is not fused into a product."""
     value, *_ = activations_of(curve)
     return value in quantized or is_curve(value.node)

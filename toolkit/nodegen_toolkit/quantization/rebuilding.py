@@ -12,7 +12,7 @@ from nodegen_toolkit.quantization import weights
 from nodegen_toolkit.quantization.layers import as_layer
 from nodegen_toolkit.quantization.options import Options
 from nodegen_toolkit.quantization.plan import Plan, Product
-from nodegen_toolkit.quantization.scales import INT8, Levels
+from nodegen_toolkit.quantization.scales import INT8, Scaling
 
 Copies = dict[rt.Value, rt.Value]
 """For each value of the prepared function, the one that stands for it in another."""
@@ -33,21 +33,21 @@ def counterpart(target: rt.Function, value: rt.Value, copies: Copies) -> rt.Valu
 
 
 class Rebuilder:
-    """Adds quantized nodes to `target`. `levels` has those of each range that the plan names."""
+    """Adds quantized nodes to `target`. `scalings` has one for each range of the plan."""
 
     def __init__(
         self,
         target: rt.Function,
         plan: Plan,
-        levels: dict[rt.Value, Levels],
+        scalings: dict[rt.Value, Scaling],
         means: Mapping[str, Array],
         options: Options,
     ) -> None:
         self._g, self._plan = ops.GraphBuilder(target), plan
-        self._levels, self._means, self._options = levels, means, options
+        self._scalings, self._means, self._options = scalings, means, options
         self._rounded: Copies = {}
         self._unrounded: Copies = {}
-        self._store = weights.Store(self._g)
+        self._store = weights.ConstantPool(self._g)
         self._constants: dict[rt.Node, dict[int, rt.Value]] = {}
 
     def rebuilt(self, node: rt.Node, copies: Copies) -> list[rt.Value]:
@@ -72,14 +72,14 @@ class Rebuilder:
         return [self._round(*pair) for pair in zip(node.results, results, strict=True)]
 
     def _scale_of(self, value: rt.Value) -> Array:
-        return self._levels[self._plan.values[value]].scale
+        return self._scalings[self._plan.values[value]].scale
 
     def _round(self, original: rt.Value, value: rt.Value) -> rt.Value:
         """The value, quantized and dequantized once if the plan says so."""
         if original in self._plan.values and value not in self._rounded:
             g, name = self._g, original.name
             scale = g.scalar(float(self._scale_of(original)), value.dtype)
-            zero = g.scalar(int(self._levels[self._plan.values[original]].zero_point), INT8)
+            zero = g.scalar(int(self._scalings[self._plan.values[original]].zero_point), INT8)
             levels = g.quantize(value, scale, zero, name=f"{name}.levels")
             real = g.dequantize(levels, scale, zero, name=f"{name}.rounded")
             self._rounded[value] = self._rounded[real] = real
@@ -102,8 +102,8 @@ class Rebuilder:
         if self._options.weights_only == 4:
             return weights.in_blocks(self._store, constant, summed, self._options)
         array = weights.elements_of(constant)
-        levels = weights.channel_levels(array, summed, self._options)
-        return weights.in_bytes(self._store, constant, array, levels)
+        scaling = weights.channel_scaling(array, summed, self._options)
+        return weights.in_bytes(self._store, constant, array, scaling)
 
     def _of_table(self, table: rt.Value) -> rt.Value:
         """A table that is tied to a product's weights gets their levels, to be stored once."""
@@ -113,8 +113,8 @@ class Rebuilder:
         if self._options.weights_only or not is_tied:
             return self._for_float_op(table, (1,))
         array = weights.elements_of(table)
-        levels = weights.product_levels(array, (1,), self._options, True, np.zeros(()))
-        return weights.in_bytes(self._store, table, array, levels)
+        scaling = weights.product_scaling(array, (1,), self._options, True, np.zeros(()))
+        return weights.in_bytes(self._store, table, array, scaling)
 
     def _of_product(self, node: Product) -> dict[int, rt.Value]:
         constants = {i: v for i, v in enumerate(node.inputs[:2]) if payload(v) is not None}
@@ -142,8 +142,8 @@ class Rebuilder:
             # Einsum makes these. Runtimes have integer kernels for a plain matrix only.
             array = array.reshape(array.shape[-2:])
         summed = _summed_axes(node, operand)
-        levels = weights.product_levels(array, summed, self._options, in_pairs, bias)
-        return weights.in_bytes(self._store, constant, array, levels)
+        scaling = weights.product_scaling(array, summed, self._options, in_pairs, bias)
+        return weights.in_bytes(self._store, constant, array, scaling)
 
 
 def _summed_axes(node: Product, operand: int) -> tuple[int, ...]:

@@ -15,22 +15,22 @@ _SHARES = np.geomspace(1, 1 / 64, 145)
 """The parts of each end of a range that the search for the least error tries to keep."""
 
 
-class Levels(NamedTuple):
+class Scaling(NamedTuple):
     """A scale, in float64, and a zero point. They may be arrays."""
 
     scale: Array
     zero_point: Array
 
 
-def levels_for(low: Any, high: Any, dtype: DType, scheme: str) -> Levels:
-    """Levels of a signed type that cover a range and zero."""
+def scaling_for(low: Any, high: Any, dtype: DType, scheme: str) -> Scaling:
+    """The scaling with which a signed type covers a range and zero."""
     low, high = np.minimum(low, 0, dtype=float), np.maximum(high, 0, dtype=float)
     least, most = dtype_min(dtype), dtype_max(dtype)
     if scheme == "asymmetric":
         scale = np.maximum((high - low) / (most - least), LEAST_SCALE)
-        return Levels(scale, least - np.rint(low / scale))
+        return Scaling(scale, least - np.rint(low / scale))
     scale = np.maximum(np.maximum(-low, high) / most, LEAST_SCALE)
-    return Levels(in_scheme(scale, scheme), np.zeros(scale.shape))
+    return Scaling(in_scheme(scale, scheme), np.zeros(scale.shape))
 
 
 def in_scheme(scale: Array, scheme: str) -> Array:
@@ -47,8 +47,8 @@ def stored(scale: Array, dtype: DType) -> Array:
     return np.where(nearest < wanted, np.nextafter(nearest, np.asarray(np.inf, dtype)), nearest)
 
 
-def activation_levels(histogram: Histogram, options: Options) -> Levels:
-    """The levels of a tensor with this histogram, by the chosen method."""
+def activation_scaling(histogram: Histogram, options: Options) -> Scaling:
+    """The scaling of a tensor with this histogram, by the chosen method."""
     low, high = histogram.low, histogram.high
     if low == high == 0:
         # It may be the state of a recurrence, which starts at zero and then lies in this range.
@@ -57,7 +57,7 @@ def activation_levels(histogram: Histogram, options: Options) -> Levels:
         low, high = _percentiles(histogram, options.percentile)
     elif options.method == "error":
         low, high = _least_error(histogram, options.scheme)
-    return levels_for(low, high, INT8, options.scheme)
+    return scaling_for(low, high, INT8, options.scheme)
 
 
 def edges_of(histogram: Histogram) -> Array:
@@ -83,7 +83,7 @@ def _least_error(histogram: Histogram, scheme: str) -> tuple[float, float]:
     counts = np.where((edges[:-1] <= 0) & (edges[1:] >= 0), 0, histogram.counts)
 
     def best(lows: Array, highs: Array) -> tuple[float, float]:
-        scale, zero = (each[:, None] for each in levels_for(lows, highs, INT8, scheme))
+        scale, zero = (each[:, None] for each in scaling_for(lows, highs, INT8, scheme))
         kept = np.clip(centres, (dtype_min(INT8) - zero) * scale, (dtype_max(INT8) - zero) * scale)
         index = (((kept - centres) ** 2 + scale**2 / 12) @ counts).argmin()
         return float(lows[index]), float(highs[index])

@@ -9,7 +9,7 @@ from nodegen_runtime.tensor import Array, DType, as_dtype, dtype_max, dtype_min
 from nodegen_toolkit.quantization.fingerprints import digest_of
 from nodegen_toolkit.quantization.layers import Layer
 from nodegen_toolkit.quantization.options import Options, QuantizationError
-from nodegen_toolkit.quantization.scales import INT8, Levels, in_scheme, levels_for, stored
+from nodegen_toolkit.quantization.scales import INT8, Scaling, in_scheme, scaling_for, stored
 
 _INT32 = as_dtype("int32")
 LARGEST_BIAS = 2**30
@@ -22,7 +22,7 @@ _BLOCK_SHARES = (1, 0.95, 0.9, 0.85, 0.8, 0.75)
 """The parts of a block's range that the search for the least error tries to keep."""
 
 
-class Store:
+class ConstantPool:
     """Adds constants to a function, each once however many nodes read it."""
 
     def __init__(self, g: ops.GraphBuilder) -> None:
@@ -53,24 +53,24 @@ def elements_of(constant: rt.Value) -> Array:
     return array
 
 
-def _rounded(array: Array, levels: Levels, dtype: DType) -> Array:
-    steps: Array = array / levels.scale
+def _rounded(array: Array, scaling: Scaling, dtype: DType) -> Array:
+    steps: Array = array / scaling.scale
     np.rint(steps, out=steps)
-    steps += levels.zero_point
+    steps += scaling.zero_point
     return steps.clip(dtype_min(dtype), dtype_max(dtype), out=steps)
 
 
-def channel_levels(array: Array, summed: tuple[int, ...], options: Options) -> Levels:
-    """8-bit levels for weights that a float op reads. Elements along `summed` share a scale."""
+def channel_scaling(array: Array, summed: tuple[int, ...], options: Options) -> Scaling:
+    """The int8 scaling of weights that a float op reads. Elements along `summed` share one."""
     axes, keep = (summed, True) if options.per_channel else (None, False)
     low, high = array.min(axes, keepdims=keep), array.max(axes, keepdims=keep)
-    return levels_for(low, high, INT8, options.scheme)
+    return scaling_for(low, high, INT8, options.scheme)
 
 
-def product_levels(
+def product_scaling(
     array: Array, summed: tuple[int, ...], options: Options, in_pairs: bool, bias: Array
-) -> Levels:
-    """8-bit levels for weights that meet levels, in sums along `summed` in that order.
+) -> Scaling:
+    """The int8 scaling of weights that multiply integers, in sums along `summed` in that order.
 
     Their zero point is 0, with which hardware is fastest. `bias` has each channel's bias over the
     input's scale, and the scales are such that it fits the sums.
@@ -90,15 +90,15 @@ def product_levels(
     lone = np.where(bias > 0, bias / _LONE_BIAS, 1 / dtype_max(INT8))
     scale = np.where(scale > 0, np.maximum(scale, bias / LARGEST_BIAS), lone)
     scale = in_scheme(scale, options.scheme)
-    return Levels(np.expand_dims(scale, summed) if options.per_channel else scale, np.zeros(()))
+    return Scaling(np.expand_dims(scale, summed) if options.per_channel else scale, np.zeros(()))
 
 
-def in_bytes(store: Store, weights: rt.Value, array: Array, levels: Levels) -> rt.Value:
-    """The elements `array` of some weights, as int8 with the given levels."""
+def in_bytes(store: ConstantPool, weights: rt.Value, array: Array, scaling: Scaling) -> rt.Value:
+    """The elements `array` of some weights, as int8 with the given scaling."""
     g, name = store.g, weights.name
-    scale, zero = stored(levels.scale, weights.dtype), levels.zero_point
+    scale, zero = stored(scaling.scale, weights.dtype), scaling.zero_point
     return g.dequantize(
-        store.constant(name, _rounded(array, Levels(scale.astype(float), zero), INT8), INT8),
+        store.constant(name, _rounded(array, Scaling(scale.astype(float), zero), INT8), INT8),
         store.constant(f"{name}.scale", scale, weights.dtype),
         store.constant(f"{name}.zero_point", zero, INT8) if zero.any() else g.scalar(0, INT8),
     )
@@ -112,7 +112,7 @@ def drift(layer: Layer, weights: rt.Value, means: Array | None) -> Array:
 
 
 def in_steps_of_sums(
-    store: Store, bias: rt.Value, shift: Array, input_scale: Array, weights: rt.Value
+    store: ConstantPool, bias: rt.Value, shift: Array, input_scale: Array, weights: rt.Value
 ) -> rt.Value:
     """A bias plus a shift as int32, for a product with the weights that `in_bytes` gave."""
     weight_scale = np.asarray(payload(weights.node.inputs[1]))
@@ -125,7 +125,7 @@ def in_steps_of_sums(
 
 
 def in_blocks(
-    store: Store, weights: rt.Value, summed: tuple[int, ...], options: Options
+    store: ConstantPool, weights: rt.Value, summed: tuple[int, ...], options: Options
 ) -> rt.Value:
     """Weights as int4, with a scale for each block of elements along the axis in `summed`.
 
@@ -138,31 +138,31 @@ def in_blocks(
     size = min(options.block_size, length)
     padded = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, -length % size)])
     blocks = padded.reshape(*rows.shape[:-1], -1, size)
-    levels = _block_levels(blocks, int4, weights.dtype, options)
-    steps = _rounded(blocks, levels, int4).reshape(padded.shape)[..., :length]
+    scaling = _block_scaling(blocks, int4, weights.dtype, options)
+    steps = _rounded(blocks, scaling, int4).reshape(padded.shape)[..., :length]
 
     def constant(suffix: str, by_rows: Array, dtype: DType) -> rt.Value:
         return store.constant(name + suffix, np.moveaxis(by_rows, -1, along), dtype)
 
     real = store.g.dequantize_blocks(
         constant("", steps, int4),
-        constant(".scale", levels.scale[..., 0], weights.dtype),
-        constant(".zero_point", levels.zero_point[..., 0], int4),
+        constant(".scale", scaling.scale[..., 0], weights.dtype),
+        constant(".zero_point", scaling.zero_point[..., 0], int4),
         size,
         along,
     )
     return real if real.shape == weights.shape else store.g.reshape(real, weights.shape)
 
 
-def _block_levels(blocks: Array, dtype: DType, scale_type: DType, options: Options) -> Levels:
-    """For each block, the levels with the least squared error among some cuts of its range."""
+def _block_scaling(blocks: Array, dtype: DType, scale_type: DType, options: Options) -> Scaling:
+    """For each block, the scaling with the least squared error among some cuts of its range."""
     low, high = blocks.min(-1, keepdims=True), blocks.max(-1, keepdims=True)
-    best, least = Levels(np.ones(low.shape), np.zeros(low.shape)), np.full(low.shape, np.inf)
+    best, least = Scaling(np.ones(low.shape), np.zeros(low.shape)), np.full(low.shape, np.inf)
     for share in _BLOCK_SHARES:
-        scale, zero = levels_for(low * share, high * share, dtype, options.scheme)
-        tried = Levels(stored(scale, scale_type).astype(float), zero)
+        scale, zero = scaling_for(low * share, high * share, dtype, options.scheme)
+        tried = Scaling(stored(scale, scale_type).astype(float), zero)
         real = (_rounded(blocks, tried, dtype) - zero) * tried.scale
         error = ((real - blocks) ** 2).sum(-1, keepdims=True)
-        best = Levels(*(np.where(error < least, *pair) for pair in zip(tried, best, strict=True)))
+        best = Scaling(*(np.where(error < least, *pair) for pair in zip(tried, best, strict=True)))
         least = np.minimum(least, error)
     return best

@@ -48,7 +48,7 @@ def read_new_label(cursor: Cursor, *scopes: Container[str]) -> str:
 
 
 def read_true_name(cursor: Cursor, label: str) -> str:
-    """In a declaration, `name="..."` stands where the name is not the label."""
+    """Read `name="..."`, which a declaration has if its name is not its label."""
     if not cursor.accept("name"):
         return label
     cursor.expect("=")
@@ -99,10 +99,8 @@ def read_dim(cursor: Cursor, sizes: SizeReader) -> None:
     cursor.expect("dim")
     place, name = cursor.place, read_name(cursor, "the name of a dim")
     options = _read_keywords(cursor)
-    try:
+    with cursor.blaming(place):
         sizes.declare(name, options)
-    except GraphError as error:
-        raise cursor.error(str(error), place) from None
 
 
 def read_guard(cursor: Cursor, sizes: SizeReader) -> Guard:
@@ -111,10 +109,8 @@ def read_guard(cursor: Cursor, sizes: SizeReader) -> Guard:
     if not cursor.token.startswith('"'):
         raise cursor.unexpected('a guard in quotes, such as "n >= 2"')
     place, text = cursor.place, read_name(cursor, "a guard")
-    try:
+    with cursor.blaming(place):
         return sizes.guard(text)
-    except GraphError as error:
-        raise cursor.error(str(error), place) from None
 
 
 def _read_keywords(cursor: Cursor) -> dict[str, Any]:
@@ -157,7 +153,7 @@ class CallReader:
         self._fields: dict[str, dict[str, Any]] = {}
 
     def read(self, read_entry: Callable[[Any], object], sizes: SizeReader) -> Call:
-        """`read_entry(field)` reads what is given for an input or an operand."""
+        """Read a call. `read_entry(field)` reads what is given for an input or an operand."""
         cursor, start = self._cursor, self._cursor.place
         op = self._ops.get(cursor.token)
         if op is None:

@@ -55,7 +55,7 @@ def _nested(words: list[str], shape: Shape) -> str:
 
 
 def _as_array(numbers: list[Any], dtype: DType) -> Array:
-    """Raises ValueError or OverflowError for a number that does not fit. Floats may round."""
+    """The numbers as an array. Raises ValueError or OverflowError if one does not fit."""
     for number in numbers:
         is_whole = isinstance(number, int) or (isinstance(number, float) and number.is_integer())
         fits = isinstance(number, int | float) if is_real(dtype) else is_whole
@@ -72,7 +72,7 @@ def _as_array(numbers: list[Any], dtype: DType) -> Array:
 
 
 def _is_in_range(number: float, dtype: DType) -> bool:
-    """For the types to which NumPy would convert any number, by wrapping or saturating it."""
+    """Whether a bool or a narrow type holds a number, which NumPy would wrap or saturate."""
     if isinstance(number, float) and not math.isfinite(number):
         with np.errstate(all="ignore"):
             return repr(np.array(number).astype(dtype).item()) == repr(number)

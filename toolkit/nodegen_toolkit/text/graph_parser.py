@@ -67,10 +67,8 @@ class GraphParser:
         functions = list(parser.finished().functions.values())
         if len(functions) != 1:
             raise cursor.error(f"such a module has one function, found {len(functions)}", start)
-        try:
+        with cursor.blaming(start):
             self.bodies[name] = Body(functions[0])
-        except GraphError as error:
-            raise cursor.error(str(error), start) from None
 
 
 class _ModuleParser:
@@ -100,10 +98,8 @@ class _ModuleParser:
 
     def finished(self) -> Module:
         for value, place in self._places.items():
-            try:
+            with self._cursor.blaming(place):
                 self._sizes.require_known([value])
-            except GraphError as error:
-                raise self._cursor.error(str(error), place) from None
         return self._module
 
     def _read_storage(self, start: Place) -> None:
@@ -165,11 +161,9 @@ class _ModuleParser:
             self._check_types(node, sizes)
         if cursor.accept("if"):
             place, predicate = cursor.place, self._read_value()
-            try:
+            with cursor.blaming(place):
                 sizes.require_known([predicate])
                 node.set_predicate(predicate)
-            except GraphError as error:
-                raise cursor.error(str(error), place) from None
         if names := read_origins(cursor):
             set_origins(node, names)
         if label is not None:

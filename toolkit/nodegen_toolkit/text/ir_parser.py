@@ -171,7 +171,7 @@ class IRParser:
         return offset
 
     def _read_memory(self) -> str:
-        """Like an instruction, a memory attaches the op set that has it."""
+        """Read the name of a memory, and attach the op set that has it."""
         owners = {each.name: opset for opset in self._offered.values() for each in opset.memories}
         name = self._cursor.token
         if name not in owners:
@@ -243,7 +243,7 @@ class IRParser:
                 self._ir.insert(DeallocActivationInst((buffer,)))
 
     def _share_origins(self) -> None:
-        """A declaration has the origin of the instruction after it, or else of the one before."""
+        """Give a declaration the next instruction's origin, and a dealloc the previous one's."""
         waiting: list[Instruction] = []
         names: tuple[str, ...] = ()
         for inst in self._ir:

@@ -52,7 +52,7 @@ def size_text(expression: str) -> str:
 
 
 def member_text(value: object, *, whole: bool = True, sizes: SizeWriter | None = None) -> str:
-    """Unless `whole`, a member that could not be read back is shown by its `repr`."""
+    """A member as text. Unless `whole`, one that could not be read back shows its `repr`."""
     try:
         return _member_text(value, sizes or SizeWriter(whole=whole))
     except (GraphError, ModelError) as error:
@@ -131,7 +131,7 @@ def _written_type(token: str) -> TensorType | WrittenType:
 
 
 def read_type(cursor: Cursor, sizes: SizeReader | None = None) -> TensorType:
-    """Without `sizes`, each size has to be a number."""
+    """Read a type. Without `sizes`, each size has to be a number."""
     place, written = cursor.place, read_written_type(cursor)
     if isinstance(written, TensorType):
         return written
@@ -162,7 +162,7 @@ def read_written_type(cursor: Cursor) -> TensorType | WrittenType:
 
 
 def parse_number(token: str) -> int | float:
-    """Raises ValueError. Python's spellings hold: `1_000`, `0x10`, `1e-5`, `.5`, `inf`."""
+    """The number in a Python literal, such as `1_000`, `0x10` or `inf`. Raises ValueError."""
     if len(token) > _MAX_NUMBER_LENGTH:
         raise ValueError(token)
     if token.startswith(_NAN_PREFIX) and len(token) == len(_NAN_PREFIX) + 16:

@@ -108,7 +108,7 @@ class _Calls:
         return [self._heading, *(f"  {line}" for line in inside), "}"]
 
     def call(self, op: Node | Instruction, arguments: list[str], label: str) -> str:
-        """Absent arguments at the end, and members that have their defaults, are left out."""
+        """The text of a call, without trailing absent arguments and members at their defaults."""
         named = self._ops.get(type(op))
         if named is None and self._whole:
             raise ModelError(f"cannot write {op.kind} %{op.name}: it is in no attached op set")
@@ -186,7 +186,7 @@ def _graph_parts(
 def _function_lines(
     function: Function, labels: dict[Node, str], taken: set[str], blocks: _Blocks, sizes: SizeWriter
 ) -> list[str]:
-    """`labels` holds those of the storage, which are `taken`, and gets those of the nodes."""
+    """A function's lines. `labels` has the storage's, which are `taken`, and gains the nodes'."""
     calls, names = _Calls(function, blocks, sizes), Names()
 
     def show(value: Value) -> str:

@@ -43,7 +43,7 @@ _FUNCTIONS = {"max": larger, "min": smaller, "broadcast": _broadcast, "position"
 
 
 def parse_size(text: str, lookup: Lookup) -> int:
-    """Raises GraphError."""
+    """The guard that a text spells. Raises GraphError if it spells none."""
     parser = _Parser(text, lookup)
     size = parser.sum()
     parser.expect(_END)
@@ -51,7 +51,7 @@ def parse_size(text: str, lookup: Lookup) -> int:
 
 
 def parse_guard(text: str, lookup: Lookup) -> Guard:
-    """Raises GraphError."""
+    """The guard that a text spells. Raises GraphError if it spells none."""
     parser = _Parser(text, lookup)
     left = parser.sum()
     if parser.token not in _RELATIONS:

@@ -8,17 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
-from nodegen_runtime import (
-    Body,
-    Dim,
-    GraphError,
-    Module,
-    Node,
-    SaveNode,
-    Size,
-    TensorType,
-    Value,
-)
+from nodegen_runtime import Body, Dim, GraphError, Module, Node, SaveNode, Size, TensorType, Value
 from nodegen_runtime.errors import choices
 from nodegen_runtime.members import MemberType
 from nodegen_runtime.sizes.holders import agree
@@ -170,7 +160,7 @@ class SizeReader:
         return self.size(written)
 
     def _new_dim(self, name: Any) -> Any:
-        """As in a builder's method, a name alone is enough."""
+        """The Dim that a `new_dim` member names. It is declared here if it was not before."""
         if not isinstance(name, str):
             return name
         if name not in self._dims:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import TypeAlias
 
-from nodegen_runtime import ModelError
+from nodegen_runtime import GraphError, ModelError
 from nodegen_runtime.tensor import DTYPES
 
 VERSION = 1
@@ -133,6 +134,14 @@ class Cursor:
             yield
             has_comma = self.accept(",")
         self._depth -= 1
+
+    @contextmanager
+    def blaming(self, place: Place) -> Iterator[None]:
+        """Turn a GraphError in the block into a ParseError at that place."""
+        try:
+            yield
+        except GraphError as error:
+            raise self.error(str(error), place) from None
 
     def unexpected(self, expected: str) -> ParseError:
         found = repr(self.token[:40]) if self.token else "the end of the line"

@@ -27,7 +27,7 @@ class Machine(NamedTuple):
 
 
 def machine_for(command: str | None, *, is_plain: bool) -> Machine:
-    """This machine, unless the compiler is for another kind or its flags name a processor."""
+    """The machine to build for: this one, unless the compiler or its flags are for another."""
     compiler = Compiler.of(command or default_compiler())
     if not all(word.isprintable() for word in (*compiler.program, *compiler.flags)):
         raise CompileError(

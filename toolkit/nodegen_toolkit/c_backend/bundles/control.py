@@ -48,7 +48,9 @@ class Extent(NamedTuple):
     is_variable: bool = False
 
 
-class Tensor(NamedTuple):
+class CArray(NamedTuple):
+    """A tensor whose address and sizes are C expressions."""
+
     address: str
     dtype: DType
     shape: tuple[Extent, ...]
@@ -63,15 +65,15 @@ def _extent(size: int) -> Extent:
     return Extent(size_text(size), least(size), high, example_of(size))
 
 
-def _tensor(out: Statements, buffer: Buffer) -> Tensor:
-    return Tensor(out.address(buffer), buffer.dtype, tuple(map(_extent, buffer.shape)))
+def _array_of(out: Statements, buffer: Buffer) -> CArray:
+    return CArray(out.address(buffer), buffer.dtype, tuple(map(_extent, buffer.shape)))
 
 
 class _Call:
     """One place from which a function is called. Its results lie in memory of their own."""
 
     def __init__(
-        self, out: Statements, translate: Translate, body: Body, arguments: Sequence[Tensor]
+        self, out: Statements, translate: Translate, body: Body, arguments: Sequence[CArray]
     ) -> None:
         self._out, self._body, self._arguments = out, body, arguments
         self._given = {name: _extent(size) for name, size in body.outer_sizes.items()}
@@ -87,7 +89,7 @@ class _Call:
         self._callee = translate(body, sizes)
         self._memory = out.reserve(self._callee.memory_bytes)
         self.results = [
-            Tensor(
+            CArray(
                 out.reserve(most(type.nbytes)),
                 type.dtype,
                 tuple(Extent(size_text(size, _INNER)) for size in type.shape),
@@ -110,14 +112,14 @@ class _Call:
         out.line(f"TRY({self._callee.name}(run, {self._memory}, operands, inner));")
 
 
-def _assign(out: Statements, buffer: Buffer, value: Tensor) -> None:
+def _assign(out: Statements, buffer: Buffer, value: CArray) -> None:
     for size, extent in zip(buffer.shape, value.shape, strict=True):
         out.settle(size, extent.text)
     out.line(f"COPY({out.address(buffer)}, {value.address}, {value.nbytes});")
 
 
 def branch(out: Statements, translate: Translate, inst: IfInst) -> None:
-    arguments = [_tensor(out, each) for each in inst.arguments]
+    arguments = [_array_of(out, each) for each in inst.arguments]
     test = f"if (*({out.address(inst.condition)}))"
     refusals = []
     for heading, body in ((test, inst.then_branch), ("else", inst.else_branch)):
@@ -136,23 +138,23 @@ def branch(out: Statements, translate: Translate, inst: IfInst) -> None:
     out.refusals += refusals
 
 
-def _carried(out: Statements, place: int, first: Buffer, last: Buffer) -> Tensor:
+def _carried(out: Statements, place: int, first: Buffer, last: Buffer) -> CArray:
     """A copy of one tensor of the state. Each size that the steps change gets a variable."""
-    start, shape, room = _tensor(out, first), [], first.dtype.itemsize
+    start, shape, capacity = _array_of(out, first), [], first.dtype.itemsize
     for axis, (before, after) in enumerate(zip(first.shape, last.shape, strict=True)):
         high = max(most(before), most(after))
-        room *= high
+        capacity *= high
         if same(before, after):
             shape.append(start.shape[axis])
         else:
             shape.append(Extent(f"state{place}_axis{axis}", 0, high, is_variable=True))
             out.line(f"long {shape[-1].text} = {start.shape[axis].text};")
-    state = Tensor(out.reserve(room), first.dtype, tuple(shape))
+    state = CArray(out.reserve(capacity), first.dtype, tuple(shape))
     out.line(f"COPY({state.address}, {start.address}, {start.nbytes});")
     return state
 
 
-def _carry(out: Statements, state: Tensor, result: Tensor) -> None:
+def _carry(out: Statements, state: CArray, result: CArray) -> None:
     for old, new in zip(state.shape, result.shape, strict=True):
         if old.is_variable:
             out.line(f"{old.text} = {new.text};")
@@ -162,7 +164,7 @@ def _carry(out: Statements, state: Tensor, result: Tensor) -> None:
     out.line(f"COPY({state.address}, {result.address}, {result.nbytes});")
 
 
-def _collect(out: Statements, stack: Buffer, item: Tensor) -> None:
+def _collect(out: Statements, stack: Buffer, item: CArray) -> None:
     for size, extent in zip(stack.shape[1:], item.shape, strict=True):
         if not out.is_known(size):
             out.require(f"step == 0 || {size_text(size)} == {extent.text}")
@@ -174,9 +176,9 @@ def _steps(
     out: Statements,
     inst: LoopInst | ScanInst,
     condition: str,
-    write_call: Callable[[list[Tensor]], list[Tensor]],
+    write_call: Callable[[list[CArray]], list[CArray]],
 ) -> None:
-    """`write_call` takes the state, and gives the next state and the values to collect."""
+    """Write the C loop. `write_call` maps the state to the next state and the values to collect."""
     count = len(inst.state)
     lasts, stacks = inst.values[:count], inst.values[count:]
     pairs = enumerate(zip(inst.state, lasts, strict=True))
@@ -200,9 +202,9 @@ def _steps(
 
 
 def loop(out: Statements, translate: Translate, inst: LoopInst) -> None:
-    def write_call(state: list[Tensor]) -> list[Tensor]:
-        step = Tensor("(char *)&step", as_dtype("int64"), ())
-        arguments = [step, *state, *(_tensor(out, each) for each in inst.arguments)]
+    def write_call(state: list[CArray]) -> list[CArray]:
+        step = CArray("(char *)&step", as_dtype("int64"), ())
+        arguments = [step, *state, *(_array_of(out, each) for each in inst.arguments)]
         call = _Call(out, translate, inst.body, arguments)
         call.write()
         out.line(f"goes_on = *({call.results[0].address});")
@@ -215,13 +217,13 @@ def loop(out: Statements, translate: Translate, inst: LoopInst) -> None:
 
 
 def scan(out: Statements, translate: Translate, inst: ScanInst) -> None:
-    def item_of(sequence: Buffer) -> Tensor:
-        whole = _tensor(out, sequence)
+    def item_of(sequence: Buffer) -> CArray:
+        whole = _array_of(out, sequence)
         item = whole._replace(shape=whole.shape[1:])
         return item._replace(address=f"{whole.address} + step * {item.nbytes}")
 
-    def write_call(state: list[Tensor]) -> list[Tensor]:
-        others = [_tensor(out, each) for each in inst.arguments]
+    def write_call(state: list[CArray]) -> list[CArray]:
+        others = [_array_of(out, each) for each in inst.arguments]
         call = _Call(out, translate, inst.body, [*state, *map(item_of, inst.sequences), *others])
         call.write()
         return call.results

@@ -43,7 +43,7 @@ class Instructions:
         self.missing: dict[str, None] = {}
 
     def statements(self, variant: Variant, tensors: list[str], given: list[str]) -> Statements:
-        """Raises NoSizesError if the variant can never run."""
+        """Write the C of a variant. Raises NoSizesError if it can never run."""
         for inst in filter(_has_work, variant.ir.body):
             empty = [each for each in inst.inputs if same(each.size, 0)]
             if empty and inst not in variant.translation.kernels and not _takes_empty_inputs(inst):
@@ -77,10 +77,8 @@ class Instructions:
             to, source = out.address(inst.result), out.address(inst.input)
             out.line(f"COPY({to}, {source}, {size_text(inst.input.nbytes)});")
         elif inst in variant.translation.kernels:
-            function, kernel = (
-                variant.translation.functions[inst],
-                variant.translation.kernels[inst],
-            )
+            function = variant.translation.functions[inst]
+            kernel = variant.translation.kernels[inst]
             self.kernels[function] = kernel
             self.scratch_bytes = max(self.scratch_bytes, in_lines(most(kernel.scratch)))
             self._call(out, inst, function.name, kernel)

@@ -28,7 +28,7 @@ def identifier(name: str) -> str:
 
 
 def has_formula(size: int) -> bool:
-    """False for a size that only an op's type rule can work out, such as a broadcast's."""
+    """Whether C can compute a size. It cannot if that takes an op's type rule, as to broadcast."""
     atoms = [atom for each in size.terms for atom in each] if isinstance(size, Size) else []
     return all(
         atom.kind == "dim" or (atom.kind in _FUNCTIONS and all(map(has_formula, atom.operands)))

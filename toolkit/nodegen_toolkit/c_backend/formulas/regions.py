@@ -14,7 +14,7 @@ _SCALAR_ALONE = {"choose", "sin", "cos", "pow"}
 _LONG_REGION = 6
 
 
-class Region(NamedTuple):
+class VectorRegion(NamedTuple):
     """Some primitives as a term of their own, whose inputs stand for the `leaves`."""
 
     term: Term
@@ -36,7 +36,7 @@ def is_vector_function(term: Term) -> bool:
     return term.kind in _VECTOR_FUNCTIONS and term.dtype == FLOAT32
 
 
-def region_of(root: Term, varies: Callable[[Term], bool]) -> Region:
+def region_of(root: Term, varies: Callable[[Term], bool]) -> VectorRegion:
     """The primitives from `root` down that vectors can work out, as far as their values vary."""
 
     def parts(term: Term) -> tuple[Term, ...]:
@@ -52,4 +52,4 @@ def region_of(root: Term, varies: Callable[[Term], bool]) -> Region:
         else:
             done[term] = terms.input(len(leaves), term.dtype)
             leaves.append(term)
-    return Region(done[root], leaves)
+    return VectorRegion(done[root], leaves)

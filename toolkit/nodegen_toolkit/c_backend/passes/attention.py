@@ -6,12 +6,7 @@ import nodegen_c_ops
 from nodegen_c_ops import CLoopNode, CMatMulNode
 from nodegen_c_reference.fused import Strided, flipped
 from nodegen_c_reference.scalar import ScalarProgram
-from nodegen_ops import (
-    DivNode,
-    MulNode,
-    SoftMaxNode,
-    TransposeNode,
-)
+from nodegen_ops import DivNode, MulNode, SoftMaxNode, TransposeNode
 from nodegen_runtime import Function, Node, Value, editing
 from nodegen_runtime.formulas.terms import FLOAT32
 from nodegen_runtime.graph.storage import payload

@@ -68,7 +68,7 @@ def matmul(g: GraphBuilder, node: MatMulIntegerNode) -> Value:
 
 
 def convolution(g: GraphBuilder, node: ConvolutionIntegerNode) -> Value:
-    """Pads hold the input's zero point, so the same corrections are right at the borders."""
+    """Rewrite an integer convolution. Its pads hold the zero point, and need no correction."""
     input, pad = (_shifted(g, each, "uint8") for each in (node.input, node.input_zero))
     filter, shape = _shifted(g, node.filter, "int8"), node.result.shape
     zeros = _shifted(g, node.filter_zero, "int8", "int32")

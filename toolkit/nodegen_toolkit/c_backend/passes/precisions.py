@@ -9,12 +9,7 @@ import numpy as np
 
 from nodegen_c_ops import GraphBuilder
 from nodegen_c_reference.scalar import ScalarProgram
-from nodegen_ops import (
-    ConvolutionIntegerNode,
-    ConvolutionNode,
-    MatMulIntegerNode,
-    MatMulNode,
-)
+from nodegen_ops import ConvolutionIntegerNode, ConvolutionNode, MatMulIntegerNode, MatMulNode
 from nodegen_runtime import Function, IRFunction, Node, Value, editing, fused_activation
 from nodegen_runtime.formulas.terms import FLOAT32
 from nodegen_runtime.graph.storage import payload

@@ -1,4 +1,4 @@
-"""Finds quantized weights, which a product can read as levels and widen in its registers."""
+"""Finds quantized weights, which a product can read as integers and widen in its registers."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from nodegen_toolkit.c_backend.planners.plans import parts
 from nodegen_toolkit.c_backend.planners.products import run_of_levels
 
 
-class Levels(NamedTuple):
+class BlockWeights(NamedTuple):
     """Quantized weights. The scale and the zero point have the shape [columns, blocks]."""
 
     levels: Value
@@ -34,7 +34,7 @@ def _dequantizer(value: Value) -> DequantizeNode | DequantizeBlocksNode | None:
     return node if node.predicate is None and all(map(is_constant, node.inputs)) else None
 
 
-def weights(g: GraphBuilder, product: Node) -> Levels | None:
+def weights(g: GraphBuilder, product: Node) -> BlockWeights | None:
     """The right side of a matrix product, if it is constant levels in blocks down its columns."""
     node = _dequantizer(product.inputs[1])
     if node is None or node.input.ndim != 2 or node.input.dtype.name not in LEVEL_BITS:
@@ -56,10 +56,10 @@ def weights(g: GraphBuilder, product: Node) -> Levels | None:
         return g.constant(value.node.name, np.broadcast_to(array if is_flipped else array.T, shape))
 
     zero_point = by_column(node.zero_point, node.input.dtype)
-    return Levels(node.input, by_column(node.scale, FLOAT32), zero_point, block)
+    return BlockWeights(node.input, by_column(node.scale, FLOAT32), zero_point, block)
 
 
-def product(g: GraphBuilder, node: Node, left: Value, right: Levels) -> Value:
+def product(g: GraphBuilder, node: Node, left: Value, right: BlockWeights) -> Value:
     members: dict[str, Any] = {
         **node.members,
         "steps": ScalarProgram(),

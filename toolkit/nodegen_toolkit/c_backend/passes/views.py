@@ -44,7 +44,7 @@ def followed(view: Strided, node: ViewNode) -> Strided | None:
 
 
 def _reshaped(view: Strided, shape: Shape) -> Strided | None:
-    """Each new axis has to lie within one run of evenly spaced elements."""
+    """The view in another shape, or None if the elements of a new axis are not evenly spaced."""
     runs = list(axes_of(view.shape, view.strides))
     strides: list[int] = []
     left, stride = 1, 1

@@ -31,9 +31,9 @@ from nodegen_toolkit.c_backend.planners.plans import (
 from nodegen_toolkit.c_backend.planners.products import (
     CACHE_BYTES,
     ENOUGH_ROWS,
-    Border,
     Convolution,
     Left,
+    Padding,
     Result,
     epilogue_of,
     factors_of,
@@ -140,7 +140,9 @@ def _direct(
         cached=depth * min(math.prod(win.kernels), 2 * math.prod(win.strides)),
     )
     if reads_past_runs or win.padded != win.sizes:
-        left = left._replace(border=border(sizes, input.dtype.itemsize, target)._replace(pad=pad))
+        left = left._replace(
+            padding=_padding(sizes, input.dtype.itemsize, target)._replace(pad=pad)
+        )
     k, n = math.prod(win.kernels) * depth, sizes.outputs // group
     return product_kernel(
         inst.operands,
@@ -155,7 +157,7 @@ def _direct(
 
 
 def strides_of(sizes: Geometry) -> tuple[int, list[int], list[int]]:
-    """In the padded input: from image to image, from tap to tap, and from window to window."""
+    """The strides in the padded input between images, between taps, and between windows."""
     win = sizes.window
     image, *strides, _ = dense_strides((sizes.images, *win.padded, sizes.channels))
     reaches = [step * stride for step, stride in zip(win.dilations, strides, strict=True)]
@@ -163,13 +165,13 @@ def strides_of(sizes: Geometry) -> tuple[int, list[int], list[int]]:
     return image, reaches, moves
 
 
-def border(sizes: Geometry, item: int, target: Target) -> Border:
+def _padding(sizes: Geometry, item: int, target: Target) -> Padding:
     win, pixel = sizes.window, sizes.channels * item
     shape, padded = (sizes.images, *win.sizes, pixel), (sizes.images, *win.padded)
     axes = list(zip(shape, (0, *win.before), padded, dense_strides(shape), strict=False))[:-1]
     lines, line = math.prod(padded[:-1]), padded[-1] * pixel
     tasks = target.tasks(lines, lines * line // 4)
-    return Border(lines, line, win.before[-1] * pixel, win.sizes[-1] * pixel, axes, tasks)
+    return Padding(lines, line, win.before[-1] * pixel, win.sizes[-1] * pixel, axes, tasks)
 
 
 def fastest(
@@ -206,8 +208,8 @@ def _winograd(inst: Convolution, target: Target, sizes: Geometry, method: Method
     width, points = panel_width(outputs, target), (size + 2) ** 2
     # A block's transforms leave room in the cache for the weights, unless those cannot stay anyway.
     weights_stay = 4 * points * words * outputs < CACHE_BYTES
-    room = CACHE_BYTES // 2 if weights_stay else CACHE_BYTES
-    most_rows = max(room // (4 * points * (words + width)), ENOUGH_ROWS // 2)
+    budget = CACHE_BYTES // 2 if weights_stay else CACHE_BYTES
+    most_rows = max(budget // (4 * points * (words + width)), ENOUGH_ROWS // 2)
     panels = parts(outputs, width)
     layout = {"size": size, "channels": channels, "outputs": outputs, "width": width}
     plan = layout | {
@@ -268,7 +270,7 @@ def filter_gradient(inst: CFilterGradientInst, target: Target) -> Kernel:
         run=pixels[-1][0],
         step=pixels[-1][1],
         cached=1,
-        border=border(sizes, 4, target) if win.padded != win.sizes else None,
+        padding=_padding(sizes, 4, target) if win.padded != win.sizes else None,
     )
     return product_kernel(
         inst.operands,

@@ -7,12 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nodegen_c_reference.fused import Strided
-from nodegen_ops import (
-    ExtractTensorInst,
-    InsertTensorInst,
-    LookupInst,
-    TransposeInst,
-)
+from nodegen_ops import ExtractTensorInst, InsertTensorInst, LookupInst, TransposeInst
 from nodegen_runtime import Buffer, Instruction
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import example_of

@@ -46,7 +46,7 @@ class NestCode(NamedTuple):
 
 
 def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
-    """None leaves it to NumPy, if an operand is empty or the formula has an error."""
+    """Plan an instruction's formula. Gives None if an operand is empty or the formula fails."""
     try:
         # Tables pay where a loop becomes vectors. A small device would rather keep the memory.
         loops = loops_of(inst, None if target.is_plain else _is_costly)
@@ -59,9 +59,8 @@ def kernel(inst: ElementInstruction, target: Target) -> Kernel | None:
 
 @takes_varying_sizes
 def fused(inst: CElementInst, target: Target) -> Kernel:
-    types, is_costly = [each.type for each in inst.operands], (
-        None if target.is_plain else _is_costly
-    )
+    types = [each.type for each in inst.operands]
+    is_costly = None if target.is_plain else _is_costly
     return _kernel(inst, element_loops(types, inst.steps, inst.sizes, is_costly), target)
 
 

@@ -61,7 +61,7 @@ _WIDEST_IN_PLACE = 256
 """Rows of the right side that lie further apart than this would fall into few sets of the cache."""
 
 
-class Border(NamedTuple):
+class Padding(NamedTuple):
     """How to copy an input into a padded one, in bytes.
 
     A line is the last spatial axis with its channels. The copy has `lines` of `line` bytes, in
@@ -92,7 +92,7 @@ class Left(NamedTuple):
     run: int
     step: int
     cached: int
-    border: Border | None = None
+    padding: Padding | None = None
 
 
 class Result(NamedTuple):
@@ -183,7 +183,7 @@ def product_kernel(
     packed_bytes = 0 if is_packed_once or reads_in_place else layout.nbytes
     tiles_bytes = target.threads * space_bytes + in_lines(8 * runs) + in_lines(packed_bytes)
     # The last step of a run of bytes may read three more, which meet weights of zero.
-    border_bytes = left.border.lines * left.border.line + 3 if left.border else 0
+    padded_bytes = left.padding.lines * left.padding.line + 3 if left.padding else 0
     variables = {
         "factors": factors,
         "suits_matrix_unit": suits_matrix_unit,
@@ -210,7 +210,7 @@ def product_kernel(
     others = [FLOATS] if block else [WIDENED_PAIRS] if searched else []
     used = tuple(each.name for each in (factors, *others))
     return Kernel(
-        "product", variables, weights if is_packed_once else None, used, tiles_bytes + border_bytes
+        "product", variables, weights if is_packed_once else None, used, tiles_bytes + padded_bytes
     )
 
 
@@ -273,7 +273,7 @@ def matmul(inst: MatrixProduct, target: Target) -> Kernel | None:
             return None
         # The last step reads past the end, for which a copy has room.
         size = inst.operands[1].nbytes
-        left = left._replace(border=Border(1, size, 0, size, [], 1))
+        left = left._replace(padding=Padding(1, size, 0, size, [], 1))
     return product_kernel(
         inst.operands,
         target,

@@ -3,13 +3,7 @@
 import math
 from typing import Any
 
-from nodegen_ops import (
-    CumProdInst,
-    CumSumInst,
-    DFTInst,
-    TopKGradInst,
-    TopKInst,
-)
+from nodegen_ops import CumProdInst, CumSumInst, DFTInst, TopKGradInst, TopKInst
 from nodegen_runtime import Buffer, Size
 from nodegen_runtime.standard import smaller
 from nodegen_toolkit.c_backend.formulas.expressions import conversions

@@ -15,7 +15,7 @@ from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.c_backend.formulas.expressions import applied, ctype, literal
-from nodegen_toolkit.c_backend.formulas.regions import Region, is_vector_function, region_of
+from nodegen_toolkit.c_backend.formulas.regions import VectorRegion, is_vector_function, region_of
 from nodegen_toolkit.c_backend.formulas.vectors import holder, storage, vector_lines
 from nodegen_toolkit.c_backend.planners.plans import Target
 
@@ -236,7 +236,7 @@ class Writer:
             else:
                 pending += _eager_parts(part)
 
-    def vector_region(self, term: Term, lanes: Lanes, *, is_stored: bool) -> Region | None:
+    def vector_region(self, term: Term, lanes: Lanes, *, is_stored: bool) -> VectorRegion | None:
         """The region that ends in a term, if it pays to work that out as vectors."""
         if not self._has_vectors:
             return None
@@ -244,7 +244,7 @@ class Writer:
         is_wide = lanes.width >= _LONG_LOOP
         return region if region.has_function or (is_stored and is_wide and region.is_long) else None
 
-    def _in_vectors(self, region: Region, lanes: Lanes) -> str:
+    def _in_vectors(self, region: VectorRegion, lanes: Lanes) -> str:
         """Put a region's leaves into arrays, and work it out on those. Returns a lane's value."""
         for leaf in region.leaves:
             self.prepare(leaf, lanes)

@@ -28,7 +28,7 @@ def loop(inst: CLoopInst, target: Target) -> Kernel:
 
 
 def compute(inst: Instruction, target: Target) -> Kernel | None:
-    """Any instruction that has a `compute`, by itself."""
+    """Plan an unfused instruction by its `compute` formula, if it has one."""
     if inst.formula is None:
         return None
     result, *entries = [each.read(inst) for each in inst.operand_fields]

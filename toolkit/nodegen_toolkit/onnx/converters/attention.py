@@ -143,7 +143,7 @@ def attention(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def _with_heads(g: GraphBuilder, op: Operator, x: Value, attribute: str) -> Value:
-    """As [batch, heads, positions, depth]."""
+    """An operand of rank 3 or 4 as [batch, heads, positions, depth]."""
     heads = op.attr(attribute, 0)
     require(x.ndim == op["Q"].ndim and x.ndim in (3, 4), "Q, K and V all of rank 3 or of rank 4")
     return x if x.ndim == 4 else split_heads(g, x, heads, attribute)

@@ -32,7 +32,7 @@ _CARRIES = {"up": (1 << _FRACTION_BITS) - 1, "nearest": 1 << (_FRACTION_BITS - 1
 
 
 def erf(g: GraphBuilder, op: Operator) -> Outputs:
-    """Until opset 13 it takes integers too. ONNX's reference truncates the nearest float32."""
+    """Erf of integers, which opsets before 13 allow. ONNX's reference truncates a float32."""
     if op[0].dtype not in INT:
         return None
     return cast(g, cast(g, g.erf(cast(g, op[0], "float64")), "float32"), op[0].dtype)
@@ -84,7 +84,7 @@ def prelu(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def _check_gate(g: GraphBuilder, op: Operator) -> Outputs:
-    """Only checks the shapes, which ONNX's function body would broadcast. That does the rest."""
+    """Check that both inputs have one shape, and leave the op to ONNX's function body."""
     require(op[0].shape == op[1].shape, "two inputs of one shape")
     return None
 

@@ -29,7 +29,7 @@ def is_below(g: GraphBuilder, x: Value, bound: float) -> Value:
 
 
 def is_above(g: GraphBuilder, x: Value, bound: float) -> Value:
-    """`x > bound`, likewise."""
+    """`x > bound`, for a bound that the type need not hold."""
     limits = np.iinfo(x.dtype)
     if limits.min <= bound < limits.max:
         return g.gt(x, _wrapped(g, math.floor(bound), x.dtype))
@@ -45,7 +45,7 @@ def truncated_sum(g: GraphBuilder, x: Value, number: float) -> Value:
 
 
 def mean(g: GraphBuilder, x: Value, axes: Sequence[int], keep: bool) -> Value:
-    """Rounded towards zero. Quotients and remainders are summed apart, so no sum overflows."""
+    """The mean, truncated. Quotients and remainders are summed apart, so no sum overflows."""
     x, count = _in_64_bits(g, x), max(reduced_count(x.shape, tuple(axes)), 1)
     rests = g.sum(g.fmod(x, count), axes, keep)
     whole, rest = g.sum(g.div(x, count), axes, keep), g.remainder(rests, count)
@@ -81,7 +81,7 @@ def norm(g: GraphBuilder, x: Value, axes: Sequence[int], keep: bool) -> Value:
 
 
 def log_sum_exp(g: GraphBuilder, x: Value, axes: Sequence[int], keep: bool) -> Value:
-    """Rounded towards zero. Only the distances from the largest element become floats."""
+    """`log(sum(exp(x)))`, truncated. Only the distances from the largest element become floats."""
     x = _in_64_bits(g, x)
     peak = g.amax(x, axes, keepdims=True)
     distances = cast(g, cast(g, g.sub(peak, x), "uint64"), "float64")

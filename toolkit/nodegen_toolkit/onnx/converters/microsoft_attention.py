@@ -88,7 +88,7 @@ def _operands(g: GraphBuilder, op: Operator, heads: int) -> list[Value]:
 def _attend(
     g: GraphBuilder, op: Operator, query: Value, key: Value, value: Value, mask: Value | None
 ) -> Attended:
-    """Masks lower a score by a finite amount, so a query that should see no key still sees some."""
+    """Attend with a mask that lowers scores by a finite amount, so no query is without keys."""
     batch, _, queries, _ = query.shape
     keys, zero, added = key.shape[2], g.scalar(0, query.dtype), op.get(5)
     penalty, bias = op.attr("mask_filter_value", -10000.0), None

@@ -84,7 +84,7 @@ def _n_bit_weights(g: GraphBuilder, op: Operator) -> Value:
 
 
 def dequantize_packed(g: GraphBuilder, op: Operator) -> Outputs:
-    """Each block starts with its scale, perhaps followed by an offset, and ends with its codes."""
+    """Decode GGUF blocks, each of a scale, perhaps an offset, and then the codes."""
     shape, dtype = op.attr("shape"), dtype_of(op.attr("output_dtype"))
     format = op.choice("format", *(f"gguf:{name}" for name in _BLOCK_BYTES)).removeprefix("gguf:")
     require(len(shape) > 0 and shape[-1] % _BLOCK == 0, f"rows of whole blocks of {_BLOCK}")

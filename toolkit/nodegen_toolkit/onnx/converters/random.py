@@ -30,14 +30,14 @@ def random(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def bernoulli(g: GraphBuilder, op: Operator) -> Outputs:
-    """ONNX's function body gives 1 with the opposite chance."""
+    """Draw ones with the given chances. ONNX's function body has them the wrong way round."""
     code, chances = op.attr("dtype"), cast(g, op[0], "float64")
     is_one = g.lt(_drawn(g, op, chances.shape, "float64"), chances)
     return cast(g, is_one, op[0].dtype if code is None else dtype_of(code))
 
 
 def multinomial(g: GraphBuilder, op: Operator) -> Outputs:
-    """Each sample is how many classes end at or below a uniform number."""
+    """Draw classes, by counting the cumulative chances at or below a uniform number."""
     require(op[0].ndim == 2, "logits of rank 2")
     batch, classes = op[0].shape
     ends = g.reshape(g.cumsum(g.softmax(cast(g, op[0], "float64")), 1), [batch, 1, classes])

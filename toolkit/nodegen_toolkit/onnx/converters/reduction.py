@@ -46,7 +46,7 @@ def _log_add_exp(g: GraphBuilder, first: Value, second: Value) -> Value:
 
 
 def log_cum_sum_exp(g: GraphBuilder, op: Operator) -> Outputs:
-    """Each round doubles the run that an element covers, so a long axis rounds few times."""
+    """A prefix scan in rounds that double each element's reach, so rounding errors stay few."""
     x, axis = op[0], axis_index(op.attr("axis"), op[0].ndim)
     size, run = x.shape[axis], 1
     while run < size:

@@ -2,13 +2,7 @@
 
 import numpy as np
 
-from nodegen_ops import (
-    CompressNode,
-    GraphBuilder,
-    NonMaxSuppressionNode,
-    NonZeroNode,
-    UniqueNode,
-)
+from nodegen_ops import CompressNode, GraphBuilder, NonMaxSuppressionNode, NonZeroNode, UniqueNode
 from nodegen_runtime import Size, Value
 from nodegen_runtime.graph.signature import require
 from nodegen_standard.functions import axis_index

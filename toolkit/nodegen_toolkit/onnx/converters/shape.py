@@ -120,7 +120,7 @@ def _is_zero_too(size: int, dim: int) -> bool:
 
 
 def _measured_shape(g: GraphBuilder, op: Operator, given: list[Any]) -> list[int]:
-    """Each run replaces a 0 or a -1 by what it stands for, so one program serves all shapes."""
+    """A Reshape's shape with a Dim for each data-dependent size. Each run resolves 0 and -1."""
     x, rank = op[0], len(given)
     dims = reshape(g, op[1], (rank,))
     if not op.attr("allowzero"):

@@ -32,7 +32,7 @@ def _ends(op: Operator, size: int, start: int, end: int, step: int) -> tuple[int
 
 
 def _counted_from_the_front(place: int, size: int) -> int:
-    """Exporters write any huge number for "to the end", which a size need not be compared with."""
+    """A position from the front. A huge one means an end, and leaves no guard on the size."""
     if isinstance(size, Size) and not isinstance(place, Size) and abs(place) >= _HUGE:
         return size if place > 0 else -1
     return position(place, size)
@@ -41,7 +41,7 @@ def _counted_from_the_front(place: int, size: int) -> int:
 def _measured_ends(
     g: GraphBuilder, op: Operator, size: int, ends: tuple[Any, Any], step: int
 ) -> tuple[int, int]:
-    """`_ends`, where only a run can tell one of them. The run works out what they stand for."""
+    """Where a slice starts and ends within its axis, if one of the two is data-dependent."""
     start, end = ends
     length, most = g.scalar(size, "int64"), size.bounds[1] if isinstance(size, Size) else size
     first, last = (as_value(g, each) for each in ends)
@@ -147,7 +147,7 @@ def center_crop_pad(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def _crop(g: GraphBuilder, x: Value, cuts: list[int], finder: SizeFinder | None = None) -> Value:
-    """With a `finder`, what is left of each axis gets a Dim, which keeps sizes short."""
+    """Cut the ends off each axis. A `finder` gives what is left a Dim, to keep sizes short."""
     starts, ends = cuts[: x.ndim], []
     for size, start, cut in zip(x.shape, starts, cuts[x.ndim :], strict=True):
         left = size - start - cut

@@ -44,7 +44,7 @@ def geometry(op: Operator, kernels: Sequence[int], ceil_mode: bool = False) -> W
 
 
 def whole_window_means(g: GraphBuilder, x: Value, win: Window) -> Value:
-    """With pads up to the end of the last window, every mean has the same divisor."""
+    """An average pool that divides each sum by the whole window, also where that overhangs."""
     ends = spread_sizes(win.counts, win.kernels, win.strides, win.dilations)
     each = zip(ends, win.before, win.sizes, strict=True)
     pads = [*win.before, *(larger(end - before - size, 0) for end, before, size in each)]
@@ -115,7 +115,7 @@ def deform_conv(g: GraphBuilder, op: Operator) -> Outputs:
 
 
 def _rounds_up(op: Operator) -> bool:
-    """With auto_pad, ONNX's formulas give one size whatever `ceil_mode` says."""
+    """Whether `ceil_mode` is set and counts, which it does not beside `auto_pad`."""
     return bool(op.attr("ceil_mode")) and op.attr("auto_pad") in ("NOTSET", "")
 
 

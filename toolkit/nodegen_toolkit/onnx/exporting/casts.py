@@ -14,13 +14,13 @@ from nodegen_runtime.tensor import (
     is_real,
     working_dtype,
 )
-from nodegen_toolkit.onnx.exporting.graph import Graph, Tensor
+from nodegen_toolkit.onnx.exporting.graph import Graph, Symbol
 
 
 class SaturatingGraph(Graph):
     """A graph in which a float saturates when it is cast to an integer, and NaN becomes 0."""
 
-    def cast(self, tensor: Tensor, to: DTypeLike) -> Tensor:
+    def cast(self, tensor: Symbol, to: DTypeLike) -> Symbol:
         dtype = as_dtype(to)
         if not is_real(tensor.dtype) or is_real(dtype) or dtype in BOOL:
             return super().cast(tensor, dtype)

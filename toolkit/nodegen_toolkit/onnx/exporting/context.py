@@ -8,12 +8,12 @@ import nodegen_runtime as rt
 from nodegen_runtime.graph.storage import payload
 from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.tensor import Array
-from nodegen_toolkit.onnx.exporting.graph import Tensor
+from nodegen_toolkit.onnx.exporting.graph import Symbol
 from nodegen_toolkit.onnx.exporting.sizes import SizedGraph
 
-OpExporter: TypeAlias = Callable[["Context", Any], Tensor | Sequence[Tensor]]
+OpExporter: TypeAlias = Callable[["Context", Any], Symbol | Sequence[Symbol]]
 """Takes a node of its own class and gives its results, or raises Unsupported."""
-Call: TypeAlias = Callable[[rt.Body, Sequence[Tensor], Mapping[str, int]], list[Tensor]]
+Call: TypeAlias = Callable[[rt.Body, Sequence[Symbol], Mapping[str, int]], list[Symbol]]
 """Exports the nodes of a function that is a member, and gives its results.
 
 It takes a tensor for each parameter, and the caller's size for some of the function's Dims.
@@ -26,13 +26,13 @@ class Context(SizedGraph):
     def __init__(self, opset: int, reserved: Sequence[str], call: Call) -> None:
         super().__init__(opset, reserved)
         self.call = call
-        self.tensors: dict[rt.Value, Tensor] = {}
+        self.tensors: dict[rt.Value, Symbol] = {}
 
     @overload
-    def __getitem__(self, value: rt.Value) -> Tensor: ...
+    def __getitem__(self, value: rt.Value) -> Symbol: ...
     @overload
-    def __getitem__(self, value: rt.Value | None) -> Tensor | None: ...
-    def __getitem__(self, value: rt.Value | None) -> Tensor | None:
+    def __getitem__(self, value: rt.Value | None) -> Symbol | None: ...
+    def __getitem__(self, value: rt.Value | None) -> Symbol | None:
         if value is None:
             return None
         if value not in self.tensors:

@@ -11,13 +11,13 @@ from nodegen_runtime.sizes.recording import Building
 from nodegen_runtime.tensor import Shape
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY
-from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.graph import Symbol, Unsupported
 from nodegen_toolkit.onnx.exporting.sizes import may_be_zero
 
 _MOST_UNROLLED_NODES = 1000
 
 
-def branch(c: Context, node: ops.IfNode) -> list[Tensor]:
+def branch(c: Context, node: ops.IfNode) -> list[Symbol]:
     graphs = {
         name: _subgraph(c, node.members[name], node.arguments)
         for name in ("then_branch", "else_branch")
@@ -25,7 +25,7 @@ def branch(c: Context, node: ops.IfNode) -> list[Tensor]:
     return c.add("If", [c[node.condition]], [value.dtype for value in node.values], **graphs)
 
 
-def loop(c: Context, node: ops.LoopNode) -> list[Tensor]:
+def loop(c: Context, node: ops.LoopNode) -> list[Symbol]:
     body = _subgraph(c, node.body, node.arguments)
     # ONNX's body is also given the condition.
     condition = c.subgraph_input(TensorType("bool", ()))[1]
@@ -34,7 +34,7 @@ def loop(c: Context, node: ops.LoopNode) -> list[Tensor]:
     return c.add("Loop", given, [value.dtype for value in node.values], body=body)
 
 
-def long_scan(c: Context, node: ops.ScanNode) -> list[Tensor]:
+def long_scan(c: Context, node: ops.ScanNode) -> list[Symbol]:
     length, function = node.sequences[0].shape[0], node.body.function
     is_short = not isinstance(length, Size) and length * len(function.nodes) <= _MOST_UNROLLED_NODES
     if is_short and not function.finders and not (length and bodies_in(function.nodes)):
@@ -43,12 +43,12 @@ def long_scan(c: Context, node: ops.ScanNode) -> list[Tensor]:
     return scan(c, node)
 
 
-def scan(c: Context, node: ops.ScanNode) -> list[Tensor]:
+def scan(c: Context, node: ops.ScanNode) -> list[Symbol]:
     length, types = node.sequences[0].shape[0], [value.type for value in node.values]
     state, sequences = [c[value] for value in node.state], [c[value] for value in node.sequences]
     dtypes = [type.dtype for type in types]
 
-    def steps() -> list[Tensor]:
+    def steps() -> list[Symbol]:
         shapes = [*(value.shape for value in node.state), *(v.shape[1:] for v in node.sequences)]
         body = _subgraph(c, node.body, node.arguments, shapes)
         return c.add(
@@ -93,7 +93,7 @@ def _subgraph(
         return c.subgraph(body.function.name, infos, results, lambda: c.call(body, given, sizes))
 
 
-def assertion(c: Context, node: ops.AssertNode) -> Tensor:
+def assertion(c: Context, node: ops.AssertNode) -> Symbol:
     return c.after([c.zero_or_failure(c.op("Not", c[node.condition]), node.message)], c[node.input])
 
 

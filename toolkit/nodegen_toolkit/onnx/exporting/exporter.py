@@ -33,7 +33,7 @@ from nodegen_toolkit.onnx.exporting.graph import (
     FIRST_OPSET,
     SMALL,
     OpsetTooLow,
-    Tensor,
+    Symbol,
     Unsupported,
 )
 from nodegen_toolkit.onnx.exporting.mappings import export_mapped, in_a_later_opset, mappings_of
@@ -73,7 +73,7 @@ class Exporter:
         context = self._context = Context(opset, [*self._inputs, *self._outputs], self._call)
         context.require_opset_for(type.dtype.name for type in (inputs | function.outputs).values())
         for name, placeholder in function.module.placeholders.items():
-            context.tensors[placeholder.result] = Tensor(name, placeholder.type.dtype)
+            context.tensors[placeholder.result] = Symbol(name, placeholder.type.dtype)
         context.checks += function.guards
         guards.note_inputs(context, self._inputs)
 
@@ -90,7 +90,7 @@ class Exporter:
                 self._export(node, 0)
             except Unsupported as error:
                 problems.add(f"{node.kind} node", node.name, str(error))
-                self._define(node.results, [Tensor(v.name, v.dtype) for v in node.results])
+                self._define(node.results, [Symbol(v.name, v.dtype) for v in node.results])
         problems.raise_if_any()
         try:
             results = guards.checked(context, [*computed.values()])
@@ -104,7 +104,7 @@ class Exporter:
         return sum(array.nbytes for array in self._context.constants.values() if array.size > SMALL)
 
     def model(self, store: Callable[[onnx.TensorProto, Array], None]) -> onnx.ModelProto:
-        """`store` puts a large constant's data into its tensor, or somewhere else."""
+        """Build the model. `store` puts a large constant's data into its tensor, or elsewhere."""
         opset = helper.make_opsetid("", self._context.opset)
         model = onnx.ModelProto(producer_name="nodegen", opset_import=[opset])
         model.ir_version = helper.find_min_ir_version_for([opset])
@@ -116,24 +116,24 @@ class Exporter:
         self._context.write(model.graph, self._results, store)
         return model
 
-    def _define(self, values: Sequence[rt.Value], tensors: Sequence[Tensor]) -> None:
+    def _define(self, values: Sequence[rt.Value], tensors: Sequence[Symbol]) -> None:
         for value, tensor in zip(values, tensors, strict=True):
             self._context.tensors[value] = tensor
             self._context.note_shape(tensor, value.type)
 
     def _call(
-        self, body: rt.Body, arguments: Sequence[Tensor], sizes: Mapping[str, int]
-    ) -> list[Tensor]:
+        self, body: rt.Body, arguments: Sequence[Symbol], sizes: Mapping[str, int]
+    ) -> list[Symbol]:
         context, function = self._context, private_copy(body.function)
         # If a node needs a size that nothing tells, that node is refused.
         told = {name: context.size(s) for name, s in sizes.items() if context.can_work_out(s)}
-        outer = self._function, context.told, context.checks
-        self._function, context.told, context.checks = function, {}, [*function.guards]
+        outer = self._function, context.symbols, context.checks
+        self._function, context.symbols, context.checks = function, {}, [*function.guards]
         try:
             for name, dim in dims_of(function).items():
                 if name in told:
                     size = sizes[name]
-                    context.tell(dim, told[name], getattr(size, "bounds", (size, size)))
+                    context.bind_size(dim, told[name], getattr(size, "bounds", (size, size)))
             placeholders = function.module.placeholders
             self._define([placeholders[name].result for name in body.parameters], arguments)
             saved = function.output_values
@@ -147,7 +147,7 @@ class Exporter:
                     raise Unsupported(f"in {place}, {error}") from None
             return guards.checked(context, values)
         finally:
-            self._function, context.told, context.checks = outer
+            self._function, context.symbols, context.checks = outer
 
     def _export(self, node: rt.Node, depth: int) -> None:
         context = self._context
@@ -167,7 +167,7 @@ class Exporter:
                 is_refusal = isinstance(error, Unsupported) or not _varies(node)
                 reasons += str(error).split("; ") if is_refusal else [guards.NEEDS_NUMBERS]
             else:
-                self._define(node.results, [found] if isinstance(found, Tensor) else found)
+                self._define(node.results, [found] if isinstance(found, Symbol) else found)
                 # A pack's lowering or formula may count on whatever its inference decided.
                 is_mapped = isinstance(way, partial) and way.func is export_mapped
                 guards.note_node(context, node, is_general=is_mapped or node.opset is ops.OPSET)
@@ -175,7 +175,7 @@ class Exporter:
         told = dict.fromkeys(each for each in reasons if each != NO_WAY)
         raise Unsupported("; ".join(told) or NO_WAY)
 
-    def _ways(self, node: rt.Node, depth: int) -> Iterator[Callable[[], Tensor | Sequence[Tensor]]]:
+    def _ways(self, node: rt.Node, depth: int) -> Iterator[Callable[[], Symbol | Sequence[Symbol]]]:
         context = self._context
         if all(same(value.size, 0) for value in node.results):
             # Runtimes refuse empty tensors in many ops.
@@ -214,7 +214,7 @@ class Exporter:
             )
         return [result, *others], transaction.added
 
-    def _through(self, values: list[rt.Value], added: list[rt.Node], depth: int) -> list[Tensor]:
+    def _through(self, values: list[rt.Value], added: list[rt.Node], depth: int) -> list[Symbol]:
         """Export the nodes that stand in for another."""
         # An exporter may leave out a result that nothing reads, so these must be read.
         for value in values:

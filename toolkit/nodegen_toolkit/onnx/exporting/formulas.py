@@ -21,7 +21,7 @@ from nodegen_runtime.formulas.compute import compute_term
 from nodegen_runtime.formulas.terms import FLOAT64, REDUCTIONS, Term, identity
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.tensor import DType
-from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.graph import Symbol, Unsupported
 from nodegen_toolkit.onnx.exporting.guards import alone, guards_of, recorded, rest_on
 from nodegen_toolkit.onnx.exporting.primitives import primitive
 from nodegen_toolkit.onnx.exporting.reductions import reduced
@@ -30,11 +30,11 @@ from nodegen_toolkit.onnx.exporting.sizes import SizedGraph, may_be_zero
 NO_WAY = "it has no `onnx` mapping in the standard domain, no `lower` and no formula"
 
 
-def export_formulas(graph: SizedGraph, node: rt.Node, inputs: list[Tensor]) -> list[Tensor]:
+def export_formulas(graph: SizedGraph, node: rt.Node, inputs: list[Symbol]) -> list[Symbol]:
     ir, inferred = _instructions(node), set(guards_of(node, as_compiled=True))
     rest_on(graph, node, [guard for guard in ir.guards if guard not in inferred])
     weights = {weight.placeholder: weight for weight in ir.placeholders}
-    held: dict[rt.Buffer, Tensor] = {
+    held: dict[rt.Buffer, Symbol] = {
         weights[f"input {index}"]: tensor
         for index, tensor in enumerate(inputs)
         if f"input {index}" in weights
@@ -68,8 +68,8 @@ def _instructions(node: rt.Node) -> rt.IRFunction:
 
 
 def _compute(
-    graph: SizedGraph, node: rt.Node, inst: rt.Instruction, held: dict[rt.Buffer, Tensor]
-) -> Tensor:
+    graph: SizedGraph, node: rt.Node, inst: rt.Instruction, held: dict[rt.Buffer, Symbol]
+) -> Symbol:
     result, *entries = [each.read(inst) for each in inst.operand_fields]
     dtypes = [entry and entry.dtype for entry in entries]
     with recorded(graph, node):
@@ -83,9 +83,9 @@ def _compute(
 
 
 def export_loops(
-    graph: SizedGraph, loops: Loops, inputs: Mapping[int, Tensor]
-) -> dict[int, Tensor]:
-    """Each tensor of the loops, by its number."""
+    graph: SizedGraph, loops: Loops, inputs: Mapping[int, Symbol]
+) -> dict[int, Symbol]:
+    """Export the loops, and return each tensor that they read or write, by its number."""
     tensors = {**inputs, **{n: graph.constant(table) for n, table in loops.tables.items()}}
     for nest in loops.nests:
         if nest.adds:
@@ -104,14 +104,14 @@ def export_loops(
     return tensors
 
 
-def export_term(graph: SizedGraph, root: Term, inputs: Sequence[Tensor]) -> Tensor:
+def export_term(graph: SizedGraph, root: Term, inputs: Sequence[Symbol]) -> Symbol:
     """The value of a term without loops, given a tensor for each of its inputs."""
     scope = _Scope(graph, Loops((), {}, ()), dict(enumerate(inputs)), ChainMap(), 0, None)
     return [scope.value(term) for term in root.ordered()][-1]
 
 
 def _exported(dtype: DType) -> DType:
-    """ONNX has no long double."""
+    """The type to export in: float64 for long double, which ONNX lacks, and else the same."""
     return np.dtype(np.float64) if dtype == np.longdouble else dtype
 
 
@@ -120,26 +120,26 @@ class _Scope(NamedTuple):
 
     graph: SizedGraph
     loops: Loops
-    tensors: Mapping[int, Tensor]
-    values: ChainMap[Term, Tensor]
+    tensors: Mapping[int, Symbol]
+    values: ChainMap[Term, Symbol]
     depth: int
-    is_reached: Tensor | None
+    is_reached: Symbol | None
 
-    def within(self, counter: Term, length: Tensor) -> _Scope:
+    def within(self, counter: Term, length: Symbol) -> _Scope:
         steps = self.graph.reshape(self.graph.op("Range", 0, length, 1), [-1] + [1] * self.depth)
         return self._replace(values=self.values.new_child({counter: steps}), depth=self.depth + 1)
 
-    def where(self, condition: Tensor) -> _Scope:
+    def where(self, condition: Symbol) -> _Scope:
         if self.is_reached:
             condition = self.graph.op("And", self.is_reached, condition)
         return self._replace(values=self.values.new_child(), is_reached=condition)
 
-    def value(self, term: Term) -> Tensor:
+    def value(self, term: Term) -> Symbol:
         if term not in self.values:
             self.values[term] = self._work_out(term)
         return self.values[term]
 
-    def _work_out(self, term: Term) -> Tensor:
+    def _work_out(self, term: Term) -> Symbol:
         graph, dtype = self.graph, _exported(term.dtype)
         if term.kind in ("constant", "size"):
             return graph.constant(term.detail, dtype)
@@ -156,20 +156,20 @@ class _Scope(NamedTuple):
             return self._checked(operands[0], *term.detail)
         return primitive(graph, term.kind, operands, dtype)
 
-    def _chosen(self, test: Term, then: Term, otherwise: Term) -> Tensor:
+    def _chosen(self, test: Term, then: Term, otherwise: Term) -> Symbol:
         condition = self.value(test)
         first = self.where(condition) if then.has("check") else self
         second = self.where(self.graph.op("Not", condition)) if otherwise.has("check") else self
         return self.graph.op("Where", condition, first.value(then), second.value(otherwise))
 
-    def _checked(self, index: Tensor, size: int, what: str) -> Tensor:
+    def _checked(self, index: Symbol, size: int, what: str) -> Symbol:
         op = self.graph.op
         is_wrong = op("Not", self.graph.is_between(index, 0, size))
         is_wrong = op("And", is_wrong, self.is_reached) if self.is_reached else is_wrong
         message = f"{self.graph.label}: an index is out of range for {what}"
         return op("Add", index, self.graph.zero_or_failure(is_wrong, message))
 
-    def _loaded(self, number: int, indices: Sequence[Term]) -> Tensor:
+    def _loaded(self, number: int, indices: Sequence[Term]) -> Symbol:
         graph, (dtype, shape) = self.graph, self.loops.types[number]
         flat, place = graph.reshape(self.tensors[number], [-1]), graph.constant(0, "int64")
         for axis, index in enumerate(indices):
@@ -180,7 +180,7 @@ class _Scope(NamedTuple):
             flat, last = graph.op("Concat", flat, graph.constant([0], dtype), axis=0), last + 1
         return graph.op("Gather", flat, graph.op("Clip", place, 0, last))
 
-    def _reduced(self, term: Term) -> Tensor:
+    def _reduced(self, term: Term) -> Symbol:
         graph, (counter, element) = self.graph, term.arguments
         nothing = graph.constant(identity(term.kind, term.dtype), _exported(term.dtype))
         is_fixed = counter.arguments[0].kind == "constant"

@@ -55,8 +55,8 @@ class OpsetTooLow(Exception):
         self.opset = opset
 
 
-class Tensor(NamedTuple):
-    """A value of the ONNX graph."""
+class Symbol(NamedTuple):
+    """A tensor of the ONNX graph, by its name."""
 
     name: str
     dtype: DType
@@ -69,14 +69,14 @@ class Graph:
         self.opset, self.label = opset, "node"
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
-        self._small: dict[tuple[str, tuple[int, ...], bytes], Tensor] = {}
+        self._small: dict[tuple[str, tuple[int, ...], bytes], Symbol] = {}
         self.makers: dict[str, onnx.NodeProto] = {}
         """The node that gives each tensor, by the tensor's name."""
         self._names, self._nesting = Names(), 0
         for name in reserved:
             self._names.unique(name)
 
-    def constant(self, data: Any, dtype: DTypeLike | None = None, name: str = "") -> Tensor:
+    def constant(self, data: Any, dtype: DTypeLike | None = None, name: str = "") -> Symbol:
         """An initializer. Small ones without a name are shared if they are equal."""
         array = np.asarray(data, dtype and as_dtype(dtype))
         if not name and array.size <= SMALL:
@@ -84,11 +84,11 @@ class Graph:
             if key not in self._small:
                 self._small[key] = self.constant(array, name="constant")
             return self._small[key]
-        tensor = Tensor(self._names.unique(name or f"{self.label}.constant"), array.dtype)
+        tensor = Symbol(self._names.unique(name or f"{self.label}.constant"), array.dtype)
         self.constants[tensor.name] = array
         return tensor
 
-    def ints(self, numbers: Iterable[int]) -> Tensor:
+    def ints(self, numbers: Iterable[int]) -> Symbol:
         return self.constant(list(numbers), "int64")
 
     def require_opset_for(self, names: Iterable[str]) -> None:
@@ -103,7 +103,7 @@ class Graph:
             raise Unsupported(f"ONNX has no {op_type} in opset {self.opset}")
         return schema
 
-    def takes(self, op_type: str, inputs: Sequence[Tensor | None]) -> bool:
+    def takes(self, op_type: str, inputs: Sequence[Symbol | None]) -> bool:
         """Whether the op takes these element types as they are."""
         schema = self.schema(op_type)
         return all(
@@ -115,15 +115,15 @@ class Graph:
     def add(
         self,
         op_type: str,
-        inputs: Sequence[Tensor | None],
+        inputs: Sequence[Symbol | None],
         dtypes: Sequence[DType],
         **attributes: Any,
-    ) -> list[Tensor]:
+    ) -> list[Symbol]:
         """A node just as it is given, with an output for each of `dtypes`."""
         used = (*dtypes, *(each.dtype for each in inputs if each))
         self.require_opset_for(dtype.name for dtype in used if dtype in NARROW)
         formal: dict[str, Any] = self.schema(op_type).attributes
-        outputs = [Tensor(self._names.unique(self.label), dtype) for dtype in dtypes]
+        outputs = [Symbol(self._names.unique(self.label), dtype) for dtype in dtypes]
         names = [each.name if each else "" for each in inputs]
         while names and not names[-1]:
             names.pop()
@@ -138,13 +138,13 @@ class Graph:
         return outputs
 
     def results(
-        self, op_type: str, inputs: Sequence[Tensor | None], count: int, **attributes: Any
-    ) -> list[Tensor]:
+        self, op_type: str, inputs: Sequence[Symbol | None], count: int, **attributes: Any
+    ) -> list[Symbol]:
         """A node's outputs. If the op lacks a type, it works in one that holds all its values."""
         schema = self.schema(op_type)
         own: dict[str, DType] = {}
         used: dict[str, DType] = {}
-        given: list[Tensor | None] = []
+        given: list[Symbol | None] = []
         for index, tensor in enumerate(inputs):
             formal = _formal(schema.inputs, index)
             if tensor is not None:
@@ -159,16 +159,16 @@ class Graph:
             for output, formal in zip(outputs, formals, strict=True)
         ]
 
-    def op(self, op_type: str, *inputs: Tensor | float | None, **attributes: Any) -> Tensor:
+    def op(self, op_type: str, *inputs: Symbol | float | None, **attributes: Any) -> Symbol:
         """The one output of a new node; see `results`. A number has the last tensor's type."""
-        dtype = next((each.dtype for each in inputs[::-1] if isinstance(each, Tensor)), None)
+        dtype = next((each.dtype for each in inputs[::-1] if isinstance(each, Symbol)), None)
         tensors = [
-            each if isinstance(each, Tensor | None) else self.constant(each, dtype)
+            each if isinstance(each, Symbol | None) else self.constant(each, dtype)
             for each in inputs
         ]
         return self.results(op_type, tensors, 1, **attributes)[0]
 
-    def zero_or_failure(self, is_wrong: Tensor, message: str) -> Tensor:
+    def zero_or_failure(self, is_wrong: Symbol, message: str) -> Symbol:
         """Zeros of int64 in the shape of `is_wrong`. If any of that is true, the run fails.
 
         ONNX has no assertion, so this is an index out of range. The node has the message for its
@@ -180,12 +180,12 @@ class Graph:
         self.label = label
         return zeros
 
-    def after(self, checks: Iterable[Tensor], tensor: Tensor) -> Tensor:
+    def after(self, checks: Iterable[Symbol], tensor: Symbol) -> Symbol:
         """The same tensor, made to depend on the zeros of some checks so that those have to run."""
         shape = reduce(partial(self.op, "Add"), checks, self.op("Shape", tensor))
         return self.op("Reshape", tensor, shape, allowzero=1)
 
-    def cast(self, tensor: Tensor, to: DTypeLike) -> Tensor:
+    def cast(self, tensor: Symbol, to: DTypeLike) -> Symbol:
         """The tensor in another element type, by a plain Cast."""
         dtype = as_dtype(to)
         if tensor.dtype == dtype:
@@ -197,19 +197,19 @@ class Graph:
             attributes["round_mode"] = "nearest"
         return self.add("Cast", [tensor], [dtype], **attributes)[0]
 
-    def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    def reshape(self, tensor: Symbol, shape: Sequence[int]) -> Symbol:
         allows_zero = {"allowzero": 1} if any(same(size, 0) for size in shape) else {}
         return self.op("Reshape", tensor, self.ints(shape), **allows_zero)
 
-    def transpose(self, tensor: Tensor, perm: Sequence[int]) -> Tensor:
+    def transpose(self, tensor: Symbol, perm: Sequence[int]) -> Symbol:
         return tensor if [*perm] == sorted(perm) else self.op("Transpose", tensor, perm=perm)
 
-    def filled(self, shape: Sequence[int], number: float, dtype: DType) -> Tensor:
+    def filled(self, shape: Sequence[int], number: float, dtype: DType) -> Symbol:
         with np.errstate(all="ignore"):
             return self.op("Expand", self.constant(number, dtype), self.ints(shape))
 
-    def subgraph_input(self, type: OpenType) -> tuple[Tensor, onnx.ValueInfoProto]:
-        tensor = Tensor(self._names.unique(f"{self.label}.input"), type[0])
+    def subgraph_input(self, type: OpenType) -> tuple[Symbol, onnx.ValueInfoProto]:
+        tensor = Symbol(self._names.unique(f"{self.label}.input"), type[0])
         return tensor, _open_info(tensor, type)
 
     def subgraph(
@@ -217,7 +217,7 @@ class Graph:
         name: str,
         inputs: Sequence[onnx.ValueInfoProto],
         types: Sequence[OpenType],
-        build: Callable[[], list[Tensor]],
+        build: Callable[[], list[Symbol]],
     ) -> onnx.GraphProto:
         """A graph of the nodes that `build` adds. It gives the outputs, which have the `types`."""
         if self._nesting == _MAX_NESTING:
@@ -235,7 +235,7 @@ class Graph:
     def write(
         self,
         graph: onnx.GraphProto,
-        outputs: dict[str, Tensor],
+        outputs: dict[str, Symbol],
         store: Callable[[TensorProto, Array], None],
     ) -> None:
         """Add what the outputs need to a graph, under their names."""
@@ -280,7 +280,7 @@ def _read_inside(node: onnx.NodeProto) -> Iterator[str]:
             yield from _read_inside(inner)
 
 
-def _open_info(tensor: Tensor, type: OpenType) -> onnx.ValueInfoProto:
+def _open_info(tensor: Symbol, type: OpenType) -> onnx.ValueInfoProto:
     """A size that varies gets no name, since it may differ from one call to the next."""
     shape = [None if isinstance(size, Size) else size for size in type[1]]
     return helper.make_tensor_value_info(tensor.name, CODES[type[0]], shape)

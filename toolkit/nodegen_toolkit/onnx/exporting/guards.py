@@ -14,7 +14,7 @@ from nodegen_runtime.sizes.recording import Building, Guard, Recording
 from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import Shape
 from nodegen_toolkit.onnx.exporting.context import Context
-from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.graph import Symbol, Unsupported
 from nodegen_toolkit.onnx.exporting.sizes import SizedGraph
 
 NEEDS_NUMBERS = "it can only be exported with sizes that do not vary"
@@ -51,7 +51,7 @@ def recorded(graph: SizedGraph, node: rt.Node, *, minds_emptiness: bool = True) 
 def note_inputs(context: Context, inputs: Mapping[str, rt.TensorType]) -> None:
     """Read the sizes from a model's inputs, and check the axes that are expressions of Dims."""
     axes = [
-        (Tensor(name, type.dtype), axis, size)
+        (Symbol(name, type.dtype), axis, size)
         for name, type in inputs.items()
         for axis, size in enumerate(type.shape)
         if isinstance(size, rt.Size)
@@ -92,7 +92,7 @@ def guards_of(node: rt.Node, *, as_compiled: bool = False) -> list[Guard]:
 
 
 def _guards_of_broadcasting(node: rt.Node) -> set[Guard]:
-    """Those that come of broadcasting a node's whole inputs, if that gives its result's shape."""
+    """The guards from broadcasting a node's inputs, if that gives its result's shape."""
     shape: Shape | None = ()
     with Building() as recording:
         for value in node.inputs:
@@ -101,7 +101,7 @@ def _guards_of_broadcasting(node: rt.Node) -> set[Guard]:
 
 
 def _is_required(guard: Guard, node: rt.Node) -> bool:
-    """False if the node also takes sizes that break one of its guards, as by broadcasting a 1."""
+    """Whether a node refuses the sizes that break a guard. One that broadcasts a 1 does not."""
     if isinstance(node, BroadcastNode):
         return False
     function = alone(node)
@@ -128,7 +128,7 @@ def _is_not_empty(guard: Guard) -> bool:
     return guard.relation == "!=" and _is_rising(guard.size) and guard.size.bounds[0] == 0
 
 
-def _guard_check(graph: SizedGraph, guard: Guard) -> Tensor:
+def _guard_check(graph: SizedGraph, guard: Guard) -> Symbol:
     """A zero of int64[1], whose node fails unless the guard holds."""
     size, relation, number = guard.sides
     try:
@@ -139,14 +139,14 @@ def _guard_check(graph: SizedGraph, guard: Guard) -> Tensor:
     return graph.zero_or_failure(is_wrong, f"the model is for sizes with {guard}")
 
 
-def _check_axis(graph: SizedGraph, tensor: Tensor, axis: int, size: int) -> None:
+def _check_axis(graph: SizedGraph, tensor: Symbol, axis: int, size: int) -> None:
     if isinstance(size, rt.Size) and graph.can_work_out(size):
         is_right = graph.op("Equal", graph.length(tensor, axis), graph.size(size))
         message = f"axis {axis} of {tensor.name} must have the size {size}"
         graph.checks.append(graph.zero_or_failure(graph.op("Not", is_right), message))
 
 
-def checked(context: Context, values: Sequence[rt.Value]) -> list[Tensor]:
+def checked(context: Context, values: Sequence[rt.Value]) -> list[Symbol]:
     """A function's results, of which one depends on all the checks so that those have to run.
 
     It is the smallest, since a runtime may copy it.
@@ -157,7 +157,7 @@ def checked(context: Context, values: Sequence[rt.Value]) -> list[Tensor]:
         context.label = "checks"
         place = min(range(len(values)), key=lambda each: example_of(values[each].size))
         zeros = [
-            each if isinstance(each, Tensor) else _guard_check(context, each) for each in checks
+            each if isinstance(each, Symbol) else _guard_check(context, each) for each in checks
         ]
         tensors[place] = context.after(zeros, tensors[place])
     return tensors

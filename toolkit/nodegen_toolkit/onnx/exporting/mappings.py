@@ -11,13 +11,13 @@ from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import DType
 from nodegen_toolkit.onnx.dialect import Direct, domain_of
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY
-from nodegen_toolkit.onnx.exporting.graph import Graph, OpsetTooLow, Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.graph import Graph, OpsetTooLow, Symbol, Unsupported
 from nodegen_toolkit.onnx.schemas import official_schema
 from nodegen_toolkit.onnx.tensors import CODES, static_type, to_bytes, type_proto, type_string
 
 
 def mappings_of(cls: type[rt.Node]) -> list[Direct]:
-    """Those to the standard domain. A runtime would not know an op of another."""
+    """An op's `onnx` mappings in the standard domain, the only one that all runtimes know."""
     if cls.opset is None:
         return []
     found: list[Direct] = import_module(f"{cls.opset.name}.onnx").DIALECT.mappings_of(cls)
@@ -25,8 +25,8 @@ def mappings_of(cls: type[rt.Node]) -> list[Direct]:
 
 
 def export_mapped(
-    mapping: Direct, graph: Graph, node: rt.Node, inputs: list[Tensor]
-) -> list[Tensor]:
+    mapping: Direct, graph: Graph, node: rt.Node, inputs: list[Symbol]
+) -> list[Symbol]:
     if not mapping.covers(graph.opset):
         raise Unsupported(f"its mapping to {mapping.op} does not hold in opset {graph.opset}")
     schema = graph.schema(mapping.op)
@@ -43,7 +43,7 @@ def export_mapped(
             raise Unsupported(f"{mapping.op} cannot say {name}={value!r}")
 
     types: dict[str, rt.TensorType] = {}
-    operands: list[Tensor | None] = []
+    operands: list[Symbol | None] = []
     flat = iter(zip(inputs, node.inputs, strict=True))
     for entry in node.grouped_inputs:
         if entry is None:
@@ -75,7 +75,7 @@ def in_a_later_opset(mapping: Direct, graph: Graph) -> NoReturn:
     raise Unsupported(NO_WAY)
 
 
-def _dtype_of_input(schema: Any, position: int, operands: list[Tensor | None]) -> DType:
+def _dtype_of_input(schema: Any, position: int, operands: list[Symbol | None]) -> DType:
     """That of an operand with the same type variable, or else the likeliest that is allowed."""
     formal = schema.inputs[position]
     for other, operand in zip(schema.inputs, operands, strict=False):
@@ -88,7 +88,7 @@ def _dtype_of_input(schema: Any, position: int, operands: list[Tensor | None]) -
 
 
 def _check_types(graph: Graph, types: dict[str, rt.TensorType], node: rt.Node) -> None:
-    """An op may accept more than the one that it is mapped from, such as wider broadcasting."""
+    """Raise Unsupported unless ONNX infers the node's result types for the last op added."""
     proto = graph.nodes[-1]
     given = {name: type_proto(type) for name, type in types.items()}
     data = {}

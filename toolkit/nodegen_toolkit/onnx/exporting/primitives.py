@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from nodegen_runtime.tensor import FLOAT, DType
-from nodegen_toolkit.onnx.exporting.graph import Graph, Tensor
+from nodegen_toolkit.onnx.exporting.graph import Graph, Symbol
 
 _SAME_NAME = """add sub mul abs sign floor ceil round sqrt exp log erf where sin cos tan asin acos
     atan sinh cosh tanh asinh acosh atanh"""
@@ -32,7 +32,7 @@ _OPS = {name: name.capitalize() for name in _SAME_NAME.split()} | {
 }
 
 
-def primitive(graph: Graph, name: str, operands: list[Tensor], dtype: DType) -> Tensor:
+def primitive(graph: Graph, name: str, operands: list[Symbol], dtype: DType) -> Symbol:
     """A primitive or a cast, whose result is of `dtype`."""
     if name == "cast":
         return graph.cast(operands[0], dtype)
@@ -41,24 +41,24 @@ def primitive(graph: Graph, name: str, operands: list[Tensor], dtype: DType) -> 
     return _COMPOSED[name](graph, *operands)
 
 
-def _number(graph: Graph, value: float, like: Tensor) -> Tensor:
+def _number(graph: Graph, value: float, like: Symbol) -> Symbol:
     return graph.constant(np.array(value).astype(like.dtype))
 
 
-def _differs(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
+def _differs(graph: Graph, a: Symbol, b: Symbol) -> Symbol:
     return graph.op("Not", graph.op("Equal", a, b))
 
 
-def _neg(graph: Graph, x: Tensor) -> Tensor:
+def _neg(graph: Graph, x: Symbol) -> Symbol:
     return graph.op("Sub", _number(graph, 0, x), x) if x.dtype.kind == "u" else graph.op("Neg", x)
 
 
-def _trunc(graph: Graph, x: Tensor) -> Tensor:
+def _trunc(graph: Graph, x: Symbol) -> Symbol:
     return graph.op("Where", graph.op("Less", x, 0), graph.op("Ceil", x), graph.op("Floor", x))
 
 
-def _div(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
-    """Integers avoid dividing by 0 and by -1, either of which can stop the processor."""
+def _div(graph: Graph, a: Symbol, b: Symbol) -> Symbol:
+    """Divide, but never integers by 0 or by -1, either of which can stop the processor."""
     known = graph.constants.get(b.name)
     if a.dtype in FLOAT or (known is not None and (known > 0).all()):
         return graph.op("Div", a, b)
@@ -69,32 +69,32 @@ def _div(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
     return graph.op("Where", is_special, graph.op("Mul", a, b), quotient)
 
 
-def _fmod(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
+def _fmod(graph: Graph, a: Symbol, b: Symbol) -> Symbol:
     if a.dtype in FLOAT:
         return graph.op("Mod", a, b, fmod=1)
     rest = graph.op("Sub", a, graph.op("Mul", _div(graph, a, b), b))
     return graph.op("Where", graph.op("Equal", b, 0), _number(graph, 0, b), rest)
 
 
-def _has_wrong_sign(graph: Graph, rest: Tensor, b: Tensor) -> Tensor:
+def _has_wrong_sign(graph: Graph, rest: Symbol, b: Symbol) -> Symbol:
     signs_differ = graph.op("Xor", graph.op("Less", rest, 0), graph.op("Less", b, 0))
     return graph.op("And", signs_differ, graph.op("Not", graph.op("Equal", rest, 0)))
 
 
-def _remainder(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
+def _remainder(graph: Graph, a: Symbol, b: Symbol) -> Symbol:
     rest = _fmod(graph, a, b)
     return graph.op("Where", _has_wrong_sign(graph, rest, b), graph.op("Add", rest, b), rest)
 
 
-def _floor_div(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
+def _floor_div(graph: Graph, a: Symbol, b: Symbol) -> Symbol:
     if a.dtype in FLOAT:
         return graph.op("Round", graph.op("Div", graph.op("Sub", a, _remainder(graph, a, b)), b))
     correction = graph.cast(_has_wrong_sign(graph, _fmod(graph, a, b), b), a.dtype)
     return graph.op("Sub", _div(graph, a, b), correction)
 
 
-def _pow(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
-    """Runtimes raise integers to a power by way of floats, so this squares and multiplies."""
+def _pow(graph: Graph, a: Symbol, b: Symbol) -> Symbol:
+    """A power. Integers are squared and multiplied, since runtimes would go by way of floats."""
     if a.dtype in FLOAT:
         return graph.op("Pow", a, b)
     one, known = _number(graph, 1, a), graph.constants.get(b.name)
@@ -115,7 +115,7 @@ def _pow(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
     return graph.op("Where", is_fraction, _number(graph, 0, a), power)
 
 
-def _log1p(graph: Graph, x: Tensor) -> Tensor:
+def _log1p(graph: Graph, x: Symbol) -> Symbol:
     """The rounding error of `1 + x` is divided out."""
     one = _number(graph, 1, x)
     total = graph.op("Add", x, one)
@@ -124,8 +124,8 @@ def _log1p(graph: Graph, x: Tensor) -> Tensor:
     return graph.op("Where", is_plain, x, graph.op("Mul", graph.op("Log", total), ratio))
 
 
-def _expm1(graph: Graph, x: Tensor) -> Tensor:
-    """Near zero it is `tanh(x / 2) * (exp(x) + 1)`, in which nothing cancels."""
+def _expm1(graph: Graph, x: Symbol) -> Symbol:
+    """`exp(x) - 1`. Near zero it is `tanh(x / 2) * (exp(x) + 1)`, in which nothing cancels."""
     one, power = _number(graph, 1, x), graph.op("Exp", x)
     half = graph.op("Tanh", graph.op("Mul", x, _number(graph, 0.5, x)))
     near = graph.op("Mul", half, graph.op("Add", power, one))
@@ -133,18 +133,18 @@ def _expm1(graph: Graph, x: Tensor) -> Tensor:
     return graph.op("Where", is_near, near, graph.op("Sub", power, one))
 
 
-def _exp2(graph: Graph, x: Tensor) -> Tensor:
+def _exp2(graph: Graph, x: Symbol) -> Symbol:
     return graph.op("Pow", _number(graph, 2, x), x)
 
 
-def _log2(graph: Graph, x: Tensor) -> Tensor:
+def _log2(graph: Graph, x: Symbol) -> Symbol:
     """The quotient of two logarithms is a little off, so a power of two takes its exponent."""
     rough = graph.op("Div", graph.op("Log", x), _number(graph, math.log(2), x))
     nearest = graph.op("Round", rough)
     return graph.op("Where", graph.op("Equal", _exp2(graph, nearest), x), nearest, rough)
 
 
-def _logb(graph: Graph, x: Tensor) -> Tensor:
+def _logb(graph: Graph, x: Symbol) -> Symbol:
     """The whole number nearest to the logarithm is the exponent, or one more."""
     size = graph.op("Abs", x)
     nearest = graph.op("Round", _log2(graph, size))
@@ -152,8 +152,8 @@ def _logb(graph: Graph, x: Tensor) -> Tensor:
     return graph.op("Sub", nearest, graph.cast(is_past, x.dtype))
 
 
-def _shift(direction: str, graph: Graph, a: Tensor, count: Tensor) -> Tensor:
-    """ONNX shifts unsigned integers alone, and by less than their width."""
+def _shift(direction: str, graph: Graph, a: Symbol, count: Symbol) -> Symbol:
+    """Shift any integer by any count. ONNX shifts only unsigned ones, by less than their width."""
     bits, places = graph.cast(a, "uint64"), graph.cast(count, "uint64")
     zero, width = _number(graph, 0, bits), _number(graph, 8 * a.dtype.itemsize, bits)
     sign = zero
@@ -165,7 +165,7 @@ def _shift(direction: str, graph: Graph, a: Tensor, count: Tensor) -> Tensor:
     return graph.cast(graph.op("BitwiseXor", graph.op("Mul", moved, is_inside), sign), a.dtype)
 
 
-_COMPOSED: dict[str, Callable[..., Tensor]] = {
+_COMPOSED: dict[str, Callable[..., Symbol]] = {
     "ne": _differs,
     "neg": _neg,
     "trunc": _trunc,

@@ -12,7 +12,7 @@ from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.tensor import is_real, working_dtype
 from nodegen_standard.functions import lifted
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter, known, source_of
-from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.graph import Symbol, Unsupported
 from nodegen_toolkit.onnx.exporting.windows import channels_first, in_layout, with_fixed_pads
 
 _Plain = ops.QuantizeNode | ops.DequantizeNode
@@ -21,7 +21,7 @@ _Blocked = ops.QuantizeBlocksNode | ops.DequantizeBlocksNode
 
 def _as_shape(
     c: Context, value: Value, full: tuple[int, ...], shape: tuple[int, ...], shares: bool = False
-) -> Tensor:
+) -> Symbol:
     """A scale or zero point, broadcast to `full` and then reshaped to `shape`.
 
     Runtimes look for a parameter among the initializers, and may change it. So it gets one of its
@@ -43,7 +43,7 @@ def _are_shared_weights(levels: Value) -> bool:
     return len(readers) > 1 and levels.ndim > 1 and payload(source) is not None
 
 
-def _own_copy(c: Context, tensor: Tensor) -> Tensor:
+def _own_copy(c: Context, tensor: Symbol) -> Symbol:
     """All of a constant, by a Slice that is like no other, so that a runtime folds it by itself.
 
     With `session.x64quantprecision`, onnxruntime fails on int8 constants that have two readers.
@@ -57,11 +57,11 @@ def _is_zero(value: Value) -> bool:
 
 
 def _linear(
-    c: Context, node: _Plain | _Blocked, x: Tensor, scale: Tensor, zero: Tensor, **attributes: Any
-) -> Tensor:
+    c: Context, node: _Plain | _Blocked, x: Symbol, scale: Symbol, zero: Symbol, **attributes: Any
+) -> Symbol:
     quantizes = isinstance(node, ops.QuantizeNode | ops.QuantizeBlocksNode)
     op_type = "QuantizeLinear" if quantizes else "DequantizeLinear"
-    inputs: list[Tensor | None] = [x, scale, zero]
+    inputs: list[Symbol | None] = [x, scale, zero]
     if quantizes and not node.members["rounds_quotient"]:
         inputs[:2] = (c.cast(each, working_dtype(each.dtype)) for each in (x, scale))
     if not c.takes(op_type, inputs):
@@ -76,7 +76,7 @@ def _linear(
     return c.add(op_type, inputs, [node.result.dtype], **attributes)[0]
 
 
-def per_tensor_or_axis(c: Context, node: _Plain) -> Tensor:
+def per_tensor_or_axis(c: Context, node: _Plain) -> Symbol:
     parameters, shape = (node.scale, node.zero_point), node.input.shape
     full = lifted(np.broadcast_shapes(*(each.shape for each in parameters)), len(shape))
     varying = [axis for axis, size in enumerate(full) if not same(size, 1)]
@@ -94,8 +94,8 @@ def per_tensor_or_axis(c: Context, node: _Plain) -> Tensor:
 
 
 def _with_parameters(
-    c: Context, node: _Plain, x: Tensor, full: tuple[int, ...], flat: tuple[int, ...], **how: int
-) -> Tensor:
+    c: Context, node: _Plain, x: Symbol, full: tuple[int, ...], flat: tuple[int, ...], **how: int
+) -> Symbol:
     """The node's op on `x`, with parameters that are broadcast to `full` and reshaped to `flat`."""
     shares = _are_shared_weights(node.input)
     scale, zero = (_as_shape(c, each, full, flat, shares) for each in (node.scale, node.zero_point))
@@ -123,7 +123,7 @@ def _is_fused_wrongly(node: ops.DequantizeNode, varying: list[int]) -> bool:
 
 def _as_rows(
     c: Context, node: ops.DequantizeNode, full: tuple[int, ...], varying: list[int]
-) -> Tensor:
+) -> Symbol:
     """Dequantize a matrix with a row for each scale, and then give it the node's shape."""
     shape, count = node.input.shape, math.prod(full)
     perm = [*varying, *(axis for axis in range(len(shape)) if axis not in varying)]
@@ -132,7 +132,7 @@ def _as_rows(
     return c.transpose(c.reshape(real, [shape[axis] for axis in perm]), np.argsort(perm).tolist())
 
 
-def per_block(c: Context, node: _Blocked) -> Tensor:
+def per_block(c: Context, node: _Blocked) -> Symbol:
     shape = node.scale.shape
     if same(node.scale.size, 1):
         raise Unsupported("runtimes take a single scale to be for the whole tensor")
@@ -142,7 +142,7 @@ def per_block(c: Context, node: _Blocked) -> Tensor:
     return _linear(c, node, c[node.input], scale, zero, **how)
 
 
-def _one_zero_point(c: Context, zeros: Value) -> Tensor | None:
+def _one_zero_point(c: Context, zeros: Value) -> Symbol | None:
     """The scalar that all of some zero points are known to equal."""
     array, source = known(zeros), source_of(zeros)
     if array is not None and array.size and (array == array.flat[0]).all():
@@ -150,7 +150,7 @@ def _one_zero_point(c: Context, zeros: Value) -> Tensor | None:
     return c.reshape(c[source], []) if same(source.size, 1) else None
 
 
-def _as_bytes_like(c: Context, levels: Tensor, other: Value) -> Tensor:
+def _as_bytes_like(c: Context, levels: Symbol, other: Value) -> Symbol:
     """Levels or zero points in the type of `other`, moved by 128 if that is not their own.
 
     On x86 without VNNI, onnxruntime's products of signed with unsigned bytes saturate.
@@ -161,8 +161,8 @@ def _as_bytes_like(c: Context, levels: Tensor, other: Value) -> Tensor:
     return c.cast(c.op("Add", c.cast(levels, "int32"), shift), other.dtype)
 
 
-def matmul_integer(c: Context, node: ops.MatMulIntegerNode) -> Tensor:
-    """Runtimes lack a zero point for each row, and have one for each column of a matrix only."""
+def matmul_integer(c: Context, node: ops.MatMulIntegerNode) -> Symbol:
+    """MatMulInteger if runtimes take these zero points, and else a MatMul of int32."""
     lhs_zero, rhs_zero = _one_zero_point(c, node.lhs_zero), _one_zero_point(c, node.rhs_zero)
     if rhs_zero is None and node.rhs.ndim == 2:
         rhs_zero = c[node.rhs_zero]
@@ -170,7 +170,7 @@ def matmul_integer(c: Context, node: ops.MatMulIntegerNode) -> Tensor:
         rhs, rhs_zero = (_as_bytes_like(c, each, node.lhs) for each in (c[node.rhs], rhs_zero))
         return c.op("MatMulInteger", c[node.lhs], rhs, lhs_zero, rhs_zero)
 
-    def centred(levels: Value, zeros: Value, axis: int) -> Tensor:
+    def centred(levels: Value, zeros: Value, axis: int) -> Symbol:
         lines = c.op("Unsqueeze", c.cast(c[zeros], "int32"), c.ints([axis]))
         return c.op("Sub", c.cast(c[levels], "int32"), lines)
 
@@ -179,16 +179,15 @@ def matmul_integer(c: Context, node: ops.MatMulIntegerNode) -> Tensor:
     )
 
 
-def convolution_integer(c: Context, node: ops.ConvolutionIntegerNode) -> Tensor:
+def convolution_integer(c: Context, node: ops.ConvolutionIntegerNode) -> Symbol:
     if same(node.input.size * node.filter.size, 0):
         # onnxruntime leaves such a result uninitialized.
         return c.filled(node.result.shape, 0, node.result.dtype)
     x, filter = (channels_first(c, each, node.layout) for each in (node.input, node.filter))
     x, how = with_fixed_pads(c, x, node.members, c[node.input_zero])
     how, rank = how | {"group": node.group}, node.input.ndim
-    filter, filter_zero = _as_bytes_like(c, filter, node.input), _one_zero_point(
-        c, node.filter_zero
-    )
+    filter = _as_bytes_like(c, filter, node.input)
+    filter_zero = _one_zero_point(c, node.filter_zero)
     filter_zero = filter_zero and _as_bytes_like(c, filter_zero, node.input)
     sums = c.op("ConvInteger", x, filter, c[node.input_zero], filter_zero, **how)
     if filter_zero is None:

@@ -14,7 +14,7 @@ from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.tensor import FLOAT, INT, working_dtype
 from nodegen_standard.functions import axis_index, reduced_count
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
-from nodegen_toolkit.onnx.exporting.graph import Tensor
+from nodegen_toolkit.onnx.exporting.graph import Symbol
 from nodegen_toolkit.onnx.exporting.sizes import SizedGraph, may_be_zero
 from nodegen_toolkit.onnx.exporting.tensors import flipped
 
@@ -29,8 +29,8 @@ _Search = ops.ArgMaxNode | ops.ArgMinNode
 
 
 def reduced(
-    graph: SizedGraph, kind: str, x: Tensor, rank: int, axes: Sequence[int], keepdims: bool = True
-) -> Tensor:
+    graph: SizedGraph, kind: str, x: Symbol, rank: int, axes: Sequence[int], keepdims: bool = True
+) -> Symbol:
     """The "sum", "mean", "prod", "max" or "min" along some axes of a tensor of that rank."""
     if x.dtype in INT and kind in ("sum", "prod"):
         total = graph.cast(x, "int64")
@@ -46,8 +46,8 @@ def reduced(
     return result
 
 
-def _has_nan(graph: SizedGraph, x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
-    """Nothing cancels in a sum of magnitudes, so it is NaN only if one of them is."""
+def _has_nan(graph: SizedGraph, x: Symbol, axes: Sequence[int], keepdims: bool) -> Symbol:
+    """Whether there is a NaN along the axes. Only then is the sum of magnitudes NaN."""
     total = graph.op("ReduceSum", graph.op("Abs", x), graph.ints(axes), keepdims=keepdims)
     return graph.op("IsNaN", total)
 
@@ -70,7 +70,7 @@ def _is_unread_at_nan(node: _Reduction | _Search, axes: Sequence[int]) -> bool:
     return all(map(chooses, node.result.users))
 
 
-def _running(graph: SizedGraph, kind: str, x: Tensor, rank: int, axis: int) -> Tensor:
+def _running(graph: SizedGraph, kind: str, x: Symbol, rank: int, axis: int) -> Symbol:
     """Along an axis, the sums or the products of no elements, of one, of two, and so on."""
     padded = graph.padded(x, rank, {axis: (1, 0)}, identity(kind, x.dtype))
     if kind == "sum":
@@ -88,7 +88,7 @@ def _running(graph: SizedGraph, kind: str, x: Tensor, rank: int, axis: int) -> T
     )
 
 
-def reduction(kind: str, c: Context, node: _Reduction) -> Tensor:
+def reduction(kind: str, c: Context, node: _Reduction) -> Symbol:
     x, axes = node.input, [axis_index(axis, node.input.ndim) for axis in node.axes]
     if not axes:
         return c[x]
@@ -104,7 +104,7 @@ def reduction(kind: str, c: Context, node: _Reduction) -> Tensor:
     return reduced(c, kind, c[x], x.ndim, axes, node.keepdims)
 
 
-def extreme_index(c: Context, node: _Search) -> Tensor:
+def extreme_index(c: Context, node: _Search) -> Symbol:
     x, axis = c[node.input], axis_index(node.axis, node.input.ndim)
     how = node.members | {"axis": axis}
     index = c.op(node.kind, x, **how)
@@ -114,7 +114,7 @@ def extreme_index(c: Context, node: _Search) -> Tensor:
     return c.op("Where", _has_nan(c, x, [axis], node.keepdims), of_nan, index)
 
 
-def cumprod(c: Context, node: ops.CumProdNode) -> Tensor:
+def cumprod(c: Context, node: ops.CumProdNode) -> Symbol:
     x, axis = node.input, axis_index(node.axis, node.input.ndim)
     wide = c.cast(c[x], "float64" if x.dtype in FLOAT else "int64")
     wide = flipped(c, wide, [axis] * node.reverse)

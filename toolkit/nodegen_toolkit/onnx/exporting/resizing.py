@@ -12,21 +12,21 @@ from nodegen_runtime.tensor import working_dtype
 from nodegen_standard.functions import ResizedAxis
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY
-from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.graph import Symbol, Unsupported
 
 
-def _ratio(c: Context, axis: ResizedAxis) -> Tensor:
+def _ratio(c: Context, axis: ResizedAxis) -> Symbol:
     ratio = c.constant(axis.scale or axis.new_size, "float64")
     return ratio if axis.scale else c.op("Div", ratio, axis.size)
 
 
-def _places(c: Context, axis: ResizedAxis) -> Tensor:
+def _places(c: Context, axis: ResizedAxis) -> Symbol:
     """Where each element of the result lies in the input, in float64."""
     op, how, x = c.op, axis.coordinates, c.cast(c.arange(axis.new_size), "float64")
     old, new = (c.constant(each, "float64") for each in (axis.size, axis.new_size))
     ratio = _ratio(c, axis)
 
-    def rounded(tensor: Tensor) -> Tensor:
+    def rounded(tensor: Symbol) -> Symbol:
         return c.cast(c.cast(tensor, "float32"), "float64") if axis.is_single else tensor
 
     centres = op("Div", op("Add", x, 0.5), ratio)
@@ -58,7 +58,7 @@ def _places(c: Context, axis: ResizedAxis) -> Tensor:
     return op("Where", is_tie, halves, places)
 
 
-def _weights(c: Context, axis: ResizedAxis, picks: Tensor, distances: Tensor) -> Tensor:
+def _weights(c: Context, axis: ResizedAxis, picks: Symbol, distances: Symbol) -> Symbol:
     """The weight of each of [new size, taps] picks. Those of a row add up to 1."""
     op, d, a, last = c.op, distances, axis.cubic_coefficient, c.ints([1])
     if axis.mode == "linear":
@@ -73,7 +73,7 @@ def _weights(c: Context, axis: ResizedAxis, picks: Tensor, distances: Tensor) ->
     return op("Div", weights, op("ReduceSum", weights, last))
 
 
-def _taps(c: Context, axis: ResizedAxis, places: Tensor) -> list[Tensor]:
+def _taps(c: Context, axis: ResizedAxis, places: Symbol) -> list[Symbol]:
     """The elements that go into each new one and their weights, both as [new size, taps]."""
     op, size, count, last = c.op, axis.size, axis.new_size, c.ints([1])
     places = op("Unsqueeze", places, last)
@@ -106,12 +106,12 @@ def _taps(c: Context, axis: ResizedAxis, places: Tensor) -> list[Tensor]:
     return [c.cast(op("Clip", picks, 0, size - 1), "int64"), weights]
 
 
-def resize_taps(c: Context, node: ops.ResizeTapsNode) -> list[Tensor]:
+def resize_taps(c: Context, node: ops.ResizeTapsNode) -> list[Symbol]:
     axis = ResizedAxis(**node.members)
     return _taps(c, axis, _places(c, axis))
 
 
-def resize(c: Context, node: ops.ResizeNode) -> Tensor:
+def resize(c: Context, node: ops.ResizeNode) -> Symbol:
     """The forms for which the lowering needs plain sizes: with `antialias`, or with a `region`."""
     x = node.input
     if not (node.antialias or node.region) or not dims_in([x.shape, node.shape]):

@@ -12,23 +12,23 @@ from nodegen_runtime.standard import larger
 from nodegen_runtime.tensor import FLOAT, as_dtype, working_dtype
 from nodegen_standard.functions import axis_index
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
-from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.graph import Symbol, Unsupported
 from nodegen_toolkit.onnx.exporting.primitives import primitive
 
 
-def slice_(c: Context, node: ops.SliceNode) -> Tensor:
+def slice_(c: Context, node: ops.SliceNode) -> Symbol:
     axes = range(node.input.ndim)
     ends = [node.starts, node.ends, axes, node.steps or [1] * len(axes)]
     return c.op("Slice", c[node.input], *map(c.ints, ends)) if axes else c[node.input]
 
 
-def flipped(c: Context, x: Tensor, axes: Sequence[int]) -> Tensor:
+def flipped(c: Context, x: Symbol, axes: Sequence[int]) -> Symbol:
     back = c.ints([-1] * len(axes))
     return c.op("Slice", x, back, c.ints([-(2**63)] * len(axes)), c.ints(axes), back) if axes else x
 
 
-def insert(c: Context, node: ops.InsertTensorNode) -> Tensor:
-    """The small tensor is stretched over the big one, and chosen where it belongs."""
+def insert(c: Context, node: ops.InsertTensorNode) -> Symbol:
+    """Stretch the small tensor over the big one, and choose it where it belongs."""
     big, small = node.big, node.small
     if same(small.size, 0) or same(node.count, 0):
         return c[big]
@@ -46,14 +46,14 @@ def insert(c: Context, node: ops.InsertTensorNode) -> Tensor:
     return c.op("Where", is_inside, stretched, c[big])
 
 
-def pad(c: Context, node: ops.PadNode) -> Tensor:
+def pad(c: Context, node: ops.PadNode) -> Symbol:
     if node.mode != "constant" or same(node.input.size, 0) or not node.input.ndim:
         raise Unsupported("runtimes differ on this form of Pad")
     return c.op("Pad", c[node.input], c.ints(node.pads), c.constant(node.value, node.input.dtype))
 
 
-def extend(c: Context, node: ops.ExtendNode) -> Tensor:
-    """Runtimes reflect only as many elements as there are, so each axis is gathered."""
+def extend(c: Context, node: ops.ExtendNode) -> Symbol:
+    """Pad by a Gather along each axis, since runtimes reflect no more elements than there are."""
     result, shapes = c[node.input], zip(node.input.shape, node.result.shape, strict=True)
     for axis, (size, new_size) in enumerate(shapes):
         if same(size, new_size):
@@ -72,11 +72,11 @@ def extend(c: Context, node: ops.ExtendNode) -> Tensor:
     return result
 
 
-def div(c: Context, node: ops.DivNode) -> Tensor:
+def div(c: Context, node: ops.DivNode) -> Symbol:
     return primitive(c, "div", [c[node.lhs], c[node.rhs]], node.result.dtype)
 
 
-def _scattered(c: Context, data: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor:
+def _scattered(c: Context, data: Symbol, rows: Symbol, updates: Symbol, reduction: str) -> Symbol:
     """A matrix with each row of `updates` combined into the one that `rows` names.
 
     In onnxruntime's ScatterND, threads race for a row that is named twice.
@@ -88,7 +88,7 @@ def _scattered(c: Context, data: Tensor, rows: Tensor, updates: Tensor, reductio
     )
 
 
-def scatter(c: Context, node: ops.ScatterDataNode) -> Tensor:
+def scatter(c: Context, node: ops.ScatterDataNode) -> Symbol:
     *picks, depth = node.indices.shape
     count, shape = math.prod(picks), node.data.shape
     height, width = math.prod(shape[:depth]), math.prod(shape[depth:])
@@ -96,9 +96,8 @@ def scatter(c: Context, node: ops.ScatterDataNode) -> Tensor:
     if depth and count:
         indices = c.reshape(c.cast(c[node.indices], "int64"), [count, depth])
         rows = c.op("GatherND", c.reshape(c.arange(height), shape[:depth]), indices)
-    data, slices = c.reshape(c[node.data], [height, width]), c.reshape(
-        c[node.slices], [count, width]
-    )
+    data = c.reshape(c[node.data], [height, width])
+    slices = c.reshape(c[node.slices], [count, width])
     if node.cumulative:
         return c.reshape(_scattered(c, data, rows, slices, "add"), shape)
     # ScatterND copies whole rows. All that race for a row are given the last one's slice.
@@ -108,15 +107,15 @@ def scatter(c: Context, node: ops.ScatterDataNode) -> Tensor:
 
 
 def _scattered_mean(
-    c: Context, node: ops.IndexReduceNode, data: Tensor, rows: Tensor, updates: Tensor
-) -> Tensor:
-    """Each term is divided first, so that no sum overflows."""
+    c: Context, node: ops.IndexReduceNode, data: Symbol, rows: Symbol, updates: Symbol
+) -> Symbol:
+    """The mean of each row and its updates. Terms are divided first, so no sum overflows."""
     wide = np.dtype(np.float64 if data.dtype in FLOAT else f"{data.dtype.kind}8")
     ones = [c.filled([each.shape[0], 1], 1, wide) for each in (node.data, node.updates)]
     counts = _scattered(c, ones[0], rows, ones[1], "add")
     pairs = [c.cast(data, wide), counts], [c.cast(updates, wide), c.op("Gather", counts, rows)]
 
-    def total(step: str) -> Tensor:
+    def total(step: str) -> Symbol:
         first, second = (primitive(c, step, pair, wide) for pair in pairs)
         return _scattered(c, first, rows, second, "add")
 
@@ -127,7 +126,7 @@ def _scattered_mean(
     )
 
 
-def index_reduce(c: Context, node: ops.IndexReduceNode) -> Tensor:
+def index_reduce(c: Context, node: ops.IndexReduceNode) -> Symbol:
     shape, dtype, rows = node.data.shape, node.data.dtype, c[node.indices]
     data, updates = (
         c.reshape(c[each], [each.shape[0], math.prod(shape[1:])])
@@ -144,25 +143,25 @@ def index_reduce(c: Context, node: ops.IndexReduceNode) -> Tensor:
     return c.reshape(result, shape)
 
 
-def topk(c: Context, node: ops.TopKNode) -> list[Tensor]:
+def topk(c: Context, node: ops.TopKNode) -> list[Symbol]:
     inputs = [c[node.input], c.ints([node.k])]
     return c.results("TopK", inputs, 2, axis=node.axis, largest=node.largest)
 
 
-def fft(c: Context, node: ops.DFTNode) -> Tensor:
+def fft(c: Context, node: ops.DFTNode) -> Symbol:
     *batch, count, _ = node.input.shape
     rows = c.reshape(c[node.input], [math.prod(batch), count, 2])
     return c.reshape(c.op("DFT", rows, inverse=node.inverse), node.input.shape)
 
 
-def _swapped(c: Context, matrices: Value, swaps: bool) -> Tensor:
+def _swapped(c: Context, matrices: Value, swaps: bool) -> Symbol:
     rank = matrices.ndim
     return (
         c.transpose(c[matrices], [*range(rank - 2), rank - 1, rank - 2]) if swaps else c[matrices]
     )
 
 
-def matmul(c: Context, node: ops.MatMulNode) -> Tensor:
+def matmul(c: Context, node: ops.MatMulNode) -> Symbol:
     if same(node.lhs.size, 0):
         # onnxruntime fails on a product of no terms in some types.
         return c.filled(node.result.shape, 0, node.result.dtype)
@@ -170,33 +169,33 @@ def matmul(c: Context, node: ops.MatMulNode) -> Tensor:
     return c.op("MatMul", lhs, rhs)
 
 
-def fully_connected(c: Context, node: ops.FullyConnectedNode) -> Tensor:
+def fully_connected(c: Context, node: ops.FullyConnectedNode) -> Symbol:
     if node.bias is not None and node.input.ndim == 2:
         return c.op("Gemm", c[node.input], c[node.weights], c[node.bias])
     product = c.op("MatMul", c[node.input], c[node.weights])
     return product if node.bias is None else c.op("Add", product, c[node.bias])
 
 
-def instance_normalization(c: Context, node: ops.InstanceNormalizationNode) -> Tensor:
+def instance_normalization(c: Context, node: ops.InstanceNormalizationNode) -> Symbol:
     if axis_index(node.axis, node.input.ndim) != 1 or node.input.ndim < 3:
         raise Unsupported("ONNX has the channels in axis 1, and spatial axes after them")
     return c.op("InstanceNormalization", *(c[each] for each in node.inputs), epsilon=node.epsilon)
 
 
-def layer_normalization(c: Context, node: ops.LayerNormalizationNode) -> Tensor:
+def layer_normalization(c: Context, node: ops.LayerNormalizationNode) -> Symbol:
     if node.input.dtype == np.float64:
         raise Unsupported("ONNX works out the moments in float32")
     inputs = [c[each] for each in node.inputs]
     return c.op("LayerNormalization", *inputs, axis=node.axis, epsilon=node.epsilon)
 
 
-def measure(c: Context, node: ops.MeasureNode) -> Tensor:
+def measure(c: Context, node: ops.MeasureNode) -> Symbol:
     size = c.reshape(c.cast(c[node.input], "int64"), [1])
     shape = c.op("Concat", c.ints([0]), size, axis=0)
     return c.cast(c.add("ConstantOfShape", [shape], [as_dtype("float32")])[0], "bool")
 
 
-def nonzero(c: Context, node: ops.NonZeroNode) -> Tensor:
+def nonzero(c: Context, node: ops.NonZeroNode) -> Symbol:
     # Runtimes have NonZero for few types, and differ on a scalar.
     is_set = c.cast(c[node.input], "bool")
     if node.input.ndim:
@@ -204,11 +203,11 @@ def nonzero(c: Context, node: ops.NonZeroNode) -> Tensor:
     return c.op("Slice", c.op("NonZero", c.reshape(is_set, [1])), c.ints([0]), c.ints([0]))
 
 
-def compress(c: Context, node: ops.CompressNode) -> Tensor:
+def compress(c: Context, node: ops.CompressNode) -> Symbol:
     return c.op("Compress", c[node.input], c[node.condition], axis=node.axis)
 
 
-def unique(c: Context, node: ops.UniqueNode) -> list[Tensor]:
+def unique(c: Context, node: ops.UniqueNode) -> list[Symbol]:
     x = node.input
     if same(x.size, 0):
         # onnxruntime crashes on slices without elements, which are all equal.
@@ -218,7 +217,7 @@ def unique(c: Context, node: ops.UniqueNode) -> list[Tensor]:
     return c.results("Unique", [c[node.input]], 4, axis=node.axis, sorted=node.sorted)
 
 
-def non_max_suppression(c: Context, node: ops.NonMaxSuppressionNode) -> Tensor:
+def non_max_suppression(c: Context, node: ops.NonMaxSuppressionNode) -> Symbol:
     inputs = [c[each] for each in node.inputs]
     return c.op("NonMaxSuppression", *inputs, center_point_box=node.center_point_box)
 

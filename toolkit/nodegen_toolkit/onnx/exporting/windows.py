@@ -11,18 +11,18 @@ from nodegen_runtime.standard import smaller
 from nodegen_runtime.tensor import FLOAT, dtype_min, working_dtype
 from nodegen_standard.functions import Window, axis_index, to_first, to_last, window, window_of
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
-from nodegen_toolkit.onnx.exporting.graph import Tensor, Unsupported
+from nodegen_toolkit.onnx.exporting.graph import Symbol, Unsupported
 from nodegen_toolkit.onnx.exporting.reductions import reduced
 from nodegen_toolkit.onnx.exporting.sizes import may_be_zero
 
 _Pool = ops.MaxPoolNode | ops.AvgPoolNode
 
 
-def channels_first(c: Context, value: Value, layout: str) -> Tensor:
+def channels_first(c: Context, value: Value, layout: str) -> Symbol:
     return c.transpose(c[value], to_first(value.ndim)) if layout == "NHWC" else c[value]
 
 
-def in_layout(c: Context, tensor: Tensor, rank: int, layout: str) -> Tensor:
+def in_layout(c: Context, tensor: Symbol, rank: int, layout: str) -> Symbol:
     return c.transpose(tensor, to_last(rank)) if layout == "NHWC" else tensor
 
 
@@ -40,8 +40,8 @@ def placement(members: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_fixed_pads(
-    c: Context, x: Tensor, members: dict[str, Any], filler: Tensor | None = None
-) -> tuple[Tensor, dict[str, Any]]:
+    c: Context, x: Symbol, members: dict[str, Any], filler: Symbol | None = None
+) -> tuple[Symbol, dict[str, Any]]:
     """A channels-first image and its `placement`. Pads that vary go into the image itself."""
     how = placement(members)
     if dims_in([pads := members["pads"]]):
@@ -58,7 +58,7 @@ def _spatial(value: Value, layout: str) -> tuple[int, ...]:
     return tuple(value.shape[axis] for axis in _spatial_axes(value, layout))
 
 
-def convolution(c: Context, node: ops.ConvolutionNode) -> Tensor:
+def convolution(c: Context, node: ops.ConvolutionNode) -> Symbol:
     x, filter = (channels_first(c, each, node.layout) for each in (node.input, node.filter))
     x, how = with_fixed_pads(c, x, node.members)
     if not dims_in([kernels := _spatial(node.filter, node.layout)]):
@@ -67,7 +67,7 @@ def convolution(c: Context, node: ops.ConvolutionNode) -> Tensor:
     return in_layout(c, result, node.input.ndim, node.layout)
 
 
-def conv_transpose(c: Context, node: ops.ConvTransposeNode) -> Tensor:
+def conv_transpose(c: Context, node: ops.ConvTransposeNode) -> Symbol:
     strides = node.strides or [1] * len(node.output_pads)
     if any(pad >= stride for pad, stride in zip(node.output_pads, strides, strict=False)):
         raise Unsupported("ONNX's output_padding is less than the stride")
@@ -91,20 +91,20 @@ def _is_plain(win: Window) -> bool:
     return not any(same(size, 0) for size in win.sizes)
 
 
-def _places(c: Context, win: Window, axis: int) -> Tensor:
+def _places(c: Context, win: Window, axis: int) -> Symbol:
     """Where each element of each window lies along a spatial axis, as [kernel, windows]."""
     taps = c.op("Mul", c.arange(win.kernels[axis], 2), win.dilations[axis])
     starts = c.op("Mul", c.arange(win.counts[axis]), win.strides[axis])
     return c.op("Add", taps, c.op("Sub", starts, win.before[axis]))
 
 
-def _plain_pool(c: Context, op_type: str, node: _Pool, **more: Any) -> Tensor:
+def _plain_pool(c: Context, op_type: str, node: _Pool, **more: Any) -> Symbol:
     x, how = channels_first(c, node.input, node.layout), placement(node.members)
     result = c.op(op_type, x, kernel_shape=node.kernels, **how, **more)
     return in_layout(c, result, node.input.ndim, node.layout)
 
 
-def max_pool(c: Context, node: ops.MaxPoolNode) -> list[Tensor]:
+def max_pool(c: Context, node: ops.MaxPoolNode) -> list[Symbol]:
     x, win, shape = node.input, window_of(node.members, node.input.shape), node.result.shape
     if _is_plain(win) and not node.argmax.uses and c.takes("MaxPool", [c[x]]):
         return [_plain_pool(c, "MaxPool", node), c.filled(shape, 0, node.argmax.dtype)]
@@ -128,8 +128,8 @@ def max_pool(c: Context, node: ops.MaxPoolNode) -> list[Tensor]:
 
 
 def _means(
-    c: Context, x: Tensor, rank: int, axis: int, places: Tensor, is_kept: Tensor, counts: Tensor
-) -> Tensor:
+    c: Context, x: Symbol, rank: int, axis: int, places: Symbol, is_kept: Symbol, counts: Symbol
+) -> Symbol:
     """Along an axis, the sum of the kept `places` of each window, divided by its count.
 
     A product with a matrix of shares would spread an infinity, since zero times that is NaN.
@@ -139,7 +139,7 @@ def _means(
     return c.op("Div", c.op("ReduceSum", terms, c.ints([axis]), keepdims=0), divisors)
 
 
-def avg_pool(c: Context, node: ops.AvgPoolNode) -> Tensor:
+def avg_pool(c: Context, node: ops.AvgPoolNode) -> Symbol:
     x, win = node.input, window_of(node.members, node.input.shape)
     # Between quantized ops, onnxruntime makes it an op that has no dilations.
     if _is_plain(win) and "dilations" not in placement(node.members):
@@ -155,7 +155,7 @@ def avg_pool(c: Context, node: ops.AvgPoolNode) -> Tensor:
     return c.cast(means, x.dtype)
 
 
-def adaptive_avg_pool(c: Context, node: ops.AdaptiveAvgPoolNode) -> Tensor:
+def adaptive_avg_pool(c: Context, node: ops.AdaptiveAvgPoolNode) -> Symbol:
     x, axes = node.input, _spatial_axes(node.input, node.layout)
     if all(same(cells, 1) for cells in node.sizes):
         return c.op("ReduceMean", c[x], c.ints(axes))
@@ -178,21 +178,20 @@ def adaptive_avg_pool(c: Context, node: ops.AdaptiveAvgPoolNode) -> Tensor:
     return c.cast(means, x.dtype)
 
 
-def local_response(c: Context, node: ops.LocalResponseNormalizationNode) -> Tensor:
-    """Runtimes take only positive members for LRN, so this is its definition."""
+def local_response(c: Context, node: ops.LocalResponseNormalizationNode) -> Symbol:
+    """Spell the op out, since runtimes take only positive attributes for LRN."""
     x, axis = node.input, axis_index(node.axis, node.input.ndim)
     wide, size = c.cast(c[x], working_dtype(x.dtype)), x.shape[axis]
     reach = smaller(node.half_window, size)
     places = c.op("Add", c.arange(2 * reach + 1, 2), c.op("Sub", c.arange(size), reach))
-    count, is_inside = c.constant(2 * node.half_window + 1, wide.dtype), c.is_between(
-        places, 0, size
-    )
+    count = c.constant(2 * node.half_window + 1, wide.dtype)
+    is_inside = c.is_between(places, 0, size)
     means = _means(c, c.op("Mul", wide, wide), x.ndim, axis, places, is_inside, count)
     scale = c.op("Add", c.op("Mul", means, node.alpha), node.k)
     return c.cast(c.op("Mul", wide, c.op("Pow", scale, -node.beta)), x.dtype)
 
 
-def fold(c: Context, node: ops.Col2ImNode) -> Tensor:
+def fold(c: Context, node: ops.Col2ImNode) -> Symbol:
     sizes = c.ints(node.sizes), c.ints(node.kernels)
     if len(node.sizes) > 1:
         return c.op("Col2Im", c[node.input], *sizes, **placement(node.members))
@@ -204,7 +203,7 @@ def fold(c: Context, node: ops.Col2ImNode) -> Tensor:
     return c.reshape(images, node.result.shape)
 
 
-def roi_align(c: Context, node: ops.ROIAlignNode) -> Tensor:
+def roi_align(c: Context, node: ops.ROIAlignNode) -> Symbol:
     images, boxes, indices = (c[each] for each in node.inputs)
     if node.aligned and not node.sampling_ratio:
         # An inverted box has no samples, but onnxruntime fails on its negative count of them.

@@ -205,7 +205,7 @@ def _grouped(cls: type[Node], inputs: list[Any], counts: onnx.AttributeProto | N
 
 
 def _default(cls: type[Node], opset: OpSet, member: str) -> object:
-    """An op may have gained a member with a default since the file was saved."""
+    """The default of a member that the op has gained since the file was saved."""
     defaults = opset.member_defaults(cls)
     if member not in defaults:
         raise ModelError(f"member {member!r} is missing")
