@@ -8,12 +8,22 @@ import nodegen_runtime as rt
 from helpers import new_builder
 from nodegen_runtime.execution.hooks import Poison
 from nodegen_runtime.tensor import as_dtype
+from nodegen_toolkit.c_backend.toolchain import find_toolchain
 
 IS_X86 = platform.machine() == "x86_64"
-NARROW = ["cc -mno-avx512f"] if IS_X86 else []
-WIDTHS = [None, *NARROW, *(["cc -mno-avx"] if IS_X86 else [])]
+
+
+def without(feature):
+    """The compiler that leaves out an x86 feature, or the default one if the processor lacks it."""
+    # Some releases of Clang write no underscore within the name.
+    macros = [f"__{feature.upper().replace('-', joint)}__" for joint in ("_", "")]
+    return f"cc -mno-{feature}" if find_toolchain("cc").has(*macros) else None
+
+
+NARROW = [*filter(None, [without("avx512f")])]
+WIDTHS = [None, *NARROW, *filter(None, [without("avx")])]
 """Compilers for each width of vector that this processor has."""
-WITHOUT_MATRIX_UNIT = "cc -mno-amx-int8" if IS_X86 else None
+WITHOUT_MATRIX_UNIT = without("amx-int8")
 
 
 class Cases:

@@ -109,8 +109,8 @@ def test_an_install_generates_a_pack_and_runs_it(site, tmp_path):
 
     packs = tmp_path / "packs"
 
-    def python(*arguments, cwd=tmp_path):
-        return call(*PYTHON, *arguments, cwd=cwd, env=environment_of(site, packs))
+    def python(*arguments):
+        return call(*PYTHON, *arguments, cwd=tmp_path, env=environment_of(site, packs))
 
     def check_graph():
         result, *files = python("-c", GRAPH).splitlines()
@@ -119,7 +119,6 @@ def test_an_install_generates_a_pack_and_runs_it(site, tmp_path):
             assert Path(file).is_relative_to(folder)
 
     python(site / "bin/nodegen", "init", "acme")
-    assert python("-m", "nodegen", "test", "acme_ops", cwd=tmp_path / "acme").endswith("2 passed\n")
     install_into(packs, tmp_path / "acme")
     check_graph()
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import random_kernels
-from c_cases import NARROW, WIDTHS, Cases, in_c, in_numpy
+from c_cases import NARROW, Cases, in_c, in_numpy, without
 from c_harness import Isolated
 from nodegen_toolkit.c_backend import CBackend, c_source
 
@@ -174,13 +174,17 @@ def test_what_has_no_c_form_runs_in_numpy(cases):
 
 
 @pytest.mark.parametrize("family", random_kernels.FAMILIES)
-@pytest.mark.parametrize(("seed", "compiler"), list(enumerate(WIDTHS)))
+@pytest.mark.parametrize(
+    ("seed", "compiler"), [(0, None), (1, without("avx512f")), (2, without("avx"))]
+)
 def test_random_kernels(family, seed, compiler):
     random_kernels.check(seed, CBackend(5, compiler), [family])
 
 
 def test_random_kernels_stay_within_their_operands():
-    random_kernels.check(3, Isolated("cc -fsanitize=address -march=native"))
+    # The same checks compile faster as calls than inline.
+    as_calls = "--param=asan-instrumentation-with-call-threshold=0"
+    random_kernels.check(3, Isolated(f"cc -fsanitize=address {as_calls} -march=native"))
 
 
 def test_a_total_of_doubles_builds_under_the_sanitizer(cases):
