@@ -28,6 +28,7 @@ SCALAR_TEMPLATES = {
     "resize_taps",
     "running",
     "scalar_loop",
+    "scalar_softmax",
     "scatter",
     "topk",
     "topk_grad",

@@ -3,7 +3,15 @@
 import math
 from typing import Any
 
-from nodegen_ops import CumProdInst, CumSumInst, DFTInst, TopKGradInst, TopKInst
+from nodegen_ops import (
+    CumProdInst,
+    CumSumInst,
+    DFTInst,
+    LogSoftMaxInst,
+    SoftMaxInst,
+    TopKGradInst,
+    TopKInst,
+)
 from nodegen_runtime import Buffer, Size
 from nodegen_runtime.standard import smaller
 from nodegen_toolkit.c_backend.formulas.expressions import conversions
@@ -34,6 +42,13 @@ def running(inst: CumSumInst | CumProdInst, target: Target) -> Kernel:
         "tasks": target.tasks(variables["outer"] * blocks, inst.input.size),
     }
     return Kernel("running", variables)
+
+
+def scalar_softmax(inst: SoftMaxInst | LogSoftMaxInst, target: Target) -> Kernel:
+    variables = _around(inst.input, inst.axis)
+    tasks = target.tasks(variables["outer"] * variables["inner"], 16 * inst.input.size)
+    is_log = isinstance(inst, LogSoftMaxInst)
+    return Kernel("scalar_softmax", variables | {"is_log": is_log, "tasks": tasks})
 
 
 @takes_varying_sizes

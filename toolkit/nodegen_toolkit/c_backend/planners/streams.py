@@ -20,6 +20,7 @@ from nodegen_toolkit.c_backend.planners.plans import (
     takes_no_halves,
     takes_varying_sizes,
 )
+from nodegen_toolkit.c_backend.planners.sequential import scalar_softmax
 
 
 @takes_varying_sizes
@@ -58,8 +59,10 @@ def _loop(inst: Instruction, target: Target, program: ScalarProgram) -> Kernel:
 @takes_no_halves
 def softmax(inst: SoftMaxInst | LogSoftMaxInst, target: Target) -> Kernel | None:
     is_along_rows = same(math.prod(inst.input.shape[inst.axis :]), inst.input.shape[inst.axis])
+    if not is_along_rows or inst.input.dtype != FLOAT32 or target.is_plain:
+        return scalar_softmax(inst, target)
     mode = "softmax" if isinstance(inst, SoftMaxInst) else "log softmax"
-    return _rows(inst.input, inst.axis, target, mode=mode) if is_along_rows else None
+    return _rows(inst.input, inst.axis, target, mode=mode)
 
 
 @takes_varying_sizes
