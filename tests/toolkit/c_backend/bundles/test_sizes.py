@@ -21,6 +21,8 @@ from onnx_text import parse, peer, write
 from single_op import floats
 
 SANITIZED = "-fsanitize=address,undefined -fno-sanitize-recover"
+# The same checks as calls, which compile in half the time.
+SANITIZED += " --param=asan-instrumentation-with-call-threshold=0"
 
 
 def check(folder, text, inputs, shapes, bounds=None):
