@@ -52,7 +52,7 @@ def test_the_standard_ops_and_the_interpreter_load_nothing_of_the_toolkit():
         import sys, numpy, nodegen_ops, nodegen_runtime as rt
         g = nodegen_ops.GraphBuilder(rt.Module().create_function("main"))
         g.save("y", g.relu(g.placeholder("x", "float32", (1,))))
-        rt.compile(g.function).profile({"x": numpy.ones(1, "f")})
+        rt.compile(g.function).profile({"x": numpy.ones(1, "f")}).table()
         print(*sorted({name.partition(".")[0] for name in sys.modules if "nodegen" in name}))
     """
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)

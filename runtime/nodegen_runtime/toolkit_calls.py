@@ -34,19 +34,7 @@ def memory_svg(program: Any) -> str:
     return pictures.memory_svg(program)
 
 
-def profile_table(events: Any, engine: Any, limit: int | None) -> str:
-    from nodegen_toolkit import timings
-
-    return timings.profile_table(events, engine, limit)
-
-
 def write_chrome_trace(path: Any, spans: list[tuple[Any, str, float, float]]) -> None:
     from nodegen_toolkit import traces
 
     traces.write_trace(path, [traces.Span(*span) for span in spans])
-
-
-def statistics_table(statistics: Any) -> str:
-    from nodegen_toolkit import timings
-
-    return timings.statistics_table(statistics)

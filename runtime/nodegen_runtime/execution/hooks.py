@@ -12,6 +12,7 @@ from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Buffer, Instruction
 from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst
+from nodegen_runtime.operation import describe_origins
 from nodegen_runtime.tensor import Array, is_real
 
 
@@ -52,7 +53,28 @@ class Profile(Hook):
 
         An instruction's time is its median over the runs. With None, all instructions are listed.
         """
-        return toolkit_calls.profile_table(self.events, self._engine, limit)
+        times: dict[Instruction, list[float]] = {}
+        for inst, _, duration in self.events:
+            times.setdefault(inst, []).append(duration)
+        medians = {inst: sorted(each)[len(each) // 2] for inst, each in times.items()}
+        kinds: dict[tuple[str, str], list[float]] = {}
+        for inst, seconds in medians.items():
+            kinds.setdefault((self._engine(inst), inst.kind), []).append(seconds)
+        total = sum(medians.values())
+
+        def row(seconds: float, engine: str, text: str) -> str:
+            return f"{seconds * 1e3:10.3f} {seconds / (total or 1):6.1%}  {engine:7} {text}"
+
+        heading = f"{'ms':>10} {'share':>6}  {'engine':7} "
+        lines = [heading + "instruction"]
+        for inst in sorted(medians, key=medians.__getitem__, reverse=True)[:limit]:
+            types = ", ".join(str(buffer.type) for buffer in inst.outputs[:3])
+            text = f"{inst.kind} %{inst.name} {types}{describe_origins(inst)}"
+            lines.append(row(medians[inst], self._engine(inst), text))
+        lines += ["", heading + "kind"]
+        for (engine, kind), each in sorted(kinds.items(), key=lambda item: -sum(item[1])):
+            lines.append(row(sum(each), engine, f"{kind} x {len(each)}"))
+        return "\n".join([*lines, row(total, "", "total")])
 
     def write_chrome_trace(self, path: str | PathLike[str]) -> None:
         """Write the events as JSON for chrome://tracing or Perfetto."""

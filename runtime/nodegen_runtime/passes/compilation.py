@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, TypeAlias
 
-from nodegen_runtime import toolkit_calls
 from nodegen_runtime.errors import CompileError, GraphError
 from nodegen_runtime.execution.frame import Externals
 from nodegen_runtime.graph.module import Function
@@ -40,7 +39,16 @@ class Statistics:
         """How often a Dim had to be fixed at one size, by its name and the cause."""
 
     def __str__(self) -> str:
-        return toolkit_calls.statistics_table(self)
+        total = sum(seconds for _, seconds in self.passes)
+        lines = [f"{'ms':>10} {'share':>6}  pass"]
+        for name, seconds in [*self.passes, ("total", total)]:
+            lines.append(f"{seconds * 1e3:10.3f} {seconds / (total or 1):6.1%}  {name}")
+        lines += ["", f"{'fired':>10}  rule"]
+        lines += [f"{count:10}  {name}" for name, count in self.rules.most_common()]
+        if self.fallbacks:
+            lines += ["", f"{'fixed':>10}  size"]
+            lines += [f"{count:10}  {cause}" for cause, count in self.fallbacks.most_common()]
+        return "\n".join(lines)
 
 
 Observer: TypeAlias = Callable[[str, Function | IRFunction], None]
