@@ -21,6 +21,12 @@ def pytest_configure():
     gc.set_threshold(3_000, 100)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """A long test that started late would leave the other workers idle at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("first") is None)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol():
     """What outlives a test mostly stays, so the collector need not go through it again."""

@@ -11,6 +11,8 @@ import pytest
 
 from manual_pages import ROOT, TUTORIALS, follow
 
+pytestmark = pytest.mark.first
+
 SOURCES = [
     "pyproject.toml",
     "README.md",

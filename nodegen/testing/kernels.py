@@ -32,7 +32,8 @@ class KernelAudit(rt.Hook):
             return False
         given = [memory[buffer] for buffer in inst.operands]
         try:
-            plain = self._run(inst, _copies(inst, given, 0))
+            plain = _copies(inst, given, 0)
+            self._executor.bind(inst, plain)()
         except Exception:
             # The real run is about to fail in the same way, and says so better.
             return False
@@ -45,10 +46,6 @@ class KernelAudit(rt.Hook):
             self._check_in_place(inst, given, plain)
             self._check_dropped(inst, given, plain)
         return False
-
-    def _run(self, inst: rt.Instruction, arrays: list[Array]) -> list[Array]:
-        self._executor.bind(inst, arrays)()
-        return arrays
 
     def _check_written(self, inst: rt.Instruction, given: list[Array], plain: list[Array]) -> None:
         how = "when its outputs and scratch start with other contents"
@@ -94,7 +91,7 @@ class KernelAudit(rt.Hook):
         self, inst: rt.Instruction, arrays: list[Array], plain: list[Array], how: str
     ) -> list[tuple[str, Array, Array]]:
         try:
-            self._run(inst, arrays)
+            self._executor.bind(inst, arrays)()
         except Exception as error:
             raise Fault(f"the kernel of {inst.kind} fails {how}: {describe(error)}") from error
         rows = zip(inst.operand_specs, inst.operand_names, arrays, plain, strict=True)

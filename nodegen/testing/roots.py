@@ -9,9 +9,8 @@ from nodegen.formula.expr import Expr, Form, Sort
 from nodegen.model import NodeDef, OpSetDef, RuleDef, op_call
 from nodegen.testing.cases import calls_functions, finds_sizes
 
-_ANY_NUMBER = Expr(
-    Form.BUILTIN, "number", (Expr(Form.VARIABLE, "", sort=Sort.TENSOR),), Sort.TENSOR
-)
+_ANY_TENSOR = Expr(Form.VARIABLE, "", sort=Sort.TENSOR)
+_ANY_NUMBER = Expr(Form.BUILTIN, "number", (_ANY_TENSOR,), Sort.TENSOR)
 
 
 def patterns_for(rule: RuleDef, opset: OpSetDef, rng: Random) -> Iterator[Expr]:
@@ -55,7 +54,7 @@ def patterns_for(rule: RuleDef, opset: OpSetDef, rng: Random) -> Iterator[Expr]:
                 continue
             if calls_functions(op):
                 # Only the types of an example fit its functions.
-                args[each.name] = Expr(Form.VARIABLE, "", sort=Sort.TENSOR)
+                args[each.name] = _ANY_TENSOR
             elif each.variadic:
                 args[each.name] = Expr(Form.LIST, "", (tensor(depth), tensor(depth)), Sort.TENSORS)
             else:
@@ -69,7 +68,7 @@ def patterns_for(rule: RuleDef, opset: OpSetDef, rng: Random) -> Iterator[Expr]:
         if depth < 2 and simple and rng.random() < 0.8:
             pool = named if rng.random() < 0.5 + 0.4 * depth else elementwise
             return call(favourite if favourite in pool else rng.choice(pool or simple), depth + 1)
-        return Expr(Form.VARIABLE, "", sort=Sort.TENSOR)
+        return _ANY_TENSOR
 
     while any(roots):
         favourite = rng.choice(named) if named else None

@@ -86,10 +86,9 @@ def check(
 
 def outcome_of(package: str, name: str, options: Options) -> Outcome:
     __tracebackhide__ = True
-    opset, outcomes = _opened(package), []
-    _require_backend(opset, options.backend)
+    opset, outcomes = require_backend(package, options.backend), []
     backends: set[str | None] = set()
-    for subject in _selected(opset, name):
+    for subject in select(package, name):
         try:
             outcomes.append(_run(opset, subject, options))
         except Fault as fault:
@@ -122,10 +121,7 @@ def _require_name(backend: str, reference: PyRef) -> None:
 
 def select(package: str, name: str) -> list[Subject]:
     """The entries with a name, or else the inherited op. A builder method names its op."""
-    return _selected(_opened(package), name)
-
-
-def _selected(opset: OpSetDef, name: str) -> list[Subject]:
+    opset = open_package(package)
     own, inherited = _subjects(opset), _inherited(opset)
     for subjects in (own, inherited):
         if found := [e for e in subjects if name in (e.name, getattr(e, "method", None))]:
@@ -134,14 +130,13 @@ def _selected(opset: OpSetDef, name: str) -> list[Subject]:
     raise CheckError(f"error: {opset.name} has no op or rule named {name!r}; {hint}")
 
 
-def require_backend(package: str, backend: str | None) -> None:
-    _require_backend(_opened(package), backend)
-
-
-def _require_backend(opset: OpSetDef, backend: str | None) -> None:
+def require_backend(package: str, backend: str | None) -> OpSetDef:
+    """Open a package, and raise CheckError unless it has that backend."""
+    opset = _opened(package)
     known = _backends(opset)
     if backend is not None and backend not in known:
         raise CheckError(f"error: no backend is named {backend!r}; {choices(backend, known)}")
+    return opset
 
 
 def _backends(opset: OpSetDef) -> list[str]:

@@ -66,7 +66,7 @@ def test_a_forked_child_can_run():
     )
 
 
-def test_processes_fill_one_cache_at_once_and_then_only_read_it(tmp_path):
+def test_processes_fill_one_cache_at_once_and_then_only_read_it(tmp_path, quick_compiler):
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda _: python(SCRIPT, XDG_CACHE_HOME=str(tmp_path)), range(2)))
     folder = tmp_path / "nodegen" / "c"
@@ -151,6 +151,7 @@ def test_a_formula_holds_only_known_words(steps, message):
         g.c_loop([x], steps=ScalarProgram.from_data(steps), shape=(2,))
 
 
+@pytest.mark.first
 def test_the_backends_ops_are_a_pack_of_their_own():
     assert not hasattr(new_builder(), "c_loop")
     assert main(["test", "nodegen_c_ops", "--draws", "3"]) == 0
