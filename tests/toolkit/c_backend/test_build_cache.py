@@ -54,6 +54,13 @@ def test_the_least_recently_used_builds_go(folder, monkeypatch):
     assert {f"{path.stem}.so" for path in folder.glob("*.sha256")} == kept
 
 
+def test_the_limit_holds_though_most_builds_start_no_scan(tmp_path):
+    for number in range(300):
+        (tmp_path / f"{number}.so").write_bytes(bytes(10))
+        build_cache.trim(tmp_path, 2_500, added=10, kept=[])
+        assert len(os.listdir(tmp_path)) == min(number + 1, 250)
+
+
 def test_builds_load_while_others_remove_them(folder, monkeypatch):
     monkeypatch.setenv("NODEGEN_C_CACHE_SIZE", "0")
     with ThreadPoolExecutor(4) as pool:
