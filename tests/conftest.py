@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 from nodegen.cli import main
-from nodegen_runtime.sizes.recording import current_recording
+from nodegen_runtime.sizes.guards import current_recording
 
 # The tests run on all cores, where BLAS's spinning threads would only slow each other.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

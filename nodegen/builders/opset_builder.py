@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
 from nodegen.builders import activations, cases, derived_gradients, elements, gradients, names
-from nodegen.builders.applied_activations import can_apply, mentions_activation, with_activation
+from nodegen.builders.activations import can_apply, mentions_activation, with_activation
 from nodegen.builders.formats import add_formats
 from nodegen.builders.inheritance import inherit
 from nodegen.builders.instr_builder import InstrBuilder

@@ -13,7 +13,7 @@ from nodegen.commands.subjects import Subject, choose_backend, reporting
 from nodegen.diagnostics import CommandError
 from nodegen.spec.sources import require_fresh
 from nodegen_runtime.execution.feeds import check_feeds
-from nodegen_runtime.graph.resizing import dims_of
+from nodegen_runtime.graph.copying import dims_of
 from nodegen_runtime.ir.function import Interface, interface_of
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit import targets

@@ -1,7 +1,6 @@
 """Helpers for the authors of backends, passes and hand-written rules."""
 
 from nodegen_runtime.editing import erase_dead
-from nodegen_runtime.elements.instruction import loops_of
 from nodegen_runtime.elements.planning import Loops
 from nodegen_runtime.formulas.compute import typed_formula
 from nodegen_runtime.formulas.terms import Nest, Term
@@ -9,9 +8,10 @@ from nodegen_runtime.graph.signature import broadcast_shapes, require
 from nodegen_runtime.graph.storage import payload
 from nodegen_runtime.ir.alias import ByteRange
 from nodegen_runtime.ir.function import Interface, interface_of
-from nodegen_runtime.opsets.patterns import is_constant
+from nodegen_runtime.opsets.conditions import is_constant
+from nodegen_runtime.opsets.instructions import loops_of
+from nodegen_runtime.sizes.guards import Guard
 from nodegen_runtime.sizes.holders import dims_in, same
-from nodegen_runtime.sizes.recording import Guard
 from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import as_dtype, is_real, working_dtype
 

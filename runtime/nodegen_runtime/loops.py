@@ -1,5 +1,5 @@
 """The loops of an instruction's `element` formula. `backend` has the classes of the result."""
 
-from nodegen_runtime.elements.instruction import loops_of
+from nodegen_runtime.opsets.instructions import loops_of
 
 __all__ = ["loops_of"]

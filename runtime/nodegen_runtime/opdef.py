@@ -1,7 +1,8 @@
 """What generated code takes from the runtime. It is private, and `INTERFACE_VERSION` guards it."""
 
-from nodegen_runtime.elements.instruction import ElementInstruction as ElementInstruction
+from nodegen_runtime.fields import Input as Input
 from nodegen_runtime.fields import Member as Member
+from nodegen_runtime.fields import Result as Result
 from nodegen_runtime.formulas.numpy_primitives import real as real
 from nodegen_runtime.formulas.types import chained as chained
 from nodegen_runtime.formulas.types import number as number
@@ -15,8 +16,6 @@ from nodegen_runtime.graph.module import Module as Module
 from nodegen_runtime.graph.node import Node as Node
 from nodegen_runtime.graph.node import Replacement as Replacement
 from nodegen_runtime.graph.node import Value as Value
-from nodegen_runtime.graph.node_fields import Input as Input
-from nodegen_runtime.graph.node_fields import Result as Result
 from nodegen_runtime.graph.signature import Sig as Sig
 from nodegen_runtime.graph.signature import require as require
 from nodegen_runtime.ir.instruction import Buffer as Buffer
@@ -40,15 +39,22 @@ from nodegen_runtime.members import UNSIGNEDS_MEMBER as UNSIGNEDS_MEMBER
 from nodegen_runtime.members import custom_member as custom_member
 from nodegen_runtime.members import enum_member as enum_member
 from nodegen_runtime.members import from_data as from_data
-from nodegen_runtime.opsets.checks import one_of_dtypes as one_of_dtypes
-from nodegen_runtime.opsets.checks import same_element_type as same_element_type
-from nodegen_runtime.opsets.checks import same_shape as same_shape
-from nodegen_runtime.opsets.checks import same_type as same_type
-from nodegen_runtime.opsets.checks import shows_in_types as shows_in_types
-from nodegen_runtime.opsets.elementwise import ComputeInstruction as ComputeInstruction
-from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder as BaseGraphBuilder
-from nodegen_runtime.opsets.graph_builder import ValueLike as ValueLike
-from nodegen_runtime.opsets.ir_builder import BaseIRBuilder as BaseIRBuilder
+from nodegen_runtime.opsets.builders import BaseGraphBuilder as BaseGraphBuilder
+from nodegen_runtime.opsets.builders import BaseIRBuilder as BaseIRBuilder
+from nodegen_runtime.opsets.builders import ValueLike as ValueLike
+from nodegen_runtime.opsets.conditions import either_order as either_order
+from nodegen_runtime.opsets.conditions import is_constant as is_constant
+from nodegen_runtime.opsets.conditions import is_number as is_number
+from nodegen_runtime.opsets.conditions import made_by as made_by
+from nodegen_runtime.opsets.conditions import one_of_dtypes as one_of_dtypes
+from nodegen_runtime.opsets.conditions import same_element_type as same_element_type
+from nodegen_runtime.opsets.conditions import same_shape as same_shape
+from nodegen_runtime.opsets.conditions import same_type as same_type
+from nodegen_runtime.opsets.conditions import shows_in_types as shows_in_types
+from nodegen_runtime.opsets.conditions import uniform as uniform
+from nodegen_runtime.opsets.conditions import unshared as unshared
+from nodegen_runtime.opsets.instructions import ComputeInstruction as ComputeInstruction
+from nodegen_runtime.opsets.instructions import ElementInstruction as ElementInstruction
 from nodegen_runtime.opsets.irgen import IRGen as IRGen
 from nodegen_runtime.opsets.kernels import bind_kernel as bind_kernel
 from nodegen_runtime.opsets.opset import BackendKernel as BackendKernel
@@ -58,12 +64,6 @@ from nodegen_runtime.opsets.opset import OpSet as OpSet
 from nodegen_runtime.opsets.opset import Rule as Rule
 from nodegen_runtime.opsets.opset import Stage as Stage
 from nodegen_runtime.opsets.opset import require_interface as require_interface
-from nodegen_runtime.opsets.patterns import either_order as either_order
-from nodegen_runtime.opsets.patterns import is_constant as is_constant
-from nodegen_runtime.opsets.patterns import is_number as is_number
-from nodegen_runtime.opsets.patterns import made_by as made_by
-from nodegen_runtime.opsets.patterns import uniform as uniform
-from nodegen_runtime.opsets.patterns import unshared as unshared
 from nodegen_runtime.sizes.size import Dim as Dim
 from nodegen_runtime.tensor import ANY as ANY
 from nodegen_runtime.tensor import FLOAT as FLOAT

@@ -30,7 +30,7 @@ _MAKERS = {
     "broadcast": "nodegen_runtime.sizes.inferred:broadcast_size",
     "dim": "nodegen_runtime.sizes.size:_dim",
     "floor_div": "operator:floordiv",
-    "guard": "nodegen_runtime.sizes.recording:Guard",
+    "guard": "nodegen_runtime.sizes.guards:Guard",
     "inferred size": "nodegen_runtime.sizes.inferred:inferred_size",
     "max": "nodegen_runtime.sizes.size:larger",
     "min": "nodegen_runtime.sizes.size:smaller",

@@ -12,8 +12,8 @@ import numpy as np
 
 from nodegen_runtime.errors import GraphError, NeedsIntegerError, choices
 from nodegen_runtime.pickling import restore
+from nodegen_runtime.sizes.guards import current_recording
 from nodegen_runtime.sizes.holders import is_negative
-from nodegen_runtime.sizes.recording import current_recording
 from nodegen_runtime.sizes.size import Size
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Value
-from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.opsets.builders import BaseGraphBuilder
 
 
 def gradients(self: BaseGraphBuilder, loss: Value, values: Sequence[Value]) -> list[Value]:

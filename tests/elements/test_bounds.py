@@ -5,7 +5,7 @@ import pytest
 
 import nodegen_runtime as rt
 from helpers import new_builder, run
-from nodegen_runtime.elements.instruction import loops_of
+from nodegen_runtime.opsets.instructions import loops_of
 from nodegen_toolkit.c_backend import c_source
 
 TABLE = np.ones((4, 3), np.float32)

@@ -5,7 +5,7 @@ import pytest
 import nodegen_runtime as rt
 from helpers import new_builder
 from nodegen_runtime.backend import loops_of
-from nodegen_runtime.elements.reading import flat_index
+from nodegen_runtime.elements.running import flat_index
 
 WINDOW = {"strides": [2, 1, 3], "pads": [1, 0, 2, 0, 1, 1], "dilations": [1, 2, 1]}
 IMAGE = (2, 4, 5, 6, 4)

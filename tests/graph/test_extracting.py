@@ -4,7 +4,7 @@ import numpy as np
 
 import nodegen_runtime as rt
 from helpers import new_builder
-from nodegen_runtime.graph.extracting import extract, inputs_of, read_elsewhere
+from nodegen_runtime.graph.copying import extract, inputs_of, read_elsewhere
 
 X = np.float32([1, -2])
 

@@ -15,8 +15,8 @@ import pytest
 
 import nodegen_runtime as rt
 from nodegen_runtime.errors import NeedsIntegerError
+from nodegen_runtime.sizes.guards import Building, Recording
 from nodegen_runtime.sizes.holders import resolved
-from nodegen_runtime.sizes.recording import Building, Recording
 from nodegen_runtime.sizes.size import bounds_of
 from nodegen_runtime.standard import larger, smaller
 

@@ -10,8 +10,9 @@ from nodegen_runtime import TensorType
 from nodegen_runtime.elements.hoisting import IsCostly
 from nodegen_runtime.elements.planning import Loops, planned
 from nodegen_runtime.elements.running import run
-from nodegen_runtime.formulas.terms import INDEX, REDUCTIONS, TRUTH, Nest, Term, Terms
+from nodegen_runtime.formulas.terms import INDEX, TRUTH, Nest, Term, Terms
 from nodegen_runtime.graph.signature import require
+from nodegen_runtime.primitives import REDUCTIONS
 from nodegen_runtime.tensor import Array, Shape
 
 

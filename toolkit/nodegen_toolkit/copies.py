@@ -7,7 +7,7 @@ import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_runtime.execution.feeds import read_sizes
-from nodegen_runtime.graph.resizing import dims_of, found_dims, pruned, resized
+from nodegen_runtime.graph.copying import dims_of, found_dims, pruned, with_sizes
 from nodegen_runtime.passes.driver import prober
 from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.tensor import Array
@@ -90,4 +90,4 @@ def fixed_copy(
     found = found_dims(function)
     # The node that finds a size goes on naming it.
     fixed = {n: rt.Dim(n, size, min=size) if n in found else size for n, size in sizes.items()}
-    return resized(pruned(function), dims | fixed), dict(sorted(sizes.items()))
+    return with_sizes(pruned(function), dims | fixed), dict(sorted(sizes.items()))

@@ -11,7 +11,6 @@ import numpy as np
 from nodegen_runtime.formulas.ranges import Range, float_range, integer_range
 from nodegen_runtime.formulas.terms import (
     INDEX,
-    REDUCTIONS,
     TRUTH,
     ZERO,
     Linear,
@@ -20,6 +19,7 @@ from nodegen_runtime.formulas.terms import (
     Terms,
     linear,
 )
+from nodegen_runtime.primitives import REDUCTIONS
 from nodegen_runtime.sizes.size import Size, bounds_of
 
 _ANY_FLOAT = (-math.inf, math.inf)

@@ -7,7 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 from nodegen_runtime.elements.bounds import Prover
-from nodegen_runtime.formulas.terms import INDEX, REDUCTIONS, TRUTH, Nest, Term, Terms
+from nodegen_runtime.formulas.terms import INDEX, TRUTH, Nest, Term, Terms
+from nodegen_runtime.primitives import REDUCTIONS
 from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import TensorType
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from nodegen_runtime.formulas.numpy_primitives import cast, numpy_function
 from nodegen_runtime.members import members_key
-from nodegen_runtime.primitives import CONDITIONALS, PRIMITIVES
-from nodegen_runtime.primitives import REDUCTIONS as REDUCTIONS
+from nodegen_runtime.primitives import CONDITIONALS, PRIMITIVES, REDUCTIONS
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import Size
 from nodegen_runtime.tensor import NARROW, Array, DType, TensorType, working_dtype

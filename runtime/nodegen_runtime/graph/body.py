@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from nodegen_runtime.errors import GraphError
+from nodegen_runtime.graph.copying import add_resized, dims_of, found_dims, pruned, require_guards
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.graph.resizing import add_resized, dims_of, found_dims, pruned, require_guards
 from nodegen_runtime.graph.signature import require
 from nodegen_runtime.graph.storage import SaveNode
 from nodegen_runtime.members import MemberType
 from nodegen_runtime.pickling import restore
+from nodegen_runtime.sizes.guards import Recording
 from nodegen_runtime.sizes.holders import HoldsSizes, dims_in, resolved
-from nodegen_runtime.sizes.recording import Recording
 from nodegen_runtime.sizes.size import Dim
 from nodegen_runtime.tensor import DType, TensorType
 
@@ -121,7 +121,7 @@ class Body(HoldsSizes):
 
         Raises GraphError if the body finds sizes when it runs.
         """
-        if self.function.finders:
+        if self.function.size_finders:
             raise GraphError(
                 f"the function {self.function.name!r} finds sizes, so it cannot be inlined or "
                 "differentiated"

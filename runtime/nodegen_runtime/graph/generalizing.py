@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import TypeAlias
 
 from nodegen_runtime.errors import GraphError
+from nodegen_runtime.sizes.guards import Guard, Recording
 from nodegen_runtime.sizes.holders import resolved
 from nodegen_runtime.sizes.inferred import Evaluation, Inference, inferred_size, input_sizes
 from nodegen_runtime.sizes.polynomials import Expression, length
-from nodegen_runtime.sizes.recording import Guard, Recording
 from nodegen_runtime.sizes.size import Dim, Size
 from nodegen_runtime.tensor import TensorType
 

@@ -11,19 +11,18 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 from nodegen_runtime import pickling
 from nodegen_runtime.errors import FORMULA_ERRORS, GraphError, SignatureError, need_of_integers
-from nodegen_runtime.fields import Groups, Member, flatten, spread
+from nodegen_runtime.fields import Groups, Input, Member, Result, flatten, spread
 from nodegen_runtime.graph.generalizing import without_long_sizes
-from nodegen_runtime.graph.node_fields import Input, Result
 from nodegen_runtime.graph.signature import Matcher, Sig
 from nodegen_runtime.members import members_key, show_members, types_key
-from nodegen_runtime.sizes.holders import dims_in, resolved
-from nodegen_runtime.sizes.recording import (
+from nodegen_runtime.sizes.guards import (
     Building,
     Guard,
     Recording,
     current_recording,
     keeps_guards,
 )
+from nodegen_runtime.sizes.holders import dims_in, resolved
 from nodegen_runtime.sizes.size import Dim
 from nodegen_runtime.tensor import DTypeSet, TensorType, Typed
 

@@ -18,7 +18,7 @@ from nodegen_runtime.names import Names
 from nodegen_runtime.operation import origin_of
 from nodegen_runtime.pickling import reduced_instance, restore
 from nodegen_runtime.shared_arrays import shared
-from nodegen_runtime.sizes.recording import Guard
+from nodegen_runtime.sizes.guards import Guard
 from nodegen_runtime.tensor import Array, DTypeLike, TensorType
 from nodegen_runtime.toolkit_calls import Drawable, Printable
 
@@ -239,7 +239,7 @@ class Function(Drawable):
         self._next_rank = 0
         self.guards: dict[Guard, None] = {}
         """The conditions on sizes that the nodes were built under, as the keys of a dict."""
-        self.finders: dict[Node, None] = {}
+        self.size_finders: dict[Node, None] = {}
         """The nodes that give a data-dependent dimension its size, as the keys of a dict."""
         self.tracks_origins = False
         """True while passes run, when a new node stands for others and is not the user's own."""
@@ -293,7 +293,7 @@ class Function(Drawable):
         node.parent = self
         self._nodes[node] = None
         if node._new_dim_fields and new_dims(node):
-            self.finders[node] = None
+            self.size_finders[node] = None
 
     def check_readable(self, node: Node, value: Value) -> None:
         """Raise GraphError unless a node of this function may read the value."""
@@ -310,7 +310,7 @@ class Function(Drawable):
         node._remove_uses()
         node.parent = None
         del self._nodes[node]
-        self.finders.pop(node, None)
+        self.size_finders.pop(node, None)
         rank = self._ranks.pop(node, None)
         if self.module.journal is not None:
             self.module.journal.append(Change(partial(self._put_back, node, rank)))

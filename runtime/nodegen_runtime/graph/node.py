@@ -7,15 +7,14 @@ from typing import Any, ClassVar, Protocol, Self, TypeAlias
 
 from nodegen_runtime import fields
 from nodegen_runtime.errors import GraphError
-from nodegen_runtime.fields import Groups
+from nodegen_runtime.fields import Groups, Input, Result
 from nodegen_runtime.graph.generalizing import generalized
 from nodegen_runtime.graph.inference import InferenceInputs, Inferred, Types, inferred, signature_of
-from nodegen_runtime.graph.node_fields import Input, Result
 from nodegen_runtime.graph.signature import Sig
 from nodegen_runtime.members import members_key, new_dims, show_members, types_key, with_placed_dims
 from nodegen_runtime.operation import NO_MEMBERS, Operation
+from nodegen_runtime.sizes.guards import keeps_guards
 from nodegen_runtime.sizes.holders import agree
-from nodegen_runtime.sizes.recording import keeps_guards
 from nodegen_runtime.tensor import BOOL, DTypeSet, TensorType, Typed
 
 Values: TypeAlias = Sequence["Value"]

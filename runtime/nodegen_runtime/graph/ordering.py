@@ -13,7 +13,7 @@ from nodegen_runtime.sizes.holders import dims_in
 
 class _Function(Owner, Protocol):
     name: str
-    finders: dict[Node, None]
+    size_finders: dict[Node, None]
 
 
 class SizeSources:
@@ -41,7 +41,7 @@ def in_order(function: _Function, roots: Iterable[Node], effects: Sequence[Node]
     comes after the one before it.
     """
     earlier = {second: first for first, second in pairwise(effects)}
-    size_sources = SizeSources(function.finders) if function.finders else None
+    size_sources = SizeSources(function.size_finders) if function.size_finders else None
     done: dict[Node, None] = {}
     entered: set[Node] = set()
     for root in roots:

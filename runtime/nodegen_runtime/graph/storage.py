@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from nodegen_runtime.fields import Input, Result
 from nodegen_runtime.graph.inference import Types
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.graph.node_fields import Input, Result
 from nodegen_runtime.graph.signature import Sig
 from nodegen_runtime.members import types_key
 from nodegen_runtime.operation import NO_MEMBERS

@@ -16,7 +16,7 @@ from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.ir.instruction import Activation, Buffer, Instruction
 from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst
 from nodegen_runtime.operation import Origin, origin_of
-from nodegen_runtime.opsets.ir_builder import BaseIRBuilder
+from nodegen_runtime.opsets.builders import BaseIRBuilder
 from nodegen_runtime.opsets.opset import Case, OpSet, opsets_of
 
 Cases: TypeAlias = Mapping[type[Node], tuple[Case, OpSet]]

@@ -9,14 +9,13 @@ from nodegen_runtime.graph.gradient import GradNode
 from nodegen_runtime.graph.module import Module
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import PlaceholderNode
-from nodegen_runtime.ir.function import IRFunction
+from nodegen_runtime.ir.function import IRFunction, placement_error
 from nodegen_runtime.ir.instruction import Buffer, Instruction
-from nodegen_runtime.ir.verifier import placement_error
 from nodegen_runtime.members import members_key, types_key, with_placed_dims
 from nodegen_runtime.opsets.irgen import IRGen
 from nodegen_runtime.opsets.opset import Case, OpSet, opsets_of
+from nodegen_runtime.sizes.guards import Recording
 from nodegen_runtime.sizes.holders import agree
-from nodegen_runtime.sizes.recording import Recording
 
 
 def verify_against_ops(ir: IRFunction) -> None:

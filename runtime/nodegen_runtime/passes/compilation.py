@@ -15,7 +15,7 @@ from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node
 from nodegen_runtime.ir.function import Interface, IRFunction
 from nodegen_runtime.operation import origin_of
-from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.opsets.builders import BaseGraphBuilder
 from nodegen_runtime.opsets.irgen import IRGen, case_of, cases_for
 from nodegen_runtime.opsets.opset import OpSet, Rule, opsets_of
 from nodegen_runtime.passes.backend import Backend
@@ -24,7 +24,7 @@ from nodegen_runtime.passes.lowering import lower
 from nodegen_runtime.passes.memory import place_declarations
 from nodegen_runtime.passes.rewriter import BUILT_IN_RULES, BoundRule, Rewriter
 from nodegen_runtime.passes.scheduler import schedule
-from nodegen_runtime.sizes.recording import current_recording, fixed_dims
+from nodegen_runtime.sizes.guards import current_recording, fixed_dims
 
 
 class Statistics:

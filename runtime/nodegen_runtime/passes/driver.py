@@ -14,8 +14,8 @@ from nodegen_runtime.execution.program import Program
 from nodegen_runtime.execution.variant import Variant
 from nodegen_runtime.forking import collector_paused
 from nodegen_runtime.graph.body import Body
+from nodegen_runtime.graph.copying import dims_of, found_dims, pruned
 from nodegen_runtime.graph.module import Function, Module
-from nodegen_runtime.graph.resizing import dims_of, found_dims, pruned
 from nodegen_runtime.ir.function import IRFunction, interface_of, ir_dims
 from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.replaying import verify_against_ops
@@ -24,7 +24,7 @@ from nodegen_runtime.passes.compilation import Compilation, Observer, Options, S
 from nodegen_runtime.passes.lowering import lower
 from nodegen_runtime.passes.pipeline import IRGEN, build, select_passes
 from nodegen_runtime.passes.variants import Prober, build_variant, refusing, varying_interface
-from nodegen_runtime.sizes.recording import Recording
+from nodegen_runtime.sizes.guards import Recording
 from nodegen_runtime.tensor import Array, TensorType
 
 

@@ -7,10 +7,9 @@ import numpy as np
 from nodegen_runtime.errors import CompileError, NodegenError
 from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.execution.frame import Binder, Frame, failure
-from nodegen_runtime.graph.extracting import extract, inputs_of
+from nodegen_runtime.graph.copying import dims_of, extract, inputs_of
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.graph.resizing import dims_of
 from nodegen_runtime.graph.storage import ConstantNode
 from nodegen_runtime.ir.alias import is_whole, root_of
 from nodegen_runtime.ir.arena import plan_memories

@@ -14,7 +14,7 @@ from nodegen_runtime.passes.compilation import SIMPLIFY, Compilation, Options
 from nodegen_runtime.passes.kinds import Pass, RuleStage
 from nodegen_runtime.passes.memory import MEMORY_PASSES
 from nodegen_runtime.passes.rewriter import BUILT_IN_RULES
-from nodegen_runtime.sizes.recording import current_recording
+from nodegen_runtime.sizes.guards import current_recording
 
 IRGEN = Pass("irgen", Compilation.generate, required=True)
 

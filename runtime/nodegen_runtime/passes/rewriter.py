@@ -11,11 +11,11 @@ from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.signature import broadcast_shapes
 from nodegen_runtime.graph.storage import ConstantNode
 from nodegen_runtime.operation import origin_of
-from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.opsets.builders import BaseGraphBuilder
 from nodegen_runtime.opsets.opset import Rule
 from nodegen_runtime.passes.folding import fold, is_worth_folding, leaves_range
 from nodegen_runtime.passes.lowering import as_results, inherit, lower, pass_name_on
-from nodegen_runtime.sizes.recording import Recording, current_recording
+from nodegen_runtime.sizes.guards import Recording, current_recording
 
 FOLD = "FoldConstants"
 MERGE = "MergeEqualNodes"
@@ -238,7 +238,7 @@ class Rewriter:
             for value in user.results:
                 if len(value.uses) <= 2:
                     self._push(value.uses)
-        if node in self._function.finders:
+        if node in self._function.size_finders:
             # Its replacement finds the sizes now.
             self._function.erase(node)
             return [node, *erase_dead(self._function, [v.node for v in node.dependencies])]

@@ -54,7 +54,7 @@ def schedule(function: Function, ordered: list[Node]) -> list[Node]:
                 _demand(tasks[node], order)
 
     # Data-dependent sizes come first. One may break a guard that any other node relies on.
-    demand_early(function.finders)
+    demand_early(function.size_finders)
     overwritten = set()
     for effect in function.effects:
         for source in tasks[effect].sources:
@@ -72,13 +72,13 @@ def schedule(function: Function, ordered: list[Node]) -> list[Node]:
 
 def _tasks(function: Function, ordered: list[Node]) -> dict[Node, _Task]:
     tasks: dict[Node, _Task] = {}
-    size_sources = SizeSources(function.finders)
+    size_sources = SizeSources(function.size_finders)
     for node in ordered:
         sources: dict[_Task, None] = {}
         for value in node.dependencies:
             if value.node in tasks:
                 sources[tasks[value.node]] = None
-        if function.finders:
+        if function.size_finders:
             sources |= {tasks[finder]: None for finder in size_sources.of(node)}
         tasks[node] = _Task(node, [*sources])
     for task in tasks.values():

@@ -7,17 +7,23 @@ from nodegen_runtime.errors import CompileError, GraphError, need_of_integers
 from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.execution.feeds import read_sizes, refusal
 from nodegen_runtime.execution.program import Program
-from nodegen_runtime.graph.extracting import extract, inputs_of, read_elsewhere
+from nodegen_runtime.graph.copying import (
+    extract,
+    found_dims,
+    inputs_of,
+    read_elsewhere,
+    require_guards,
+    with_sizes,
+)
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.graph.resizing import found_dims, require_guards, resized
 from nodegen_runtime.graph.storage import PlaceholderNode
 from nodegen_runtime.ir.function import Interface, IRFunction
 from nodegen_runtime.members import new_dims
 from nodegen_runtime.passes.compilation import Options
 from nodegen_runtime.passes.pipeline import build
+from nodegen_runtime.sizes.guards import Guard, Recording, current_recording, fixed_dims
 from nodegen_runtime.sizes.holders import dims_in
-from nodegen_runtime.sizes.recording import Guard, Recording, current_recording, fixed_dims
 from nodegen_runtime.sizes.size import Dim
 from nodegen_runtime.tensor import Array
 
@@ -53,7 +59,7 @@ def build_variant(
     while True:
         try:
             with Recording() as recording:
-                work = resized(function, {name: size_of(name) for name in dims})
+                work = with_sizes(function, {name: size_of(name) for name in dims})
                 if names := fixed_dims(recording.guards):
                     fall_back(names, "a type rule needs the number itself")
                     continue
@@ -121,7 +127,7 @@ class Prober:
         nodes = [*self._yet_to_run(node), node]
         inputs, results = inputs_of(nodes), read_elsewhere(nodes, or_unread=True)
         own = {dim.name: dim for dim in new_dims(node)}
-        program = self._compile(resized(extract(nodes, results), {**self.sizes, **own}))
+        program = self._compile(with_sizes(extract(nodes, results), {**self.sizes, **own}))
         feeds = {f"input {number}": self.array(value) for number, value in enumerate(inputs)}
         outputs = program.run(feeds)
         self.arrays |= {value: outputs[f"result {number}"] for number, value in enumerate(results)}
@@ -133,7 +139,7 @@ class Prober:
         """All the sizes of the run. Raises GraphError at the first that breaks a guard."""
         require_guards(self._function, self.sizes)
         for node in self._function.ordered():
-            if node in self._function.finders:
+            if node in self._function.size_finders:
                 self.find(node)
                 require_guards(self._function, self.sizes)
         return self.sizes

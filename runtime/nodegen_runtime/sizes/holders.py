@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from nodegen_runtime.errors import GraphError
-from nodegen_runtime.sizes.recording import Recording, current_recording
+from nodegen_runtime.sizes.guards import Recording, current_recording
 from nodegen_runtime.sizes.size import Dim, Size, bounds_of
 
 

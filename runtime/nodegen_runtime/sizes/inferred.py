@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+from nodegen_runtime.sizes.guards import keeps_guards
 from nodegen_runtime.sizes.polynomials import Atom
-from nodegen_runtime.sizes.recording import keeps_guards
 from nodegen_runtime.sizes.size import LARGEST_BOUND, Dim, Size, bounds_of, of_atom, operation
 
 

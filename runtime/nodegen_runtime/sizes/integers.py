@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from nodegen_runtime.errors import NeedsIntegerError
+from nodegen_runtime.sizes.guards import current_recording
 from nodegen_runtime.sizes.polynomials import Expression
-from nodegen_runtime.sizes.recording import current_recording
 
 
 def _on_the_left(function: Callable[..., Any]) -> Callable[..., Any]:

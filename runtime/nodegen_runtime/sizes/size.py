@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.pickling import restore
 from nodegen_runtime.sizes import polynomials
+from nodegen_runtime.sizes.guards import current_recording, decide
 from nodegen_runtime.sizes.integers import IntegerLike
 from nodegen_runtime.sizes.polynomials import Atom, Polynomial
-from nodegen_runtime.sizes.recording import current_recording, decide
 
 _USUAL_EXAMPLES = (120, 168, 264, 312, 408, 456)
 """The default examples. They have many divisors, and are seldom a size that a model has."""

@@ -10,8 +10,8 @@ from nodegen_runtime.graph.body import Body
 from nodegen_runtime.graph.module import Module
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.sizes.guards import Recording
 from nodegen_runtime.sizes.holders import dims_in
-from nodegen_runtime.sizes.recording import Recording
 from nodegen_standard.rewrites.subscripts import subscript
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def take_known_branch(g: ops.GraphBuilder, node: Node) -> list[Value] | None:
     if known is None or node.members["found"]:
         return None
     taken: Body = node.members["then_branch" if known else "else_branch"]
-    if taken.function.finders or not taken.is_cheap_to_copy:
+    if taken.function.size_finders or not taken.is_cheap_to_copy:
         return None
     try:
         return taken.inlined(g.function, arguments)

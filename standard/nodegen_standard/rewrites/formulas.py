@@ -7,7 +7,7 @@ from nodegen_runtime.formulas.terms import FLOAT64, Term, Terms
 from nodegen_runtime.formulas.types import Element, Scalar, Typer
 from nodegen_runtime.graph.gradient import GradNode
 from nodegen_runtime.graph.node import Value
-from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.opsets.builders import BaseGraphBuilder
 from nodegen_runtime.primitives import PRIMITIVES
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.tensor import BOOL, FLOAT

@@ -11,8 +11,8 @@ from nodegen_runtime.editing import Transaction
 from nodegen_runtime.errors import NodegenError
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import payload
-from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
-from nodegen_runtime.opsets.patterns import is_constant, uniform
+from nodegen_runtime.opsets.builders import BaseGraphBuilder
+from nodegen_runtime.opsets.conditions import is_constant, uniform
 from nodegen_runtime.tensor import Array, DTypeSet, Shape, dtype_max, dtype_min
 from nodegen_standard.rewrites.nodes import is_pointwise
 

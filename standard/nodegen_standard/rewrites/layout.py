@@ -5,7 +5,7 @@ Only the generated rules import this module, so it can import the generated clas
 
 import nodegen_ops as ops
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.opsets.patterns import is_constant
+from nodegen_runtime.opsets.conditions import is_constant
 from nodegen_standard.kernels.shape import inverse_perm, lifted, moves_no_data, permuted
 from nodegen_standard.kernels.windows import to_first
 from nodegen_standard.rewrites.nodes import is_pointwise, reapplied

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.opsets.builders import BaseGraphBuilder
 
 
 def is_unused(value: Value) -> bool:

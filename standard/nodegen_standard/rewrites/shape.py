@@ -8,7 +8,7 @@ from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.node import Value
 from nodegen_runtime.graph.signature import broadcast_shapes
 from nodegen_runtime.ir.instruction import Instruction
-from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.opsets.builders import BaseGraphBuilder
 from nodegen_runtime.opsets.irgen import IRGen
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.tensor import DTypeLike

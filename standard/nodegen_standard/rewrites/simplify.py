@@ -5,7 +5,7 @@ Only the generated rules import this module, so it can import the generated clas
 
 import nodegen_ops as ops
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.opsets.patterns import is_constant
+from nodegen_runtime.opsets.conditions import is_constant
 from nodegen_runtime.sizes.size import Size
 from nodegen_standard.rewrites.integer import BYTES, are_equal, is_positive
 from nodegen_standard.rewrites.nodes import is_pointwise, is_unused, reapplied

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.graph.node import Value
-from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.opsets.builders import BaseGraphBuilder
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import Size, larger, smaller
 

@@ -1,7 +1,7 @@
 """Converts the short integers of a formula over whole tensors to 64 bits, and back."""
 
 from nodegen_runtime.graph.node import Value
-from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.opsets.builders import BaseGraphBuilder
 from nodegen_runtime.tensor import DTypeLike
 
 

@@ -1,4 +1,4 @@
-"""The ops that reach C through a stand-in's formula or a scalar template."""
+"""The ops that reach C through their formula or a scalar template."""
 
 from itertools import product
 

@@ -10,10 +10,10 @@ import numpy as np
 from jinja2.runtime import Context
 
 from nodegen_runtime import Body, CopyInst, Instruction, Size, byte_range, fused_activation
-from nodegen_runtime.elements.instruction import ElementInstruction
 from nodegen_runtime.execution.frame import on_integers
 from nodegen_runtime.ir.function import dims_of_instruction
 from nodegen_runtime.members import new_dims
+from nodegen_runtime.opsets.instructions import ElementInstruction
 from nodegen_runtime.sizes.holders import same
 from nodegen_toolkit.c_backend.formulas.expressions import ctype, literal, scalar_lines
 from nodegen_toolkit.c_backend.formulas.vectors import holder, storage

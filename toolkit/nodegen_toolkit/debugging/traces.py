@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import nodegen_runtime as rt
 from nodegen_runtime.fields import spread
-from nodegen_runtime.graph.extracting import extract
+from nodegen_runtime.graph.copying import extract
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.debugging.watching import Externals
 

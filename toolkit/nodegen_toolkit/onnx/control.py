@@ -299,7 +299,7 @@ def _looped(
     ):
         return []
     length = sequences[0].shape[0]
-    if body.function.finders and not isinstance(length, Size) and 0 < length <= MAX_STEPS:
+    if body.function.size_finders and not isinstance(length, Size) and 0 < length <= MAX_STEPS:
         # Unrolled, its sizes may be plain numbers, and only then does it have a gradient.
         return []
     if open_sizes(body.result_types([*types, *items, *(value.type for value in arguments)])):

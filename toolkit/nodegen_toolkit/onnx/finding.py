@@ -12,8 +12,8 @@ from nodegen_runtime.members import members_key
 from nodegen_runtime.names import Names
 from nodegen_runtime.passes.driver import prober
 from nodegen_runtime.passes.variants import Prober
+from nodegen_runtime.sizes.guards import Building, Recording
 from nodegen_runtime.sizes.holders import dims_in, same
-from nodegen_runtime.sizes.recording import Building, Recording
 from nodegen_runtime.standard import larger, smaller
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.onnx.guessing import Guesses, Refusal
@@ -179,7 +179,7 @@ class SizeFinder:
         sizes = {name: int(dim) for name, dim in dims.items()}
         if self.is_probing:
             return self._prober.array(value)
-        if any(node in self._function.finders for node in nodes):
+        if any(node in self._function.size_finders for node in nodes):
             raise ModelError(f"{what} must be known at import, but depends on a size that is found")
         return prober(self._function, sizes, self._feeds or {}).array(value)
 

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from nodegen_runtime import Dim, ModelError, NodegenError, Size
-from nodegen_runtime.sizes.recording import Guard, Recording
+from nodegen_runtime.sizes.guards import Guard, Recording
 
 MAX_ATTEMPTS = 64
 _NEAR = 1024

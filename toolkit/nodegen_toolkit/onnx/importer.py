@@ -12,8 +12,8 @@ from onnx.defs import OpSchema
 from nodegen_runtime import Dim, ModelError, Module, Node, NodegenError, Value, editing, set_origins
 from nodegen_runtime.errors import choices
 from nodegen_runtime.names import Names
+from nodegen_runtime.sizes.guards import Building, Recording
 from nodegen_runtime.sizes.holders import dims_in
-from nodegen_runtime.sizes.recording import Building, Recording
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.onnx import precision, schemas
 from nodegen_toolkit.onnx.control import CONTROL

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from nodegen_ops import GraphBuilder, IfNode, LoopNode
 from nodegen_runtime import Function, ModelError, Node, Value, evaluate
 from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.sizes.guards import Building
 from nodegen_runtime.sizes.holders import dims_in
-from nodegen_runtime.sizes.recording import Building
 from nodegen_runtime.tensor import FLOAT, INT, Array, DType
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.onnx.finding import SizeFinder

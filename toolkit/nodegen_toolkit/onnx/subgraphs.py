@@ -9,8 +9,8 @@ from onnx import GraphProto
 
 from nodegen_runtime import Body, Function, ModelError, Module, Node, SaveNode, TensorType, Value
 from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.sizes.guards import Building
 from nodegen_runtime.sizes.holders import dims_in
-from nodegen_runtime.sizes.recording import Building
 from nodegen_runtime.tensor import DType
 from nodegen_toolkit.onnx.guessing import with_examples
 from nodegen_toolkit.onnx.operator import Operator
@@ -78,7 +78,7 @@ class Outline:
 
     def _needed(self) -> list[Node]:
         own = set(self._nodes)
-        finders = [node for node in self._function.finders if node in own]
+        finders = [node for node in self._function.size_finders if node in own]
         ordered = self._function.ordered([*finders, *(value.node for value in self.results)])
         return [node for node in ordered if node in own]
 

@@ -128,7 +128,7 @@ def quantize(
     elif floats:
         warnings.warn("\n".join(float_lines(floats)), stacklevel=2)
     result = _rebuilt(work, rebuilder_for, progress)
-    if report is not None and checked is not None and work.finders:
+    if report is not None and checked is not None and work.size_finders:
         report.outputs |= output_errors(work, result, checked)
     return result
 

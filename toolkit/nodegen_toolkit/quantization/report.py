@@ -115,7 +115,7 @@ def fill(
         if isinstance(node, rt.SaveNode) and node.input.dtype in FLOAT:
             wanted = exact[node.input]
             outputs[node.output.name] = sums.of(wanted, quantized[node.input]), sums.of(wanted)
-        if node.has_side_effects or node in function.finders:
+        if node.has_side_effects or node in function.size_finders:
             quantized |= {value: exact[value] for value in node.results}
             continue
         quantized |= zip(node.results, rebuilder.rebuilt(node, quantized), strict=True)

@@ -6,7 +6,7 @@ import nodegen_runtime as rt
 from nodegen_ops import ReshapeNode
 from nodegen_runtime.errors import FORMULA_ERRORS
 from nodegen_runtime.ir.memory import uses_device_memory
-from nodegen_runtime.opsets.ir_builder import BaseIRBuilder
+from nodegen_runtime.opsets.builders import BaseIRBuilder
 from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.passes.backend import find_backend, verify_for_backends

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import nodegen_runtime as rt
 from nodegen_runtime import editing
-from nodegen_runtime.graph.extracting import extract, inputs_of, read_elsewhere
+from nodegen_runtime.graph.copying import extract, inputs_of, read_elsewhere
 from nodegen_runtime.ir.instruction import Step
 from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.tensor import Array

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.opsets.ir_builder import BaseIRBuilder
+from nodegen_runtime.opsets.builders import BaseIRBuilder
 from nodegen_runtime.tensor import Array, DTypeLike, Shape
 from nodegen_toolkit.targets.tiling import Region
 

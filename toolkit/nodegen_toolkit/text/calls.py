@@ -8,7 +8,7 @@ from nodegen_runtime import Body, GraphError, Node, OpSet
 from nodegen_runtime.errors import FORMULA_ERRORS, choices
 from nodegen_runtime.fields import Member
 from nodegen_runtime.members import from_data
-from nodegen_runtime.sizes.recording import Guard
+from nodegen_runtime.sizes.guards import Guard
 from nodegen_toolkit.text.literals import read_data, read_name, unquoted
 from nodegen_toolkit.text.ops import Named, named_ops
 from nodegen_toolkit.text.size_reader import SizeReader

@@ -6,8 +6,8 @@ from typing import Any, cast
 
 from nodegen_runtime import Body, Function, GraphError, Module, Node, OpSet, Value, set_origins
 from nodegen_runtime.errors import choices
-from nodegen_runtime.graph.node_fields import Input
-from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.fields import Input
+from nodegen_runtime.opsets.builders import BaseGraphBuilder
 from nodegen_toolkit.text.calls import (
     REFUSALS,
     Call,

@@ -24,9 +24,8 @@ from nodegen_runtime import (
     set_origins,
 )
 from nodegen_runtime.errors import choices
-from nodegen_runtime.ir.function import Interface, interface_of
+from nodegen_runtime.ir.function import Interface, PlacementError, interface_of
 from nodegen_runtime.ir.instruction import Operand
-from nodegen_runtime.ir.verifier import PlacementError
 from nodegen_runtime.opsets.replaying import verify_against_ops
 from nodegen_runtime.tensor import BOOL
 from nodegen_toolkit.text.calls import (

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 from nodegen_runtime import IRFunction, ModelError, Module, OpSet
-from nodegen_runtime.sizes.recording import Recording
+from nodegen_runtime.sizes.guards import Recording
 from nodegen_toolkit.text.graph_parser import GraphParser
 from nodegen_toolkit.text.ir_parser import IRParser
 from nodegen_toolkit.text.ops import STANDARD

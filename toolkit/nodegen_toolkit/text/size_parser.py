@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 from nodegen_runtime import GraphError, Size
 from nodegen_runtime.graph.signature import broadcast_shapes
+from nodegen_runtime.sizes.guards import Building, Guard
 from nodegen_runtime.sizes.inferred import position
-from nodegen_runtime.sizes.recording import Building, Guard
 from nodegen_runtime.standard import larger, smaller
 
 MAX_LENGTH = 4_000

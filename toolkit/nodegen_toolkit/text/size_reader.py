@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 from nodegen_runtime import Body, Dim, GraphError, Module, Node, SaveNode, Size, TensorType, Value
 from nodegen_runtime.errors import choices
 from nodegen_runtime.members import MemberType
+from nodegen_runtime.sizes.guards import Guard
 from nodegen_runtime.sizes.holders import agree
-from nodegen_runtime.sizes.recording import Guard
 from nodegen_runtime.tensor import DType
 from nodegen_toolkit.text.size_parser import parse_guard, parse_size
 from nodegen_toolkit.text.size_writer import UNKNOWN

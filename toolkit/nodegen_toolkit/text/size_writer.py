@@ -18,8 +18,8 @@ from nodegen_runtime import (
     Size,
     TensorType,
 )
+from nodegen_runtime.sizes.guards import Guard
 from nodegen_runtime.sizes.polynomials import Atom
-from nodegen_runtime.sizes.recording import Guard
 from nodegen_toolkit.text.size_parser import check_limits
 
 UNKNOWN = "?"

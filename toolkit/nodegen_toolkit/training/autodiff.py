@@ -7,7 +7,7 @@ from nodegen_runtime import Function, GraphError, Node, Value
 from nodegen_runtime.editing import Transaction
 from nodegen_runtime.graph.gradient import GradNode
 from nodegen_runtime.passes.lowering import expand
-from nodegen_runtime.sizes.recording import Building
+from nodegen_runtime.sizes.guards import Building
 from nodegen_runtime.tensor import FLOAT
 from nodegen_standard.activations import NO_ACTIVATION
 from nodegen_toolkit.training.control import CALLING

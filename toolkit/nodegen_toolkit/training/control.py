@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from nodegen_ops import GraphBuilder, IfNode, ScanNode
 from nodegen_runtime import Body, Function, Module, Node, TensorType, Value
-from nodegen_runtime.sizes.recording import Building
+from nodegen_runtime.sizes.guards import Building
 from nodegen_runtime.tensor import FLOAT
 
 Pairs: TypeAlias = Sequence[tuple[Value, Value]]

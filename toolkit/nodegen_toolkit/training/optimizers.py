@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from nodegen_ops import AdamNode, AdamWNode, GraphBuilder, SGDNode
 from nodegen_runtime import GraphError, Module, Node, PlaceholderNode, TensorType, Value
-from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.opsets.builders import BaseGraphBuilder
 from nodegen_runtime.tensor import DTypeLike, working_dtype
 from nodegen_toolkit.conversions import cast
 

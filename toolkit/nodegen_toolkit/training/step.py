@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nodegen_ops import GraphBuilder
 from nodegen_runtime import Function, GraphError, PlaceholderNode, Size, TensorType, Value
 from nodegen_runtime.editing import Transaction
-from nodegen_runtime.opsets.graph_builder import BaseGraphBuilder
+from nodegen_runtime.opsets.builders import BaseGraphBuilder
 from nodegen_runtime.tensor import FLOAT, working_dtype
 from nodegen_toolkit.conversions import cast
 from nodegen_toolkit.training.autodiff import check_values, gradients

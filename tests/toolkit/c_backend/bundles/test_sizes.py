@@ -12,7 +12,7 @@ import nodegen_runtime as rt
 from built_bundles import Built
 from helpers import new_builder
 from nodegen_ops.onnx import load
-from nodegen_runtime.sizes.recording import Recording
+from nodegen_runtime.sizes.guards import Recording
 from nodegen_runtime.standard import larger, smaller
 from nodegen_toolkit.c_backend import bundle
 from nodegen_toolkit.c_backend.bundles import regions

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nodegen_runtime import CompileError, Function
-from nodegen_runtime.graph.resizing import pruned
+from nodegen_runtime.graph.copying import pruned
 from nodegen_toolkit.c_backend.backend import CBackend
 from nodegen_toolkit.c_backend.bundles.backends import (
     Machine,

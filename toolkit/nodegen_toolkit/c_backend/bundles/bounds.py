@@ -10,7 +10,7 @@ from nodegen_ops import IfNode, LoopNode
 from nodegen_runtime import CompileError, Dim, Function, Node, Size, origins
 from nodegen_runtime.errors import choices
 from nodegen_runtime.graph.body import bodies_in
-from nodegen_runtime.graph.resizing import dims_of
+from nodegen_runtime.graph.copying import dims_of
 from nodegen_runtime.graph.storage import payload
 from nodegen_runtime.members import new_dims
 from nodegen_toolkit.c_backend.bundles.text import has_formula
@@ -48,7 +48,7 @@ def naming_finders(function: Function) -> Iterator[None]:
     try:
         yield
     except _UnboundedError as error:
-        for node in (node for each in _with_callees(function) for node in each.finders):
+        for node in (node for each in _with_callees(function) for node in each.size_finders):
             if any(dim.name == error.name for dim in new_dims(node)):
                 finder = f", which the {node.kind} node {origins(node)[0]!r} finds at run time,"
                 raise _unbounded(error.name, finder) from None
@@ -143,7 +143,7 @@ def bounded_dims(function: Function, bounds: Ranges, given: Mapping[str, Dim]) -
     for name, dim in dims_of(function).items():
         low, high = bounds.get(name, (0, dim.max))
         dims[name] = given[name] if name in given else narrowed(dim, low, high)
-    for node in function.ordered(function.finders):
+    for node in function.ordered(function.size_finders):
         for dim in new_dims(node):
             dims[dim.name] = narrowed(dims[dim.name], 0, _implied(node, dim, dims))
     return dims

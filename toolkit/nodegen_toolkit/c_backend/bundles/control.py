@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from nodegen_ops import IfInst, LoopInst, ScanInst
 from nodegen_runtime import Body, Buffer, Dim, TensorType, origins
-from nodegen_runtime.graph.resizing import dims_of
+from nodegen_runtime.graph.copying import dims_of
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import DType, as_dtype

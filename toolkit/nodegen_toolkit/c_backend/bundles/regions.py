@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nodegen_runtime import Dim, GraphError, Size
+from nodegen_runtime.sizes.guards import Guard
 from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.sizes.polynomials import Atom
-from nodegen_runtime.sizes.recording import Guard
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.c_backend.bundles.bounds import Ranges
 

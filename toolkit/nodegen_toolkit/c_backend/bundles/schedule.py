@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import nodegen_runtime as rt
 from nodegen_ops import AssertNode
-from nodegen_runtime.graph.resizing import found_dims, pruned
+from nodegen_runtime.graph.copying import found_dims, pruned
 from nodegen_runtime.names import Names
+from nodegen_runtime.sizes.guards import Guard
 from nodegen_runtime.sizes.holders import dims_in
-from nodegen_runtime.sizes.recording import Guard
 from nodegen_toolkit.c_backend.bundles import control
 from nodegen_toolkit.c_backend.bundles.bounds import (
     Ranges,
@@ -184,6 +184,6 @@ def _result_counts(function: rt.Function, dims: Mapping[str, rt.Dim]) -> list[in
     """How many elements each result has, or just a 1 if only a run can tell the outcome."""
     counts = [type.size for type in function.outputs.values()]
     may_fail = any(isinstance(node, AssertNode) for node in function.nodes)
-    if not counts or function.finders or may_fail or not all(map(has_formula, counts)):
+    if not counts or function.size_finders or may_fail or not all(map(has_formula, counts)):
         return [1]
     return [at(count, dims) for count in counts]

@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import nodegen_runtime as rt
-from nodegen_runtime.graph.resizing import dims_of, pruned
+from nodegen_runtime.graph.copying import dims_of, pruned
 from nodegen_runtime.passes.compilation import Options
 from nodegen_runtime.passes.variants import build_variant, refusing
-from nodegen_runtime.sizes.recording import Guard, Recording
+from nodegen_runtime.sizes.guards import Guard, Recording
 from nodegen_toolkit.c_backend.bundles.backends import Translated
 from nodegen_toolkit.c_backend.bundles.bounds import NoSizesError
 from nodegen_toolkit.c_backend.bundles.regions import Region, Sizes

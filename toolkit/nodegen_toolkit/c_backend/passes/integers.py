@@ -14,7 +14,7 @@ from nodegen_c_reference.scalar import ScalarProgram
 from nodegen_ops import BroadcastNode, ConvolutionIntegerNode, MatMulIntegerNode
 from nodegen_runtime import Value
 from nodegen_runtime.graph.storage import payload
-from nodegen_runtime.opsets.patterns import is_number, uniform
+from nodegen_runtime.opsets.conditions import is_number, uniform
 from nodegen_runtime.sizes.holders import same
 from nodegen_toolkit.c_backend.planners.convolutions import Geometry
 

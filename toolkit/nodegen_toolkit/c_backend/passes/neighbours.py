@@ -10,11 +10,11 @@ from nodegen_c_reference.elements import LoopProgram
 from nodegen_runtime import Function, IRGen, Node, Value, compute_formulas, editing
 from nodegen_runtime.elements.bounds import Prover
 from nodegen_runtime.elements.hoisting import usual_count
-from nodegen_runtime.elements.instruction import ElementInstruction, stated_nests
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.formulas.numpy_primitives import saturates
 from nodegen_runtime.formulas.terms import Term, Terms
 from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.opsets.instructions import ElementInstruction, stated_nests
 from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import Case, OpSet, opsets_of
 from nodegen_runtime.primitives import PRIMITIVES

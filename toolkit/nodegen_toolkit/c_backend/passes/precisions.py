@@ -13,9 +13,9 @@ from nodegen_ops import ConvolutionIntegerNode, ConvolutionNode, MatMulIntegerNo
 from nodegen_runtime import Function, IRFunction, Node, Value, editing, fused_activation
 from nodegen_runtime.formulas.terms import FLOAT32
 from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.opsets.conditions import is_constant
 from nodegen_runtime.opsets.irgen import cases_for
 from nodegen_runtime.opsets.kernels import backend_kernels
-from nodegen_runtime.opsets.patterns import is_constant
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import example_of
 from nodegen_toolkit.c_backend.passes import integers, quantized_weights

@@ -11,7 +11,7 @@ from nodegen_ops import DequantizeBlocksNode, DequantizeNode
 from nodegen_runtime import Node, Value, evaluate
 from nodegen_runtime.formulas.terms import FLOAT32
 from nodegen_runtime.graph.storage import payload
-from nodegen_runtime.opsets.patterns import is_constant
+from nodegen_runtime.opsets.conditions import is_constant
 from nodegen_runtime.tensor import DType
 from nodegen_standard.functions import lifted
 from nodegen_toolkit.c_backend.planners.plans import parts

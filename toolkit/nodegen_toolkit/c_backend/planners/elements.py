@@ -8,9 +8,10 @@ from typing import NamedTuple
 from nodegen_c_ops import CElementInst
 from nodegen_c_reference.elements import element_loops
 from nodegen_runtime import GraphError, Instruction, Size, TensorType
-from nodegen_runtime.elements.instruction import ElementInstruction, loops_of
 from nodegen_runtime.elements.planning import Loops
-from nodegen_runtime.formulas.terms import REDUCTIONS, Nest, Term
+from nodegen_runtime.formulas.terms import Nest, Term
+from nodegen_runtime.opsets.instructions import ElementInstruction, loops_of
+from nodegen_runtime.primitives import REDUCTIONS
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import example_of
 from nodegen_toolkit.c_backend.formulas.expressions import ctype, literal

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nodegen_runtime import Size, TensorType
-from nodegen_runtime.elements.reading import flat_index
-from nodegen_runtime.formulas.terms import FLOAT32, FLOAT64, REDUCTIONS, Term, identity
+from nodegen_runtime.elements.running import flat_index
+from nodegen_runtime.formulas.terms import FLOAT32, FLOAT64, Term, identity
+from nodegen_runtime.primitives import REDUCTIONS
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import Array

@@ -7,7 +7,7 @@ import onnx
 import nodegen_ops as ops
 from nodegen_runtime import Body, Dim, Size, TensorType, Value
 from nodegen_runtime.graph.body import bodies_in
-from nodegen_runtime.sizes.recording import Building
+from nodegen_runtime.sizes.guards import Building
 from nodegen_runtime.tensor import Shape
 from nodegen_toolkit.onnx.exporting.context import Context, OpExporter
 from nodegen_toolkit.onnx.exporting.formulas import NO_WAY
@@ -37,7 +37,7 @@ def loop(c: Context, node: ops.LoopNode) -> list[Symbol]:
 def long_scan(c: Context, node: ops.ScanNode) -> list[Symbol]:
     length, function = node.sequences[0].shape[0], node.body.function
     is_short = not isinstance(length, Size) and length * len(function.nodes) <= _MOST_UNROLLED_NODES
-    if is_short and not function.finders and not (length and bodies_in(function.nodes)):
+    if is_short and not function.size_finders and not (length and bodies_in(function.nodes)):
         # The lowering comes next. Runtimes do better with its plain nodes.
         raise Unsupported(NO_WAY)
     return scan(c, node)

@@ -11,9 +11,9 @@ from onnx import helper
 import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime.editing import Transaction
-from nodegen_runtime.elements.instruction import ElementInstruction
 from nodegen_runtime.errors import FORMULA_ERRORS
-from nodegen_runtime.graph.resizing import dims_of
+from nodegen_runtime.graph.copying import dims_of
+from nodegen_runtime.opsets.instructions import ElementInstruction
 from nodegen_runtime.passes.lowering import expand
 from nodegen_runtime.sizes.holders import dims_in, same
 from nodegen_runtime.tensor import Array
@@ -83,7 +83,7 @@ class Exporter:
                 problems.add("placeholder", name, "a model cannot both read and write it")
         if not self._outputs:
             problems.add("function", function.name, "it saves nothing, so a model has no output")
-        roots = [*(value.node for value in self._outputs.values()), *others, *function.finders]
+        roots = [*(value.node for value in self._outputs.values()), *others, *function.size_finders]
         for node in function.ordered(roots):
             context.label = node.name
             try:
@@ -138,7 +138,9 @@ class Exporter:
             self._define([placeholders[name].result for name in body.parameters], arguments)
             saved = function.output_values
             values = [saved[name] for name in body.results]
-            for node in function.ordered([*(value.node for value in values), *function.finders]):
+            for node in function.ordered(
+                [*(value.node for value in values), *function.size_finders]
+            ):
                 context.label = node.name
                 try:
                     self._export(node, 0)

@@ -15,10 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.elements.instruction import ElementInstruction, loops_of
 from nodegen_runtime.elements.planning import Loops
 from nodegen_runtime.formulas.compute import compute_term
-from nodegen_runtime.formulas.terms import FLOAT64, REDUCTIONS, Term, identity
+from nodegen_runtime.formulas.terms import FLOAT64, Term, identity
+from nodegen_runtime.opsets.instructions import ElementInstruction, loops_of
+from nodegen_runtime.primitives import REDUCTIONS
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.tensor import DType
 from nodegen_toolkit.onnx.exporting.graph import Symbol, Unsupported

@@ -5,12 +5,11 @@ from contextlib import contextmanager, suppress
 
 import nodegen_runtime as rt
 from nodegen_ops import BroadcastNode
-from nodegen_runtime.graph.extracting import extract
-from nodegen_runtime.graph.resizing import dims_of, resized
+from nodegen_runtime.graph.copying import dims_of, extract, with_sizes
 from nodegen_runtime.graph.signature import broadcast_shapes
+from nodegen_runtime.sizes.guards import Building, Guard, Recording
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.polynomials import Expression
-from nodegen_runtime.sizes.recording import Building, Guard, Recording
 from nodegen_runtime.sizes.size import example_of
 from nodegen_runtime.tensor import Shape
 from nodegen_toolkit.onnx.exporting.context import Context
@@ -110,7 +109,7 @@ def _is_required(guard: Guard, node: rt.Node) -> bool:
         for size in (dim.min, max(dim.min, 1), min(dim.example + _FAR, dim.bounds[1])):
             with suppress(rt.GraphError):
                 if not guard.holds(examples | {name: size}):
-                    resized(function, examples | {name: size})
+                    with_sizes(function, examples | {name: size})
                     return False
     return True
 

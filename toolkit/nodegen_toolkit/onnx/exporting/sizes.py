@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 
 from nodegen_runtime import Size, TensorType
+from nodegen_runtime.sizes.guards import Guard
 from nodegen_runtime.sizes.holders import dims_in, same
 from nodegen_runtime.sizes.polynomials import Atom
-from nodegen_runtime.sizes.recording import Guard
 from nodegen_runtime.tensor import DTypeLike, as_dtype
 from nodegen_toolkit.onnx.exporting.casts import SaturatingGraph
 from nodegen_toolkit.onnx.exporting.graph import OpenType, Symbol, Unsupported

@@ -1,13 +1,13 @@
-"""Builds a function's nodes again, for other sizes."""
+"""Copies a function into a module of its own: for other sizes, pruned, or only some nodes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nodegen_runtime.errors import GraphError
 from nodegen_runtime.fields import grouped
 from nodegen_runtime.graph.module import Function, Module
 from nodegen_runtime.graph.node import Node, Value
-from nodegen_runtime.graph.storage import PlaceholderNode
+from nodegen_runtime.graph.storage import ConstantNode, PlaceholderNode, SaveNode
 from nodegen_runtime.members import new_dims, with_placed_dims
 from nodegen_runtime.operation import origin_of
 from nodegen_runtime.sizes.holders import dims_in, resolved
@@ -24,10 +24,10 @@ def dims_of(function: Function) -> dict[str, Dim]:
 
 def found_dims(function: Function) -> dict[str, Dim]:
     """The Dims whose sizes some node of the function finds when it runs, by name."""
-    return {dim.name: dim for node in function.finders for dim in new_dims(node)}
+    return {dim.name: dim for node in function.size_finders for dim in new_dims(node)}
 
 
-def resized(function: Function, sizes: Mapping[str, Any]) -> Function:
+def with_sizes(function: Function, sizes: Mapping[str, Any]) -> Function:
     """A copy of a function in a module of its own, with its Dims replaced.
 
     `sizes` has an integer or another size for the name of each Dim. Raises GraphError if a guard or
@@ -55,7 +55,7 @@ def pruned(function: Function) -> Function:
     copy = Module().create_function(function.name)
     storage = [node.result for node in function.module.placeholders.values()]
     mapping = {value: copy.module.adopt(value) for value in storage}
-    needed = set(function.ordered([*function.effects, *function.finders]))
+    needed = set(function.ordered([*function.effects, *function.size_finders]))
     copy.add_copies(function, [node for node in function.verify() if node in needed], mapping)
     return copy
 
@@ -102,3 +102,48 @@ def _rebuilt(node: Node, inputs: list[Value], sizes: Mapping[str, Any]) -> Node:
     if found != expected:
         raise GraphError(f"{node.kind} gives {found}, but the graph was built for {expected}")
     return copy
+
+
+def extract(
+    nodes: Sequence[Node],
+    results: Sequence[Value] | None = None,
+    inputs: Sequence[Value] | None = None,
+    mapping: dict[Value, Value] | None = None,
+) -> Function:
+    """A copy of some ordered nodes, which may be detached, as a function in a new module.
+
+    It saves `results`, by default all those of the nodes, to the placeholders `result 0`,
+    `result 1` and so on. It reads `inputs`, by default `inputs_of(nodes)`, from `input 0` and so
+    on. `mapping` is filled with the copy of each value.
+    """
+    module, copies = Module(), {} if mapping is None else mapping
+    function = module.create_function("extracted")
+    for number, value in enumerate(inputs_of(nodes) if inputs is None else inputs):
+        copies[value] = module.create_placeholder(f"input {number}", *value.type)
+    for source in {node.parent: None for node in nodes}:
+        if isinstance(source, Function):
+            function.opsets.update(source.opsets)
+    function.add_copies(function, list(nodes), copies)
+    if results is None:
+        results = [value for node in nodes for value in node.results]
+    for number, value in enumerate(results):
+        output = module.create_placeholder(f"result {number}", *value.type)
+        function.add(SaveNode((copies.get(value) or module.adopt(value), output)))
+    return function
+
+
+def inputs_of(nodes: Sequence[Node], also: Sequence[Value] = ()) -> list[Value]:
+    """Those values that the nodes read, or that are in `also`, which none of them yields.
+
+    Constants are left out.
+    """
+    inside = set(nodes)
+    read = dict.fromkeys([*(value for node in nodes for value in node.dependencies), *also])
+    return [v for v in read if v.node not in inside and not isinstance(v.node, ConstantNode)]
+
+
+def read_elsewhere(nodes: Sequence[Node], *, or_unread: bool = False) -> list[Value]:
+    """The results of some nodes that other nodes read, and with `or_unread` the unused ones."""
+    inside = set(nodes)
+    results = [value for node in nodes for value in node.results]
+    return [v for v in results if not inside.issuperset(v.uses) or (or_unread and not v.uses)]
