@@ -118,6 +118,17 @@ class Printer:
         """What is true when the condition is not."""
         return self._code(self.negated(condition))
 
+    def store(self, output: str, element: Expr, is_optional: bool) -> list[str]:
+        """The lines that store an output's `element` formula. An absent output has none to run."""
+        lets = dict(self._lets)
+        statements, text = self.value(element)
+        lines = [*statements, f"prims.store({output}, {text})"]
+        if not is_optional:
+            return lines
+        # What is named under an `if` is forgotten after it.
+        self._lets = lets
+        return [f"if {output} is not None:", *(f"    {line}" for line in lines)]
+
     def contributions(
         self, all: Sequence[Contribution], is_element: bool, depth: int = 0
     ) -> list[str]:

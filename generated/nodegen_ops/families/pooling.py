@@ -214,111 +214,118 @@ class MaxPoolInst(rt.ElementInstruction):
             True,
         )
         prims.store(dest, prims.reduce("max", k, prims.load(src, *place), is_inside))
-        k_2 = prims.ndindex("k.2", kernels)
+        if argmax is not None:
+            k_2 = prims.ndindex("k.2", kernels)
 
-        @_functools.cache
-        def indices_2() -> Any:
-            return prims.indices(argmax, "sample", "*i")
+            @_functools.cache
+            def indices_2() -> Any:
+                return prims.indices(argmax, "sample", "*i")
 
-        @_functools.cache
-        def position_2() -> Any:
-            return indices_2()[1][:-1] if layout == "NHWC" else indices_2()[1][1:]
+            @_functools.cache
+            def position_2() -> Any:
+                return indices_2()[1][:-1] if layout == "NHWC" else indices_2()[1][1:]
 
-        @_functools.cache
-        def image_sizes_2() -> Any:
-            return src.shape[1:-1] if layout == "NHWC" else src.shape[2:]
+            @_functools.cache
+            def image_sizes_2() -> Any:
+                return src.shape[1:-1] if layout == "NHWC" else src.shape[2:]
 
-        @_functools.cache
-        def geometry_2() -> Any:
-            return _functions.window(image_sizes_2(), kernels, strides, pads, dilations, ceil_mode)
+            @_functools.cache
+            def geometry_2() -> Any:
+                return _functions.window(
+                    image_sizes_2(), kernels, strides, pads, dilations, ceil_mode
+                )
 
-        @_functools.cache
-        def at_2() -> Any:
-            return tuple(
-                prims.sub(prims.add(prims.mul(p_3, stride_2), prims.mul(q_2, dilation_2)), pad_2)
-                for p_3, q_2, stride_2, dilation_2, pad_2 in zip(
-                    position_2(),
-                    k_2,
+            @_functools.cache
+            def at_2() -> Any:
+                return tuple(
+                    prims.sub(
+                        prims.add(prims.mul(p_3, stride_2), prims.mul(q_2, dilation_2)), pad_2
+                    )
+                    for p_3, q_2, stride_2, dilation_2, pad_2 in zip(
+                        position_2(),
+                        k_2,
+                        geometry_2().strides,
+                        geometry_2().dilations,
+                        geometry_2().before,
+                        strict=True,
+                    )
+                )
+
+            @_functools.cache
+            def channel_2() -> Any:
+                return indices_2()[1][-1] if layout == "NHWC" else indices_2()[1][0]
+
+            @_functools.cache
+            def place_2() -> Any:
+                return (
+                    (indices_2()[0], *at_2(), channel_2())
+                    if layout == "NHWC"
+                    else (indices_2()[0], channel_2(), *at_2())
+                )
+
+            flat = prims.fold(
+                "add",
+                tuple(
+                    prims.mul(p_2, math.prod(src.shape[axis + 1 :]))
+                    for axis, p_2 in zip(tuple(range(len(place_2()))), place_2(), strict=True)
+                ),
+                0,
+            )
+            is_inside_2 = prims.fold(
+                "logical_and",
+                tuple(
+                    prims.logical_and(prims.le(0, x_2), prims.lt(x_2, size_2))
+                    for x_2, size_2 in zip(at_2(), geometry_2().sizes, strict=True)
+                ),
+                True,
+            )
+            k_3 = prims.ndindex("k.3", kernels)
+            sample_2 = indices_2()[0]
+            i_2 = indices_2()[1]
+            place_3 = (sample_2, *i_2)
+            sample_3 = place_3[0]
+
+            @_functools.cache
+            def position_3() -> Any:
+                return place_3[1:][:-1] if layout == "NHWC" else place_3[1:][1:]
+
+            at_3 = tuple(
+                prims.sub(prims.add(prims.mul(p_4, stride_3), prims.mul(q_3, dilation_3)), pad_3)
+                for p_4, q_3, stride_3, dilation_3, pad_3 in zip(
+                    position_3(),
+                    k_3,
                     geometry_2().strides,
                     geometry_2().dilations,
                     geometry_2().before,
                     strict=True,
                 )
             )
-
-        @_functools.cache
-        def channel_2() -> Any:
-            return indices_2()[1][-1] if layout == "NHWC" else indices_2()[1][0]
-
-        @_functools.cache
-        def place_2() -> Any:
-            return (
-                (indices_2()[0], *at_2(), channel_2())
-                if layout == "NHWC"
-                else (indices_2()[0], channel_2(), *at_2())
+            i_3 = place_3[1:]
+            channel_3 = i_3[-1] if layout == "NHWC" else i_3[0]
+            source_2 = channel_3
+            place_4 = (
+                (sample_3, *at_3, source_2) if layout == "NHWC" else (sample_3, source_2, *at_3)
             )
-
-        flat = prims.fold(
-            "add",
-            tuple(
-                prims.mul(p_2, math.prod(src.shape[axis + 1 :]))
-                for axis, p_2 in zip(tuple(range(len(place_2()))), place_2(), strict=True)
-            ),
-            0,
-        )
-        is_inside_2 = prims.fold(
-            "logical_and",
-            tuple(
-                prims.logical_and(prims.le(0, x_2), prims.lt(x_2, size_2))
-                for x_2, size_2 in zip(at_2(), geometry_2().sizes, strict=True)
-            ),
-            True,
-        )
-        k_3 = prims.ndindex("k.3", kernels)
-        sample_2 = indices_2()[0]
-        i_2 = indices_2()[1]
-        place_3 = (sample_2, *i_2)
-        sample_3 = place_3[0]
-
-        @_functools.cache
-        def position_3() -> Any:
-            return place_3[1:][:-1] if layout == "NHWC" else place_3[1:][1:]
-
-        at_3 = tuple(
-            prims.sub(prims.add(prims.mul(p_4, stride_3), prims.mul(q_3, dilation_3)), pad_3)
-            for p_4, q_3, stride_3, dilation_3, pad_3 in zip(
-                position_3(),
-                k_3,
-                geometry_2().strides,
-                geometry_2().dilations,
-                geometry_2().before,
-                strict=True,
+            is_inside_3 = prims.fold(
+                "logical_and",
+                tuple(
+                    prims.logical_and(prims.le(0, x_3), prims.lt(x_3, size_3))
+                    for x_3, size_3 in zip(at_3, geometry_2().sizes, strict=True)
+                ),
+                True,
             )
-        )
-        i_3 = place_3[1:]
-        channel_3 = i_3[-1] if layout == "NHWC" else i_3[0]
-        source_2 = channel_3
-        place_4 = (sample_3, *at_3, source_2) if layout == "NHWC" else (sample_3, source_2, *at_3)
-        is_inside_3 = prims.fold(
-            "logical_and",
-            tuple(
-                prims.logical_and(prims.le(0, x_3), prims.lt(x_3, size_3))
-                for x_3, size_3 in zip(at_3, geometry_2().sizes, strict=True)
-            ),
-            True,
-        )
-        is_largest = prims.choose(
-            prims.eq(
-                prims.load(src, *place_2()),
-                prims.reduce("max", k_3, prims.load(src, *place_4), is_inside_3),
-            ),
-            True,
-            prims.cast(prims.isnan(prims.load(src, *place_2())), "bool"),
-        )
-        first = prims.reduce(
-            "min", k_2, flat, prims.choose(is_inside_2, prims.cast(is_largest, "bool"), False)
-        )
-        prims.store(argmax, prims.where(prims.lt(first, src.size), first, -1))
+            is_largest = prims.choose(
+                prims.eq(
+                    prims.load(src, *place_2()),
+                    prims.reduce("max", k_3, prims.load(src, *place_4), is_inside_3),
+                ),
+                True,
+                prims.cast(prims.isnan(prims.load(src, *place_2())), "bool"),
+            )
+            first = prims.reduce(
+                "min", k_2, flat, prims.choose(is_inside_2, prims.cast(is_largest, "bool"), False)
+            )
+            prims.store(argmax, prims.where(prims.lt(first, src.size), first, -1))
 
     def check(self) -> None:
         rt.same_element_type(self, "dest", "src")

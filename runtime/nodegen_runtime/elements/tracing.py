@@ -175,10 +175,9 @@ class Tracer(Typer):
         """Python's `int` and `float`."""
         return Number(self.cast(value, dtype).term)
 
-    def store(self, result: Tensor | None, value: Given) -> None:
-        if result is not None:
-            axes = self._terms.axes(result.number)
-            self.nests.append(Nest(result.number, axes, axes, self.cast(value, result.dtype).term))
+    def store(self, result: Tensor, value: Given) -> None:
+        axes = self._terms.axes(result.number)
+        self.nests.append(Nest(result.number, axes, axes, self.cast(value, result.dtype).term))
 
     def accumulate(
         self,

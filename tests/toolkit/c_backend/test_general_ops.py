@@ -175,6 +175,11 @@ def test_windows_of_other_types(graph, layout):
     graph.check("Convolution MaxPool AvgPool AdaptiveAvgPool", optimize=layout == "NHWC")
 
 
+def test_a_formula_runs_in_c_without_its_optional_output(graph):
+    graph.save(graph.g.max_pool(graph.numbers("float64", 2, 3, N), [2]).result)
+    graph.check("MaxPool", optimize=True)
+
+
 def test_folds_and_boxes(graph):
     g = graph.g
     graph.save(g.fold(graph.numbers("float32", 2, 48, N), [8 * N], [16], [8], [4, 4]))
