@@ -96,6 +96,13 @@ class Term:
                 done[stack.pop()] = None
         return list(done)
 
+    def rebuilt(self, make: Callable[[Term, list[Term]], Term]) -> Term:
+        """The term made again from its leaves up. `make` gets each term and its new arguments."""
+        done: dict[Term, Term] = {}
+        for term in self.ordered():
+            done[term] = make(term, [done[each] for each in term.arguments])
+        return done[self]
+
     def has(self, *kinds: str) -> bool:
         """Whether this term or any inside it is of one of these kinds."""
         return any(term.kind in kinds for term in self.walk())
@@ -222,13 +229,11 @@ class Terms:
 
     def substituted(self, root: Term, inputs: Sequence[Term]) -> Term:
         """A term of any formula, with the given terms in place of its inputs."""
-        done: dict[Term, Term] = {}
-        for term in root.ordered():
-            arguments = [done[each] for each in term.arguments]
-            done[term] = (
-                inputs[term.detail] if term.kind == "input" else self.remade(term, arguments)
-            )
-        return done[root]
+
+        def make(term: Term, arguments: list[Term]) -> Term:
+            return inputs[term.detail] if term.kind == "input" else self.remade(term, arguments)
+
+        return root.rebuilt(make)
 
     def replaced(self, root: Term, old: Term, new: Term) -> Term:
         """A term with one part of it changed, which must depend on some counter."""

@@ -9,8 +9,8 @@ from nodegen_runtime.tensor import is_half
 
 _VECTOR_FUNCTIONS = {"exp", "exp2", "expm1", "log", "log2", "log1p", "logb", "tanh", "erf"}
 """Those of `functions.h` that give each lane the same result, whatever the other lanes hold."""
-_SCALAR_ALONE = {"choose", "sin", "cos", "pow"}
-"""As vectors, the first would work out both sides, and the others could round otherwise."""
+_IN_REGIONS = {"cast", *PRIMITIVES} - {"choose", "sin", "cos", "pow"}
+"""As vectors, `choose` would work out both sides, and the other three could round otherwise."""
 _LONG_REGION = 6
 
 
@@ -40,7 +40,7 @@ def region_of(root: Term, varies: Callable[[Term], bool]) -> VectorRegion:
     """The primitives from `root` down that vectors can work out, as far as their values vary."""
 
     def parts(term: Term) -> tuple[Term, ...]:
-        is_primitive = term.kind == "cast" or term.kind in PRIMITIVES.keys() - _SCALAR_ALONE
+        is_primitive = term.kind in _IN_REGIONS
         is_on_indices = any(a.dtype.kind != "f" and a.dtype.itemsize == 8 for a in term.arguments)
         return term.arguments if is_primitive and not is_on_indices and varies(term) else ()
 

@@ -14,11 +14,7 @@ _FLOAT32_EXACT = 1 << 24
 
 def simplified(root: Term, input_bounds: Mapping[int, float] | None = None) -> Term:
     """The faster term. `input_bounds` has the greatest magnitude of some inputs, by number."""
-    simplifier = _Simplifier(input_bounds or {})
-    done: dict[Term, Term] = {}
-    for term in root.ordered():
-        done[term] = simplifier.remade(term, [done[each] for each in term.arguments])
-    return done[root]
+    return root.rebuilt(_Simplifier(input_bounds or {}).remade)
 
 
 def bound_of(array: Array) -> float:

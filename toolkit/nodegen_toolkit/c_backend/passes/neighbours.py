@@ -146,17 +146,15 @@ class _Fusion:
 
     def inline(self, before: dict[Value, _Neighbour]) -> None:
         """Put the terms of some inputs in the places of their loads."""
-        done: dict[Term, Term] = {}
-        for term in self._root.ordered():
-            arguments = [done[each] for each in term.arguments]
+
+        def make(term: Term, arguments: list[Term]) -> Term:
             value = self._values.get(term.detail) if term.kind == "load" else None
-            if value in before:
-                assert value is not None
-                inputs = [self._read(each, value, arguments) for each in value.node.inputs]
-                done[term] = self._terms.substituted(before[value].term, inputs)
-            else:
-                done[term] = self._terms.remade(term, arguments)
-        self._root = done[self._root]
+            if value is None or value not in before:
+                return self._terms.remade(term, arguments)
+            inputs = [self._read(each, value, arguments) for each in value.node.inputs]
+            return self._terms.substituted(before[value].term, inputs)
+
+        self._root = self._root.rebuilt(make)
 
     def append(self, after: _Neighbour) -> Value:
         """Apply the term of the result's user, and return that user's result."""
