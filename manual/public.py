@@ -134,13 +134,15 @@ MODULES = [
             "InstructionSet": "encode decode disassemble",
             "Partition": "device host borders",
             "Region": "start shape size slices",
-            "Simulator": "memories run",
+            "Simulator": "memories engine run",
             "Slots": "take",
             "Tile": "input weights result pads is_first is_last",
             "Timeline": "cycles events busy utilization by_node table write_chrome_trace",
         },
         constructed="Accelerator Region Simulator Slots",
-        internal="BitField Encoding Format OperandFields Placed Timing",
+        internal=(
+            "BitField Device Encoding Format HostAddress OperandFields Placed Register Timing Unit"
+        ),
     ),
     PublicModule("nodegen_toolkit.text", {"ParseError": "line column"}),
     PublicModule("nodegen_toolkit.training", constructed="Adam AdamW"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nodegen.diagnostics import Location
 from nodegen.formula.expr import Expr
@@ -10,23 +11,57 @@ BYTES = "bytes"
 """In place of an element type, it stands for any buffer as its raw bytes."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class BitField:
-    """A field of a format. An integer field's value is its bits times `scale`, plus `offset`."""
+class Piece(NamedTuple):
+    """The `width` bits from bit `low` on."""
 
-    name: str
-    at: Location
-    doc: str
     low: int
     width: int
-    type: str
-    scale: int
-    offset: int
-    cases: tuple[str, ...]
 
     @property
     def high(self) -> int:
         return self.low + self.width - 1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BitField:
+    """A field of a format. An integer field's value is its bits times `scale`, plus `offset`.
+
+    Its low bits are in the first of its `pieces`.
+    """
+
+    name: str
+    at: Location
+    bits_at: Location
+    pieces: tuple[Piece, ...]
+    doc: str = ""
+    type: str = "unsigned"
+    scale: int = 1
+    offset: int = 0
+    cases: tuple[str, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return sum(piece.width for piece in self.pieces)
+
+    @property
+    def low(self) -> int:
+        return min(piece.low for piece in self.pieces)
+
+    @property
+    def high(self) -> int:
+        return max(piece.high for piece in self.pieces)
+
+    @property
+    def mask(self) -> int:
+        """A word with ones in the field's bits."""
+        return self.placed(-1)
+
+    def placed(self, bits: int) -> int:
+        """A word with these bits in the field, and zeros elsewhere."""
+        word = 0
+        for low, width in self.pieces:
+            word, bits = word | bits % (1 << width) << low, bits >> width
+        return word
 
     @property
     def holds(self) -> str:
@@ -43,14 +78,26 @@ class BitField:
         return least * self.scale + self.offset, greatest * self.scale + self.offset
 
 
+class KnownWord(NamedTuple):
+    """The bytes of an entry of `examples`, which its fields have been checked to give."""
+
+    at: Location
+    code: bytes
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FormatDef:
-    """A layout of instructions. The fields are in the order of their bits."""
+    """A layout of instructions or of a table's entries. The fields are in the order of their bits.
+
+    `gaps` has ones in the bits that `pack` skips.
+    """
 
     name: str
     doc: str
     bits: int
     fields: Mapping[str, BitField]
+    gaps: int = 0
+    examples: tuple[KnownWord, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +118,8 @@ class OperandCoding:
 class EncodingDef:
     """An instruction's encoding.
 
-    `members` has each member's field, or for a list the field of each of its numbers.
+    `opcode` has the bits of each fixed field. `members` has each member's field, or for a list the
+    field of each of its numbers.
     """
 
     at: Location
@@ -79,17 +127,17 @@ class EncodingDef:
     opcode: Mapping[str, int]
     operands: tuple[OperandCoding, ...]
     members: Mapping[str, str | tuple[str, ...]]
+    examples: tuple[KnownWord, ...] = ()
 
     @property
     def mask(self) -> int:
         """An integer with ones in the bits of the opcode."""
-        fields = [self.format.fields[name] for name in self.opcode]
-        return sum(((1 << each.width) - 1) << each.low for each in fields)
+        return sum(self.format.fields[name].mask for name in self.opcode)
 
     @property
     def pattern(self) -> int:
         """An instruction with its opcode, and zeros in all other bits."""
-        return sum(bits << self.format.fields[name].low for name, bits in self.opcode.items())
+        return sum(self.format.fields[name].placed(bits) for name, bits in self.opcode.items())
 
     @property
     def meanings(self) -> dict[str, list[str]]:

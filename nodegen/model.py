@@ -10,6 +10,7 @@ from nodegen.diagnostics import Location
 from nodegen.encoding_model import EncodingDef, FormatDef
 from nodegen.formula.expr import Expr, Form, Sort
 from nodegen.formula.vocabulary import LIMITS
+from nodegen.machine_model import DeviceDef, MeaningDef, MemoryDef, RegisterDef, UnitDef
 from nodegen.spec.files import SpecFile
 from nodegen.spec.schema import DTYPES, WIDE
 from nodegen.spec.tree import Table
@@ -22,10 +23,11 @@ FORMULA_BACKEND = "nodegen.formula"
 
 @dataclass(frozen=True)
 class PyRef:
-    """The dotted name of something written by hand."""
+    """The dotted name of something in Python, which is written by hand unless `is_generated`."""
 
     path: str
     at: Location
+    is_generated: bool = False
 
 
 @dataclass(frozen=True)
@@ -296,16 +298,6 @@ class Check:
 
 
 @dataclass(frozen=True)
-class MemoryDef:
-    """A memory of a device."""
-
-    name: str
-    doc: str
-    nbytes: int
-    alignment: int
-
-
-@dataclass(frozen=True)
 class Timing:
     """Which unit runs an instruction and for how long. `lets` has the names that `cycles` uses."""
 
@@ -319,6 +311,7 @@ class InstrDef(Kind):
     """An instruction of the IR.
 
     In `compute`, `element` and `contributions`, calls of ops have been written out as primitives.
+    One with a `meaning` is described by its fields, and has no kernel.
     """
 
     operands: tuple[OperandDef, ...] = ()
@@ -335,6 +328,11 @@ class InstrDef(Kind):
     timing: Timing | None = None
     encoding: EncodingDef | None = None
     is_transfer: bool = False
+    meaning: MeaningDef | None = None
+
+    @property
+    def unit(self) -> str | None:
+        return self.meaning.unit if self.meaning else self.timing.unit if self.timing else None
 
     @property
     def outputs(self) -> list[OperandDef]:
@@ -514,8 +512,11 @@ class Namespace:
     activations: dict[str, NodeDef] = field(default_factory=dict)
     stages: dict[str, StageDef] = field(default_factory=dict)
     memories: dict[str, MemoryDef] = field(default_factory=dict)
-    units: dict[str, str] = field(default_factory=dict)
-    """The doc of each."""
+    units: dict[str, UnitDef] = field(default_factory=dict)
+    params: dict[str, float] = field(default_factory=dict)
+    registers: dict[str, RegisterDef] = field(default_factory=dict)
+    devices: dict[str, DeviceDef] = field(default_factory=dict)
+    """By name. There is at most one."""
     formats: dict[str, FormatDef] = field(default_factory=dict)
     format_entries: dict[str, Table] = field(default_factory=dict)
     functions: dict[str, PyRef] = field(default_factory=dict)
@@ -529,17 +530,25 @@ class Namespace:
     """Names whose entries had errors. Using one is no further error."""
 
     @property
+    def device(self) -> DeviceDef | None:
+        return next(iter(self.devices.values()), None)
+
+    @property
     def has_standard_ops(self) -> bool:
         return "unbroadcast" in self.builder_methods
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class OpSetDef:
-    """A whole op set: its own definitions, and the namespaces before and after adding them."""
+    """A whole op set: its own definitions, and the namespaces before and after adding them.
+
+    `settings` has the text of each param that was set on the command line.
+    """
 
     name: str
     extends: tuple[OpSetDef, ...]
     files: tuple[SpecFile, ...]
+    settings: Mapping[str, str]
     nodes: tuple[NodeDef, ...]
     instrs: tuple[InstrDef, ...]
     cases: tuple[CaseDef, ...]

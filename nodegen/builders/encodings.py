@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from nodegen.builders.known_words import field_named
 from nodegen.builders.machine import require_known
 from nodegen.diagnostics import FollowOnError, Location, SpecError, unknown
 from nodegen.encoding_model import BYTES, BitField, EncodingDef, FormatDef, OperandCoding
+from nodegen.formula import constants
 from nodegen.formula.expr import Expr, Form
 from nodegen.formula.limits import checked_size
 from nodegen.formula.parse import split_signature
@@ -36,12 +38,12 @@ def build_encoding(instr: InstrDef, entry: Table, space: Namespace) -> EncodingD
     encoding = EncodingDef(
         at=entry.key_at["opcode"],
         format=format,
-        opcode=_opcode(entry.text_or_table("opcode"), format),
+        opcode=_opcode(entry.text_or_table("opcode"), format, space),
         operands=tuple(_operand(each, entry, format, space) for each in instr.operands),
         members={each.name: _member_fields(each, members, format) for each in instr.members},
     )
     _check_sources(encoding, operands)
-    _check_distinct(instr, encoding, space.instrs.values())
+    check_distinct(instr, encoding, space.instrs.values())
     return encoding
 
 
@@ -52,22 +54,20 @@ def _require_among(given: Table, what: str, known: list[str]) -> None:
 
 
 def _field(name: Text, format: FormatDef, holds: str) -> BitField:
-    if name.value not in format.fields:
-        raise unknown(name.at, f"field of {format.name}:", name.value, format.fields)
-    field = format.fields[name.value]
+    field = field_named(name, format)
     if field.holds != holds:
         message = f"this needs a field of {holds}, but {field.name!r} holds {field.holds}"
         raise SpecError(name.at, message, (field.at, "the field is here"))
     return field
 
 
-def _opcode(given: Text | Table, format: FormatDef) -> dict[str, int]:
+def _opcode(given: Text | Table, format: FormatDef, space: Namespace) -> dict[str, int]:
     """The bits that each of some fields has in every such instruction."""
     is_alone = isinstance(given, Text)
     pairs = [(Text("opcode", given.at), given)] if isinstance(given, Text) else given.text_entries()
     fixed = {}
     for name, text in pairs:
-        field, number = _field(name, format, "integers"), int(text.value)
+        field, number = _field(name, format, "integers"), constants.integer(text, space.params)
         if field.limits != (0, (1 << field.width) - 1):
             raise SpecError(name.at, "an opcode's field is unsigned, with no scale or offset")
         if not 0 <= number <= field.limits[1]:
@@ -168,7 +168,7 @@ def _read_by(dims: Iterable[str | Expr]) -> Iterator[str]:
     return (part.name for each in formulas for part in each.walk() if part.form is Form.FIELD)
 
 
-def _check_distinct(instr: InstrDef, encoding: EncodingDef, others: Iterable[InstrDef]) -> None:
+def check_distinct(instr: InstrDef, encoding: EncodingDef, others: Iterable[InstrDef]) -> None:
     """Two opcodes must differ in a bit that both fix."""
     for other in others:
         theirs = other.encoding
@@ -183,4 +183,4 @@ def _check_distinct(instr: InstrDef, encoding: EncodingDef, others: Iterable[Ins
 
 
 def _shown(opcode: Mapping[str, int]) -> str:
-    return ", ".join(f"{name} {number}" for name, number in opcode.items())
+    return ", ".join(f"{name} {number}" for name, number in opcode.items()) or "no fixed field"

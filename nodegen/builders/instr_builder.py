@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from nodegen.builders import elements, machine, names
+from nodegen.builders import elements, machine, meanings, names
 from nodegen.builders.encodings import build_encoding
 from nodegen.builders.members import shared_keys
 from nodegen.builders.node_builder import allowed_dtypes, field_names, lets_of
@@ -20,6 +20,8 @@ class InstrBuilder:
 
     def __init__(self, package: str, space: Namespace, report: Report) -> None:
         self.package, self.space, self.report = package, space, report
+        self.checks_words = True
+        """Known words hold for the params that the specs give, and perhaps for no others."""
 
     def scope(self, fields: Iterable[Field]) -> Scope:
         return Scope(field_names(fields), self.space, allow_ops=False)
@@ -39,6 +41,8 @@ class InstrBuilder:
             no_op=entry.flag("no_op"),
             **shared,
         )
+        if meanings.has_meaning(entry):
+            return meanings.with_meaning(instr, entry, self.space, checks_words=self.checks_words)
         operands = self._operands(entry.table("operands"), instr, claims)
         instr = replace(instr, operands=tuple(operands))
         if not instr.handwritten and not instr.side_effects and not instr.outputs:
@@ -54,6 +58,9 @@ class InstrBuilder:
         if "encoding" in entry:
             encoding = build_encoding(instr, entry.table("encoding"), self.space)
             instr = replace(instr, encoding=encoding)
+        is_on_device = "unit" in entry or instr.encoding or any(e.memories[0] for e in operands)
+        if self.space.device and is_on_device and not instr.backend:
+            instr = replace(instr, backend=self.space.device.name)
         return replace(
             instr,
             timing=machine.timing_of(entry, scope),

@@ -6,16 +6,22 @@ from pathlib import Path
 
 from nodegen.builders.inheritance import lineage
 from nodegen.builders.opset_builder import OpSetBuilder
+from nodegen.builders.params import read_settings
 from nodegen.builders.remembering import remembered_model
 from nodegen.diagnostics import CommandError, Report, SpecError
 from nodegen.model import STANDARD, OpSetDef
-from nodegen.spec.files import SPEC_FOLDER, find_specs, package_folder, read_specs
+from nodegen.spec.files import SETTINGS, SPEC_FOLDER, find_specs, package_folder, read_specs
 from nodegen.spec.tree import Text
 
 
-def load_opset(places: Iterable[Path], package: str, *, use_cache: bool = False) -> OpSetDef:
-    """The checked model of the specs in some files and folders. Raises CommandError."""
-    return _Loader(use_cache).load(places, package)
+def load_opset(
+    places: Iterable[Path], package: str, *, use_cache: bool = False, settings: Iterable[str] = ()
+) -> OpSetDef:
+    """The checked model of the specs in some files and folders. Raises CommandError.
+
+    Each of `settings` gives a param another value, as `NAME=VALUE`.
+    """
+    return _Loader(use_cache).load(places, package, settings)
 
 
 def load_package(package: str, *, use_cache: bool = False) -> OpSetDef:
@@ -36,13 +42,15 @@ class _Loader:
         self._loaded: dict[str, OpSetDef | None] = {}
 
     def load_generated(self, specs: Path, package: str) -> OpSetDef:
-        build = partial(self.load, [specs], package)
+        stored = specs / SETTINGS
+        settings = stored.read_text("utf-8").splitlines()[1:] if stored.is_file() else []
+        build = partial(self.load, [specs], package, settings)
         if package != STANDARD:
             return build()
         opset = self._loaded[package] = remembered_model(specs, build, use_cache=self._use_cache)
         return opset
 
-    def load(self, places: Iterable[Path], package: str) -> OpSetDef:
+    def load(self, places: Iterable[Path], package: str, settings: Iterable[str]) -> OpSetDef:
         self._loaded[package] = None
         report = Report()
         files = read_specs(find_specs(places), report)
@@ -61,7 +69,8 @@ class _Loader:
         ancestors = {each for parent in parents for each in lineage(parent.extends)}
         extends = [parent for parent in dict.fromkeys(parents) if parent not in ancestors]
         with report.catching():
-            self._loaded[package] = OpSetBuilder(package, files, extends, report).build()
+            builder = OpSetBuilder(package, files, extends, report, read_settings(settings))
+            self._loaded[package] = builder.build()
         report.raise_errors()
         opset = self._loaded[package]
         if opset is None:

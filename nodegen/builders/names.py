@@ -57,8 +57,16 @@ def identifier(text: Text, what: str, reserved: Container[str] = (), hint: str =
     return name
 
 
+def _reads_as_class(name: str) -> bool:
+    return name[:1].isupper() and name.endswith(_CLASS_SUFFIXES)
+
+
+def can_name_field(identifier: str) -> bool:
+    return identifier not in FIELD_RESERVED and not _reads_as_class(identifier)
+
+
 def field_name(text: Text, what: str) -> str:
-    if text.value[:1].isupper() and text.value.endswith(_CLASS_SUFFIXES):
+    if _reads_as_class(text.value):
         raise SpecError(text.at, f"{text.value!r} cannot be {what}: it reads as a generated class")
     return identifier(text, what, FIELD_RESERVED)
 

@@ -7,12 +7,14 @@ from typing import TypeVar
 
 from nodegen.builders import activations, cases, derived_gradients, elements, gradients, names
 from nodegen.builders.activations import can_apply, mentions_activation, with_activation
+from nodegen.builders.device_checks import check_device
 from nodegen.builders.formats import add_formats
 from nodegen.builders.inheritance import inherit
 from nodegen.builders.instr_builder import InstrBuilder
 from nodegen.builders.lost_members import with_member_conditions
-from nodegen.builders.machine import add_machine
+from nodegen.builders.machine import add_machine, own_backend
 from nodegen.builders.node_builder import NodeBuilder, has_kernel, lets_of
+from nodegen.builders.params import add_params
 from nodegen.builders.rule_builder import build_rule
 from nodegen.builders.sections import Sections
 from nodegen.builders.stages import build_stage
@@ -55,8 +57,14 @@ class OpSetBuilder:
     """Builds one op set in steps, each of which reports its errors and goes on."""
 
     def __init__(
-        self, package: str, files: Sequence[SpecFile], extends: Sequence[OpSetDef], report: Report
+        self,
+        package: str,
+        files: Sequence[SpecFile],
+        extends: Sequence[OpSetDef],
+        report: Report,
+        settings: Mapping[str, Text] = {},
     ) -> None:
+        self.settings = settings
         self.package, self.files, self.extends, self.report = package, files, extends, report
         self.inherited, self.space = inherit(extends), inherit(extends)
         self.claims = names.Claims()
@@ -81,7 +89,6 @@ class OpSetBuilder:
             # These hide inherited ops, so that a new standard op cannot break a pack.
             space.ops.pop(name, None)
         backends = self.sections.references("backends", "backend")
-        space.backends.update(backends)
         space.functions.update(functions)
         space.builder_methods.update(builder_methods)
         space.bases.update(
@@ -89,8 +96,12 @@ class OpSetBuilder:
         )
         shared = self.sections.entries("instr_bases", "instruction base")
         space.instr_bases.update((key.value, base) for key, base, _ in shared)
+        checks_words = not add_params(self.sections, space, self.settings)
+        self.instr_builder.checks_words = checks_words
+        add_formats(self.sections, space, checks_words=checks_words)
         memories = add_machine(self.sections, space)
-        add_formats(self.sections, space)
+        backends = own_backend(self.package, space, self.inherited) | backends
+        space.backends.update(backends)
         self.build_nodes()
         if not space.activations:
             space.activations.update(activations.find_activations(space))
@@ -98,6 +109,7 @@ class OpSetBuilder:
         space.nodes.update(self.nodes)
         self.reduce_computes()
         self.build_instructions()
+        check_device(self.sections, space, self.instrs.values())
         self.build_behaviours()
         self.derive_gradients()
         self.add_backend_sections()
@@ -111,6 +123,7 @@ class OpSetBuilder:
             name=self.package,
             extends=tuple(self.extends),
             files=tuple(self.files),
+            settings={name: text.value for name, text in self.settings.items()},
             nodes=tuple(self.nodes.values()),
             instrs=tuple(self.instrs.values()),
             cases=tuple(self.cases.values()),
@@ -320,7 +333,7 @@ class OpSetBuilder:
             formulas = elements.inherited(self.auto_case(source, instr, entry), self.space)
             instr = replace(instr, element=formulas)
             self.inheritors.update([node.name] if formulas else [])
-        has_code = has_kernel(entry) or instr.element
+        has_code = has_kernel(entry) or instr.element or instr.meaning
         if not (has_code or instr.no_op or instr.backend or instr.handwritten):
             message = f"the instruction {instr.name} needs a `kernel` or an `element`"
             raise SpecError(key.at, message)

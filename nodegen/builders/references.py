@@ -37,7 +37,8 @@ class Parameters(TypedDict):
 def uses(opset: OpSetDef) -> Iterator[Use]:
     """Every piece of hand-written Python that an op set depends on."""
     tables = (opset.functions, opset.builder_methods, opset.backends)
-    yield from (Use(ref, "function or class") for table in tables for ref in table.values())
+    written = [ref for table in tables for ref in table.values() if not ref.is_generated]
+    yield from (Use(ref, "function or class") for ref in written)
     yield from (Use(ref, "class") for _, ref in opset.values)
     kinds: list[Kind] = [*opset.nodes, *opset.instrs]
     for kind in kinds:

@@ -7,7 +7,7 @@ from nodegen.builders import names
 from nodegen.diagnostics import Report
 from nodegen.model import PyRef
 from nodegen.spec.files import SpecFile
-from nodegen.spec.tree import Table, Text
+from nodegen.spec.tree import Table, Text, Tree
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,13 @@ class Sections:
         return (
             (key, table.text(key.value), family) for key, table, family in self._keys(part, what)
         )
+
+    def single(self, part: str) -> Tree | None:
+        """The value of a top-level key that only one file may have."""
+        documents = [each for file in self.files for each in file.documents if part in each]
+        for document in documents:
+            self.claims.claim(f"`{part}`", document.key_at[part])
+        return documents[0][part] if documents else None
 
     def _keys(self, part: str, what: str) -> Iterator[tuple[Text, Table, str]]:
         for file in self.files:

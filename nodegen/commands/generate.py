@@ -33,6 +33,7 @@ class Job(NamedTuple):
     out: Path
     reference: Path | None
     strict: bool = False
+    settings: Sequence[str] = ()
 
 
 def run(args: Namespace) -> int:
@@ -44,7 +45,7 @@ def run(args: Namespace) -> int:
         hint = "give them, or set `specs` and `out` under [tool.nodegen] in pyproject.toml"
         raise CommandError(f"error: SPEC and --out are needed; {hint}")
     reference = args.reference or (None if args.specs or args.out else config.reference)
-    job = Job(specs, out, reference, args.strict)
+    job = Job(specs, out, reference, args.strict, args.set)
     if args.watch:
         _watch(job)
     return _check(job) if args.check else _write(job)
@@ -52,7 +53,7 @@ def run(args: Namespace) -> int:
 
 def build_files(job: Job, *, use_cache: bool) -> dict[Path, str]:
     """Everything that the specs generate, by path."""
-    specs, out, reference, strict = job
+    specs, out, reference, strict, settings = job
     package = out.resolve().name
     if not (package.isidentifier() and package.isascii()) or keyword.iskeyword(package):
         raise CommandError(f"error: the last part of --out names the package; {package!r} cannot")
@@ -63,7 +64,7 @@ def build_files(job: Job, *, use_cache: bool) -> dict[Path, str]:
     sys.path.extend(path for path in (str(here.resolve()), str(beside)) if path not in sys.path)
     remember_for = out if use_cache else None
     with Formatter(remember_for) as formatter:
-        opset = load_opset(specs, package, use_cache=use_cache)
+        opset = load_opset(specs, package, use_cache=use_cache, settings=settings)
         _check_and_warn(opset, [here, beside], remember_for, strict=strict)
         texts = formatter.format(render_package(opset, use_cache))
     files = {out / path: text for path, text in texts.items()}

@@ -50,6 +50,13 @@ def _add_generate(commands: Any) -> None:
         metavar="FILE",
         help="also write a Markdown page that describes each op",
     )
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="give one of the specs' `params` another value; may be repeated",
+    )
     add("--strict", action="store_true", help="treat warnings as errors")
     add_mode = parser.add_mutually_exclusive_group().add_argument
     add_mode(

@@ -6,8 +6,9 @@ from typing import Any
 
 import jinja2
 
+from nodegen.builders.addresses import places_in
 from nodegen.emit.markdown import cell, code, prose
-from nodegen.encoding_model import BitField, EncodingDef
+from nodegen.encoding_model import BitField, EncodingDef, FormatDef
 from nodegen.model import InstrDef, OpSetDef
 from nodegen.spec.files import MARK
 
@@ -22,6 +23,26 @@ def device_instructions(opset: OpSetDef) -> list[InstrDef]:
     return [each for each in instrs if each.encoding or each.timing or each.is_transfer]
 
 
+def formats_in_use(opset: OpSetDef) -> list[FormatDef]:
+    """The formats of the instructions, and then those of the tables."""
+    instrs = device_instructions(opset)
+    formats = [each.encoding.format for each in instrs if each.encoding]
+    types = [each.entry for each in opset.namespace.memories.values() if each.entry]
+    for meaning in (each.meaning for each in instrs if each.meaning):
+        types += [place.type for place in places_in(meaning.statements)]
+    return list(dict.fromkeys([*formats, *(each.format for each in types if each.format)]))
+
+
+def module_context(opset: OpSetDef) -> dict[str, Any]:
+    """What the template of `isa.py` is given."""
+    return {
+        "instrs": device_instructions(opset),
+        "formats": formats_in_use(opset),
+        "pieces": lambda field: repr(tuple(map(tuple, field.pieces))),
+        "field_names": lambda tokens: {unit: field.name for unit, field in tokens.items()},
+    }
+
+
 def render_documents(opset: OpSetDef, env: jinja2.Environment) -> dict[str, str]:
     """`isa.h` and `isa.md`, by their names."""
     instrs = device_instructions(opset)
@@ -31,7 +52,7 @@ def render_documents(opset: OpSetDef, env: jinja2.Environment) -> dict[str, str]
         "opset": opset,
         "instrs": instrs,
         "encoded": encoded,
-        "formats": list({each.encoding.format: None for each in encoded if each.encoding}),
+        "formats": formats_in_use(opset),
     }
     reference = env.get_template("isa.md.j2")
     files = {"isa.md": reference.render(context, cell=cell, code=code, prose=prose, draw=_diagram)}
@@ -67,7 +88,8 @@ def _diagram(encoding: EncodingDef) -> str:
     owners: list[str | None] = [None] * format.bits
     for field in format.fields.values():
         if field.name in meanings:
-            owners[field.low : field.high + 1] = [field.name] * field.width
+            for low, width in field.pieces:
+                owners[low : low + width] = [field.name] * width
     lines = []
     for low in reversed(range(0, format.bits, _BITS_PER_ROW)):
         row = reversed(range(low, min(low + _BITS_PER_ROW, format.bits)))

@@ -13,11 +13,11 @@ from nodegen.emit import literals
 from nodegen.emit.expressions import Printer
 from nodegen.emit.families import families_of, rules_of
 from nodegen.emit.imports import Imports
-from nodegen.emit.instruction_set import device_instructions, render_documents
+from nodegen.emit.instruction_set import device_instructions, module_context, render_documents
 from nodegen.emit.matchers import matcher, rule_entry
 from nodegen.formula.expr import Form
 from nodegen.model import OpSetDef, PyRef
-from nodegen.spec.files import LISTING, MARK, SPEC_FOLDER
+from nodegen.spec.files import LISTING, MARK, SETTINGS, SPEC_FOLDER
 
 INTERFACE_VERSION = 4
 BREAK = "\0"
@@ -102,11 +102,14 @@ def render_package(opset: OpSetDef, use_cache: bool) -> dict[str, str]:
     files["__init__.py"] = module("package.py.j2", "A generated op set.", **tables)
     doc = "Loads and saves ONNX files that use this op set."
     files["onnx.py"] = module("onnx.py.j2", doc, Imports(opset.name))
-    if instrs := device_instructions(opset):
-        doc = "The device's instruction set: its units, cycles and encodings."
-        files["isa.py"] = module("isa.py.j2", doc, Imports(opset.name), instrs=instrs)
+    if device_instructions(opset) or opset.namespace.device:
+        doc = "The device's instruction set: its units, its encodings and what they mean."
+        files["isa.py"] = module("isa.py.j2", doc, Imports(opset.name), **module_context(opset))
         files.update(render_documents(opset, env))
     for file in opset.files:
         files[f"{SPEC_FOLDER}/{file.path.stem}.yaml"] = f"# {MARK}\n{file.text}"
+    if opset.settings:
+        lines = [f"# {MARK}", *(f"{name}={value}" for name, value in opset.settings.items())]
+        files[f"{SPEC_FOLDER}/{SETTINGS}"] = "".join(f"{line}\n" for line in lines)
     files[LISTING] = "".join(f"{line}\n" for line in (f"# {MARK}", *sorted(files)))
     return dict(sorted(files.items()))

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from nodegen.diagnostics import SpecError, unknown
 from nodegen.formula import calls, reductions
@@ -203,8 +203,8 @@ class ElementResolver(Resolver):
         super().__init__(parsed, scope)
         self._formulas = formulas
 
-    def within(self, names: Mapping[str, Expr]) -> ElementResolver:
-        return ElementResolver(self._formulas, self.parsed, self.scope.within(names))
+    def within(self, names: Mapping[str, Expr]) -> Self:
+        return type(self)(self._formulas, self.parsed, self.scope.within(names))
 
     def element(self, node: ast.expr) -> Expr:
         expr = self.visit(node)
@@ -263,7 +263,7 @@ class ElementResolver(Resolver):
             raise self.parsed.error(odd[0], message)
         indices = list(self.items(parts).args)
         for at, (part, index) in enumerate(zip(parts, indices, strict=True)):
-            if _is_fraction(index):
+            if is_fraction(index):
                 message = "an index is an integer, and this is a float; write `//` or `int(...)`"
                 raise self.parsed.error(part, message)
             if (number := number_of(index)) is not None and number < 0:
@@ -372,7 +372,7 @@ class ElementResolver(Resolver):
         targets = targets_of(clause.target)
         if (arguments := range_arguments(clause.iter)) and isinstance(clause.target, ast.Name):
             ends = [*map(self.element, arguments[:2]), *map(self.plain, arguments[2:3])]
-            if odd := [a for a, end in zip(arguments, ends, strict=False) if _is_fraction(end)]:
+            if odd := [a for a, end in zip(arguments, ends, strict=False) if is_fraction(end)]:
                 raise self.parsed.error(odd[0], "a range takes integers; write `//` or `int(...)`")
             self.check_fresh(clause.target)
             variable = self._formulas.loop(targets[0].id, *ends)
@@ -411,11 +411,11 @@ def _chosen(test: Expr, then: Expr, otherwise: Expr) -> Expr:
     return Expr(Form.CHOICE, "", (test, then, otherwise), sort)
 
 
-def _is_fraction(expr: Expr) -> bool:
+def is_fraction(expr: Expr) -> bool:
     """Whether a value is sure to be a float. The others are checked when the types are known."""
     name = expr.name if expr.form in (Form.OPERATOR, Form.BUILTIN, Form.OP) else ""
     if expr.form is Form.LET or name in ("+", "-", "*", "add", "sub", "mul"):
-        return any(map(_is_fraction, expr.args))
+        return any(map(is_fraction, expr.args))
     if name == "div":
         return not any(is_primitive(part, "load", "cast") for part in expr.walk())
     return isinstance(number_of(expr), float) or name in ("/", *_FRACTIONAL)

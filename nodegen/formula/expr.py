@@ -102,6 +102,11 @@ def const(value: Constant) -> Const:
     return Const(Form.CONST, value=value)
 
 
+def named_value(expr: Expr) -> Expr:
+    """What a `let` name stands for, and any other expression as it is."""
+    return named_value(expr.args[0]) if expr.form is Form.LET else expr
+
+
 def is_none(expr: Expr) -> bool:
     return isinstance(expr, Const) and expr.value is None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from nodegen.diagnostics import unknown
 from nodegen.formula.element_types import dtypes_of, is_real, is_truth
-from nodegen.formula.expr import Const, Expr, Form, Sort, const, operator
+from nodegen.formula.expr import Const, Expr, Form, Sort, const, named_value, operator
 from nodegen.formula.parse import Parsed
 from nodegen.model import Namespace
 from nodegen.spec.schema import DTYPES
@@ -59,9 +59,9 @@ def check_words(
     """Refuse to compare an enum, a dtype or a number with a literal that it can never be."""
     if symbol not in ("==", "!=", "in", "not in"):
         return
-    for subject, other in (map(_named_value, args), map(_named_value, reversed(args))):
+    for subject, other in (map(named_value, args), map(named_value, reversed(args))):
         what, cases = _cases(subject, space)
-        for word in map(_named_value, other.args if other.form is Form.LIST else [other]):
+        for word in map(named_value, other.args if other.form is Form.LIST else [other]):
             if not isinstance(word, Const) or word.value is None:
                 continue
             if cases and word.value not in cases:
@@ -69,10 +69,6 @@ def check_words(
             if isinstance(word.value, str) and subject.dtypes:
                 message = f"{subject.name} is no text, so it is never {word.value!r}"
                 raise parsed.error(node, message)
-
-
-def _named_value(expr: Expr) -> Expr:
-    return _named_value(expr.args[0]) if expr.form is Form.LET else expr
 
 
 def _cases(expr: Expr, space: Namespace) -> tuple[str, tuple[str, ...]]:

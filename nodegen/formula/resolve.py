@@ -9,7 +9,7 @@ from functools import reduce
 from itertools import takewhile
 
 from nodegen.diagnostics import FollowOnError, SpecError, nearest, unknown
-from nodegen.formula import calls, operators
+from nodegen.formula import calls, constants, operators
 from nodegen.formula.element_types import is_truth
 from nodegen.formula.expr import (
     Expr,
@@ -168,6 +168,8 @@ class Resolver:
                 return self.choice(node)
             case ast.GeneratorExp() | ast.ListComp():
                 return self.comprehension(node)
+            case ast.Call(func=ast.Name(id="log2")) if self._is_over_params(node):
+                return const(constants.value_of(self.parsed, node, self.scope.space.params))
             case ast.Call(func=ast.Name(id=name)):
                 if any(keyword.arg is None for keyword in node.keywords):
                     raise self.parsed.error(node, "a formula cannot use **arguments")
@@ -180,6 +182,11 @@ class Resolver:
                 raise self.parsed.error(node, self._dotted_call(owner, name))
         what = "a call of anything but a name" if isinstance(node, ast.Call) else "this"
         raise self.parsed.error(node, f"a formula cannot hold {what} ({type(node).__name__})")
+
+    def _is_over_params(self, node: ast.expr) -> bool:
+        """Whether a formula reads some params, and nothing else."""
+        scope, read = self.scope, variables_of(node)
+        return bool(read) and read <= scope.space.params.keys() - {*scope.names, *scope.lets}
 
     def _dotted_call(self, owner: ast.expr, name: str) -> str:
         """What to write for `np.rint(x)` or `x.abs()`."""
@@ -205,11 +212,17 @@ class Resolver:
             return scope.names[node.id]
         if node.id in scope.lets:
             return scope.let(node.id)
+        if node.id in scope.space.params:
+            return const(scope.space.params[node.id])
         if node.id in CONSTANTS:
             return const(CONSTANTS[node.id])
         if node.id in NARROW:
             return const(node.id)
-        raise unknown(self.parsed.at(node), "name", node.id, [*scope.names, *scope.lets])
+        raise unknown(self.parsed.at(node), "name", node.id, self.known_names)
+
+    @property
+    def known_names(self) -> list[str]:
+        return [*self.scope.names, *self.scope.lets, *self.scope.space.params]
 
     def items(self, nodes: Sequence[ast.expr]) -> Expr:
         items = []

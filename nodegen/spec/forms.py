@@ -36,6 +36,8 @@ class Scalar:
 TEXT = Scalar(scalars.as_text, ("string", "number", "boolean", "null"))
 BOOL = Scalar(scalars.as_bool, ("boolean",))
 INT = Scalar(scalars.as_int, ("integer",))
+NUMBER = Scalar(lambda tree: scalars.as_text(tree, "a number"), ("number", "string"))
+"""A number or a formula over `params`, which a builder works out."""
 DATA = Scalar(lambda tree: tree, ())
 """Left as a tree, for a builder that knows what type it must have."""
 
@@ -143,15 +145,18 @@ class MapOf:
 class Record:
     """A mapping with known keys, each with its form and its help.
 
-    A scalar in its place is short for the key `short`, which is then required.
+    A scalar in its place is short for the key `short`, and with `lists_too` so is a list. That key
+    is required, unless it `is_short_optional`.
     """
 
     keys: Mapping[str, tuple[Form, str]]
     short: str = ""
+    lists_too: bool = False
+    is_short_optional: bool = False
 
     def read(self, tree: Tree, report: Report) -> Table:
         table = Table(tree.at)
-        if self.short and isinstance(tree, Text):
+        if self.short and isinstance(tree, Text | Items if self.lists_too else Text):
             table.put(self.short, self.keys[self.short][0].read(tree, report), tree.at)
             return table
         given, abandoned = _as_table(tree), report.abandoned
@@ -168,7 +173,7 @@ class Record:
             with report.catching():
                 table.put(name, self.keys[name][0].read(each, report), key.at)
         table.is_whole = report.abandoned == abandoned
-        if self.short and self.short not in table:
+        if self.short and self.short not in table and not self.is_short_optional:
             if not table.is_whole:
                 raise FollowOnError
             raise SpecError(tree.at, f"this entry needs the key {self.short!r}")
@@ -184,7 +189,8 @@ class Record:
         }
         if not self.short:
             return record
-        return {"anyOf": [self.keys[self.short][0].json(), {**record, "required": [self.short]}]}
+        required = [] if self.is_short_optional else [self.short]
+        return {"anyOf": [self.keys[self.short][0].json(), {**record, "required": required}]}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
-"""Every key of the spec language. The loader and the JSON Schema both come from here."""
+"""The keys of the spec language. The loader and the JSON Schema both come from here."""
 
+from nodegen.spec import device_schema
 from nodegen.spec.forms import (
     BOOL,
     DATA,
@@ -304,80 +305,6 @@ INSTR_GRADIENT = Record(
         "element": (ListOf(TEXT), "Defines each gradient by an assignment over indices."),
     }
 )
-MEMORY = Record(
-    {
-        **_DOC,
-        "bytes": (INT, "Gives the size of the memory in bytes."),
-        "alignment": (
-            INT,
-            "Makes each buffer start at a multiple of this many bytes. The default is 8.",
-        ),
-    }
-)
-UNIT = Record(_DOC, short="doc")
-_AS_RANGE = "write a range of bits as 8..15"
-BIT_FIELD = Record(
-    {
-        **_DOC,
-        "bits": (
-            Hinted(TEXT, _AS_RANGE),
-            "Gives the field's one bit, or a range of bits such as 8..15, which includes both "
-            "ends.",
-        ),
-        "type": (
-            Word("field type", ("unsigned", "signed", "float")),
-            "Says how the bits are read. The default is `unsigned`.",
-        ),
-        "scale": (INT, "Multiplies the number in the bits to give the field's value."),
-        "offset": (INT, "Adds this number, after the scale, to give the field's value."),
-        "cases": (_NAMES, "Lists the names that the numbers in the field stand for, from 0 on."),
-    },
-    short="bits",
-)
-FORMAT = Record(
-    {
-        **_DOC,
-        "base": (_NAMES, "Names the formats whose length and fields this one takes over."),
-        "bits": (INT, "Gives the length of an instruction in bits."),
-        "fields": (
-            MapOf(Hinted(BIT_FIELD, _AS_RANGE)),
-            "Declares the bit fields, which must not overlap.",
-        ),
-    }
-)
-ENCODED_OPERAND = Record(
-    {
-        "type": (
-            TEXT,
-            "Gives the operand's type as a signature over fields, such as int8[rows, columns] or "
-            "bytes[size].",
-        ),
-        "address": (
-            TEXT,
-            "Names the field that holds the address, or gives a fixed address. The default is the "
-            "field with the operand's name.",
-        ),
-    },
-    short="type",
-)
-ENCODING = Record(
-    {
-        "format": (TEXT, "Names the entry of `formats` that lays out the bits."),
-        "opcode": (
-            Either(INT, MapOf(INT)),
-            "Gives the number in the field `opcode`, or maps several fields to their numbers.",
-        ),
-        "operands": (
-            MapOf(ENCODED_OPERAND),
-            "Says which fields hold the type and the address of each operand.",
-        ),
-        "members": (
-            MapOf(_NAMES),
-            "Names the field that holds a member, where the two names differ. A list has a field "
-            "for each of its numbers.",
-        ),
-    }
-)
 _INSTR: _Keys = {
     **_SHARED,
     "method": (
@@ -408,17 +335,7 @@ _INSTR: _Keys = {
         BOOL,
         "If true, the instruction needs no kernel, and only marks its outputs as written.",
     ),
-    "unit": (TEXT, "Names the entry of `units` that runs the instruction."),
-    "cycles": (TEXT, "Gives a formula for how many cycles the instruction keeps its unit busy."),
-    "encoding": (
-        ENCODING,
-        "Gives the opcode, and the bit fields that hold the operands and members.",
-    ),
-    "transfer": (
-        BOOL,
-        "If true, an accelerator uses the instruction for each copy between its operands' "
-        "memories.",
-    ),
+    **device_schema.INSTRUCTION_KEYS,
 }
 REWRITE = Record(
     {
@@ -524,12 +441,7 @@ FILE = Record(
             "Lists, for an op and a backend, the conditions on which that backend's IRGen case "
             "takes a node.",
         ),
-        "memories": (MapOf(MEMORY), "Declares the memories of a device."),
-        "units": (MapOf(UNIT), "Declares the parts of a device that can work at the same time."),
-        "formats": (
-            MapOf(FORMAT),
-            "Declares the layouts of bits that the encodings of instructions use.",
-        ),
+        **device_schema.FILE_KEYS,
         "stages": (
             MapOf(STAGE),
             "Declares stages of your own, which rules can name as their `stage`.",

@@ -46,7 +46,7 @@ def _cases(encoding: Encoding, rng: Random, draws: int) -> Iterator[Placed]:
             if full is not None and full.type != "float" and not full.cases:
                 values[full.name] = full.read(full.mask)
             try:
-                placed = encoding.build({**values, **encoding.opcode})
+                placed = encoding.build({**values, **encoding.fixed})
             except FORMULA_ERRORS:
                 continue
             yield placed
@@ -57,7 +57,7 @@ def _draw(field: BitField, rng: Random, share_of_small: float) -> object:
     if field.cases:
         return rng.choice(field.cases)
     width = min(field.width, rng.randint(1, 3)) if rng.random() < share_of_small else field.width
-    value = field.read(rng.getrandbits(width) << field.low)
+    value = field.read(field.placed(rng.getrandbits(width)))
     return 0.0 if isinstance(value, float) and math.isnan(value) else value
 
 

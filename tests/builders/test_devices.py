@@ -41,7 +41,7 @@ CASES = [
     ("n: 10..15", "n: 9..15", "the fields 'dest' and 'n' overlap at bit 9"),
     ("n: 10..15", "n: 25..32", "bit 32 is past the format's last, which is 31"),
     ("n: 10..15", "n: ten", "expected a bit such as 7"),
-    ("n: 10..15", "n: [10, 15]", "write a range of bits as 8..15"),
+    ("n: 10..15", "n: [10, 15]", "write a range of bits as 10..15"),
     ("n: 10..15", "n: {bits: 10..15, scale: 0}", "a scale is 1 or more"),
     ("n: 10..15", "n: {bits: 10..15, type: float}", "a float field has 32 or 64 bits"),
     ("[a, b]", "[a, b, c]", "3 cases do not fit in 1 bits"),

@@ -165,6 +165,8 @@ class Prover:
         kind = term.kind
         if kind == "constant":
             return term.detail.item(), term.detail.item()
+        if kind == "input":
+            return None
         if kind == "size":
             low, high = term.detail.bounds
             return max(low, -_LARGEST_SIZE), min(high, _LARGEST_SIZE)

@@ -18,7 +18,7 @@ from nodegen_runtime.errors import RunError
 from nodegen_runtime.formulas.numpy_primitives import numpy_function
 from nodegen_runtime.formulas.terms import ZERO, Linear, Nest, Term, identity, linear
 from nodegen_runtime.primitives import REDUCTIONS
-from nodegen_runtime.tensor import Array, Shape
+from nodegen_runtime.tensor import Array, DType, Shape
 
 _LEAST_BLOCK, _LARGEST_BLOCK = 1 << 13, 1 << 16
 _INNER_RUN = 64
@@ -36,10 +36,10 @@ def run(loops: Loops, operands: Sequence[Array]) -> None:
     memory = sum(array.nbytes for array in operands)
     with np.errstate(all="ignore"):
         for nest in loops.nests:
-            _Block(_Run(nest, arrays, memory)).through(nest.steps)
+            Block(Run(nest, arrays, memory)).through(nest.steps)
 
 
-class _Run:
+class Run:
     """What all blocks of a nest share. `room` is how many elements one may have."""
 
     def __init__(self, nest: Nest, arrays: list[Array], memory: int) -> None:
@@ -63,14 +63,14 @@ def _counters(steps: Sequence[Term]) -> list[Term]:
     return [step for step in steps if step.kind == "counter"]
 
 
-class _Block:
+class Block:
     """Some turns of the loops around a term, which NumPy works out at once.
 
     The conditions around it mark the elements that the formula really reaches. Only those can fail
     a check.
     """
 
-    def __init__(self, run: _Run, outer: _Block | None = None, condition: Any = None) -> None:
+    def __init__(self, run: Run, outer: Block | None = None, condition: Any = None) -> None:
         self._run = run
         self._spans: dict[Term, Span] = outer._spans if outer else {}
         self._values: ChainMap[Term, Any] = outer._values.new_child() if outer else ChainMap()
@@ -83,7 +83,7 @@ class _Block:
             marks = marks & condition
         return marks
 
-    def _along(self, counter: Term, inner: int) -> Iterator[_Block]:
+    def _along(self, counter: Term, inner: int) -> Iterator[Block]:
         """The blocks of one more loop. `inner` is how many elements further loops would like."""
         count = self.value(counter.arguments[0])
         longest = int(np.where(self._active(np.True_), count, 0).max())
@@ -94,7 +94,7 @@ class _Block:
         axis = self._run.axes.get(counter, free)
         for start in range(0, longest, size):
             span = Span(start, min(start + size, longest), axis)
-            block = _Block(self._run, self, span.values < count if np.ndim(count) else None)
+            block = type(self)(self._run, self, span.values < count if np.ndim(count) else None)
             block._spans = self._spans | {counter: span}
             yield block
 
@@ -105,7 +105,7 @@ class _Block:
         elif steps[0].kind != "counter":
             condition = self.value(steps[0])
             if condition.any():
-                _Block(self._run, self, condition).through(steps[1:])
+                type(self)(self._run, self, condition).through(steps[1:])
         else:
             lengths = [each.length or _INNER_RUN for each in _counters(steps[1:])]
             for block in self._along(steps[0], math.prod(lengths) * self._run.inner_run):
@@ -169,14 +169,17 @@ class _Block:
         condition = self.value(test)
         if condition.all() or not condition.any():
             return self.value(then if condition.all() else otherwise)
-        sides = _Block(self._run, self, condition), _Block(self._run, self, ~condition)
+        sides = type(self)(self._run, self, condition), type(self)(self._run, self, ~condition)
         return np.where(condition, sides[0].value(then), sides[1].value(otherwise))
+
+    def _total_dtype(self, reduction: Term) -> DType:
+        is_long = reduction.dtype == np.float32 and reduction.kind in ("sum", "prod")
+        return np.dtype(np.float64) if is_long else reduction.dtype
 
     def _reduce(self, term: Term) -> Any:
         counter, element = term.arguments
         ufunc: Any = numpy_function(REDUCTIONS[term.kind], term.dtype)
-        is_long = term.dtype == np.float32 and term.kind in ("sum", "prod")
-        dtype = np.dtype(np.float64) if is_long else term.dtype
+        dtype = self._total_dtype(term)
         nothing = np.array(identity(term.kind, term.dtype), term.dtype)
         reduce: Callable[..., Any] = partial(ufunc.reduce, axis=0, dtype=dtype)
         total = nothing.astype(dtype)

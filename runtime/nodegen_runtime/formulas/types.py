@@ -24,7 +24,7 @@ _FLOAT64_EXACT = 1 << 53
 _SELECTING = {*COMPARISONS, *CONDITIONALS, "maximum", "minimum"}
 """These make no new number, so a type that holds all their operands changes nothing else."""
 _BITWISE = {"bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"}
-_MODULAR = {"add", "sub", "mul", "neg", *CONDITIONALS, *_BITWISE}
+MODULAR = {"add", "sub", "mul", "neg", *CONDITIONALS, *_BITWISE}
 """The low bits of their results depend only on the low bits of their operands."""
 
 
@@ -130,7 +130,7 @@ class Typer:
         self, primitive: str, conditions: list[Term], operands: Sequence[Scalar], dtype: DType
     ) -> Element:
         """A primitive of operands that are converted to `dtype`."""
-        converted = [self._converted(each, dtype, wraps=primitive in _MODULAR) for each in operands]
+        converted = [self._converted(each, dtype, wraps=primitive in MODULAR) for each in operands]
         term = self._terms.apply(primitive, *conditions, *(each.term for each in converted))
         if term.dtype.kind not in "iu":
             return Element(term)
@@ -153,7 +153,7 @@ class Typer:
         user takes the one that it needs.
         """
         is_shifted = any(isinstance(each, Element) and each.is_shifted for each in operands)
-        keeps_width = _keeps_width(primitive, dtype, is_shifted)
+        keeps_width = self._keeps_width(primitive, dtype, is_shifted)
         wrapped = [e._replace(unwrapped=None) if isinstance(e, Element) else e for e in operands]
         true_values = wrapped if keeps_width else [unwrapped(each) for each in operands]
         ranges = [value_range(each) for each in true_values]
@@ -162,7 +162,7 @@ class Typer:
             return self._step(primitive, conditions, true_values, wide)
         whole = integer_range(primitive, ranges)
         exact = self._step(primitive, conditions, true_values, holding(whole, *ranges))
-        if primitive in _MODULAR or holds(dtype, *ranges):
+        if primitive in MODULAR or holds(dtype, *ranges):
             low_bits = self._step(
                 primitive, conditions, wrapped if keeps_width else operands, dtype
             )
@@ -172,6 +172,17 @@ class Typer:
         if holds(dtype, whole):
             return Element(low_bits.term, whole, None, is_shifted)
         return Element(low_bits.term, None, None if keeps_width else exact, is_shifted)
+
+    def _keeps_width(self, primitive: str, dtype: DType, is_shifted: bool) -> bool:
+        """Whether a step on short integers reads and gives values that have wrapped around.
+
+        Hashes count on that for the bits of uint32, and so does shifting bits out and back again.
+        """
+        if primitive == "bitwise_not" and dtype.kind == "u":
+            return True
+        if dtype == np.uint32:
+            return "f" not in PRIMITIVES[primitive].kinds
+        return primitive == "right_shift" and is_shifted
 
     def _on_floats(self, primitive: str, conditions: list[Term], operands: list[Scalar]) -> Element:
         """A step in floats. If it rests on 64-bit integers, it gets a term in long double too."""
@@ -225,18 +236,6 @@ def value_range(value: Scalar) -> Range:
 def _is_float_sum(value: Scalar) -> bool:
     """Whether a value is a float that comes out of a loop, and so is not exact anyway."""
     return isinstance(value, Element) and value.dtype.kind == "f" and value.term.height > 0
-
-
-def _keeps_width(primitive: str, dtype: DType, is_shifted: bool) -> bool:
-    """Whether a step on short integers reads and gives values that have wrapped around.
-
-    Hashes count on that for the bits of uint32, and so does shifting bits out and back again.
-    """
-    if primitive == "bitwise_not" and dtype.kind == "u":
-        return True
-    if dtype == np.uint32:
-        return "f" not in PRIMITIVES[primitive].kinds
-    return primitive == "right_shift" and is_shifted
 
 
 def number(prims: Any, value: float, dtype: DTypeLike) -> Any:

@@ -280,8 +280,8 @@ def test_a_kernel_that_fails_is_shown_its_operands(pack, binary, monkeypatch):
 
 
 def test_code_past_the_limit_is_refused(pack):
-    with pytest.raises(targets.StreamError, match="16,777,217 bytes, but the limit is 16 MiB"):
-        targets.Simulator(pack.isa.ISA, {}).run(bytes(2**24 + 1))
+    with pytest.raises(targets.StreamError, match="268,435,457 bytes, but the limit is 256 MiB"):
+        targets.Simulator(pack.isa.ISA, {}).run(bytes(2**28 + 1))
 
 
 def test_a_timeline_names_an_unknown_unit_and_counts_the_rows_that_it_omits(function):

@@ -1,41 +1,47 @@
 """Makes a compiler, an encoder and a simulator from the specs of an accelerator.
 
 Extend `Accelerator` to compile for a device. Then `assemble` encodes a program, and `timeline`
-counts its cycles. `BitField`, `Format`, `OperandFields`, `Encoding` and `Timing` are the parts of
-an `InstructionSet`, which a generated `isa` module builds for you.
+counts its cycles. A generated `isa` module builds the `InstructionSet` for you.
 """
 
 from nodegen_toolkit.targets.accelerator import Accelerator
 from nodegen_toolkit.targets.binary import Binary, assemble
 from nodegen_toolkit.targets.bit_fields import BitField, Format
-from nodegen_toolkit.targets.cycles import Timeline, timeline
-from nodegen_toolkit.targets.encodings import Encoding, OperandFields, Placed
+from nodegen_toolkit.targets.cycles import timeline
+from nodegen_toolkit.targets.encodings import Encoding, HostAddress, OperandFields, Placed
 from nodegen_toolkit.targets.errors import EncodingError, StreamError
-from nodegen_toolkit.targets.instruction_set import Decoded, InstructionSet, Timing
+from nodegen_toolkit.targets.instruction_set import Device, InstructionSet, Timing, Unit
 from nodegen_toolkit.targets.partitioning import Partition, partition
-from nodegen_toolkit.targets.simulator import Simulator
+from nodegen_toolkit.targets.simulation.simulator import Simulator
+from nodegen_toolkit.targets.simulation.timeline import Timeline
 from nodegen_toolkit.targets.staging import Slots, prefetched, strided_bytes, strided_part
+from nodegen_toolkit.targets.stream import Decoded
 from nodegen_toolkit.targets.tiling import Region, Tile, convolution_tiles, product_tiles
+from nodegen_toolkit.targets.tracing import Register
 
 __all__ = [
     "Accelerator",
     "Binary",
     "BitField",
     "Decoded",
+    "Device",
     "Encoding",
     "EncodingError",
     "Format",
+    "HostAddress",
     "InstructionSet",
     "OperandFields",
     "Partition",
     "Placed",
     "Region",
+    "Register",
     "Simulator",
     "Slots",
     "StreamError",
     "Tile",
     "Timeline",
     "Timing",
+    "Unit",
     "assemble",
     "convolution_tiles",
     "partition",

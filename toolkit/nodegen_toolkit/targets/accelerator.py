@@ -11,6 +11,7 @@ from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.passes.backend import find_backend, verify_for_backends
 from nodegen_toolkit.targets.borders import fewest_runs
+from nodegen_toolkit.targets.executing import SegmentExecutor
 from nodegen_toolkit.targets.hosting import SharedExecutor, optimize_for_host
 from nodegen_toolkit.targets.instruction_set import instruction_sets, transfers_by_route
 
@@ -99,7 +100,11 @@ class Accelerator(rt.Backend):
     def load(self, ir: rt.IRFunction) -> rt.Executor:
         """Return an executor that runs the device's kernels, and hands the rest to the host."""
         is_on_device = device_work(ir, self.name)
-        return SharedExecutor(ir, self.name, is_on_device, find_backend(ir, self.host))
+        executor = SharedExecutor(ir, self.name, is_on_device, find_backend(ir, self.host))
+        kinds = {type(inst) for inst in ir.body}
+        if any(isa.has_meaning(cls) for isa in instruction_sets(ir) for cls in kinds):
+            return SegmentExecutor(ir, self.name, executor)
+        return executor
 
     @property
     def _host_name(self) -> str:

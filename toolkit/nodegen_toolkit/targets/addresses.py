@@ -1,6 +1,7 @@
 """Gives each operand of a program's device instructions its address."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
@@ -8,7 +9,11 @@ import nodegen_runtime as rt
 from nodegen_runtime.ir.function import ir_dims
 from nodegen_runtime.sizes.holders import dims_in
 from nodegen_toolkit.targets.encodings import Placed
-from nodegen_toolkit.targets.instruction_set import instruction_set_of, instruction_sets
+from nodegen_toolkit.targets.instruction_set import (
+    InstructionSet,
+    instruction_set_of,
+    instruction_sets,
+)
 
 _ALIGNMENT = 64
 
@@ -16,7 +21,8 @@ _ALIGNMENT = 64
 class Addresses:
     """Where a program's buffers lie, and its device instructions with their addresses.
 
-    The host's memory starts with its arena. The weights that the device uses follow.
+    The host's memory starts with its arena. The weights that the device uses follow. Where the
+    arena does not suit the device, each buffer that the device uses gets a place of its own.
     """
 
     def __init__(
@@ -27,7 +33,11 @@ class Addresses:
             name: rt.plan_arena(ir, name) for name in (None, *self.isa.memories)
         }
         self.weights: dict[rt.WeightVar, int] = {}
-        self.host_bytes = self._plans[None].size
+        self._activations: dict[rt.Buffer, int] = {}
+        self._alignment = math.lcm(_ALIGNMENT, *_host_steps(self.isa))
+        self._uses_arena = self.isa.device is None and self._alignment == _ALIGNMENT
+        # To a device, the address 0 may mean that there is no buffer.
+        self.host_bytes = self._plans[None].size if self._uses_arena else self._alignment
         # A fence of the host's has no work that would interrupt the device's.
         working = [
             inst
@@ -40,16 +50,35 @@ class Addresses:
             if is_on_device
         ]
         """The runs of instructions that no work of the host interrupts."""
+        last = self.isa.device and self.isa.device.ends_with
+        for segment in self.segments:
+            if last and type(segment[-1].inst) is not last:
+                encoding = self.isa.encodings[last]
+                fields = {field.name: field.read(encoding.pattern) for field in encoding.fields}
+                segment.append(encoding.build(fields))
 
     def of(self, buffer: rt.Buffer) -> int:
-        """The address of a buffer in its memory. A weight gets its place on first use."""
+        """The address of a buffer in its memory. One outside the arenas is placed on first use."""
         root, start, _ = rt.byte_range(buffer)
-        if not isinstance(root, rt.WeightVar):
+        is_weight = isinstance(root, rt.WeightVar)
+        if not is_weight and (root.memory or self._uses_arena):
             return self._plans[root.memory].offsets[root] + start
-        if root not in self.weights:
-            self.weights[root] = self.host_bytes + -self.host_bytes % _ALIGNMENT
-            self.host_bytes = self.weights[root] + root.nbytes
-        return self.weights[root] + start
+        places: dict[Any, int] = self.weights if is_weight else self._activations
+        if root not in places:
+            places[root] = self.host_bytes + -self.host_bytes % self._alignment
+            self.host_bytes = places[root] + root.nbytes
+        return places[root] + start
+
+
+def _host_steps(isa: InstructionSet) -> Iterator[int]:
+    """The steps in which fields count addresses in the host's memory."""
+    for cls, encoding in isa.encodings.items():
+        yield from (
+            each.step * encoding.format.fields[each.field].scale for each in encoding.host_addresses
+        )
+        for operand, coding in zip(cls.operand_fields, encoding.operands, strict=False):
+            if operand.memories[0] is None and isinstance(coding.address, str):
+                yield encoding.format.fields[coding.address].scale
 
 
 def addresses_of(program: rt.Program) -> Addresses:

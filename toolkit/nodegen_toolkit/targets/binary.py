@@ -15,7 +15,7 @@ from nodegen_runtime.tensor import Array
 from nodegen_toolkit.files.destinations import RecordedFolder
 from nodegen_toolkit.targets.addresses import Addresses, addresses_of
 from nodegen_toolkit.targets.encodings import HOST, Placed
-from nodegen_toolkit.targets.simulator import Simulator
+from nodegen_toolkit.targets.simulation.simulator import Simulator
 from nodegen_toolkit.targets.vectors import replacing_segments, segment_folder
 
 BINARY_FILES = ("code.bin", "code.txt", "host.bin", "layout.json")
@@ -60,6 +60,7 @@ class Binary:
         feeds: Mapping[str, Any] | None = None,
         bindings: rt.Bindings | None = None,
         *,
+        device: Callable[[bytes, Array], object] | None = None,
         vectors: str | PathLike[str] | None = None,
         progress: Callable[[int], object] | None = None,
     ) -> dict[str, Array]:
@@ -68,18 +69,27 @@ class Binary:
         `feeds` and `bindings` are those of `Program.run`. `vectors` is a folder that gets test
         vectors, in `segment_0`, `segment_1` and so on. They replace those of an earlier run once
         this one has ended well. `progress` is called after each segment with its length in bytes.
+
+        `device` takes the simulator's place. It is called as `device(code, host)` for each segment,
+        and changes `host`, a uint8 array of the host's memory, in place.
         """
+        if device is not None and vectors is not None:
+            raise rt.RunError("test vectors come from the simulator, so give `device` or `vectors`")
         backend = getattr(self._program.executor, "backend_name", None)
-        simulator = Simulator(self.isa, {HOST: self.image}, backend)
+        simulator = None if device is not None else Simulator(self.isa, {HOST: self.image}, backend)
+        host = simulator.memories[HOST] if simulator else np.frombuffer(bytearray(self.image), "u1")
         with nullcontext() if vectors is None else replacing_segments(Path(vectors)) as staged:
 
             def run_segment(number: int) -> None:
                 folder = None if staged is None else segment_folder(staged, number)
-                simulator.run(self.segments[number], folder)
+                if simulator is not None:
+                    simulator.run(self.segments[number], folder)
+                elif device is not None:
+                    device(self.segments[number], host)
                 if progress is not None:
                     progress(len(self.segments[number]))
 
-            driver = _Driver(self._layout, simulator.memories[HOST], run_segment)
+            driver = _Driver(self._layout, host, run_segment)
             return self._program.run(feeds, bindings, hook=driver)
 
     def save(self, folder: str | PathLike[str]) -> None:

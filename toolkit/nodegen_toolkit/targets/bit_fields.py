@@ -2,36 +2,52 @@
 
 import operator
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nodegen_runtime.tensor import Array
 
 FieldValue: TypeAlias = int | float | str
 _FLOAT_CODES = {32: "<f", 64: "<d"}
 
 
 class BitField(NamedTuple):
-    """A field of an instruction, which has the `width` bits from bit `low` on.
+    """A field of an instruction. Each of its `pieces` is a first bit and a width, low bits first.
 
     `type` is "unsigned", "signed" or "float". An integer's value is its bits times `scale`, plus
     `offset`. If there are `cases`, the bits count them and the value is one of those names.
     """
 
     name: str
-    low: int
-    width: int
+    pieces: tuple[tuple[int, int], ...]
     type: str = "unsigned"
     scale: int = 1
     offset: int = 0
     cases: tuple[str, ...] = ()
 
     @property
+    def width(self) -> int:
+        return sum(width for _, width in self.pieces)
+
+    @property
     def mask(self) -> int:
         """An integer with ones in the field's bits."""
-        return ((1 << self.width) - 1) << self.low
+        return self.placed(-1)
+
+    def placed(self, bits: int) -> int:
+        """An instruction with the low `bits` in this field, and zeros elsewhere."""
+        word = 0
+        for low, width in self.pieces:
+            word, bits = word | bits % (1 << width) << low, bits >> width
+        return word
 
     def read(self, word: int) -> FieldValue:
         """The field's value in the instruction `word`. Raises ValueError for an unknown case."""
-        bits = (word & self.mask) >> self.low
+        bits = 0
+        for low, width in reversed(self.pieces):
+            bits = bits << width | (word >> low) % (1 << width)
         if self.cases:
             if bits >= len(self.cases):
                 raise ValueError(f"the field {self.name!r} has no case number {bits}")
@@ -43,18 +59,39 @@ class BitField(NamedTuple):
             bits -= 1 << self.width
         return bits * self.scale + self.offset
 
+    def column(self, words: Sequence[Array]) -> Array:
+        """The field in many instructions, given each 64 bits of them as an array of uint64.
+
+        It has floats as float64, and integers and the numbers of cases as int64.
+        """
+        bits, below = np.zeros(len(words[0]), np.uint64), 0
+        for low, width in filter(operator.itemgetter(1), self.pieces):
+            chunk, shift = divmod(low, 64)
+            piece = words[chunk] >> np.uint64(shift)
+            if shift + width > 64:
+                piece |= words[chunk + 1] << np.uint64(64 - shift)
+            piece &= np.uint64((1 << width) - 1)
+            bits, below = bits | piece << np.uint64(below) if below else piece, below + width
+        if self.type == "float":
+            with np.errstate(invalid="ignore"):
+                return bits.astype(f"u{below // 8}").view(f"f{below // 8}").astype(np.float64)
+        values = bits.view(np.int64)
+        if self.type == "signed":
+            values = values << (64 - below) >> (64 - below)
+        return values * self.scale + self.offset if self.scale > 1 or self.offset else values
+
     def bits_of(self, value: Any) -> int:
         """The bits of `value`, shifted to their place. Raises ValueError if it does not fit."""
         if self.cases:
             if value not in self.cases:
                 raise self._misfit(value, f"one of {', '.join(self.cases)}")
-            return self.cases.index(value) << self.low
+            return self.placed(self.cases.index(value))
         if self.type == "float":
             try:
                 raw = struct.pack(_FLOAT_CODES[self.width], value)
             except OverflowError:
                 raise self._misfit(value, f"a float of {self.width} bits") from None
-            return int.from_bytes(raw, "little") << self.low
+            return self.placed(int.from_bytes(raw, "little"))
         bits, rest = divmod(operator.index(value) - self.offset, self.scale)
         least = -(1 << (self.width - 1)) if self.type == "signed" else 0
         greatest = least + (1 << self.width) - 1
@@ -62,7 +99,7 @@ class BitField(NamedTuple):
             low, high = (each * self.scale + self.offset for each in (least, greatest))
             steps = f" in steps of {self.scale}" if self.scale > 1 else ""
             raise self._misfit(value, f"{low} to {high}{steps}")
-        return (bits << self.low) & self.mask
+        return self.placed(bits)
 
     def _misfit(self, value: object, allowed: str) -> ValueError:
         return ValueError(f"{value} does not fit the field {self.name!r}, which holds {allowed}")
@@ -71,11 +108,12 @@ class BitField(NamedTuple):
 class Format:
     """A layout of instructions that are `bits` long.
 
-    `nbytes` is that length in bytes, and `fields` has each `BitField` by its name.
+    `nbytes` is that length in bytes, and `fields` has each `BitField` by its name. `gaps` has ones
+    in the bits that mean nothing.
     """
 
-    def __init__(self, name: str, bits: int, fields: Iterable[BitField]) -> None:
-        self.name = name
+    def __init__(self, name: str, bits: int, fields: Iterable[BitField], gaps: int = 0) -> None:
+        self.name, self.gaps = name, gaps
         self.nbytes = bits // 8
         self.fields: Mapping[str, BitField] = {field.name: field for field in fields}
 

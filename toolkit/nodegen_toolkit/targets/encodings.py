@@ -41,10 +41,21 @@ class OperandFields(NamedTuple):
     dims: Sequence[Dimension]
 
 
+class HostAddress(NamedTuple):
+    """A `field` with an address in the host's memory, in steps of `step` bytes.
+
+    If an instruction is given the optional `operand`, the field counts from that buffer's start.
+    """
+
+    field: str
+    operand: str
+    step: int
+
+
 class Encoding:
     """How the class `instruction` is put into the fields of `format`.
 
-    `opcode` has the fixed number in each of some fields. `operands` has the fields of each operand,
+    `opcode` has the fixed bits of each of some fields. `operands` has the fields of each operand,
     in their order. `members` has the field of each member, or for a list the field of each of its
     numbers.
     """
@@ -56,9 +67,15 @@ class Encoding:
         opcode: Mapping[str, int],
         operands: Sequence[OperandFields],
         members: Mapping[str, str | Sequence[str]],
+        host_addresses: Sequence[HostAddress] = (),
     ) -> None:
         self.instruction, self.format, self.opcode = instruction, format, opcode
-        self.operands, self.members = operands, members
+        self.operands, self.members, self.host_addresses = operands, members, host_addresses
+        self.mask = sum(format.fields[name].mask for name in opcode)
+        self.pattern = sum(format.fields[name].placed(bits) for name, bits in opcode.items())
+        """What each such instruction has in the bits of `mask`."""
+        self.fixed = {name: format.fields[name].read(self.pattern) for name in opcode}
+        """The value of each fixed field."""
         named: set[object] = set(opcode)
         for operand in operands:
             named.update((operand.address, operand.dtype, *operand.dims))
@@ -74,12 +91,18 @@ class Encoding:
         """
         if inst.predicate is not None:
             raise ValueError("no field holds a predicate")
-        values: dict[str, FieldValue] = dict(self.opcode)
+        values: dict[str, Any] = dict(self.fixed)
         for name, value in (*self._member_values(inst), *self._operand_values(inst, addresses)):
             if name in values and values[name] != value:
                 raise ValueError(f"the field {name!r} cannot be both {values[name]} and {value}")
             values[name] = value
-        pairs = zip(inst.operand_fields, self.operands, inst.operands, strict=True)
+        starts = dict(zip(inst.operand_names, addresses, strict=True))
+        for name, buffer_name, step in self.host_addresses:
+            steps, rest = divmod(starts.get(buffer_name, 0), step)
+            if rest:
+                raise ValueError(f"the operand {buffer_name!r} must lie at a multiple of {step}")
+            values[name] += steps
+        pairs = zip(inst.operand_fields, self.operands, inst.operands, strict=False)
         for field, operand, buffer in pairs:
             said = self._type(operand, values)
             if said != _seen_as(operand, buffer):
@@ -101,7 +124,7 @@ class Encoding:
     def _operand_values(
         self, inst: rt.Instruction, addresses: Sequence[int]
     ) -> Iterator[tuple[str, FieldValue]]:
-        for operand, buffer, address in zip(self.operands, inst.operands, addresses, strict=True):
+        for operand, buffer, address in zip(self.operands, inst.operands, addresses, strict=False):
             if isinstance(operand.address, str):
                 yield operand.address, address
             elif address != operand.address:
@@ -123,8 +146,9 @@ class Encoding:
 
         The operands are new buffers, in the shapes that the encoding gives them.
         """
-        buffers, addresses = [], []
-        for field, operand in zip(self.instruction.operand_fields, self.operands, strict=True):
+        buffers: list[rt.Buffer | None] = [None] * len(self.host_addresses)
+        addresses = []
+        for field, operand in zip(self.instruction.operand_fields, self.operands, strict=False):
             buffers.append(rt.Activation(field.name, self._type(operand, values), *field.memories))
             address = operand.address
             addresses.append(values[address] if isinstance(address, str) else address)

@@ -7,10 +7,14 @@ from typing import Any, NamedTuple
 
 import nodegen_runtime as rt
 from nodegen_runtime.errors import FORMULA_ERRORS
+from nodegen_runtime.forking import cached_property
 from nodegen_runtime.ir.memory import uses_device_memory
-from nodegen_toolkit.targets.bit_fields import FieldValue
+from nodegen_toolkit.targets.bit_fields import Format
 from nodegen_toolkit.targets.encodings import HOST, Encoding
-from nodegen_toolkit.targets.errors import EncodingError, StreamError
+from nodegen_toolkit.targets.errors import EncodingError
+from nodegen_toolkit.targets.meanings import Meaning
+from nodegen_toolkit.targets.stream import Decoded, Stream
+from nodegen_toolkit.targets.tracing import Formulas, Register, traced
 
 
 class Timing(NamedTuple):
@@ -20,55 +24,80 @@ class Timing(NamedTuple):
     cycles: Callable[[Any], float]
 
 
-class Decoded(NamedTuple):
-    """An instruction that `InstructionSet.decode` has read. `str` gives its line of a listing."""
+class Unit(NamedTuple):
+    """A part of the device that runs its instructions in order.
 
-    number: int
-    """Its place among the instructions, counted from 0."""
-    offset: int
-    """The byte at which it starts."""
-    encoding: Encoding
-    fields: Mapping[str, FieldValue]
-    """The value of each field that its encoding uses."""
+    `signals` and `awaits` have the field for each other unit's tokens. The unit holds `queue`
+    unfinished instructions, or any number if that is 0. One finishes `latency` cycles after it has
+    freed the unit.
+    """
 
-    @property
-    def kind(self) -> str:
-        """The name of the instruction in the specs."""
-        return self.encoding.instruction.kind
+    name: str
+    signals: Mapping[str, str] = {}
+    awaits: Mapping[str, str] = {}
+    queue: int = 0
+    latency: int = 0
 
-    def error(self, problem: object) -> StreamError:
-        """An error that says where this instruction is, and then `problem`."""
-        where = f"instruction {self.number} at byte {self.offset}"
-        return StreamError(f"{where} ({self.kind}): {problem}")
 
-    def __str__(self) -> str:
-        shown = [name for name in self.fields if name not in self.encoding.opcode]
-        return " ".join([self.kind, *(f"{name}={self.fields[name]}" for name in shown)])
+class Device(NamedTuple):
+    """What the specs of a `device` add to an instruction set.
+
+    `entry_bytes` has the size of an entry for each memory of entries. `formulas` has the unit and
+    the generated function of each class that is described by its fields. Each segment `ends_with`
+    an instruction of that class, if there is one.
+    """
+
+    name: str
+    registers: Mapping[str, Register]
+    entry_bytes: Mapping[str, int]
+    formats: Mapping[str, Format]
+    formulas: Mapping[type[rt.Instruction], tuple[str | None, Formulas]]
+    ends_with: type[rt.Instruction] | None = None
 
 
 class InstructionSet:
     """The encoder and the decoder of a device. A generated pack has its own as `isa.ISA`.
 
-    `opset` is the pack's op set, and `units` has the names of the device's units. `timings` and
+    `opset` is the pack's op set, and `units` has the device's units. `timings` and
     `encodings` are kept by instruction class, and `memories` by name. `transfers` are the classes
-    that take the place of copies between memories.
+    that take the place of copies between memories. `device` is None for a pack without that key.
     """
 
     def __init__(
         self,
         opset: rt.OpSet,
-        units: Sequence[str],
+        units: Sequence[Unit],
         timings: Mapping[type[rt.Instruction], Timing],
         transfers: Sequence[type[rt.Instruction]],
         encodings: Iterable[Encoding],
+        device: Device | None = None,
     ) -> None:
         self.opset, self.units, self.timings, self.transfers = opset, units, timings, transfers
         self.encodings = {encoding.instruction: encoding for encoding in encodings}
         self.memories = {memory.name: memory for each in opset.lineage for memory in each.memories}
-        self._opcodes = [
-            (each, _mask(each, each.opcode), each.format.pack(each.opcode))
-            for each in self.encodings.values()
-        ]
+        self.device = device
+
+    @cached_property
+    def meanings(self) -> Mapping[type[rt.Instruction], Meaning]:
+        """What each instruction that is described by its fields does, as terms."""
+        device = self.device
+        if device is None:
+            return {}
+        return {
+            cls: traced(formulas, self.encodings[cls], device.registers, device.formats)
+            for cls, (_, formulas) in device.formulas.items()
+        }
+
+    def has_meaning(self, cls: type[rt.Instruction]) -> bool:
+        """Whether a class of instructions is described by its fields, and has no kernel."""
+        return self.device is not None and cls in self.device.formulas
+
+    def unit_number(self, cls: type[rt.Instruction]) -> int:
+        """The place in `units` of the one that runs a class, or else the number of units."""
+        name = self.timings[cls].unit if cls in self.timings else None
+        if self.device and cls in self.device.formulas:
+            name = self.device.formulas[cls][0]
+        return [*(unit.name for unit in self.units), None].index(name)
 
     def runs(self, inst: rt.Instruction) -> bool:
         """Whether `inst` is the device's work: it has a unit or an encoding, or uses a memory."""
@@ -104,37 +133,29 @@ class InstructionSet:
 
     def decode(self, code: bytes) -> Iterator[Decoded]:
         """Yield each instruction of `code`. Raises `StreamError` at the first that is not valid."""
-        longest = max((each.format.nbytes for each in self.encodings.values()), default=1)
-        number = offset = 0
-        while offset < len(code):
-            head = code[offset : offset + longest]
-            word = int.from_bytes(head, "little")
-            encoding = next((e for e, mask, bits in self._opcodes if word & mask == bits), None)
-            if encoding is None:
-                where = f"instruction {number} at byte {offset}"
-                raise StreamError(f"{where}: no opcode matches the bytes {head[:16].hex(' ')}")
-            yield _read(Decoded(number, offset, encoding, {}), head[: encoding.format.nbytes])
-            number, offset = number + 1, offset + encoding.format.nbytes
+        stream = self.stream(code)
+        yield from stream
+        stream.require_valid()
+
+    def stream(self, code: bytes) -> Stream:
+        """All the instructions of `code` as arrays, with no object for each."""
+        return Stream(code, list(self.encodings.values()), self._allowed_bits)
+
+    @cached_property
+    def _allowed_bits(self) -> list[int]:
+        """For each encoding, the bits that may be set. Some are ignored, if it has a meaning."""
+        return [
+            (
+                sum(field.mask for field in each.format.fields.values()) | each.format.gaps
+                if self.has_meaning(cls)
+                else sum(field.mask for field in each.fields)
+            )
+            for cls, each in self.encodings.items()
+        ]
 
     def disassemble(self, code: bytes) -> str:
         """A listing of `code`, with each instruction's hexadecimal byte offset and its fields."""
         return "".join(f"{each.offset:08x}  {each}\n" for each in self.decode(code))
-
-
-def _mask(encoding: Encoding, names: Iterable[str]) -> int:
-    return sum(encoding.format.fields[name].mask for name in names)
-
-
-def _read(blank: Decoded, raw: bytes) -> Decoded:
-    encoding, word = blank.encoding, int.from_bytes(raw, "little")
-    if len(raw) < encoding.format.nbytes:
-        raise blank.error(f"the stream ends after {len(raw)} of its {encoding.format.nbytes} bytes")
-    if stray := word & ~sum(field.mask for field in encoding.fields):
-        raise blank.error(f"bit {stray.bit_length() - 1} is set, but no field has it")
-    try:
-        return blank._replace(fields={field.name: field.read(word) for field in encoding.fields})
-    except ValueError as error:
-        raise blank.error(error) from None
 
 
 def transfers_by_route(

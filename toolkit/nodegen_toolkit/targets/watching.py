@@ -13,7 +13,7 @@ from nodegen_toolkit.targets.accelerator import device_work
 from nodegen_toolkit.targets.addresses import Addresses
 from nodegen_toolkit.targets.encodings import HOST, Placed
 from nodegen_toolkit.targets.instruction_set import instruction_sets
-from nodegen_toolkit.targets.simulator import Simulator
+from nodegen_toolkit.targets.simulation.simulator import Simulator
 
 
 class DeviceWatch:
@@ -74,7 +74,8 @@ class _WatchedExecutor(rt.Executor):
 
     def _from_bytes(self, inst: rt.Instruction, arrays: Sequence[Array]) -> Step:
         placed = Placed(inst, [self._layout.of(buffer) for buffer in inst.operands])
-        code, memories = self._layout.isa.encode(*placed), self._simulator.memories
+        memories = self._simulator.memories
+        run = self._simulator.bind_alone(self._layout.isa.encode(*placed))
         twins = [
             np.ndarray(array.shape, array.dtype, memories[memory], start)
             for array, (memory, start, _) in zip(arrays, placed.spans(), strict=True)
@@ -83,7 +84,7 @@ class _WatchedExecutor(rt.Executor):
         def step() -> None:
             for twin, array in zip(twins, arrays, strict=True):
                 twin[...] = array
-            self._simulator.run(code)
+            run()
             for twin, array, operand in zip(twins, arrays, inst.operand_specs, strict=True):
                 if operand.writes:
                     array[...] = twin

@@ -10,7 +10,7 @@ import numpy as np
 
 from nodegen_runtime import Size, TensorType
 from nodegen_runtime.elements.running import flat_index
-from nodegen_runtime.formulas.terms import FLOAT32, FLOAT64, Term, identity
+from nodegen_runtime.formulas.terms import FLOAT32, FLOAT64, Linear, Term, identity
 from nodegen_runtime.primitives import REDUCTIONS
 from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.sizes.size import example_of
@@ -120,14 +120,17 @@ class Writer:
             yield
 
     def element(self, tensor: int, indices: Sequence[Term]) -> str:
-        place = flat_index(self._types[tensor].shape, indices)
+        return f"a{tensor}[{self.position(flat_index(self._types[tensor].shape, indices))}]"
+
+    def position(self, place: Linear) -> str:
+        """The C for an index or an address."""
         parts = [
             self._offset(term) + ("" if same(step, 1) else f" * {self._number(step)}")
             for term, step in place.factors.items()
         ]
         if not same(place.constant, 0) or not parts:
             parts.append(self._number(place.constant))
-        return f"a{tensor}[{' + '.join(parts)}]"
+        return " + ".join(parts)
 
     def _number(self, number: int) -> str:
         """An integer as 64 bits hold it."""
@@ -190,7 +193,7 @@ class Writer:
 
     def _reduce(self, term: Term) -> str:
         counter, element = term.arguments
-        name, start = self.fresh("total"), _start(term)
+        name, start = self.fresh("total"), self._start(term)
         self.line(f"{ctype(start.dtype)} {name} = {literal(start)};")
         is_long = counter.length is None or example_of(counter.length) >= _LONG_LOOP
         can_split = term.kind == "sum" and is_long and not element.height and not term.detail
@@ -200,9 +203,9 @@ class Writer:
         return f"(({ctype(term.dtype)}){name})"
 
     def _combine(self, term: Term, total: str, *, may_fuse: bool = False) -> None:
-        element, dtype = term.arguments[1], _start(term).dtype
+        element, dtype = term.arguments[1], self._start(term).dtype
         is_known = element in self.names
-        if may_fuse and term.kind == "sum" and dtype == FLOAT32 and not is_known:
+        if may_fuse and term.kind == "sum" and dtype == FLOAT32 and not (is_known or term.detail):
             text = f"MULTIPLY_ADD({', '.join(map(self.value, element.arguments))}, {total})"
         else:
             text = applied(REDUCTIONS[term.kind], [total, self.value(element)], dtype, dtype)
@@ -283,7 +286,7 @@ class Writer:
         return name
 
     def _reduce_lanes(self, term: Term, lanes: Lanes) -> str:
-        name, start = self.fresh("totals"), _start(term)
+        name, start = self.fresh("totals"), self._start(term)
         sizes = f"[{lanes.height}][{lanes.width}]" if lanes.rows else f"[{lanes.width}]"
         self.line(f"{ctype(start.dtype)} {name}{sizes};")
         with self.each_lane(lanes):
@@ -294,13 +297,12 @@ class Writer:
                 self._combine(term, f"{name}{lanes.place}", may_fuse=True)
         return f"(({ctype(term.dtype)}){name}{lanes.place})"
 
-
-def _start(term: Term) -> Array:
-    """What a reduction starts from, in the type that it is kept in."""
-    counter, element = term.arguments
-    is_short = (
-        element.kind == "mul" and type(counter.length) is int and counter.length <= _SHORT_SUM
-    )
-    is_wide = term.kind == "prod" or (term.kind == "sum" and (term.detail or not is_short))
-    dtype = FLOAT64 if is_wide and term.dtype == FLOAT32 else term.dtype
-    return np.array(identity(term.kind, term.dtype), dtype)
+    def _start(self, term: Term) -> Array:
+        """What a reduction starts from, in the type that it is kept in."""
+        counter, element = term.arguments
+        is_short = (
+            element.kind == "mul" and type(counter.length) is int and counter.length <= _SHORT_SUM
+        )
+        is_wide = term.kind == "prod" or (term.kind == "sum" and (term.detail or not is_short))
+        dtype = FLOAT64 if is_wide and term.dtype == FLOAT32 else term.dtype
+        return np.array(identity(term.kind, term.dtype), dtype)

@@ -1,0 +1,51 @@
+"""The `params` of an op set: named numbers, which the command line can set otherwise."""
+
+from collections.abc import Iterable, Mapping
+
+from nodegen.builders import names
+from nodegen.builders.sections import Sections
+from nodegen.diagnostics import CommandError, Location, Source, SpecError, unknown
+from nodegen.formula import constants
+from nodegen.formula.vocabulary import CONSTANTS
+from nodegen.model import Namespace
+from nodegen.spec.tree import Table, Text
+
+
+def read_settings(lines: Iterable[str]) -> dict[str, Text]:
+    """The text of each value, by name, from lines of the form `NAME=VALUE`."""
+    settings = {}
+    for line in lines:
+        name, equals, value = " ".join(line.split()).partition("=")
+        if not equals:
+            raise CommandError(f"error: --set takes NAME=VALUE, found {line!r}")
+        if name.strip() in settings:
+            raise CommandError(f"error: --set gives {name.strip()} twice")
+        at = Location(Source("--set", (f"{name}={value}",)), 1, len(name) + 2)
+        settings[name.strip()] = Text(value, at)
+    return settings
+
+
+def add_params(sections: Sections, space: Namespace, settings: Mapping[str, Text]) -> bool:
+    """Put an op set's params in its namespace. Each may use those before it.
+
+    Returns whether the `settings` give any of them another value than its spec does.
+    """
+    declared, has_changed = [], False
+    for key, text, _ in sections.texts("params", "param"):
+        declared.append(key.value)
+        with sections.report.catching():
+            name = names.identifier(key, "a param", CONSTANTS)
+            if name in space.params:
+                raise SpecError(key.at, f"there is a param named {name!r} already")
+            value = constants.number(text, space.params)
+            given = constants.number(settings[name], space.params) if name in settings else value
+            space.params[name], has_changed = given, has_changed or given != value
+    for name, text in settings.items():
+        if name not in declared:
+            sections.report.add(unknown(text.at._replace(column=1), "param", name, declared))
+    return has_changed
+
+
+def integer_at(entry: Table, key: str, space: Namespace) -> int | None:
+    """The value of a key that takes an integer or a formula over params, if it is there."""
+    return constants.integer(entry.text(key), space.params) if key in entry else None

@@ -1,0 +1,144 @@
+"""What an instruction does, as terms over its fields, the registers and the memories.
+
+Three kinds of term have a meaning of their own here:
+
+| `kind`    | `arguments`           | `detail`                                               |
+|-----------|-----------------------|--------------------------------------------------------|
+| "input"   |                       | its place in `Meaning.inputs`                          |
+| "load"    | the address, in bytes | a number whose entry in `Terms.names` is the memory    |
+| "require" | a condition, a value  | what is wrong if that fails, with `{}` for the value   |
+
+A "require" gives its value, once it has made sure of its condition.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial, reduce
+from typing import Literal, NamedTuple
+
+from nodegen_runtime.formulas.terms import FLOAT64, Term, Terms
+from nodegen_runtime.primitives import REDUCTIONS
+
+
+class Input(NamedTuple):
+    """A number that is known before an instruction runs, as an int64 or a float64.
+
+    It is a field, the value of a register, or whether that `is_set`. `cell` is the index into an
+    array of registers.
+    """
+
+    source: Literal["field", "register", "is_set"]
+    name: str
+    cell: int = 0
+
+
+class Assignment(NamedTuple):
+    """Stores a `value` at a `target`, which is a load, in each turn of some `loops`.
+
+    The counters of `entry` go over the elements of one entry, which are all worked out before any
+    is stored. Without a target, the value is only worked out for the checks in it.
+    """
+
+    loops: tuple[Term, ...]
+    entry: tuple[Term, ...]
+    target: Term | None
+    value: Term
+
+
+class Setting(NamedTuple):
+    """Gives the `cell` of a `register` a `value`."""
+
+    register: str
+    cell: Term
+    value: Term
+
+
+class Meaning(NamedTuple):
+    """One kind of instruction. Only its assignments read or write memories.
+
+    `requires` has each condition with its text. `work` is about how many elements it reads.
+    """
+
+    terms: Terms
+    inputs: list[Input]
+    requires: list[tuple[Term, str]]
+    assignments: list[Assignment]
+    settings: list[Setting]
+    cycles: Term
+    work: Term
+
+    def memory_of(self, load: Term) -> str:
+        name: str = self.terms.names[load.detail]
+        return name
+
+    def assigned_from(self) -> list[Term]:
+        """The inputs that the assignments read."""
+        parts = [(*each.loops, each.value, each.target) for each in self.assignments]
+        return inputs_in(*(term for each in parts for term in each if term is not None))
+
+    def accesses(self) -> Iterator[tuple[Assignment, Term, bool]]:
+        """Each load and each target with its assignment, and whether it is written."""
+        for each in self.assignments:
+            roots = [each.value, *(each.target.arguments if each.target else ())]
+            loads = {term: None for root in roots for term in root.walk() if term.kind == "load"}
+            yield from ((each, load, False) for load in loads)
+            if each.target is not None:
+                yield each, each.target, True
+
+
+def inputs_in(*roots: Term) -> list[Term]:
+    """The inputs that some terms read, in their order."""
+    found = {term for root in roots for term in root.walk() if term.kind == "input"}
+    return sorted(found, key=lambda term: term.detail)
+
+
+def replaced(terms: Terms, root: Term, changes: Mapping[Term, Term]) -> Term:
+    """A term with some of its parts changed, and simplified again."""
+    return root.rebuilt(lambda term, arguments: changes.get(term) or terms.remade(term, arguments))
+
+
+def without_checks(terms: Terms, root: Term) -> Term:
+    """A term with each "require" replaced by its value."""
+
+    def plain(term: Term, arguments: list[Term]) -> Term:
+        return arguments[1] if term.kind == "require" else terms.remade(term, arguments)
+
+    return root.rebuilt(plain)
+
+
+def turns_of(terms: Terms, counters: Sequence[Term]) -> Term:
+    """How often the innermost of some nested loops turns."""
+    total, zero = terms.constant(1), terms.constant(0)
+    for counter in reversed(counters):
+        length = counter.arguments[0]
+        if counter in total.counters:
+            total = terms.reduction("sum", counter, total)
+        else:
+            product = terms.apply("mul", length, total)
+            total = terms.choose(terms.apply("gt", length, zero), product, zero)
+    return total
+
+
+def work_of(terms: Terms, assignments: Sequence[Assignment]) -> Term:
+    """About how often the innermost loops of some assignments turn, with those of their sums.
+
+    It is a float, which cannot wrap around. A loop whose length depends on a counter or on a
+    memory counts as one turn.
+    """
+    one = terms.constant(1, FLOAT64)
+
+    def times(total: Term, counter: Term) -> Term:
+        length = without_checks(terms, counter.arguments[0])
+        if length.counters or length.has("load"):
+            return total
+        at_least_0 = terms.apply("maximum", length, terms.constant(0))
+        return terms.apply("mul", total, terms.cast(at_least_0, FLOAT64))
+
+    totals = []
+    for each in assignments:
+        inner: dict[Term, Term] = {}
+        for term in each.value.ordered():
+            deepest = [*{inner[part]: None for part in term.arguments if inner[part] is not one}]
+            total = reduce(partial(terms.apply, "maximum"), deepest or [one])
+            inner[term] = times(total, term.arguments[0]) if term.kind in REDUCTIONS else total
+        totals.append(reduce(times, (*each.loops, *each.entry), inner[each.value]))
+    return reduce(partial(terms.apply, "add"), totals or [one])
