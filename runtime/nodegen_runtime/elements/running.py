@@ -6,7 +6,6 @@ In a block, each counter has an axis of its own, and a term is an array that bro
 from __future__ import annotations
 
 import math
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -73,7 +72,7 @@ class Block:
     def __init__(self, run: Run, outer: Block | None = None, condition: Any = None) -> None:
         self._run = run
         self._spans: dict[Term, Span] = outer._spans if outer else {}
-        self._values: ChainMap[Term, Any] = outer._values.new_child() if outer else ChainMap()
+        self._values: dict[Term, Any] = dict(outer._values) if outer else {}
         self._conditions: tuple[Any, ...] = outer._conditions if outer else ()
         if condition is not None and not condition.all():
             self._conditions += (condition,)

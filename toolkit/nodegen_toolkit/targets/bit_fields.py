@@ -3,6 +3,7 @@
 import operator
 import struct
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -64,14 +65,16 @@ class BitField(NamedTuple):
 
         It has floats as float64, and integers and the numbers of cases as int64.
         """
-        bits, below = np.zeros(len(words[0]), np.uint64), 0
-        for low, width in filter(operator.itemgetter(1), self.pieces):
-            chunk, shift = divmod(low, 64)
-            piece = words[chunk] >> np.uint64(shift)
+        parts, below = [], 0
+        for low, width in self.pieces:
+            chunk, shift = divmod(low if width else 0, 64)
+            piece = words[chunk] >> shift
             if shift + width > 64:
-                piece |= words[chunk + 1] << np.uint64(64 - shift)
-            piece &= np.uint64((1 << width) - 1)
-            bits, below = bits | piece << np.uint64(below) if below else piece, below + width
+                piece |= words[chunk + 1] << 64 - shift
+            piece &= (1 << width) - 1
+            parts.append(piece << below if below else piece)
+            below += width
+        bits = reduce(operator.or_, parts)
         if self.type == "float":
             with np.errstate(invalid="ignore"):
                 return bits.astype(f"u{below // 8}").view(f"f{below // 8}").astype(np.float64)

@@ -113,8 +113,10 @@ def turns_of(terms: Terms, counters: Sequence[Term]) -> Term:
         if counter in total.counters:
             total = terms.reduction("sum", counter, total)
         else:
-            product = terms.apply("mul", length, total)
-            total = terms.choose(terms.apply("gt", length, zero), product, zero)
+            # The length of a loop inside one that never turns is not read.
+            is_read = terms.apply("gt", length, zero) if total.has("require") else None
+            total = terms.apply("mul", terms.apply("maximum", length, zero), total)
+            total = total if is_read is None else terms.choose(is_read, total, zero)
     return total
 
 

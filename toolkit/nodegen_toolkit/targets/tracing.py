@@ -103,6 +103,7 @@ class _MeaningTracer(Tracer):
         self._least_float, self._widest = FLOAT64, FLOAT64
         self._registers, self._formats, self._products = registers, formats, count()
         self._inputs: dict[Input, Term] = {}
+        self._widened_inputs: dict[Term, Term] = {}
         self._views: dict[tuple[str, DType], int] = {}
         self._requires: list[tuple[Term, str]] = []
         self._assignments: list[Assignment] = []
@@ -110,14 +111,18 @@ class _MeaningTracer(Tracer):
         self._cycles = self._terms.constant(0, FLOAT64)
 
     def meaning(self) -> Meaning:
+        def plain(term: Term) -> Term:
+            return replaced(self._terms, term, self._widened_inputs)
+
+        work = work_of(self._terms, self._assignments)
         return Meaning(
             self._terms,
             list(self._inputs),
-            self._requires,
+            [(plain(condition), text) for condition, text in self._requires],
             self._assignments,
-            self._settings,
-            self._cycles,
-            work_of(self._terms, self._assignments),
+            [Setting(name, plain(cell), plain(value)) for name, cell, value in self._settings],
+            plain(self._cycles),
+            plain(work),
         )
 
     # Fields and registers
@@ -138,7 +143,10 @@ class _MeaningTracer(Tracer):
             self._inputs[given] = self._terms.input(len(self._inputs), _widened(dtype))
         # An integer goes by way of its own type, which tells the range of its values.
         term = self._terms.cast(self._inputs[given], dtype)
-        return _as_value(term if is_float else self._terms.cast(term, INDEX))
+        if not is_float:
+            term = self._terms.cast(term, INDEX)
+            self._widened_inputs[term] = self._inputs[given]
+        return _as_value(term)
 
     def register(self, name: str, index: Any = 0) -> Any:
         dtype, length = self._registers[name]

@@ -65,6 +65,8 @@ def _eager_parts(term: Term) -> Sequence[Term]:
 class Writer:
     """Collects `lines`. A term is worked out where it is first needed, and known in that block."""
 
+    lane_pragma = ""
+
     def __init__(
         self, types: Sequence[TensorType], target: Target, *, has_guarded_loads: bool
     ) -> None:
@@ -113,7 +115,7 @@ class Writer:
         heading = f"for (long lane = {first}; lane < {lanes.end or lanes.width}; lane++)"
         if lanes.rows:
             heading = f"UNROLL for (long row = 0; row < {lanes.height}; row++) {heading}"
-        with self.block(heading):
+        with self.block(heading, self.lane_pragma):
             self.names[lanes.counter] = "(start + lane)"
             if lanes.rows:
                 self.names[lanes.rows] = "(top + row)"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from nodegen_runtime.formulas.terms import TRUTH, Term, linear
+from nodegen_runtime.formulas.terms import TRUTH, Term, Terms, linear
 from nodegen_runtime.primitives import CONDITIONALS
 from nodegen_toolkit.c_backend.formulas.expressions import ctype
 from nodegen_toolkit.c_backend.planners.statements import Lanes
@@ -74,7 +74,9 @@ class AssignmentWriter:
 
     def _plain(self, assignment: Assignment) -> Assignment:
         def plain(term: Term) -> Term:
-            return narrowed(self._terms, without_checks(self._terms, term))
+            return narrowed(
+                self._terms, _guards_outside(self._terms, without_checks(self._terms, term))
+            )
 
         loops, entry, target, value = assignment
         return Assignment(tuple(map(plain, loops)), entry, target and plain(target), plain(value))
@@ -168,6 +170,20 @@ def _place(writer: MemoryWriter, target: Term) -> str:
 
 def _in_entry(writer: MemoryWriter, entry: Sequence[Term]) -> str:
     return "entry" + "".join(f"[{writer.value(counter)}]" for counter in entry)
+
+
+def _guards_outside(terms: Terms, root: Term) -> Term:
+    """The term with each sum of `x if test else 0` under that test, unless it changes in the loop."""
+
+    def moved(term: Term, arguments: list[Term]) -> Term:
+        if term.kind == "sum" and arguments[1].kind == "choose":
+            test, then, otherwise = arguments[1].arguments
+            if arguments[0] not in test.counters and not test.has("load") and otherwise.number == 0:
+                zero = terms.constant(0, term.dtype)
+                return terms.choose(test, moved(term, [arguments[0], then]), zero)
+        return terms.remade(term, arguments)
+
+    return root.rebuilt(moved)
 
 
 def _has_guarded_loads(value: Term) -> bool:

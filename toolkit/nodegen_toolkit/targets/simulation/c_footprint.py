@@ -1,7 +1,7 @@
 """Writes the C that makes an assignment's checks beforehand, so that its own loops need none.
 
-Each access gets loops of its own: only those that its address or its conditions depend on. A loop
-along consecutive bytes becomes one range.
+Each access gets loops of its own: only those that its conditions depend on, or along which its
+address moves unevenly. The others are the axes of a box, which is touched as a few ranges of bytes.
 """
 
 from collections import defaultdict
@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import NamedTuple, TypeAlias
 
-from nodegen_runtime.formulas.terms import TRUTH, Linear, Term, Terms, linear
+from nodegen_runtime.formulas.terms import TRUTH, Term, Terms
 from nodegen_runtime.primitives import REDUCTIONS
-from nodegen_toolkit.targets.meanings import Assignment, Meaning, without_checks
-from nodegen_toolkit.targets.simulation.c_writer import MemoryWriter, Toucher, step_along
+from nodegen_toolkit.targets.meanings import Assignment, Meaning, replaced, without_checks
+from nodegen_toolkit.targets.simulation.c_writer import MemoryWriter, Toucher
 
 _Context: TypeAlias = tuple[Term, ...]
 """The counters and the conditions around a term, outermost first."""
@@ -23,6 +23,18 @@ class _Check(NamedTuple):
 
     term: Term
     context: _Context
+
+
+class _Box(NamedTuple):
+    """Ranges of `size` bytes, from `start` on. Each of the `axes` has a count and a step."""
+
+    start: Term
+    size: int
+    axes: list[tuple[Term, Term]]
+
+    @property
+    def counters(self) -> frozenset[Term]:
+        return self.start.counters.union(*(step.counters for _, step in self.axes))
 
 
 def can_check_beforehand(meaning: Meaning, assignment: Assignment) -> bool:
@@ -104,19 +116,34 @@ class FootprintWriter:
 
     def _access(self, load: Term, context: _Context, hull: str, *, writes: bool = False) -> None:
         writer, steps = self._writer, list(map(self._plain, context))
-        address, size, last = _in_ranges(linear(self._plain(load.arguments[0])), load, steps)
-        flush = f"if (run.start != run.end && {self._touch(load, writes)}"
-        flush += "(s, run.start, run.end - run.start)) return 1;"
+        box = _box(self._meaning.terms, self._plain(load.arguments[0]), load.dtype.itemsize, steps)
+        touch = self._touch(load, writes)
+        flush = f"if (run.start != run.end && {touch}(s, run.start, run.end - run.start)) return 1;"
         writer.line("run = (struct range){0, 0};")
         with ExitStack() as blocks:
-            self._enter(blocks, steps, frozenset().union(*(e.counters for e in address.factors)))
-            length = f"least({writer.value(last.arguments[0])}, LONGEST) * " if last else ""
-            writer.line(f"const long at = {writer.position(address)};")
-            writer.line(f"if (at != run.end) {{ {flush} run.start = at; }}")
-            writer.line(f"run.end = at + {length}{size};")
-            if hull:
-                writer.line(f"{hull} = spanning({hull}, run);")
-        writer.line(flush)
+            self._enter(blocks, _outermost(box.counters, steps), box.counters)
+            writer.line(f"const long at = {writer.value(box.start)};")
+            if not box.axes:
+                writer.line(f"if (at != run.end) {{ {flush} run.start = at; }}")
+                writer.line(f"run.end = at + {box.size};")
+                if hull:
+                    writer.line(f"{hull} = spanning({hull}, run);")
+            else:
+                self._touch_box(box, touch, f"&{hull}" if hull else "0")
+        if not box.axes:
+            writer.line(flush)
+
+    def _touch_box(self, box: _Box, touch: str, hull: str) -> None:
+        """Touch a box, unless it is the one that was touched last, which `run` remembers."""
+        writer = self._writer
+        axes = [f"{{{writer.value(count)}, {writer.value(step)}}}" for count, step in box.axes]
+        is_rigid = not any(part.counters for axis in box.axes for part in axis)
+        with writer.block("if (!run.end || at != run.start)" if is_rigid else ""):
+            writer.line(f"struct axis axes[] = {{{', '.join(axes)}}};")
+            writer.line(
+                f"if (touch_box(s, {touch}, at, {box.size}, axes, {len(axes)}, {hull})) return 1;"
+            )
+            writer.line("run = (struct range){at, 1};")
 
     def _enter(self, blocks: ExitStack, steps: list[Term], needed: frozenset[Term]) -> None:
         """Open the loops that are `needed`. Each other one only has to turn at all."""
@@ -137,16 +164,46 @@ def _tied(steps: list[Term]) -> frozenset[Term]:
     return frozenset().union(*(part.counters for part in parts))
 
 
-def _in_ranges(address: Linear, load: Term, steps: list[Term]) -> tuple[Linear, int, Term | None]:
-    """Take the loops along consecutive bytes out of an address.
+def _box(terms: Terms, address: Term, size: int, steps: list[Term]) -> _Box:
+    """Take out of an address the loops along which it moves evenly, if nothing else needs them."""
+    axes: list[tuple[Term, Term]] = []
+    tied = _tied(steps)
+    for counter in reversed([each for each in steps if each.kind == "counter"]):
+        step = _step(terms, address, counter) if counter not in tied else None
+        if step is not None and counter in address.counters:
+            axes.append((counter.arguments[0], step))
+            address, tied = (
+                replaced(terms, address, {counter: terms.constant(0)}),
+                tied | step.counters,
+            )
+    # The axes of an entry are known to be one range.
+    while axis := next((e for e in axes if e[1].number == size and (e[0].number or 0) > 0), None):
+        axes.remove(axis)
+        size *= axis[0].number
+    return _Box(address, size, axes)
 
-    Returns where a range starts, and its size. If a counter follows, the range has one such size
-    for each of its turns.
-    """
-    size, free = load.dtype.itemsize, [each for each in steps if each not in _tied(steps)]
-    while counter := next((e for e in free if step_along(address, e) == size), None):
-        address = address.plus(Linear(0, {counter: 1}), -size)
-        if not 0 < (counter.length or 0) * size <= 1 << 19:
-            return address, size, counter
-        size *= counter.length or 1
-    return address, size, None
+
+def _step(terms: Terms, address: Term, counter: Term) -> Term | None:
+    """How far an address moves with each turn of a counter, if that is always the same."""
+    if counter not in address.counters or address is counter:
+        return terms.constant(int(address is counter))
+    if address.kind not in ("add", "sub", "neg", "mul"):
+        return None
+    moving = [each for each in address.arguments if counter in each.counters]
+    steps = [_step(terms, each, counter) for each in address.arguments]
+    if address.kind == "mul":
+        pairs = zip(steps, address.arguments, strict=True)
+        steps = [step if each in moving else each for step, each in pairs]
+    known = [each for each in steps if each is not None]
+    if len(known) < len(steps) or (address.kind == "mul" and len(moving) > 1):
+        return None
+    return terms.apply(address.kind, *known)
+
+
+def _outermost(counters: frozenset[Term], steps: list[Term]) -> list[Term]:
+    """The steps with some loops moved to the front, so that the others repeat the same access."""
+
+    def can_move(step: Term) -> bool:
+        return step in counters and not (step.arguments[0].counters or step.has("load"))
+
+    return sorted(steps, key=lambda step: not can_move(step))

@@ -32,6 +32,9 @@ class MemoryWriter(Writer):
     `inputs` are the function's parameters `x0`, `x1` and so on.
     """
 
+    # Without it, GCC unrolls a short loop over lanes, and then fails to vectorize that.
+    lane_pragma = "omp simd"
+
     def __init__(
         self,
         meaning: Meaning,
@@ -74,10 +77,11 @@ class MemoryWriter(Writer):
         )
         self.line(f"const unsigned char *{rows}[{lanes.width}];")
         self.line(f"int {totals}[{lanes.width}];")
-        with self.each_lane(lanes):
+        count = lanes.end or lanes.width
+        with self.block(f"UNROLL for (long lane = 0; lane < {count}; lane++)"):
+            self.names[lanes.counter] = "(start + lane)"
             self.line(f"{rows}[lane] = {self.pointer(factors[0].detail, starts[0])};")
         signs = ", ".join(str(int(each.dtype.kind == "i")) for each in factors)
-        count = lanes.end or lanes.width
         self.line(f"dot_products({totals}, {rows}, {count}, {vector}, {length}, {signs});")
         return f"{totals}[lane]"
 
@@ -113,6 +117,8 @@ class CheckingWriter(MemoryWriter):
 
     `problems` has, for each number that the C can report, the term and whether it is written.
     """
+
+    lane_pragma = ""
 
     def __init__(
         self, meaning: Meaning, inputs: Sequence[Term], memories: Mapping[str, int], touch: Toucher

@@ -45,6 +45,9 @@ class _Rows(Run):
         self.read = read
 
 
+_NO_MEMORIES = _Rows(None)
+
+
 class Evaluation(Block):
     """The values of terms in some rows. Raises RowFault where a "require" fails."""
 
@@ -53,7 +56,7 @@ class Evaluation(Block):
     @staticmethod
     def of(rows: int, known: Mapping[Term, Any], read: Reader | None = None) -> "Evaluation":
         """`known` has each input and counter, as a number or with an element for each row."""
-        block = Evaluation(_Rows(read))
+        block = Evaluation(_Rows(read) if read else _NO_MEMORIES)
         block._spans = {_ROWS: Span(0, rows, 0)}
         block._values.update(known)
         return block

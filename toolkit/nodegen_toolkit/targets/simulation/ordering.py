@@ -55,10 +55,11 @@ class Ordering:
         """The instructions in an order in which each comes after all that it waits for."""
         has_end = self._check_end(isa)
         if self.has_tokens:
-            self._add_tokens()
+            pops_early = self._add_tokens()
             self._finished = self._closure()
-            self._check_no_cycle()
-            self._sort()
+            if pops_early:
+                self._check_no_cycle()
+                self._sort()
         if has_end:
             self._wait_for_all()
 
@@ -91,14 +92,14 @@ class Ordering:
         """The numbers of a unit's instructions in which a token's field is set."""
         found = [np.empty(0, np.int64)]
         for batch in self._stream.batches.values():
-            has_field = any(each.name == field for each in batch.encoding.fields)
-            if has_field and self._queues.runs_on[batch.numbers[0]] == unit:
+            is_own = self._queues.runs_on[batch.numbers[0]] == unit
+            if is_own and any(each.name == field for each in batch.encoding.fields):
                 found.append(batch.numbers[batch.column(field) != 0])
         return np.sort(np.concatenate(found))
 
-    def _add_tokens(self) -> None:
-        """Each pop takes the next token that the other unit pushes."""
-        units, starved = self._queues.units, []
+    def _add_tokens(self) -> bool:
+        """Give each pop the other unit's next token. Returns whether any stands before its push."""
+        units, starved, pops_early = self._queues.units, [], False
         names = [unit.name for unit in units]
         for receiver, unit in enumerate(units):
             for name, field in unit.awaits.items():
@@ -108,12 +109,14 @@ class Ordering:
                 served = pops[: len(pushes)]
                 needed = np.maximum(self.waits[sender, served], self._queues.positions[pushes])
                 self.waits[sender, served] = needed
+                pops_early |= bool((served < pushes).any())
                 if len(pops) > len(pushes):
                     sent = f"{name} sends {unit.name} only {len(pushes)}"
                     starved.append((pops[len(pushes)], f"its {field} waits for ever, since {sent}"))
         if starved:
             number, problem = min(starved)
             raise self._stream.error(number, f"{problem} of the tokens that it pops")
+        return pops_early
 
     def _closure(self) -> Array:
         """All that has finished when an instruction starts, also by way of other instructions.
@@ -149,10 +152,9 @@ class Ordering:
         for members, counts in zip(queues.members, self._finished, strict=False):
             if len(members):
                 np.maximum(latest, members[counts - 1] * (counts > 0), out=latest)
-        if (latest != self.order).any():
-            counts = self._finished.copy()
-            counts[queues.runs_on, self.order] = queues.positions
-            self.order = np.lexsort((counts.sum(axis=0), latest))
+        counts = self._finished.copy()
+        counts[queues.runs_on, self.order] = queues.positions
+        self.order = np.lexsort((counts.sum(axis=0), latest))
 
     def check_races(self, needs: Array, memories: Array, names: list[str]) -> None:
         """Raise StreamError if tokens do not order an instruction after one that it `needs`.

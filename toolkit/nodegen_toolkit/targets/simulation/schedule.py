@@ -15,19 +15,20 @@ def start_cycles(queues: Queues, order: Array, waits: Array, durations: Array) -
     `order` has each instruction after all that it `waits` for. A unit is only ever held up at an
     instruction that waits for something new, so only those are looked at one by one.
     """
-    units, count = range(len(queues.units)), len(order)
+    count = len(order)
     # Each instruction's start if nothing waited, and its stretch: a run that is delayed as one.
     earliest, stretch = np.zeros(count, np.int64), np.zeros(count, np.int64)
     stalls, stretches = [], 1
-    for unit in units:
+    for unit in range(len(queues.units)):
         members = queues.members[unit]
         earliest[members] = np.cumsum(durations[members]) - durations[members]
         needed = np.maximum.accumulate(waits[:, members], axis=1)
-        is_new = np.diff(needed, axis=1, prepend=0) > 0
+        is_new = needed > 0
+        is_new[:, 1:] = needed[:, 1:] > needed[:, :-1]
         is_new[unit] &= queues.units[unit].latency > 0
         stretch[members] = stretches + np.cumsum(is_new.any(axis=0))
         stretches = int(stretch[members].max(initial=stretches)) + 1
-        for other in units:
+        for other in np.flatnonzero(is_new.any(axis=1)):
             awaited = queues.members[other][needed[other, is_new[other]] - 1]
             latency = np.full(len(awaited), queues.units[other].latency)
             stalls.append((members[is_new[other]], awaited, latency))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 import nodegen_runtime as rt
+from nodegen_runtime.forking import cached_property
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.encodings import HOST, Placed
 from nodegen_toolkit.targets.instruction_set import InstructionSet
@@ -42,8 +43,11 @@ class Shadow:
             self.filled[: supplied // self._grain if self._grain else self._cell_at[supplied]] = (
                 True
             )
-        self.is_scratch = zeros(self._count, np.bool_, name)
+
+    @cached_property
+    def is_scratch(self) -> Array:
         """Whether each cell was last used as scratch, so that hardware may leave anything there."""
+        return zeros(self._count, np.bool_, self.name)
 
     def cells(self, start: int, end: int) -> slice:
         """The cells of the bytes from `start` up to `end`."""
