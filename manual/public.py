@@ -131,7 +131,7 @@ MODULES = [
             "Accelerator": "host why_not",
             "Binary": "segments code image addresses run save",
             "Decoded": "number offset kind fields",
-            "InstructionSet": "encode decode disassemble",
+            "InstructionSet": "encode decode assemble disassemble",
             "Partition": "device host borders",
             "Region": "start shape size slices",
             "Simulator": "memories engine run",

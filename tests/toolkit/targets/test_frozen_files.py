@@ -55,6 +55,7 @@ def test_the_code_has_the_bits_that_the_spec_says(isa):
     opcode, count, shift, kind = word & 0xF, word >> 16 & 0xFF, word >> 24 & 0x3F, word >> 30
     assert (opcode, count, shift, kind, unused, gain) == (3, 4, 64 - 3, 1, 0, 1.5)
     assert isa.disassemble(code) == stored("binary/code.txt").decode()
+    assert isa.assemble(stored("binary/code.txt").decode()) == code
 
 
 def test_the_vectors_pass_on_the_simulator(isa):

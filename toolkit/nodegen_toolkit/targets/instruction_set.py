@@ -1,5 +1,6 @@
-"""A device's instruction set: its encoder, decoder and disassembler."""
+"""A device's instruction set: its encoder, decoder, assembler and disassembler."""
 
+import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec
@@ -12,6 +13,7 @@ from nodegen_runtime.ir.memory import uses_device_memory
 from nodegen_toolkit.targets.bit_fields import Format
 from nodegen_toolkit.targets.encodings import HOST, Encoding
 from nodegen_toolkit.targets.errors import EncodingError
+from nodegen_toolkit.targets.listings import code_of, listing_of
 from nodegen_toolkit.targets.meanings import Meaning
 from nodegen_toolkit.targets.stream import Decoded, Stream
 from nodegen_toolkit.targets.tracing import Formulas, Register, traced
@@ -155,7 +157,16 @@ class InstructionSet:
 
     def disassemble(self, code: bytes) -> str:
         """A listing of `code`, with each instruction's hexadecimal byte offset and its fields."""
-        return "".join(f"{each.offset:08x}  {each}\n" for each in self.decode(code))
+        return "".join(listing_of(self.stream(code)))
+
+    def assemble(self, listing: str | Iterable[str], *, path: str = "<listing>") -> bytes:
+        """The code of a listing, which is a text or its lines. It undoes `disassemble`.
+
+        A field that is left out has bits of 0. Raises `text.ParseError`, which names `path`.
+        """
+        lines = io.StringIO(listing, newline=None) if isinstance(listing, str) else listing
+        allowed_bits = dict(zip(self.encodings.values(), self._allowed_bits, strict=True))
+        return code_of(lines, path, allowed_bits)
 
 
 def transfers_by_route(
