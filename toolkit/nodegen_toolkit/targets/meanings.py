@@ -11,7 +11,7 @@ Three kinds of term have a meaning of their own here:
 A "require" gives its value, once it has made sure of its condition.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from typing import Literal, NamedTuple
 
@@ -42,6 +42,10 @@ class Assignment(NamedTuple):
     entry: tuple[Term, ...]
     target: Term | None
     value: Term
+
+    def changed(self, change: Callable[[Term], Term]) -> "Assignment":
+        loops, target = tuple(map(change, self.loops)), self.target and change(self.target)
+        return Assignment(loops, self.entry, target, change(self.value))
 
 
 class Setting(NamedTuple):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple
 
 from nodegen_runtime.formulas.terms import TRUTH, Term, Terms, linear
@@ -60,7 +61,7 @@ class AssignmentWriter:
         checks, fast, self._needs_apart = self._writer(), self._writer(), False
         if can_check_beforehand(meaning, assignment):
             if assignment.target is not None:
-                plain = self._plain(assignment)
+                plain = assignment.changed(self._plain)
                 fast = self._writer(has_guarded_loads=_has_guarded_loads(plain.value))
                 self._forked(fast, plain, _MOST_FORKS)
             FootprintWriter(checks, meaning, touch).write(assignment, needs_apart=self._needs_apart)
@@ -72,14 +73,9 @@ class AssignmentWriter:
             self._meaning, self.inputs, self._memories, has_guarded_loads=has_guarded_loads
         )
 
-    def _plain(self, assignment: Assignment) -> Assignment:
-        def plain(term: Term) -> Term:
-            return narrowed(
-                self._terms, _guards_outside(self._terms, without_checks(self._terms, term))
-            )
-
-        loops, entry, target, value = assignment
-        return Assignment(tuple(map(plain, loops)), entry, target and plain(target), plain(value))
+    def _plain(self, term: Term) -> Term:
+        terms = self._terms
+        return narrowed(terms, _guards_outside(terms, without_checks(terms, term)))
 
     def _open(self, loops: ExitStack, writer: MemoryWriter, counters: Sequence[Term]) -> None:
         for counter in counters:
@@ -95,8 +91,9 @@ class AssignmentWriter:
             return
         for heading, outcome in ((f"if ({writer.value(test)})", True), ("else", False)):
             with writer.block(heading):
-                settled = replaced(self._terms, value, {test: self._terms.constant(outcome, TRUTH)})
-                self._forked(writer, assignment._replace(value=settled), forks - 1)
+                settled = {test: self._terms.constant(outcome, TRUTH)}
+                settle = partial(replaced, self._terms, changes=settled)
+                self._forked(writer, assignment.changed(settle), forks - 1)
 
     def _nest(self, writer: MemoryWriter, assignment: Assignment) -> None:
         loops, entry, target, value = assignment
@@ -173,7 +170,7 @@ def _in_entry(writer: MemoryWriter, entry: Sequence[Term]) -> str:
 
 
 def _guards_outside(terms: Terms, root: Term) -> Term:
-    """The term with each sum of `x if test else 0` under that test, unless it changes in the loop."""
+    """The term with each sum of `x if test else 0` under its test, if the loop cannot change it."""
 
     def moved(term: Term, arguments: list[Term]) -> Term:
         if term.kind == "sum" and arguments[1].kind == "choose":

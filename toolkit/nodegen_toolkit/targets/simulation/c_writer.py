@@ -71,18 +71,21 @@ class MemoryWriter(Writer):
         if factors is None:
             return super()._reduce_lanes(term, lanes)
         counter, rows, totals = term.arguments[0], self.fresh("rows"), self.fresh("totals")
-        starts = [linear(each.arguments[0]).plus(Linear(0, {counter: 1}), -1) for each in factors]
-        vector, length = self.pointer(factors[1].detail, starts[1]), self.value(
-            counter.arguments[0]
-        )
-        self.line(f"const unsigned char *{rows}[{lanes.width}];")
-        self.line(f"int {totals}[{lanes.width}];")
-        count = lanes.end or lanes.width
-        with self.block(f"UNROLL for (long lane = 0; lane < {count}; lane++)"):
-            self.names[lanes.counter] = "(start + lane)"
-            self.line(f"{rows}[lane] = {self.pointer(factors[0].detail, starts[0])};")
+        count, length = lanes.end or lanes.width, self.value(counter.arguments[0])
         signs = ", ".join(str(int(each.dtype.kind == "i")) for each in factors)
-        self.line(f"dot_products({totals}, {rows}, {count}, {vector}, {length}, {signs});")
+
+        def start_of(load: Term) -> str:
+            start = linear(load.arguments[0]).plus(Linear(0, {counter: 1}), -1)
+            return self.pointer(load.detail, start)
+
+        self.line(f"int {totals}[{lanes.width}] = {{0}};")
+        with self.block(f"if ({length} > 0)"):
+            vector = start_of(factors[1])
+            self.line(f"const unsigned char *{rows}[{lanes.width}];")
+            with self.block(f"UNROLL for (long lane = 0; lane < {count}; lane++)"):
+                self.names[lanes.counter] = "(start + lane)"
+                self.line(f"{rows}[lane] = {start_of(factors[0])};")
+            self.line(f"dot_products({totals}, {rows}, {count}, {vector}, {length}, {signs});")
         return f"{totals}[lane]"
 
 
