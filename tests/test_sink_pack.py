@@ -64,8 +64,9 @@ def keys_of(form, data, used, known):
         keys_of(form.other, data, used, known)
 
 
-def test_the_fixture_uses_every_key():
-    files = read_specs(find_specs([FIXTURE / "specs"]), Report())
+def test_the_fixtures_use_every_key():
+    devices = [ROOT / "tests/fixtures/devices/oddity.yaml", ROOT / "examples/vta/specs"]
+    files = read_specs(find_specs([FIXTURE / "specs", *devices]), Report())
     used, known = set(), set()
     keys_of(schema.FILE, [document for file in files for document in file.documents], used, known)
     assert sorted(key for _, key in known - used) == []

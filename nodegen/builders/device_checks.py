@@ -10,7 +10,7 @@ from nodegen.encoding_model import BitField
 from nodegen.formula.entries import FieldRead
 from nodegen.formula.expr import Const, Expr, named_value
 from nodegen.formula.machine import RegisterRead
-from nodegen.machine_model import MemoryDef, UnitDef
+from nodegen.machine_model import MemoryDef, RegisterDef, UnitDef
 from nodegen.model import InstrDef, Namespace
 
 
@@ -106,7 +106,7 @@ def _launch_errors(sections: Sections, space: Namespace) -> Iterator[SpecError]:
 def _memories_out_of_reach(instr: InstrDef, space: Namespace) -> Iterator[SpecError]:
     """An instruction's address fields must reach all of a memory, unless it requires less."""
     conditions = [part for each in _statements(instr, "require") for part in each.walk()]
-    limited = {part.bits for part in conditions if isinstance(part, FieldRead)}
+    limited = set(map(_source, conditions)) - {None}
     for place in places_in(_statements(instr, "assign")):
         memory = space.memories.get(place.memory)
         summands = [each for each in start_of(place) if each.factor > 0]
@@ -116,10 +116,16 @@ def _memories_out_of_reach(instr: InstrDef, space: Namespace) -> Iterator[SpecEr
         widest = max(starts, key=lambda each: each.field.limits[1] * each.factor)
         reach = sum(field.limits[1] * factor for field, factor in starts)
         reach += max(field.scale * factor for field, factor in starts)
-        if reach < memory.nbytes and limited.isdisjoint(field for field, _ in starts):
+        if reach < memory.nbytes and limited.isdisjoint(_source(each.value) for each in summands):
             advice = f"widen it, or state that limit under the `require` of {instr.name}"
             message = f"{_outgrown(memory, widest.field, reach)}; {advice}"
             yield SpecError(widest.field.at, message, (memory.at, "the memory is here"))
+
+
+def _source(expr: Expr) -> BitField | RegisterDef | None:
+    if isinstance(expr, RegisterRead):
+        return expr.register
+    return expr.bits if isinstance(expr, FieldRead) else None
 
 
 def _start(summand: Summand, space: Namespace) -> _Start | None:

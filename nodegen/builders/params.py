@@ -15,13 +15,13 @@ def read_settings(lines: Iterable[str]) -> dict[str, Text]:
     """The text of each value, by name, from lines of the form `NAME=VALUE`."""
     settings = {}
     for line in lines:
-        name, equals, value = " ".join(line.split()).partition("=")
+        name, equals, value = (" ".join(each.split()) for each in line.partition("="))
         if not equals:
             raise CommandError(f"error: --set takes NAME=VALUE, found {line!r}")
-        if name.strip() in settings:
-            raise CommandError(f"error: --set gives {name.strip()} twice")
+        if name in settings:
+            raise CommandError(f"error: --set gives {name} twice")
         at = Location(Source("--set", (f"{name}={value}",)), 1, len(name) + 2)
-        settings[name.strip()] = Text(value, at)
+        settings[name] = Text(value, at)
     return settings
 
 
@@ -30,10 +30,11 @@ def add_params(sections: Sections, space: Namespace, settings: Mapping[str, Text
 
     Returns whether the `settings` give any of them another value than its spec does.
     """
-    declared, has_changed = [], False
+    declared, has_changed, report = [], False, sections.report
+    earlier_errors = len(report.errors)
     for key, text, _ in sections.texts("params", "param"):
         declared.append(key.value)
-        with sections.report.catching():
+        with report.catching():
             name = names.identifier(key, "a param", CONSTANTS)
             if name in space.params:
                 raise SpecError(key.at, f"there is a param named {name!r} already")
@@ -42,7 +43,10 @@ def add_params(sections: Sections, space: Namespace, settings: Mapping[str, Text
             space.params[name], has_changed = given, has_changed or given != value
     for name, text in settings.items():
         if name not in declared:
-            sections.report.add(unknown(text.at._replace(column=1), "param", name, declared))
+            report.add(unknown(text.at._replace(column=1), "param", name, declared))
+    if len(report.errors) > earlier_errors:
+        # Any number of the specs may rest on a param, and would only add follow-on errors.
+        report.raise_errors()
     return has_changed
 
 

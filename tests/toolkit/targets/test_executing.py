@@ -97,13 +97,15 @@ def test_hand_built_ir_has_a_text_form_and_gets_its_end(make_pack):
     pack = import_module(make_pack("built_gemmini", SPECS["gemmini"].read_text() + END))
     b = pack.IRBuilder(rt.IRFunction("main"))
     x = b.create_weight("x", rt.TensorType("int32", [2, 3]))
-    y = b.create_weight("y", rt.TensorType("int8", [2, 3]))
+    y = b.create_alloc_activation("levels", rt.TensorType("int8", [2, 3]))
     b.create_config_ld(stride=12, scale=1.0)
     b.create_mvin_acc(x, rows=2, cols=3)
     b.create_config_st(stride=3, scale=0.5, relu=1)
     b.create_mvout(y, rows=2, cols=3)
+    b.create_copy(b.create_weight("y", y.type), y)
+    b.create_dealloc_activation(y)
     written = text.dumps(b.ir)
-    assert "built_gemmini_ops.Mvout(inout %y" in written
+    assert "built_gemmini_ops.Mvout(inout %levels" in written
     program = rt.compile(text.loads(written, [pack.OPSET]), "gemmini")
     binary, feeds = targets.assemble(program), {"x": np.int32([[1, 3, -8], [999, 5, 6]])}
     assert [each.kind for each in binary.isa.decode(binary.code)][-2:] == ["Mvout", "Fence"]

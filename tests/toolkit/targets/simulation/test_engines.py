@@ -39,7 +39,7 @@ def test_an_assignment_reads_what_its_earlier_turns_wrote(run, dest):
     expected = SRAM.copy()
     for i in range(50):
         at(expected, "i2", dest, 50)[i : i + 1] = at(expected, "i2", 10, 50)[i : i + 1] + 1
-    assert np.array_equal(run(("Slide", dict(dest=dest, src=10, n=50))), expected)
+    assert np.array_equal(run(("Slide", {"dest": dest, "src": 10, "n": 50})), expected)
 
 
 def test_an_address_may_come_from_what_the_loop_writes(run):
@@ -47,7 +47,7 @@ def test_an_address_may_come_from_what_the_loop_writes(run):
     for i in range(127):
         place = 3 + int(expected[i])
         expected[place : place + 1] += 1
-    assert np.array_equal(run(("Chase", dict(dest=3, src=0, n=127))), expected)
+    assert np.array_equal(run(("Chase", {"dest": 3, "src": 0, "n": 127})), expected)
 
 
 def test_loops_whose_ends_vary(run):
@@ -57,7 +57,12 @@ def test_loops_whose_ends_vary(run):
             expected[i * 7 + j] = sum(numbers[k] for k in range(i, j) if k % 2) % 256
     for i in range(30):
         expected[100 + i] = max(numbers[: 1 + SRAM[500 + i] % 8]) % 256
-    triangle, runs = dict(dest=0, src=900, m=9, n=7), dict(dest=100, src=900, other=500, n=30)
+    triangle, runs = {"dest": 0, "src": 900, "m": 9, "n": 7}, {
+        "dest": 100,
+        "src": 900,
+        "other": 500,
+        "n": 30,
+    }
     assert np.array_equal(run(("Triangle", triangle), ("Runs", runs)), expected)
 
 
@@ -65,7 +70,7 @@ def test_loops_whose_ends_vary(run):
 @pytest.mark.parametrize(("m", "n"), [(16, 32), (19, 37), (9, 16), (3, 70), (17, 5), (8, 0)])
 @pytest.mark.parametrize("sram", [SRAM, np.full(1024, 128, np.uint8)], ids=["random", "least"])
 def test_products_of_bytes(run, kind, dtype, m, n, sram):
-    found = run((kind, dict(dest=4, src=100, other=201, m=m, n=n)), sram=sram)
+    found = run((kind, {"dest": 4, "src": 100, "other": 201, "m": m, "n": n}), sram=sram)
     expected = at(sram, dtype, 201, (m, n)).astype(int) @ at(sram, "i1", 100, n).astype(int)
     assert at(found, "i4", 4, m).tolist() == expected.tolist()
 
@@ -77,7 +82,9 @@ def test_floats_are_added_in_order_in_their_own_type(run, dest):
     vector, matrix = at(expected, "f4", 0, 9), at(expected, "f4", 100, (9, 21))
     for j in range(21):
         at(expected, "f4", dest, 21)[j] = sum(vector[k] * matrix[k, j] for k in range(9))
-    found = run(("FloatProduct", dict(dest=dest, src=0, other=100, m=21, n=9)), sram=sram)
+    found = run(
+        ("FloatProduct", {"dest": dest, "src": 0, "other": 100, "m": 21, "n": 9}), sram=sram
+    )
     assert np.array_equal(found, expected)
 
 
@@ -90,13 +97,13 @@ def test_floats_are_added_in_order_in_their_own_type(run, dest):
     ],
 )
 def test_integers_have_64_bits_and_a_field_picks_a_formula(run, name, formula):
-    found = run(("Combine", dict(dest=400, src=0, other=200, m=40, n=30, name=name)))
+    found = run(("Combine", {"dest": 400, "src": 0, "other": 200, "m": 40, "n": 30, "name": name}))
     pairs = at(SRAM, "u4", 0, 30).tolist(), at(SRAM, "i1", 200, 30).tolist()
     assert at(found, "i8", 400, 30).tolist() == list(map(formula, *pairs))
 
 
 def test_an_entry_is_worked_out_whole_before_it_is_stored(run):
-    found = run(("LoadTables", dict(other=64, m=4)), ("Turn", dict(dest=512, m=2, n=1)))
+    found = run(("LoadTables", {"other": 64, "m": 4}), ("Turn", {"dest": 512, "m": 2, "n": 1}))
     tiles, row = at(SRAM, "i1", 64, (4, 4, 4)).astype(int), at(SRAM, "i1", 64, 4).astype(int)
     assert at(found, "i4", 512, 4).tolist() == (row @ tiles[2] + row[1]).tolist()
     assert np.array_equal(at(found, "i1", 528, (4, 4)), (tiles[0] @ tiles[2]).astype("i1"))
@@ -111,7 +118,7 @@ def table(*steps):
 
 def test_the_fields_of_a_table(run):
     sram = table((900, -101), (800, 77), (1020, 255))
-    found = run(("LoadTables", dict(n=3)), ("Walk", dict(m=2, n=3)), sram=sram).view(np.int8)
+    found = run(("LoadTables", {"n": 3}), ("Walk", {"m": 2, "n": 3}), sram=sram).view(np.int8)
     assert found[[900, 901, 800, 801, 1020, 1021]].tolist() == [-101, -101, 77, 77, -1, -1]
 
 
@@ -128,7 +135,7 @@ def test_the_fields_of_a_table(run):
 )
 def test_a_distance_counts_the_steps_of_all_its_loops(run, places, repeated):
     sram, count = table(*((place, 1) for place in places)), len(places)
-    code = ("LoadTables", dict(n=count)), ("Walk", dict(m=2, n=count))
+    code = ("LoadTables", {"n": count}), ("Walk", {"m": 2, "n": count})
     if repeated is None:
         assert run(*code, sram=sram)[places[-1] + 1] == 1
         return
@@ -138,13 +145,13 @@ def test_a_distance_counts_the_steps_of_all_its_loops(run, places, repeated):
 
 def test_a_counter_picks_a_register(run):
     sram, gains = table(*((0, 1, 0.1 * k) for k in range(6))), [3, -2, 0, 100]
-    setters = [("SetGain", dict(index=index, value=value)) for index, value in enumerate(gains)]
-    found = run(*setters, ("Weigh", dict(dest=100, n=6)), sram=sram)
+    setters = [("SetGain", {"index": index, "value": value}) for index, value in enumerate(gains)]
+    found = run(*setters, ("Weigh", {"dest": 100, "n": 6}), sram=sram)
     expected = [np.float16(float(np.float32(0.1 * k)) * gains[k % 4]) for k in range(6)]
     assert at(found, "f2", 100, 6).tolist() == expected
-    run(*setters[:2], ("Weigh", dict(dest=100, n=2)), sram=sram)
+    run(*setters[:2], ("Weigh", {"dest": 100, "n": 2}), sram=sram)
     with pytest.raises(targets.StreamError, match=r"it reads gains\[2\], which is not set"):
-        run(*setters[:2], ("Weigh", dict(dest=100, n=3)), sram=sram)
+        run(*setters[:2], ("Weigh", {"dest": 100, "n": 3}), sram=sram)
 
 
 def test_a_register_may_be_set_from_itself(run):
@@ -152,16 +159,18 @@ def test_a_register_may_be_set_from_itself(run):
     for turn in range(60):
         if turn % 13 == 0:
             pointer = random.randrange(900)
-            code.append(("Point", dict(dest=pointer)))
-        fields = dict(index=random.randrange(8), value=random.randrange(128))
+            code.append(("Point", {"dest": pointer}))
+        fields = {"index": random.randrange(8), "value": random.randrange(128)}
         expected[pointer], pointer = fields["value"], pointer + 1 + fields["index"]
         code.append(("Append", fields))
     assert np.array_equal(run(*code), expected)
 
 
 def test_instructions_with_kernels_run_among_the_others(run):
-    code = [("Load", dict(dest=8, n=4)), ("Negate", dict(dest=16, src=8, n=4))]
-    found = run(*code, ("Slide", dict(dest=24, src=16, n=2)), sram=b"", host=bytes([1, 0, 3, 0]))
+    code = [("Load", {"dest": 8, "n": 4}), ("Negate", {"dest": 16, "src": 8, "n": 4})]
+    found = run(
+        *code, ("Slide", {"dest": 24, "src": 16, "n": 2}), sram=b"", host=bytes([1, 0, 3, 0])
+    )
     assert at(found, "i2", 24, 2).tolist() == [256, 254]
 
 
@@ -169,31 +178,31 @@ def test_instructions_with_kernels_run_among_the_others(run):
     ("code", "message"),
     [
         (
-            [("Store", dict(src=6, n=4))],
+            [("Store", {"src": 6, "n": 4})],
             r"0 at byte 0 \(Store\): it reads byte 8 of sram, which was never",
         ),
         (
-            [("Negate", dict(dest=20, src=6, n=4))],
+            [("Negate", {"dest": 20, "src": 6, "n": 4})],
             r"\(Negate\): it reads byte 8 of sram, which was never",
         ),
         (
-            [("Slide", dict(dest=10, src=6, n=3))],
+            [("Slide", {"dest": 10, "src": 6, "n": 3})],
             "it reads byte 8 of sram, which was never written",
         ),
-        ([("Load", dict(far=60, n=9))], "it reads byte 64 of host, which has 64"),
-        ([("Load", dict(dest=1020, n=9))], "it writes byte 1024 of sram, which has 1024"),
-        ([("Slide", dict(dest=1, n=1))], "the address 1 in sram is no multiple of 2"),
-        ([("Walk", dict(m=1, n=1))], "it reads entry 0 of steps, which was never written"),
+        ([("Load", {"far": 60, "n": 9})], "it reads byte 64 of host, which has 64"),
+        ([("Load", {"dest": 1020, "n": 9})], "it writes byte 1024 of sram, which has 1024"),
+        ([("Slide", {"dest": 1, "n": 1})], "the address 1 in sram is no multiple of 2"),
+        ([("Walk", {"m": 1, "n": 1})], "it reads entry 0 of steps, which was never written"),
         (
-            [("LoadTables", dict(n=1)), ("Turn", dict(m=5))],
+            [("LoadTables", {"n": 1}), ("Turn", {"m": 5})],
             "it reads entry 0 of rows, which was never",
         ),
         ([("Append", {})], "it reads pointer, which is not set"),
         (
-            [("Point", {}), ("SetGain", dict(index=4))],
+            [("Point", {}), ("SetGain", {"index": 4})],
             r"1 at byte 9 \(SetGain\): gains of 4 has no index 4",
         ),
-        ([("Combine", dict(name="limit"))], 'it requires name != "limit" or m > 0, but has .*m=0'),
+        ([("Combine", {"name": "limit"})], 'it requires name != "limit" or m > 0, but has .*m=0'),
     ],
 )
 def test_a_fault_names_its_instruction_and_its_cause(run, code, message):
@@ -204,17 +213,17 @@ def test_a_fault_names_its_instruction_and_its_cause(run, code, message):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        (dict(m=4), "it reads entry 4 of tiles, which has 4"),
-        (dict(n=4), "an entry of 4 has no index 4"),
+        ({"m": 4}, "it reads entry 4 of tiles, which has 4"),
+        ({"n": 4}, "an entry of 4 has no index 4"),
     ],
 )
 def test_an_index_stays_inside_its_memory_and_its_entry(run, fields, message):
     with pytest.raises(targets.StreamError, match=message):
-        run(("LoadTables", dict(m=4)), ("Turn", fields))
+        run(("LoadTables", {"m": 4}), ("Turn", fields))
 
 
 def test_what_an_earlier_turn_wrote_counts_as_written(run):
-    found = run(("Slide", dict(dest=2, src=0, n=100)), sram=bytes(2))
+    found = run(("Slide", {"dest": 2, "src": 0, "n": 100}), sram=bytes(2))
     assert at(found, "i2", 0, 101).tolist() == list(range(101))
 
 

@@ -9,9 +9,9 @@ from described_devices import isa_of, word
 from nodegen_toolkit import targets
 
 UNITS = {
-    "a": dict(queue=2, latency=0),
-    "b": dict(queue=99, latency=3),
-    "c": dict(queue=3, latency=1),
+    "a": {"queue": 2, "latency": 0},
+    "b": {"queue": 99, "latency": 3},
+    "c": {"queue": 3, "latency": 1},
 }
 
 
@@ -81,7 +81,11 @@ def stepped(program, has_tokens):
 def drawn(random, has_tokens):
     program = []
     for _ in range(random.randint(1, 12)):
-        fields = dict(to=random.randrange(6), src=random.randrange(6), time=random.randrange(9))
+        fields = {
+            "to": random.randrange(6),
+            "src": random.randrange(6),
+            "time": random.randrange(9),
+        }
         program.append((random.choice("abc"), fields | {"n": int(random.random() < 0.6)}))
     for _ in range(random.randrange(9) if has_tokens else 0):
         ends = sorted(random.choices(range(len(program)), k=2), reverse=random.random() < 0.2)

@@ -84,7 +84,7 @@ def test_a_vta_program_that_would_hang_or_go_wrong_is_refused(isas, edit, messag
 
 @pytest.mark.parametrize("engine", ["c", "numpy"])
 def test_a_race_names_both_instructions_and_their_memory(isas, engine):
-    isa, entry = isas["vta"], dict(ys=1, xs=1)
+    isa, entry = isas["vta"], {"ys": 1, "xs": 1}
     code = word(isa, "LoadAcc", **entry) + word(isa, "Store", dram=8, push_prev=1, **entry)
     code += word(isa, "Finish", pop_next=1, pop_prev=0)
     message = r"1 at byte 16 \(Store\): .* race with instruction 0 at byte 0 \(LoadAcc\) in acc"

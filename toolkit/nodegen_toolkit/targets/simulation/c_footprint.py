@@ -140,9 +140,8 @@ class FootprintWriter:
         is_rigid = not any(part.counters for axis in box.axes for part in axis)
         with writer.block("if (!run.end || at != run.start)" if is_rigid else ""):
             writer.line(f"struct axis axes[] = {{{', '.join(axes)}}};")
-            writer.line(
-                f"if (touch_box(s, {touch}, at, {box.size}, axes, {len(axes)}, {hull})) return 1;"
-            )
+            arguments = f"s, {touch}, at, {box.size}, axes, {len(axes)}, {hull}"
+            writer.line(f"if (touch_box({arguments})) return 1;")
             writer.line("run = (struct range){at, 1};")
 
     def _enter(self, blocks: ExitStack, steps: list[Term], needed: frozenset[Term]) -> None:
@@ -172,10 +171,8 @@ def _box(terms: Terms, address: Term, size: int, steps: list[Term]) -> _Box:
         step = _step(terms, address, counter) if counter not in tied else None
         if step is not None and counter in address.counters:
             axes.append((counter.arguments[0], step))
-            address, tied = (
-                replaced(terms, address, {counter: terms.constant(0)}),
-                tied | step.counters,
-            )
+            address = replaced(terms, address, {counter: terms.constant(0)})
+            tied |= step.counters
     # The axes of an entry are known to be one range.
     while axis := next((e for e in axes if e[1].number == size and (e[0].number or 0) > 0), None):
         axes.remove(axis)

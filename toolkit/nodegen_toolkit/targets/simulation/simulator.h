@@ -116,7 +116,7 @@ INLINE void dot_products(int *totals, const unsigned char *const *rows, long cou
                          int is_vector_signed) {
   long wide_rows = 0, wide_length = 0;
 #ifdef __AVX2__
-  wide_rows = count / 8 * 8, wide_length = greatest(length, 0) / 16 * 16;
+  wide_rows = count / 8 * 8, wide_length = length / 16 * 16;
   UNROLL for (long top = 0; top < wide_rows; top += 8) {
     __m256i sums[4] = {0};
     for (long at = 0; at < wide_length; at += 16) {
