@@ -14,6 +14,7 @@ NAMES = [
     "bundles",
     "varying",
     "quantized",
+    "simulator",
 ]
 
 if __name__ == "__main__":

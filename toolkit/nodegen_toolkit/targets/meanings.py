@@ -20,7 +20,7 @@ from nodegen_runtime.primitives import REDUCTIONS
 
 
 class Input(NamedTuple):
-    """A number that is known before an instruction runs, as an int64 or a float64.
+    """A number that is known before an instruction runs, as an int64, a float64 or a bool.
 
     It is a field, the value of a register, or whether that `is_set`. `cell` is the index into an
     array of registers.

@@ -137,12 +137,15 @@ class _MeaningTracer(Tracer):
         value = field._replace(cases=()).read(fixed_in)
         return _as_value(self._terms.constant(np.array(value), dtype))
 
+    def _declared(self, given: Input, dtype: DType) -> Term:
+        if given not in self._inputs:
+            self._inputs[given] = self._terms.input(len(self._inputs), dtype)
+        return self._inputs[given]
+
     def _input(self, given: Input, dtype: DType) -> Element | Number:
         is_float = working_dtype(dtype).kind == "f"
-        if given not in self._inputs:
-            self._inputs[given] = self._terms.input(len(self._inputs), _widened(dtype))
         # An integer goes by way of its own type, which tells the range of its values.
-        term = self._terms.cast(self._inputs[given], dtype)
+        term = self._terms.cast(self._declared(given, _widened(dtype)), dtype)
         if not is_float:
             term = self._terms.cast(term, INDEX)
             self._widened_inputs[term] = self._inputs[given]
@@ -154,7 +157,9 @@ class _MeaningTracer(Tracer):
         def cell(number: int) -> Any:
             value = self._input(Input("register", name, number), as_dtype(dtype))
             problem = f"it reads {name}{f'[{number}]' if length else ''}, which is not set"
-            return self._checked(self._input(Input("is_set", name, number), INDEX), value, problem)
+            return self._checked(
+                Number(self._declared(Input("is_set", name, number), TRUTH)), value, problem
+            )
 
         return self._picked(cell, length or 1, index, name)
 

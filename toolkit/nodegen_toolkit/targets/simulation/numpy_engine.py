@@ -19,7 +19,8 @@ from nodegen_toolkit.targets.simulation.evaluation import Evaluation, RowFault, 
 from nodegen_toolkit.targets.simulation.segment import Segment
 from nodegen_toolkit.targets.simulation.shadows import Shadows
 
-_MOST_ROWS = 1 << 14
+_MOST_ROWS = 1 << 12
+_FEW = 256
 
 
 class NumpyEngine:
@@ -145,20 +146,22 @@ class _Assigning:
         memory = self._require_inside(load, addresses, active, writes=False)
         data, shadow = self._segment.memories[memory], self._shadows.memories[memory]
         addresses, active = np.broadcast_arrays(np.atleast_1d(addresses), active)
-        if not active.any():
+        ordered, size = _in_order(addresses[active]), load.dtype.itemsize
+        if not len(ordered):
             return np.zeros((), load.dtype)
-        addresses, size = np.where(active, addresses, 0), load.dtype.itemsize
-        places = addresses + np.arange(size).reshape(-1, *[1] * addresses.ndim)
-        target = self._assignment.target
+        target, grain = self._assignment.target, shadow.footprint.grain
         if self._written and target is not None and memory == self._meaning.memory_of(target):
-            self._require_fresh(places, active, *self._written)
-        cells = places[:: shadow.footprint.grain] // shadow.footprint.grain
-        if shadow.filled is not None and (is_empty := ~shadow.filled[cells] & active).any():
+            written, turns = self._written
+            if ordered[0] <= written[-1] and written[0] < ordered[-1] + size:
+                self._require_fresh(_bytes_from(addresses, size), active, written, turns)
+        cells = _bytes_from(ordered, size)[::grain] // grain
+        if shadow.filled is not None and not shadow.filled[cells].all():
+            is_empty = np.isin(addresses, ordered[~shadow.filled[cells].all(axis=0)]) & active
             row, address = first_marked(is_empty, addresses)
             raise RowFault(row, faults.unwritten(self._segment, memory, address))
-        self._reads.append((memory, cells[:, active]))
+        self._reads.append((memory, cells))
         elements = np.ndarray((len(data) - size + 1,), load.dtype, data, 0, (1,))
-        values: Array = elements[addresses]
+        values: Array = elements[addresses if active.all() else np.where(active, addresses, 0)]
         return values
 
     def _require_fresh(self, places: Array, active: Array, written: Array, turns: Array) -> None:
@@ -167,3 +170,16 @@ class _Assigning:
         is_stale = (written[found] == places) & active & (turns[found] < self._turn_of_row)
         if is_stale.any():
             raise RowFault(first_marked(is_stale, places)[0])
+
+
+def _bytes_from(addresses: Array, size: int) -> Array:
+    """The address of each byte of some elements, along a new first axis."""
+    return addresses + np.arange(size).reshape(-1, *[1] * addresses.ndim)
+
+
+def _in_order(addresses: Array) -> Array:
+    """Some addresses in order. If there are many that lie close, each is given only once."""
+    if len(addresses) < _FEW or np.ptp(addresses) > 16 * len(addresses):
+        return np.sort(addresses)
+    least = addresses.min()
+    return np.flatnonzero(np.bincount(addresses - least)) + least

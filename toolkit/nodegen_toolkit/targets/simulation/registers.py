@@ -58,7 +58,7 @@ class Inputs:
         """What the instructions of a batch find in a register, and whether that has been set."""
         numbers, values = self._history(cell)
         latest = np.searchsorted(numbers, batch.numbers) - 1
-        return values[latest], np.minimum(latest, 1)
+        return values[latest], latest > 0
 
     def _history(self, cell: _Cell) -> tuple[Array, Array]:
         """The instructions that set a register and their values, in order after a 0 at -1."""

@@ -28,7 +28,7 @@ def start_cycles(queues: Queues, order: Array, waits: Array, durations: Array) -
         is_new[unit] &= queues.units[unit].latency > 0
         stretch[members] = stretches + np.cumsum(is_new.any(axis=0))
         stretches = int(stretch[members].max(initial=stretches)) + 1
-        for other in np.flatnonzero(is_new.any(axis=1)):
+        for other in np.flatnonzero(is_new.any(axis=1)).tolist():
             awaited = queues.members[other][needed[other, is_new[other]] - 1]
             latency = np.full(len(awaited), queues.units[other].latency)
             stalls.append((members[is_new[other]], awaited, latency))
