@@ -9,7 +9,7 @@ _INDENT = "    "
 
 
 def pseudocode(entry: Table, statements: Sequence[Expr]) -> tuple[str, ...]:
-    """The conditions, loops, registers and cycles of an entry, and then the names that they use."""
+    """The conditions, loops, cycles and registers of an entry, and then the names that they use."""
     lines = [f"require {_line(text)}" for text in entry.texts("require")]
     for rule in entry.tables("distance"):
         along = ", ".join(map(_line, rule.texts("along"))) or ", ".join(entry.table("for"))
@@ -18,9 +18,10 @@ def pseudocode(entry: Table, statements: Sequence[Expr]) -> tuple[str, ...]:
     for item in entry.tables("does"):
         loops = (item if "for" in item else entry).table("for")
         lines += [line for text in item.texts("does") for line in _nest(loops, text)]
-    lines += [f"{_line(name)} = {_line(text)}" for name, text in entry.table("sets").text_entries()]
     if "cycles" in entry:
         lines.append(f"cycles = {_line(entry.text('cycles'))}")
+    sets = [f"{_line(name)} = {_line(text)}" for name, text in entry.table("sets").text_entries()]
+    lines += ["set, all at once", *(_INDENT + each for each in sets)] if sets[1:] else sets
     parts = [part for statement in statements for part in statement.walk()]
     used = {part.name for part in parts if part.form is Form.LET}
     lets = [pair for pair in entry.table("let").text_entries() if pair[0].value in used]

@@ -1,12 +1,13 @@
 """The C header and the reference of a device's instruction set."""
 
-import re
+import struct
 from itertools import groupby
 from typing import Any
 
 import jinja2
 
 from nodegen.builders.addresses import places_in
+from nodegen.emit import c_header
 from nodegen.emit.markdown import cell, code, prose
 from nodegen.encoding_model import BitField, EncodingDef, FormatDef
 from nodegen.model import InstrDef, OpSetDef
@@ -27,10 +28,15 @@ def formats_in_use(opset: OpSetDef) -> list[FormatDef]:
     """The formats of the instructions, and then those of the tables."""
     instrs = device_instructions(opset)
     formats = [each.encoding.format for each in instrs if each.encoding]
+    return list(dict.fromkeys([*formats, *_tables(opset)]))
+
+
+def _tables(opset: OpSetDef) -> list[FormatDef]:
+    """The formats of the memories' entries, and those as which a formula reads some bytes."""
     types = [each.entry for each in opset.namespace.memories.values() if each.entry]
-    for meaning in (each.meaning for each in instrs if each.meaning):
+    for meaning in (each.meaning for each in device_instructions(opset) if each.meaning):
         types += [place.type for place in places_in(meaning.statements)]
-    return list(dict.fromkeys([*formats, *(each.format for each in types if each.format)]))
+    return list(dict.fromkeys(each.format for each in types if each.format))
 
 
 def module_context(opset: OpSetDef) -> dict[str, Any]:
@@ -45,60 +51,56 @@ def module_context(opset: OpSetDef) -> dict[str, Any]:
 
 def render_documents(opset: OpSetDef, env: jinja2.Environment) -> dict[str, str]:
     """`isa.h` and `isa.md`, by their names."""
-    instrs = device_instructions(opset)
-    encoded = [each for each in instrs if each.encoding]
+    instrs, space = device_instructions(opset), opset.namespace
+    encoded, formats = [each for each in instrs if each.encoding], formats_in_use(opset)
     context: dict[str, Any] = {
         "mark": MARK,
         "opset": opset,
+        "space": space,
         "instrs": instrs,
         "encoded": encoded,
-        "formats": formats_in_use(opset),
+        "formats": formats,
+        "tables": _tables(opset),
+        "value_in": _value_in,
     }
-    reference = env.get_template("isa.md.j2")
-    files = {"isa.md": reference.render(context, cell=cell, code=code, prose=prose, draw=_diagram)}
-    if encoded:
+    markdown = {"cell": cell, "code": code, "prose": prose, "draw": _diagram}
+    files = {"isa.md": env.get_template("isa.md.j2").render(context, **markdown)}
+    if encoded or space.device:
         header = env.get_template("isa.h.j2")
-        files["isa.h"] = header.render(
-            context, comment=_comment, c_type=_c_type, unsigned=_unsigned
-        )
+        files["isa.h"] = header.render(context, c=c_header, name=c_header.HeaderNames(opset.name))
     return files
 
 
-def _comment(text: str) -> str:
-    """A C comment. Its text can neither end it, start another, nor hold a trigraph."""
-    printable = "".join(each if each.isprintable() else " " for each in text)
-    safe = re.sub(r"(?<=[*/?])(?=[*/?])", " ", " ".join(printable.split()))
-    return f"/* {safe} */"
-
-
-def _c_type(field: BitField) -> str:
+def _value_in(field: BitField, word: int | bytes) -> float | str:
+    """The value that a field has in a word. A case that has no name is its number."""
+    whole = word if isinstance(word, int) else int.from_bytes(word, "little")
+    pieces = c_header.joined_pieces(field)
+    bits = sum((whole >> piece.low) % (1 << piece.width) << below for piece, below in pieces)
     if field.type == "float":
-        return "double"
-    return "int64_t" if field.limits[0] < 0 else "uint64_t"
+        raw = bits.to_bytes(field.width // 8, "little")
+        return float(struct.unpack("<f" if field.width == 32 else "<d", raw)[0])
+    if field.type == "signed" and bits >> (field.width - 1):
+        bits -= 1 << field.width
+    is_named = 0 <= bits < len(field.cases)
+    return field.cases[bits] if is_named else bits * field.scale + field.offset
 
 
-def _unsigned(number: int) -> str:
-    """A C expression for a number as a `uint64_t`, in which a negative one wraps around."""
-    return f"{number}u" if number >= 0 else f"-(uint64_t){-number}u"
-
-
-def _diagram(encoding: EncodingDef) -> str:
-    """A box for each field, from the highest bit down. Fixed bits show their values."""
-    format, meanings = encoding.format, encoding.meanings
-    owners: list[str | None] = [None] * format.bits
-    for field in format.fields.values():
-        if field.name in meanings:
-            for low, width in field.pieces:
-                owners[low : low + width] = [field.name] * width
+def _diagram(format: FormatDef, encoding: EncodingDef | None = None) -> str:
+    """A box for each field in use, from the highest bit down. Fixed bits show their values."""
+    used, fixed = (encoding.meanings, encoding.mask) if encoding else (format.fields, 0)
+    owners = ["0"] * format.bits
+    for field in (each for each in format.fields.values() if each.name in used):
+        for (low, width), below in c_header.joined_pieces(field):
+            part = f"[{below + width - 1}:{below}]" if len(field.pieces) > 1 else ""
+            owners[low : low + width] = [field.name + part] * width
     lines = []
     for low in reversed(range(0, format.bits, _BITS_PER_ROW)):
         row = reversed(range(low, min(low + _BITS_PER_ROW, format.bits)))
         numbers, border, labels = " ", "+", "|"
-        for owner, group in groupby(row, owners.__getitem__):
+        for label, group in groupby(row, owners.__getitem__):
             bits = list(group)
             room = len(bits) * _BIT_WIDTH - 1
-            label = owner or "0"
-            if owner in encoding.opcode:
+            if encoding and fixed >> bits[0] & 1:
                 label = " ".join(str(encoding.pattern >> bit & 1) for bit in bits)
             numbers += _ends(bits[0], bits[-1], room)
             border += "-" * room + "+"
