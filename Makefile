@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 C_PACK := toolkit/nodegen_toolkit/c_backend/specs --out generated/nodegen_c_ops
 
-.PHONY: generate demo docs test lint bench test-bundles test-devices test-glow test-kernels test-models test-lowest
+.PHONY: generate demo docs test lint bench test-bundles test-devices test-glow test-kernels test-models test-lowest test-simulator
 
 generate: $(VENV)/.has-core
 	$(BIN)/nodegen generate
@@ -48,6 +48,10 @@ test-kernels: $(VENV)/.has-dev
 # Random graphs as bundles of each form.
 test-bundles: $(VENV)/.has-dev
 	$(BIN)/python tests/random_bundles.py 10
+
+# Random formulas of instructions, in C and in NumPy, against Python's own loops.
+test-simulator: $(VENV)/.has-dev
+	$(BIN)/python tests/random_devices.py 100
 
 # The digits network as a bundle, on aarch64 and on a bare Cortex-M, under emulation.
 test-devices: $(VENV)/.has-dev
