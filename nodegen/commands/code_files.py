@@ -24,6 +24,8 @@ def instruction_set(args: Namespace) -> InstructionSet:
     """The instruction set of the package that the arguments name, or else of the project's."""
     if args.package and args.pack:
         raise CommandError("error: with --pack, give just one file; the output goes after --out")
+    if args.package and Path(args.package).is_file():
+        raise CommandError(f"error: give the package before {args.package}, or after --pack")
     name = args.pack or args.package or (read_config().out or Path()).name
     if not name:
         raise CommandError("error: name the package with the instruction set, as `--pack PACKAGE`")

@@ -75,6 +75,7 @@ def test_what_comes_before_damage_is_printed_but_no_file_is_written(capsys):
         ("disassemble tiny_ops saved --out saved/code.bin", "reads or writes this file already"),
         ("disassemble tiny_ops absent.bin", "absent.bin: error: No such file"),
         ("disassemble tiny_ops code.bin --out absent/a.txt", "absent/a.txt: error: No such file"),
+        ("disassemble code.bin tiny_ops", "give the package before code.bin"),
         ("disassemble code.bin", "as `--pack PACKAGE`"),
         ("disassemble nodegen_ops code.bin", "no instruction of nodegen_ops has a `format`"),
         ("assemble code.txt code.bin --pack tiny_ops", "the output goes after --out"),

@@ -34,6 +34,7 @@ _QUOTED = r'"(?:[^"\\]|\\.)*+"'
 _TOKEN = re.compile(rf"{_BARE}(?:\s*+=\s*+(?:{_BARE}|{_QUOTED})?)?|(?:[#;]|//).*|[^\s,]")
 _COMMENTS = ("#", ";", "//")
 _OFFSET = re.compile(r"(0x|\d)[0-9a-f_]*:?", re.ASCII | re.IGNORECASE)
+_PLAIN = re.compile(r"-?[1-9][0-9]{0,19}")
 _BASED = re.compile(r"[-+]?0(x(_?[0-9a-f])+|o(_?[0-7])+|b(_?[01])+)")
 _DECIMAL = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(e[-+]?\d{1,3})?", re.ASCII)
 _SPECIAL = re.compile(r"[-+]?\.?(inf|infinity|nan)")
@@ -133,7 +134,7 @@ def _read_item(
     allowed_bits: Mapping[Encoding, int], encoding: Encoding, token: str
 ) -> tuple[str, int]:
     """The name in `name=value`, and the bits of the value in their places. Raises ValueError."""
-    name, _, text = (part.strip() for part in token.partition("="))
+    name, _, text = map(str.strip, token.partition("="))
     kind, format = encoding.instruction.kind, encoding.format
     if not text:
         raise ValueError(f"expected FIELD=VALUE, found {token.strip()[:80]!r}")
@@ -144,7 +145,8 @@ def _read_item(
     if name not in format.fields:
         raise ValueError(f"{kind} has no field {name[:80]!r}; {choices(name[:80], format.fields)}")
     field = format.fields[name]
-    bits = _bits(field, text, is_used=field in encoding.fields)
+    is_integer = field.type != "float" and not field.cases
+    bits = field.bits_of(_integer(text)) if is_integer else _bits(field, text, encoding)
     if name in encoding.opcode and bits != encoding.pattern & field.mask:
         raise ValueError(f"{kind} has {encoding.fixed[name]} fixed in the field {name!r}")
     if bits & ~allowed_bits[encoding]:
@@ -152,17 +154,15 @@ def _read_item(
     return name, bits
 
 
-def _bits(field: BitField, text: str, *, is_used: bool) -> int:
-    """The bits of a value, in their places. A case may also be given by its number."""
+def _bits(field: BitField, text: str, encoding: Encoding) -> int:
+    """The bits of a float or of a case, in their places. A case may be given by its number."""
     raw = BitField(field.name, field.pieces)
     if field.cases:
         name = json.loads(text) if text.startswith('"') else text
         if name in field.cases or not text[0].isdigit():
             return field.bits_of(name)
-        is_allowed = (number := _integer(text)) < len(field.cases) or not is_used
+        is_allowed = (number := _integer(text)) < len(field.cases) or field not in encoding.fields
         return (raw if is_allowed else field).bits_of(number)
-    if field.type != "float":
-        return field.bits_of(_integer(text))
     if payload := _NAN.fullmatch(text):
         if not math.isnan(float(field.read(bits := raw.bits_of(int(payload[1], 16))))):
             raise ValueError(f"{payload[1]} is no NaN of {field.width} bits")
@@ -174,6 +174,8 @@ def _bits(field: BitField, text: str, *, is_used: bool) -> int:
 
 
 def _integer(text: str) -> int:
+    if _PLAIN.fullmatch(text):
+        return int(text)
     value = _number(text)
     if not value.is_finite() or value != int(value):
         raise ValueError(f"expected an integer, found {text[:80]!r}")
