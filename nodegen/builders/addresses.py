@@ -25,7 +25,10 @@ def places_in(statements: Iterable[Expr]) -> Iterator[Place]:
 
 
 def start_of(place: Place) -> list[Summand]:
-    """What the address of one of those adds up, but for the parts that a loop changes."""
+    """What the address of one of those adds up, with the counters that have constant factors.
+
+    Other parts that a loop changes are left out. A counter's start is a part of its own.
+    """
     array = named_value(place.args[0])
     return [*_summands(array.args[-1], 1), *_summands(place.args[1], place.type.nbytes)]
 
@@ -40,7 +43,10 @@ def _summands(expr: Expr, factor: int) -> Iterator[Summand]:
         yield from _summands(expr.args[1], factor * factors[0])
     elif is_primitive(expr, "mul") and factors[1] is not None:
         yield from _summands(expr.args[0], factor * factors[1])
+    elif is_primitive(expr, "left_shift") and factors[1] in range(64):
+        yield from _summands(expr.args[0], factor << (factors[1] or 0))
     elif is_primitive(expr, "range"):
+        yield Summand(expr, factor)
         yield from _summands(expr.args[1], factor)
     elif _constant(expr) != 0 and (isinstance(expr, FieldRead) or not _has_counter(expr)):
         yield Summand(expr, factor)

@@ -8,7 +8,7 @@ from nodegen.builders.sections import Sections
 from nodegen.diagnostics import Location, SpecError, unknown
 from nodegen.encoding_model import BitField
 from nodegen.formula.entries import FieldRead
-from nodegen.formula.expr import Const, Expr, named_value
+from nodegen.formula.expr import Const, Expr, is_primitive, named_value, number_of
 from nodegen.formula.machine import RegisterRead
 from nodegen.machine_model import MemoryDef, RegisterDef, UnitDef
 from nodegen.model import InstrDef, Namespace
@@ -79,6 +79,8 @@ def _unpaired_tokens(unit: UnitDef, space: Namespace) -> Iterator[SpecError]:
                 yield SpecError(field.at, message, (space.units[name].at, f"{name} is here"))
             elif field.name not in fields:
                 message = f"no instruction of the unit {unit.name} has a field {field.name!r}"
+                if any(each.encoding and not each.meaning for each in instrs):
+                    message += "; one with an `encoding` needs a member for it"
                 yield SpecError(field.at, message)
 
 
@@ -109,17 +111,29 @@ def _memories_out_of_reach(instr: InstrDef, space: Namespace) -> Iterator[SpecEr
     limited = set(map(_source, conditions)) - {None}
     for place in places_in(_statements(instr, "assign")):
         memory = space.memories.get(place.memory)
-        summands = [each for each in start_of(place) if each.factor > 0]
+        counters = [each for each in start_of(place) if is_primitive(each.value, "range")]
+        summands = [each for each in start_of(place) if each.factor > 0 and each not in counters]
         starts = [start for each in summands if (start := _start(each, space))]
         if memory is None or not starts or len(starts) < len(summands):
             continue
         widest = max(starts, key=lambda each: each.field.limits[1] * each.factor)
         reach = sum(field.limits[1] * factor for field, factor in starts)
         reach += max(field.scale * factor for field, factor in starts)
+        if any(_is_the_start(each, reach, memory) for each in counters):
+            continue
         if reach < memory.nbytes and limited.isdisjoint(_source(each.value) for each in summands):
             advice = f"widen it, or state that limit under the `require` of {instr.name}"
             message = f"{_outgrown(memory, widest.field, reach)}; {advice}"
             yield SpecError(widest.field.at, message, (memory.at, "the memory is here"))
+
+
+def _is_the_start(counter: Summand, reach: int, memory: MemoryDef) -> bool:
+    """Whether a loop does more than go on from where the fields point.
+
+    It then goes backwards, takes steps beyond their `reach`, or runs to the end of the memory.
+    """
+    stop = number_of(named_value(counter.value.args[2])) or 0
+    return not 0 < counter.factor < reach or stop * counter.factor >= memory.nbytes
 
 
 def _source(expr: Expr) -> BitField | RegisterDef | None:

@@ -30,6 +30,8 @@ class InstrBuilder:
         claims = names.Claims()
         shared = shared_keys(entry, self.report, claims)
         method = entry.optional_text("method") or Text(names.snake_case(key.value), key.at)
+        if meanings.has_meaning(entry) and method.value in names.IR_METHOD_RESERVED:
+            method = Text(f"{method.value}_", method.at)
         instr = InstrDef(
             name=names.class_name(key, "an instruction"),
             at=key.at,

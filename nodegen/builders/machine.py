@@ -27,8 +27,12 @@ def add_machine(sections: Sections, space: Namespace) -> list[MemoryDef]:
 
     Returns the memories.
     """
-    with sections.report.catching():
+    try:
         _add_device(sections, space)
+    except SpecError as error:
+        # Without its device, each register and instruction would be an error too.
+        sections.report.add(error)
+        sections.report.raise_errors()
     memories = []
     for key, entry, _ in sections.entries("memories", "memory"):
         space.broken.add(f"memory {key.value}")

@@ -22,13 +22,19 @@ from nodegen.formula.limits import MAX_SIZE, checked_size
 from nodegen.formula.machine import MachineResolver, field_read, machine_scope
 from nodegen.formula.parse import Parsed
 from nodegen.formula.resolve import Scope
+from nodegen.formula.vocabulary import OPERATORS
 from nodegen.machine_model import MeaningDef
 from nodegen.model import InstrDef, MemberDef, Namespace, OperandDef
 from nodegen.spec.device_schema import MEANING_KEYS
 from nodegen.spec.tree import Table, Text
 
 _KEYS = {*MEANING_KEYS, "base", "doc", "method", "methods", "let", "unit", "cycles"}
-_EQUALS = re.compile(r"(?<![=!<>])([-+*/%&|^]?)=(?!=)")
+_EQUALS = re.compile(r"(?<![=!<>])(//|<<|>>|[-+*/%&|^]?)=(?!=)")
+_UPDATES = {
+    **{symbol: op for op, (symbol, _) in OPERATORS.items() if issubclass(op, ast.operator)},
+    **{"<<": ast.LShift, ">>": ast.RShift},
+}
+"""The operator for each sign that may stand before the `=` of an assignment."""
 _MOST_LOOPS = 12
 _GREATEST_DISTANCE = 64
 _CYCLE_NAMES = ("steps", "written_bytes")
@@ -190,9 +196,9 @@ class _Formulas:
             machine.require_unused(key, "a counter", self._space)
             if name in scope.names or name in scope.lets:
                 raise SpecError(key.at, f"{name!r} cannot be a counter: a field or a `let` has it")
-            if not 1 <= len(texts) <= 2:
-                hint = "quote a formula that has a comma"
-                raise SpecError(key.at, f"a loop has an extent, or [start, stop]; {hint}")
+            if not 1 <= len(texts) <= 2 or texts[0].value.lstrip().startswith("range("):
+                forms = f"`{name}: n` or `{name}: [start, stop]`, with no step"
+                raise SpecError(key.at, f"write a loop as {forms}; quote a formula with a comma")
             if len(counters) == _MOST_LOOPS:
                 raise SpecError(key.at, f"loops nest past the limit of {_MOST_LOOPS}")
             ends = [self._of_fields(text, scope, "a loop's end", is_integer=True) for text in texts]
@@ -201,16 +207,16 @@ class _Formulas:
         return _Loops(counters, scope)
 
     def _assignment(self, text: Text, loops: _Loops) -> Expr:
-        sign = _EQUALS.search(text.value)
-        if sign is None or sign[1] not in ("", "+"):
-            raise SpecError(
-                text.at, "expected an assignment with `=` or `+=`, such as `acc[i] = 0`"
-            )
+        sign = next((each for each in _EQUALS.finditer(text.value) if _is_outermost(each)), None)
+        if sign is None:
+            raise SpecError(text.at, "expected an assignment, such as `acc[i] = 0`")
         if second := re.compile(r"\n\w[^=\n]*\]\s*\+?=(?!=)").search(text.value, sign.end()):
             message = "`does` takes one assignment in each item of its list"
             raise SpecError(text.locate(second.start() + 1), message)
         left, right = Parsed(text, end=sign.start()), Parsed(text, sign.end())
         resolver = self._resolver(left, loops.scope)
+        if isinstance(left.tree, ast.Tuple):
+            raise left.error(left.tree, "an assignment has one target; give each an item of `does`")
         target = resolver.element(left.tree)
         if not isinstance(named_value(target), Place):
             raise left.error(left.tree, _why_no_target(named_value(target)))
@@ -222,7 +228,7 @@ class _Formulas:
             held = f"one of {list(shape)}" if shape else "one number"
             raise right.error(right.tree, f"cannot assign {given} to {held}")
         if sign[1]:
-            value = primitive("add", target, value)
+            value = resolver.operator(left.tree, _UPDATES[sign[1]](), [target, value])
         return self._reduced(text, "assign", loops.listed, target, value)
 
     def _cycles(self, text: Text) -> Expr:
@@ -256,6 +262,12 @@ class _Formulas:
         shown = const(ast.unparse(parsed.tree))
         counted = _Loops(along, loops.scope).listed
         return self._reduced(text, "distance", loops.listed, counted, value, const(least), shown)
+
+
+def _is_outermost(found: re.Match[str]) -> bool:
+    """Whether some text stands outside all brackets, unlike the `=` of a keyword argument."""
+    before = found.string[: found.start()]
+    return sum(map(before.count, "([")) <= sum(map(before.count, ")]"))
 
 
 def _why_no_target(expr: Expr) -> str:

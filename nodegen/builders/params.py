@@ -1,12 +1,15 @@
 """The `params` of an op set: named numbers, which the command line can set otherwise."""
 
+import re
 from collections.abc import Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
 
 from nodegen.builders import names
 from nodegen.builders.sections import Sections
 from nodegen.diagnostics import CommandError, Location, Source, SpecError, unknown
 from nodegen.formula import constants
 from nodegen.formula.vocabulary import CONSTANTS
+from nodegen.machine_model import HOST
 from nodegen.model import Namespace
 from nodegen.spec.tree import Table, Text
 
@@ -26,16 +29,16 @@ def read_settings(lines: Iterable[str]) -> dict[str, Text]:
 
 
 def add_params(sections: Sections, space: Namespace, settings: Mapping[str, Text]) -> bool:
-    """Put an op set's params in its namespace. Each may use those before it.
+    """Put an op set's params in its namespace.
 
     Returns whether the `settings` give any of them another value than its spec does.
     """
-    declared, has_changed, report = [], False, sections.report
+    has_changed, report = False, sections.report
     earlier_errors = len(report.errors)
-    for key, text, _ in sections.texts("params", "param"):
-        declared.append(key.value)
+    declared = {key.value: (key, text) for key, text, _ in sections.texts("params", "param")}
+    for key, text in _in_order_of_use(declared, settings):
         with report.catching():
-            name = names.identifier(key, "a param", CONSTANTS)
+            name = names.identifier(key, "a param", [HOST, *CONSTANTS])
             if name in space.params:
                 raise SpecError(key.at, f"there is a param named {name!r} already")
             value = constants.number(text, space.params)
@@ -48,6 +51,23 @@ def add_params(sections: Sections, space: Namespace, settings: Mapping[str, Text
         # Any number of the specs may rest on a param, and would only add follow-on errors.
         report.raise_errors()
     return has_changed
+
+
+def _in_order_of_use(
+    declared: Mapping[str, tuple[Text, Text]], settings: Mapping[str, Text]
+) -> list[tuple[Text, Text]]:
+    """The name and the formula of each param, after those that it uses."""
+    order: TopologicalSorter[str] = TopologicalSorter()
+    for name, (_, text) in declared.items():
+        words = re.findall(r"(?<![\w.])\w+", f"{text.value} {settings.get(name, text).value}")
+        order.add(name, *(word for word in words if word in declared))
+    try:
+        return [declared[name] for name in order.static_order()]
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        raise SpecError(
+            declared[cycle[0]][0].at, f"params form a cycle: {' -> '.join(cycle)}"
+        ) from None
 
 
 def integer_at(entry: Table, key: str, space: Namespace) -> int | None:

@@ -7,7 +7,8 @@ from nodegen.commands.code_files import instruction_set, opened, shown_name, wri
 from nodegen.diagnostics import CommandError
 from nodegen_toolkit.files import read_limited
 from nodegen_toolkit.targets import StreamError
-from nodegen_toolkit.targets.listings import MOST_CODE_BYTES, listing_of
+from nodegen_toolkit.targets.listings import listing_of
+from nodegen_toolkit.targets.stream import MOST_CODE_BYTES
 
 
 def run(args: Namespace) -> int:

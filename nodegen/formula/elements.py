@@ -416,6 +416,8 @@ def is_fraction(expr: Expr) -> bool:
     name = expr.name if expr.form in (Form.OPERATOR, Form.BUILTIN, Form.OP) else ""
     if expr.form is Form.LET or name in ("+", "-", "*", "add", "sub", "mul"):
         return any(map(is_fraction, expr.args))
+    if is_primitive(expr, "divide"):
+        return True
     if name == "div":
         return not any(is_primitive(part, "load", "cast") for part in expr.walk())
     return isinstance(number_of(expr), float) or name in ("/", *_FRACTIONAL)

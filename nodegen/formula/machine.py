@@ -20,6 +20,7 @@ from nodegen.formula.entries import FieldRead, Place, Shape, Shaped
 from nodegen.formula.entry_types import entry_type
 from nodegen.formula.expr import Const, Expr, Form, Sort, const, named_value, number_of, primitive
 from nodegen.formula.resolve import Scope
+from nodegen.formula.vocabulary import BUILTINS, PRIMITIVES
 from nodegen.machine_model import ELEMENT_BYTES, HOST, RegisterDef
 from nodegen.model import NodeDef, OpCall, op_call
 from nodegen.spec.schema import INTS
@@ -64,6 +65,8 @@ class MachineResolver(ElementResolver):
 
     def scalar(self, node: ast.expr, what: str) -> Expr:
         """Resolve a part that must be one number."""
+        if isinstance(node, ast.Tuple):
+            raise self.parsed.error(node, f"{what} is one formula; to give several, write a list")
         expr = self.element(node)
         if shape := self.shape(node, expr):
             found = f"an entry of the shape {list(shape)}"
@@ -94,7 +97,7 @@ class MachineResolver(ElementResolver):
         """Resolve what `element` formulas do not have."""
         space = self.scope.space
         match node:
-            case ast.Call(func=ast.Name(id=name)) if name == HOST or name in space.memories:
+            case ast.Call(func=ast.Name(id=name)) if self._is_view(name, node):
                 return self._view(node, name)
             case ast.Call(func=ast.Name(id=name)) if f"memory {name}" in space.broken:
                 raise FollowOnError
@@ -147,6 +150,22 @@ class MachineResolver(ElementResolver):
             dtypes=(register.dtype,),
             register=register,
         )
+
+    def _is_view(self, name: str, node: ast.Call) -> bool:
+        """Whether a call is of a memory. A function of that name wins, unless given a type."""
+        space = self.scope.space
+        if name != HOST and name not in space.memories:
+            return False
+        if name not in {*space.ops, *BUILTINS, *PRIMITIVES}:
+            return True
+        first = node.args[0] if node.args else None
+        if isinstance(first, ast.Subscript):
+            return getattr(first.value, "id", "") in ELEMENT_BYTES
+        types = {*ELEMENT_BYTES, *space.formats, *space.memories} - {
+            *self.scope.names,
+            *self.scope.lets,
+        }
+        return getattr(first, "id", "") in types
 
     def _view(self, node: ast.Call, name: str) -> Place:
         """Resolve `MEMORY(T, at)`."""
@@ -219,6 +238,8 @@ class MachineResolver(ElementResolver):
                 self.parsed, node, "<<" if isinstance(op, ast.LShift) else ">>", args
             )
             return primitive(_SHIFTS[type(op)], *args)
+        if isinstance(op, ast.Div) and any(each.sort is Sort.TENSOR for each in args):
+            return primitive("divide", *args)
         fields = [each.bits for each in map(named_value, args) if isinstance(each, FieldRead)]
         if fields and fields[0].cases:
             args = [self._numbered(node, each, fields[0]) for each in args]

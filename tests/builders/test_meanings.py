@@ -1,6 +1,7 @@
 """A bad description of what a device's instructions do and its message, side by side."""
 
 import json
+from contextlib import nullcontext
 
 import jsonschema
 import pytest
@@ -15,7 +16,7 @@ from specs import build
 
 SPEC = """\
 device: chip
-params: {N: 4, DEPTH: 16 * N}
+params: {DEPTH: 16 * N, N: 4}
 memories:
   rows: {entry: "int8[N]", depth: DEPTH}
   jobs: {entry: job, depth: 4}
@@ -54,6 +55,8 @@ launch: {ends_with: Set}
 SCALE = "rows[row] * gain + bias[0] + flat(int8, far)[u]"
 CASES = [
     ("16 * N", "16 * M", "unknown param 'M'"),
+    ("N: 4", "N: DEPTH // 16", "params form a cycle: DEPTH -> N -> DEPTH"),
+    ("launch: {", "---\ndevice: other\nlaunch: {", "`device` is defined twice"),
     ("16 * N", "16 / (N - 4)", "cannot work this out: division by zero"),
     ("16 * N", "9 ** 9 ** 9", "this is too large"),
     ("{bytes: 256}", "{bytes: N / 3}", "expected an integer, found N / 3 = 1.33"),
@@ -92,7 +95,10 @@ CASES = [
     ),
     ("cycles: steps", "cycles: u", "unknown name 'u'"),
     ("{u: n}", "{u: n / 2}", "a loop's end is an integer, and this is a float"),
-    ("{u: n}", "{u: [0, n, 2]}", "a loop has an extent, or [start, stop]"),
+    ("{u: n}", "{u: [0, n, 2]}", "`u: [start, stop]`, with no step"),
+    ("{u: n}", "{u: range(n)}", "write a loop as `u: n`"),
+    ("require: n > 0", "require: n > 0, far > 0", "a condition is one formula"),
+    ("rows[row] = ", "rows[0], rows[1] = ", "an assignment has one target"),
     ("{u: n}", "{u: n, far: 2}", "'far' cannot be a counter"),
     ("let: {", "let: {gain: 1, ", "'gain' cannot be a `let` name: a register has"),
     ("jobs[u].row", "jobs[u].rows", "unknown field of job: 'rows'"),
@@ -132,6 +138,28 @@ def test_one_fault_gives_one_error(tmp_path, old, new, message):
 def test_a_require_may_state_that_a_field_reaches_less(tmp_path):
     spec = SPEC.replace("{bytes: 256}", "{bytes: 999}").replace("n > 0", "far < 256")
     assert build(tmp_path, spec).namespace.memories["flat"].nbytes == 999
+
+
+@pytest.mark.parametrize(
+    ("loop", "place", "reaches"),
+    [
+        ("16", "m(int8)[16 * i + a]", True),
+        ("[a, 256]", "m(int8)[i]", True),
+        ("a", "m(int8)[a - 1 - i]", True),
+        ("16", "m(int8, a << 4)[i]", True),
+        ("8", "m(int8, a << 3)[i]", False),
+        ("16", "m(int8)[a + i]", False),
+    ],
+)
+def test_only_a_field_that_an_address_starts_from_must_reach_all(tmp_path, loop, place, reaches):
+    spec = f"""
+    device: chip
+    memories: {{m: {{bytes: 256}}}}
+    formats: {{f: {{bits: 8, pack: {{a: 4}}}}}}
+    instrs: {{Clear: {{format: f, for: {{i: {loop}}}, does: "{place} = 0"}}}}
+    """
+    with nullcontext() if reaches else pytest.raises(CommandError, match="reaches only"):
+        assert build(tmp_path, spec).instrs[0].meaning
 
 
 def test_without_a_device_there_are_no_such_instructions(tmp_path):

@@ -16,10 +16,9 @@ from nodegen_runtime.errors import choices
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.bit_fields import BitField
 from nodegen_toolkit.targets.encodings import Encoding
-from nodegen_toolkit.targets.stream import MOST_INSTRUCTIONS, Batch, Stream
-from nodegen_toolkit.text.tokens import ParseError
+from nodegen_toolkit.targets.stream import MOST_CODE_BYTES, MOST_INSTRUCTIONS, Batch, Stream
+from nodegen_toolkit.text.tokens import ParseError, parse_error
 
-MOST_CODE_BYTES = 1 << 28
 LONGEST_LINE = 1 << 20
 _GAPS = "_"
 """The name under which a listing has the bits of all gaps, in their places."""
@@ -27,7 +26,6 @@ _LINES_IN_PIECE = 1 << 14
 _REMEMBERED_ITEMS = 1 << 16
 _LONGEST_NUMBER = 1300
 """Enough for the gaps of the longest format, in decimal."""
-_EXCERPT = 200
 
 _BARE = r"""[^\s,;#/="]++"""
 _QUOTED = r'"(?:[^"\\]|\\.)*+"'
@@ -203,10 +201,4 @@ def _number(text: str) -> Decimal:
 def _parse_error(path: str, number: int, line: str, index: int, message: str) -> ParseError:
     """An error with the line, and a caret under its token at `index`."""
     starts = [token.start() for token in _TOKEN.finditer(line)]
-    column = starts[index] if starts else 0
-    start = max(column - _EXCERPT // 2, 0)
-    shown = "".join(c if c.isprintable() else " " for c in line[start : start + _EXCERPT])
-    excerpt = f"{number:5} | {shown.rstrip()}\n      | {' ' * (column - start)}^"
-    error = ParseError(f"{path}:{number}:{column + 1}: error: {message[:1000]}\n{excerpt}")
-    error.line, error.column = number, column + 1
-    return error
+    return parse_error(path, number, line.rstrip(), starts[index] if starts else 0, message)

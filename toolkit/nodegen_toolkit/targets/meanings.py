@@ -127,17 +127,24 @@ def turns_of(terms: Terms, counters: Sequence[Term]) -> Term:
 def work_of(terms: Terms, assignments: Sequence[Assignment]) -> Term:
     """About how often the innermost loops of some assignments turn, with those of their sums.
 
-    It is a float, which cannot wrap around. A loop whose length depends on a counter or on a
-    memory counts as one turn.
+    It is a float, which cannot wrap around. A loop whose length depends on a memory counts as one
+    turn, and one whose length depends on counters as the longer of its first and its last.
     """
     one = terms.constant(1, FLOAT64)
 
+    def longest(length: Term) -> Term:
+        if length.has("load"):
+            return terms.constant(1)
+        if not length.counters:
+            return terms.apply("maximum", length, terms.constant(0))
+        first = dict.fromkeys(length.counters, terms.constant(0))
+        last = {each: longest(each.arguments[0]) for each in length.counters}
+        ends = [longest(replaced(terms, length, each)) for each in (first, last)]
+        return terms.apply("maximum", *ends)
+
     def times(total: Term, counter: Term) -> Term:
-        length = without_checks(terms, counter.arguments[0])
-        if length.counters or length.has("load"):
-            return total
-        at_least_0 = terms.apply("maximum", length, terms.constant(0))
-        return terms.apply("mul", total, terms.cast(at_least_0, FLOAT64))
+        length = longest(without_checks(terms, counter.arguments[0]))
+        return terms.apply("mul", total, terms.cast(length, FLOAT64))
 
     totals = []
     for each in assignments:

@@ -11,14 +11,14 @@ from nodegen_toolkit.targets.bit_fields import FieldValue
 from nodegen_toolkit.targets.encodings import Encoding
 from nodegen_toolkit.targets.errors import StreamError
 
-MOST_INSTRUCTIONS = 1 << 24
+MOST_INSTRUCTIONS, MOST_CODE_BYTES = 1 << 24, 1 << 28
 _WINDOW = 1 << 16
 """Opcodes are matched at this many places at a time."""
 _UNKNOWN = -1
 
 
 class Decoded(NamedTuple):
-    """An instruction that `InstructionSet.decode` has read. `str` gives its line of a listing."""
+    """An instruction that `InstructionSet.decode` has read. `str` gives its kind and its fields."""
 
     number: int
     """Its place among the instructions, counted from 0."""

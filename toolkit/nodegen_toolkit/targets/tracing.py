@@ -13,16 +13,16 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.elements.bounds import Prover
-from nodegen_runtime.elements.tracing import Number, Tracer
+from nodegen_runtime.elements.tracing import Number
 from nodegen_runtime.errors import FORMULA_ERRORS
 from nodegen_runtime.formulas.ranges import holding
-from nodegen_runtime.formulas.terms import FLOAT64, INDEX, TRUTH, Term, Terms
+from nodegen_runtime.formulas.terms import FLOAT64, INDEX, TRUTH, Term
 from nodegen_runtime.formulas.types import Element
 from nodegen_runtime.primitives import REDUCTIONS
 from nodegen_runtime.tensor import DType, DTypeLike, Shape, as_dtype, working_dtype
 from nodegen_toolkit.targets.bit_fields import BitField, Format
 from nodegen_toolkit.targets.encodings import Encoding
+from nodegen_toolkit.targets.integers import UINT64, WideTracer
 from nodegen_toolkit.targets.meanings import (
     Assignment,
     Input,
@@ -38,6 +38,7 @@ Formulas: TypeAlias = Callable[[Any, Any], None]
 
 
 _MOST_TURNS = 1 << 32
+_FAR = 1 << 62
 
 
 class Register(NamedTuple):
@@ -97,10 +98,9 @@ def _element_wise(function: Callable[..., Any], *values: Any) -> Any:
     return _Entry(shape, lambda indices: function(*(_element_of(e, indices) for e in values)))
 
 
-class _MeaningTracer(Tracer):
+class _MeaningTracer(WideTracer):
     def __init__(self, registers: Mapping[str, Register], formats: Mapping[str, Format]) -> None:
-        super().__init__(Terms())
-        self._least_float, self._widest = FLOAT64, FLOAT64
+        super().__init__()
         self._registers, self._formats, self._products = registers, formats, count()
         self._inputs: dict[Input, Term] = {}
         self._widened_inputs: dict[Term, Term] = {}
@@ -129,13 +129,11 @@ class _MeaningTracer(Tracer):
 
     def own_field(self, field: BitField, fixed_in: int | None) -> Element | Number:
         """A field of the instruction, which is a constant if it is fixed in that word."""
-        dtype = as_dtype(f"float{field.width}") if field.type == "float" else INDEX
+        dtype = as_dtype(f"float{field.width}") if field.type == "float" else _holding(field)
         if fixed_in is None:
-            return self._input(
-                Input("field", field.name), _holding(field) if dtype == INDEX else dtype
-            )
-        value = field._replace(cases=()).read(fixed_in)
-        return _as_value(self._terms.constant(np.array(value), dtype))
+            return self._input(Input("field", field.name), dtype)
+        value = self._terms.constant(field._replace(cases=()).read(fixed_in), dtype)
+        return Element(value) if field.type == "float" else Number(self._as_bits(value))
 
     def _declared(self, given: Input, dtype: DType) -> Term:
         if given not in self._inputs:
@@ -144,6 +142,8 @@ class _MeaningTracer(Tracer):
 
     def _input(self, given: Input, dtype: DType) -> Element | Number:
         is_float = working_dtype(dtype).kind == "f"
+        if dtype == UINT64:
+            return Number(self._as_bits(self._declared(given, INDEX)))
         # An integer goes by way of its own type, which tells the range of its values.
         term = self._terms.cast(self._declared(given, _widened(dtype)), dtype)
         if not is_float:
@@ -177,7 +177,8 @@ class _MeaningTracer(Tracer):
             below += width
         if field.type == "signed":
             bits = self.right_shift(self.left_shift(bits, 64 - below), 64 - below)
-        return self.add(self.mul(bits, field.scale), field.offset)
+        value = self.add(self.mul(bits, field.scale), field.offset)
+        return Number(self._as_bits(value.term)) if _holding(field) == UINT64 else value
 
     def _bits(self, entry: Any, low: int, width: int) -> Any:
         if not isinstance(entry, _Entry):
@@ -203,16 +204,25 @@ class _MeaningTracer(Tracer):
             address = start
             for axis, index in enumerate(indices):
                 stride = element.itemsize * math.prod(shape[axis:])
-                address = self.add(address, self.mul(Number(self._index(index, memory)), stride))
+                address = self.add(address, self.mul(self._no_wrap(index, stride, memory), stride))
             return self._load(memory, element, address)
 
         return _Entry((0, *shape), at)
+
+    def _no_wrap(self, index: Any, stride: int, memory: str) -> Number:
+        """An index, with a check if its address could wrap around and land in the memory."""
+        place = Number(self._index(index, memory))
+        if stride == 1 or max(map(abs, self._interval(place))) * stride < _FAR:
+            return place
+        is_near = self.logical_and(self.gt(place, -_FAR // stride), self.lt(place, _FAR // stride))
+        checked: Number = self._checked(is_near, place, f"the index {{}} lies outside {memory}")
+        return checked
 
     def _load(self, memory: str, dtype: DType, address: Number) -> Element:
         if (memory, dtype) not in self._views:
             self._views[memory, dtype] = self._terms.tensor(memory, rt.TensorType(dtype, [0]))
         load = self._terms.load(self._views[memory, dtype], [address.term])
-        return Element(self._terms.cast(load, INDEX) if dtype == np.uint64 else load)
+        return Element(self._as_bits(load) if dtype == UINT64 else load)
 
     def _load_in(self, term: Term) -> Term:
         return term if term.kind == "load" else term.arguments[0]
@@ -236,18 +246,28 @@ class _MeaningTracer(Tracer):
         return _Entry(shape, at) if shape else at([])
 
     def _apply(self, primitive: str, *given: Any) -> Any:
-        return _element_wise(lambda *each: Tracer._apply(self, primitive, *each), *given)
+        return _element_wise(lambda *each: WideTracer._apply(self, primitive, *each), *given)
 
     def cast(self, given: Any, to: DTypeLike) -> Any:
-        return _element_wise(lambda each: Tracer.cast(self, each, to), given)
+        return _element_wise(lambda each: WideTracer.cast(self, each, to), given)
 
     def untyped(self, value: Any, dtype: DTypeLike) -> Any:
-        return _element_wise(lambda each: Tracer.untyped(self, each, dtype), value)
+        return _element_wise(lambda each: WideTracer.untyped(self, each, dtype), value)
 
     def reduce(self, kind: str, loops: Any, element: Any, condition: Any = True) -> Any:
         return _element_wise(
-            lambda *each: Tracer.reduce(self, kind, loops, *each), element, condition
+            lambda *each: WideTracer.reduce(self, kind, loops, *each), element, condition
         )
+
+    def divide(self, left: Any, right: Any) -> Any:
+        """Python's `/`, where the primitive `div` would round two integers towards zero."""
+
+        def quotient(a: Any, b: Any) -> Any:
+            has_float = any(self._term(each).dtype.kind not in "biu" for each in (a, b))
+            is_plain = has_float or not any(isinstance(each, Element) for each in (a, b))
+            return self.div(a if is_plain else self.cast(a, FLOAT64), b)
+
+        return _element_wise(quotient, left, right)
 
     def whole(self, value: Any) -> Any:
         """The result of an op that gives integers, though its formula may work in floats."""
@@ -256,9 +276,6 @@ class _MeaningTracer(Tracer):
             return self.cast(each, INDEX) if self._term(each).dtype.kind == "f" else each
 
         return _element_wise(converted, value)
-
-    def _keeps_width(self, primitive: str, dtype: DType, is_shifted: bool) -> bool:
-        return False
 
     # Checks
 
@@ -272,7 +289,7 @@ class _MeaningTracer(Tracer):
         return super().range(name, start, stop, step)
 
     def _is_short(self, length: Number) -> bool:
-        return bool(max(map(abs, Prover(self._terms).interval(length.term))) <= _MOST_TURNS)
+        return bool(max(map(abs, self._interval(length))) <= _MOST_TURNS)
 
     def pick(self, items: Sequence[Any], index: Any) -> Any:
         return self._picked(items.__getitem__, len(items), index, "a list")
@@ -293,18 +310,12 @@ class _MeaningTracer(Tracer):
 
     def _in_range(self, index: Any, length: int, what: str) -> Number:
         place = Number(self._index(index, what))
-        low, high = Prover(self._terms).interval(place.term)
+        low, high = self._interval(place)
         if low >= 0 and high < length:
             return place
         is_inside = self.logical_and(self.ge(place, 0), self.lt(place, length))
         checked: Number = self._checked(is_inside, place, f"{what} of {length} has no index {{}}")
         return checked
-
-    def _checked(self, condition: Any, value: Any, problem: str) -> Any:
-        holds, term = self.cast(condition, TRUTH).term, self._term(value)
-        if holds.number is True:
-            return value
-        return type(value)(self._terms.term("require", term.dtype, holds, term, detail=problem))
 
     # Statements
 
@@ -373,11 +384,11 @@ class _MeaningTracer(Tracer):
 
 
 def _holding(field: BitField) -> DType:
-    """The smallest type for the values of an integer field, or int64 for one of 64 bits."""
+    """A small type that holds the values of an integer field."""
     least = -(1 << field.width - 1) if field.type == "signed" else 0
     ends = [bits * field.scale + field.offset for bits in (least, least + (1 << field.width) - 1)]
     dtype = holding((ends[0], ends[1]))
-    return INDEX if dtype.itemsize == 8 else dtype
+    return INDEX if dtype.itemsize == 8 and ends[1] < 1 << 63 else dtype
 
 
 def _widened(dtype: DType) -> DType:

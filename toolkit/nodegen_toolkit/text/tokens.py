@@ -155,14 +155,19 @@ class Cursor:
         line = self._lines[number].rstrip()
         token = next(islice(_TOKEN.finditer(line), index, None), None)
         column = len(line) if token is None else token.start()
-        start = max(column - _EXCERPT // 2, 0)
-        shown = "".join(c if c.isprintable() else " " for c in line[start : start + _EXCERPT])
-        first, _, rest = message.partition("\n")
-        lines = [
-            f"{self._path}:{number + 1}:{column + 1}: error: {first[:1000]}",
-            f"{number + 1:5} | {shown}",
-            f"      | {' ' * (column - start)}^",
-        ]
-        error = ParseError("\n".join([*lines, rest[:1000]] if rest else lines))
-        error.line, error.column = number + 1, column + 1
-        return error
+        return parse_error(self._path, number + 1, line, column, message)
+
+
+def parse_error(path: str, number: int, line: str, before: int, message: str) -> ParseError:
+    """An error with a line and its `number`, and a caret with so many characters `before` it."""
+    start = max(before - _EXCERPT // 2, 0)
+    shown = "".join(c if c.isprintable() else " " for c in line[start : start + _EXCERPT])
+    first, _, rest = message.partition("\n")
+    lines = [
+        f"{path}:{number}:{before + 1}: error: {first[:1000]}",
+        f"{number:5} | {shown}",
+        f"      | {' ' * (before - start)}^",
+    ]
+    error = ParseError("\n".join([*lines, rest[:1000]] if rest else lines))
+    error.line, error.column = number, before + 1
+    return error

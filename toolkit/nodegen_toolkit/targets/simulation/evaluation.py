@@ -4,6 +4,7 @@ A row is an instruction, or a turn of one instruction's loops.
 """
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,12 +41,13 @@ Reader: TypeAlias = Callable[[Term, Array, Any], Array]
 
 
 class _Rows(Run):
-    def __init__(self, read: Reader | None) -> None:
-        super().__init__(_NO_NEST, [], _LARGE)
-        self.read = read
+    """What all blocks of an evaluation share."""
+
+    read: Reader
+    fetch: Callable[[Term], Any]
 
 
-_NO_MEMORIES = _Rows(None)
+_BLANK = _Rows(_NO_NEST, [], _LARGE)
 
 
 class Evaluation(Block):
@@ -54,14 +56,20 @@ class Evaluation(Block):
     _run: _Rows
 
     @staticmethod
-    def of(rows: int, known: Mapping[Term, Any], read: Reader | None = None) -> "Evaluation":
-        """`known` has each input and counter, as a number or with an element for each row."""
-        block = Evaluation(_Rows(read) if read else _NO_MEMORIES)
+    def of(rows: int, known: Mapping[Term, Any], **hooks: Callable[..., Any]) -> "Evaluation":
+        """`known` has inputs and counters, each as a number or with an element for each row.
+
+        Terms with loads need the hook `read`. The hook `fetch` gives any other input.
+        """
+        block = Evaluation(copy(_BLANK) if hooks else _BLANK)
+        vars(block._run).update(hooks)
         block._spans = {_ROWS: Span(0, rows, 0)}
         block._values.update(known)
         return block
 
     def _work_out(self, term: Term) -> Any:
+        if term.kind == "input":
+            return np.array(self._run.fetch(term), term.dtype)
         if term.kind != "require":
             return super()._work_out(term)
         holds, value = map(self.value, term.arguments)
@@ -71,7 +79,6 @@ class Evaluation(Block):
         return value
 
     def _load(self, term: Term) -> Any:
-        assert self._run.read is not None
         return self._run.read(term, self.value(term.arguments[0]), self._active(np.True_))
 
     def _total_dtype(self, reduction: Term) -> DType:

@@ -107,7 +107,7 @@ class _Assigning:
         indices = np.indices((count, *self._shape)).reshape(-1, rows)
         known.update(zip(entry, indices[1:], strict=True))
         self._reads, self._written, self._turn_of_row = [], None, indices[0]
-        evaluation = Evaluation.of(rows, known, self._read)
+        evaluation = Evaluation.of(rows, known, read=self._read)
         if target is None:
             evaluation.value(value)
             self._note_reads()
@@ -118,7 +118,7 @@ class _Assigning:
             written, first = np.unique(places, return_index=True)
             self._written = written, first // places.shape[1] // self._width
             # The addresses themselves may come from what is written.
-            evaluation = Evaluation.of(rows, known, self._read)
+            evaluation = Evaluation.of(rows, known, read=self._read)
             evaluation.value(target.arguments[0])
         values = np.broadcast_to(evaluation.value(value), rows)
         memory = self._require_inside(target, addresses, np.True_, writes=True)
@@ -174,12 +174,13 @@ class _Assigning:
 
 def _bytes_from(addresses: Array, size: int) -> Array:
     """The address of each byte of some elements, along a new first axis."""
-    return addresses + np.arange(size).reshape(-1, *[1] * addresses.ndim)
+    places: Array = np.add.outer(np.arange(size), addresses)
+    return places
 
 
 def _in_order(addresses: Array) -> Array:
     """Some addresses in order. If there are many that lie close, each is given only once."""
     if len(addresses) < _FEW or np.ptp(addresses) > 16 * len(addresses):
         return np.sort(addresses)
-    least = addresses.min()
+    least = int(addresses.min())
     return np.flatnonzero(np.bincount(addresses - least)) + least

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,14 +28,14 @@ class Inputs:
         self._writes: defaultdict[_Cell, list[tuple[Array, Array]]] = defaultdict(list)
         """The numbers of the instructions that set a register, and their values, in batches."""
         self._columns: dict[tuple[int, Input], Array] = {}
-        chained: defaultdict[int, list[Setting]] = defaultdict(list)
+        chained: dict[int, list[Setting]] = {}
         for kind, meaning in meanings.items():
-            for setting in meaning.settings:
-                inputs = inputs_in(setting.cell, setting.value)
-                if all(meaning.inputs[each.detail].source == "field" for each in inputs):
+            inputs = inputs_in(*(term for each in meaning.settings for term in each[1:]))
+            if all(meaning.inputs[each.detail].source == "field" for each in inputs):
+                for setting in meaning.settings:
                     self._set_at_once(kind, setting, inputs)
-                else:
-                    chained[kind].append(setting)
+            else:
+                chained[kind] = meaning.settings
         if chained:
             self._set_in_turn(chained)
 
@@ -82,34 +83,25 @@ class Inputs:
             self._writes[setting.register, cell].append((numbers[rows], values[rows]))
 
     def _set_in_turn(self, chained: Mapping[int, list[Setting]]) -> None:
-        """Carry out the settings that read registers, one instruction after another."""
+        """Carry out the settings of the kinds that read registers for them, one by one."""
         stream = self._stream
-        inputs = {
-            kind: inputs_in(*(term for each in settings for term in each[1:]))
-            for kind, settings in chained.items()
-        }
         written: defaultdict[_Cell, list[tuple[int, Any]]] = defaultdict(list)
         for number in np.flatnonzero(np.isin(stream.kinds, list(chained))).tolist():
             kind = int(stream.kinds[number])
-            known = {
-                term: np.array(self._one(kind, term, number, written), term.dtype)
-                for term in inputs[kind]
-            }
-            evaluation = Evaluation.of(1, known)
+            evaluation = Evaluation.of(1, {}, fetch=partial(self._one, kind, number, written))
             try:
-                for name, cell, value in chained[kind]:
-                    written[name, int(evaluation.value(cell))].append(
-                        (number, evaluation.value(value))
-                    )
+                found = [(e.register, *map(evaluation.value, e[1:])) for e in chained[kind]]
             except RowFault as fault:
                 raise stream.error(number, fault.problem) from None
+            for name, cell, value in found:
+                written[name, int(cell)].append((number, value))
         for place, pairs in written.items():
             if pairs:
                 numbers, values = zip(*pairs, strict=True)
                 self._writes[place].append((np.array(numbers), np.array(values)))
 
     def _one(
-        self, kind: int, term: Term, number: int, written: Mapping[_Cell, list[tuple[int, Any]]]
+        self, kind: int, number: int, written: Mapping[_Cell, list[tuple[int, Any]]], term: Term
     ) -> Any:
         """An input of one instruction, given what those before it have `written` in turn."""
         batch, given = self._stream.batches[kind], self._meanings[kind].inputs[term.detail]

@@ -18,8 +18,8 @@ from nodegen_toolkit.targets.simulation.evaluation import RowFault
 from nodegen_toolkit.targets.simulation.ordering import Queues
 from nodegen_toolkit.targets.simulation.registers import Inputs
 from nodegen_toolkit.targets.simulation.schedule import MOST_CYCLES
+from nodegen_toolkit.targets.stream import MOST_CODE_BYTES
 
-_MOST_CODE_BYTES = 1 << 28
 _MOST_WORK = 1 << 36
 """For one instruction, so that a wrong field cannot keep the simulator busy for hours."""
 
@@ -28,8 +28,8 @@ class Segment:
     """Decoded code, ready to run on `memories`. Raises StreamError if it is not valid."""
 
     def __init__(self, isa: InstructionSet, code: bytes, memories: Mapping[str, Array]) -> None:
-        if len(code) > _MOST_CODE_BYTES:
-            limit = f"the limit is {_MOST_CODE_BYTES >> 20} MiB"
+        if len(code) > MOST_CODE_BYTES:
+            limit = f"the limit is {MOST_CODE_BYTES >> 20} MiB"
             raise StreamError(f"the code has {len(code):,} bytes, but {limit}")
         self.isa, self.memories = isa, memories
         self.stream = stream = isa.stream(code)

@@ -19,7 +19,9 @@ def zeros(count: int, dtype: type, memory: str) -> Array:
         return np.zeros(count, dtype)
     except MemoryError:
         size = f"{count * np.dtype(dtype).itemsize:,} bytes"
-        raise rt.RunError(f"this machine cannot hold the {size} of the memory {memory!r}") from None
+        raise rt.RunError(
+            f"this machine cannot hold the {size} that the memory {memory!r} takes to simulate"
+        ) from None
 
 
 class Shadow:
