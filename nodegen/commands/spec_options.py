@@ -86,9 +86,21 @@ def _add_test(commands: Any) -> None:
     add(
         "--draws",
         type=int,
-        default=20,
         metavar="N",
-        help="how many random cases each op or rule gets (default 20)",
+        help="how many random cases each op or rule gets (default 20), or with --device, how many "
+        "programs that runs in all (default 200)",
+    )
+    add(
+        "--device",
+        metavar="COMMAND",
+        help="also run random programs on a simulator or a board, as COMMAND CODE HOST_IN HOST_OUT",
+    )
+    add(
+        "--timeout",
+        type=float,
+        default=30.0,
+        metavar="SECONDS",
+        help="how long the command of --device may take for one program (default 30)",
     )
     add("--backend", metavar="NAME", help="also compare this backend with the interpreter")
     add(

@@ -3,38 +3,67 @@
 import math
 from collections.abc import Iterator
 from importlib import import_module
+from importlib.util import find_spec
 from random import Random
 
 import nodegen_runtime as rt
+from nodegen.builders.inheritance import lineage
+from nodegen.encoding_model import KnownWord
 from nodegen.model import InstrDef, OpSetDef
 from nodegen.testing.devices import check_bytes
 from nodegen.testing.findings import Fault, Outcome
 from nodegen.testing.header import NoCompiler, read_in_c
+from nodegen.testing.programs.checks import check_engines
 from nodegen_runtime.errors import FORMULA_ERRORS
 from nodegen_toolkit.targets import BitField, Encoding, InstructionSet, Placed
 
 _ATTEMPTS = 40
 """For each case. Random fields often describe no instruction, such as one of negative size."""
+_CASES_PER_PROGRAM = 4
+
+
+def instruction_set(opset: OpSetDef) -> InstructionSet:
+    """That of a package, or of the last that it extends which has one."""
+    modules = [f"{each.name}.isa" for each in lineage([opset])]
+    isa: InstructionSet = import_module([name for name in modules if find_spec(name)][-1]).ISA
+    return isa
 
 
 def check_encoding(opset: OpSetDef, instr: InstrDef, rng: Random, draws: int) -> Outcome:
-    isa: InstructionSet = import_module(f"{opset.name}.isa").ISA
+    isa = instruction_set(opset)
     encoding = isa.encodings[isa.opset.instructions[instr.name]]
     cases = list(_cases(encoding, rng, max(draws, 1)))
     if not cases:
         return Outcome(["no random values of its fields make an instruction"], has_run=False)
     words = [_round_trip(isa, placed) for placed in cases]
-    unchecked = check_bytes(opset, instr, encoding.instruction, rng, max(draws, 1))
+    words += (
+        [_known(isa, instr, each) for each in instr.encoding.examples] if instr.encoding else []
+    )
+    if instr.meaning:
+        outcome = check_engines(isa, instr.name, rng, max(draws // _CASES_PER_PROGRAM, 1))
+    else:
+        outcome = Outcome(check_bytes(opset, instr, encoding.instruction, rng, max(draws, 1)))
     try:
         readings = read_in_c(opset, words)
     except NoCompiler as reason:
-        return Outcome([*unchecked, f"the C header: {reason}"])
+        return Outcome([*outcome.unchecked, f"the C header: {reason}"], outcome.has_run)
     for word, reading in zip(words, readings, strict=True):
         (decoded,) = isa.decode(word)
         expected = (decoded.kind, dict(decoded.fields), word)
         if reading != expected:
             raise Fault(f"the C header reads and writes {reading}, but Python {expected}")
-    return Outcome(unchecked)
+    return outcome
+
+
+def _known(isa: InstructionSet, instr: InstrDef, word: KnownWord) -> bytes:
+    """A known word with only the bits that the instruction uses, once it decodes to that."""
+    try:
+        found = list(isa.decode(word.code))
+    except rt.NodegenError as error:
+        raise Fault(f"its known word does not decode: {error}", word.at) from error
+    if [each.kind for each in found] != [instr.name]:
+        raise Fault(f"its known word decodes to {'; '.join(map(str, found))}", word.at)
+    return found[0].encoding.format.pack(found[0].fields).to_bytes(len(word.code), "little")
 
 
 def _cases(encoding: Encoding, rng: Random, draws: int) -> Iterator[Placed]:

@@ -2,6 +2,8 @@
 
 import pkgutil
 import shlex
+from collections import Counter
+from collections.abc import Sequence
 from random import Random
 from textwrap import indent
 from typing import NamedTuple, TypeAlias
@@ -10,17 +12,19 @@ from nodegen.builders.inheritance import lineage
 from nodegen.diagnostics import CommandError
 from nodegen.model import InstrDef, NodeDef, OpSetDef, PyRef, RuleDef
 from nodegen.spec.sources import require_fresh
-from nodegen.testing.encodings import check_encoding
+from nodegen.testing.encodings import check_encoding, instruction_set
 from nodegen.testing.findings import CheckError, Fault, Outcome
 from nodegen.testing.ops import OpCheck
 from nodegen.testing.package import open_package, original
+from nodegen.testing.programs.checks import Device, DeviceFault, compare_device
+from nodegen.testing.programs.outside import SECONDS, Command, Unusable
 from nodegen.testing.rules import RuleCheck
 from nodegen.testing.running import INTERPRETER
 from nodegen.testing.scripts import script
 from nodegen_runtime.errors import choices
 from nodegen_runtime.passes.backend import name_mismatch
 
-DRAWS = 20
+DRAWS, PROGRAMS = 20, 200
 Subject: TypeAlias = NodeDef | RuleDef | InstrDef
 
 
@@ -82,6 +86,58 @@ def check(
     if strict and not outcome.has_run:
         raise CheckError(f"error: {name} never ran: {'; '.join(outcome.unchecked)}")
     return outcome.unchecked
+
+
+def check_device(
+    package: str, device: Device | str, *, seed: int = 0, draws: int = PROGRAMS
+) -> dict[str, int]:
+    """Run `draws` random programs on a device from outside, and compare it with the simulator.
+
+    `device(code, host)` runs one segment, and changes `host`, a uint8 array, in place. It may also
+    be the text of a command, as for `nodegen test --device`.
+
+    It raises CheckError at the first difference, with the instruction to blame. Otherwise it
+    returns the number of programs that had each instruction.
+    """
+    __tracebackhide__ = True
+    every = [instr.name for instr in instructions(package)]
+    _, uses = device_uses(package, device, every, Options(seed, draws))
+    return {name: uses[name] for name in every}
+
+
+def instructions(package: str) -> list[InstrDef]:
+    """All that have an encoding, with inherited ones. Raises CheckError if there are none."""
+    opset = _opened(package)
+    if not (found := [instr for instr in opset.namespace.instrs.values() if instr.encoding]):
+        raise CheckError(f"error: {package} has no encoded instruction for a device to run")
+    return found
+
+
+def device_uses(
+    package: str,
+    device: Device | str,
+    names: Sequence[str],
+    options: Options,
+    seconds: float = SECONDS,
+) -> tuple[int, Counter[str]]:
+    """The same as `check_device` for some instructions, with a limit on each run of a command."""
+    __tracebackhide__ = True
+    opset = _opened(package)
+    try:
+        runner = Command(device, seconds) if isinstance(device, str) else device
+        return compare_device(instruction_set(opset), runner, names, options.seed, options.draws)
+    except Unusable as error:
+        raise Unusable(f"error: {error}") from None
+    except DeviceFault as fault:
+        again = f"check_device({package!r}, device, seed={options.seed}, draws={options.draws})"
+        if isinstance(device, str):
+            flags = ["--seed", str(options.seed), "--draws", str(options.draws)]
+            flags += ["--timeout", f"{seconds:g}"] if seconds != SECONDS else []
+            if len(names) < len(instructions(package)):
+                flags += [word for name in names for word in ("--op", name)]
+            again = shlex.join(["nodegen", "test", package, "--device", device, *flags])
+        report = _report(opset.namespace.instrs[fault.name], fault, options, again)
+        raise CheckError(report) from fault
 
 
 def outcome_of(package: str, name: str, options: Options) -> Outcome:
