@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nodegen.testing.programs.kinds import Instruction, Kind, kinds_of, portable
+from nodegen.testing.programs.kinds import Instruction, Kind, kinds_of
+from nodegen.testing.programs.portability import portable
 from nodegen.testing.programs.repairs import Aim, Draft, Stuck
 from nodegen.testing.programs.tokens import with_tokens
 from nodegen.testing.programs.trace import Step
@@ -59,8 +60,10 @@ def drawn(
         image = np.random.default_rng(rng.getrandbits(32)).integers(0, 256, size, np.uint8)
         draft = _draft(isa, [], image, rng, _MOST_TURNS << attempt // 3, is_plain)
         with suppress(Stuck), np.errstate(all="ignore"):
-            if draft.kinds and not is_plain and (kind.is_end or rng.random() < 0.3):
-                step = draft.add(rng.choice(draft.kinds), Aim())
+            if draft.kinds and not is_plain and (kind.is_end or rng.random() < 0.4):
+                # An earlier result shows whether the instruction keeps or replaces what it should.
+                rivals = [each for each in draft.kinds if each.writes & kind.writes]
+                step = draft.add(rng.choice(rivals or draft.kinds), Aim())
             if not kind.is_end:
                 step = draft.add(kind, Aim(may_idle=not is_plain and rng.random() < 0.15))
             if draft.steps and attempt < _ATTEMPTS - 4:

@@ -1,19 +1,16 @@
 """What drawing needs to know of each kind of instruction, and random values for its fields."""
 
-import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from random import Random
 from typing import Any, NamedTuple
 
 import nodegen_runtime as rt
-from nodegen_runtime.formulas.terms import Term, Terms
+from nodegen.testing.programs.portability import portable
+from nodegen_runtime.formulas.terms import Term
 from nodegen_runtime.primitives import COMPARISONS
 from nodegen_toolkit.targets import BitField, InstructionSet
 from nodegen_toolkit.targets.encodings import HOST
-from nodegen_toolkit.targets.meanings import Meaning
-
-SHIFTS = ("left_shift", "right_shift")
 
 
 class Kind:
@@ -23,14 +20,18 @@ class Kind:
     """
 
     def __init__(self, isa: InstructionSet, cls: type[rt.Instruction]) -> None:
-        self.name, self.encoding, self.meaning = cls.kind, isa.encodings[cls], isa.meanings.get(cls)
+        self.name, self.encoding, self.meaning = (
+            cls.kind,
+            isa.encodings[cls],
+            portable(isa).meanings.get(cls),
+        )
         self.unit = [*isa.units, None][isa.unit_number(cls)]
         self.is_end = isa.device is not None and cls is isa.device.ends_with
         tokens = [*self.unit.signals.values(), *self.unit.awaits.values()] if self.unit else []
         taken = {*self.encoding.opcode, *tokens}
         self.fields = {each.name: each for each in self.encoding.fields if each.name not in taken}
         self.terms: list[Term] = []
-        if (meaning := self.meaning) is None:
+        if (meaning := isa.meanings.get(cls)) is None:
             uses = [(e, memory or HOST) for e in cls.operand_fields for memory in e.memories]
             self.reads = {memory for operand, memory in uses if operand.reads}
             self.writes = {memory for operand, memory in uses if operand.writes}
@@ -104,46 +105,6 @@ def nearest(field: BitField, value: int) -> int:
     return least + (min(max(value, least), greatest) - least) // field.scale * field.scale
 
 
-def loads_in(roots: Iterable[Term]) -> set[Term]:
-    return {term for root in roots for term in root.walk() if term.kind == "load"}
-
-
 @cache
 def kinds_of(isa: InstructionSet) -> list[Kind]:
-    return [Kind(portable(isa), cls) for cls in isa.encodings]
-
-
-@cache
-def portable(isa: InstructionSet) -> InstructionSet:
-    """The instruction set, but refusing to shift an element by its width or more.
-
-    C leaves such a shift undefined, so no two devices need agree on it.
-    """
-    stricter = copy.copy(isa)
-    stricter.meanings = {cls: _with_short_shifts(each) for cls, each in isa.meanings.items()}
-    return stricter
-
-
-def _with_short_shifts(meaning: Meaning) -> Meaning:
-    terms: Terms = meaning.terms
-
-    def checked(term: Term, arguments: list[Term]) -> Term:
-        if term.kind in SHIFTS and arguments[1].kind != "constant":
-            count, loads = arguments[1], loads_in(arguments[:1])
-            width = 8 * max((load.dtype.itemsize for load in loads), default=8)
-            limit = terms.constant(width, count.dtype)
-            is_short = terms.apply("lt", terms.apply("abs", count), limit)
-            arguments[1] = terms.term(
-                "require", count.dtype, is_short, count, detail="a shift by {}"
-            )
-        return terms.term(term.kind, term.dtype, *arguments, detail=term.detail)
-
-    assignments = [
-        each._replace(
-            loops=tuple(counter.rebuilt(checked) for counter in each.loops),
-            target=each.target and each.target.rebuilt(checked),
-            value=each.value.rebuilt(checked),
-        )
-        for each in meaning.assignments
-    ]
-    return meaning._replace(assignments=assignments)
+    return [Kind(isa, cls) for cls in isa.encodings]

@@ -9,8 +9,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from nodegen.testing.programs.kinds import SHIFTS, Instruction, Kind, loads_in, nearest
+from nodegen.testing.programs.kinds import Instruction, Kind, nearest
 from nodegen.testing.programs.operands import NoInstruction
+from nodegen.testing.programs.portability import SHIFTS, loads_in
 from nodegen.testing.programs.steering import Steering
 from nodegen.testing.programs.trace import UNWRITTEN, Access, Step, Trace, computed, copied_by
 from nodegen.testing.programs.turns import Turns
@@ -42,6 +43,8 @@ class Aim:
     writes: bool = False
     may_idle: bool = False
     """Whether a loop may have no turns."""
+    load: Term | None = None
+    """The one that is to read the places. Without it, the first access to the memory is meant."""
     patience: int = 8
     placed: set[object] = field(default_factory=set)
     """The accesses that have been given an address."""
@@ -68,7 +71,7 @@ class Draft(Trace):
         super().__init__(isa, start, image)
         self.kinds, self._rng, self._most_turns, self.is_plain = kinds, rng, most_turns, is_plain
         self._is_drawn, self._repairs = np.zeros(len(image), bool), 0
-        self._steering = Steering(self, rng, self._is_drawn, self._add_setter)
+        self._steering = Steering(self, rng, self._is_drawn, self._add_setter, is_plain=is_plain)
         self._aims: dict[Step, Aim] = {}
         self._generator = np.random.default_rng(rng.getrandbits(32))
         self._bits, self._exponent = rng.choice([4, 7, 10, 16, 64]), rng.choice([-5, -5, -8, -13])
@@ -82,10 +85,11 @@ class Draft(Trace):
             step = self.steps[self.done]
             source = self.source(step)._replace(load=self.read)
             if step in self._aims:
-                source = source._replace(before_loop=self._check_loop, require=self._check)
+                source = source._replace(
+                    before_loop=self._check_loop, require=self._check, one_sided=self._check_side
+                )
             try:
                 self.advance(source)
-                self._check_aim_was_tried(step)
             except NoInstruction:
                 self._redraw(step)
                 self._repairs += 1
@@ -108,6 +112,11 @@ class Draft(Trace):
         step = Step(kind, {})
         self.steps.insert(number, step)
         self._aims[step] = aim
+        if (meaning := kind.meaning) and not aim.writes:
+            loads = [load for _, load, writes in meaning.accesses() if not writes]
+            aim.load = self._rng.choice(
+                [e for e in loads if meaning.memory_of(e) == aim.memory] or [None]
+            )
         self._redraw(step)
         return step
 
@@ -166,7 +175,7 @@ class Draft(Trace):
 
     def _force(self, turns: Turns, row: int, term: Term, wanted: object) -> NoReturn:
         """Steer a term, or else draw again something that it depends on."""
-        if self._rng.random() < 0.9:
+        if self._rng.random() < 0.9 or (self.is_plain and self._repairs < _MOST_REPAIRS // 2):
             self._try(turns, row, term, wanted)
         step = self.steps[self.done]
         inputs = [step.meaning.inputs[each.detail] for each in inputs_in(term)]
@@ -220,7 +229,8 @@ class Draft(Trace):
         is_new = key not in aim.placed
         aim.placed.add(key)
         is_first = sum((e.memory, e.writes) == (memory, writes) for e in step.accesses) == 1
-        if (memory, writes) == (aim.memory, aim.writes) and is_first:
+        is_meant = term is aim.load if aim.load else is_first
+        if (memory, writes) == (aim.memory, aim.writes) and is_meant:
             self._cover(access, aim)
         elif (is_new and step.kind.meaning) or (is_new and not writes and memory != HOST):
             self._try(turns, 0, term.arguments[0], self._address(access))
@@ -233,7 +243,7 @@ class Draft(Trace):
         if written and rng.random() < (0.03 if access.memory == HOST else 0.5):
             return int(rng.choice(written).min())
         room = max(size - max(int(np.ptp(access.places)), 0), 1)
-        address = rng.choices([rng.randrange(room), room - 1, 0], [18, 1, 1])[0]
+        address = rng.choices([rng.randrange(room), room - 1, 0], [18, *[not self.is_plain] * 2])[0]
         return address - address % rng.choice([1, 16, 16])
 
     def _cover(self, access: Access, aim: Aim) -> None:
@@ -258,14 +268,17 @@ class Draft(Trace):
             raise NoInstruction
         aim.patience *= bool(missed[0] == aim.places[0])
 
-    def _check_aim_was_tried(self, step: Step) -> None:
-        """Draw a step again if it takes a branch that has nothing to do with its aim."""
-        aim = self._aims.get(step)
-        tried = [(each.memory, each.writes) for each in step.accesses]
-        if aim and aim.memory and aim.patience and (aim.memory, aim.writes) not in tried:
-            aim.patience -= 1
-            self._redraw(step)
-            step.fields = step.kind.random_fields(self._rng)
+    def _check_side(self, turns: Turns, choice: Term) -> None:
+        """Take the other side of a condition if only that reads what a step is meant to."""
+        step, (test, *sides) = self.steps[self.done], choice.arguments
+        aim, holds = self._aims[step], turns.number(test)
+        skipped = _loads_of(sides[holds]) - _loads_of(sides[not holds])
+        # A plain step shows little unless it reads each memory that it takes its inputs from.
+        inputs = step.kind.reads - step.kind.writes - {each.memory for each in step.accesses}
+        is_needed = self.is_plain and any(step.meaning.memory_of(e) in inputs for e in skipped)
+        if aim.patience and (is_needed or aim.load in skipped):
+            aim.patience -= self._rng.random() < 0.3
+            self._try(turns, 0, test, not holds)
 
     def _check_inside(self, access: Access) -> None:
         places, size = access.places, len(self.data[access.memory])
@@ -332,3 +345,8 @@ def _small_loads(kind: Kind) -> set[Term]:
     """Those, and the loads that say how far to shift."""
     counts = loads_in(each.arguments[1] for each in kind.terms if each.kind in SHIFTS)
     return _indices(kind) | counts - loads_in(load.arguments[0] for load in counts)
+
+
+@cache
+def _loads_of(term: Term) -> set[Term]:
+    return loads_in([term])

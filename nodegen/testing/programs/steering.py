@@ -21,7 +21,7 @@ class Steering:
     """Changes fields, the steps that set registers, and the bytes of the image behind tables.
 
     `add_setter` puts in a new step that sets a register. `is_drawn` marks the bytes of the image
-    that some step relies on.
+    that some step relies on. Plain values only just meet a lower bound.
     """
 
     def __init__(
@@ -30,8 +30,11 @@ class Steering:
         rng: Random,
         is_drawn: Array,
         add_setter: Callable[[Step, str, int], bool],
+        *,
+        is_plain: bool,
     ) -> None:
         self._trace, self._rng, self._is_drawn, self._add_setter = trace, rng, is_drawn, add_setter
+        self._is_plain = is_plain
 
     def steer(self, step: Step, turn: Turns, term: Term, wanted: Any) -> bool:
         """Bring a term to a value in one turn, or just below it. False if nothing has changed."""
@@ -51,7 +54,9 @@ class Steering:
             taken, other = arguments[1:] if holds else arguments[:0:-1]
             ways = [(taken, wanted)]
             if term.dtype == TRUTH and other.number != (not wanted):
-                ways.insert(self._rng.random() < 0.5, (arguments[0], not holds))
+                ways.insert(
+                    self._rng.random() < 0.5 and not self._is_plain, (arguments[0], not holds)
+                )
             yield from ways
         elif term.kind == "logical_not":
             yield arguments[0], not wanted
@@ -76,7 +81,7 @@ class Steering:
                 return other + (test == "ne")
             is_strict = test in ("lt", "gt")
             if (test in ("gt", "ge")) != side:
-                return other + is_strict + self._rng.choice([0, 0, 1, 3])
+                return other + is_strict + self._rng.choice([0, 0, 1, 3]) * (not self._is_plain)
             room = self._rng.randrange(max(int(min(abs(other), 1 << 62)), 1))
             return other - is_strict - self._rng.choice([0, room, room])
         are_integers = isinstance(own, int) and isinstance(wanted, int)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nodegen.testing.programs.kinds import Instruction, Kind, loads_in
+from nodegen.testing.programs.kinds import Instruction, Kind
 from nodegen.testing.programs.operands import operand_meaning
+from nodegen.testing.programs.portability import loads_in
 from nodegen.testing.programs.turns import Source, Turns
 from nodegen_runtime.formulas.terms import Term
 from nodegen_runtime.tensor import FLOAT, Array, DType

@@ -20,6 +20,8 @@ class Source(NamedTuple):
     load: Callable[[Turns, Term], Array]
     before_loop: Callable[[Turns, Term, Array], None] = lambda turns, counter, lengths: None
     require: Callable[[Turns, Term], None] = lambda turns, condition: None
+    one_sided: Callable[[Turns, Term], None] = lambda turns, choice: None
+    """Called with a "choose" term of which all turns take the same side."""
 
 
 class Turns:
@@ -76,7 +78,7 @@ class Turns:
                 self.source.require(self, term.arguments[0])
                 return self.value(term.arguments[1])
             case "choose":
-                return self._choose(*term.arguments)
+                return self._choose(term)
             case "cast" if term.arguments[0].dtype.kind in "iub":
                 return self.value(term.arguments[0]).astype(term.dtype)
             case kind if kind in REDUCTIONS:
@@ -87,9 +89,11 @@ class Turns:
                 return totals
         return np.asarray(numpy_function(term.kind, term.dtype)(*map(self.value, term.arguments)))
 
-    def _choose(self, test: Term, then: Term, otherwise: Term) -> Any:
+    def _choose(self, term: Term) -> Any:
+        test, then, otherwise = term.arguments
         holds = self.value(test)
         if (count := np.count_nonzero(holds)) in (0, holds.size):
+            self.source.one_sided(self, term)
             return self.value(then if count else otherwise)
         values = np.empty(len(holds), then.dtype)
         for marks, side in ((holds, then), (~holds, otherwise)):
