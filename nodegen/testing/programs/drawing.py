@@ -129,7 +129,8 @@ def _show(draft: Draft, step: Step, rng: Random, links: int) -> None:
         aim = Aim(may_idle=not draft.is_plain and rng.random() < 0.3)
         _show(draft, draft.add(kind, aim), rng, links - 1)
     for access in written[::-1][: 2 if links == _LONGEST_CHAIN else 1]:
-        _show_places(draft, access.memory, np.unique(access.places), rng, links)
+        places = access.places[0] if draft.is_plain else np.unique(access.places)
+        _show_places(draft, access.memory, places, rng, links)
 
 
 def _show_places(draft: Draft, memory: str, unseen: Array, rng: Random, links: int) -> None:
@@ -138,7 +139,7 @@ def _show_places(draft: Draft, memory: str, unseen: Array, rng: Random, links: i
     for _ in range(1 if draft.is_plain else 3):
         if not len(unseen) or not (kind := _towards_host(draft, readers, rng, links)):
             return
-        added = draft.add(kind, Aim(memory, unseen[:1] if draft.is_plain else unseen))
+        added = draft.add(kind, Aim(memory, unseen))
         if HOST not in kind.writes:
             _show(draft, added, rng, links - 1)
             return

@@ -10,10 +10,10 @@ from importlib import import_module
 from pathlib import Path
 from random import Random
 
-import looped_devices
 import numpy as np
 import pytest
 
+import looped_devices
 from described_devices import SPECS, isa_of
 from nodegen.cli import main
 from nodegen.testing import CheckError, check, check_device
@@ -110,7 +110,6 @@ def test_floats_may_be_added_in_another_order_and_round_otherwise(lane, fault):
         ("relay", "lanes are reversed", "Mix"),
         ("relay", "it subtracts", "Mix"),
         ("relay", "totals have no stride", "Drain"),
-        ("relay", "a bit is flipped", "Drain"),
         ("relay", "it crashes", "Drain"),
         ("lane", "sums are too large", "Add"),
         ("lane", "it never adds", "Multiply"),
@@ -120,6 +119,11 @@ def test_a_planted_fault_is_blamed_on_its_instruction(request, device, fault, cu
     faulty = partial(getattr(looped_devices, device), fault=fault)
     with pytest.raises(CheckError, match=rf"ops.yaml:\d+:3: error: {culprit}: the device"):
         check_device(request.getfixturevalue(device), faulty)
+
+
+def test_instructions_that_no_program_tells_apart_are_both_named(relay):
+    with pytest.raises(CheckError, match=r"(?s)error: Mix: .*may instead be in .*Drain"):
+        check_device(relay, partial(looped_devices.relay, fault="a bit is flipped"))
 
 
 def test_the_report_has_a_least_program_and_its_files(lane):

@@ -27,9 +27,15 @@ formats:
 instr_bases:
   counted: {format: word, for: {i: count}, cycles: 2 + steps}
 instrs:
-  Routes: {base: counted, unit: fetch, fixed: {code: 1}, does: "routes[near + i] = host(routes, far)[i]"}
-  Rows: {base: counted, unit: fetch, fixed: {code: 2}, does: "rows[near + i] = host(rows, far)[i * step]"}
-  Gain: {format: word, unit: work, fixed: {code: 3}, require: [factor != 0], sets: {gain: factor}, cycles: 1}
+  Routes:
+    {base: counted, unit: fetch, fixed: {code: 1},
+     does: "routes[near + i] = host(routes, far)[i]"}
+  Rows:
+    {base: counted, unit: fetch, fixed: {code: 2},
+     does: "rows[near + i] = host(rows, far)[i * step]"}
+  Gain:
+    {format: word, unit: work, fixed: {code: 3}, require: [factor != 0],
+     sets: {gain: factor}, cycles: 1}
   Mix:
     base: counted
     unit: work
@@ -37,7 +43,9 @@ instrs:
     require: [mode < 3]
     let: {to: "routes[near + i].sink", row: "rows[routes[near + i].source]"}
     does: totals[to] = [row * gain, totals[to] + row, right_shift(row, step)][mode]
-  Drain: {base: counted, unit: drain, fixed: {code: 5}, does: "host(totals, far)[i * step] = totals[near + i]"}
+  Drain:
+    {base: counted, unit: drain, fixed: {code: 5},
+     does: "host(totals, far)[i * step] = totals[near + i]"}
   Stop: {format: word, unit: drain, fixed: {code: 6}, cycles: 1}
 launch: {ends_with: Stop}
 """
@@ -58,7 +66,7 @@ def relay(code, host, fault=None):
     for word in words(code, 8):
         kind, _, near, count, step, far, mode, _, factor = fields(word, 4, 4, 8, 8, 8, 16, 2, 6, 8)
         if kind == 3:
-            gain = factor if fault == "gain has no sign" else factor - 256 * (factor > 127)
+            gain = factor - 256 * (factor > 127)
         for i in range(count):
             if kind == 1:
                 at = far + 2 * (0 if fault == "one route for all" else i)
