@@ -89,12 +89,13 @@ def probed(isa: InstructionSet, program: Program, number: int, rng: Random) -> P
     with suppress(Stuck), np.errstate(all="ignore"):
         rest = _draft(isa, program.instructions, image, rng, _MOST_TURNS, True).steps[number + 1 :]
         draft = _draft(isa, start, image.copy(), rng, _MOST_TURNS, True)
+        reads = [each for step in rest for each in step.accesses if not each.writes]
         elements = [
-            (read.memory, places)
-            for read in (each for step in rest for each in step.accesses if not each.writes)
-            if read.memory in start[-1].kind.writes
-            for places in np.unique(read.places, axis=0)
-            if draft.origins[read.memory][places].all()
+            (written.memory, places)
+            for written in (each for step in draft.steps for each in step.accesses if each.writes)
+            for read in reads
+            if read.memory == written.memory and read.memory in start[-1].kind.writes
+            for places in written.places[np.isin(written.places, read.places).any(axis=1)]
         ]
         for memory, places in rng.sample(elements, min(len(elements), _MOST_PROBES)):
             _show_places(draft, memory, places, rng, _LONGEST_CHAIN)
