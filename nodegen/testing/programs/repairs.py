@@ -275,8 +275,8 @@ class Draft(Trace):
         skipped = _loads_of(sides[holds]) - _loads_of(sides[not holds])
         # A plain step shows little unless it reads each memory that it takes its inputs from.
         inputs = step.kind.reads - step.kind.writes - {each.memory for each in step.accesses}
-        is_needed = self.is_plain and any(step.meaning.memory_of(e) in inputs for e in skipped)
-        if aim.patience and (is_needed or aim.load in skipped):
+        is_input = any(step.meaning.memory_of(each) in inputs for each in skipped)
+        if aim.patience and (is_input if self.is_plain else aim.load in skipped):
             aim.patience -= self._rng.random() < 0.3
             self._try(turns, 0, test, not holds)
 
