@@ -88,6 +88,18 @@ def test_the_command_checks_them_against_the_interpreter(function, tmp_path, cap
     assert capsys.readouterr().out.split()[-3] == "132"
 
 
+def test_an_instruction_may_not_write_past_its_buffer(lane):
+    b, vector = lane.IRBuilder(rt.IRFunction("main")), rt.TensorType("float32", [3])
+    x, y = b.create_weight("x", vector), b.create_weight("y", vector)
+    b.create_load(y, rows=1, run=12)
+    b.create_store(y, rows=2, run=4, stride=64)
+    b.create_load(x)
+    program = rt.compile(b.ir, "lane")
+    for runner in (program, targets.assemble(program)):
+        with pytest.raises(rt.RunError, match=r"1 at byte 12 \(Store\): it writes outside its buf"):
+            runner.run({"x": X, "y": Y})
+
+
 def test_the_interpreter_keeps_its_own_add(function):
     found = rt.compile(function).run({"x": X, "y": Y})["z"]
     np.testing.assert_allclose(found, np.tanh(X + Y + X) + Y, rtol=1e-6)

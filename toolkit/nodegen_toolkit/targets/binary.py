@@ -83,7 +83,9 @@ class Binary:
             def run_segment(number: int) -> None:
                 folder = None if staged is None else segment_folder(staged, number)
                 if simulator is not None:
-                    simulator.run(self.segments[number], folder)
+                    simulator.run_placed(
+                        self.segments[number], self._layout.segments[number], folder
+                    )
                 elif device is not None:
                     device(self.segments[number], host)
                 if progress is not None:

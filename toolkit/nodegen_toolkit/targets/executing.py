@@ -14,6 +14,7 @@ from nodegen_runtime.ir.instruction import Step
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.addresses import Addresses
 from nodegen_toolkit.targets.encodings import HOST, Placed
+from nodegen_toolkit.targets.errors import StreamError
 from nodegen_toolkit.targets.simulation.simulator import Simulator
 
 
@@ -36,9 +37,9 @@ class SegmentExecutor(rt.Executor):
         segment = self._segments.get(inst)
         if segment is None:
             return self._others.bind(inst, arrays)
-        is_first = inst is segment.first
+        is_first = inst is segment.placed[0].inst
         if is_first:
-            self._binding.run = _Run(self._layout, segment.code, self._simulator_for(segment))
+            self._binding.run = _Run(self._layout, segment, self._simulator_for(segment))
         run, results = self._binding.run, []
         for buffer, array in zip(inst.operands, arrays, strict=True):
             if buffer.memory is None:
@@ -60,15 +61,15 @@ class SegmentExecutor(rt.Executor):
 
 class _Segment:
     def __init__(self, placed: Sequence[Placed], code: bytes) -> None:
-        self.first, self.code = placed[0].inst, code
+        self.placed, self.code = placed, code
         self.last_writers = {buffer: inst for inst, _ in placed for buffer in inst.outputs}
 
 
 class _Run:
     """A segment that is bound to the arrays of the buffers that it has `shared` with the host."""
 
-    def __init__(self, layout: Addresses, code: bytes, simulator: Simulator) -> None:
-        self._layout, self._code = layout, code
+    def __init__(self, layout: Addresses, segment: _Segment, simulator: Simulator) -> None:
+        self._layout, self._segment = layout, segment
         self._simulator = simulator
         self.shared: dict[rt.Buffer, Array] = {}
 
@@ -77,7 +78,10 @@ class _Run:
         if is_first:
             for buffer, array in self.shared.items():
                 self._in_image(buffer)[...] = array
-            self._simulator.run(self._code)
+            try:
+                self._simulator.run_placed(self._segment.code, self._segment.placed)
+            except StreamError as error:
+                raise StreamError(f"in the segment that it starts, {error}") from error.__cause__
         for buffer in results:
             self.shared[buffer][...] = self._in_image(buffer)
 

@@ -59,7 +59,7 @@ class Setting(NamedTuple):
 class Meaning(NamedTuple):
     """One kind of instruction. Only its assignments read or write memories.
 
-    `requires` has each condition with its text. `work` is about how many elements it reads.
+    `requires` has each condition with its text. `work` is about how often its busiest loop turns.
     """
 
     terms: Terms
@@ -125,7 +125,7 @@ def turns_of(terms: Terms, counters: Sequence[Term]) -> Term:
 
 
 def work_of(terms: Terms, assignments: Sequence[Assignment]) -> Term:
-    """About how often the innermost loops of some assignments turn, with those of their sums.
+    """About how often the busiest loop of some assignments turns, which may be that of a sum.
 
     It is a float, which cannot wrap around. A loop whose length depends on a memory counts as one
     turn, and one whose length depends on counters as the longer of its first and its last.
@@ -148,10 +148,9 @@ def work_of(terms: Terms, assignments: Sequence[Assignment]) -> Term:
 
     totals = []
     for each in assignments:
-        inner: dict[Term, Term] = {}
-        for term in each.value.ordered():
-            deepest = [*{inner[part]: None for part in term.arguments if inner[part] is not one}]
-            total = reduce(partial(terms.apply, "maximum"), deepest or [one])
-            inner[term] = times(total, term.arguments[0]) if term.kind in REDUCTIONS else total
-        totals.append(reduce(times, (*each.loops, *each.entry), inner[each.value]))
-    return reduce(partial(terms.apply, "add"), totals or [one])
+        # A reduction is counted only for the loops around it that change its value.
+        inner = [{*e.counters, e.arguments[0]} for e in each.value.walk() if e.kind in REDUCTIONS]
+        order = [term for term in each.value.ordered() if term.kind == "counter"]
+        nests = [(*each.loops, *each.entry), *([e for e in order if e in nest] for nest in inner)]
+        totals += [reduce(times, nest, one) for nest in nests]
+    return reduce(partial(terms.apply, "maximum"), dict.fromkeys(totals or [one]))

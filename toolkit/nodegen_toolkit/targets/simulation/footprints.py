@@ -64,7 +64,8 @@ def _grain(meaning: Meaning, assignment: Assignment, load: Term) -> int:
     """The largest size of which an access touches only whole, aligned pieces."""
     terms = meaning.terms
     address = linear(without_checks(terms, load.arguments[0]))
-    parts = list(without_checks(terms, assignment.value).walk())
+    roots = [assignment.value, *filter(None, [assignment.target])]
+    parts = [part for root in roots for part in without_checks(terms, root).walk()]
     conditions = [each.arguments[0] for each in parts if each.kind in CONDITIONALS]
     lengths = [each.arguments[0] for each in (*parts, *assignment.loops) if each.kind == "counter"]
     others = [each for each in address.factors if each.kind != "counter"]

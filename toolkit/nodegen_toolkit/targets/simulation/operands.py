@@ -1,7 +1,7 @@
-"""Checks, times and runs the instructions that have operands and a kernel."""
+"""Checks, times and runs instructions by their operands."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,11 +9,11 @@ import nodegen_runtime as rt
 from nodegen_runtime.errors import FORMULA_ERRORS
 from nodegen_runtime.opsets.kernels import bind_kernel
 from nodegen_runtime.tensor import Array
-from nodegen_toolkit.targets.encodings import Placed
+from nodegen_toolkit.targets.encodings import HOST, Placed
 from nodegen_toolkit.targets.instruction_set import InstructionSet
 from nodegen_toolkit.targets.simulation.schedule import MOST_CYCLES
 from nodegen_toolkit.targets.simulation.shadows import Shadows
-from nodegen_toolkit.targets.stream import Decoded
+from nodegen_toolkit.targets.stream import Decoded, Stream
 
 
 def checked(decoded: Decoded, memories: Mapping[str, Array]) -> Placed:
@@ -77,6 +77,24 @@ def note_operands(shadows: Shadows, number: int, placed: Placed) -> None:
         shadows.wait(number, memory, cells, writes=writes)
     for memory, cells, writes in touches:
         shadows.mark(number, memory, cells, writes=writes)
+
+
+def require_within_buffers(stream: Stream, shadows: Shadows, placed: Sequence[Placed]) -> None:
+    """Raise StreamError if an instruction has written to the host outside its own buffers."""
+    limits = np.tile([0, np.iinfo(np.int64).max], (len(placed), 1))
+    for number, each in enumerate(placed):
+        pairs = zip(each.inst.operand_specs, each.spans(), strict=True)
+        if spans := [span[1:] for operand, span in pairs if operand.writes and span[0] == HOST]:
+            limits[number] = min(spans)[0], max(end for _, end in spans)
+    host = shadows.memories[HOST]
+    for (unit, writes), latest in host.latest.items():
+        cells = np.flatnonzero(latest) if writes and host.footprint.grain else latest[:0]
+        numbers = shadows.queues.members[unit][latest[cells] - 1]
+        addresses, (starts, ends) = cells * host.footprint.grain, limits[numbers].T
+        is_outside = (addresses < starts) | (addresses + host.footprint.grain > ends)
+        if is_outside.any():
+            number = int(numbers[is_outside].min())
+            raise stream.error(number, f"it writes outside its buffer\n  in {placed[number].inst}")
 
 
 def run_kernel(

@@ -1,6 +1,6 @@
 """Runs a segment of encoded instructions on images of the memories."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 import nodegen_runtime as rt
 from nodegen_runtime.errors import choices
 from nodegen_runtime.tensor import Array
-from nodegen_toolkit.targets.encodings import HOST
+from nodegen_toolkit.targets.encodings import HOST, Placed
 from nodegen_toolkit.targets.instruction_set import InstructionSet
 from nodegen_toolkit.targets.simulation import operands
 from nodegen_toolkit.targets.simulation.c_engine import CEngine, has_compiler
@@ -69,18 +69,29 @@ class Simulator:
         that needs no data is checked before anything runs. `vectors` is a folder that gets test
         vectors for Verilog's `$readmemh`.
         """
+        return self.run_placed(code, (), vectors)
+
+    def run_placed(
+        self, code: bytes, placed: Sequence[Placed], vectors: str | PathLike[str] | None = None
+    ) -> Timeline:
+        """Like `run`, for code that was encoded from some instructions of a program.
+
+        One that writes to the host's memory beside the buffers that it was given is at fault too.
+        """
         sizes = {name: len(memory) for name, memory in self.memories.items()}
         with np.errstate(all="ignore"):
             segment = Segment(self._isa, code, self.memories)
-            queues, placed = segment.queues, list(segment.placed.values())
+            queues, with_operands = segment.queues, list(segment.placed.values())
             ordering = Ordering(self._isa, segment.stream, queues)
-            shadows = Shadows(self._isa, queues, placed, sizes, self._supplied)
+            shadows = Shadows(self._isa, queues, with_operands, sizes, self._supplied)
             before = {name: each.copy() for name, each in self.memories.items() if vectors}
             try:
                 self._execute(segment, ordering.order, shadows)
             finally:
                 # A race comes first, since it may be why something else has gone wrong.
                 ordering.check_races(shadows.needs, shadows.need_memories, shadows.names)
+        if placed and segment.meanings:
+            operands.require_within_buffers(segment.stream, shadows, placed)
         if vectors is not None:
             write_vectors(Path(vectors), segment.stream, shadows, before, self.memories)
         waits = np.maximum(ordering.waits, shadows.needs)
