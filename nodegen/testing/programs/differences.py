@@ -9,6 +9,7 @@ from nodegen.testing.programs.drawing import Program
 from nodegen.testing.programs.trace import UNWRITTEN, Trace, computed
 from nodegen_runtime.tensor import FLOAT, Array
 from nodegen_toolkit.targets import InstructionSet
+from nodegen_toolkit.targets.encodings import HOST
 
 _BYTES_SHOWN = 16
 
@@ -38,7 +39,7 @@ def _unexplained(isa: InstructionSet, program: Program, memory: str, data: Array
         for _ in trace.steps:
             trace.advance()
     origins = trace.origins[memory]
-    is_wrong: Array = (data != expected) & (origins != UNWRITTEN)
+    is_wrong: Array = (data != expected) & ((origins != UNWRITTEN) | (memory != HOST))
     targets = {each.term.dtype for step in trace.steps for each in step.accesses if each.writes}
     for dtype in (each for each in targets if each in FLOAT):
         pattern = computed(dtype)

@@ -22,6 +22,8 @@ _HOST_BYTES = 1 << 16
 _MOST_TURNS = 256
 _LONGEST_CHAIN = 4
 _MOST_PROBES = 4
+_MOST_RELAYED = 32
+"""How many bytes of a result are shown if that takes more than one instruction."""
 
 
 class Program(NamedTuple):
@@ -140,11 +142,14 @@ def _show_places(draft: Draft, memory: str, unseen: Array, rng: Random, links: i
     for _ in range(1 if draft.is_plain else 3):
         if not len(unseen) or not (kind := _towards_host(draft, readers, rng, links)):
             return
-        added = draft.add(kind, Aim(memory, unseen))
         if HOST not in kind.writes:
-            _show(draft, added, rng, links - 1)
+            start = (
+                0 if draft.is_plain else rng.randrange(len(unseen)) // _MOST_RELAYED * _MOST_RELAYED
+            )
+            aim = Aim(memory, unseen[start:][:_MOST_RELAYED], is_plain=rng.random() < 0.4)
+            _show(draft, draft.add(kind, aim), rng, links - 1)
             return
-        for read in added.accesses:
+        for read in draft.add(kind, Aim(memory, unseen)).accesses:
             if read.memory == memory and not read.writes:
                 unseen = unseen[~np.isin(unseen, read.places)]
 

@@ -67,7 +67,8 @@ class Kind:
             return nearest(field, _ends(field)[0] + rng.randrange(_count(field)) * field.scale)
         if self._bounds and rng.random() < 0.08:
             return nearest(field, rng.choice(self._bounds))
-        most = rng.choices([0, 4, 20, 1 << rng.randint(1, min(field.width, 62))], [2, 12, 3, 2])[0]
+        width = min(field.width, 62) - (field.type == "signed")
+        (most,) = rng.choices([0, 4, 20, 1 << rng.randint(1, width), 1 << width], [2, 12, 3, 2, 1])
         sign = rng.choice([1, -1]) if field.type == "signed" else 1
         return nearest(field, sign * rng.randint(min(most, 1), most) * field.scale)
 

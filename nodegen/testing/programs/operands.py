@@ -8,7 +8,7 @@ from nodegen.testing.programs.kinds import Instruction
 from nodegen_runtime.errors import FORMULA_ERRORS
 from nodegen_runtime.formulas.terms import INDEX, Terms
 from nodegen_runtime.tensor import Array
-from nodegen_toolkit.targets import Decoded, InstructionSet
+from nodegen_toolkit.targets import Decoded, InstructionSet, Simulator
 from nodegen_toolkit.targets.encodings import HOST
 from nodegen_toolkit.targets.meanings import Assignment, Input, Meaning
 from nodegen_toolkit.targets.simulation.operands import checked
@@ -16,6 +16,14 @@ from nodegen_toolkit.targets.simulation.operands import checked
 
 class NoInstruction(Exception):
     """Some fields describe no instruction that can run."""
+
+
+def try_kernel(isa: InstructionSet, instruction: Instruction, image: Array) -> None:
+    """Raise NoInstruction if the kernel fails, as it may on shapes that no compiler would give."""
+    try:
+        Simulator(isa, {HOST: image.tobytes()}, engine="numpy").bind_alone(instruction.word())()
+    except rt.RunError as error:
+        raise NoInstruction from error
 
 
 def operand_meaning(

@@ -10,7 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from nodegen.testing.programs.kinds import Instruction, Kind, nearest
-from nodegen.testing.programs.operands import NoInstruction
+from nodegen.testing.programs.operands import NoInstruction, try_kernel
 from nodegen.testing.programs.portability import SHIFTS, loads_in
 from nodegen.testing.programs.steering import Steering
 from nodegen.testing.programs.trace import UNWRITTEN, Access, Step, Trace, computed, copied_by
@@ -41,6 +41,8 @@ class Aim:
     memory: str | None = None
     places: Array = field(default_factory=lambda: np.zeros(0, int))
     writes: bool = False
+    is_plain: bool = False
+    """Whether its fields are 0 unless they need another value."""
     may_idle: bool = False
     """Whether a loop may have no turns."""
     load: Term | None = None
@@ -54,7 +56,7 @@ class Draft(Trace):
     """A program that grows from a valid `start`, out of some `kinds` of instruction.
 
     No step has more than about `most_turns`, besides those of loops with a fixed length. In a plain
-    draft, the fields are 0 unless they need another value.
+    draft, all steps are plain.
     """
 
     def __init__(
@@ -90,6 +92,8 @@ class Draft(Trace):
                 )
             try:
                 self.advance(source)
+                if step.kind.meaning is None and step in self._aims:
+                    try_kernel(self.isa, Instruction(step.kind, step.fields), self.image)
             except NoInstruction:
                 self._redraw(step)
                 self._repairs += 1
@@ -112,6 +116,7 @@ class Draft(Trace):
         step = Step(kind, {})
         self.steps.insert(number, step)
         self._aims[step] = aim
+        aim.is_plain |= self.is_plain
         if (meaning := kind.meaning) and not aim.writes:
             loads = [load for _, load, writes in meaning.accesses() if not writes]
             aim.load = self._rng.choice(
@@ -121,9 +126,9 @@ class Draft(Trace):
         return step
 
     def _redraw(self, step: Step) -> None:
-        kind, rng = step.kind, self._rng
-        step.fields = kind.random_fields(rng, is_plain=self.is_plain and bool(kind.meaning))
-        self._aims[step].placed.clear()
+        kind, aim, rng = step.kind, self._aims[step], self._rng
+        step.fields = kind.random_fields(rng, is_plain=aim.is_plain and bool(kind.meaning))
+        aim.placed.clear()
         self.rewind(self.steps.index(step))
         cls = kind.encoding.instruction
         for coding, operand in zip(kind.encoding.operands, cls.operand_fields, strict=False):
@@ -161,6 +166,7 @@ class Draft(Trace):
             raise Stuck
         weights = [1 if kind.reads & self.isa.memories.keys() else 30 for kind in kinds]
         aim = Aim(access.memory, places[np.logical_and.accumulate(is_needed)], writes=True)
+        aim.is_plain = self._rng.random() < 0.6
         self._insert(self.done, self._rng.choices(kinds, weights)[0], aim)
         raise _Changed
 
@@ -200,6 +206,8 @@ class Draft(Trace):
 
     def _check_loop(self, turns: Turns, counter: Term, lengths: Array) -> None:
         step, rng = self.steps[self.done], self._rng
+        if step.kind.meaning is None and not 0 < lengths.sum() <= 4 * self._most_turns:
+            raise NoInstruction
         if counter.length is not None or not len(lengths):
             return
         aim, short = self._aims[step], 1 if self.is_plain else rng.randint(1, 4)
@@ -223,7 +231,10 @@ class Draft(Trace):
         return access
 
     def _place(self, access: Access, aim: Aim) -> None:
-        """Give an access the address that its step is for, or a random one."""
+        """Give an access the address that its step is for, or a random one.
+
+        A kernel's operands have random addresses already, but its inputs may do better.
+        """
         step, (memory, term, turns, _, writes) = self.steps[self.done], access
         key = term if step.kind.meaning else (term.detail, writes)
         is_new = key not in aim.placed
@@ -276,7 +287,8 @@ class Draft(Trace):
         # A plain step shows little unless it reads each memory that it takes its inputs from.
         inputs = step.kind.reads - step.kind.writes - {each.memory for each in step.accesses}
         is_input = any(step.meaning.memory_of(each) in inputs for each in skipped)
-        if aim.patience and (is_input if self.is_plain else aim.load in skipped):
+        is_meant = aim.load in skipped and not self.is_plain
+        if aim.patience and (is_meant or (aim.is_plain and is_input)):
             aim.patience -= self._rng.random() < 0.3
             self._try(turns, 0, test, not holds)
 
@@ -333,11 +345,11 @@ class Draft(Trace):
 
 @cache
 def _indices(kind: Kind) -> set[Term]:
-    """The loads that are part of an address or of a loop's length, other than a table's entries."""
+    """The loads that are part of an address, other than a table's entries."""
     targets = [e.target for e in kind.meaning.assignments if e.target] if kind.meaning else []
     terms = [*kind.terms, *(term for target in targets for term in target.walk())]
     tables = loads_in(each for each in terms if each.kind == "bitwise_and")
-    return loads_in(e.arguments[0] for e in terms if e.kind in ("load", "counter")) - tables
+    return loads_in(e.arguments[0] for e in terms if e.kind == "load") - tables
 
 
 @cache

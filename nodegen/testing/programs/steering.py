@@ -66,9 +66,8 @@ class Steering:
             yield arguments[-1], wanted
         elif not term.height or all(each.counters <= term.counters for each in arguments):
             # A wide field is likely to be an address or an extent, and a narrow one a detail.
-            for side in sorted(
-                (0, 1), key=lambda at: -_bits(arguments[at]) * self._rng.uniform(1, 2)
-            ):
+            widths = [_bits(each) * self._rng.uniform(1, 2) for each in arguments]
+            for side in (0, 1) if term.kind == "sub" or widths[0] > widths[1] else (1, 0):
                 own, other = turn.number(arguments[side]), turn.number(arguments[1 - side])
                 if (value := self._operand(term.kind, side, own, other, wanted)) is not None:
                     yield arguments[side], value

@@ -63,7 +63,7 @@ def test_programs_take_each_branch_with_loops_strides_and_high_addresses(relay):
     assert all(each["step"] < 16 for each in mixes if each["mode"] == 2 and each["count"])
     assert any(each["count"] > 1 and each["step"] > 1 for each in rows)
     assert any(each["near"] >= 128 and each["far"] >= 32768 for each in rows)
-    assert [each.code for each in programs_of(isa, 5)] == [each.code for each in programs]
+    assert [each.code for each in programs_of(isa, 1)] == [each.code for each in programs[::5]]
 
 
 def test_a_described_device_passes_strictly(relay, capsys):
