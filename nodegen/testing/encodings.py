@@ -19,7 +19,7 @@ from nodegen_toolkit.targets import BitField, Encoding, InstructionSet, Placed
 
 _ATTEMPTS = 40
 """For each case. Random fields often describe no instruction, such as one of negative size."""
-_CASES_PER_PROGRAM = 4
+_CASES_PER_PROGRAM = 6
 
 
 def instruction_set(opset: OpSetDef) -> InstructionSet:
