@@ -117,12 +117,11 @@ class HostAddress:
 class MeaningDef:
     """What an instruction does, in terms of its fields.
 
-    `statements` are calls of primitives, in the order in which they take effect. `members` has the
-    field of each member of its class. `text` is the same for a reader, as lines of Python.
+    `statements` are calls of primitives, in the order in which they take effect. `text` is the same
+    for a reader, as lines of Python.
     """
 
     unit: str | None
     statements: tuple[Expr, ...]
-    members: Mapping[str, str]
     host_addresses: tuple[HostAddress, ...]
     text: tuple[str, ...]

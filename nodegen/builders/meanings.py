@@ -94,7 +94,6 @@ def with_meaning(
     meaning = MeaningDef(
         unit=unit.name if unit else None,
         statements=statements,
-        members=members,
         host_addresses=pointers,
         text=pseudocode(entry, statements),
     )

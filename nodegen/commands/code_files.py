@@ -3,8 +3,6 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
-from importlib import import_module
-from importlib.util import find_spec
 from io import BufferedReader
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from nodegen.spec.sources import require_fresh
 from nodegen_toolkit.files import replacing
 from nodegen_toolkit.files.destinations import check_named
 from nodegen_toolkit.targets import InstructionSet
+from nodegen_toolkit.targets.instruction_set import instruction_sets_in
 
 STANDARD_STREAM = "-"
 
@@ -31,8 +30,7 @@ def instruction_set(args: Namespace) -> InstructionSet:
         raise CommandError("error: name the package with the instruction set, as `--pack PACKAGE`")
     [pack] = import_packs([name], args.backend or rt.Backend.name)
     require_fresh([pack.__name__])
-    module = f"{pack.__name__}.isa"
-    isa: InstructionSet | None = import_module(module).ISA if find_spec(module) else None
+    isa = next(iter(instruction_sets_in([pack.__name__])), None)
     if isa is None or not isa.encodings:
         raise CommandError(f"error: no instruction of {name} has a `format` or an `encoding`")
     return isa

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from importlib import import_module
-from importlib.util import find_spec
 from random import Random
 
 import nodegen_runtime as rt
@@ -16,6 +14,7 @@ from nodegen.testing.header import NoCompiler, read_in_c
 from nodegen.testing.programs.checks import check_engines
 from nodegen_runtime.errors import FORMULA_ERRORS
 from nodegen_toolkit.targets import BitField, Encoding, InstructionSet, Placed
+from nodegen_toolkit.targets.instruction_set import instruction_sets_in
 
 _ATTEMPTS = 40
 """For each case. Random fields often describe no instruction, such as one of negative size."""
@@ -24,9 +23,7 @@ _CASES_PER_PROGRAM = 6
 
 def instruction_set(opset: OpSetDef) -> InstructionSet:
     """That of a package, or of the last that it extends which has one."""
-    modules = [f"{each.name}.isa" for each in lineage([opset])]
-    isa: InstructionSet = import_module([name for name in modules if find_spec(name)][-1]).ISA
-    return isa
+    return instruction_sets_in(each.name for each in lineage([opset]))[-1]
 
 
 def check_encoding(opset: OpSetDef, instr: InstrDef, rng: Random, draws: int) -> Outcome:

@@ -40,5 +40,7 @@ PRIMITIVES = {
 CONDITIONALS = ("where", "choose")
 """Their first operand is a bool. `where` works out both sides, and `choose` the one it takes."""
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+"""For each comparison of integers, the one that holds where it does not."""
 REDUCTIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 """The kinds of reduction, each with the primitive that combines two of its elements."""

@@ -4,7 +4,7 @@ The specs say what an instruction does, but a device may also choke on what it n
 """
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache, partial, reduce
 
 from nodegen_runtime.formulas.terms import INDEX, Term, Terms
@@ -13,15 +13,14 @@ from nodegen_toolkit.targets.meanings import (
     Assignment,
     Meaning,
     inputs_in,
+    loads_in,
     replaced,
+    requiring,
     without_checks,
 )
 
 SHIFTS = ("left_shift", "right_shift")
-
-
-def loads_in(roots: Iterable[Term]) -> set[Term]:
-    return {term for root in roots for term in root.walk() if term.kind == "load"}
+_NOT_PORTABLE = "{} is not portable"
 
 
 @cache
@@ -47,24 +46,12 @@ def _with_short_shifts(meaning: Meaning) -> Meaning:
             count, loads = arguments[1], loads_in(arguments[:1])
             width = 8 * max((load.dtype.itemsize for load in loads), default=8)
             limit = terms.constant(width, count.dtype)
-            arguments[1] = _checked(
-                terms, terms.apply("lt", terms.apply("abs", count), limit), count
-            )
+            is_short = terms.apply("lt", terms.apply("abs", count), limit)
+            arguments[1] = requiring(terms, is_short, count, _NOT_PORTABLE)
         return terms.term(term.kind, term.dtype, *arguments, detail=term.detail)
 
-    assignments = [
-        each._replace(
-            loops=tuple(counter.rebuilt(checked) for counter in each.loops),
-            target=each.target and each.target.rebuilt(checked),
-            value=each.value.rebuilt(checked),
-        )
-        for each in meaning.assignments
-    ]
+    assignments = [each.changed(lambda term: term.rebuilt(checked)) for each in meaning.assignments]
     return meaning._replace(assignments=assignments)
-
-
-def _checked(terms: Terms, condition: Term, value: Term) -> Term:
-    return terms.term("require", value.dtype, condition, value, detail="{} is not portable")
 
 
 def _with_addresses_in_range(isa: InstructionSet, meaning: Meaning) -> Meaning:
@@ -84,7 +71,7 @@ def _with_addresses_in_range(isa: InstructionSet, meaning: Meaning) -> Meaning:
         elif guards and not load.has("choose"):
             inner = dict.fromkeys(address.counters - {*assignment.loops}, terms.constant(0))
             address = replaced(terms, address, inner)
-            checked = _checked(terms, inside(address), address)
+            checked = requiring(terms, inside(address), address, _NOT_PORTABLE)
             assignments.append(Assignment(assignment.loops, (), None, checked))
     return meaning._replace(requires=list(requires.items()), assignments=assignments)
 

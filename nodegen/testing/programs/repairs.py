@@ -11,7 +11,7 @@ import numpy as np
 
 from nodegen.testing.programs.kinds import Instruction, Kind, nearest
 from nodegen.testing.programs.operands import NoInstruction, try_kernel
-from nodegen.testing.programs.portability import SHIFTS, loads_in
+from nodegen.testing.programs.portability import SHIFTS
 from nodegen.testing.programs.steering import Steering
 from nodegen.testing.programs.trace import UNWRITTEN, Access, Step, Trace, computed, copied_by
 from nodegen.testing.programs.turns import Turns
@@ -19,7 +19,7 @@ from nodegen_runtime.formulas.terms import Term
 from nodegen_runtime.tensor import FLOAT, Array
 from nodegen_toolkit.targets import InstructionSet
 from nodegen_toolkit.targets.encodings import HOST
-from nodegen_toolkit.targets.meanings import inputs_in
+from nodegen_toolkit.targets.meanings import inputs_in, loads_in
 
 _MOST_REPAIRS, _MOST_STEPS = 400, 60
 _REACH = 1024
@@ -361,4 +361,4 @@ def _small_loads(kind: Kind) -> set[Term]:
 
 @cache
 def _loads_of(term: Term) -> set[Term]:
-    return loads_in([term])
+    return set(loads_in([term]))

@@ -11,10 +11,8 @@ from nodegen.testing.programs.kinds import nearest
 from nodegen.testing.programs.trace import Step, Trace
 from nodegen.testing.programs.turns import Turns
 from nodegen_runtime.formulas.terms import TRUTH, Term
-from nodegen_runtime.primitives import COMPARISONS, CONDITIONALS
+from nodegen_runtime.primitives import COMPARISONS, CONDITIONALS, OPPOSITES
 from nodegen_runtime.tensor import Array
-
-_OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 
 
 class Steering:
@@ -75,7 +73,7 @@ class Steering:
     def _operand(self, primitive: str, side: int, own: Any, other: Any, wanted: Any) -> Any:
         """What the left (0) or the right (1) operand should be, or None if it cannot help."""
         if primitive in COMPARISONS:
-            test = primitive if wanted else _OPPOSITES[primitive]
+            test = primitive if wanted else OPPOSITES[primitive]
             if test in ("eq", "ne"):
                 return other + (test == "ne")
             is_strict = test in ("lt", "gt")

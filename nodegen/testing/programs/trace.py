@@ -12,13 +12,12 @@ import numpy as np
 
 from nodegen.testing.programs.kinds import Instruction, Kind
 from nodegen.testing.programs.operands import operand_meaning
-from nodegen.testing.programs.portability import loads_in
 from nodegen.testing.programs.turns import Source, Turns
 from nodegen_runtime.formulas.terms import Term
 from nodegen_runtime.tensor import FLOAT, Array, DType
 from nodegen_toolkit.targets import InstructionSet
 from nodegen_toolkit.targets.encodings import HOST
-from nodegen_toolkit.targets.meanings import Assignment, Meaning
+from nodegen_toolkit.targets.meanings import Assignment, Meaning, loads_in
 from nodegen_toolkit.targets.simulation.shadows import zeros
 
 UNWRITTEN, INTEGER = 0, -1
@@ -186,4 +185,4 @@ def copied_by(value: Term) -> set[Term]:
             others += term.arguments
         else:
             others.append(term)
-    return copied - loads_in(others)
+    return copied.difference(loads_in(others))

@@ -19,14 +19,13 @@ from nodegen_runtime.formulas.terms import (
     Terms,
     linear,
 )
-from nodegen_runtime.primitives import REDUCTIONS
+from nodegen_runtime.primitives import OPPOSITES, REDUCTIONS
 from nodegen_runtime.sizes.size import Size, bounds_of
 
 _ANY_FLOAT = (-math.inf, math.inf)
 """This one includes NaN."""
 _LARGEST_SIZE = 1 << 44
 """No memory holds a tensor with more elements."""
-_OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 
 
 class Prover:
@@ -99,8 +98,8 @@ class Prover:
         elif kind == ("logical_and" if holds else "logical_or"):
             for part in parts:
                 yield from self._facts_of(part, holds)
-        elif kind in _OPPOSITES and parts[0].dtype == INDEX:
-            kind = kind if holds else _OPPOSITES[kind]
+        elif kind in OPPOSITES and parts[0].dtype == INDEX:
+            kind = kind if holds else OPPOSITES[kind]
             excess = self._linear(parts[0]).plus(self._linear(parts[1]), -1)
             margin = Linear(-1 if kind in ("lt", "gt") else 0, {})
             if kind in ("gt", "ge", "eq"):

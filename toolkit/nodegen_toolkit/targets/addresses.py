@@ -5,9 +5,12 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
 import nodegen_runtime as rt
 from nodegen_runtime.ir.function import ir_dims
 from nodegen_runtime.sizes.holders import dims_in
+from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.encodings import Placed
 from nodegen_toolkit.targets.instruction_set import (
     InstructionSet,
@@ -68,6 +71,10 @@ class Addresses:
             places[root] = self.host_bytes + -self.host_bytes % self._alignment
             self.host_bytes = places[root] + root.nbytes
         return places[root] + start
+
+    def in_image(self, buffer: rt.Buffer, image: Array) -> Array:
+        """A buffer's elements in an image of its memory."""
+        return np.ndarray(buffer.shape, buffer.dtype, image, self.of(buffer))
 
 
 def _host_steps(isa: InstructionSet) -> Iterator[int]:

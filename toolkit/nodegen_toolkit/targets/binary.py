@@ -151,15 +151,12 @@ class _Driver(rt.Hook):
             number = self._numbers[inst]
             shared = _shared_roots(self._layout.segments[number])
             for root in shared:
-                self._in_image(root)[...] = memory[root]
+                self._layout.in_image(root, self._image)[...] = memory[root]
             self._run_segment(number)
             for root, is_written in shared.items():
                 if is_written:
-                    memory[root][...] = self._in_image(root)
+                    memory[root][...] = self._layout.in_image(root, self._image)
         return inst in self._taken
-
-    def _in_image(self, root: rt.Buffer) -> Array:
-        return np.ndarray(root.shape, root.dtype, self._image, self._layout.of(root))
 
 
 def _shared_roots(segment: list[Placed]) -> dict[rt.Buffer, bool]:

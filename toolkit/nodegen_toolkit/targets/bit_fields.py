@@ -37,6 +37,13 @@ class BitField(NamedTuple):
         """An integer with ones in the field's bits."""
         return self.placed(-1)
 
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer field."""
+        least = -(1 << (self.width - 1)) if self.type == "signed" else 0
+        greatest = least + (1 << self.width) - 1
+        return least * self.scale + self.offset, greatest * self.scale + self.offset
+
     def placed(self, bits: int) -> int:
         """An instruction with the low `bits` in this field, and zeros elsewhere."""
         word = 0
@@ -95,11 +102,9 @@ class BitField(NamedTuple):
             except OverflowError:
                 raise self._misfit(value, f"a float of {self.width} bits") from None
             return self.placed(int.from_bytes(raw, "little"))
-        bits, rest = divmod(operator.index(value) - self.offset, self.scale)
-        least = -(1 << (self.width - 1)) if self.type == "signed" else 0
-        greatest = least + (1 << self.width) - 1
-        if rest or not least <= bits <= greatest:
-            low, high = (each * self.scale + self.offset for each in (least, greatest))
+        number, (low, high) = operator.index(value), self.limits
+        bits, rest = divmod(number - self.offset, self.scale)
+        if rest or not low <= number <= high:
             steps = f" in steps of {self.scale}" if self.scale > 1 else ""
             raise self._misfit(value, f"{low} to {high}{steps}")
         return self.placed(bits)

@@ -7,8 +7,6 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
 import nodegen_runtime as rt
 from nodegen_runtime.ir.instruction import Step
 from nodegen_runtime.tensor import Array
@@ -75,16 +73,13 @@ class _Run:
 
     def step(self, results: Sequence[rt.Buffer], *, is_first: bool) -> None:
         """The first instruction runs them all. Each hands over the results that it has finished."""
+        image = self._simulator.memories[HOST]
         if is_first:
             for buffer, array in self.shared.items():
-                self._in_image(buffer)[...] = array
+                self._layout.in_image(buffer, image)[...] = array
             try:
                 self._simulator.run_placed(self._segment.code, self._segment.placed)
             except StreamError as error:
                 raise StreamError(f"in the segment that it starts, {error}") from error.__cause__
         for buffer in results:
-            self.shared[buffer][...] = self._in_image(buffer)
-
-    def _in_image(self, buffer: rt.Buffer) -> Array:
-        image = self._simulator.memories[HOST]
-        return np.ndarray(buffer.shape, buffer.dtype, image, self._layout.of(buffer))
+            self.shared[buffer][...] = self._layout.in_image(buffer, image)

@@ -49,7 +49,6 @@ class Device(NamedTuple):
     an instruction of that class, if there is one.
     """
 
-    name: str
     registers: Mapping[str, Register]
     entry_bytes: Mapping[str, int]
     formats: Mapping[str, Format]
@@ -182,10 +181,15 @@ def transfers_by_route(
     }
 
 
+def instruction_sets_in(packages: Iterable[str]) -> list[InstructionSet]:
+    """The instruction sets of those generated packages that have one."""
+    modules = [f"{name}.isa" for name in packages]
+    return [import_module(module).ISA for module in modules if find_spec(module)]
+
+
 def instruction_sets(subject: rt.Function | rt.IRFunction) -> list[InstructionSet]:
     """The instruction sets of the attached packs, each before those that it extends."""
-    modules = [f"{name}.isa" for name in reversed(subject.opsets)]
-    return [import_module(module).ISA for module in modules if find_spec(module)]
+    return instruction_sets_in(reversed(subject.opsets))
 
 
 def instruction_set_of(ir: rt.IRFunction) -> InstructionSet:

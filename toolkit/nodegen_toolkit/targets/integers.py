@@ -11,6 +11,7 @@ from nodegen_runtime.formulas.terms import FLOAT64, INDEX, TRUTH, Term, Terms
 from nodegen_runtime.formulas.types import MODULAR, Element
 from nodegen_runtime.primitives import COMPARISONS, CONDITIONALS
 from nodegen_runtime.tensor import DType, DTypeLike, as_dtype, working_dtype
+from nodegen_toolkit.targets.meanings import requiring
 
 UINT64 = np.dtype(np.uint64)
 _DIVISIONS = ("div", "floor_div", "remainder", "fmod")
@@ -45,7 +46,7 @@ class WideTracer(Tracer):
         holds, term = self.cast(condition, TRUTH).term, self._term(value)
         if holds.number is True:
             return value
-        checked = self._terms.term("require", term.dtype, holds, term, detail=problem)
+        checked = requiring(self._terms, holds, term, problem)
         if term in self._unsigned:
             self._unsigned.add(checked)
         return Element(checked) if isinstance(value, Element) else Number(checked)

@@ -11,7 +11,7 @@ Three kinds of term have a meaning of their own here:
 A "require" gives its value, once it has made sure of its condition.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from functools import partial, reduce
 from typing import Literal, NamedTuple
 
@@ -83,8 +83,7 @@ class Meaning(NamedTuple):
         """Each load and each target with its assignment, and whether it is written."""
         for each in self.assignments:
             roots = [each.value, *(each.target.arguments if each.target else ())]
-            loads = {term: None for root in roots for term in root.walk() if term.kind == "load"}
-            yield from ((each, load, False) for load in loads)
+            yield from ((each, load, False) for load in loads_in(roots))
             if each.target is not None:
                 yield each, each.target, True
 
@@ -93,6 +92,16 @@ def inputs_in(*roots: Term) -> list[Term]:
     """The inputs that some terms read, in their order."""
     found = {term for root in roots for term in root.walk() if term.kind == "input"}
     return sorted(found, key=lambda term: term.detail)
+
+
+def loads_in(roots: Iterable[Term]) -> KeysView[Term]:
+    """The loads in some terms, as a set that keeps their order."""
+    return {term: None for root in roots for term in root.walk() if term.kind == "load"}.keys()
+
+
+def requiring(terms: Terms, condition: Term, value: Term, problem: str) -> Term:
+    """A value that can be used only where a condition holds."""
+    return terms.term("require", value.dtype, condition, value, detail=problem)
 
 
 def replaced(terms: Terms, root: Term, changes: Mapping[Term, Term]) -> Term:

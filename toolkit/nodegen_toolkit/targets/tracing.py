@@ -385,10 +385,8 @@ class _MeaningTracer(WideTracer):
 
 def _holding(field: BitField) -> DType:
     """A small type that holds the values of an integer field."""
-    least = -(1 << field.width - 1) if field.type == "signed" else 0
-    ends = [bits * field.scale + field.offset for bits in (least, least + (1 << field.width) - 1)]
-    dtype = holding((ends[0], ends[1]))
-    return INDEX if dtype.itemsize == 8 and ends[1] < 1 << 63 else dtype
+    dtype = holding(field.limits)
+    return INDEX if dtype.itemsize == 8 and field.limits[1] < 1 << 63 else dtype
 
 
 def _widened(dtype: DType) -> DType:

@@ -3,8 +3,6 @@
 from collections.abc import Container, Sequence
 from copy import copy
 
-import numpy as np
-
 import nodegen_runtime as rt
 from nodegen_runtime.ir.function import ir_dims
 from nodegen_runtime.ir.instruction import Step
@@ -77,8 +75,7 @@ class _WatchedExecutor(rt.Executor):
         memories = self._simulator.memories
         run = self._simulator.bind_alone(self._layout.isa.encode(*placed))
         twins = [
-            np.ndarray(array.shape, array.dtype, memories[memory], start)
-            for array, (memory, start, _) in zip(arrays, placed.spans(), strict=True)
+            self._layout.in_image(each, memories[each.memory or HOST]) for each in inst.operands
         ]
 
         def step() -> None:

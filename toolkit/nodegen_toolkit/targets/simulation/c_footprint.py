@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from nodegen_runtime.formulas.terms import TRUTH, Term, Terms
 from nodegen_runtime.primitives import REDUCTIONS
-from nodegen_toolkit.targets.meanings import Assignment, Meaning, replaced, without_checks
+from nodegen_toolkit.targets.meanings import Assignment, Meaning, loads_in, replaced, without_checks
 from nodegen_toolkit.targets.simulation.c_writer import MemoryWriter, Toucher
 
 _Context: TypeAlias = tuple[Term, ...]
@@ -43,8 +43,7 @@ def can_check_beforehand(meaning: Meaning, assignment: Assignment) -> bool:
         return True
     checks = [*_checks(meaning.terms, assignment), _Check(assignment.target, ())]
     deciding = {part for each in checks for part in (each.term.arguments[0], *each.context)}
-    loads = [term for part in deciding for term in part.walk() if term.kind == "load"]
-    return meaning.memory_of(assignment.target) not in map(meaning.memory_of, loads)
+    return meaning.memory_of(assignment.target) not in map(meaning.memory_of, loads_in(deciding))
 
 
 def _checks(terms: Terms, assignment: Assignment) -> Iterator[_Check]:

@@ -12,7 +12,7 @@ from nodegen_runtime.tensor import Array
 from nodegen_toolkit.c_backend.formulas.expressions import ctype
 from nodegen_toolkit.c_backend.planners.plans import Target
 from nodegen_toolkit.c_backend.planners.statements import Lanes, Writer
-from nodegen_toolkit.targets.meanings import Meaning
+from nodegen_toolkit.targets.meanings import Meaning, loads_in
 from nodegen_toolkit.targets.simulation.narrowing import INT32
 
 Toucher: TypeAlias = Callable[[Term, bool], str]
@@ -61,7 +61,7 @@ class MemoryWriter(Writer):
         """Whether it is a reduction that is best worked out for neighbours at the same time."""
         if term.kind not in REDUCTIONS or counter in term.arguments[0].counters:
             return False
-        loads = [each for each in term.walk() if each.kind == "load"]
+        loads = loads_in([term])
         steps = [(step_along(linear(each.arguments[0]), counter), each.dtype) for each in loads]
         is_dense = all(step in (0, dtype.itemsize) for step, dtype in steps)
         return counter in term.counters and (is_dense or bool(_byte_factors(term, counter)))
