@@ -36,15 +36,22 @@ def field_bits(field: BitField, text: Text, space: Namespace) -> int:
             raise unknown(text.at, f"case of {field.name}:", text.value, field.cases)
         return field.cases.index(text.value)
     if field.type == "float":
-        raw = struct.pack(_FLOAT_CODES[field.width], constants.number(text, space.params))
-        return int.from_bytes(raw, "little")
+        number = constants.number(text, space.params)
+        try:
+            return int.from_bytes(struct.pack(_FLOAT_CODES[field.width], number), "little")
+        except (OverflowError, struct.error):
+            raise _misfit(field, text, number, f"a float of {field.width} bits") from None
     value, (least, greatest) = constants.integer(text, space.params), field.limits
     steps, rest = divmod(value - field.offset, field.scale)
     if rest or not least <= value <= greatest:
         held = f"{least} to {greatest}" + (f" in steps of {field.scale}" * (field.scale > 1))
-        message = f"{value} does not fit the field {field.name!r}, which holds {held}"
-        raise SpecError(text.at, message, (field.at, "the field is here"))
+        raise _misfit(field, text, value, held)
     return steps % (1 << field.width)
+
+
+def _misfit(field: BitField, text: Text, value: float, held: str) -> SpecError:
+    message = f"{value} does not fit the field {field.name!r}, which holds {held}"
+    return SpecError(text.at, message, (field.at, "the field is here"))
 
 
 def _checked(

@@ -174,6 +174,19 @@ def test_the_ways_to_write_a_known_word(tmp_path, word):
     assert example.code == bytes([0x10, 0xC8, 0, 0])
 
 
+@pytest.mark.parametrize("number", ["1e39", "-1e39", "1" + "0" * 39])
+def test_a_float_that_is_too_large_for_its_field_is_refused(tmp_path, number):
+    spec = f"""
+    formats:
+      f:
+        bits: 32
+        pack: {{x: {{width: 32, type: float}}}}
+        examples: {{fields: {{x: {number}}}, hex: 0x7f800000}}
+    """
+    with pytest.raises(CommandError, match="does not fit the field 'x', which holds a float of 32"):
+        build(tmp_path, spec)
+
+
 def test_a_pack_goes_on_from_its_bases_and_a_field_may_have_pieces(tmp_path):
     spec = """
     params: {N: 5}

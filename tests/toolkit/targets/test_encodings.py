@@ -11,7 +11,7 @@ import pytest
 import nodegen_runtime as rt
 from nodegen.cli import main
 from nodegen.testing import CheckError, check, names
-from nodegen_toolkit.targets import EncodingError
+from nodegen_toolkit.targets import BitField, EncodingError, Format
 
 VTA = Path(__file__).parents[2] / "fixtures" / "vta.yaml"
 ODD = r"""
@@ -201,3 +201,9 @@ def test_the_files_go_when_the_encodings_do(make_pack):
     Path("brief/ops.yaml").write_text(ODD.partition("    encoding:")[0])
     assert main(["generate", "brief", "--out", "brief_ops"]) == 0
     assert list(package.glob("isa.*")) == []
+
+
+def test_an_integer_that_is_too_large_for_a_float_field_is_refused():
+    word = Format("word", 32, [BitField("gain", ((0, 32),), type="float")])
+    with pytest.raises(ValueError, match="does not fit the field 'gain'"):
+        word.pack({"gain": 10**39})

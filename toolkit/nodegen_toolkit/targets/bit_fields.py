@@ -99,7 +99,7 @@ class BitField(NamedTuple):
         if self.type == "float":
             try:
                 raw = struct.pack(_FLOAT_CODES[self.width], value)
-            except OverflowError:
+            except (OverflowError, struct.error):
                 raise self._misfit(value, f"a float of {self.width} bits") from None
             return self.placed(int.from_bytes(raw, "little"))
         number, (low, high) = operator.index(value), self.limits
