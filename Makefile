@@ -3,12 +3,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 C_PACK := toolkit/nodegen_toolkit/c_backend/specs --out generated/nodegen_c_ops
+DEVICE_PACK := toolkit/nodegen_toolkit/targets/specs --out generated/nodegen_device_ops
 
 .PHONY: generate demo docs test lint bench test-bundles test-devices test-glow test-kernels test-models test-lowest test-simulator
 
 generate: $(VENV)/.has-core
 	$(BIN)/nodegen generate
 	$(BIN)/nodegen generate $(C_PACK)
+	$(BIN)/nodegen generate $(DEVICE_PACK)
 
 demo: generate
 	$(BIN)/python examples/demo.py
@@ -27,6 +29,7 @@ lint: $(VENV)/.has-dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/nodegen generate --check --strict
 	$(BIN)/nodegen generate --check --strict $(C_PACK)
+	$(BIN)/nodegen generate --check --strict $(DEVICE_PACK)
 	$(BIN)/python -m manual --check
 	$(BIN)/zensical build --strict --clean
 

@@ -101,6 +101,14 @@ class DeviceDef:
 
 
 @dataclass(frozen=True)
+class PinDef:
+    """The `choices` that a spec makes for the compiler, for the nodes that match a `pattern`."""
+
+    pattern: str
+    choices: Mapping[str, object]
+
+
+@dataclass(frozen=True)
 class HostAddress:
     """A field that holds an address in the host's memory, in steps of `step` bytes.
 

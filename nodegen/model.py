@@ -10,15 +10,13 @@ from nodegen.diagnostics import Location
 from nodegen.encoding_model import EncodingDef, FormatDef
 from nodegen.formula.expr import Expr, Form, Sort
 from nodegen.formula.vocabulary import LIMITS
-from nodegen.machine_model import DeviceDef, MeaningDef, MemoryDef, RegisterDef, UnitDef
+from nodegen.machine_model import DeviceDef, MeaningDef, MemoryDef, PinDef, RegisterDef, UnitDef
 from nodegen.spec.files import SpecFile
 from nodegen.spec.schema import DTYPES, WIDE
 from nodegen.spec.tree import Table
 
 STANDARD = "nodegen_ops"
 """The package of the standard ops."""
-FORMULA_BACKEND = "nodegen.formula"
-"""The backend of the instructions that only hold a node's `element`, for `nodegen test` to run."""
 
 
 @dataclass(frozen=True)
@@ -515,6 +513,7 @@ class Namespace:
     units: dict[str, UnitDef] = field(default_factory=dict)
     params: dict[str, float] = field(default_factory=dict)
     registers: dict[str, RegisterDef] = field(default_factory=dict)
+    pins: dict[str, PinDef] = field(default_factory=dict)
     devices: dict[str, DeviceDef] = field(default_factory=dict)
     """By name. There is at most one."""
     formats: dict[str, FormatDef] = field(default_factory=dict)

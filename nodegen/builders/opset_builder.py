@@ -15,6 +15,7 @@ from nodegen.builders.lost_members import with_member_conditions
 from nodegen.builders.machine import add_machine, own_backend
 from nodegen.builders.node_builder import NodeBuilder, has_kernel, lets_of
 from nodegen.builders.params import add_params
+from nodegen.builders.pins import add_pins
 from nodegen.builders.rule_builder import build_rule
 from nodegen.builders.sections import Sections
 from nodegen.builders.stages import build_stage
@@ -24,7 +25,6 @@ from nodegen.formula.inline import inline
 from nodegen.formula.limits import checked_size
 from nodegen.formula.resolve import Scope
 from nodegen.model import (
-    FORMULA_BACKEND,
     CaseDef,
     Formula,
     InstrDef,
@@ -39,6 +39,7 @@ from nodegen.model import (
 from nodegen.spec.bases import with_bases
 from nodegen.spec.files import SpecFile
 from nodegen.spec.tree import Table, Text
+from nodegen_runtime.primitives import FORMULA_BACKEND
 
 K = TypeVar("K", bound=Kind)
 _BEHAVIOURS = {
@@ -110,6 +111,7 @@ class OpSetBuilder:
         self.reduce_computes()
         self.build_instructions()
         check_device(self.sections, space, self.instrs.values())
+        add_pins(self.sections, space)
         self.build_behaviours()
         self.derive_gradients()
         self.add_backend_sections()

@@ -184,6 +184,16 @@ INSTRUCTION_KEYS: _Keys = {
     ),
     **MEANING_KEYS,
 }
+PIN = Record(
+    {
+        "doc": (TEXT, "Says why the choice is made."),
+        "tile": (MapOf(NUMBER), "Gives the size of the tiles along some axes, in elements."),
+        "slots": (NUMBER, "Gives the most tiles of one buffer that a memory holds at a time."),
+        "relay": (BOOL, "If false, the host may not pad or transpose tensors for the device."),
+        "without": (_NAMES, "Names instructions that the compiler must not use."),
+        "host": (BOOL, "If true, the nodes stay on the host."),
+    }
+)
 FILE_KEYS: _Keys = {
     "device": (TEXT, "Names the backend that these specs describe, which needs no Python class."),
     "params": (MapOf(NUMBER), "Names numbers, over which a formula may stand for any number."),
@@ -191,6 +201,10 @@ FILE_KEYS: _Keys = {
     "registers": (MapOf(REGISTER), "Declares the state that instructions leave for later ones."),
     "units": (MapOf(UNIT), "Declares the parts of a device that can work at the same time."),
     "formats": (MapOf(FORMAT), "Declares the layouts of bits of instructions and of tables."),
+    "pins": (
+        MapOf(PIN),
+        "Makes choices for the compiler, for the nodes whose op or name matches each pattern.",
+    ),
     "launch": (
         Record({"ends_with": (TEXT, "Names the instruction that runs last in each segment.")}),
         "Says how the device runs a segment of code.",

@@ -6,11 +6,12 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen.model import FORMULA_BACKEND, CaseDef, NodeDef
+from nodegen.model import CaseDef, NodeDef
 from nodegen_runtime.elements.running import run
 from nodegen_runtime.formulas.terms import Term
 from nodegen_runtime.ir.instruction import Step
 from nodegen_runtime.opsets.instructions import ElementInstruction, loops_of
+from nodegen_runtime.primitives import FORMULA_BACKEND
 from nodegen_runtime.tensor import Array
 
 _MOST_STEPS = 500_000

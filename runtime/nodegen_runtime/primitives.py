@@ -44,3 +44,5 @@ OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "
 """For each comparison of integers, the one that holds where it does not."""
 REDUCTIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 """The kinds of reduction, each with the primitive that combines two of its elements."""
+FORMULA_BACKEND = "nodegen.formula"
+"""The backend of the instructions that only hold the `element` of a node that runs otherwise."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from nodegen_runtime.errors import NeedsIntegerError
 from nodegen_runtime.forking import cached_property
@@ -65,23 +65,25 @@ class Atom:
 Monomial: TypeAlias = tuple[Atom, ...]
 Polynomial: TypeAlias = dict[Monomial, int]
 """The factor of each product of atoms. No factor is 0, and each product's atoms are sorted."""
+_Symbol = TypeVar("_Symbol", Atom, str)
+_Over: TypeAlias = dict[tuple[_Symbol, ...], int]
 
 
 def constant(number: int) -> Polynomial:
     return {(): number} if number else {}
 
 
-def add(first: Polynomial, second: Polynomial, times: int = 1) -> Polynomial:
+def add(first: _Over[_Symbol], second: _Over[_Symbol], times: int = 1) -> _Over[_Symbol]:
     total = dict(first)
     for monomial, factor in second.items():
         total[monomial] = total.get(monomial, 0) + times * factor
     return {monomial: factor for monomial, factor in total.items() if factor}
 
 
-def multiply(first: Polynomial, second: Polynomial) -> Polynomial:
+def multiply(first: _Over[_Symbol], second: _Over[_Symbol]) -> _Over[_Symbol]:
     if len(first) * len(second) > MAX_TERMS:
         raise _past_the_limit(f"{MAX_TERMS} terms")
-    total: Polynomial = {}
+    total: _Over[_Symbol] = {}
     for left, left_factor in first.items():
         for right, right_factor in second.items():
             monomial = tuple(sorted(left + right))

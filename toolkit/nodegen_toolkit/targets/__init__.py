@@ -12,6 +12,7 @@ from nodegen_toolkit.targets.encodings import Encoding, HostAddress, OperandFiel
 from nodegen_toolkit.targets.errors import EncodingError, StreamError
 from nodegen_toolkit.targets.instruction_set import Device, InstructionSet, Timing, Unit
 from nodegen_toolkit.targets.partitioning import Partition, partition
+from nodegen_toolkit.targets.pins import Pin
 from nodegen_toolkit.targets.simulation.simulator import Simulator
 from nodegen_toolkit.targets.simulation.timeline import Timeline
 from nodegen_toolkit.targets.staging import Slots, prefetched, strided_bytes, strided_part
@@ -32,6 +33,7 @@ __all__ = [
     "InstructionSet",
     "OperandFields",
     "Partition",
+    "Pin",
     "Placed",
     "Region",
     "Register",

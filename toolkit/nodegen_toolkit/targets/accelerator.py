@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import nodegen_runtime as rt
+from nodegen_device_ops import RoutineNode
 from nodegen_ops import ReshapeNode
 from nodegen_runtime.errors import FORMULA_ERRORS
 from nodegen_runtime.ir.memory import uses_device_memory
@@ -11,12 +12,17 @@ from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.passes.backend import find_backend, verify_for_backends
 from nodegen_toolkit.targets.borders import fewest_runs
-from nodegen_toolkit.targets.executing import SegmentExecutor
+from nodegen_toolkit.targets.compiler.analysis.machine import machine_of
+from nodegen_toolkit.targets.compiler.offloading import Offloading
+from nodegen_toolkit.targets.executing import SegmentExecutor, needs_simulator
 from nodegen_toolkit.targets.hosting import SharedExecutor, optimize_for_host
 from nodegen_toolkit.targets.instruction_set import instruction_sets, transfers_by_route
 
 PARTITION = "partition"
+SELECT = "select"
 UNSUPPORTED = "the device has no instruction for it"
+_ROUTINES = "any_device"
+"""The backend that the op Routine belongs to."""
 
 
 class Accelerator(rt.Backend):
@@ -25,11 +31,17 @@ class Accelerator(rt.Backend):
     Extend it, and set `name` to the key under which a spec's `backends` lists your class. A node
     runs on the device if the specs give this backend an IRGen case or a kernel for it, or if its
     instruction has a memory, a unit or an encoding. `supports` and `why_not` narrow that choice.
+    For a `device`, any other node runs there if the instructions' `does` can compute its formula.
     """
 
     host: str | rt.Backend = "interpreter"
     """The backend for all other nodes: "interpreter", "c", or an instance of either. Give it to the
     constructor, or set it in your class."""
+
+    progress: Callable[[str, int, int], None] | None = None
+    """If you set it, it is called as `progress(task, done, total)` while layers are compiled."""
+    _reasons: dict[rt.Node, str] | None = None
+    """If it is set, it gains the reason for each node that the instructions cannot compute."""
 
     def __init__(self, host: str | rt.Backend | None = None) -> None:
         if host is not None:
@@ -40,6 +52,8 @@ class Accelerator(rt.Backend):
 
         Override it to keep more nodes on the host, and leave the others to `super().why_not`.
         """
+        if isinstance(node, RoutineNode):
+            return None if node.device == self.name else f"it is a routine for {node.device}"
         opsets = _opsets(node)
         found = cases_for(opsets, self.name).get(type(node))
         if found is None:
@@ -57,10 +71,11 @@ class Accelerator(rt.Backend):
         return f"the device needs {unmet}" if unmet else None
 
     def edit_pipeline(self, passes: list[rt.Pass]) -> list[rt.Pass]:
-        """Return `passes` with `partition` and `host` before `irgen`, and `transfers` last."""
+        """Return `passes` with `select`, `partition`, `host` before `irgen`, then `transfers`."""
         position = [each.name for each in passes].index("irgen")
         return [
             *passes[:position],
+            rt.GraphPass(SELECT, self._select, required=True),
             rt.GraphPass(PARTITION, self._attach_host, required=True),
             rt.GraphPass("host", self._optimize_for_host),
             *passes[position:],
@@ -79,7 +94,10 @@ class Accelerator(rt.Backend):
 
     def generate(self, irgen: rt.IRGen, node: rt.Node) -> bool:
         """Emit the instructions of `node` for the side that runs it, and return True."""
-        if self._is_on_device(node):
+        if isinstance(node, RoutineNode):
+            _spill(irgen)
+            irgen.emit(node, _ROUTINES)
+        elif self._is_on_device(node):
             irgen.emit(node, self.name)
         elif isinstance(node, ReshapeNode) and (held := _held_by_device(irgen, node.input)):
             view = BaseIRBuilder(irgen.ir).create_tensor_view(held, node.result.type)
@@ -95,14 +113,14 @@ class Accelerator(rt.Backend):
 
     def verify(self, ir: rt.IRFunction) -> None:
         """Make the `backend_verify` checks of the device and of the host on the final IR."""
-        verify_for_backends(ir, [self.name, self._host_name])
+        verify_for_backends(ir, [self.name, self._host_name, _ROUTINES])
 
     def load(self, ir: rt.IRFunction) -> rt.Executor:
         """Return an executor that runs the device's kernels, and hands the rest to the host."""
         is_on_device = device_work(ir, self.name)
         executor = SharedExecutor(ir, self.name, is_on_device, find_backend(ir, self.host))
-        kinds = {type(inst) for inst in ir.body}
-        if any(isa.has_meaning(cls) for isa in instruction_sets(ir) for cls in kinds):
+        samples = {type(inst): inst for inst in ir.body}.values()
+        if any(needs_simulator(isa, each) for isa in instruction_sets(ir) for each in samples):
             return SegmentExecutor(ir, self.name, executor)
         return executor
 
@@ -112,6 +130,18 @@ class Accelerator(rt.Backend):
 
     def _is_on_device(self, node: rt.Node) -> bool:
         return self.why_not(node) is None
+
+    def _select(self, function: rt.Function) -> None:
+        """Give the device the nodes that no case takes, as far as its instructions compute them."""
+        sets = [e for e in instruction_sets(function) if e.device and e.device.name == self.name]
+        if sets and sets[0].meanings:
+            offloading = Offloading(function, machine_of(sets[0]), self._is_open)
+            offloading.run(self.progress)
+            if self._reasons is not None:
+                self._reasons.update(offloading.reasons)
+
+    def _is_open(self, node: rt.Node) -> bool:
+        return node.opset is not None and self.why_not(node) == UNSUPPORTED
 
     def _attach_host(self, function: rt.Function) -> None:
         for opset in find_backend(function, self.host).own_opsets:
@@ -147,6 +177,15 @@ def _has_kernel(opsets: list[rt.OpSet], backend: str, kind: str) -> bool:
 def _held_by_device(irgen: rt.IRGen, value: rt.Value) -> rt.Buffer | None:
     buffer = irgen.ir.value_buffers.get(value)
     return buffer if buffer is not None and buffer.memory else None
+
+
+def _spill(irgen: rt.IRGen) -> None:
+    """Bring all that the device holds for later nodes to the host, since a new segment starts."""
+    buffers = irgen.ir.value_buffers
+    for value in [each for each, buffer in buffers.items() if buffer.memory]:
+        if any(not user.results or user.results[0] not in buffers for user in value.uses):
+            irgen.register(value, irgen.buffer(value))
+    irgen._transferred = {key: each for key, each in irgen._transferred.items() if not each.memory}
 
 
 def _opsets(node: rt.Node) -> list[rt.OpSet]:

@@ -1,16 +1,20 @@
 """Gives each operand of a program's device instructions its address."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import nodegen_runtime as rt
+from nodegen_device_ops import RoutineInst
 from nodegen_runtime.ir.function import ir_dims
 from nodegen_runtime.sizes.holders import dims_in
 from nodegen_runtime.tensor import Array
+from nodegen_toolkit.targets.compiler.analysis.machine import machine_of
+from nodegen_toolkit.targets.compiler.code.linking import Region, linked
+from nodegen_toolkit.targets.compiler.code.routines import Routine
 from nodegen_toolkit.targets.encodings import Placed
 from nodegen_toolkit.targets.instruction_set import (
     InstructionSet,
@@ -19,6 +23,17 @@ from nodegen_toolkit.targets.instruction_set import (
 )
 
 _ALIGNMENT = 64
+
+
+class Code(NamedTuple):
+    """The `bytes` of a segment. `owners` has the place in it of each instruction's source.
+
+    `placed` has the instructions too, unless they are from routines.
+    """
+
+    bytes: bytes
+    owners: Array
+    placed: Sequence[Placed]
 
 
 class Addresses:
@@ -37,7 +52,9 @@ class Addresses:
         }
         self.weights: dict[rt.WeightVar, int] = {}
         self._activations: dict[rt.Buffer, int] = {}
-        self._alignment = math.lcm(_ALIGNMENT, *_host_steps(self.isa))
+        has_routines = any(isinstance(inst, RoutineInst) for inst in ir.body) and self.isa.device
+        steps = [machine_of(self.isa).host_alignment] if has_routines else []
+        self._alignment = math.lcm(_ALIGNMENT, *steps, *_host_steps(self.isa))
         self._uses_arena = self.isa.device is None and self._alignment == _ALIGNMENT
         # To a device, the address 0 may mean that there is no buffer.
         self.host_bytes = self._plans[None].size if self._uses_arena else self._alignment
@@ -48,17 +65,37 @@ class Addresses:
             if not (inst._is_idle if self.isa.runs(inst) else inst.is_no_op)
         ]
         self.segments = [
-            [Placed(inst, [self.of(buffer) for buffer in inst.operands]) for inst in instructions]
-            for is_on_device, instructions in groupby(working, self.isa.runs)
+            [Placed(inst, self._addresses_of(inst)) for inst in instructions]
+            for (is_on_device, _), instructions in groupby(working, self._side_of)
             if is_on_device
         ]
-        """The runs of instructions that no work of the host interrupts."""
+        """The runs of instructions that no work of the host interrupts. Routines order themselves
+        by their own tokens, so they share no segment with other instructions."""
         last = self.isa.device and self.isa.device.ends_with
         for segment in self.segments:
-            if last and type(segment[-1].inst) is not last:
+            if last and not isinstance(segment[-1].inst, last | RoutineInst):
                 encoding = self.isa.encodings[last]
                 fields = {field.name: field.read(encoding.pattern) for field in encoding.fields}
                 segment.append(encoding.build(fields))
+
+    def _side_of(self, inst: rt.Instruction) -> tuple[bool, bool]:
+        return self.isa.runs(inst), isinstance(inst, RoutineInst)
+
+    def _addresses_of(self, inst: rt.Instruction) -> list[int]:
+        """The commands of a routine become code, and so need no place in the host's memory."""
+        return [self.of(each) if each in placed_operands(inst) else 0 for each in inst.operands]
+
+    def encoded(self, segment: Sequence[Placed]) -> Code:
+        """The code of one of the segments. Raises EncodingError if a value fits no field."""
+        if not isinstance(segment[0].inst, RoutineInst):
+            code = b"".join(self.isa.encode(*each) for each in segment)
+            return Code(code, np.arange(len(segment)), segment)
+        routines = []
+        for inst, _ in segment:
+            assert isinstance(inst, RoutineInst)
+            regions = [Region(self.of(each), each.nbytes) for each in placed_operands(inst)]
+            routines.append((routine_of(inst), regions))
+        return Code(*linked(machine_of(self.isa), routines), ())
 
     def of(self, buffer: rt.Buffer) -> int:
         """The address of a buffer in its memory. One outside the arenas is placed on first use."""
@@ -75,6 +112,20 @@ class Addresses:
     def in_image(self, buffer: rt.Buffer, image: Array) -> Array:
         """A buffer's elements in an image of its memory."""
         return np.ndarray(buffer.shape, buffer.dtype, image, self.of(buffer))
+
+
+def placed_operands(inst: rt.Instruction) -> Sequence[rt.Buffer]:
+    """The operands that a device reads or writes. A routine's are in the order of its regions."""
+    if isinstance(inst, RoutineInst):
+        return [inst.constants, inst.result, *inst.tensors]
+    return inst.operands
+
+
+def routine_of(inst: RoutineInst) -> Routine:
+    commands = inst.commands
+    if not isinstance(commands, rt.WeightVar) or commands.payload is None:
+        raise rt.CompileError(f"the commands of a routine must be a constant\n  in {inst}")
+    return Routine.from_array(commands.payload)
 
 
 def _host_steps(isa: InstructionSet) -> Iterator[int]:

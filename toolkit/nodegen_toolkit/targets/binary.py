@@ -35,9 +35,8 @@ class Binary:
         self._layout = layout = addresses_of(program)
         self.isa = layout.isa
         """The instruction set that the code is in."""
-        self.segments = [
-            b"".join(self.isa.encode(*placed) for placed in segment) for segment in layout.segments
-        ]
+        self._codes = [layout.encoded(segment) for segment in layout.segments]
+        self.segments = [each.bytes for each in self._codes]
         """The code of each run of instructions between two pieces of the host's work."""
         self.addresses: dict[str, int] = {}
         """Where in the host's memory each placeholder that the device uses lies, by name."""
@@ -83,9 +82,7 @@ class Binary:
             def run_segment(number: int) -> None:
                 folder = None if staged is None else segment_folder(staged, number)
                 if simulator is not None:
-                    simulator.run_placed(
-                        self.segments[number], self._layout.segments[number], folder
-                    )
+                    simulator.run_placed(self.segments[number], self._codes[number].placed, folder)
                 elif device is not None:
                     device(self.segments[number], host)
                 if progress is not None:

@@ -109,6 +109,20 @@ class BitField(NamedTuple):
             raise self._misfit(value, f"{low} to {high}{steps}")
         return self.placed(bits)
 
+    def column_bits(self, values: Array) -> Array:
+        """The bits of many values as uint64, unshifted. Cases are given by their numbers."""
+        if self.type == "float":
+            return (
+                values.astype(f"f{self.width // 8}").view(f"u{self.width // 8}").astype(np.uint64)
+            )
+        (low, high), values = self.limits, values.astype(np.int64)
+        bits, rests = np.divmod(values - self.offset, self.scale)
+        is_wrong = (rests != 0) | (values < low) | (values > min(high, (1 << 63) - 1))
+        if is_wrong.any():
+            self._replace(cases=()).bits_of(int(values[is_wrong][0]))
+        unsigned: Array = bits.view(np.uint64)
+        return unsigned
+
     def _misfit(self, value: object, allowed: str) -> ValueError:
         return ValueError(f"{value} does not fit the field {self.name!r}, which holds {allowed}")
 
@@ -128,3 +142,20 @@ class Format:
     def pack(self, values: Mapping[str, Any]) -> int:
         """An instruction as an integer, with `values` in their fields and zeros elsewhere."""
         return sum(self.fields[name].bits_of(value) for name, value in values.items())
+
+    def pack_columns(self, values: Mapping[str, Any], count: int, fixed: int = 0) -> Array:
+        """The bytes of `count` instructions, as a row for each, with the bits of `fixed` in all.
+
+        Each of `values` is a number, or an array with one for each instruction.
+        """
+        chunks = -(-self.nbytes // 8)
+        words = np.tile(np.frombuffer(fixed.to_bytes(8 * chunks, "little"), "<u8"), (count, 1))
+        for name, given in values.items():
+            bits = self.fields[name].column_bits(np.atleast_1d(given))
+            for low, width in (each for each in self.fields[name].pieces if each[1]):
+                piece, (chunk, shift) = bits & np.uint64((1 << width) - 1), divmod(low, 64)
+                words[:, chunk] |= piece << shift
+                if shift + width > 64:
+                    words[:, chunk + 1] |= piece >> 64 - shift
+                bits = bits >> min(width, 63)
+        return words.view(np.uint8)[:, : self.nbytes]

@@ -1,12 +1,16 @@
 """Counts the cycles of a compiled program on its device."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 import nodegen_runtime as rt
+from nodegen_device_ops import RoutineInst
+from nodegen_runtime.operation import origin_of
 from nodegen_runtime.tensor import Array
-from nodegen_toolkit.targets.addresses import Addresses, addresses_of
+from nodegen_toolkit.targets.addresses import addresses_of
 from nodegen_toolkit.targets.binary import Binary
 from nodegen_toolkit.targets.encodings import HOST, Placed
 from nodegen_toolkit.targets.instruction_set import InstructionSet
@@ -26,28 +30,39 @@ def timeline(program: rt.Program) -> Timeline:
     Otherwise the code is assembled and simulated, with zeros for its inputs.
     """
     layout = addresses_of(program)
-    instructions = [placed.inst for segment in layout.segments for placed in segment]
-    names: dict[tuple[str, ...], int] = {}
-    sources = np.array([names.setdefault(rt.origins(e), len(names)) for e in instructions], int)
-    parts, now, first = [_rows_of(layout.isa, [])], 0, 0
-    for segment, rows in zip(layout.segments, _segment_rows(program, layout), strict=True):
-        rows["number"] += first
-        rows["source"] = sources[rows["number"]]
+    isa, names = layout.isa, dict[tuple[str, ...], int]()
+    binary = Binary(program) if isa.device else None
+    simulator = Simulator(isa, {HOST: binary.image}) if binary else None
+    parts, now, firsts, owners = [_rows_of(isa, [])], 0, [0], []
+    for number, segment in enumerate(layout.segments):
+        if binary and simulator:
+            rows = simulator.run(binary.segments[number]).rows
+            owners.append(binary._codes[number].owners)
+        else:
+            rows = _rows_of(isa, segment)
+            owners.append(np.arange(len(segment)))
+        sources = np.array([names.setdefault(rt.origins(e.inst), len(names)) for e in segment])
+        rows["source"] = sources[owners[-1][rows["number"]]]
+        rows["number"] += firsts[-1]
         for column in ("start", "end", "done"):
             rows[column] += now
         parts.append(rows)
-        now, first = int(rows["done"].max(initial=now)), first + len(segment)
-    units = [unit.name for unit in layout.isa.units]
-    return Timeline(units, np.concatenate(parts), instructions.__getitem__)
+        now = int(rows["done"].max(initial=now))
+        firsts.append(firsts[-1] + len(owners[-1]))
+    stream_of = lru_cache(1)(isa.stream)
 
+    def instruction(number: int) -> rt.Instruction:
+        """The instruction of the IR, or a command of a routine with that routine's origins."""
+        place = bisect_right(firsts, number) - 1
+        inst = layout.segments[place][int(owners[place][number - firsts[place]])].inst
+        if binary is None or not isinstance(inst, RoutineInst):
+            return inst
+        decoded = stream_of(binary.segments[place]).decoded(number - firsts[place])
+        command = decoded.encoding.build(decoded.fields).inst
+        command._origin = origin_of(inst)
+        return command
 
-def _segment_rows(program: rt.Program, layout: Addresses) -> Iterator[Array]:
-    """The rows of each segment's own timeline."""
-    if layout.isa.device is None:
-        return (_rows_of(layout.isa, segment) for segment in layout.segments)
-    binary = Binary(program)
-    simulator = Simulator(layout.isa, {HOST: binary.image})
-    return (simulator.run(code).rows for code in binary.segments)
+    return Timeline([unit.name for unit in isa.units], np.concatenate(parts), instruction)
 
 
 def _rows_of(isa: InstructionSet, segment: Sequence[Placed]) -> Array:

@@ -8,12 +8,19 @@ from collections.abc import Sequence
 from functools import partial
 
 import nodegen_runtime as rt
+from nodegen_device_ops import RoutineInst
 from nodegen_runtime.ir.instruction import Step
 from nodegen_runtime.tensor import Array
-from nodegen_toolkit.targets.addresses import Addresses
+from nodegen_toolkit.targets.addresses import Addresses, Code, placed_operands
 from nodegen_toolkit.targets.encodings import HOST, Placed
 from nodegen_toolkit.targets.errors import StreamError
+from nodegen_toolkit.targets.instruction_set import InstructionSet
 from nodegen_toolkit.targets.simulation.simulator import Simulator
+
+
+def needs_simulator(isa: InstructionSet, inst: rt.Instruction) -> bool:
+    """Whether an instruction says what it does by the device's fields, or is a routine of such."""
+    return isa.has_meaning(type(inst)) or (isinstance(inst, RoutineInst) and isa.runs(inst))
 
 
 class SegmentExecutor(rt.Executor):
@@ -25,8 +32,8 @@ class SegmentExecutor(rt.Executor):
         isa = self._layout.isa
         self._segments: dict[rt.Instruction, _Segment] = {}
         for placed in self._layout.segments:
-            if any(isa.has_meaning(type(each.inst)) for each in placed):
-                segment = _Segment(placed, b"".join(isa.encode(*each) for each in placed))
+            if any(needs_simulator(isa, each.inst) for each in placed):
+                segment = _Segment(placed, self._layout.encoded(placed))
                 self._segments.update((each.inst, segment) for each in placed)
         self._binding = threading.local()
         """Has the `run` that is being bound. An arena's instructions are bound in their order."""
@@ -40,7 +47,7 @@ class SegmentExecutor(rt.Executor):
             self._binding.run = _Run(self._layout, segment, self._simulator_for(segment))
         run, results = self._binding.run, []
         for buffer, array in zip(inst.operands, arrays, strict=True):
-            if buffer.memory is None:
+            if buffer.memory is None and buffer in placed_operands(inst):
                 run.shared[buffer] = array
                 results += [buffer] if segment.last_writers.get(buffer) is inst else []
         return partial(run.step, results, is_first=is_first)
@@ -58,7 +65,7 @@ class SegmentExecutor(rt.Executor):
 
 
 class _Segment:
-    def __init__(self, placed: Sequence[Placed], code: bytes) -> None:
+    def __init__(self, placed: Sequence[Placed], code: Code) -> None:
         self.placed, self.code = placed, code
         self.last_writers = {buffer: inst for inst, _ in placed for buffer in inst.outputs}
 
@@ -78,7 +85,7 @@ class _Run:
             for buffer, array in self.shared.items():
                 self._layout.in_image(buffer, image)[...] = array
             try:
-                self._simulator.run_placed(self._segment.code, self._segment.placed)
+                self._simulator.run_placed(self._segment.code.bytes, self._segment.code.placed)
             except StreamError as error:
                 raise StreamError(f"in the segment that it starts, {error}") from error.__cause__
         for buffer in results:

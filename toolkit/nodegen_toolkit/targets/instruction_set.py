@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import nodegen_runtime as rt
+from nodegen_device_ops import RoutineInst
 from nodegen_runtime.errors import FORMULA_ERRORS
 from nodegen_runtime.forking import cached_property
 from nodegen_runtime.ir.memory import uses_device_memory
@@ -15,6 +16,7 @@ from nodegen_toolkit.targets.encodings import HOST, Encoding
 from nodegen_toolkit.targets.errors import EncodingError
 from nodegen_toolkit.targets.listings import code_of, listing_of
 from nodegen_toolkit.targets.meanings import Meaning
+from nodegen_toolkit.targets.pins import Pin
 from nodegen_toolkit.targets.stream import Decoded, Stream
 from nodegen_toolkit.targets.tracing import Formulas, Register, traced
 
@@ -46,14 +48,16 @@ class Device(NamedTuple):
 
     `entry_bytes` has the size of an entry for each memory of entries. `formulas` has the unit and
     the generated function of each class that is described by its fields. Each segment `ends_with`
-    an instruction of that class, if there is one.
+    an instruction of that class, if there is one. `name` is that of the backend.
     """
 
+    name: str
     registers: Mapping[str, Register]
     entry_bytes: Mapping[str, int]
     formats: Mapping[str, Format]
     formulas: Mapping[type[rt.Instruction], tuple[str | None, Formulas]]
     ends_with: type[rt.Instruction] | None = None
+    pins: Sequence[Pin] = ()
 
 
 class InstructionSet:
@@ -102,6 +106,8 @@ class InstructionSet:
 
     def runs(self, inst: rt.Instruction) -> bool:
         """Whether `inst` is the device's work: it has a unit or an encoding, or uses a memory."""
+        if isinstance(inst, RoutineInst):
+            return self.device is not None and inst.device == self.device.name
         is_described = type(inst) in self.timings or type(inst) in self.encodings
         return is_described or uses_device_memory(inst)
 
@@ -194,8 +200,8 @@ def instruction_sets(subject: rt.Function | rt.IRFunction) -> list[InstructionSe
 
 def instruction_set_of(ir: rt.IRFunction) -> InstructionSet:
     """The instruction set that describes the most of the IR's kinds of instruction."""
-    kinds = {type(inst) for inst in ir.body}
+    samples = {type(inst): inst for inst in ir.body}.values()
     found = instruction_sets(ir)
     if not found:
         raise rt.CompileError("no instruction of the program's packs has a `unit` or an `encoding`")
-    return max(found, key=lambda isa: len(kinds & {*isa.timings, *isa.encodings}))
+    return max(found, key=lambda isa: sum(map(isa.runs, samples)))

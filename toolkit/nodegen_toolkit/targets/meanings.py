@@ -56,10 +56,27 @@ class Setting(NamedTuple):
     value: Term
 
 
+class TableField(NamedTuple):
+    """The integer field `name` of a table's entry, whose first byte the load `row` reads."""
+
+    row: Term
+    format: str
+    name: str
+
+
+class DistanceRule(NamedTuple):
+    """A `value` may not come again within `least` turns of the counters `along`."""
+
+    along: tuple[Term, ...]
+    value: Term
+    least: int
+
+
 class Meaning(NamedTuple):
     """One kind of instruction. Only its assignments read or write memories.
 
     `requires` has each condition with its text. `work` is about how often its busiest loop turns.
+    `table_fields` says which terms are fields of tables. The assignments also check `distances`.
     """
 
     terms: Terms
@@ -69,6 +86,8 @@ class Meaning(NamedTuple):
     settings: list[Setting]
     cycles: Term
     work: Term
+    table_fields: Mapping[Term, TableField]
+    distances: list[DistanceRule]
 
     def memory_of(self, load: Term) -> str:
         name: str = self.terms.names[load.detail]

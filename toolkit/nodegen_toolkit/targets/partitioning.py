@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
 
 import nodegen_runtime as rt
@@ -69,7 +70,9 @@ def partition(
     accelerator = find_backend(function, backend)
     if not isinstance(accelerator, Accelerator):
         raise rt.CompileError(f"the backend {accelerator.name!r} does not extend Accelerator")
-    found = Partition()
+    found, derived = Partition(), dict[rt.Node, str]()
+    accelerator = copy(accelerator)
+    accelerator._reasons = derived
     refusals: dict[str, str] = {}
 
     def observe(stage: str, graph: rt.Function | rt.IRFunction) -> None:
@@ -77,7 +80,7 @@ def partition(
             return
         reasons = {node: accelerator.why_not(node) for node in graph.ordered()}
         if stage == PARTITION:
-            _fill(found, reasons, refusals)
+            _fill(found, reasons, refusals, derived)
             raise _Decided
         # A refused node may be lowered, and the reason then holds for what it becomes.
         for node, reason in reasons.items():
@@ -89,7 +92,12 @@ def partition(
     return found
 
 
-def _fill(found: Partition, reasons: dict[rt.Node, str | None], refusals: dict[str, str]) -> None:
+def _fill(
+    found: Partition,
+    reasons: dict[rt.Node, str | None],
+    refusals: dict[str, str],
+    derived: dict[rt.Node, str],
+) -> None:
     for node, reason in reasons.items():
         if reason is None:
             found.device.append(node)
@@ -97,6 +105,8 @@ def _fill(found: Partition, reasons: dict[rt.Node, str | None], refusals: dict[s
             found.host[node] = _CALLS
         elif not is_free(node):
             inherited = (refusals[name] for name in rt.origins(node) if name in refusals)
-            found.host[node] = next(inherited, reason) if reason == UNSUPPORTED else reason
+            found.host[node] = (
+                next(inherited, derived.get(node, reason)) if reason == UNSUPPORTED else reason
+            )
     runs = fewest_runs(list(reasons), lambda node: reasons[node] is None)
     found.borders = borders_of(runs)

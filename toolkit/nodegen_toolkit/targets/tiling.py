@@ -10,7 +10,7 @@ from nodegen_runtime.tensor import Shape
 
 _COST_OF_A_TILE = 512
 """As many elements as could be moved in the time that starting a tile takes."""
-_MOST_TILES = 1 << 20
+MOST_TILES = 1 << 20
 _MOST_CUTS = 1 << 18
 """If there are more ways than this to cut a convolution, only some of the sizes are tried."""
 
@@ -120,7 +120,7 @@ def convolution_tiles(
     outputs, depth = _sizes(filter[0], multiple)[0], _sizes(filter[-1], multiple)[0]
     smallest = _Cut(0, (1,) * len(axes), outputs, depth, weights_stay=False)
     if fits(_largest(smallest, axes, filter)):
-        raise rt.CompileError(f"the tensors need more tiles than the limit of {_MOST_TILES:,}")
+        raise rt.CompileError(f"the tensors need more tiles than the limit of {MOST_TILES:,}")
     raise rt.CompileError(f"no tile of {list(input)} and {list(filter)} fits, however small")
 
 
@@ -177,13 +177,22 @@ def _parts(total: int, size: int) -> int:
     return max(-(-total // size), 1)
 
 
-def _sizes(total: int, multiple: int = 1) -> list[int]:
-    """The tile sizes worth trying for an axis. Each cuts it into nearly equal parts."""
+def tile_sizes(total: int) -> list[int]:
+    """The sizes of tiles that are worth trying for an axis, from 1 to all of it.
+
+    Those cut it into nearly equal parts, or are as round as the lanes of hardware are.
+    """
     sizes, parts = {max(total, 1)}, 1
-    while min(sizes) > multiple:
+    while min(sizes) > 1:
         parts += max(parts // 3, 1)
-        sizes.add(min(_parts(_parts(total, parts), multiple) * multiple, total))
-    return sorted(sizes)
+        sizes.add(_parts(total, parts))
+    exact = [total // each for each in range(1, 33) if total % each == 0]
+    rounded = [each << shift for each in (1, 3) for shift in range(total.bit_length())]
+    return sorted(sizes.union(each for each in (*exact, *rounded) if 0 < each < total))
+
+
+def _sizes(total: int, multiple: int = 1) -> list[int]:
+    return [min(each * multiple, max(total, 1)) for each in tile_sizes(_parts(total, multiple))]
 
 
 def _thinned(sizes: list[list[int]]) -> list[list[int]]:
@@ -208,12 +217,12 @@ def _cuts(axes: list[_Axis], batch: int, filter: Sequence[int], multiple: int) -
             parts = _parts(axis.windows, count)
             places *= parts
             inputs *= (axis.windows - parts) * axis.stride + parts * axis.reach
-        if places > _MOST_TILES:
+        if places > MOST_TILES:
             continue
         for outputs, depth in channel_sizes:
             groups, steps = _parts(filter[0], outputs), _parts(filter[-1], depth)
             tiles = places * groups * steps
-            if tiles > _MOST_TILES:
+            if tiles > MOST_TILES:
                 continue
             # With several steps to a result, both operands change from each tile to the next.
             inputs_again = inputs * (groups if steps > 1 or places > 1 else 1)
@@ -244,15 +253,15 @@ def _largest(cut: _Cut, axes: list[_Axis], filter: Sequence[int]) -> Tile:
     )
 
 
-def _pieces(total: int, size: int) -> list[tuple[int, int]]:
+def pieces(total: int, size: int) -> list[tuple[int, int]]:
     """The start and the length of each. An empty axis has one, so that its sums are written."""
     return [(start, min(size, total - start)) for start in range(0, max(total, 1), size)]
 
 
 def _tiles(cut: _Cut, axes: list[_Axis], batch: int, filter: Sequence[int]) -> Iterator[Tile]:
-    windows = [_pieces(axis.windows, n) for axis, n in zip(axes, cut.counts, strict=True)]
+    windows = [pieces(axis.windows, n) for axis, n in zip(axes, cut.counts, strict=True)]
     places = list(product(range(batch), product(*windows)))
-    groups, steps = _pieces(filter[0], cut.outputs), _pieces(filter[-1], cut.depth)
+    groups, steps = pieces(filter[0], cut.outputs), pieces(filter[-1], cut.depth)
     pairs = [(place, group) for place in places for group in groups]
     if cut.weights_stay:
         pairs = [(place, group) for group in groups for place in places]

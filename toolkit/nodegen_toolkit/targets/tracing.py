@@ -25,9 +25,11 @@ from nodegen_toolkit.targets.encodings import Encoding
 from nodegen_toolkit.targets.integers import UINT64, WideTracer
 from nodegen_toolkit.targets.meanings import (
     Assignment,
+    DistanceRule,
     Input,
     Meaning,
     Setting,
+    TableField,
     replaced,
     turns_of,
     work_of,
@@ -108,6 +110,8 @@ class _MeaningTracer(WideTracer):
         self._requires: list[tuple[Term, str]] = []
         self._assignments: list[Assignment] = []
         self._settings: list[Setting] = []
+        self._table_fields: dict[Term, TableField] = {}
+        self._distances: list[DistanceRule] = []
         self._cycles = self._terms.constant(0, FLOAT64)
 
     def meaning(self) -> Meaning:
@@ -123,6 +127,8 @@ class _MeaningTracer(WideTracer):
             [Setting(name, plain(cell), plain(value)) for name, cell, value in self._settings],
             plain(self._cycles),
             plain(work),
+            self._table_fields,
+            self._distances,
         )
 
     # Fields and registers
@@ -166,8 +172,8 @@ class _MeaningTracer(WideTracer):
     def field(self, entry: Any, format: str, name: str) -> Any:
         """A field of a table's entry, which is an unsigned integer or else a row of bytes."""
         field = self._formats[format].fields[name]
+        first = self._load_in(self._term(_element_of(entry, [0])))
         if field.type == "float":
-            first = self._load_in(self._term(_element_of(entry, [0])))
             address = self.add(Number(first.arguments[0]), field.pieces[0][0] // 8)
             memory = self._terms.names[first.detail]
             return self._load(memory, as_dtype(f"float{field.width}"), address)
@@ -178,6 +184,7 @@ class _MeaningTracer(WideTracer):
         if field.type == "signed":
             bits = self.right_shift(self.left_shift(bits, 64 - below), 64 - below)
         value = self.add(self.mul(bits, field.scale), field.offset)
+        self._table_fields[self._term(value)] = TableField(first, format, name)
         return Number(self._as_bits(value.term)) if _holding(field) == UINT64 else value
 
     def _bits(self, entry: Any, low: int, width: int) -> Any:
@@ -343,6 +350,7 @@ class _MeaningTracer(WideTracer):
     ) -> None:
         """Check that no value comes again within `least` steps of the loops `along`."""
         terms, counters, now = self._terms, self._steps(along), Number(self._index(value, text))
+        self._distances.append(DistanceRule(counters, now.term, least))
         lengths = [Number(each.arguments[0]) for each in counters]
         step: Any = 0
         for counter, length in zip(counters, lengths, strict=True):

@@ -1,0 +1,1 @@
+"""The compiler that is derived from what a device's instructions do."""

@@ -1,0 +1,1 @@
+"""Works out, once for each device, what its instructions can be used for."""

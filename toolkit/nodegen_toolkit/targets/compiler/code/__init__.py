@@ -1,0 +1,1 @@
+"""Turns schedules into routines, and the routines of a segment into bytes."""

@@ -1,0 +1,66 @@
+"""A routine is the code of one layer before it is linked: commands without setters or tokens.
+
+It is plain data, and lies in a constant of the graph as JSON. So a compiled program can be printed,
+read and pickled as any other.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nodegen_runtime.tensor import Array
+
+CONSTANTS, RESULT = 0, 1
+"""The first regions of the host's memory. The routine's tensors follow."""
+
+
+class Batch(NamedTuple):
+    """The commands of one `kind` in a template, which stand at these `places` in it.
+
+    `values` has each field and register: a number, a list with one for each command, or None for a
+    register that may hold anything. `addresses` has, for some of those, the number of an operand
+    and a number of bytes. The operand's address is added to the value, which is then divided by it.
+    """
+
+    kind: str
+    places: list[int]
+    values: dict[str, Any]
+    addresses: dict[str, tuple[int, int]]
+
+
+class Operand(NamedTuple):
+    """An `address` in a memory with that name, or in the region of the host with that number.
+
+    On the device, the commands touch at most the bytes from `start` up to `end`.
+    """
+
+    region: str | int
+    address: int
+    start: int = 0
+    end: int = 0
+
+
+class Call(NamedTuple):
+    """Runs the commands of a `template` on some operands, of which it writes the first."""
+
+    template: int
+    operands: list[Operand]
+
+
+class Routine(NamedTuple):
+    templates: list[list[Batch]]
+    calls: list[Call]
+
+    def as_array(self) -> Array:
+        return np.frombuffer(json.dumps(self, separators=(",", ":")).encode(), np.uint8)
+
+    @staticmethod
+    def from_array(array: Array) -> Routine:
+        templates, calls = json.loads(array.tobytes())
+        return Routine(
+            [[Batch(*each) for each in template] for template in templates],
+            [Call(number, [Operand(*each) for each in operands]) for number, operands in calls],
+        )

@@ -1,0 +1,1 @@
+"""The arithmetic that the compiler does on formulas: normal forms, polynomials and equations."""

@@ -1,0 +1,76 @@
+"""A layer is a nest of loops that the compiler tiles as one: a formula over affine operands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import nodegen_runtime as rt
+from nodegen_runtime.formulas.terms import Term
+from nodegen_toolkit.targets.compiler.formulas.algebra import REDUCE, Algebra
+
+
+class Axis(NamedTuple):
+    """A loop of a layer. The result has an element for each turn of those that are not reduced."""
+
+    name: str
+    extent: int
+    is_reduced: bool
+
+
+class Dimension(NamedTuple):
+    """A dimension of `size` elements, whose index is `offset` plus each axis times its factor."""
+
+    factors: tuple[tuple[int, int], ...]
+    size: int
+    offset: int = 0
+    is_plain: bool = True
+    """Whether it is just one whole axis. Any other dimension is a window."""
+
+    @staticmethod
+    def along(axis: int, extent: int) -> Dimension:
+        return Dimension(((axis, 1),), extent)
+
+
+class Tensor(NamedTuple):
+    """A `value` of the graph, seen with these `dimensions`.
+
+    `fill` is what it must hold outside them if it `is_padded`. Otherwise it is an element that adds
+    nothing to the reduction, if there is one such.
+    """
+
+    value: rt.Value
+    dimensions: tuple[Dimension, ...]
+    fill: float = 0
+    is_padded: bool = False
+
+    @property
+    def axes(self) -> frozenset[int]:
+        return frozenset(axis for each in self.dimensions for axis, _ in each.factors)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Gives the `result` the value of `term`, in the normal form of `algebra`.
+
+    The term's leaves are `tensors` and known arrays, which have a dimension for each of the `axes`.
+    `leaf_axes` has the axes of all of them.
+    """
+
+    axes: tuple[Axis, ...]
+    result: Tensor
+    algebra: Algebra
+    term: Term
+    tensors: Mapping[Term, Tensor]
+    leaf_axes: Mapping[Term, frozenset[int]]
+
+    @property
+    def reduced(self) -> frozenset[int]:
+        return frozenset(number for number, axis in enumerate(self.axes) if axis.is_reduced)
+
+    def axes_of(self, term: Term) -> frozenset[int]:
+        """The axes along which a part of the term varies."""
+        parts = term.ordered(lambda each: () if each.kind == REDUCE else each.arguments)
+        found = [self.result.axes if e.kind == REDUCE else self.leaf_axes.get(e, ()) for e in parts]
+        return frozenset[int]().union(*found)

@@ -1,0 +1,276 @@
+"""Reads a layer from a formula: its axes, its operands, and what they are padded with."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import nodegen_runtime as rt
+from nodegen_runtime.formulas.ranges import range_of
+from nodegen_runtime.formulas.terms import FLOAT32, FLOAT64, Term
+from nodegen_runtime.tensor import Array, DType
+from nodegen_toolkit.targets.compiler.errors import Unsupported
+from nodegen_toolkit.targets.compiler.formulas.algebra import REDUCE, Algebra, is_integer
+from nodegen_toolkit.targets.compiler.formulas.indices import (
+    as_guarded,
+    inequalities,
+    polynomial_of,
+    split_counters,
+    without_reductions,
+)
+from nodegen_toolkit.targets.compiler.formulas.polynomials import ONE, Polynomial
+from nodegen_toolkit.targets.compiler.layers.axes import Operand, merged, with_unit_axes
+from nodegen_toolkit.targets.compiler.layers.formulas import Formula, constant_of
+from nodegen_toolkit.targets.compiler.layers.layer import Axis, Dimension, Layer, Tensor
+from nodegen_toolkit.targets.meanings import replaced
+from nodegen_toolkit.targets.simulation.evaluation import Evaluation
+
+_MOST_WORKED_OUT = 1 << 22
+"""The most elements that the compiler works out for a part of a formula that reads no tensor."""
+
+
+class _Guard(NamedTuple):
+    """Where one of some `operands` is read outside its bounds, `inside` must equal `outside`."""
+
+    operands: list[int]
+    inside: Term
+    outside: Term
+
+
+def layer_of(formula: Formula) -> Layer:
+    """Raises Unsupported unless the formula has affine indices and at most one reduction."""
+    return _Reader(formula).layer()
+
+
+class _Reader:
+    def __init__(self, formula: Formula) -> None:
+        self._formula, self._terms = formula, formula.terms
+        root, reduced = without_reductions(self._terms, _in_own_precision(formula))
+        if any(each.length is None for each in reduced):
+            raise Unsupported("the length of its reduction varies")
+        splits, changes = split_counters(self._terms, [root])
+        names = {each: str(each.detail) for each in formula.axes}
+        names |= {each: f"k{number}" for number, each in enumerate(reduced)}
+        axes: dict[Term, Axis] = {}
+        for counter, name in names.items():
+            parts = {counter: name}
+            if counter in splits:
+                parts = {splits[counter].outer: f"{name}_group", splits[counter].inner: name}
+            lengths = [each.length or 0 for each in parts]
+            if min(lengths) < 1 or math.prod(lengths) != counter.length:
+                raise Unsupported("it divides an index that is no multiple of the divisor")
+            for (each, own), length in zip(parts.items(), lengths, strict=True):
+                axes[each] = Axis(own, length, counter in reduced)
+        single = {each: self._terms.constant(0) for each, axis in axes.items() if axis.extent == 1}
+        self._axes = {each: axis for each, axis in axes.items() if each not in single}
+        self._symbols = {each: str(number) for number, each in enumerate(self._axes)}
+        self._root = replaced(self._terms, replaced(self._terms, root, changes), single)
+        self._operands: list[Operand] = []
+        self._bounds: list[set[Polynomial]] = []
+        """For each operand, the polynomials that are negative where it is read outside."""
+        self._leaves: dict[Term, Term] = {}
+        self._guards: list[_Guard] = []
+        self._done: dict[tuple[Term, frozenset[Polynomial]], Term] = {}
+
+    def layer(self) -> Layer:
+        root, axes = self._read(self._root, frozenset()), list(self._axes.values())
+        result = self._formula.result
+        own = [
+            Dimension.along(n, each.extent) for n, each in enumerate(axes) if not each.is_reduced
+        ]
+        axes, operands = merged(axes, [*self._operands, Operand(result, tuple(own))])
+        axes, operands = with_unit_axes(axes, operands, _factors_of(root))
+        algebra = Algebra(math.prod(each.extent for each in axes if each.is_reduced))
+        leaves = {}
+        for number, (source, dimensions) in enumerate(operands[:-1]):
+            raw = self._terms.input(number, source.dtype)
+            if isinstance(source, rt.Value):
+                leaves[raw] = algebra.leaf(number, source.dtype)
+            else:
+                leaves[raw] = algebra.known_leaf(number, _spread(source, dimensions, len(axes)))
+        term = algebra.normal(root, leaves)
+        guards = [
+            _Guard(each.operands, *(algebra.normal(side, leaves) for side in each[1:]))
+            for each in self._guards
+        ]
+        tensors, leaf_axes = {}, {}
+        for number, (leaf, operand) in enumerate(zip(leaves.values(), operands, strict=False)):
+            leaf_axes[leaf] = operand.axes
+            if isinstance(operand.source, rt.Value):
+                own_guards = [each for each in guards if number in each.operands]
+                fill = _fill_of(algebra, term, leaf, operand.source.dtype, own_guards)
+                tensors[leaf] = Tensor(operand.source, operand.dimensions, fill, bool(own_guards))
+        written = Tensor(result, operands[-1].dimensions)
+        return Layer(tuple(axes), written, algebra, term, tensors, leaf_axes)
+
+    def _read(self, term: Term, bounds: frozenset[Polynomial]) -> Term:
+        """A term with leaves for its operands, and no guards. It is read where `bounds` hold."""
+        if (term, bounds) not in self._done:
+            self._done[term, bounds] = self._read_anew(term, bounds)
+        return self._done[term, bounds]
+
+    def _read_anew(self, term: Term, bounds: frozenset[Polynomial]) -> Term:
+        if term.kind == "constant":
+            return term
+        if term.kind == "load" or not term.has("load", REDUCE):
+            if term not in self._leaves:
+                self._leaves[term] = (
+                    self._load(term) if term.kind == "load" else self._worked_out(term)
+                )
+            leaf = self._leaves[term]
+            if leaf.kind == "input" and not self._bounds[leaf.detail] <= bounds:
+                raise Unsupported("an index may lie outside its tensor")
+            return leaf
+        guarded = as_guarded(self._terms, term)
+        if guarded is None or guarded.outside.kind != "constant":
+            return self._terms.remade(term, [self._read(each, bounds) for each in term.arguments])
+        stated = [each for e in guarded.conditions for each in inequalities(e, self._symbols)]
+        own = frozenset(filter(self._may_be_negative, stated))
+        inside = self._read(guarded.inside, bounds | own)
+        read = [each.detail for each in inside.walk() if each.kind == "input"]
+        if not own <= {bound for number in read for bound in self._bounds[number]}:
+            raise Unsupported("it has a condition that is not the bound of a tensor")
+        operands = [number for number in read if own & self._bounds[number]]
+        self._guards.append(_Guard(operands, inside, guarded.outside))
+        return inside
+
+    def _may_be_negative(self, polynomial: Polynomial) -> bool:
+        factors, offset = self._affine(polynomial)
+        extents = [each.extent for each in self._axes.values()]
+        return offset + sum(min(factor, 0) * (extents[axis] - 1) for axis, factor in factors) < 0
+
+    def _affine(self, polynomial: Polynomial) -> tuple[list[tuple[int, int]], int]:
+        """The factor of each axis in an index, and its offset."""
+        if any(len(symbols) > 1 for symbols, _ in polynomial.products):
+            raise Unsupported("an index is not affine")
+        factors = [(int(symbols[0]), factor) for symbols, factor in polynomial.products if symbols]
+        return factors, polynomial.without(polynomial.symbols).value({})
+
+    def _leaf(self, operand: Operand, bounds: Sequence[Polynomial] = ()) -> Term:
+        source = operand.source
+        if not isinstance(source, rt.Value) and _is_uniform(source):
+            return self._terms.constant(source.flat[0], source.dtype)
+        self._operands.append(operand)
+        self._bounds.append(set(bounds))
+        return self._terms.input(len(self._operands) - 1, source.dtype)
+
+    def _load(self, load: Term) -> Term:
+        source = self._formula.sources[load.detail]
+        array = constant_of(source) if isinstance(source, rt.Value) else source
+        if array is not None and not any(each.has("load") for each in load.arguments):
+            indices = [self._values_of(each) for each in load.arguments]
+            pairs = zip(indices, array.shape, strict=True)
+            is_inside = all(0 <= each.min() <= each.max() < size for each, size in pairs)
+            count = math.prod(np.broadcast_shapes(*(each.shape for each in indices)))
+            if is_inside and count <= max(array.size, _MOST_WORKED_OUT):
+                return self._known(np.asarray(array[*indices]))
+        if not isinstance(source, rt.Value):
+            raise Unsupported("it picks from a list by an element")
+        dimensions, bounds = [], []
+        for index, size in zip(load.arguments, source.shape, strict=True):
+            polynomial = polynomial_of(index, self._symbols)
+            dimensions += self._dimensions(*self._affine(polynomial), size)
+            bounds += [polynomial, Polynomial.of(size) - ONE - polynomial]
+        axes = [axis for each in dimensions for axis, _ in each.factors]
+        if len(set(axes)) < len(axes):
+            raise Unsupported("one index runs along two dimensions of a tensor")
+        operand = Operand(source, tuple(dimensions))
+        return self._leaf(operand, list(filter(self._may_be_negative, bounds)))
+
+    def _dimensions(
+        self, factors: list[tuple[int, int]], offset: int, size: int
+    ) -> list[Dimension]:
+        """A dimension, or one for each of its axes if they are the digits of its index."""
+        if any(factor < 0 for _, factor in factors):
+            raise Unsupported("an index runs backwards through a tensor that is not constant")
+        extents, digits, whole = [each.extent for each in self._axes.values()], [], 1
+        for axis, factor in sorted(factors, key=lambda each: each[1]):
+            digits += [Dimension.along(axis, extents[axis])] if factor == whole else []
+            whole *= extents[axis]
+        if not offset and whole == size and len(digits) == len(factors):
+            return digits[::-1]
+        return [Dimension(tuple(sorted(factors)), size, offset, is_plain=False)]
+
+    def _worked_out(self, term: Term) -> Term:
+        return self._known(self._values_of(term))
+
+    def _values_of(self, term: Term) -> Array:
+        """A term that reads no tensor, as an array with a dimension for each axis."""
+        shape = [axis.extent if e in term.counters else 1 for e, axis in self._axes.items()]
+        if math.prod(shape) > _MOST_WORKED_OUT or term.has("check"):
+            raise Unsupported("a part of its formula that reads no tensor is too hard to work out")
+        rows = math.prod(shape)
+        counters = dict(zip(self._axes, np.indices(shape).reshape(-1, rows), strict=True))
+        with np.errstate(all="ignore"):
+            values = Evaluation.of(rows, counters).value(term)
+        return np.broadcast_to(values, rows).reshape(shape)
+
+    def _known(self, array: Array) -> Term:
+        sizes = enumerate(array.shape)
+        dimensions = tuple(Dimension.along(axis, size) for axis, size in sizes if size > 1)
+        return self._leaf(Operand(array.squeeze(), dimensions))
+
+
+def _in_own_precision(formula: Formula) -> Term:
+    """The term, with float32 for the float64 in which a formula adds up narrower floats."""
+    terms, dtypes = formula.terms, [each.dtype for each in (formula.result, *formula.sources)]
+    if not formula.term.height or any(each.kind != "f" or each.itemsize > 4 for each in dtypes):
+        return formula.term
+
+    def make(term: Term, arguments: list[Term]) -> Term:
+        if term.dtype != FLOAT64 or term.kind in ("cast", "constant"):
+            made = terms.remade(term, arguments)
+            narrow = arguments[0] if term.kind == "cast" else made
+            return terms.cast(narrow, FLOAT32) if term.dtype == FLOAT64 else made
+        return terms.term(term.kind, FLOAT32, *arguments, detail=term.detail)
+
+    return formula.term.rebuilt(make)
+
+
+def _is_uniform(array: Array) -> bool:
+    first = array.flat[0]
+    return bool(array.flat[-1] == first and (array == first).all())
+
+
+def _factors_of(root: Term) -> list[set[int]]:
+    """The operands of each factor of what a term reduces. That is one, unless it is a product."""
+    reductions = [each for each in root.ordered() if each.kind == REDUCE]
+    if not reductions:
+        return []
+    element = reductions[0].arguments[0]
+    while element.kind == "cast":
+        element = element.arguments[0]
+    factors = element.arguments if element.kind == "mul" else (element,)
+    return [{each.detail for each in factor.walk() if each.kind == "input"} for factor in factors]
+
+
+def _spread(array: Array, dimensions: Sequence[Dimension], rank: int) -> Array:
+    """An array with a dimension for each axis of the layer, in their order."""
+    axes = [each.factors[0][0] for each in dimensions]
+    whole = array.reshape([each.size for each in dimensions] + [1] * (rank - len(axes)))
+    return np.moveaxis(whole, range(len(axes)), axes)
+
+
+def _fill_of(algebra: Algebra, term: Term, leaf: Term, dtype: DType, guards: list[_Guard]) -> float:
+    """What to pad a tensor with. It gives what its guards say, or else adds nothing to a sum."""
+    wanted = [(each.inside, each.outside) for each in guards]
+    for reduction in (each for each in term.walk() if each.kind == REDUCE and not guards):
+        low, high = algebra.range(reduction)
+        idle = {"sum": 0, "prod": 1, "max": low, "min": high}[reduction.detail]
+        wanted.append((reduction.arguments[0], algebra.constant(idle, reduction.dtype)))
+    for fill in _fills(dtype, [side for each in wanted for side in each]):
+        changes = {leaf: algebra.constant(fill, dtype)}
+        if all(algebra.normal(inside, changes) is outside for inside, outside in wanted):
+            return fill
+    if guards:
+        raise Unsupported("no element in the pads would give what its formula says for them")
+    return 0
+
+
+def _fills(dtype: DType, terms: Sequence[Term]) -> Iterator[float]:
+    numbers = [each.number for term in terms for each in term.ordered() if each.kind == "constant"]
+    low, high = range_of(dtype) if is_integer(dtype) else (-math.inf, math.inf)
+    for number in (0, *numbers, *(-each for each in numbers), low, high):
+        if low <= number <= high and (not is_integer(dtype) or number == int(number)):
+            yield int(number) if is_integer(dtype) else number

@@ -1,0 +1,193 @@
+"""The pass that gives nodes to the device: it groups them into layers, and compiles each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+import nodegen_device_ops
+import nodegen_runtime as rt
+from nodegen_runtime import editing
+from nodegen_runtime.operation import origin_of
+from nodegen_runtime.opsets.opset import opsets_of
+from nodegen_runtime.passes.lowering import expand, inherit
+from nodegen_runtime.sizes.holders import dims_in
+from nodegen_standard.activations import NO_ACTIVATION
+from nodegen_toolkit.targets.compiler.analysis.machine import Machine
+from nodegen_toolkit.targets.compiler.compiling import Compiled, compiled
+from nodegen_toolkit.targets.compiler.errors import Unsupported
+from nodegen_toolkit.targets.compiler.layers.formulas import Formulas, used_result
+from nodegen_toolkit.targets.compiler.layers.layer import Layer
+from nodegen_toolkit.targets.compiler.layers.reading import layer_of
+from nodegen_toolkit.targets.compiler.relaying import laid_back, laid_out, shape_on_device
+from nodegen_toolkit.targets.pins import pin_for
+
+Progress: TypeAlias = Callable[[str, int, int], None]
+_LONGEST_CHAIN, _MOST_FEEDERS = 12, 6
+"""A layer has at most so many nodes in a row, and so many more that feed them."""
+
+
+class Offloading:
+    """Replaces the nodes of a function that `is_open` leaves to the compiler by routines."""
+
+    def __init__(
+        self, function: rt.Function, machine: Machine, is_open: Callable[[rt.Node], bool]
+    ) -> None:
+        self._function, self._machine, self._is_open = function, machine, is_open
+        self._pins = machine.device.pins
+        self._formulas = Formulas(function)
+        self._untried: set[rt.Node] = set()
+        self.reasons: dict[rt.Node, str] = {}
+        """Why each node that was tried stays on the host."""
+
+    def run(self, progress: Progress | None) -> None:
+        self._offload_all(self._function.ordered(), progress)
+
+    def _offload_all(self, nodes: Sequence[rt.Node], progress: Progress | None = None) -> None:
+        """Ops with loops of their own go first, and take in the element-wise ones around them."""
+        nodes = sorted(filter(self._is_open, nodes), key=self._formulas.is_element_wise)
+        self._untried.update(each for each in nodes if not self._formulas.is_element_wise(each))
+        for number, node in enumerate(nodes):
+            self._untried.discard(node)
+            if progress is not None:
+                progress("compiling", number, len(nodes))
+            if node.parent is self._function:
+                self._offload(node)
+
+    def _offload(self, node: rt.Node) -> None:
+        if problem := self._refusal(node):
+            self.reasons[node] = problem
+            return
+        layer, problems = None, []
+        for group in self._groups(node):
+            try:
+                layer = self._layer(group)
+                self._replace(
+                    group, layer, compiled(self._machine, layer, pin_for(self._pins, group))
+                )
+                return
+            except Unsupported as found:
+                problems.append((group[-1], str(found)))
+        (last, fused), (_, alone) = problems[0], problems[-1]
+        is_other = last is not node and fused != alone
+        self.reasons[node] = f"{alone}; with the nodes after it, {fused}" if is_other else alone
+        if layer is not None and layer.reduced:
+            self._take_apart(node)
+
+    def _refusal(self, node: rt.Node) -> str | None:
+        values = [*node.inputs, *node.results]
+        if pin_for(self._pins, [node]).host:
+            return "a pin keeps it there"
+        if node.predicate is not None:
+            return "it has a predicate, which only the host can test"
+        if node.has_side_effects or node.is_unique:
+            return "it has side effects, or its results are unspecified"
+        if dims_in([*node.members.values(), *(each.shape for each in values)]):
+            return "its sizes depend on data"
+        return "it has an empty tensor" if any(each.size == 0 for each in values) else None
+
+    def _may_join(self, node: rt.Node) -> bool:
+        is_own = node.parent is self._function and self._formulas.is_element_wise(node)
+        return is_own and self._is_open(node) and self._refusal(node) is None
+
+    def _groups(self, node: rt.Node) -> Iterator[list[rt.Node]]:
+        """The node with the element-wise ones that follow and feed it, the most first."""
+        chain = [node]
+        while len(chain) < _LONGEST_CHAIN:
+            users = [user for value in chain[-1].results for user in value.uses]
+            shapes = {value.shape for value in chain[-1].results if value.uses}
+            if (
+                len(users) != 1
+                or not self._may_join(users[0])
+                or {users[0].results[0].shape} != shapes
+            ):
+                break
+            if any(self._is_awaited(each) for each in users[0].inputs if each.node not in chain):
+                break
+            chain += users
+        for end in range(len(chain), 0, -1):
+            feeders = self._feeders(chain[:end])
+            yield from [[*feeders, *chain[:end]]] if feeders else ()
+            yield chain[:end]
+
+    def _is_awaited(self, value: rt.Value) -> bool:
+        """Whether a value may yet become the end of the chain of an op with loops of its own."""
+        values = [value]
+        for each in values:
+            if len(each.uses) == 1 and len(values) < _LONGEST_CHAIN and self._may_join(each.node):
+                values += each.node.inputs
+            elif len(each.uses) == 1 and each.node in self._untried:
+                return True
+        return False
+
+    def _feeders(self, chain: list[rt.Node]) -> list[rt.Node]:
+        """The element-wise nodes whose results only a chain reads, and reads just once."""
+        found: list[rt.Node] = []
+        readers = [each for each in chain if self._reads_once(each)]
+        for reader in readers:
+            for value in reader.inputs:
+                is_new = value.node not in (*chain, *found) and len(found) < _MOST_FEEDERS
+                is_whole = value.size >= reader.results[0].size and len(value.uses) == 1
+                if is_new and is_whole and self._may_join(value.node):
+                    found.insert(0, value.node)
+                    readers.append(value.node)
+        return found
+
+    def _reads_once(self, node: rt.Node) -> bool:
+        if self._formulas.is_element_wise(node):
+            return True
+        try:
+            layer = self._layer([node])
+        except Unsupported:
+            return False
+        turns = math.prod(each.extent for each in layer.axes)
+        return all(not e.is_padded and e.value.size >= turns for e in layer.tensors.values())
+
+    def _layer(self, group: Sequence[rt.Node]) -> Layer:
+        return layer_of(self._formulas.composed(group, used_result(group[-1])))
+
+    def _replace(self, group: Sequence[rt.Node], layer: Layer, found: Compiled) -> None:
+        g, old = nodegen_device_ops.GraphBuilder(self._function), layer.result.value
+        with editing.Transaction(self._function.module) as transaction:
+            result = g.routine(
+                g.constant("commands", found.emitted.routine.as_array()),
+                g.constant("constants", found.emitted.constants),
+                [laid_out(g, value, how) for value, how in found.tensors],
+                self._machine.device.name,
+                old.dtype,
+                shape_on_device(old, found.result),
+                found.summary,
+                name=old.node.name,
+            )
+            new = laid_back(g, result, found.result, old)
+        for node in transaction.added:
+            node._origin = tuple(map(origin_of, group))
+            self.reasons[node] = "it lays a tensor out for the device"
+        old.replace_all_uses_with(new)
+        editing.erase_dead(self._function, [old.node])
+
+    def _take_apart(self, node: rt.Node) -> None:
+        """Offload the reduction of a node that does more, such as adding a bias, if that can be."""
+        with editing.Transaction(self._function.module) as transaction:
+            for old, new in zip(node.results, _parts_of(self._function, node), strict=False):
+                old.replace_all_uses_with(new)
+            parts = transaction.added
+            inherit(self._function, parts, node)
+            self._offload_all(parts)
+            if not any(e.parent is None and not self._formulas.is_element_wise(e) for e in parts):
+                transaction.roll_back()
+        editing.erase_dead(self._function, [node] if parts else [])
+
+
+def _parts_of(function: rt.Function, node: rt.Node) -> list[rt.Value]:
+    """The results of a node, from its lowering or with its activation as a node of its own."""
+    if (epilogue := rt.fused_activation(node)) is None:
+        return expand(function, node)[0] if node.has_lowering else []
+    plain = node.clone(node.inputs)
+    plain.members = {**node.members, **NO_ACTIVATION}
+    function.add(plain)
+    cls = next(
+        e.nodes[kind] for e in opsets_of(function) if (kind := epilogue.instruction.kind) in e.nodes
+    )
+    return [function.add(cls(plain.results[:1], epilogue.members)).results[0], *plain.results[1:]]

@@ -1,0 +1,1 @@
+"""Chooses the layouts, the tiles and the buffers of a layer."""

@@ -1,0 +1,218 @@
+"""Pads a layer's axes to the blocks that its instructions work on, and lists the orders of layouts.
+
+An axis with a block becomes two variables: the axis's number counts its blocks, and the complement
+`~axis` of that number counts inside one. The *role* of an axis says which operands of the reduction
+it moves, and each role has one *main* axis, which is its innermost and may get a block.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import permutations, product
+from typing import TypeAlias
+
+from nodegen_runtime.formulas.terms import Term
+from nodegen_toolkit.targets.compiler.analysis.variants import TARGET
+from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Dataflow, Task
+
+Role: TypeAlias = tuple[int, ...]
+"""The axes that have one role, outermost first."""
+Order: TypeAlias = tuple[int, ...]
+"""Variables, outermost first."""
+_MOST_ORDERS = 12
+
+
+def blockings(flow: Dataflow) -> Iterator[Blocking]:
+    """The choices of main axes and of blocks that are worth trying."""
+    roles = _roles(flow)
+    seen = set()
+    for mains, is_aligned in product(product(*(_mains(flow, e) for e in roles)), (False, True)):
+        turned = [
+            (*role[role.index(main) + 1 :], *role[: role.index(main) + 1])
+            for role, main in zip(roles, mains, strict=True)
+        ]
+        blocking = Blocking(flow, turned, is_aligned)
+        inner = {axis for axes in blocking.innermost.values() for axis in axes}
+        key = blocking.blocks, tuple(each for each in mains if each in inner)
+        if key not in seen and blocking.find_fills():
+            seen.add(key)
+            yield blocking
+
+
+def _signature(task: Task, axis: int) -> tuple[bool, ...]:
+    return tuple(axis in task.buffers[each].axes for each in (TARGET, *task.factors))
+
+
+def _roles(flow: Dataflow) -> list[Role]:
+    roles: dict[object, list[int]] = {}
+    for axis in range(len(flow.layer.axes)):
+        roles.setdefault(flow.core and _signature(flow.core, axis), []).append(axis)
+    return [tuple(each) for each in roles.values()]
+
+
+def _mains(flow: Dataflow, role: Role) -> list[int]:
+    """The last axis that is in no window, the last that is, and the longest."""
+    layer = flow.layer
+    dimensions = [each for tensor in layer.tensors.values() for each in tensor.dimensions]
+    windows = {axis for each in dimensions if not each.is_plain for axis, _ in each.factors}
+    plain = [each for each in role if each not in windows and layer.axes[each].extent > 1]
+    longest = sorted(plain, key=lambda axis: layer.axes[axis].extent)[-1:]
+    found = [*plain[-1:], *[each for each in role if each in windows][-1:], *longest]
+    return list(dict.fromkeys(found or role[-1:]))
+
+
+class Blocking:
+    """A dataflow with a block for each axis. If it `is_aligned`, rows start at any address step."""
+
+    def __init__(self, flow: Dataflow, roles: Sequence[Role], is_aligned: bool) -> None:
+        self.flow, self.layer, self.roles = flow, flow.layer, roles
+        self._blocks = [1] * len(self.layer.axes)
+        self.innermost: dict[int, list[int]] = {}
+        """For each family, the axes that the hardware wants innermost, from the inside out."""
+        for task in flow.tasks:
+            if task.reduces:
+                self._add_blocks(task)
+        for buffer in reversed(flow.buffers):
+            mains = [role[-1] for role in roles if role[-1] in buffer.axes]
+            wide = [each for each in mains if self.layer.axes[each].extent * self._blocks[each] > 1]
+            if mains and not self.innermost.get(buffer.family):
+                self.innermost[buffer.family] = [max(wide or mains)]
+        for task in flow.tasks:
+            self._add_granules(task, is_aligned)
+        self.blocks = tuple(self._blocks)
+        self.counts = tuple(
+            -(-e.extent // n) for e, n in zip(self.layer.axes, self.blocks, strict=True)
+        )
+        """How many blocks each axis has."""
+        self.variables = {each: self._variables_of(each.axes) for each in flow.buffers}
+        for task in reversed(flow.tasks):
+            self._spread(task)
+        self.fills: Mapping[Buffer, float] = {}
+        """What each tensor on the host is padded with. Constants are padded with zeros."""
+
+    def _variables_of(self, axes: frozenset[int]) -> frozenset[int]:
+        wide = {each for each in axes if self.counts[each] > 1}
+        return frozenset(wide | {~each for each in axes if self.blocks[each] > 1})
+
+    def _add_blocks(self, task: Task) -> None:
+        variant, accesses = task.matches[0].variant, (TARGET, *task.factors)
+        mains = sorted((role[-1] for role in self.roles), key=self._is_batch)
+        blocks = [1] * len(self._blocks)
+        axes = []
+        for number, loop in enumerate(variant.loops):
+            moved = tuple(bool(variant.accesses[each].strides[number]) for each in accesses)
+            axes.append(next((each for each in mains if _signature(task, each) == moved), None))
+            if (axis := axes[-1]) is not None:
+                blocks[axis] *= loop.block
+        self._blocks = list(map(math.lcm, self._blocks, blocks))
+        for access, buffer in zip(variant.accesses, task.buffers, strict=True):
+            run, inner = access.dtype.itemsize, list[int]()
+            strides = [each.number or 0 for each in access.strides]
+            while run in strides and (axis := axes[strides.index(run)]) is not None:
+                block = variant.loops[strides.index(run)].block
+                inner += [axis] if axis not in inner else []
+                run *= block if block > 1 else -1
+            self.innermost.setdefault(buffer.family, inner)
+
+    def _is_batch(self, axis: int) -> bool:
+        core = self.flow.core
+        return core is not None and len(core.factors) > 1 and all(_signature(core, axis))
+
+    def _add_granules(self, task: Task, is_aligned: bool) -> None:
+        """Make the innermost block of each buffer a whole number of the runs that a task moves."""
+        for access, buffer in enumerate(task.buffers):
+            inner, variants = self.innermost.get(buffer.family), [e.variant for e in task.matches]
+            counts_steps = is_aligned or buffer.is_on_host
+            run = min(
+                math.lcm(
+                    1 if task.reduces else e.granule(access),
+                    e.alignment(access) if counts_steps else 1,
+                )
+                for e in variants
+            )
+            needed = run // math.gcd(run, buffer.place.dtype.itemsize)
+            if inner:
+                present = math.prod(self._blocks[each] for each in inner)
+                self._blocks[inner[0]] *= needed // math.gcd(needed, present)
+
+    def _spread(self, task: Task) -> None:
+        """Give a task's sources the innermost variables of its target, as vector hardware needs."""
+        own = self.variables[task.target]
+        inner = self.innermost.get(task.target.family, [])[:1]
+        lanes = frozenset(each for each in own if each < 0 or each in inner)
+        for source in task.sources if not task.reduces else ():
+            self.variables[source] |= lanes
+
+    def orders(self, family: int) -> list[Order]:
+        """The orders in which the hardware may find the variables of a family's buffers."""
+        inner = [~e if self.blocks[e] > 1 else e for e in self.innermost.get(family, ())]
+        groups = self._groups(family)
+        wanted = [group for e in reversed(inner) for group in groups if e in group]
+        found = []
+        for order in permutations([each for each in groups if each not in wanted]):
+            variables = [variable for group in (*order, *wanted) for variable in group]
+            is_nested = all(variables.index(~e) < variables.index(e) for e in variables if e < 0)
+            batches = [
+                self._is_batch(max(group[-1], ~group[-1])) for group in order if group[-1] >= 0
+            ]
+            if is_nested and batches == sorted(batches, reverse=True):
+                found.append(tuple(variables))
+        found.sort(key=lambda order: [each < 0 for each in order])
+        return found[:_MOST_ORDERS] or self.plain_orders(family)
+
+    def plain_orders(self, family: int) -> list[Order]:
+        """The orders in which each role is in one piece, as in a matrix."""
+        roles = [each for each in self._groups(family) if each[-1] >= 0]
+        whole = [(*role, *[~role[-1]][: self.blocks[role[-1]] > 1]) for role in roles]
+        return [sum(order, ()) for order in permutations(whole)][:_MOST_ORDERS]
+
+    def _groups(self, family: int) -> list[tuple[int, ...]]:
+        """The variables that stay together: the axes of a role, or the inside of a block."""
+        own = [self.variables[each] for each in self.flow.buffers if each.family == family]
+        axes = {max(variable, ~variable) for each in own for variable in each}
+        roles = [role for role in self.roles if not axes.isdisjoint(role)]
+        return [*roles, *((~role[-1],) for role in roles if self.blocks[role[-1]] > 1)]
+
+    def find_fills(self) -> bool:
+        """Choose `fills` with which the pads of the reduced axes add nothing, if there are such."""
+        layer = self.layer
+        padded = [each for each in layer.reduced if layer.axes[each].extent % self.blocks[each]]
+        tensors = {each: each.tensor for each in self.flow.buffers if each.tensor}
+        choices = [
+            dict.fromkeys([e.fill] if e.is_padded else [0, e.fill]) for e in tensors.values()
+        ]
+        tasks = [each for each in self.flow.tasks if each.reduces]
+        for fills in product(*choices):
+            self.fills = dict(zip(tensors, fills, strict=True))
+            if all(self._adds_nothing(task, axis) for task in tasks for axis in padded):
+                return True
+        return False
+
+    def _adds_nothing(self, task: Task, axis: int) -> bool:
+        algebra, match = self.layer.algebra, task.matches[0]
+        operands = {each: self._in_pads(task.buffers[each], axis) for each in task.factors}
+        if match.variant.reduction is None:
+            return match.part(algebra, match.variant.value, operands) in match.operands
+        total = match.part(algebra, match.variant.reduction, operands)
+        low, high = algebra.range(match.part(algebra, match.variant.reduction, {}))
+        idle = {"sum": 0, "prod": 1, "max": low, "min": high}[match.variant.reduction.detail]
+        return bool(total.number == idle)
+
+    def _in_pads(self, buffer: Buffer, axis: int) -> Term:
+        """What a buffer holds in the pads of a reduced axis."""
+        algebra, value = self.layer.algebra, buffer.term
+        if buffer.is_on_host and axis in buffer.axes:
+            return algebra.constant(self.fills.get(buffer, 0), buffer.place.dtype)
+        for task in buffer.tasks:
+            match = task.matches[0]
+            operands = {
+                access: value if each is buffer else self._in_pads(each, axis)
+                for access, each in enumerate(task.buffers)
+            }
+            value = (
+                operands[1]
+                if match.variant.copies
+                else match.part(algebra, match.variant.value, operands)
+            )
+        return value

@@ -1,0 +1,265 @@
+"""Searches the styles and the sizes of tiles for the fewest cycles, and then the least traffic.
+
+It descends on the estimate, by one choice of the style or by the sizes of one or two axes. Then it
+times the best few statement by statement.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import combinations
+from typing import NamedTuple, TypeAlias
+
+from nodegen_toolkit.targets.compiler.errors import Unsupported
+from nodegen_toolkit.targets.compiler.scheduling.estimates import Estimate, estimates
+from nodegen_toolkit.targets.compiler.scheduling.layouts import Style, Styles
+from nodegen_toolkit.targets.compiler.scheduling.sizing import Sizing
+from nodegen_toolkit.targets.compiler.scheduling.statements import Statements
+from nodegen_toolkit.targets.compiler.scheduling.tiles import Options, Sizes, Tile, Tiling
+from nodegen_toolkit.targets.tiling import MOST_TILES, tile_sizes
+
+_Score: TypeAlias = tuple[float, float]
+"""How far a choice is from being possible, which is 0 if it is, and then its cost."""
+_SLACK = 1.01
+"""Of the schedules whose cycles are within this factor of the best, the leanest is taken."""
+_TRAFFIC_WEIGHT = 0.03
+"""In the descent, reading 1% less is worth this many percent of the cycles."""
+_RELAYING_FACTOR = 1.01
+"""The host's work takes no cycles, so each tensor that it must lay out counts as this factor."""
+_LEAST_GAIN = 0.002
+"""A blocking is searched in full if it costs this much less at the sizes of the best so far."""
+_HOPELESS = 2
+"""It is not even tried if its reduction alone takes this many times as long as that."""
+_TIMED, _TRIED, _TIMED_STATEMENTS = 4, 40, 20_000
+
+
+class Limits(NamedTuple):
+    """What a user has pinned: the `sizes` of some axes in elements, and the most `slots`."""
+
+    sizes: Mapping[int, int] = {}
+    slots: float = math.inf
+    may_relay: bool = True
+
+
+def best_statements(options: Sequence[Options], limits: Limits) -> Statements:
+    """Raises Unsupported, with the nearest cause, if no blocking has a schedule."""
+    searches = [_Search(each, limits) for each in options]
+    best: Estimate | None = None
+    for is_small in (False, True):
+        for search in searches if best is None else ():
+            distance, cost = search.probe(best, is_small)
+            if is_small or (not distance and (best is None or cost < _cost(best) - _LEAST_GAIN)):
+                search.descend()
+            best = min((e for each in searches for e in each.found), key=_cost, default=None)
+    found = _timed([each for search in searches for each in search.found])
+    if found is None:
+        found = next(filter(None, (_timed(search.safest()) for search in searches)), None)
+    if found is None:
+        raise Unsupported(min(searches, key=lambda search: search.nearest[0]).nearest[1])
+    return found
+
+
+def _cycles(estimate: Estimate, cycles: float) -> float:
+    relaid = sum(each.relaying.is_needed for each in estimate.tiling.on_host.values())
+    return float(max(cycles, 1) * _RELAYING_FACTOR**relaid)
+
+
+def _cost(estimate: Estimate) -> float:
+    cycles = _cycles(estimate, estimate.cycles)
+    return math.log(cycles) + _TRAFFIC_WEIGHT * math.log(1 + estimate.traffic)
+
+
+def _timed(candidates: Sequence[Estimate]) -> Statements | None:
+    """The best of the few whose estimates are best: by cost, by cycles, and by traffic."""
+    timed: list[tuple[float, Estimate, Statements]] = []
+    tried: set[object] = set()
+    quickest = sorted(candidates, key=lambda each: _cycles(each, each.cycles))
+    most = _cycles(quickest[0], quickest[0].cycles) * _SLACK**2 if quickest else 0
+    lean = sorted((e for e in quickest if _cycles(e, e.cycles) <= most), key=lambda e: e.traffic)
+    for ranking in (sorted(candidates, key=_cost), quickest, lean):
+        count = 0
+        for each in ranking:
+            spent = sum(len(statements.statements) for _, _, statements in timed)
+            if count == _TIMED or spent > _TIMED_STATEMENTS or len(tried) > _TRIED:
+                break
+            # Styles that differ only in what does not matter have the same estimate.
+            if each[1:] not in tried:
+                tried.add(each[1:])
+                with suppress(Unsupported):
+                    statements = Statements(each.tiling, each.schedule)
+                    timed.append((_cycles(each, statements.cycles()), each, statements))
+                    count += 1
+    fewest = min((cycles for cycles, _, _ in timed), default=0)
+    near = [each for each in timed if each[0] <= fewest * _SLACK]
+    return min(near, key=lambda each: (round(each[1].traffic), each[0]))[2] if near else None
+
+
+class _Search:
+    """The search in one blocking. `found` has the estimates of all possible choices so far."""
+
+    def __init__(self, options: Options, limits: Limits) -> None:
+        self._options, self._limits, self._styles = options, limits, Styles(options.blocking)
+        blocking = options.blocking
+        self._sizes = [tile_sizes(count) for count in blocking.counts]
+        for axis in () if blocking.flow.can_split_sums else blocking.layer.reduced:
+            self._sizes[axis] = [blocking.counts[axis]]
+        for axis, size in limits.sizes.items():
+            self._sizes[axis] = [min(-(-size // blocking.blocks[axis]), blocking.counts[axis])]
+        self._tilings: dict[Style, Tiling] = {}
+        self._scores: dict[tuple[Style, Sizes], _Score] = {}
+        self.found: list[Estimate] = []
+        self.nearest: tuple[float, str] = math.inf, ""
+        """What stopped the choice that came nearest to being possible."""
+        self._style, self._first = self._styles.first, blocking.counts
+
+    def probe(self, rival: Estimate | None, is_small: bool) -> _Score:
+        """Choose a style for one size, and return its score.
+
+        That is the least size, or that of a rival, or else one that fills the memories.
+        """
+        self._first = self._start(keeps_sums=False, rival=rival)
+        if is_small:
+            self._first = tuple(each[0] for each in self._sizes)
+        elif rival is not None and self._core_cycles() > _HOPELESS * rival.cycles:
+            return math.inf, math.inf
+        self._style = self._best_style(self._style, self._first)
+        return self._score(self._style, self._first)
+
+    def _core_cycles(self) -> float:
+        sizing, core = (
+            Sizing(self._tiling(self._style), self._first),
+            self._options.blocking.flow.core,
+        )
+        work = core and sizing.tiling.work(core, Tile((0,) * len(self._first), self._first))
+        return work.cover.cycles * math.prod(sizing.counts) if work else 0
+
+    def descend(self) -> None:
+        style = self._style
+        for sizes in dict.fromkeys([self._first, self._start(keeps_sums=True)]):
+            before = None
+            while (style, sizes) != before:
+                before = style, sizes = style, self._best_sizes(style, sizes)
+                style = self._best_style(style, sizes)
+            if self._score(style, sizes) > self._score(self._style, self._first):
+                style = self._style
+
+    def safest(self) -> list[Estimate]:
+        """The estimates of a search in which the host pads all, so that no tile has an edge."""
+        self.found, self._scores = [], {}
+        self._styles.leave_pads_to_host()
+        self._style = self._styles.first
+        self.probe(None, is_small=True)
+        self.descend()
+        return self.found
+
+    def _tiling(self, style: Style) -> Tiling:
+        if style not in self._tilings:
+            self._tilings[style] = Tiling(self._options, style)
+        return self._tilings[style]
+
+    def _start(self, keeps_sums: bool, rival: Estimate | None = None) -> Sizes:
+        """Shrink the longest axis until two of each buffer fit. Windows are the last to shrink."""
+        blocking, tiling = self._options.blocking, self._tiling(self._style)
+        mains = {role[-1] for role in blocking.roles}
+        places = [len(each) - 1 for each in self._sizes]
+        for axis, own in enumerate(self._sizes if rival else ()):
+            assert rival is not None
+            elements = rival.schedule.sizes[axis] * rival.tiling.blocking.blocks[axis]
+            places[axis] = min(bisect_left(own, elements / blocking.blocks[axis]), places[axis])
+
+        def sizing() -> Sizing:
+            return Sizing(
+                tiling, tuple(own[place] for own, place in zip(self._sizes, places, strict=True))
+            )
+
+        def priority(axis: int) -> tuple[bool, bool, int]:
+            is_reduced, before = axis in blocking.layer.reduced, sizing().fullness()
+            places[axis] -= 1
+            helps = sizing().fullness() < before
+            places[axis] += 1
+            is_kept = is_reduced and (keeps_sums or axis not in mains)
+            return helps, not is_kept, self._sizes[axis][places[axis]] * blocking.blocks[axis]
+
+        while sizing().fullness(1 if rival else 2) > 1 and any(places):
+            places[max((n for n, place in enumerate(places) if place), key=priority)] -= 1
+        return sizing().sizes
+
+    def _best_style(self, style: Style, sizes: Sizes) -> Style:
+        before = None
+        while style != before:
+            before = style
+            for changed in self._styles.neighbours():
+                style = min([style, *changed(style)], key=lambda each: self._score(each, sizes))
+        return style
+
+    def _best_sizes(self, style: Style, sizes: Sizes) -> Sizes:
+        def score(each: Sizes) -> _Score:
+            return self._score(style, each)
+
+        while True:
+            before = sizes
+            for axis in range(len(sizes)):
+                sizes = min(
+                    [sizes, *self._moved(sizes, axis, (1, -1, 2, -2, 4, -4, 99))], key=score
+                )
+            if sizes == before:
+                # In a full memory, one axis can grow only if another shrinks.
+                sizes = min([sizes, *self._traded(sizes)], key=score)
+            if sizes == before:
+                return sizes
+
+    def _moved(self, sizes: Sizes, axis: int, steps: Sequence[int]) -> Iterator[Sizes]:
+        own = self._sizes[axis]
+        for step in steps:
+            size = own[min(max(own.index(sizes[axis]) + step, 0), len(own) - 1)]
+            yield (*sizes[:axis], size, *sizes[axis + 1 :])
+
+    def _traded(self, sizes: Sizes) -> Iterator[Sizes]:
+        axes = [axis for axis, own in enumerate(self._sizes) if len(own) > 1]
+        for pair in combinations(axes, 2):
+            for grown, shrunk in (pair, pair[::-1]):
+                for larger in self._moved(sizes, grown, (1, 2, 99)):
+                    # The other axis shrinks by about as much as this one grows, or by one step.
+                    own, ratio = self._sizes[shrunk], sizes[grown] / larger[grown]
+                    place = max(sum(each <= sizes[shrunk] * ratio for each in own) - 1, 0)
+                    steps = (-1, place - own.index(sizes[shrunk]))
+                    yield from self._moved(larger, shrunk, steps) if larger != sizes else ()
+
+    def _score(self, style: Style, sizes: Sizes) -> _Score:
+        if (style, sizes) not in self._scores:
+            self._scores[style, sizes] = self._new_score(self._tiling(style), sizes)
+        return self._scores[style, sizes]
+
+    def _new_score(self, tiling: Tiling, sizes: Sizes) -> _Score:
+        sizing, tasks = Sizing(tiling, sizes), len(tiling.blocking.flow.tasks)
+        if (fullness := sizing.fullness()) > 1:
+            return self._failed(
+                tasks + 2, fullness, "even its smallest tiles do not fit the memories"
+            )
+        if (count := math.prod(sizing.counts)) > MOST_TILES:
+            return self._failed(tasks + 1, count, f"it needs more than {MOST_TILES:,} tiles")
+        problems = [
+            f"{task.matches[0].variant.name} cannot step through its operands in any layout"
+            for task in sizing.missing()
+        ]
+        if not self._limits.may_relay:
+            relaid = [each for each in tiling.on_host.values() if each.relaying.is_needed]
+            problems += ["the host would have to lay a tensor out anew, which is ruled out"] * len(
+                relaid
+            )
+        if problems:
+            return self._failed(min(len(problems), tasks), fullness, problems[0])
+        found = list(estimates(sizing, self._limits.slots))
+        self.found += found
+        if not found:
+            return self._failed(
+                0.5, fullness, "its buffers do not fit where the instructions reach"
+            )
+        return 0, min(map(_cost, found))
+
+    def _failed(self, distance: float, size: float, problem: str) -> _Score:
+        self.nearest = min(self.nearest, (distance, problem))
+        return distance, size

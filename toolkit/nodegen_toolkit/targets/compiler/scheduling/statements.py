@@ -1,0 +1,170 @@
+"""Lists the statements of a schedule in the order of the code, and times them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from nodegen_toolkit.targets.compiler.errors import Unsupported
+from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Task
+from nodegen_toolkit.targets.compiler.scheduling.estimates import Schedule
+from nodegen_toolkit.targets.compiler.scheduling.sizing import Sizing
+from nodegen_toolkit.targets.compiler.scheduling.tiles import Tile, Tiling
+from nodegen_toolkit.targets.compiler.selection.covers import Cover
+from nodegen_toolkit.targets.tiling import pieces
+
+
+class Statement(NamedTuple):
+    """A task on one tile. `slots` has the first byte of each access's slot on the device, or None.
+
+    `addresses` has the byte at which each starts. On the host that counts from the start of the
+    tensor, or of a constant's tile. A statement that `is_first` overwrites its target.
+    """
+
+    task: Task
+    cover: Cover
+    tile: Tile
+    slots: tuple[tuple[str, int] | None, ...]
+    addresses: tuple[int, ...]
+    is_first: bool
+
+
+class Statements:
+    """The statements of a schedule. Raises Unsupported if one of its tiles has no commands."""
+
+    def __init__(self, tiling: Tiling, schedule: Schedule) -> None:
+        self.tiling, self.schedule = tiling, schedule
+        flow, sizing = tiling.blocking.flow, Sizing(tiling, schedule.sizes)
+        counts = dict(zip(flow.buffers, schedule.slots, strict=True))
+        allocation = None if sizing.missing() else sizing.allocated(counts)
+        if allocation is None:
+            raise Unsupported("its tiles do not fit the memories")
+        self.slots, self.used = allocation
+        self._core_unit = sizing.works[flow.core or flow.tasks[-1]].cover.variant.unit
+        self._axes = {
+            each: (
+                sorted(each.varying),
+                sorted({max(e, ~e) for e in tiling.blocking.variables[each]}),
+            )
+            for each in self.slots
+        }
+        self._held: dict[Buffer, dict[object, int]] = {each: {} for each in self.slots}
+        self._turns = dict.fromkeys(self.slots, 0)
+        self._checked: set[object] = set()
+        self._steps: list[list[Statement]] = [[]]
+        for tile in self._tiles(
+            Tile((0,) * len(schedule.sizes), tiling.blocking.counts), schedule.order
+        ):
+            self._fill(flow.result, None, tile)
+            self._steps.append([])
+        self.statements = self._with_early_loads()
+
+    def _tiles(self, outer: Tile, axes: Sequence[int]) -> Iterator[Tile]:
+        counts, sizes = self.tiling.blocking.counts, self.schedule.sizes
+        for own in product(*(pieces(counts[each], sizes[each]) for each in axes)):
+            starts, extents = list(outer.starts), list(outer.sizes)
+            for axis, (start, size) in zip(axes, own, strict=True):
+                starts[axis], extents[axis] = start, size
+            yield Tile(tuple(starts), tuple(extents))
+
+    def _slot(self, buffer: Buffer, tile: Tile) -> int | None:
+        """The first byte of a buffer's slot for a tile, which is filled unless it is there."""
+        if buffer.is_on_host:
+            return None
+        (varying, laid_out), held = self._axes[buffer], self._held[buffer]
+        key = *(tile.starts[each] for each in varying), *(tile.sizes[each] for each in laid_out)
+        if key not in held:
+            start, step, count = self.slots[buffer]
+            if len(held) == count:
+                del held[next(iter(held))]
+            held[key] = start + step * (self._turns[buffer] % count)
+            self._turns[buffer] += 1
+            self._fill(buffer, held[key], tile)
+        return held[key]
+
+    def _fill(self, buffer: Buffer, slot: int | None, tile: Tile) -> None:
+        start, stop = buffer.repeated.start, buffer.repeated.stop
+        for task in buffer.tasks[:start]:
+            self._run(task, slot, tile)
+        inner = self._tiles(tile, sorted(self.tiling.blocking.layer.reduced)) if stop else ()
+        for number, each in enumerate(inner):
+            self._steps += [[]] if number else []
+            for task in buffer.tasks[start:stop]:
+                self._run(task, slot, each, is_first=task.sums == "by commands" and not number)
+        for task in buffer.tasks[stop:]:
+            self._run(task, slot, tile)
+
+    def _run(self, task: Task, own: int | None, tile: Tile, is_first: bool = False) -> None:
+        work = self.tiling.work(task, tile)
+        if work is None:
+            raise Unsupported(f"{task.matches[0].variant.name} cannot do a tile at an edge")
+        slots, addresses = [], []
+        for buffer, shift in zip(task.buffers, work.shifts, strict=True):
+            slot = own if buffer is task.target else self._slot(buffer, tile)
+            slots.append(None if slot is None else (buffer.place.memory, slot))
+            start = self.tiling.start_on_host(buffer, tile) if buffer.tensor else slot or 0
+            addresses.append(start + shift)
+        statement = Statement(task, work.cover, tile, tuple(slots), tuple(addresses), is_first)
+        self._check(statement)
+        self._steps[-1].append(statement)
+
+    def _check(self, statement: Statement) -> None:
+        cover, on_device = statement.cover, {}
+        for access, (slot, address) in enumerate(
+            zip(statement.slots, statement.addresses, strict=True)
+        ):
+            if slot is not None:
+                on_device[access] = address
+            elif (address - cover.reaches[access].low) % cover.reaches[access].step:
+                raise Unsupported(f"{cover.variant.name} cannot address a tile on the host")
+        if (key := (cover, *on_device.values())) not in self._checked:
+            if not cover.can_start_at(on_device):
+                raise Unsupported(f"{cover.variant.name} cannot address a tile on the device")
+            self._checked.add(key)
+
+    def _with_early_loads(self) -> list[Statement]:
+        """Move each step's loads in front of the step before, as far as that leaves their slots."""
+        done: list[Statement] = []
+        waiting: list[Statement] = []
+        for step in self._steps:
+            loads = [each for each in step if self._is_load(each)]
+            uses = {slot: place for place, each in enumerate(waiting, 1) for slot in each.slots}
+            places = [uses.get(each.slots[0], 0) for each in loads]
+            placed = [
+                *zip(places, loads, strict=True),
+                *((n + 0.5, e) for n, e in enumerate(waiting)),
+            ]
+            done += [each for _, each in sorted(placed, key=lambda pair: pair[0])]
+            waiting = [each for each in step if not self._is_load(each)]
+        return done + waiting
+
+    def _is_load(self, statement: Statement) -> bool:
+        task = statement.task
+        is_plain = task is task.target.tasks[0] and task.sums == "in turn"
+        is_loaded = statement.slots[0] is not None and not any(statement.slots[1:])
+        is_elsewhere = (
+            statement.cover.variant.unit != self._core_unit or not self.tiling.blocking.flow.core
+        )
+        return is_plain and is_loaded and is_elsewhere
+
+    def cycles(self) -> float:
+        """How long the statements take, if each waits only for its unit and for its slots."""
+        coverers = self.tiling.options.coverers
+        latencies = [*(each.latency for each in coverers.machine.isa.units), 0]
+        free, tables = [0.0] * len(latencies), set()
+        written, read = defaultdict[object, float](float), defaultdict[object, float](float)
+        for _, cover, _, slots, _, _ in self.statements:
+            unit, cycles = cover.variant.unit, cover.cycles
+            if cover.variant.table and (key := (cover, slots)) not in tables:
+                tables.add(key)
+                cycles = coverers.cycles(cover)
+            start = max(
+                free[unit], read[slots[0]] if slots[0] else 0, *(written[e] for e in slots if e)
+            )
+            free[unit] = start + cycles
+            for slot in slots:
+                read[slot] = max(read[slot], free[unit] + latencies[unit])
+            written[slots[0]] = free[unit] + latencies[unit]
+        return max(free)

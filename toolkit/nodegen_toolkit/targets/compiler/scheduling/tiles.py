@@ -1,0 +1,234 @@
+"""Finds the commands and the addresses for each task on a tile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from nodegen_toolkit.targets.compiler.formulas.polynomials import Values
+from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking
+from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Task
+from nodegen_toolkit.targets.compiler.scheduling.layouts import (
+    Layouts,
+    Part,
+    Style,
+    Window,
+    extent_of,
+    with_variables,
+)
+from nodegen_toolkit.targets.compiler.selection.covering import Coverer, Coverers
+from nodegen_toolkit.targets.compiler.selection.covers import Bound, Cover, Loop, Nest
+from nodegen_toolkit.targets.compiler.selection.matching import Match
+
+Sizes: TypeAlias = tuple[int, ...]
+"""A number of blocks for each axis."""
+
+
+class Tile(NamedTuple):
+    starts: Sizes
+    sizes: Sizes
+
+
+class Edge(NamedTuple):
+    """Of a window's `extent` elements in a tile, those from `low` up to `high` are no pads."""
+
+    part: Part
+    low: int
+    high: int
+    extent: int
+
+
+class Work(NamedTuple):
+    """The cover of a task. Each access starts one of `shifts` bytes from where its tile does."""
+
+    cover: Cover
+    shifts: tuple[int, ...]
+
+
+class _Option(NamedTuple):
+    """A coverer for one of a task's matches, and for each access the guards that can pad it."""
+
+    coverer: Coverer
+    guards: Sequence[tuple[int, ...]]
+
+
+class Options:
+    """The ways to run each task of a blocking."""
+
+    def __init__(self, blocking: Blocking, coverers: Coverers) -> None:
+        self.blocking, self.coverers = blocking, coverers
+        self.of = {
+            task: [self._option(task, e) for e in task.matches] for task in blocking.flow.tasks
+        }
+        self.axes = {
+            task: sorted(
+                {max(e, ~e) for each in task.buffers for e in blocking.variables[each]}
+                | (blocking.layer.reduced if task.reduces else set())
+            )
+            for task in blocking.flow.tasks
+        }
+        """The axes that the work of each task depends on."""
+
+    def _option(self, task: Task, match: Match) -> _Option:
+        values, guards = dict(match.values), []
+        for access, buffer in enumerate(task.buffers):
+            numbers = range(len(match.variant.guards) if buffer.original and access else 0)
+            guards.append(
+                tuple(each for each in numbers if self._pads(task, match, access, each, values))
+            )
+        return _Option(self.coverers.of(match.variant, values), guards)
+
+    def _pads(self, task: Task, match: Match, access: int, number: int, values: Values) -> bool:
+        """Whether a guard gives what the pads of an operand would. It may add to `values`."""
+        variant, algebra, buffer = match.variant, self.blocking.layer.algebra, task.buffers[access]
+        _, _, _, inside, outside = variant.guards[number]
+        if not inside or not outside or access not in map(variant.loads.get, inside.walk()):
+            return False
+        assert buffer.original is not None
+        fill, dtype = self.blocking.fills[buffer.original], variant.accesses[access].dtype
+        if variant.copies:
+            words = np.full(dtype.itemsize, fill, buffer.place.dtype).view(dtype)
+            if len(set(words.tolist())) > 1:
+                return False
+            fill = words.item(0)
+        wanted = match.part(algebra, inside, {access: algebra.constant(fill, dtype)})
+        names = [variant.parameters[each] for each in outside.walk() if each in variant.parameters]
+        trial = dict(values)
+        for name in names[:1] if wanted.kind == "constant" else ():
+            low, high, _ = domain = variant.domains[name]
+            # A field of the other signedness holds the same bits.
+            fitting = filter(
+                domain.has, (wanted.number + each * (high - low + 1) for each in (0, 1, -1))
+            )
+            trial.setdefault(name, next(fitting, domain.default))
+        found = match._replace(values=tuple(trial.items())).part(algebra, outside, {})
+        values |= trial if found is wanted else {}
+        return found is wanted
+
+
+class Tiling(Layouts):
+    """A style, with the work for each task and size of a tile."""
+
+    def __init__(self, options: Options, style: Style) -> None:
+        super().__init__(options.blocking, style)
+        self.options = options
+        self._works: dict[tuple[object, ...], Work | None] = {}
+        self._padded = {
+            task: [
+                e for e in {each.original for each in task.buffers} if e and self.on_host[e].windows
+            ]
+            for task in self.blocking.flow.tasks
+        }
+        self._moves = {
+            buffer: [(part[0][0], n) for part, n in own.strides.items() if _is_axis(part)]
+            for buffer, own in self.on_host.items()
+        }
+
+    def nbytes(self, buffer: Buffer, sizes: Sizes) -> int:
+        """The most bytes that a tile of a buffer takes."""
+        original, size = buffer.original, buffer.place.dtype.itemsize
+        is_cropped = original is not None and self.windows[original].padder == "work"
+        most = (
+            {e.part: e.size for e in self.on_host[original].windows}
+            if original and is_cropped
+            else {}
+        )
+        for part in self.parts[buffer]:
+            extent = extent_of(self.blocking, part, sizes)
+            size *= min(extent, most.get(part, extent))
+        return size
+
+    def share_read(self, buffer: Buffer, sizes: Sizes) -> float:
+        """About how much of a buffer's `nbytes` is read from the host, and is no pad."""
+        original, counts, share = buffer.original, self.blocking.counts, 1.0
+        for part, offset, size in self.on_host[original].windows if original else ():
+            extent = extent_of(self.blocking, part, sizes)
+            tiles = math.prod(-(-counts[each] // sizes[each]) for each, _ in part if each >= 0)
+            pads = max(-offset, 0) + max(offset + extent_of(self.blocking, part, counts) - size, 0)
+            is_cropped = original and self.windows[original].padder == "work"
+            share *= max(extent - pads / tiles, 1) / (min(extent, size) if is_cropped else extent)
+        return share
+
+    def start_on_host(self, buffer: Buffer, tile: Tile) -> int:
+        """The byte of a tensor at which a tile starts, which is negative if it starts in a pad."""
+        return self.on_host[buffer].start + sum(tile.starts[a] * n for a, n in self._moves[buffer])
+
+    def edges(self, buffer: Buffer, tile: Tile) -> tuple[Edge, ...]:
+        found = [self._edge(each, tile) for each in self.on_host[buffer].windows]
+        return tuple(each for each in found if (each.low, each.high) != (0, each.extent))
+
+    def _edge(self, window: Window, tile: Tile) -> Edge:
+        first = window.offset + sum(factor * tile.starts[e] for e, factor in window.part if e >= 0)
+        extent = extent_of(self.blocking, window.part, tile.sizes)
+        return Edge(window.part, max(-first, 0), min(window.size - first, extent), extent)
+
+    def work(self, task: Task, tile: Tile) -> Work | None:
+        """The cheapest commands for a task, or None if no instruction can do it on this tile."""
+        edges = {each: self.edges(each, tile) for each in self._padded[task]}
+        key = task, *(tile.sizes[each] for each in self.options.axes[task]), *edges.values()
+        if key not in self._works:
+            is_empty = any(e.low >= e.high or not e.part for each in edges.values() for e in each)
+            self._works[key] = None if is_empty else self._work(task, tile.sizes, edges)
+        return self._works[key]
+
+    def _work(self, task: Task, sizes: Sizes, edges: dict[Buffer, tuple[Edge, ...]]) -> Work | None:
+        strides, shifts, bounds = [], [], list[tuple[int, Edge]]()
+        extents: dict[Part, int] = {}
+        for access, buffer in enumerate(task.buffers):
+            own = edges.get(buffer.original, ()) if buffer.original else ()
+            padder = self.windows[buffer.original or buffer].padder
+            cropped = {e.part: e.high - e.low for e in own if padder == "work"}
+            strides.append(self._strides(buffer, sizes, cropped))
+            # A copy of a cropped tile leaves the pads out, and all other work starts in them.
+            is_copy = buffer.original is task.target.original
+            sign = (is_copy if buffer.is_on_host else is_copy - 1) if cropped else 0
+            shifts.append(sign * sum(e.low * strides[-1][e.part] for e in own) if sign else 0)
+            extents |= cropped if is_copy else {}
+            if not is_copy if cropped else buffer.is_on_host:
+                bounds += [(access, each) for each in own]
+        loops = []
+        for part in self._domain(task):
+            steps = tuple(_step(edge.part, part) for _, edge in bounds)
+            extent = extents.get(part) or extent_of(self.blocking, part, sizes)
+            loops.append(Loop(extent, tuple(each.get(part, 0) for each in strides), steps))
+        covers = []
+        for coverer, guards in self.options.of[task]:
+            size = task.target.place.dtype.itemsize if coverer.variant.copies else 1
+            own_loops = sorted(
+                e for e in (*loops, Loop(size, (1, 1), (0,) * len(bounds))) if e.extent > 1
+            )
+            own_bounds = [Bound(e.low, e.high, e.high < e.extent, guards[n]) for n, e in bounds]
+            covers.append(coverer.cover(Nest(tuple(own_loops), tuple(own_bounds), task.sums)))
+        best = min(filter(None, covers), key=self.options.coverers.cycles, default=None)
+        return None if best is None else Work(best, tuple(shifts))
+
+    def _strides(self, buffer: Buffer, sizes: Sizes, cropped: dict[Part, int]) -> dict[Part, int]:
+        if buffer in self.on_host:
+            return dict(self.on_host[buffer].strides)
+        strides, stride = {}, buffer.place.dtype.itemsize
+        for part in reversed(self.parts[buffer]):
+            strides[part] = stride
+            stride *= cropped.get(part) or extent_of(self.blocking, part, sizes)
+        return with_variables(strides)
+
+    def _domain(self, task: Task) -> Sequence[Part]:
+        """The parts that a task loops over."""
+        if task.target in self.parts and not task.reduces:
+            return self.parts[task.target]
+        variables = set(self.blocking.variables[task.target])
+        variables.update(
+            e for axis in self.blocking.layer.reduced if task.reduces for e in (axis, ~axis)
+        )
+        return [((each, 1),) for each in variables]
+
+
+def _is_axis(part: Part) -> bool:
+    return len(part) == 1 and part[0][0] >= 0 and part[0][1] == 1
+
+
+def _step(window: Part, part: Part) -> int:
+    """How far one turn of the loop over a part moves the index of a window."""
+    return 1 if part == window else dict(window).get(part[0][0], 0) if len(part) == 1 else 0

@@ -1,0 +1,1 @@
+"""Finds the instructions that compute a layer, and their fields for one tile."""
