@@ -12,7 +12,7 @@ from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.passes.backend import find_backend, verify_for_backends
 from nodegen_toolkit.targets.borders import fewest_runs
-from nodegen_toolkit.targets.compiler.analysis.machine import machine_of
+from nodegen_toolkit.targets.compiler.analysis.machine import Machine, machine_of
 from nodegen_toolkit.targets.compiler.offloading import Offloading
 from nodegen_toolkit.targets.executing import SegmentExecutor, needs_simulator
 from nodegen_toolkit.targets.hosting import SharedExecutor, optimize_for_host
@@ -133,12 +133,15 @@ class Accelerator(rt.Backend):
 
     def _select(self, function: rt.Function) -> None:
         """Give the device the nodes that no case takes, as far as its instructions compute them."""
-        sets = [e for e in instruction_sets(function) if e.device and e.device.name == self.name]
-        if sets and sets[0].meanings:
-            offloading = Offloading(function, machine_of(sets[0]), self._is_open)
+        if machine := self._machine(function):
+            offloading = Offloading(function, machine, self._is_open)
             offloading.run(self.progress)
             if self._reasons is not None:
                 self._reasons.update(offloading.reasons)
+
+    def _machine(self, function: rt.Function) -> Machine | None:
+        sets = [e for e in instruction_sets(function) if e.device and e.device.name == self.name]
+        return machine_of(sets[0]) if sets and sets[0].meanings else None
 
     def _is_open(self, node: rt.Node) -> bool:
         return node.opset is not None and self.why_not(node) == UNSUPPORTED

@@ -25,6 +25,8 @@ class Partition:
     left out."""
     borders: int = 0
     """How often the work changes sides."""
+    unusable: dict[str, str] = field(default_factory=dict)
+    """Why the compiler cannot select an instruction that says what it `does`, by its name."""
 
     def __str__(self) -> str:
         by_reason: dict[str, list[rt.Node]] = {}
@@ -36,6 +38,7 @@ class Partition:
             lines += ["On the device:", *_rows(self.device)]
         for reason, nodes in by_reason.items():
             lines += [f"On the host ({reason}):", *_rows(nodes)]
+        lines += [f"{name} is never selected, since {why}." for name, why in self.unusable.items()]
         return "\n".join(lines)
 
 
@@ -73,6 +76,8 @@ def partition(
     found, derived = Partition(), dict[rt.Node, str]()
     accelerator = copy(accelerator)
     accelerator._reasons = derived
+    if machine := accelerator._machine(function):
+        found.unusable.update(machine.unusable)
     refusals: dict[str, str] = {}
 
     def observe(stage: str, graph: rt.Function | rt.IRFunction) -> None:

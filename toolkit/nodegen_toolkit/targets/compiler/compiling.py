@@ -22,7 +22,7 @@ from nodegen_toolkit.targets.compiler.scheduling.search import Limits, best_stat
 from nodegen_toolkit.targets.compiler.scheduling.statements import Statements
 from nodegen_toolkit.targets.compiler.scheduling.tiles import Options, Tiling
 from nodegen_toolkit.targets.compiler.selection.covering import Coverers
-from nodegen_toolkit.targets.compiler.selection.reasons import why_no_route
+from nodegen_toolkit.targets.compiler.selection.reasons import missing_operation, why_no_route
 from nodegen_toolkit.targets.compiler.selection.routes import Router
 from nodegen_toolkit.targets.pins import Pin
 
@@ -50,16 +50,17 @@ def compiled(machine: Machine, layer: Layer, pin: Pin) -> Compiled:
     """Raises Unsupported, with the reason, if the machine cannot compute the layer exactly."""
     if layer.term in layer.tensors or not any(each in layer.tensors for each in layer.term.walk()):
         raise Unsupported("it only moves or makes elements, which takes no device")
-    problem = None
-    routers = [Router(machine, each, pin.without or ()) for each in formulations(layer)]
-    for router in routers:
+    if problem := missing_operation(machine, layer):
+        raise Unsupported(problem)
+    for formulation in formulations(layer):
+        router = Router(machine, formulation, pin.without or ())
         try:
             if routes := router.routes():
                 flows = [Dataflow(router.layer, each) for each in routes]
                 return _finished(_scheduled(machine, flows, pin))
         except Unsupported as found:
             problem = problem or str(found)
-    raise Unsupported(problem or why_no_route(machine, routers[-1]))
+    raise Unsupported(problem or why_no_route(router))
 
 
 @cache

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import nodegen_device_ops
@@ -21,11 +22,13 @@ from nodegen_toolkit.targets.compiler.layers.formulas import Formulas, used_resu
 from nodegen_toolkit.targets.compiler.layers.layer import Layer
 from nodegen_toolkit.targets.compiler.layers.reading import layer_of
 from nodegen_toolkit.targets.compiler.relaying import laid_back, laid_out, shape_on_device
+from nodegen_toolkit.targets.compiler.selection.reasons import missing_operation
 from nodegen_toolkit.targets.pins import pin_for
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 _LONGEST_CHAIN, _MOST_FEEDERS = 12, 6
 """A layer has at most so many nodes in a row, and so many more that feed them."""
+_LIMITS = ("minimum", "maximum", "where")
 
 
 class Offloading:
@@ -37,6 +40,7 @@ class Offloading:
         self._function, self._machine, self._is_open = function, machine, is_open
         self._pins = machine.device.pins
         self._formulas = Formulas(function)
+        self._joiners: dict[rt.Node, bool] = {}
         self._untried: set[rt.Node] = set()
         self.reasons: dict[rt.Node, str] = {}
         """Why each node that was tried stays on the host."""
@@ -88,8 +92,15 @@ class Offloading:
         return "it has an empty tensor" if any(each.size == 0 for each in values) else None
 
     def _may_join(self, node: rt.Node) -> bool:
-        is_own = node.parent is self._function and self._formulas.is_element_wise(node)
-        return is_own and self._is_open(node) and self._refusal(node) is None
+        """Whether a node is element-wise, and not hopeless. A limit may vanish in a chain."""
+        if node not in self._joiners:
+            is_plain = self._formulas.is_element_wise(node) and self._is_open(node)
+            self._joiners[node] = False
+            with suppress(Unsupported):
+                if is_plain and self._refusal(node) is None:
+                    layer = self._layer([node])
+                    self._joiners[node] = not missing_operation(self._machine, layer, _LIMITS)
+        return self._joiners[node] and node.parent is self._function
 
     def _groups(self, node: rt.Node) -> Iterator[list[rt.Node]]:
         """The node with the element-wise ones that follow and feed it, the most first."""

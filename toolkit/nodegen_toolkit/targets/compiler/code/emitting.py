@@ -21,7 +21,8 @@ from nodegen_toolkit.targets.compiler.code.routines import (
 from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.formulas.polynomials import solve
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer
-from nodegen_toolkit.targets.compiler.scheduling.statements import Statement, Statements
+from nodegen_toolkit.targets.compiler.scheduling.interleaving import Statement
+from nodegen_toolkit.targets.compiler.scheduling.statements import Statements
 from nodegen_toolkit.targets.compiler.scheduling.tiles import Tile
 from nodegen_toolkit.targets.compiler.selection.covers import Cover, Loop
 from nodegen_toolkit.targets.stream import MOST_INSTRUCTIONS

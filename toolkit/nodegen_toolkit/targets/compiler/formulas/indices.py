@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from nodegen_runtime.formulas.terms import INDEX, TRUTH, Term, Terms
+from nodegen_runtime.formulas.terms import INDEX, TRUTH, Term, Terms, identity
 from nodegen_runtime.primitives import OPPOSITES, REDUCTIONS
 from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.formulas.algebra import REDUCE
@@ -84,11 +84,14 @@ def as_guarded(terms: Terms, term: Term) -> Guarded | None:
 def without_reductions(terms: Terms, root: Term) -> tuple[Term, list[Term]]:
     """A term in which a REDUCE stands for each reduction over loads, and their counters.
 
-    The reductions must lie one inside the other, and the counters come outermost first.
+    The reductions must lie right inside each other, and the counters come outermost first.
     """
     found = [each for each in root.ordered() if each.kind in REDUCTIONS and each.has("load")]
     for inner, outer in pairwise(found):
-        if outer.kind != inner.kind or inner not in outer.walk():
+        element = outer.arguments[1]
+        while guarded := as_guarded(terms, element):
+            element = guarded.inside if guarded.outside.number == _idle(outer) else outer
+        if outer.kind != inner.kind or element is not inner:
             raise Unsupported("it has several reductions")
 
     def make(term: Term, arguments: list[Term]) -> Term:
@@ -97,6 +100,10 @@ def without_reductions(terms: Terms, root: Term) -> tuple[Term, list[Term]]:
         return terms.remade(term, arguments)
 
     return root.rebuilt(make), [each.arguments[0] for each in reversed(found)]
+
+
+def _idle(reduction: Term) -> float:
+    return identity(reduction.kind, reduction.dtype)
 
 
 class Split(NamedTuple):

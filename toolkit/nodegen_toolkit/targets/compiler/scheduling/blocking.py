@@ -35,7 +35,9 @@ def blockings(flow: Dataflow) -> Iterator[Blocking]:
         blocking = Blocking(flow, turned, is_aligned)
         inner = {axis for axes in blocking.innermost.values() for axis in axes}
         key = blocking.blocks, tuple(each for each in mains if each in inner)
-        if key not in seen and blocking.find_fills():
+        # Where nothing needs pads to be aligned, the sizes of the tiles can see to that.
+        is_padded = any(e.extent % n for e, n in zip(flow.layer.axes, blocking.blocks, strict=True))
+        if key not in seen and (is_padded or not is_aligned) and blocking.find_fills():
             seen.add(key)
             yield blocking
 

@@ -13,6 +13,7 @@ from functools import partial
 from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
 
+from nodegen_runtime.forking import cached_property
 from nodegen_toolkit.targets.compiler.layers.layer import Dimension
 from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, Order
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer
@@ -188,6 +189,11 @@ class Layouts:
                 self.parts[buffer] = tuple(
                     sorted(self._held(buffer), key=lambda e: self._rank(own, e))
                 )
+
+    @cached_property
+    def relaid(self) -> int:
+        """How many tensors the host must lay out anew."""
+        return sum(each.relaying.is_needed for each in self.on_host.values())
 
     def _rank(self, order: Order, part: Part) -> int:
         """Where a part stands. A window stands where the variable does that slides it."""

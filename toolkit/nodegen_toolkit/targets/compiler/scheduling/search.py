@@ -53,7 +53,7 @@ def best_statements(options: Sequence[Options], limits: Limits) -> Statements:
             distance, cost = search.probe(best, is_small)
             if is_small or (not distance and (best is None or cost < _cost(best) - _LEAST_GAIN)):
                 search.descend()
-            best = min((e for each in searches for e in each.found), key=_cost, default=None)
+            best = min([*search.found, *([best] if best else [])], key=_cost, default=None)
     found = _timed([each for search in searches for each in search.found])
     if found is None:
         found = next(filter(None, (_timed(search.safest()) for search in searches)), None)
@@ -63,8 +63,7 @@ def best_statements(options: Sequence[Options], limits: Limits) -> Statements:
 
 
 def _cycles(estimate: Estimate, cycles: float) -> float:
-    relaid = sum(each.relaying.is_needed for each in estimate.tiling.on_host.values())
-    return float(max(cycles, 1) * _RELAYING_FACTOR**relaid)
+    return float(max(cycles, 1) * _RELAYING_FACTOR**estimate.tiling.relaid)
 
 
 def _cost(estimate: Estimate) -> float:
@@ -90,7 +89,7 @@ def _timed(candidates: Sequence[Estimate]) -> Statements | None:
                 tried.add(each[1:])
                 with suppress(Unsupported):
                     statements = Statements(each.tiling, each.schedule)
-                    timed.append((_cycles(each, statements.cycles()), each, statements))
+                    timed.append((_cycles(each, statements.cycles), each, statements))
                     count += 1
     fewest = min((cycles for cycles, _, _ in timed), default=0)
     near = [each for each in timed if each[0] <= fewest * _SLACK]
@@ -246,10 +245,7 @@ class _Search:
             for task in sizing.missing()
         ]
         if not self._limits.may_relay:
-            relaid = [each for each in tiling.on_host.values() if each.relaying.is_needed]
-            problems += ["the host would have to lay a tensor out anew, which is ruled out"] * len(
-                relaid
-            )
+            problems += ["a pin rules out the layout that it needs"] * tiling.relaid
         if problems:
             return self._failed(min(len(problems), tasks), fullness, problems[0])
         found = list(estimates(sizing, self._limits.slots))

@@ -1,34 +1,17 @@
-"""Lists the statements of a schedule in the order of the code, and times them."""
+"""Lists the statements of a schedule tile by tile, each with its slots and its addresses."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import NamedTuple
 
 from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Task
 from nodegen_toolkit.targets.compiler.scheduling.estimates import Schedule
+from nodegen_toolkit.targets.compiler.scheduling.interleaving import Statement, interleaved
 from nodegen_toolkit.targets.compiler.scheduling.sizing import Sizing
 from nodegen_toolkit.targets.compiler.scheduling.tiles import Tile, Tiling
-from nodegen_toolkit.targets.compiler.selection.covers import Cover
 from nodegen_toolkit.targets.tiling import pieces
-
-
-class Statement(NamedTuple):
-    """A task on one tile. `slots` has the first byte of each access's slot on the device, or None.
-
-    `addresses` has the byte at which each starts. On the host that counts from the start of the
-    tensor, or of a constant's tile. A statement that `is_first` overwrites its target.
-    """
-
-    task: Task
-    cover: Cover
-    tile: Tile
-    slots: tuple[tuple[str, int] | None, ...]
-    addresses: tuple[int, ...]
-    is_first: bool
 
 
 class Statements:
@@ -42,7 +25,6 @@ class Statements:
         if allocation is None:
             raise Unsupported("its tiles do not fit the memories")
         self.slots, self.used = allocation
-        self._core_unit = sizing.works[flow.core or flow.tasks[-1]].cover.variant.unit
         self._axes = {
             each: (
                 sorted(each.varying),
@@ -53,13 +35,12 @@ class Statements:
         self._held: dict[Buffer, dict[object, int]] = {each: {} for each in self.slots}
         self._turns = dict.fromkeys(self.slots, 0)
         self._checked: set[object] = set()
-        self._steps: list[list[Statement]] = [[]]
+        self._listed: list[Statement] = []
         for tile in self._tiles(
             Tile((0,) * len(schedule.sizes), tiling.blocking.counts), schedule.order
         ):
             self._fill(flow.result, None, tile)
-            self._steps.append([])
-        self.statements = self._with_early_loads()
+        self.statements, self.cycles = interleaved(self._listed, tiling.options.coverers)
 
     def _tiles(self, outer: Tile, axes: Sequence[int]) -> Iterator[Tile]:
         counts, sizes = self.tiling.blocking.counts, self.schedule.sizes
@@ -90,7 +71,6 @@ class Statements:
             self._run(task, slot, tile)
         inner = self._tiles(tile, sorted(self.tiling.blocking.layer.reduced)) if stop else ()
         for number, each in enumerate(inner):
-            self._steps += [[]] if number else []
             for task in buffer.tasks[start:stop]:
                 self._run(task, slot, each, is_first=task.sums == "by commands" and not number)
         for task in buffer.tasks[stop:]:
@@ -108,7 +88,7 @@ class Statements:
             addresses.append(start + shift)
         statement = Statement(task, work.cover, tile, tuple(slots), tuple(addresses), is_first)
         self._check(statement)
-        self._steps[-1].append(statement)
+        self._listed.append(statement)
 
     def _check(self, statement: Statement) -> None:
         cover, on_device = statement.cover, {}
@@ -123,48 +103,3 @@ class Statements:
             if not cover.can_start_at(on_device):
                 raise Unsupported(f"{cover.variant.name} cannot address a tile on the device")
             self._checked.add(key)
-
-    def _with_early_loads(self) -> list[Statement]:
-        """Move each step's loads in front of the step before, as far as that leaves their slots."""
-        done: list[Statement] = []
-        waiting: list[Statement] = []
-        for step in self._steps:
-            loads = [each for each in step if self._is_load(each)]
-            uses = {slot: place for place, each in enumerate(waiting, 1) for slot in each.slots}
-            places = [uses.get(each.slots[0], 0) for each in loads]
-            placed = [
-                *zip(places, loads, strict=True),
-                *((n + 0.5, e) for n, e in enumerate(waiting)),
-            ]
-            done += [each for _, each in sorted(placed, key=lambda pair: pair[0])]
-            waiting = [each for each in step if not self._is_load(each)]
-        return done + waiting
-
-    def _is_load(self, statement: Statement) -> bool:
-        task = statement.task
-        is_plain = task is task.target.tasks[0] and task.sums == "in turn"
-        is_loaded = statement.slots[0] is not None and not any(statement.slots[1:])
-        is_elsewhere = (
-            statement.cover.variant.unit != self._core_unit or not self.tiling.blocking.flow.core
-        )
-        return is_plain and is_loaded and is_elsewhere
-
-    def cycles(self) -> float:
-        """How long the statements take, if each waits only for its unit and for its slots."""
-        coverers = self.tiling.options.coverers
-        latencies = [*(each.latency for each in coverers.machine.isa.units), 0]
-        free, tables = [0.0] * len(latencies), set()
-        written, read = defaultdict[object, float](float), defaultdict[object, float](float)
-        for _, cover, _, slots, _, _ in self.statements:
-            unit, cycles = cover.variant.unit, cover.cycles
-            if cover.variant.table and (key := (cover, slots)) not in tables:
-                tables.add(key)
-                cycles = coverers.cycles(cover)
-            start = max(
-                free[unit], read[slots[0]] if slots[0] else 0, *(written[e] for e in slots if e)
-            )
-            free[unit] = start + cycles
-            for slot in slots:
-                read[slot] = max(read[slot], free[unit] + latencies[unit])
-            written[slots[0]] = free[unit] + latencies[unit]
-        return max(free)

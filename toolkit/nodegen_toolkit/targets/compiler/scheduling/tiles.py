@@ -71,6 +71,8 @@ class Options:
             for task in blocking.flow.tasks
         }
         """The axes that the work of each task depends on."""
+        self.works: dict[object, dict[object, Work | None]] = {}
+        """The work that was found for a task in some layouts, by the tile's sizes and edges."""
 
     def _option(self, task: Task, match: Match) -> _Option:
         values, guards = dict(match.values), []
@@ -115,10 +117,15 @@ class Tiling(Layouts):
     def __init__(self, options: Options, style: Style) -> None:
         super().__init__(options.blocking, style)
         self.options = options
-        self._works: dict[tuple[object, ...], Work | None] = {}
+        self._works = {
+            task: options.works.setdefault((task, *map(self._layout_of, task.buffers)), {})
+            for task in self.blocking.flow.tasks
+        }
         self._padded = {
             task: [
-                e for e in {each.original for each in task.buffers} if e and self.on_host[e].windows
+                e
+                for e in dict.fromkeys(each.original for each in task.buffers)
+                if e and self.on_host[e].windows
             ]
             for task in self.blocking.flow.tasks
         }
@@ -126,6 +133,10 @@ class Tiling(Layouts):
             buffer: [(part[0][0], n) for part, n in own.strides.items() if _is_axis(part)]
             for buffer, own in self.on_host.items()
         }
+
+    def _layout_of(self, buffer: Buffer) -> object:
+        own = self.parts[buffer] if buffer in self.parts else self.on_host[buffer].relaying
+        return own, self.windows[buffer.original or buffer].padder
 
     def nbytes(self, buffer: Buffer, sizes: Sizes) -> int:
         """The most bytes that a tile of a buffer takes."""
@@ -168,11 +179,12 @@ class Tiling(Layouts):
     def work(self, task: Task, tile: Tile) -> Work | None:
         """The cheapest commands for a task, or None if no instruction can do it on this tile."""
         edges = {each: self.edges(each, tile) for each in self._padded[task]}
-        key = task, *(tile.sizes[each] for each in self.options.axes[task]), *edges.values()
-        if key not in self._works:
+        key = *(tile.sizes[each] for each in self.options.axes[task]), *edges.values()
+        works = self._works[task]
+        if key not in works:
             is_empty = any(e.low >= e.high or not e.part for each in edges.values() for e in each)
-            self._works[key] = None if is_empty else self._work(task, tile.sizes, edges)
-        return self._works[key]
+            works[key] = None if is_empty else self._work(task, tile.sizes, edges)
+        return works[key]
 
     def _work(self, task: Task, sizes: Sizes, edges: dict[Buffer, tuple[Edge, ...]]) -> Work | None:
         strides, shifts, bounds = [], [], list[tuple[int, Edge]]()

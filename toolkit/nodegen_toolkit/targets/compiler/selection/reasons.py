@@ -1,24 +1,22 @@
 """Says why a layer has no route: what no instruction has, or how the nearest one differs."""
 
+from collections.abc import Collection
+from functools import cache
+
 from nodegen_runtime.formulas.terms import INDEX, Term
 from nodegen_runtime.primitives import REDUCTIONS
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine
 from nodegen_toolkit.targets.compiler.analysis.variants import TARGET, Variant
 from nodegen_toolkit.targets.compiler.formulas.algebra import REDUCE, WRAP
+from nodegen_toolkit.targets.compiler.layers.layer import Layer
 from nodegen_toolkit.targets.compiler.selection.matching import Matcher, Miss, describe
 from nodegen_toolkit.targets.compiler.selection.routes import Place, Router
 from nodegen_toolkit.targets.encodings import HOST
 
-_UNUSABLE_SHOWN = 2
 
-
-def why_no_route(machine: Machine, router: Router) -> str:
+def why_no_route(router: Router) -> str:
     layer = router.layer
-    reason = _missing_operation(router) or _Reasons(router).of(
-        layer.term, Place(HOST, layer.result.value.dtype)
-    )
-    unusable = [f"{name} cannot be used, since {why}" for name, why in machine.unusable.items()]
-    return "; ".join([reason, *unusable[:_UNUSABLE_SHOWN]])
+    return _Reasons(router).of(layer.term, Place(HOST, layer.result.value.dtype))
 
 
 def _operation(term: Term) -> tuple[str, object]:
@@ -27,12 +25,20 @@ def _operation(term: Term) -> tuple[str, object]:
     return "add" if is_whole and kind == "sub" else kind, term.arguments[-1].dtype
 
 
-def _missing_operation(router: Router) -> str | None:
-    present = {_operation(e) for each in router.variants for e in each.value.walk() if e.arguments}
-    algebra = router.layer.algebra
-    for term in router.layer.term.ordered():
-        is_work = term.arguments and term.kind not in ("cast", WRAP) and not algebra.is_known(term)
-        if is_work and _operation(term) not in present:
+@cache
+def _operations(machine: Machine) -> set[tuple[str, object]]:
+    return {_operation(e) for each in machine.variants for e in each.value.walk() if e.arguments}
+
+
+def missing_operation(machine: Machine, layer: Layer, ignored: Collection[str] = ()) -> str | None:
+    """Say what a layer does that no instruction of the machine has, if there is any such thing."""
+    for term in layer.term.ordered():
+        is_work = term.arguments and term.kind not in ("cast", WRAP, *ignored)
+        if (
+            is_work
+            and not layer.algebra.is_known(term)
+            and _operation(term) not in _operations(machine)
+        ):
             return f"no instruction has {describe(term)}"
     return None
 
@@ -56,7 +62,7 @@ class _Reasons:
             route = f"from {held.memory} to {place.memory}"
             return f"no instruction brings {held.dtype} {route}{converted}"
         nearest = max((self._miss(each, term) for each in router.variants), default=Miss(0, ""))
-        return nearest.problem or f"no instruction gives {describe(term)} as {place.dtype}"
+        return nearest.problem or f"no instruction ends in {describe(term)}"
 
     def _miss(self, variant: Variant, term: Term) -> Miss:
         """What keeps a variant from giving a term, or from adding to it if that is a total."""

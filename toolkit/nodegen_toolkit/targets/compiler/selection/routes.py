@@ -144,6 +144,8 @@ class Router:
                     choices.append(self.ways(operand, source, hops - 1 if is_moved else _MOST_HOPS))
             for inputs in product(*choices):
                 cost = (1 if is_large else _SMALL_COST) + sum(each.cost for each in inputs if each)
+                # A constant that is worked on in place has to be loaded for all elements.
+                cost += bool((own := inputs[TARGET]) and self._algebra.is_known(own.term))
                 is_reducing = reduces or first.variant.reduction is not None
                 yield Step(
                     "reduce" if is_reducing else "run", term, place, inputs, tuple(group), cost
@@ -166,7 +168,7 @@ class Router:
             if start is None and steps[0].matches[0].variant.fresh:
                 yield Step("total", term, place, (None, *steps), cost=cost)
             for first in starts[: 1 if start is None and steps[0].matches[0].variant.fresh else 2]:
-                yield Step("total", term, place, (first, *steps), cost=cost + first.cost + 0.5)
+                yield Step("total", term, place, (first, *steps), cost=cost + 3 * first.cost)
 
     def parts_of(self, term: Term, dtype: DType) -> tuple[Term, list[Term], Term | None] | None:
         """A leaf for the total so far, the reductions in a term, and what they are added to."""

@@ -1,0 +1,91 @@
+"""Puts the loads of a layer in among its other statements, so that they overlap, and times it all.
+
+Both keep their own order. Of the next load and the next other statement, the one that can start
+first goes first. So a unit that both loads and stores is not held up by a store that must wait.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nodegen_toolkit.targets.compiler.scheduling.dataflow import Task
+from nodegen_toolkit.targets.compiler.scheduling.tiles import Tile
+from nodegen_toolkit.targets.compiler.selection.covering import Coverers
+from nodegen_toolkit.targets.compiler.selection.covers import Cover
+
+
+class Statement(NamedTuple):
+    """A task on one tile. `slots` has the first byte of each access's slot on the device, or None.
+
+    `addresses` has the byte at which each starts. On the host that counts from the start of the
+    tensor, or of a constant's tile. A statement that `is_first` overwrites its target.
+    """
+
+    task: Task
+    cover: Cover
+    tile: Tile
+    slots: tuple[tuple[str, int] | None, ...]
+    addresses: tuple[int, ...]
+    is_first: bool
+
+    @property
+    def is_load(self) -> bool:
+        """Whether it only fills a slot from the host."""
+        is_plain = self.task.target.tasks[0] is self.task and self.task.sums == "in turn"
+        return is_plain and len(self.slots) > 1 and bool(self.slots[0]) and not any(self.slots[1:])
+
+
+def interleaved(
+    statements: Sequence[Statement], coverers: Coverers
+) -> tuple[list[Statement], float]:
+    """The statements in the order of the code, and the cycles until all have finished."""
+    streams: tuple[list[Statement], list[Statement]] = [], []
+    needs: tuple[list[int], list[int]] = [], []
+    """For each statement of a stream, how many of the other must go before it."""
+    uses: tuple[dict[object, int], dict[object, int]] = {}, {}
+    for statement in statements:
+        side, slots = statement.is_load, [each for each in statement.slots if each]
+        streams[side].append(statement)
+        needs[side].append(max((uses[not side].get(each, 0) for each in slots), default=0))
+        uses[side].update(dict.fromkeys(slots, len(streams[side])))
+    clock, done, order = _Clock(coverers), [0, 0], []
+    while len(order) < len(statements):
+        starts = [
+            (clock.start_of(streams[side][done[side]]), side)
+            for side in (0, 1)
+            if done[side] < len(streams[side]) and needs[side][done[side]] <= done[not side]
+        ]
+        start, first = min(starts)
+        order.append(streams[first][done[first]])
+        clock.run(order[-1], start)
+        done[first] += 1
+    return order, max(clock.free)
+
+
+class _Clock:
+    """When each unit is free, and when each slot was last written and last used."""
+
+    def __init__(self, coverers: Coverers) -> None:
+        self._coverers = coverers
+        self._latencies = [*(each.latency for each in coverers.machine.isa.units), 0]
+        self.free = [0.0] * len(self._latencies)
+        self._written, self._used = defaultdict[object, float](float), defaultdict[object, float](
+            float
+        )
+        self._tables: set[object] = set()
+
+    def start_of(self, statement: Statement) -> float:
+        target, *sources = statement.slots
+        start = max(self.free[statement.cover.variant.unit], self._used[target] if target else 0)
+        return max([start, *(self._written[each] for each in sources if each)])
+
+    def run(self, statement: Statement, start: float) -> None:
+        cover, slots = statement.cover, statement.slots
+        unit, cycles = cover.variant.unit, cover.cycles
+        if cover.variant.table and (cover, slots) not in self._tables:
+            self._tables.add((cover, slots))
+            cycles = self._coverers.cycles(cover)
+        self.free[unit] = start + cycles
+        self._written[slots[0]] = end = start + cycles + self._latencies[unit]
+        for slot in slots:
+            self._used[slot] = max(self._used[slot], end)
