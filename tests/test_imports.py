@@ -16,7 +16,7 @@ from nodegen_runtime import backend, loops, tooling
 
 PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
 PACKAGES = PROJECT["tool"]["importlinter"]["root_packages"]
-GENERATED = ("nodegen_ops", "nodegen_c_ops")
+GENERATED = ("nodegen_ops", "nodegen_c_ops", "nodegen_device_ops")
 
 
 def is_exempt(importer, imported):

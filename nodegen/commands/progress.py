@@ -21,3 +21,17 @@ def progress_on(bar: Any) -> Callable[[str, int, int], None] | None:
         bar.update(done - bar.n)
 
     return None if bar.disable else show
+
+
+def progress_with_bars() -> Callable[[str, int, int], None]:
+    """A function that shows each task that takes long on a bar of its own, until that is done."""
+    bars: list[Any] = []
+
+    def show(task: str, done: int, total: int) -> None:
+        if not bars:
+            bars.append(progress_bar(desc=task, total=total, delay=1))
+        bars[0].update(done - bars[0].n)
+        if done == total:
+            bars.pop().close()
+
+    return show

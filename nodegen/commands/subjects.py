@@ -11,6 +11,7 @@ from types import ModuleType
 
 import nodegen_ops
 import nodegen_runtime as rt
+from nodegen.commands.progress import progress_with_bars
 from nodegen.diagnostics import CommandError
 from nodegen_runtime.errors import choices
 from nodegen_runtime.passes.backend import find_backend
@@ -87,6 +88,8 @@ def choose_backend(subject: Subject, name: str, host: str | None) -> rt.Backend:
         if not isinstance(backend, Accelerator):
             raise CommandError("error: --host needs a --backend that extends Accelerator")
         backend.host = host
+    if getattr(backend, "progress", False) is None:
+        vars(backend)["progress"] = progress_with_bars()
     return backend
 
 

@@ -4,7 +4,8 @@ nodes:
   Routine:
     doc: >-
       A layer as the commands of a device, before they are linked. `commands` is JSON, and
-      `constants` has the packed weights and tables. `summary` says how the layer is tiled.
+      `constants` has the packed weights and tables. `op` is the kind of the layer's main node,
+      and `summary` says how it is tiled.
     backend: any_device
     serialize: false
     fold: false
@@ -14,6 +15,7 @@ nodes:
       tensors: {type: "_[*_]", variadic: true}
     members: &members
       device: string
+      op: string
       dtype: dtype
       shape: dims
       summary: string

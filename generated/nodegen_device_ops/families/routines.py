@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class RoutineNode(rt.Node):
-    """A layer as the commands of a device, before they are linked. `commands` is JSON, and `constants` has the packed weights and tables. `summary` says how the layer is tiled."""
+    """A layer as the commands of a device, before they are linked. `commands` is JSON, and `constants` has the packed weights and tables. `op` is the kind of the layer's main node, and `summary` says how it is tiled."""
 
     __slots__ = ()
     default_name = "routine"
@@ -25,6 +25,7 @@ class RoutineNode(rt.Node):
     constants = rt.Input[rt.Value]("uint8", "_")
     tensors = rt.Input[tuple[rt.Value, ...]]("_", "*_", variadic=True)
     device = rt.Member(rt.STRING_MEMBER)
+    op = rt.Member(rt.STRING_MEMBER)
     dtype = rt.Member(rt.DTYPE_MEMBER)
     shape = rt.Member(rt.DIMS_MEMBER)
     summary = rt.Member(rt.STRING_MEMBER)
@@ -40,17 +41,18 @@ def build_routine(
     constants: rt.ValueLike,
     tensors: Sequence[rt.ValueLike],
     device: str,
+    op: str,
     dtype: rt.DTypeLike,
     shape: Sequence[int],
     summary: str,
     *,
     name: str | None = None,
 ) -> rt.Value:
-    """A layer as the commands of a device, before they are linked. `commands` is JSON, and `constants` has the packed weights and tables. `summary` says how the layer is tiled."""
+    """A layer as the commands of a device, before they are linked. `commands` is JSON, and `constants` has the packed weights and tables. `op` is the kind of the layer's main node, and `summary` says how it is tiled."""
     return self.create(
         RoutineNode,
         (commands, constants, tensors),
-        {"device": device, "dtype": dtype, "shape": shape, "summary": summary},
+        {"device": device, "op": op, "dtype": dtype, "shape": shape, "summary": summary},
         name,
     ).result
 
@@ -66,6 +68,7 @@ class RoutineInst(rt.Instruction):
     constants = rt.Operand[rt.Buffer]("in")
     tensors = rt.Operand[tuple[rt.Buffer, ...]]("in", variadic=True)
     device = rt.Member(rt.STRING_MEMBER)
+    op = rt.Member(rt.STRING_MEMBER)
     dtype = rt.Member(rt.DTYPE_MEMBER)
     shape = rt.Member(rt.DIMS_MEMBER)
     summary = rt.Member(rt.STRING_MEMBER)
@@ -78,6 +81,7 @@ def create_routine(
     constants: rt.Buffer,
     tensors: Sequence[rt.Buffer],
     device: str,
+    op: str,
     dtype: rt.DTypeLike,
     shape: Sequence[int],
     summary: str,
@@ -87,7 +91,7 @@ def create_routine(
     return self.create(
         RoutineInst,
         (result, commands, constants, tensors),
-        {"device": device, "dtype": dtype, "shape": shape, "summary": summary},
+        {"device": device, "op": op, "dtype": dtype, "shape": shape, "summary": summary},
         name,
     )
 
@@ -99,6 +103,7 @@ def irgen_routine(irgen: rt.IRGen, builder: IRBuilder, node: RoutineNode) -> rt.
         irgen.buffer(node.constants),
         [irgen.buffer(value) for value in node.tensors],
         device=node.device,
+        op=node.op,
         dtype=node.dtype,
         shape=node.shape,
         summary=node.summary,

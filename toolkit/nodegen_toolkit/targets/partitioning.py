@@ -6,6 +6,7 @@ from copy import copy
 from dataclasses import dataclass, field
 
 import nodegen_runtime as rt
+from nodegen_device_ops import RoutineNode
 from nodegen_runtime.graph.body import bodies_in
 from nodegen_runtime.passes.backend import find_backend
 from nodegen_toolkit.targets.accelerator import PARTITION, UNSUPPORTED, Accelerator
@@ -49,7 +50,7 @@ def _rows(nodes: list[rt.Node]) -> Iterator[str]:
     """
     by_kind: dict[str, list[rt.Node]] = {}
     for node in nodes:
-        by_kind.setdefault(node.kind, []).append(node)
+        by_kind.setdefault(node.op if isinstance(node, RoutineNode) else node.kind, []).append(node)
     for kind, (first, *others) in by_kind.items():
         yield f"{1 + len(others):6} {kind} ({rt.origins(first)[-1]}{', ...' if others else ''})"
 

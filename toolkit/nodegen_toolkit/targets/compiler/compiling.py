@@ -15,7 +15,7 @@ from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.layers.layer import Layer
 from nodegen_toolkit.targets.compiler.layers.zero_points import formulations
 from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, blockings
-from nodegen_toolkit.targets.compiler.scheduling.dataflow import Dataflow
+from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Dataflow
 from nodegen_toolkit.targets.compiler.scheduling.estimates import Schedule
 from nodegen_toolkit.targets.compiler.scheduling.layouts import Relaying, Style
 from nodegen_toolkit.targets.compiler.scheduling.search import Limits, best_statements
@@ -132,8 +132,14 @@ def _finished(statements: Statements) -> Compiled:
         if e.extent > 1
     ]
     slots = [
-        f"{buffer.place.memory}={each.number}x{each.step}"
+        f"{_label(blocking.layer, buffer)} {each.number}x{each.step} in {buffer.place.memory}"
         for buffer, each in statements.slots.items()
     ]
-    summary = f"tile {' '.join(tile) or 'whole'}; slots {' '.join(slots)}"
+    summary = f"tile {' '.join(tile) or 'whole'}; slots {', '.join(slots)}"
     return Compiled(found, tensors, tiling.on_host[blocking.flow.result].relaying, summary)
+
+
+def _label(layer: Layer, buffer: Buffer) -> str:
+    if buffer.term in layer.tensors:
+        return layer.tensors[buffer.term].value.name
+    return "constant" if layer.algebra.is_known(buffer.term) else "result"

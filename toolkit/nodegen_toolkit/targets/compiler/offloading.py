@@ -58,6 +58,8 @@ class Offloading:
                 progress("compiling", number, len(nodes))
             if node.parent is self._function:
                 self._offload(node)
+        if progress is not None:
+            progress("compiling", len(nodes), len(nodes))
 
     def _offload(self, node: rt.Node) -> None:
         if problem := self._refusal(node):
@@ -72,11 +74,11 @@ class Offloading:
                 )
                 return
             except Unsupported as found:
-                problems.append((group[-1], str(found)))
-        (last, fused), (_, alone) = problems[0], problems[-1]
-        is_other = last is not node and fused != alone
-        self.reasons[node] = f"{alone}; with the nodes after it, {fused}" if is_other else alone
+                problems.append(str(found))
+        fused, self.reasons[node] = problems[0], problems[-1]
         if layer is not None and layer.reduced:
+            if fused != problems[-1]:
+                self.reasons[node] += f"; with the nodes around it, {fused}"
             self._take_apart(node)
 
     def _refusal(self, node: rt.Node) -> str | None:
@@ -166,6 +168,7 @@ class Offloading:
                 g.constant("constants", found.emitted.constants),
                 [laid_out(g, value, how) for value, how in found.tensors],
                 self._machine.device.name,
+                min(group, key=self._formulas.is_element_wise).kind,
                 old.dtype,
                 shape_on_device(old, found.result),
                 found.summary,

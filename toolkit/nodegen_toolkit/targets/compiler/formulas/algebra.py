@@ -86,6 +86,10 @@ class Algebra:
             self._ranges[term] = self._worked_out_range(term)
         return self._ranges[term]
 
+    def equate(self, term: Term, other: Term) -> None:
+        """Say that a new term has the value of another, whose range may be tighter."""
+        self._ranges[term] = self.range(other)
+
     def _worked_out_range(self, term: Term) -> Range:
         if self.is_known(term):
             return _extremes(self.array(term))
@@ -203,10 +207,10 @@ class Algebra:
             return last if first.dtype == INDEX or self.is_known(first) else None
         if primitive in ("minimum", "maximum"):
             return self._simpler_limit(primitive, first, last)
-        if first.dtype != INDEX:
-            return None
         if primitive == "sub" and self.is_known(last):
             return self.apply("add", first, self.apply("neg", last))
+        if first.dtype != INDEX:
+            return None
         if primitive in ("lt", "le", "gt", "ge"):
             (low, high), (least, greatest) = self.range(first), self.range(last)
             compare = numpy_function(primitive, TRUTH)

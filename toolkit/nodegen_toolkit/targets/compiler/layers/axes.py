@@ -68,8 +68,10 @@ def with_unit_axes(
     for number, side in enumerate(sides):
         if not (own[number] - own[1 - number]) & operands[result].axes:
             add(f"unit{number}", {*side, result})
-    if sides and not any(axis.is_reduced for axis in axes):
-        add("k0", sides[0] | sides[1])
+    dimensions = [each for operand in operands for each in operand.dimensions]
+    windows = {axis for each in dimensions if not each.is_plain for axis, _ in each.factors}
+    if sides and not any(e.is_reduced and n not in windows for n, e in enumerate(axes)):
+        add("unit2", sides[0] | sides[1])
     if not axes:
         add("i0", set(range(len(operands))))
     return axes, operands

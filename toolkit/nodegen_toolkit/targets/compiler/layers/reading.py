@@ -8,7 +8,8 @@ import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_runtime.formulas.ranges import range_of
-from nodegen_runtime.formulas.terms import FLOAT32, FLOAT64, Term
+from nodegen_runtime.formulas.terms import FLOAT32, FLOAT64, Term, linear
+from nodegen_runtime.primitives import REDUCTIONS
 from nodegen_runtime.tensor import Array, DType
 from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.formulas.algebra import REDUCE, Algebra, is_integer
@@ -23,7 +24,7 @@ from nodegen_toolkit.targets.compiler.formulas.polynomials import ONE, Polynomia
 from nodegen_toolkit.targets.compiler.layers.axes import Operand, merged, with_unit_axes
 from nodegen_toolkit.targets.compiler.layers.formulas import Formula, constant_of
 from nodegen_toolkit.targets.compiler.layers.layer import Axis, Dimension, Layer, Tensor
-from nodegen_toolkit.targets.meanings import replaced
+from nodegen_toolkit.targets.meanings import loads_in, replaced
 from nodegen_toolkit.targets.simulation.evaluation import Evaluation
 
 _MOST_WORKED_OUT = 1 << 22
@@ -49,6 +50,7 @@ class _Reader:
         root, reduced = without_reductions(self._terms, _in_own_precision(formula))
         if any(each.length is None for each in reduced):
             raise Unsupported("the length of its reduction varies")
+        root = _forwards(formula, root, reduced)
         splits, changes = split_counters(self._terms, [root])
         names = {each: str(each.detail) for each in formula.axes}
         names |= {each: f"k{number}" for number, each in enumerate(reduced)}
@@ -226,6 +228,22 @@ def _in_own_precision(formula: Formula) -> Term:
         return terms.term(term.kind, FLOAT32, *arguments, detail=term.detail)
 
     return formula.term.rebuilt(make)
+
+
+def _forwards(formula: Formula, root: Term, reduced: Sequence[Term]) -> Term:
+    """Turn around each reduced axis that runs backwards through a tensor that is no constant."""
+    terms, changes = formula.terms, {}
+    for load in loads_in([root]):
+        source = formula.sources[load.detail]
+        factors = [pair for index in load.arguments for pair in linear(index).factors.items()]
+        for counter in (each for each, factor in factors if factor < 0 and each in reduced):
+            if isinstance(source, rt.Value) and constant_of(source) is None:
+                changes[counter] = terms.apply(
+                    "sub", terms.constant((counter.length or 0) - 1), counter
+                )
+    if changes and root.has(*REDUCTIONS):
+        raise Unsupported("an index runs backwards beside a second reduction")
+    return replaced(terms, root, changes)
 
 
 def _is_uniform(array: Array) -> bool:

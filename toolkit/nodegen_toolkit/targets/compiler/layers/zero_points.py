@@ -46,8 +46,9 @@ def formulations(layer: Layer) -> Iterator[Layer]:
             )
             for piece in _bytes_of(algebra, other) if is_zero_point else [other]:
                 parts.append(algebra.reduced("sum", algebra.apply("mul", varying, piece)))
-        term = algebra.normal(layer.term, {total: reduce(partial(algebra.apply, "add"), parts)})
-        yield replace(layer, term=term, leaf_axes=leaf_axes)
+        whole = reduce(partial(algebra.apply, "add"), parts)
+        algebra.equate(whole, total)
+        yield replace(layer, term=algebra.normal(layer.term, {total: whole}), leaf_axes=leaf_axes)
 
 
 def _summands(algebra: Algebra, factor: Term) -> list[list[Term]]:
@@ -61,9 +62,8 @@ def _bytes_of(algebra: Algebra, number: Term) -> list[Term]:
     low, high = algebra.range(number)
     if (low >= _LEAST and high <= _GREATEST) or max(-low, high) > 1 - 2 * _LEAST:
         return [number]
-    least, greatest = (algebra.constant(each, INDEX) for each in (_LEAST, _GREATEST))
-    first = algebra.apply("minimum", algebra.apply("maximum", number, least), greatest)
-    return [first, *_bytes_of(algebra, algebra.apply("sub", number, first))]
+    half = algebra.apply("right_shift", number, algebra.constant(1, INDEX))
+    return [half, *_bytes_of(algebra, algebra.apply("sub", number, half))]
 
 
 def _summed(layer: Layer, element: Term) -> Term:

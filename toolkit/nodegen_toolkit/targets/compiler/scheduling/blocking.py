@@ -61,7 +61,7 @@ def _mains(flow: Dataflow, role: Role) -> list[int]:
     plain = [each for each in role if each not in windows and layer.axes[each].extent > 1]
     longest = sorted(plain, key=lambda axis: layer.axes[axis].extent)[-1:]
     found = [*plain[-1:], *[each for each in role if each in windows][-1:], *longest]
-    return list(dict.fromkeys(found or role[-1:]))
+    return list(dict.fromkeys(found if plain else [role[-1], *found]))
 
 
 class Blocking:

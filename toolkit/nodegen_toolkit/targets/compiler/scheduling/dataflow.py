@@ -78,7 +78,7 @@ class Dataflow:
         self.layer = layer
         self.buffers: list[Buffer] = []
         self.tasks: list[Task] = []
-        self.families = 1
+        self._families: dict[tuple[Step, frozenset[int]], int] = {}
         self.can_split_sums = True
         """Whether a reduction may be cut into tiles."""
         self._uses, self._shared = Counter(_steps_in(route)), dict[tuple[Step, int], Buffer]()
@@ -86,6 +86,7 @@ class Dataflow:
         self.result.original = self.result
         self._add_task(route, self.result, None, in_total=False)
         self.buffers.append(self.result)
+        self.families = len(self._families) + 1
         self.core = next((each for each in self.tasks if each.reduces), None)
         """The first task that reduces."""
         factors = [
@@ -106,8 +107,9 @@ class Dataflow:
         """A buffer that any task may read."""
         if (step, family) not in self._shared:
             self._shared[step, family] = buffer = self._filled(step, family, axes, in_total)
-            if step.term in self.layer.tensors:
-                buffer.original = buffer.tasks[0].sources[0].original if buffer.tasks else buffer
+            sources = [each for task in buffer.tasks for each in task.sources]
+            if step.term in self.layer.tensors and len(buffer.tasks) == len(sources) < 2:
+                buffer.original = sources[0].original if sources else buffer
         return self._shared[step, family]
 
     def _filled(self, step: Step, family: int, axes: frozenset[int], in_total: bool) -> Buffer:
@@ -160,14 +162,14 @@ class Dataflow:
         buffers = [target] * len(step.inputs)
         for access, source in own.items():
             axes, family = layer.axes_of(source.term), target.family
-            if reduces:
-                family, self.families = self.families, self.families + 1
             if layer.algebra.is_known(source.term) and access in factors:
                 # A constant factor stands where the weights of a product would.
                 others = [layer.axes_of(e.term) for n, e in own.items() if n in factors - {access}]
                 axes |= layer.reduced | layer.result.axes.difference(*others)
             elif layer.algebra.is_known(source.term) and layer.algebra.is_known(step.term):
                 axes |= target.axes if target.family else frozenset()
+            if reduces:
+                family = self._families.setdefault((source, axes), len(self._families) + 1)
             buffers[access] = self._buffer(source, family, axes, in_total)
         target.tasks.append(Task(matches, tuple(buffers), reduces, sums))
         self.tasks.append(target.tasks[-1])

@@ -48,7 +48,7 @@ def interleaved(
         streams[side].append(statement)
         needs[side].append(max((uses[not side].get(each, 0) for each in slots), default=0))
         uses[side].update(dict.fromkeys(slots, len(streams[side])))
-    clock, done, order = _Clock(coverers), [0, 0], []
+    clock, done, order = _Clock(coverers), [0, 0], list[Statement]()
     while len(order) < len(statements):
         starts = [
             (clock.start_of(streams[side][done[side]]), side)

@@ -61,6 +61,7 @@ class Matcher:
 
     def __init__(self, algebra: Algebra, variant: Variant, wanted: Term) -> None:
         self._algebra, self._variant, self._wanted = algebra, variant, wanted
+        self._parts = set(wanted.walk())
         self.miss = Miss(0, "")
         """The guess that came nearest, of those that failed."""
 
@@ -73,12 +74,16 @@ class Matcher:
         if agreed > self.miss.agreed:
             self.miss = Miss(agreed, f"{self._variant.name}, {problem}")
 
+    def _differed(self, guess: _Guess, have: Term, want: Term) -> None:
+        if want in self._parts:
+            self._missed(guess, f"has {self._shown(have)} where the node has {describe(want)}")
+
     def _unified(self, have: Term, want: Term, guess: _Guess) -> Iterator[_Guess]:
         if have in guess or have.dtype != want.dtype:
             if guess.get(have) is want:
                 yield guess
             elif have.dtype != want.dtype:
-                self._missed(guess, f"has {self._shown(have)} where the node has {describe(want)}")
+                self._differed(guess, have, want)
             return
         if have in self._variant.loads:
             yield {**guess, have: want}
@@ -92,7 +97,7 @@ class Matcher:
                     guesses = [each for old in guesses for each in self._unified(*pair, old)]
                 yield from guesses
             if have.kind != want.kind:
-                self._missed(guess, f"has {describe(have)} where the node has {describe(want)}")
+                self._differed(guess, have, want)
 
     def _pairings(self, have: Term, want: Term) -> Iterator[list[tuple[Term, Term]]]:
         """The ways in which the parts of an operation may stand for wanted terms."""
@@ -126,9 +131,9 @@ class Matcher:
         """Unify a part that reads no memory. What is not plain to see is left to be tried."""
         number, name = want.number, self._variant.parameters.get(have)
         if number is None or (have.kind == "constant" and have.number != number):
-            self._missed(guess, f"has {self._shown(have)} where the node has {describe(want)}")
+            self._differed(guess, have, want)
         elif name is not None and not self._variant.domains[name].has(number):
-            self._missed(guess, f"cannot hold {number} in {name}")
+            self._missed(guess, f"cannot hold {number} in {_plain(name)}")
         elif name is not None:
             yield {**guess, have: want}
         elif have.kind in ("cast", "neg", WRAP):
@@ -143,7 +148,11 @@ class Matcher:
             return f"an operand of {self._variant.accesses[self._variant.loads[have]].dtype}"
         names = [self._variant.parameters.get(each) for each in have.walk()]
         is_parameter = any(names) and self._variant.loads.keys().isdisjoint(have.walk())
-        return f"the one number in {next(filter(None, names))}" if is_parameter else describe(have)
+        return (
+            f"the one number in {_plain(next(filter(None, names)))}"
+            if is_parameter
+            else describe(have)
+        )
 
     def _completed(self, guess: _Guess) -> Iterator[Match]:
         """The match that a guess leads to, if it is right."""
@@ -174,6 +183,10 @@ class Matcher:
         self._missed(guess, problem)
 
 
+def _plain(symbol: str) -> str:
+    return symbol.removesuffix("[0]")
+
+
 def holds_exactly(algebra: Algebra, term: Term, dtype: DType) -> bool:
     """Whether a memory of some type can hold each value of a term."""
     if is_integer(dtype):
@@ -192,4 +205,6 @@ def describe(term: Term) -> str:
         return f"a conversion to {own if term.kind == 'cast' else term.detail}"
     name = f"a {term.detail}" if term.kind == REDUCE else f"`{term.kind}`"
     operand = term.arguments[-1].dtype
-    return f"{name} of {'integers' if operand == INDEX else operand}"
+    number = term.arguments[-1].number
+    limit = "" if number is None else f" with the number {number:g}"
+    return f"{name} of {'integers' if operand == INDEX else operand}{limit}"

@@ -1,6 +1,6 @@
 """Says why a layer has no route: what no instruction has, or how the nearest one differs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
 from nodegen_runtime.formulas.terms import INDEX, Term
@@ -15,8 +15,8 @@ from nodegen_toolkit.targets.encodings import HOST
 
 
 def why_no_route(router: Router) -> str:
-    layer = router.layer
-    return _Reasons(router).of(layer.term, Place(HOST, layer.result.value.dtype))
+    place = Place(HOST, router.layer.result.value.dtype)
+    return _Reasons(router).of(router.layer.term, place).problem
 
 
 def _operation(term: Term) -> tuple[str, object]:
@@ -39,58 +39,56 @@ def missing_operation(machine: Machine, layer: Layer, ignored: Collection[str] =
             and not layer.algebra.is_known(term)
             and _operation(term) not in _operations(machine)
         ):
-            return f"no instruction has {describe(term)}"
+            return f"its formula has {describe(term)}, which no instruction has"
     return None
 
 
 class _Reasons:
     def __init__(self, router: Router) -> None:
         self._router, self._algebra = router, router.layer.algebra
+        self._unasked = set(router.layer.term.walk())
         self._targets = [each.accesses[TARGET] for each in router.variants if not each.copies]
 
-    def of(self, term: Term, place: Place, reader: str = "") -> str:
+    def of(self, term: Term, place: Place, reader: str = "") -> Miss:
         """Why a term cannot be had in a place, where the instruction `reader` needs it."""
         router = self._router
+        self._unasked.discard(term)
         if term in router.layer.tensors or self._algebra.is_known(term):
             tensor = router.layer.tensors.get(term)
             what = f"a tensor of {tensor.value.dtype}" if tensor else "a constant"
-            needs = f"{reader} reads {place.dtype} from {place.memory}, and " if reader else ""
-            return f"{needs}no instruction brings {what} there"
+            needs = f"{reader} reads {place.dtype} from {place.memory}"
+            return Miss(1, f"{needs}, and no instruction brings {what} there")
         places = [Place(each.memory, each.dtype) for each in self._targets if each.memory != HOST]
         if held := next((e for e in places if e != place and router.ways(term, e)), None):
             converted = "" if held.dtype == place.dtype else f" as {place.dtype}"
-            route = f"from {held.memory} to {place.memory}"
-            return f"no instruction brings {held.dtype} {route}{converted}"
-        nearest = max((self._miss(each, term) for each in router.variants), default=Miss(0, ""))
-        return nearest.problem or f"no instruction ends in {describe(term)}"
+            route = f"from {held.memory} to {place.memory}{converted}"
+            return Miss(_operations_in([term]), f"no instruction brings {held.dtype} {route}")
+        misses = [Miss(0, f"instructions have {describe(term)} only as a part of more")]
+        misses += [miss for each in router.variants for miss in self._misses(each, term)]
+        self._unasked.add(term)
+        return max(misses, key=lambda miss: miss.agreed)
 
-    def _miss(self, variant: Variant, term: Term) -> Miss:
+    def _misses(self, variant: Variant, term: Term) -> Iterator[Miss]:
         """What keeps a variant from giving a term, or from adding to it if that is a total."""
         router, target = self._router, variant.accesses[TARGET]
-        if variant.copies:
-            return Miss(0, "")
-        wanted, carry, misses = [term], None, [Miss(0, "")]
-        if target.memory != HOST and (total := router.parts_of(term, target.dtype)):
+        wanted, carry = [] if variant.copies else [term], None
+        if wanted and target.memory != HOST and (total := router.parts_of(term, target.dtype)):
             carry, reductions, _ = total
-            wanted += [
-                each for part in reductions for each in router.sums(carry, part, target.dtype)
-            ]
+            wanted += [e for part in reductions for e in router.sums(carry, part, target.dtype)]
         for each in wanted:
             matcher = Matcher(self._algebra, variant, each)
             for match in matcher.matches():
                 places = router.places(match, Place(target.memory, target.dtype))
-                pairs = [pair for pair in zip(match.operands, places, strict=True) if pair[0]]
-                if any(operand and term in operand.walk() for operand, _ in pairs):
-                    continue
-                # An instruction that matches is nearer than any that does not.
-                size = len(each.ordered()) - sum(len(e.ordered()) for e, _ in pairs if e)
-                for operand, place in pairs:
-                    if operand and operand is not carry and not router.ways(operand, place):
-                        misses.append(
-                            Miss(len(each.ordered()) + size, self.of(operand, place, variant.name))
-                        )
-            problem = matcher.miss.problem
-            misses.append(
-                Miss(matcher.miss.agreed, problem and f"the nearest instruction, {problem}")
-            )
-        return max(misses, key=lambda miss: miss.agreed)
+                pairs = [(e, place) for e, place in zip(match.operands, places, strict=True) if e]
+                lacking = [e for e in pairs if e[0] is not carry and not router.ways(*e)]
+                agreed = _operations_in([each]) - _operations_in([e for e, _ in pairs])
+                for operand, place in lacking[:1]:
+                    if agreed > 0 and (operand in self._unasked or not operand.arguments):
+                        inner = self.of(operand, place, variant.name)
+                        yield Miss(agreed + inner.agreed, inner.problem)
+            agreed, problem = matcher.miss
+            yield Miss(agreed, f"the nearest instruction, {problem}")
+
+
+def _operations_in(terms: Sequence[Term]) -> int:
+    return len({e for term in terms for e in term.walk() if e.arguments and e.kind != WRAP})

@@ -146,6 +146,7 @@ class Router:
                 cost = (1 if is_large else _SMALL_COST) + sum(each.cost for each in inputs if each)
                 # A constant that is worked on in place has to be loaded for all elements.
                 cost += bool((own := inputs[TARGET]) and self._algebra.is_known(own.term))
+                cost += reduces
                 is_reducing = reduces or first.variant.reduction is not None
                 yield Step(
                     "reduce" if is_reducing else "run", term, place, inputs, tuple(group), cost
@@ -163,7 +164,7 @@ class Router:
         low, high = self._algebra.range(reductions[0])
         idle = {"sum": 0, "prod": 1, "max": low, "min": high}[reductions[0].detail]
         starts = self.ways(start or self._algebra.constant(idle, carry.dtype), place)
-        for steps in product(*additions):
+        for steps in _agreeing(additions):
             cost = sum(each.cost for each in steps)
             if start is None and steps[0].matches[0].variant.fresh:
                 yield Step("total", term, place, (None, *steps), cost=cost)
@@ -182,6 +183,7 @@ class Router:
             stack += reversed(part.arguments) if is_open else ()
             parts += [] if is_open else [part]
         reductions = [e for e in parts if e.kind == REDUCE and REDUCTIONS[e.detail] == primitive]
+        reductions.sort(key=lambda each: -sum(e in self.layer.tensors for e in each.walk()))
         others = [each for each in parts if each not in reductions]
         if not reductions or any(each.has(REDUCE) for each in others):
             return None
@@ -206,10 +208,26 @@ class Router:
             variants = [each for each in self.writers(place) if not (number and each.reduction)]
             matches = [match for variant in variants for match in self.matches(variant, term)]
             matches = [each for each in matches if each.operands.count(carry) == 1]
+            matches = [each for each in matches if each.operands[TARGET] in (None, carry)]
             # Only hardware that cannot add to its target needs a buffer for the partial result.
             direct = [each for each in matches if each.variant.reduction]
             found += self._steps(term, place, 0, direct or matches, reduces=bool(number))
         return _cheapest(found, _KEPT)
+
+
+def _agreeing(choices: list[list[Step]]) -> Iterator[list[Step]]:
+    """One of each of some lists of steps, such that they read their operands alike if they can."""
+    for first in choices[0]:
+        steps = [first]
+        for others in filter(None, choices[1:]):
+            uses = {use for step in steps for use in _uses(step)}
+            shared = [len(uses & _uses(each)) for each in others]
+            steps.append(others[shared.index(max(shared))])
+        yield from [steps] if len(steps) == len(choices) else ()
+
+
+def _uses(step: Step) -> set[tuple[int, Step]]:
+    return {(access, each) for access, each in enumerate(step.inputs) if each}
 
 
 def _is_free(variant: Variant, machine: Machine) -> bool:
