@@ -1,7 +1,7 @@
 """All that the compiler knows of a device, which is worked out once from its instruction set."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -28,6 +28,7 @@ class Machine:
         assert isa.device is not None
         self.isa, self.device, self.algebra = isa, isa.device, Algebra(_ANY_TURNS)
         meanings = {isa.encodings[cls]: meaning for cls, meaning in isa.meanings.items()}
+        self.encodings = {cls.kind: each for cls, each in isa.encodings.items()}
         last = isa.device.ends_with
         self._meanings = {
             e: meaning for e, meaning in meanings.items() if e.instruction is not last
@@ -79,14 +80,21 @@ class Machine:
             paths |= {(sender, receiver): path[1:] for receiver, path in reached.items()}
         return paths
 
-    def check_tokens(self, variants: Iterable[Variant]) -> None:
+    def check_tokens(self, variants: Sequence[Variant]) -> None:
         """Raise Unsupported unless tokens can order the units of some variants in any way."""
         if not self.has_tokens:
             return
         units, last = self.isa.units, self.device.ends_with
-        used = sorted({each.unit for each in variants})
+        used, symbols = sorted({e.unit for e in variants}), {n for e in variants for n in e.domains}
         ends = [self.isa.unit_number(last)] if last else []
-        for sender, receiver in product(used, [*used, *ends]):
+        senders = []
+        for setter in (each for each in self.setters if last and symbols & each.sources.keys()):
+            senders.append(self.isa.unit_number(setter.encoding.instruction))
+            if self.missing_tokens(setter.encoding) and not self.idle[senders[-1]]:
+                raise Unsupported(
+                    f"no token can tell that {setter.encoding.instruction.kind} has finished"
+                )
+        for sender, receiver in (*product(used, [*used, *ends]), *product(senders, ends)):
             if (sender, receiver) not in self.token_paths:
                 raise Unsupported(
                     f"no token goes from the unit {units[sender].name} to {units[receiver].name},"
@@ -178,7 +186,8 @@ class Machine:
             values = {n: e for n, e in variant.defaults.items() if not n.startswith(TABLE_FIELD)}
             extents = [each.extent for each in variant.loops if not each.is_reduced]
             is_empty = any(each.value(variant.defaults) == 0 for each in extents)
-            if is_empty and all(check.value(variant.defaults) for check in variant.checks):
+            is_plain = values.keys() <= variant.encoding.format.fields.keys()
+            if is_empty and is_plain and all(e.value(variant.defaults) for e in variant.checks):
                 return variant.encoding, values
         return None
 

@@ -11,7 +11,7 @@ from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine
 from nodegen_toolkit.targets.compiler.code.registers import Commands, setters_for
 from nodegen_toolkit.targets.compiler.code.routines import Batch, Operand, Routine
-from nodegen_toolkit.targets.compiler.code.tokens import Run, Span, Tokens
+from nodegen_toolkit.targets.compiler.code.tokens import Span, Tokens
 from nodegen_toolkit.targets.errors import EncodingError
 
 
@@ -43,33 +43,28 @@ def linked(machine: Machine, routines: Sequence[tuple[Routine, Sequence[Region]]
         for owner, (routine, regions) in enumerate(routines)
         for number, operands in routine.calls
     ]
-    runs = _runs(machine, calls)
-    templates = [_template_of(machine, run, calls) for run in runs]
-    lengths = {id(each): sum(len(batch.places) for batch in each) for each in templates}
-    starts = np.cumsum([0, *(lengths[id(each)] for each in templates)])
-    commands = list(_commands(machine, runs, calls, templates, starts))
+    starts = np.cumsum([0, *(sum(len(each.places) for each in call.template) for call in calls)])
+    commands = list(_commands(machine, calls, starts))
     setters = list(setters_for(machine, commands))
-    # The setters for a command stand just before it.
-    ranks = [
-        e.places * (len(setters) + 1) + min(n, len(setters))
-        for n, e in enumerate(setters + commands)
-    ]
-    order = np.argsort(np.concatenate(ranks))
-    sizes = np.concatenate(
-        [np.full(len(e.places), e.encoding.format.nbytes) for e in setters + commands]
-    )
+    extras = []
+    if machine.has_tokens:
+        extras = _with_tokens(machine, calls, starts, commands, setters)
+    elif machine.device.ends_with:
+        extras = [Commands(machine.isa.encodings[machine.device.ends_with], starts[-1:], {})]
+    # Of those with one place, the extras go first, and then the setters.
+    everything = [*extras, *setters, *commands]
+    places = np.concatenate([each.places for each in everything])
+    order = np.argsort(places, kind="stable")
+    sizes = np.concatenate([np.full(len(e.places), e.encoding.format.nbytes) for e in everything])
     offsets = np.empty(len(order), np.int64)
     offsets[order] = np.cumsum(sizes[order]) - sizes[order]
     code, first = np.zeros(sizes.sum(), np.uint8), 0
-    for each in setters + commands:
+    for each in everything:
         words = _encoded(each)
         rows = sliding_window_view(code, words.shape[1], writeable=True)
         rows[offsets[first : first + len(words)]], first = words, first + len(words)
-    owners = np.maximum.accumulate(
-        [calls[e.call].owner if e.call not in (None, -1) else 0 for e in runs]
-    )
-    places = np.concatenate([each.places for each in setters + commands])[order]
-    return Linked(code.tobytes(), np.repeat(owners, np.diff(starts))[places])
+    owners = np.repeat([each.owner for each in calls], np.diff(starts))
+    return Linked(code.tobytes(), owners[np.minimum(places[order], len(owners) - 1)])
 
 
 def _resolved(
@@ -87,62 +82,71 @@ def _resolved(
     return addresses, spans
 
 
-def _runs(machine: Machine, calls: Sequence[_Call]) -> list[Run]:
-    isa, last = machine.isa, machine.device.ends_with
-    units = {cls.kind: isa.unit_number(cls) for cls in isa.encodings}
-    if not machine.has_tokens:
-        numbers = [*range(len(calls)), *([-1] if last else [])]
-        return [Run(0, each, []) for each in numbers]
-    tokens = Tokens(machine, (span for each in calls for span in each.spans))
+def _commands(machine: Machine, calls: Sequence[_Call], starts: Array) -> Iterator[Commands]:
+    """The commands of all calls, with one entry for each batch of a template."""
+    groups = defaultdict[int, list[int]](list)
     for number, call in enumerate(calls):
-        tokens.add_call(units[call.template[0].kind], number, call.spans)
-    if last:
-        tokens.end_on(units[last.kind])
-    return tokens.runs
-
-
-def _template_of(machine: Machine, run: Run, calls: Sequence[_Call]) -> Sequence[Batch]:
-    if run.call is None:
-        idle = machine.idle[run.unit]
-        assert idle is not None
-        return [Batch(idle[0].instruction.kind, [0], idle[1], {})]
-    if run.call < 0 and machine.device.ends_with:
-        return [Batch(machine.device.ends_with.kind, [0], {}, {})]
-    return calls[run.call].template
-
-
-def _commands(
-    machine: Machine,
-    runs: Sequence[Run],
-    calls: Sequence[_Call],
-    templates: Sequence[Sequence[Batch]],
-    starts: Array,
-) -> Iterator[Commands]:
-    """The commands of all runs, with one entry for each batch of a template."""
-    encodings = {cls.kind: each for cls, each in machine.isa.encodings.items()}
-    marked = defaultdict[str, list[int]](list)
-    groups = defaultdict[object, list[int]](list)
-    for number, run in enumerate(runs):
-        groups[("idle", run.unit) if run.call is None else id(templates[number])].append(number)
-        for fields, place in ((run.awaits, starts[number]), (run.signals, starts[number + 1] - 1)):
-            for field in fields:
-                marked[field].append(place)
-    marks = {field: np.bincount(each, minlength=starts[-1]) for field, each in marked.items()}
+        groups[id(call.template)].append(number)
     for numbers in groups.values():
-        own = [
-            calls[call].addresses for each in numbers if (call := runs[each].call) not in (None, -1)
-        ]
-        addresses = np.array(own, np.int64)
-        for kind, places, given, moved in templates[numbers[0]]:
-            values, where = dict(given), (starts[numbers][:, None] + np.array(places)).reshape(-1)
+        addresses = np.array([calls[each].addresses for each in numbers], np.int64)
+        for kind, places, given, moved in calls[numbers[0]].template:
+            values = dict(given)
             for name, value in given.items():
                 if name in moved:
                     operand, unit = moved[name]
                     values[name] = (addresses[:, operand, None] + value).reshape(-1) // unit
                 elif isinstance(value, list):
                     values[name] = np.tile(value, len(numbers))
-            values |= {field: each[where] for field, each in marks.items() if each[where].any()}
-            yield Commands(encodings[kind], where, values)
+            where = starts[numbers][:, None] + np.array(places)
+            yield Commands(machine.encodings[kind], where.reshape(-1), values)
+
+
+def _with_tokens(
+    machine: Machine,
+    calls: Sequence[_Call],
+    starts: Array,
+    commands: Sequence[Commands],
+    setters: Sequence[Commands],
+) -> list[Commands]:
+    """Set the fields for tokens. Returns the idle instructions that they need, and the last one."""
+    isa, last = machine.isa, machine.device.ends_with
+    tokens = Tokens(machine, (span for each in calls for span in each.spans))
+    # The end must wait for the last setter of each unit too. They are listed by their calls.
+    latest = {
+        isa.unit_number(e.encoding.instruction): e
+        for e in sorted(setters, key=lambda e: e.places[-1])
+    }
+    late = defaultdict[int, list[int]](list)
+    for unit, each in latest.items() if last else ():
+        late[int(starts.searchsorted(each.places[-1], "right")) - 1].append(unit)
+    for number, call in enumerate(calls):
+        own = isa.unit_number(machine.encodings[call.template[0].kind].instruction)
+        tokens.add_call(own, number, call.spans)
+        for unit in (each for each in late.get(number, ()) if each != own):
+            tokens.add_alone(
+                unit, "idle" if machine.missing_tokens(latest[unit].encoding) else "setter"
+            )
+    if last:
+        tokens.end_on(isa.unit_number(last))
+    extras, marked, place = [], defaultdict[str, list[int]](list), 0
+    for run in tokens.runs:
+        fields = dict.fromkeys([*run.awaits, *run.signals], 1)
+        if isinstance(run.source, int):
+            place = int(starts[run.source + 1])
+            for field in fields:
+                marked[field].append(starts[run.source] if field in run.awaits else place - 1)
+        elif run.source == "setter":
+            is_last = latest[run.unit].places == latest[run.unit].places[-1]
+            latest[run.unit].values.update(dict.fromkeys(fields, is_last))
+        elif run.source == "idle" and (idle := machine.idle[run.unit]):
+            extras.append(Commands(idle[0], np.array([place]), idle[1] | fields))
+        elif last:
+            extras.append(Commands(isa.encodings[last], np.array([place]), fields))
+    for field, places in marked.items():
+        marks = np.bincount(places, minlength=starts[-1])
+        for each in (each for each in commands if marks[each.places].any()):
+            each.values[field] = marks[each.places]
+    return extras
 
 
 def _encoded(commands: Commands) -> Array:

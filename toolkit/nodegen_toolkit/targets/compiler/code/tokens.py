@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -16,17 +16,18 @@ from nodegen_toolkit.targets.compiler.analysis.machine import Machine
 
 Span: TypeAlias = tuple[Hashable, int, int]
 """A memory or a region of one, its first byte that is meant, and the byte after the last."""
+Source: TypeAlias = int | Literal["idle", "setter", "last"]
 
 
 @dataclass(eq=False)
 class Run:
-    """Commands that follow each other on one `unit`: those of a `call`, or else an idle one.
+    """Commands that follow each other on one `unit`: a call by its number, or one instruction.
 
     The first command sets the fields in `awaits`, and the last those in `signals`.
     """
 
     unit: int
-    call: int | None
+    source: Source
     clock: list[int]
     awaits: list[str] = field(default_factory=list)
     signals: list[str] = field(default_factory=list)
@@ -56,13 +57,17 @@ class Tokens:
         for each in cells:
             self._touched[each, unit] = place
 
-    def end_on(self, unit: int) -> Run:
-        """Add the run of the last instruction, which waits for all units."""
+    def add_alone(self, unit: int, source: Source) -> None:
+        """Add an instruction that touches no memory."""
+        self._add(unit, source, [0] * len(self._units))
+
+    def end_on(self, unit: int) -> None:
+        """Add the last instruction, which waits for all units."""
         needs = [len(each) for each in self._queues]
         # Some hardware cannot wait in its last instruction.
         if self._machine.idle[unit] and self._unmet(unit, needs):
-            self._add(unit, None, needs)
-        return self._add(unit, -1, needs)
+            self._add(unit, "idle", needs)
+        self._add(unit, "last", needs)
 
     def _clock(self, unit: int) -> list[int]:
         return self._queues[unit][-1].clock if self._queues[unit] else [0] * len(self._units)
@@ -70,13 +75,13 @@ class Tokens:
     def _unmet(self, unit: int, needs: Sequence[int]) -> list[int]:
         return [other for other, known in enumerate(self._clock(unit)) if needs[other] > known]
 
-    def _add(self, unit: int, call: int | None, needs: Sequence[int]) -> Run:
+    def _add(self, unit: int, source: Source, needs: Sequence[int]) -> Run:
         senders: dict[int, Run] = {}
         for other in self._unmet(unit, needs):
             sender = self._relayed(self._queues[other][needs[other] - 1], unit)
             rival = senders.get(sender.unit, sender)
             senders[sender.unit] = max(sender, rival, key=lambda each: each.clock[each.unit])
-        run = Run(unit, call, list(self._clock(unit)))
+        run = Run(unit, source, list(self._clock(unit)))
         for sender in sorted(senders.values(), key=lambda each: -sum(each.clock)):
             if run.clock[sender.unit] < sender.clock[sender.unit]:
                 own, theirs = self._units[unit], self._units[sender.unit]
@@ -96,5 +101,5 @@ class Tokens:
             while first and queue[first - 1].clock[run.unit] >= place:
                 first -= 1
             needs = [place * (each == run.unit) for each in range(len(self._units))]
-            run = queue[first] if first < len(queue) else self._add(unit, None, needs)
+            run = queue[first] if first < len(queue) else self._add(unit, "idle", needs)
         return run

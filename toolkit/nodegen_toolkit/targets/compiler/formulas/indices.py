@@ -36,6 +36,8 @@ def polynomial_of(root: Term, symbols: Mapping[Term, str]) -> Polynomial:
 def conjuncts(terms: Terms, condition: Term, holds: bool = True) -> Iterator[Term]:
     """The conditions that are all true just where one `holds`, or else where it does not."""
     kind, parts = condition.kind, condition.arguments
+    if condition.number is holds:
+        return
     if kind == "logical_not":
         yield from conjuncts(terms, parts[0], not holds)
     elif kind == ("logical_and" if holds else "logical_or"):

@@ -69,8 +69,9 @@ class Matcher:
         guesses = self._unified(self._variant.value, self._wanted, {})
         return list(dict.fromkeys(match for each in guesses for match in self._completed(each)))
 
-    def _missed(self, guess: _Guess, problem: str) -> None:
+    def _missed(self, guess: _Guess, problem: str, is_whole: bool = False) -> None:
         agreed = sum(have.kind == want.kind not in ("input", WRAP) for have, want in guess.items())
+        agreed += is_whole and agreed > 0
         if agreed > self.miss.agreed:
             self.miss = Miss(agreed, f"{self._variant.name}, {problem}")
 
@@ -180,7 +181,7 @@ class Matcher:
             if stored is self._wanted:
                 yield match
                 return
-        self._missed(guess, problem)
+        self._missed(guess, problem, is_whole=True)
 
 
 def _plain(symbol: str) -> str:
@@ -205,6 +206,5 @@ def describe(term: Term) -> str:
         return f"a conversion to {own if term.kind == 'cast' else term.detail}"
     name = f"a {term.detail}" if term.kind == REDUCE else f"`{term.kind}`"
     operand = term.arguments[-1].dtype
-    number = term.arguments[-1].number
-    limit = "" if number is None else f" with the number {number:g}"
+    limit = " with a constant" if term.arguments[-1].kind == "constant" else ""
     return f"{name} of {'integers' if operand == INDEX else operand}{limit}"

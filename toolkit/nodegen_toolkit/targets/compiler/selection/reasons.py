@@ -64,7 +64,8 @@ class _Reasons:
             route = f"from {held.memory} to {place.memory}{converted}"
             return Miss(_operations_in([term]), f"no instruction brings {held.dtype} {route}")
         misses = [Miss(0, f"instructions have {describe(term)} only as a part of more")]
-        misses += [miss for each in router.variants for miss in self._misses(each, term)]
+        variants = sorted(router.variants, key=lambda e: e.accesses[TARGET].memory != place.memory)
+        misses += [miss for each in variants for miss in self._misses(each, term)]
         self._unasked.add(term)
         return max(misses, key=lambda miss: miss.agreed)
 
