@@ -150,7 +150,7 @@ class Layers:
         return self._epilogue(sums, 1 if is_first else -1)
 
     def _epilogue(self, sums, axis=-1):
-        """Some ops after a main one. A machine that cannot store sums gets just those that it has."""
+        """Some ops after a main one. A machine that cannot store sums only narrows them."""
         g, machine, dtype = self._g, self._machine, self._machine.sum_dtype
         channels = (sums.shape[axis], *[1] * (len(sums.shape) - 1 - axis % len(sums.shape)))
         narrowing = machine.narrowing

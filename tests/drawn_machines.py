@@ -73,7 +73,8 @@ class Machine:
     def _draw_memories(self):
         choice, spec = self._random.choice, self._spec
         dtypes = [self.input_dtype, self.weight_dtype, self.sum_dtype]
-        types = dict(zip(["inp", "wgt", "acc"], zip(dtypes, self._shapes(), strict=True)))
+        kinds = zip(dtypes, self._shapes(), strict=True)
+        types = dict(zip(["inp", "wgt", "acc"], kinds, strict=True))
         if self.narrowing in ("map", "channels"):
             types["out"] = ("int8", types["acc"][1])
         if self.narrowing == "channels":

@@ -21,7 +21,8 @@ from nodegen.cli import main
 from nodegen_toolkit import targets
 
 LAYERS_PER_MACHINE = 10
-LAYOUT_WORK = "it lays a tensor out for the device"
+MOVERS = {"Broadcast", "Pad", "Reshape", "Slice", "Transpose"}
+"""The kinds of node with which the host lays tensors out."""
 
 
 def machine_of(seed):
@@ -53,7 +54,7 @@ def check_pair(seed, folder):
     partition = targets.partition(layers.function, machine.name)
     refusals = {name: refusal_of(name, partition) for name in layers.main_ops}
     for name, reason in refusals.items():
-        assert not (reason and layers.main_ops[name]), f"{name} is refused: {reason}"
+        assert not (reason and layers.main_ops[name]), f"{name} is refused. {reason}\n{partition}"
     return bool(binary.segments) and not any(refusals.values())
 
 
@@ -73,8 +74,8 @@ def refusal_of(name, partition):
     """Why the host does the work of the node with some name, or None if it does not."""
     if any(name in rt.origins(node) for node in partition.device):
         return None
-    reasons = [why for node, why in partition.host.items() if name in rt.origins(node)]
-    return next((each for each in reasons if each != LAYOUT_WORK), None)
+    nodes = [e for e in partition.host if name in rt.origins(e) and e.kind not in MOVERS]
+    return "; ".join(f"{each.kind}: {partition.host[each]}" for each in nodes) or None
 
 
 def check_pairs(wanted, first_seed, folder):
