@@ -50,6 +50,11 @@ class Machine:
             if own and len(assignments) > 1 and (staged := assignments[0].target):
                 self.staging.add(meaning.memory_of(staged))
                 unstaged[encoding] = list(self._variants_of(encoding, meaning, assignments[1:]))
+        for variant in [
+            e for e in self.variants if e.table and not self.table_loads(e.table.memory)
+        ]:
+            self.unusable[variant.name] = "no instruction copies its table straight from the host"
+            self.variants.remove(variant)
         for variant in self.variants:
             self._find_fresh_twin(variant)
             seconds = [e for e in unstaged.get(variant.encoding, ()) if _agree(e, variant)]
@@ -64,6 +69,10 @@ class Machine:
             (e, n) for e in self.variants for n, a in enumerate(e.accesses) if a.memory == HOST
         ]
         self.host_alignment = math.lcm(*(variant.alignment(access) for variant, access in on_host))
+
+    def table_loads(self, memory: str) -> list[Variant]:
+        copies = [each for each in self.variants if each.copies and not each.table]
+        return [e for e in copies if [each.memory for each in e.accesses] == [memory, HOST]]
 
     def _token_paths(self) -> dict[tuple[int, int], list[int]]:
         names = [unit.name for unit in self.isa.units]

@@ -49,7 +49,10 @@ class Setter(NamedTuple):
 def setters_of(
     meanings: Mapping[Encoding, Meaning], registers: Mapping[str, Register]
 ) -> list[Setter]:
-    """Setters of which no two share a register. Those that set more from their fields go first."""
+    """Setters that can give each register that they share the same values.
+
+    Those that set more from their fields go first.
+    """
     found = [
         setter
         for encoding, meaning in meanings.items()
@@ -58,9 +61,13 @@ def setters_of(
     ]
     found.sort(key=lambda setter: -sum(each.field is not None for each in setter.sources.values()))
     chosen: list[Setter] = []
+    domains: dict[str, Domain] = {}
     for setter in found:
-        if all(other.sources.keys().isdisjoint(setter.sources) for other in chosen):
+        own = {name: each.domain for name, each in setter.sources.items()}
+        shared = own.keys() & domains.keys()
+        if len(shared) < len(own) and all(own[name] == domains[name] for name in shared):
             chosen.append(setter)
+            domains |= own
     return chosen
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine
-from nodegen_toolkit.targets.compiler.analysis.setters import Setter, field_value
+from nodegen_toolkit.targets.compiler.analysis.setters import field_value
 from nodegen_toolkit.targets.encodings import Encoding
 
 
@@ -22,52 +22,83 @@ class Commands(NamedTuple):
     values: dict[str, Any]
 
 
-def setters_for(machine: Machine, commands: Sequence[Commands]) -> Iterator[Commands]:
-    """The setters, each with the place of the command that it goes before."""
-    for setter in machine.setters:
-        users = [each for each in commands if not each.values.keys().isdisjoint(setter.sources)]
-        if users:
-            yield _calls_of(machine, setter, users, commands)
+class _Register:
+    """The `values` that commands need in a register at these `places`, and who spoils it."""
 
-
-def _calls_of(
-    machine: Machine, setter: Setter, users: Sequence[Commands], commands: Sequence[Commands]
-) -> Commands:
-    places = np.sort(np.concatenate([each.places for each in users]))
-    is_set = np.zeros(len(places), bool)
-    is_set[0] = True
-    columns = {}
-    for name, source in setter.sources.items():
-        needs = [each for each in users if each.values.get(name) is not None]
-        if not needs:
-            continue
-        wanted = np.concatenate([each.places for each in needs])
-        order = np.argsort(wanted)
-        wanted = wanted[order]
-        values = np.concatenate([np.broadcast_to(e.values[name], len(e.places)) for e in needs])[
+    def __init__(self, machine: Machine, name: str, commands: Sequence[Commands]) -> None:
+        readers = [each for each in commands if name in each.values]
+        needs = [each for each in readers if each.values[name] is not None]
+        self.first = min(int(each.places.min()) for each in readers)
+        places = _joined([each.places for each in needs])
+        order = np.argsort(places)
+        self.places = places[order]
+        self.values = _joined([np.broadcast_to(e.values[name], len(e.places)) for e in needs])[
             order
         ]
-        is_new = values[1:] != values[:-1]
-        spoilers = [each.places for each in commands if name in machine.used_up(each.encoding)]
-        if spoilers:
-            is_new |= np.diff(np.searchsorted(np.sort(np.concatenate(spoilers)), wanted)) > 0
-        is_set[np.searchsorted(places, wanted[1:][is_new])] = True
-        if source.field is not None:
-            columns[source.field] = wanted, field_value(source, values)
-    # Each call gives all its registers the values that are next needed. A later one may be idle.
-    calls = places[is_set]
-    fields = {
-        field: values[np.minimum(np.searchsorted(wanted, calls), len(wanted) - 1)]
-        for field, (wanted, values) in columns.items()
+        self._spoiled = np.sort(
+            _joined([e.places for e in commands if name in machine.used_up(e.encoding)])
+        )
+
+    def unmet(self, calls: Array) -> Array:
+        """Where it needs a setter, beside those that stand at the sorted places `calls`."""
+        is_new = (self.values[1:] != self.values[:-1]) | self.is_spoiled_between(self.places)
+        later, earlier = self.places[1:][is_new], self.places[:-1][is_new]
+        spoiled = np.append(-1, self._spoiled)[self._spoiled.searchsorted(later)]
+        latest = np.append(-1, calls)[calls.searchsorted(later, "right")]
+        is_first_met = len(calls) and calls[0] <= self.first
+        firsts = [] if is_first_met else [self.first]
+        spoiled_first = self.places[:1][self._spoiled.searchsorted(self.places[:1]) > 0]
+        return _joined(
+            [np.array(firsts, int), spoiled_first, later[latest <= np.maximum(earlier, spoiled)]]
+        )
+
+    def is_spoiled_between(self, places: Array) -> Array:
+        return np.diff(self._spoiled.searchsorted(places)) > 0
+
+    def next_values(self, places: Array) -> Array:
+        """What a setter at each of some places gives it, which is what is needed next."""
+        found: Array = self.values[
+            np.minimum(self.places.searchsorted(places), len(self.places) - 1)
+        ]
+        return found
+
+
+def setters_for(machine: Machine, commands: Sequence[Commands]) -> Iterator[Commands]:
+    """The setters, each with the place of the command that it goes before."""
+    setters, read = machine.setters, {name for each in commands for name in each.values}
+    owners = {
+        name: [number for number, each in enumerate(setters) if name in each.sources]
+        for setter in setters
+        for name in setter.sources
+        if name in read
     }
-    is_needed = np.zeros(len(calls), bool)
-    is_needed[0] = True
-    for values in fields.values():
-        is_needed[1:] |= values[1:] != values[:-1]
-    spoilers = [
-        e.places for e in commands if set(machine.used_up(e.encoding)) & set(setter.sources)
-    ]
-    if spoilers:
-        is_needed[1:] |= np.diff(np.searchsorted(np.sort(np.concatenate(spoilers)), calls)) > 0
-    kept = {field: values[is_needed] for field, values in fields.items()}
-    return Commands(setter.encoding, calls[is_needed], setter.fields | kept)
+    registers = {name: _Register(machine, name, commands) for name in owners}
+    calls = [_joined([]) for _ in setters]
+    # A register that just one setter has goes first, since its calls may serve the others too.
+    for name in sorted(owners, key=lambda each: len(owners[each])):
+        unmet = registers[name].unmet(np.sort(_joined([calls[each] for each in owners[name]])))
+        calls[owners[name][0]] = np.union1d(calls[owners[name][0]], unmet)
+    changes = [np.zeros(len(each), bool) for each in calls]
+    for name, register in registers.items():
+        places = _joined([calls[each] for each in owners[name]])
+        order = np.argsort(places, kind="stable")
+        is_changed = np.ones(len(places), bool)
+        is_changed[order[1:]] = register.is_spoiled_between(places[order])
+        if len(register.places):
+            values = register.next_values(places[order])
+            is_changed[order[1:]] |= values[1:] != values[:-1]
+        ends = np.cumsum([len(calls[each]) for each in owners[name]])
+        for number, own in zip(owners[name], np.split(is_changed, ends[:-1]), strict=True):
+            changes[number] |= own
+    for setter, places, is_changed in zip(setters, calls, changes, strict=True):
+        fields = {
+            source.field: field_value(source, registers[name].next_values(places[is_changed]))
+            for name, source in setter.sources.items()
+            if source.field and name in registers and len(registers[name].places)
+        }
+        if is_changed.any():
+            yield Commands(setter.encoding, places[is_changed], setter.fields | fields)
+
+
+def _joined(arrays: Sequence[Array]) -> Array:
+    return np.concatenate(arrays) if arrays else np.zeros(0, np.int64)

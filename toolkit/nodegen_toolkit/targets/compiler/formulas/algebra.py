@@ -134,6 +134,8 @@ class Algebra:
 
     def converted(self, value: Term, dtype: DType) -> Term:
         """What a conversion gives, or a store to a memory of that type."""
+        if dtype == np.uint64 and value.kind == "cast" and value.arguments[0].dtype == dtype:
+            return value.arguments[0] if value.dtype == INDEX else self.terms.cast(value, dtype)
         if not is_integer(dtype):
             if value.dtype == dtype or value.kind == "constant":
                 return self.terms.cast(value, dtype)

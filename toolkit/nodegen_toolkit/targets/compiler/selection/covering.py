@@ -24,7 +24,6 @@ from nodegen_toolkit.targets.compiler.formulas.polynomials import (
 )
 from nodegen_toolkit.targets.compiler.selection.completing import completed
 from nodegen_toolkit.targets.compiler.selection.covers import Cover, Loop, Nest, Rest, priced
-from nodegen_toolkit.targets.encodings import HOST
 
 
 class _State(NamedTuple):
@@ -297,6 +296,7 @@ class Coverers:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self._coverers: dict[tuple[object, ...], Coverer] = {}
+        self._table_loads: dict[tuple[str, int], Cover | None] = {}
 
     def of(self, variant: Variant, values: Values) -> Coverer:
         key = variant, *sorted(values.items())
@@ -313,14 +313,15 @@ class Coverers:
     def table_load(self, cover: Cover) -> Cover | None:
         """The commands that bring the table of a cover from the host."""
         assert cover.variant.table is not None
-        found = []
-        for variant in self.machine.variants:
-            route = [each.memory for each in variant.accesses]
-            if variant.copies and not variant.table and route == [cover.variant.table.memory, HOST]:
-                nbytes = cover.table_bytes + -cover.table_bytes % variant.granule(TARGET)
-                loops = (Loop(nbytes, (1, 1)),)[: nbytes > 1]
+        key = memory, nbytes = cover.variant.table.memory, cover.table_bytes
+        if key not in self._table_loads:
+            found = []
+            for variant in self.machine.table_loads(memory):
+                whole = nbytes + -nbytes % variant.granule(TARGET)
+                loops = (Loop(whole, (1, 1)),)[: whole > 1]
                 found.append(self.of(variant, {}).cover(Nest(loops, (), "in turn")))
-        return min(filter(None, found), key=lambda each: each.cycles, default=None)
+            self._table_loads[key] = min(filter(None, found), key=lambda e: e.cycles, default=None)
+        return self._table_loads[key]
 
     def cycles(self, cover: Cover) -> float:
         """The cycles of a cover with those of loading its table."""
