@@ -1,38 +1,58 @@
-"""Multiplies 8 x 32 by 32 x 16 on the simulated Gemmini, and checks the result against NumPy."""
+"""Compiles six requantized matrix products for Gemmini, and simulates each."""
 
 import numpy as np
+from gemmini_ops import GraphBuilder
 from gemmini_ops.isa import ISA
 
+import nodegen_runtime as rt
 from nodegen_toolkit import targets
 
-# The address 0 means zeros, so x starts at byte 64, the weights at 320 and the result at 832.
-LISTING = """
-ConfigEx a_step=1 c_step=1
-ConfigLd channel=0 stride=32 block=16 scale=1
-ConfigLd channel=1 stride=16 block=16 scale=1
-ConfigSt stride=64 scale=1
+PRODUCTS = [  # The rows and the columns of the result, and the length of each sum.
+    (512, 512, 512),
+    (12544, 256, 64),
+    (12544, 64, 256),
+    (3136, 512, 128),
+    (3136, 128, 512),
+    (784, 1024, 256),
+]
+LOADS = {"Mvin", "Mvin2", "Mvin3"}
 
-Mvin dram=64 at=0 rows=8 cols=32          # two blocks, at the entries 0 and 16
-Mvin2 dram=320 at=32 rows=16 cols=16
-Mvin2 dram=576 at=48 rows=16 cols=16
 
-Preload b=32 b_rows=16 b_cols=16 at=0 rows=8 cols=16
-ComputePreloaded a=0 rows=8 depth=16
-Preload b=48 b_rows=16 b_cols=16 at=0 rows=8 cols=16 add=1
-ComputePreloaded a=16 rows=8 depth=16
+def measure(rows: int, columns: int, depth: int) -> tuple[int, int]:
+    """Check one product, and return its cycles and the bytes that it loads."""
+    random = np.random.default_rng(0)
+    x = random.integers(-128, 128, (rows, depth), "int8")
+    weights = random.integers(-128, 128, (depth, columns), "int8")
 
-MvoutRaw dram=832 at=0 rows=8 cols=16
-"""
+    g = GraphBuilder(rt.Module().create_function("main"))
+    sums = g.matmul_integer(
+        g.placeholder("x", x.dtype, x.shape),
+        g.constant("weights", weights),
+        g.constant("row_zeros", np.zeros(rows, "int8")),
+        g.constant("column_zeros", np.zeros(columns, "int8")),
+    )
+    scale, zero = g.constant("scale", np.float32(0.0004)), g.constant("zero", np.int8(0))
+    g.save("y", g.requantize(sums, scale, zero))
 
-random = np.random.default_rng(0)
-x, w = random.integers(-128, 128, (8, 32), "int8"), random.integers(-128, 128, (32, 16), "int8")
-host = bytes(64) + x.tobytes() + w.tobytes() + bytes(8 * 16 * 4)
+    program = rt.compile(g.function, "gemmini")
+    binary = targets.assemble(program)
+    expected = rt.compile(g.function).run({"x": x})["y"]
+    np.testing.assert_array_equal(binary.run({"x": x})["y"], expected)
 
-simulator = targets.Simulator(ISA, {"host": host})
-timeline = simulator.run(ISA.assemble(LISTING))
+    loads = [each.fields for each in ISA.decode(binary.code) if each.kind in LOADS]
+    return targets.timeline(program).cycles, sum(each["rows"] * each["cols"] for each in loads)
 
-result = simulator.memories["host"][832:].view("int32").reshape(8, 16)
-np.testing.assert_array_equal(result, x.astype("int32") @ w)
-print(f"The product is exact, and takes {timeline.cycles} cycles.")
-for unit in timeline.units:
-    print(f"{unit:8}{timeline.busy(unit):4} busy")
+
+def main() -> None:
+    print(f"{'rows, columns, depth':22}{'cycles':>12}{'bytes':>12}")
+    total_cycles = total_bytes = 0
+    for product in PRODUCTS:
+        cycles, loaded = measure(*product)
+        print(f"{', '.join(map(str, product)):22}{cycles:12,}{loaded:12,}")
+        total_cycles += cycles
+        total_bytes += loaded
+    print(f"{'in all':22}{total_cycles:12,}{total_bytes:12,}")
+
+
+if __name__ == "__main__":
+    main()

@@ -8,7 +8,7 @@ from pathlib import Path
 import npu_ops.onnx
 import numpy as np
 from huggingface_hub import hf_hub_download
-from npu_backend import NPU
+from npu_ops.isa import Backend
 from PIL import Image
 
 import nodegen_runtime as rt
@@ -41,10 +41,10 @@ def main() -> None:
     original, samples = models[args.model]()
     function = quantize(original, samples)
     function.attach(npu_ops.OPSET)
-    print(targets.partition(function, NPU(args.host)), end="\n\n")
+    print(targets.partition(function, Backend(args.host)), end="\n\n")
 
     start = time.perf_counter()
-    program = rt.compile(function, NPU(args.host))
+    program = rt.compile(function, Backend(args.host))
     binary = targets.assemble(program)
     print(f"Compiled to {len(binary.code):,} bytes in {time.perf_counter() - start:.1f} s.")
     binary.save(args.out)
@@ -58,9 +58,7 @@ def main() -> None:
 
     timeline = targets.timeline(program)
     timeline.write_chrome_trace(args.out / "trace.json")
-    single = targets.timeline(rt.compile(function, NPU(args.host, buffers=1))).cycles
-    print(f"\n{timeline.table(10)}\n")
-    print(f"Double buffering saves {1 - timeline.cycles / single:.0%} of {single:,} cycles.")
+    print(f"\n{timeline.table(10)}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The NPU example: its size, its results, and faults planted in it."""
+"""The NPU example: its results, its cycles, and faults planted in it."""
 
 import re
 import runpy
@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import nodegen_runtime as rt
+from described_devices import word
 from helpers import kinds, new_builder
 from nodegen.cli import main
 from nodegen_toolkit import targets, text
@@ -34,7 +35,7 @@ def pack(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def network(pack):
-    """A quantized network of odd sizes. Only `deep` has an inner dimension over 1,400."""
+    """A quantized network of odd sizes."""
     g, random = new_builder(), np.random.default_rng(0)
 
     def weights(*shape):
@@ -55,22 +56,12 @@ def network(pack):
     return function
 
 
-def test_it_is_short_and_uses_public_names_alone():
-    for pattern in ("specs/*.yaml", "*.py"):
-        sources = "".join(path.read_text() for path in (EXAMPLES / "npu").glob(pattern))
-        assert len(sources.splitlines()) < 300
-    imported = set(re.findall(r"^(?:from|import) (nodegen\S*)", sources, re.MULTILINE))
-    modules = {"nodegen_toolkit", "nodegen_toolkit.quantization", "nodegen_toolkit.targets"}
-    assert imported == {"nodegen_runtime", *modules}
-
-
 def test_it_passes_its_own_checks(pack):
     assert main(["test", "npu_ops", "--draws", "3", "--strict"]) == 0
 
 
-@pytest.mark.parametrize("buffers", [1, 2])
-def test_a_network_is_simulated_bit_for_bit(network, buffers):
-    program = rt.compile(network, import_module("npu_backend").NPU(buffers=buffers))
+def test_a_network_is_simulated_bit_for_bit(network):
+    program = rt.compile(network, "npu")
     assert not {"ConvolutionInteger", "MatMulInteger", "QuantizedAdd"} & set(kinds(program))
     feeds = {"x": floats(1, 3, 61, 59)}
     expected = rt.compile(network).run(feeds)["y"]
@@ -88,7 +79,7 @@ def test_products_of_every_proportion_are_exact(pack, rows, depth, columns):
     zeros = [g.constant("zero", each) for each in rt.evaluate(zeros)]
     g.save("y", g.matmul_integer(g.placeholder("x", "int8", x.shape), g.constant("w", w), *zeros))
     program = rt.compile(g.function, "npu")
-    assert set(kinds(program)) == {"Load", "Convolve", "AddBias", "Store"}
+    assert "Routine" in kinds(program) and "MatMulInteger" not in kinds(program)
     expected = (x.astype("int64") + 3) @ w
     np.testing.assert_array_equal(targets.assemble(program).run({"x": x})["y"], expected)
 
@@ -100,53 +91,42 @@ def test_a_long_quantized_product_runs_on_the_device(pack, rows, columns):
     function = quantize(g.function, {"x": x})
     function.attach(pack.OPSET)
     program = rt.compile(function, "npu")
-    assert "Convolve" in kinds(program) and "MatMulInteger" not in kinds(program)
+    assert "Routine" in kinds(program) and "MatMulInteger" not in kinds(program)
     expected = rt.compile(function).run({"x": x})["y"]
     np.testing.assert_array_equal(targets.assemble(program).run({"x": x})["y"], expected)
 
 
-def pads_are_zero_levels(kernel, dest, input, filter, *, zero, **members):
-    kernel(dest, input, filter, zero=0, **members)
-    dest -= zero * filter.sum((1, 2, 3), "int32")
+def swaps_scales(fields):
+    fields["first_scale"], fields["second_scale"] = fields["second_scale"], fields["first_scale"]
 
 
-def stops_at_1400(kernel, dest, input, filter, **members):
-    kernel(dest, input[..., :1400], filter[..., :1400], **members)
-
-
-def swaps_scales(kernel, *operands, scales, zeros):
-    kernel(*operands, scales=[scales[1], scales[0], scales[2]], zeros=zeros)
-
-
-def drops_an_odd_channel(kernel, dest, sums, bias, scale, **members):
-    kernel(dest, sums, bias, scale, **members)
-    dest[..., len(bias) // 2 * 2 :] = 0
-
-
-def subtracts_bias(kernel, dest, bias):
-    kernel(dest, -bias)
+def ignores_the_zero_point(fields):
+    fields["zero"] = 0
 
 
 @pytest.mark.parametrize(
     ("kind", "fault", "node"),
-    [
-        ("Convolve", pads_are_zero_levels, "stem|body"),
-        ("Convolve", stops_at_1400, "deep"),
-        ("AddLevels", swaps_scales, "skip"),
-        ("Rescale", drops_an_odd_channel, "neck"),
-        ("AddBias", subtracts_bias, "head"),
-    ],
+    [("Rescale", ignores_the_zero_point, "stem"), ("AddLevels", swaps_scales, "(body|skip)")],
 )
-def test_compare_finds_a_planted_fault(pack, network, monkeypatch, capsys, kind, fault, node):
-    cls = pack.OPSET.instructions[kind]
-    right = cls.numpy_kernel
-    wrong = staticmethod(lambda *operands, **members: fault(right, *operands, **members))
-    monkeypatch.setattr(cls, "numpy_kernel", wrong)
+def test_compare_names_the_node_that_a_faulty_device_gets_wrong(
+    network, monkeypatch, capsys, kind, fault, node
+):
+    """`body` and `skip` are one routine."""
+    isa, run = import_module("npu_ops.isa").ISA, targets.Simulator.run_placed
+
+    def run_wrongly(simulator, code, *others):
+        words = []
+        for each in isa.decode(code):
+            fields = dict(each.fields)
+            if each.kind == kind:
+                fault(fields)
+            words.append(word(isa, each.kind, **fields))
+        return run(simulator, b"".join(words), *others)
+
+    monkeypatch.setattr(targets.Simulator, "run_placed", run_wrongly)
     capsys.readouterr()
     assert main(["compare", "network.nodegen", "--pack", "npu_ops", "--backend", "npu"]) == 1
-    first, *details = capsys.readouterr().out.splitlines()
-    assert re.search(rf"\b({node}) \(", first)
-    assert any("computed by" in line and kind in line for line in details)
+    assert re.search(rf"\b{node}\b", capsys.readouterr().out.splitlines()[0])
 
 
 def test_compare_finds_no_fault_where_there_is_none(network):
@@ -154,12 +134,37 @@ def test_compare_finds_no_fault_where_there_is_none(network):
 
 
 @pytest.mark.models
-@pytest.mark.parametrize(("model", "products_on_host"), [("resnet18", []), ("minilm", ["12"])])
-def test_a_real_model(pack, monkeypatch, capsys, model, products_on_host):
-    """The 12 products that MiniLM leaves to the host are those of attention, without weights."""
+@pytest.mark.parametrize("model", ["resnet18", "minilm"])
+def test_a_real_model_is_exact_and_takes_the_cycles_of_the_readme(pack, monkeypatch, capsys, model):
     monkeypatch.setattr(sys, "argv", ["run.py", model])
     runpy.run_path(str(Path("run.py").resolve()), run_name="__main__")
     out = capsys.readouterr().out
-    assert re.findall(r"(\d+) \w*(?:Conv(?!ert)|MatMul|FullyConn)\w* \(", out) == products_on_host
+    assert not re.search(
+        r"\d+ \w*(Conv(?!ert)|MatMul|FullyConn)\w* \(", out[out.index("On the host") :]
+    )
     assert "is bit for bit" in out and Path("build/code.bin").stat().st_size > 0
-    assert int(re.search(r"saves (\d+)%", out)[1]) >= 25
+    assert re.search(r"([\d,]+) +in all", out)[1] in Path("README.md").read_text()
+
+
+@pytest.mark.models
+@pytest.mark.parametrize(
+    ("model", "layers", "by_hand"), [("resnet18", 21, 2_289_182), ("minilm", 36, 1_726_368)]
+)
+def test_the_layers_with_weights_take_no_longer_than_with_a_hand_written_back_end(
+    pack, model, layers, by_hand
+):
+    """That back end, of release 0.1.0, left the products of attention to the host."""
+
+    class WithoutAttention(import_module("npu_ops.isa").Backend):
+        def why_not(self, node):
+            if node.kind == "MatMulInteger" and not isinstance(node.rhs.node, rt.ConstantNode):
+                return "it has no weights"
+            return super().why_not(node)
+
+    function = quantize(*runpy.run_path(str(Path("run.py").resolve()))[model]())
+    function.attach(pack.OPSET)
+    program = rt.compile(function, WithoutAttention())
+    assert kinds(program).count("Routine") >= layers
+    cycles = targets.timeline(program).cycles
+    assert cycles <= by_hand
+    assert f"{cycles:,}" in Path("README.md").read_text()
