@@ -38,6 +38,7 @@ nav:
       - guides/optimizer.md
       - guides/backends.md
       - guides/accelerators.md
+      - guides/device-compiler.md
       - guides/comparing.md
       - guides/glow.md
       - guides/architecture.md

@@ -128,11 +128,11 @@ MODULES = [
     PublicModule(
         "nodegen_toolkit.targets",
         {
-            "Accelerator": "host why_not",
+            "Accelerator": "host progress why_not",
             "Binary": "segments code image addresses run save",
             "Decoded": "number offset kind fields",
             "InstructionSet": "encode decode assemble disassemble",
-            "Partition": "device host borders",
+            "Partition": "device host borders unusable",
             "Region": "start shape size slices",
             "Simulator": "memories engine run",
             "Slots": "take",
