@@ -14,12 +14,13 @@ from nodegen_toolkit.targets.compiler.code.emitting import Emitted, emitted
 from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.layers.layer import Layer
 from nodegen_toolkit.targets.compiler.layers.zero_points import formulations
+from nodegen_toolkit.targets.compiler.relaying import Relaying
 from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, blockings
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Dataflow
 from nodegen_toolkit.targets.compiler.scheduling.estimates import Schedule
-from nodegen_toolkit.targets.compiler.scheduling.layouts import Relaying, Style
 from nodegen_toolkit.targets.compiler.scheduling.search import Limits, best_statements
 from nodegen_toolkit.targets.compiler.scheduling.statements import Statements
+from nodegen_toolkit.targets.compiler.scheduling.styles import Style
 from nodegen_toolkit.targets.compiler.scheduling.tiles import Options, Tiling
 from nodegen_toolkit.targets.compiler.selection.covering import Coverers
 from nodegen_toolkit.targets.compiler.selection.reasons import missing_operation, why_no_route

@@ -1,16 +1,64 @@
 """Builds the nodes with which the host lays a tensor out for the device, and a result back."""
 
+import math
+from typing import NamedTuple
+
+import numpy as np
+
 import nodegen_ops
 import nodegen_runtime as rt
-from nodegen_toolkit.targets.compiler.scheduling.layouts import Relaying
+
+
+class Pick(NamedTuple):
+    """The indices along a `dimension` from `first` on, for loops with these extents and steps."""
+
+    dimension: int
+    first: int
+    loops: tuple[tuple[int, int], ...]
+
+
+class Relaying(NamedTuple):
+    """What the host does to a tensor, or undoes for a result.
+
+    It sees it in `shape`, adds `pads`, gathers the `picks`, sees that in the shape `split`,
+    broadcasts that to `spread`, and transposes it by `permutation`.
+    """
+
+    shape: tuple[int, ...]
+    pads: tuple[tuple[int, int], ...]
+    fill: float
+    picks: tuple[Pick, ...]
+    split: tuple[int, ...]
+    spread: tuple[int, ...]
+    permutation: tuple[int, ...]
+
+    @property
+    def is_transposed(self) -> bool:
+        wide = [each for each in self.permutation if self.spread[each] > 1]
+        return wide != sorted(wide)
+
+    @property
+    def is_needed(self) -> bool:
+        return (
+            bool(self.picks)
+            or self.is_transposed
+            or math.prod(self.spread) != math.prod(self.shape)
+        )
 
 
 def laid_out(g: nodegen_ops.GraphBuilder, value: rt.Value, how: Relaying) -> rt.Value:
     if not how.is_needed:
         return value
+    if how.picks or any(map(any, how.pads)):
+        value = _shaped(g, value, how.shape)
     if any(map(any, how.pads)):
         befores, afters = zip(*how.pads, strict=True)
-        value = g.pad(_shaped(g, value, how.shape), [*befores, *afters], value=how.fill)
+        value = g.pad(value, [*befores, *afters], value=how.fill)
+    for dimension, first, loops in how.picks:
+        indices = np.array([first])
+        for extent, step in loops:
+            indices = np.add.outer(indices, step * np.arange(extent)).reshape(-1)
+        value = g.gather(value, g.constant("windows", indices), dimension)
     value = _shaped(g, value, how.split)
     if how.spread != how.split:
         value = g.broadcast(value, how.spread)

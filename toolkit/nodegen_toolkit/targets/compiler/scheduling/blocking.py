@@ -204,7 +204,13 @@ class Blocking:
     def _in_pads(self, buffer: Buffer, axis: int) -> Term:
         """What a buffer holds in the pads of a reduced axis."""
         algebra, value = self.layer.algebra, buffer.term
-        if buffer.is_on_host and axis in buffer.axes:
+        # Past the end of a window lie more elements of the tensor, and no pads.
+        windows = [e for e in buffer.tensor.dimensions if not e.is_plain] if buffer.tensor else []
+        if (
+            buffer.is_on_host
+            and axis in buffer.axes
+            and all(axis not in dict(e.factors) for e in windows)
+        ):
             return algebra.constant(self.fills.get(buffer, 0), buffer.place.dtype)
         for task in buffer.tasks:
             match = task.matches[0]

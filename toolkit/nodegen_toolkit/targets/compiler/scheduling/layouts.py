@@ -1,157 +1,19 @@
-"""Lays out the buffers of a layer: the tensors on the host, and the tiles on the device.
-
-A layout is a list of *parts*, outermost first. A part is one variable, or a window, whose index
-is a sum of variables. A window that is *expanded* has a part for each variable instead, so its
-elements repeat.
-"""
+"""Lays out the buffers of a layer in one style: the tensors on the host, and the device's tiles."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from itertools import product
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from nodegen_runtime.forking import cached_property
-from nodegen_toolkit.targets.compiler.layers.layer import Dimension
+from nodegen_toolkit.targets.compiler.layers.layer import Tensor
+from nodegen_toolkit.targets.compiler.relaying import Pick, Relaying
 from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, Order
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer
+from nodegen_toolkit.targets.compiler.scheduling.parts import Part, extent_of, pads_of, part_of
+from nodegen_toolkit.targets.compiler.scheduling.styles import Style
 
-Part: TypeAlias = tuple[tuple[int, int], ...]
-"""Variables, each with its factor."""
-Padder: TypeAlias = Literal["load", "work", "host"]
-"""What gives a tensor its pads: the copy from the host, the work that reads it, or the host."""
-_MOST_EXPANDED = 3
-
-
-class Windows(NamedTuple):
-    """How a tensor's windows are held: the dimensions that are `expanded`, and who pads them."""
-
-    expanded: frozenset[int]
-    padder: Padder
-
-
-class Style(NamedTuple):
-    """For each family, an order on the device and one on the host. For each buffer, its windows.
-
-    With no order on the host, tensors stay as they are, and constants are as on the device.
-    """
-
-    orders: tuple[tuple[Order, Order | None], ...]
-    windows: tuple[Windows, ...]
-
-
-class Styles:
-    """The styles of a blocking, as choices that can be made one by one."""
-
-    def __init__(self, blocking: Blocking) -> None:
-        flow = blocking.flow
-        self._orders = [
-            [
-                (order, on_host)
-                for order in blocking.orders(family)
-                for on_host in dict.fromkeys([None, order, *blocking.plain_orders(family)])
-            ]
-            for family in range(flow.families)
-        ]
-        self._windows = [list(_windows_of(blocking, each)) for each in flow.buffers]
-        self._families = [each.family for each in flow.buffers]
-
-    @property
-    def first(self) -> Style:
-        return Style(tuple(e[0] for e in self._orders), tuple(e[0] for e in self._windows))
-
-    def leave_pads_to_host(self) -> None:
-        self._windows = [[e for e in each if e.padder == "host"] for each in self._windows]
-
-    def neighbours(self) -> Iterator[Callable[[Style], list[Style]]]:
-        """Functions that each give a style with every option for one choice."""
-        for number, options in enumerate(self._windows):
-            yield from [partial(self._with_windows, number)] if len(options) > 1 else ()
-        for family, orders in enumerate(self._orders):
-            yield from [partial(self._with_orders, family)] if len(orders) > 1 else ()
-
-    def _with_windows(self, number: int, style: Style) -> list[Style]:
-        own = style.windows
-        return [
-            style._replace(windows=(*own[:number], e, *own[number + 1 :]))
-            for e in self._windows[number]
-        ]
-
-    def _with_orders(self, family: int, style: Style) -> list[Style]:
-        """In another order, the device may be able to add the pads that the host adds now."""
-        styles, own = [style], style.orders
-        for number, now in enumerate(style.windows):
-            if now.padder == "host" and self._families[number] == family:
-                others = self._with_windows(number, style)
-                styles += [e for e in others if e.windows[number] == Windows(now.expanded, "load")]
-        orders = [(*own[:family], each, *own[family + 1 :]) for each in self._orders[family]]
-        return [each._replace(orders=order) for each in styles for order in orders]
-
-
-def _windows_of(blocking: Blocking, buffer: Buffer) -> Iterator[Windows]:
-    dimensions = buffer.tensor.dimensions if buffer.tensor else ()
-    parts = {n: part_of(blocking, e) for n, e in enumerate(dimensions) if not e.is_plain}
-    overlapping = [n for n, part in parts.items() if sum(factor for _, factor in part) > 1]
-    is_outside = any(_pads_of(blocking, dimensions[each]) != (0, 0) for each in parts)
-    padders: Sequence[Padder] = ("load", "work", "host") if is_outside else ("host",)
-    few = overlapping[-_MOST_EXPANDED:]
-    for padder, marks in product(padders, product((False, True), repeat=len(few))):
-        expanded = frozenset(each for each, mark in zip(few, marks, strict=True) if mark)
-        if padder != "work" or all(_pads_of(blocking, dimensions[e]) == (0, 0) for e in expanded):
-            yield Windows(expanded, padder)
-
-
-def part_of(blocking: Blocking, dimension: Dimension) -> Part:
-    """The variables of a dimension's index."""
-    return tuple(
-        (variable, factor * scale)
-        for axis, factor in dimension.factors
-        for variable, scale, extent in (
-            (axis, blocking.blocks[axis], blocking.counts[axis]),
-            (~axis, 1, blocking.blocks[axis]),
-        )
-        if extent > 1
-    )
-
-
-def extent_of(blocking: Blocking, part: Part, sizes: Sequence[int]) -> int:
-    """How many elements a part has in a tile with these `sizes`, which count blocks."""
-    reach = 1
-    for variable, factor in part:
-        reach += factor * ((sizes[variable] if variable >= 0 else blocking.blocks[~variable]) - 1)
-    return reach
-
-
-def _pads_of(blocking: Blocking, dimension: Dimension) -> tuple[int, int]:
-    """How far the whole layer reads before and after a dimension."""
-    reach = extent_of(blocking, part_of(blocking, dimension), blocking.counts)
-    return max(-dimension.offset, 0), max(dimension.offset + reach - dimension.size, 0)
-
-
-class Relaying(NamedTuple):
-    """What the host does to a tensor, or undoes for a result.
-
-    It sees it in `shape`, adds `pads`, sees that in the shape `split`, broadcasts that to `spread`,
-    and transposes it by `permutation`.
-    """
-
-    shape: tuple[int, ...]
-    pads: tuple[tuple[int, int], ...]
-    fill: float
-    split: tuple[int, ...]
-    spread: tuple[int, ...]
-    permutation: tuple[int, ...]
-
-    @property
-    def is_transposed(self) -> bool:
-        wide = [each for each in self.permutation if self.spread[each] > 1]
-        return wide != sorted(wide)
-
-    @property
-    def is_needed(self) -> bool:
-        return self.is_transposed or math.prod(self.spread) != math.prod(self.shape)
+_GATHERING_WEIGHT = 10
 
 
 class Window(NamedTuple):
@@ -183,7 +45,7 @@ class Layouts:
         for buffer in blocking.flow.buffers:
             order, host_order = style.orders[buffer.family]
             if buffer.tensor is not None:
-                self.on_host[buffer] = self._tensor(buffer, buffer.tensor.dimensions, host_order)
+                self.on_host[buffer] = self._tensor(buffer, buffer.tensor, host_order)
             else:
                 own = host_order or order if buffer.is_on_host else order
                 self.parts[buffer] = tuple(
@@ -192,8 +54,9 @@ class Layouts:
 
     @cached_property
     def relaid(self) -> int:
-        """How many tensors the host must lay out anew."""
-        return sum(each.relaying.is_needed for each in self.on_host.values())
+        """How many tensors the host must lay out anew. One whose windows it gathers counts more."""
+        own = [each.relaying for each in self.on_host.values()]
+        return sum(_GATHERING_WEIGHT if each.picks else each.is_needed for each in own)
 
     def _rank(self, order: Order, part: Part) -> int:
         """Where a part stands. A window stands where the variable does that slides it."""
@@ -217,46 +80,45 @@ class Layouts:
             *(((each, 1),) for each in sorted(self.blocking.variables[buffer] - inside)),
         ]
 
-    def _tensor(
-        self, buffer: Buffer, dimensions: Sequence[Dimension], order: Order | None
-    ) -> OnHost:
-        blocking, is_padded = self.blocking, self.windows[buffer].padder == "host"
-        pads, windows, offsets = [], [], []
-        parts: list[Part] = []
-        split: list[int] = []
-        for each in dimensions:
-            part, around = part_of(blocking, each), _pads_of(blocking, each)
-            pads.append(around if is_padded or each.is_plain else (0, 0))
-            own = [((variable, 1),) for variable, _ in part] if each.is_plain else [part]
-            parts += own
-            if each.is_plain:
-                split += [extent_of(blocking, e, blocking.counts) for e in own]
-                offsets += [0] * len(own)
+    def _tensor(self, buffer: Buffer, tensor: Tensor, order: Order | None) -> OnHost:
+        blocking, padder = self.blocking, self.windows[buffer].padder
+        pads, picks, windows = [], [], []
+        # Each part has an extent, and the index at which the first tile starts.
+        parts: list[tuple[Part, int, int]] = []
+        for number, each in enumerate(tensor.dimensions):
+            part, around = part_of(blocking, each), pads_of(blocking, each)
+            pads.append(around if each.is_plain or padder in ("host", "gather") else (0, 0))
+            first = each.offset + pads[-1][0]
+            if each.is_plain or padder == "gather":
+                parts += [self._whole(variable) for variable, _ in part]
+                steps = tuple((self._whole(variable)[1], factor) for variable, factor in part)
+                picks += [] if each.is_plain else [Pick(number, first, steps)]
             else:
-                split.append(each.size + sum(pads[-1]))
-                offsets.append(each.offset + pads[-1][0])
+                parts.append((part, each.size + sum(pads[-1]), first))
                 windows += [Window(part, each.offset, each.size)] if pads[-1] != around else []
-        present = {variable for part in parts for variable, _ in part}
-        more = [
-            ((each, 1),)
-            for each in sorted(blocking.variables[buffer] - present, key=lambda e: e < 0)
-        ]
-        spread = [*split, *(extent_of(blocking, each, blocking.counts) for each in more)]
-        parts += more
+        absent = blocking.variables[buffer] - {e for part, _, _ in parts for e, _ in part}
+        split = (*(extent for _, extent, _ in parts), *[1] * len(absent))
+        parts += map(self._whole, sorted(absent, key=lambda variable: variable < 0))
         permutation = sorted(
-            range(len(parts)), key=lambda n: self._rank(order, parts[n]) if order else n
+            range(len(parts)), key=lambda n: self._rank(order, parts[n][0]) if order else n
         )
-        strides, stride = [0] * len(parts), buffer.place.dtype.itemsize
-        for number in reversed(permutation):
-            strides[number], stride = stride, stride * spread[number]
-        shape, fill = tuple(each.size for each in dimensions), blocking.fills[buffer]
+        strides, stride, start = {}, buffer.place.dtype.itemsize, 0
+        for part, extent, first in (parts[number] for number in reversed(permutation)):
+            strides[part], stride, start = stride, stride * extent, start + stride * first
         relaying = Relaying(
-            shape, tuple(pads), fill, (*split, *[1] * len(more)), tuple(spread), tuple(permutation)
+            tuple(each.size for each in tensor.dimensions),
+            tuple(pads),
+            blocking.fills[buffer],
+            tuple(picks),
+            split,
+            tuple(extent for _, extent, _ in parts),
+            tuple(permutation),
         )
-        start = sum(offset * each for offset, each in zip(offsets, strides, strict=False))
-        return OnHost(
-            with_variables(dict(zip(parts, strides, strict=True))), start, windows, relaying
-        )
+        return OnHost(with_variables(strides), start, windows, relaying)
+
+    def _whole(self, variable: int) -> tuple[Part, int, int]:
+        part = ((variable, 1),)
+        return part, extent_of(self.blocking, part, self.blocking.counts), 0
 
 
 def with_variables(strides: dict[Part, int]) -> dict[Part, int]:

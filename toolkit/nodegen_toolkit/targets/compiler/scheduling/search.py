@@ -15,9 +15,9 @@ from typing import NamedTuple, TypeAlias
 
 from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.scheduling.estimates import Estimate, estimates
-from nodegen_toolkit.targets.compiler.scheduling.layouts import Style, Styles
 from nodegen_toolkit.targets.compiler.scheduling.sizing import Sizing
 from nodegen_toolkit.targets.compiler.scheduling.statements import Statements
+from nodegen_toolkit.targets.compiler.scheduling.styles import Style, Styles
 from nodegen_toolkit.targets.compiler.scheduling.tiles import Options, Sizes, Tile, Tiling
 from nodegen_toolkit.targets.tiling import MOST_TILES, tile_sizes
 

@@ -11,14 +11,9 @@ import numpy as np
 from nodegen_toolkit.targets.compiler.formulas.polynomials import Values
 from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Task
-from nodegen_toolkit.targets.compiler.scheduling.layouts import (
-    Layouts,
-    Part,
-    Style,
-    Window,
-    extent_of,
-    with_variables,
-)
+from nodegen_toolkit.targets.compiler.scheduling.layouts import Layouts, Window, with_variables
+from nodegen_toolkit.targets.compiler.scheduling.parts import Part, extent_of
+from nodegen_toolkit.targets.compiler.scheduling.styles import Style
 from nodegen_toolkit.targets.compiler.selection.covering import Coverer, Coverers
 from nodegen_toolkit.targets.compiler.selection.covers import Bound, Cover, Loop, Nest
 from nodegen_toolkit.targets.compiler.selection.matching import Match

@@ -39,7 +39,8 @@ def missing_operation(machine: Machine, layer: Layer, ignored: Collection[str] =
             and not layer.algebra.is_known(term)
             and _operation(term) not in _operations(machine)
         ):
-            return f"its formula has {describe(term)}, which no instruction has"
+            usable = "usable " if machine.unusable else ""
+            return f"its formula has {describe(term)}, which no {usable}instruction has"
     return None
 
 
