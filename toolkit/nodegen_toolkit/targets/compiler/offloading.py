@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import nodegen_device_ops
 import nodegen_runtime as rt
+from nodegen_ops import TransposeNode
 from nodegen_runtime import editing
 from nodegen_runtime.operation import origin_of
 from nodegen_runtime.opsets.opset import opsets_of
@@ -109,20 +110,28 @@ class Offloading:
         chain = [node]
         while len(chain) < _LONGEST_CHAIN:
             users = [user for value in chain[-1].results for user in value.uses]
-            shapes = {value.shape for value in chain[-1].results if value.uses}
-            if (
-                len(users) != 1
-                or not self._may_join(users[0])
-                or {users[0].results[0].shape} != shapes
-            ):
-                break
-            if any(self._is_awaited(each) for each in users[0].inputs if each.node not in chain):
+            if len(users) != 1 or not self._may_follow(users[0], chain):
                 break
             chain += users
         for end in range(len(chain), 0, -1):
+            if end > 1 and not self._formulas.is_element_wise(chain[end - 1]):
+                continue
             feeders = self._feeders(chain[:end])
             yield from [[*feeders, *chain[:end]]] if feeders else ()
             yield chain[:end]
+
+    def _may_follow(self, user: rt.Node, chain: list[rt.Node]) -> bool:
+        """A transpose may lie in a chain, since the standard rules put one after a convolution."""
+        if isinstance(user, TransposeNode):
+            return self._is_open(user) and self._refusal(user) is None
+        return self._may_join(user) and all(
+            (
+                each.shape == user.results[0].shape
+                if each.node in chain
+                else not self._is_awaited(each)
+            )
+            for each in user.inputs
+        )
 
     def _is_awaited(self, value: rt.Value) -> bool:
         """Whether a value may yet become the end of the chain of an op with loops of its own."""

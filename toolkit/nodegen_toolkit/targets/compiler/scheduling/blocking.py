@@ -70,6 +70,7 @@ class Blocking:
     def __init__(self, flow: Dataflow, roles: Sequence[Role], is_aligned: bool) -> None:
         self.flow, self.layer, self.roles = flow, flow.layer, roles
         self._blocks = [1] * len(self.layer.axes)
+        self._fixed: set[int] = set()
         self.innermost: dict[int, list[int]] = {}
         """For each family, the axes that the hardware wants innermost, from the inside out."""
         for task in flow.tasks:
@@ -98,16 +99,14 @@ class Blocking:
         return frozenset(wide | {~each for each in axes if self.blocks[each] > 1})
 
     def _add_blocks(self, task: Task) -> None:
-        variant, accesses = task.matches[0].variant, (TARGET, *task.factors)
-        mains = sorted((role[-1] for role in self.roles), key=self._is_batch)
-        blocks = [1] * len(self._blocks)
-        axes = []
-        for number, loop in enumerate(variant.loops):
-            moved = tuple(bool(variant.accesses[each].strides[number]) for each in accesses)
-            axes.append(next((each for each in mains if _signature(task, each) == moved), None))
-            if (axis := axes[-1]) is not None:
+        """Note the blocks and the innermost axes that the loops of a reducing task fix."""
+        variant, blocks = task.matches[0].variant, [1] * len(self._blocks)
+        axes = [self._axis_for(task, number) for number in range(len(variant.loops))]
+        for axis, loop in zip(axes, variant.loops, strict=True):
+            if axis is not None:
                 blocks[axis] *= loop.block
         self._blocks = list(map(math.lcm, self._blocks, blocks))
+        self._fixed |= {axis for axis, block in enumerate(blocks) if block > 1}
         for access, buffer in zip(variant.accesses, task.buffers, strict=True):
             run, inner = access.dtype.itemsize, list[int]()
             strides = [each.number or 0 for each in access.strides]
@@ -116,6 +115,26 @@ class Blocking:
                 inner += [axis] if axis not in inner else []
                 run *= block if block > 1 else -1
             self.innermost.setdefault(buffer.family, inner)
+
+    def _axis_for(self, task: Task, loop: int) -> int | None:
+        """The main axis that moves the same operands as a loop of the hardware.
+
+        A loop over the lanes of vectors moves them all. If no axis does, it gets one of the result,
+        along which the operands that lack it are repeated. Those had best be constants.
+        """
+        accesses = [task.matches[0].variant.accesses[each] for each in (TARGET, *task.factors)]
+        moved = tuple(bool(each.strides[loop]) for each in accesses)
+        mains = sorted((role[-1] for role in self.roles), key=self._is_batch)
+        found = [each for each in mains if _signature(task, each) == moved]
+        if found or not all(each.strides[loop].number for each in accesses):
+            return next(iter(found), None)
+
+        def repeats(axis: int) -> tuple[bool, int]:
+            others = [e for e in task.sources if axis not in e.axes]
+            is_varying = [not self.layer.algebra.is_known(each.term) for each in others]
+            return self.layer.axes[axis].extent == 1, sum(is_varying)
+
+        return min((each for each in mains if each in task.target.axes), key=repeats)
 
     def _is_batch(self, axis: int) -> bool:
         core = self.flow.core
@@ -134,16 +153,23 @@ class Blocking:
                 for e in variants
             )
             needed = run // math.gcd(run, buffer.place.dtype.itemsize)
-            if inner:
-                present = math.prod(self._blocks[each] for each in inner)
-                self._blocks[inner[0]] *= needed // math.gcd(needed, present)
+            present = math.prod(self._blocks[each] for each in inner or ())
+            # A block that the hardware fixes cannot grow, so the next axis gets one.
+            mains = [role[-1] for role in reversed(self.roles) if role[-1] in buffer.axes]
+            free = [each for each in (*(inner or ()), *mains) if each not in self._fixed]
+            if inner and free and present % needed:
+                self._blocks[free[0]] *= needed // math.gcd(needed, present)
+                inner += [free[0]] if free[0] not in inner else []
 
     def _spread(self, task: Task) -> None:
-        """Give a task's sources the innermost variables of its target, as vector hardware needs."""
+        """Give a task's sources the innermost variables that vector hardware needs them to have."""
         own = self.variables[task.target]
-        inner = self.innermost.get(task.target.family, [])[:1]
-        lanes = frozenset(each for each in own if each < 0 or each in inner)
-        for source in task.sources if not task.reduces else ():
+        for source in task.sources:
+            inner = self.innermost.get(source.family, [])[:1]
+            if task.reduces:
+                lanes = {~each if self.blocks[each] > 1 else each for each in inner} & own
+            else:
+                lanes = {each for each in own if each < 0 or each in inner}
             self.variables[source] |= lanes
 
     def orders(self, family: int) -> list[Order]:

@@ -112,14 +112,14 @@ class _Search:
         self.found: list[Estimate] = []
         self.nearest: tuple[float, str] = math.inf, ""
         """What stopped the choice that came nearest to being possible."""
-        self._style, self._first = self._styles.first, blocking.counts
+        self._style, self._first, self._has_rival = self._styles.first, blocking.counts, False
 
     def probe(self, rival: Estimate | None, is_small: bool) -> _Score:
         """Choose a style for one size, and return its score.
 
         That is the least size, or that of a rival, or else one that fills the memories.
         """
-        self._first = self._start(keeps_sums=False, rival=rival)
+        self._first, self._has_rival = self._start(keeps_sums=False, rival=rival), rival is not None
         if is_small:
             self._first = tuple(each[0] for each in self._sizes)
         elif rival is not None and self._core_cycles() > _HOPELESS * rival.cycles:
@@ -187,12 +187,18 @@ class _Search:
         return sizing().sizes
 
     def _best_style(self, style: Style, sizes: Sizes) -> Style:
-        before = None
-        while style != before:
+        def score(each: Style) -> _Score:
+            return self._score(each, sizes)
+
+        while True:
             before = style
             for changed in self._styles.neighbours():
-                style = min([style, *changed(style)], key=lambda each: self._score(each, sizes))
-        return style
+                style = min([style, *changed(style)], key=score)
+            if style == before and score(style)[0] and not self._has_rival:
+                for changed in self._styles.wide_neighbours():
+                    style = min([style, *changed(style)], key=score)
+            if style == before:
+                return style
 
     def _best_sizes(self, style: Style, sizes: Sizes) -> Sizes:
         def score(each: Sizes) -> _Score:

@@ -69,6 +69,15 @@ class Styles:
         for family, orders in enumerate(self._orders):
             yield from [partial(self._with_orders, family)] if len(orders) > 1 else ()
 
+    def wide_neighbours(self) -> Iterator[Callable[[Style], list[Style]]]:
+        """Functions that each choose a buffer's windows and its family's orders together."""
+
+        def both(number: int, style: Style) -> list[Style]:
+            styles = self._with_windows(number, style)
+            return [e for each in styles for e in self._with_orders(self._families[number], each)]
+
+        return (partial(both, n) for n, options in enumerate(self._windows) if len(options) > 1)
+
     def _with_windows(self, number: int, style: Style) -> list[Style]:
         own = style.windows
         return [

@@ -1,25 +1,35 @@
 """Gives values to the symbols that a cover's loops leave open, so that all conditions hold."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from itertools import islice, product
 
 from nodegen_toolkit.targets.compiler.analysis.variants import Guard, Variant
-from nodegen_toolkit.targets.compiler.formulas.polynomials import Equation, Values, solve
+from nodegen_toolkit.targets.compiler.formulas.polynomials import (
+    ONE,
+    ZERO,
+    Equation,
+    Polynomial,
+    Values,
+    solve,
+)
 from nodegen_toolkit.targets.compiler.formulas.scalars import Formula
 
 _MOST_TRIED = 64
 
 
 def completed(
-    variant: Variant, values: Values, equations: list[Equation], used: Collection[int], rows: int
+    variant: Variant,
+    values: Values,
+    equations: list[Equation],
+    used: Collection[int],
+    turns: Sequence[int],
 ) -> Values | None:
-    """Solve the last equations. All guards but the `used` ones must hold in every turn.
+    """Solve the last equations, given the `turns` of each loop.
 
-    The table, if there is one, has that many `rows` and starts at its least address.
+    All guards but the `used` ones must hold in every turn.
     """
     domains = variant.domains
-    if variant.table is not None:
-        equations = [*equations, (variant.table.rows, rows)]
     unsolved = solve(equations, values, domains)
     others = [each for number, each in enumerate(variant.guards) if number not in used]
     # A guard that is just wide enough reads nothing that was never written.
@@ -27,16 +37,12 @@ def completed(
         end = guard.high if is_high else guard.low
         if unsolved is None or end is None or end.symbols <= values.keys():
             continue
-        reach = _reach(variant, guard, values) if is_high else 0
-        trial = dict(values)
-        if (
-            reach is not None
-            and (found := solve([*unsolved, (end, reach)], trial, domains)) is not None
-        ):
+        trial, tight = dict(values), (_overshoot(guard, turns) if is_high else end, 0)
+        if (found := solve([*unsolved, tight], trial, domains)) is not None:
             values, unsolved = trial, found
     while unsolved:
         name = min(unsolved[0][0].symbols - values.keys(), key=lambda e: (domains[e].high, e))
-        for value in dict.fromkeys([domains[name].default, domains[name].default + 1]):
+        for value in (domains[name].default, domains[name].default + domains[name].step):
             trial = values | {name: value}
             if domains[name].has(value) and (found := solve(unsolved, trial, domains)) is not None:
                 break
@@ -46,30 +52,22 @@ def completed(
     if unsolved is None:
         return None
     for guard in others:
-        for end in filter(None, (guard.low, guard.high, *guard.steps)):
-            values = {name: variant.defaults[name] for name in end.symbols} | values
-        reach = _reach(variant, guard, values)
-        if reach is None or (guard.low and guard.low.value(values) > 0):
-            return None
-        if guard.high is not None and guard.high.value(values) < reach:
+        ends = [guard.low or ZERO, _overshoot(guard, turns)]
+        values = {name: variant.defaults[name] for end in ends for name in end.symbols} | values
+        if any(end.value(values) > 0 for end in ends):
             return None
     return _satisfying(variant, variant.checks, values)
 
 
-def _reach(variant: Variant, guard: Guard, values: Values) -> int | None:
-    """One more than the greatest value of a guard's index, or None if that is still open."""
-    reach = 1
-    for loop, step in zip(variant.loops, guard.steps, strict=True):
-        if not step:
-            continue
-        own = (loop.extent.symbols | loop.per.symbols) - values.keys()
-        if own:
-            return None
-        turns = loop.extent.value(values) // loop.per.value(values)
-        if turns > 1 and not step.symbols <= values.keys():
-            return None
-        reach += (turns - 1) * step.value(values) if turns > 1 else 0
-    return reach
+def _overshoot(guard: Guard, turns: Sequence[int]) -> Polynomial:
+    """How far the last turn lies past the last index that a guard lets through."""
+    pairs = [(step, count) for step, count in zip(guard.steps, turns, strict=True) if step]
+    return ZERO if guard.high is None else _past(guard.high, *pairs)
+
+
+@lru_cache(4096)
+def _past(high: Polynomial, *loops: tuple[Polynomial, int]) -> Polynomial:
+    return sum((step * Polynomial.of(count - 1) for step, count in loops), ONE) - high
 
 
 def _satisfying(variant: Variant, checks: Sequence[Formula], values: Values) -> Values | None:

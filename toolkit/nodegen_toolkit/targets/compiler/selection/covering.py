@@ -30,12 +30,14 @@ class _State(NamedTuple):
     """A choice for some of the hardware's loops, which have `taken` these parts of wanted ones.
 
     `scales` has, for each bound, how many turns of the hardware make one step of its index.
+    `turns` has those of each of the hardware's loops.
     """
 
     left: tuple[Loop, ...]
     taken: tuple[Loop, ...]
     rests: tuple[tuple[tuple[Loop, ...], tuple[int, ...]], ...]
     scales: tuple[int, ...]
+    turns: tuple[int, ...]
     values: Values
     unsolved: list[Equation]
 
@@ -80,7 +82,8 @@ class Coverer:
         for guards in product(*(bound.guards for bound in nest.bounds)):
             if len(set(guards)) < len(guards):
                 continue
-            start = _State(nest.loops, (), (), (1,) * len(guards), self._values, [])
+            ones = (1,) * len(guards), (1,) * len(self._order)
+            start = _State(nest.loops, (), (), *ones, self._values, [])
             for state in self._states(nest, guards, 0, start):
                 least = math.prod(loop.extent for loop in state.left) + len(state.rests)
                 if best is not None and least >= best.turns:
@@ -116,9 +119,9 @@ class Coverer:
             unsolved = solve(equations + state.unsolved, values, domains)
             if unsolved is not None:
                 after = _after(state, chain, part) if chain else state
-                yield from self._states(
-                    nest, guards, depth + 1, after._replace(values=values, unsolved=unsolved)
-                )
+                turns = (*state.turns[:number], inner * part, *state.turns[number + 1 :])
+                after = after._replace(turns=turns, values=values, unsolved=unsolved)
+                yield from self._states(nest, guards, depth + 1, after)
 
     def _takes(self, nest: Nest, number: int, loops: Sequence[Loop]) -> list[tuple[list[int], int]]:
         """What a loop of the hardware may take, the most turns first.
@@ -171,9 +174,10 @@ class Coverer:
                 return None
             rests.append(Rest(rest, offsets))
         for unrolled, rows in self._shares(nest, state.left):
-            count = math.prod(each.extent for each in rows)
-            values = completed(self.variant, dict(state.values), equations, guards, count)
-            if values is not None and self._keeps_distances(values, rows):
+            table, count = self.variant.table, math.prod(each.extent for each in rows)
+            own = [*equations, (table.rows, count)] if table else equations
+            values = completed(self.variant, dict(state.values), own, guards, state.turns)
+            if values is not None and self._keeps_distances(values, state.turns, rows):
                 return priced(self.variant, values, unrolled, rows, rests)
         return None
 
@@ -199,16 +203,10 @@ class Coverer:
             if math.prod(each.extent for each in rows) <= self._table_rows:
                 yield [each for each in loops if all(each is not row for row in rows)], rows
 
-    def _keeps_distances(self, values: Values, rows: Sequence[Loop]) -> bool:
+    def _keeps_distances(self, values: Values, turns: Sequence[int], rows: Sequence[Loop]) -> bool:
         variant, values = self.variant, self.variant.defaults | values
         for along, steps, symbol, least in variant.distances:
-            loops = [
-                (
-                    variant.loops[n].extent.value(values) // variant.loops[n].per.value(values),
-                    e.value(values),
-                )
-                for n, e in zip(along, steps, strict=True)
-            ]
+            loops = [(turns[n], e.value(values)) for n, e in zip(along, steps, strict=True)]
             for access, each in enumerate(variant.accesses):
                 if symbol is not None and each.row_address == symbol:
                     loops += [
