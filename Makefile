@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 C_PACK := toolkit/nodegen_toolkit/c_backend/specs --out generated/nodegen_c_ops
 DEVICE_PACK := toolkit/nodegen_toolkit/targets/specs --out generated/nodegen_device_ops
 
-.PHONY: generate demo docs test lint bench test-bundles test-devices test-glow test-kernels test-models test-lowest test-simulator
+.PHONY: generate demo docs test lint bench test-bundles test-compiler test-devices test-glow test-kernels test-models test-lowest test-simulator
 
 generate: $(VENV)/.has-core
 	$(BIN)/nodegen generate
@@ -55,6 +55,10 @@ test-bundles: $(VENV)/.has-dev
 # Random formulas of instructions, in C and in NumPy, against Python's own loops.
 test-simulator: $(VENV)/.has-dev
 	$(BIN)/python tests/random_devices.py 100
+
+# Drawn layers on drawn machines, through the derived compiler, against the interpreter.
+test-compiler: $(VENV)/.has-dev
+	$(BIN)/python tests/random_machines.py 2000 --jobs 0
 
 # The digits network as a bundle, on aarch64 and on a bare Cortex-M, under emulation.
 test-devices: $(VENV)/.has-dev

@@ -7,6 +7,9 @@ import numpy as np
 import nodegen_ops
 import nodegen_runtime as rt
 
+REDUCTIONS = {"sum": "add", "amax": "maximum", "amin": "minimum"}
+"""The builder's methods that reduce axes, each with the one that does a step of it."""
+
 
 class Layers:
     """A `function` of one layer, or of a few in a row, with its `feeds`.
@@ -19,11 +22,11 @@ class Layers:
         self._machine = machine
         self._g = g = nodegen_ops.GraphBuilder(rt.Module().create_function("main"))
         self.function, self.feeds, self.main_ops = g.function, {}, {}
-        self.kinds = []
         value = None
         for _ in range(self._random.choice([1, 1, 1, 1, 2, 3])):
             draw = self._random.choice(self._draws(value))
-            self.kinds.append(draw.__name__.strip("_"))
+            if value is not None and self._chance(0.2):
+                g.save(f"y{len(self.main_ops)}", value)
             value = draw(value)
         g.save("y", value)
 
@@ -31,7 +34,7 @@ class Layers:
         machine = self._machine
         draws = [self._product] * 3 * (value is None or len(value.shape) >= 2)
         draws += [self._convolution] * 4 * (value is None or len(value.shape) in (3, 4))
-        if not draws or self._has_vectors(*machine.operations[:1]) or self._chance(0.1):
+        if not draws or (machine.operations and machine.loads_sums) or self._chance(0.1):
             draws += [self._element_wise, self._reduction]
             draws += [self._pool] * (value is None or len(value.shape) in (3, 4))
         return draws
@@ -68,7 +71,7 @@ class Layers:
         self.main_ops[name] = bool(is_possible)
         return name
 
-    def _has_vectors(self, operation=None):
+    def _has_vectors(self, operation):
         machine = self._machine
         has_operation = operation in machine.operations and "vector" in machine.operands
         return has_operation and machine.loads_sums and machine.stores_sums
@@ -96,7 +99,10 @@ class Layers:
         columns, is_constant = self._size(20), self._chance(0.65)
         batch = choice([(), batch, [choice([1, each]) for each in batch]])
         shape = _flipped((*batch, depth, columns), flips[1])
-        rhs = self._tensor(machine.weight_dtype, shape, is_constant)
+        if lhs.dtype == machine.weight_dtype and self._chance(0.1):
+            rhs, columns, is_constant, flips[1] = lhs, rows, False, not flips[0]
+        else:
+            rhs = self._tensor(machine.weight_dtype, shape, is_constant)
         if machine.is_float:
             return self._epilogue(g.matmul(lhs, rhs, *flips, name=self._main(machine.mixes_lanes)))
         lhs, rhs = [
@@ -160,7 +166,7 @@ class Layers:
             if self._chance(0.15):
                 sums = g.add(sums, self._tensor(dtype, sums.shape))
             if self._chance(0.3):
-                sums = g.maximum(sums, self._number(dtype, 0))
+                sums = g.relu(sums) if machine.is_float else g.maximum(sums, self._number(dtype, 0))
             if self._chance(0.15):
                 sums = self._operation(sums, self._random.choice(["minimum", "mul", "sub"]))
             if machine.is_float or self._chance(0.35):
@@ -198,12 +204,12 @@ class Layers:
         value = self._input(value, machine.sum_dtype, self._shape())
         operation = self._random.choice(machine.operations or ["add"])
         is_possible = machine.operations and machine.loads_sums and machine.stores_sums
-        value = self._operation(value, operation, self._main(is_possible))
+        first, value = value, self._operation(value, operation, self._main(is_possible))
         for _ in range(self._random.randint(0, 3)):
             others = [each for each in machine.operations if each != operation]
             operation = self._random.choice(others or ["minimum"])
             value = self._operation(value, operation)
-        return value
+        return self._g.add(value, first) if self._chance(0.15) else value
 
     def _reduction(self, value):
         value = self._input(value, self._machine.sum_dtype, [*self._shape()[:3], 1 + self._size(9)])
@@ -212,7 +218,7 @@ class Layers:
         axes = {*self._random.sample(range(rank), min(rank, self._size(2) - 1)), *long[-1:]}
         if long and self._chance(0.5):
             axes = {self._random.choice(long)}
-        kind, operation = self._random.choice([("sum", "add"), ("amax", "maximum")])
+        kind, operation = self._random.choice(list(REDUCTIONS.items()))
         name = self._main(long and self._has_vectors(operation))
         return getattr(self._g, kind)(value, sorted(axes), self._chance(0.5), name=name)
 

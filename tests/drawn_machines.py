@@ -1,6 +1,7 @@
 """Draws devices in the language of the manual, and notes what each can do by construction."""
 
 import math
+from itertools import product
 from random import Random
 
 import numpy as np
@@ -42,6 +43,7 @@ class Machine:
         names = [each for each in OPERATIONS if not (self.is_float and "shift" in each)]
         self.operations = [each for each in names if chance(0.7)] if chance(0.85) else []
         self.operands = choice([["vector"], ["immediate"], *[["vector", "immediate"]] * 3])
+        self.reductions = [e for e in ("sum", "max") if self.form == "loops" and chance(0.4)]
         self.mixes_lanes = True
         """False if a product's lanes are all on their own, as in a depthwise convolution."""
         self._draw_memories()
@@ -125,7 +127,7 @@ class Machine:
             self._transfer("Fetch", "load", self._far, Place("host", "uint8", (), 1))
             self._transfer("Send", "store", self._far, Place("host", "uint8", (), 1))
         if self.form == "table":
-            self._add_table()
+            spec.add_table({f"at_{role}": places[role] for role in ("acc", "inp", "wgt")})
         if self._start == "fill":
             count, address = spec.count("length"), spec.address("dest", places["acc"])
             value = self._immediate() if spec.chance(0.5) else 0
@@ -152,14 +154,14 @@ class Machine:
                 inside.append(f"0 <= {steps[axis]} < {counts[axis]}")
         near_index = _row_major(loops)
         if spec.chance(0.25):
-            near_index = self._strided(list(loops), "near_step")
+            near_index = spec.strided(loops, "near_step", is_last_dense=True)
         near_item = near.item(spec.address("near", near), near_index)
-        far_index = self._strided(steps, "far_step", spec.chance(0.15))
+        far_index = spec.strided(steps, "far_step", is_last_dense=spec.chance(0.85))
         address = spec.address("far", far)
         if self._grain == "lane" and len(near.shape) == 1:
             loops["lane"] = spec.field("lanes", 4)
             spec.require(f"lanes <= {near.shape[0]}")
-            rows = self._strided(steps, "far_step", True)
+            rows = spec.strided(steps, "far_step")
             near_item += "[lane]"
             far_item = far._replace(shape=()).item(address, f"{rows} + lane")
         elif far.memory == "host" and spec.chance(0.3):
@@ -175,12 +177,6 @@ class Machine:
             f"{near_item} = {far_item}" if job == "load" else f"{far_item} = {convert(near_item)}"
         )
         spec.add(name, job, loops, does)
-
-    def _strided(self, counters, name, is_last_free=False):
-        """An index with a stride for each counter. The last one's is 1 unless it is free."""
-        free = counters if is_last_free else counters[:-1]
-        terms = [f"{each} * {self._spec.stride(f'{name}{n}')}" for n, each in enumerate(free)]
-        return " + ".join([*terms, *counters[len(free) :]]) or "0"
 
     def _narrowed(self, value, scale=None):
         spec = self._spec
@@ -200,35 +196,33 @@ class Machine:
             "number", "int32", self._random.choice([9, 16, 32]), type="signed"
         )
 
-    def _add_table(self):
-        spec, depth = self._spec, self._random.choice([2, 5, 16, 64])
-        pack = {role: {"width": 20, "scale": 1} for role in ("acc", "inp", "wgt")}
-        spec.formats["micro_op"] = {"bits": 64, "pack": {f"at_{e}": pack[e] for e in pack}}
-        spec.memories["table"] = {"entry": "micro_op", "depth": depth}
-        near, far = spec.field("slot", 6), spec.field("source", 26)
-        does = f"table[{near} + i] = host(micro_op, {far})[i]"
-        job = self._random.choice(["load", "product"])
-        spec.add("LoadTable", job, {"i": spec.count("length")}, does)
-
     def _draw_products(self):
         spec = self._spec
-        if self.form == "staged":
-            weights = self._places["wgt"]
-            rows = self._sizes["k" if self._axes[1] == "n" else "n"]
-            spec.memories["array"] = {"entry": weights.type, "depth": rows}
-            does = f"array[y] = {weights.item(spec.address('wgt', weights), 'y')}"
-            spec.add("Stage", "product", {"y": rows}, does)
+        staging = self._staging() if self.form == "staged" else None
+        if staging and spec.chance(0.5):
+            spec.add("Stage", "product", staging["for"], staging["does"])
+            staging = None
         draw = {"loops": self._free_loops, "window": self._window}.get(self.form, self._blocks)
-        state = self._random.getstate()
-        for name in ["Multiply", "Overwrite"][: 1 + (self._start == "opcodes")]:
-            self._random.setstate(state)
-            loops, target, term, keys = draw()
-            value = term if name == "Overwrite" else f"{target} + {term}"
-            if self._start == "flag":
-                value = f"({target} if {spec.setting('keep', 'uint8', 1)} else 0) + {term}"
-            elif self._start == "reset":
-                value = f"0 if {spec.field('reset', 1)} else {value}"
-            spec.add(name, "product", loops, f"{target} = {value}", **keys)
+        loops, target, term, keys = draw()
+        values = {"Multiply": f"{target} + {term}"}
+        if self._start == "flag":
+            values["Multiply"] = f"({target} if {spec.setting('keep', 'uint8', 1)} else 0) + {term}"
+        elif self._start == "reset":
+            values["Multiply"] = f"0 if {spec.field('reset', 1)} else {target} + {term}"
+        elif self._start == "opcodes":
+            values["Overwrite"] = term
+        twins = {name: f"{target} = {value}" for name, value in values.items()}
+        if staging:
+            twins |= {f"StageAnd{name}": [staging, does] for name, does in twins.items()}
+        spec.add("Multiply", "product", loops, twins.pop("Multiply"), **keys)
+        for name, does in twins.items():
+            spec.add_twin(name, "Multiply", does)
+
+    def _staging(self):
+        """An item of `does` that copies rows of weights into a memory of their own."""
+        rows = self._sizes["k" if self._axes[1] == "n" else "n"]
+        self._spec.memories["array"] = {"entry": self._places["wgt"].type, "depth": rows}
+        return {"for": {"y": rows}, "does": f"array[y] = {self._item('wgt', 'y')}"}
 
     def _item(self, role, index):
         place = self._places[role]
@@ -283,13 +277,10 @@ class Machine:
         spec, keys = self._spec, {}
         loops = {e: spec.count(f"turns_{e}") for e in "pq"[: self._random.randint(0, 2)]}
         roles = ["acc", "inp"] if self.form == "staged" else ["acc", "inp", "wgt"]
-        indices = {role: self._strided(list(loops), f"{role}_step", True) for role in roles}
+        indices = {role: spec.strided(loops, f"{role}_step") for role in roles}
         if self.form == "table":
-            loops["u"] = [spec.field("first", 6), spec.field("last", 7)]
             items = {e: self._places[e].item(f"table[u].at_{e}", indices[e]) for e in roles}
-            if spec.chance(0.5):
-                apart = self._random.randint(2, 4)
-                keys["distance"] = {"of": "table[u].at_acc", "along": "u", "at_least": apart}
+            keys = spec.through_table(loops)
         else:
             items = {role: self._item(role, indices[role]) for role in roles}
         target, value, weight = items["acc"], items["inp"], items.get("wgt")
@@ -311,38 +302,43 @@ class Machine:
 
     def _draw_vector_unit(self):
         spec, sums = self._spec, self._places["acc"]
-        rank, has_strides = self._random.randint(1, 2), spec.chance(0.5)
-        is_in_place, has_selector = spec.chance(0.5), spec.chance(0.5)
-
-        def operands(*names):
-            loops = {each: spec.count(f"turns_{each}") for each in "pq"[:rank]}
-            return loops, *(item(name, place, loops) for name, place in names)
-
-        def item(name, place, loops):
-            index = self._strided(list(loops), f"{name}_hop", True) if has_strides else None
-            return place.item(spec.address(name, place), index or _row_major(loops))
-
-        groups = [self.operations] if has_selector else [[each] for each in self.operations]
+        self._vector_rank, self._has_hops = self._random.randint(1, 2), spec.chance(0.5)
+        has_table = self.form == "table" and spec.chance(0.6)
+        is_in_place = has_table or spec.chance(0.5)
+        groups = [self.operations] if spec.chance(0.5) else [[each] for each in self.operations]
         kinds = [self.operands] if spec.chance(0.5) else [[each] for each in self.operands]
-        for number, (group, kind) in enumerate((e, k) for e in groups for k in kinds if e):
-            loops, target = operands(("dest", sums))
-            left = target if is_in_place else item("left", sums, loops)
-            rights = [
-                item("right", sums, loops) if e == "vector" else self._immediate() for e in kind
-            ]
-            right = rights[0]
-            if len(kind) > 1:
-                right = f"({rights[1]} if {spec.field('use_number', 1)} else {right})"
+        for number, (group, kind) in enumerate(product(filter(None, groups), kinds)):
+            loops = self._vector_loops()
+            target = self._vector("dest", sums, loops, has_table and "table[u].at_acc")
+            left = target if is_in_place else self._vector("left", sums, loops)
+            right = self._immediate() if "immediate" in kind else None
+            if "vector" in kind:
+                vector = self._vector("right", sums, loops, has_table and "table[u].at_inp")
+                right = f"({right} if {spec.field('scalar', 1)} else {vector})" if right else vector
             values = [OPERATIONS[each].format(left, right) for each in group]
             if len(group) > 1:
                 spec.require(f"{spec.field('op', 3)} < {len(group)}")
                 values = [f"[{', '.join(values)}][op]"]
-            spec.add(f"Vector{number}", "vector", loops, f"{target} = {values[0]}")
+            keys = spec.through_table(loops) if has_table else {}
+            spec.add(f"Vector{number}", "vector", loops, f"{target} = {values[0]}", **keys)
+        for each in self.reductions:
+            loops, length = {"p": spec.count("turns")}, spec.field("length", 4, offset=1)
+            elements = f"{self._item('acc', f'p * {length} + k')} for k in range({length})"
+            target = self._vector("dest", sums, loops)
+            spec.add(f"Reduce{each.title()}", "vector", loops, f"{target} = {each}({elements})")
         if "out" in self._places:
-            loops, target, value = operands(("dest", self._places["out"]), ("left", sums))
-            scales = self._places.get("scales")
-            scale = scales and scales.item(spec.address("right", scales), list(loops)[-1])
-            spec.add("Rescale", "vector", loops, f"{target} = {self._narrowed(value, scale)}")
+            loops, scales = self._vector_loops(), self._places.get("scales")
+            target = self._vector("dest", self._places["out"], loops)
+            scale = scales and self._item("scales", list(loops)[-1])
+            level = self._narrowed(self._vector("left", sums, loops), scale)
+            spec.add("Rescale", "vector", loops, f"{target} = {level}")
+
+    def _vector_loops(self):
+        return {each: self._spec.count(f"turns_{each}") for each in "pq"[: self._vector_rank]}
+
+    def _vector(self, name, place, loops, address=None):
+        index = self._spec.strided(loops, f"{name}_hop") if self._has_hops else _row_major(loops)
+        return place.item(address or self._spec.address(name, place), index)
 
 
 def _nbytes(place):

@@ -1,5 +1,6 @@
 """Draws the frame of a device's spec: its units, the bits of its fields, and its registers."""
 
+import json
 from typing import NamedTuple
 
 import yaml
@@ -81,11 +82,37 @@ class Spec:
     def address(self, name, place):
         if place.memory == "host":
             return self.setting(f"{name}_host", "uint32", 26)
-        memory = self.memories[place.memory]
         scale = self.random.choice([1, place.alignment or 1])
-        last = memory.get("bytes", memory.get("depth")) - 1
-        width = max(1, (last // scale).bit_length())
+        width = max(1, (self._last_address(place) // scale).bit_length())
         return self.setting(f"{name}_{place.memory}", "uint32", width, scale=scale)
+
+    def _last_address(self, place):
+        memory = self.memories[place.memory]
+        return memory.get("bytes", memory.get("depth")) - 1
+
+    def strided(self, counters, name, is_last_dense=False):
+        """An index with a setting for the stride of each counter."""
+        counters = list(counters)
+        free = counters[:-1] if is_last_dense else counters
+        terms = [f"{each} * {self.stride(f'{name}{number}')}" for number, each in enumerate(free)]
+        return " + ".join([*terms, *counters[len(free) :]]) or "0"
+
+    def add_table(self, places):
+        """Add a table of micro-ops with a field for each of some places, and its load."""
+        width = max(map(self._last_address, places.values())).bit_length()
+        bits = self.random.choice([8 * -(-width * len(places) // 8), 64])
+        self.formats["micro_op"] = {"bits": bits, "pack": dict.fromkeys(places, width)}
+        self.memories["table"] = {"entry": "micro_op", "depth": self.random.choice([2, 5, 16, 64])}
+        near, far = self.field("slot", 6), self.field("source", 26)
+        does = f"table[{near} + i] = host(micro_op, {far})[i]"
+        job = self.random.choice(["load", "product"])
+        self.add("LoadTable", job, {"i": self.count("length")}, does)
+
+    def through_table(self, loops):
+        """Add the loop `u` over the table to some others, and return the keys of its rules."""
+        loops["u"] = [self.field("first", 6), self.field("last", 7)]
+        distance = {"of": "table[u].at_acc", "along": "u", "at_least": self.random.randint(2, 4)}
+        return {"distance": distance} if self.chance(0.5) else {}
 
     def require(self, condition):
         self._requires.append(condition)
@@ -96,6 +123,11 @@ class Spec:
         work = "steps" if loops and self.chance(0.5) else "written_bytes"
         keys |= {"for": loops} if loops else {}
         self._add(name, self._units[job], does=does, cycles=f"{overhead} + {work} / {rate}", **keys)
+
+    def add_twin(self, name, other, does):
+        """Add an instruction that differs from another only in its opcode and what it does."""
+        fixed = {"opcode": len(self.instructions)}
+        self.instructions[name] = self.instructions[other] | {"fixed": fixed, "does": does}
 
     def _add(self, name, unit, **keys):
         form, fixed = f"{name.lower()}_word", {"opcode": len(self.instructions)}
@@ -118,6 +150,8 @@ class Spec:
             self._add("Halt", self.random.choice(names), cycles=1)
             spec["launch"] = {"ends_with": "Halt"}
         spec |= {"formats": self._sized_formats(names), "instrs": self.instructions}
+        # Twins share their loops, which would otherwise be written as aliases.
+        spec = json.loads(json.dumps(spec))
         return yaml.safe_dump(spec, sort_keys=False, default_flow_style=None, width=200)
 
     def _unit(self, name, names):

@@ -4,12 +4,17 @@ A seed names a pair of a machine and a layer. Ten seeds in a row share their mac
 """
 
 import argparse
+import io
+import re
 import sys
 import tempfile
 import traceback
 from collections import Counter
+from contextlib import redirect_stdout
+from functools import partial
 from importlib import import_module, invalidate_caches
-from itertools import count
+from itertools import groupby
+from multiprocessing import Pool
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +25,11 @@ from drawn_machines import Machine
 from nodegen.cli import main
 from nodegen_toolkit import targets
 
-LAYERS_PER_MACHINE = 10
-MOVERS = {"Broadcast", "Pad", "Reshape", "Slice", "Transpose"}
+LAYERS_PER_MACHINE, PAIRS_PER_ROUND = 10, 200
+MOVERS = {"Broadcast", "Gather", "Pad", "Reshape", "Slice", "Transpose"}
 """The kinds of node with which the host lays tensors out."""
+LOOPING = re.compile("MatMul|FullyConnected|Convolution|BatchedReduce|MaxPool")
+EXACT, ON_HOST, FAILED = "exact on the device", "left to the host", "failed"
 
 
 def machine_of(seed):
@@ -34,7 +41,8 @@ def pack_of(machine, folder):
     spec, package = folder / f"{machine.name}.yaml", f"{machine.name}_ops"
     if not spec.exists():
         spec.write_text(machine.text)
-        assert main(["generate", str(spec), "--out", str(folder / package)]) == 0
+        with redirect_stdout(io.StringIO()):
+            assert main(["generate", str(spec), "--out", str(folder / package)]) == 0
         invalidate_caches()
     return import_module(package)
 
@@ -43,19 +51,21 @@ def check_pair(seed, folder):
     """Checks one pair, and says whether all its main ops ran on the device."""
     machine = machine_of(seed)
     layers = Layers(seed, machine)
-    expected = rt.compile(layers.function).run(layers.feeds)["y"]
+    expected = rt.compile(layers.function).run(layers.feeds)
     layers.function.attach(pack_of(machine, folder).OPSET)
     binary = targets.assemble(rt.compile(layers.function, machine.name))
-    found = binary.run(layers.feeds)["y"]
-    # The sign of a float's zero depends on the order of a sum, which a compiler may change.
-    np.testing.assert_array_equal(found, expected, "wrong result", strict=True)
+    found = binary.run(layers.feeds)
+    for name, array in expected.items():
+        # The two zeros of a float count as equal, since the order of a sum decides the sign.
+        np.testing.assert_array_equal(found[name], array, f"{name} is wrong", strict=True)
     for segment in binary.segments:
         check_setters(machine, binary.isa.decode(segment))
     partition = targets.partition(layers.function, machine.name)
-    refusals = {name: refusal_of(name, partition) for name in layers.main_ops}
-    for name, reason in refusals.items():
-        assert not (reason and layers.main_ops[name]), f"{name} is refused. {reason}\n{partition}"
-    return bool(binary.segments) and not any(refusals.values())
+    assert not partition.unusable, partition.unusable
+    for reason in partition.host.values():
+        check_reason(machine, reason)
+    ran = [ran_on_device(*each, partition) for each in layers.main_ops.items()]
+    return all(ran)
 
 
 def check_setters(machine, instructions):
@@ -70,38 +80,68 @@ def check_setters(machine, instructions):
         registers |= values
 
 
-def refusal_of(name, partition):
-    """Why the host does the work of the node with some name, or None if it does not."""
-    if any(name in rt.origins(node) for node in partition.device):
-        return None
-    nodes = [e for e in partition.host if name in rt.origins(e) and e.kind not in MOVERS]
-    return "; ".join(f"{each.kind}: {partition.host[each]}" for each in nodes) or None
+def check_reason(machine, reason):
+    """A reason must not deny an instruction that the machine has."""
+    dtype = "float32" if machine.is_float else "integers"
+    present = [each.removeprefix("bitwise_") for each in machine.operations]
+    denials = [f"`{each}` of {dtype}, which no instruction has" for each in present]
+    denials += [f"a sum of {dtype}, which no instruction has"]
+    if machine.stores_sums:
+        denials += [rf"no instruction brings {machine.sum_dtype} from \w+ to host(;|$)"]
+    assert not re.search("|".join(denials), reason), f"this reason is untrue: {reason}"
 
 
-def check_pairs(wanted, first_seed, folder):
-    """Goes on until `wanted` pairs have run on the device or failed, and returns the totals."""
-    totals = Counter({"exact on the device": 0, "left to the host": 0, "failed": 0})
-    for seed in count(first_seed):
+def ran_on_device(name, is_possible, partition):
+    """Whether the device does the work of a node, as it must if that `is_possible`."""
+    on_device = any(name in rt.origins(each) for each in partition.device)
+    left = [e for e in partition.host if name in rt.origins(e) and e.kind not in MOVERS]
+    # A fused node may be taken apart again, and all its parts then have both origins.
+    left = [each for each in left if not on_device or LOOPING.match(each.kind)]
+    reasons = "; ".join(f"{each.kind}: {partition.host[each]}" for each in left)
+    assert not (left and is_possible), f"{name} is refused. {reasons}"
+    return on_device and not left
+
+
+def outcomes_of(seeds, folder):
+    """Checks the pairs of one machine, and prints what is wrong with them."""
+    outcomes = Counter()
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    for seed in seeds:
         try:
-            totals["exact on the device" if check_pair(seed, folder) else "left to the host"] += 1
+            outcomes[EXACT if check_pair(seed, folder) else ON_HOST] += 1
         except Exception:
-            totals["failed"] += 1
-            print(f"Seed {seed} fails:", traceback.format_exc(limit=-1), flush=True)
-        if totals["exact on the device"] + totals["failed"] == wanted:
-            return totals
+            print(f"Seed {seed} fails.", traceback.format_exc(limit=-1), flush=True)
+            outcomes[FAILED] += 1
+    return outcomes
+
+
+def check_pairs(count, seed, folder, jobs):
+    """Goes on from a seed until `count` pairs have run on the device or failed."""
+    totals = Counter(dict.fromkeys([EXACT, ON_HOST, FAILED], 0))
+    with Pool(jobs or None) as pool:
+        while missing := count - totals[EXACT] - totals[FAILED]:
+            seeds = range(seed, seed + min(missing, PAIRS_PER_ROUND))
+            machines = [list(e) for _, e in groupby(seeds, lambda e: e // LAYERS_PER_MACHINE)]
+            for outcomes in pool.imap_unordered(partial(outcomes_of, folder=folder), machines):
+                totals.update(outcomes)
+            seed, report = seeds.stop, ", ".join(f"{n} {each}" for each, n in totals.items())
+            print(f"Up to seed {seeds[-1]}: {report}", flush=True)
+    return totals
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int, help="how many pairs must run on the device")
     parser.add_argument("first_seed", type=int, nargs="?", default=0)
-    parser.add_argument("--show", action="store_true", help="print the first machine and layer")
+    parser.add_argument("--jobs", type=int, default=1, help="processes, or 0 for one on each core")
+    parser.add_argument("--show", action="store_true", help="check just one pair, and print it")
     arguments = parser.parse_args()
-    if arguments.show:
-        shown = machine_of(arguments.first_seed)
-        print(shown.text, Layers(arguments.first_seed, shown).function, sep="\n")
+    seed = arguments.first_seed
     with tempfile.TemporaryDirectory() as name:
-        sys.path.insert(0, name)
-        totals = check_pairs(arguments.count, arguments.first_seed, Path(name))
-    print(", ".join(f"{number} {outcome}" for outcome, number in totals.items()))
-    sys.exit(bool(totals["failed"]))
+        if arguments.show:
+            print(machine_of(seed).text, Layers(seed, machine_of(seed)).function, sep="\n")
+            sys.path.insert(0, name)
+            print(EXACT if check_pair(seed, Path(name)) else ON_HOST)
+        else:
+            sys.exit(bool(check_pairs(arguments.count, seed, Path(name), arguments.jobs)[FAILED]))
