@@ -143,7 +143,9 @@ class Machine:
     def _transfer(self, name, job, near, far, far_dtype=None, convert=str):
         spec = self._spec
         far = far._replace(dtype=far_dtype or near.dtype, shape=near.shape)
-        counts = [spec.count(f"count{axis}") for axis in range(self._rank)]
+        # Shorter runs could not reach the bytes between two aligned addresses.
+        least = [1] * (self._rank - 1) + [max(near.alignment, far.alignment)]
+        counts = [spec.count(f"count{axis}", each) for axis, each in enumerate(least)]
         loops = {f"i{axis}": count for axis, count in enumerate(counts)}
         steps, inside = list(loops), []
         if job == "load" and spec.chance(0.4):

@@ -69,11 +69,12 @@ class Spec:
         is_array = self.registers[name].endswith("]")
         return f"{name}[{len(self.instructions) % CHANNELS}]" if is_array else name
 
-    def count(self, name):
+    def count(self, name, least=1):
+        """A field for the turns of a loop, whose greatest value is `least` or more."""
         width = self.random.randint(2, 4) if self._is_narrow else self.random.randint(5, 12)
         if self.chance(0.1):
-            self.require(f"{name} <= {self.random.randint(2, 7)}")
-        return self.field(name, width, offset=int(self.chance(0.3)))
+            self.require(f"{name} <= {max(least, self.random.randint(2, 7))}")
+        return self.field(name, max(width, least.bit_length()), offset=int(self.chance(0.3)))
 
     def stride(self, name):
         width = self.random.randint(4, 8) if self._is_narrow else self.random.randint(12, 20)

@@ -1,0 +1,17 @@
+"""A short share of `make test-compiler`."""
+
+import pytest
+
+from random_machines import LAYERS_PER_MACHINE, check_pair
+
+MACHINES, LAYERS = range(4), 3
+
+
+@pytest.mark.parametrize("number", MACHINES)
+def test_drawn_layers_are_exact_on_a_drawn_machine(number, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    # With no C compiler the simulator runs in NumPy, which is quicker for so little code.
+    monkeypatch.setenv("CC", "no-such-compiler")
+    first = number * LAYERS_PER_MACHINE
+    on_device = [check_pair(seed, tmp_path) for seed in range(first, first + LAYERS)]
+    assert any(on_device)
