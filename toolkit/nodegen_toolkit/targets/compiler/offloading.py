@@ -9,7 +9,6 @@ from typing import TypeAlias
 
 import nodegen_device_ops
 import nodegen_runtime as rt
-from nodegen_ops import TransposeNode
 from nodegen_runtime import editing
 from nodegen_runtime.operation import origin_of
 from nodegen_runtime.opsets.opset import opsets_of
@@ -19,7 +18,7 @@ from nodegen_standard.activations import NO_ACTIVATION
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine
 from nodegen_toolkit.targets.compiler.compiling import Compiled, compiled
 from nodegen_toolkit.targets.compiler.errors import Unsupported
-from nodegen_toolkit.targets.compiler.layers.formulas import Formulas, used_result
+from nodegen_toolkit.targets.compiler.layers.formulas import Formulas, only_reorders, used_result
 from nodegen_toolkit.targets.compiler.layers.layer import Layer
 from nodegen_toolkit.targets.compiler.layers.reading import layer_of
 from nodegen_toolkit.targets.compiler.relaying import laid_back, laid_out, shape_on_device
@@ -68,14 +67,15 @@ class Offloading:
             return
         layer, problems = None, []
         for group in self._groups(node):
+            pin = pin_for(self._pins, group)
             try:
                 layer = self._layer(group)
-                self._replace(
-                    group, layer, compiled(self._machine, layer, pin_for(self._pins, group))
-                )
+                self._replace(group, layer, compiled(self._machine, layer, pin))
                 return
             except Unsupported as found:
-                problems.append(str(found))
+                problems.append(
+                    f"under the pin {pin.pattern!r}, {found}" if pin.pattern else str(found)
+                )
         fused, self.reasons[node] = problems[0], problems[-1]
         if layer is not None and layer.reduced:
             if fused != problems[-1]:
@@ -122,8 +122,8 @@ class Offloading:
 
     def _may_follow(self, user: rt.Node, chain: list[rt.Node]) -> bool:
         """A transpose may lie in a chain, since the standard rules put one after a convolution."""
-        if isinstance(user, TransposeNode):
-            return self._is_open(user) and self._refusal(user) is None
+        if self._is_open(user) and self._refusal(user) is None and only_reorders(user):
+            return True
         return self._may_join(user) and all(
             (
                 each.shape == user.results[0].shape

@@ -287,7 +287,15 @@ class Reading:
         if access.memory == HOST and not own:
             raise Unsupported("no field or register holds just its address on the host")
         address = max(own or in_rows, key=reaches.__getitem__, default=None)
-        return access._replace(address=address, row_address=next(iter(in_rows), None))
+        steps = {name: access.base.factor_of(name).value({}) * domains[name].step for name in own}
+        coarse = steps[address] if address and not in_rows and domains[address].step == 1 else 0
+        fines = [
+            name
+            for name, step in steps.items()
+            if domains[name].low == coarse % step == 0 and 0 < coarse - step <= reaches[name]
+        ]
+        row, fine = (next(iter(each), None) for each in (in_rows, fines))
+        return access._replace(address=address, row_address=row, fine_address=fine)
 
     def _table(self, rows: frozenset[Term]) -> Table | None:
         if self.instruction.row is None:

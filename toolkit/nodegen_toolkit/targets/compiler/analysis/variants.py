@@ -38,6 +38,7 @@ class Access(NamedTuple):
     """Elements at the byte `base`, plus each loop's counter times its one of `strides`.
 
     The symbol `address` moves them all, and the symbol `row_address` those of one row of a table.
+    A `fine_address` counts within one step of the address, as the index of a lane does.
     """
 
     memory: str
@@ -46,6 +47,12 @@ class Access(NamedTuple):
     strides: tuple[Polynomial, ...]
     address: str | None = None
     row_address: str | None = None
+    fine_address: str | None = None
+
+    @property
+    def symbols(self) -> list[str]:
+        """The symbols that say where it lies."""
+        return [each for each in (self.address, self.row_address, self.fine_address) if each]
 
 
 class Guard(NamedTuple):
@@ -142,7 +149,7 @@ class Variant:
 
     def alignment(self, access: int) -> int:
         """The least number of bytes by which an access can be moved."""
-        symbol = self.accesses[access].address
+        symbol = self.accesses[access].fine_address or self.accesses[access].address
         return self.unit_of(access, symbol) * self.domains[symbol].step if symbol else 1
 
     def granule(self, access: int) -> int:

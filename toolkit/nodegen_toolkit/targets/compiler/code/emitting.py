@@ -13,6 +13,7 @@ from nodegen_toolkit.targets.compiler.analysis.variants import TABLE_FIELD, TARG
 from nodegen_toolkit.targets.compiler.code.routines import (
     CONSTANTS,
     RESULT,
+    Address,
     Batch,
     Call,
     Operand,
@@ -235,15 +236,17 @@ def _begins_sums(cover: Cover) -> Array:
     return marks
 
 
-def _columns(
-    cover: Cover, offsets: Array, table: int
-) -> tuple[dict[str, Any], dict[str, tuple[int, int]]]:
+def _columns(cover: Cover, offsets: Array, table: int) -> tuple[dict[str, Any], dict[str, Address]]:
     """The values of the symbols in the commands at these offsets, and which are addresses."""
     variant, values, addresses = cover.variant, dict(cover.values), {}
     for number, access in enumerate(variant.accesses):
         if access.address is not None and access.address != access.row_address:
             values[access.address] = offsets[:, number] - cover.origins[number]
-            addresses[access.address] = number, variant.unit_of(number, access.address)
+            unit = variant.unit_of(number, access.address)
+            addresses[access.address] = Address(number, unit)
+            if fine := access.fine_address:
+                values[fine] = values[access.address]
+                addresses[fine] = Address(number, variant.unit_of(number, fine), unit)
     if variant.table is not None:
         _, format, start, rows = variant.table
         count, found = math.prod(each.extent for each in cover.rows), list[dict[str, int]]()
@@ -259,7 +262,7 @@ def _columns(
 def _batch(
     variant: Variant,
     values: dict[str, Any],
-    addresses: dict[str, tuple[int, int]],
+    addresses: dict[str, Address],
     rows: Array,
     places: Array,
 ) -> Batch:

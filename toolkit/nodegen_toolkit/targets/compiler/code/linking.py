@@ -93,8 +93,9 @@ def _commands(machine: Machine, calls: Sequence[_Call], starts: Array) -> Iterat
             values = dict(given)
             for name, value in given.items():
                 if name in moved:
-                    operand, unit = moved[name]
-                    values[name] = (addresses[:, operand, None] + value).reshape(-1) // unit
+                    operand, unit, modulus = moved[name]
+                    own = (addresses[:, operand, None] + value).reshape(-1)
+                    values[name] = (own % modulus if modulus else own) // unit
                 elif isinstance(value, list):
                     values[name] = np.tile(value, len(numbers))
             where = starts[numbers][:, None] + np.array(places)

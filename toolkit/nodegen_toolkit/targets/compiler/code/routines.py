@@ -17,18 +17,28 @@ CONSTANTS, RESULT = 0, 1
 """The first regions of the host's memory. The routine's tensors follow."""
 
 
+class Address(NamedTuple):
+    """A symbol has the address of an `operand` added to its value, and then counts in a `unit`.
+
+    If there is a `modulus`, it holds just what is left of the bytes after dividing by that.
+    """
+
+    operand: int
+    unit: int
+    modulus: int = 0
+
+
 class Batch(NamedTuple):
     """The commands of one `kind` in a template, which stand at these `places` in it.
 
     `values` has each field and register: a number, a list with one for each command, or None for a
-    register that may hold anything. `addresses` has, for some of those, the number of an operand
-    and a number of bytes. The operand's address is added to the value, which is then divided by it.
+    register that may hold anything. `addresses` says which of them are addresses.
     """
 
     kind: str
     places: list[int]
     values: dict[str, Any]
-    addresses: dict[str, tuple[int, int]]
+    addresses: dict[str, Address]
 
 
 class Operand(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import nodegen_runtime as rt
+from nodegen_ops import ReshapeNode, TransposeNode
 from nodegen_runtime.errors import FORMULA_ERRORS
 from nodegen_runtime.formulas.compute import compute_term
 from nodegen_runtime.formulas.terms import Term, Terms
@@ -45,6 +46,14 @@ def used_result(node: rt.Node) -> rt.Value:
     if len(used) != 1:
         raise Unsupported("the device computes just one result of a node")
     return used[0]
+
+
+def only_reorders(node: rt.Node) -> bool:
+    """Whether a node is a transpose, or a reshape that adds or drops axes of one element."""
+    if not isinstance(node, ReshapeNode):
+        return isinstance(node, TransposeNode)
+    before, after = ([size for size in e.shape if size != 1] for e in (node.input, node.result))
+    return before == after
 
 
 def constant_of(value: rt.Value) -> Array | None:
@@ -90,6 +99,10 @@ class Formulas:
             if self.is_element_wise(node):
                 inputs = [load(each, _broadcast(terms, each, indices)) for each in node.inputs]
                 return terms.substituted(self._computed(node), inputs)
+            if isinstance(node, ReshapeNode) and only_reorders(node):
+                wide = iter([e for e, size in zip(indices, value.shape, strict=True) if size > 1])
+                zero = terms.constant(0)
+                return load(node.input, [next(wide) if e > 1 else zero for e in node.input.shape])
             stated = self._stated(node, value)
             places = dict(zip(stated.axes, indices, strict=True))
 

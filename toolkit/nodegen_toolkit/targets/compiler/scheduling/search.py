@@ -242,7 +242,7 @@ class _Search:
         sizing, tasks = Sizing(tiling, sizes), len(tiling.blocking.flow.tasks)
         if (fullness := sizing.fullness()) > 1:
             return self._failed(
-                tasks + 2, fullness, "even its smallest tiles do not fit the memories"
+                tasks + 2, fullness, "the smallest tiles that it may have do not fit the memories"
             )
         if (count := math.prod(sizing.counts)) > MOST_TILES:
             return self._failed(tasks + 1, count, f"it needs more than {MOST_TILES:,} tiles")

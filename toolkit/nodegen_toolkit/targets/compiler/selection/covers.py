@@ -105,7 +105,9 @@ class Cover:
                         n * e.strides[access] for n, e in zip(turn, piece.unrolled, strict=True)
                     )
                     start = addresses[access] + offsets[access] + moved - piece.origins[access]
-                    values[name] = start // variant.unit_of(access, name)
+                    values[name], rest = divmod(start, variant.unit_of(access, name))
+                    if fine := variant.accesses[access].fine_address:
+                        values[fine] = rest // variant.unit_of(access, fine)
                 if not all(check.value(values) for check in checks):
                     return False
         return True
@@ -133,7 +135,7 @@ def priced(
 ) -> Cover | None:
     """The cover, or None if the symbols for addresses cannot follow its loops."""
     known = variant.defaults | values
-    moving = {e for access in variant.accesses for e in (access.address, access.row_address) if e}
+    moving = {e for access in variant.accesses for e in access.symbols}
     at_zero = known | dict.fromkeys(moving, 0)
     origins = [each.base.value(at_zero) for each in variant.accesses]
     reaches = []
@@ -183,7 +185,8 @@ def _reach(
         variant.unit_of(number, access.address),
         variant.domains[access.address],
     )
-    if any(each.strides[number] % (unit * step) for each in own):
+    least = variant.alignment(number)
+    if any(each.strides[number] % least for each in own):
         return None
     last = sum((each.extent - 1) * each.strides[number] for each in own)
-    return Reach(origin + unit * low, origin + unit * high - last, unit * step)
+    return Reach(origin + unit * low, origin + unit * (high + step) - least - last, least)
