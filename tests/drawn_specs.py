@@ -142,8 +142,9 @@ class Spec:
         names = list(dict.fromkeys(self._units.values()))
         units = {name: self._unit(name, names) for name in names}
         self._add_setters(names)
-        if self._tokens == "chain" or self.chance(0.5):
-            for name in names:
+        all_can_idle = self._tokens == "chain" or self.chance(0.5)
+        for name in names:
+            if all_can_idle or all(each["unit"] != name for each in self.instructions.values()):
                 self._add(f"Idle{name.title()}", name, cycles=1)
         spec = {"device": self.name, "memories": self.memories, "units": units}
         spec |= {"registers": self.registers} if self.registers else {}
