@@ -75,7 +75,9 @@ def routines(program):
 def host_work(program):
     """The kinds of the host's instructions, but for those that only move elements."""
     moves = {"Routine", "Transpose", "Copy", "Splat", "InsertTensor", "ExtractTensor", "Slice"}
-    return [inst.kind for inst in program.ir.body if inst.kind not in moves | {"Broadcast"}]
+    return [
+        inst.kind for inst in program.ir.body if inst.kind not in moves | {"Broadcast", "Gather"}
+    ]
 
 
 def decoded(program):

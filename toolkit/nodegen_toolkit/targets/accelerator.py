@@ -40,8 +40,8 @@ class Accelerator(rt.Backend):
 
     progress: Callable[[str, int, int], None] | None = None
     """If you set it, it is called as `progress(task, done, total)` while layers are compiled."""
-    _reasons: dict[rt.Node, str] | None = None
-    """If it is set, it gains the reason for each node that the instructions cannot compute."""
+    _selections: list[Offloading] | None = None
+    """If it is set, it gains the record of what the pass `select` has tried."""
 
     def __init__(self, host: str | rt.Backend | None = None) -> None:
         if host is not None:
@@ -136,8 +136,8 @@ class Accelerator(rt.Backend):
         if machine := self._machine(function):
             offloading = Offloading(function, machine, self._is_open)
             offloading.run(self.progress)
-            if self._reasons is not None:
-                self._reasons.update(offloading.reasons)
+            if self._selections is not None:
+                self._selections.append(offloading)
 
     def _machine(self, function: rt.Function) -> Machine | None:
         sets = [e for e in instruction_sets(function) if e.device and e.device.name == self.name]

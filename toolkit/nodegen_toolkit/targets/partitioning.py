@@ -11,6 +11,7 @@ from nodegen_runtime.graph.body import bodies_in
 from nodegen_runtime.passes.backend import find_backend
 from nodegen_toolkit.targets.accelerator import PARTITION, UNSUPPORTED, Accelerator
 from nodegen_toolkit.targets.borders import borders_of, fewest_runs, is_free
+from nodegen_toolkit.targets.compiler.offloading import Offloading
 
 _CALLS = "it calls functions, whose nodes are not listed here"
 
@@ -26,8 +27,8 @@ class Partition:
     left out."""
     borders: int = 0
     """How often the work changes sides."""
-    unusable: dict[str, str] = field(default_factory=dict)
-    """Why the compiler cannot select an instruction that says what it `does`, by its name."""
+    notes: list[str] = field(default_factory=list)
+    """A sentence for each instruction that can never be selected, and for each pin that is idle."""
 
     def __str__(self) -> str:
         by_reason: dict[str, list[rt.Node]] = {}
@@ -39,8 +40,7 @@ class Partition:
             lines += ["On the device:", *_rows(self.device)]
         for reason, nodes in by_reason.items():
             lines += [f"On the host ({reason}):", *_rows(nodes)]
-        lines += [f"{name} is never selected, since {why}." for name, why in self.unusable.items()]
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.notes])
 
 
 def _rows(nodes: list[rt.Node]) -> Iterator[str]:
@@ -74,11 +74,9 @@ def partition(
     accelerator = find_backend(function, backend)
     if not isinstance(accelerator, Accelerator):
         raise rt.CompileError(f"the backend {accelerator.name!r} does not extend Accelerator")
-    found, derived = Partition(), dict[rt.Node, str]()
-    accelerator = copy(accelerator)
-    accelerator._reasons = derived
-    if machine := accelerator._machine(function):
-        found.unusable.update(machine.unusable)
+    found, accelerator = Partition(), copy(accelerator)
+    selections: list[Offloading] = []
+    accelerator._selections = selections
     refusals: dict[str, str] = {}
 
     def observe(stage: str, graph: rt.Function | rt.IRFunction) -> None:
@@ -86,7 +84,15 @@ def partition(
             return
         reasons = {node: accelerator.why_not(node) for node in graph.ordered()}
         if stage == PARTITION:
-            _fill(found, reasons, refusals, derived)
+            _fill(found, reasons, refusals, selections[-1].reasons if selections else {})
+            for each in selections[-1:]:
+                found.notes += [
+                    *(
+                        f"{name} is never selected, since {why}."
+                        for name, why in each.machine.unusable.items()
+                    ),
+                    *(f"The pin {pattern!r} matches no node." for pattern in each.idle_pins),
+                ]
             raise _Decided
         # A refused node may be lowered, and the reason then holds for what it becomes.
         for node, reason in reasons.items():

@@ -102,6 +102,20 @@ def test_a_pin_can_rule_out_an_instruction(lane, make_pack):
     assert not routines(pinned(make_pack, "without", "{MatMul: {without: [Multiply]}}"))
 
 
+def test_the_report_names_an_idle_pin_and_an_instruction_that_is_of_no_use(lane, make_pack):
+    spec = """
+        extends: [base_lane_ops]
+        pins: {heed: {slots: 1}}
+        instrs:
+          Count: {base: arithmetic, fixed: {opcode: 5}, for: {i: n}, does: "dest[i] = i", cycles: 1}
+    """
+    function, _ = two_layers()
+    assert targets.partition(function, attached(function, make_pack("noted", spec))).notes == [
+        "Count is never selected, since its result depends on a counter.",
+        "The pin 'heed' matches no node.",
+    ]
+
+
 def test_a_pin_for_an_axis_that_the_layer_lacks_is_an_error(lane, make_pack):
     with pytest.raises(rt.CompileError, match=r"the pin 'head' gives a tile for 'i7'.*i0"):
         pinned(make_pack, "no_axis", "{head: {tile: {i7: 4}}}")

@@ -37,16 +37,20 @@ class Offloading:
     def __init__(
         self, function: rt.Function, machine: Machine, is_open: Callable[[rt.Node], bool]
     ) -> None:
-        self._function, self._machine, self._is_open = function, machine, is_open
+        self._function, self.machine, self._is_open = function, machine, is_open
         self._pins = machine.device.pins
         self._formulas = Formulas(function)
         self._joiners: dict[rt.Node, bool] = {}
         self._untried: set[rt.Node] = set()
         self.reasons: dict[rt.Node, str] = {}
         """Why each node that was tried stays on the host."""
+        self.idle_pins: list[str] = []
+        """The patterns of the pins that match no node."""
 
     def run(self, progress: Progress | None) -> None:
-        self._offload_all(self._function.ordered(), progress)
+        nodes = self._function.ordered()
+        self.idle_pins = [e.pattern for e in self._pins if not pin_for([e], nodes).pattern]
+        self._offload_all(nodes, progress)
 
     def _offload_all(self, nodes: Sequence[rt.Node], progress: Progress | None = None) -> None:
         """Ops with loops of their own go first, and take in the element-wise ones around them."""
@@ -70,7 +74,7 @@ class Offloading:
             pin = pin_for(self._pins, group)
             try:
                 layer = self._layer(group)
-                self._replace(group, layer, compiled(self._machine, layer, pin))
+                self._replace(group, layer, compiled(self.machine, layer, pin))
                 return
             except Unsupported as found:
                 problems.append(
@@ -102,7 +106,7 @@ class Offloading:
             with suppress(Unsupported):
                 if is_plain and self._refusal(node) is None:
                     layer = self._layer([node])
-                    self._joiners[node] = not missing_operation(self._machine, layer, _LIMITS)
+                    self._joiners[node] = not missing_operation(self.machine, layer, _LIMITS)
         return self._joiners[node] and node.parent is self._function
 
     def _groups(self, node: rt.Node) -> Iterator[list[rt.Node]]:
@@ -176,7 +180,7 @@ class Offloading:
                 g.constant("commands", found.emitted.routine.as_array()),
                 g.constant("constants", found.emitted.constants),
                 [laid_out(g, value, how) for value, how in found.tensors],
-                self._machine.device.name,
+                self.machine.device.name,
                 min(group, key=self._formulas.is_element_wise).kind,
                 old.dtype,
                 shape_on_device(old, found.result),
