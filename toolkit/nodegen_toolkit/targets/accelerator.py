@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 import nodegen_runtime as rt
-from nodegen_device_ops import RoutineNode
+from nodegen_device_ops import RoutineInst, RoutineNode
 from nodegen_ops import ReshapeNode
 from nodegen_runtime.errors import FORMULA_ERRORS
-from nodegen_runtime.ir.memory import uses_device_memory
+from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst, uses_device_memory
 from nodegen_runtime.opsets.builders import BaseIRBuilder
 from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import opsets_of
@@ -79,7 +79,7 @@ class Accelerator(rt.Backend):
             rt.GraphPass(PARTITION, self._attach_host, required=True),
             rt.GraphPass("host", self._optimize_for_host),
             *passes[position:],
-            rt.IRPass("transfers", _select_transfers, required=True),
+            rt.IRPass("transfers", self._add_transfers, required=True),
         ]
 
     def should_lower(self, node: rt.Node, has_case: bool) -> bool:
@@ -139,7 +139,14 @@ class Accelerator(rt.Backend):
             if self._selections is not None:
                 self._selections.append(offloading)
 
-    def _machine(self, function: rt.Function) -> Machine | None:
+    def _add_transfers(self, ir: rt.IRFunction) -> None:
+        _select_transfers(ir)
+        routines = [each for each in ir.body if isinstance(each, RoutineInst)]
+        if routines and (machine := self._machine(ir)):
+            for each in routines:
+                _align_operands(ir, each, machine.host_alignment)
+
+    def _machine(self, function: rt.Function | rt.IRFunction) -> Machine | None:
         sets = [e for e in instruction_sets(function) if e.device and e.device.name == self.name]
         return machine_of(sets[0]) if sets and sets[0].meanings else None
 
@@ -206,3 +213,17 @@ def _select_transfers(ir: rt.IRFunction) -> None:
             transfer.predicate = inst.predicate
             ir.insert(transfer, inst)
             ir.erase(inst)
+
+
+def _align_operands(ir: rt.IRFunction, routine: RoutineInst, alignment: int) -> None:
+    """Have the host copy each view that starts where the device cannot address it."""
+    for number, view in enumerate(list(routine.operands)):
+        if rt.byte_range(view).start % alignment:
+            own = rt.Activation(ir.buffer_names.legal(f"{view.name}.aligned"), view.type)
+            ir.insert(AllocActivationInst((own,)), routine)
+            ir.insert(DeallocActivationInst((own,)), routine.next)
+            if routine.operand_specs[number].writes:
+                ir.insert(rt.CopyInst((view, own)), routine.next)
+            else:
+                ir.insert(rt.CopyInst((own, view)), routine)
+            routine.set_operand(number, own)

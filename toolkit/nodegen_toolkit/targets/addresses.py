@@ -16,6 +16,7 @@ from nodegen_toolkit.targets.compiler.analysis.machine import machine_of
 from nodegen_toolkit.targets.compiler.code.linking import Region, linked
 from nodegen_toolkit.targets.compiler.code.routines import Routine
 from nodegen_toolkit.targets.encodings import Placed
+from nodegen_toolkit.targets.errors import EncodingError
 from nodegen_toolkit.targets.instruction_set import (
     InstructionSet,
     instruction_set_of,
@@ -90,12 +91,22 @@ class Addresses:
         if not isinstance(segment[0].inst, RoutineInst):
             code = b"".join(self.isa.encode(*each) for each in segment)
             return Code(code, np.arange(len(segment)), segment)
-        routines = []
-        for inst, _ in segment:
-            assert isinstance(inst, RoutineInst)
-            regions = [Region(self.of(each), each.nbytes) for each in placed_operands(inst)]
-            routines.append((routine_of(inst), regions))
-        return Code(*linked(machine_of(self.isa), routines), ())
+        regions = [
+            [Region(self.of(each), each.nbytes) for each in placed_operands(inst)]
+            for inst, _ in segment
+        ]
+        machine = machine_of(self.isa)
+        for region in (each for own in regions for each in own):
+            if region.address % machine.host_alignment:
+                problem = f"must lie at multiples of {machine.host_alignment}"
+                raise EncodingError(f"the operands of a routine {problem}")
+        try:
+            routines = [_routine_of(each.inst) for each in segment]
+            return Code(*linked(machine, list(zip(routines, regions, strict=True))), ())
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            # A text or a pickle may have been changed, or be from other specs.
+            whose = f"commands for the device {machine.device.name}"
+            raise EncodingError(f"a routine has what are not {whose}: {error!r}") from error
 
     def of(self, buffer: rt.Buffer) -> int:
         """The address of a buffer in its memory. One outside the arenas is placed on first use."""
@@ -121,11 +132,8 @@ def placed_operands(inst: rt.Instruction) -> Sequence[rt.Buffer]:
     return inst.operands
 
 
-def routine_of(inst: RoutineInst) -> Routine:
-    commands = inst.commands
-    if not isinstance(commands, rt.WeightVar) or commands.payload is None:
-        raise rt.CompileError(f"the commands of a routine must be a constant\n  in {inst}")
-    return Routine.from_array(commands.payload)
+def _routine_of(inst: Any) -> Routine:
+    return Routine.from_array(inst.commands.payload)
 
 
 def _host_steps(isa: InstructionSet) -> Iterator[int]:

@@ -63,10 +63,10 @@ def test_a_layer_runs_whole_on_the_device(packs, device, layer):
 @pytest.mark.parametrize("varies", [False, True])
 def test_zero_points_need_no_field(packs, device, varies):
     def build(g, x, w):
-        w, zeros = (w, -128) if varies else (g.constant("w", numbers(20, 6)), np.arange(6) - 3)
+        w, zeros = (w, -128) if varies else (g.constant("w", numbers(7, 6)), np.arange(6) - 3)
         return ENDINGS[device](g, product(g, x, w, (-128, zeros)))
 
-    program = compiled(packs[device], *graph(build, numbers(5, 20), numbers(20, 6)))
+    program = compiled(packs[device], *graph(build, numbers(5, 7), numbers(7, 6)))
     assert host_work(program) == []
 
 
@@ -181,6 +181,27 @@ def test_layers_in_a_row_share_a_segment_that_tokens_order(packs):
     program = compiled(packs["vta"], *graph(build, numbers(40, 32)))
     assert len(routines(program)) == 3 and len(targets.assemble(program).segments) == 1
     assert len(targets.timeline(program).by_node()) == 3
+
+
+def test_a_part_of_a_tensor_that_is_not_aligned_is_copied(packs):
+    """VTA addresses the host in steps of 16 bytes, and these parts start at the bytes 3 and 35."""
+
+    def build(g, x):
+        part = g.relu(g.slice(x, [3], [35]))
+        return g.concat([g.slice(x, [0], [3]), part, g.relu(g.slice(x, [35], [67]))], 0)
+
+    assert routines(compiled(packs["vta"], *graph(build, numbers(67))))
+
+
+def test_a_zero_point_that_multiplies_pads_is_padded_itself(packs, make_pack):
+    """Each tile of the sum has the same constant, but for the last one, which ends in pads."""
+    package = make_pack("thin", "extends: [derived_gemmini_ops]\npins: {'*': {tile: {k1: 16}}}")
+
+    def build(g, x, w):
+        zeros = constant(g, 9, "int8"), constant(g, [5] * 4, "int8")
+        return g.convolution_integer(x, w, *zeros, pads=[1, 1], layout="NHWC")
+
+    assert routines(compiled(package, *graph(build, numbers(1, 6, 40), numbers(4, 3, 40))))
 
 
 REFUSALS = {

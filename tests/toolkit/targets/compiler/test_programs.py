@@ -181,6 +181,14 @@ def test_a_program_survives_its_text_and_its_pickle(lane):
         assert targets.assemble(other).code == targets.assemble(program).code
 
 
+def test_a_damaged_routine_is_refused(lane):
+    ir = compiled(lane, *two_layers()).ir
+    commands, _ = (each for each in ir.constants if each.name.startswith("commands"))
+    commands.payload = np.frombuffer(commands.payload.tobytes().replace(b"Load", b"Lead"), "u1")
+    with pytest.raises(rt.CompileError, match="not commands for the device lane: KeyError"):
+        rt.compile(ir, "lane")
+
+
 def test_the_commands_take_a_model(lane, capsys):
     Path("model.nodegen").write_text(text.dumps(two_layers()[0].module))
     target = ["--pack", lane, "--backend", "lane"]
@@ -189,7 +197,7 @@ def test_the_commands_take_a_model(lane, capsys):
         "2 MatMul (hidden" in capsys.readouterr().out
         and "Multiply" in Path("trace.json").read_text()
     )
-    assert main(["dump", "model.nodegen", *target, "--stage", "transfers"]) == 0
+    assert main(["dump", "model.nodegen", *target, "--stage", "transfers", "--full"]) == 0
     Path("final.nodegen").write_text(capsys.readouterr().out)
     assert main(["simulate", "final.nodegen", *target]) == 0
 

@@ -50,7 +50,7 @@ class _Choice(NamedTuple):
 def compiled(machine: Machine, layer: Layer, pin: Pin) -> Compiled:
     """Raises Unsupported, with the reason, if the machine cannot compute the layer exactly."""
     if layer.term in layer.tensors or not any(each in layer.tensors for each in layer.term.walk()):
-        raise Unsupported("it only moves or makes elements, which takes no device")
+        raise Unsupported("it only moves, widens or makes elements, which takes no device")
     if problem := missing_operation(machine, layer):
         raise Unsupported(problem)
     for formulation in formulations(layer):

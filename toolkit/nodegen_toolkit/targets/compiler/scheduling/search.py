@@ -19,6 +19,7 @@ from nodegen_toolkit.targets.compiler.scheduling.sizing import Sizing
 from nodegen_toolkit.targets.compiler.scheduling.statements import Statements
 from nodegen_toolkit.targets.compiler.scheduling.styles import Style, Styles
 from nodegen_toolkit.targets.compiler.scheduling.tiles import Options, Sizes, Tile, Tiling
+from nodegen_toolkit.targets.stream import MOST_INSTRUCTIONS
 from nodegen_toolkit.targets.tiling import MOST_TILES, tile_sizes
 
 _Score: TypeAlias = tuple[float, float]
@@ -254,6 +255,9 @@ class _Search:
             problems += ["a pin rules out the layout that it needs"] * tiling.relaid
         if problems:
             return self._failed(min(len(problems), tasks), fullness, problems[0])
+        core = sizing.works[tiling.blocking.flow.core or tiling.blocking.flow.tasks[-1]].cover
+        if (count := count * core.commands) > MOST_INSTRUCTIONS:
+            return self._failed(0.7, count, f"it needs over {MOST_INSTRUCTIONS:,} instructions")
         found = list(estimates(sizing, self._limits.slots))
         self.found += found
         if not found:

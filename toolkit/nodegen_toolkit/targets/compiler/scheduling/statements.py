@@ -25,22 +25,22 @@ class Statements:
         if allocation is None:
             raise Unsupported("its tiles do not fit the memories")
         self.slots, self.used = allocation
-        self._axes = {
-            each: (
-                sorted(each.varying),
-                sorted({max(e, ~e) for e in tiling.blocking.variables[each]}),
-            )
-            for each in self.slots
-        }
+        self._axes = {each: self._axes_of(each) for each in self.slots}
         self._held: dict[Buffer, dict[object, int]] = {each: {} for each in self.slots}
         self._turns = dict.fromkeys(self.slots, 0)
         self._checked: set[object] = set()
         self._listed: list[Statement] = []
-        for tile in self._tiles(
-            Tile((0,) * len(schedule.sizes), tiling.blocking.counts), schedule.order
-        ):
+        whole = Tile((0,) * len(schedule.sizes), tiling.blocking.counts)
+        for tile in self._tiles(whole, schedule.order):
             self._fill(flow.result, None, tile)
         self.statements, self.cycles = interleaved(self._listed, tiling.options.coverers)
+
+    def _axes_of(self, buffer: Buffer) -> tuple[list[int], list[int], list[int]]:
+        """The axes by which a buffer's tiles differ: in place, in size, and in ending in pads."""
+        blocking, axes = self.tiling.blocking, self.tiling.blocking.layer.axes
+        laid_out = sorted({max(each, ~each) for each in blocking.variables[buffer]})
+        padded = [e for e in laid_out if axes[e].is_reduced and axes[e].extent % blocking.blocks[e]]
+        return sorted(buffer.varying), laid_out, padded
 
     def _tiles(self, outer: Tile, axes: Sequence[int]) -> Iterator[Tile]:
         counts, sizes = self.tiling.blocking.counts, self.schedule.sizes
@@ -54,8 +54,10 @@ class Statements:
         """The first byte of a buffer's slot for a tile, which is filled unless it is there."""
         if buffer.is_on_host:
             return None
-        (varying, laid_out), held = self._axes[buffer], self._held[buffer]
-        key = *(tile.starts[each] for each in varying), *(tile.sizes[each] for each in laid_out)
+        (varying, laid_out, padded), held = self._axes[buffer], self._held[buffer]
+        (starts, sizes), counts = tile, self.tiling.blocking.counts
+        ends = [starts[each] + sizes[each] == counts[each] for each in padded]
+        key = *(starts[each] for each in varying), *(sizes[each] for each in laid_out), *ends
         if key not in held:
             start, step, count = self.slots[buffer]
             if len(held) == count:

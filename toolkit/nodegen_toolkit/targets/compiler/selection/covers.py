@@ -113,6 +113,14 @@ class Cover:
         return True
 
     @cached_property
+    def commands(self) -> int:
+        """About how many instructions it takes, with the setters that each needs."""
+        own = math.prod(each.extent for each in self.unrolled) * (
+            1 + bool(self.variant.setup_cycles)
+        )
+        return own + sum(each.cover.commands for each in self.rests)
+
+    @cached_property
     def table_bytes(self) -> int:
         """The size of the table for all its commands."""
         return self.turns * self.variant.table.format.nbytes if self.variant.table else 0
