@@ -132,7 +132,7 @@ MODULES = [
             "Binary": "segments code image addresses run save",
             "Decoded": "number offset kind fields",
             "InstructionSet": "encode decode assemble disassemble",
-            "Partition": "device host borders unusable",
+            "Partition": "device host borders notes",
             "Region": "start shape size slices",
             "Simulator": "memories engine run",
             "Slots": "take",

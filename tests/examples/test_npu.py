@@ -157,8 +157,8 @@ def test_the_layers_with_weights_take_no_longer_than_with_a_hand_written_back_en
 
     class WithoutAttention(import_module("npu_ops.isa").Backend):
         def why_not(self, node):
-            if node.kind == "MatMulInteger" and not isinstance(node.rhs.node, rt.ConstantNode):
-                return "it has no weights"
+            if any("attention/self/MatMul" in name for name in rt.origins(node)):
+                return "it is a product without weights, or requantizes one"
             return super().why_not(node)
 
     function = quantize(*runpy.run_path(str(Path("run.py").resolve()))[model]())
