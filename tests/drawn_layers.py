@@ -153,7 +153,11 @@ class Layers:
             *zeros, is_possible = self._zero_points((), outputs, is_constant)
             name = self._main(is_possible)
             sums = g.convolution_integer(value, weights, *zeros, group=group, name=name, **window)
-        return self._epilogue(sums, 1 if is_first else -1)
+        result = self._epilogue(sums, 1 if is_first else -1)
+        # The optimizer folds constants into a float convolution's bias, which must reach the sums.
+        if machine.is_float and (bias is not None or result is not sums):
+            self.main_ops[name] = machine.loads_sums
+        return result
 
     def _epilogue(self, sums, axis=-1):
         """Some ops after a main one. A machine that cannot store sums only narrows them."""

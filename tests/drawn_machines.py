@@ -129,7 +129,7 @@ class Machine:
         if self.form == "table":
             spec.add_table({f"at_{role}": places[role] for role in ("acc", "inp", "wgt")})
         if self._start == "fill":
-            count, address = spec.count("length"), spec.address("dest", places["acc"])
+            count, address = self._extent("length", "acc"), spec.address("dest", places["acc"])
             value = self._immediate() if spec.chance(0.5) else 0
             does = f"{places['acc'].item(address, 'i')} = {value}"
             spec.add("Fill", self._random.choice(["product", "vector"]), {"i": count}, does)
@@ -226,6 +226,12 @@ class Machine:
         self._spec.memories["array"] = {"entry": self._places["wgt"].type, "depth": rows}
         return {"for": {"y": rows}, "does": f"array[y] = {self._item('wgt', 'y')}"}
 
+    def _extent(self, name, *roles):
+        """A count of items that can span the bytes between two aligned addresses."""
+        places = [self._places[each] for each in roles or self._places]
+        word = 4 if self._grain == "word" else 1
+        return self._spec.count(name, max(-(-max(e.alignment, word) // _nbytes(e)) for e in places))
+
     def _item(self, role, index):
         place = self._places[role]
         return place.item(self._spec.address(role, place), index)
@@ -242,7 +248,7 @@ class Machine:
 
     def _free_loops(self):
         spec, items = self._spec, {}
-        extents = {axis: spec.count(f"size_{axis}") for axis in "mnk"}
+        extents = {axis: self._extent(f"size_{axis}") for axis in "mnk"}
         has_strides = spec.chance(0.4)
         for role, axes in {"inp": "mk", "wgt": "kn", "acc": "mn"}.items():
             outer, inner = axes[::-1] if spec.chance(0.35) else axes
@@ -254,8 +260,8 @@ class Machine:
     def _window(self):
         spec = self._spec
         names = ["rows", "columns", "outputs", "tall", "wide", "deep"]
-        size = dict(zip("yxorsc", map(spec.count, names), strict=True))
-        size |= {"v": spec.count("height"), "h": spec.count("width")}
+        size = dict(zip("yxorsc", map(self._extent, names), strict=True))
+        size |= {"v": self._extent("height"), "h": self._extent("width")}
         has_pads, has_gaps = spec.chance(0.6), spec.chance(0.3)
         lets = {}
         for name, output, tap in ("vyr", "hxs"):
@@ -336,7 +342,7 @@ class Machine:
             spec.add("Rescale", "vector", loops, f"{target} = {level}")
 
     def _vector_loops(self):
-        return {each: self._spec.count(f"turns_{each}") for each in "pq"[: self._vector_rank]}
+        return {each: self._extent(f"turns_{each}", "acc") for each in "pq"[: self._vector_rank]}
 
     def _vector(self, name, place, loops, address=None):
         index = self._spec.strided(loops, f"{name}_hop") if self._has_hops else _row_major(loops)
