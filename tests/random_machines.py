@@ -61,6 +61,7 @@ def check_pair(seed, folder):
     for segment in binary.segments:
         check_setters(machine, binary.isa.decode(segment))
     partition = targets.partition(layers.function, machine.name)
+    assert "is never selected" not in str(partition), str(partition)
     for reason in partition.host.values():
         check_reason(machine, reason)
     ran = [ran_on_device(*each, partition) for each in layers.main_ops.items()]
