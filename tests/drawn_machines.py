@@ -113,6 +113,10 @@ class Machine:
             ["byte", "byte", "element", "word"] if self._is_flat else ["entry", "entry", "lane"]
         )
         self._grain = self._random.choice(grains)
+        # The compiler puts no pads between items, so a fixed one must fill whole words.
+        is_fixed = self.form not in ("loops", "window")
+        if self._grain == "word" and is_fixed and any(_nbytes(e) % 4 for e in places.values()):
+            self._grain = "byte"
         roles = ["inp", "wgt", *["acc"] * self.loads_sums, *["scales"] * ("scales" in places)]
         for number, near in enumerate(dict.fromkeys(self._moved(places[e]) for e in roles)):
             self._transfer(f"Load{number}", "load", near, self._far)
