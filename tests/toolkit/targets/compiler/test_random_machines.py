@@ -4,7 +4,8 @@ import pytest
 
 from random_machines import LAYERS_PER_MACHINE, check_pair
 
-MACHINES, LAYERS = range(4), 3
+MACHINES, LAYERS = (3, 6, 11, 13, 14, 18), 2
+"""Between them, these machines have most of what is drawn."""
 
 
 @pytest.mark.parametrize("number", MACHINES)
