@@ -73,6 +73,10 @@ def _scheduled(machine: Machine, flows: list[Dataflow], pin: Pin) -> Statements:
     variants = [e.variant for flow in flows for task in flow.tasks for e in task.matches]
     machine.check_tokens(variants)
     coverers, limits = Coverers(machine), _limits(flows[0].layer, pin)
+    cut = [e for e, size in limits.sizes.items() if size < flows[0].layer.axes[e].extent]
+    flows = [each for each in flows if each.can_split_sums or each.layer.reduced.isdisjoint(cut)]
+    if not flows:
+        raise Unsupported("its sums cannot be cut into tiles, since nothing can add to them")
     options = [Options(each, coverers) for flow in flows for each in blockings(flow)]
     if not options:
         raise Unsupported("no element would add nothing to its sums, to fill the last block with")

@@ -60,6 +60,9 @@ class Machine:
             seconds = [e for e in unstaged.get(variant.encoding, ()) if _agree(e, variant)]
             twins = [e for e, second in product(self.variants, seconds) if _is_twin(e, second)]
             variant.keeping = next((each for each in twins if each.value is seconds[0].value), None)
+        for variant in self.variants:
+            others = [variant.keeping, variant.fresh, variant.fresh and variant.fresh.keeping]
+            variant.checks += [each for twin in others if twin for each in twin.checks]
         self.idle = [self._idle(unit) for unit in range(len(isa.units))]
         """For each unit, an instruction with the values that make it do nothing, or None."""
         self.has_tokens = any(unit.signals for unit in isa.units)
@@ -161,6 +164,9 @@ class Machine:
             if not variant.domains.keys().isdisjoint(check.symbols):
                 domains = {name: self._registers[name] for name in check.symbols} | domains
                 checks.append(check)
+        on_host = {name for e in variant.accesses if e.memory == HOST for name in e.symbols}
+        if any(not on_host.isdisjoint(each.symbols) for each in checks):
+            raise Unsupported("a condition depends on its address on the host, which comes later")
         used_up = set(self.used_up(variant.encoding)) & set(domains)
         return replace(
             variant,
@@ -207,7 +213,8 @@ def _is_twin(twin: Variant, variant: Variant) -> bool:
     shapes = [
         (e.unit, e.loops, e.accesses, e.guards, e.table, e.distances) for e in (twin, variant)
     ]
-    return shapes[0] == shapes[1] and all(twin.domains[n] == variant.domains[n] for n in shared)
+    is_alike = shapes[0] == shapes[1] and all(twin.domains[n] == variant.domains[n] for n in shared)
+    return is_alike and all(name in variant.domains for e in twin.checks for name in e.symbols)
 
 
 def _agree(first: Variant, second: Variant) -> bool:

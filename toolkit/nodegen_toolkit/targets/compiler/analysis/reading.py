@@ -140,7 +140,9 @@ class Reading:
         loops = [self._loop(n, *each, guards) for n, each in enumerate(extents.values())]
         found, table = list(accesses), self._table(rows)
         copies = len(found) == 2 and found[1].dtype == target.dtype and stored.kind == "input"
-        copies = copies and TARGET not in loads.values()
+        # Arithmetic that keeps a float's value may yet change its bits.
+        keeps_bits = value.kind == "load" or target.dtype.kind in "biu"
+        copies = copies and keeps_bits and TARGET not in loads.values()
         if copies and (size := target.dtype.itemsize) > 1:
             loops.append(HardLoop(Polynomial.of(size), ONE, size, size, is_reduced=False))
             found = [each._replace(strides=(*each.strides, ONE)) for each in found]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from nodegen_runtime.formulas.ranges import holds, range_of
+from nodegen_runtime.formulas.ranges import range_of
 from nodegen_runtime.formulas.terms import Term
 from nodegen_runtime.tensor import as_dtype
 from nodegen_toolkit.targets.compiler.analysis.paths import (
@@ -138,10 +138,13 @@ def _source(
     dtype = as_dtype(register.dtype)
     if value.kind == "constant":
         return Source(Domain(value.number, value.number, int(dtype.kind in "biu")), None)
+    passed = [dtype]
     while value.kind == "cast":
+        passed.append(value.dtype)
         value = value.arguments[0]
     if dtype.kind not in "biu":
-        if value not in symbols or domains[symbols[value]].step or dtype.itemsize < 4:
+        is_narrowed = any(each.kind != "f" or each.itemsize < 4 for each in passed)
+        if value not in symbols or domains[symbols[value]].step or is_narrowed:
             raise Unsupported("a float register is not set from a float field")
         return Source(domains[symbols[value]], symbols[value])
     polynomial = polynomial_of(value, symbols)
@@ -151,8 +154,10 @@ def _source(
         raise Unsupported("a register is not set from one field")
     low, high, step = domains[field]
     domain: Domain | None = Domain(low * scale + offset, high * scale + offset, step * scale)
-    if domain and not holds(dtype, domain[:2]):
-        domain = domain.within(*range_of(dtype))
+    for each in passed:
+        if each.kind not in "biu":
+            raise Unsupported("an integer register is set by way of a float")
+        domain = domain and domain.within(*range_of(each))
     if domain is None:
         raise Unsupported("a register cannot hold what it is set to")
     return Source(domain, field, scale, offset)

@@ -26,6 +26,7 @@ from nodegen_toolkit.targets.compiler.scheduling.interleaving import Statement
 from nodegen_toolkit.targets.compiler.scheduling.statements import Statements
 from nodegen_toolkit.targets.compiler.scheduling.tiles import Tile
 from nodegen_toolkit.targets.compiler.selection.covers import Cover, Loop
+from nodegen_toolkit.targets.encodings import HOST
 from nodegen_toolkit.targets.stream import MOST_INSTRUCTIONS
 
 
@@ -41,6 +42,7 @@ def emitted(statements: Statements) -> Emitted:
     emitter = _Emitter(statements)
     for each in statements.statements:
         emitter.add(each)
+    emitter.check_reach()
     constants = np.frombuffer(emitter.constants, np.uint8)
     routine = Routine(emitter.templates, emitter.calls)
     return Emitted(routine, constants, emitter.tensors)
@@ -57,7 +59,7 @@ class _Emitter:
         self._packed: dict[object, int] = {}
         self._padded: dict[Buffer, Array] = {}
         self.templates: list[list[Batch]] = []
-        self._numbers: dict[object, int] = {}
+        self._numbers: dict[tuple[Cover, bool, int], int] = {}
         self.calls: list[Call] = []
         self._commands = 0
         self._contents: dict[object, bytes] = {}
@@ -80,6 +82,20 @@ class _Emitter:
         self._call(
             cover, [*operands, *filter(None, [table])], is_first, table.address if table else 0
         )
+
+    def check_reach(self) -> None:
+        """Raise Unsupported if the layer alone takes more of the host's memory than is reached."""
+        nbytes = len(self.constants) + sum(
+            math.prod(layout.relaying.spread) * buffer.place.dtype.itemsize
+            for buffer, layout in self._tiling.on_host.items()
+        )
+        for variant in dict.fromkeys(cover.variant for cover, _, _ in self._numbers):
+            for number, access in enumerate(variant.accesses):
+                if access.memory == HOST and access.address:
+                    high = variant.domains[access.address].high
+                    if (high + 1) * variant.unit_of(number, access.address) < nbytes:
+                        problem = f"more of the host's memory than {variant.name} can address"
+                        raise Unsupported(f"its tensors take {problem}")
 
     def _call(self, cover: Cover, operands: list[Operand], is_first: bool, table: int) -> None:
         if (key := (cover, is_first, table)) not in self._numbers:
@@ -243,10 +259,12 @@ def _columns(cover: Cover, offsets: Array, table: int) -> tuple[dict[str, Any], 
         if access.address is not None and access.address != access.row_address:
             values[access.address] = offsets[:, number] - cover.origins[number]
             unit = variant.unit_of(number, access.address)
-            addresses[access.address] = Address(number, unit)
+            addresses[access.address] = Address(number, unit, variant.domains[access.address].high)
             if fine := access.fine_address:
                 values[fine] = values[access.address]
-                addresses[fine] = Address(number, variant.unit_of(number, fine), unit)
+                addresses[fine] = Address(
+                    number, variant.unit_of(number, fine), variant.domains[fine].high, unit
+                )
     if variant.table is not None:
         _, format, start, rows = variant.table
         count, found = math.prod(each.extent for each in cover.rows), list[dict[str, int]]()

@@ -93,9 +93,13 @@ def _commands(machine: Machine, calls: Sequence[_Call], starts: Array) -> Iterat
             values = dict(given)
             for name, value in given.items():
                 if name in moved:
-                    operand, unit, modulus = moved[name]
+                    operand, unit, most, modulus = moved[name]
                     own = (addresses[:, operand, None] + value).reshape(-1)
                     values[name] = (own % modulus if modulus else own) // unit
+                    if values[name].max() > most:
+                        problem = f"its {name!r} reaches up to byte {int(most) * unit:,}"
+                        needed = f"the program's tensors lie up to byte {own.max():,}"
+                        raise EncodingError(f"{kind}: {problem} of the host, but {needed}")
                 elif isinstance(value, list):
                     values[name] = np.tile(value, len(numbers))
             where = starts[numbers][:, None] + np.array(places)

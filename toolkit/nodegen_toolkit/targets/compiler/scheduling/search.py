@@ -30,8 +30,9 @@ _TRAFFIC_WEIGHT = 0.03
 """In the descent, reading 1% less is worth this many percent of the cycles."""
 _RELAYING_FACTOR = 1.01
 """The host's work takes no cycles, so each tensor that it must lay out counts as this factor."""
-_LEAST_GAIN = 0.002
-"""A blocking is searched in full if it costs this much less at the sizes of the best so far."""
+_LEAST_GAIN, _HANDICAP = 0.002, 0.35
+"""A blocking is searched in full if it costs a little less at the sizes of the best so far. Those
+may suit other blocks badly, which gives them a handicap."""
 _HOPELESS = 2
 """It is not even tried if its reduction alone takes this many times as long as that."""
 _TIMED, _TRIED, _TIMED_STATEMENTS = 4, 40, 20_000
@@ -52,7 +53,7 @@ def best_statements(options: Sequence[Options], limits: Limits) -> Statements:
     for is_small in (False, True):
         for search in searches if best is None else ():
             distance, cost = search.probe(best, is_small)
-            if is_small or (not distance and (best is None or cost < _cost(best) - _LEAST_GAIN)):
+            if is_small or (not distance and (best is None or cost < search.cost_to_beat(best))):
                 search.descend()
             best = min([*search.found, *([best] if best else [])], key=_cost, default=None)
     found = _timed([each for search in searches for each in search.found])
@@ -104,10 +105,10 @@ class _Search:
         self._options, self._limits, self._styles = options, limits, Styles(options.blocking)
         blocking = options.blocking
         self._sizes = [tile_sizes(count) for count in blocking.counts]
-        for axis in () if blocking.flow.can_split_sums else blocking.layer.reduced:
-            self._sizes[axis] = [blocking.counts[axis]]
         for axis, size in limits.sizes.items():
             self._sizes[axis] = [min(-(-size // blocking.blocks[axis]), blocking.counts[axis])]
+        for axis in () if blocking.flow.can_split_sums else blocking.layer.reduced:
+            self._sizes[axis] = [blocking.counts[axis]]
         self._tilings: dict[Style, Tiling] = {}
         self._scores: dict[tuple[Style, Sizes], _Score] = {}
         self.found: list[Estimate] = []
@@ -127,6 +128,10 @@ class _Search:
             return math.inf, math.inf
         self._style = self._best_style(self._style, self._first)
         return self._score(self._style, self._first)
+
+    def cost_to_beat(self, rival: Estimate) -> float:
+        is_alike = rival.tiling.blocking.blocks == self._options.blocking.blocks
+        return _cost(rival) + (-_LEAST_GAIN if is_alike else _HANDICAP)
 
     def _core_cycles(self) -> float:
         sizing, core = (

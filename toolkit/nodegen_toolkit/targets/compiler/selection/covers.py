@@ -98,7 +98,7 @@ class Cover:
         symbols = {each: name for each in addresses if (name := variant.accesses[each].address)}
         checks = [e for e in variant.checks if not set(e.symbols).isdisjoint(symbols.values())]
         for piece, offsets, _ in self.pieces() if checks else ():
-            for turn in product(*({0, each.extent - 1} for each in piece.unrolled)):
+            for turn in product(*(range(each.extent) for each in piece.unrolled)):
                 values = variant.defaults | piece.values
                 for access, name in symbols.items():
                     moved = sum(
@@ -171,7 +171,8 @@ def priced(
     for rest, offsets in rests:
         cycles += rest.cycles - (rest.staging_cycles if staged and not offsets[staged] else 0)
     turns = commands * math.prod(e.extent for e in rows) + sum(e.cover.turns for e in rests)
-    fixed = {name: value for name, value in values.items() if name not in moving}
+    placing = [name for each in variant.accesses for name in sorted(each.base.symbols)]
+    fixed = {name: known[name] for name in (*values, *placing) if name not in moving}
     return Cover(variant, fixed, unrolled, rows, rests, origins, reaches, cycles, staging, turns)
 
 
