@@ -21,6 +21,8 @@ class Pass:
     required: bool = False
     """Whether the pass also runs with `optimize=False`."""
     works_on_ir: bool = False
+    in_bodies: bool = True
+    """Whether the pass also runs on the functions that loops and branches call."""
 
 
 class GraphPass(Pass):
@@ -30,9 +32,15 @@ class GraphPass(Pass):
     """
 
     def __init__(
-        self, name: str, run: Callable[[Function], object], *, required: bool = False
+        self,
+        name: str,
+        run: Callable[[Function], object],
+        *,
+        required: bool = False,
+        in_bodies: bool = True,
     ) -> None:
-        super().__init__(name, methodcaller("run_custom", name, run), required=required)
+        apply = methodcaller("run_custom", name, run)
+        super().__init__(name, apply, required=required, in_bodies=in_bodies)
 
 
 class IRPass(Pass):

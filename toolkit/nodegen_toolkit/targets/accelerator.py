@@ -75,7 +75,7 @@ class Accelerator(rt.Backend):
         position = [each.name for each in passes].index("irgen")
         return [
             *passes[:position],
-            rt.GraphPass(SELECT, self._select, required=True),
+            rt.GraphPass(SELECT, self._select, required=True, in_bodies=False),
             rt.GraphPass(PARTITION, self._attach_host, required=True),
             rt.GraphPass("host", self._optimize_for_host),
             *passes[position:],

@@ -79,8 +79,10 @@ class Addresses:
                 fields = {field.name: field.read(encoding.pattern) for field in encoding.fields}
                 segment.append(encoding.build(fields))
 
-    def _side_of(self, inst: rt.Instruction) -> tuple[bool, bool]:
-        return self.isa.runs(inst), isinstance(inst, RoutineInst)
+    def _side_of(self, inst: rt.Instruction) -> tuple[bool, object]:
+        if not (self.isa.runs(inst) and isinstance(inst, RoutineInst)):
+            return self.isa.runs(inst), None
+        return True, machine_of(self.isa).joins_routines or inst
 
     def _addresses_of(self, inst: rt.Instruction) -> list[int]:
         """The commands of a routine become code, and so need no place in the host's memory."""

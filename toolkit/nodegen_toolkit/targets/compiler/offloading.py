@@ -118,15 +118,19 @@ class Offloading:
                 break
             chain += users
         for end in range(len(chain), 0, -1):
-            if end > 1 and not self._formulas.is_element_wise(chain[end - 1]):
-                continue
             feeders = self._feeders(chain[:end])
             yield from [[*feeders, *chain[:end]]] if feeders else ()
             yield chain[:end]
 
+    def _only_reorders(self, node: rt.Node) -> bool:
+        return only_reorders(node) and self._is_open(node) and self._refusal(node) is None
+
+    def _only_converts(self, node: rt.Node) -> bool:
+        parts = self._layer([node]).term.walk() if self._may_join(node) else None
+        return parts is not None and all(each.kind in ("cast", "input") for each in parts)
+
     def _may_follow(self, user: rt.Node, chain: list[rt.Node]) -> bool:
-        """A transpose may lie in a chain, since the standard rules put one after a convolution."""
-        if self._is_open(user) and self._refusal(user) is None and only_reorders(user):
+        if self._only_reorders(user):
             return True
         return self._may_join(user) and all(
             (
@@ -148,16 +152,21 @@ class Offloading:
         return False
 
     def _feeders(self, chain: list[rt.Node]) -> list[rt.Node]:
-        """The element-wise nodes whose results only a chain reads, and reads just once."""
+        """The nodes whose results only a chain reads, and that it adds no work to take in.
+
+        Those are transposes and conversions, and any element-wise node that is read just once.
+        """
         found: list[rt.Node] = []
-        readers = [each for each in chain if self._reads_once(each)]
-        for reader in readers:
-            for value in reader.inputs:
-                is_new = value.node not in (*chain, *found) and len(found) < _MOST_FEEDERS
-                is_whole = value.size >= reader.results[0].size and len(value.uses) == 1
-                if is_new and is_whole and self._may_join(value.node):
-                    found.insert(0, value.node)
-                    readers.append(value.node)
+        readers = [(each, self._reads_once(each)) for each in chain]
+        for reader, reads_once in readers:
+            for value in (each for each in reader.inputs if len(each.uses) == 1):
+                node, is_whole = value.node, value.size >= reader.results[0].size
+                if node in (*chain, *found) or len(found) == _MOST_FEEDERS:
+                    continue
+                is_free = self._only_reorders(node) or self._only_converts(node)
+                if is_free or (reads_once and is_whole and self._may_join(node)):
+                    found.insert(0, node)
+                    readers.append((node, reads_once and is_whole))
         return found
 
     def _reads_once(self, node: rt.Node) -> bool:
@@ -181,7 +190,9 @@ class Offloading:
                 g.constant("constants", found.emitted.constants),
                 [laid_out(g, value, how) for value, how in found.tensors],
                 self.machine.device.name,
-                min(group, key=self._formulas.is_element_wise).kind,
+                min(
+                    group, key=lambda e: (only_reorders(e), self._formulas.is_element_wise(e))
+                ).kind,
                 old.dtype,
                 shape_on_device(old, found.result),
                 found.summary,

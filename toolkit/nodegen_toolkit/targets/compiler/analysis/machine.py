@@ -12,7 +12,7 @@ from nodegen_toolkit.targets.compiler.analysis.reading import Instruction
 from nodegen_toolkit.targets.compiler.analysis.setters import setters_of
 from nodegen_toolkit.targets.compiler.analysis.variants import TABLE_FIELD, TARGET, Variant
 from nodegen_toolkit.targets.compiler.errors import Unsupported
-from nodegen_toolkit.targets.compiler.formulas.algebra import Algebra
+from nodegen_toolkit.targets.compiler.formulas.algebra import REDUCE, WRAP, Algebra
 from nodegen_toolkit.targets.compiler.formulas.polynomials import Values
 from nodegen_toolkit.targets.encodings import HOST, Encoding
 from nodegen_toolkit.targets.instruction_set import InstructionSet
@@ -68,6 +68,11 @@ class Machine:
         self.has_tokens = any(unit.signals for unit in isa.units)
         self.token_paths = self._token_paths()
         """For a sender and a receiver, the units that pass a token on between them."""
+        busy = {each.unit for each in self.variants}
+        self.joins_routines = (
+            not self.has_tokens or set(product(busy, busy)) <= self.token_paths.keys()
+        )
+        """Whether one routine can wait for another, so that they may share a segment."""
         on_host = [
             (e, n) for e in self.variants for n, a in enumerate(e.accesses) if a.memory == HOST
         ]
@@ -93,9 +98,15 @@ class Machine:
         return paths
 
     def check_tokens(self, variants: Sequence[Variant]) -> None:
-        """Raise Unsupported unless tokens can order the units of some variants in any way."""
+        """Raise Unsupported unless tokens can order those of some variants that share a memory."""
         if not self.has_tokens:
             return
+        tables = [each.table.memory for each in variants if each.table]
+        variants = [*variants, *(load for memory in tables for load in self.table_loads(memory))]
+        users = {(memory, each.unit) for each in variants for memory in _shared_memories(each)}
+        pairs = sorted(
+            (a, b) for (first, a), (second, b) in product(users, users) if first == second
+        )
         units, last = self.isa.units, self.device.ends_with
         used, symbols = sorted({e.unit for e in variants}), {n for e in variants for n in e.domains}
         ends = [self.isa.unit_number(last)] if last else []
@@ -106,7 +117,7 @@ class Machine:
                 raise Unsupported(
                     f"no token can tell that {setter.encoding.instruction.kind} has finished"
                 )
-        for sender, receiver in (*product(used, [*used, *ends]), *product(senders, ends)):
+        for sender, receiver in (*pairs, *product([*used, *senders], ends)):
             if (sender, receiver) not in self.token_paths:
                 raise Unsupported(
                     f"no token goes from the unit {units[sender].name} to {units[receiver].name},"
@@ -177,15 +188,17 @@ class Machine:
         )
 
     def _find_fresh_twin(self, variant: Variant) -> None:
-        """See if a variant just adds a reduction to its target, and if another gives that alone."""
-        own = [leaf for leaf, access in variant.loads.items() if access == TARGET]
-        total, dtype = variant.reduction, variant.accesses[TARGET].dtype
-        if own and total is not None:
-            combined = self.algebra.apply(REDUCTIONS[total.detail], own[0], total)
-            variant.accumulates = variant.value is self.algebra.converted(combined, dtype)
-            twins = [e for e in self.variants if e.value is self.algebra.converted(total, dtype)]
-            twins = [each for each in twins if variant.accumulates and _is_twin(each, variant)]
-            variant.fresh = next(iter(twins), None)
+        """See if a variant just adds something to its target, and if another gives that alone."""
+        own = next((leaf for leaf, access in variant.loads.items() if access == TARGET), None)
+        whole = variant.value.arguments[0] if variant.value.kind == WRAP else variant.value
+        if whole.kind not in REDUCTIONS.values() or own not in whole.arguments:
+            return
+        part = whole.arguments[whole.arguments[0] is own]
+        variant.accumulates = part.kind == REDUCE and REDUCTIONS[part.detail] == whole.kind
+        if own not in part.walk() and (variant.accumulates or variant.reduction is None):
+            alone = self.algebra.converted(part, variant.accesses[TARGET].dtype)
+            twins = (e for e in self.variants if e.value is alone and _is_twin(e, variant))
+            variant.fresh = next(twins, None)
 
     def _idle(self, unit: int) -> tuple[Encoding, Values] | None:
         for encoding, meaning in self._meanings.items():
@@ -205,6 +218,13 @@ class Machine:
             if is_empty and is_plain and all(e.value(variant.defaults) for e in variant.checks):
                 return variant.encoding, values
         return None
+
+
+def _shared_memories(variant: Variant) -> list[str]:
+    """Where a variant may meet another of its layer. None writes what one reads on the host."""
+    target, *others = (each.memory for each in variant.accesses)
+    table = [variant.table.memory] if variant.table else []
+    return [target, *(each for each in others if each != HOST), *table]
 
 
 def _is_twin(twin: Variant, variant: Variant) -> bool:

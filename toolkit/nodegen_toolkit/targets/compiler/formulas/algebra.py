@@ -94,7 +94,7 @@ class Algebra:
         if self.is_known(term):
             return _extremes(self.array(term))
         if term.kind == WRAP or term.dtype == TRUTH:
-            return range_of(term.detail or TRUTH)
+            return range_of(term.detail if term.kind == WRAP else TRUTH)
         ranges = [self.range(each) for each in term.arguments[term.kind == "where" :]]
         low, high = ranges[0]
         if term.kind == REDUCE and term.detail in ("max", "min"):
@@ -139,6 +139,8 @@ class Algebra:
         if not is_integer(dtype):
             if value.dtype == dtype or value.kind == "constant":
                 return self.terms.cast(value, dtype)
+            if value.kind == "cast" and self._comes_back(value, dtype):
+                return value.arguments[0]
             return self._noted(self.terms.term("cast", dtype, value))
         if value.dtype != INDEX:
             whole = self._noted(self.terms.cast(value, INDEX))
@@ -153,6 +155,13 @@ class Algebra:
         if value.kind == "constant":
             return self.constant(cast(value.detail, dtype), dtype)
         return self._noted(self.terms.term(WRAP, INDEX, value, detail=dtype))
+
+    def _comes_back(self, narrowed: Term, dtype: DType) -> bool:
+        """Whether a conversion of known floats of some type has changed none of them."""
+        (whole,) = narrowed.arguments
+        if whole.dtype != dtype or not self.is_known(whole):
+            return False
+        return np.array_equal(self.array(narrowed).astype(dtype), self.array(whole))
 
     def low_bits(self, value: Term, dtype: DType) -> Term:
         """An integer with the same bits in `dtype`, which leaves out wraps that keep those."""
@@ -202,7 +211,8 @@ class Algebra:
             return self._simpler_choice(*operands)
         if primitive == "neg" and first.kind == "neg":
             return first.arguments[0]
-        if primitive in NEUTRAL and last.number == NEUTRAL[primitive]:
+        is_rounding = primitive == "floor_div" and first.dtype != INDEX
+        if primitive in NEUTRAL and last.number == NEUTRAL[primitive] and not is_rounding:
             return first
         if primitive == "mul" and last.number == 0 and all(map(math.isfinite, self.range(first))):
             # A float with finite bounds may still be NaN, unless it is known.
@@ -213,6 +223,10 @@ class Algebra:
             return self.apply("add", first, self.apply("neg", last))
         if first.dtype != INDEX:
             return None
+        if primitive == first.kind == "add" and all(map(self.is_known, (first.arguments[1], last))):
+            return self.apply(
+                "add", first.arguments[0], self.apply("add", first.arguments[1], last)
+            )
         if primitive in ("lt", "le", "gt", "ge"):
             (low, high), (least, greatest) = self.range(first), self.range(last)
             compare = numpy_function(primitive, TRUTH)

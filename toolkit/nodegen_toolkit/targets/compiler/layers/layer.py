@@ -69,6 +69,12 @@ class Layer:
     def reduced(self) -> frozenset[int]:
         return frozenset(number for number, axis in enumerate(self.axes) if axis.is_reduced)
 
+    @property
+    def windowed(self) -> frozenset[int]:
+        """The axes that are part of a window."""
+        windows = [e for each in self.tensors.values() for e in each.dimensions if not e.is_plain]
+        return frozenset(axis for each in windows for axis, _ in each.factors)
+
     def axes_of(self, term: Term) -> frozenset[int]:
         """The axes along which a part of the term varies."""
         parts = term.ordered(lambda each: () if each.kind == REDUCE else each.arguments)

@@ -8,9 +8,9 @@ import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_runtime.formulas.ranges import range_of
-from nodegen_runtime.formulas.terms import FLOAT32, FLOAT64, Term, linear
+from nodegen_runtime.formulas.terms import FLOAT32, FLOAT64, Term, Terms, linear
 from nodegen_runtime.primitives import REDUCTIONS
-from nodegen_runtime.tensor import Array, DType
+from nodegen_runtime.tensor import Array, DType, working_dtype
 from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.formulas.algebra import REDUCE, Algebra, is_integer
 from nodegen_toolkit.targets.compiler.formulas.indices import (
@@ -47,9 +47,10 @@ def layer_of(formula: Formula) -> Layer:
 class _Reader:
     def __init__(self, formula: Formula) -> None:
         self._formula, self._terms = formula, formula.terms
-        root, reduced = without_reductions(self._terms, _in_own_precision(formula))
-        if any(each.length is None for each in reduced):
-            raise Unsupported("the length of its reduction varies")
+        root = _with_own_counters(self._terms, _in_own_precision(formula))
+        root, reduced = without_reductions(self._terms, root)
+        if not all(each.length for each in reduced):
+            raise Unsupported("its reduction is empty, or varies in length")
         root = _forwards(formula, root, reduced)
         splits, changes = split_counters(self._terms, [root])
         names = {each: str(each.detail) for each in formula.axes}
@@ -200,8 +201,10 @@ class _Reader:
     def _values_of(self, term: Term) -> Array:
         """A term that reads no tensor, as an array with a dimension for each axis."""
         shape = [axis.extent if e in term.counters else 1 for e, axis in self._axes.items()]
-        if math.prod(shape) > _MOST_WORKED_OUT or term.has("check"):
-            raise Unsupported("a part of its formula that reads no tensor is too hard to work out")
+        if term.has("check"):
+            raise Unsupported("its formula checks an index, which only the host can do")
+        if math.prod(shape) > _MOST_WORKED_OUT:
+            raise Unsupported("a part of its formula that reads no tensor has too many values")
         rows = math.prod(shape)
         counters = dict(zip(self._axes, np.indices(shape).reshape(-1, rows), strict=True))
         with np.errstate(all="ignore"):
@@ -217,7 +220,7 @@ class _Reader:
 def _in_own_precision(formula: Formula) -> Term:
     """The term, with float32 for the float64 in which a formula adds up narrower floats."""
     terms, dtypes = formula.terms, [each.dtype for each in (formula.result, *formula.sources)]
-    if not formula.term.height or any(each.kind != "f" or each.itemsize > 4 for each in dtypes):
+    if not formula.term.height or any(working_dtype(each) != FLOAT32 for each in dtypes):
         return formula.term
 
     def make(term: Term, arguments: list[Term]) -> Term:
@@ -228,6 +231,20 @@ def _in_own_precision(formula: Formula) -> Term:
         return terms.term(term.kind, FLOAT32, *arguments, detail=term.detail)
 
     return formula.term.rebuilt(make)
+
+
+def _with_own_counters(terms: Terms, root: Term) -> Term:
+    """Rename the counters of the reductions that read no tensor, which are no axes of the layer."""
+
+    def make(term: Term, arguments: list[Term]) -> Term:
+        made = terms.remade(term, arguments)
+        if made.kind not in REDUCTIONS or made.has("load"):
+            return made
+        counter, element = made.arguments
+        own = terms.counter(("own", counter.detail), counter.arguments[0])
+        return terms.term(made.kind, made.dtype, own, terms.replaced(element, counter, own))
+
+    return root.rebuilt(make)
 
 
 def _forwards(formula: Formula, root: Term, reduced: Sequence[Term]) -> Term:
@@ -241,14 +258,12 @@ def _forwards(formula: Formula, root: Term, reduced: Sequence[Term]) -> Term:
                 changes[counter] = terms.apply(
                     "sub", terms.constant((counter.length or 0) - 1), counter
                 )
-    if changes and root.has(*REDUCTIONS):
-        raise Unsupported("an index runs backwards beside a second reduction")
     return replaced(terms, root, changes)
 
 
 def _is_uniform(array: Array) -> bool:
-    first = array.flat[0]
-    return bool(array.flat[-1] == first and (array == first).all())
+    bits = array.view(f"u{array.itemsize}") if array.itemsize <= 8 else array
+    return bool(bits.flat[-1] == bits.flat[0] and (bits == bits.flat[0]).all())
 
 
 def _factors_of(root: Term) -> list[set[int]]:

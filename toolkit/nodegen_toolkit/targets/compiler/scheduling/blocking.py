@@ -13,7 +13,7 @@ from itertools import permutations, product
 from typing import TypeAlias
 
 from nodegen_runtime.formulas.terms import Term
-from nodegen_toolkit.targets.compiler.analysis.variants import TARGET
+from nodegen_toolkit.targets.compiler.analysis.variants import TARGET, Variant
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Dataflow, Task
 
 Role: TypeAlias = tuple[int, ...]
@@ -36,8 +36,7 @@ def blockings(flow: Dataflow) -> Iterator[Blocking]:
         inner = {axis for axes in blocking.innermost.values() for axis in axes}
         key = blocking.blocks, tuple(each for each in mains if each in inner)
         # Where nothing needs pads to be aligned, the sizes of the tiles can see to that.
-        is_padded = any(e.extent % n for e, n in zip(flow.layer.axes, blocking.blocks, strict=True))
-        if key not in seen and (is_padded or not is_aligned) and blocking.find_fills():
+        if key not in seen and (blocking.padded or not is_aligned) and blocking.find_fills():
             seen.add(key)
             yield blocking
 
@@ -55,13 +54,19 @@ def _roles(flow: Dataflow) -> list[Role]:
 
 def _mains(flow: Dataflow, role: Role) -> list[int]:
     """The last axis that is in no window, the last that is, and the longest."""
-    layer = flow.layer
-    dimensions = [each for tensor in layer.tensors.values() for each in tensor.dimensions]
-    windows = {axis for each in dimensions if not each.is_plain for axis, _ in each.factors}
+    layer, windows = flow.layer, flow.layer.windowed
     plain = [each for each in role if each not in windows and layer.axes[each].extent > 1]
     longest = sorted(plain, key=lambda axis: layer.axes[axis].extent)[-1:]
     found = [*plain[-1:], *[each for each in role if each in windows][-1:], *longest]
     return list(dict.fromkeys(found if plain else [role[-1], *found]))
+
+
+def _lies_apart(variant: Variant, outer: int, inner: int) -> bool:
+    """Whether one block of a sum goes on where another ends in some operands, but not in all."""
+    length = variant.loops[inner].block
+    strides = [(e.strides[outer].number, e.strides[inner].number) for e in variant.accesses]
+    goes_on = {first == second * length for first, second in strides if first and second}
+    return goes_on == {False, True} and min(length, variant.loops[outer].block) > 1
 
 
 class Blocking:
@@ -71,6 +76,8 @@ class Blocking:
         self.flow, self.layer, self.roles = flow, flow.layer, roles
         self._blocks = [1] * len(self.layer.axes)
         self._fixed: set[int] = set()
+        self.runs: dict[int, int] = {}
+        """The axes of which each tile has that many blocks, since an entry holds them apart."""
         self.innermost: dict[int, list[int]] = {}
         """For each family, the axes that the hardware wants innermost, from the inside out."""
         for task in flow.tasks:
@@ -84,10 +91,12 @@ class Blocking:
         for task in flow.tasks:
             self._add_granules(task, is_aligned)
         self.blocks = tuple(self._blocks)
-        self.counts = tuple(
-            -(-e.extent // n) for e, n in zip(self.layer.axes, self.blocks, strict=True)
-        )
+        counts = [-(-e.extent // n) for e, n in zip(self.layer.axes, self.blocks, strict=True)]
+        self.counts = tuple(n + -n % self.runs.get(axis, 1) for axis, n in enumerate(counts))
         """How many blocks each axis has."""
+        self.padded = frozenset(
+            n for n, e in enumerate(self.layer.axes) if self.counts[n] * self.blocks[n] > e.extent
+        )
         self.variables = {each: self._variables_of(each.axes) for each in flow.buffers}
         for task in reversed(flow.tasks):
             self._spread(task)
@@ -102,8 +111,11 @@ class Blocking:
         """Note the blocks and the innermost axes that the loops of a reducing task fix."""
         variant, blocks = task.matches[0].variant, [1] * len(self._blocks)
         axes = [self._axis_for(task, number) for number in range(len(variant.loops))]
-        for axis, loop in zip(axes, variant.loops, strict=True):
-            if axis is not None:
+        for number, (axis, loop) in enumerate(zip(axes, variant.loops, strict=True)):
+            others = [n for n, each in enumerate(axes) if each == axis and n != number]
+            if axis is not None and any(_lies_apart(variant, number, each) for each in others):
+                self.runs[axis] = loop.block
+            elif axis is not None:
                 blocks[axis] *= loop.block
         self._blocks = list(map(math.lcm, self._blocks, blocks))
         self._fixed |= {axis for axis, block in enumerate(blocks) if block > 1}
@@ -153,7 +165,7 @@ class Blocking:
                 for e in variants
             )
             needed = run // math.gcd(run, buffer.place.dtype.itemsize)
-            present = math.prod(self._blocks[each] for each in inner or ())
+            present = math.prod(self._blocks[e] * self.runs.get(e, 1) for e in inner or ())
             # A block that the hardware fixes cannot grow, so the next axis gets one.
             mains = [role[-1] for role in reversed(self.roles) if role[-1] in buffer.axes]
             free = [each for each in (*(inner or ()), *mains) if each not in self._fixed]
@@ -170,7 +182,19 @@ class Blocking:
                 lanes = {~each if self.blocks[each] > 1 else each for each in inner} & own
             else:
                 lanes = {each for each in own if each < 0 or each in inner}
+                lanes -= {each for axis in self._repeated(task, source) for each in (axis, ~axis)}
             self.variables[source] |= lanes
+
+    def _repeated(self, task: Task, source: Buffer) -> Iterator[int]:
+        """The innermost axes along which the hardware itself repeats the elements of a source."""
+        inner = self.innermost.get(task.target.family, [])
+        for variant in (each.variant for each in task.matches):
+            written, read = (variant.accesses[e] for e in (TARGET, task.buffers.index(source)))
+            pairs = [
+                (a.number, bool(b)) for a, b in zip(written.strides, read.strides, strict=True)
+            ]
+            loops = sorted(e for e in pairs if (e[0] or 0) >= written.dtype.itemsize)
+            yield from (axis for axis, (_, moves) in zip(inner, loops, strict=False) if not moves)
 
     def orders(self, family: int) -> list[Order]:
         """The orders in which the hardware may find the variables of a family's buffers."""
@@ -187,7 +211,9 @@ class Blocking:
             if is_nested and batches == sorted(batches, reverse=True):
                 found.append(tuple(variables))
         found.sort(key=lambda order: [each < 0 for each in order])
-        return found[:_MOST_ORDERS] or self.plain_orders(family)
+        # A window that is not expanded has both of its axes innermost.
+        is_open = not found or bool(self.runs) or not self.layer.windowed.isdisjoint(inner)
+        return list(dict.fromkeys(found[:_MOST_ORDERS] + self.plain_orders(family) * is_open))
 
     def plain_orders(self, family: int) -> list[Order]:
         """The orders in which each role is in one piece, as in a matrix."""
@@ -204,8 +230,7 @@ class Blocking:
 
     def find_fills(self) -> bool:
         """Choose `fills` with which the pads of the reduced axes add nothing, if there are such."""
-        layer = self.layer
-        padded = [each for each in layer.reduced if layer.axes[each].extent % self.blocks[each]]
+        padded = self.padded & self.layer.reduced
         tensors = {each: each.tensor for each in self.flow.buffers if each.tensor}
         choices = [
             dict.fromkeys([e.fill] if e.is_padded else [0, e.fill]) for e in tensors.values()

@@ -107,9 +107,13 @@ class _Loops:
                 *(fills if major else [1]),
                 min(2, min(fills.values()) * (1 if major else self._steps)),
             }
-            choices.append(
-                [self._share(major, each) for each in sorted(counts) if each <= most_slots]
-            )
+            # A larger memory on the way may keep the tiles for which the last has no room.
+            stages = [
+                e for e in self._sizing.nbytes if major and e.major is major and e is not major
+            ]
+            kept = {held for each in stages for held in self._fills[each] if held > 2}
+            pairs = [(e, n) for e in sorted(counts) for n in (0, *sorted(kept)) if not 0 < n <= e]
+            choices.append([self._share(major, *each) for each in pairs if max(each) <= most_slots])
         found = [self._estimate(each) for each in product(*choices) if self._may_fit(each)]
         for key in (lambda each: each[:2], lambda each: each[1::-1]):
             for cycles, traffic, slots in sorted(found, key=key):
@@ -119,7 +123,7 @@ class _Loops:
                     yield Estimate(self._sizing.tiling, schedule, cycles, traffic)
                     break
 
-    def _share(self, major: Buffer | None, count: int) -> _Share:
+    def _share(self, major: Buffer | None, count: int, kept: int) -> _Share:
         sizing, units = self._sizing, len(self._coverers.machine.idle) + 1
         slots, nbytes, busy = {}, dict[str, int](), [0.0] * units
         traffic, fraction, requests = 0.0, 1.0, dict[Buffer, int]()
@@ -127,7 +131,7 @@ class _Loops:
             if buffer.major is not major or not buffer.tasks:
                 continue
             levels = self._fills[buffer]
-            own = count if buffer is major else min(count, 2, *levels.values())
+            own = count if buffer is major else min(kept or min(count, 2), *levels.values())
             fills = min(each for held, each in levels.items() if held <= own)
             fills = min(fills, requests.get(buffer, fills))
             if buffer is major:

@@ -13,7 +13,7 @@ from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer
 from nodegen_toolkit.targets.compiler.scheduling.parts import Part, extent_of, pads_of, part_of
 from nodegen_toolkit.targets.compiler.scheduling.styles import Style
 
-_GATHERING_WEIGHT = 10
+_REPEATING_WEIGHT = 10
 
 
 class Window(NamedTuple):
@@ -54,9 +54,11 @@ class Layouts:
 
     @cached_property
     def relaid(self) -> int:
-        """How many tensors the host must lay out anew. One whose windows it gathers counts more."""
+        """How many tensors the host must lay out anew. One that it repeats counts more."""
         own = [each.relaying for each in self.on_host.values()]
-        return sum(_GATHERING_WEIGHT if each.picks else each.is_needed for each in own)
+        return sum(
+            _REPEATING_WEIGHT if e.picks or e.spread != e.split else e.is_needed for e in own
+        )
 
     def _rank(self, order: Order, part: Part) -> int:
         """Where a part stands. A window stands where the variable does that slides it."""

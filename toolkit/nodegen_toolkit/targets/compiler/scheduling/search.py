@@ -32,7 +32,7 @@ _RELAYING_FACTOR = 1.01
 """The host's work takes no cycles, so each tensor that it must lay out counts as this factor."""
 _LEAST_GAIN, _HANDICAP = 0.002, 0.35
 """A blocking is searched in full if it costs a little less at the sizes of the best so far. Those
-may suit other blocks badly, which gives them a handicap."""
+may suit other blocks or main axes badly, which gives them a handicap."""
 _HOPELESS = 2
 """It is not even tried if its reduction alone takes this many times as long as that."""
 _TIMED, _TRIED, _TIMED_STATEMENTS = 4, 40, 20_000
@@ -107,6 +107,8 @@ class _Search:
         self._sizes = [tile_sizes(count) for count in blocking.counts]
         for axis, size in limits.sizes.items():
             self._sizes[axis] = [min(-(-size // blocking.blocks[axis]), blocking.counts[axis])]
+        for axis, size in blocking.runs.items():
+            self._sizes[axis] = [size]
         for axis in () if blocking.flow.can_split_sums else blocking.layer.reduced:
             self._sizes[axis] = [blocking.counts[axis]]
         self._tilings: dict[Style, Tiling] = {}
@@ -130,7 +132,8 @@ class _Search:
         return self._score(self._style, self._first)
 
     def cost_to_beat(self, rival: Estimate) -> float:
-        is_alike = rival.tiling.blocking.blocks == self._options.blocking.blocks
+        own, other = self._options.blocking, rival.tiling.blocking
+        is_alike = (own.blocks, own.roles) == (other.blocks, other.roles)
         return _cost(rival) + (-_LEAST_GAIN if is_alike else _HANDICAP)
 
     def _core_cycles(self) -> float:

@@ -37,9 +37,9 @@ class Statements:
 
     def _axes_of(self, buffer: Buffer) -> tuple[list[int], list[int], list[int]]:
         """The axes by which a buffer's tiles differ: in place, in size, and in ending in pads."""
-        blocking, axes = self.tiling.blocking, self.tiling.blocking.layer.axes
+        blocking = self.tiling.blocking
         laid_out = sorted({max(each, ~each) for each in blocking.variables[buffer]})
-        padded = [e for e in laid_out if axes[e].is_reduced and axes[e].extent % blocking.blocks[e]]
+        padded = [each for each in laid_out if each in blocking.padded & blocking.layer.reduced]
         return sorted(buffer.varying), laid_out, padded
 
     def _tiles(self, outer: Tile, axes: Sequence[int]) -> Iterator[Tile]:

@@ -114,6 +114,8 @@ class Matcher:
             value, limit = want.arguments[0].arguments
             other = algebra.terms.term(want.kind, want.dtype, value, want.arguments[1])
             yield from ([(own[0], other), (own[1], limit)] for own in (parts, parts[::-1]))
+        if kind == "cast" and INDEX not in (have.dtype, parts[0].dtype) and algebra.is_known(want):
+            yield [(parts[0], algebra.converted(want, parts[0].dtype))]
         # What follows are operations that may turn out to change nothing.
         if kind in (WRAP, "where"):
             yield from ([(each, want)] for each in parts[kind == "where" :])

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from nodegen_runtime.formulas.ranges import holds
 from nodegen_runtime.formulas.terms import Term
+from nodegen_runtime.formulas.types import MODULAR
 from nodegen_runtime.primitives import REDUCTIONS
 from nodegen_runtime.tensor import DType
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine
@@ -115,7 +116,7 @@ class Router:
 
     def _runs(self, term: Term, place: Place, hops: int) -> Iterator[Step]:
         # An instruction that can add to its target is of use for a reduction only in a total.
-        twins = {each.fresh for each in self.variants if not self._carry}
+        twins = {each.fresh for each in self.variants if each.accumulates and not self._carry}
         whole = [e for e in self.writers(place) if not (e.accumulates or e in twins)]
         matches = [match for variant in whole for match in self.matches(variant, term)]
         return self._steps(term, place, hops, matches)
@@ -176,6 +177,8 @@ class Router:
         algebra = self._algebra
         whole = term.arguments[0] if term.kind == WRAP and term.detail == dtype else term
         primitive = REDUCTIONS[whole.detail] if whole.kind == REDUCE else whole.kind
+        if whole is not term and primitive not in MODULAR:
+            return None
         parts, stack = [], [whole]
         while stack:
             part = stack.pop()
