@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -30,6 +31,7 @@ _MONOTONIC: dict[str, Callable[..., Any]] = {
 """The primitives that are least and greatest at the ends of their operands' ranges."""
 
 
+@cache
 def range_of(dtype: DType) -> Range:
     """The range of an integer type, or of bools."""
     return int(dtype_min(dtype)), int(dtype_max(dtype))

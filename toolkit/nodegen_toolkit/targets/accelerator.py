@@ -103,6 +103,8 @@ class Accelerator(rt.Backend):
             view = BaseIRBuilder(irgen.ir).create_tensor_view(held, node.result.type)
             irgen.register(node.result, view)
         else:
+            if self._machine(irgen.ir):
+                _spill(irgen)
             irgen.emit(node, self._host_name)
         # Copy a result that the host reads at once. A later copy would interrupt the host's work.
         for result in node.results:

@@ -109,7 +109,7 @@ def test_tensors_must_lie_within_reach(lane_with):
         g.save("z", g.add(a, b))
         return g.add(c, d)
 
-    with pytest.raises(targets.EncodingError, match="'far' reaches up to byte 65,535 of the host"):
+    with pytest.raises(targets.EncodingError, match="'far' reaches the bytes from 0 to 65,535"):
         compiled(pack, *graph(two_layers, *floats(*[[4000]] * 4)))
 
 

@@ -62,7 +62,8 @@ class Machine:
             variant.keeping = next((each for each in twins if each.value is seconds[0].value), None)
         for variant in self.variants:
             others = [variant.keeping, variant.fresh, variant.fresh and variant.fresh.keeping]
-            variant.checks += [each for twin in others if twin for each in twin.checks]
+            checks = [each for twin in (variant, *others) if twin for each in twin.checks]
+            variant.checks = list(dict.fromkeys(checks))
         self.idle = [self._idle(unit) for unit in range(len(isa.units))]
         """For each unit, an instruction with the values that make it do nothing, or None."""
         self.has_tokens = any(unit.signals for unit in isa.units)

@@ -107,7 +107,7 @@ class Paths:
                 domains |= {name: domain for name, domain in (changed or {}).items() if domain}
                 if changed is None and not self._trim(check, domains):
                     return None
-                kept += [check] if changed is None else []
+                kept += [check] if changed is None and not self._excluded(check, domains) else []
             checks = kept
             if all(each.low != each.high or each == before[n] for n, each in domains.items()):
                 return Path([self._plain(e, domains, {}) for e in path.roots], domains, checks)
@@ -185,6 +185,13 @@ class Paths:
             if step > 1:
                 changed[own[0]] = domains[own[0]].multiples_of(step)
         return changed
+
+    def _excluded(self, check: Term, domains: Mapping[str, Domain]) -> bool:
+        """Whether a check only says that a symbol is not a number which its domain lacks."""
+        sides = sorted(check.arguments, key=lambda each: each.kind == "constant")
+        if check.kind != "ne" or sides[0] not in self._symbols or sides[1].number is None:
+            return False
+        return not domains[self._symbols[sides[0]]].has(sides[1].number)
 
     def _trim(self, check: Term, domains: dict[str, Domain]) -> bool:
         """Drop the values that fail a check from the ends of its only symbol's domain.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from nodegen_runtime.formulas.terms import INDEX, Term, linear
 from nodegen_toolkit.targets.bit_fields import Format
@@ -61,6 +62,7 @@ class Instruction:
         self.domains = {
             name: registers.get(name) or domain_of(fields[name]) for name in self.symbols.values()
         }
+        self.formula = cache(partial(formula_of, symbols=self.symbols))
         self.row: Term | None = None
         """The load of the first byte of the table's row, if it reads a table."""
         self._table_fields: dict[Term, Term] = {}
@@ -161,8 +163,8 @@ class Reading:
             {leaves[load]: number for load, number in loads.items()},
             parameters,
             tuple(guards),
-            [formula_of(each, self.instruction.symbols) for each in self.path.checks],
-            formula_of(cycles, self.instruction.symbols),
+            [self.instruction.formula(each) for each in self.path.checks],
+            self.instruction.formula(cycles),
             table,
             tuple(self._distance(number, rows) for number in range(len(self.rules))),
             copies,
@@ -179,6 +181,9 @@ class Reading:
         reads = [each for each in loads_in([value]) if memory_of(each) == memory_of(target)]
         if len(self.assignments) > 2 or len(reads) != 1 or len(loads_in([copied])) != 1:
             raise Unsupported("it has several assignments, and the first stages no operand")
+        others = [self.assignments[-1][-2], copied, *loads_in([value])]
+        if [memory_of(e) for each in others for e in loads_in([each])].count(memory_of(target)) > 1:
+            raise Unsupported("it stages an operand in a memory that it uses for more than that")
         written, read = linear(target.arguments[0]), linear(reads[0].arguments[0])
         readers = {factor: counter for counter, factor in read.factors.items()}
         changes = {each: readers.get(written.factors.get(each, 0), each) for each in counters}

@@ -1,6 +1,7 @@
 """Finds the instruction that sets each register, and the values that it can set it to."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from nodegen_runtime.formulas.ranges import range_of
@@ -87,11 +88,11 @@ def _uses_of(
         values = range(low, high + 1, step)[:_MOST_CELLS]
         picks = [{symbols[index]: Domain(each, each)} for each in values]
     for pick in picks:
-        for path in Paths(meaning.terms, symbols).through(start._replace(domains=domains | pick)):
-            try:
-                yield _setter(encoding, meaning, path, symbols, registers)
-            except Unsupported:
-                continue
+        paths = Paths(meaning.terms, symbols).through(start._replace(domains=domains | pick))
+        with suppress(Unsupported):
+            for path in paths:
+                with suppress(Unsupported):
+                    yield _setter(encoding, meaning, path, symbols, registers)
 
 
 def _setter(
@@ -123,6 +124,8 @@ def _setter(
         return Formula(tuple(owners[each] for each in names), value)
 
     checks = [on_registers(formula_of(each, symbols)) for each in path.checks]
+    if not all(check.symbols or check.value({}) for check in checks):
+        raise Unsupported("a condition fails on fields that set no register")
     cycles = formula_of(without_checks(meaning.terms, meaning.cycles), symbols).value(fields)
     return Setter(encoding, fields, sources, checks, cycles)
 

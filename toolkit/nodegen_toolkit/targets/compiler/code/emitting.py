@@ -259,11 +259,11 @@ def _columns(cover: Cover, offsets: Array, table: int) -> tuple[dict[str, Any], 
         if access.address is not None and access.address != access.row_address:
             values[access.address] = offsets[:, number] - cover.origins[number]
             unit = variant.unit_of(number, access.address)
-            addresses[access.address] = Address(number, unit, variant.domains[access.address].high)
+            addresses[access.address] = Address(number, unit, variant.domains[access.address][:2])
             if fine := access.fine_address:
                 values[fine] = values[access.address]
                 addresses[fine] = Address(
-                    number, variant.unit_of(number, fine), variant.domains[fine].high, unit
+                    number, variant.unit_of(number, fine), variant.domains[fine][:2], unit
                 )
     if variant.table is not None:
         _, format, start, rows = variant.table

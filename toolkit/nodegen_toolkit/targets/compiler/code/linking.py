@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine
 from nodegen_toolkit.targets.compiler.code.registers import Commands, setters_for
-from nodegen_toolkit.targets.compiler.code.routines import Batch, Operand, Routine
+from nodegen_toolkit.targets.compiler.code.routines import Address, Batch, Operand, Routine
 from nodegen_toolkit.targets.compiler.code.tokens import Span, Tokens
 from nodegen_toolkit.targets.errors import EncodingError
 
@@ -93,17 +93,23 @@ def _commands(machine: Machine, calls: Sequence[_Call], starts: Array) -> Iterat
             values = dict(given)
             for name, value in given.items():
                 if name in moved:
-                    operand, unit, most, modulus = moved[name]
-                    own = (addresses[:, operand, None] + value).reshape(-1)
-                    values[name] = (own % modulus if modulus else own) // unit
-                    if values[name].max() > most:
-                        problem = f"its {name!r} reaches up to byte {int(most) * unit:,}"
-                        needed = f"the program's tensors lie up to byte {own.max():,}"
-                        raise EncodingError(f"{kind}: {problem} of the host, but {needed}")
+                    values[name] = _placed(f"{kind}: {name!r}", moved[name], addresses, value)
                 elif isinstance(value, list):
                     values[name] = np.tile(value, len(numbers))
             where = starts[numbers][:, None] + np.array(places)
             yield Commands(machine.encodings[kind], where.reshape(-1), values)
+
+
+def _placed(what: str, address: Address, operands: Array, offsets: list[int]) -> Array:
+    """The values of a symbol for an address, given those of the `operands` of each call."""
+    operand, unit, (low, high), modulus = address
+    starts = (operands[:, operand, None] + offsets).reshape(-1)
+    values: Array = (starts % modulus if modulus else starts) // unit
+    if values.min() < low or values.max() > high:
+        reach = f"reaches the bytes from {low * unit:,} to {high * unit:,}"
+        needed = f"tensors lie from {starts.min():,} to {starts.max():,}"
+        raise EncodingError(f"{what} {reach}, but the program's {needed}")
+    return values
 
 
 def _with_tokens(

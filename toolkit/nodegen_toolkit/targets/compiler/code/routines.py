@@ -20,13 +20,13 @@ CONSTANTS, RESULT = 0, 1
 class Address(NamedTuple):
     """A symbol has the address of an `operand` added to its value, and then counts in a `unit`.
 
-    It may be up to `most`. If there is a `modulus`, it holds just what is left of the bytes after
-    dividing by that.
+    It must stay within `limits`. If there is a `modulus`, it holds just what is left of the bytes
+    after dividing by that.
     """
 
     operand: int
     unit: int
-    most: float
+    limits: tuple[float, float]
     modulus: int = 0
 
 

@@ -55,7 +55,8 @@ class Layer:
     """Gives the `result` the value of `term`, in the normal form of `algebra`.
 
     The term's leaves are `tensors` and known arrays, which have a dimension for each of the `axes`.
-    `leaf_axes` has the axes of all of them.
+    `leaf_axes` has the axes of all of them. The second factor of a square has leaves of its own,
+    and `originals` has the first factor's for each.
     """
 
     axes: tuple[Axis, ...]
@@ -64,6 +65,7 @@ class Layer:
     term: Term
     tensors: Mapping[Term, Tensor]
     leaf_axes: Mapping[Term, frozenset[int]]
+    originals: Mapping[Term, Term]
 
     @property
     def reduced(self) -> frozenset[int]:

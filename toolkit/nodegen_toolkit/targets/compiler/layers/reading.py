@@ -74,16 +74,19 @@ class _Reader:
         """For each operand, the polynomials that are negative where it is read outside."""
         self._leaves: dict[Term, Term] = {}
         self._guards: list[_Guard] = []
+        self._copies: dict[int, int] = {}
         self._done: dict[tuple[Term, frozenset[Polynomial]], Term] = {}
 
     def layer(self) -> Layer:
         root, axes = self._read(self._root, frozenset()), list(self._axes.values())
-        result = self._formula.result
+        root, result = self._with_factors_apart(root), self._formula.result
         own = [
             Dimension.along(n, each.extent) for n, each in enumerate(axes) if not each.is_reduced
         ]
         axes, operands = merged(axes, [*self._operands, Operand(result, tuple(own))])
-        axes, operands = with_unit_axes(axes, operands, _factors_of(root))
+        axes, operands = with_unit_axes(
+            axes, operands, [_operands_in(each) for each in _factors_of(root)]
+        )
         algebra = Algebra(math.prod(each.extent for each in axes if each.is_reduced))
         leaves = {}
         for number, (source, dimensions) in enumerate(operands[:-1]):
@@ -105,7 +108,22 @@ class _Reader:
                 fill = _fill_of(algebra, term, leaf, operand.source.dtype, own_guards)
                 tensors[leaf] = Tensor(operand.source, operand.dimensions, fill, bool(own_guards))
         written = Tensor(result, operands[-1].dimensions)
-        return Layer(tuple(axes), written, algebra, term, tensors, leaf_axes)
+        own_leaves = list(leaves.values())
+        copies = {own_leaves[copy]: own_leaves[first] for first, copy in self._copies.items()}
+        return Layer(tuple(axes), written, algebra, term, tensors, leaf_axes, copies)
+
+    def _with_factors_apart(self, root: Term) -> Term:
+        """Let the second factor of a product read a copy of each operand that the first has too."""
+        factors = _factors_of(root)
+        if len(factors) < 2 or self._guards:
+            return root
+        changes = {}
+        for number in sorted(_operands_in(factors[0]) & _operands_in(factors[1])):
+            operand, self._copies[number] = self._operands[number], len(self._operands)
+            changes[self._terms.input(number, operand.source.dtype)] = self._leaf(operand)
+        second = replaced(self._terms, factors[1], changes)
+        old, new = (self._terms.apply("mul", factors[0], each) for each in (factors[1], second))
+        return replaced(self._terms, root, {old: new})
 
     def _read(self, term: Term, bounds: frozenset[Polynomial]) -> Term:
         """A term with leaves for its operands, and no guards. It is read where `bounds` hold."""
@@ -266,16 +284,19 @@ def _is_uniform(array: Array) -> bool:
     return bool(bits.flat[-1] == bits.flat[0] and (bits == bits.flat[0]).all())
 
 
-def _factors_of(root: Term) -> list[set[int]]:
-    """The operands of each factor of what a term reduces. That is one, unless it is a product."""
+def _operands_in(term: Term) -> set[int]:
+    return {each.detail for each in term.walk() if each.kind == "input"}
+
+
+def _factors_of(root: Term) -> Sequence[Term]:
+    """The factors of what a term reduces. That is one, unless it is a product."""
     reductions = [each for each in root.ordered() if each.kind == REDUCE]
     if not reductions:
         return []
     element = reductions[0].arguments[0]
     while element.kind == "cast":
         element = element.arguments[0]
-    factors = element.arguments if element.kind == "mul" else (element,)
-    return [{each.detail for each in factor.walk() if each.kind == "input"} for factor in factors]
+    return element.arguments if element.kind == "mul" else (element,)
 
 
 def _spread(array: Array, dimensions: Sequence[Dimension], rank: int) -> Array:

@@ -21,8 +21,10 @@ def formulations(layer: Layer) -> Iterator[Layer]:
 
     `sum((a + y) * b)` becomes `sum(a * b) + sum(y * b)`. A part that is known is worked out now.
     """
-    yield layer
     algebra = layer.algebra
+    if layer.originals:
+        yield replace(layer, term=algebra.normal(layer.term, layer.originals))
+    yield layer
     total = next((each for each in layer.term.walk() if each.kind == REDUCE), None)
     if total is None or (total.detail, total.dtype, total.arguments[0].kind) != (
         "sum",

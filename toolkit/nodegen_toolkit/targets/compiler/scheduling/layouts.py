@@ -10,7 +10,13 @@ from nodegen_toolkit.targets.compiler.layers.layer import Tensor
 from nodegen_toolkit.targets.compiler.relaying import Pick, Relaying
 from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, Order
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer
-from nodegen_toolkit.targets.compiler.scheduling.parts import Part, extent_of, pads_of, part_of
+from nodegen_toolkit.targets.compiler.scheduling.parts import (
+    Part,
+    extent_of,
+    pads_of,
+    part_of,
+    rank_of,
+)
 from nodegen_toolkit.targets.compiler.scheduling.styles import Style
 
 _REPEATING_WEIGHT = 10
@@ -49,7 +55,7 @@ class Layouts:
             else:
                 own = host_order or order if buffer.is_on_host else order
                 self.parts[buffer] = tuple(
-                    sorted(self._held(buffer), key=lambda e: self._rank(own, e))
+                    sorted(self._held(buffer), key=lambda e: rank_of(blocking, own, e))
                 )
 
     @cached_property
@@ -59,16 +65,6 @@ class Layouts:
         return sum(
             _REPEATING_WEIGHT if e.picks or e.spread != e.split else e.is_needed for e in own
         )
-
-    def _rank(self, order: Order, part: Part) -> int:
-        """Where a part stands. A window stands where the variable does that slides it."""
-        axes = self.blocking.layer.axes
-        variable = min(
-            (each for each, _ in part),
-            key=lambda e: (axes[max(e, ~e)].is_reduced, e < 0),
-            default=None,
-        )
-        return -1 if variable is None else order.index(variable)
 
     def _held(self, buffer: Buffer) -> list[Part]:
         original, windows = buffer.original, list[Part]()
@@ -102,7 +98,7 @@ class Layouts:
         split = (*(extent for _, extent, _ in parts), *[1] * len(absent))
         parts += map(self._whole, sorted(absent, key=lambda variable: variable < 0))
         permutation = sorted(
-            range(len(parts)), key=lambda n: self._rank(order, parts[n][0]) if order else n
+            range(len(parts)), key=lambda n: rank_of(blocking, order, parts[n][0]) if order else n
         )
         strides, stride, start = {}, buffer.place.dtype.itemsize, 0
         for part, extent, first in (parts[number] for number in reversed(permutation)):

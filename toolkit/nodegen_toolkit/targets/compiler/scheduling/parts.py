@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from nodegen_toolkit.targets.compiler.layers.layer import Dimension
-from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking
+from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, Order
 
 Part: TypeAlias = tuple[tuple[int, int], ...]
 """Variables, each with its factor."""
@@ -24,6 +24,13 @@ def part_of(blocking: Blocking, dimension: Dimension) -> Part:
         )
         if extent > 1
     )
+
+
+def rank_of(blocking: Blocking, order: Order, part: Part) -> int:
+    """Where a part stands. A window stands where the variable does that slides it."""
+    axes, variables = blocking.layer.axes, [each for each, _ in part]
+    first = min(variables, key=lambda e: (axes[max(e, ~e)].is_reduced, e < 0), default=None)
+    return -1 if first is None else order.index(first)
 
 
 def extent_of(blocking: Blocking, part: Part, sizes: Sequence[int]) -> int:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, Order
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer
-from nodegen_toolkit.targets.compiler.scheduling.parts import pads_of, part_of
+from nodegen_toolkit.targets.compiler.scheduling.parts import pads_of, part_of, rank_of
 
 Padder: TypeAlias = Literal["load", "work", "host", "gather"]
 """What gives a tensor its pads: the copy from the host, the work that reads it, or the host. With
@@ -45,7 +45,9 @@ class Styles:
         self._orders = [
             [
                 (order, on_host)
-                for order in blocking.orders(family)
+                for order in sorted(
+                    blocking.orders(family), key=partial(_changes, blocking, family)
+                )
                 for on_host in dict.fromkeys([None, order, *blocking.plain_orders(family)])
             ]
             for family in range(flow.families)
@@ -94,6 +96,16 @@ class Styles:
                 styles += [e for e in others if e.windows[number] == Windows(now.expanded, "load")]
         orders = [(*own[:family], each, *own[family + 1 :]) for each in self._orders[family]]
         return [each._replace(orders=order) for each in styles for order in orders]
+
+
+def _changes(blocking: Blocking, family: int, order: Order) -> bool:
+    """Whether an order differs from that in which a family's tensors lie on the host."""
+    for tensor in (e.tensor for e in blocking.flow.buffers if e.tensor and e.family == family):
+        parts = filter(None, (part_of(blocking, each) for each in tensor.dimensions))
+        ranks = [rank_of(blocking, order, each) for each in parts]
+        if ranks != sorted(ranks):
+            return True
+    return False
 
 
 def _windows_of(blocking: Blocking, buffer: Buffer) -> Iterator[Windows]:

@@ -47,10 +47,11 @@ def missing_operation(machine: Machine, layer: Layer, ignored: Collection[str] =
 class _Reasons:
     def __init__(self, router: Router) -> None:
         self._router, self._algebra = router, router.layer.algebra
+        self.of = cache(self._of)
         self._unasked = set(router.layer.term.walk())
         self._targets = [each.accesses[TARGET] for each in router.variants if not each.copies]
 
-    def of(self, term: Term, place: Place, reader: str = "") -> Miss:
+    def _of(self, term: Term, place: Place, reader: str = "") -> Miss:
         """Why a term cannot be had in a place, where the instruction `reader` needs it."""
         router = self._router
         self._unasked.discard(term)
