@@ -41,12 +41,13 @@ def main() -> None:
     original, samples = models[args.model]()
     function = quantize(original, samples)
     function.attach(npu_ops.OPSET)
-    print(targets.partition(function, Backend(args.host)), end="\n\n")
 
     start = time.perf_counter()
     program = rt.compile(function, Backend(args.host))
     binary = targets.assemble(program)
-    print(f"Compiled to {len(binary.code):,} bytes in {time.perf_counter() - start:.1f} s.")
+    seconds = time.perf_counter() - start
+    print(targets.partition(function, Backend(args.host)), end="\n\n")
+    print(f"Compiled to {len(binary.code):,} bytes in {seconds:.1f} s.")
     binary.save(args.out)
 
     feeds = {name: array[:1] for name, array in samples.items()}
