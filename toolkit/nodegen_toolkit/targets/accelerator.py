@@ -52,8 +52,6 @@ class Accelerator(rt.Backend):
 
         Override it to keep more nodes on the host, and leave the others to `super().why_not`.
         """
-        if isinstance(node, RoutineNode):
-            return None if node.device == self.name else f"it is a routine for {node.device}"
         opsets = _opsets(node)
         found = cases_for(opsets, self.name).get(type(node))
         if found is None:
@@ -130,8 +128,14 @@ class Accelerator(rt.Backend):
     def _host_name(self) -> str:
         return self.host if isinstance(self.host, str) else self.host.name
 
+    def _refusal(self, node: rt.Node) -> str | None:
+        """What `why_not` says. It is not asked about routines, whose nodes it has let through."""
+        if isinstance(node, RoutineNode):
+            return None if node.device == self.name else f"it is a routine for {node.device}"
+        return self.why_not(node)
+
     def _is_on_device(self, node: rt.Node) -> bool:
-        return self.why_not(node) is None
+        return self._refusal(node) is None
 
     def _select(self, function: rt.Function) -> None:
         """Give the device the nodes that no case takes, as far as its instructions compute them."""
@@ -153,7 +157,7 @@ class Accelerator(rt.Backend):
         return machine_of(sets[0]) if sets and sets[0].meanings else None
 
     def _is_open(self, node: rt.Node) -> bool:
-        return node.opset is not None and self.why_not(node) == UNSUPPORTED
+        return node.opset is not None and self._refusal(node) == UNSUPPORTED
 
     def _attach_host(self, function: rt.Function) -> None:
         for opset in find_backend(function, self.host).own_opsets:

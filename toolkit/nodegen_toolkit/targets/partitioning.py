@@ -82,7 +82,7 @@ def partition(
     def observe(stage: str, graph: rt.Function | rt.IRFunction) -> None:
         if not isinstance(graph, rt.Function):
             return
-        reasons = {node: accelerator.why_not(node) for node in graph.ordered()}
+        reasons = {node: accelerator._refusal(node) for node in graph.ordered()}
         if stage == PARTITION:
             _fill(found, reasons, refusals, selections[-1].reasons if selections else {})
             for each in selections[-1:]:

@@ -103,6 +103,8 @@ class Algebra:
             pick = {"minimum": min, "maximum": max}.get(term.kind)
             return (pick(low, ranges[1][0]), pick(high, ranges[1][1])) if pick else _ANY_FLOAT
         least, greatest = range_of(INDEX)
+        if term.kind == "cast" and term.arguments[0].dtype == np.uint64:
+            return least, greatest
         if term.kind == "cast":
             return int(min(max(low, least), 0)), int(max(min(high, greatest), 0))
         if term.kind != REDUCE:

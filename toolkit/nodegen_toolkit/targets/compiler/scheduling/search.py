@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
@@ -56,11 +55,13 @@ def best_statements(options: Sequence[Options], limits: Limits) -> Statements:
             if is_small or (not distance and (best is None or cost < search.cost_to_beat(best))):
                 search.descend()
             best = min([*search.found, *([best] if best else [])], key=_cost, default=None)
-    found = _timed([each for search in searches for each in search.found])
+    problems: list[str] = []
+    found = _timed([each for search in searches for each in search.found], problems)
+    for search in searches:
+        found = found or _timed(search.safest(), problems)
     if found is None:
-        found = next(filter(None, (_timed(search.safest()) for search in searches)), None)
-    if found is None:
-        raise Unsupported(min(searches, key=lambda search: search.nearest[0]).nearest[1])
+        nearest = min(search.nearest for search in searches)[1]
+        raise Unsupported(problems[0] if problems else nearest)
     return found
 
 
@@ -73,8 +74,11 @@ def _cost(estimate: Estimate) -> float:
     return math.log(cycles) + _TRAFFIC_WEIGHT * math.log(1 + estimate.traffic)
 
 
-def _timed(candidates: Sequence[Estimate]) -> Statements | None:
-    """The best of the few whose estimates are best: by cost, by cycles, and by traffic."""
+def _timed(candidates: Sequence[Estimate], problems: list[str]) -> Statements | None:
+    """The best of the few whose estimates are best: by cost, by cycles, and by traffic.
+
+    `problems` gains the reason for each that turns out to be impossible.
+    """
     timed: list[tuple[float, Estimate, Statements]] = []
     tried: set[object] = set()
     quickest = sorted(candidates, key=lambda each: _cycles(each, each.cycles))
@@ -89,8 +93,11 @@ def _timed(candidates: Sequence[Estimate]) -> Statements | None:
             # Styles that differ only in what does not matter have the same estimate.
             if each[1:] not in tried:
                 tried.add(each[1:])
-                with suppress(Unsupported):
+                try:
                     statements = Statements(each.tiling, each.schedule)
+                except Unsupported as problem:
+                    problems.append(str(problem))
+                else:
                     timed.append((_cycles(each, statements.cycles), each, statements))
                     count += 1
     fewest = min((cycles for cycles, _, _ in timed), default=0)
