@@ -11,6 +11,7 @@ from nodegen_runtime.opsets.builders import BaseIRBuilder
 from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.passes.backend import find_backend, verify_for_backends
+from nodegen_runtime.passes.compilation import Compilation
 from nodegen_toolkit.targets.borders import fewest_runs
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine, machine_of
 from nodegen_toolkit.targets.compiler.offloading import Offloading
@@ -69,13 +70,14 @@ class Accelerator(rt.Backend):
         return f"the device needs {unmet}" if unmet else None
 
     def edit_pipeline(self, passes: list[rt.Pass]) -> list[rt.Pass]:
-        """Return `passes` with `select`, `partition`, `host` before `irgen`, then `transfers`."""
+        """Return `passes` with those from `select` on before `irgen`, and then `transfers`."""
         position = [each.name for each in passes].index("irgen")
         return [
             *passes[:position],
             rt.GraphPass(SELECT, self._select, required=True, in_bodies=False),
             rt.GraphPass(PARTITION, self._attach_host, required=True),
             rt.GraphPass("host", self._optimize_for_host),
+            rt.Pass("lower_layouts", Compilation.lower, required=True),
             *passes[position:],
             rt.IRPass("transfers", self._add_transfers, required=True),
         ]

@@ -77,6 +77,11 @@ def test_pads_count_as_the_zero_point(packs, device):
     assert host_work(compiled(packs[device], *case)) == []
 
 
+def test_the_host_pads_a_tensor_that_is_not_optimized(packs):
+    case = graph(lambda g, x: shifted(g, matrices(g, x, (5, 4))), numbers(3, 5))
+    assert routines(compiled(packs["vta"], *case, optimize=False))
+
+
 def test_the_work_adds_the_pads_if_it_can(packs):
     """The image is too large for one tile, so tiles have different edges."""
     layer = windows((32, 3, 3, 32), zero=7, pads=[1] * 4, layout="NHWC")

@@ -83,6 +83,8 @@ class Blocking:
         for task in flow.tasks:
             if task.reduces:
                 self._add_blocks(task)
+        self._unbound = {family for family, axes in self.innermost.items() if not axes}
+        """The families whose strides all come from fields, which may yet be too narrow for some."""
         for buffer in reversed(flow.buffers):
             mains = [role[-1] for role in roles if role[-1] in buffer.axes]
             wide = [each for each in mains if self.layer.axes[each].extent * self._blocks[each] > 1]
@@ -212,7 +214,8 @@ class Blocking:
                 found.append(tuple(variables))
         found.sort(key=lambda order: [each < 0 for each in order])
         # A window that is not expanded has both of its axes innermost.
-        is_open = not found or bool(self.runs) or not self.layer.windowed.isdisjoint(inner)
+        is_window = not self.layer.windowed.isdisjoint(inner)
+        is_open = is_window or family in self._unbound or bool(self.runs) or not found
         return list(dict.fromkeys(found[:_MOST_ORDERS] + self.plain_orders(family) * is_open))
 
     def plain_orders(self, family: int) -> list[Order]:

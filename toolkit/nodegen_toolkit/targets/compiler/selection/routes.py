@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from copy import copy
-from dataclasses import dataclass
-from functools import partial, reduce
+from dataclasses import dataclass, replace
+from functools import cache, partial, reduce
 from itertools import product
 from typing import Literal, NamedTuple
 
@@ -60,11 +60,16 @@ class Router:
 
     def __init__(self, machine: Machine, layer: Layer, without: Collection[str]) -> None:
         self.layer, self._algebra = layer, layer.algebra
-        self.variants = [
-            each
-            for each in machine.variants
-            if _is_free(each, machine) and each.name not in without
-        ]
+
+        @cache
+        def allowed(variant: Variant | None) -> Variant | None:
+            if variant is None or variant.name in without:
+                return None
+            twins = allowed(variant.fresh), allowed(variant.keeping)
+            is_whole = twins == (variant.fresh, variant.keeping)
+            return variant if is_whole else replace(variant, fresh=twins[0], keeping=twins[1])
+
+        self.variants = [e for e in map(allowed, machine.variants) if e and _is_free(e, machine)]
         self._ways: dict[tuple[Term, Place, int], list[Step]] = {}
         self._matches: dict[tuple[Variant, Term], list[Match]] = {}
         self._carry: Step | None = None
