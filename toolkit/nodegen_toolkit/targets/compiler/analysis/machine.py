@@ -194,7 +194,8 @@ class Machine:
         whole = variant.value.arguments[0] if variant.value.kind == WRAP else variant.value
         if whole.kind not in REDUCTIONS.values() or own not in whole.arguments:
             return
-        part = whole.arguments[whole.arguments[0] is own]
+        first, second = whole.arguments
+        part = second if first is own else first
         variant.accumulates = part.kind == REDUCE and REDUCTIONS[part.detail] == whole.kind
         if own not in part.walk() and (variant.accumulates or variant.reduction is None):
             alone = self.algebra.converted(part, variant.accesses[TARGET].dtype)

@@ -296,11 +296,9 @@ class Reading:
         address = max(own or in_rows, key=reaches.__getitem__, default=None)
         steps = {name: access.base.factor_of(name).value({}) * domains[name].step for name in own}
         coarse = steps[address] if address and not in_rows and domains[address].step == 1 else 0
-        fines = [
-            name
-            for name, step in steps.items()
-            if domains[name].low == coarse % step == 0 and 0 < coarse - step <= reaches[name]
-        ]
+        # A fine address starts at 0, and reaches all its steps within one of the coarse address.
+        dividing = [e for e, step in steps.items() if not (domains[e].low or coarse % step)]
+        fines = [each for each in dividing if 0 < coarse - steps[each] <= reaches[each]]
         row, fine = (next(iter(each), None) for each in (in_rows, fines))
         return access._replace(address=address, row_address=row, fine_address=fine)
 

@@ -135,6 +135,12 @@ class Variant:
         return next((each for each in self.value.walk() if each.kind == REDUCE), None)
 
     @cached_property
+    def factors(self) -> frozenset[int]:
+        """The accesses that its reduction reads, or all that it reads if it has none."""
+        inside = set((self.reduction or self.value).walk())
+        return frozenset(access for leaf, access in self.loads.items() if leaf in inside)
+
+    @cached_property
     def pinned(self) -> Values:
         """The symbols that have just one value on this path."""
         return {name: each.low for name, each in self.domains.items() if each.low == each.high}

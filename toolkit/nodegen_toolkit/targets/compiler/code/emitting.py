@@ -20,7 +20,7 @@ from nodegen_toolkit.targets.compiler.code.routines import (
     Routine,
 )
 from nodegen_toolkit.targets.compiler.errors import Unsupported
-from nodegen_toolkit.targets.compiler.formulas.polynomials import solve
+from nodegen_toolkit.targets.compiler.formulas.polynomials import rounded_up, solve
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer
 from nodegen_toolkit.targets.compiler.scheduling.interleaving import Statement
 from nodegen_toolkit.targets.compiler.scheduling.statements import Statements
@@ -170,9 +170,9 @@ class _Emitter:
         held = self._tables.setdefault(memory, {})
         if content not in held:
             step = math.lcm(load.reaches[TARGET].step, table.format.nbytes)
-            start = self._ends.get(memory, 0) + -self._ends.get(memory, 0) % step
+            start = rounded_up(self._ends.get(memory, 0), step)
             if start + len(content) > self._coverers.machine.isa.memories[memory].nbytes:
-                start = self._statements.used[memory] + -self._statements.used[memory] % step
+                start = rounded_up(self._statements.used[memory], step)
                 held.clear()
             held[content], self._ends[memory] = start, start + len(content)
             is_inside = self._ends[memory] <= self._coverers.machine.isa.memories[memory].nbytes

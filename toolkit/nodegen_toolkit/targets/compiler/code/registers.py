@@ -1,4 +1,9 @@
-"""Adds a setter wherever a register does not yet hold what a command needs."""
+"""Adds a setter wherever a register does not yet hold what a command needs.
+
+Say that the commands at the places 0, 1 and 4 need 8, 8 and 9 in a register. It then needs a setter
+before 0, and one before any of 2, 3 and 4. If one stands before 2 for another of its registers,
+that one will do, since a setter gives each register the value that is needed next.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -39,13 +44,13 @@ class _Register:
             _joined([e.places for e in commands if name in machine.used_up(e.encoding)])
         )
 
-    def unmet(self, calls: Array) -> Array:
-        """Where it needs a setter, beside those that stand at the sorted places `calls`."""
+    def unmet(self, standing: Array) -> Array:
+        """Where it needs a setter, beside those that stand at the sorted places `standing`."""
         is_new = (self.values[1:] != self.values[:-1]) | self.is_spoiled_between(self.places)
         later, earlier = self.places[1:][is_new], self.places[:-1][is_new]
         spoiled = np.append(-1, self._spoiled)[self._spoiled.searchsorted(later)]
-        latest = np.append(-1, calls)[calls.searchsorted(later, "right")]
-        is_first_met = len(calls) and calls[0] <= self.first
+        latest = np.append(-1, standing)[standing.searchsorted(later, "right")]
+        is_first_met = len(standing) and standing[0] <= self.first
         firsts = [] if is_first_met else [self.first]
         spoiled_first = self.places[:1][self._spoiled.searchsorted(self.places[:1]) > 0]
         return _joined(
@@ -73,24 +78,24 @@ def setters_for(machine: Machine, commands: Sequence[Commands]) -> Iterator[Comm
         if name in read
     }
     registers = {name: _Register(machine, name, commands) for name in owners}
-    calls = [_joined([]) for _ in setters]
-    # A register that just one setter has goes first, since its calls may serve the others too.
+    standing = [_joined([]) for _ in setters]
+    # A register that just one setter has goes first, since its setters may serve the others too.
     for name in sorted(owners, key=lambda each: len(owners[each])):
-        unmet = registers[name].unmet(np.sort(_joined([calls[each] for each in owners[name]])))
-        calls[owners[name][0]] = np.union1d(calls[owners[name][0]], unmet)
-    changes = [np.zeros(len(each), bool) for each in calls]
+        unmet = registers[name].unmet(np.sort(_joined([standing[each] for each in owners[name]])))
+        standing[owners[name][0]] = np.union1d(standing[owners[name][0]], unmet)
+    changes = [np.zeros(len(each), bool) for each in standing]
     for name, register in registers.items():
-        places = _joined([calls[each] for each in owners[name]])
+        places = _joined([standing[each] for each in owners[name]])
         order = np.argsort(places, kind="stable")
         is_changed = np.ones(len(places), bool)
         is_changed[order[1:]] = register.is_spoiled_between(places[order])
         if len(register.places):
             values = register.next_values(places[order])
             is_changed[order[1:]] |= values[1:] != values[:-1]
-        ends = np.cumsum([len(calls[each]) for each in owners[name]])
+        ends = np.cumsum([len(standing[each]) for each in owners[name]])
         for number, own in zip(owners[name], np.split(is_changed, ends[:-1]), strict=True):
             changes[number] |= own
-    for setter, places, is_changed in zip(setters, calls, changes, strict=True):
+    for setter, places, is_changed in zip(setters, standing, changes, strict=True):
         fields = {
             source.field: field_value(source, registers[name].next_values(places[is_changed]))
             for name, source in setter.sources.items()

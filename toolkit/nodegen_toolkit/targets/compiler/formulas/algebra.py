@@ -86,6 +86,12 @@ class Algebra:
             self._ranges[term] = self._worked_out_range(term)
         return self._ranges[term]
 
+    def idle(self, reduction: Term) -> Term:
+        """The constant with which a reduction may start, or be padded."""
+        low, high = self.range(reduction)
+        number = {"sum": 0, "prod": 1, "max": low, "min": high}[reduction.detail]
+        return self.constant(number, reduction.dtype)
+
     def equate(self, term: Term, other: Term) -> None:
         """Say that a new term has the value of another, whose range may be tighter."""
         self._ranges[term] = self.range(other)

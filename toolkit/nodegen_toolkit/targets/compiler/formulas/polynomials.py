@@ -144,3 +144,8 @@ def solve(
         if not has_learned or not unsolved:
             return unsolved
         equations = unsolved
+
+
+def rounded_up(number: int, step: int) -> int:
+    """The least multiple of `step` that is at least `number`."""
+    return number + -number % step

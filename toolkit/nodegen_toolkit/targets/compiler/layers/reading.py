@@ -310,9 +310,7 @@ def _fill_of(algebra: Algebra, term: Term, leaf: Term, dtype: DType, guards: lis
     """What to pad a tensor with. It gives what its guards say, or else adds nothing to a sum."""
     wanted = [(each.inside, each.outside) for each in guards]
     for reduction in (each for each in term.walk() if each.kind == REDUCE and not guards):
-        low, high = algebra.range(reduction)
-        idle = {"sum": 0, "prod": 1, "max": low, "min": high}[reduction.detail]
-        wanted.append((reduction.arguments[0], algebra.constant(idle, reduction.dtype)))
+        wanted.append((reduction.arguments[0], algebra.idle(reduction)))
     for fill in _fills(dtype, [side for each in wanted for side in each]):
         changes = {leaf: algebra.constant(fill, dtype)}
         if all(algebra.normal(inside, changes) is outside for inside, outside in wanted):

@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 from nodegen_runtime.formulas.terms import Term
 from nodegen_toolkit.targets.compiler.analysis.variants import TARGET, Variant
+from nodegen_toolkit.targets.compiler.formulas.polynomials import rounded_up
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Dataflow, Task
 
 Role: TypeAlias = tuple[int, ...]
@@ -21,6 +22,10 @@ Role: TypeAlias = tuple[int, ...]
 Order: TypeAlias = tuple[int, ...]
 """Variables, outermost first."""
 _MOST_ORDERS = 12
+
+
+def axis_of(variable: int) -> int:
+    return max(variable, ~variable)
 
 
 def blockings(flow: Dataflow) -> Iterator[Blocking]:
@@ -94,7 +99,7 @@ class Blocking:
             self._add_granules(task, is_aligned)
         self.blocks = tuple(self._blocks)
         counts = [-(-e.extent // n) for e, n in zip(self.layer.axes, self.blocks, strict=True)]
-        self.counts = tuple(n + -n % self.runs.get(axis, 1) for axis, n in enumerate(counts))
+        self.counts = tuple(rounded_up(n, self.runs.get(axis, 1)) for axis, n in enumerate(counts))
         """How many blocks each axis has."""
         self.padded = frozenset(
             n for n, e in enumerate(self.layer.axes) if self.counts[n] * self.blocks[n] > e.extent
@@ -127,7 +132,9 @@ class Blocking:
             while run in strides and (axis := axes[strides.index(run)]) is not None:
                 block = variant.loops[strides.index(run)].block
                 inner += [axis] if axis not in inner else []
-                run *= block if block > 1 else -1
+                if block == 1:
+                    break
+                run *= block
             self.innermost.setdefault(buffer.family, inner)
 
     def _axis_for(self, task: Task, loop: int) -> int | None:
@@ -207,16 +214,15 @@ class Blocking:
         for order in permutations([each for each in groups if each not in wanted]):
             variables = [variable for group in (*order, *wanted) for variable in group]
             is_nested = all(variables.index(~e) < variables.index(e) for e in variables if e < 0)
-            batches = [
-                self._is_batch(max(group[-1], ~group[-1])) for group in order if group[-1] >= 0
-            ]
+            batches = [self._is_batch(group[-1]) for group in order if group[-1] >= 0]
             if is_nested and batches == sorted(batches, reverse=True):
                 found.append(tuple(variables))
         found.sort(key=lambda order: [each < 0 for each in order])
         # A window that is not expanded has both of its axes innermost.
         is_window = not self.layer.windowed.isdisjoint(inner)
         is_open = is_window or family in self._unbound or bool(self.runs) or not found
-        return list(dict.fromkeys(found[:_MOST_ORDERS] + self.plain_orders(family) * is_open))
+        plain = self.plain_orders(family) if is_open else []
+        return list(dict.fromkeys(found[:_MOST_ORDERS] + plain))
 
     def plain_orders(self, family: int) -> list[Order]:
         """The orders in which each role is in one piece, as in a matrix."""
@@ -227,7 +233,7 @@ class Blocking:
     def _groups(self, family: int) -> list[tuple[int, ...]]:
         """The variables that stay together: the axes of a role, or the inside of a block."""
         own = [self.variables[each] for each in self.flow.buffers if each.family == family]
-        axes = {max(variable, ~variable) for each in own for variable in each}
+        axes = {axis_of(variable) for each in own for variable in each}
         roles = [role for role in self.roles if not axes.isdisjoint(role)]
         return [*roles, *((~role[-1],) for role in roles if self.blocks[role[-1]] > 1)]
 
@@ -251,9 +257,8 @@ class Blocking:
         if match.variant.reduction is None:
             return match.part(algebra, match.variant.value, operands) in match.operands
         total = match.part(algebra, match.variant.reduction, operands)
-        low, high = algebra.range(match.part(algebra, match.variant.reduction, {}))
-        idle = {"sum": 0, "prod": 1, "max": low, "min": high}[match.variant.reduction.detail]
-        return bool(total.number == idle)
+        idle = algebra.idle(match.part(algebra, match.variant.reduction, {}))
+        return bool(total.number == idle.number)
 
     def _in_pads(self, buffer: Buffer, axis: int) -> Term:
         """What a buffer holds in the pads of a reduced axis."""

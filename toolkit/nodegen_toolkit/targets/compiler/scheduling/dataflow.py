@@ -1,4 +1,9 @@
-"""Turns a route into buffers, and the tasks that fill each for one tile."""
+"""Turns a route into buffers, and the tasks that fill each for one tile.
+
+A product with a bias has a *family* of buffers for the result, one for each factor, and one for the
+bias if the product itself adds it. The factors on the device are the *majors*. A buffer that holds
+a tile of the input unchanged has the input on the host as its *original*.
+"""
 
 from __future__ import annotations
 
@@ -65,9 +70,7 @@ class Task:
     @cached_property
     def factors(self) -> list[int]:
         """The accesses that give the elements of its reduction."""
-        variant = self.matches[0].variant
-        inside = set((variant.reduction or variant.value).walk())
-        found = {access for leaf, access in variant.loads.items() if leaf in inside}
+        found = self.matches[0].variant.factors
         return sorted(each for each in found if self.buffers[each] is not self.target)
 
 
@@ -151,9 +154,7 @@ class Dataflow:
         if adds and not target.tasks:
             sums, matches = "by commands", tuple(each for each in matches if each.variant.fresh)
         self.can_split_sums &= in_total or not reduces
-        variant = matches[0].variant
-        inside = set((variant.reduction or variant.value).walk()) if reduces else set()
-        factors = {access for leaf, access in variant.loads.items() if leaf in inside}
+        factors = matches[0].variant.factors if reduces else frozenset()
         own = {
             access: each
             for access, each in enumerate(step.inputs)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from nodegen_toolkit.targets.compiler.layers.layer import Dimension
-from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, Order
+from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, Order, axis_of
 
 Part: TypeAlias = tuple[tuple[int, int], ...]
 """Variables, each with its factor."""
@@ -29,7 +29,7 @@ def part_of(blocking: Blocking, dimension: Dimension) -> Part:
 def rank_of(blocking: Blocking, order: Order, part: Part) -> int:
     """Where a part stands. A window stands where the variable does that slides it."""
     axes, variables = blocking.layer.axes, [each for each, _ in part]
-    first = min(variables, key=lambda e: (axes[max(e, ~e)].is_reduced, e < 0), default=None)
+    first = min(variables, key=lambda e: (axes[axis_of(e)].is_reduced, e < 0), default=None)
     return -1 if first is None else order.index(first)
 
 

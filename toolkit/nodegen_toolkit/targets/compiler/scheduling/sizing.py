@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from nodegen_toolkit.targets.compiler.formulas.polynomials import rounded_up
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Task
 from nodegen_toolkit.targets.compiler.scheduling.tiles import Sizes, Tile, Tiling, Work
 from nodegen_toolkit.targets.compiler.selection.covers import Reach
@@ -84,7 +85,7 @@ class Sizing:
                 counts[buffer],
             )
             start, size = (
-                each + -each % step for each in (max(used[memory], low), self.nbytes[buffer])
+                rounded_up(each, step) for each in (max(used[memory], low), self.nbytes[buffer])
             )
             last = start + size * (count - 1)
             slots[buffer], used[memory] = Slots(start, size, count), last + self.nbytes[buffer]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 from nodegen_toolkit.targets.compiler.errors import Unsupported
+from nodegen_toolkit.targets.compiler.scheduling.blocking import axis_of
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Task
 from nodegen_toolkit.targets.compiler.scheduling.estimates import Schedule
 from nodegen_toolkit.targets.compiler.scheduling.interleaving import Statement, interleaved
@@ -38,7 +39,7 @@ class Statements:
     def _axes_of(self, buffer: Buffer) -> tuple[list[int], list[int], list[int]]:
         """The axes by which a buffer's tiles differ: in place, in size, and in ending in pads."""
         blocking = self.tiling.blocking
-        laid_out = sorted({max(each, ~each) for each in blocking.variables[buffer]})
+        laid_out = sorted(set(map(axis_of, blocking.variables[buffer])))
         padded = [each for each in laid_out if each in blocking.padded & blocking.layer.reduced]
         return sorted(buffer.varying), laid_out, padded
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nodegen_toolkit.targets.compiler.formulas.polynomials import Values
-from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking
+from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, axis_of
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Task
 from nodegen_toolkit.targets.compiler.scheduling.layouts import Layouts, Window, with_variables
 from nodegen_toolkit.targets.compiler.scheduling.parts import Part, extent_of
@@ -60,7 +60,7 @@ class Options:
         }
         self.axes = {
             task: sorted(
-                {max(e, ~e) for each in task.buffers for e in blocking.variables[each]}
+                {axis_of(e) for each in task.buffers for e in blocking.variables[each]}
                 | (blocking.layer.reduced if task.reduces else set())
             )
             for task in blocking.flow.tasks
@@ -189,13 +189,19 @@ class Tiling(Layouts):
             padder = self.windows[buffer.original or buffer].padder
             cropped = {e.part: e.high - e.low for e in own if padder == "work"}
             strides.append(self._strides(buffer, sizes, cropped))
-            # A copy of a cropped tile leaves the pads out, and all other work starts in them.
-            is_copy = buffer.original is task.target.original
-            sign = (is_copy if buffer.is_on_host else is_copy - 1) if cropped else 0
-            shifts.append(sign * sum(e.low * strides[-1][e.part] for e in own) if sign else 0)
-            extents |= cropped if is_copy else {}
-            if not is_copy if cropped else buffer.is_on_host:
-                bounds += [(access, each) for each in own]
+            is_copy, pads = buffer.original is task.target.original, own
+            before = sum(each.low * strides[-1][each.part] for each in own) if cropped else 0
+            if not cropped:
+                shift, pads = 0, own if buffer.is_on_host else ()
+            elif is_copy:
+                # It leaves the pads out, and so starts after those on the host.
+                shift, pads = before if buffer.is_on_host else 0, ()
+                extents |= cropped
+            else:
+                # Other work starts in the pads, which the device does not hold.
+                shift = 0 if buffer.is_on_host else -before
+            shifts.append(shift)
+            bounds += [(access, each) for each in pads]
         loops = []
         for part in self._domain(task):
             steps = tuple(_step(edge.part, part) for _, edge in bounds)

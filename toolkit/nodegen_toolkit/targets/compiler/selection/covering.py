@@ -3,6 +3,12 @@
 Each loop of the hardware takes one turn, or the innermost turns of some wanted loops. That gives
 equations for its length, its strides and its guards, which are solved as far as they go before the
 next choice. The loops that are left become rows of a table, or else commands of their own.
+
+Take a copy of 6 planes of 5 rows of 100 bytes, by a command that moves up to 20 `rows` of `run`
+bytes. Its inner loop takes the bytes, so `run` is 100. If each plane begins where the last ended,
+planes and rows form a *chain*, of which the outer loop takes all the rows and a *part* of the
+planes. With a part of 3, `rows` is 15 and there are two commands. With 4, a *rest* of 2 planes gets
+a cover of its own.
 """
 
 from __future__ import annotations
@@ -20,6 +26,7 @@ from nodegen_toolkit.targets.compiler.formulas.polynomials import (
     Equation,
     Polynomial,
     Values,
+    rounded_up,
     solve,
 )
 from nodegen_toolkit.targets.compiler.selection.completing import completed
@@ -315,7 +322,7 @@ class Coverers:
         if key not in self._table_loads:
             found = []
             for variant in self.machine.table_loads(memory):
-                whole = nbytes + -nbytes % variant.granule(TARGET)
+                whole = rounded_up(nbytes, variant.granule(TARGET))
                 loops = (Loop(whole, (1, 1)),)[: whole > 1]
                 found.append(self.of(variant, {}).cover(Nest(loops, (), "in turn")))
             self._table_loads[key] = min(filter(None, found), key=lambda e: e.cycles, default=None)

@@ -103,8 +103,9 @@ class Matcher:
     def _pairings(self, have: Term, want: Term) -> Iterator[list[tuple[Term, Term]]]:
         """The ways in which the parts of an operation may stand for wanted terms."""
         algebra, kind, parts = self._algebra, have.kind, have.arguments
+        orders = [parts, parts[::-1]] if kind in COMMUTATIVE else [parts]
         if kind == want.kind and (kind not in (WRAP, REDUCE) or have.detail == want.detail):
-            for own in (parts, parts[::-1])[: 1 + (kind in COMMUTATIVE)]:
+            for own in orders:
                 yield list(zip(own, want.arguments, strict=True))
         if (kind, want.kind) == ("sub", "add") and algebra.is_known(want.arguments[1]):
             first, second = want.arguments
@@ -119,9 +120,7 @@ class Matcher:
         # What follows are operations that may turn out to change nothing.
         if kind in (WRAP, "where"):
             yield from ([(each, want)] for each in parts[kind == "where" :])
-        for value, other in (
-            (parts, parts[::-1])[: 1 + (kind in COMMUTATIVE)] if len(parts) == 2 else ()
-        ):
+        for value, other in orders if len(parts) == 2 else ():
             if kind in NEUTRAL:
                 yield [(other, algebra.constant(NEUTRAL[kind], have.dtype)), (value, want)]
             elif kind in ("minimum", "maximum") and other.kind == "constant":

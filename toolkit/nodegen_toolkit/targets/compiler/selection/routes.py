@@ -167,9 +167,8 @@ class Router:
         inner = copy(self)
         inner._carry, inner._ways = Step("carry", carry, place), {}
         additions = [inner._additions(carry, each, place) for each in reductions]
-        low, high = self._algebra.range(reductions[0])
-        idle = {"sum": 0, "prod": 1, "max": low, "min": high}[reductions[0].detail]
-        starts = self.ways(start or self._algebra.constant(idle, carry.dtype), place)
+        idle = self._algebra.constant(self._algebra.idle(reductions[0]).number, carry.dtype)
+        starts = self.ways(start or idle, place)
         for steps in _agreeing(additions):
             cost = sum(each.cost for each in steps)
             if start is None and steps[0].matches[0].variant.fresh:
@@ -212,14 +211,15 @@ class Router:
 
     def _additions(self, carry: Term, reduction: Term, place: Place) -> list[Step]:
         found: list[Step] = []
-        for number, term in enumerate(self.sums(carry, reduction, place.dtype)):
-            variants = [each for each in self.writers(place) if not (number and each.reduction)]
+        terms = self.sums(carry, reduction, place.dtype)
+        for term, is_element in zip(terms, (False, True), strict=True):
+            variants = [e for e in self.writers(place) if not (is_element and e.reduction)]
             matches = [match for variant in variants for match in self.matches(variant, term)]
             matches = [each for each in matches if each.operands.count(carry) == 1]
             matches = [each for each in matches if each.operands[TARGET] in (None, carry)]
             # Only hardware that cannot add to its target needs a buffer for the partial result.
             direct = [each for each in matches if each.variant.reduction]
-            found += self._steps(term, place, 0, direct or matches, reduces=bool(number))
+            found += self._steps(term, place, 0, direct or matches, reduces=is_element)
         return _cheapest(found, _KEPT)
 
 
