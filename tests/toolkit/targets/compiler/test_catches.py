@@ -51,6 +51,11 @@ def test_a_pin_cannot_cut_a_sum_that_nothing_adds_to(lane_with):
     assert "its sums cannot be cut into tiles" in reason(pack, product, *floats((6, 12), (12, 5)))
 
 
+def test_a_sum_that_does_not_fit_is_added_up_by_another_instruction(lane_with):
+    pack = lane_with("piecewise", changes=[(f"{OLD_TOTAL} + ", "")])
+    assert routines(compiled(pack, *graph(product, *floats((2, 3000), (3000, 2)))))
+
+
 def test_a_register_in_an_address_is_set_again(lane_with):
     pack = lane_with(
         "paged",

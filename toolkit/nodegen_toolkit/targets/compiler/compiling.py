@@ -55,12 +55,12 @@ def compiled(machine: Machine, layer: Layer, pin: Pin) -> Compiled:
         raise Unsupported(problem)
     for formulation in formulations(layer):
         router = Router(machine, formulation, pin.without or ())
-        try:
-            if routes := router.routes():
+        for routes in router.routes():
+            try:
                 flows = [Dataflow(router.layer, each) for each in routes]
                 return _finished(_scheduled(machine, flows, pin))
-        except Unsupported as found:
-            problem = problem or str(found)
+            except Unsupported as found:
+                problem = problem or str(found)
     raise Unsupported(problem or why_no_route(router))
 
 

@@ -72,13 +72,22 @@ class Router:
         self.variants = [e for e in map(allowed, machine.variants) if e and _is_free(e, machine)]
         self._ways: dict[tuple[Term, Place, int], list[Step]] = {}
         self._matches: dict[tuple[Variant, Term], list[Match]] = {}
+        self._needs_totals = False
         self._carry: Step | None = None
         """The total so far, if this router finds what to add to it. A reduction is then partial."""
 
-    def routes(self) -> list[Step]:
-        """The routes that look cheapest, by the number of their steps."""
+    def routes(self) -> Iterator[list[Step]]:
+        """The routes that look cheapest, by the number of their steps, if there are any.
+
+        Some may need a whole reduction at once, which need not fit. Then come those that do not.
+        """
         place = Place(HOST, self.layer.result.value.dtype)
-        return _cheapest(list(self._runs(self.layer.term, place, _MOST_HOPS)), _KEPT_WHOLE)
+        found = _cheapest(list(self._runs(self.layer.term, place, _MOST_HOPS)), _KEPT_WHOLE)
+        yield from [found] if found else ()
+        if any(map(_reduces_at_once, found)):
+            other = copy(self)
+            other._needs_totals, other._ways = True, {}
+            yield from other.routes()
 
     def ways(self, term: Term, place: Place, hops: int = _MOST_HOPS) -> list[Step]:
         if (term, place, hops) not in self._ways:
@@ -123,6 +132,8 @@ class Router:
         # An instruction that can add to its target is of use for a reduction only in a total.
         twins = {each.fresh for each in self.variants if each.accumulates and not self._carry}
         whole = [e for e in self.writers(place) if not (e.accumulates or e in twins)]
+        if self._needs_totals and not self._carry:
+            whole = [each for each in whole if each.reduction is None]
         matches = [match for variant in whole for match in self.matches(variant, term)]
         return self._steps(term, place, hops, matches)
 
@@ -232,6 +243,12 @@ def _agreeing(choices: list[list[Step]]) -> Iterator[list[Step]]:
             shared = [len(uses & _uses(each)) for each in others]
             steps.append(others[shared.index(max(shared))])
         yield from [steps] if len(steps) == len(choices) else ()
+
+
+def _reduces_at_once(step: Step) -> bool:
+    """Whether a route has a reduction outside of any total."""
+    inputs = step.inputs[:1] if step.kind == "total" else step.inputs
+    return step.kind == "reduce" or any(map(_reduces_at_once, filter(None, inputs)))
 
 
 def _uses(step: Step) -> set[tuple[int, Step]]:
