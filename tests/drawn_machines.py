@@ -104,6 +104,9 @@ class Machine:
 
     def _least_items(self, role):
         """Enough items for one step of a product, or for the operands of a vector op."""
+        if role == "wgt" and self.form == "mac" and self._axes[0] == "k":
+            # A tile has whole entries of the inputs, and each of their lanes meets other weights.
+            return self._sizes["k"]
         return 8 if role == "wgt" and self.form == "staged" else 4 if role == "acc" else 2
 
     def _draw_transfers(self):
