@@ -83,6 +83,8 @@ class IRGen:
         self._cases = cases
         self._buffers = self.ir.value_buffers
         self._transferred: dict[tuple[Buffer, str | None], Buffer] = {}
+        self._is_in_segment = False
+        """Whether an accelerator's last work came from an IRGen case, and so may hold values."""
         self._builders: dict[str, Any] = {
             opset.name: opset.ir_builder(self.ir) for opset in opsets_of(function)
         }

@@ -95,16 +95,16 @@ class Accelerator(rt.Backend):
     def generate(self, irgen: rt.IRGen, node: rt.Node) -> bool:
         """Emit the instructions of `node` for the side that runs it, and return True."""
         if isinstance(node, RoutineNode):
-            _spill(irgen)
+            self._end_segment(irgen)
             irgen.emit(node, _ROUTINES)
         elif self._is_on_device(node):
+            irgen._is_in_segment = True
             irgen.emit(node, self.name)
         elif isinstance(node, ReshapeNode) and (held := _held_by_device(irgen, node.input)):
             view = BaseIRBuilder(irgen.ir).create_tensor_view(held, node.result.type)
             irgen.register(node.result, view)
         else:
-            if self._machine(irgen.ir):
-                _spill(irgen)
+            self._end_segment(irgen)
             irgen.emit(node, self._host_name)
         # Copy a result that the host reads at once. A later copy would interrupt the host's work.
         for result in node.results:
@@ -138,6 +138,11 @@ class Accelerator(rt.Backend):
 
     def _is_on_device(self, node: rt.Node) -> bool:
         return self._refusal(node) is None
+
+    def _end_segment(self, irgen: rt.IRGen) -> None:
+        if irgen._is_in_segment and self._machine(irgen.ir):
+            _spill(irgen)
+        irgen._is_in_segment = False
 
     def _select(self, function: rt.Function) -> None:
         """Give the device the nodes that no case takes, as far as its instructions compute them."""
