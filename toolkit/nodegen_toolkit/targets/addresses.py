@@ -15,6 +15,7 @@ from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.compiler.analysis.machine import machine_of
 from nodegen_toolkit.targets.compiler.code.linking import Region, linked
 from nodegen_toolkit.targets.compiler.code.routines import Routine
+from nodegen_toolkit.targets.compiler.formulas.polynomials import rounded_up
 from nodegen_toolkit.targets.encodings import Placed
 from nodegen_toolkit.targets.errors import EncodingError
 from nodegen_toolkit.targets.instruction_set import (
@@ -86,7 +87,8 @@ class Addresses:
 
     def _addresses_of(self, inst: rt.Instruction) -> list[int]:
         """The commands of a routine become code, and so need no place in the host's memory."""
-        return [self.of(each) if each in placed_operands(inst) else 0 for each in inst.operands]
+        placed = placed_operands(inst)
+        return [self.of(each) if each in placed else 0 for each in inst.operands]
 
     def encoded(self, segment: Sequence[Placed]) -> Code:
         """The code of one of the segments. Raises EncodingError if a value fits no field."""
@@ -118,7 +120,7 @@ class Addresses:
             return self._plans[root.memory].offsets[root] + start
         places: dict[Any, int] = self.weights if is_weight else self._activations
         if root not in places:
-            places[root] = self.host_bytes + -self.host_bytes % self._alignment
+            places[root] = rounded_up(self.host_bytes, self._alignment)
             self.host_bytes = places[root] + root.nbytes
         return places[root] + start
 

@@ -117,8 +117,9 @@ class Offloading:
             if len(users) != 1 or not self._may_follow(users[0], chain):
                 break
             chain += users
+        readers = [(each, self._reads_once(each)) for each in chain]
         for end in range(len(chain), 0, -1):
-            feeders = self._feeders(chain[:end])
+            feeders = self._feeders(readers[:end])
             yield from [[*feeders, *chain[:end]]] if feeders else ()
             yield chain[:end]
 
@@ -151,17 +152,18 @@ class Offloading:
                 return True
         return False
 
-    def _feeders(self, chain: list[rt.Node]) -> list[rt.Node]:
+    def _feeders(self, chain: list[tuple[rt.Node, bool]]) -> list[rt.Node]:
         """The nodes whose results only a chain reads, and that it adds no work to take in.
 
         Those are transposes and conversions, and any element-wise node that is read just once.
+        Each node of the chain comes with whether it reads each element once.
         """
         found: list[rt.Node] = []
-        readers = [(each, self._reads_once(each)) for each in chain]
+        readers = list(chain)
         for reader, reads_once in readers:
             for value in (each for each in reader.inputs if len(each.uses) == 1):
                 node, is_whole = value.node, value.size >= reader.results[0].size
-                if node in (*chain, *found) or len(found) == _MOST_FEEDERS:
+                if node in dict(readers) or len(found) == _MOST_FEEDERS:
                     continue
                 is_free = self._only_reorders(node) or self._only_converts(node)
                 if is_free or (reads_once and is_whole and self._may_join(node)):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import nodegen_runtime as rt
 from nodegen_runtime.tensor import Array
-from nodegen_toolkit.targets.compiler.layers.layer import Axis, Dimension
+from nodegen_toolkit.targets.compiler.layers.layer import Axis, Dimension, axes_in
 
 
 class Operand(NamedTuple):
@@ -17,7 +17,7 @@ class Operand(NamedTuple):
 
     @property
     def axes(self) -> frozenset[int]:
-        return frozenset(axis for each in self.dimensions for axis, _ in each.factors)
+        return axes_in(self.dimensions)
 
 
 def merged(axes: list[Axis], operands: list[Operand]) -> tuple[list[Axis], list[Operand]]:
@@ -68,8 +68,7 @@ def with_unit_axes(
     for number, side in enumerate(sides):
         if not (own[number] - own[1 - number]) & operands[result].axes:
             add(f"unit{number}", {*side, result})
-    dimensions = [each for operand in operands for each in operand.dimensions]
-    windows = {axis for each in dimensions if not each.is_plain for axis, _ in each.factors}
+    windows = axes_in(e for operand in operands for e in operand.dimensions if not e.is_plain)
     if sides and not any(e.is_reduced and n not in windows for n, e in enumerate(axes)):
         add("unit2", sides[0] | sides[1])
     if not axes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,6 +33,10 @@ class Dimension(NamedTuple):
         return Dimension(((axis, 1),), extent)
 
 
+def axes_in(dimensions: Iterable[Dimension]) -> frozenset[int]:
+    return frozenset(axis for each in dimensions for axis, _ in each.factors)
+
+
 class Tensor(NamedTuple):
     """A `value` of the graph, seen with these `dimensions`.
 
@@ -47,7 +51,7 @@ class Tensor(NamedTuple):
 
     @property
     def axes(self) -> frozenset[int]:
-        return frozenset(axis for each in self.dimensions for axis, _ in each.factors)
+        return axes_in(self.dimensions)
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class Layer:
     def windowed(self) -> frozenset[int]:
         """The axes that are part of a window."""
         windows = [e for each in self.tensors.values() for e in each.dimensions if not e.is_plain]
-        return frozenset(axis for each in windows for axis, _ in each.factors)
+        return axes_in(windows)
 
     def axes_of(self, term: Term) -> frozenset[int]:
         """The axes along which a part of the term varies."""
