@@ -1,3 +1,6 @@
+functions:
+  clears_low_bits: nodegen_standard.functions.clears_low_bits
+
 bases:
   bitwise:
     base: binary
@@ -85,3 +88,21 @@ nodes:
       - types: {T: int32}
         given: {input: [0, 1065353216], dtype: float32}
         expect: {result: [0, 1]}
+
+# ONNX shifts only unsigned integers. These are the forms in which a file has the signed shifts.
+rewrites:
+  FloorDivisionAsShift:
+    match: bitwise_and(x, constant(mask)) / constant(power)
+    when: x.dtype in [int32, int64] and clears_low_bits(mask, power)
+    replace: bitwise_right_shift(x, cast(round(log(cast(power, float64)) / log(2)), x.dtype))
+    examples:
+      - {given: {x: [9, -9], mask: [-4, -2], power: [4, 2]}, types: {T: int32}}
+
+  ShiftLeftInOwnType:
+    match: convert_to(bitwise_left_shift(convert_to(x, unsigned), constant(count)), dtype)
+    when:
+      - (unsigned == uint32 and dtype == int32) or (unsigned == uint64 and dtype == int64)
+      - not is_float(x.dtype)
+    replace: bitwise_left_shift(cast(x, dtype), cast(count, dtype))
+    examples:
+      - given: {x: {shape: [3], dtype: int8}, unsigned: uint32, count: 2, dtype: int32}

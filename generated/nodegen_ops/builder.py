@@ -43,6 +43,7 @@ from .families import upsampling as upsampling_ops
 
 
 def _load_rules() -> list[rt.Rule]:
+    from .rules import bitwise as bitwise_rules
     from .rules import control as control_rules
     from .rules import convolution as convolution_rules
     from .rules import fusion as fusion_rules
@@ -53,6 +54,7 @@ def _load_rules() -> list[rt.Rule]:
     from .rules import simplify as simplify_rules
 
     return [
+        *bitwise_rules.RULES,
         *control_rules.RULES,
         *convolution_rules.RULES,
         *fusion_rules.RULES,

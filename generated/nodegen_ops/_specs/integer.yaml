@@ -7,6 +7,7 @@ functions:
   are_equal: nodegen_standard.functions.are_equal
   sums_fit: nodegen_standard.functions.sums_fit
   channels_fit: nodegen_standard.functions.channels_fit
+  is_fixed_point: nodegen_standard.functions.is_fixed_point
   is_in_steps_of: nodegen_standard.functions.is_in_steps_of
 
 x-examples:
@@ -348,6 +349,49 @@ rewrites:
     replace: quantized_mul(a, one[0], one[1], b, one[2], one[3], one[4], one[5])
     shared: true
     examples: *two_vectors
+
+  FindRequantizeFixed:
+    doc: A file has the op in this form, with the zero point in the constant that rounds.
+    stage: integer
+    match: >-
+      convert_to(
+        minimum(
+          maximum(
+            bitwise_right_shift(
+              convert_to(sums, wide) * constant(multiplier) + constant(offset), constant(bits)
+            ),
+            number(least)
+          ),
+          number(most)
+        ),
+        dtype
+      )
+    when:
+      - sums.dtype == int32 and wide == int64 and dtype in [int8, uint8] and sums.shape == result.shape
+      - least == dtype_min(dtype) and most == dtype_max(dtype)
+      - is_fixed_point(multiplier, offset, bits, least, most)
+    replace: >-
+      requantize_fixed(
+        sums, cast(multiplier, int32), cast(bits, int32), cast(bitwise_right_shift(offset, bits), dtype)
+      )
+    examples:
+      - given:
+          {sums: {shape: [4], dtype: int32}, wide: int64, multiplier: 3, offset: 22, bits: 2,
+           least: -128, most: 127, dtype: int8}
+        types: {T: int64}
+
+  TabulateGate:
+    doc: Levels times a curve of themselves, as in a SiLU, are one table.
+    stage: integer
+    match: >-
+      quantized_mul(x, scale, zero, lookup(x, constant(table)), gate_scale, gate_zero, out_scale, out_zero)
+    let:
+      every: cast(arange(256) + dtype_min(x.dtype), x.dtype)
+    replace: >-
+      lookup(x, quantized_mul(every, scale, zero, table, gate_scale, gate_zero, out_scale, out_zero))
+    examples:
+      - given: {<<: *vector, table: {shape: [256]}, gate_scale: 0.25, gate_zero: 0, <<: *output}
+        types: {Q: int8}
 
   IntegerConcat:
     doc: Each part is quantized by itself, so that other rules can keep or requantize its levels.

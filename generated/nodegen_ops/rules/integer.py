@@ -15,10 +15,12 @@ import nodegen_runtime.opdef as rt
 
 from ..families.activation import ClipNode, ReluNode
 from ..families.arithmetic import AddNode, MaxNode, MinNode, MulNode
+from ..families.bitwise import RightShiftNode
 from ..families.convolution import ConvolutionIntegerNode, ConvolutionNode
 from ..families.linalg import FullyConnectedNode, MatMulIntegerNode, MatMulNode
+from ..families.logic import ConvertToNode
 from ..families.pooling import AdaptiveAvgPoolNode, AvgPoolNode, MaxPoolNode
-from ..families.quantization import DequantizeNode, QuantizeNode
+from ..families.quantization import DequantizeNode, LookupNode, QuantizeNode, QuantizedMulNode
 from ..families.reduction import BatchedReduceMeanNode
 from ..families.shape import ReshapeNode, TransposeNode
 from ..families.subtensors import ConcatNode, SliceNode
@@ -1029,6 +1031,98 @@ def rewrite_integer_mul(g: GraphBuilder, root: QuantizeNode) -> rt.Replacement:
     return None
 
 
+def rewrite_find_requantize_fixed(g: GraphBuilder, root: ConvertToNode) -> rt.Replacement:
+    """A file has the op in this form, with the zero point in the constant that rounds.
+
+    Matches convert_to( minimum( maximum( bitwise_right_shift( convert_to(sums, wide) * constant(multiplier) + constant(offset), constant(bits) ), number(least) ), number(most) ), dtype )
+    """
+    minimum_node = root.input.node
+    if not isinstance(minimum_node, MinNode):
+        return None
+    matches = (
+        (
+            convert_to_node.input,
+            convert_to_node.dtype,
+            mul_rhs,
+            add_rhs,
+            bitwise_right_shift_node.rhs,
+            rt.uniform(maximum_rhs),
+            rt.uniform(minimum_rhs),
+            root.dtype,
+        )
+        for minimum_lhs, minimum_rhs in rt.either_order(minimum_node.lhs, minimum_node.rhs)
+        for maximum_node in rt.made_by(minimum_lhs, MaxNode)
+        for maximum_lhs, maximum_rhs in rt.either_order(maximum_node.lhs, maximum_node.rhs)
+        for bitwise_right_shift_node in rt.made_by(maximum_lhs, RightShiftNode)
+        for add_node in rt.made_by(bitwise_right_shift_node.lhs, AddNode)
+        for add_lhs, add_rhs in rt.either_order(add_node.lhs, add_node.rhs)
+        for mul_node in rt.made_by(add_lhs, MulNode)
+        for mul_lhs, mul_rhs in rt.either_order(mul_node.lhs, mul_node.rhs)
+        for convert_to_node in rt.made_by(mul_lhs, ConvertToNode)
+        if rt.is_constant(mul_rhs)
+        if rt.is_constant(add_rhs)
+        if rt.is_constant(bitwise_right_shift_node.rhs)
+        if rt.uniform(maximum_rhs) is not None
+        if rt.uniform(minimum_rhs) is not None
+        if rt.unshared(
+            root,
+            minimum_node,
+            maximum_node,
+            bitwise_right_shift_node,
+            add_node,
+            mul_node,
+            convert_to_node,
+        )
+    )
+    for sums, wide, multiplier, offset, bits, least, most, dtype in matches:
+        if not (
+            sums.dtype == "int32"
+            and wide == "int64"
+            and dtype in ("int8", "uint8")
+            and sums.shape == root.result.shape
+        ):
+            continue
+        if not (least == rt.dtype_min(dtype) and most == rt.dtype_max(dtype)):
+            continue
+        if not _functions.is_fixed_point(multiplier, offset, bits, least, most):
+            continue
+        return g.requantize_fixed(
+            sums,
+            g.convert_to(multiplier, dtype="int32"),
+            g.convert_to(bits, dtype="int32"),
+            g.convert_to(g.bitwise_right_shift(offset, bits), dtype=dtype),
+        )
+    return None
+
+
+def rewrite_tabulate_gate(g: GraphBuilder, root: QuantizedMulNode) -> rt.Replacement:
+    """Levels times a curve of themselves, as in a SiLU, are one table.
+
+    Matches quantized_mul(x, scale, zero, lookup(x, constant(table)), gate_scale, gate_zero, out_scale, out_zero)
+    """
+    lookup_node = root.rhs.node
+    if not isinstance(lookup_node, LookupNode):
+        return None
+    if lookup_node.input != root.lhs:
+        return None
+    if not rt.is_constant(lookup_node.table):
+        return None
+    if not rt.unshared(root, lookup_node):
+        return None
+    x = root.lhs
+    scale = root.lhs_scale
+    zero = root.lhs_zero
+    table = lookup_node.table
+    gate_scale = root.rhs_scale
+    gate_zero = root.rhs_zero
+    out_scale = root.scale
+    out_zero = root.zero_point
+    every = g.convert_to(g.add(g.arange(count=256), rt.dtype_min(x.dtype)), dtype=x.dtype)
+    return g.lookup(
+        x, g.quantized_mul(every, scale, zero, table, gate_scale, gate_zero, out_scale, out_zero)
+    )
+
+
 def rewrite_integer_concat(g: GraphBuilder, root: QuantizeNode) -> rt.Replacement:
     """Each part is quantized by itself, so that other rules can keep or requantize its levels.
 
@@ -1181,6 +1275,28 @@ RULES = [
         rewrite_integer_mul,
         stage="integer",
         needs=(MulNode, DequantizeNode),
+    ),
+    rt.Rule(
+        "FindRequantizeFixed",
+        (ConvertToNode,),
+        rewrite_find_requantize_fixed,
+        stage="integer",
+        keeps=(
+            (MinNode, ConvertToNode),
+            (MaxNode, MinNode),
+            (RightShiftNode, MaxNode),
+            (AddNode, RightShiftNode),
+            (MulNode, AddNode),
+        ),
+        needs=(MinNode, MaxNode, RightShiftNode, AddNode, MulNode, ConvertToNode),
+    ),
+    rt.Rule(
+        "TabulateGate",
+        (QuantizedMulNode,),
+        rewrite_tabulate_gate,
+        stage="integer",
+        keeps=((LookupNode, QuantizedMulNode),),
+        needs=(LookupNode,),
     ),
     rt.Rule(
         "IntegerConcat",

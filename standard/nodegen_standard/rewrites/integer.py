@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 BYTES = DTypeSet("int8", "uint8")
 _LARGEST_TERM = 255 * 255
+LONGEST_SHIFT = 53
+"""A byte that is shifted so far, plus a product of two int32, still fits int64."""
 _MOST_TABULATED_NODES = 64
 
 
@@ -57,6 +59,25 @@ def is_in_steps_of(scale: Value, other: Value) -> bool:
     Integers that count steps of one can then be added to those that count steps of the other.
     """
     return np.allclose(_elements(scale), _elements(other), rtol=2.0**-22, atol=0)
+
+
+def clears_low_bits(mask: Value, power: Value) -> bool:
+    """Whether a constant `power` holds powers of two, and `mask` the bits from each one up."""
+    masks, powers = np.asarray(payload(mask)), np.asarray(payload(power))
+    return bool(((powers > 0) & (powers & (powers - 1) == 0) & (masks == -powers)).all())
+
+
+def is_fixed_point(multiplier: Value, offset: Value, bits: Value, least: int, most: int) -> bool:
+    """Whether `(x * multiplier + offset) >> bits` rounds to the nearest, and adds a zero point.
+
+    The three are constants. The multiplier must fit int32, and the zero point the limits.
+    """
+    factors, offsets, shifts = (np.asarray(payload(each)) for each in (multiplier, offset, bits))
+    if shifts.min(initial=1) < 1 or shifts.max(initial=1) > LONGEST_SHIFT:
+        return False
+    zeros, rests = np.divmod(offsets, 1 << shifts)
+    rounds = (rests == 1 << (shifts - 1)) & (least <= zeros) & (zeros <= most)
+    return bool(rounds.all() and (factors == factors.astype(np.int32)).all())
 
 
 def sums_fit(terms: int, bias: Value | None = None) -> bool:

@@ -248,18 +248,36 @@ class Graph:
                 renamed[tensor.name] = name
             else:
                 nodes.append(helper.make_node("Identity", [tensor.name], [name], name))
-        needed = {*outputs, *renamed}
-        for node in _needed(nodes, needed):
+        for node in _needed(nodes, {*outputs, *renamed}):
             copy = graph.node.add()
             copy.CopyFrom(node)
             copy.input[:] = [renamed.get(name, name) for name in node.input]
             copy.output[:] = [renamed.get(name, name) for name in node.output]
+
+        def initialize(owner: onnx.GraphProto, name: str, array: Array) -> None:
+            proto = owner.initializer.add(name=name, data_type=CODES[array.dtype], dims=array.shape)
+            (store if array.size > SMALL else store_inside)(proto, array)
+
+        # onnxruntime looks for quantized weights only in the graph that dequantizes them.
+        for inner in _subgraphs(graph):
+            own: dict[str, str] = {}
+            for node in (each for each in inner.node if each.op_type == "DequantizeLinear"):
+                for name in node.input:
+                    if name in self.constants and name not in own:
+                        own[name] = self._names.unique(name)
+                        initialize(inner, own[name], self.constants[name])
+                node.input[:] = [own.get(name, name) for name in node.input]
+        needed = {name for node in graph.node for name in (*node.input, *_read_inside(node))}
         for name, array in self.constants.items():
             if name in needed:
-                proto = graph.initializer.add(
-                    name=name, data_type=CODES[array.dtype], dims=array.shape
-                )
-                (store if array.size > SMALL else store_inside)(proto, array)
+                initialize(graph, name, array)
+
+
+def _subgraphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    for attribute in (each for node in graph.node for each in node.attribute):
+        if attribute.HasField("g"):
+            yield attribute.g
+            yield from _subgraphs(attribute.g)
 
 
 def _needed(nodes: Sequence[onnx.NodeProto], names: set[str]) -> list[onnx.NodeProto]:

@@ -154,6 +154,17 @@ def _logb(graph: Graph, x: Symbol) -> Symbol:
 
 def _shift(direction: str, graph: Graph, a: Symbol, count: Symbol) -> Symbol:
     """Shift any integer by any count. ONNX shifts only unsigned ones, by less than their width."""
+    known, size = graph.constants.get(count.name), 8 * a.dtype.itemsize
+    is_word = a.dtype.kind == "i" and size >= 32
+    if is_word and known is not None and ((known >= 0) & (known < size - 1)).all():
+        # The rules of specs/bitwise.yaml turn both forms into one shift again.
+        if direction == "RIGHT":
+            powers = np.left_shift(1, known.astype(a.dtype), dtype=a.dtype)
+            return graph.op(
+                "Div", graph.op("BitwiseAnd", a, graph.constant(-powers)), graph.constant(powers)
+            )
+        bits, places = graph.cast(a, f"uint{size}"), graph.constant(known, f"uint{size}")
+        return graph.cast(graph.op("BitShift", bits, places, direction=direction), a.dtype)
     bits, places = graph.cast(a, "uint64"), graph.cast(count, "uint64")
     zero, width = _number(graph, 0, bits), _number(graph, 8 * a.dtype.itemsize, bits)
     sign = zero

@@ -135,7 +135,9 @@ def _as_rows(
 def per_block(c: Context, node: _Blocked) -> Symbol:
     shape = node.scale.shape
     if same(node.scale.size, 1):
-        raise Unsupported("runtimes take a single scale to be for the whole tensor")
+        # Runtimes take a single scale to be for the whole tensor.
+        scale, zero = (_as_shape(c, each, shape, ()) for each in (node.scale, node.zero_point))
+        return _linear(c, node, c[node.input], scale, zero)
     shares, parameters = _are_shared_weights(node.input), (node.scale, node.zero_point)
     scale, zero = (_as_shape(c, each, shape, shape, shares) for each in parameters)
     how = {"axis": node.axis % len(shape), "block_size": node.block_size}
