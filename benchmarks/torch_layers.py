@@ -1,4 +1,4 @@
-"""The layers of `networks` in PyTorch, and a small U-Net."""
+"""The layers of `networks` in PyTorch, EfficientNet and a small U-Net."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ class Pretrained(nn.Module):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        self._network, repository = NETWORKS[name]
+        self._network, repository = (NETWORKS | _TORCH_ONLY)[name]
         self.weights = load_file(hf_hub_download(repository, "model.safetensors"))
         for key, tensor in self.weights.items():
             if key.endswith(("weight", "bias")):
@@ -29,9 +29,8 @@ class Pretrained(nn.Module):
     def conv(
         self, x: Any, name: str, outputs: int, kernel: int, stride: int = 1, group: int = 1
     ) -> Any:
-        return functional.conv2d(
-            x, self.weights[f"{name}.weight"], None, stride, kernel // 2, 1, group
-        )
+        filter, bias = self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias")
+        return functional.conv2d(x, filter, bias, stride, kernel // 2, 1, group)
 
     def norm(self, x: Any, name: str) -> Any:
         parts = ("running_mean", "running_var", "weight", "bias")
@@ -57,6 +56,32 @@ class Pretrained(nn.Module):
         return functional.linear(
             features, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
         )
+
+
+def efficientnet_b0(net: Pretrained, x: Any) -> Any:
+    def layer(x: Any, name: str, stride: int = 1) -> Any:
+        outputs, depth, kernel, _ = net.weights[f"{name}.weight"].shape
+        return net.conv(x, name, outputs, kernel, stride, x.shape[1] // depth)
+
+    x = functional.silu(net.norm(layer(x, "conv_stem", 2), "bn1"))
+    for stage, (blocks, stride) in enumerate(_EFFICIENTNET_STAGES):
+        for block in range(blocks):
+            name, y = f"blocks.{stage}.{block}", x
+            norms = (f"{name}.bn{number}" for number in (1, 2, 3))
+            if stage:
+                y = functional.silu(net.norm(layer(y, f"{name}.conv_pw"), next(norms)))
+            y = layer(y, f"{name}.conv_dw", 1 if block else stride)
+            y = functional.silu(net.norm(y, next(norms)))
+            squeezed = layer(functional.adaptive_avg_pool2d(y, 1), f"{name}.se.conv_reduce")
+            y = y * layer(functional.silu(squeezed), f"{name}.se.conv_expand").sigmoid()
+            y = net.norm(layer(y, f"{name}.conv_pwl" if stage else f"{name}.conv_pw"), next(norms))
+            x = x + y if block else y
+    return net.classify(functional.silu(net.norm(layer(x, "conv_head"), "bn2")), "classifier")
+
+
+_EFFICIENTNET_STAGES = [(1, 1), (2, 2), (2, 2), (3, 2), (3, 1), (4, 2), (1, 1)]
+"""The blocks of each stage, and the stride of the first."""
+_TORCH_ONLY = {"efficientnet": (efficientnet_b0, "timm/efficientnet_b0.ra_in1k")}
 
 
 class UNet(nn.Module):

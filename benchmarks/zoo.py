@@ -55,17 +55,18 @@ def _quietly() -> Iterator[None]:
 
 
 @_quietly()
-def quantize_by_peer(source: Path, target: Path, images: Any, **options: Any) -> None:
-    """With onnxruntime's static quantizer, per channel."""
+def quantize_by_peer(source: Path, target: Path, samples: dict[str, Any], **options: Any) -> None:
+    """With onnxruntime's static quantizer, by default per channel."""
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
-        feeds = iter([{"pixel_values": image[None]} for image in images])
+        rows = zip(*samples.values(), strict=True)
 
         def get_next(self) -> Any:
-            return next(self.feeds, None)
+            row = next(self.rows, None)
+            return row and {name: each[None] for name, each in zip(samples, row, strict=True)}
 
-    quantization.quantize_static(source, target, Reader(), per_channel=True, **options)
+    quantization.quantize_static(source, target, Reader(), **{"per_channel": True, **options})
 
 
 def _in_qdq_form(name: str, path: Path) -> None:
@@ -74,7 +75,7 @@ def _in_qdq_form(name: str, path: Path) -> None:
 
     import real_samples
 
-    images = real_samples.images("calibration")
+    images = {"pixel_values": real_samples.images("calibration")}
     quantize_by_peer(model_path(name), path, images, activation_type=QuantType.QUInt8)
 
 
@@ -198,6 +199,8 @@ EXPORTERS: dict[str, Callable[[Path], None]] = {
     "whisper": partial(_export, "openai/whisper-tiny", "AutoModelForSpeechSeq2Seq", _SPEECH),
     "detector": _export_detector,
     "mobilenetv2": partial(_export_layers, "mobilenetv2"),
+    "resnet18": partial(_export_layers, "resnet18"),
+    "efficientnet": partial(_export_layers, "efficientnet"),
     "unet": partial(_export_layers, "unet"),
     "resnet50_int8": partial(_in_qdq_form, "resnet50"),
     "mobilenetv2_int8": partial(_in_qdq_form, "mobilenetv2"),

@@ -39,8 +39,8 @@ def main() -> None:
     args = parser.parse_args()
 
     original, samples = models[args.model]()
-    function = quantize(original, samples)
-    function.attach(npu_ops.OPSET)
+    original.attach(npu_ops.OPSET)
+    function = quantize(original, samples, backend="npu")
 
     start = time.perf_counter()
     program = rt.compile(function, Backend(args.host))

@@ -50,7 +50,7 @@ def _shapes_and_bounds(
     A bound on an open dimension of a standard model becomes a Dim in those shapes.
     """
     given, bounds = dict(args.shape), dict(args.bound)
-    if not declared.shapes:
+    if not declared.shapes or (declared.has_usual_shapes and not given and not bounds):
         return given, bounds
     # An open dimension with no name is called after its input and its axis.
     labelled = {

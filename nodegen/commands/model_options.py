@@ -153,10 +153,9 @@ def _add_quantize(commands: Any) -> None:
         "Write a standard ONNX model whose convolutions and matrix products work on 8-bit "
         "integers. It runs the model on samples to find the range of each tensor, and then lists "
         "the nodes that lose the most accuracy. A saved --profile can take the place of the "
-        "samples, and --weights-only needs neither. Dimensions that the model leaves open are "
-        "fixed, by --shape or else by the samples."
+        "samples, and --weights-only needs neither. Dimensions that the model leaves open stay "
+        "open, unless --shape fixes them."
     )
-    parser.set_defaults(backend="interpreter")
     add = parser.add_argument
     add("--out", type=Path, metavar="FILE", required=True, help="the ONNX model to write")
     add(
@@ -191,11 +190,32 @@ def _add_quantize(commands: Any) -> None:
 def _add_quantizer_choices(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
+        "--backend",
+        default="interpreter",
+        metavar="NAME",
+        help="use the types, scales and rounding that this device of a --pack can carry out",
+    )
+    add(
+        "--max-error",
+        type=option_values.share,
+        metavar="SHARE",
+        help="leave as few products in float as it takes to keep the relative error of each "
+        "output below this, such as 0.02 or 2%%",
+    )
+    add(
+        "--rounding",
+        choices=("output", "nearest"),
+        default="output",
+        help="round weights to keep each layer's output on the samples (the default), or each "
+        "to its nearest level",
+    )
+    add(
         "--method",
-        choices=("range", "percentile", "error"),
-        default="range",
-        help="how to choose an activation's range: keep all of it (the default), cut off the "
-        "rarest values at each end, or cut it where the squared error is least",
+        choices=("headroom", "range", "percentile", "error"),
+        default="headroom",
+        help="how to choose an activation's range: add to it where the samples were few (the "
+        "default), keep it as it is, cut off the rarest values at each end, or cut it where the "
+        "squared error is least",
     )
     add(
         "--percentile",
@@ -222,7 +242,7 @@ def _add_quantizer_choices(parser: ArgumentParser) -> None:
         "--no-equalize",
         dest="equalize",
         action="store_false",
-        help="do not even out the sizes of the channels that a matrix product reads",
+        help="do not even out the sizes of the channels that a product reads",
     )
     add(
         "--weights-only",

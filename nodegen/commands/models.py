@@ -27,6 +27,7 @@ class Declared(NamedTuple):
 
     shapes: dict[str, DeclaredShape]
     outputs: list[str]
+    has_usual_shapes: bool = False
 
 
 def load_subject(args: Namespace, shapes: dict[str, Any], feeds: dict[str, Array]) -> Subject:
@@ -59,7 +60,10 @@ def read_declared(path: Path) -> Declared:
     if saved.is_saved_module(model):
         return Declared({}, [])
     shapes = {info.name: inputs.declared_shape(info) for info in inputs.fed_inputs(model.graph)}
-    return Declared(shapes, [info.name for info in model.graph.output])
+    with files.naming(path):
+        has_usual_shapes = bool(inputs.usual_shapes(model))
+    outputs = [info.name for info in model.graph.output]
+    return Declared(shapes, outputs, has_usual_shapes)
 
 
 def data_files(path: Path) -> list[Path]:

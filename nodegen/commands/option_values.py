@@ -36,6 +36,17 @@ def tolerance(text: str) -> float:
     raise ArgumentTypeError(f"expected a number from 0 to below 1, found {text!r}")
 
 
+def share(text: str) -> float:
+    """A number between 0 and 1, which may be written as a percentage."""
+    try:
+        number = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+        if 0 < number < 1:
+            return number
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"expected a share such as 0.02 or 2%, found {text!r}")
+
+
 def at_least(least: int) -> Callable[[str], int]:
     # Argparse shows this function's name when a word is no number.
     def integer(text: str) -> int:

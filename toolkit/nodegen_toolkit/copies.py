@@ -61,6 +61,7 @@ def private_copy(
     function: rt.Function,
     constants: Mapping[str, Array] | None = None,
     mapping: dict[rt.Value, rt.Value] | None = None,
+    name: str | None = None,
 ) -> rt.Function:
     """The function in a new module, with its placeholders and the unused ones in their order.
 
@@ -68,12 +69,12 @@ def private_copy(
     """
     module, used = rt.Module(), set(function.storage())
     copies = {} if mapping is None else mapping
-    for name, node in function.module.placeholders.items():
-        if constants and name in constants:
-            copies[node.result] = module.create_constant(name, constants[name], copy=False)
+    for key, node in function.module.placeholders.items():
+        if constants and key in constants:
+            copies[node.result] = module.create_constant(key, constants[key], copy=False)
         elif node in used or not node.result.uses:
             copies[node.result] = module.adopt(node.result)
-    copy = module.create_function(function.name)
+    copy = module.create_function(name or function.name)
     copy.add_copies(function, function.verify(), copies)
     return copy
 

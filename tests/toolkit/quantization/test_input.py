@@ -30,7 +30,16 @@ def test_rows_whole_inputs_lists_and_wider_types_give_the_same_ranges(function):
     lists = {"x": X.astype(float).tolist(), "ids": IDS.tolist(), "ignored": [0]}
     for samples in ({"x": X, "ids": IDS}, whole, lists, {"x": X.astype(">f4"), "ids": IDS}):
         ranges = calibrate(function, samples, equalize=False).ranges
-        assert list(ranges.values()) == [pytest.approx(np.percentile(np.log(abs(X)), [0, 100]))]
+        assert ranges["log"] == pytest.approx(np.percentile(np.log(abs(X)), [0, 100]))
+
+
+def test_an_empty_cache_is_a_row_of_a_batch_too():
+    g = new_builder()
+    x, past = (g.placeholder(name, "float32", (1, n, 3)) for name, n in (("x", 1), ("past", 0)))
+    g.save("y", g.matmul(g.concat([past, x], 1), g.constant("w", floats(3, 2)), name="dense"))
+    g.save("old", past)
+    samples = {"x": X[:, None], "past": np.zeros((5, 0, 3), np.float32)}
+    assert (X.min(), X.max()) in calibrate(g.function, samples, equalize=False).ranges.values()
 
 
 def spoilt(number):
@@ -76,7 +85,11 @@ def test_wrong_samples(function, samples, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "entropy"}, "method: expected 'range' or 'percentile' or 'error'"),
+        ({"method": "entropy"}, "method: expected 'headroom' or 'range' or 'percentile' or"),
+        ({"rounding": "up"}, "rounding: expected 'output' or 'nearest'"),
+        ({"max_error": 2}, "max_error: expected a number between 0 and 1"),
+        ({"weights_only": 8, "max_error": 0.1}, "`max_error` needs samples"),
+        ({"weights_only": 8, "backend": "cc"}, "backend: no backend is named 'cc'"),
         ({"scheme": None}, "scheme: expected"),
         ({"percentile": 0.999}, "percentile: expected a number above 50"),
         ({"percentile": np.nan}, "percentile: expected"),
@@ -149,7 +162,9 @@ def test_a_profile_as_an_editor_saves_it(saved, encoding):
     ("old", "new", "message"),
     [
         ('"nodegen profile"', '"other"', "its `format` is not"),
-        ('"version":1', '"version":2', "it has version 2"),
+        ('"version":2', '"version":3', "it has version 3"),
+        ('"bodies":{}', '"bodies":[]', "its `bodies` must map names to mappings"),
+        ('"attenuations":{}', '"attenuations":{"x":[0]}', "the attenuations of 'x' are no list"),
         ('"means"', '"mean"', "no mapping `means`"),
         ('"low"', '"lo"', "tensor 'x' needs the numbers"),
         ('"low":', '"low":NaN,"_":', "tensor 'x' needs a finite float32 range"),

@@ -74,12 +74,13 @@ def test_schemes_give_the_scales_that_they_name():
     layer, samples = dense_layer([[1], [1]]), {"x": np.float32([[-1, 0], [2, 4.1]])}
 
     def of(scheme):
-        ((scale, zero),) = parameters(quantize(layer, samples, scheme=scheme, equalize=False))
-        return pytest.approx(float(scale)), int(zero)
+        quantized = quantize(layer, samples, scheme=scheme, method="range", equalize=False)
+        ((scale, zero),) = parameters(quantized)
+        return pytest.approx(float(scale)), int(zero), zero.dtype
 
-    assert of("asymmetric") == (0.02, -78)
-    assert of("symmetric") == (4.1 / 127, 0)
-    assert of("power_of_two") == (1 / 16, 0)
+    assert of("asymmetric") == (0.02, 50, np.uint8)
+    assert of("symmetric") == (4.1 / 127, 0, np.int8)
+    assert of("power_of_two") == (1 / 16, 0, np.int8)
 
 
 def test_every_scale_is_a_power_of_two_or_one_to_a_tensor(network, profile):
@@ -94,7 +95,7 @@ def test_methods_treat_rare_large_elements_as_they_say():
     x = np.random.default_rng(0).laplace(size=(400, 500)).astype(np.float32)
     layer = dense_layer(np.ones((500, 1)))
     profile = calibrate(layer, {"x": x}, equalize=False)
-    assert profile.ranges == {"x": (x.min(), x.max())}
+    assert profile.ranges["x"] == (x.min(), x.max())
 
     def scale_of(**options):
         return float(
@@ -104,7 +105,7 @@ def test_methods_treat_rare_large_elements_as_they_say():
     def squared_error(scale):
         return np.mean((np.clip(np.rint(x / scale), -128, 127) * scale - x) ** 2)
 
-    assert scale_of() * 127 == pytest.approx(np.abs(x).max())
+    assert scale_of(method="range") * 127 == pytest.approx(np.abs(x).max())
     reach = np.abs(np.percentile(x, [1, 99])).max()
     assert scale_of(method="percentile", percentile=99) * 127 == pytest.approx(reach, rel=0.02)
     least = min(map(squared_error, np.linspace(0.03, 0.12, 40)))
@@ -124,6 +125,13 @@ def test_weights_alone_need_no_samples_and_tables_count(bits, dtype):
     assert error(g.function, quantized, {"ids": np.int64([0, 49, 7])}) < 3 / 2**bits
 
 
+def test_weights_of_a_single_block_export(tmp_path):
+    layer, feeds = dense_layer(floats(32, 1), [20]), {"x": floats(1, 32)}
+    export(quantized := quantize(layer, weights_only=4), tmp_path / "q.onnx")
+    expected = rt.compile(quantized).run(feeds)["y"]
+    np.testing.assert_allclose(peer(tmp_path / "q.onnx", feeds)["y"], expected, 0.01)
+
+
 @pytest.mark.parametrize(
     ("names", "left"),
     [(["norm"], 1), ("outer", 1), (["stem", "inner"], 2), (["Convolution"], 3), (["Gelu"], 0)],
@@ -138,7 +146,9 @@ def test_ops_are_kept_in_float_by_name_or_kind(network, profile, names, left):
 
 def test_a_saved_profile_gives_the_same_function(network, profile, tmp_path):
     profile.save(tmp_path / "profile.json")
-    again = quantize(network, profile=Profile.load(tmp_path / "profile.json"), method="error")
+    again = quantize(
+        network, IMAGES, profile=Profile.load(tmp_path / "profile.json"), method="error"
+    )
     first = quantize(network, IMAGES, method="error")
     export(again, tmp_path / "again.onnx")
     export(first, tmp_path / "first.onnx")
@@ -180,7 +190,7 @@ def test_progress_counts_each_task_up_to_its_end(network):
         report=Report(),
         progress=lambda task, *at: seen.setdefault(task, []).append(at),
     )
-    assert list(seen) == ["calibrating", "measuring errors", "quantizing"]
+    assert list(seen) == ["calibrating", "rounding", "quantizing", "measuring errors"]
     assert seen["calibrating"] == [(done, 12) for done in range(13)]
     assert all(steps[0][0] == 0 and steps[-1][0] == steps[-1][1] for steps in seen.values())
 

@@ -10,7 +10,7 @@ from nodegen_toolkit.quantization import quantize
 pytestmark = pytest.mark.models
 
 
-def test_resnet50_is_small_as_close_as_onnxruntimes_and_compiles_to_integers(tmp_path):
+def test_resnet50_is_small_far_closer_than_onnxruntimes_and_compiles_to_integers(tmp_path):
     import real_samples
     from quantized import outputs, relative_error, size_of
     from zoo import model_path, quantize_by_peer
@@ -21,10 +21,10 @@ def test_resnet50_is_small_as_close_as_onnxruntimes_and_compiles_to_integers(tmp
     }
     function = load(source).functions["main"]
     export(quantize(function, {"pixel_values": images}), ours)
-    quantize_by_peer(source, theirs, images)
+    quantize_by_peer(source, theirs, {"pixel_values": images})
     exact = outputs(source, held_out)
     assert size_of(ours) < 0.3 * size_of(source)
-    assert relative_error(outputs(ours, held_out), exact) <= relative_error(
+    assert relative_error(outputs(ours, held_out), exact) <= 0.6 * relative_error(
         outputs(theirs, held_out), exact
     )
 

@@ -14,6 +14,7 @@ from nodegen_toolkit.onnx.dialect import Dialect
 from nodegen_toolkit.onnx.exporting.exporter import exporter_of
 from nodegen_toolkit.onnx.importer import Importer, InitializerMaker, as_constant
 from nodegen_toolkit.onnx.inputs import Shapes as Shapes
+from nodegen_toolkit.onnx.inputs import usual_shapes, with_usual_shapes
 from nodegen_toolkit.onnx.tensors import TensorReader
 from nodegen_toolkit.onnx.trainable import Trainable as Trainable
 from nodegen_toolkit.onnx.trainable import import_trainable
@@ -55,8 +56,10 @@ def load(
                 )
             return saved.to_module(model, dialect.opsets, reader)
 
+        given = shapes or ({} if feeds else usual_shapes(model))
+
         def run(store: InitializerMaker) -> Module:
-            return Importer(dialect, model, reader, feeds, store=store).run(shapes or {})
+            return Importer(dialect, model, reader, feeds, store=store).run(given)
 
         if is_for_training:
             return import_trainable(model, run, trainable, bindings)
@@ -75,18 +78,25 @@ def save(module: Module, path: Path) -> None:
         write_model(partial(saved.to_model, module), saved.constant_bytes(module), file)
 
 
-def export(function: Function, path: Path, bindings: Bindings | None = None) -> None:
+def export(
+    function: Function, path: Path, bindings: Bindings | None = None, *, usual: Shapes | None = None
+) -> None:
     """Write `function` to `path` as a standard ONNX model, which other runtimes can run.
 
     The inputs that `bindings` has become the model's weights. Raises a ModelError that lists all
-    that cannot be exported.
+    that cannot be exported. `usual` has the shapes that `load` gives inputs with sizes that vary,
+    unless it is told others.
     """
     if not isinstance(function, Function):
         raise ModelError(f"export takes a Function, found {type(function).__name__}")
     file = _as_path(path)
     with files.naming(file):
         exporter = exporter_of(function, bindings)
-        write_model(exporter.model, exporter.constant_bytes, file)
+        write_model(
+            lambda store: with_usual_shapes(exporter.model(store), usual or {}),
+            exporter.constant_bytes,
+            file,
+        )
 
 
 def _as_path(path: object) -> pathlib.Path:

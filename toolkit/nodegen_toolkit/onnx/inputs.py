@@ -1,5 +1,6 @@
 """Gives each input of a model a shape."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
@@ -17,6 +18,7 @@ Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
 A size may be a `Dim`, or an expression of some.
 """
 Declared: TypeAlias = list[int | str] | None
+_USUAL_SHAPES = "nodegen.usual_shapes"
 
 
 def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -35,6 +37,25 @@ def declared_shape(info: onnx.ValueInfoProto) -> Declared:
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
         for dim in tensor.shape.dim
     ]
+
+
+def with_usual_shapes(model: onnx.ModelProto, shapes: Shapes) -> onnx.ModelProto:
+    """Note in a model the shapes that its open inputs get if a reader gives none."""
+    if shapes:
+        model.metadata_props.add(key=_USUAL_SHAPES, value=json.dumps(shapes))
+    return model
+
+
+def usual_shapes(model: onnx.ModelProto) -> Shapes:
+    """What `with_usual_shapes` noted, for the inputs that are still open."""
+    text = next((each.value for each in model.metadata_props if each.key == _USUAL_SHAPES), "{}")
+    try:
+        noted = dict(json.loads(text))
+    except (ValueError, TypeError, RecursionError):
+        raise ModelError(f"its metadata {_USUAL_SHAPES!r} is no JSON object") from None
+    declared = {info.name: declared_shape(info) or () for info in fed_inputs(model.graph)}
+    are_open = {name for name, dims in declared.items() if any(isinstance(e, str) for e in dims)}
+    return {name: shape for name, shape in noted.items() if name in are_open}
 
 
 def input_shapes(inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> dict[str, Shape]:

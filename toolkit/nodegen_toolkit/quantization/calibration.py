@@ -1,6 +1,6 @@
 """Runs a prepared function on samples: to equalize it, and then for its ranges and means."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -9,12 +9,14 @@ import nodegen_runtime as rt
 from nodegen_runtime.names import Names
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.copies import private_copy
+from nodegen_toolkit.quantization.attenuating import attenuate, best_attenuation, links_of
 from nodegen_toolkit.quantization.equalizing import Spread, best_factors, equalize, groups_of
 from nodegen_toolkit.quantization.layers import layers_of
 from nodegen_toolkit.quantization.options import Progress, QuantizationError
-from nodegen_toolkit.quantization.plan import Plan, plan_for
+from nodegen_toolkit.quantization.plan import Plan, plan_for, with_results_rounded
 from nodegen_toolkit.quantization.profile import Histogram, Profile
-from nodegen_toolkit.quantization.samples import Samples
+from nodegen_toolkit.quantization.samples import Runs, Samples
+from nodegen_toolkit.quantization.stepping import compiled_for_probing
 
 _BINS = 2048
 
@@ -45,26 +47,31 @@ class Probes:
         self.bindings[name] = np.zeros(size)
         return self.g.placeholder(name, "float64", [size])
 
-    def runs(
-        self, samples: Samples, task: str, progress: Progress, limit: int | None = None
-    ) -> Iterator[dict[str, Array]]:
-        program, count = rt.compile(self.g.function), min(len(samples), limit or len(samples))
-        for done, feeds in zip(range(count), samples, strict=False):
-            progress(task, done, count)
+    def runs(self, samples: Runs, task: str, progress: Progress) -> Iterator[dict[str, Array]]:
+        program = compiled_for_probing(self.g.function)
+        for done, feeds in enumerate(samples):
+            progress(task, done, len(samples))
             yield program.run(feeds, self.bindings)
-        progress(task, count, count)
+        progress(task, len(samples), len(samples))
+
+
+def apply_factors(function: rt.Function, profile: Profile) -> None:
+    """Bring a prepared function into the form whose tensors a profile describes."""
+    attenuate(function, profile.attenuations)
+    equalize(function, profile.factors)
 
 
 def calibrated(
-    function: rt.Function, samples: Samples, equalizes: bool, progress: Progress
+    function: rt.Function, samples: Runs, equalizes: bool, progress: Progress
 ) -> Profile:
     """Measure a prepared function. It is first equalized in place, by the profile's factors."""
-    factors = _factors(function, samples, progress) if equalizes else {}
-    equalize(function, factors)
+    profile = _with_factors(function, samples, progress) if equalizes else Profile({}, {}, {})
+    apply_factors(function, profile)
 
     probes, plan = Probes(function), plan_for(function)
     g, states, totals = probes.g, {}, {}
-    for value in plan.values:
+    # Some targets round the result of every product.
+    for value in with_results_rounded(function, plan).values:
         states[value] = probes.state(_BINS), probes.state(2)
         g.quantization_profile(probes.copies[value], *states[value])
         totals[value] = probes.output(g.sum(probes.copies[value], range(value.ndim)))
@@ -79,28 +86,30 @@ def calibrated(
         for value, output in outputs.items():
             means[value.name] = means[value.name] + _share(found[output], samples)
 
-    harmful = non_finite if non_finite and _matter(non_finite, function, plan, samples) else ()
-    histograms = {}
+    operands = [value for value in non_finite if value in plan.values]
+    are_dropped = not operands or not _matter(operands, function, plan, samples)
+    harmful = non_finite.keys() - (operands if are_dropped else ())
+    histograms, profile.means = profile.histograms, means
     for value, pair in states.items():
         counts, limits = (probes.bindings[each.name] for each in pair)
         if counts.any() and value not in harmful:
             histograms[value.name] = Histogram(float(limits[0]), float(limits[1]), counts.copy())
-    profile = Profile(histograms, factors, means)
-    profile.floats = [value.name for value in states if value.name not in histograms]
+    profile.floats = [value.name for value in plan.values if value.name not in histograms]
     return profile
 
 
-def _share(mean: Array, samples: Samples) -> Array:
+def _share(mean: Array, samples: Runs) -> Array:
     """What one run adds to a mean over all runs. That of no elements is NaN, and adds nothing."""
     return np.asarray(np.nan_to_num(mean, posinf=0, neginf=0) / np.float64(len(samples)))
 
 
 def _matter(
-    non_finite: Collection[rt.Value], function: rt.Function, plan: Plan, samples: Samples
+    non_finite: Collection[rt.Value], function: rt.Function, plan: Plan, samples: Runs
 ) -> bool:
     """Whether an output depends on the NaNs and infinities of some tensors, which levels lose.
 
     Raises QuantizationError if they reach an output, since the samples are then not ordinary ones.
+    They may leave a body, whose caller can still drop them.
     """
     probes = Probes(function)
     chosen = {node.name for node in plan.nodes}
@@ -117,7 +126,7 @@ def _matter(
             if wanted.shape != lost[name].shape:
                 differs = True
             elif (wanted := wanted[~np.isclose(wanted, lost[name], equal_nan=True)]).size:
-                if not np.isfinite(wanted).all():
+                if isinstance(samples, Samples) and not np.isfinite(wanted).all():
                     first = next(iter(non_finite)).name
                     problem = f"on these samples, the function makes {first!r} NaN or infinite"
                     lines = [f"{problem}, and so the output {name!r}", *samples.non_finite()]
@@ -126,25 +135,40 @@ def _matter(
     return differs
 
 
-def _factors(function: rt.Function, samples: Samples, progress: Progress) -> dict[str, Array]:
-    """The factors for each activation that is worth equalizing, by its name."""
-    groups, probes = groups_of(function), Probes(function)
-    g, outputs = probes.g, {}
-    for index, group in enumerate(groups):
-        for value in group.values:
-            x, rows = probes.finite(probes.copies[value]), range(value.ndim - 1)
-            peak, mean_square = g.amax(g.abs(x), rows), g.mean(g.mul(x, x), rows)
-            outputs[value] = index, probes.output(peak), probes.output(mean_square)
-    spreads = [Spread(np.zeros(()), np.zeros(()))] * len(groups)
-    for found in probes.runs(samples, "equalizing", progress) if groups else ():
-        for index, peaks, squares in outputs.values():
-            share = _share(found[squares], samples) / len(groups[index].values)
-            spreads[index] = Spread(
-                np.maximum(spreads[index].peaks, found[peaks], dtype=np.float64),
-                spreads[index].squares + share,
-            )
-    factors: dict[str, Array] = {}
-    for group, spread in zip(groups, spreads, strict=True):
+def _with_factors(function: rt.Function, samples: Runs, progress: Progress) -> Profile:
+    """A profile with just the factors, for each activation that is worth evening out."""
+    groups, links, profile = groups_of(function), links_of(function), Profile({}, {}, {})
+    axes = {value: -1 for group in groups for value in group.values}
+    axes |= {value: link.source.axis for value, link in links.items()}
+    spreads = _spreads(function, axes, samples, progress) if axes else {}
+    for group in groups:
+        peaks, squares, places = zip(*(spreads[value] for value in group.values), strict=True)
+        spread = Spread(np.max(peaks, 0), np.mean(squares, 0), sum(places))
         if (best := best_factors(spread, group.weights)) is not None:
-            factors |= {value.name: best for value in group.values}
-    return factors
+            profile.factors |= {value.name: best for value in group.values}
+    equalized = {value for group in groups for value in group.values}
+    others = {value: link for value, link in links.items() if value not in equalized}
+    found = {value.name: best_attenuation(link, spreads[value]) for value, link in others.items()}
+    profile.attenuations = {name: best for name, best in found.items() if best is not None}
+    return profile
+
+
+def _spreads(
+    function: rt.Function, axes: Mapping[rt.Value, int], samples: Runs, progress: Progress
+) -> dict[rt.Value, Spread]:
+    """The spread of each of some values, whose channels lie along these axes."""
+    probes = Probes(function)
+    g, outputs = probes.g, {}
+    for value, axis in axes.items():
+        x, rows = probes.finite(probes.copies[value]), {*range(-value.ndim, 0)} - {axis}
+        peak, mean_square = g.amax(g.abs(x), sorted(rows)), g.mean(g.mul(x, x), sorted(rows))
+        outputs[value] = [*map(probes.output, (peak, mean_square, g.scalar(value.size, "int64")))]
+    spreads = dict.fromkeys(axes, Spread(np.zeros(()), np.zeros(()), 0))
+    for found in probes.runs(samples, "equalizing", progress):
+        for value, (peaks, squares, count) in outputs.items():
+            spreads[value] = Spread(
+                np.maximum(spreads[value].peaks, found[peaks], dtype=np.float64),
+                spreads[value].squares + _share(found[squares], samples),
+                spreads[value].places + int(found[count]) // max(found[peaks].size, 1),
+            )
+    return spreads

@@ -2,8 +2,7 @@
 
 A channel is divided by a factor, and the weights that read it are multiplied by that. The function
 computes the same, but a few large channels no longer take up all the levels. Transformers have
-such channels. Convolutions are left alone: on images that were not among the samples, a channel
-that was quiet and got magnified is too often clipped.
+such channels. Convolutions are left to `attenuating`.
 """
 
 from collections.abc import Mapping
@@ -29,10 +28,14 @@ _LEAST_GAIN = 2
 
 
 class Spread(NamedTuple):
-    """For each channel of an activation, its largest size and its mean square."""
+    """For each channel of an activation, its largest size and its mean square.
+
+    They were measured in so many `places` of each channel.
+    """
 
     peaks: Array
     squares: Array
+    places: int
 
 
 class Group(NamedTuple):
@@ -102,7 +105,7 @@ def _floored(sizes: Array) -> Array:
 
 def equalize(function: rt.Function, factors: Mapping[str, Array]) -> None:
     """Divide activations by their `factors`, and multiply the weights that read them by those."""
-    g = ops.GraphBuilder(function)
+    g, scaled = ops.GraphBuilder(function), dict[tuple[rt.Value, bytes], rt.Value]()
     for value, products in candidates(function).items():
         if value.name not in factors:
             continue
@@ -113,7 +116,9 @@ def equalize(function: rt.Function, factors: Mapping[str, Array]) -> None:
         divided = g.mul(value, inverses, name=f"{value.name}.equalized")
         for node in products:
             old = node.inputs[1]
-            weights = np.asarray(payload(old)) * own[:, None]
+            if (key := (old, own.tobytes())) not in scaled:
+                weights = np.asarray(payload(old)) * own[:, None]
+                scaled[key] = g.constant(old.name, weights.astype(old.dtype))
             node.set_input(0, divided)
-            node.set_input(1, g.constant(old.name, weights.astype(old.dtype)))
+            node.set_input(1, scaled[key])
             erase_dead(function, [old.node])

@@ -11,11 +11,12 @@ import numpy as np
 
 import nodegen_ops as ops
 import nodegen_runtime as rt
-from nodegen_runtime.graph.body import bodies_in
 from nodegen_runtime.graph.storage import payload
 from nodegen_runtime.tensor import FLOAT, Array, dtype_max
+from nodegen_toolkit.quantization.curves import through
+from nodegen_toolkit.quantization.grids import LARGEST_BIAS
 from nodegen_toolkit.quantization.layers import as_layer
-from nodegen_toolkit.quantization.options import Options
+from nodegen_toolkit.quantization.options import INT8, Options
 from nodegen_toolkit.quantization.plan import (
     RESCALED_OPS,
     Plan,
@@ -26,8 +27,8 @@ from nodegen_toolkit.quantization.plan import (
     is_mover,
 )
 from nodegen_toolkit.quantization.profile import Histogram, Profile
-from nodegen_toolkit.quantization.scales import LEAST_SCALE, Scaling, activation_scaling, edges_of
-from nodegen_toolkit.quantization.weights import LARGEST_BIAS
+from nodegen_toolkit.quantization.ranges import edges_of, range_of
+from nodegen_toolkit.quantization.scales import LEAST_SCALE, Scaling, scaling_for
 
 _LEAST_MASK = 32
 """A smaller number does not hide a score from a softmax."""
@@ -50,25 +51,16 @@ _MOST_STEPS = 0.6
 def obstacles_in(
     function: rt.Function, plan: Plan, profile: Profile, options: Options
 ) -> dict[rt.Node, str]:
-    """The reason for each chosen node that cannot be quantized, and each that hides products."""
+    """The reason for each chosen node that cannot be quantized."""
     found = {}
-    for node in function.ordered():
-        if node not in plan.nodes:
-            reason = _hidden_products(node)
-        elif isinstance(node, ops.GatherNode):
+    for node in filter(plan.nodes.__contains__, function.ordered()):
+        if isinstance(node, ops.GatherNode):
             reason = "its table has masks" if _has_masks(np.asarray(payload(node.data))) else None
         else:
             reason = _lacks_levels(node, plan, profile) or _loses_bias(node, plan, profile, options)
         if reason:
             found[node] = reason
     return found
-
-
-def _hidden_products(node: rt.Node) -> str | None:
-    inner = (each for body in bodies_in([node]) for each in body.function.nodes)
-    count = sum(isinstance(n, Product | ops.ConvTransposeNode | ops.EinsumNode) for n in inner)
-    products = "a product" if count == 1 else f"{count} products"
-    return f"this {node.kind} holds {products}, and bodies are not quantized" if count else None
 
 
 def _has_masks(table: Array) -> bool:
@@ -110,7 +102,7 @@ def _loses_bias(node: rt.Node, plan: Plan, profile: Profile, options: Options) -
     weights, bias = (np.abs(np.asarray(payload(value))) for value in node.inputs[1:])
     rows = weights.reshape(len(bias), -1) if isinstance(node, ops.ConvolutionNode) else weights.T
     peaks = rows.max(1) if options.per_channel else rows.max()
-    step = activation_scaling(histogram, options).scale * peaks / 127
+    step = scaling_for(*range_of(histogram, options), INT8, options.scheme).scale * peaks / 127
     if is_zero and ((bias > 0) & (bias < _LEAST_BIAS * step)).any():
         return "on the samples its input is all zeros, and its bias is too small for its weights"
     if not options.per_channel and bias.max() > LARGEST_BIAS * step > 0:
@@ -170,7 +162,8 @@ def _steep_nodes(
             step = scalings[plan.values[value]].scale
             points = points._replace(rounded=np.rint(points.rounded / step) * step)
         if is_curve(node):
-            points = known[result] = _through(function, node, points)
+            exact, rounded = through(node, np.stack(points[:2])).astype(float)
+            points = known[result] = _Points(exact, rounded, points.counts)
         if result in plan.values and _is_spoilt(points, float(scalings[result].scale)):
             yield node
 
@@ -179,24 +172,6 @@ def _points_of(histogram: Histogram) -> _Points:
     """The ends of the bins, each with half the count of the bins beside it."""
     edges = edges_of(histogram)
     return _Points(edges, edges, np.convolve(histogram.counts, [0.5, 0.5]))
-
-
-def _through(function: rt.Function, curve: rt.Node, points: _Points) -> _Points:
-    """What a curve of the function makes of some points of its input."""
-    g, both = ops.GraphBuilder(rt.Module().create_function("curve")), np.stack(points[:2])
-    g.function.opsets.update(function.opsets)
-    flat = []
-    for value in curve.inputs:
-        number = payload(value)
-        if number is None:
-            flat.append(g.convert_to(g.constant("points", both), value.dtype))
-        else:
-            # An input of rank 0 may have to stay so.
-            flat.append(g.splat(both.shape if value.ndim else (), number.item(), value.dtype))
-    inputs = [field.pick(flat, curve.input_groups) for field in curve.input_fields]
-    (found,) = rt.evaluate(g.create(type(curve), inputs, curve.members).results)
-    exact, rounded = found.astype(float)
-    return _Points(exact, rounded, points.counts)
 
 
 def _is_spoilt(points: _Points, step: float) -> bool:

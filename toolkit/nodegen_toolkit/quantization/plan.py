@@ -4,8 +4,8 @@ Every product is chosen. Another op is, if the integer rules can take it, its in
 chosen nodes, and a chosen node reads its result. So nothing is rounded only to be used as a float.
 """
 
-from collections.abc import Collection
-from typing import NamedTuple, TypeAlias
+from collections.abc import Collection, Container
+from typing import NamedTuple, TypeAlias, TypeGuard
 
 import nodegen_ops as ops
 import nodegen_runtime as rt
@@ -70,6 +70,40 @@ def plan_for(
     return Plan(chosen | tables, values)
 
 
+def with_results_rounded(
+    function: rt.Function,
+    plan: Plan,
+    floats: Collection[rt.Node] = (),
+    measured: Container[str] | None = None,
+) -> Plan:
+    """The plan for a target whose products give nothing but levels, also to a float op.
+
+    Only the results that are named in `measured` are rounded, if that is given.
+    """
+    nodes, values = set(plan.nodes), dict(plan.values)
+    for node in function.ordered():
+        if node in plan.nodes and isinstance(node, Product) and not rounded_result(node, plan):
+            user = only_user(node.result)
+            last = user if is_limit(user) and user not in floats else node
+            if measured is None or last.results[0].name in measured:
+                nodes.add(last)
+                values[last.results[0]] = last.results[0]
+    return plan._replace(nodes=nodes, values=values)
+
+
+def only_user(value: rt.Value) -> rt.Node | None:
+    """The node that reads a value, if it is read just once."""
+    return value.users[0] if sum(map(len, value.uses.values())) == 1 else None
+
+
+def rounded_result(node: rt.Node, plan: Plan) -> rt.Value | None:
+    """The quantized tensor that a chosen node makes, perhaps with the limit that follows it."""
+    result = node.results[0]
+    if result not in plan.values and is_limit(user := only_user(result)) and user in plan.nodes:
+        result = user.results[0]
+    return result if result in plan.values else None
+
+
 def _is_float(value: rt.Value) -> bool:
     return value.dtype in FLOAT and value.size != 0
 
@@ -113,7 +147,7 @@ def is_mover(node: rt.Node) -> bool:
     return bool(node._moved_inputs) and len(node.inputs) == 1
 
 
-def is_limit(node: rt.Node) -> bool:
+def is_limit(node: rt.Node | None) -> TypeGuard[ops.ClipNode | ops.ReluNode]:
     """Whether it only limits levels, with no need for a table."""
     is_clip = isinstance(node, ops.ClipNode) and node.min <= 0 <= node.max
     return is_clip or isinstance(node, ops.ReluNode)

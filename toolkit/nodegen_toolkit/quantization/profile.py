@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from nodegen_runtime.tensor import Array
 from nodegen_toolkit.files import read_limited, replacing
 from nodegen_toolkit.quantization.fingerprints import Fingerprint
 
-FORMAT, FORMAT_VERSION = "nodegen profile", 1
+FORMAT, FORMAT_VERSION = "nodegen profile", 2
 MAX_FILE_BYTES = 256 << 20
 _LARGEST = float(np.finfo(np.float32).max)
 """No number in a file may be larger, so that none overflows when scales are worked out."""
@@ -41,6 +42,8 @@ class Profile:
     # A profile that was stored without these has the defaults.
     fingerprint: Fingerprint | None = None
     floats: Sequence[str] = ()
+    attenuations: Mapping[str, Array] = MappingProxyType({})
+    bodies: Mapping[str, Profile] = MappingProxyType({})
 
     def __init__(
         self, histograms: dict[str, Histogram], factors: dict[str, Array], means: dict[str, Array]
@@ -58,14 +61,8 @@ class Profile:
 
         An earlier file at `path` stays until the new one is whole.
         """
-        tensors = {
-            name: {"low": low, "high": high, "counts": counts.tolist()}
-            for name, (low, high, counts) in self.histograms.items()
-        }
-        data = {"format": FORMAT, "version": FORMAT_VERSION, "tensors": tensors}
-        for key, vectors in (("factors", self.factors), ("means", self.means)):
-            data[key] = {name: vector.tolist() for name, vector in vectors.items()}
-        data["floats"] = list(self.floats)
+        data = {"format": FORMAT, "version": FORMAT_VERSION, **_entries(self)}
+        data["bodies"] = {name: _entries(each) for name, each in self.bodies.items()}
         if self.fingerprint is not None:
             data["fingerprint"] = self.fingerprint._asdict()
         content = json.dumps(data, separators=(",", ":")).encode()
@@ -92,12 +89,40 @@ class Profile:
             raise rt.ModelError(f"{path}: not a profile: {error}") from None
 
 
+def _entries(profile: Profile) -> dict[str, Any]:
+    """What a file has for one function or body."""
+    tensors = {
+        name: {"low": low, "high": high, "counts": counts.tolist()}
+        for name, (low, high, counts) in profile.histograms.items()
+    }
+    data: dict[str, Any] = {"tensors": tensors, "floats": list(profile.floats)}
+    for key in ("factors", "attenuations", "means"):
+        data[key] = {name: vector.tolist() for name, vector in getattr(profile, key).items()}
+    return data
+
+
 def _parsed(data: Any) -> Profile:
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise ValueError(f"its `format` is not {FORMAT!r}")
-    if data.get("version") != FORMAT_VERSION:
-        raise ValueError(f"it has version {data.get('version')!r}, and this reads {FORMAT_VERSION}")
-    for key in ("tensors", "factors", "means"):
+    if data.get("version") not in range(1, FORMAT_VERSION + 1):
+        found = data.get("version")
+        raise ValueError(f"it has version {found!r}, and this reads up to {FORMAT_VERSION}")
+    profile, bodies = _from_entries(data), data.get("bodies", {})
+    if not isinstance(bodies, dict) or not all(isinstance(each, dict) for each in bodies.values()):
+        raise ValueError("its `bodies` must map names to mappings")
+    profile.bodies = {name: _from_entries(each) for name, each in bodies.items()}
+    if "fingerprint" in data:
+        entry = data["fingerprint"]
+        if not isinstance(entry, dict) or entry.keys() != {*Fingerprint._fields}:
+            raise ValueError(f"its `fingerprint` needs the keys {', '.join(Fingerprint._fields)}")
+        _strings(entry["numbers"], "the `numbers` of its `fingerprint`")
+        profile.fingerprint = Fingerprint(**entry)
+    return profile
+
+
+def _from_entries(data: dict[str, Any]) -> Profile:
+    data = {"attenuations": {}} | data
+    for key in ("tensors", "factors", "attenuations", "means"):
         if not isinstance(data.get(key), dict):
             raise ValueError(f"it has no mapping `{key}`")
     profile = Profile(
@@ -105,13 +130,8 @@ def _parsed(data: Any) -> Profile:
         _vectors(data, "factors", 1 / _LARGEST_FACTOR, _LARGEST_FACTOR),
         _vectors(data, "means", -_LARGEST, _LARGEST),
     )
+    profile.attenuations = _vectors(data, "attenuations", 1, _LARGEST_FACTOR)
     profile.floats = _strings(data.get("floats", []), "`floats`")
-    if "fingerprint" in data:
-        entry = data["fingerprint"]
-        if not isinstance(entry, dict) or entry.keys() != {*Fingerprint._fields}:
-            raise ValueError(f"its `fingerprint` needs the keys {', '.join(Fingerprint._fields)}")
-        _strings(entry["numbers"], "the `numbers` of its `fingerprint`")
-        profile.fingerprint = Fingerprint(**entry)
     return profile
 
 

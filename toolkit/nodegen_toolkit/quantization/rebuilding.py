@@ -1,155 +1,183 @@
 """Builds the nodes of a prepared function again, between Quantize and Dequantize nodes."""
 
-from collections.abc import Mapping
-
-import numpy as np
+from collections.abc import Container
 
 import nodegen_ops as ops
 import nodegen_runtime as rt
-from nodegen_runtime.graph.storage import payload
-from nodegen_runtime.tensor import Array
-from nodegen_toolkit.quantization import weights
+from nodegen_runtime.editing import erase_dead
+from nodegen_runtime.graph.body import Body
+from nodegen_toolkit.quantization.constants import ConstantPool
 from nodegen_toolkit.quantization.layers import as_layer
-from nodegen_toolkit.quantization.options import Options
-from nodegen_toolkit.quantization.plan import Plan, Product
-from nodegen_toolkit.quantization.scales import INT8, Scaling
-
-Copies = dict[rt.Value, rt.Value]
-"""For each value of the prepared function, the one that stands for it in another."""
-
-
-def copied(target: rt.Function, node: rt.Node, inputs: list[rt.Value], copies: Copies) -> rt.Node:
-    predicate = node.predicate and counterpart(target, node.predicate, copies)
-    return target.add(node.clone(inputs, predicate))
+from nodegen_toolkit.quantization.options import UINT8, Arithmetic, Progress, silent
+from nodegen_toolkit.quantization.plan import Product
+from nodegen_toolkit.quantization.scopes import Scope
+from nodegen_toolkit.quantization.spelling import spell_out
+from nodegen_toolkit.quantization.stepping import Copies
 
 
-def counterpart(target: rt.Function, value: rt.Value, copies: Copies) -> rt.Value:
-    """A placeholder or a constant is brought over when it is first read."""
-    if value not in copies:
-        is_there = value.node.is_mutable and value.name in target.module.placeholders
-        found = target.module.placeholders[value.name].result if is_there else None
-        copies[value] = found or target.module.adopt(value)
-    return copies[value]
+def quantized_function(
+    scope: Scope, progress: Progress = silent, placeholders: Container[str] | None = None
+) -> rt.Function:
+    """The quantized function, in a module of its own with all or some of the placeholders."""
+    work, result = scope.function, rt.Module().create_function(scope.function.name)
+    result.opsets.update(work.opsets)
+    result.guards.update(work.guards)
+    copies: Copies = {
+        node.result: result.module.adopt(node.result)
+        for name, node in work.module.placeholders.items()
+        if placeholders is None or name in placeholders
+    }
+    rebuilder, nodes = Rebuilder(result, scope), work.ordered()
+    for done, node in enumerate(nodes):
+        progress("quantizing", done, len(nodes))
+        copies |= zip(node.results, rebuilder.rebuilt(node, copies), strict=True)
+    progress("quantizing", len(nodes), len(nodes))
+    rebuilder.finish()
+    return result
 
 
-class Rebuilder:
-    """Adds quantized nodes to `target`. `scalings` has one for each range of the plan."""
+class Copier:
+    """Adds nodes to `target` as they are. It is a `stepping.Builder`."""
 
-    def __init__(
-        self,
-        target: rt.Function,
-        plan: Plan,
-        scalings: dict[rt.Value, Scaling],
-        means: Mapping[str, Array],
-        options: Options,
-    ) -> None:
-        self._g, self._plan = ops.GraphBuilder(target), plan
-        self._scalings, self._means, self._options = scalings, means, options
-        self._rounded: Copies = {}
-        self._unrounded: Copies = {}
-        self._store = weights.ConstantPool(self._g)
-        self._constants: dict[rt.Node, dict[int, rt.Value]] = {}
+    def __init__(self, target: rt.Function) -> None:
+        self._g = ops.GraphBuilder(target)
+
+    def entered(self, value: rt.Value, held: rt.Value) -> rt.Value:
+        return held
 
     def rebuilt(self, node: rt.Node, copies: Copies) -> list[rt.Value]:
-        """The node's results, when it reads what `copies` has for its inputs."""
-        target = self._g.function
+        return self._added(node, [self._counterpart(each, copies) for each in node.inputs], copies)
+
+    def left(self, value: rt.Value, copy: rt.Value) -> rt.Value:
+        return copy
+
+    def as_operand(self, value: rt.Value, copies: Copies) -> rt.Value:
+        return self._counterpart(value, copies)
+
+    def finish(self) -> None:
+        erase_dead(self._g.function)
+
+    def _added(self, node: rt.Node, inputs: list[rt.Value], copies: Copies) -> list[rt.Value]:
+        predicate = node.predicate and self._counterpart(node.predicate, copies)
+        return self._g.function.add(node.clone(inputs, predicate)).results
+
+    def _counterpart(self, value: rt.Value, copies: Copies) -> rt.Value:
+        """A placeholder or a constant is brought over when it is first read."""
+        if value not in copies:
+            module = self._g.function.module
+            is_there = value.node.is_mutable and value.name in module.placeholders
+            copies[value] = (
+                module.placeholders[value.name].result if is_there else module.adopt(value)
+            )
+        return copies[value]
+
+
+class Rebuilder(Copier):
+    """Adds nodes to `target`, quantized as their scope says."""
+
+    def __init__(self, target: rt.Function, scope: Scope) -> None:
+        super().__init__(target)
+        self._scope, self._plan = scope, scope.plan
+        self._rounded: Copies = {}
+        self._unrounded: Copies = {}
+        self._pool = ConstantPool(self._g)
+        self._constants: dict[rt.Node, dict[int, rt.Value]] = {}
+        self._bodies: dict[Scope, Body] = {}
+
+    def entered(self, value: rt.Value, held: rt.Value) -> rt.Value:
+        return self._round(value, held) if value.node in self._plan.nodes else held
+
+    def rebuilt(self, node: rt.Node, copies: Copies) -> list[rt.Value]:
         if node not in self._plan.nodes:
-            inputs = [counterpart(target, value, copies) for value in node.inputs]
-            # onnxruntime would quantize a float product that has levels on both sides.
-            if node in self._plan.exact or isinstance(node, Product):
+            inputs = [self._counterpart(value, copies) for value in node.inputs]
+            if self._reads_unrounded(node):
                 inputs = [self._unrounded.get(value, value) for value in inputs]
-            return copied(target, node, inputs, copies).results
+            return self._added(self._with_quantized_bodies(node), inputs, copies)
         constants = self._quantized_constants(node)
         inputs = [
-            constants.get(index) or self._round(value, counterpart(target, value, copies))
+            constants.get(index) or self.as_operand(value, copies)
             for index, value in enumerate(node.inputs)
         ]
-        if isinstance(node, Product) and 1 not in constants and not self._options.weights_only:
+        if isinstance(node, Product) and 1 not in constants and self._has_signed_levels:
             # onnxruntime makes levels unsigned only if they are computed and have one reader.
             # Signed ones would saturate on x86 without VNNI. Behind a reshape it makes new ones.
             inputs[1] = self._g.reshape(inputs[1], inputs[1].shape)
-        results = copied(target, node, inputs, copies).results
+        if isinstance(node, ops.SwishNode) and self._lies_between_levels(node):
+            results = [self._gated(node, inputs[0])]
+        else:
+            results = self._added(node, inputs, copies)
         return [self._round(*pair) for pair in zip(node.results, results, strict=True)]
 
-    def _scale_of(self, value: rt.Value) -> Array:
-        return self._scalings[self._plan.values[value]].scale
+    def left(self, value: rt.Value, copy: rt.Value) -> rt.Value:
+        is_needed = any(map(self._reads_unrounded, value.users))
+        return self._unrounded.get(copy, copy) if is_needed else copy
+
+    def as_operand(self, value: rt.Value, copies: Copies) -> rt.Value:
+        return self._round(value, self._counterpart(value, copies))
+
+    def finish(self) -> None:
+        # A runtime would otherwise dequantize a whole table to pick a few rows.
+        rt.run_passes(self._g.function, ["GatherBeforeDequantize"])
+        super().finish()
+        spell_out(self._g.function, self._scope.options.arithmetic)
+
+    @property
+    def _has_signed_levels(self) -> bool:
+        return bool(self._plan.values) and self._scope.options.arithmetic.activations.kind == "i"
+
+    def _lies_between_levels(self, node: ops.SwishNode) -> bool:
+        is_rounded = node.input in self._plan.values and node.result in self._plan.values
+        is_plain = node.predicate is None and not any(map(self._reads_unrounded, node.result.users))
+        return is_rounded and is_plain and self._scope.options.arithmetic == Arithmetic()
+
+    def _gated(self, node: ops.SwishNode, x: rt.Value) -> rt.Value:
+        """A SiLU as the two ops for which runtimes have integer kernels."""
+        g, name = self._g, node.name
+        scale, zero = g.scalar(1 / 255, x.dtype), g.scalar(0, UINT8)
+        levels = g.quantize(g.sigmoid(x, name=f"{name}.gate"), scale, zero)
+        return g.mul(x, g.dequantize(levels, scale, zero), name=name)
+
+    def _reads_unrounded(self, node: rt.Node) -> bool:
+        # onnxruntime would quantize a float product that has levels on both sides.
+        is_float_product = isinstance(node, Product) and node not in self._plan.nodes
+        return is_float_product or node in self._plan.exact
+
+    def _with_quantized_bodies(self, node: rt.Node) -> rt.Node:
+        members = {}
+        for name, scope in self._scope.bodies_of(node).items():
+            old: Body = node.members[name]
+            if scope not in self._bodies:
+                placeholders = old.function.module.placeholders
+                self._bodies[scope] = Body(quantized_function(scope, silent, placeholders))
+            members[name] = self._bodies[scope].in_place_of(old)
+        return node.clone(members=node.members | members) if members else node
 
     def _round(self, original: rt.Value, value: rt.Value) -> rt.Value:
         """The value, quantized and dequantized once if the plan says so."""
-        if original in self._plan.values and value not in self._rounded:
-            g, name = self._g, original.name
-            scale = g.scalar(float(self._scale_of(original)), value.dtype)
-            zero = g.scalar(int(self._scalings[self._plan.values[original]].zero_point), INT8)
+        if original not in self._plan.values:
+            return value
+        if value not in self._rounded:
+            g, name, scaling = self._g, original.name, self._scope.scaling_of(original)
+            scale = g.scalar(float(scaling.scale), value.dtype)
+            zero = g.scalar(int(scaling.zero_point), self._scope.options.arithmetic.activations)
             levels = g.quantize(value, scale, zero, name=f"{name}.levels")
             real = g.dequantize(levels, scale, zero, name=f"{name}.rounded")
             self._rounded[value] = self._rounded[real] = real
             self._unrounded[real] = value
-        return self._rounded.get(value, value) if original in self._plan.values else value
+        return self._rounded[value]
 
     def _quantized_constants(self, node: rt.Node) -> dict[int, rt.Value]:
-        """A node's quantized weights and bias, by their places among its inputs."""
+        """A node's quantized weights and its corrected bias, by their places among its inputs."""
         if node not in self._constants:
-            found = {}
-            if isinstance(node, ops.GatherNode):
-                found = {0: self._of_table(node.data)}
-            elif isinstance(node, Product):
-                found = self._of_product(node)
+            scope, pool, layer = self._scope, self._pool, as_layer(node)
+            weights = scope.weights_of(node)
+            found = {at: pool.weights(node.inputs[at].name, each) for at, each in weights.items()}
+            if layer and (old := layer.bias):
+                bias = scope.bias_of(layer, old, weights[1])
+                if scope.options.weights_only:
+                    found[2] = pool.constant(old.name, bias, old.dtype)
+                else:
+                    input_scale = scope.scaling_of(node.inputs[0]).scale
+                    found[2] = pool.bias(old.name, bias, input_scale, weights[1].grid)
             self._constants[node] = found
         return self._constants[node]
-
-    def _for_float_op(self, constant: rt.Value, summed: tuple[int, ...]) -> rt.Value:
-        """Quantize weights that a float op reads, and that so meet no quantized activation."""
-        if self._options.weights_only == 4:
-            return weights.in_blocks(self._store, constant, summed, self._options)
-        array = weights.elements_of(constant)
-        scaling = weights.channel_scaling(array, summed, self._options)
-        return weights.in_bytes(self._store, constant, array, scaling)
-
-    def _of_table(self, table: rt.Value) -> rt.Value:
-        """A table that is tied to a product's weights gets their levels, to be stored once."""
-        others = (node.inputs[1] for node in self._plan.nodes if isinstance(node, Product))
-        matrix = np.asarray(payload(table)).T
-        is_tied = any(np.array_equal(matrix, np.asarray(payload(each))) for each in others)
-        if self._options.weights_only or not is_tied:
-            return self._for_float_op(table, (1,))
-        array = weights.elements_of(table)
-        scaling = weights.product_scaling(array, (1,), self._options, True, np.zeros(()))
-        return weights.in_bytes(self._store, table, array, scaling)
-
-    def _of_product(self, node: Product) -> dict[int, rt.Value]:
-        constants = {i: v for i, v in enumerate(node.inputs[:2]) if payload(v) is not None}
-        if self._options.weights_only:
-            return {i: self._for_float_op(v, _summed_axes(node, i)) for i, v in constants.items()}
-        layer = as_layer(node)
-        if layer is None or layer.bias is None:
-            return {i: self._for_integer_op(node, i, np.zeros(())) for i in constants}
-        first = node.inputs[0]
-        scale = self._scale_of(first)
-        filter = self._for_integer_op(node, 1, weights.elements_of(layer.bias) / scale)
-        drift = weights.drift(layer, filter, self._means.get(first.name))
-        bias = weights.in_steps_of_sums(self._store, layer.bias, -drift, scale, filter)
-        return {1: filter, 2: bias}
-
-    def _for_integer_op(self, node: Product, operand: int, bias: Array) -> rt.Value:
-        """Quantize an operand of a product, whose `bias` is in steps of the other's scale."""
-        constant, other = node.inputs[operand], node.inputs[1 - operand]
-        array, in_pairs = weights.elements_of(constant), operand == 1
-        if isinstance(node, ops.ConvolutionNode):
-            # A depthwise kernel widens each product by itself.
-            channels = node.input.shape[-1 if node.layout == "NHWC" else 1]
-            in_pairs = in_pairs and not node.group == channels == len(array)
-        elif 2 < array.ndim <= other.ndim and set(array.shape[:-2]) == {1}:
-            # Einsum makes these. Runtimes have integer kernels for a plain matrix only.
-            array = array.reshape(array.shape[-2:])
-        summed = _summed_axes(node, operand)
-        scaling = weights.product_scaling(array, summed, self._options, in_pairs, bias)
-        return weights.in_bytes(self._store, constant, array, scaling)
-
-
-def _summed_axes(node: Product, operand: int) -> tuple[int, ...]:
-    """The axes along which an operand's elements share a scale, in the order of a kernel's sums."""
-    rank = node.inputs[operand].ndim
-    if isinstance(node, ops.ConvolutionNode):
-        return tuple(range(1, rank)) if node.layout == "NHWC" else (*range(2, rank), 1)
-    is_transposed = node.members.get("transpose_rhs" if operand else "transpose_lhs", False)
-    return (-2,) if bool(operand) != is_transposed else (-1,)

@@ -1,8 +1,7 @@
 """Measures how far each quantized node is from its float original."""
 
 import math
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +11,10 @@ from nodegen_runtime.tensor import FLOAT, Array
 from nodegen_toolkit.quantization.calibration import Probes
 from nodegen_toolkit.quantization.options import Progress
 from nodegen_toolkit.quantization.rebuilding import Rebuilder
-from nodegen_toolkit.quantization.samples import Samples
+from nodegen_toolkit.quantization.samples import Feeds, Runs
+from nodegen_toolkit.quantization.scopes import Scope
 
-_MOST_RUNS = 8
+MOST_RUNS = 8
 
 
 class NodeError(NamedTuple):
@@ -79,7 +79,8 @@ class _Sums:
         g = self._probes.g
         gap = self._probes.finite(exact if other is None else g.sub(exact, other), exact)
         gap = g.convert_to(gap, "float64")
-        name = self._probes.output(g.sum(g.mul(gap, gap), range(gap.ndim)))
+        row = g.reshape(gap, [1, gap.size])
+        name = self._probes.output(g.reshape(g.matmul(row, row, transpose_rhs=True), []))
         self.totals[name] = 0
         return name
 
@@ -92,23 +93,17 @@ def _ratio(error: float, size: float) -> float:
     return math.sqrt(error / size) if size else math.inf if error else 0
 
 
-def fill(
-    report: Report,
-    function: rt.Function,
-    chosen: set[rt.Node],
-    rebuilder_for: Callable[[rt.Function], Rebuilder],
-    samples: Samples,
-    progress: Progress,
-) -> None:
-    """Measure the errors of the `chosen` nodes and of the outputs.
+def fill(report: Report, scope: Scope, samples: Runs, progress: Progress) -> None:
+    """Measure the errors of the quantized nodes and of the outputs.
 
     One program computes each result three ways: in float, with all nodes quantized, and with only
     its own node quantized. All three take from the float one what a node finds a size for, so that
     their shapes agree.
     """
+    function, chosen = scope.function, {*scope.quantized_nodes}
     probes = Probes(function)
     both, exact = probes.g.function, probes.copies
-    rebuilder, sums = rebuilder_for(both), _Sums(probes)
+    rebuilder, sums = Rebuilder(both, scope), _Sums(probes)
     quantized = {value: copy for value, copy in exact.items() if copy.node.parent is both.module}
     nodes, outputs = {}, {}
     for node in function.ordered():
@@ -119,12 +114,15 @@ def fill(
             quantized |= {value: exact[value] for value in node.results}
             continue
         quantized |= zip(node.results, rebuilder.rebuilt(node, quantized), strict=True)
-        if node in chosen:
-            wanted, alone = exact[node.results[0]], rebuilder.rebuilt(node, exact)[0]
-            total = sums.of(wanted, quantized[node.results[0]])
+        if node in chosen and node.results[0].dtype in FLOAT:
+            result, limits = node.results[0], scope.limits_of(node.results[0])
+            three = exact[result], rebuilder.rebuilt(node, exact)[0], quantized[result]
+            is_limited = np.isfinite(limits).any()
+            wanted, alone, whole = (probes.g.clip(e, *limits) if is_limited else e for e in three)
+            total = sums.of(wanted, whole)
             nodes[node] = sums.of(wanted, alone), total, sums.of(wanted)
 
-    for found in probes.runs(samples, "measuring errors", progress, _MOST_RUNS):
+    for found in probes.runs(samples, "measuring errors", progress):
         for name in sums.totals:
             sums.totals[name] += float(found[name])
     errors = [
@@ -135,16 +133,24 @@ def fill(
     report.outputs = {name: sums.ratio(*pair) for name, pair in outputs.items()}
 
 
+def outputs_of(function: rt.Function, runs: Runs) -> list[Feeds]:
+    program = rt.compile(function)
+    return [program.run(feeds) for feeds in runs]
+
+
 def output_errors(
-    function: rt.Function, quantized: rt.Function, samples: Samples
+    expected: Sequence[Feeds], quantized: rt.Function, runs: Runs
 ) -> dict[str, float]:
-    """The errors of the float outputs, in the runs in which both functions find the same size."""
-    programs = [rt.compile(each) for each in (function, quantized)]
-    sums: dict[str, Array] = {}
-    for feeds in islice(samples, _MOST_RUNS):
-        exact, found = (program.run(feeds) for program in programs)
+    """The errors of the float outputs, in the runs in which they have the `expected` sizes.
+
+    That of an output is infinite if there is no such run.
+    """
+    program, sums = rt.compile(quantized), dict[str, Array]()
+    for exact, feeds in zip(expected, runs, strict=True):
+        found = program.run(feeds)
         for name, wanted in exact.items():
             if wanted.dtype in FLOAT and wanted.shape == found[name].shape:
                 pair = np.array([found[name], wanted], float)[:, np.isfinite(wanted)]
                 sums[name] = sums.get(name, 0) + np.square([pair[0] - pair[1], pair[1]]).sum(1)
-    return {name: _ratio(*pair) for name, pair in sums.items()}
+    names = (name for name, type in quantized.outputs.items() if type.dtype in FLOAT)
+    return {name: _ratio(*sums[name]) if name in sums else math.inf for name in names}

@@ -1,21 +1,31 @@
 """Checks the samples, and cuts them into the feeds of single runs."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_runtime.errors import choices
+from nodegen_runtime.sizes.holders import same
 from nodegen_runtime.tensor import DTYPES, Array, DType, Shape, is_real
 from nodegen_toolkit.copies import unused_placeholders
 from nodegen_toolkit.quantization.options import QuantizationError
 
+Feeds: TypeAlias = dict[str, Array]
+Runs: TypeAlias = Sequence[Feeds]
+_Run = TypeVar("_Run")
 _CHUNK = 1 << 22
 """So many elements are checked at once, to keep the copies small."""
 
 
-class Samples:
+def spread_out(runs: Sequence[_Run], most: int) -> list[_Run]:
+    """At least one of some runs and at `most` so many, evenly spaced."""
+    count = min(max(most, 1), len(runs))
+    return [runs[number * len(runs) // count] for number in range(count)]
+
+
+class Samples(Sequence[Feeds]):
     """An array for each input, whose first axis counts the samples.
 
     A sample is a whole input, or one row of an input whose first axis is a batch.
@@ -55,14 +65,19 @@ class Samples:
         """How many runs they take."""
         return -(-self._count // self._batch)
 
-    def __iter__(self) -> Iterator[dict[str, Array]]:
-        """A last batch that is short is filled up with the first samples."""
-        for run in range(len(self)):
-            rows = np.arange(run * self._batch, (run + 1) * self._batch) % self._count
-            yield {
-                name: self._arrays[name][rows].astype(dtype).reshape(shape)
-                for name, (dtype, shape) in self._types.items()
-            }
+    @overload
+    def __getitem__(self, index: int) -> Feeds: ...
+    @overload
+    def __getitem__(self, index: slice) -> Runs: ...
+    def __getitem__(self, index: int | slice) -> Feeds | Runs:
+        """The feeds of a run. A last batch that is short is filled up with the first samples."""
+        if isinstance(index, slice):
+            return [self[run] for run in range(len(self))[index]]
+        rows = (np.arange(self._batch) + range(len(self))[index] * self._batch) % self._count
+        return {
+            name: self._arrays[name][rows].astype(dtype).reshape(shape)
+            for name, (dtype, shape) in self._types.items()
+        }
 
 
 def _check_names(function: rt.Function, arrays: Mapping[str, Any]) -> None:
@@ -98,9 +113,8 @@ def _checked(name: str, given: Any, type: rt.TensorType) -> Array:
     except ValueError:
         raise QuantizationError(f"{where}: they differ in shape") from None
     is_whole = array.ndim > 0 and _fits(array.shape[1:], type.shape)
-    is_rows = (
-        type.size != 0 and array.ndim == type.ndim > 0 and _fits(array.shape[1:], type.shape[1:])
-    )
+    has_rows = array.ndim == type.ndim > 0 and not same(type.shape[0], 0)
+    is_rows = has_rows and _fits(array.shape[1:], type.shape[1:])
     if not is_whole and not is_rows:
         shapes = [type.shape, type.shape[1:]] if type.ndim else [type.shape]
         expected = " or ".join(f"[{', '.join(map(str, ['samples', *each]))}]" for each in shapes)

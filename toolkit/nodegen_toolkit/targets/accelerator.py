@@ -18,8 +18,9 @@ from nodegen_toolkit.targets.compiler.offloading import Offloading
 from nodegen_toolkit.targets.executing import SegmentExecutor, needs_simulator
 from nodegen_toolkit.targets.hosting import SharedExecutor, optimize_for_host
 from nodegen_toolkit.targets.instruction_set import instruction_sets, transfers_by_route
+from nodegen_toolkit.targets.signs import sign_levels
+from nodegen_toolkit.targets.trials import PARTITION, SIGNS
 
-PARTITION = "partition"
 SELECT = "select"
 UNSUPPORTED = "the device has no instruction for it"
 _ROUTINES = "any_device"
@@ -70,9 +71,10 @@ class Accelerator(rt.Backend):
         return f"the device needs {unmet}" if unmet else None
 
     def edit_pipeline(self, passes: list[rt.Pass]) -> list[rt.Pass]:
-        """Return `passes` with those from `select` on before `irgen`, and then `transfers`."""
+        """Return `passes` with `signs` first, `select` and more before `irgen`, and `transfers`."""
         position = [each.name for each in passes].index("irgen")
         return [
+            rt.GraphPass(SIGNS, lambda function: sign_levels(function, self, self._is_on_device)),
             *passes[:position],
             rt.GraphPass(SELECT, self._select, required=True, in_bodies=False),
             rt.GraphPass(PARTITION, self._attach_host, required=True),

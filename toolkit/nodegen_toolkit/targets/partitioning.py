@@ -9,9 +9,10 @@ import nodegen_runtime as rt
 from nodegen_device_ops import RoutineNode
 from nodegen_runtime.graph.body import bodies_in
 from nodegen_runtime.passes.backend import find_backend
-from nodegen_toolkit.targets.accelerator import PARTITION, UNSUPPORTED, Accelerator
+from nodegen_toolkit.targets.accelerator import UNSUPPORTED, Accelerator
 from nodegen_toolkit.targets.borders import borders_of, fewest_runs, is_free
 from nodegen_toolkit.targets.compiler.offloading import Offloading
+from nodegen_toolkit.targets.trials import PARTITION, Decided
 
 _CALLS = "it calls functions, whose nodes are not listed here"
 
@@ -55,10 +56,6 @@ def _rows(nodes: list[rt.Node]) -> Iterator[str]:
         yield f"{1 + len(others):6} {kind} ({rt.origins(first)[-1]}{', ...' if others else ''})"
 
 
-class _Decided(Exception):
-    """Ends the compilation, of which the report needs no more."""
-
-
 def partition(
     function: rt.Function,
     backend: str | rt.Backend,
@@ -93,13 +90,13 @@ def partition(
                     ),
                     *(f"The pin {pattern!r} matches no node." for pattern in each.idle_pins),
                 ]
-            raise _Decided
+            raise Decided
         # A refused node may be lowered, and the reason then holds for what it becomes.
         for node, reason in reasons.items():
             if reason not in (None, UNSUPPORTED) and node.has_lowering:
                 refusals.update(dict.fromkeys(rt.origins(node), f"for {node.kind}, {reason}"))
 
-    with suppress(_Decided):
+    with suppress(Decided):
         rt.compile(function, accelerator, optimize, observer=observe, skip=skip)
     return found
 

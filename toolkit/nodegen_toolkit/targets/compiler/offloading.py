@@ -26,7 +26,7 @@ from nodegen_toolkit.targets.compiler.selection.reasons import missing_operation
 from nodegen_toolkit.targets.pins import pin_for
 
 Progress: TypeAlias = Callable[[str, int, int], None]
-_LONGEST_CHAIN, _MOST_FEEDERS = 12, 6
+_LONGEST_CHAIN, _MOST_FEEDERS = 16, 6
 """A layer has at most so many nodes in a row, and so many more that feed them."""
 _LIMITS = ("minimum", "maximum", "where")
 
