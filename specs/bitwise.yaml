@@ -105,4 +105,6 @@ rewrites:
       - not is_float(x.dtype)
     replace: bitwise_left_shift(cast(x, dtype), cast(count, dtype))
     examples:
-      - given: {x: {shape: [3], dtype: int8}, unsigned: uint32, count: 2, dtype: int32}
+      - given:
+          {x: {shape: [3], dtype: int8}, unsigned: uint32, count: {shape: [3], dtype: uint32},
+           dtype: int32}

@@ -389,7 +389,9 @@ rewrites:
     replace: >-
       lookup(x, quantized_mul(every, scale, zero, table, gate_scale, gate_zero, out_scale, out_zero))
     examples:
-      - given: {<<: *vector, table: {shape: [256]}, gate_scale: 0.25, gate_zero: 0, <<: *output}
+      - given:
+          {<<: *vector, table: {shape: [256], dtype: int8}, gate_scale: 0.25, gate_zero: 0,
+           <<: *output}
         types: {Q: int8}
 
   IntegerConcat:

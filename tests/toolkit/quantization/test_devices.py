@@ -96,7 +96,9 @@ def through_a_file(function, quantized, name, folder):
     [("vta", {"RightShift", "LeftShift"}), ("gemmini", {"MatMulInteger"}), ("npu", set())],
 )
 def test_all_of_a_residual_network_runs_on_each_example(make_pack, tmp_path, name, spelled):
-    package = make_pack(name, (ROOT / f"examples/{name}/specs/{name}.yaml").read_text())
+    package = make_pack(
+        f"quantized_{name}", (ROOT / f"examples/{name}/specs/{name}.yaml").read_text()
+    )
     function = network(import_module(package).OPSET)
     quantized = quantize(function, SAMPLES, backend=name)
     found = {node.kind for node in quantized.nodes}

@@ -100,7 +100,8 @@ def test_what_is_held_between_layers_is_bounded(monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         assert error(g.function, quantized, {"x": samples["x"][5]}) < 0.1
-    assert peaks[1] < 40 << 20 and peaks[0] > 64 << 20
+    # All the runs of one wide tensor take 32 MiB, and both streams hold it.
+    assert peaks[1] < peaks[0] - (32 << 20)
 
 
 def test_pads_that_depend_on_a_size():
