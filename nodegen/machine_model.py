@@ -82,6 +82,7 @@ class UnitDef:
     awaits: Mapping[str, TokenField]
     queue: int
     latency: int
+    bus: str | None
 
     @property
     def token_fields(self) -> dict[str, str]:
@@ -93,11 +94,15 @@ class UnitDef:
 
 @dataclass(frozen=True)
 class DeviceDef:
-    """A backend that needs no Python class. Each segment `ends_with` that instruction, if any."""
+    """A backend that needs no Python class. Each segment `ends_with` that instruction, if any.
+
+    `costs` has those that the spec states, by their names in `targets.Costs`.
+    """
 
     name: str
     at: Location
     ends_with: str | None
+    costs: Mapping[str, float]
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,13 @@ OPERATIONS = {
 
 
 class Machine:
-    """A device with the YAML `text`. Its other public attributes say what it can do."""
+    """A device with the YAML `text`. Its other public attributes say what it can do.
 
-    def __init__(self, seed):
+    Its memories are `room` times as large as they were drawn.
+    """
+
+    def __init__(self, seed, room=1):
+        self._room = room
         self.name, self._random = f"drawn{seed}", Random(f"machine {seed}")
         self._spec = spec = Spec(self._random, self.name)
         choice, chance = self._random.choice, spec.chance
@@ -90,6 +94,7 @@ class Machine:
             name, alignment = "_".join(roles), choice([1, 2, 4, 8, 16]) if self._is_flat else 0
             places = {role: Place(name, *types[role], alignment) for role in roles}
             items = sum(map(self._least_items, roles)) + choice([0, 3, 10, 29, 60, 250])
+            items *= self._room
             if self._is_flat:
                 size = -(-max(map(_nbytes, places.values())) // 16) * 16 * items
                 spec.memories[name] = {"bytes": size, "alignment": alignment}

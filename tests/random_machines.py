@@ -1,6 +1,6 @@
-"""Drawn layers, compiled for drawn machines and simulated, against the interpreter.
+"""Drawn layers and networks, compiled for drawn machines and simulated, against the interpreter.
 
-A seed names a pair of a machine and a layer. Ten seeds in a row share their machine.
+A seed names a pair of a machine and a layer, or of a machine and a network. Ten seeds in a row share their machine.
 """
 
 import argparse
@@ -16,12 +16,15 @@ from importlib import import_module, invalidate_caches
 from itertools import groupby
 from multiprocessing import Pool
 from pathlib import Path
+from random import Random
 
 import numpy as np
+import yaml
 
 import nodegen_runtime as rt
 from drawn_layers import Layers
 from drawn_machines import Machine
+from drawn_networks import Network
 from nodegen.cli import main
 from nodegen_toolkit import targets
 
@@ -68,6 +71,36 @@ def check_pair(seed, folder):
     return all(ran)
 
 
+def machine_for_networks(seed):
+    """The same machine, with more memory, and perhaps with a bus and with costs."""
+    random = Random(f"costs {seed // LAYERS_PER_MACHINE}")
+    machine = Machine(seed // LAYERS_PER_MACHINE, room=random.choice([1, 4, 16]))
+    spec = yaml.safe_load(machine.text)
+    spec["device"] = machine.name = f"{machine.name}_with_costs"
+    for unit in spec["units"].values() if random.random() < 0.4 else ():
+        unit["bus"] = "dram"
+    if random.random() < 0.5:
+        spec["host"] = {"step_cycles": random.choice([1, 30, 1000])}
+        spec.setdefault("launch", {})["cycles"] = random.choice([0, 2000])
+    machine.text = yaml.safe_dump(spec, sort_keys=False)
+    return machine
+
+
+def check_network(seed, folder):
+    """Checks one network, and says whether the device had two layers of it in one segment."""
+    machine = machine_for_networks(seed)
+    network = Network(seed, machine)
+    expected = rt.compile(network.function, optimize=False).run(network.feeds)
+    network.function.attach(pack_of(machine, folder).OPSET)
+    program = rt.compile(network.function, machine.name)
+    for name, array in targets.assemble(program).run(network.feeds).items():
+        np.testing.assert_array_equal(array, expected[name], f"{name} is wrong", strict=True)
+    timeline = targets.timeline(program, network.feeds)
+    assert timeline.cycles >= timeline.device_cycles + timeline.host_cycles
+    assert timeline.explain(None).count(" cycles") >= bool(timeline.layers)
+    return len(timeline.layers) > timeline.launches
+
+
 def check_setters(machine, instructions):
     """Each setter must change a register."""
     registers = {}
@@ -98,32 +131,35 @@ def ran_on_device(name, is_possible, partition):
     # A fused node may be taken apart again, and all its parts then have both origins.
     left = [each for each in left if not on_device or LOOPING.match(each.kind)]
     reasons = "; ".join(f"{each.kind}: {partition.host[each]}" for each in left)
+    is_possible = is_possible and "fewer cycles" not in reasons
     assert not (left and is_possible), f"{name} is refused. {reasons}"
     return on_device and not left
 
 
-def outcomes_of(seeds, folder):
+def outcomes_of(seeds, check, folder):
     """Checks the pairs of one machine, and prints what is wrong with them."""
     outcomes = Counter()
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     for seed in seeds:
         try:
-            outcomes[EXACT if check_pair(seed, folder) else ON_HOST] += 1
+            outcomes[EXACT if check(seed, folder) else ON_HOST] += 1
         except Exception:
             print(f"Seed {seed} fails.", traceback.format_exc(limit=-1), flush=True)
             outcomes[FAILED] += 1
     return outcomes
 
 
-def check_pairs(count, seed, folder, jobs):
+def check_pairs(check, count, seed, folder, jobs):
     """Goes on from a seed until `count` pairs have run on the device or failed."""
     totals = Counter(dict.fromkeys([EXACT, ON_HOST, FAILED], 0))
     with Pool(jobs or None) as pool:
         while missing := count - totals[EXACT] - totals[FAILED]:
             seeds = range(seed, seed + min(missing, PAIRS_PER_ROUND))
             machines = [list(e) for _, e in groupby(seeds, lambda e: e // LAYERS_PER_MACHINE)]
-            for outcomes in pool.imap_unordered(partial(outcomes_of, folder=folder), machines):
+            for outcomes in pool.imap_unordered(
+                partial(outcomes_of, check=check, folder=folder), machines
+            ):
                 totals.update(outcomes)
             seed, report = seeds.stop, ", ".join(f"{n} {each}" for each, n in totals.items())
             print(f"Up to seed {seeds[-1]}: {report}", flush=True)
@@ -135,13 +171,18 @@ if __name__ == "__main__":
     parser.add_argument("count", type=int, help="how many pairs must run on the device")
     parser.add_argument("first_seed", type=int, nargs="?", default=0)
     parser.add_argument("--jobs", type=int, default=1, help="processes, or 0 for one on each core")
+    parser.add_argument("--networks", action="store_true", help="draw networks, and not layers")
     parser.add_argument("--show", action="store_true", help="check just one pair, and print it")
     arguments = parser.parse_args()
-    seed = arguments.first_seed
+    seed, check = arguments.first_seed, check_network if arguments.networks else check_pair
     with tempfile.TemporaryDirectory() as name:
         if arguments.show:
-            print(machine_of(seed).text, Layers(seed, machine_of(seed)).function, sep="\n")
+            machine = (machine_for_networks if arguments.networks else machine_of)(seed)
+            drawn = (Network if arguments.networks else Layers)(seed, machine)
+            print(machine.text, drawn.function, sep="\n")
             sys.path.insert(0, name)
-            print(EXACT if check_pair(seed, Path(name)) else ON_HOST)
+            print(EXACT if check(seed, Path(name)) else ON_HOST)
         else:
-            sys.exit(bool(check_pairs(arguments.count, seed, Path(name), arguments.jobs)[FAILED]))
+            sys.exit(
+                bool(check_pairs(check, arguments.count, seed, Path(name), arguments.jobs)[FAILED])
+            )

@@ -6,6 +6,7 @@ from nodegen.builders import names
 from nodegen.builders.params import integer_at
 from nodegen.builders.sections import Sections
 from nodegen.diagnostics import FollowOnError, SpecError, unknown
+from nodegen.formula import constants
 from nodegen.formula.entry_types import entry_type
 from nodegen.formula.expr import Sort
 from nodegen.formula.parse import Parsed
@@ -54,17 +55,35 @@ def add_machine(sections: Sections, space: Namespace) -> list[MemoryDef]:
 
 
 def _add_device(sections: Sections, space: Namespace) -> None:
-    name, launch = sections.single("device"), sections.single("launch")
+    name, launch, host = map(sections.single, ("device", "launch", "host"))
     if not isinstance(name, Text):
         if launch is not None:
             raise SpecError(launch.at, "`launch` goes with the `device` that it starts")
+        if host is not None:
+            raise SpecError(host.at, "`host` goes with the `device` that it serves")
         return
     if space.device:
         note = (space.device.at, "it is here")
         raise SpecError(name.at, f"this pack extends the device {space.device.name!r}", note)
     names.identifier(name, "a device", ["interpreter", *space.backends])
     last = launch.string("ends_with") if isinstance(launch, Table) else ""
-    space.devices[name.value] = DeviceDef(name.value, name.at, last or None)
+    costs = {
+        cost: _cycles(table.text(key), space)
+        for cost, table, key in (
+            ("step_cycles", host, "step_cycles"),
+            ("byte_cycles", host, "byte_cycles"),
+            ("launch_cycles", launch, "cycles"),
+        )
+        if isinstance(table, Table) and key in table
+    }
+    space.devices[name.value] = DeviceDef(name.value, name.at, last or None, costs)
+
+
+def _cycles(text: Text, space: Namespace) -> float:
+    cycles = constants.number(text, space.params)
+    if not 0 <= cycles <= _MOST_CYCLES:
+        raise SpecError(text.at, f"expected from 0 to 2**32 cycles, found {cycles}")
+    return cycles
 
 
 def own_backend(package: str, space: Namespace, inherited: Namespace) -> dict[str, PyRef]:
@@ -141,6 +160,8 @@ def _unit(key: Text, entry: Table, space: Namespace) -> UnitDef:
         raise SpecError(entry.text("latency").at, "a latency is from 0 to 2**32 cycles")
     if "signals" in entry or "awaits" in entry:
         require_device(key, "a unit with tokens", space)
+    if "bus" in entry:
+        require_device(key, "a unit with a bus", space)
     return UnitDef(
         name=names.identifier(key, "a unit"),
         at=key.at,
@@ -149,6 +170,7 @@ def _unit(key: Text, entry: Table, space: Namespace) -> UnitDef:
         awaits=tokens("awaits"),
         queue=queue or 0,
         latency=latency or 0,
+        bus=names.identifier(entry.text("bus"), "a bus") if "bus" in entry else None,
     )
 
 

@@ -44,6 +44,10 @@ UNIT = Record(
             NUMBER,
             "Gives the cycles that an instruction takes to finish after it has freed the unit.",
         ),
+        "bus": (
+            TEXT,
+            "Names a bus. Of the units that share it, one at a time reaches the host's memory.",
+        ),
     },
     short="doc",
     is_short_optional=True,
@@ -191,7 +195,7 @@ PIN = Record(
         "slots": (NUMBER, "Gives the most tiles of one buffer that a memory holds at a time."),
         "relay": (BOOL, "If false, the host may not pad or transpose tensors for the device."),
         "without": (_NAMES, "Names instructions that the compiler must not use."),
-        "host": (BOOL, "If true, the nodes stay on the host."),
+        "host": (BOOL, "Keeps the nodes on the host if true, and on the device if false."),
     }
 )
 FILE_KEYS: _Keys = {
@@ -206,7 +210,21 @@ FILE_KEYS: _Keys = {
         "Makes choices for the compiler, for the nodes whose op or name matches each pattern.",
     ),
     "launch": (
-        Record({"ends_with": (TEXT, "Names the instruction that runs last in each segment.")}),
+        Record(
+            {
+                "ends_with": (TEXT, "Names the instruction that runs last in each segment."),
+                "cycles": (NUMBER, "Gives the cycles to start a segment and to learn of its end."),
+            }
+        ),
         "Says how the device runs a segment of code.",
+    ),
+    "host": (
+        Record(
+            {
+                "step_cycles": (NUMBER, "Gives the cycles for one element, or one term of a sum."),
+                "byte_cycles": (NUMBER, "Gives the cycles to read or write one byte."),
+            }
+        ),
+        "Says how long the host's work takes, in the device's cycles.",
     ),
 }

@@ -3,9 +3,9 @@
 nodes:
   Routine:
     doc: >-
-      A layer as the commands of a device, before they are linked. `commands` is JSON, and
-      `constants` has the packed weights and tables. `op` is the kind of the layer's main node,
-      and `summary` says how it is tiled.
+      One or several layers as the commands of a device, before they are linked. `commands` is JSON,
+      and `constants` has the packed weights and tables. `types` is JSON too, with the dtype and the
+      shape of each result. `summary` says how the layers are tiled.
     backend: any_device
     serialize: false
     fold: false
@@ -15,19 +15,18 @@ nodes:
       tensors: {type: "_[*_]", variadic: true}
     members: &members
       device: string
-      op: string
-      dtype: dtype
-      shape: dims
+      types: string
       summary: string
     results:
-      result: dtype[*shape]
+      values: {type: inferred, variadic: true}
+    infer: nodegen_standard.kernels.routines.result_types
 
 instrs:
   Routine:
-    doc: Runs the commands of a layer on its device.
+    doc: Runs the commands of some layers on their device.
     backend: any_device
     operands:
-      result: out
+      values: {kind: out, variadic: true}
       commands: in
       constants: in
       tensors: {kind: in, variadic: true}

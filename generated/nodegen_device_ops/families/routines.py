@@ -7,6 +7,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import nodegen_standard.kernels.routines as _routines
 import nodegen_runtime.opdef as rt
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class RoutineNode(rt.Node):
-    """A layer as the commands of a device, before they are linked. `commands` is JSON, and `constants` has the packed weights and tables. `op` is the kind of the layer's main node, and `summary` says how it is tiled."""
+    """One or several layers as the commands of a device, before they are linked. `commands` is JSON, and `constants` has the packed weights and tables. `types` is JSON too, with the dtype and the shape of each result. `summary` says how the layers are tiled."""
 
     __slots__ = ()
     default_name = "routine"
@@ -25,14 +26,21 @@ class RoutineNode(rt.Node):
     constants = rt.Input[rt.Value]("uint8", "_")
     tensors = rt.Input[tuple[rt.Value, ...]]("_", "*_", variadic=True)
     device = rt.Member(rt.STRING_MEMBER)
-    op = rt.Member(rt.STRING_MEMBER)
-    dtype = rt.Member(rt.DTYPE_MEMBER)
-    shape = rt.Member(rt.DIMS_MEMBER)
+    types = rt.Member(rt.STRING_MEMBER)
     summary = rt.Member(rt.STRING_MEMBER)
-    result = rt.Result[rt.Value]()
+    values = rt.Result[tuple[rt.Value, ...]](variadic=True)
 
     def infer(self, sig: rt.Sig) -> rt.Types:
-        return (rt.TensorType(self.dtype, self.shape),)
+        return (
+            _routines.result_types(
+                self.commands.type,
+                self.constants.type,
+                rt.types_of(self.tensors),
+                device=self.device,
+                types=self.types,
+                summary=self.summary,
+            ),
+        )
 
 
 def build_routine(
@@ -41,71 +49,63 @@ def build_routine(
     constants: rt.ValueLike,
     tensors: Sequence[rt.ValueLike],
     device: str,
-    op: str,
-    dtype: rt.DTypeLike,
-    shape: Sequence[int],
+    types: str,
     summary: str,
     *,
     name: str | None = None,
-) -> rt.Value:
-    """A layer as the commands of a device, before they are linked. `commands` is JSON, and `constants` has the packed weights and tables. `op` is the kind of the layer's main node, and `summary` says how it is tiled."""
+) -> tuple[rt.Value, ...]:
+    """One or several layers as the commands of a device, before they are linked. `commands` is JSON, and `constants` has the packed weights and tables. `types` is JSON too, with the dtype and the shape of each result. `summary` says how the layers are tiled."""
     return self.create(
         RoutineNode,
         (commands, constants, tensors),
-        {"device": device, "op": op, "dtype": dtype, "shape": shape, "summary": summary},
+        {"device": device, "types": types, "summary": summary},
         name,
-    ).result
+    ).values
 
 
 class RoutineInst(rt.Instruction):
-    """Runs the commands of a layer on its device."""
+    """Runs the commands of some layers on their device."""
 
     __slots__ = ()
     default_name = "routine"
     only_backend = "any_device"
-    result = rt.Operand[rt.Buffer]("out")
+    values = rt.Operand[tuple[rt.Buffer, ...]]("out", variadic=True)
     commands = rt.Operand[rt.Buffer]("in")
     constants = rt.Operand[rt.Buffer]("in")
     tensors = rt.Operand[tuple[rt.Buffer, ...]]("in", variadic=True)
     device = rt.Member(rt.STRING_MEMBER)
-    op = rt.Member(rt.STRING_MEMBER)
-    dtype = rt.Member(rt.DTYPE_MEMBER)
-    shape = rt.Member(rt.DIMS_MEMBER)
+    types = rt.Member(rt.STRING_MEMBER)
     summary = rt.Member(rt.STRING_MEMBER)
 
 
 def create_routine(
     self: rt.BaseIRBuilder,
-    result: rt.Buffer,
+    values: Sequence[rt.Buffer],
     commands: rt.Buffer,
     constants: rt.Buffer,
     tensors: Sequence[rt.Buffer],
     device: str,
-    op: str,
-    dtype: rt.DTypeLike,
-    shape: Sequence[int],
+    types: str,
     summary: str,
     *,
     name: str | None = None,
 ) -> RoutineInst:
     return self.create(
         RoutineInst,
-        (result, commands, constants, tensors),
-        {"device": device, "op": op, "dtype": dtype, "shape": shape, "summary": summary},
+        (values, commands, constants, tensors),
+        {"device": device, "types": types, "summary": summary},
         name,
     )
 
 
 def irgen_routine(irgen: rt.IRGen, builder: IRBuilder, node: RoutineNode) -> rt.Instruction:
     return builder.create_routine(
-        irgen.allocate(node.result),
+        [irgen.allocate(value) for value in node.values],
         irgen.buffer(node.commands),
         irgen.buffer(node.constants),
         [irgen.buffer(value) for value in node.tensors],
         device=node.device,
-        op=node.op,
-        dtype=node.dtype,
-        shape=node.shape,
+        types=node.types,
         summary=node.summary,
         name=node.name,
     )

@@ -7,6 +7,8 @@ functions:
   are_equal: nodegen_standard.functions.are_equal
   sums_fit: nodegen_standard.functions.sums_fit
   channels_fit: nodegen_standard.functions.channels_fit
+  fitted_bias: nodegen_standard.functions.fitted_bias
+  may_fit_bias: nodegen_standard.functions.may_fit_bias
   is_fixed_point: nodegen_standard.functions.is_fixed_point
   is_in_steps_of: nodegen_standard.functions.is_in_steps_of
 
@@ -135,6 +137,29 @@ rewrites:
     examples:
       - given:
           {x: [[[1, 2]]], w: [[[3]]], x_zero: 0, w_zero: [1], scale: 0.5, bias: [70], bias_scale: 0.5}
+        types: {Q: int32}
+
+  IntegerLargeBias:
+    doc: Takes in a bias that nearly fills int32, if that changes no level.
+    stage: integer
+    match: >-
+      quantize(
+        dequantize(
+          sums := convolution_integer(x, w, x_zero, w_zero, strides, pads, dilations, group, layout),
+          constant(scale), 0
+        ) + dequantize(constant(bias), constant(bias_scale), 0),
+        constant(out_scale), constant(out_zero)
+      )
+    when:
+      - bias.dtype == int32 and is_in_steps_of(bias_scale, scale)
+      - is_per_channel(bias, result, w, layout) and out_scale.size == out_zero.size == 1
+      - out_zero.dtype in [int8, uint8] and scale.size in [1, bias.size]
+      - may_fit_bias(sums, bias, scale, out_scale, out_zero)
+    replace: requantize(sums + fitted_bias(sums, bias), scale / out_scale, out_zero)
+    examples:
+      - given:
+          {x: [[[1, 2]]], w: [[[3]]], x_zero: 0, w_zero: [1], scale: 0.5, bias: [-2147483600],
+           bias_scale: 0.5, out_scale: 0.375, out_zero: {shape: [], dtype: int8}}
         types: {Q: int32}
 
   # Pools

@@ -605,6 +605,58 @@ def rewrite_integer_bias_of_convolution(g: GraphBuilder, root: AddNode) -> rt.Re
     return None
 
 
+def rewrite_integer_large_bias(g: GraphBuilder, root: QuantizeNode) -> rt.Replacement:
+    """Takes in a bias that nearly fills int32, if that changes no level.
+
+    Matches quantize( dequantize( sums := convolution_integer(x, w, x_zero, w_zero, strides, pads, dilations, group, layout), constant(scale), 0 ) + dequantize(constant(bias), constant(bias_scale), 0), constant(out_scale), constant(out_zero) )
+    """
+    add_node = root.input.node
+    if not isinstance(add_node, AddNode):
+        return None
+    matches = (
+        (
+            convolution_integer_node.filter,
+            convolution_integer_node.layout,
+            dequantize_node.input,
+            dequantize_node.scale,
+            dequantize_node_2.input,
+            dequantize_node_2.scale,
+            root.scale,
+            root.zero_point,
+        )
+        for add_lhs, add_rhs in rt.either_order(add_node.lhs, add_node.rhs)
+        for dequantize_node in rt.made_by(add_lhs, DequantizeNode)
+        for convolution_integer_node in rt.made_by(dequantize_node.input, ConvolutionIntegerNode)
+        if rt.is_constant(dequantize_node.scale)
+        if rt.is_number(dequantize_node.zero_point, 0)
+        for dequantize_node_2 in rt.made_by(add_rhs, DequantizeNode)
+        if rt.is_constant(dequantize_node_2.input)
+        if rt.is_constant(dequantize_node_2.scale)
+        if rt.is_number(dequantize_node_2.zero_point, 0)
+        if rt.is_constant(root.scale)
+        if rt.is_constant(root.zero_point)
+        if root.saturate
+        if not root.rounds_quotient
+        if rt.unshared(root, add_node, dequantize_node, convolution_integer_node, dequantize_node_2)
+    )
+    for w, layout, sums, scale, bias, bias_scale, out_scale, out_zero in matches:
+        if not (bias.dtype == "int32" and _functions.is_in_steps_of(bias_scale, scale)):
+            continue
+        if not (
+            _functions.is_per_channel(bias, root.result, w, layout)
+            and out_scale.size == out_zero.size == 1
+        ):
+            continue
+        if not (out_zero.dtype in ("int8", "uint8") and scale.size in (1, bias.size)):
+            continue
+        if not _functions.may_fit_bias(sums, bias, scale, out_scale, out_zero):
+            continue
+        return g.requantize(
+            g.add(sums, _functions.fitted_bias(sums, bias)), g.div(scale, out_scale), out_zero
+        )
+    return None
+
+
 def rewrite_integer_max_pool(g: GraphBuilder, root: MaxPoolNode) -> rt.Replacement:
     """Matches max_pool(dequantize(x, constant(scale), zero), kernels, strides, pads, dilations, ceil, layout)"""
     dequantize_node = root.input.node
@@ -1190,6 +1242,14 @@ RULES = [
         stage="integer",
         keeps=((DequantizeNode, AddNode),),
         needs=(DequantizeNode, ConvolutionIntegerNode),
+    ),
+    rt.Rule(
+        "IntegerLargeBias",
+        (QuantizeNode,),
+        rewrite_integer_large_bias,
+        stage="integer",
+        keeps=((AddNode, QuantizeNode), (DequantizeNode, AddNode)),
+        needs=(AddNode, DequantizeNode, ConvolutionIntegerNode),
     ),
     rt.Rule(
         "IntegerMaxPool",

@@ -1,6 +1,8 @@
 """Code that runs around each instruction: the hook interface, the profiler and the debugger."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from os import PathLike
 from time import perf_counter
 
@@ -28,6 +30,19 @@ class Hook:
 
     def after(self, inst: Instruction, memory: Mapping[Buffer, Array]) -> None:
         """Called once `inst` has run."""
+
+
+callees_hook = ContextVar[Hook | None]("callees_hook", default=None)
+
+
+@contextmanager
+def following_calls(hook: Hook) -> Iterator[None]:
+    """A block in which a hook runs in the functions that loops and branches call."""
+    token = callees_hook.set(hook)
+    try:
+        yield
+    finally:
+        callees_hook.reset(token)
 
 
 class Profile(Hook):

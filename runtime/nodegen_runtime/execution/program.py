@@ -13,7 +13,7 @@ from nodegen_runtime.execution.bindings import Bindings
 from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.execution.feeds import bound_state, check_feeds, read_sizes, refusal
 from nodegen_runtime.execution.frame import one_run
-from nodegen_runtime.execution.hooks import Debugger, Hook, Profile
+from nodegen_runtime.execution.hooks import Debugger, Hook, Profile, callees_hook
 from nodegen_runtime.execution.variant import Restart, Variant
 from nodegen_runtime.forking import add_locks
 from nodegen_runtime.graph.body import Body
@@ -190,7 +190,7 @@ class Program:
     def _as_callee(self, body: Body, *arguments: Array) -> list[Array]:
         """Run as the program of a function member."""
         feeds = dict(zip(body.parameters, arguments, strict=True))
-        outputs = self._run(feeds, None, body.outer_sizes, None, False)
+        outputs = self._run(feeds, None, body.outer_sizes, callees_hook.get(), False)
         return [outputs[name] for name in body.results]
 
     def __reduce__(self) -> tuple[Any, ...]:

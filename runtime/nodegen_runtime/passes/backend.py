@@ -1,17 +1,20 @@
 """The backend interface. Its defaults are the NumPy interpreter."""
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias
 
 from nodegen_runtime.errors import CompileError, GraphError, choices
 from nodegen_runtime.execution.executor import Executor
 from nodegen_runtime.graph.module import Function
-from nodegen_runtime.graph.node import Node
+from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.ir.function import IRFunction
 from nodegen_runtime.opsets.irgen import IRGen
 from nodegen_runtime.opsets.opset import OpSet, Rule, import_name, opsets_of
 from nodegen_runtime.passes.kinds import Pass
 from nodegen_runtime.pickling import reduced_instance
+
+Veto: TypeAlias = Callable[[Node, Sequence[Value], Sequence[Node]], bool]
+"""Whether to refuse a rewrite, given its root, the values that replace that, and the new nodes."""
 
 
 class Backend:
@@ -50,6 +53,10 @@ class Backend:
     def should_apply(self, rule: Rule) -> bool:
         """Whether to use a rule. Those of other backends are never offered."""
         return True
+
+    def _vetoes(self, function: Function) -> Veto | None:
+        """A test for the single rewrites that would do the backend harm, if there can be any."""
+        return None
 
     def should_lower(self, node: Node, has_case: bool) -> bool:
         """Whether to replace a node by its lowering. `has_case` says if IRGen could take it."""

@@ -188,8 +188,8 @@ class Compilation:
         seeds = self.function.ordered() if self._touched is None else self._touched
         self._touched = []
         if self._rewriter is None:
-            fired = self._statistics.rules
-            self._rewriter = Rewriter(self.function, self._skipped, self._will_lower, fired)
+            fired, veto = self._statistics.rules, self._backend._vetoes(self.function)
+            self._rewriter = Rewriter(self.function, self._skipped, self._will_lower, fired, veto)
         self._rewriter.run(rules, seeds, later)
 
     def _will_lower(self, node: Node) -> bool:

@@ -13,6 +13,7 @@ from nodegen_runtime.graph.storage import ConstantNode
 from nodegen_runtime.operation import origin_of
 from nodegen_runtime.opsets.builders import BaseGraphBuilder
 from nodegen_runtime.opsets.opset import Rule
+from nodegen_runtime.passes.backend import Veto
 from nodegen_runtime.passes.folding import fold, is_worth_folding, leaves_range
 from nodegen_runtime.passes.lowering import as_results, inherit, lower, pass_name_on
 from nodegen_runtime.sizes.guards import Recording, current_recording
@@ -47,7 +48,9 @@ class Rewriter:
         skipped: Container[str],
         will_lower: Callable[[Node], bool],
         fired: Counter[str],
+        veto: Veto | None = None,
     ) -> None:
+        self._veto = veto
         self._function, self._will_lower, self._fired = function, will_lower, fired
         self._folds, self._merges, self._removes = (name not in skipped for name in BUILT_IN_RULES)
         self._recording = current_recording()
@@ -188,7 +191,9 @@ class Rewriter:
         with Transaction(module) as transaction:
             for rule, builder in rules:
                 values = attempt(rule, builder, node, transaction)
-                if values:
+                # A backend's own rules know what it wants.
+                veto = None if rule.backend else self._veto
+                if values and not (veto and veto(node, values, transaction.added)):
                     break
                 if module.journal:
                     transaction.roll_back()

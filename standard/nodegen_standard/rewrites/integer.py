@@ -9,6 +9,7 @@ import numpy as np
 
 from nodegen_runtime.editing import Transaction
 from nodegen_runtime.errors import NodegenError
+from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import payload
 from nodegen_runtime.opsets.builders import BaseGraphBuilder
@@ -98,6 +99,43 @@ def channels_fit(filter: Value, zeros: Value, bias: Value) -> bool:
     rows = _elements(filter).reshape(zeros.size, -1) - _elements(zeros)[:, None]
     largest = 255 * np.abs(rows).sum(axis=1) + np.abs(_elements(bias)).reshape(-1)
     return bool((largest <= dtype_max("int32")).all())
+
+
+def may_fit_bias(sums: Value, bias: Value, scale: Value, out_scale: Value, zero: Value) -> bool:
+    """Whether the `sums` of a convolution give the same levels with `fitted_bias` as with `bias`.
+
+    Quantizers may give a channel of tiny weights a bias so large that int32 could overflow. If all
+    its sums round to one level, a smaller bias does as well.
+    """
+    _, filter, *zeros = sums.node.inputs
+    if not (all(map(is_constant, (filter, *zeros))) and filter.size and bias.size == zeros[1].size):
+        return False
+    limits, old, new = _limits_of(sums), _elements(bias).reshape(-1), _fitted(sums, bias)
+    steps = (_elements(scale) / _elements(out_scale)).reshape(-1)
+    levels = np.rint(np.concatenate([limits + old, limits + new]) * steps) + _elements(zero).item()
+    levels = np.clip(levels, dtype_min(zero.dtype), dtype_max(zero.dtype))
+    return bool(((old == new) | (levels == levels[0]).all(axis=0)).all())
+
+
+def fitted_bias(sums: Value, bias: Value) -> Value:
+    """The bias that is nearest to a constant one, with which int32 holds all of some `sums`."""
+    function = sums.node.parent
+    assert isinstance(function, Function)
+    return function.module.literal(_fitted(sums, bias).astype(np.int32).reshape(bias.shape))
+
+
+def _fitted(sums: Value, bias: Value) -> Array:
+    least, greatest = _limits_of(sums)
+    elements = _elements(bias).reshape(-1)
+    return np.clip(elements, dtype_min("int32") - least, dtype_max("int32") - greatest)
+
+
+def _limits_of(sums: Value) -> Array:
+    """A row with the least sum of each channel of a convolution, and one with the greatest."""
+    x, filter, x_zero, zeros = sums.node.inputs
+    rows = _elements(filter).reshape(zeros.size, -1) - _elements(zeros)[:, None]
+    ends = [rows * (end(x.dtype) - _elements(x_zero)) for end in (dtype_min, dtype_max)]
+    return np.stack([np.minimum(*ends).sum(axis=1), np.maximum(*ends).sum(axis=1)])
 
 
 def tabulate(builder: BaseGraphBuilder, node: Node) -> Value | None:

@@ -177,17 +177,19 @@ def test_an_op_that_stays_on_the_host_does_not_test_the_device(pack, capsys):
     assert main([*command, "Neg"]) == 0
 
 
-def test_work_in_a_loop_is_refused_or_unrolled(pack, mirror, capsys):
+def test_work_in_a_loop_counts_as_if_it_were_unrolled(pack, mirror):
     class Unrolling(mirror):
         def should_lower(self, node, has_case):
             return node.kind == "Scan" or super().should_lower(node, has_case)
 
     function = model(pack, lambda g, x: g.reverse_rows(scanning(pack, "neg")(g, x)), (50, 2))
-    for tool in (targets.assemble, targets.timeline):
-        with pytest.raises(rt.CompileError, match="cannot be encoded or counted"):
-            tool(rt.compile(function, "mirror"))
-    assert main(["simulate", "m.nodegen", *DEVICE]) == 1
-    assert "a branch or a loop calls it" in capsys.readouterr().err
+    program, feeds = rt.compile(function, "mirror"), {
+        "x": np.float32(np.arange(100).reshape(50, 2))
+    }
+    binary = targets.assemble(program)
+    assert len(binary.segments) == 2 and targets.timeline(program).busy("alu") == 50 * 4
+    np.testing.assert_array_equal(binary.run(feeds)["y"], rt.compile(function).run(feeds)["y"])
+    assert main(["simulate", "m.nodegen", *DEVICE]) == 0
     assert targets.timeline(rt.compile(function, Unrolling())).busy("alu") == 50 * 4
     model(pack, lambda g, x: g.neg(scanning(pack, "tanh")(g, x)))
     assert main(["simulate", "m.nodegen", *DEVICE]) == 0

@@ -50,10 +50,13 @@ def test_an_irgen_case_can_emit_them(function):
 def test_the_timeline_names_the_nodes(function):
     timeline = targets.timeline(rt.compile(function, "lane"))
     # Three transfers of 13 cycles and a sum of 5, none of which can overlap.
-    assert {names: part.cycles for names, part in timeline.by_node().items()} == {
-        (name,): 44 for name in ("first", "second", "third")
+    assert {names: part.device_cycles for names, part in timeline.by_node().items()} == {
+        ("tanh",): 0,
+        **{(name,): 44 for name in ("first", "second", "third")},
     }
-    assert timeline.cycles == 3 * 44
+    # The host takes 4 cycles for each of 3 elements, and one for each 8 of its 24 bytes.
+    assert (timeline.device_cycles, timeline.host_cycles, timeline.launches) == (3 * 44, 15, 2)
+    assert timeline.cycles == 3 * 44 + 15 + 2 * 100
 
 
 def test_a_callable_takes_the_simulators_place(lane, function):
@@ -85,7 +88,7 @@ def test_the_command_checks_them_against_the_interpreter(function, tmp_path, cap
     (tmp_path / "m.nodegen").write_text(text.dumps(function.module))
     command = ["simulate", str(tmp_path / "m.nodegen"), "--pack", "cased_lane_ops"]
     assert main([*command, "--backend", "lane"]) == 0
-    assert capsys.readouterr().out.split()[-3] == "132"
+    assert capsys.readouterr().out.split()[-3] == "347"
 
 
 def test_an_instruction_may_not_write_past_its_buffer(lane):

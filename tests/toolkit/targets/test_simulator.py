@@ -12,6 +12,7 @@ import nodegen_runtime as rt
 from full_disk import files_limited_to
 from helpers import new_builder
 from nodegen.cli import main
+from nodegen_runtime.passes.backend import find_backend
 from nodegen_toolkit import targets, text
 from small_device import VECTOR, X, finished, generate, read_hex
 
@@ -251,15 +252,13 @@ def test_the_command_encodes_for_the_sizes_of_its_inputs(pack, capsys):
 
 
 @pytest.mark.parametrize("tool", [targets.assemble, targets.timeline])
-def test_sizes_that_vary_are_refused(pack, tool):
+def test_sizes_that_vary_inside_the_code_are_refused(pack, tool):
     given = new_builder(pack.GraphBuilder)
     given.save("y", given.neg(given.placeholder("x", "float32", [rt.Dim("n", max=8)])))
-    found = new_builder(pack.GraphBuilder)
-    places = found.nonzero(found.neg(found.placeholder("x", *VECTOR)), "n")
-    found.save("y", found.sum(places, [0, 1]))
-    for g in (given, found):
-        with pytest.raises(rt.CompileError, match="needs fixed sizes, but these vary: 'n'"):
-            tool(rt.compile(g.function, "small"))
+    backend = find_backend(given.function, "small")
+    backend.takes_varying_sizes = True
+    with pytest.raises(rt.CompileError, match="needs fixed sizes, but these vary: 'n'"):
+        tool(rt.compile(given.function, backend))
     with pytest.raises(rt.CompileError, match=r"expected the Program .* found Function"):
         tool(given.function)
 

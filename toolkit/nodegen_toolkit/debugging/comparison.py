@@ -12,6 +12,7 @@ from nodegen_toolkit.debugging.findings import largest_error, output_line
 from nodegen_toolkit.debugging.search import Search
 from nodegen_toolkit.debugging.watching import Externals, Progress, Settings
 from nodegen_toolkit.targets import Accelerator
+from nodegen_toolkit.targets.accelerator import RESIDENCY
 from nodegen_toolkit.targets.instruction_set import instruction_sets
 from nodegen_toolkit.targets.watching import DeviceWatch
 
@@ -107,14 +108,20 @@ def compare(
     source, sizes = fixed_copy(function, feeds or {}, settings.externals)
     own = {name: a.copy() for name, a in (feeds or {}).items() if name in source.inputs}
 
-    def compared(on: rt.Backend) -> Comparison:
-        search = Search(source, settings._replace(backend=on), own, tolerance, report)
+    def compared(on: rt.Backend, *more: str) -> Comparison:
+        search = Search(
+            source, settings._replace(backend=on, skip=[*skipped, *more]), own, tolerance, report
+        )
         return Comparison(search, expected, report, sizes)
 
     chosen = find_backend(source, backend)
     watch = DeviceWatch(chosen)
     has_device = isinstance(chosen, Accelerator) or instruction_sets(source)
     comparison = compared(watch.backend if has_device else chosen)
+    if comparison.difference and isinstance(chosen, Accelerator) and chosen._machine(source):
+        # The tensors that stay on the device cannot be seen, which hides the layer that is wrong.
+        closer = compared(watch.backend, RESIDENCY)
+        comparison = closer if closer.difference else comparison
     if comparison.difference is None and watch.encoded:
         comparison = compared(DeviceWatch(chosen, watch.encoded).backend)
         if found := comparison.difference:

@@ -7,10 +7,12 @@ counts its cycles. A generated `isa` module builds the `InstructionSet` for you.
 from nodegen_toolkit.targets.accelerator import Accelerator
 from nodegen_toolkit.targets.binary import Binary, assemble
 from nodegen_toolkit.targets.bit_fields import BitField, Format
+from nodegen_toolkit.targets.costs import Costs
 from nodegen_toolkit.targets.cycles import timeline
 from nodegen_toolkit.targets.encodings import Encoding, HostAddress, OperandFields, Placed
 from nodegen_toolkit.targets.errors import EncodingError, StreamError
 from nodegen_toolkit.targets.instruction_set import Device, InstructionSet, Timing, Unit
+from nodegen_toolkit.targets.layer_reports import LayerReport
 from nodegen_toolkit.targets.partitioning import Partition, partition
 from nodegen_toolkit.targets.pins import Pin
 from nodegen_toolkit.targets.simulation.simulator import Simulator
@@ -24,6 +26,7 @@ __all__ = [
     "Accelerator",
     "Binary",
     "BitField",
+    "Costs",
     "Decoded",
     "Device",
     "Encoding",
@@ -31,6 +34,7 @@ __all__ = [
     "Format",
     "HostAddress",
     "InstructionSet",
+    "LayerReport",
     "OperandFields",
     "Partition",
     "Pin",

@@ -1,6 +1,8 @@
 """The backend of a device that runs some nodes, while a host runs the rest."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import product
 
 import nodegen_runtime as rt
 from nodegen_device_ops import RoutineInst, RoutineNode
@@ -10,18 +12,26 @@ from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst
 from nodegen_runtime.opsets.builders import BaseIRBuilder
 from nodegen_runtime.opsets.irgen import case_of, cases_for
 from nodegen_runtime.opsets.opset import opsets_of
-from nodegen_runtime.passes.backend import find_backend, verify_for_backends
+from nodegen_runtime.passes.backend import Veto, find_backend, verify_for_backends
 from nodegen_runtime.passes.compilation import Compilation
+from nodegen_runtime.tensor import DType
+from nodegen_toolkit.targets.abilities import Abilities
 from nodegen_toolkit.targets.borders import fewest_runs
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine, machine_of
-from nodegen_toolkit.targets.compiler.offloading import Offloading
+from nodegen_toolkit.targets.compiler.network.agreement import agree_on_storages
+from nodegen_toolkit.targets.compiler.network.building import build_routines
+from nodegen_toolkit.targets.compiler.network.grouping import group_into_layers
+from nodegen_toolkit.targets.compiler.network.plans import Network
+from nodegen_toolkit.targets.compiler.network.residency import keep_on_device
+from nodegen_toolkit.targets.compiler.network.weighing import leave_to_host
+from nodegen_toolkit.targets.compiler.selection.multipliers import multiplies
 from nodegen_toolkit.targets.executing import SegmentExecutor, needs_simulator
 from nodegen_toolkit.targets.hosting import SharedExecutor, optimize_for_host
 from nodegen_toolkit.targets.instruction_set import instruction_sets, transfers_by_route
 from nodegen_toolkit.targets.signs import sign_levels
-from nodegen_toolkit.targets.trials import PARTITION, SIGNS
+from nodegen_toolkit.targets.trials import FORMS, PARTITION, SIGNS, Levels, Trial
 
-SELECT = "select"
+RESIDENCY = "residency"
 UNSUPPORTED = "the device has no instruction for it"
 _ROUTINES = "any_device"
 """The backend that the op Routine belongs to."""
@@ -42,8 +52,8 @@ class Accelerator(rt.Backend):
 
     progress: Callable[[str, int, int], None] | None = None
     """If you set it, it is called as `progress(task, done, total)` while layers are compiled."""
-    _selections: list[Offloading] | None = None
-    """If it is set, it gains the record of what the pass `select` has tried."""
+    _networks: list[Network] | None = None
+    """If it is set, it gains what the derived compiler has planned and tried."""
 
     def __init__(self, host: str | rt.Backend | None = None) -> None:
         if host is not None:
@@ -71,12 +81,26 @@ class Accelerator(rt.Backend):
         return f"the device needs {unmet}" if unmet else None
 
     def edit_pipeline(self, passes: list[rt.Pass]) -> list[rt.Pass]:
-        """Return `passes` with `signs` first, `select` and more before `irgen`, and `transfers`."""
+        """Return `passes` with `signs` first, the compiler's before `irgen`, and `transfers`."""
         position = [each.name for each in passes].index("irgen")
+        planned: dict[rt.Function, Network] = {}
+
+        def residency(function: rt.Function) -> None:
+            if function in planned:
+                keep_on_device(planned[function])
+
+        def select(function: rt.Function) -> None:
+            if network := planned.pop(function, None) or self._plan(function).get(function):
+                build_routines(network)
+
         return [
-            rt.GraphPass(SIGNS, lambda function: sign_levels(function, self, self._is_on_device)),
+            rt.GraphPass(
+                SIGNS, lambda function: sign_levels(function, partial(self._multiplies, function))
+            ),
             *passes[:position],
-            rt.GraphPass(SELECT, self._select, required=True, in_bodies=False),
+            rt.GraphPass("layers", lambda e: planned.update(self._plan(e)), required=True),
+            rt.GraphPass(RESIDENCY, residency),
+            rt.GraphPass("select", select, required=True),
             rt.GraphPass(PARTITION, self._attach_host, required=True),
             rt.GraphPass("host", self._optimize_for_host),
             rt.Pass("lower_layouts", Compilation.lower, required=True),
@@ -89,6 +113,10 @@ class Accelerator(rt.Backend):
         if self._is_on_device(node):
             return False
         return case_of(node, cases_for(_opsets(node), self._host_name)) is None
+
+    def _vetoes(self, function: rt.Function) -> Veto:
+        abilities = Abilities(function, self._machine(function), self._is_on_device, self._is_open)
+        return abilities.is_lost
 
     def order_nodes(self, scheduled: list[rt.Node]) -> list[rt.Node]:
         """Return the nodes in an order in which the work changes sides as rarely as it can."""
@@ -107,6 +135,9 @@ class Accelerator(rt.Backend):
             irgen.register(node.result, view)
         else:
             self._end_segment(irgen)
+            if node._function_fields:
+                # The functions that it calls have the device's memories to themselves.
+                _spill(irgen)
             irgen.emit(node, self._host_name)
         # Copy a result that the host reads at once. A later copy would interrupt the host's work.
         for result in node.results:
@@ -146,13 +177,32 @@ class Accelerator(rt.Backend):
             _spill(irgen)
         irgen._is_in_segment = False
 
-    def _select(self, function: rt.Function) -> None:
-        """Give the device the nodes that no case takes, as far as its instructions compute them."""
-        if machine := self._machine(function):
-            offloading = Offloading(function, machine, self._is_open)
-            offloading.run(self.progress)
-            if self._selections is not None:
-                self._selections.append(offloading)
+    def _multiplies(self, function: rt.Function, activations: DType, weights: DType) -> bool:
+        """Whether the device multiplies levels of two types, by derived code or by a case."""
+        machine = self._machine(function)
+        if machine and multiplies(machine, activations, weights):
+            return True
+        cases = cases_for(opsets_of(function), self.name).values()
+        if machine and not any(e.backend == self.name or e.is_on_device for e, _ in cases):
+            return False
+        kinds = (Levels(activations, weights, each, each) for each in (True, False))
+        trials = (Trial(function, *each) for each in product(kinds, FORMS))
+        return any(trial.on(self, self._is_on_device).product for trial in trials)
+
+    def _plan(self, function: rt.Function) -> dict[rt.Function, Network]:
+        """Plan layers for the nodes that no case takes, if there is a `device` to compile for."""
+        machine = self._machine(function)
+        if machine is None:
+            return {}
+        network = Network(function, machine, self.progress)
+        group_into_layers(network, self._is_open)
+        alone = {plan: plan.compiled for plan in network.plans}
+        agree_on_storages(network, alone)
+        while leave_to_host(network):
+            agree_on_storages(network, alone)
+        if self._networks is not None:
+            self._networks.append(network)
+        return {function: network}
 
     def _add_transfers(self, ir: rt.IRFunction) -> None:
         _select_transfers(ir)

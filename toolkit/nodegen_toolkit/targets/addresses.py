@@ -9,11 +9,11 @@ import numpy as np
 
 import nodegen_runtime as rt
 from nodegen_device_ops import RoutineInst
-from nodegen_runtime.ir.function import ir_dims
-from nodegen_runtime.sizes.holders import dims_in
+from nodegen_runtime.ir.function import dims_of_instruction, ir_dims
+from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.compiler.analysis.machine import machine_of
-from nodegen_toolkit.targets.compiler.code.linking import Region, linked
+from nodegen_toolkit.targets.compiler.code.linking import Purpose, Region, linked
 from nodegen_toolkit.targets.compiler.code.routines import Routine
 from nodegen_toolkit.targets.compiler.formulas.polynomials import rounded_up
 from nodegen_toolkit.targets.encodings import Placed
@@ -28,27 +28,33 @@ _ALIGNMENT = 64
 
 
 class Code(NamedTuple):
-    """The `bytes` of a segment. `owners` has the place in it of each instruction's source.
+    """The `bytes` of a segment, which has the instructions `placed`, or else comes from routines.
 
-    `placed` has the instructions too, unless they are from routines.
+    For each instruction, `owners` has its place in `placed`, or else that of one of `purposes`.
     """
 
     bytes: bytes
     owners: Array
     placed: Sequence[Placed]
+    purposes: Sequence[Purpose] = ()
 
 
 class Addresses:
-    """Where a program's buffers lie, and its device instructions with their addresses.
+    """Where the buffers of a function lie, and its device instructions with their addresses.
 
-    The host's memory starts with its arena. The weights that the device uses follow. Where the
-    arena does not suit the device, each buffer that the device uses gets a place of its own.
+    Its share of the host's memory begins at `start`, with its arena. The weights that the device
+    uses follow. Where the arena does not suit the device, each buffer that the device uses gets a
+    place of its own.
     """
 
     def __init__(
-        self, ir: rt.IRFunction, plans: Mapping[str | None, rt.ArenaPlan] | None = None
+        self,
+        ir: rt.IRFunction,
+        plans: Mapping[str | None, rt.ArenaPlan] | None = None,
+        isa: InstructionSet | None = None,
+        start: int = 0,
     ) -> None:
-        self.isa = instruction_set_of(ir)
+        self.ir, self.isa = ir, isa or instruction_set_of(ir)
         self._plans = plans or {
             name: rt.plan_arena(ir, name) for name in (None, *self.isa.memories)
         }
@@ -58,8 +64,10 @@ class Addresses:
         steps = [machine_of(self.isa).host_alignment] if has_routines else []
         self._alignment = math.lcm(_ALIGNMENT, *steps, *_host_steps(self.isa))
         self._uses_arena = self.isa.device is None and self._alignment == _ALIGNMENT
+        self._start = rounded_up(start, self._alignment)
         # To a device, the address 0 may mean that there is no buffer.
-        self.host_bytes = self._plans[None].size if self._uses_arena else self._alignment
+        first = self._plans[None].size if self._uses_arena else self._alignment
+        self.host_bytes = self._start + first
         # A fence of the host's has no work that would interrupt the device's.
         working = [
             inst
@@ -73,6 +81,8 @@ class Addresses:
         ]
         """The runs of instructions that no work of the host interrupts. Routines order themselves
         by their own tokens, so they share no segment with other instructions."""
+        self.firsts = {segment[0].inst: number for number, segment in enumerate(self.segments)}
+        """The place of each segment, by its first instruction."""
         last = self.isa.device and self.isa.device.ends_with
         for segment in self.segments:
             if last and not isinstance(segment[-1].inst, last | RoutineInst):
@@ -106,7 +116,8 @@ class Addresses:
                 raise EncodingError(f"the operands of a routine {problem}")
         try:
             routines = [_routine_of(each.inst) for each in segment]
-            return Code(*linked(machine, list(zip(routines, regions, strict=True))), ())
+            code, owners, purposes = linked(machine, list(zip(routines, regions, strict=True)))
+            return Code(code, owners, (), purposes)
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             # A text or a pickle may have been changed, or be from other specs.
             whose = f"commands for the device {machine.device.name}"
@@ -117,12 +128,23 @@ class Addresses:
         root, start, _ = rt.byte_range(buffer)
         is_weight = isinstance(root, rt.WeightVar)
         if not is_weight and (root.memory or self._uses_arena):
-            return self._plans[root.memory].offsets[root] + start
+            return (
+                self._plans[root.memory].offsets[root] + start + (0 if root.memory else self._start)
+            )
         places: dict[Any, int] = self.weights if is_weight else self._activations
         if root not in places:
             places[root] = rounded_up(self.host_bytes, self._alignment)
             self.host_bytes = places[root] + root.nbytes
         return places[root] + start
+
+    def image(self, before: bytes = b"") -> bytes:
+        """The host's memory with the constants in their places, after the bytes `before` them."""
+        image = bytearray(self.host_bytes)
+        image[: len(before)] = before
+        for weight, address in self.weights.items():
+            if weight.payload is not None:
+                image[address : address + weight.nbytes] = weight.payload.tobytes()
+        return bytes(image)
 
     def in_image(self, buffer: rt.Buffer, image: Array) -> Array:
         """A buffer's elements in an image of its memory."""
@@ -132,7 +154,7 @@ class Addresses:
 def placed_operands(inst: rt.Instruction) -> Sequence[rt.Buffer]:
     """The operands that a device reads or writes. A routine's are in the order of its regions."""
     if isinstance(inst, RoutineInst):
-        return [inst.constants, inst.result, *inst.tensors]
+        return [inst.constants, *inst.values, *inst.tensors]
     return inst.operands
 
 
@@ -151,32 +173,48 @@ def _host_steps(isa: InstructionSet) -> Iterator[int]:
                 yield encoding.format.fields[coding.address].scale
 
 
-def addresses_of(program: rt.Program) -> Addresses:
-    """Return a program's addresses. Raises CompileError unless they cover all its device's work."""
+def addresses_of(program: rt.Program) -> list[Addresses]:
+    """The addresses of a program's IR, and after them those of each function that it calls.
+
+    If sizes vary, they are those of the last run. Raises CompileError unless they cover all work of
+    the device.
+    """
     if not isinstance(program, rt.Program):
         found = type(program).__name__
         raise rt.CompileError(f"expected the Program that `compile` returns, found {found}")
-    interface = [*program.inputs.values(), *program.outputs.values()]
-    if varying := sorted({*dims_in(interface), *ir_dims(program.ir)}):
-        names = ", ".join(map(repr, varying))
-        raise rt.CompileError(f"a device's code needs fixed sizes, but these vary: {names}")
-    layout, sets = Addresses(program.ir, program.plans), instruction_sets(program.ir)
-    for ir in (program.ir, *_called_functions(program)):
-        for inst in ir.body:
-            if inst._is_idle or not any(isa.runs(inst) for isa in sets):
-                continue
-            if ir is not program.ir:
-                raise rt.CompileError(
-                    f"the device's work in the function {ir.name!r} cannot be encoded or counted,"
-                    " since a branch or a loop calls it; unroll a Scan with the backend's"
-                    f" `should_lower`, or keep these nodes on the host with `why_not`\n  in {inst}"
-                )
-            if not layout.isa.runs(inst):
-                raise rt.CompileError(
-                    f"a program has one instruction set, but {inst.kind} is not in that of"
-                    f" {layout.isa.opset.name}\n  in {inst}"
-                )
-    return layout
+    callees = _called_functions(program)
+    isa, layouts = instruction_set_of(program.ir, *callees), list[Addresses]()
+    calls_device = any(isa.runs(inst) for ir in callees for inst in ir.body)
+    for ir in (program.ir, *callees):
+        _require_encodable(ir, isa, calls_device)
+        if layouts:
+            layouts.append(Addresses(ir, None, isa, layouts[-1].host_bytes))
+        else:
+            layouts.append(Addresses(ir, program.plans, isa))
+    return layouts
+
+
+def _require_encodable(ir: rt.IRFunction, isa: InstructionSet, calls_device: bool) -> None:
+    sets, has_dims, held = instruction_sets(ir), bool(ir_dims(ir)), set[rt.Buffer]()
+    for inst in ir.body:
+        if isinstance(inst, AllocActivationInst | DeallocActivationInst):
+            held ^= {each for each in inst.operands if each.memory}
+        if inst._function_fields and held and calls_device:
+            name = min(each.name for each in held)
+            problem = f"the device's memory holds {name!r} across a call, which may overwrite it"
+        elif inst._is_idle or not any(each.runs(inst) for each in sets):
+            continue
+        elif not isa.runs(inst):
+            problem = (
+                f"a program has one instruction set, but {inst.kind} is not in that of"
+                f" {isa.opset.name}"
+            )
+        elif has_dims and (varying := sorted(dims_of_instruction(inst))):
+            names = ", ".join(map(repr, varying))
+            problem = f"a device's code needs fixed sizes, but these vary: {names}"
+        else:
+            continue
+        raise rt.CompileError(f"{problem}\n  in {inst}")
 
 
 def _called_functions(program: Any) -> list[rt.IRFunction]:

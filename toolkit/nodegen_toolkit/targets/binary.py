@@ -2,19 +2,24 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import cache, lru_cache, reduce
+from itertools import count
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import nodegen_runtime as rt
+from nodegen_runtime.execution.hooks import following_calls
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.files.destinations import RecordedFolder
-from nodegen_toolkit.targets.addresses import Addresses, addresses_of
+from nodegen_toolkit.targets.addresses import Addresses, Code, addresses_of
 from nodegen_toolkit.targets.encodings import HOST, Placed
+from nodegen_toolkit.targets.instruction_set import InstructionSet
+from nodegen_toolkit.targets.layer_reports import short_name
 from nodegen_toolkit.targets.simulation.simulator import Simulator
 from nodegen_toolkit.targets.vectors import replacing_segments, segment_folder
 
@@ -22,32 +27,45 @@ BINARY_FILES = ("code.bin", "code.txt", "host.bin", "layout.json")
 BINARY_OWNER = "binary"
 _LAYOUT_FORMAT = "nodegen binary"
 _LAYOUT_VERSION = 1
+_MOST_SIZES = 4
+"""The code for so many other sizes is kept."""
+
+
+class _Assembled(NamedTuple):
+    """One function of a program, with the code of each of its segments."""
+
+    layout: Addresses
+    codes: Sequence[Code]
+
+    @staticmethod
+    def of(layout: Addresses) -> "_Assembled":
+        return _Assembled(layout, [layout.encoded(segment) for segment in layout.segments])
 
 
 class Binary:
     """A program's device instructions as bytes, with the constants that they read.
 
-    `assemble` makes one. `run` simulates it, and `save` writes it to a folder.
+    `assemble` makes one. `run` simulates it, and `save` writes it to a folder. If sizes vary,
+    it holds the code for those that the program ran with last, and `run` assembles any others.
     """
 
     def __init__(self, program: rt.Program) -> None:
         self._program = program
-        self._layout = layout = addresses_of(program)
-        self.isa = layout.isa
+        layouts = addresses_of(program)
+        self.isa = layouts[0].isa
         """The instruction set that the code is in."""
-        self._codes = [layout.encoded(segment) for segment in layout.segments]
-        self.segments = [each.bytes for each in self._codes]
-        """The code of each run of instructions between two pieces of the host's work."""
-        self.addresses: dict[str, int] = {}
+        self._functions = [_Assembled.of(each) for each in layouts]
+        self.segments = [code.bytes for each in self._functions for code in each.codes]
+        """The code of each run of instructions between two pieces of the host's work. Those of the
+        functions that loops and branches call come last, each once."""
+        self._weights = {e.placeholder: e for e in layouts[0].weights if e.payload is None}
+        self.addresses = {name: layouts[0].weights[e] for name, e in self._weights.items()}
         """Where in the host's memory each placeholder that the device uses lies, by name."""
-        image = bytearray(layout.host_bytes)
-        for weight, address in layout.weights.items():
-            if weight.payload is None:
-                self.addresses[weight.placeholder] = address
-            else:
-                image[address : address + weight.nbytes] = weight.payload.tobytes()
-        self.image = bytes(image)
+        self.image = reduce(lambda image, layout: layout.image(image), layouts, b"")
         """The host's memory before a run: the constants in their places, and zeros elsewhere."""
+        self._for_other_sizes = lru_cache(_MOST_SIZES)(
+            lambda ir: _Assembled.of(Addresses(ir, isa=layouts[0].isa))
+        )
 
     @property
     def code(self) -> bytes:
@@ -75,21 +93,48 @@ class Binary:
         if device is not None and vectors is not None:
             raise rt.RunError("test vectors come from the simulator, so give `device` or `vectors`")
         backend = getattr(self._program.executor, "backend_name", None)
-        simulator = None if device is not None else Simulator(self.isa, {HOST: self.image}, backend)
-        host = simulator.memories[HOST] if simulator else np.frombuffer(bytearray(self.image), "u1")
+
+        def runner_on(image: bytes) -> _Runner:
+            if device is not None:
+                return _Runner(np.frombuffer(bytearray(image), np.uint8), None)
+            simulator = Simulator(self.isa, {HOST: image}, backend)
+            return _Runner(simulator.memories[HOST], simulator)
+
+        own = {each.layout.ir: each for each in self._functions}
+        shared, launches = cache(lambda: runner_on(self.image)), count()
+
+        @cache
+        def function_of(ir: rt.IRFunction) -> tuple[_Assembled, _Runner]:
+            if ir in own:
+                return own[ir], shared()
+            other = self._for_other_sizes(ir)
+            return other, runner_on(other.layout.image())
+
         with nullcontext() if vectors is None else replacing_segments(Path(vectors)) as staged:
 
-            def run_segment(number: int) -> None:
-                folder = None if staged is None else segment_folder(staged, number)
-                if simulator is not None:
-                    simulator.run_placed(self.segments[number], self._codes[number].placed, folder)
+            def run_segment(code: Code, runner: _Runner) -> None:
+                folder = None if staged is None else segment_folder(staged, next(launches))
+                if runner.simulator is not None:
+                    runner.simulator.run_placed(code.bytes, code.placed, folder)
                 elif device is not None:
-                    device(self.segments[number], host)
+                    device(code.bytes, runner.host)
                 if progress is not None:
-                    progress(len(self.segments[number]))
+                    progress(len(code.bytes))
 
-            driver = _Driver(self._layout, host, run_segment)
-            return self._program.run(feeds, bindings, hook=driver)
+            driver = _Driver(self.isa, function_of, run_segment)
+            with following_calls(driver):
+                return self._program.run(feeds, bindings, hook=driver)
+
+    def listing(self) -> str:
+        """The code as `InstructionSet.disassemble` lists it, with a comment for each layer."""
+        lines, first = self.isa.disassemble(self.code).splitlines(keepends=True), 0
+        for code in (code for each in self._functions for code in each.codes):
+            names = [short_name(each.report.names) for each in code.purposes]
+            layers = np.unique(names, return_inverse=True)[1][code.owners] if names else ()
+            for number in np.flatnonzero(np.diff(layers, prepend=-1)).tolist():
+                lines[first + number] = f"# {names[code.owners[number]]}\n{lines[first + number]}"
+            first += len(code.owners)
+        return "".join(lines)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write `code.bin`, its listing `code.txt`, the image `host.bin`, and `layout.json`.
@@ -99,23 +144,28 @@ class Binary:
         `FileExistsError` if it would replace anything but an earlier binary, as that was written.
         """
         code = self.code
-        types = {**self._program.inputs, **self._program.outputs}
+        types = {name: weight.type for name, weight in self._weights.items()}
+        interface = {*self._program.inputs, *self._program.outputs}
         layout = {
             "format": _LAYOUT_FORMAT,
             "version": _LAYOUT_VERSION,
             "instruction_set": self.isa.opset.name,
             "segment_bytes": [len(segment) for segment in self.segments],
             "placeholders": {
-                name: {"address": address, "dtype": type.dtype.name, "shape": type.shape}
+                name: {
+                    "address": address,
+                    "dtype": types[name].dtype.name,
+                    "shape": types[name].shape,
+                }
                 for name, address in self.addresses.items()
-                if (type := types.get(name))
+                if name in interface
             },
             "sha256": {
                 "code.bin": hashlib.sha256(code).hexdigest(),
                 "host.bin": hashlib.sha256(self.image).hexdigest(),
             },
         }
-        listing, described = self.isa.disassemble(code), json.dumps(layout, indent=2)
+        listing, described = self.listing(), json.dumps(layout, indent=2)
         contents = [code], [listing.encode()], [self.image], [described.encode()]
         files = dict(zip(BINARY_FILES, contents, strict=True))
         RecordedFolder(Path(folder), BINARY_OWNER).write(files)
@@ -124,11 +174,16 @@ class Binary:
 def assemble(program: rt.Program) -> Binary:
     """Encode the instructions that `program` runs on its device, and return the `Binary`.
 
-    The program's sizes must be fixed. An instruction that has no encoding, or does not fit its
-    fields, raises `EncodingError`. Work for the device inside a branch or a loop raises
-    `CompileError`.
+    An instruction that has no encoding, or does not fit its fields, raises `EncodingError`.
     """
     return Binary(program)
+
+
+class _Runner(NamedTuple):
+    """An image of the `host`'s memory, with the simulator that it belongs to, if any."""
+
+    host: Array
+    simulator: Simulator | None
 
 
 class _Driver(rt.Hook):
@@ -138,22 +193,27 @@ class _Driver(rt.Hook):
     before that, and back afterwards. The program then skips the segment's instructions.
     """
 
-    def __init__(self, layout: Addresses, image: Array, run_segment: Callable[[int], None]) -> None:
-        self._layout, self._image, self._run_segment = layout, image, run_segment
-        self._numbers = {segment[0].inst: number for number, segment in enumerate(layout.segments)}
-        self._taken = {placed.inst for segment in layout.segments for placed in segment}
+    def __init__(
+        self,
+        isa: InstructionSet,
+        function_of: Callable[[Any], tuple[_Assembled, _Runner]],
+        run_segment: Callable[[Code, _Runner], None],
+    ) -> None:
+        self._isa, self._function_of, self._run_segment = isa, function_of, run_segment
 
     def before(self, inst: rt.Instruction, memory: Mapping[rt.Buffer, Array]) -> bool:
-        if inst in self._numbers:
-            number = self._numbers[inst]
-            shared = _shared_roots(self._layout.segments[number])
+        if not self._isa.runs(inst):
+            return False
+        (layout, codes), runner = self._function_of(inst.parent)
+        if inst in layout.firsts:
+            shared = _shared_roots(layout.segments[layout.firsts[inst]])
             for root in shared:
-                self._layout.in_image(root, self._image)[...] = memory[root]
-            self._run_segment(number)
+                layout.in_image(root, runner.host)[...] = memory[root]
+            self._run_segment(codes[layout.firsts[inst]], runner)
             for root, is_written in shared.items():
                 if is_written:
-                    memory[root][...] = self._layout.in_image(root, self._image)
-        return inst in self._taken
+                    memory[root][...] = layout.in_image(root, runner.host)
+        return True
 
 
 def _shared_roots(segment: list[Placed]) -> dict[rt.Buffer, bool]:

@@ -12,6 +12,7 @@ from nodegen_runtime.errors import FORMULA_ERRORS
 from nodegen_runtime.forking import cached_property
 from nodegen_runtime.ir.memory import uses_device_memory
 from nodegen_toolkit.targets.bit_fields import Format
+from nodegen_toolkit.targets.costs import Costs
 from nodegen_toolkit.targets.encodings import HOST, Encoding
 from nodegen_toolkit.targets.errors import EncodingError
 from nodegen_toolkit.targets.listings import code_of, listing_of
@@ -33,7 +34,7 @@ class Unit(NamedTuple):
 
     `signals` and `awaits` have the field for each other unit's tokens. The unit holds `queue`
     unfinished instructions, or any number if that is 0. One finishes `latency` cycles after it has
-    freed the unit.
+    freed the unit. Of the units with one `bus`, one at a time reads or writes the host's memory.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Unit(NamedTuple):
     awaits: Mapping[str, str] = {}
     queue: int = 0
     latency: int = 0
+    bus: str | None = None
 
 
 class Device(NamedTuple):
@@ -48,7 +50,8 @@ class Device(NamedTuple):
 
     `entry_bytes` has the size of an entry for each memory of entries. `formulas` has the unit and
     the generated function of each class that is described by its fields. Each segment `ends_with`
-    an instruction of that class, if there is one. `name` is that of the backend.
+    an instruction of that class, if there is one. `name` is that of the backend. `costs` is None
+    if the spec states none.
     """
 
     name: str
@@ -58,6 +61,7 @@ class Device(NamedTuple):
     formulas: Mapping[type[rt.Instruction], tuple[str | None, Formulas]]
     ends_with: type[rt.Instruction] | None = None
     pins: Sequence[Pin] = ()
+    costs: Costs | None = None
 
 
 class InstructionSet:
@@ -103,6 +107,18 @@ class InstructionSet:
         if self.device and cls in self.device.formulas:
             name = self.device.formulas[cls][0]
         return [*(unit.name for unit in self.units), None].index(name)
+
+    def bus_number(self, cls: type[rt.Instruction]) -> int | None:
+        """The place in `units` of the first unit on the bus that a class takes, if it takes one."""
+        buses = [*(unit.bus for unit in self.units), None]
+        bus, meaning = buses[self.unit_number(cls)], self.meanings.get(cls)
+        if bus is None:
+            return None
+        if meaning is None:
+            reaches_host = any(None in each.memories for each in cls.operand_fields)
+        else:
+            reaches_host = any(meaning.memory_of(load) == HOST for _, load, _ in meaning.accesses())
+        return buses.index(bus) if reaches_host else None
 
     def runs(self, inst: rt.Instruction) -> bool:
         """Whether `inst` is the device's work: it has a unit or an encoding, or uses a memory."""
@@ -198,9 +214,9 @@ def instruction_sets(subject: rt.Function | rt.IRFunction) -> list[InstructionSe
     return instruction_sets_in(reversed(subject.opsets))
 
 
-def instruction_set_of(ir: rt.IRFunction) -> InstructionSet:
-    """The instruction set that describes the most of the IR's kinds of instruction."""
-    samples = {type(inst): inst for inst in ir.body}.values()
+def instruction_set_of(ir: rt.IRFunction, *callees: rt.IRFunction) -> InstructionSet:
+    """The instruction set that describes the most kinds of instruction in some functions."""
+    samples = {type(inst): inst for each in (ir, *callees) for inst in each.body}.values()
     found = instruction_sets(ir)
     if not found:
         raise rt.CompileError("no instruction of the program's packs has a `unit` or an `encoding`")

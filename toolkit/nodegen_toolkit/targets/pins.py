@@ -14,7 +14,8 @@ class Pin(NamedTuple):
 
     `tile` has the size of the tiles along some axes, and `slots` the most that a buffer may have.
     `relay` says whether the host may lay tensors out anew. The compiler does `without` the
-    instructions of these names. With `host`, the nodes stay there. None leaves a choice open.
+    instructions of these names. `host` says which side runs the nodes, whatever that costs. None
+    leaves a choice open.
     """
 
     pattern: str

@@ -1,57 +1,117 @@
-"""Moves unsigned levels into `int8`, for a device that multiplies only signed bytes."""
+"""Brings quantized tensors to the signedness that a device multiplies.
 
-from collections.abc import Callable
+A `uint8` level stands for the same number as the `int8` level that is 128 less, if the zero point
+is 128 less too.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Set
+from functools import cache
 from itertools import product
 
 import numpy as np
 
 import nodegen_ops as ops
 import nodegen_runtime as rt
-from nodegen_runtime.editing import erase_dead
-from nodegen_runtime.graph.storage import payload
+from nodegen_runtime.editing import erase_dead, replace
 from nodegen_runtime.tensor import DType, as_dtype
-from nodegen_toolkit.targets.trials import FORMS, Levels, Trial
+from nodegen_toolkit.targets.compiler.layers.formulas import constant_of, is_constant
 
-_INT8, _UINT8 = as_dtype("int8"), as_dtype("uint8")
+_BYTES = _INT8, _UINT8 = as_dtype("int8"), as_dtype("uint8")
+_LEVELS: dict[type[rt.Node], list[tuple[int, int]]] = {
+    ops.DequantizeNode: [(0, 2)],
+    ops.MatMulIntegerNode: [(0, 2), (1, 3)],
+    ops.ConvolutionIntegerNode: [(0, 2), (1, 3)],
+}
+"""The ops that subtract zero points from levels, with the places of both among their inputs."""
+_MOVERS = ops.ReshapeNode, ops.TransposeNode, ops.ConcatNode, ops.BroadcastNode, ops.MaxPoolNode
+"""These give the same elements whichever type the levels have."""
 
 
-def sign_levels(
-    function: rt.Function, device: rt.Backend, is_on_device: Callable[[rt.Node], bool]
-) -> None:
-    """Take 128 off the levels and the zero points between Quantize and Dequantize nodes.
-
-    They then stand for the same numbers. It is done only if the device gains by it.
-    """
-
-    def multiplies(dtype: DType) -> bool:
-        kinds = (Levels(dtype, _INT8, each, each) for each in (True, False))
-        trials = (Trial(function, *each) for each in product(kinds, FORMS))
-        return any(trial.on(device, is_on_device).product for trial in trials)
-
-    quantizers = [node for node in function.nodes if _is_only_dequantized(node)]
-    if not quantizers or multiplies(_UINT8) or not multiplies(_INT8):
+def sign_levels(function: rt.Function, multiplies: Callable[[DType, DType], bool]) -> None:
+    """Change the types of levels, given which of activations and of weights a device multiplies."""
+    multiplies = cache(multiplies)
+    # For the levels and the zero point of each operand: whether they are weights, and their type.
+    kinds = {
+        (node, place): (is_constant(node.inputs[places[0]]), node.inputs[place].dtype)
+        for node in function.ordered()
+        for places in _LEVELS.get(type(node), ())
+        for place in places
+        if node.predicate is None and node.inputs[place].dtype in _BYTES
+    }
+    # The types that most levels have come first.
+    counts = Counter(kinds.values())
+    pairs = sorted(
+        product(_BYTES, _BYTES), key=lambda e: -counts[False, e[0]] - 2 * counts[True, e[1]]
+    )
+    best = next((each for each in pairs if multiplies(*each)), None) if counts else None
+    if best is None:
         return
-    g = ops.GraphBuilder(function)
-
-    def signed(zero: rt.Value) -> rt.Value:
-        return g.constant(zero.name, (np.asarray(payload(zero), int) - 128).astype(_INT8))
-
-    for old in quantizers:
-        input, scale, zero = old.inputs
-        levels = g.quantize(input, scale, signed(zero), name=old.name, **old.members)
-        rt.set_origins(levels.node, rt.origins(old))
-        for user in old.results[0].users:
-            real = g.dequantize(levels, user.inputs[1], signed(user.inputs[2]), name=user.name)
-            rt.set_origins(real.node, rt.origins(user))
-            user.results[0].replace_all_uses_with(real)
+    for is_weight, old in counts:
+        if not multiplies(*((best[0], old) if is_weight else (old, best[1]))):
+            changed = {each for each, kind in kinds.items() if kind == (is_weight, old)}
+            _convert(function, changed, old, best[is_weight])
+    for node in function.ordered():
+        if isinstance(node, ops.MatMulIntegerNode) and node.predicate is None:
+            _subtract_afterwards(function, node)
     erase_dead(function)
 
 
-def _is_only_dequantized(node: rt.Node) -> bool:
-    """Whether it makes unsigned levels that only Dequantize nodes read, all with known zeros."""
-    if not isinstance(node, ops.QuantizeNode) or node.result.dtype != _UINT8:
-        return False
-    users = node.result.users
-    return all(isinstance(user, ops.DequantizeNode) for user in users) and all(
-        each.predicate is None and payload(each.inputs[2]) is not None for each in (node, *users)
-    )
+def _convert(
+    function: rt.Function, changed: Set[tuple[rt.Node, int]], old: DType, new: DType
+) -> None:
+    """Give the inputs at some places of some nodes the `new` type."""
+    g, converted = ops.GraphBuilder(function), dict[rt.Value, rt.Value]()
+    wanted = {node.inputs[place] for node, place in changed}
+    for node in reversed(function.ordered()):
+        if node.results and node.results[0] in wanted and node.predicate is None:
+            wanted.update(_sources(node))
+
+    def levels(value: rt.Value) -> rt.Value:
+        if value not in converted:
+            array = constant_of(value)
+            if array is None:
+                converted[value] = g.convert_to(
+                    g.bitwise_xor(value, g.scalar(_top_bit(old), old)), new
+                )
+            else:
+                converted[value] = g.constant(value.name, (array.view(np.uint8) ^ 128).view(new))
+        return converted[value]
+
+    for node in function.ordered():
+        if node.results and node.results[0] in wanted and node.predicate is None and _sources(node):
+            inputs = [levels(each) if each in _sources(node) else each for each in node.inputs]
+            converted[node.results[0]] = _twin(function, node, inputs, new)
+        elif type(node) in _LEVELS:
+            inputs = [levels(e) if (node, n) in changed else e for n, e in enumerate(node.inputs)]
+            node._change(inputs, node.predicate, node.members)
+
+
+def _top_bit(dtype: DType) -> int:
+    return 128 if dtype == _UINT8 else -128
+
+
+def _sources(node: rt.Node) -> list[rt.Value]:
+    """The inputs that give a node's levels their type, if it can simply give the other type."""
+    if isinstance(node, ops.QuantizeNode | ops.RequantizeNode | ops.RequantizeFixedNode):
+        return [node.zero_point]
+    return list(node.inputs) if isinstance(node, _MOVERS) else []
+
+
+def _twin(function: rt.Function, node: rt.Node, inputs: list[rt.Value], dtype: DType) -> rt.Value:
+    """The first result of a node with other inputs, for which it has that `dtype`."""
+    twin = node.clone(inputs)
+    twin.results[0] = rt.Value(twin, 0, rt.TensorType(dtype, node.results[0].shape))
+    return function.add(twin).results[0]
+
+
+def _subtract_afterwards(function: rt.Function, node: ops.MatMulIntegerNode) -> None:
+    """Take a zero point that is found at run time out of a product with constant weights."""
+    g, (lhs, rhs, lhs_zero, rhs_zero) = ops.GraphBuilder(function), node.inputs
+    weights = None if is_constant(lhs_zero) else constant_of(rhs)
+    zeros = None if weights is None else constant_of(rhs_zero)
+    if weights is not None and zeros is not None:
+        totals = (weights.astype(np.int32) - zeros[..., None, :]).sum(-2, np.int32, keepdims=True)
+        rows = g.reshape(g.convert_to(lhs_zero, "int32"), [*lhs_zero.shape, 1])
+        sums = g.matmul_integer(lhs, rhs, g.splat(lhs_zero.shape, 0, lhs.dtype), rhs_zero)
+        replace(node.result, g.sub(sums, g.mul(rows, g.constant("totals", totals))))

@@ -241,7 +241,7 @@ REFUSALS = {
 )
 def test_a_node_on_the_host_has_its_reason(packs, device, build, dtype, reason):
     function, feeds = graph(build, numbers(4, 6, dtype=dtype))
-    shares = targets.partition(function, attached(function, packs[device]))
+    shares = targets.partition(function, attached(function, packs[device]), skip=["signs"])
     (found,) = shares.host.values()
     assert reason in found and not shares.device
     expected = rt.compile(function).run(feeds)["y"]

@@ -1,5 +1,7 @@
 """Builds the nodes with which the host lays a tensor out for the device, and a result back."""
 
+from __future__ import annotations
+
 import math
 from typing import NamedTuple
 
@@ -7,6 +9,8 @@ import numpy as np
 
 import nodegen_ops
 import nodegen_runtime as rt
+from nodegen_runtime.tensor import DType
+from nodegen_toolkit.targets.costs import Costs
 
 
 class Pick(NamedTuple):
@@ -21,7 +25,7 @@ class Relaying(NamedTuple):
     """What the host does to a tensor, or undoes for a result.
 
     It sees it in `shape`, adds `pads`, gathers the `picks`, sees that in the shape `split`,
-    broadcasts that to `spread`, and transposes it by `permutation`.
+    broadcasts that to `spread`, and transposes it by `permutation`. Another may come `before` it.
     """
 
     shape: tuple[int, ...]
@@ -31,6 +35,7 @@ class Relaying(NamedTuple):
     split: tuple[int, ...]
     spread: tuple[int, ...]
     permutation: tuple[int, ...]
+    before: Relaying | None = None
 
     @property
     def is_transposed(self) -> bool:
@@ -40,15 +45,28 @@ class Relaying(NamedTuple):
     @property
     def is_needed(self) -> bool:
         return (
-            bool(self.picks)
+            bool(self.picks or self.before)
             or self.is_transposed
             or math.prod(self.spread) != math.prod(self.shape)
         )
+
+    def cycles(self, costs: Costs, dtype: DType) -> float:
+        """What the host takes for it."""
+        shape = [size + sum(pads) for size, pads in zip(self.shape, self.pads, strict=True)]
+        sizes = [math.prod(self.shape), math.prod(shape)] if any(map(any, self.pads)) else []
+        for dimension, _, loops in self.picks:
+            shape[dimension] = math.prod(extent for extent, _ in loops)
+            sizes.append(math.prod(shape))
+        sizes += [math.prod(self.spread)] * ((self.spread != self.split) + self.is_transposed)
+        first = self.before.cycles(costs, dtype) if self.before else 0
+        return first + sum(costs.of_work(each, [(each, dtype)] * 2) for each in sizes)
 
 
 def laid_out(g: nodegen_ops.GraphBuilder, value: rt.Value, how: Relaying) -> rt.Value:
     if not how.is_needed:
         return value
+    if how.before:
+        value = laid_out(g, value, how.before)
     if how.picks or any(map(any, how.pads)):
         value = _shaped(g, value, how.shape)
     if any(map(any, how.pads)):

@@ -47,3 +47,42 @@ def start_cycles(queues: Queues, order: Array, waits: Array, durations: Array) -
         delays[own] = max(delays[own], delays[own - 1], delays[theirs] + gap)
     starts: Array = earliest + np.array(delays)[stretch]
     return starts
+
+
+def start_cycles_on_buses(queues: Queues, waits: Array, durations: Array, buses: Array) -> Array:
+    """Like `start_cycles`, where each instruction holds one of `buses`, unless that is negative.
+
+    A bus that becomes free goes to the instruction that has been ready for longest.
+    """
+    units = range(len(queues.units))
+    members = [each.tolist() for each in queues.members]
+    needs, lengths, own_buses = waits.T.tolist(), durations.tolist(), buses.tolist()
+    starts = np.zeros(len(lengths), np.int64)
+    # For each unit, the cycles at which none, one, two and so on of its instructions have finished.
+    finished, free, bus_free = [[0] for _ in units], [0 for _ in units], dict[int, int]()
+
+    def following(unit: int) -> tuple[int, int] | None:
+        """When the unit's next instruction is ready, and its number, if that is known yet."""
+        if len(finished[unit]) > len(members[unit]):
+            return None
+        number, ready = members[unit][len(finished[unit]) - 1], free[unit]
+        for times, count in zip(finished, needs[number], strict=True):
+            if count >= len(times):
+                return None
+            ready = max(ready, times[count])
+        return ready, number
+
+    def run(unit: int, number: int, start: int) -> None:
+        starts[number], free[unit] = start, start + lengths[number]
+        finished[unit].append(free[unit] + queues.units[unit].latency)
+
+    while True:
+        heads = [(*head, unit) for unit in units if (head := following(unit))]
+        if not heads:
+            return starts
+        # Those that need no bus go first, since they may make another ready earlier.
+        ready, number, unit = min(heads, key=lambda each: (own_buses[each[1]] >= 0, each))
+        if (bus := own_buses[number]) >= 0:
+            ready = max(ready, bus_free.get(bus, 0))
+            bus_free[bus] = ready + lengths[number]
+        run(unit, number, ready)

@@ -16,10 +16,11 @@ from nodegen_toolkit.targets.simulation import operands
 from nodegen_toolkit.targets.simulation.c_engine import CEngine, has_compiler
 from nodegen_toolkit.targets.simulation.numpy_engine import NumpyEngine
 from nodegen_toolkit.targets.simulation.ordering import Ordering
-from nodegen_toolkit.targets.simulation.schedule import start_cycles
+from nodegen_toolkit.targets.simulation.rows import timeline_rows
+from nodegen_toolkit.targets.simulation.schedule import start_cycles, start_cycles_on_buses
 from nodegen_toolkit.targets.simulation.segment import Segment
 from nodegen_toolkit.targets.simulation.shadows import Shadows, zeros
-from nodegen_toolkit.targets.simulation.timeline import Timeline, timeline_rows
+from nodegen_toolkit.targets.simulation.timeline import Timeline
 from nodegen_toolkit.targets.vectors import write_vectors
 
 _ENGINES: Mapping[str, type[CEngine | NumpyEngine]] = {"c": CEngine, "numpy": NumpyEngine}
@@ -95,7 +96,12 @@ class Simulator:
         if vectors is not None:
             write_vectors(Path(vectors), segment.stream, shadows, before, self.memories)
         waits = np.maximum(ordering.waits, shadows.needs)
-        starts = start_cycles(queues, ordering.order, waits, segment.durations)
+        buses = [self._isa.bus_number(cls) for cls in self._isa.encodings]
+        if buses.count(None) < len(buses):
+            own = np.array([-1 if each is None else each for each in buses])[segment.stream.kinds]
+            starts = start_cycles_on_buses(queues, waits, segment.durations, own)
+        else:
+            starts = start_cycles(queues, ordering.order, waits, segment.durations)
         rows = timeline_rows(queues, starts, segment.durations, segment.stream.kinds)
         return Timeline([unit.name for unit in self._isa.units], rows, segment.instruction)
 

@@ -1,8 +1,7 @@
 """The record of when each instruction of a run kept its unit busy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,84 +9,95 @@ import nodegen_runtime as rt
 from nodegen_runtime.errors import choices
 from nodegen_runtime.forking import cached_property
 from nodegen_runtime.tensor import Array
-from nodegen_toolkit.targets.simulation.ordering import Queues
+from nodegen_toolkit.targets.layer_reports import LayerReport, short_name
+from nodegen_toolkit.targets.simulation.explaining import explanation
+from nodegen_toolkit.targets.simulation.rows import HOST_WORK, LAUNCH, Event, busy_cycles, cycles_in
 from nodegen_toolkit.traces import Span, write_trace
-
-_NAMES_SHOWN = 3
-_ROW = np.dtype([(name, np.int64) for name in ("number", "source", "unit", "start", "end", "done")])
-"""Rows with one `source` come from the same nodes. One is `done` after its unit's latency."""
-
-
-class Event(NamedTuple):
-    """An instruction keeps its unit busy from the cycle `start` up to `end`."""
-
-    inst: rt.Instruction
-    unit: str
-    start: int
-    end: int
-
-
-def timeline_rows(queues: Queues, starts: Array, durations: Array, sources: Array) -> Array:
-    """A row for each instruction that has a unit."""
-    numbers = np.flatnonzero(queues.runs_on < len(queues.units))
-    latencies = np.array([unit.latency for unit in queues.units], np.int64)
-    rows = np.empty(len(numbers), _ROW)
-    rows["number"], rows["source"] = numbers, sources[numbers]
-    rows["unit"], rows["start"] = queues.runs_on[numbers], starts[numbers]
-    rows["end"] = rows["start"] + durations[numbers]
-    rows["done"] = rows["end"] + latencies[rows["unit"]]
-    return rows
 
 
 class Timeline:
     """When each instruction of a run keeps its unit busy. `str` gives a table.
 
-    `timeline` and `Simulator.run` return one. The host's work takes no cycles.
+    `timeline` and `Simulator.run` return one. The host and the device take turns. In a pack without
+    `device`, the host's work and the launches take no cycles.
     """
 
     def __init__(
-        self, units: Sequence[str], rows: Array, instruction: Callable[[int], rt.Instruction]
+        self,
+        units: Sequence[str],
+        rows: Array,
+        instruction: Callable[[int], rt.Instruction],
+        labels: Sequence[str] = (),
+        reports: Mapping[int, LayerReport] = {},
     ) -> None:
         self.units = units
         """The names of the device's units."""
         self.rows, self._instruction = rows, instruction
+        self._labels, self._reports = labels, reports
 
     @cached_property
     def events(self) -> list[Event]:
-        """For each instruction in order, a named tuple of `inst`, `unit`, `start` and `end`."""
+        """For each instruction of the device, a named tuple of `inst`, `unit`, `start`, `end`."""
+        return self._events_of(self.rows[self.rows["unit"] >= 0], self.units)
+
+    def _events_of(self, rows: Array, units: Sequence[str]) -> list[Event]:
         return [
-            Event(self._instruction(number), self.units[unit], start, end)
-            for number, _, unit, start, end, _ in self.rows.tolist()
+            Event(self._instruction(number), units[unit], start, end)
+            for number, unit, start, end in rows[["number", "unit", "start", "end"]].tolist()
         ]
 
     @property
     def cycles(self) -> int:
-        """The number of cycles from the first start until the last instruction has finished."""
-        return int(self.rows["done"].max() - self.rows["start"].min()) if len(self.rows) else 0
+        """The cycles in all, which are those of the device, of the host and of the launches."""
+        return cycles_in(self.rows)
+
+    @property
+    def device_cycles(self) -> int:
+        """The cycles of the segments, each from its first start until all of it has finished."""
+        return cycles_in(self.rows[self.rows["unit"] >= 0])
+
+    @property
+    def host_cycles(self) -> int:
+        """The cycles of the host's work."""
+        return busy_cycles(self.rows[self.rows["unit"] == HOST_WORK])
+
+    @property
+    def launches(self) -> int:
+        """How often the host of a `device` starts it on a segment."""
+        return int((self.rows["unit"] == LAUNCH).sum())
+
+    @property
+    def layers(self) -> list[LayerReport]:
+        """A report for each layer of the derived compiler, once for each time that it has run."""
+        runs = np.unique(self.rows[self.rows["unit"] >= 0][["turn", "source"]])
+        return [self._reports[each] for _, each in runs.tolist() if each in self._reports]
 
     def busy(self, unit: str) -> int:
         """The number of cycles in which `unit` is busy."""
         if unit not in self.units:
             raise rt.RunError(f"no unit is named {unit!r}; {choices(unit, self.units)}")
-        own = self.rows["unit"] == self.units.index(unit)
-        return int((self.rows["end"] - self.rows["start"])[own].sum())
+        return busy_cycles(self.rows[self.rows["unit"] == self.units.index(unit)])
 
     def utilization(self, unit: str) -> float:
-        """The share of the cycles in which `unit` is busy, from 0 to 1."""
-        return self.busy(unit) / (self.cycles or 1)
+        """The share of the device's cycles in which `unit` is busy, from 0 to 1."""
+        return self.busy(unit) / (self.device_cycles or 1)
 
     def by_node(self) -> dict[tuple[str, ...], "Timeline"]:
         """A timeline for each node of the source graph.
 
         A key has the name of a node, or the names of several that are computed together.
         """
+        parts: dict[tuple[str, ...], list[Array]] = {}
+        for part in sorted(self._by_source(), key=lambda part: part["number"][0]):
+            parts.setdefault(rt.origins(self._instruction(int(part["number"][0]))), []).append(part)
+        shared = self._instruction, self._labels, self._reports
+        return {
+            names: Timeline(self.units, np.concatenate(e), *shared) for names, e in parts.items()
+        }
+
+    def _by_source(self) -> list[Array]:
         rows = self.rows[np.argsort(self.rows["source"], kind="stable")]
-        parts = np.split(rows, np.flatnonzero(np.diff(rows["source"])) + 1) if len(rows) else []
-        timelines = {}
-        for part in sorted(parts, key=lambda part: part["number"][0]):
-            names = rt.origins(self._instruction(int(part["number"][0])))
-            timelines[names] = Timeline(self.units, part, self._instruction)
-        return timelines
+        return np.split(rows, np.flatnonzero(np.diff(rows["source"])) + 1) if len(rows) else []
 
     def table(self, limit: int | None = 25) -> str:
         """A table of the `limit` source nodes that take longest, and then one of the units.
@@ -97,15 +107,16 @@ class Timeline:
         return "\n".join([*self._node_rows(limit), "", *self._unit_rows()])
 
     def _node_rows(self, limit: int | None) -> list[str]:
-        width = max([6, *map(len, self.units)]) + 2
-        headings = "".join(unit.rjust(width) for unit in self.units)
+        columns = [*self.units, *["host"] * bool(self.launches or self.host_cycles)]
+        width = max([6, *map(len, columns)]) + 2
+        headings = "".join(each.rjust(width) for each in columns)
         lines = [f"{'cycles':>12}{headings}  source nodes"]
         parts = sorted(self.by_node().items(), key=lambda item: -item[1].cycles)
         shown = parts[:limit]
         for names, part in shown:
-            shares = "".join(f"{part.utilization(unit):{width}.0%}" for unit in self.units)
-            more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-            lines.append(f"{part.cycles:12,}{shares}  {', '.join(names[:_NAMES_SHOWN])}{more}")
+            busy = [*map(part.busy, self.units), part.host_cycles][: len(columns)]
+            shares = "".join(f"{each / (part.cycles or 1):{width}.0%}" for each in busy)
+            lines.append(f"{part.cycles:12,}{shares}  {short_name(names)}")
         if len(shown) < len(parts):
             lines.append(f"{'':{12 + len(headings)}}  and {len(parts) - len(shown):,} more")
         return lines
@@ -114,14 +125,38 @@ class Timeline:
         lines = [f"{'cycles':>12}{'busy':>8}  unit"]
         for unit in self.units:
             lines.append(f"{self.busy(unit):12,}{self.utilization(unit):8.1%}  {unit}")
-        return [*lines, f"{self.cycles:12,}{'':8}  in all"]
+        totals = [(self.cycles, "in all")]
+        if self.launches or self.host_cycles:
+            launching = self.cycles - self.device_cycles - self.host_cycles
+            totals[:0] = [
+                (self.device_cycles, "on the device"),
+                (self.host_cycles, "on the host"),
+                (launching, f"for {self.launches:,} launch{'es' * (self.launches != 1)}"),
+            ]
+        return [*lines, *(f"{cycles:12,}{'':8}  {what}" for cycles, what in totals)]
+
+    def explain(self, limit: int | None = 3) -> str:
+        """Say where the cycles go in the `limit` slowest layers of the derived compiler.
+
+        Each has its tiles, its bytes against the least possible, the use of the multipliers, and
+        what its main unit does and waits for. With a `limit` of None, all layers are explained.
+        """
+        on_device = [each[each["unit"] >= 0] for each in self._by_source()]
+        layers = [e for e in on_device if len(e) and e["source"][0] in self._reports]
+        return "\n\n".join(
+            explanation(self._reports[own["source"][0]], own, self.rows, self.units, self._labels)
+            for own in sorted(layers, key=cycles_in, reverse=True)[:limit]
+        )
 
     def write_chrome_trace(self, path: str | PathLike[str]) -> None:
         """Write JSON for chrome://tracing or Perfetto, where a cycle shows as a microsecond."""
-        units = list(self.units)
+        rows = self.rows[self.rows["unit"] != LAUNCH]
+        units = [*self.units, *["host"] * bool(self.host_cycles)]
         spans = [
-            Span(inst, unit, start, end - start, units.index(unit))
-            for inst, unit, start, end in self.events
+            Span(inst, unit, start, end - start, row % len(units))
+            for (inst, unit, start, end), row in zip(
+                self._events_of(rows, units), rows["unit"].tolist(), strict=True
+            )
         ]
         write_trace(path, spans, units)
 

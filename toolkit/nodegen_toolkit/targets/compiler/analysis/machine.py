@@ -14,6 +14,7 @@ from nodegen_toolkit.targets.compiler.analysis.variants import TABLE_FIELD, TARG
 from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.formulas.algebra import REDUCE, WRAP, Algebra
 from nodegen_toolkit.targets.compiler.formulas.polynomials import Values
+from nodegen_toolkit.targets.costs import Costs
 from nodegen_toolkit.targets.encodings import HOST, Encoding
 from nodegen_toolkit.targets.instruction_set import InstructionSet
 from nodegen_toolkit.targets.meanings import Assignment, Input, Meaning
@@ -27,6 +28,9 @@ class Machine:
     def __init__(self, isa: InstructionSet) -> None:
         assert isa.device is not None
         self.isa, self.device, self.algebra = isa, isa.device, Algebra(_ANY_TURNS)
+        self.costs = isa.device.costs or Costs()
+        self.buses = {each: isa.bus_number(each.instruction) for each in isa.encodings.values()}
+        """The bus that each instruction takes, as the number of a unit on it, or None."""
         meanings = {isa.encodings[cls]: meaning for cls, meaning in isa.meanings.items()}
         self.encodings = {cls.kind: each for cls, each in isa.encodings.items()}
         last = isa.device.ends_with
@@ -74,10 +78,14 @@ class Machine:
             not self.has_tokens or set(product(busy, busy)) <= self.token_paths.keys()
         )
         """Whether one routine can wait for another, so that they may share a segment."""
-        on_host = [
-            (e, n) for e in self.variants for n, a in enumerate(e.accesses) if a.memory == HOST
+        self.host_alignment = self.alignment_in(HOST)
+
+    def alignment_in(self, memory: str) -> int:
+        """The step between the addresses in a memory at which every instruction can start."""
+        own = [
+            (e, n) for e in self.variants for n, a in enumerate(e.accesses) if a.memory == memory
         ]
-        self.host_alignment = math.lcm(*(variant.alignment(access) for variant, access in on_host))
+        return math.lcm(*(variant.alignment(access) for variant, access in own))
 
     def table_loads(self, memory: str) -> list[Variant]:
         copies = [each for each in self.variants if each.copies and not each.table]

@@ -141,6 +141,11 @@ class Variant:
         return frozenset(access for leaf, access in self.loads.items() if leaf in inside)
 
     @cached_property
+    def known_parts(self) -> frozenset[Term]:
+        """The parts of its value that read no memory."""
+        return frozenset(e for e in self.value.walk() if self.loads.keys().isdisjoint(e.walk()))
+
+    @cached_property
     def pinned(self) -> Values:
         """The symbols that have just one value on this path."""
         return {name: each.low for name, each in self.domains.items() if each.low == each.high}
@@ -151,7 +156,12 @@ class Variant:
 
     def unit_of(self, access: int, symbol: str) -> int:
         """The bytes by which an access moves when a symbol of its address grows by 1."""
-        return self.accesses[access].base.factor_of(symbol).value({})
+        return self._units[access, symbol]
+
+    @cached_property
+    def _units(self) -> dict[tuple[int, str], int]:
+        own = enumerate(self.accesses)
+        return {(n, name): e.base.factor_of(name).value({}) for n, e in own for name in e.symbols}
 
     def alignment(self, access: int) -> int:
         """The least number of bytes by which an access can be moved."""

@@ -12,12 +12,10 @@ from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.compiler.analysis.variants import TABLE_FIELD, TARGET, Variant
 from nodegen_toolkit.targets.compiler.code.routines import (
     CONSTANTS,
-    RESULT,
     Address,
     Batch,
     Call,
     Operand,
-    Routine,
 )
 from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.formulas.polynomials import rounded_up, solve
@@ -31,11 +29,17 @@ from nodegen_toolkit.targets.stream import MOST_INSTRUCTIONS
 
 
 class Emitted(NamedTuple):
-    """A routine with its `constants`. It reads the `tensors`, in that order."""
+    """The commands of a layer. Its regions on the host are its `constants` and its `tensors`.
 
-    routine: Routine
+    It moves `activation_bytes` and `constant_bytes` between the host and the device.
+    """
+
+    templates: list[list[Batch]]
+    calls: list[Call]
     constants: Array
     tensors: list[Buffer]
+    activation_bytes: int
+    constant_bytes: int
 
 
 def emitted(statements: Statements) -> Emitted:
@@ -44,16 +48,17 @@ def emitted(statements: Statements) -> Emitted:
         emitter.add(each)
     emitter.check_reach()
     constants = np.frombuffer(emitter.constants, np.uint8)
-    routine = Routine(emitter.templates, emitter.calls)
-    return Emitted(routine, constants, emitter.tensors)
+    moved = emitter.activation_bytes, emitter.constant_bytes
+    return Emitted(emitter.templates, emitter.calls, constants, emitter.tensors, *moved)
 
 
 class _Emitter:
     def __init__(self, statements: Statements) -> None:
         self._statements, self._tiling = statements, statements.tiling
         self._coverers, flow = self._tiling.options.coverers, self._tiling.blocking.flow
-        self.tensors = [each for each in flow.buffers if each.tensor and each is not flow.result]
-        self._regions = {each: n for n, each in enumerate([flow.result, *self.tensors], RESULT)}
+        self.tensors = [each for each in flow.buffers if each.tensor and each.is_on_host]
+        self._regions = {each: n for n, each in enumerate(self.tensors, CONSTANTS + 1)}
+        self.activation_bytes = self.constant_bytes = 0
         self.alignment = self._coverers.machine.host_alignment
         self.constants, self._placed = bytearray(), dict[bytes, int]()
         self._packed: dict[object, int] = {}
@@ -68,26 +73,46 @@ class _Emitter:
         self._ends = dict(statements.used)
 
     def add(self, statement: Statement) -> None:
-        task, cover, tile, slots, addresses, is_first = statement
-        operands = []
-        for buffer, slot, address in zip(task.buffers, slots, addresses, strict=True):
+        task, (cover, _, moved, _), tile, slots, addresses, is_first, is_padding = statement
+        operands, what = [], ""
+        for buffer, slot, address, nbytes in zip(
+            task.buffers, slots, addresses, moved, strict=True
+        ):
             if slot is not None:
-                end = slot[1] + self._statements.slots[buffer].step
-                operands.append(Operand(slot[0], address, slot[1], end))
-            elif buffer.tensor is not None:
+                operands.append(Operand(slot[0], address, *self._span(buffer, slot[1])))
+            elif buffer.tensor is not None and not (is_padding and operands):
                 operands.append(Operand(self._regions[buffer], address))
+                self.activation_bytes += nbytes
+                what = "the result" if buffer is task.target else "inputs"
             else:
-                operands.append(Operand(CONSTANTS, self._constant(buffer, tile)))
+                start = (
+                    self._pads(buffer, task.target) if is_padding else self._constant(buffer, tile)
+                )
+                operands.append(Operand(CONSTANTS, start))
+                self.constant_bytes += nbytes
+                what = "pads" if is_padding else "constants"
         table = self._table(cover, addresses) if cover.variant.table else None
-        self._call(
-            cover, [*operands, *filter(None, [table])], is_first, table.address if table else 0
-        )
+        operands += filter(None, [table])
+        self._call(cover, operands, what, is_first, table.address if table else 0)
+
+    def _span(self, buffer: Buffer, slot: int) -> tuple[int, int]:
+        """The bytes on the device that a statement may touch: a slot, or all of a tensor."""
+        if buffer.has_slots:
+            return slot, slot + self._statements.slots[buffer].step
+        storage, size = self._tiling.blocking.storages[buffer], buffer.place.dtype.itemsize
+        return storage.start * size, (storage.start + storage.size) * size
+
+    def _pads(self, tensor: Buffer, target: Buffer) -> int:
+        """Where a tile lies among the constants that has nothing but a tensor's pads."""
+        count = self._statements.slots[target].step // target.place.dtype.itemsize
+        fill = self._tiling.blocking.fills[tensor]
+        return self._place(np.full(count, fill, tensor.place.dtype).tobytes())
 
     def check_reach(self) -> None:
         """Raise Unsupported if the layer alone takes more of the host's memory than is reached."""
         nbytes = len(self.constants) + sum(
-            math.prod(layout.relaying.spread) * buffer.place.dtype.itemsize
-            for buffer, layout in self._tiling.on_host.items()
+            math.prod(self._tiling.wholes[each].relaying.spread) * each.place.dtype.itemsize
+            for each in self.tensors
         )
         for variant in dict.fromkeys(cover.variant for cover, _, _ in self._numbers):
             for number, access in enumerate(variant.accesses):
@@ -97,11 +122,18 @@ class _Emitter:
                         problem = f"more of the host's memory than {variant.name} can address"
                         raise Unsupported(f"its tensors take {problem}")
 
-    def _call(self, cover: Cover, operands: list[Operand], is_first: bool, table: int) -> None:
+    def _call(
+        self,
+        cover: Cover,
+        operands: list[Operand],
+        what: str,
+        is_first: bool = False,
+        table: int = 0,
+    ) -> None:
         if (key := (cover, is_first, table)) not in self._numbers:
             self._numbers[key] = len(self.templates)
             self.templates.append(_template(cover, is_first, table))
-        self.calls.append(Call(self._numbers[key], operands))
+        self.calls.append(Call(self._numbers[key], operands, 0, what))
         self._commands += sum(len(each.places) for each in self.templates[self._numbers[key]])
         if self._commands > MOST_INSTRUCTIONS:
             raise Unsupported(f"it needs more than {MOST_INSTRUCTIONS:,} instructions")
@@ -171,15 +203,16 @@ class _Emitter:
         if content not in held:
             step = math.lcm(load.reaches[TARGET].step, table.format.nbytes)
             start = rounded_up(self._ends.get(memory, 0), step)
-            if start + len(content) > self._coverers.machine.isa.memories[memory].nbytes:
+            if start + len(content) > self._tiling.options.rooms[memory]:
                 start = rounded_up(self._statements.used[memory], step)
                 held.clear()
             held[content], self._ends[memory] = start, start + len(content)
-            is_inside = self._ends[memory] <= self._coverers.machine.isa.memories[memory].nbytes
+            is_inside = self._ends[memory] <= self._tiling.options.rooms[memory]
             if not (is_inside and load.can_start_at({TARGET: start})):
                 raise Unsupported(f"{load.variant.name} cannot reach the place of a table")
             operands = [Operand(memory, start, start, start + len(content))]
-            self._call(load, [*operands, Operand(CONSTANTS, self._place(content))], False, 0)
+            self._call(load, [*operands, Operand(CONSTANTS, self._place(content))], "tables")
+            self.constant_bytes += len(content)
         return Operand(memory, held[content], held[content], held[content] + len(content))
 
 

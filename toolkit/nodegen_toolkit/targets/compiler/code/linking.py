@@ -10,9 +10,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine
 from nodegen_toolkit.targets.compiler.code.registers import Commands, setters_for
-from nodegen_toolkit.targets.compiler.code.routines import Address, Batch, Operand, Routine
+from nodegen_toolkit.targets.compiler.code.routines import (
+    CONSTANTS,
+    Address,
+    Batch,
+    Operand,
+    Routine,
+)
 from nodegen_toolkit.targets.compiler.code.tokens import Span, Tokens
 from nodegen_toolkit.targets.errors import EncodingError
+from nodegen_toolkit.targets.layer_reports import LayerReport
 
 
 class Region(NamedTuple):
@@ -22,11 +29,19 @@ class Region(NamedTuple):
     nbytes: int
 
 
+class Purpose(NamedTuple):
+    """The layer that some instructions belong to, and `what` they move, if anything."""
+
+    report: LayerReport
+    what: str
+
+
 class Linked(NamedTuple):
-    """The `code` of a segment, and for each instruction the number of its routine."""
+    """The `code` of a segment, and for each instruction the place of one of the `purposes`."""
 
     code: bytes
     owners: Array
+    purposes: list[Purpose]
 
 
 class _Call(NamedTuple):
@@ -38,11 +53,17 @@ class _Call(NamedTuple):
 
 def linked(machine: Machine, routines: Sequence[tuple[Routine, Sequence[Region]]]) -> Linked:
     """Raises EncodingError if an address on the host does not fit its field."""
-    calls = [
-        _Call(owner, routine.templates[number], *_resolved(operands, regions))
-        for owner, (routine, regions) in enumerate(routines)
-        for number, operands in routine.calls
-    ]
+    calls, purposes = list[_Call](), list[Purpose]()
+    for routine, regions in routines:
+        owners: dict[tuple[int, str], int] = {}
+        for number, operands, layer, what in routine.calls:
+            if (layer, what) not in owners:
+                owners[layer, what] = len(purposes)
+                purposes.append(Purpose(routine.layers[layer], what))
+            own = owners[layer, what], routine.templates[number]
+            calls.append(_Call(*own, *_resolved(operands, regions)))
+            if len(calls) > 1 and _may_go_first(calls[-2], calls[-1], operands, purposes):
+                calls[-2:] = calls[-1], calls[-2]
     starts = np.cumsum([0, *(sum(len(each.places) for each in call.template) for call in calls)])
     commands = list(_commands(machine, calls, starts))
     setters = list(setters_for(machine, commands))
@@ -63,8 +84,23 @@ def linked(machine: Machine, routines: Sequence[tuple[Routine, Sequence[Region]]
         words = _encoded(each)
         rows = sliding_window_view(code, words.shape[1], writeable=True)
         rows[offsets[first : first + len(words)]], first = words, first + len(words)
-    owners = np.repeat([each.owner for each in calls], np.diff(starts))
-    return Linked(code.tobytes(), owners[np.minimum(places[order], len(owners) - 1)])
+    sources = np.repeat([each.owner for each in calls], np.diff(starts))
+    return Linked(code.tobytes(), sources[np.minimum(places[order], len(sources) - 1)], purposes)
+
+
+def _may_go_first(
+    store: _Call, load: _Call, operands: Sequence[Operand], purposes: Sequence[Purpose]
+) -> bool:
+    """Whether a call loads a layer's constants right after the last store of the layer before.
+
+    A unit that does both would be idle while the store waits for its result.
+    """
+    is_next = purposes[store.owner].report is not purposes[load.owner].report
+    is_constant = [each.region for each in operands[1:]] == [CONSTANTS]
+    if not (is_next and is_constant and store.spans[0][0] is None):
+        return False
+    memory, start, end = load.spans[0]
+    return not any(own == memory and low < end and start < high for own, low, high in store.spans)
 
 
 def _resolved(

@@ -1,4 +1,4 @@
-"""A routine is the code of one layer before it is linked: commands without setters or tokens.
+"""A routine is the code of some layers before it is linked: commands without setters or tokens.
 
 It is plain data, and lies in a constant of the graph as JSON. So a compiled program can be printed,
 read and pickled as any other.
@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nodegen_runtime.tensor import Array
+from nodegen_toolkit.targets.layer_reports import LayerReport
 
-CONSTANTS, RESULT = 0, 1
-"""The first regions of the host's memory. The routine's tensors follow."""
+CONSTANTS = 0
+"""The first region of the host's memory. The routine's results follow, and then its tensors."""
 
 
 class Address(NamedTuple):
@@ -56,23 +57,30 @@ class Operand(NamedTuple):
 
 
 class Call(NamedTuple):
-    """Runs the commands of a `template` on some operands, of which it writes the first."""
+    """Runs the commands of a `template` on some operands, of which it writes the first.
+
+    It belongs to the `layer` at that place, and `what` says what it moves, if it moves anything.
+    """
 
     template: int
     operands: list[Operand]
+    layer: int
+    what: str
 
 
 class Routine(NamedTuple):
     templates: list[list[Batch]]
     calls: list[Call]
+    layers: list[LayerReport]
 
     def as_array(self) -> Array:
         return np.frombuffer(json.dumps(self, separators=(",", ":")).encode(), np.uint8)
 
     @staticmethod
     def from_array(array: Array) -> Routine:
-        templates, calls = json.loads(array.tobytes())
+        templates, calls, layers = json.loads(array.tobytes())
         return Routine(
             [[Batch(*each) for each in template] for template in templates],
-            [Call(number, [Operand(*each) for each in operands]) for number, operands in calls],
+            [Call(n, [Operand(*e) for e in operands], *more) for n, operands, *more in calls],
+            [LayerReport(*each) for each in layers],
         )

@@ -1,27 +1,39 @@
 """Brings a layer's axes into the form that tiling needs: none too many, and none missing."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise, permutations
 from typing import NamedTuple
 
+import numpy as np
+
 import nodegen_runtime as rt
 from nodegen_runtime.tensor import Array
-from nodegen_toolkit.targets.compiler.layers.layer import Axis, Dimension, axes_in
+from nodegen_toolkit.targets.compiler.layers.layer import Axis, Dimension, axes_in, steps_of
+from nodegen_toolkit.targets.compiler.relaying import Relaying
 
 
 class Operand(NamedTuple):
-    """A value or a known array, whose elements lie in the order of these `dimensions`."""
+    """A value or a known array, whose elements lie in the order of these `dimensions`.
+
+    If a value has a `prelude`, they do so once the host has carried that out.
+    """
 
     source: rt.Value | Array
     dimensions: tuple[Dimension, ...]
+    prelude: Relaying | None = None
 
     @property
     def axes(self) -> frozenset[int]:
         return axes_in(self.dimensions)
 
 
-def merged(axes: list[Axis], operands: list[Operand]) -> tuple[list[Axis], list[Operand]]:
-    """Make one of any two axes that follow each other in each operand that has either."""
+def merged(
+    axes: list[Axis], operands: list[Operand], seams: Mapping[rt.Value, Collection[int]]
+) -> tuple[list[Axis], list[Operand]]:
+    """Make one of any two axes that follow each other in each operand that has either.
+
+    They stay apart if the storage of a tensor has one of its `seams` between them.
+    """
     for outer, inner in permutations(range(len(axes)), 2):
         pair = Dimension.along(outer, axes[outer].extent), Dimension.along(
             inner, axes[inner].extent
@@ -29,10 +41,20 @@ def merged(axes: list[Axis], operands: list[Operand]) -> tuple[list[Axis], list[
         users = [each.dimensions for each in operands if {outer, inner} & each.axes]
         is_alike = axes[outer].is_reduced == axes[inner].is_reduced
         if is_alike and all(pair in pairwise(each) for each in users):
+            if any(_has_seam(each, pair[0], seams) for each in operands if outer in each.axes):
+                continue
             whole = axes[inner]._replace(extent=axes[outer].extent * axes[inner].extent)
             kept = [whole if n == inner else each for n, each in enumerate(axes) if n != outer]
-            return merged(kept, [_without(each, outer, inner, whole.extent) for each in operands])
+            fewer = [_without(each, outer, inner, whole.extent) for each in operands]
+            return merged(kept, fewer, seams)
     return axes, operands
+
+
+def _has_seam(
+    operand: Operand, below: Dimension, seams: Mapping[rt.Value, Collection[int]]
+) -> bool:
+    step = steps_of(operand.dimensions)[operand.dimensions.index(below)]
+    return isinstance(operand.source, rt.Value) and step in seams.get(operand.source, ())
 
 
 def _without(operand: Operand, outer: int, inner: int, extent: int) -> Operand:
@@ -74,3 +96,10 @@ def with_unit_axes(
     if not axes:
         add("i0", set(range(len(operands))))
     return axes, operands
+
+
+def spread(array: Array, dimensions: Sequence[Dimension], rank: int) -> Array:
+    """An array with a dimension for each axis of the layer, in their order."""
+    axes = [each.factors[0][0] for each in dimensions]
+    whole = array.reshape([each.size for each in dimensions] + [1] * (rank - len(axes)))
+    return np.moveaxis(whole, range(len(axes)), axes)

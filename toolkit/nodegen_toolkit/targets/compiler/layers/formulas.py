@@ -56,17 +56,18 @@ def only_reorders(node: rt.Node) -> bool:
     return before == after
 
 
+def is_constant(value: rt.Value, depth: int = _DEEPEST_CONSTANT) -> bool:
+    """Whether a value is a constant, or is made from constants but was not folded into one."""
+    node = value.node
+    if payload(value) is not None:
+        return True
+    is_pure = node.opset and node._is_foldable and not (node.has_side_effects or node.is_unique)
+    return bool(is_pure and depth) and all(is_constant(each, depth - 1) for each in node.inputs)
+
+
 def constant_of(value: rt.Value) -> Array | None:
-    """The elements of a constant, or of a value that was too large to be folded into one."""
-
-    def is_constant(each: rt.Value, depth: int) -> bool:
-        node = each.node
-        if payload(each) is not None:
-            return True
-        is_pure = node.opset and node._is_foldable and not (node.has_side_effects or node.is_unique)
-        return bool(is_pure and depth) and all(is_constant(e, depth - 1) for e in node.inputs)
-
-    if payload(value) is None and is_constant(value, _DEEPEST_CONSTANT):
+    """The elements of a value that `is_constant`."""
+    if payload(value) is None and is_constant(value):
         return rt.evaluate([value])[0]
     return payload(value)
 
@@ -83,7 +84,7 @@ class Formulas:
         return type(node) in self._computes
 
     def composed(self, nodes: Collection[rt.Node], result: rt.Value) -> Formula:
-        """Raises Unsupported if one of the nodes has no formula."""
+        """Raises Unsupported if one of the nodes has no formula. With no nodes, it is a copy."""
         terms, sources = Terms(), list[rt.Value | Array]()
 
         def load(source: rt.Value | Array, indices: Sequence[Term]) -> Term:
@@ -115,7 +116,7 @@ class Formulas:
             return terms.substituted(epilogue.term(found.dtype), [found]) if epilogue else found
 
         axes = [terms.counter(f"i{axis}", terms.constant(n)) for axis, n in enumerate(result.shape)]
-        return Formula(terms, element(result, axes), tuple(axes), result, sources)
+        return Formula(terms, load(result, axes), tuple(axes), result, sources)
 
     def _computed(self, node: rt.Node) -> Term:
         dtypes = [value and value.dtype for value in node.grouped_inputs]

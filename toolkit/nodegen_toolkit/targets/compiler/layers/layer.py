@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import nodegen_runtime as rt
 from nodegen_runtime.formulas.terms import Term
 from nodegen_toolkit.targets.compiler.formulas.algebra import REDUCE, Algebra
+from nodegen_toolkit.targets.compiler.relaying import Relaying
 
 
 class Axis(NamedTuple):
@@ -37,17 +39,24 @@ def axes_in(dimensions: Iterable[Dimension]) -> frozenset[int]:
     return frozenset(axis for each in dimensions for axis, _ in each.factors)
 
 
+def steps_of(dimensions: Sequence[Dimension]) -> list[int]:
+    """For each dimension, the number of elements that one index of it has."""
+    return [math.prod(e.size for e in dimensions[n + 1 :]) for n in range(len(dimensions))]
+
+
 class Tensor(NamedTuple):
     """A `value` of the graph, seen with these `dimensions`.
 
     `fill` is what it must hold outside them if it `is_padded`. Otherwise it is an element that adds
-    nothing to the reduction, if there is one such.
+    nothing to the reduction, if there is one such. If it has a `prelude`, it has those dimensions
+    once the host has carried that out.
     """
 
     value: rt.Value
     dimensions: tuple[Dimension, ...]
     fill: float = 0
     is_padded: bool = False
+    prelude: Relaying | None = None
 
     @property
     def axes(self) -> frozenset[int]:
@@ -60,7 +69,8 @@ class Layer:
 
     The term's leaves are `tensors` and known arrays, which have a dimension for each of the `axes`.
     `leaf_axes` has the axes of all of them. The second factor of a square has leaves of its own,
-    and `originals` has the first factor's for each.
+    and `originals` has the first factor's for each. `multiply_adds` counts those that the nodes
+    ask for.
     """
 
     axes: tuple[Axis, ...]
@@ -70,6 +80,7 @@ class Layer:
     tensors: Mapping[Term, Tensor]
     leaf_axes: Mapping[Term, frozenset[int]]
     originals: Mapping[Term, Term]
+    multiply_adds: int
 
     @property
     def reduced(self) -> frozenset[int]:

@@ -1,8 +1,8 @@
 """Reads a layer from a formula: its axes, its operands, and what they are padded with."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,9 +21,11 @@ from nodegen_toolkit.targets.compiler.formulas.indices import (
     without_reductions,
 )
 from nodegen_toolkit.targets.compiler.formulas.polynomials import ONE, Polynomial
-from nodegen_toolkit.targets.compiler.layers.axes import Operand, merged, with_unit_axes
+from nodegen_toolkit.targets.compiler.layers.axes import Operand, merged, spread, with_unit_axes
+from nodegen_toolkit.targets.compiler.layers.diagonals import block_diagonal
 from nodegen_toolkit.targets.compiler.layers.formulas import Formula, constant_of
 from nodegen_toolkit.targets.compiler.layers.layer import Axis, Dimension, Layer, Tensor
+from nodegen_toolkit.targets.compiler.layers.phases import space_to_depth
 from nodegen_toolkit.targets.meanings import loads_in, replaced
 from nodegen_toolkit.targets.simulation.evaluation import Evaluation
 
@@ -39,9 +41,25 @@ class _Guard(NamedTuple):
     outside: Term
 
 
+Seams: TypeAlias = Mapping[rt.Value, Collection[int]]
+Form: TypeAlias = Literal["block-diagonal", "space to depth", "plain"]
+"""Ways to write one sum. `diagonals` and `phases` explain the first two."""
+
+
 def layer_of(formula: Formula) -> Layer:
     """Raises Unsupported unless the formula has affine indices and at most one reduction."""
-    return _Reader(formula).layer()
+    return _Reader(formula).layer({})
+
+
+def layer_in_form(
+    formula: Formula, form: Form, seams: Seams, side: int, block: int
+) -> Layer | None:
+    """The layer in a form, if it has that, with no axis across one of the `seams` of a storage.
+
+    It is for an array that adds up `side` terms at a time, from entries of `block` elements.
+    """
+    reader = _Reader(formula)
+    return reader.layer(seams) if form == "plain" or reader.reform(form, side, block) else None
 
 
 class _Reader:
@@ -76,25 +94,63 @@ class _Reader:
         self._guards: list[_Guard] = []
         self._copies: dict[int, int] = {}
         self._done: dict[tuple[Term, frozenset[Polynomial]], Term] = {}
+        self._root = self._with_factors_apart(self._read(self._root, frozenset()))
+        self._loops = list(self._axes.values())
+        kept = [Dimension.along(n, e.extent) for n, e in enumerate(self._loops) if not e.is_reduced]
+        self._result = Operand(formula.result, tuple(kept))
+        self._terms_in_sum = math.prod(each.extent for each in self._loops if each.is_reduced)
+        is_product = len(_factors_of(self._root)) > 1
+        self._multiply_adds = formula.result.size * self._terms_in_sum * is_product
 
-    def layer(self) -> Layer:
-        root, axes = self._read(self._root, frozenset()), list(self._axes.values())
-        root, result = self._with_factors_apart(root), self._formula.result
-        own = [
-            Dimension.along(n, each.extent) for n, each in enumerate(axes) if not each.is_reduced
-        ]
-        axes, operands = merged(axes, [*self._operands, Operand(result, tuple(own))])
+    def reform(self, form: Form, side: int, block: int) -> bool:
+        """Give the sum more terms, which a mask takes out again. Returns whether it has that form.
+
+        A sum of floats has none, since 0 times infinity is not 0.
+        """
+        terms, factors = self._terms, sorted(_factors_of(self._root), key=self._is_known)
+        sums = [each for each in self._root.ordered() if each.kind == REDUCE]
+        if not factors or sums[0].detail != "sum" or not is_integer(factors[-1].dtype):
+            return False
+        operands, summed = [*self._operands, self._result], _operands_in(sums[0])
+        # A zero point that varies would have to follow the element that is read.
+        if len(_operands_in(factors[0])) > 1 or not summed.isdisjoint(self._read_outside(sums[0])):
+            return False
+        if form == "block-diagonal":
+            found = block_diagonal(self._loops, operands, summed, side, block)
+        else:
+            found = space_to_depth(self._loops, operands, summed, block)
+        if found is None:
+            return False
+        self._loops, operands, mask = found
+        *self._operands, self._result = operands
+        weight = terms.cast(self._leaf(mask), factors[-1].dtype)
+        weight = terms.apply("mul", factors[1], weight) if len(factors) > 1 else weight
+        element = sums[0].arguments[0]
+        masked = terms.cast(terms.apply("mul", factors[0], weight), element.dtype)
+        self._root = replaced(terms, self._root, {sums[0]: terms.remade(sums[0], [masked])})
+        return True
+
+    def _is_known(self, term: Term) -> bool:
+        return not any(isinstance(self._operands[e].source, rt.Value) for e in _operands_in(term))
+
+    def _read_outside(self, total: Term) -> set[int]:
+        parts = self._root.ordered(lambda each: () if each is total else each.arguments)
+        return {each.detail for each in parts if each.kind == "input"}
+
+    def layer(self, seams: Seams) -> Layer:
+        root, result = self._root, self._formula.result
+        axes, operands = merged(self._loops, [*self._operands, self._result], seams)
         axes, operands = with_unit_axes(
             axes, operands, [_operands_in(each) for each in _factors_of(root)]
         )
-        algebra = Algebra(math.prod(each.extent for each in axes if each.is_reduced))
+        algebra = Algebra(self._terms_in_sum)
         leaves = {}
-        for number, (source, dimensions) in enumerate(operands[:-1]):
+        for number, (source, dimensions, _) in enumerate(operands[:-1]):
             raw = self._terms.input(number, source.dtype)
             if isinstance(source, rt.Value):
                 leaves[raw] = algebra.leaf(number, source.dtype)
             else:
-                leaves[raw] = algebra.known_leaf(number, _spread(source, dimensions, len(axes)))
+                leaves[raw] = algebra.known_leaf(number, spread(source, dimensions, len(axes)))
         term = algebra.normal(root, leaves)
         guards = [
             _Guard(each.operands, *(algebra.normal(side, leaves) for side in each[1:]))
@@ -106,11 +162,15 @@ class _Reader:
             if isinstance(operand.source, rt.Value):
                 own_guards = [each for each in guards if number in each.operands]
                 fill = _fill_of(algebra, term, leaf, operand.source.dtype, own_guards)
-                tensors[leaf] = Tensor(operand.source, operand.dimensions, fill, bool(own_guards))
+                tensors[leaf] = Tensor(
+                    operand.source, operand.dimensions, fill, bool(own_guards), operand.prelude
+                )
         written = Tensor(result, operands[-1].dimensions)
         own_leaves = list(leaves.values())
         copies = {own_leaves[copy]: own_leaves[first] for first, copy in self._copies.items()}
-        return Layer(tuple(axes), written, algebra, term, tensors, leaf_axes, copies)
+        return Layer(
+            tuple(axes), written, algebra, term, tensors, leaf_axes, copies, self._multiply_adds
+        )
 
     def _with_factors_apart(self, root: Term) -> Term:
         """Let the second factor of a product read a copy of each operand that the first has too."""
@@ -297,13 +357,6 @@ def _factors_of(root: Term) -> Sequence[Term]:
     while element.kind == "cast":
         element = element.arguments[0]
     return element.arguments if element.kind == "mul" else (element,)
-
-
-def _spread(array: Array, dimensions: Sequence[Dimension], rank: int) -> Array:
-    """An array with a dimension for each axis of the layer, in their order."""
-    axes = [each.factors[0][0] for each in dimensions]
-    whole = array.reshape([each.size for each in dimensions] + [1] * (rank - len(axes)))
-    return np.moveaxis(whole, range(len(axes)), axes)
 
 
 def _fill_of(algebra: Algebra, term: Term, leaf: Term, dtype: DType, guards: list[_Guard]) -> float:

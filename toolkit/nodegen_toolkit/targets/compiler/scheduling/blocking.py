@@ -15,7 +15,9 @@ from typing import TypeAlias
 from nodegen_runtime.formulas.terms import Term
 from nodegen_toolkit.targets.compiler.analysis.variants import TARGET, Variant
 from nodegen_toolkit.targets.compiler.formulas.polynomials import rounded_up
+from nodegen_toolkit.targets.compiler.layers.layer import steps_of
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Dataflow, Task
+from nodegen_toolkit.targets.compiler.storage import Storage
 
 Role: TypeAlias = tuple[int, ...]
 """The axes that have one role, outermost first."""
@@ -28,7 +30,7 @@ def axis_of(variable: int) -> int:
     return max(variable, ~variable)
 
 
-def blockings(flow: Dataflow) -> Iterator[Blocking]:
+def blockings(flow: Dataflow, storages: Mapping[Buffer, Storage]) -> Iterator[Blocking]:
     """The choices of main axes and of blocks that are worth trying."""
     roles = _roles(flow)
     seen = set()
@@ -37,7 +39,7 @@ def blockings(flow: Dataflow) -> Iterator[Blocking]:
             (*role[role.index(main) + 1 :], *role[: role.index(main) + 1])
             for role, main in zip(roles, mains, strict=True)
         ]
-        blocking = Blocking(flow, turned, is_aligned)
+        blocking = Blocking(flow, turned, is_aligned, storages)
         inner = {axis for axes in blocking.innermost.values() for axis in axes}
         key = blocking.blocks, tuple(each for each in mains if each in inner)
         # Where nothing needs pads to be aligned, the sizes of the tiles can see to that.
@@ -75,10 +77,19 @@ def _lies_apart(variant: Variant, outer: int, inner: int) -> bool:
 
 
 class Blocking:
-    """A dataflow with a block for each axis. If it `is_aligned`, rows start at any address step."""
+    """A dataflow with a block for each axis. If it `is_aligned`, rows start at any address step.
 
-    def __init__(self, flow: Dataflow, roles: Sequence[Role], is_aligned: bool) -> None:
-        self.flow, self.layer, self.roles = flow, flow.layer, roles
+    `storages` says how the tensors lie, but for those whose storage the layer may choose.
+    """
+
+    def __init__(
+        self,
+        flow: Dataflow,
+        roles: Sequence[Role],
+        is_aligned: bool,
+        storages: Mapping[Buffer, Storage],
+    ) -> None:
+        self.flow, self.layer, self.roles, self.storages = flow, flow.layer, roles, storages
         self._blocks = [1] * len(self.layer.axes)
         self._fixed: set[int] = set()
         self.runs: dict[int, int] = {}
@@ -97,6 +108,8 @@ class Blocking:
                 self.innermost[buffer.family] = [max(wide or mains)]
         for task in flow.tasks:
             self._add_granules(task, is_aligned)
+        for buffer, storage in storages.items():
+            self._add_blocks_of(buffer, storage)
         self.blocks = tuple(self._blocks)
         counts = [-(-e.extent // n) for e, n in zip(self.layer.axes, self.blocks, strict=True)]
         self.counts = tuple(rounded_up(n, self.runs.get(axis, 1)) for axis, n in enumerate(counts))
@@ -109,6 +122,8 @@ class Blocking:
             self._spread(task)
         self.fills: Mapping[Buffer, float] = {}
         """What each tensor on the host is padded with. Constants are padded with zeros."""
+        self.ignores_pads = True
+        """Whether the result is right whatever the tensors hold in the pads of their blocks."""
 
     def _variables_of(self, axes: frozenset[int]) -> frozenset[int]:
         wide = {each for each in axes if self.counts[each] > 1}
@@ -182,6 +197,17 @@ class Blocking:
                 self._blocks[free[0]] *= needed // math.gcd(needed, present)
                 inner += [free[0]] if free[0] not in inner else []
 
+    def _add_blocks_of(self, buffer: Buffer, storage: Storage) -> None:
+        """Give an axis the block in which a tensor lies, unless the hardware has fixed another."""
+        assert buffer.tensor is not None
+        mains, dimensions = {role[-1] for role in self.roles}, buffer.tensor.dimensions
+        for dimension, step in zip(dimensions, steps_of(dimensions), strict=True):
+            seams = [each for each in storage.seams if step < each < step * dimension.size]
+            if dimension.is_plain and seams and (axis := dimension.factors[0][0]) in mains:
+                block = min(seams) // step
+                if axis not in {*self._fixed, *self.runs} and block % self._blocks[axis] == 0:
+                    self._blocks[axis] = block
+
     def _spread(self, task: Task) -> None:
         """Give a task's sources the innermost variables that vector hardware needs them to have."""
         own = self.variables[task.target]
@@ -239,17 +265,21 @@ class Blocking:
 
     def find_fills(self) -> bool:
         """Choose `fills` with which the pads of the reduced axes add nothing, if there are such."""
-        padded = self.padded & self.layer.reduced
         tensors = {each: each.tensor for each in self.flow.buffers if each.tensor}
         choices = [
             dict.fromkeys([e.fill] if e.is_padded else [0, e.fill]) for e in tensors.values()
         ]
-        tasks = [each for each in self.flow.tasks if each.reduces]
+        self.ignores_pads = self._pads_add_nothing()
         for fills in product(*choices):
             self.fills = dict(zip(tensors, fills, strict=True))
-            if all(self._adds_nothing(task, axis) for task in tasks for axis in padded):
+            if self.ignores_pads or self._pads_add_nothing():
                 return True
         return False
+
+    def _pads_add_nothing(self) -> bool:
+        tasks = [each for each in self.flow.tasks if each.reduces]
+        padded = self.padded & self.layer.reduced
+        return all(self._adds_nothing(task, axis) for task in tasks for axis in padded)
 
     def _adds_nothing(self, task: Task, axis: int) -> bool:
         algebra, match = self.layer.algebra, task.matches[0]
@@ -266,7 +296,7 @@ class Blocking:
         # Past the end of a window lie more elements of the tensor, and no pads.
         windows = [e for e in buffer.tensor.dimensions if not e.is_plain] if buffer.tensor else []
         if (
-            buffer.is_on_host
+            (buffer in self.fills or (buffer.is_on_host and not buffer.tensor))
             and axis in buffer.axes
             and all(axis not in dict(e.factors) for e in windows)
         ):

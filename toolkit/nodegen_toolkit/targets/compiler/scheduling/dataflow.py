@@ -2,7 +2,7 @@
 
 A product with a bias has a *family* of buffers for the result, one for each factor, and one for the
 bias if the product itself adds it. The factors on the device are the *majors*. A buffer that holds
-a tile of the input unchanged has the input on the host as its *original*.
+a tile of the input unchanged has the whole input as its *original*.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _MOST_MAJORS = 3
 
 @dataclass(eq=False)
 class Buffer:
-    """Holds tiles of a `term`, or on the host all of it. It has an element for each turn of `axes`.
+    """Holds tiles of a `term`, or all of it. It has an element for each turn of `axes`.
 
     Its `tasks` fill it in order, and those that are `repeated` run for each tile of the reduction.
     The buffers of a `family` are laid out alike.
@@ -35,9 +35,9 @@ class Buffer:
     axes: frozenset[int]
     family: int
     tensor: Tensor | None = None
-    """The value of the graph that it is, if it lies on the host and is no constant."""
+    """The value of the graph that it is, if it holds all of one that is no constant."""
     original: Buffer | None = None
-    """The tensor on the host that it is, or that it is a plain copy of."""
+    """The tensor that it is, or that it is a plain copy of."""
     tasks: list[Task] = field(default_factory=list)
     repeated: range = range(0)
     varying: frozenset[int] = frozenset()
@@ -48,6 +48,11 @@ class Buffer:
     @property
     def is_on_host(self) -> bool:
         return self.place.memory == HOST
+
+    @property
+    def has_slots(self) -> bool:
+        """Whether it holds tiles on the device, which take turns."""
+        return self.tensor is None and not self.is_on_host
 
 
 @dataclass(eq=False)
@@ -85,19 +90,15 @@ class Dataflow:
         self.can_split_sums = True
         """Whether a reduction may be cut into tiles."""
         self._uses, self._shared = Counter(_steps_in(route)), dict[tuple[Step, int], Buffer]()
-        self.result = Buffer(route.term, route.place, layer.result.axes, 0, layer.result)
-        self.result.original = self.result
-        self._add_task(route, self.result, None, in_total=False)
-        self.buffers.append(self.result)
+        self.result = self._filled(route, 0, layer.result.axes, in_total=False)
+        self.result.tensor, self.result.original = layer.result, self.result
         self.families = len(self._families) + 1
         self.core = next((each for each in self.tasks if each.reduces), None)
         """The first task that reduces."""
         factors = [
             task.buffers[each] for task in self.tasks if task.reduces for each in task.factors
         ]
-        self.majors = [each for each in dict.fromkeys(factors) if not each.is_on_host][
-            :_MOST_MAJORS
-        ]
+        self.majors = [each for each in dict.fromkeys(factors) if each.has_slots][:_MOST_MAJORS]
         """The buffers whose slots are chosen one by one. All others have one or two alike."""
         for buffer in reversed(self.buffers):
             is_partial = any(each.sums == "at once" for each in buffer.tasks)

@@ -31,13 +31,15 @@ class Estimate(NamedTuple):
     cycles: float
     traffic: float
     """The bytes that are read from the host."""
+    hidden: float
+    """The cycles of the work that overlaps other work."""
 
 
 class _Share(NamedTuple):
     """A choice of `slots` for one major and the buffers that fill it, or for all other buffers.
 
-    They are filled anew for that `fraction` of the result's tiles, and each unit is then `busy`
-    with that for some cycles. `nbytes` is what they take of each memory.
+    They are filled anew for that `fraction` of the result's tiles, and each unit, and after them
+    each bus, is then `busy` with that for some cycles. `nbytes` is what they take of each memory.
     """
 
     slots: dict[Buffer, int]
@@ -75,12 +77,14 @@ class _Loops:
         self._steps = math.prod(counts[each] for each in self._inner)
         self._core_unit = sizing.works[flow.core or flow.tasks[-1]].cover.variant.unit
         self._coverers = sizing.tiling.options.coverers
-        covers = [each.cover for each in sizing.works.values()]
-        self._ends = sum(e.cycles for e in covers if e.variant.unit != self._core_unit)
+        units = self._coverers.machine.isa.units
+        self._units, self._buses = len(units) + 1, len(units) * any(each.bus for each in units)
+        works = sizing.works.values()
+        self._ends = sum(e.cycles for e in works if e.cover.variant.unit != self._core_unit)
         """The first loads and the last stores overlap nothing."""
         self._tables = [
             (task, self._coverers.cycles(cover) - cover.cycles)
-            for task, (cover, _) in sizing.works.items()
+            for task, (cover, *_) in sizing.works.items()
             if cover.variant.table
         ]
         self._fills = {each: self._fills_of(each) for each in (*sizing.nbytes, flow.result)}
@@ -116,16 +120,16 @@ class _Loops:
             choices.append([self._share(major, *each) for each in pairs if max(each) <= most_slots])
         found = [self._estimate(each) for each in product(*choices) if self._may_fit(each)]
         for key in (lambda each: each[:2], lambda each: each[1::-1]):
-            for cycles, traffic, slots in sorted(found, key=key):
+            for cycles, traffic, hidden, slots in sorted(found, key=key):
                 if self._sizing.allocated(slots):
                     counts_in_order = tuple(slots.get(each, 1) for each in self._flow.buffers)
                     schedule = Schedule(self._sizing.sizes, self._order, counts_in_order)
-                    yield Estimate(self._sizing.tiling, schedule, cycles, traffic)
+                    yield Estimate(self._sizing.tiling, schedule, cycles, traffic, hidden)
                     break
 
     def _share(self, major: Buffer | None, count: int, kept: int) -> _Share:
-        sizing, units = self._sizing, len(self._coverers.machine.idle) + 1
-        slots, nbytes, busy = {}, dict[str, int](), [0.0] * units
+        sizing, machine = self._sizing, self._coverers.machine
+        slots, nbytes, busy = {}, dict[str, int](), [0.0] * (self._units + self._buses)
         traffic, fraction, requests = 0.0, 1.0, dict[Buffer, int]()
         for buffer in reversed(self._flow.buffers):
             if buffer.major is not major or not buffer.tasks:
@@ -136,15 +140,15 @@ class _Loops:
             fills = min(fills, requests.get(buffer, fills))
             if buffer is major:
                 fraction = fills / (self._tiles * self._steps)
-            if not buffer.is_on_host:
+            if buffer.has_slots:
                 memory, slots[buffer] = buffer.place.memory, own
                 nbytes[memory] = nbytes.get(memory, 0) + own * sizing.nbytes[buffer]
             for number, task in enumerate(buffer.tasks):
-                runs, cover = (
-                    fills * (self._steps if number in buffer.repeated else 1),
-                    sizing.works[task].cover,
-                )
-                busy[cover.variant.unit] += cover.cycles * runs / (self._tiles * fraction)
+                runs = fills * (self._steps if number in buffer.repeated else 1)
+                variant, cycles = sizing.works[task].cover.variant, sizing.works[task].cycles
+                busy[variant.unit] += cycles * runs / (self._tiles * fraction)
+                if (bus := machine.buses[variant.encoding]) is not None:
+                    busy[self._units + bus] += cycles * runs / (self._tiles * fraction)
                 for source in task.sources:
                     requests[source] = max(requests.get(source, 0), runs)
                     traffic += runs * self._moved(buffer) if source.is_on_host else 0
@@ -163,17 +167,17 @@ class _Loops:
         for share in shares:
             for memory, nbytes in share.nbytes.items():
                 used[memory] = used.get(memory, 0) + nbytes
-        return all(nbytes <= self._sizing.memories[name].nbytes for name, nbytes in used.items())
+        return all(nbytes <= self._sizing.rooms[name] for name, nbytes in used.items())
 
-    def _estimate(self, shares: Sequence[_Share]) -> tuple[float, float, dict[Buffer, int]]:
-        """The cycles, the traffic and the slots."""
+    def _estimate(self, shares: Sequence[_Share]) -> tuple[float, float, float, dict[Buffer, int]]:
+        """The cycles, the traffic, the hidden cycles and the slots."""
         core, slots = self._core_unit, dict[Buffer, int]()
         # Each phase has its fraction of the tiles, each unit's work, and what cannot overlap.
         phases = [(1.0, [0.0] * len(shares[0].busy), 0.0)]
         traffic = in_turn = 0.0
         for share in shares:
             slots |= share.slots
-            total = sum(share.busy)
+            total = sum(share.busy[: self._units])
             traffic, in_turn = traffic + share.traffic, in_turn + total * share.fraction
             alone = total - share.busy[core] if share.is_single else 0
             with_it = [
@@ -186,8 +190,9 @@ class _Loops:
             ]
         steady = sum(part * max(*busy, busy[core] + serial) for part, busy, serial in phases)
         cycles = min(steady * self._tiles + self._ends, in_turn * self._tiles)
+        hidden = in_turn * self._tiles - cycles
         for task, load in self._tables:
             # A table has addresses, so there is one for each combination of slots.
             places = math.lcm(*(slots.get(each, 1) for each in task.buffers))
             cycles += load * min(places, self._tiles * self._steps)
-        return cycles, traffic, slots
+        return cycles, traffic, hidden, slots

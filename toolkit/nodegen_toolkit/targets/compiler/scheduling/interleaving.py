@@ -9,24 +9,25 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Task
-from nodegen_toolkit.targets.compiler.scheduling.tiles import Tile
+from nodegen_toolkit.targets.compiler.scheduling.tiles import Tile, Work
 from nodegen_toolkit.targets.compiler.selection.covering import Coverers
-from nodegen_toolkit.targets.compiler.selection.covers import Cover
 
 
 class Statement(NamedTuple):
     """A task on one tile. `slots` has the first byte of each access's slot on the device, or None.
 
     `addresses` has the byte at which each starts. On the host that counts from the start of the
-    tensor, or of a constant's tile. A statement that `is_first` overwrites its target.
+    tensor, or of a constant's tile. A statement that `is_first` overwrites its target, and one that
+    `is_padding` reads a constant in the place of its tensor.
     """
 
     task: Task
-    cover: Cover
+    work: Work
     tile: Tile
     slots: tuple[tuple[str, int] | None, ...]
     addresses: tuple[int, ...]
     is_first: bool
+    is_padding: bool
 
     @property
     def is_load(self) -> bool:
@@ -63,7 +64,7 @@ def interleaved(
 
 
 class _Clock:
-    """When each unit is free, and when each slot was last written and last used."""
+    """When each unit and each bus is free, and when each slot was last written and last used."""
 
     def __init__(self, coverers: Coverers) -> None:
         self._coverers = coverers
@@ -73,19 +74,24 @@ class _Clock:
             float
         )
         self._tables: set[object] = set()
+        self._buses: dict[int | None, float] = {}
 
     def start_of(self, statement: Statement) -> float:
         target, *sources = statement.slots
-        start = max(self.free[statement.cover.variant.unit], self._used[target] if target else 0)
+        variant = statement.work.cover.variant
+        start = max(self.free[variant.unit], self._used[target] if target else 0)
+        start = max(start, self._buses.get(self._coverers.machine.buses[variant.encoding], 0))
         return max([start, *(self._written[each] for each in sources if each)])
 
     def run(self, statement: Statement, start: float) -> None:
-        cover, slots = statement.cover, statement.slots
+        cover, slots = statement.work.cover, statement.slots
         unit, cycles = cover.variant.unit, cover.cycles
         if cover.variant.table and (cover, slots) not in self._tables:
             self._tables.add((cover, slots))
             cycles = self._coverers.cycles(cover)
         self.free[unit] = start + cycles
+        if (bus := self._coverers.machine.buses[cover.variant.encoding]) is not None:
+            self._buses[bus] = start + cycles
         self._written[slots[0]] = end = start + cycles + self._latencies[unit]
         for slot in slots:
             self._used[slot] = max(self._used[slot], end)

@@ -1,14 +1,14 @@
-"""Lays out the buffers of a layer in one style: the tensors on the host, and the device's tiles."""
+"""Lays out the buffers of a layer in one style: the whole tensors, and the device's tiles."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nodegen_runtime.forking import cached_property
-from nodegen_toolkit.targets.compiler.layers.layer import Tensor
+from nodegen_toolkit.targets.compiler.layers.layer import Tensor, axes_in, steps_of
 from nodegen_toolkit.targets.compiler.relaying import Pick, Relaying
-from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, Order
+from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, Order, axis_of
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer
 from nodegen_toolkit.targets.compiler.scheduling.parts import (
     Part,
@@ -18,8 +18,7 @@ from nodegen_toolkit.targets.compiler.scheduling.parts import (
     rank_of,
 )
 from nodegen_toolkit.targets.compiler.scheduling.styles import Style
-
-_REPEATING_WEIGHT = 10
+from nodegen_toolkit.targets.compiler.storage import Digit, Storage
 
 
 class Window(NamedTuple):
@@ -30,13 +29,18 @@ class Window(NamedTuple):
     size: int
 
 
-class OnHost(NamedTuple):
-    """A tensor's layout. A tile's first element lies `start` bytes in, plus those of its place."""
+class Whole(NamedTuple):
+    """A tensor's layout. A tile's first element lies `start` bytes in, plus those of its place.
+
+    `relaying` makes it from the host's own layout. Another layer can leave or find it like this if
+    it has a `storage`, which it has unless elements are repeated or its pads must hold something.
+    """
 
     strides: Mapping[Part, int]
     start: int
     windows: Sequence[Window]
     relaying: Relaying
+    storage: Storage | None
 
 
 class Layouts:
@@ -47,11 +51,14 @@ class Layouts:
         self.windows = dict(zip(blocking.flow.buffers, style.windows, strict=True))
         self.parts: dict[Buffer, tuple[Part, ...]] = {}
         """The parts of the buffers that hold tiles, among which are constants on the host."""
-        self.on_host: dict[Buffer, OnHost] = {}
+        self.wholes: dict[Buffer, Whole] = {}
         for buffer in blocking.flow.buffers:
             order, host_order = style.orders[buffer.family]
             if buffer.tensor is not None:
-                self.on_host[buffer] = self._tensor(buffer, buffer.tensor, host_order)
+                storage = blocking.storages.get(buffer)
+                is_kept = storage is not None and (host_order is None or not buffer.is_on_host)
+                kept = self._kept(buffer, buffer.tensor, storage) if storage and is_kept else None
+                self.wholes[buffer] = kept or self._relaid(buffer, buffer.tensor, host_order)
             else:
                 own = host_order or order if buffer.is_on_host else order
                 self.parts[buffer] = tuple(
@@ -59,12 +66,21 @@ class Layouts:
                 )
 
     @cached_property
-    def relaid(self) -> int:
-        """How many tensors the host must lay out anew. One that it repeats counts more."""
-        own = [each.relaying for each in self.on_host.values()]
-        return sum(
-            _REPEATING_WEIGHT if e.picks or e.spread != e.split else e.is_needed for e in own
-        )
+    def relaid(self) -> list[Buffer]:
+        """The tensors that do not lie as the layer needs them, so that the host lays them out."""
+        storages = self.blocking.storages
+        return [
+            buffer
+            for buffer, own in self.wholes.items()
+            if own.storage is None or own.storage != storages.get(buffer, own.storage)
+        ]
+
+    @cached_property
+    def unlike_host(self) -> int:
+        """How many tensors the layer wants in another layout than the host's, of its own choice."""
+        storages = self.blocking.storages
+        own = [e for buffer, e in self.wholes.items() if e.storage != storages.get(buffer, ())]
+        return sum(each.relaying.is_needed for each in own)
 
     def _held(self, buffer: Buffer) -> list[Part]:
         original, windows = buffer.original, list[Part]()
@@ -78,7 +94,39 @@ class Layouts:
             *(((each, 1),) for each in sorted(self.blocking.variables[buffer] - inside)),
         ]
 
-    def _tensor(self, buffer: Buffer, tensor: Tensor, order: Order | None) -> OnHost:
+    def _kept(self, buffer: Buffer, tensor: Tensor, storage: Storage) -> Whole | None:
+        """The layout of a tensor that stays in its storage, if the layer can step through that."""
+        blocking, size = self.blocking, buffer.place.dtype.itemsize
+        if not self._may_be_shared(buffer, tensor):
+            return None
+        strides, start, windows = {}, storage.start * size, []
+        for each, step in zip(tensor.dimensions, steps_of(tensor.dimensions), strict=True):
+            part = part_of(blocking, each)
+            loops = [(part, step, each.size)]
+            if each.is_plain:
+                loops = [(((e, 1),), step * factor, self._whole(e)[1]) for e, factor in part]
+            elif pads_of(blocking, each) != (0, 0):
+                windows.append(Window(part, each.offset, each.size))
+            for own, own_step, extent in loops:
+                stride = storage.stride_of(own_step, extent, step * each.size) if extent > 1 else 0
+                if stride is None:
+                    return None
+                strides[own], start = stride * size, start + stride * size * each.offset
+        relaying = storage.relaying(blocking.fills[buffer])
+        return Whole(with_variables(strides), start, windows, relaying, storage)
+
+    def _may_be_shared(self, buffer: Buffer, tensor: Tensor) -> bool:
+        """Whether the layer needs each element of a tensor once, and nothing in any pads."""
+        blocking, padder = self.blocking, self.windows[buffer].padder
+        padded = [each for each in tensor.dimensions if pads_of(blocking, each) != (0, 0)]
+        has_host_pads = padder == "host" and not all(each.is_plain for each in padded)
+        if tensor.prelude or padder == "gather" or has_host_pads:
+            return False
+        summed = axes_in(each for each in padded if each.is_plain) & blocking.layer.reduced
+        is_repeated = not tensor.axes.issuperset(map(axis_of, blocking.variables[buffer]))
+        return not is_repeated and (blocking.ignores_pads or not summed)
+
+    def _relaid(self, buffer: Buffer, tensor: Tensor, order: Order | None) -> Whole:
         blocking, padder = self.blocking, self.windows[buffer].padder
         pads, picks, windows = [], [], []
         # Each part has an extent, and the index at which the first tile starts.
@@ -111,8 +159,24 @@ class Layouts:
             split,
             tuple(extent for _, extent, _ in parts),
             tuple(permutation),
+            tensor.prelude and tensor.prelude._replace(fill=blocking.fills[buffer]),
         )
-        return OnHost(with_variables(strides), start, windows, relaying)
+        storage = None
+        if self._may_be_shared(buffer, tensor):
+            storage = Storage.of(self._digits(tensor, strides, buffer.place.dtype.itemsize))
+        return Whole(with_variables(strides), start, windows, relaying, storage)
+
+    def _digits(self, tensor: Tensor, strides: Mapping[Part, int], size: int) -> Iterator[Digit]:
+        step = 1
+        for each in reversed(tensor.dimensions):
+            part, end = part_of(self.blocking, each), step * each.size
+            if not each.is_plain:
+                yield Digit(step, end, each.size, strides[part] // size)
+            for variable, factor in reversed(part) if each.is_plain else ():
+                own, extent, _ = self._whole(variable)
+                last = min(step * factor * extent, end)
+                yield Digit(step * factor, last, extent, strides[own] // size)
+            step = end
 
     def _whole(self, variable: int) -> tuple[Part, int, int]:
         part = ((variable, 1),)

@@ -7,13 +7,16 @@ times the best few statement by statement.
 from __future__ import annotations
 
 import math
+import operator
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
 from nodegen_toolkit.targets.compiler.errors import Unsupported
-from nodegen_toolkit.targets.compiler.scheduling.estimates import Estimate, estimates
+from nodegen_toolkit.targets.compiler.scheduling.estimates import Estimate, Schedule, estimates
+from nodegen_toolkit.targets.compiler.scheduling.parts import part_of
 from nodegen_toolkit.targets.compiler.scheduling.sizing import Sizing
 from nodegen_toolkit.targets.compiler.scheduling.statements import Statements
 from nodegen_toolkit.targets.compiler.scheduling.styles import Style, Styles
@@ -27,34 +30,88 @@ _SLACK = 1.01
 """Of the schedules whose cycles are within this factor of the best, the leanest is taken."""
 _TRAFFIC_WEIGHT = 0.03
 """In the descent, reading 1% less is worth this many percent of the cycles."""
-_RELAYING_FACTOR = 1.01
-"""The host's work takes no cycles, so each tensor that it must lay out counts as this factor."""
+_HIDDEN_WEIGHT = 0.02
+"""Work that overlaps other work still counts this much, so that transfers stay few and long."""
+_RELAYING_FACTOR = 1.003
+"""Each tensor that does not lie as on the host counts as this factor, even where that is free."""
+_NO_LOSS = 0.01
+"""A layer whose tensors lie otherwise keeps its schedule, unless that then costs so much more."""
 _LEAST_GAIN, _HANDICAP = 0.002, 0.35
 """A blocking is searched in full if it costs a little less at the sizes of the best so far. Those
 may suit other blocks or main axes badly, which gives them a handicap."""
+_LEAST_STEP = 0.001
 _HOPELESS = 2
 """It is not even tried if its reduction alone takes this many times as long as that."""
 _TIMED, _TRIED, _TIMED_STATEMENTS = 4, 40, 20_000
 
 
 class Limits(NamedTuple):
-    """What a user has pinned: the `sizes` of some axes in elements, and the most `slots`."""
+    """What a user has pinned: the `sizes` of some axes in elements, and the most `slots`.
+
+    A schedule is of no use unless it comes near the cycles `to_beat`.
+    """
 
     sizes: Mapping[int, int] = {}
     slots: float = math.inf
     may_relay: bool = True
+    to_beat: float = math.inf
 
 
-def best_statements(options: Sequence[Options], limits: Limits) -> Statements:
+class Outcome(NamedTuple):
+    """What a search has found, as plain data. `blocking` is a place in its list of options."""
+
+    blocking: int
+    style: Style
+    schedule: Schedule
+    blocks: Sizes
+    kind: object
+    cycles: float
+    traffic: float
+
+
+Found: TypeAlias = tuple[Outcome, Statements]
+
+
+def _kind_of(options: Options) -> object:
+    """What stays the same in a blocking when its tensors lie otherwise, or elsewhere."""
+    variants = [task.matches[0].variant for task in options.blocking.flow.tasks]
+    names = sorted(each.name for each in variants if not each.copies)
+    return options.blocking.layer.axes, *options.blocking.roles, *names
+
+
+def resumed(options: Sequence[Options], limits: Limits, old: Outcome) -> Found:
+    """Search on from what was best for the same layer, when its tensors lay otherwise."""
+    searches = [_Search(each, limits) for each in options if _kind_of(each) == old.kind]
+    if not searches:
+        return searched(options, limits)
+    scores = [search.resume(old) for search in searches]
+    cost = _cost_of(old.cycles + options[0].byte_cycles * old.traffic, old.traffic)
+    if min(scores) <= (0, cost + _NO_LOSS):
+        found = _timed([min((e for each in searches for e in each.found), key=_cost)], [])
+        if found is not None:
+            return _with_outcome(found, options)
+    nearest = searches[scores.index(min(scores))]
+    nearest.restyle()
+    nearest.descend(starts_twice=False)
+    found = _timed([each for search in searches for each in search.found], [])
+    if found is None:
+        raise Unsupported(nearest.nearest[1])
+    return _with_outcome(found, options)
+
+
+def searched(options: Sequence[Options], limits: Limits) -> Found:
     """Raises Unsupported, with the nearest cause, if no blocking has a schedule."""
     searches = [_Search(each, limits) for each in options]
     best: Estimate | None = None
     for is_small in (False, True):
         for search in searches if best is None else ():
             distance, cost = search.probe(best, is_small)
-            if is_small or (not distance and (best is None or cost < search.cost_to_beat(best))):
+            bound = search.cost_to_beat(best) if best else math.log(_HOPELESS**2 * limits.to_beat)
+            if is_small or (not distance and cost < bound):
                 search.descend()
-            best = min([*search.found, *([best] if best else [])], key=_cost, default=None)
+                best = min([*search.found, *([best] if best else [])], key=_cost, default=None)
+        if best is None and limits.to_beat < math.inf:
+            raise Unsupported("another form of it is quicker")
     problems: list[str] = []
     found = _timed([each for search in searches for each in search.found], problems)
     for search in searches:
@@ -62,19 +119,43 @@ def best_statements(options: Sequence[Options], limits: Limits) -> Statements:
     if found is None:
         nearest = min(search.nearest for search in searches)[1]
         raise Unsupported(problems[0] if problems else nearest)
-    return found
+    return _with_outcome(found, options)
+
+
+def _with_outcome(found: tuple[Estimate, Statements], options: Sequence[Options]) -> Found:
+    (tiling, schedule, cycles, traffic, hidden), own = found[0], found[0].tiling.options
+    parts = (
+        own.blocking.blocks,
+        _kind_of(own),
+        cycles + _HIDDEN_WEIGHT * hidden + tiling.host_cycles,
+        traffic,
+    )
+    return Outcome(options.index(own), tiling.style, schedule, *parts), found[1]
 
 
 def _cycles(estimate: Estimate, cycles: float) -> float:
-    return float(max(cycles, 1) * _RELAYING_FACTOR**estimate.tiling.relaid)
+    tiling = estimate.tiling
+    cycles += _HIDDEN_WEIGHT * estimate.hidden + tiling.host_cycles
+    cycles += tiling.options.byte_cycles * estimate.traffic
+    return float(max(cycles, 1) * _RELAYING_FACTOR**tiling.unlike_host)
 
 
 def _cost(estimate: Estimate) -> float:
-    cycles = _cycles(estimate, estimate.cycles)
-    return math.log(cycles) + _TRAFFIC_WEIGHT * math.log(1 + estimate.traffic)
+    return _cost_of(_cycles(estimate, estimate.cycles), estimate.traffic)
 
 
-def _timed(candidates: Sequence[Estimate], problems: list[str]) -> Statements | None:
+def _cost_of(cycles: float, traffic: float) -> float:
+    return math.log(max(cycles, 1)) + _TRAFFIC_WEIGHT * math.log(1 + traffic)
+
+
+def _gains(before: _Score, after: _Score) -> bool:
+    """Whether a step of the descent has gained enough to take another."""
+    return after < (before[0], before[1] - _LEAST_STEP)
+
+
+def _timed(
+    candidates: Sequence[Estimate], problems: list[str]
+) -> tuple[Estimate, Statements] | None:
     """The best of the few whose estimates are best: by cost, by cycles, and by traffic.
 
     `problems` gains the reason for each that turns out to be impossible.
@@ -91,8 +172,8 @@ def _timed(candidates: Sequence[Estimate], problems: list[str]) -> Statements | 
             if count == _TIMED or spent > _TIMED_STATEMENTS or len(tried) > _TRIED:
                 break
             # Styles that differ only in what does not matter have the same estimate.
-            if each[1:] not in tried:
-                tried.add(each[1:])
+            if (key := (each.tiling.host_cycles, *each[1:])) not in tried:
+                tried.add(key)
                 try:
                     statements = Statements(each.tiling, each.schedule)
                 except Unsupported as problem:
@@ -102,7 +183,7 @@ def _timed(candidates: Sequence[Estimate], problems: list[str]) -> Statements | 
                     count += 1
     fewest = min((cycles for cycles, _, _ in timed), default=0)
     near = [each for each in timed if each[0] <= fewest * _SLACK]
-    return min(near, key=lambda each: (round(each[1].traffic), each[0]))[2] if near else None
+    return min(near, key=lambda each: (round(each[1].traffic), each[0]))[1:] if near else None
 
 
 class _Search:
@@ -130,13 +211,49 @@ class _Search:
 
         That is the least size, or that of a rival, or else one that fills the memories.
         """
-        self._first, self._has_rival = self._start(keeps_sums=False, rival=rival), rival is not None
+        like = rival and map(operator.mul, rival.schedule.sizes, rival.tiling.blocking.blocks)
+        self._first, self._has_rival = self._start(keeps_sums=False, like=like), rival is not None
+        to_beat = min(_cycles(rival, rival.cycles) if rival else math.inf, self._limits.to_beat)
         if is_small:
             self._first = tuple(each[0] for each in self._sizes)
-        elif rival is not None and self._core_cycles() > _HOPELESS * rival.cycles:
+        elif to_beat < math.inf and self._core_cycles() > _HOPELESS * to_beat:
             return math.inf, math.inf
-        self._style = self._best_style(self._style, self._first)
+        self.restyle()
         return self._score(self._style, self._first)
+
+    def resume(self, old: Outcome) -> _Score:
+        """Start from another search's sizes and style, with the tensors left as they lie."""
+        blocking, first = self._options.blocking, self._styles.first
+        if (old.blocks, len(old.style.windows)) == (blocking.blocks, len(first.windows)):
+            style = old.style._replace(orders=tuple((e, None) for e, _ in old.style.orders))
+            self._style = style if self._styles.has(style) else first
+        like, whole = list(map(operator.mul, old.schedule.sizes, old.blocks)), self._contiguous()
+        starts = [self._start(False, like)]
+        starts += [self._start(False, [whole.get(n, e) for n, e in enumerate(like)], whole)]
+        self._first = min(starts, key=partial(self._score, self._style))
+        return self._score(self._style, self._first)
+
+    def _contiguous(self) -> dict[int, int]:
+        """The sizes in elements with which a tile lies together in each tensor on the device.
+
+        It then has one block, and all of each other dimension but the outermost.
+        """
+        blocking, sizes = self._options.blocking, dict[int, int]()
+        for buffer, own in self._tiling(self._style).wholes.items():
+            dimensions = buffer.tensor.dimensions if buffer.tensor and not buffer.is_on_host else ()
+            parts = [part_of(blocking, each) for each in dimensions]
+            strides = {e: own.strides[((e, 1),)] for part in parts for e, _ in part if e >= 0}
+            axes = sorted(
+                strides.keys() - blocking.layer.windowed.intersection(blocking.layer.reduced),
+                key=strides.__getitem__,
+            )
+            sizes |= {each: blocking.blocks[each] for each in axes if blocking.blocks[each] > 1}
+            inner = [each for each in axes if blocking.blocks[each] == 1][:-1]
+            sizes |= {each: blocking.layer.axes[each].extent for each in inner}
+        return sizes
+
+    def restyle(self) -> None:
+        self._style = self._best_style(self._style, self._first)
 
     def cost_to_beat(self, rival: Estimate) -> float:
         own, other = self._options.blocking, rival.tiling.blocking
@@ -151,13 +268,14 @@ class _Search:
         work = core and sizing.tiling.work(core, Tile((0,) * len(self._first), self._first))
         return work.cover.cycles * math.prod(sizing.counts) if work else 0
 
-    def descend(self) -> None:
+    def descend(self, starts_twice: bool = True) -> None:
         style = self._style
-        for sizes in dict.fromkeys([self._first, self._start(keeps_sums=True)]):
-            before = None
-            while (style, sizes) != before:
-                before = style, sizes = style, self._best_sizes(style, sizes)
-                style = self._best_style(style, sizes)
+        for sizes in dict.fromkeys([self._first, *[self._start(keeps_sums=True)] * starts_twice]):
+            while True:
+                sizes = self._best_sizes(style, sizes)
+                before, style = self._score(style, sizes), self._best_style(style, sizes)
+                if not _gains(before, self._score(style, sizes)):
+                    break
             if self._score(style, sizes) > self._score(self._style, self._first):
                 style = self._style
 
@@ -175,14 +293,18 @@ class _Search:
             self._tilings[style] = Tiling(self._options, style)
         return self._tilings[style]
 
-    def _start(self, keeps_sums: bool, rival: Estimate | None = None) -> Sizes:
-        """Shrink the longest axis until two of each buffer fit. Windows are the last to shrink."""
+    def _start(
+        self, keeps_sums: bool, like: Iterable[int] | None = None, kept: Container[int] = ()
+    ) -> Sizes:
+        """Shrink the longest axis until two of each buffer fit. Windows are the last to shrink.
+
+        `like` has the elements of a tile to start from, of which just one has to fit. The axes that
+        are `kept` shrink only if nothing else helps.
+        """
         blocking, tiling = self._options.blocking, self._tiling(self._style)
         mains = {role[-1] for role in blocking.roles}
         places = [len(each) - 1 for each in self._sizes]
-        for axis, own in enumerate(self._sizes if rival else ()):
-            assert rival is not None
-            elements = rival.schedule.sizes[axis] * rival.tiling.blocking.blocks[axis]
+        for axis, (own, elements) in enumerate(zip(self._sizes, like or (), strict=False)):
             places[axis] = min(bisect_left(own, elements / blocking.blocks[axis]), places[axis])
 
         def sizing() -> Sizing:
@@ -190,15 +312,20 @@ class _Search:
                 tiling, tuple(own[place] for own, place in zip(self._sizes, places, strict=True))
             )
 
-        def priority(axis: int) -> tuple[bool, bool, int]:
+        def priority(axis: int) -> tuple[bool, bool, bool, int]:
             is_reduced, before = axis in blocking.layer.reduced, sizing().fullness()
             places[axis] -= 1
             helps = sizing().fullness() < before
             places[axis] += 1
             is_kept = is_reduced and (keeps_sums or axis not in mains)
-            return helps, not is_kept, self._sizes[axis][places[axis]] * blocking.blocks[axis]
+            return (
+                helps,
+                axis not in kept,
+                not is_kept,
+                self._sizes[axis][places[axis]] * blocking.blocks[axis],
+            )
 
-        while sizing().fullness(1 if rival else 2) > 1 and any(places):
+        while sizing().fullness(1 if like else 2) > 1 and any(places):
             places[max((n for n, place in enumerate(places) if place), key=priority)] -= 1
         return sizing().sizes
 
@@ -221,15 +348,15 @@ class _Search:
             return self._score(style, each)
 
         while True:
-            before = sizes
+            before = score(sizes)
             for axis in range(len(sizes)):
                 sizes = min(
                     [sizes, *self._moved(sizes, axis, (1, -1, 2, -2, 4, -4, 99))], key=score
                 )
-            if sizes == before:
+            if not _gains(before, score(sizes)):
                 # In a full memory, one axis can grow only if another shrinks.
                 sizes = min([sizes, *self._traded(sizes)], key=score)
-            if sizes == before:
+            if not _gains(before, score(sizes)):
                 return sizes
 
     def _moved(self, sizes: Sizes, axis: int, steps: Sequence[int]) -> Iterator[Sizes]:
@@ -266,8 +393,11 @@ class _Search:
             f"{task.matches[0].variant.name} cannot step through its operands in any layout"
             for task in sizing.missing()
         ]
-        if not self._limits.may_relay:
-            problems += ["a pin rules out the layout that it needs"] * tiling.relaid
+        for buffer in tiling.relaid:
+            if not buffer.is_on_host:
+                problems.append("it cannot step through a tensor as that lies on the device")
+            elif not self._limits.may_relay:
+                problems.append("a pin rules out the layout that it needs")
         if problems:
             return self._failed(min(len(problems), tasks), fullness, problems[0])
         core = sizing.works[tiling.blocking.flow.core or tiling.blocking.flow.tasks[-1]].cover

@@ -7,7 +7,7 @@ while another is in use, or enough to keep the tiles that an outer loop will nee
 import math
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from nodegen_toolkit.targets.compiler.formulas.polynomials import rounded_up
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Task
@@ -23,14 +23,17 @@ class Slots(NamedTuple):
     number: int
 
 
+Allocation: TypeAlias = tuple[dict[Buffer, Slots], Counter[str]]
+
+
 class Sizing:
     """One size of tile in one style. `counts` has the number of tiles along each axis."""
 
     def __init__(self, tiling: Tiling, sizes: Sizes) -> None:
         self.tiling, self.sizes, self.flow = tiling, sizes, tiling.blocking.flow
-        self.memories = tiling.options.coverers.machine.isa.memories
+        self.rooms = tiling.options.rooms
         self.counts = [-(-n // size) for n, size in zip(tiling.blocking.counts, sizes, strict=True)]
-        self.nbytes = {e: tiling.nbytes(e, sizes) for e in self.flow.buffers if not e.is_on_host}
+        self.nbytes = {e: tiling.nbytes(e, sizes) for e in self.flow.buffers if e.has_slots}
         self.works: dict[Task, Work] = {}
         self._reaches: dict[Buffer, Reach] = {}
 
@@ -39,7 +42,7 @@ class Sizing:
         used: Counter[str] = Counter()
         for buffer, nbytes in self.nbytes.items():
             used[buffer.place.memory] += nbytes * slots
-        return max((n / self.memories[name].nbytes for name, n in used.items()), default=0)
+        return max((n / (self.rooms[name] or 0.5) for name, n in used.items()), default=0)
 
     def missing(self) -> list[Task]:
         """Find the work of each task on the first tile, and return those that have none."""
@@ -53,13 +56,13 @@ class Sizing:
         return [each for each in self.flow.tasks if each not in self.works]
 
     def _is_aligned(self, task: Task, work: Work, first: Tile) -> bool:
-        """Whether the first tiles of the tensors on the host start where a command can."""
+        """Whether the first tiles of the whole tensors start where a command can."""
         for buffer, reach, shift in zip(task.buffers, work.cover.reaches, work.shifts, strict=True):
             if buffer.tensor is None or reach.step == 1:
                 continue
-            start = self.tiling.start_on_host(buffer, first)
+            start = self.tiling.start_in_whole(buffer, first)
             steps = [
-                self.tiling.on_host[buffer].strides.get(((axis, 1),), 0) * size
+                self.tiling.wholes[buffer].strides.get(((axis, 1),), 0) * size
                 for axis, size in enumerate(self.sizes)
                 if self.counts[axis] > 1
             ]
@@ -74,11 +77,16 @@ class Sizing:
             self._reaches[buffer] = Reach(*own, math.lcm(step, reach.step))
 
     def allocated(
-        self, counts: Mapping[Buffer, int]
-    ) -> tuple[dict[Buffer, Slots], Counter[str]] | None:
-        """Each buffer's slots and the bytes used of each memory, or None if they do not fit."""
-        slots, used = {}, Counter[str]()
-        for buffer in sorted(self.nbytes, key=lambda each: self._reaches[each].high):
+        self, counts: Mapping[Buffer, int], first: int = 0, skipped: Mapping[str, int] = {}
+    ) -> Allocation | None:
+        """Each buffer's slots and the bytes used of each memory, or None if they do not fit.
+
+        The buffers that instructions reach least far go first, turned so that they start with the
+        one at the place `first`. They start after the `skipped` bytes of each memory.
+        """
+        slots, used = {}, Counter[str](skipped)
+        buffers = sorted(self.nbytes, key=lambda each: self._reaches[each].high)
+        for buffer in (*buffers[first:], *buffers[:first]):
             (low, high, step), memory, count = (
                 self._reaches[buffer],
                 buffer.place.memory,
@@ -89,13 +97,10 @@ class Sizing:
             )
             last = start + size * (count - 1)
             slots[buffer], used[memory] = Slots(start, size, count), last + self.nbytes[buffer]
-            if last > high or used[memory] > self.memories[memory].nbytes:
+            if last > high or used[memory] > self.rooms[memory]:
                 return None
-        for cover, _ in self.works.values():
+        for cover in (each.cover for each in self.works.values()):
             table = cover.variant.table
-            if (
-                table
-                and used[table.memory] + cover.table_bytes > self.memories[table.memory].nbytes
-            ):
+            if table and used[table.memory] + cover.table_bytes > self.rooms[table.memory]:
                 return None
         return slots, used

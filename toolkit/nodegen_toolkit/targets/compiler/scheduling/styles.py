@@ -11,9 +11,9 @@ from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, Order
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer
 from nodegen_toolkit.targets.compiler.scheduling.parts import pads_of, part_of, rank_of
 
-Padder: TypeAlias = Literal["load", "work", "host", "gather"]
-"""What gives a tensor its pads: the copy from the host, the work that reads it, or the host. With
-"gather", the host also expands its windows."""
+Padder: TypeAlias = Literal["load", "work", "fill", "host", "gather"]
+"""What gives a tensor its pads: the copy that loads it, the work that reads it, copies of a
+constant beside that load, or the host. With "gather", the host also expands its windows."""
 _MOST_EXPANDED = 3
 
 
@@ -30,7 +30,7 @@ class Windows(NamedTuple):
 class Style(NamedTuple):
     """For each family, an order on the device and one on the host. For each buffer, its windows.
 
-    With no order on the host, tensors stay as they are, and constants are as on the device.
+    With no order on the host, tensors stay in their storage, and constants are as on the device.
     """
 
     orders: tuple[tuple[Order, Order | None], ...]
@@ -58,6 +58,12 @@ class Styles:
     @property
     def first(self) -> Style:
         return Style(tuple(e[0] for e in self._orders), tuple(e[0] for e in self._windows))
+
+    def has(self, style: Style) -> bool:
+        choices = *style.orders, *style.windows
+        options: list[Sequence[object]] = [*self._orders, *self._windows]
+        pairs = zip(choices, options, strict=False)
+        return len(choices) == len(options) and all(each in own for each, own in pairs)
 
     def leave_pads_to_host(self) -> None:
         self._windows = [
@@ -93,7 +99,8 @@ class Styles:
         for number, now in enumerate(style.windows):
             if now.padder == "host" and self._families[number] == family:
                 others = self._with_windows(number, style)
-                styles += [e for e in others if e.windows[number] == Windows(now.expanded, "load")]
+                wanted = Windows(now.expanded, "load"), Windows(now.expanded, "fill")
+                styles += [each for each in others if each.windows[number] in wanted]
         orders = [(*own[:family], each, *own[family + 1 :]) for each in self._orders[family]]
         return [each._replace(orders=order) for each in styles for order in orders]
 
@@ -113,11 +120,12 @@ def _windows_of(blocking: Blocking, buffer: Buffer) -> Iterator[Windows]:
     parts = {n: part_of(blocking, e) for n, e in enumerate(dimensions) if not e.is_plain}
     overlapping = [n for n, part in parts.items() if sum(factor for _, factor in part) > 1]
     is_outside = any(pads_of(blocking, dimensions[each]) != (0, 0) for each in parts)
-    padders: Sequence[Padder] = ("load", "work", "host") if is_outside else ("host",)
+    padders: Sequence[Padder] = ("load", "work", "fill", "host") if is_outside else ("host",)
     few = overlapping[-_MOST_EXPANDED:]
     for padder, marks in product(padders, product((False, True), repeat=len(few))):
         expanded = frozenset(each for each, mark in zip(few, marks, strict=True) if mark)
-        if padder != "work" or all(pads_of(blocking, dimensions[e]) == (0, 0) for e in expanded):
+        is_box = all(pads_of(blocking, dimensions[each]) == (0, 0) for each in expanded)
+        if is_box or padder not in ("work", "fill"):
             yield Windows(expanded, padder)
     if parts:
         yield Windows(frozenset(parts), "gather")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from nodegen_runtime.forking import cached_property
 from nodegen_toolkit.targets.compiler.formulas.polynomials import Values
 from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, axis_of
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Task
@@ -37,10 +38,20 @@ class Edge(NamedTuple):
 
 
 class Work(NamedTuple):
-    """The cover of a task. Each access starts one of `shifts` bytes from where its tile does."""
+    """The cover of a task. Each access starts one of `shifts` bytes from where its tile does.
+
+    Each access touches as many bytes as `moved` says. A load may come with work that fills the
+    `pads` of its tile from a constant.
+    """
 
     cover: Cover
     shifts: tuple[int, ...]
+    moved: tuple[int, ...]
+    pads: tuple[Work, ...] = ()
+
+    @property
+    def cycles(self) -> float:
+        return self.cover.cycles + sum(each.cycles for each in self.pads)
 
 
 class _Option(NamedTuple):
@@ -51,23 +62,35 @@ class _Option(NamedTuple):
 
 
 class Options:
-    """The ways to run each task of a blocking."""
+    """The ways to run each task of a blocking, which may use the first `rooms` bytes of memories.
 
-    def __init__(self, blocking: Blocking, coverers: Coverers) -> None:
+    A byte that is read from the host counts as `byte_cycles` on top.
+    """
+
+    def __init__(
+        self, blocking: Blocking, coverers: Coverers, rooms: Mapping[str, int], byte_cycles: float
+    ) -> None:
         self.blocking, self.coverers = blocking, coverers
-        self.of = {
-            task: [self._option(task, e) for e in task.matches] for task in blocking.flow.tasks
-        }
-        self.axes = {
+        self.rooms, self.byte_cycles = rooms, byte_cycles
+        self.works: dict[object, dict[object, Work | None]] = {}
+        """The work that was found for a task in some layouts, by the tile's sizes and edges."""
+
+    @cached_property
+    def of(self) -> dict[Task, list[_Option]]:
+        blocking = self.blocking
+        return {task: [self._option(task, e) for e in task.matches] for task in blocking.flow.tasks}
+
+    @cached_property
+    def axes(self) -> dict[Task, list[int]]:
+        """The axes that the work of each task depends on."""
+        blocking = self.blocking
+        return {
             task: sorted(
                 {axis_of(e) for each in task.buffers for e in blocking.variables[each]}
                 | (blocking.layer.reduced if task.reduces else set())
             )
             for task in blocking.flow.tasks
         }
-        """The axes that the work of each task depends on."""
-        self.works: dict[object, dict[object, Work | None]] = {}
-        """The work that was found for a task in some layouts, by the tile's sizes and edges."""
 
     def _option(self, task: Task, match: Match) -> _Option:
         values, guards = dict(match.values), []
@@ -120,25 +143,37 @@ class Tiling(Layouts):
             task: [
                 e
                 for e in dict.fromkeys(each.original for each in task.buffers)
-                if e and self.on_host[e].windows
+                if e and self.wholes[e].windows
             ]
             for task in self.blocking.flow.tasks
         }
         self._moves = {
             buffer: [(part[0][0], n) for part, n in own.strides.items() if _is_axis(part)]
-            for buffer, own in self.on_host.items()
+            for buffer, own in self.wholes.items()
         }
 
     def _layout_of(self, buffer: Buffer) -> object:
-        own = self.parts[buffer] if buffer in self.parts else self.on_host[buffer].relaying
-        return own, self.windows[buffer.original or buffer].padder
+        own = self.parts[buffer] if buffer in self.parts else self.wholes[buffer].strides.items()
+        return *own, self.windows[buffer.original or buffer].padder
+
+    @cached_property
+    def host_cycles(self) -> float:
+        """What it costs that the host lays tensors out, which also takes a launch."""
+        costs, cycles = self.options.coverers.machine.costs, 0.0
+        for buffer in self.relaid:
+            storage = self.blocking.storages.get(buffer)
+            for each in filter(
+                None, (self.wholes[buffer].relaying, storage and storage.relaying())
+            ):
+                cycles += each.cycles(costs, buffer.place.dtype)
+        return cycles + costs.launch_cycles * bool(self.relaid)
 
     def nbytes(self, buffer: Buffer, sizes: Sizes) -> int:
         """The most bytes that a tile of a buffer takes."""
         original, size = buffer.original, buffer.place.dtype.itemsize
         is_cropped = original is not None and self.windows[original].padder == "work"
         most = (
-            {e.part: e.size for e in self.on_host[original].windows}
+            {e.part: e.size for e in self.wholes[original].windows}
             if original and is_cropped
             else {}
         )
@@ -150,7 +185,7 @@ class Tiling(Layouts):
     def share_read(self, buffer: Buffer, sizes: Sizes) -> float:
         """About how much of a buffer's `nbytes` is read from the host, and is no pad."""
         original, counts, share = buffer.original, self.blocking.counts, 1.0
-        for part, offset, size in self.on_host[original].windows if original else ():
+        for part, offset, size in self.wholes[original].windows if original else ():
             extent = extent_of(self.blocking, part, sizes)
             tiles = math.prod(-(-counts[each] // sizes[each]) for each, _ in part if each >= 0)
             pads = max(-offset, 0) + max(offset + extent_of(self.blocking, part, counts) - size, 0)
@@ -158,12 +193,12 @@ class Tiling(Layouts):
             share *= max(extent - pads / tiles, 1) / (min(extent, size) if is_cropped else extent)
         return share
 
-    def start_on_host(self, buffer: Buffer, tile: Tile) -> int:
+    def start_in_whole(self, buffer: Buffer, tile: Tile) -> int:
         """The byte of a tensor at which a tile starts, which is negative if it starts in a pad."""
-        return self.on_host[buffer].start + sum(tile.starts[a] * n for a, n in self._moves[buffer])
+        return self.wholes[buffer].start + sum(tile.starts[a] * n for a, n in self._moves[buffer])
 
     def edges(self, buffer: Buffer, tile: Tile) -> tuple[Edge, ...]:
-        found = [self._edge(each, tile) for each in self.on_host[buffer].windows]
+        found = [self._edge(each, tile) for each in self.wholes[buffer].windows]
         return tuple(each for each in found if (each.low, each.high) != (0, each.extent))
 
     def _edge(self, window: Window, tile: Tile) -> Edge:
@@ -182,6 +217,10 @@ class Tiling(Layouts):
         return works[key]
 
     def _work(self, task: Task, sizes: Sizes, edges: dict[Buffer, tuple[Edge, ...]]) -> Work | None:
+        for source in task.sources:
+            if edges.get(source) and self.windows[source].padder == "fill":
+                is_load = task.buffers[1:] == (source,) and task.target.original is source
+                return self._filled_work(task, sizes, edges[source]) if is_load else None
         strides, shifts, bounds = [], [], list[tuple[int, Edge]]()
         extents: dict[Part, int] = {}
         for access, buffer in enumerate(task.buffers):
@@ -192,14 +231,14 @@ class Tiling(Layouts):
             is_copy, pads = buffer.original is task.target.original, own
             before = sum(each.low * strides[-1][each.part] for each in own) if cropped else 0
             if not cropped:
-                shift, pads = 0, own if buffer.is_on_host else ()
+                shift, pads = 0, () if buffer.has_slots else own
             elif is_copy:
-                # It leaves the pads out, and so starts after those on the host.
-                shift, pads = before if buffer.is_on_host else 0, ()
+                # It leaves the pads out, and so starts after those of the whole tensor.
+                shift, pads = 0 if buffer.has_slots else before, ()
                 extents |= cropped
             else:
                 # Other work starts in the pads, which the device does not hold.
-                shift = 0 if buffer.is_on_host else -before
+                shift = -before if buffer.has_slots else 0
             shifts.append(shift)
             bounds += [(access, each) for each in pads]
         loops = []
@@ -207,6 +246,43 @@ class Tiling(Layouts):
             steps = tuple(_step(edge.part, part) for _, edge in bounds)
             extent = extents.get(part) or extent_of(self.blocking, part, sizes)
             loops.append(Loop(extent, tuple(each.get(part, 0) for each in strides), steps))
+        return self._covered(task, loops, bounds, tuple(shifts))
+
+    def _filled_work(self, task: Task, sizes: Sizes, edges: Sequence[Edge]) -> Work | None:
+        """A load of the inside of a tile, and one for each box of pads around that."""
+        target, source = task.buffers
+        near, far = (self._strides(each, sizes, {}) for each in task.buffers)
+        extents = {part: extent_of(self.blocking, part, sizes) for part in self.parts[target]}
+        # The constant for the pads is laid out as the tile is.
+        widths = target.place.dtype.itemsize, source.place.dtype.itemsize
+        alike = {part: stride // widths[0] * widths[1] for part, stride in near.items()}
+
+        def box(own: dict[Part, int], strides: dict[Part, int], *shifts: int) -> Work | None:
+            loops = [Loop(n, (near[part], strides.get(part, 0))) for part, n in own.items()]
+            return self._covered(task, loops, [], shifts)
+
+        pads, here, there = [], 0, 0
+        for part, low, high, extent in edges:
+            for start, stop in ((0, low), (high, extent)):
+                if start < stop:
+                    pads.append(
+                        box(extents | {part: stop - start}, alike, here + start * near[part], 0)
+                    )
+            extents[part], here, there = (
+                high - low,
+                here + low * near[part],
+                there + low * far[part],
+            )
+        inside = box(extents, far, here, there)
+        return inside._replace(pads=tuple(filter(None, pads))) if inside and all(pads) else None
+
+    def _covered(
+        self,
+        task: Task,
+        loops: Sequence[Loop],
+        bounds: Sequence[tuple[int, Edge]],
+        shifts: tuple[int, ...],
+    ) -> Work | None:
         covers = []
         for coverer, guards in self.options.of[task]:
             size = task.target.place.dtype.itemsize if coverer.variant.copies else 1
@@ -216,11 +292,19 @@ class Tiling(Layouts):
             own_bounds = [Bound(e.low, e.high, e.high < e.extent, guards[n]) for n, e in bounds]
             covers.append(coverer.cover(Nest(tuple(own_loops), tuple(own_bounds), task.sums)))
         best = min(filter(None, covers), key=self.options.coverers.cycles, default=None)
-        return None if best is None else Work(best, tuple(shifts))
+        if best is None:
+            return None
+        moved = [
+            e.place.dtype.itemsize * math.prod(loop.extent for loop in loops if loop.strides[n])
+            for n, e in enumerate(task.buffers)
+        ]
+        for access, edge in bounds:
+            moved[access] = moved[access] * (edge.high - edge.low) // edge.extent
+        return Work(best, shifts, tuple(moved))
 
     def _strides(self, buffer: Buffer, sizes: Sizes, cropped: dict[Part, int]) -> dict[Part, int]:
-        if buffer in self.on_host:
-            return dict(self.on_host[buffer].strides)
+        if buffer in self.wholes:
+            return dict(self.wholes[buffer].strides)
         strides, stride = {}, buffer.place.dtype.itemsize
         for part in reversed(self.parts[buffer]):
             strides[part] = stride

@@ -14,7 +14,7 @@ a cover of its own.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -86,14 +86,18 @@ class Coverer:
 
     def _best(self, nest: Nest) -> Cover | None:
         best: Cover | None = None
+
+        def fewest() -> float:
+            return math.inf if best is None else best.turns
+
         for guards in product(*(bound.guards for bound in nest.bounds)):
             if len(set(guards)) < len(guards):
                 continue
             ones = (1,) * len(guards), (1,) * len(self._order)
             start = _State(nest.loops, (), (), *ones, self._values, [])
-            for state in self._states(nest, guards, 0, start):
+            for state in self._states(nest, guards, 0, start, fewest):
                 least = math.prod(loop.extent for loop in state.left) + len(state.rests)
-                if best is not None and least >= best.turns:
+                if least >= fewest():
                     continue
                 cover = self._finished(nest, guards, state)
                 if cover and (
@@ -105,15 +109,28 @@ class Coverer:
         return best
 
     def _states(
-        self, nest: Nest, guards: Sequence[int], depth: int, state: _State
+        self,
+        nest: Nest,
+        guards: Sequence[int],
+        depth: int,
+        state: _State,
+        fewest: Callable[[], float],
     ) -> Iterator[_State]:
+        """The choices for the loops from a `depth` on that may leave under `fewest()` turns."""
         if depth == len(self._order):
             yield state
             return
         number = self._order[depth]
         loop, domains = self.variant.loops[number], self.variant.domains
+        left = math.prod(each.extent for each in state.left)
         for chain, part in self._takes(nest, number, state.left):
             inner = math.prod(state.left[each].extent for each in chain[:-1])
+            whole = state.left[chain[-1]].extent if chain else 1
+            if (
+                depth == len(self._order) - 1
+                and left // (inner * whole) * (whole // part) >= fewest()
+            ):
+                continue
             per = loop.per.number
             length = loop.extent if per else loop.extent - loop.per * Polynomial.of(inner * part)
             equations = [(length, inner * part * (per or 0))]
@@ -128,7 +145,7 @@ class Coverer:
                 after = _after(state, chain, part) if chain else state
                 turns = (*state.turns[:number], inner * part, *state.turns[number + 1 :])
                 after = after._replace(turns=turns, values=values, unsolved=unsolved)
-                yield from self._states(nest, guards, depth + 1, after)
+                yield from self._states(nest, guards, depth + 1, after, fewest)
 
     def _takes(self, nest: Nest, number: int, loops: Sequence[Loop]) -> list[tuple[list[int], int]]:
         """What a loop of the hardware may take, the most turns first.

@@ -94,23 +94,33 @@ class Cover:
         """Whether some accesses may start at these bytes, by the fields and by their checks."""
         if not all(self.reaches[access].has(each) for access, each in addresses.items()):
             return False
-        variant = self.variant
-        symbols = {each: name for each in addresses if (name := variant.accesses[each].address)}
-        checks = [e for e in variant.checks if not set(e.symbols).isdisjoint(symbols.values())]
-        for piece, offsets, _ in self.pieces() if checks else ():
-            for turn in product(*(range(each.extent) for each in piece.unrolled)):
-                values = variant.defaults | piece.values
-                for access, name in symbols.items():
-                    moved = sum(
-                        n * e.strides[access] for n, e in zip(turn, piece.unrolled, strict=True)
-                    )
-                    start = addresses[access] + offsets[access] + moved - piece.origins[access]
-                    values[name], rest = divmod(start, variant.unit_of(access, name))
-                    if fine := variant.accesses[access].fine_address:
-                        values[fine] = rest // variant.unit_of(access, fine)
-                if not all(check.value(values) for check in checks):
-                    return False
+        accesses = self.variant.accesses
+        for number, check in enumerate(self.variant.checks):
+            own = tuple(e for e in addresses.items() if accesses[e[0]].address in check.symbols)
+            if own and (number, own) not in self._verdicts:
+                self._verdicts[number, own] = all(map(check.value, self._values_at(dict(own))))
+            if own and not self._verdicts[number, own]:
+                return False
         return True
+
+    @cached_property
+    def _verdicts(self) -> dict[object, bool]:
+        return {}
+
+    def _values_at(self, addresses: Mapping[int, int]) -> Iterator[Values]:
+        """The symbols of each command in which some accesses lie elsewhere than in the others."""
+        variant = self.variant
+        for piece, offsets, _ in self.pieces():
+            loops = [e for e in piece.unrolled if any(e.strides[each] for each in addresses)]
+            values = variant.defaults | piece.values
+            for turn in product(*(range(each.extent) for each in loops)):
+                for access, address in addresses.items():
+                    moved = sum(n * e.strides[access] for n, e in zip(turn, loops, strict=True))
+                    start = address + offsets[access] + moved - piece.origins[access]
+                    own = variant.accesses[access]
+                    for name in filter(None, (own.address, own.fine_address)):
+                        values[name], start = divmod(start, variant.unit_of(access, name))
+                yield values
 
     @cached_property
     def commands(self) -> int:

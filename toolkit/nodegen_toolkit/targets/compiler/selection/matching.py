@@ -6,7 +6,7 @@ putting it into the variant's value gives the wanted term's normal form, so a ma
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
@@ -69,15 +69,17 @@ class Matcher:
         guesses = self._unified(self._variant.value, self._wanted, {})
         return list(dict.fromkeys(match for each in guesses for match in self._completed(each)))
 
-    def _missed(self, guess: _Guess, problem: str, is_whole: bool = False) -> None:
+    def _missed(self, guess: _Guess, problem: Callable[[], str], is_whole: bool = False) -> None:
         agreed = sum(have.kind == want.kind not in ("input", WRAP) for have, want in guess.items())
         agreed += is_whole and agreed > 0
         if agreed > self.miss.agreed:
-            self.miss = Miss(agreed, f"{self._variant.name}, {problem}")
+            self.miss = Miss(agreed, f"{self._variant.name}, {problem()}")
 
     def _differed(self, guess: _Guess, have: Term, want: Term) -> None:
         if want in self._parts:
-            self._missed(guess, f"has {self._shown(have)} where the node has {describe(want)}")
+            self._missed(
+                guess, lambda: f"has {self._shown(have)} where the node has {describe(want)}"
+            )
 
     def _unified(self, have: Term, want: Term, guess: _Guess) -> Iterator[_Guess]:
         if have in guess or have.dtype != want.dtype:
@@ -88,7 +90,7 @@ class Matcher:
             return
         if have in self._variant.loads:
             yield {**guess, have: want}
-        elif self._variant.loads.keys().isdisjoint(have.walk()):
+        elif have in self._variant.known_parts:
             yield from self._parameter(have, want, guess)
         else:
             guess = {**guess, have: want}
@@ -135,7 +137,7 @@ class Matcher:
         if number is None or (have.kind == "constant" and have.number != number):
             self._differed(guess, have, want)
         elif name is not None and not self._variant.domains[name].has(number):
-            self._missed(guess, f"cannot hold {number} in {_plain(name)}")
+            self._missed(guess, lambda: f"cannot hold {number} in {_plain(name)}")
         elif name is not None:
             yield {**guess, have: want}
         elif have.kind in ("cast", "neg", WRAP):
@@ -182,7 +184,7 @@ class Matcher:
             if stored is self._wanted:
                 yield match
                 return
-        self._missed(guess, problem, is_whole=True)
+        self._missed(guess, lambda: problem, is_whole=True)
 
 
 def _plain(symbol: str) -> str:

@@ -7,6 +7,7 @@ from nodegen_runtime.formulas.terms import INDEX, Term
 from nodegen_runtime.primitives import REDUCTIONS
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine
 from nodegen_toolkit.targets.compiler.analysis.variants import TARGET, Variant
+from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.formulas.algebra import REDUCE, WRAP
 from nodegen_toolkit.targets.compiler.layers.layer import Layer
 from nodegen_toolkit.targets.compiler.selection.matching import Matcher, Miss, describe
@@ -14,9 +15,15 @@ from nodegen_toolkit.targets.compiler.selection.routes import Place, Router
 from nodegen_toolkit.targets.encodings import HOST
 
 
-def why_no_route(router: Router) -> str:
-    place = Place(HOST, router.layer.result.value.dtype)
-    return _Reasons(router).of(router.layer.term, place).problem
+class NoRoute(Unsupported):
+    """A router has found nothing. Finding out why takes long, so it is left until someone asks."""
+
+    def __init__(self, router: Router) -> None:
+        self._router = router
+
+    def __str__(self) -> str:
+        layer = self._router.layer
+        return _Reasons(self._router).of(layer.term, self._router.place_of(layer.result)).problem
 
 
 def _operation(term: Term) -> tuple[str, object]:

@@ -1,14 +1,15 @@
-"""Finds routes: trees of instructions that bring a layer's operands to its result on the host."""
+"""Finds routes: trees of instructions that bring a layer's operands to the place of its result."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 from itertools import product
 from typing import Literal, NamedTuple
 
+import nodegen_runtime as rt
 from nodegen_runtime.formulas.ranges import holds
 from nodegen_runtime.formulas.terms import Term
 from nodegen_runtime.formulas.types import MODULAR
@@ -17,7 +18,7 @@ from nodegen_runtime.tensor import DType
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine
 from nodegen_toolkit.targets.compiler.analysis.variants import TARGET, Variant
 from nodegen_toolkit.targets.compiler.formulas.algebra import REDUCE, WRAP, is_integer
-from nodegen_toolkit.targets.compiler.layers.layer import Layer
+from nodegen_toolkit.targets.compiler.layers.layer import Layer, Tensor
 from nodegen_toolkit.targets.compiler.selection.matching import Match, Matcher, holds_exactly
 from nodegen_toolkit.targets.encodings import HOST
 
@@ -40,7 +41,7 @@ class Step:
 
     | `kind`   | What it does                                                                  |
     |----------|-------------------------------------------------------------------------------|
-    | "given"  | Nothing: the term is a tensor or a constant on the host.                      |
+    | "given"  | Nothing: the term is a tensor where it lies, or a constant on the host.       |
     | "run"    | Runs any one of `matches`. `inputs` has a step for each access that it reads. |
     | "reduce" | Runs any one of `matches`, which carry out the term's reduction too.          |
     | "total"  | Starts from its first input, or from nothing, and adds each other to that.    |
@@ -56,10 +57,19 @@ class Step:
 
 
 class Router:
-    """Finds the routes of one layer on one machine, `without` the instructions of some names."""
+    """Finds the routes of one layer on one machine, `without` the instructions of some names.
 
-    def __init__(self, machine: Machine, layer: Layer, without: Collection[str]) -> None:
-        self.layer, self._algebra = layer, layer.algebra
+    `memories` has the tensors that lie on the device, and not on the host.
+    """
+
+    def __init__(
+        self,
+        machine: Machine,
+        layer: Layer,
+        without: Collection[str],
+        memories: Mapping[rt.Value, str],
+    ) -> None:
+        self.layer, self._algebra, self._memories = layer, layer.algebra, memories
 
         @cache
         def allowed(variant: Variant | None) -> Variant | None:
@@ -81,13 +91,17 @@ class Router:
 
         Some may need a whole reduction at once, which need not fit. Then come those that do not.
         """
-        place = Place(HOST, self.layer.result.value.dtype)
-        found = _cheapest(list(self._runs(self.layer.term, place, _MOST_HOPS)), _KEPT_WHOLE)
+        term, place = self.layer.term, self.place_of(self.layer.result)
+        totals = self._totals(term, place) if place.memory != HOST else ()
+        found = _cheapest([*totals, *self._runs(term, place, _MOST_HOPS)], _KEPT_WHOLE)
         yield from [found] if found else ()
         if any(map(_reduces_at_once, found)):
             other = copy(self)
             other._needs_totals, other._ways = True, {}
             yield from other.routes()
+
+    def place_of(self, tensor: Tensor) -> Place:
+        return Place(self._memories.get(tensor.value, HOST), tensor.value.dtype)
 
     def ways(self, term: Term, place: Place, hops: int = _MOST_HOPS) -> list[Step]:
         if (term, place, hops) not in self._ways:
@@ -102,13 +116,13 @@ class Router:
             )
         elif not holds_exactly(self._algebra, term, place.dtype):
             return
+        elif term in self.layer.tensors and self.place_of(self.layer.tensors[term]) == place:
+            yield Step("given", term, place)
         elif place.memory != HOST:
             yield from () if self._carry else self._totals(term, place)
             yield from self._runs(term, place, hops)
         elif self._algebra.is_known(term):
             yield Step("given", term, place, cost=_SMALL_COST)
-        elif term in self.layer.tensors and self.layer.tensors[term].value.dtype == place.dtype:
-            yield Step("given", term, place)
 
     def matches(self, variant: Variant, term: Term) -> list[Match]:
         if variant.copies:
@@ -160,6 +174,8 @@ class Router:
                 else:
                     choices.append(self.ways(operand, source, hops - 1 if is_moved else _MOST_HOPS))
             for inputs in product(*choices):
+                if _is_given(inputs[TARGET]):
+                    continue
                 cost = (1 if is_large else _SMALL_COST) + sum(each.cost for each in inputs if each)
                 # A constant that is worked on in place has to be loaded for all elements.
                 cost += bool((own := inputs[TARGET]) and self._algebra.is_known(own.term))
@@ -179,7 +195,7 @@ class Router:
         inner._carry, inner._ways = Step("carry", carry, place), {}
         additions = [inner._additions(carry, each, place) for each in reductions]
         idle = self._algebra.constant(self._algebra.idle(reductions[0]).number, carry.dtype)
-        starts = self.ways(start or idle, place)
+        starts = [each for each in self.ways(start or idle, place) if not _is_given(each)]
         for steps in _agreeing(additions):
             cost = sum(each.cost for each in steps)
             if start is None and steps[0].matches[0].variant.fresh:
@@ -249,6 +265,11 @@ def _reduces_at_once(step: Step) -> bool:
     """Whether a route has a reduction outside of any total."""
     inputs = step.inputs[:1] if step.kind == "total" else step.inputs
     return step.kind == "reduce" or any(map(_reduces_at_once, filter(None, inputs)))
+
+
+def _is_given(step: Step | None) -> bool:
+    """Whether a step's value belongs to others too, so that it must not be worked on in place."""
+    return step is not None and step.kind == "given"
 
 
 def _uses(step: Step) -> set[tuple[int, Step]]:

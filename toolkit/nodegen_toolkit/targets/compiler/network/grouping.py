@@ -1,90 +1,139 @@
-"""The pass that gives nodes to the device: it groups them into layers, and compiles each."""
+"""Groups the nodes of a function into layers, and compiles each as if it were alone."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import TypeAlias
 
-import nodegen_device_ops
 import nodegen_runtime as rt
+from nodegen_ops import ConcatNode
 from nodegen_runtime import editing
-from nodegen_runtime.operation import origin_of
 from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.passes.lowering import expand, inherit
 from nodegen_runtime.sizes.holders import dims_in
 from nodegen_standard.activations import NO_ACTIVATION
-from nodegen_toolkit.targets.compiler.analysis.machine import Machine
-from nodegen_toolkit.targets.compiler.compiling import Compiled, compiled
+from nodegen_toolkit.targets.compiler.compiling import LayerCompiler, Surroundings
 from nodegen_toolkit.targets.compiler.errors import Unsupported
-from nodegen_toolkit.targets.compiler.layers.formulas import Formulas, only_reorders, used_result
+from nodegen_toolkit.targets.compiler.layers.formulas import only_reorders, used_result
 from nodegen_toolkit.targets.compiler.layers.layer import Layer
 from nodegen_toolkit.targets.compiler.layers.reading import layer_of
-from nodegen_toolkit.targets.compiler.relaying import laid_back, laid_out, shape_on_device
+from nodegen_toolkit.targets.compiler.network.plans import Network, Piece, Plan
 from nodegen_toolkit.targets.compiler.selection.reasons import missing_operation
-from nodegen_toolkit.targets.pins import pin_for
+from nodegen_toolkit.targets.compiler.storage import Storage
+from nodegen_toolkit.targets.pins import Pin, pin_for
 
-Progress: TypeAlias = Callable[[str, int, int], None]
 _LONGEST_CHAIN, _MOST_FEEDERS = 16, 6
 """A layer has at most so many nodes in a row, and so many more that feed them."""
 _LIMITS = ("minimum", "maximum", "where")
 
 
-class Offloading:
-    """Replaces the nodes of a function that `is_open` leaves to the compiler by routines."""
+def group_into_layers(network: Network, is_open: Callable[[rt.Node], bool]) -> None:
+    """Add a plan for all that the device can do, of the nodes that `is_open` leaves to it."""
+    nodes, pins = network.function.ordered(), network.machine.device.pins
+    network.idle_pins = [each.pattern for each in pins if not pin_for([each], nodes).pattern]
+    grouping = _Grouping(network, is_open)
+    grouping.offload_all(network.tracked("compiling", grouping.in_turn(nodes)))
+    for node in network.function.ordered():
+        if isinstance(node, ConcatNode) and is_open(node):
+            grouping.join(node)
+    network.link()
 
-    def __init__(
-        self, function: rt.Function, machine: Machine, is_open: Callable[[rt.Node], bool]
-    ) -> None:
-        self._function, self.machine, self._is_open = function, machine, is_open
-        self._pins = machine.device.pins
-        self._formulas = Formulas(function)
+
+class _Grouping:
+    def __init__(self, network: Network, is_open: Callable[[rt.Node], bool]) -> None:
+        self._network, self._function, self._is_open = network, network.function, is_open
+        self._pins, self._formulas = network.machine.device.pins, network.formulas
         self._joiners: dict[rt.Node, bool] = {}
         self._untried: set[rt.Node] = set()
-        self.reasons: dict[rt.Node, str] = {}
-        """Why each node that was tried stays on the host."""
-        self.idle_pins: list[str] = []
-        """The patterns of the pins that match no node."""
+        self._writers: dict[rt.Value, Plan] = {}
 
-    def run(self, progress: Progress | None) -> None:
-        nodes = self._function.ordered()
-        self.idle_pins = [e.pattern for e in self._pins if not pin_for([e], nodes).pattern]
-        self._offload_all(nodes, progress)
-
-    def _offload_all(self, nodes: Sequence[rt.Node], progress: Progress | None = None) -> None:
+    def in_turn(self, nodes: Sequence[rt.Node]) -> list[rt.Node]:
         """Ops with loops of their own go first, and take in the element-wise ones around them."""
-        nodes = sorted(filter(self._is_open, nodes), key=self._formulas.is_element_wise)
+        nodes = [each for each in nodes if self._is_open(each) and not isinstance(each, ConcatNode)]
         self._untried.update(each for each in nodes if not self._formulas.is_element_wise(each))
-        for number, node in enumerate(nodes):
+        return sorted(nodes, key=self._formulas.is_element_wise)
+
+    def offload_all(self, nodes: Iterable[rt.Node]) -> None:
+        for node in nodes:
             self._untried.discard(node)
-            if progress is not None:
-                progress("compiling", number, len(nodes))
-            if node.parent is self._function:
+            if self._is_left(node):
                 self._offload(node)
-        if progress is not None:
-            progress("compiling", len(nodes), len(nodes))
+
+    def _is_left(self, node: rt.Node) -> bool:
+        return node.parent is self._function and node not in self._network.taken
 
     def _offload(self, node: rt.Node) -> None:
+        reasons = self._network.reasons
         if problem := self._refusal(node):
-            self.reasons[node] = problem
+            reasons[node] = problem
             return
         layer, problems = None, []
         for group in self._groups(node):
             pin = pin_for(self._pins, group)
             try:
                 layer = self._layer(group)
-                self._replace(group, layer, compiled(self.machine, layer, pin))
-                return
-            except Unsupported as found:
-                problems.append(
-                    f"under the pin {pin.pattern!r}, {found}" if pin.pattern else str(found)
+                if layer.term in layer.tensors or layer.tensors.keys().isdisjoint(
+                    layer.term.walk()
+                ):
+                    raise Unsupported(
+                        "it only moves, widens or makes elements, which takes no device"
+                    )
+                main = min(
+                    group, key=lambda e: (only_reorders(e), self._formulas.is_element_wise(e))
                 )
-        fused, self.reasons[node] = problems[0], problems[-1]
+                plan = self._plan(group, main.kind, layer.result.value, pin)
+                self._writers[plan.result] = plan
+                return self._network.add(plan)
+            except Unsupported as found:
+                problems.append((f"under the pin {pin.pattern!r}, " * bool(pin.pattern), found))
+        reasons[node] = "".join(map(str, problems[-1]))
         if layer is not None and layer.reduced:
-            if fused != problems[-1]:
-                self.reasons[node] += f"; with the nodes around it, {fused}"
+            if (fused := "".join(map(str, problems[0]))) != reasons[node]:
+                reasons[node] += f"; with the nodes around it, {fused}"
             self._take_apart(node)
+
+    def _plan(self, group: Sequence[rt.Node], op: str, result: rt.Value, pin: Pin) -> Plan:
+        """A layer may choose the storage of each tensor that another layer may yet have too."""
+        network, formula = self._network, self._formulas.composed(group, result)
+
+        def storage(value: rt.Value, others: Iterable[rt.Node]) -> Storage | None:
+            is_free = pin.relay is not False and any(map(self._may_be_taken, others))
+            return None if is_free else Storage.plain(value.size)
+
+        values = [each for each in formula.sources if isinstance(each, rt.Value)]
+        inputs = {e: own for e in values if (own := storage(e, [network.tensor_of(e).node]))}
+        surroundings = Surroundings(inputs, storage(result, network.users_of(result)))
+        compiler = LayerCompiler(network.coverers, formula, pin)
+        return Plan(group, op, result, compiler, compiler.compiled(surroundings))
+
+    def _may_be_taken(self, node: rt.Node) -> bool:
+        if node in self._network.taken or node in self._untried or isinstance(node, ConcatNode):
+            return True
+        return node not in self._network.reasons and self._may_join(node)
+
+    def join(self, node: ConcatNode) -> None:
+        """Have the inputs of a concatenation written into it, by their own layers or by copies."""
+        network, axis = self._network, node.axis % node.result.ndim
+        problem, plans = self._refusal(node), []
+        if not any(network.tensor_of(each).node in network.taken for each in node.inputs):
+            problem = problem or "none of its inputs comes from the device"
+        try:
+            for value in () if problem else node.inputs:
+                own = self._writers.get(value)
+                if own is None or len(value.uses) > 1 or node.inputs.count(value) > 1:
+                    own = self._plan([], node.kind, value, pin_for(self._pins, [node]))
+                plans.append(own)
+        except Unsupported as found:
+            problem = str(found)
+        if problem:
+            network.reasons[node] = problem
+            return
+        first = 0
+        for plan in plans:
+            plan.piece, first = Piece(node.result, axis, first), first + plan.result.shape[axis]
+            network.add(plan)
+        network.taken.add(node)
 
     def _refusal(self, node: rt.Node) -> str | None:
         values = [*node.inputs, *node.results]
@@ -106,8 +155,10 @@ class Offloading:
             with suppress(Unsupported):
                 if is_plain and self._refusal(node) is None:
                     layer = self._layer([node])
-                    self._joiners[node] = not missing_operation(self.machine, layer, _LIMITS)
-        return self._joiners[node] and node.parent is self._function
+                    self._joiners[node] = not missing_operation(
+                        self._network.machine, layer, _LIMITS
+                    )
+        return self._joiners[node] and self._is_left(node)
 
     def _groups(self, node: rt.Node) -> Iterator[list[rt.Node]]:
         """The node with the element-wise ones that follow and feed it, the most first."""
@@ -117,18 +168,29 @@ class Offloading:
             if len(users) != 1 or not self._may_follow(users[0], chain):
                 break
             chain += users
+        # The next layer can widen its input as it loads it.
+        while (
+            len(chain) > 1
+            and self._only_widens(chain[-1])
+            and all(map(self._may_be_taken, chain[-1].results[0].uses))
+        ):
+            chain.pop()
         readers = [(each, self._reads_once(each)) for each in chain]
         for end in range(len(chain), 0, -1):
-            feeders = self._feeders(readers[:end])
-            yield from [[*feeders, *chain[:end]]] if feeders else ()
-            yield chain[:end]
+            free = self._feeders([(each, False) for each in chain[:end]])
+            for feeders in dict.fromkeys(map(tuple, (self._feeders(readers[:end]), free, ()))):
+                yield [*feeders, *chain[:end]]
 
     def _only_reorders(self, node: rt.Node) -> bool:
-        return only_reorders(node) and self._is_open(node) and self._refusal(node) is None
+        is_open = only_reorders(node) and self._is_left(node) and self._is_open(node)
+        return is_open and self._refusal(node) is None
 
     def _only_converts(self, node: rt.Node) -> bool:
         parts = self._layer([node]).term.walk() if self._may_join(node) else None
         return parts is not None and all(each.kind in ("cast", "input") for each in parts)
+
+    def _only_widens(self, node: rt.Node) -> bool:
+        return self._only_converts(node) and node.results[0].nbytes > node.inputs[0].nbytes
 
     def _may_follow(self, user: rt.Node, chain: list[rt.Node]) -> bool:
         if self._only_reorders(user):
@@ -184,29 +246,6 @@ class Offloading:
     def _layer(self, group: Sequence[rt.Node]) -> Layer:
         return layer_of(self._formulas.composed(group, used_result(group[-1])))
 
-    def _replace(self, group: Sequence[rt.Node], layer: Layer, found: Compiled) -> None:
-        g, old = nodegen_device_ops.GraphBuilder(self._function), layer.result.value
-        with editing.Transaction(self._function.module) as transaction:
-            result = g.routine(
-                g.constant("commands", found.emitted.routine.as_array()),
-                g.constant("constants", found.emitted.constants),
-                [laid_out(g, value, how) for value, how in found.tensors],
-                self.machine.device.name,
-                min(
-                    group, key=lambda e: (only_reorders(e), self._formulas.is_element_wise(e))
-                ).kind,
-                old.dtype,
-                shape_on_device(old, found.result),
-                found.summary,
-                name=old.node.name,
-            )
-            new = laid_back(g, result, found.result, old)
-        for node in transaction.added:
-            node._origin = tuple(map(origin_of, group))
-            self.reasons[node] = "it lays a tensor out for the device"
-        old.replace_all_uses_with(new)
-        editing.erase_dead(self._function, [old.node])
-
     def _take_apart(self, node: rt.Node) -> None:
         """Offload the reduction of a node that does more, such as adding a bias, if that can be."""
         with editing.Transaction(self._function.module) as transaction:
@@ -214,8 +253,11 @@ class Offloading:
                 old.replace_all_uses_with(new)
             parts = transaction.added
             inherit(self._function, parts, node)
-            self._offload_all(parts)
-            if not any(e.parent is None and not self._formulas.is_element_wise(e) for e in parts):
+            network, known = self._network, len(self._network.plans)
+            self.offload_all(self.in_turn(parts))
+            if all(self._is_left(e) or self._formulas.is_element_wise(e) for e in parts):
+                for plan in list(network.plans)[known:]:
+                    network.remove(self._writers.pop(plan.result))
                 transaction.roll_back()
         editing.erase_dead(self._function, [node] if parts else [])
 
