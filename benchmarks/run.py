@@ -15,6 +15,7 @@ NAMES = [
     "varying",
     "quantized",
     "simulator",
+    "device_layers",
 ]
 
 if __name__ == "__main__":

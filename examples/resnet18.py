@@ -23,8 +23,9 @@ SIZE = 224
 SAMPLE = Path(str(files("sklearn") / "datasets/images/china.jpg"))
 
 
-def load_weights() -> dict[str, Floats]:
-    return load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+def load_weights(depth: int = 18) -> dict[str, Floats]:
+    """The weights of ResNet-18, or with a `depth` of 50 those of ResNet-50."""
+    return load_file(hf_hub_download(f"timm/resnet{depth}.a1_in1k", "model.safetensors"))
 
 
 def load_labels() -> dict[str, str]:
@@ -49,9 +50,12 @@ def build(weights: Mapping[str, Floats], batch: int = 1) -> rt.Function:
         return g.batch_normalization(x, scale, bias, mean, variance, name=norm)
 
     def block(x: rt.Value, name: str, stride: int) -> rt.Value:
-        y = g.relu(conv_norm(x, f"{name}.conv1", f"{name}.bn1", stride))
-        y = conv_norm(y, f"{name}.conv2", f"{name}.bn2", 1)
-        if stride > 1:
+        # A block of ResNet-50 has a third convolution, and the stride is in its second.
+        first, *others = [1, stride, 1] if f"{name}.conv3.weight" in weights else [stride, 1]
+        y = conv_norm(x, f"{name}.conv1", f"{name}.bn1", first)
+        for number, step in enumerate(others, start=2):
+            y = conv_norm(g.relu(y), f"{name}.conv{number}", f"{name}.bn{number}", step)
+        if f"{name}.downsample.0.weight" in weights:
             x = conv_norm(x, f"{name}.downsample.0", f"{name}.downsample.1", stride)
         return g.relu(g.add(x, y))
 
@@ -59,7 +63,9 @@ def build(weights: Mapping[str, Floats], batch: int = 1) -> rt.Function:
     x = g.relu(conv_norm(x, "conv1", "bn1", 2))
     x = g.max_pool(x, kernels=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]).result
     for layer, stride in enumerate([1, 2, 2, 2], start=1):
-        x = block(block(x, f"layer{layer}.0", stride), f"layer{layer}.1", 1)
+        blocks = {name.split(".")[1] for name in weights if name.startswith(f"layer{layer}.")}
+        for number in range(len(blocks)):
+            x = block(x, f"layer{layer}.{number}", 1 if number else stride)
     dense = g.transpose(weight("fc.weight"), [1, 0])
     g.save("logits", g.fully_connected(g.mean(x, axes=[2, 3]), dense, weight("fc.bias")))
     return g.function

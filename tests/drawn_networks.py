@@ -109,7 +109,7 @@ class Network(Layers):
         self._g.placeholder("item", "int32", ())
         self._g.save("next", self._layer(self._layer(state, True), True))
         body, self._g = self._g.function, g
-        return g.scan([self._number("int32", [0, 1])], body, [value])[0]
+        return g.scan([self._number("int32", [0, 1])], [value], body=body)[0]
 
     def _head(self, value):
         g, machine = self._g, self._machine

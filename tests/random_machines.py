@@ -1,6 +1,7 @@
 """Drawn layers and networks, compiled for drawn machines and simulated, against the interpreter.
 
-A seed names a pair of a machine and a layer, or of a machine and a network. Ten seeds in a row share their machine.
+A seed names a pair of a machine and a layer, or of a machine and a network.
+Ten seeds in a row share their machine.
 """
 
 import argparse

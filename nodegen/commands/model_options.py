@@ -145,6 +145,13 @@ def _add_simulate(commands: Any) -> None:
         help="write test vectors for a hardware test bench to a folder, for Verilog's $readmemh",
     )
     add("--trace", type=Path, metavar="FILE", help="write when each unit is busy as a Chrome trace")
+    add(
+        "--explain",
+        type=option_values.at_least(0),
+        default=3,
+        metavar="N",
+        help="say where the cycles go in the N slowest layers (default: 3)",
+    )
 
 
 def _add_quantize(commands: Any) -> None:

@@ -52,12 +52,14 @@ def run(args: Namespace) -> int:
             _check_ir(program.run(feeds), binary.run(feeds), args.tolerance)
         with progress_bar(desc="simulating", total=len(binary.code), unit="B") as bar:
             outputs = binary.run(feeds, vectors=args.vectors, progress=bar.update)
-        timeline = targets.timeline(program)
+        timeline = targets.timeline(program, feeds)
         if args.binary:
             binary.save(args.binary)
         if args.trace:
             timeline.write_chrome_trace(args.trace)
         describe(outputs, args.out)
+        if explanation := timeline.explain(args.explain):
+            print(f"\n{explanation}")
         print(f"\n{timeline}")
     return 0
 

@@ -17,6 +17,7 @@ from nodegen.testing.running import Engine, compiled, results_of
 from nodegen.testing.shrinking import examine
 from nodegen_runtime.passes.backend import find_backend
 from nodegen_toolkit.targets import Accelerator, partition
+from nodegen_toolkit.targets.compiler.network.passes import COSTS
 from nodegen_toolkit.targets.watching import DeviceWatch
 
 _ATTEMPTS = 20
@@ -73,4 +74,7 @@ def uses_device(backend: str, case: Case) -> bool:
     """False if the backend is an accelerator that leaves the whole case to its host."""
     function = case.function()
     found = find_backend(function, backend)
-    return not isinstance(found, Accelerator) or bool(partition(function, found).device)
+    if not isinstance(found, Accelerator):
+        return True
+    # The cases are too small to pay, but they run on the device when they are not optimized.
+    return bool(partition(function, found, skip=[COSTS] if found._machine(function) else []).device)

@@ -60,6 +60,9 @@ CASES = [
     ("{gain: int}", "{gain: float}", "this needs a field of floats, but 'gain' holds integers"),
     ("{gain: int}", "{gain: string}", "no field can hold a member of type string"),
     ("{gain: int}", "{loss: int}", "unknown field of word: 'loss'"),
+    ("instrs:", "host: {step_cycles: 1}\ninstrs:", "`host` goes with the `device` that it serves"),
+    ("{alu: Works.}", "{alu: {bus: dram}}", "a unit with a bus belongs to a device"),
+    ("instrs:", "device: d\nlaunch: {cycles: -1}\ninstrs:", "expected from 0 to 2**32 cycles"),
     ("instrs:", "supports: {Add: {chip: 'True'}}\ninstrs:", "give backend chip no IRGen case"),
 ]
 

@@ -1,17 +1,21 @@
 """The VTA and Gemmini examples: their known words, and their programs."""
 
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 from itertools import combinations
 
+import numpy as np
 import pytest
 import yaml
 
 from described_devices import ROOT, SPECS
-from nodegen.cli import main
+from helpers import new_builder
 from nodegen.diagnostics import CommandError
+from nodegen_ops.onnx import export
+from single_op import floats
 from specs import build
 
 EXAMPLES = ["vta", "gemmini"]
@@ -71,54 +75,74 @@ def test_the_known_words_refuse_any_two_fields_that_are_swapped(name, tmp_path):
 def test_the_only_python_is_a_script_that_uses_public_names(name):
     folder = ROOT / "examples" / name
     assert [path.name for path in folder.glob("*.py")] == ["run.py"]
-    source = (folder / "run.py").read_text()
+    source = (folder / "run.py").read_text() + (folder.parent / "on_device.py").read_text()
     imported = set(re.findall(r"^(?:from|import) (nodegen\S*)", source, re.MULTILINE))
-    assert imported <= {"nodegen_runtime", "nodegen_toolkit", "nodegen_toolkit.quantization"}
+    toolkit = {"nodegen_toolkit", "nodegen_toolkit.quantization"}
+    assert imported <= {"nodegen_ops.onnx", "nodegen_runtime", *toolkit}
 
 
-def output_of(name, folder, monkeypatch, *arguments):
-    """What Python prints with these arguments, in a copy of an example with its pack."""
-    ignored = shutil.ignore_patterns("*_ops")
-    shutil.copytree(ROOT / "examples" / name, folder, ignore=ignored, dirs_exist_ok=True)
-    monkeypatch.chdir(folder)
-    assert main(["generate", "--strict"]) == 0
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+def output_of(name, folder, *arguments):
+    """What `run.py` prints with these arguments, in a copy of the examples with its pack."""
+    ignored = shutil.ignore_patterns("*_ops", "build")
+    shutil.copytree(ROOT / "examples", folder, ignore=ignored, dirs_exist_ok=True)
+    for command in (["-m", "nodegen", "generate", "--strict"], ["run.py", *arguments]):
+        done = subprocess.run(
+            [sys.executable, *command], cwd=folder / name, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+    assert "is bit for bit" in done.stdout and (folder / name / "build/code.bin").stat().st_size
     return done.stdout
 
 
+def figure(pattern, out):
+    return float(re.search(pattern, out)[1].replace(",", ""))
+
+
+def test_a_file_is_quantized_and_simulated(tmp_path):
+    g = new_builder()
+    x = g.placeholder("x", "float32", (1, 16, 4, 4))
+    for seed in range(2):
+        x = g.relu(g.convolution(x, g.constant("w", floats(16, 16, 1, 1) + seed)))
+    g.save("y", x)
+    export(g.function, tmp_path / "small.onnx")
+    np.savez(tmp_path / "samples.npz", x=floats(4, 16, 4, 4))
+    out = output_of("vta", tmp_path, "../small.onnx", "--samples", "../samples.npz")
+    assert "Multiply-adds: 8,192, of which the device has 100%" in out and "for 1 launch" in out
+
+
+@pytest.mark.models
 @pytest.mark.parametrize(
-    ("name", "layer", "multiplications", "nbytes"),
+    ("name", "model", "launches"),
     [
-        ("vta", (6, 16, 32, 3, 1), 6 * 6 * 16 * 32 * 9, 6 * 6 * 16 + 16 * 32 * 9),
-        ("gemmini", (32, 48, 64), 32 * 48 * 64, 32 * 64 + 64 * 48),
+        *[("vta", model, 1) for model in ("resnet18", "resnet50")],
+        *[(name, model, 2) for name in ("gemmini", "npu") for model in ("resnet18", "resnet50")],
+        ("npu", "minilm", 24),
     ],
 )
-def test_a_small_layer_is_exact_and_loads_little_more_than_its_operands(
-    name, layer, multiplications, nbytes, tmp_path, monkeypatch
-):
-    out = output_of(name, tmp_path, monkeypatch, "-c", f"import run; print(*run.measure{layer})")
-    cycles, loaded = map(int, out.split())
-    assert cycles > multiplications / 256 and nbytes <= loaded <= 2 * nbytes
-
-
-def figures(name, folder, monkeypatch):
-    """The cycles and the bytes in each row that `run.py` prints, which the README must show."""
-    out = output_of(name, folder, monkeypatch, "run.py")
-    assert out == re.search(r"```text\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
-    rows = [line.replace(",", "").split()[-2:] for line in out.splitlines()[1:]]
-    return [(int(cycles), int(nbytes)) for cycles, nbytes in rows]
+def test_a_real_model_is_exact_and_takes_the_cycles_of_the_readme(name, model, launches, tmp_path):
+    out = output_of(name, tmp_path, model)
+    assert figure(r"the device has ([\d.]+)%", out) >= 99
+    assert figure(r"for (\d+) launch", out) <= launches
+    readme = (ROOT / "examples" / name / "README.md").read_text()
+    for pattern in (
+        r"([\d,]+) +on the device\n",
+        r"([\d,]+) +on the host\n",
+        r"moves ([\d,]+) bytes of a",
+    ):
+        assert re.search(pattern, out)[1] in readme
 
 
 @pytest.mark.models
-def test_vta_runs_the_convolutions_of_resnet18_near_its_peak(tmp_path, monkeypatch):
-    cycles, nbytes = figures("vta", tmp_path, monkeypatch)[-1]
+def test_a_language_model_generates_on_the_npu(tmp_path):
+    assert figure(r"the device has ([\d.]+)%", output_of("npu", tmp_path, "smollm2")) >= 99
+
+
+@pytest.mark.models
+def test_single_layers_do_as_well_as_with_the_makers_own_tilings(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    measured = runpy.run_path(str(ROOT / "benchmarks/device_layers.py"))["measured"]
+    _, cycles, nbytes = sum(np.array([1, *e]) * count for _, count, *e in measured("vta", tmp_path))
     assert cycles <= 7_600_000 and nbytes <= 14_500_000
-
-
-@pytest.mark.models
-def test_gemmini_takes_no_more_cycles_than_its_library_and_half_the_bytes(tmp_path, monkeypatch):
-    *products, (_, nbytes) = figures("gemmini", tmp_path, monkeypatch)
-    library = [672_253, 1_014_467, 954_520, 1_017_306, 1_017_306, 1_017_539]
-    assert all(cycles <= most for (cycles, _), most in zip(products, library, strict=True))
-    assert nbytes <= 24_752_128 / 2
+    cycles, nbytes = np.array([each[2:] for each in measured("gemmini", tmp_path)]).T
+    assert (cycles <= [672_253, 1_014_467, 954_520, 1_017_306, 1_017_306, 1_017_539]).all()
+    assert nbytes.sum() <= 24_752_128 / 2

@@ -3,7 +3,6 @@
 import re
 import runpy
 import shutil
-import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -25,7 +24,6 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def pack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples") / "npu"
     shutil.copytree(EXAMPLES / "npu", folder, ignore=shutil.ignore_patterns("npu_ops", "build"))
-    shutil.copy(EXAMPLES / "resnet18.py", folder.parent)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.syspath_prepend(folder)
@@ -134,19 +132,6 @@ def test_compare_finds_no_fault_where_there_is_none(network):
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("model", ["resnet18", "minilm"])
-def test_a_real_model_is_exact_and_takes_the_cycles_of_the_readme(pack, monkeypatch, capsys, model):
-    monkeypatch.setattr(sys, "argv", ["run.py", model])
-    runpy.run_path(str(Path("run.py").resolve()), run_name="__main__")
-    out = capsys.readouterr().out
-    assert not re.search(
-        r"\d+ \w*(Conv(?!ert)|MatMul|FullyConn)\w* \(", out[out.index("On the host") :]
-    )
-    assert "is bit for bit" in out and Path("build/code.bin").stat().st_size > 0
-    assert re.search(r"([\d,]+) +in all", out)[1] in Path("README.md").read_text()
-
-
-@pytest.mark.models
 @pytest.mark.parametrize(
     ("model", "layers", "by_hand"), [("resnet18", 21, 2_289_182), ("minilm", 36, 1_726_368)]
 )
@@ -161,10 +146,20 @@ def test_the_layers_with_weights_take_no_longer_than_with_a_hand_written_back_en
                 return "it is a product without weights, or requantizes one"
             return super().why_not(node)
 
-    function = quantize(*runpy.run_path(str(Path("run.py").resolve()))[model]())
+    function = quantize(*runpy.run_path(str(EXAMPLES / "on_device.py"))["MODELS"][model]())
     function.attach(pack.OPSET)
     program = rt.compile(function, WithoutAttention())
-    assert kinds(program).count("Routine") >= layers
-    cycles = targets.timeline(program).cycles
-    assert cycles <= by_hand
-    assert f"{cycles:,}" in Path("README.md").read_text()
+    timeline = targets.timeline(program)
+    assert len(timeline.layers) >= layers and timeline.device_cycles <= by_hand
+
+
+@pytest.mark.models
+def test_resnet18_keeps_a_third_of_its_activations_off_the_bus(pack):
+    original, samples = runpy.run_path(str(EXAMPLES / "on_device.py"))["resnet"](18)
+    original.attach(pack.OPSET)
+    function = quantize(original, samples, backend="npu")
+    kept, apart = (
+        targets.timeline(rt.compile(function, "npu", skip=e)) for e in ([], ["residency"])
+    )
+    moved = [sum(layer.activation_bytes for layer in each.layers) for each in (kept, apart)]
+    assert moved[0] <= 0.7 * moved[1] and f"{moved[1]:,}" in Path("README.md").read_text()

@@ -65,7 +65,6 @@ class Options:
     skip: Iterable[str] = ()
     observer: Observer | None = None
     statistics: Statistics = field(default_factory=Statistics)
-    is_body: bool = False
 
 
 class Compilation:

@@ -112,7 +112,7 @@ def _run_named(
             body = node.members[field.name]
             if body.function not in done:
                 copy = _callee_copy(body.function, subject)
-                _run_named(copy, on_graph, replace(options, is_body=True), done)
+                _run_named(copy, on_graph, options, done)
                 done[body.function] = Body(copy)
             node.set_member(field.name, done[body.function].in_place_of(body))
     compilation = Compilation(subject, options, skipped)
@@ -208,7 +208,7 @@ def _binder(
     """What the IR runs on. This compiles each function member, once for all variants."""
     for function in (inst.members[f.name].function for inst in ir for f in inst._function_fields):
         if function not in callees:
-            inner = replace(options, observer=None, statistics=Statistics(), is_body=True)
+            inner = replace(options, observer=None, statistics=Statistics())
             inner.statistics.fallbacks = options.statistics.fallbacks
             # Its sizes are its own, and so are its guards.
             with Recording():

@@ -21,8 +21,6 @@ class Pass:
     required: bool = False
     """Whether the pass also runs with `optimize=False`."""
     works_on_ir: bool = False
-    in_bodies: bool = True
-    """Whether the pass also runs on the functions that loops and branches call."""
 
 
 class GraphPass(Pass):
@@ -32,15 +30,10 @@ class GraphPass(Pass):
     """
 
     def __init__(
-        self,
-        name: str,
-        run: Callable[[Function], object],
-        *,
-        required: bool = False,
-        in_bodies: bool = True,
+        self, name: str, run: Callable[[Function], object], *, required: bool = False
     ) -> None:
         apply = methodcaller("run_custom", name, run)
-        super().__init__(name, apply, required=required, in_bodies=in_bodies)
+        super().__init__(name, apply, required=required)
 
 
 class IRPass(Pass):

@@ -89,7 +89,6 @@ def select_passes(
         passes = passes[passes.index(IRGEN) + 1 :]
     passes = [each for each in passes if each.name not in skipped]
     passes = [each for each in passes if options.optimize or each.required]
-    passes = [each for each in passes if each.in_bodies or not options.is_body]
     _check_order(passes, is_ir=is_ir)
     return passes, skipped
 

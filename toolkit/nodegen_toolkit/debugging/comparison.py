@@ -12,7 +12,7 @@ from nodegen_toolkit.debugging.findings import largest_error, output_line
 from nodegen_toolkit.debugging.search import Search
 from nodegen_toolkit.debugging.watching import Externals, Progress, Settings
 from nodegen_toolkit.targets import Accelerator
-from nodegen_toolkit.targets.accelerator import RESIDENCY
+from nodegen_toolkit.targets.compiler.network.passes import RESIDENCY
 from nodegen_toolkit.targets.instruction_set import instruction_sets
 from nodegen_toolkit.targets.watching import DeviceWatch
 

@@ -4,13 +4,12 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 
 import nodegen_runtime as rt
-from nodegen_runtime.graph.storage import payload
-from nodegen_runtime.members import members_key
 from nodegen_runtime.sizes.holders import dims_in
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine
 from nodegen_toolkit.targets.compiler.compiling import has_route
 from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.layers.formulas import Formulas, is_constant
+from nodegen_toolkit.targets.compiler.layers.outlines import outline_of
 
 
 class Abilities:
@@ -53,7 +52,7 @@ class Abilities:
             return False
         if dims_in([*node.members.values(), *(e.shape for e in (*node.inputs, *node.results))]):
             return False
-        key = node.kind, members_key(node.members.values()), *map(_outline, node.inputs)
+        key = outline_of([node])
         if key not in self._known:
             self._known[key] = False
             with suppress(Unsupported):
@@ -65,9 +64,3 @@ class Abilities:
 def _computes(node: rt.Node) -> bool:
     """Whether a node does arithmetic when the program runs."""
     return bool(node.inputs) and not node._is_exact and not is_constant(node.results[0])
-
-
-def _outline(value: rt.Value) -> Hashable:
-    """What matters of an input. A field may take a single number, if that fits."""
-    array = payload(value)
-    return value.type, is_constant(value), array is not None and array.size == 1 and array.tobytes()

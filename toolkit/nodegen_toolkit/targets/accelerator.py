@@ -18,12 +18,8 @@ from nodegen_runtime.tensor import DType
 from nodegen_toolkit.targets.abilities import Abilities
 from nodegen_toolkit.targets.borders import fewest_runs
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine, machine_of
-from nodegen_toolkit.targets.compiler.network.agreement import agree_on_storages
-from nodegen_toolkit.targets.compiler.network.building import build_routines
-from nodegen_toolkit.targets.compiler.network.grouping import group_into_layers
+from nodegen_toolkit.targets.compiler.network.passes import compiler_passes
 from nodegen_toolkit.targets.compiler.network.plans import Network
-from nodegen_toolkit.targets.compiler.network.residency import keep_on_device
-from nodegen_toolkit.targets.compiler.network.weighing import leave_to_host
 from nodegen_toolkit.targets.compiler.selection.multipliers import multiplies
 from nodegen_toolkit.targets.executing import SegmentExecutor, needs_simulator
 from nodegen_toolkit.targets.hosting import SharedExecutor, optimize_for_host
@@ -31,7 +27,6 @@ from nodegen_toolkit.targets.instruction_set import instruction_sets, transfers_
 from nodegen_toolkit.targets.signs import sign_levels
 from nodegen_toolkit.targets.trials import FORMS, PARTITION, SIGNS, Levels, Trial
 
-RESIDENCY = "residency"
 UNSUPPORTED = "the device has no instruction for it"
 _ROUTINES = "any_device"
 """The backend that the op Routine belongs to."""
@@ -83,24 +78,12 @@ class Accelerator(rt.Backend):
     def edit_pipeline(self, passes: list[rt.Pass]) -> list[rt.Pass]:
         """Return `passes` with `signs` first, the compiler's before `irgen`, and `transfers`."""
         position = [each.name for each in passes].index("irgen")
-        planned: dict[rt.Function, Network] = {}
-
-        def residency(function: rt.Function) -> None:
-            if function in planned:
-                keep_on_device(planned[function])
-
-        def select(function: rt.Function) -> None:
-            if network := planned.pop(function, None) or self._plan(function).get(function):
-                build_routines(network)
-
         return [
             rt.GraphPass(
                 SIGNS, lambda function: sign_levels(function, partial(self._multiplies, function))
             ),
             *passes[:position],
-            rt.GraphPass("layers", lambda e: planned.update(self._plan(e)), required=True),
-            rt.GraphPass(RESIDENCY, residency),
-            rt.GraphPass("select", select, required=True),
+            *compiler_passes(self._new_network, self._is_open),
             rt.GraphPass(PARTITION, self._attach_host, required=True),
             rt.GraphPass("host", self._optimize_for_host),
             rt.Pass("lower_layouts", Compilation.lower, required=True),
@@ -189,20 +172,14 @@ class Accelerator(rt.Backend):
         trials = (Trial(function, *each) for each in product(kinds, FORMS))
         return any(trial.on(self, self._is_on_device).product for trial in trials)
 
-    def _plan(self, function: rt.Function) -> dict[rt.Function, Network]:
-        """Plan layers for the nodes that no case takes, if there is a `device` to compile for."""
+    def _new_network(self, function: rt.Function) -> Network | None:
         machine = self._machine(function)
         if machine is None:
-            return {}
+            return None
         network = Network(function, machine, self.progress)
-        group_into_layers(network, self._is_open)
-        alone = {plan: plan.compiled for plan in network.plans}
-        agree_on_storages(network, alone)
-        while leave_to_host(network):
-            agree_on_storages(network, alone)
         if self._networks is not None:
             self._networks.append(network)
-        return {function: network}
+        return network
 
     def _add_transfers(self, ir: rt.IRFunction) -> None:
         _select_transfers(ir)

@@ -10,6 +10,7 @@ import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime.tensor import DType, dtype_min
 from nodegen_toolkit.targets.borders import is_free
+from nodegen_toolkit.targets.compiler.network.passes import COSTS, RESIDENCY
 
 FORMS = ("matrix product", "convolution")
 SIGNS, PARTITION = "signs", "partition"
@@ -90,7 +91,7 @@ class Trial:
         return g.fully_connected(x, weights, bias)
 
     def on(self, device: rt.Backend, is_on_device: Callable[[rt.Node], bool]) -> Outcome:
-        """Compile it for an accelerator. The host may lay tensors out."""
+        """Compile it for an accelerator, whatever that costs. The host may lay tensors out."""
         on_host: list[str] = []
 
         def observe(stage: str, graph: rt.Function | rt.IRFunction) -> None:
@@ -100,5 +101,5 @@ class Trial:
                 raise Decided
 
         with suppress(Decided):
-            rt.compile(self.function, device, observer=observe, skip=[SIGNS])
+            rt.compile(self.function, device, observer=observe, skip=[SIGNS, COSTS, RESIDENCY])
         return Outcome(not on_host, not any(part in e for e in on_host for part in _PRODUCTS))

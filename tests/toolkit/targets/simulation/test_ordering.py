@@ -137,3 +137,31 @@ def test_a_deadlock_names_both_instructions(isas):
     message = r"instruction 0 at byte 0 \(A\): it waits for ever .* instruction 1 at byte 3 \(B\)"
     with pytest.raises(targets.StreamError, match=message):
         targets.Simulator(isa, {}).run(code)
+
+
+SHARED_BUS = """
+device: shared
+memories: {cells: {entry: int8, depth: 8}}
+units: {load: {bus: dram}, store: {bus: dram, latency: 2}, alu: {bus: dram}}
+formats: {f: {bits: 24, pack: {op: 2, at: 3, far: 8, time: 8}}}
+instr_bases: {timed: {format: f, cycles: time}}
+instrs:
+  Load: {base: timed, fixed: {op: 0}, unit: load, does: "cells[at] = host(int8, far)[0]"}
+  Store: {base: timed, fixed: {op: 1}, unit: store, does: "host(int8, far)[0] = cells[at]"}
+  Work: {base: timed, fixed: {op: 2}, unit: alu, does: "cells[at] = cells[at] + 1"}
+"""
+
+
+def test_a_bus_goes_to_the_transfer_that_has_waited_longest(make_pack):
+    isa = isa_of(make_pack, "shared_bus", SHARED_BUS)
+    listing = """
+        Load at=0 time=10
+        Work at=0 time=25
+        Store at=0 far=1 time=7
+        Load at=1 time=20
+        Load at=2 time=20
+        Load at=3 time=20
+    """
+    timeline = targets.Simulator(isa, {"host": bytes(2)}, engine="numpy").run(isa.assemble(listing))
+    # The work needs no bus. The store is ready at 35, and goes before the load that is at 50.
+    assert [each.start for each in timeline.events] == [0, 10, 50, 10, 30, 57]

@@ -16,7 +16,7 @@ from nodegen_toolkit.targets.compiler.code.emitting import Emitted, emitted
 from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.layers.formulas import Formula
 from nodegen_toolkit.targets.compiler.layers.layer import Layer
-from nodegen_toolkit.targets.compiler.layers.reading import Form, layer_in_form, layer_of
+from nodegen_toolkit.targets.compiler.layers.reading import Form, LayerReader
 from nodegen_toolkit.targets.compiler.layers.zero_points import formulations
 from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, blockings
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Dataflow
@@ -85,17 +85,20 @@ class Compiled(NamedTuple):
 class LayerCompiler:
     """Compiles one formula, as often as its surroundings change."""
 
-    def __init__(self, coverers: Coverers, formula: Formula, pin: Pin) -> None:
+    def __init__(self, coverers: Coverers, reader: LayerReader, pin: Pin) -> None:
         self._coverers, self._machine = coverers, coverers.machine
-        self._formula, self.pin = formula, pin
+        self._formula, self.pin = reader.formula, pin
+        self._reader_for = cache(lambda form: reader.in_form(form, *array_side(self._machine)))
         self._layers: dict[object, Layer | None] = {}
         self._flows: dict[object, Iterator[list[Dataflow] | NoRoute]] = {}
 
-    def compiled(self, surroundings: Surroundings, like: Compiled | None = None) -> Compiled:
+    def compiled(
+        self, surroundings: Surroundings, like: Compiled | None = None, is_quick: bool = False
+    ) -> Compiled:
         """Raises Unsupported, with the reason, if the machine cannot compute the layer exactly.
 
         The search starts from an earlier one that it is `like`. It goes no further if that is about
-        as good as before, or if tensors are kept on the device.
+        as good as before, or if it `is_quick`.
         """
         found, problems = list[Compiled](), dict[Form, Unsupported]()
         # A pin names the axes that the nodes have.
@@ -103,9 +106,7 @@ class LayerCompiler:
         if like is not None:
             with suppress(Unsupported):
                 found.append(self._in_form(like.form, surroundings, like.outcome, None))
-            if surroundings.rooms or (
-                found and _all_cycles(found[0]) <= _AS_GOOD * _all_cycles(like)
-            ):
+            if is_quick or (found and _all_cycles(found[0]) <= _AS_GOOD * _all_cycles(like)):
                 forms = []
             elif found and found[0].tiling.host_cycles <= like.tiling.host_cycles:
                 forms.remove(like.form)
@@ -116,7 +117,7 @@ class LayerCompiler:
             except Unsupported as problem:
                 problems[form] = problem
         if not found:
-            raise problems.get("plain") or Unsupported("it does not fit beside the tensors")
+            raise problems.get("plain") or Unsupported("its search has led nowhere")
         return min(found, key=_all_cycles)
 
     def _in_form(
@@ -148,7 +149,8 @@ class LayerCompiler:
             seams[result] = surroundings.result.seams | seams.get(result, frozenset())
         key = form, frozenset((value, own) for value, own in seams.items() if own)
         if key not in self._layers:
-            layer = layer_in_form(self._formula, form, seams, *array_side(self._machine))
+            reader = self._reader_for(form)
+            layer = reader.layer(seams) if reader else None
             # Most seams change nothing, and the routes of an equal layer are known already.
             self._layers[key] = layer and self._layers.setdefault((form, layer.axes), layer)
         return self._layers[key]
@@ -220,7 +222,7 @@ class LayerCompiler:
 
 def has_route(machine: Machine, formula: Formula) -> bool:
     """Whether some instructions compute a formula, which may yet not fit. Raises Unsupported."""
-    layer = layer_of(formula)
+    layer = LayerReader(formula).layer()
     routers = (Router(machine, each, (), {}) for each in formulations(layer))
     return not missing_operation(machine, layer) and any(any(each.routes()) for each in routers)
 

@@ -97,7 +97,9 @@ class Algebra:
         self._ranges[term] = self.range(other)
 
     def _worked_out_range(self, term: Term) -> Range:
-        if self.is_known(term):
+        # The range of a large array times a number follows from that of the array.
+        is_scaled = term.kind in ("add", "mul") and term.arguments[1].kind == "constant"
+        if self.is_known(term) and not (is_scaled and term.dtype == INDEX):
             return _extremes(self.array(term))
         if term.kind == WRAP or term.dtype == TRUTH:
             return range_of(term.detail if term.kind == WRAP else TRUTH)

@@ -1,7 +1,10 @@
 """Reads a layer from a formula: its axes, its operands, and what they are padded with."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -41,30 +44,15 @@ class _Guard(NamedTuple):
     outside: Term
 
 
-Seams: TypeAlias = Mapping[rt.Value, Collection[int]]
 Form: TypeAlias = Literal["block-diagonal", "space to depth", "plain"]
 """Ways to write one sum. `diagonals` and `phases` explain the first two."""
 
 
-def layer_of(formula: Formula) -> Layer:
-    """Raises Unsupported unless the formula has affine indices and at most one reduction."""
-    return _Reader(formula).layer({})
+class LayerReader:
+    """Raises Unsupported unless a formula has affine indices and at most one reduction."""
 
-
-def layer_in_form(
-    formula: Formula, form: Form, seams: Seams, side: int, block: int
-) -> Layer | None:
-    """The layer in a form, if it has that, with no axis across one of the `seams` of a storage.
-
-    It is for an array that adds up `side` terms at a time, from entries of `block` elements.
-    """
-    reader = _Reader(formula)
-    return reader.layer(seams) if form == "plain" or reader.reform(form, side, block) else None
-
-
-class _Reader:
     def __init__(self, formula: Formula) -> None:
-        self._formula, self._terms = formula, formula.terms
+        self.formula, self._terms = formula, formula.terms
         root = _with_own_counters(self._terms, _in_own_precision(formula))
         root, reduced = without_reductions(self._terms, root)
         if not all(each.length for each in reduced):
@@ -102,7 +90,16 @@ class _Reader:
         is_product = len(_factors_of(self._root)) > 1
         self._multiply_adds = formula.result.size * self._terms_in_sum * is_product
 
-    def reform(self, form: Form, side: int, block: int) -> bool:
+    def in_form(self, form: Form, side: int, block: int) -> LayerReader | None:
+        """A reader for a form of the layer, if it has that.
+
+        It is for an array that adds up `side` terms at a time, from entries of `block` elements.
+        """
+        other = copy(self)
+        other._bounds = list(self._bounds)
+        return other if form == "plain" or other._reform(form, side, block) else None
+
+    def _reform(self, form: Form, side: int, block: int) -> bool:
         """Give the sum more terms, which a mask takes out again. Returns whether it has that form.
 
         A sum of floats has none, since 0 times infinity is not 0.
@@ -137,8 +134,9 @@ class _Reader:
         parts = self._root.ordered(lambda each: () if each is total else each.arguments)
         return {each.detail for each in parts if each.kind == "input"}
 
-    def layer(self, seams: Seams) -> Layer:
-        root, result = self._root, self._formula.result
+    def layer(self, seams: Mapping[rt.Value, Collection[int]] = {}) -> Layer:
+        """The layer, in which no axis goes across one of the `seams` of a tensor's storage."""
+        root, result = self._root, self.formula.result
         axes, operands = merged(self._loops, [*self._operands, self._result], seams)
         axes, operands = with_unit_axes(
             axes, operands, [_operands_in(each) for each in _factors_of(root)]
@@ -167,7 +165,7 @@ class _Reader:
                 )
         written = Tensor(result, operands[-1].dimensions)
         own_leaves = list(leaves.values())
-        copies = {own_leaves[copy]: own_leaves[first] for first, copy in self._copies.items()}
+        copies = {own_leaves[twin]: own_leaves[first] for first, twin in self._copies.items()}
         return Layer(
             tuple(axes), written, algebra, term, tensors, leaf_axes, copies, self._multiply_adds
         )
@@ -237,7 +235,7 @@ class _Reader:
         return self._terms.input(len(self._operands) - 1, source.dtype)
 
     def _load(self, load: Term) -> Term:
-        source = self._formula.sources[load.detail]
+        source = self.formula.sources[load.detail]
         array = constant_of(source) if isinstance(source, rt.Value) else source
         if array is not None and not any(each.has("load") for each in load.arguments):
             indices = [self._values_of(each) for each in load.arguments]
@@ -245,7 +243,7 @@ class _Reader:
             is_inside = all(0 <= each.min() <= each.max() < size for each, size in pairs)
             count = math.prod(np.broadcast_shapes(*(each.shape for each in indices)))
             if is_inside and count <= max(array.size, _MOST_WORKED_OUT):
-                return self._known(np.asarray(array[*indices]))
+                return self._known(_picked(array, indices))
         if not isinstance(source, rt.Value):
             raise Unsupported("it picks from a list by an element")
         dimensions, bounds = [], []
@@ -337,6 +335,20 @@ def _forwards(formula: Formula, root: Term, reduced: Sequence[Term]) -> Term:
                     "sub", terms.constant((counter.length or 0) - 1), counter
                 )
     return replaced(terms, root, changes)
+
+
+def _picked(array: Array, indices: Sequence[Array]) -> Array:
+    """The elements at some indices, as a view if each just runs along an axis of its own."""
+    axes = [
+        each.shape.index(each.size) for each in indices if each.size > 1 and each.size in each.shape
+    ]
+    is_whole = all(
+        np.array_equal(e.flat, range(n)) for e, n in zip(indices, array.shape, strict=True)
+    )
+    if not is_whole or len(set(axes)) < sum(size > 1 for size in array.shape):
+        return np.asarray(array[*indices])
+    shape = np.broadcast_shapes(*(each.shape for each in indices))
+    return array.squeeze().transpose(np.argsort(axes)).reshape(shape)
 
 
 def _is_uniform(array: Array) -> bool:

@@ -9,7 +9,6 @@ import math
 from contextlib import suppress
 
 import nodegen_runtime as rt
-from nodegen_toolkit.targets.compiler.compiling import Compiled
 from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.network.plans import Network, Plan
 from nodegen_toolkit.targets.compiler.storage import Storage
@@ -18,9 +17,9 @@ _SLOWER = 1.05
 """A layer that takes this many times its own best is worth another try."""
 
 
-def agree_on_storages(network: Network, alone: dict[Plan, Compiled]) -> None:
-    """Compile each plan for the storages of its neighbours, given how it was compiled `alone`."""
-    agreement = _Agreement(network, alone)
+def agree_on_storages(network: Network) -> None:
+    """Compile each plan for the storages of its neighbours."""
+    agreement = _Agreement(network)
     network.storages = {each: agreement.wishes(each)[0] for each in network.writers}
     for plan in network.tracked("agreeing on layouts", list(network.plans)):
         agreement.adapt(plan)
@@ -30,21 +29,21 @@ def agree_on_storages(network: Network, alone: dict[Plan, Compiled]) -> None:
         for each in broken:
             network.separate(each, "the device cannot write its pieces side by side")
         network.link()
-        agree_on_storages(network, alone)
+        agree_on_storages(network)
 
 
 class _Agreement:
-    def __init__(self, network: Network, alone: dict[Plan, Compiled]) -> None:
-        self._network, self._alone = network, alone
+    def __init__(self, network: Network) -> None:
+        self._network = network
 
     def _parties(self, tensor: rt.Value) -> list[Plan]:
         """The readers of a tensor, the busiest first, and then its writers."""
         readers = self._network.readers.get(tensor, [])
-        busiest = sorted(readers, key=lambda each: -self._alone[each].cycles)
+        busiest = sorted(readers, key=lambda each: -each.alone.cycles)
         return busiest + self._network.writers[tensor]
 
     def _wishes_of(self, plan: Plan, tensor: rt.Value) -> list[Storage]:
-        own = self._alone[plan]
+        own = plan.alone
         wholes = [each for value, each in own.inputs if self._network.tensor_of(value) is tensor]
         wholes += [own.result] if plan.result is tensor and plan.nodes and not plan.piece else []
         return [each.storage for each in wholes if each.storage is not None]
@@ -57,9 +56,9 @@ class _Agreement:
         first = [plain] if self._network.is_read_by_host(tensor) else []
         return list(dict.fromkeys([*first, *wishes, plain]))
 
-    def adapt(self, plan: Plan) -> None:
+    def adapt(self, plan: Plan, is_quick: bool = False) -> None:
         """If a plan cannot be compiled anew, it stays as it was alone, and the host helps it."""
-        wanted, alone = self._network.surroundings(plan), self._alone[plan]
+        wanted, alone = self._network.surroundings(plan), plan.alone
         if wanted != plan.compiled.surroundings:
             plan.compiled = alone._replace(surroundings=wanted)
             pairs = [(wanted.storages[value], own) for value, own in alone.inputs]
@@ -67,7 +66,7 @@ class _Agreement:
                 storage != own.storage for storage, own in (*pairs, (wanted.result, alone.result))
             ):
                 with suppress(Unsupported):
-                    plan.compiled = plan.compiler.compiled(wanted, like=alone)
+                    plan.compiled = plan.compiler.compiled(wanted, alone, is_quick)
 
     def is_written(self, tensor: rt.Value) -> bool:
         """Whether each piece of a tensor gets to its place, which the host cannot help with."""
@@ -78,13 +77,13 @@ class _Agreement:
         network, parties = self._network, self._parties(tensor)
         tried = self.wishes(tensor)
         if self.is_written(tensor) and not network.relaying_cycles([tensor]):
-            slow = [e for e in parties if e.compiled.cycles > _SLOWER * self._alone[e].cycles]
+            slow = [e for e in parties if e.compiled.cycles > _SLOWER * e.alone.cycles]
             tried = [e for e in tried if any(e in self._wishes_of(plan, tensor) for plan in slow)]
         for storage in (each for each in tried if each != network.storages[tensor]):
             before = self._cycles(parties), network.storages[tensor], [e.compiled for e in parties]
             network.storages[tensor] = storage
             for plan in parties:
-                self.adapt(plan)
+                self.adapt(plan, is_quick=not plan.piece)
             if self._cycles(parties) >= before[0]:
                 network.storages[tensor] = before[1]
                 for plan, compiled in zip(parties, before[2], strict=True):

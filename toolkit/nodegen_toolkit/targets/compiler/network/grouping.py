@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import nodegen_runtime as rt
 from nodegen_ops import ConcatNode
@@ -13,19 +14,40 @@ from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.passes.lowering import expand, inherit
 from nodegen_runtime.sizes.holders import dims_in
 from nodegen_standard.activations import NO_ACTIVATION
+from nodegen_toolkit.targets.compiler.analysis.machine import Machine
 from nodegen_toolkit.targets.compiler.compiling import LayerCompiler, Surroundings
 from nodegen_toolkit.targets.compiler.errors import Unsupported
 from nodegen_toolkit.targets.compiler.layers.formulas import only_reorders, used_result
 from nodegen_toolkit.targets.compiler.layers.layer import Layer
-from nodegen_toolkit.targets.compiler.layers.reading import layer_of
+from nodegen_toolkit.targets.compiler.layers.outlines import outline_of
+from nodegen_toolkit.targets.compiler.layers.reading import LayerReader
 from nodegen_toolkit.targets.compiler.network.plans import Network, Piece, Plan
-from nodegen_toolkit.targets.compiler.selection.reasons import missing_operation
+from nodegen_toolkit.targets.compiler.selection.reasons import NoRoute, missing_operation
 from nodegen_toolkit.targets.compiler.storage import Storage
 from nodegen_toolkit.targets.pins import Pin, pin_for
 
 _LONGEST_CHAIN, _MOST_FEEDERS = 16, 6
 """A layer has at most so many nodes in a row, and so many more that feed them."""
 _LIMITS = ("minimum", "maximum", "where")
+
+
+class _Traits(NamedTuple):
+    """What a node is like as a layer by itself. All are false if it cannot be one."""
+
+    may_join: bool = False
+    only_converts: bool = False
+    reads_once: bool = False
+    reduces: bool = False
+
+
+def _traits_of(layer: Layer, machine: Machine) -> _Traits:
+    turns = math.prod(each.extent for each in layer.axes)
+    return _Traits(
+        may_join=not missing_operation(machine, layer, _LIMITS),
+        only_converts=all(each.kind in ("cast", "input") for each in layer.term.walk()),
+        reads_once=all(not e.is_padded and e.value.size >= turns for e in layer.tensors.values()),
+        reduces=bool(layer.reduced),
+    )
 
 
 def group_into_layers(network: Network, is_open: Callable[[rt.Node], bool]) -> None:
@@ -44,7 +66,9 @@ class _Grouping:
     def __init__(self, network: Network, is_open: Callable[[rt.Node], bool]) -> None:
         self._network, self._function, self._is_open = network, network.function, is_open
         self._pins, self._formulas = network.machine.device.pins, network.formulas
-        self._joiners: dict[rt.Node, bool] = {}
+        self._node_traits: dict[rt.Node, _Traits] = {}
+        self._known_traits: dict[Hashable, _Traits] = {}
+        self._hopeless: dict[Hashable, Unsupported] = {}
         self._untried: set[rt.Node] = set()
         self._writers: dict[rt.Value, Plan] = {}
 
@@ -68,34 +92,46 @@ class _Grouping:
         if problem := self._refusal(node):
             reasons[node] = problem
             return
-        layer, problems = None, []
+        problems = []
         for group in self._groups(node):
             pin = pin_for(self._pins, group)
             try:
-                layer = self._layer(group)
-                if layer.term in layer.tensors or layer.tensors.keys().isdisjoint(
-                    layer.term.walk()
-                ):
-                    raise Unsupported(
-                        "it only moves, widens or makes elements, which takes no device"
-                    )
-                main = min(
-                    group, key=lambda e: (only_reorders(e), self._formulas.is_element_wise(e))
-                )
-                plan = self._plan(group, main.kind, layer.result.value, pin)
+                plan = self._plan_for(group, pin)
                 self._writers[plan.result] = plan
                 return self._network.add(plan)
             except Unsupported as found:
                 problems.append((f"under the pin {pin.pattern!r}, " * bool(pin.pattern), found))
         reasons[node] = "".join(map(str, problems[-1]))
-        if layer is not None and layer.reduced:
+        if self._traits(node).reduces:
             if (fused := "".join(map(str, problems[0]))) != reasons[node]:
                 reasons[node] += f"; with the nodes around it, {fused}"
             self._take_apart(node)
 
-    def _plan(self, group: Sequence[rt.Node], op: str, result: rt.Value, pin: Pin) -> Plan:
+    def _plan_for(self, group: Sequence[rt.Node], pin: Pin) -> Plan:
+        """Raises Unsupported. Where no instructions compute a group, none compute its like."""
+        key = outline_of(group), repr(pin)
+        if key in self._hopeless:
+            raise self._hopeless[key].with_traceback(None)
+        try:
+            reader = self._reader(group)
+            layer = reader.layer()
+            if layer.term in layer.tensors or layer.tensors.keys().isdisjoint(layer.term.walk()):
+                raise Unsupported("it only moves, widens or makes elements, which takes no device")
+            if problem := missing_operation(self._network.machine, layer):
+                raise Unsupported(problem)
+        except Unsupported as found:
+            self._hopeless[key] = found
+            raise
+        main = min(group, key=lambda e: (only_reorders(e), self._formulas.is_element_wise(e)))
+        try:
+            return self._plan(group, main.kind, reader, pin)
+        except NoRoute as found:
+            self._hopeless[key] = found
+            raise
+
+    def _plan(self, group: Sequence[rt.Node], op: str, reader: LayerReader, pin: Pin) -> Plan:
         """A layer may choose the storage of each tensor that another layer may yet have too."""
-        network, formula = self._network, self._formulas.composed(group, result)
+        network, formula, result = self._network, reader.formula, reader.formula.result
 
         def storage(value: rt.Value, others: Iterable[rt.Node]) -> Storage | None:
             is_free = pin.relay is not False and any(map(self._may_be_taken, others))
@@ -104,8 +140,9 @@ class _Grouping:
         values = [each for each in formula.sources if isinstance(each, rt.Value)]
         inputs = {e: own for e in values if (own := storage(e, [network.tensor_of(e).node]))}
         surroundings = Surroundings(inputs, storage(result, network.users_of(result)))
-        compiler = LayerCompiler(network.coverers, formula, pin)
-        return Plan(group, op, result, compiler, compiler.compiled(surroundings))
+        compiler = LayerCompiler(network.coverers, reader, pin)
+        alone = compiler.compiled(surroundings)
+        return Plan(group, op, result, compiler, alone, alone)
 
     def _may_be_taken(self, node: rt.Node) -> bool:
         if node in self._network.taken or node in self._untried or isinstance(node, ConcatNode):
@@ -122,7 +159,8 @@ class _Grouping:
             for value in () if problem else node.inputs:
                 own = self._writers.get(value)
                 if own is None or len(value.uses) > 1 or node.inputs.count(value) > 1:
-                    own = self._plan([], node.kind, value, pin_for(self._pins, [node]))
+                    reader = LayerReader(self._formulas.composed([], value))
+                    own = self._plan([], node.kind, reader, pin_for(self._pins, [node]))
                 plans.append(own)
         except Unsupported as found:
             problem = str(found)
@@ -149,16 +187,19 @@ class _Grouping:
 
     def _may_join(self, node: rt.Node) -> bool:
         """Whether a node is element-wise, and not hopeless. A limit may vanish in a chain."""
-        if node not in self._joiners:
-            is_plain = self._formulas.is_element_wise(node) and self._is_open(node)
-            self._joiners[node] = False
-            with suppress(Unsupported):
-                if is_plain and self._refusal(node) is None:
-                    layer = self._layer([node])
-                    self._joiners[node] = not missing_operation(
-                        self._network.machine, layer, _LIMITS
-                    )
-        return self._joiners[node] and self._is_left(node)
+        is_plain = self._is_left(node) and self._formulas.is_element_wise(node)
+        return is_plain and self._traits(node).may_join
+
+    def _traits(self, node: rt.Node) -> _Traits:
+        if node not in self._node_traits:
+            found = _Traits()
+            if self._is_open(node) and self._refusal(node) is None:
+                if (key := outline_of([node])) not in self._known_traits:
+                    with suppress(Unsupported):
+                        found = _traits_of(self._reader([node]).layer(), self._network.machine)
+                found = self._known_traits.setdefault(key, found)
+            self._node_traits[node] = found
+        return self._node_traits[node]
 
     def _groups(self, node: rt.Node) -> Iterator[list[rt.Node]]:
         """The node with the element-wise ones that follow and feed it, the most first."""
@@ -186,8 +227,7 @@ class _Grouping:
         return is_open and self._refusal(node) is None
 
     def _only_converts(self, node: rt.Node) -> bool:
-        parts = self._layer([node]).term.walk() if self._may_join(node) else None
-        return parts is not None and all(each.kind in ("cast", "input") for each in parts)
+        return self._may_join(node) and self._traits(node).only_converts
 
     def _only_widens(self, node: rt.Node) -> bool:
         return self._only_converts(node) and node.results[0].nbytes > node.inputs[0].nbytes
@@ -234,17 +274,10 @@ class _Grouping:
         return found
 
     def _reads_once(self, node: rt.Node) -> bool:
-        if self._formulas.is_element_wise(node):
-            return True
-        try:
-            layer = self._layer([node])
-        except Unsupported:
-            return False
-        turns = math.prod(each.extent for each in layer.axes)
-        return all(not e.is_padded and e.value.size >= turns for e in layer.tensors.values())
+        return self._formulas.is_element_wise(node) or self._traits(node).reads_once
 
-    def _layer(self, group: Sequence[rt.Node]) -> Layer:
-        return layer_of(self._formulas.composed(group, used_result(group[-1])))
+    def _reader(self, group: Sequence[rt.Node]) -> LayerReader:
+        return LayerReader(self._formulas.composed(group, used_result(group[-1])))
 
     def _take_apart(self, node: rt.Node) -> None:
         """Offload the reduction of a node that does more, such as adding a bias, if that can be."""

@@ -34,13 +34,15 @@ class Piece(NamedTuple):
 class Plan:
     """Some `nodes` as one layer, which gives `result`. With no nodes it is a copy of that.
 
-    `op` is the kind of its main node. If it has a `piece`, it writes straight into that.
+    `op` is the kind of its main node. It was first compiled `alone`, and is now `compiled` for its
+    neighbours. If it has a `piece`, it writes straight into that.
     """
 
     nodes: Sequence[rt.Node]
     op: str
     result: rt.Value
     compiler: LayerCompiler
+    alone: Compiled
     compiled: Compiled
     piece: Piece | None = None
 

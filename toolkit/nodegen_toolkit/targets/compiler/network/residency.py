@@ -197,7 +197,7 @@ class _Residency:
         wanted = Surroundings(storages, result, rooms, self._byte_cycles)
         if (key := (plan, repr(wanted))) not in self._tried:
             try:
-                found = plan.compiler.compiled(wanted, like=before)
+                found = plan.compiler.compiled(wanted, like=before, is_quick=True)
                 self._tried[key] = found if _on_host(found) <= _on_host(before) else None
             except Unsupported:
                 self._tried[key] = None

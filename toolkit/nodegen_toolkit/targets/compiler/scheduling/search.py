@@ -183,7 +183,9 @@ def _timed(
                     count += 1
     fewest = min((cycles for cycles, _, _ in timed), default=0)
     near = [each for each in timed if each[0] <= fewest * _SLACK]
-    return min(near, key=lambda each: (round(each[1].traffic), each[0]))[1:] if near else None
+    least = min((each[1].traffic for each in near), default=0)
+    lean_ones = [each for each in near if each[1].traffic <= least * _SLACK]
+    return min(lean_ones, key=lambda each: each[0])[1:] if near else None
 
 
 class _Search:

@@ -54,6 +54,7 @@ def multiplies(machine: Machine, first: DType, second: DType) -> bool:
     )
 
 
+@cache
 def array_side(machine: Machine) -> tuple[int, int]:
     """How many terms the strongest product adds up at a time, and the block that it fixes for them.
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
+from nodegen_runtime.forking import cached_property
 from nodegen_runtime.formulas.terms import INDEX, Term
 from nodegen_runtime.primitives import REDUCTIONS
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine
@@ -22,6 +23,10 @@ class NoRoute(Unsupported):
         self._router = router
 
     def __str__(self) -> str:
+        return self._problem
+
+    @cached_property
+    def _problem(self) -> str:
         layer = self._router.layer
         return _Reasons(self._router).of(layer.term, self._router.place_of(layer.result)).problem
 
