@@ -136,6 +136,12 @@ def test_the_reference_has_the_meaning_beside_the_bits(package):
     } - set(reference.splitlines()) == set()
 
 
+def test_the_reference_says_which_units_share_a_bus(make_pack):
+    package = make_pack("bused", "device: bused\nunits: {load: {bus: dram}, alu: Adds.}")
+    reference = Path(package, "isa.md").read_text()
+    assert "| `load` |  | `dram` |  |\n| `alu` |  | its own | Adds. |" in reference
+
+
 @pytest.mark.parametrize(
     ("name", "rest", "kind"),
     [

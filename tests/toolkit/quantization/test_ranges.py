@@ -94,3 +94,15 @@ def test_a_loud_channel_is_turned_down_in_the_weights_around_it(group, tmp_path)
     plain, feeds = quantize(g.function, images, equalize=False), {"x": floats(1, 2, 64, 64, seed=5)}
     assert error(g.function, even, feeds) < 0.4 * error(g.function, plain, feeds)
     assert [node.kind for node in even.ordered()] == [node.kind for node in plain.ordered()]
+
+
+def test_the_pieces_of_a_concatenation_are_rounded_once_and_need_no_table():
+    def joined(g, product):
+        inner = g.concat([g.relu(product(1)), product(0.5)], 0)
+        return g.concat([inner, g.relu(product(3))], 0)
+
+    function, x = between_products(joined), floats(64, 16)
+    quantized = quantize(function, {"x": x}, equalize=False)
+    assert len(set(covered(quantized))) == 2
+    assert "Lookup" not in {each.kind for each in rt.compile(quantized).ir.body}
+    assert error(function, quantized, {"x": x[:1]}) < 0.03

@@ -141,13 +141,18 @@ def _within_bounds(value: rt.Value, reached: Range, wanted: Range) -> Range:
 
 
 def narrowed(plan: Plan, ranges: Mapping[rt.Value, Range]) -> dict[rt.Value, Range]:
-    """The ranges, without the ends in which the ops that follow cannot tell elements apart."""
+    """The ranges, without the ends in which the ops that follow cannot tell elements apart.
+
+    A tensor that is only concatenated gets the range of the whole, and so is rounded just once.
+    """
     found = dict(ranges)
-    for value in dict.fromkeys(plan.values.values()):
+    for value in reversed(dict.fromkeys(plan.values.values())):
         user = only_user(value)
         if user is None or user not in plan.nodes:
             continue
-        if is_curve(user) and user.results[0] in plan.values:
+        if isinstance(user, ops.ConcatNode) and user.result in plan.values:
+            found[value] = found[user.result]
+        elif is_curve(user) and user.results[0] in plan.values:
             found[value] = _without_flat_ends(user, ranges[value], ranges[user.results[0]])
         elif isinstance(user, ops.AddNode) and is_limit(limit := only_user(user.result)):
             floor = limit.min if isinstance(limit, ops.ClipNode) else 0
