@@ -145,7 +145,9 @@ rewrites:
     match: >-
       quantize(
         dequantize(
-          sums := convolution_integer(x, w, x_zero, w_zero, strides, pads, dilations, group, layout),
+          sums := convolution_integer(
+            x, constant(w), constant(x_zero), constant(w_zero), strides, pads, dilations, group, layout
+          ),
           constant(scale), 0
         ) + dequantize(constant(bias), constant(bias_scale), 0),
         constant(out_scale), constant(out_zero)
@@ -154,12 +156,13 @@ rewrites:
       - bias.dtype == int32 and is_in_steps_of(bias_scale, scale)
       - is_per_channel(bias, result, w, layout) and out_scale.size == out_zero.size == 1
       - out_zero.dtype in [int8, uint8] and scale.size in [1, bias.size]
+      - w.size > 0 and bias.size == w_zero.size
       - may_fit_bias(sums, bias, scale, out_scale, out_zero)
     replace: requantize(sums + fitted_bias(sums, bias), scale / out_scale, out_zero)
     examples:
       - given:
-          {x: [[[1, 2]]], w: [[[3]]], x_zero: 0, w_zero: [1], scale: 0.5, bias: [-2147483600],
-           bias_scale: 0.5, out_scale: 0.375, out_zero: {shape: [], dtype: int8}}
+          {x: [[[1], [2]]], w: [[[3]]], x_zero: 0, w_zero: [1], layout: NHWC, scale: 0.5,
+           bias: [-2147483600], bias_scale: 0.5, out_scale: 0.375, out_zero: {shape: [], dtype: int8}}
         types: {Q: int32}
 
   # Pools

@@ -608,7 +608,7 @@ def rewrite_integer_bias_of_convolution(g: GraphBuilder, root: AddNode) -> rt.Re
 def rewrite_integer_large_bias(g: GraphBuilder, root: QuantizeNode) -> rt.Replacement:
     """Takes in a bias that nearly fills int32, if that changes no level.
 
-    Matches quantize( dequantize( sums := convolution_integer(x, w, x_zero, w_zero, strides, pads, dilations, group, layout), constant(scale), 0 ) + dequantize(constant(bias), constant(bias_scale), 0), constant(out_scale), constant(out_zero) )
+    Matches quantize( dequantize( sums := convolution_integer( x, constant(w), constant(x_zero), constant(w_zero), strides, pads, dilations, group, layout ), constant(scale), 0 ) + dequantize(constant(bias), constant(bias_scale), 0), constant(out_scale), constant(out_zero) )
     """
     add_node = root.input.node
     if not isinstance(add_node, AddNode):
@@ -616,6 +616,7 @@ def rewrite_integer_large_bias(g: GraphBuilder, root: QuantizeNode) -> rt.Replac
     matches = (
         (
             convolution_integer_node.filter,
+            convolution_integer_node.filter_zero,
             convolution_integer_node.layout,
             dequantize_node.input,
             dequantize_node.scale,
@@ -627,6 +628,9 @@ def rewrite_integer_large_bias(g: GraphBuilder, root: QuantizeNode) -> rt.Replac
         for add_lhs, add_rhs in rt.either_order(add_node.lhs, add_node.rhs)
         for dequantize_node in rt.made_by(add_lhs, DequantizeNode)
         for convolution_integer_node in rt.made_by(dequantize_node.input, ConvolutionIntegerNode)
+        if rt.is_constant(convolution_integer_node.filter)
+        if rt.is_constant(convolution_integer_node.input_zero)
+        if rt.is_constant(convolution_integer_node.filter_zero)
         if rt.is_constant(dequantize_node.scale)
         if rt.is_number(dequantize_node.zero_point, 0)
         for dequantize_node_2 in rt.made_by(add_rhs, DequantizeNode)
@@ -639,7 +643,7 @@ def rewrite_integer_large_bias(g: GraphBuilder, root: QuantizeNode) -> rt.Replac
         if not root.rounds_quotient
         if rt.unshared(root, add_node, dequantize_node, convolution_integer_node, dequantize_node_2)
     )
-    for w, layout, sums, scale, bias, bias_scale, out_scale, out_zero in matches:
+    for w, w_zero, layout, sums, scale, bias, bias_scale, out_scale, out_zero in matches:
         if not (bias.dtype == "int32" and _functions.is_in_steps_of(bias_scale, scale)):
             continue
         if not (
@@ -648,6 +652,8 @@ def rewrite_integer_large_bias(g: GraphBuilder, root: QuantizeNode) -> rt.Replac
         ):
             continue
         if not (out_zero.dtype in ("int8", "uint8") and scale.size in (1, bias.size)):
+            continue
+        if not (w.size > 0 and bias.size == w_zero.size):
             continue
         if not _functions.may_fit_bias(sums, bias, scale, out_scale, out_zero):
             continue
@@ -1248,7 +1254,11 @@ RULES = [
         (QuantizeNode,),
         rewrite_integer_large_bias,
         stage="integer",
-        keeps=((AddNode, QuantizeNode), (DequantizeNode, AddNode)),
+        keeps=(
+            (AddNode, QuantizeNode),
+            (DequantizeNode, AddNode),
+            (ConvolutionIntegerNode, DequantizeNode),
+        ),
         needs=(AddNode, DequantizeNode, ConvolutionIntegerNode),
     ),
     rt.Rule(

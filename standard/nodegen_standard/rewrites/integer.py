@@ -107,9 +107,6 @@ def may_fit_bias(sums: Value, bias: Value, scale: Value, out_scale: Value, zero:
     Quantizers may give a channel of tiny weights a bias so large that int32 could overflow. If all
     its sums round to one level, a smaller bias does as well.
     """
-    _, filter, *zeros = sums.node.inputs
-    if not (all(map(is_constant, (filter, *zeros))) and filter.size and bias.size == zeros[1].size):
-        return False
     limits, old, new = _limits_of(sums), _elements(bias).reshape(-1), _fitted(sums, bias)
     steps = (_elements(scale) / _elements(out_scale)).reshape(-1)
     levels = np.rint(np.concatenate([limits + old, limits + new]) * steps) + _elements(zero).item()

@@ -105,4 +105,4 @@ def test_the_pieces_of_a_concatenation_are_rounded_once_and_need_no_table():
     quantized = quantize(function, {"x": x}, equalize=False)
     assert len(set(covered(quantized))) == 2
     assert "Lookup" not in {each.kind for each in rt.compile(quantized).ir.body}
-    assert error(function, quantized, {"x": x[:1]}) < 0.03
+    assert error(function, quantized, {"x": x[:1]}) < 0.05

@@ -181,13 +181,14 @@ def test_the_partition_follows_from_the_costs(make_pack, name, keys, on_device):
 
 
 def test_a_quick_host_hides_nothing_from_the_quantizer_and_the_tester(make_pack):
-    spec = f"{SPECS['npu'].read_text()}\nhost: {{step_cycles: 0.01}}\nlaunch: {{cycles: 99999}}"
+    costs = "\nhost: {step_cycles: 0.01}\nlaunch: {cycles: 99999}"
     function, feeds = graph(large_and_small, numbers(30, 40, dtype="float32"))
-    package = make_pack("hasty_npu", spec)
+    package = make_pack("hasty_npu", SPECS["npu"].read_text() + costs)
     quantized = quantize(function, feeds, backend=attached(function, package))
     assert not targets.partition(quantized, "npu").device
     assert targets.partition(quantized, "npu", skip=["costs"]).host_multiply_adds == 0
-    assert main(["test", package, "--backend", "npu", "--op", "Requantize", "--draws", "2"]) == 0
+    package = make_pack("hasty_lane", SPECS["lane"].read_text() + costs)
+    assert main(["test", package, "--backend", "lane", "--op", "Add", "--draws", "4"]) == 0
 
 
 @pytest.mark.parametrize("host", ["interpreter", "c"])
