@@ -59,7 +59,9 @@ class Binary:
         """The code of each run of instructions between two pieces of the host's work. Those of the
         functions that loops and branches call come last, each once."""
         self._weights = {e.placeholder: e for e in layouts[0].weights if e.payload is None}
-        self.addresses = {name: layouts[0].weights[e] for name, e in self._weights.items()}
+        self.addresses: dict[str, int] = {
+            n: layouts[0].weights[e] for n, e in self._weights.items()
+        }
         """Where in the host's memory each placeholder that the device uses lies, by name."""
         self.image = reduce(lambda image, layout: layout.image(image), layouts, b"")
         """The host's memory before a run: the constants in their places, and zeros elsewhere."""
