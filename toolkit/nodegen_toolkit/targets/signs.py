@@ -33,7 +33,7 @@ def sign_levels(function: rt.Function, multiplies: Callable[[DType, DType], bool
     multiplies = cache(multiplies)
     # For the levels and the zero point of each operand: whether they are weights, and their type.
     kinds = {
-        (node, place): (is_constant(node.inputs[places[0]]), node.inputs[place].dtype)
+        (node, place): (_are_weights(node, places[0]), node.inputs[place].dtype)
         for node in function.ordered()
         for places in _LEVELS.get(type(node), ())
         for place in places
@@ -55,6 +55,11 @@ def sign_levels(function: rt.Function, multiplies: Callable[[DType, DType], bool
         if isinstance(node, ops.MatMulIntegerNode) and node.predicate is None:
             _subtract_afterwards(function, node)
     erase_dead(function)
+
+
+def _are_weights(node: rt.Node, place: int) -> bool:
+    """Constants are. In a product that has none, the second operand takes their part."""
+    return is_constant(node.inputs[place]) or (place == 1 and not is_constant(node.inputs[0]))
 
 
 def _convert(
