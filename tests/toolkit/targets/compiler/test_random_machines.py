@@ -4,9 +4,9 @@ import pytest
 
 from random_machines import LAYERS_PER_MACHINE, check_network, check_pair
 
-MACHINES, LAYERS = (3, 6, 11, 13, 14, 18), 2
+MACHINES, LAYERS = (3, 6, 11, 13, 14, 18, 23), 2
 """Between them, these machines have most of what is drawn."""
-NETWORKS = 100, 130, 140, 280
+NETWORKS = 100, 130, 140, 155, 280
 
 
 @pytest.mark.parametrize("number", MACHINES)

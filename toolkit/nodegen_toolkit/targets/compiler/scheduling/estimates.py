@@ -54,9 +54,8 @@ def estimates(sizing: Sizing, most_slots: float) -> Iterator[Estimate]:
     """For each order of the loops, the quickest choice of slots and the one that reads least."""
     blocking, core = sizing.tiling.blocking, sizing.flow.core
     roles = [
-        tuple(axis for axis in role if sizing.counts[axis] > 1)
+        tuple(e for e in role if sizing.counts[e] > 1 and e not in blocking.layer.reduced)
         for role in blocking.roles
-        if blocking.layer.reduced.isdisjoint(role)
     ]
     shared = [
         e for e in roles if core and all(set(e) <= core.buffers[n].axes for n in core.factors)
