@@ -107,7 +107,8 @@ def may_fit_bias(sums: Value, bias: Value, scale: Value, out_scale: Value, zero:
     Quantizers may give a channel of tiny weights a bias so large that int32 could overflow. If all
     its sums round to one level, a smaller bias does as well.
     """
-    limits, old, new = _limits_of(sums), _elements(bias).reshape(-1), _fitted(sums, bias)
+    limits, old = _limits_of(sums), _elements(bias).reshape(-1)
+    new = _fitted(old, limits)
     steps = (_elements(scale) / _elements(out_scale)).reshape(-1)
     levels = np.rint(np.concatenate([limits + old, limits + new]) * steps) + _elements(zero).item()
     levels = np.clip(levels, dtype_min(zero.dtype), dtype_max(zero.dtype))
@@ -118,13 +119,13 @@ def fitted_bias(sums: Value, bias: Value) -> Value:
     """The bias that is nearest to a constant one, with which int32 holds all of some `sums`."""
     function = sums.node.parent
     assert isinstance(function, Function)
-    return function.module.literal(_fitted(sums, bias).astype(np.int32).reshape(bias.shape))
+    fitted = _fitted(_elements(bias).reshape(-1), _limits_of(sums))
+    return function.module.literal(fitted.astype(np.int32).reshape(bias.shape))
 
 
-def _fitted(sums: Value, bias: Value) -> Array:
-    least, greatest = _limits_of(sums)
-    elements = _elements(bias).reshape(-1)
-    return np.clip(elements, dtype_min("int32") - least, dtype_max("int32") - greatest)
+def _fitted(bias: Array, limits: Array) -> Array:
+    least, greatest = limits
+    return np.clip(bias, dtype_min("int32") - least, dtype_max("int32") - greatest)
 
 
 def _limits_of(sums: Value) -> Array:

@@ -21,7 +21,7 @@ from nodegen_toolkit.targets.compiler.layers.formulas import Formulas, used_resu
 from nodegen_toolkit.targets.compiler.network.plans import Network
 from nodegen_toolkit.targets.costs import steps_in
 from nodegen_toolkit.targets.layer_reports import LayerReport
-from nodegen_toolkit.targets.trials import PARTITION, Decided
+from nodegen_toolkit.targets.trials import PARTITION, compile_until_partition
 
 _CALLS = "it calls functions, whose nodes are listed once"
 
@@ -51,15 +51,16 @@ class Partition:
         by_reason: dict[str, list[rt.Node]] = {}
         for node, reason in self.host.items():
             by_reason.setdefault(reason, []).append(node)
-        counts = f"{len(list(_listed(self.device)))} on the device, {len(self.host)} on the host"
+        on_device = list(_listed(self.device))
+        counts = f"{len(on_device)} on the device, {len(self.host)} on the host"
         lines = [f"Nodes: {counts}. Borders: {self.borders}."]
         if whole := self.device_multiply_adds + self.host_multiply_adds:
             share = 10_000 * self.device_multiply_adds // whole / 100
             lines.append(f"Multiply-adds: {whole:,}, of which the device has {share:g}%.")
         if self.device:
-            lines += ["On the device:", *_rows(self.device)]
+            lines += ["On the device:", *_rows(on_device)]
         for reason, nodes in by_reason.items():
-            lines += [f"On the host ({reason}):", *_rows(nodes)]
+            lines += [f"On the host ({reason}):", *_rows(_listed(nodes))]
         return "\n".join([*lines, *self.notes])
 
 
@@ -80,10 +81,10 @@ def _listed(nodes: Iterable[rt.Node]) -> Iterator[tuple[str, str]]:
             yield node.kind, rt.origins(node)[-1]
 
 
-def _rows(nodes: list[rt.Node]) -> Iterator[str]:
+def _rows(listed: Iterable[tuple[str, str]]) -> Iterator[str]:
     """For each kind of node, how many there are and the source of the first."""
     by_kind: dict[str, list[str]] = {}
-    for kind, source in _listed(nodes):
+    for kind, source in listed:
         by_kind.setdefault(kind, []).append(source)
     for kind, (first, *others) in by_kind.items():
         yield f"{1 + len(others):6} {kind} ({first}{', ...' if others else ''})"
@@ -109,26 +110,22 @@ def partition(
     networks = accelerator._networks = list[Network]()
     refusals: dict[str, str] = {}
 
-    def observe(stage: str, graph: rt.Function | rt.IRFunction) -> None:
-        if not isinstance(graph, rt.Function):
-            return
+    def observe(stage: str, graph: rt.Function) -> None:
         reasons = {node: accelerator._refusal(node) for node in graph.ordered()}
         if stage == PARTITION:
             _fill(found, reasons, refusals, networks[-1].reasons if networks else {})
             _count_multiply_adds(found, graph, reasons)
-            raise Decided
+            return
         # A refused node may be lowered, and the reason then holds for what it becomes.
         for node, reason in reasons.items():
             if reason not in (None, UNSUPPORTED) and node.has_lowering:
                 refusals.update(dict.fromkeys(rt.origins(node), f"for {node.kind}, {reason}"))
 
-    with suppress(Decided):
-        rt.compile(function, accelerator, optimize, observer=observe, skip=skip)
+    compile_until_partition(function, accelerator, observe, skip, optimize)
     for body in bodies_in(list(found.host)):
         callee = private_copy(body.function)
         callee.opsets = {**function.opsets, **callee.opsets}
-        with suppress(Decided):
-            rt.compile(callee, accelerator, optimize, observer=observe, skip=skip)
+        compile_until_partition(callee, accelerator, observe, skip, optimize)
     for network in networks[:1]:
         unusable, idle = network.machine.unusable.items(), network.idle_pins
         found.notes += [f"{name} is never selected, since {why}." for name, why in unusable]

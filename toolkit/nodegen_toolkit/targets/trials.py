@@ -1,6 +1,6 @@
 """Small quantized layers, which are offered to a device to learn what it takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -36,8 +36,27 @@ class Outcome(NamedTuple):
     product: bool
 
 
-class Decided(Exception):
+class _Decided(Exception):
     """Ends a compilation once its nodes are shared out."""
+
+
+def compile_until_partition(
+    function: rt.Function,
+    device: rt.Backend,
+    observer: Callable[[str, rt.Function], None],
+    skip: Iterable[str],
+    optimize: bool = True,
+) -> None:
+    """Show the graph to an observer after each pass, of which `PARTITION` is the last."""
+
+    def observe(stage: str, graph: rt.Function | rt.IRFunction) -> None:
+        if isinstance(graph, rt.Function):
+            observer(stage, graph)
+            if stage == PARTITION:
+                raise _Decided
+
+    with suppress(_Decided):
+        rt.compile(function, device, optimize, observer=observe, skip=skip)
 
 
 class Trial:
@@ -94,12 +113,10 @@ class Trial:
         """Compile it for an accelerator, whatever that costs. The host may lay tensors out."""
         on_host: list[str] = []
 
-        def observe(stage: str, graph: rt.Function | rt.IRFunction) -> None:
-            if stage == PARTITION and isinstance(graph, rt.Function):
+        def observe(stage: str, graph: rt.Function) -> None:
+            if stage == PARTITION:
                 working = (e for e in graph.nodes if not (e._is_exact or is_free(e)))
                 on_host.extend(each.kind for each in working if not is_on_device(each))
-                raise Decided
 
-        with suppress(Decided):
-            rt.compile(self.function, device, observer=observe, skip=[SIGNS, COSTS, RESIDENCY])
+        compile_until_partition(self.function, device, observe, [SIGNS, COSTS, RESIDENCY])
         return Outcome(not on_host, not any(part in e for e in on_host for part in _PRODUCTS))
