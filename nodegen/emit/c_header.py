@@ -4,44 +4,24 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
+from nodegen.emit.unique_names import UniqueNames
 from nodegen.encoding_model import BitField, Piece
 from nodegen.machine_model import ELEMENT_BYTES
 
-_TAKEN_IN_C = re.compile(
-    r"""asm|auto|bool|case|char|const|default|do|double|enum|extern|false|float|goto|inline|int
+_TAKEN_IN_C = r"""
+    asm|auto|bool|case|char|const|default|do|double|enum|extern|false|float|goto|inline|int
     |long|register|restrict|short|signed|sizeof|static|struct|switch|true|typedef|typeof|union
     |unsigned|void|volatile|linux|unix|errno
-    |NULL|DECIMAL_DIG|(FLT|L?DBL)_\w*[^_]|[A-Z\d_]+_(MIN|MAX|WIDTH)""",
-    re.VERBOSE,
-)
+    |NULL|DECIMAL_DIG|(FLT|L?DBL)_\w*[^_]|[A-Z\d_]+_(MIN|MAX|WIDTH)
+"""
 """The keywords that Python does not have too, and the macros that the header's includes bring."""
 _FLOAT_TYPES = {"float32": "float", "float64": "double"}
 
 
-class HeaderNames:
-    """Gives each thing its name in C, with underscores after it while that name is taken."""
-
-    def __init__(self, package: str) -> None:
-        self._package = package
-        self._names: dict[tuple[str, ...], str] = {}
-        self._taken = {f"{package}_isa_h"}
-
-    def __call__(self, pattern: str, *parts: str) -> str:
-        """The package's name, and then a pattern such as `memory_{}_bytes` with its parts."""
-        return self._unique(f"{self._package}_{pattern}", *parts)
-
-    def member(self, name: str) -> str:
-        """A name inside a struct, which needs no prefix."""
-        return self._unique("{}", name)
-
-    def _unique(self, pattern: str, *parts: str) -> str:
-        if (pattern, *parts) not in self._names:
-            name = pattern.format(*parts)
-            while name in self._taken or _TAKEN_IN_C.fullmatch(name):
-                name += "_"
-            self._taken.add(name)
-            self._names[pattern, *parts] = name
-        return self._names[pattern, *parts]
+def names(package: str) -> UniqueNames:
+    """The names in a package's `isa.h`, which start with its own."""
+    reserved = re.compile(f"{_TAKEN_IN_C}|{package}_isa_h", re.VERBOSE)
+    return UniqueNames(reserved, f"{package}_")
 
 
 def comment(text: str, lines: Sequence[str] = ()) -> str:

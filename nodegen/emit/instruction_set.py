@@ -1,4 +1,4 @@
-"""The C header and the reference of a device's instruction set."""
+"""The C header, the SystemVerilog package and the reference of a device's instruction set."""
 
 import struct
 from itertools import groupby
@@ -7,9 +7,10 @@ from typing import Any
 import jinja2
 
 from nodegen.builders.addresses import places_in
-from nodegen.emit import c_header
+from nodegen.emit import c_header, system_verilog
 from nodegen.emit.markdown import cell, code, prose
 from nodegen.encoding_model import BitField, EncodingDef, FormatDef
+from nodegen.machine_model import ELEMENT_BYTES
 from nodegen.model import InstrDef, OpSetDef
 from nodegen.spec.files import MARK
 
@@ -50,7 +51,7 @@ def module_context(opset: OpSetDef) -> dict[str, Any]:
 
 
 def render_documents(opset: OpSetDef, env: jinja2.Environment) -> dict[str, str]:
-    """`isa.h` and `isa.md`, by their names."""
+    """`isa.h`, `isa.sv` and `isa.md`, by their names."""
     instrs, space = device_instructions(opset), opset.namespace
     encoded, formats = [each for each in instrs if each.encoding], formats_in_use(opset)
     context: dict[str, Any] = {
@@ -66,8 +67,10 @@ def render_documents(opset: OpSetDef, env: jinja2.Environment) -> dict[str, str]
     markdown = {"cell": cell, "code": code, "prose": prose, "draw": _diagram}
     files = {"isa.md": env.get_template("isa.md.j2").render(context, **markdown)}
     if encoded or space.device:
-        header = env.get_template("isa.h.j2")
-        files["isa.h"] = header.render(context, c=c_header, name=c_header.HeaderNames(opset.name))
+        context |= {"c": c_header, "sv": system_verilog, "element_bytes": ELEMENT_BYTES}
+        for file, language in (("isa.h", c_header), ("isa.sv", system_verilog)):
+            template = env.get_template(f"{file}.j2")
+            files[file] = template.render(context, name=language.names(opset.name))
     return files
 
 

@@ -197,7 +197,12 @@ def test_the_reference_says_that_raw_bytes_are_counted(make_pack):
 
 def test_the_files_go_when_the_encodings_do(make_pack):
     package = Path(make_pack("brief", ODD))
-    assert sorted(path.name for path in package.glob("isa.*")) == ["isa.h", "isa.md", "isa.py"]
+    assert sorted(path.name for path in package.glob("isa.*")) == [
+        "isa.h",
+        "isa.md",
+        "isa.py",
+        "isa.sv",
+    ]
     Path("brief/ops.yaml").write_text(ODD.partition("    encoding:")[0])
     assert main(["generate", "brief", "--out", "brief_ops"]) == 0
     assert list(package.glob("isa.*")) == []
