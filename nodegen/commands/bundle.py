@@ -9,11 +9,12 @@ import nodegen_ops
 import nodegen_runtime as rt
 from nodegen.commands.models import Declared, load_subject, read_declared, require_graph
 from nodegen.commands.progress import progress_bar
-from nodegen.commands.subjects import reporting
+from nodegen.commands.subjects import choose_backend, reporting
 from nodegen.diagnostics import CommandError
+from nodegen.spec.sources import require_fresh
 from nodegen_runtime.errors import choices
 from nodegen_runtime.names import Names
-from nodegen_toolkit.c_backend import bundle
+from nodegen_toolkit.c_backend import CBackend, bundle
 
 _MOST_WARNINGS = 4
 
@@ -25,19 +26,25 @@ def run(args: Namespace) -> int:
         function = require_graph(load_subject(args, shapes, {}), args.model, "bundled")
         _repeat_outputs(function, declared.outputs)
         bar.set_description("bundling")
+        backend: str | rt.Backend = args.backend
+        if backend != CBackend.name:
+            require_fresh(function.opsets)
+            backend = choose_backend(function, args.backend, None)
         options = ("threads", "compiler", "precision", "embed_weights", "plain")
         written = bundle(
             function,
             args.out,
             args.name,
+            backend=backend,
             bounds=bounds,
             **{name: getattr(args, name) for name in options},
         )
     for refusal in written.refusals[:_MOST_WARNINGS]:
         print(f"{args.out}: warning: {refusal}", file=sys.stderr)
+    shared = f", beside {written.device_bytes:,} for the device" * bool(written.device_bytes)
     print(
         f"{args.out}: {written.weights_bytes:,} bytes of weights, "
-        f"and {written.memory_bytes:,} bytes of memory for a run"
+        f"and {written.memory_bytes:,} bytes of memory for a run{shared}"
     )
     return 0
 

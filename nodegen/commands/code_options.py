@@ -23,12 +23,22 @@ def add_commands(commands: Any) -> None:
         "bits of 0. An offset at the start of a line is ignored, and so is a comment after `#`.",
     )
     _add_arguments(parser, "the listing", "the code")
+    parser = commands.add_parser(
+        "cmodel",
+        help="write a device as C that a test bench can call through DPI",
+        description="Write a folder with a C model that decodes and runs a device's instructions, "
+        "a SystemVerilog package that imports it through DPI, and a Makefile. An earlier model of "
+        "the same package is replaced, and other files in the folder are left alone.",
+    )
+    _add_package(parser)
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", required=True, help="the folder to write"
+    )
 
 
-def _add_arguments(parser: ArgumentParser, given: str, written: str) -> None:
+def _add_package(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("package", nargs="?", metavar="PACKAGE", help="the same as --pack")
-    add("file", metavar="FILE", help=f"{given}, or - for standard input")
     add(
         "--pack",
         metavar="PACKAGE",
@@ -36,6 +46,12 @@ def _add_arguments(parser: ArgumentParser, given: str, written: str) -> None:
         "current folder first (default: `out` of [tool.nodegen] in pyproject.toml)",
     )
     add("--backend", metavar="NAME", help="fail unless the package has this backend")
+
+
+def _add_arguments(parser: ArgumentParser, given: str, written: str) -> None:
+    _add_package(parser)
+    add = parser.add_argument
+    add("file", metavar="FILE", help=f"{given}, or - for standard input")
     add(
         "-o",
         "--out",

@@ -144,6 +144,11 @@ def _add_simulate(commands: Any) -> None:
         metavar="DIR",
         help="write test vectors for a hardware test bench to a folder, for Verilog's $readmemh",
     )
+    add(
+        "--steps",
+        action="store_true",
+        help="let the test vectors also hold what each instruction changes",
+    )
     add("--trace", type=Path, metavar="FILE", help="write when each unit is busy as a Chrome trace")
     add(
         "--explain",
@@ -276,9 +281,14 @@ def _add_bundle(commands: Any) -> None:
         "that the model leaves open needs a --shape or a --bound. An earlier bundle of the same "
         "name is replaced, and other files in the folder are left alone."
     )
-    parser.set_defaults(backend="c")
     add = parser.add_argument
     add("--out", type=Path, metavar="DIR", required=True, help="the folder to write")
+    add(
+        "--backend",
+        default="c",
+        metavar="NAME",
+        help="an accelerator of a --pack, which then runs what it can (default: c, the CPU alone)",
+    )
     add(
         "--name",
         default="net",

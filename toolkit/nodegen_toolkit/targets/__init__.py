@@ -7,6 +7,7 @@ counts its cycles. A generated `isa` module builds the `InstructionSet` for you.
 from nodegen_toolkit.targets.accelerator import Accelerator
 from nodegen_toolkit.targets.binary import Binary, assemble
 from nodegen_toolkit.targets.bit_fields import BitField, Format
+from nodegen_toolkit.targets.c_model import write_model
 from nodegen_toolkit.targets.costs import Costs
 from nodegen_toolkit.targets.cycles import timeline
 from nodegen_toolkit.targets.encodings import Encoding, HostAddress, OperandFields, Placed
@@ -56,4 +57,5 @@ __all__ = [
     "strided_bytes",
     "strided_part",
     "timeline",
+    "write_model",
 ]

@@ -15,8 +15,11 @@ from nodegen_runtime.opsets.opset import opsets_of
 from nodegen_runtime.passes.backend import Veto, find_backend, verify_for_backends
 from nodegen_runtime.passes.compilation import Compilation
 from nodegen_runtime.tensor import DType
+from nodegen_toolkit.c_backend.bundles.offloading import Device
+from nodegen_toolkit.c_backend.bundles.weights import WeightsFile
 from nodegen_toolkit.targets.abilities import Abilities
 from nodegen_toolkit.targets.borders import fewest_runs
+from nodegen_toolkit.targets.bundling import BundledDevice
 from nodegen_toolkit.targets.compiler.analysis.machine import Machine, machine_of
 from nodegen_toolkit.targets.compiler.network.passes import compiler_passes
 from nodegen_toolkit.targets.compiler.network.plans import Network
@@ -141,6 +144,9 @@ class Accelerator(rt.Backend):
         if any(needs_simulator(isa, each) for isa in instruction_sets(ir) for each in samples):
             return SegmentExecutor(ir, self.name, executor)
         return executor
+
+    def _in_bundle(self, host: rt.Backend, weights: WeightsFile) -> Device:
+        return BundledDevice(self, host, weights)
 
     @property
     def _host_name(self) -> str:

@@ -13,7 +13,7 @@ from nodegen_runtime.ir.function import dims_of_instruction, ir_dims
 from nodegen_runtime.ir.memory import AllocActivationInst, DeallocActivationInst
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.compiler.analysis.machine import machine_of
-from nodegen_toolkit.targets.compiler.code.linking import Purpose, Region, linked
+from nodegen_toolkit.targets.compiler.code.linking import Linked, Purpose, Region, linked
 from nodegen_toolkit.targets.compiler.code.routines import Routine
 from nodegen_toolkit.targets.compiler.formulas.polynomials import rounded_up
 from nodegen_toolkit.targets.encodings import Placed
@@ -23,6 +23,7 @@ from nodegen_toolkit.targets.instruction_set import (
     instruction_set_of,
     instruction_sets,
 )
+from nodegen_toolkit.targets.relocations import Relocation, relocations_of
 
 _ALIGNMENT = 64
 
@@ -62,11 +63,11 @@ class Addresses:
         self._activations: dict[rt.Buffer, int] = {}
         has_routines = any(isinstance(inst, RoutineInst) for inst in ir.body) and self.isa.device
         steps = [machine_of(self.isa).host_alignment] if has_routines else []
-        self._alignment = math.lcm(_ALIGNMENT, *steps, *_host_steps(self.isa))
-        self._uses_arena = self.isa.device is None and self._alignment == _ALIGNMENT
-        self._start = rounded_up(start, self._alignment)
+        self.alignment = math.lcm(_ALIGNMENT, *steps, *_host_steps(self.isa))
+        self._uses_arena = self.isa.device is None and self.alignment == _ALIGNMENT
+        self._start = rounded_up(start, self.alignment)
         # To a device, the address 0 may mean that there is no buffer.
-        first = self._plans[None].size if self._uses_arena else self._alignment
+        first = self._plans[None].size if self._uses_arena else self.alignment
         self.host_bytes = self._start + first
         # A fence of the host's has no work that would interrupt the device's.
         working = [
@@ -102,9 +103,21 @@ class Addresses:
 
     def encoded(self, segment: Sequence[Placed]) -> Code:
         """The code of one of the segments. Raises EncodingError if a value fits no field."""
-        if not isinstance(segment[0].inst, RoutineInst):
-            code = b"".join(self.isa.encode(*each) for each in segment)
-            return Code(code, np.arange(len(segment)), segment)
+        if isinstance(segment[0].inst, RoutineInst):
+            code, owners, purposes, _ = self._linked(segment)
+            return Code(code, owners, (), purposes)
+        code = b"".join(self.isa.encode(*each) for each in segment)
+        return Code(code, np.arange(len(segment)), segment)
+
+    def relocatable(self, segment: Sequence[Placed]) -> tuple[bytes, int, list[Relocation]]:
+        """A segment's code, the number of its instructions, and its addresses on the host."""
+        if isinstance(segment[0].inst, RoutineInst):
+            code, owners, _, relocations = self._linked(segment)
+            return code, len(owners), relocations
+        code = self.encoded(segment).bytes
+        return code, len(segment), relocations_of(segment, self.isa.encodings)
+
+    def _linked(self, segment: Sequence[Placed]) -> Linked:
         regions = [
             [Region(self.of(each), each.nbytes) for each in placed_operands(inst)]
             for inst, _ in segment
@@ -116,8 +129,7 @@ class Addresses:
                 raise EncodingError(f"the operands of a routine {problem}")
         try:
             routines = [_routine_of(each.inst) for each in segment]
-            code, owners, purposes = linked(machine, list(zip(routines, regions, strict=True)))
-            return Code(code, owners, (), purposes)
+            return linked(machine, list(zip(routines, regions, strict=True)))
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             # A text or a pickle may have been changed, or be from other specs.
             whose = f"commands for the device {machine.device.name}"
@@ -133,7 +145,7 @@ class Addresses:
             )
         places: dict[Any, int] = self.weights if is_weight else self._activations
         if root not in places:
-            places[root] = rounded_up(self.host_bytes, self._alignment)
+            places[root] = rounded_up(self.host_bytes, self.alignment)
             self.host_bytes = places[root] + root.nbytes
         return places[root] + start
 
@@ -186,7 +198,7 @@ def addresses_of(program: rt.Program) -> list[Addresses]:
     isa, layouts = instruction_set_of(program.ir, *callees), list[Addresses]()
     calls_device = any(isa.runs(inst) for ir in callees for inst in ir.body)
     for ir in (program.ir, *callees):
-        _require_encodable(ir, isa, calls_device)
+        require_encodable(ir, isa, calls_device=calls_device)
         if layouts:
             layouts.append(Addresses(ir, None, isa, layouts[-1].host_bytes))
         else:
@@ -194,7 +206,8 @@ def addresses_of(program: rt.Program) -> list[Addresses]:
     return layouts
 
 
-def _require_encodable(ir: rt.IRFunction, isa: InstructionSet, calls_device: bool) -> None:
+def require_encodable(ir: rt.IRFunction, isa: InstructionSet, *, calls_device: bool) -> None:
+    """Raise CompileError unless all the device's work in a function can be code of `isa`."""
     sets, has_dims, held = instruction_sets(ir), bool(ir_dims(ir)), set[rt.Buffer]()
     for inst in ir.body:
         if isinstance(inst, AllocActivationInst | DeallocActivationInst):

@@ -17,7 +17,8 @@ from nodegen_runtime.execution.hooks import following_calls
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.files.destinations import RecordedFolder
 from nodegen_toolkit.targets.addresses import Addresses, Code, addresses_of
-from nodegen_toolkit.targets.encodings import HOST, Placed
+from nodegen_toolkit.targets.encodings import HOST
+from nodegen_toolkit.targets.exchanges import Exchange, exchanges_of, place_of
 from nodegen_toolkit.targets.instruction_set import InstructionSet
 from nodegen_toolkit.targets.layer_reports import short_name
 from nodegen_toolkit.targets.simulation.simulator import Simulator
@@ -36,10 +37,12 @@ class _Assembled(NamedTuple):
 
     layout: Addresses
     codes: Sequence[Code]
+    exchanges: Sequence[Exchange]
 
     @staticmethod
     def of(layout: Addresses) -> "_Assembled":
-        return _Assembled(layout, [layout.encoded(segment) for segment in layout.segments])
+        codes = [layout.encoded(segment) for segment in layout.segments]
+        return _Assembled(layout, codes, exchanges_of(layout))
 
 
 class Binary:
@@ -81,18 +84,20 @@ class Binary:
         *,
         device: Callable[[bytes, Array], object] | None = None,
         vectors: str | PathLike[str] | None = None,
+        steps: bool = False,
         progress: Callable[[int], object] | None = None,
     ) -> dict[str, Array]:
         """Run each segment on a simulator and the rest on the host, and return the outputs.
 
         `feeds` and `bindings` are those of `Program.run`. `vectors` is a folder that gets test
         vectors, in `segment_0`, `segment_1` and so on. They replace those of an earlier run once
-        this one has ended well. `progress` is called after each segment with its length in bytes.
+        this one has ended well. With `steps`, they also hold what each instruction changes.
+        `progress` is called after each segment with its length in bytes.
 
         `device` takes the simulator's place. It is called as `device(code, host)` for each segment,
         and changes `host`, a uint8 array of the host's memory, in place.
         """
-        if device is not None and vectors is not None:
+        if device is not None and (vectors is not None or steps):
             raise rt.RunError("test vectors come from the simulator, so give `device` or `vectors`")
         backend = getattr(self._program.executor, "backend_name", None)
 
@@ -117,7 +122,7 @@ class Binary:
             def run_segment(code: Code, runner: _Runner) -> None:
                 folder = None if staged is None else segment_folder(staged, next(launches))
                 if runner.simulator is not None:
-                    runner.simulator.run_placed(code.bytes, code.placed, folder)
+                    runner.simulator.run_placed(code.bytes, code.placed, folder, steps=steps)
                 elif device is not None:
                     device(code.bytes, runner.host)
                 if progress is not None:
@@ -141,25 +146,25 @@ class Binary:
     def save(self, folder: str | PathLike[str]) -> None:
         """Write `code.bin`, its listing `code.txt`, the image `host.bin`, and `layout.json`.
 
-        The layout has the length of each segment, the address and type of each placeholder, and
+        The layout has each segment's length, inputs and outputs, the place of each placeholder, and
         the SHA-256 of the code and of the image. The host's own work is not saved. It raises
         `FileExistsError` if it would replace anything but an earlier binary, as that was written.
         """
         code = self.code
-        types = {name: weight.type for name, weight in self._weights.items()}
         interface = {*self._program.inputs, *self._program.outputs}
         layout = {
             "format": _LAYOUT_FORMAT,
             "version": _LAYOUT_VERSION,
             "instruction_set": self.isa.opset.name,
             "segment_bytes": [len(segment) for segment in self.segments],
+            "segments": [
+                exchange.described(each.layout)
+                for each in self._functions
+                for exchange in each.exchanges
+            ],
             "placeholders": {
-                name: {
-                    "address": address,
-                    "dtype": types[name].dtype.name,
-                    "shape": types[name].shape,
-                }
-                for name, address in self.addresses.items()
+                name: place_of(weight, self._functions[0].layout)
+                for name, weight in self._weights.items()
                 if name in interface
             },
             "sha256": {
@@ -206,25 +211,12 @@ class _Driver(rt.Hook):
     def before(self, inst: rt.Instruction, memory: Mapping[rt.Buffer, Array]) -> bool:
         if not self._isa.runs(inst):
             return False
-        (layout, codes), runner = self._function_of(inst.parent)
+        (layout, codes, exchanges), runner = self._function_of(inst.parent)
         if inst in layout.firsts:
-            shared = _shared_roots(layout.segments[layout.firsts[inst]])
-            for root in shared:
+            inputs, outputs = exchanges[layout.firsts[inst]]
+            for root in inputs:
                 layout.in_image(root, runner.host)[...] = memory[root]
             self._run_segment(codes[layout.firsts[inst]], runner)
-            for root, is_written in shared.items():
-                if is_written:
-                    memory[root][...] = layout.in_image(root, runner.host)
+            for root in outputs:
+                memory[root][...] = layout.in_image(root, runner.host)
         return True
-
-
-def _shared_roots(segment: list[Placed]) -> dict[rt.Buffer, bool]:
-    """The host's activations and placeholders that a segment uses, and whether it writes each."""
-    roots: dict[rt.Buffer, bool] = {}
-    for inst, _ in segment:
-        for operand, buffer in zip(inst.operand_specs, inst.operands, strict=True):
-            root = rt.byte_range(buffer).root
-            is_constant = isinstance(root, rt.WeightVar) and root.is_constant
-            if root.memory is None and not is_constant:
-                roots[root] = roots.get(root, False) or operand.writes
-    return roots

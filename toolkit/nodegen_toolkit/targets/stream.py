@@ -140,7 +140,7 @@ class Stream:
         masked: dict[tuple[int, int], Array] = {}
         for kind, encoding in enumerate(self.encodings):
             matches = np.ones(len(places), bool)
-            for chunk, (mask, bits) in enumerate(_chunks(encoding.mask, encoding.pattern)):
+            for chunk, (mask, bits) in enumerate(chunks_of(encoding.mask, encoding.pattern)):
                 if mask and (chunk, mask) not in masked:
                     words = self._bits_from[places[0] + 8 * chunk :: step][: len(places)]
                     masked[chunk, mask] = words & np.uint64(mask)
@@ -157,7 +157,7 @@ class Stream:
     def _check(self, batch: Batch, allowed: int) -> None:
         """Refuse the first instruction with a stray bit, and the first with an unknown case."""
         forbidden = (1 << 8 * batch.encoding.format.nbytes) - 1 & ~allowed
-        for words, (mask,) in zip(batch.words, _chunks(forbidden), strict=False):
+        for words, (mask,) in zip(batch.words, chunks_of(forbidden), strict=False):
             if mask and (stray := words & np.uint64(mask)).any():
                 number = int(batch.numbers[np.flatnonzero(stray)[0]])
                 bit = (int.from_bytes(self.word(number), "little") & forbidden).bit_length() - 1
@@ -169,7 +169,7 @@ class Stream:
                 self._refuse(int(batch.numbers[row]), f"the field {field.name!r} {problem}")
 
 
-def _chunks(mask: int, *others: int) -> Iterator[list[int]]:
+def chunks_of(mask: int, *others: int) -> Iterator[list[int]]:
     """Each 64 bits of some integers, as far as the first has any ones."""
     for low in range(0, mask.bit_length(), 64):
         yield [(each >> low) % (1 << 64) for each in (mask, *others)]

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nodegen_runtime import CompileError, Function
+from nodegen_runtime import Backend, CompileError, Function
 from nodegen_runtime.graph.copying import pruned
+from nodegen_runtime.passes.backend import find_backend
 from nodegen_toolkit.c_backend.backend import CBackend
 from nodegen_toolkit.c_backend.bundles.backends import (
     Machine,
@@ -22,6 +23,7 @@ from nodegen_toolkit.c_backend.bundles.bounds import (
     read_bounds,
 )
 from nodegen_toolkit.c_backend.bundles.files import bundle_files, check_folder, write_folder
+from nodegen_toolkit.c_backend.bundles.offloading import Offloading
 from nodegen_toolkit.c_backend.bundles.schedule import Schedule
 from nodegen_toolkit.c_backend.bundles.text import has_formula
 from nodegen_toolkit.c_backend.bundles.weights import WeightsFile
@@ -44,7 +46,9 @@ class Bundle(NamedTuple):
     memory_bytes: int
     """How much memory the caller has to give one run, besides its inputs and outputs."""
     refusals: tuple[str, ...]
-    """Messages about sizes within the bounds that the model cannot take, one for each cause."""
+    """Messages about what it cannot run, such as some sizes within the bounds, one for a cause."""
+    device_bytes: int = 0
+    """How much memory the caller has to share with an accelerator."""
 
 
 def bundle(
@@ -52,6 +56,7 @@ def bundle(
     folder: str | os.PathLike[str],
     name: str = "net",
     *,
+    backend: str | Backend = "c",
     bindings: Mapping[str, Any] | None = None,
     bounds: Bounds | None = None,
     threads: int | None = None,
@@ -65,6 +70,9 @@ def bundle(
     The folder gets the sources, a header, the weights, a sample program and a Makefile. `name` is
     what their files and symbols start with. An earlier bundle of that name is replaced, and other
     files in `folder` are left alone. The `Bundle` that it returns says how large the result is.
+
+    With an accelerator as `backend`, the bundle also has the device's code, and a C model that runs
+    it until you supply a driver. The other options are for its host.
 
     `bindings` has values for placeholders, such as trained weights, and they become constants. If
     it is given, no trainable placeholder may be missing from it.
@@ -84,26 +92,40 @@ def bundle(
     cannot be written. Either leaves the folder as it was.
     """
     _check_options(function, name, CBackend(threads, compiler, precision=precision), is_plain=plain)
-    check_folder(folder := Path(folder), name)
+    accelerator = _accelerator(function, backend)
+    check_folder(folder := Path(folder), name, has_device=accelerator is not None)
     work = pruned(private_copy(function, bound_weights(function, bindings, CompileError)))
     _check_interface(work)
     dims = all_dim_names(work)
     ranges = read_bounds(bounds or {}, dims)
     machine = machine_for(compiler, is_plain=plain)
     target = _target_for(machine, threads, dims)
-    backend, weights = _backend_for(machine, target, name, precision), WeightsFile(target)
+    host, weights = _backend_for(machine, target, name, precision), WeightsFile(target)
+    device = accelerator._in_bundle(host, weights) if accelerator else None
     with naming_finders(work):
-        schedule = Schedule(work, backend, weights, ranges, dims)
+        schedule = Schedule(work, device.backend if device else host, weights, ranges, dims, device)
     if schedule.instructions.missing:
         listed = "".join(f"\n  {each}" for each in schedule.instructions.missing)
         raise CompileError(f"a bundle has no NumPy, and these instructions have no C form:{listed}")
+    share = device.finish(name, is_plain=plain) if device else None
     embeds = embed_weights or plain
     files = bundle_files(
-        name, work, schedule, weights, target=target, machine=machine, embeds_weights=embeds
+        name, work, schedule, weights, share, target=target, machine=machine, embeds_weights=embeds
     )
     write_folder(folder, name, files)
-    refusals = tuple(dict.fromkeys(schedule.refusals))
-    return Bundle(weights.nbytes, schedule.memory_bytes, refusals)
+    refusals = tuple(dict.fromkeys([*(share.refusals if share else ()), *schedule.refusals]))
+    return Bundle(weights.nbytes, schedule.memory_bytes, refusals, share.nbytes if share else 0)
+
+
+def _accelerator(function: Function, backend: str | Backend) -> Offloading | None:
+    if backend == CBackend.name:
+        return None
+    found = find_backend(function, backend)
+    if not isinstance(found, Offloading):
+        raise CompileError(
+            f'a bundle\'s backend is "c" by that name, or an accelerator, found {found.name!r}'
+        )
+    return found
 
 
 def _check_interface(function: Function) -> None:

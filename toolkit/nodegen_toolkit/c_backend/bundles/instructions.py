@@ -18,6 +18,7 @@ from nodegen_runtime.members import new_dims
 from nodegen_runtime.sizes.holders import same
 from nodegen_toolkit.c_backend.bundles import control
 from nodegen_toolkit.c_backend.bundles.bounds import NoSizesError, most
+from nodegen_toolkit.c_backend.bundles.offloading import Device
 from nodegen_toolkit.c_backend.bundles.statements import Statements, has_elements
 from nodegen_toolkit.c_backend.bundles.text import quoted, size_text
 from nodegen_toolkit.c_backend.bundles.variants import Variant
@@ -36,15 +37,18 @@ class Instructions:
     line in `missing` for each instruction that has no C form.
     """
 
-    def __init__(self, weights: WeightsFile, translate: control.Translate) -> None:
-        self._weights, self._translate = weights, translate
+    def __init__(
+        self, weights: WeightsFile, translate: control.Translate, device: Device | None
+    ) -> None:
+        self._weights, self._translate, self._device = weights, translate, device
         self.kernels: dict[CFunction, Kernel] = {}
         self.scratch_bytes = 0
         self.missing: dict[str, None] = {}
 
     def statements(self, variant: Variant, tensors: list[str], given: list[str]) -> Statements:
         """Write the C of a variant. Raises NoSizesError if it can never run."""
-        for inst in filter(_has_work, variant.ir.body):
+        launches = self._device.launches(variant.ir) if self._device else {}
+        for inst in (each for each in variant.ir.body if each not in launches and _has_work(each)):
             empty = [each for each in inst.inputs if same(each.size, 0)]
             if empty and inst not in variant.translation.kernels and not _takes_empty_inputs(inst):
                 raise NoSizesError(f"{_described(inst)} has the empty input {empty[0].type}")
@@ -52,7 +56,9 @@ class Instructions:
         if any(inst.predicate is not None for inst in variant.ir):
             _clear(out, variant.ir)
         for inst in variant.ir.body:
-            if _has_work(inst):
+            if launch := launches.get(inst):
+                launch(out)
+            elif inst not in launches and _has_work(inst):
                 out.line(f"/* {_described(inst)} */")
                 with ExitStack() as inside:
                     if inst.predicate is not None:

@@ -20,6 +20,7 @@ from nodegen_toolkit.c_backend.bundles.bounds import (
     most,
 )
 from nodegen_toolkit.c_backend.bundles.instructions import Instructions
+from nodegen_toolkit.c_backend.bundles.offloading import Device
 from nodegen_toolkit.c_backend.bundles.statements import Statements
 from nodegen_toolkit.c_backend.bundles.text import has_formula, identifier, quoted, size_text
 from nodegen_toolkit.c_backend.bundles.variants import Variant, variants_of
@@ -61,6 +62,7 @@ class Schedule:
         weights: WeightsFile,
         bounds: Ranges,
         dims: Sequence[str],
+        device: Device | None,
     ) -> None:
         self._function, self._backend, self._bounds = function, backend, bounds
         self.dims, self._names = list(dims), Names()
@@ -68,7 +70,7 @@ class Schedule:
             self._names.unique(name)
         self._callees: dict[tuple[rt.Function, tuple[str, ...]], control.Callee] = {}
         self.routines: list[Routine] = []
-        self.instructions = Instructions(weights, self._callee)
+        self.instructions = Instructions(weights, self._callee, device)
         self.refusals: list[str] = []
         self._add(function, _tensors_of(function), {})
 

@@ -4,6 +4,7 @@ Each compilation, and each refusal, holds for the sizes that pass its guards. Th
 from the sizes within the bounds, until none are left.
 """
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -50,6 +51,8 @@ def variants_of(
     Each variant comes with what `write` makes of it, which may refuse it by raising NoSizesError.
     Sizes that pass the guards `idle` leave the function nothing to do, and need no variant.
     """
+    if not backend.takes_varying_sizes:
+        _check_choices(backend.name, dims)
     source, options = pruned(function), Options(backend)
     all_dims = {**dims_of(source), **dims}
     variants: list[tuple[Variant, Written]] = []
@@ -94,6 +97,17 @@ def variants_of(
             f"{function.name!r} takes no sizes within the bounds: {'; '.join(causes)}"
         )
     return variants, causes
+
+
+def _check_choices(backend: str, dims: Mapping[str, rt.Dim]) -> None:
+    """Refuse at once what would fail only after so many compilations."""
+    varying = {name: dim.bounds for name, dim in dims.items() if dim.min != dim.max}
+    if math.prod(high - low + 1 for low, high in varying.values()) > MOST_VARIANTS:
+        raise rt.CompileError(
+            f"the backend {backend!r} needs code of its own for each choice of "
+            f"{', '.join(varying)}, and a bundle holds at most {MOST_VARIANTS}; fix those sizes, "
+            "or narrow their bounds"
+        )
 
 
 def _check_limits(name: str, variants: list[list[Guard]], refusals: list[str]) -> None:

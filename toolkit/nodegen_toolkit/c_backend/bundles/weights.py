@@ -52,6 +52,10 @@ class WeightsFile:
         pack(library, address, weights, sources, piece, min(usable_cores(), MOST_THREADS))
         return self._add(piece)
 
+    def raw(self, content: bytes) -> int:
+        """The offset of some bytes, which are added if they are new."""
+        return self._add(np.frombuffer(content.ljust(in_lines(len(content)), b"\0"), np.uint8))
+
     def _add(self, piece: Array) -> int:
         key = hashlib.sha256(piece.data).digest()
         if key not in self._offsets:

@@ -2,42 +2,25 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import cache, partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
-import jinja2
 import numpy as np
 
 import nodegen_runtime as rt
-from nodegen_runtime.formulas.terms import Term
 from nodegen_runtime.tensor import Array
-from nodegen_toolkit.c_backend import loading, toolchain, units
+from nodegen_toolkit.c_backend import loading, toolchain
 from nodegen_toolkit.targets.instruction_set import InstructionSet
-from nodegen_toolkit.targets.meanings import Meaning
-from nodegen_toolkit.targets.simulation import faults
-from nodegen_toolkit.targets.simulation.c_assignments import AssignmentWriter, Functions
+from nodegen_toolkit.targets.simulation import c_source, faults
+from nodegen_toolkit.targets.simulation.c_source import Call
 from nodegen_toolkit.targets.simulation.footprints import Use, footprints
 from nodegen_toolkit.targets.simulation.segment import Segment
 from nodegen_toolkit.targets.simulation.shadows import Shadows
 
-_HERE = Path(__file__).parent
 _AT_A_TIME = 1 << 14
 """Python gets to handle Ctrl-C after this many instructions."""
 _OUTSIDE = 1
-
-
-class _Call(NamedTuple):
-    """An assignment of some `kind` of instruction, which calls the C `function` of that number.
-
-    Its `inputs` come from the columns that start with `first_column`.
-    """
-
-    kind: int
-    function: int
-    inputs: list[Term]
-    first_column: int
-    problems: list[tuple[Term, bool]]
+_NOTE_WRITE = ctypes.CFUNCTYPE(None, ctypes.c_long, ctypes.c_long, ctypes.c_long)
 
 
 def has_compiler() -> bool:
@@ -73,7 +56,11 @@ class CEngine:
         ]
         sizes = [len(segment.memories[each.name]) for each in memories]
         addresses = [0 if each is None else each.ctypes.data for each in self._arrays]
-        self._state = np.array([0] * 6 + [len(stream), *sizes, *addresses], np.int64)
+        self._note_write = _NOTE_WRITE(
+            lambda memory, *ends: shadows.note_write(shadows.names[memory], slice(*ends))
+        )
+        hook = 0 if shadows.writes is None else ctypes.cast(self._note_write, ctypes.c_void_p).value
+        self._state = np.array([0] * 6 + [hook, len(stream), *sizes, *addresses], np.int64)
 
     def run(self, numbers: Array) -> None:
         """Run some instructions in turn. Raises StreamError at the first that fails."""
@@ -94,7 +81,7 @@ class CEngine:
 
 
 @cache
-def _built(isa: InstructionSet, compiler: str) -> tuple[list[_Call], Callable[..., int]]:
+def _built(isa: InstructionSet, compiler: str) -> tuple[list[Call], Callable[..., int]]:
     calls, text = source_of(isa)
     unit = toolchain.Unit(text, has_elements=True)
     (library,) = loading.load(toolchain.find_toolchain(compiler), [unit])
@@ -102,37 +89,25 @@ def _built(isa: InstructionSet, compiler: str) -> tuple[list[_Call], Callable[..
     return calls, library.run
 
 
-def source_of(isa: InstructionSet) -> tuple[list[_Call], str]:
+def source_of(isa: InstructionSet) -> tuple[list[Call], str]:
     """The calls and the C of an instruction set. Only numbers reach the C, never a spec's names."""
     memories = {name: number for number, name in enumerate(footprints(isa))}
     touches: dict[tuple[str, Use], None] = {}
 
-    def touch(meaning: Meaning, unit: int, load: Term, writes: bool) -> str:
-        memory = meaning.memory_of(load)
-        touches[memory, Use(unit, writes)] = None
-        return _touch_name(memories[memory], Use(unit, writes))
+    def touch(memory: str, use: Use) -> str:
+        touches[memory, use] = None
+        return _touch_name(memories[memory], use)
 
-    functions: dict[Functions, int] = {}
-    calls, columns = [], 0
-    for kind, cls in enumerate(isa.encodings):
-        for assignment in isa.meanings[cls].assignments if cls in isa.meanings else ():
-            meaning = isa.meanings[cls]
-            toucher = partial(touch, meaning, isa.unit_number(cls))
-            written = AssignmentWriter(meaning, assignment, memories, toucher)
-            function = functions.setdefault(written.functions, len(functions))
-            calls.append(_Call(kind, function, written.inputs, columns, written.problems))
-            columns += len(written.inputs)
+    calls, functions = c_source.assignment_calls(isa, memories, touch)
     uses = [(name, use) for name, each in footprints(isa).items() for use in each.uses]
-    text = _template().render(
-        headers=[
-            *map(units.read, units.SCALAR_HEADERS),
-            (_HERE / "simulator.h").read_text("utf-8"),
-        ],
+    text = c_source.rendered(
+        "simulator.c",
+        headers=c_source.headers(),
         memories=len(memories),
         uses=len(uses),
-        columns=columns,
+        columns=sum(len(call.inputs) for call in calls),
         touches=[_touch_context(isa, memories, uses, *each) for each in touches],
-        functions=list(functions),
+        functions=functions,
         calls=calls,
     )
     return calls, text
@@ -159,12 +134,3 @@ def _touch_context(
             (uses.index((name, e)), e.unit) for e in conflicts if e.unit < len(isa.units)
         ],
     }
-
-
-@cache
-def _template() -> jinja2.Template:
-    text = (_HERE / "simulator.c.j2").read_text("utf-8")
-    strict = jinja2.StrictUndefined
-    return jinja2.Environment(undefined=strict, trim_blocks=True, lstrip_blocks=True).from_string(
-        text
-    )

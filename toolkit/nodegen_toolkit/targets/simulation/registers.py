@@ -50,6 +50,15 @@ class Inputs:
             self._columns[kind, given._replace(source="is_set")] = is_set
         return self._columns[kind, given].astype(term.dtype, copy=False)
 
+    def settings(self) -> dict[int, dict[_Cell, float]]:
+        """For each instruction that sets registers, by its number, their new values."""
+        found = defaultdict[int, dict[_Cell, float]](dict)
+        for cell in sorted(self._writes):
+            numbers, values = self._history(cell)
+            for number, value in zip(numbers[1:].tolist(), values[1:].tolist(), strict=True):
+                found[number][cell] = value
+        return found
+
     def evaluation(self, kind: int, inputs: list[Term]) -> Evaluation:
         """An evaluation whose rows are the instructions of a kind."""
         rows = len(self._stream.batches[kind].numbers)

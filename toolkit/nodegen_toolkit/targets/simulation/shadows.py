@@ -66,9 +66,20 @@ class Shadow:
         for use, latest in self.latest.items():
             if use.writes == writes:
                 marks |= latest > 0
-        marks &= ~self.is_scratch if writes else True
-        edges = np.flatnonzero(np.diff(marks, prepend=False, append=False)).reshape(-1, 2)
-        return [(self.address(first), self.address(end)) for first, end in edges.tolist()]
+        return self._spans(np.flatnonzero(marks & ~self.is_scratch if writes else marks))
+
+    def spans_of(self, written: Sequence[slice | Array]) -> list[tuple[int, int]]:
+        """The ranges of bytes that some writes have left, given the cells of each."""
+        parts = [np.arange(e.start, e.stop) if isinstance(e, slice) else e.ravel() for e in written]
+        cells = np.unique(np.concatenate([np.zeros(0, int), *parts]))
+        return self._spans(cells[~self.is_scratch[cells]])
+
+    def _spans(self, cells: Array) -> list[tuple[int, int]]:
+        """The ranges of bytes that some sorted cells make up."""
+        firsts = cells[np.diff(cells, prepend=-2) > 1].tolist()
+        lasts = cells[np.diff(cells, append=self._count + 1) > 1].tolist()
+        pairs = zip(firsts, lasts, strict=True)
+        return [(self.address(first), self.address(last + 1)) for first, last in pairs]
 
 
 class Shadows:
@@ -99,6 +110,8 @@ class Shadows:
         """How many of each unit's instructions must have finished, for the data to be right."""
         self.need_memories = queues.no_waits()
         """For each of those, the place in `names` of the memory that is the cause."""
+        self.writes: list[tuple[str, slice | Array]] | None = None
+        """If it is set, it gains the memory and the cells of each write."""
 
     def wait(self, number: int, memory: str, cells: slice | Array, *, writes: bool) -> None:
         """Note what an instruction needs before it can read or write some cells."""
@@ -115,12 +128,18 @@ class Shadows:
                 self.needs[earlier.unit, number] = latest
                 self.need_memories[earlier.unit, number] = self.names.index(memory)
 
+    def note_write(self, memory: str, cells: slice | Array) -> None:
+        if self.writes is not None:
+            self.writes.append((memory, cells))
+
     def mark(self, number: int, memory: str, cells: slice | Array, *, writes: bool) -> None:
         """Note that an instruction has read or written some cells."""
         shadow, unit = self.memories[memory], int(self.queues.runs_on[number])
         shadow.latest[Use(unit, writes)][cells] = self.queues.positions[number]
-        if writes and shadow.filled is not None:
-            shadow.filled[cells] = True
+        if writes:
+            self.note_write(memory, cells)
+            if shadow.filled is not None:
+                shadow.filled[cells] = True
         if unit == len(self.queues.units):
             # It takes no time, so whoever waits for it waits for what it needs.
             for other, needed in enumerate(self.needs[:, number]):

@@ -21,7 +21,7 @@ from nodegen_toolkit.targets.simulation.schedule import start_cycles, start_cycl
 from nodegen_toolkit.targets.simulation.segment import Segment
 from nodegen_toolkit.targets.simulation.shadows import Shadows, zeros
 from nodegen_toolkit.targets.simulation.timeline import Timeline
-from nodegen_toolkit.targets.vectors import write_vectors
+from nodegen_toolkit.targets.vectors import Steps, write_vectors
 
 _ENGINES: Mapping[str, type[CEngine | NumpyEngine]] = {"c": CEngine, "numpy": NumpyEngine}
 
@@ -63,22 +63,31 @@ class Simulator:
             if (owner := backend or cls.only_backend) and not isa.has_meaning(cls)
         }
 
-    def run(self, code: bytes, vectors: str | PathLike[str] | None = None) -> Timeline:
+    def run(
+        self, code: bytes, vectors: str | PathLike[str] | None = None, *, steps: bool = False
+    ) -> Timeline:
         """Run the instructions in `code` as one segment, and return their `Timeline`.
 
         The code may have up to 256 MiB. Whatever is wrong with it raises `StreamError`, and all
         that needs no data is checked before anything runs. `vectors` is a folder that gets test
-        vectors for Verilog's `$readmemh`.
+        vectors for Verilog's `$readmemh`, which with `steps` hold what each instruction changes.
         """
-        return self.run_placed(code, (), vectors)
+        return self.run_placed(code, (), vectors, steps=steps)
 
     def run_placed(
-        self, code: bytes, placed: Sequence[Placed], vectors: str | PathLike[str] | None = None
+        self,
+        code: bytes,
+        placed: Sequence[Placed],
+        vectors: str | PathLike[str] | None = None,
+        *,
+        steps: bool = False,
     ) -> Timeline:
         """Like `run`, for code that was encoded from some instructions of a program.
 
         One that writes to the host's memory beside the buffers that it was given is at fault too.
         """
+        if steps and vectors is None:
+            raise rt.RunError("`steps` are a part of test vectors, so give `vectors` too")
         sizes = {name: len(memory) for name, memory in self.memories.items()}
         with np.errstate(all="ignore"):
             segment = Segment(self._isa, code, self.memories)
@@ -86,15 +95,16 @@ class Simulator:
             ordering = Ordering(self._isa, segment.stream, queues)
             shadows = Shadows(self._isa, queues, with_operands, sizes, self._supplied)
             before = {name: each.copy() for name, each in self.memories.items() if vectors}
+            recorded = Steps(segment, shadows) if steps else None
             try:
-                self._execute(segment, ordering.order, shadows)
+                self._execute(segment, ordering.order, shadows, recorded)
             finally:
                 # A race comes first, since it may be why something else has gone wrong.
                 ordering.check_races(shadows.needs, shadows.need_memories, shadows.names)
         if placed and segment.meanings:
             operands.require_within_buffers(segment.stream, shadows, placed)
         if vectors is not None:
-            write_vectors(Path(vectors), segment.stream, shadows, before, self.memories)
+            write_vectors(Path(vectors), segment, shadows, before, recorded)
         waits = np.maximum(ordering.waits, shadows.needs)
         buses = [self._isa.bus_number(cls) for cls in self._isa.encodings]
         if buses.count(None) < len(buses):
@@ -109,18 +119,21 @@ class Simulator:
         """A call that runs the kernel of one encoded instruction, with no segment around it."""
         return partial(self._run_kernel, Segment(self._isa, word, self.memories), 0)
 
-    def _execute(self, segment: Segment, order: Array, shadows: Shadows) -> None:
+    def _execute(
+        self, segment: Segment, order: Array, shadows: Shadows, steps: Steps | None
+    ) -> None:
         """Run each instruction with a kernel, and give the engine the runs between them."""
         engine = _ENGINES[self.engine](segment, shadows) if segment.meanings else None
         has_kernel = np.array([not self._isa.has_meaning(cls) for cls in self._isa.encodings], bool)
-        stops = np.flatnonzero(has_kernel[segment.stream.kinds[order]]).tolist()
-        start = 0
-        for stop in (*stops, len(order)):
-            if engine is not None and start < stop:
-                engine.run(order[start:stop])
-            if stop < len(order):
-                self._run_kernel(segment, int(order[stop]), shadows)
-            start = stop + 1
+        is_alone = has_kernel[segment.stream.kinds[order]] | (steps is not None)
+        firsts = np.flatnonzero(is_alone | np.append(True, is_alone[:-1]))
+        for numbers in np.split(order, firsts)[1:]:
+            if engine is None or has_kernel[segment.stream.kinds[numbers[0]]]:
+                self._run_kernel(segment, int(numbers[0]), shadows)
+            else:
+                engine.run(numbers)
+            if steps is not None:
+                steps.add(int(numbers[0]))
 
     def _run_kernel(self, segment: Segment, number: int, shadows: Shadows | None = None) -> None:
         placed = segment.placed[number]

@@ -20,6 +20,7 @@ from nodegen_toolkit.targets.compiler.code.routines import (
 from nodegen_toolkit.targets.compiler.code.tokens import Span, Tokens
 from nodegen_toolkit.targets.errors import EncodingError
 from nodegen_toolkit.targets.layer_reports import LayerReport
+from nodegen_toolkit.targets.relocations import FARTHEST, Relocation
 
 
 class Region(NamedTuple):
@@ -42,6 +43,7 @@ class Linked(NamedTuple):
     code: bytes
     owners: Array
     purposes: list[Purpose]
+    relocations: list[Relocation]
 
 
 class _Call(NamedTuple):
@@ -65,8 +67,8 @@ def linked(machine: Machine, routines: Sequence[tuple[Routine, Sequence[Region]]
             if len(calls) > 1 and _may_go_first(calls[-2], calls[-1], operands, purposes):
                 calls[-2:] = calls[-1], calls[-2]
     starts = np.cumsum([0, *(sum(len(each.places) for each in call.template) for call in calls)])
-    commands = list(_commands(machine, calls, starts))
-    setters = list(setters_for(machine, commands))
+    commands, rooms = zip(*_commands(machine, calls, starts), strict=True)
+    setters, room = list(setters_for(machine, commands)), min(rooms)
     extras = []
     if machine.has_tokens:
         extras = _with_tokens(machine, calls, starts, commands, setters)
@@ -79,13 +81,23 @@ def linked(machine: Machine, routines: Sequence[tuple[Routine, Sequence[Region]]
     sizes = np.concatenate([np.full(len(e.places), e.encoding.format.nbytes) for e in everything])
     offsets = np.empty(len(order), np.int64)
     offsets[order] = np.cumsum(sizes[order]) - sizes[order]
-    code, first = np.zeros(sizes.sum(), np.uint8), 0
+    code, relocations, first = np.zeros(sizes.sum(), np.uint8), list[Relocation](), 0
     for each in everything:
         words = _encoded(each)
-        rows = sliding_window_view(code, words.shape[1], writeable=True)
-        rows[offsets[first : first + len(words)]], first = words, first + len(words)
+        at, first = offsets[first : first + len(words)], first + len(words)
+        sliding_window_view(code, words.shape[1], writeable=True)[at] = words
+        relocations += _relocations(each, at, room)
     sources = np.repeat([each.owner for each in calls], np.diff(starts))
-    return Linked(code.tobytes(), sources[np.minimum(places[order], len(sources) - 1)], purposes)
+    sources = sources[np.minimum(places[order], len(sources) - 1)]
+    return Linked(code.tobytes(), sources, purposes, relocations)
+
+
+def _relocations(commands: Commands, offsets: Array, room: int) -> Iterator[Relocation]:
+    fields = commands.encoding.format.fields
+    for name in (each for each in commands.steps if each in fields):
+        steps = np.broadcast_to(commands.steps[name], len(offsets))
+        for step in filter(None, np.unique(commands.steps[name]).tolist()):
+            yield Relocation(fields[name], step, offsets[steps == step], room)
 
 
 def _may_go_first(
@@ -118,22 +130,31 @@ def _resolved(
     return addresses, spans
 
 
-def _commands(machine: Machine, calls: Sequence[_Call], starts: Array) -> Iterator[Commands]:
-    """The commands of all calls, with one entry for each batch of a template."""
+def _commands(
+    machine: Machine, calls: Sequence[_Call], starts: Array
+) -> Iterator[tuple[Commands, int]]:
+    """The commands of all calls, with one entry for each batch of a template.
+
+    Each comes with the bytes by which its addresses on the host could grow.
+    """
     groups = defaultdict[int, list[int]](list)
     for number, call in enumerate(calls):
         groups[id(call.template)].append(number)
     for numbers in groups.values():
         addresses = np.array([calls[each].addresses for each in numbers], np.int64)
         for kind, places, given, moved in calls[numbers[0]].template:
-            values = dict(given)
+            values, steps, room = dict(given), {}, FARTHEST
             for name, value in given.items():
                 if name in moved:
                     values[name] = _placed(f"{kind}: {name!r}", moved[name], addresses, value)
+                    operand, unit, (_, high), modulus = moved[name]
+                    if calls[numbers[0]].spans[operand][0] is None and not modulus:
+                        steps[name] = unit
+                        room = int(min(room, (high - int(values[name].max())) * unit))
                 elif isinstance(value, list):
                     values[name] = np.tile(value, len(numbers))
             where = starts[numbers][:, None] + np.array(places)
-            yield Commands(machine.encodings[kind], where.reshape(-1), values)
+            yield Commands(machine.encodings[kind], where.reshape(-1), values, steps), room
 
 
 def _placed(what: str, address: Address, operands: Array, offsets: list[int]) -> Array:

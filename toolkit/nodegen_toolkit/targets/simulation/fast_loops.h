@@ -1,17 +1,11 @@
-/* What the C of every simulator uses. */
+/* For loops whose accesses are checked beforehand. It needs a machine of 64 bits. */
 
 #ifdef __AVX2__
 #include <immintrin.h>
 #endif
 
-/* An element at any byte of a memory. */
-#define AT(type, pointer) (((struct __attribute__((packed)) { type value; } *)(pointer))->value)
-
 /* No memory is as long as this. */
 #define LONGEST (1L << 42)
-
-/* Why an access fails. */
-enum { OUTSIDE = 1, UNWRITTEN };
 
 struct range { long start, end; };
 #define NO_RANGE ((struct range){__LONG_MAX__, -__LONG_MAX__})
