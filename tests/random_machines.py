@@ -23,6 +23,7 @@ import numpy as np
 import yaml
 
 import nodegen_runtime as rt
+from built_bundles import Built
 from drawn_layers import Layers
 from drawn_machines import Machine
 from drawn_networks import Network
@@ -102,6 +103,24 @@ def check_network(seed, folder):
     return len(timeline.layers) > timeline.launches
 
 
+def check_bundle(seed, folder):
+    """Checks one network as a bundle, whose shared memory lies at a drawn address."""
+    machine, random = machine_for_networks(seed), Random(f"address {seed}")
+    network = Network(seed, machine)
+    expected = rt.compile(network.function, optimize=False).run(network.feeds)
+    network.function.attach(pack_of(machine, folder).OPSET)
+    if not targets.partition(network.function, machine.name).device:
+        return False
+    last = "NET_DEVICE_LAST_ADDRESS"
+    address = random.choice([last, f"{last}/NET_DEVICE_ALIGNMENT/3*NET_DEVICE_ALIGNMENT"])
+    options = {"backend": machine.name, "plain": random.random() < 0.3}
+    with tempfile.TemporaryDirectory() as name:
+        built = Built(network.function, Path(name), f"-DDEVICE_ADDRESS={address}", **options)
+        for output, array in built.run(network.feeds).items():
+            np.testing.assert_array_equal(array, expected[output], f"{output} is wrong")
+    return True
+
+
 def check_setters(machine, instructions):
     """Each setter must change a register."""
     registers = {}
@@ -173,9 +192,12 @@ if __name__ == "__main__":
     parser.add_argument("first_seed", type=int, nargs="?", default=0)
     parser.add_argument("--jobs", type=int, default=1, help="processes, or 0 for one on each core")
     parser.add_argument("--networks", action="store_true", help="draw networks, and not layers")
+    parser.add_argument("--bundles", action="store_true", help="draw networks, and bundle them")
     parser.add_argument("--show", action="store_true", help="check just one pair, and print it")
     arguments = parser.parse_args()
     seed, check = arguments.first_seed, check_network if arguments.networks else check_pair
+    if arguments.bundles:
+        check, arguments.networks = check_bundle, True
     with tempfile.TemporaryDirectory() as name:
         if arguments.show:
             machine = (machine_for_networks if arguments.networks else machine_of)(seed)
