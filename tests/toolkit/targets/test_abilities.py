@@ -51,15 +51,15 @@ def test_a_rule_still_applies_where_the_device_loses_nothing(lane):
 
 
 def test_unsigned_levels_become_signed_where_they_are_made(npu):
-    """They pass a pool and a reshape, and the weights are unsigned too, as QLinearConv allows."""
+    """They pass a pool, a flip and a reshape. The weights are unsigned too."""
 
     def build(g, x):
         levels = g.quantize(x, constant(g, 0.1, "float32"), constant(g, 120, "uint8"))
-        levels = g.reshape(g.max_pool(levels, [2], [2]).result, [6, 20])
+        levels = g.reshape(g.flip(g.max_pool(levels, [2], [2]).result, [1]), [6, 20])
         return product(g, levels, g.constant("w", numbers(20, 9, dtype="uint8")), (120, 128))
 
     program = compiled(npu, *graph(build, numbers(1, 6, 40, dtype="float32")))
-    assert host_work(program) == ["Quantize", "MaxPool"]
+    assert host_work(program) == ["Quantize", "MaxPool", "Flip"]
 
 
 def test_a_zero_point_that_is_found_at_run_time_is_taken_off_afterwards(npu):

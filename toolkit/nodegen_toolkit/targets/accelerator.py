@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import product
+from itertools import groupby, product
 
 import nodegen_runtime as rt
 from nodegen_device_ops import RoutineInst, RoutineNode
@@ -208,9 +208,11 @@ class Accelerator(rt.Backend):
     def _optimize_for_host(self, function: rt.Function) -> None:
         host = find_backend(function, self.host)
         for run in fewest_runs(function.ordered(), self._is_on_device):
-            pure = [n for n in run.nodes if not n.has_side_effects and n.predicate is None]
-            if pure and not run.is_on_device:
-                optimize_for_host(function, pure, host)
+            # The functions that a node calls are shared out when their own turn comes.
+            for calls, nodes in groupby(run.nodes, lambda node: bool(node._function_fields)):
+                pure = [n for n in nodes if not n.has_side_effects and n.predicate is None]
+                if pure and not calls and not run.is_on_device:
+                    optimize_for_host(function, pure, host)
 
 
 def device_work(ir: rt.IRFunction, backend: str) -> Callable[[rt.Instruction], bool]:

@@ -14,6 +14,7 @@ import numpy as np
 import nodegen_ops as ops
 import nodegen_runtime as rt
 from nodegen_runtime.editing import erase_dead, replace
+from nodegen_runtime.fields import spread
 from nodegen_runtime.tensor import DType, as_dtype
 from nodegen_toolkit.targets.compiler.layers.formulas import constant_of, is_constant
 
@@ -24,8 +25,6 @@ _LEVELS: dict[type[rt.Node], list[tuple[int, int]]] = {
     ops.ConvolutionIntegerNode: [(0, 2), (1, 3)],
 }
 """The ops that subtract zero points from levels, with the places of both among their inputs."""
-_MOVERS = ops.ReshapeNode, ops.TransposeNode, ops.ConcatNode, ops.BroadcastNode, ops.MaxPoolNode
-"""These give the same elements whichever type the levels have."""
 
 
 def sign_levels(function: rt.Function, multiplies: Callable[[DType, DType], bool]) -> None:
@@ -70,7 +69,7 @@ def _convert(
     wanted = {node.inputs[place] for node, place in changed}
     for node in reversed(function.ordered()):
         if node.results and node.results[0] in wanted and node.predicate is None:
-            wanted.update(_sources(node))
+            wanted.update(node.inputs[place] for place in _sources(node))
 
     def levels(value: rt.Value) -> rt.Value:
         if value not in converted:
@@ -85,7 +84,7 @@ def _convert(
 
     for node in function.ordered():
         if node.results and node.results[0] in wanted and node.predicate is None and _sources(node):
-            inputs = [levels(each) if each in _sources(node) else each for each in node.inputs]
+            inputs = [levels(e) if n in _sources(node) else e for n, e in enumerate(node.inputs)]
             converted[node.results[0]] = _twin(function, node, inputs, new)
         elif type(node) in _LEVELS:
             inputs = [levels(e) if (node, n) in changed else e for n, e in enumerate(node.inputs)]
@@ -96,11 +95,14 @@ def _top_bit(dtype: DType) -> int:
     return 128 if dtype == _UINT8 else -128
 
 
-def _sources(node: rt.Node) -> list[rt.Value]:
-    """The inputs that give a node's levels their type, if it can simply give the other type."""
+def _sources(node: rt.Node) -> list[int]:
+    """The places of the inputs that give a node's levels their type, if either type will do."""
+    fields = spread(node.input_fields, node.input_groups)
     if isinstance(node, ops.QuantizeNode | ops.RequantizeNode | ops.RequantizeFixedNode):
-        return [node.zero_point]
-    return list(node.inputs) if isinstance(node, _MOVERS) else []
+        return [place for place, field in enumerate(fields) if field.name == "zero_point"]
+    places = [place for place, field in enumerate(fields) if field.name in node._moved_inputs]
+    allowed = [node.type_variables.get(fields[place].dtype, ()) for place in places]
+    return places if all(each in own for own in allowed for each in _BYTES) else []
 
 
 def _twin(function: rt.Function, node: rt.Node, inputs: list[rt.Value], dtype: DType) -> rt.Value:

@@ -262,6 +262,8 @@ def test_a_loop_is_compiled_once_and_counted_for_each_step(packs):
     assert (often.launches, often.device_cycles) == (5, 5 * once.device_cycles)
     assert targets.timeline(program).launches == 0 and "in 5 runs" in often.explain()
     assert targets.partition(function, "npu").device_multiply_adds == 6 * 16 * 16
+    with_c = rt.compile(function, import_module(f"{packs['npu']}.isa").Backend("c"))
+    assert targets.assemble(with_c).segments == binary.segments
 
 
 def test_only_the_branch_that_is_taken_is_counted(packs):
