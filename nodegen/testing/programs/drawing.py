@@ -1,6 +1,6 @@
 """Draws valid programs in which an instruction runs, and its results reach the host's memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from random import Random
@@ -103,6 +103,32 @@ def probed(isa: InstructionSet, program: Program, number: int, rng: Random) -> P
             _show_places(draft, memory, places, rng, _LONGEST_CHAIN)
         return _finished(draft)
     return None
+
+
+def overwritten(
+    isa: InstructionSet, program: Program, number: int, rng: Random
+) -> Iterator[tuple[Program, Program]]:
+    """Pairs of plain programs that show a place which one instruction of a program must not write.
+
+    The second of each pair has that instruction before the place is read. The places differ in one
+    bit of their address from one that it does write, as they would if a wire were missing.
+    """
+    own, image = program.instructions[number], program.image
+    with np.errstate(all="ignore"):
+        step = _draft(isa, program.instructions, image, rng, _MOST_TURNS, True).steps[number]
+    for memory, _, _, places, _ in (e for e in step.accesses if e.writes and e.memory != HOST):
+        for bit in reversed(range((isa.memories[memory].nbytes - 1).bit_length())):
+            draft = _draft(isa, [], image.copy(), rng, _MOST_TURNS, True)
+            with suppress(Stuck), np.errstate(all="ignore"):
+                near = places[-1] ^ 1 << bit
+                draft.add(own.kind, Aim(memory, near, writes=True))
+                count = len(draft.steps)
+                _show_places(draft, memory, near, rng, _LONGEST_CHAIN)
+                if without := _finished(draft):
+                    code = [*without.instructions[:count], own, *without.instructions[count:]]
+                    both = judged(isa, code, without.image)
+                    if both and np.array_equal(both.memories[HOST], without.memories[HOST]):
+                        yield without, both
 
 
 def _draft(

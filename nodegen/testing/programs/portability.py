@@ -43,15 +43,26 @@ def _with_short_shifts(meaning: Meaning) -> Meaning:
 
     def checked(term: Term, arguments: list[Term]) -> Term:
         if term.kind in SHIFTS and arguments[1].kind != "constant":
-            count, loads = arguments[1], loads_in(arguments[:1])
-            width = 8 * max((load.dtype.itemsize for load in loads), default=8)
-            limit = terms.constant(width, count.dtype)
+            count = arguments[1]
+            limit = terms.constant(_width(arguments[0]) or 64, count.dtype)
             is_short = terms.apply("lt", terms.apply("abs", count), limit)
             arguments[1] = requiring(terms, is_short, count, _NOT_PORTABLE)
         return terms.term(term.kind, term.dtype, *arguments, detail=term.detail)
 
     assignments = [each.changed(lambda term: term.rebuilt(checked)) for each in meaning.assignments]
     return meaning._replace(assignments=assignments)
+
+
+@cache
+def _width(term: Term) -> int:
+    """The bits of the widest element in a term, or of a product of elements. 0 if it has none."""
+    if term.kind == "load":
+        return 8 * term.dtype.itemsize
+    widths = [_width(each) for each in term.arguments]
+    if term.kind == "mul" and any(widths):
+        factors = zip(widths, term.arguments, strict=True)
+        return min(sum(width or 64 * (each.kind != "constant") for width, each in factors), 64)
+    return max(widths, default=0)
 
 
 def _with_addresses_in_range(isa: InstructionSet, meaning: Meaning) -> Meaning:

@@ -50,6 +50,9 @@ class Aim:
     patience: int = 8
     placed: set[object] = field(default_factory=set)
     """The accesses that have been given an address."""
+    clip: Term | None = None
+    """A minimum or a maximum in which one element is to lie just past the limit."""
+    clip_patience: int = 12
 
 
 class Draft(Trace):
@@ -88,7 +91,10 @@ class Draft(Trace):
             source = self.source(step)._replace(load=self.read)
             if step in self._aims:
                 source = source._replace(
-                    before_loop=self._check_loop, require=self._check, one_sided=self._check_side
+                    before_loop=self._check_loop,
+                    require=self._check,
+                    one_sided=self._check_side,
+                    before_primitive=self._check_data,
                 )
             try:
                 self.advance(source)
@@ -122,6 +128,8 @@ class Draft(Trace):
             aim.load = self._rng.choice(
                 [e for e in loads if meaning.memory_of(e) == aim.memory] or [None]
             )
+        if not aim.is_plain and (clips := _clips(kind)) and self._rng.random() < 0.7:
+            aim.clip = self._rng.choice(clips)
         self._redraw(step)
         return step
 
@@ -292,6 +300,32 @@ class Draft(Trace):
             aim.patience -= self._rng.random() < 0.3
             self._try(turns, 0, test, not holds)
 
+    def _check_data(self, turns: Turns, term: Term) -> None:
+        """See that the results of a step tell something about the elements that it reads."""
+        aim = self._aims[self.steps[self.done]]
+        if term is aim.clip and aim.clip_patience:
+            self._pass_limit(turns, term, aim)
+        elif term.kind == "mul" and aim.is_plain and aim.patience:
+            elements, factor = _elements_first(term)
+            if elements.has("load") and not factor.has("load") and not turns.value(factor).any():
+                aim.patience -= 1
+                self._try(turns, 0, factor, 1)
+
+    def _pass_limit(self, turns: Turns, clip: Term, aim: Aim) -> None:
+        """Bring an element just past a limit, where hardware is often off by one.
+
+        That also puts others near it. With random scales nearly all would be 0, or be clipped.
+        """
+        aim.clip_patience -= 1
+        value, limit = _elements_first(clip)
+        wanted = turns.number(limit) + (1 if clip.kind == "minimum" else -1)
+        if turns.number(value) != wanted:
+            self._try(turns, 0, value, wanted)
+            # A factor may be too coarse until the product is shifted further.
+            if counts := [each.arguments[1] for each in value.walk() if each.kind in SHIFTS]:
+                self._try(turns, 0, self._rng.choice(counts), self._rng.randrange(48))
+        aim.clip = None
+
     def _check_inside(self, access: Access) -> None:
         places, size = access.places, len(self.data[access.memory])
         if places.min() < 0 or places.max() >= size:
@@ -341,6 +375,20 @@ class Draft(Trace):
         else:
             return
         self.image[addresses] = values.astype(dtype).view(np.uint8).reshape(addresses.shape)
+
+
+@cache
+def _clips(kind: Kind) -> list[Term]:
+    """The minima and maxima of integers that depend on elements."""
+    values = [each.value for each in kind.meaning.assignments] if kind.meaning else []
+    terms = (term for value in values for term in value.walk())
+    clips = (each for each in terms if each.kind in ("minimum", "maximum"))
+    return [each for each in clips if each.dtype not in FLOAT and each.has("load")]
+
+
+def _elements_first(term: Term) -> list[Term]:
+    """The arguments of a term, with those that depend on elements first."""
+    return sorted(term.arguments, key=lambda each: not each.has("load"))
 
 
 @cache

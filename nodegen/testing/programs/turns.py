@@ -22,6 +22,8 @@ class Source(NamedTuple):
     require: Callable[[Turns, Term], None] = lambda turns, condition: None
     one_sided: Callable[[Turns, Term], None] = lambda turns, choice: None
     """Called with a "choose" term of which all turns take the same side."""
+    before_primitive: Callable[[Turns, Term], None] = lambda turns, term: None
+    """Called with an element-wise term, once its arguments are worked out."""
 
 
 class Turns:
@@ -87,7 +89,9 @@ class Turns:
                 ufunc: Any = numpy_function(REDUCTIONS[kind], term.dtype)
                 ufunc.at(totals, parents, inner.column(term.arguments[1]))
                 return totals
-        return np.asarray(numpy_function(term.kind, term.dtype)(*map(self.value, term.arguments)))
+        arguments = [self.value(each) for each in term.arguments]
+        self.source.before_primitive(self, term)
+        return np.asarray(numpy_function(term.kind, term.dtype)(*arguments))
 
     def _choose(self, term: Term) -> Any:
         test, then, otherwise = term.arguments
