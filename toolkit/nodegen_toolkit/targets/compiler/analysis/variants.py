@@ -170,7 +170,13 @@ class Variant:
 
     def granule(self, access: int) -> int:
         """The length in bytes of the runs that the blocks of the loops make an access touch."""
-        own = self.accesses[access]
+        return self._granules[access]
+
+    @cached_property
+    def _granules(self) -> list[int]:
+        return list(map(self._granule_of, self.accesses))
+
+    def _granule_of(self, own: Access) -> int:
         run = 1 if self.copies else own.dtype.itemsize
         pairs = zip(own.strides, self.loops, strict=True)
         for stride, block in sorted((each.number or 0, loop.block) for each, loop in pairs):

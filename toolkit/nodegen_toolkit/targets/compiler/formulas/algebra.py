@@ -13,6 +13,7 @@ Terms that are the same object have the same value, but for the sign of a float'
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,7 @@ class Algebra:
         self._arrays: dict[Term, Array] = {}
         self._known: set[Term] = set()
         self._ranks: dict[Term, int] = {}
+        self._whole = cache(self.terms.constant)
 
     def leaf(self, name: Hashable, dtype: DType, range: Range | None = None) -> Term:
         """A value of some type that is not known, though its `range` may be."""
@@ -64,7 +66,8 @@ class Algebra:
         return term
 
     def constant(self, value: Any, dtype: DType) -> Term:
-        return self.terms.constant(value, INDEX if is_integer(dtype) else dtype)
+        own = INDEX if is_integer(dtype) else dtype
+        return self._whole(value, own) if type(value) is int else self.terms.constant(value, own)
 
     def is_known(self, term: Term) -> bool:
         """Whether a term is made of constants and known leaves alone."""

@@ -121,17 +121,17 @@ def solve(
         for equation in equations:
             rest, unknown, slope, is_simple = -equation[1], None, 0, True
             for symbols, factor in equation[0].products:
-                missing = []
+                missing, degree = "", 0
                 for symbol in symbols:
                     if symbol in values:
                         factor *= values[symbol]
                     else:
-                        missing.append(symbol)
-                if not missing:
+                        missing, degree = symbol, degree + 1
+                if not degree:
                     rest += factor
                 elif factor:
-                    is_simple &= len(missing) == 1 and unknown in (None, missing[0])
-                    unknown, slope = missing[0], slope + factor
+                    is_simple &= degree == 1 and unknown in (None, missing)
+                    unknown, slope = missing, slope + factor
             if not is_simple:
                 unsolved.append(equation)
             elif unknown is None or not slope:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import nodegen_runtime as rt
+from nodegen_runtime.forking import cached_property
 from nodegen_runtime.formulas.terms import Term
 from nodegen_toolkit.targets.compiler.formulas.algebra import REDUCE, Algebra
 from nodegen_toolkit.targets.compiler.relaying import Relaying
@@ -82,11 +83,11 @@ class Layer:
     originals: Mapping[Term, Term]
     multiply_adds: int
 
-    @property
+    @cached_property
     def reduced(self) -> frozenset[int]:
         return frozenset(number for number, axis in enumerate(self.axes) if axis.is_reduced)
 
-    @property
+    @cached_property
     def windowed(self) -> frozenset[int]:
         """The axes that are part of a window."""
         windows = [e for each in self.tensors.values() for e in each.dimensions if not e.is_plain]
@@ -94,6 +95,14 @@ class Layer:
 
     def axes_of(self, term: Term) -> frozenset[int]:
         """The axes along which a part of the term varies."""
-        parts = term.ordered(lambda each: () if each.kind == REDUCE else each.arguments)
-        found = [self.result.axes if e.kind == REDUCE else self.leaf_axes.get(e, ()) for e in parts]
-        return frozenset[int]().union(*found)
+        if term not in self._axes:
+            parts = term.ordered(lambda each: () if each.kind == REDUCE else each.arguments)
+            own = [
+                self.result.axes if e.kind == REDUCE else self.leaf_axes.get(e, ()) for e in parts
+            ]
+            self._axes[term] = frozenset[int]().union(*own)
+        return self._axes[term]
+
+    @cached_property
+    def _axes(self) -> dict[Term, frozenset[int]]:
+        return {}

@@ -45,13 +45,13 @@ class Buffer:
     major: Buffer | None = None
     """The factor of a reduction that it is or helps to fill, if that has slots of its own."""
 
-    @property
+    @cached_property
     def is_on_host(self) -> bool:
         return self.place.memory == HOST
 
-    @property
+    @cached_property
     def has_slots(self) -> bool:
-        """Whether it holds tiles on the device, which take turns."""
+        """Whether it holds tiles on the device, which take turns. Ask once the flow is whole."""
         return self.tensor is None and not self.is_on_host
 
 
@@ -71,6 +71,19 @@ class Task:
     @cached_property
     def sources(self) -> list[Buffer]:
         return [each for each in dict.fromkeys(self.buffers) if each is not self.target]
+
+    @cached_property
+    def begins_target(self) -> bool:
+        """Whether it is the first to fill its target, and needs nothing that was there."""
+        return self.target.tasks[0] is self and self.sums == "in turn"
+
+    @cached_property
+    def reads_host(self) -> bool:
+        return any(each.is_on_host for each in self.sources)
+
+    @cached_property
+    def originals(self) -> set[Buffer | None]:
+        return {each.original for each in self.buffers}
 
     @cached_property
     def factors(self) -> list[int]:
@@ -106,6 +119,15 @@ class Dataflow:
             buffer.major = buffer if buffer in self.majors else buffer.major
             for source in (each for task in buffer.tasks for each in task.sources):
                 source.major = buffer.major
+
+    @cached_property
+    def repeats(self) -> dict[Task, frozenset[int]]:
+        """For each task, the axes along which it has to run anew for each tile."""
+        return {
+            task: each.varying | (self.layer.reduced if number in each.repeated else set())
+            for each in self.buffers
+            for number, task in enumerate(each.tasks)
+        }
 
     def _buffer(self, step: Step, family: int, axes: frozenset[int], in_total: bool) -> Buffer:
         """A buffer that any task may read."""

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
-from itertools import permutations, product
+from collections.abc import Iterator
+from itertools import permutations, product, starmap
 from typing import NamedTuple
 
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer
@@ -39,15 +39,68 @@ class _Share(NamedTuple):
     """A choice of `slots` for one major and the buffers that fill it, or for all other buffers.
 
     They are filled anew for that `fraction` of the result's tiles, and each unit, and after them
-    each bus, is then `busy` with that for some cycles. `nbytes` is what they take of each memory.
+    each bus, is then `busy` with that for some cycles. Done `in_turn`, that takes so long for each
+    tile. Some of it may run `alone`, for want of a second slot. They take `nbytes` of each memory.
     """
 
     slots: dict[Buffer, int]
-    is_single: bool
     fraction: float
     busy: list[float]
+    in_turn: float
+    alone: float
     traffic: float
     nbytes: dict[str, int]
+
+
+class _Choice(NamedTuple):
+    """Some shares together.
+
+    Each of the `phases` has its fraction of the tiles, each unit's work, and what cannot overlap.
+    """
+
+    slots: dict[Buffer, int]
+    phases: list[tuple[float, list[float], float]]
+    in_turn: float
+    traffic: float
+    nbytes: dict[str, int]
+
+
+class _Filling(NamedTuple):
+    """How a `buffer` is filled once, which reads `moved` bytes for each source on the host.
+
+    Each of its `tasks` has its sources, whether it is repeated, its cycles, and the places of its
+    unit and its bus in `busy`.
+    """
+
+    buffer: Buffer
+    moved: float
+    tasks: list[tuple[list[Buffer], bool, float, list[int]]]
+
+
+def _fillings(sizing: Sizing) -> dict[Buffer | None, list[_Filling]]:
+    """The fillings for each major, and for no major, each before those of its sources."""
+    machine = sizing.tiling.options.coverers.machine
+    found: dict[Buffer | None, list[_Filling]] = {each: [] for each in (None, *sizing.flow.majors)}
+    for buffer in reversed(sizing.flow.buffers):
+        tasks, moved = [], 0.0
+        for number, task in enumerate(buffer.tasks):
+            work = sizing.works[task]
+            places = [work.cover.variant.unit]
+            if (bus := machine.buses[work.cover.variant.encoding]) is not None:
+                places.append(len(machine.isa.units) + 1 + bus)
+            tasks.append((task.sources, number in buffer.repeated, work.cycles, places))
+            moved = _moved(sizing, buffer) if task.reads_host else moved
+        if tasks:
+            found[buffer.major].append(_Filling(buffer, moved, tasks))
+    return found
+
+
+def _moved(sizing: Sizing, buffer: Buffer) -> float:
+    """The bytes of a buffer's tiles, on average."""
+    nbytes, counts = float(sizing.nbytes.get(buffer, 0)), sizing.tiling.blocking.counts
+    for axis in buffer.axes:
+        nbytes *= counts[axis] / (sizing.counts[axis] * sizing.sizes[axis])
+    return nbytes * sizing.tiling.share_read(buffer, sizing.sizes)
 
 
 def estimates(sizing: Sizing, most_slots: float) -> Iterator[Estimate]:
@@ -60,15 +113,19 @@ def estimates(sizing: Sizing, most_slots: float) -> Iterator[Estimate]:
     shared = [
         e for e in roles if core and all(set(e) <= core.buffers[n].axes for n in core.factors)
     ]
+    fillings = _fillings(sizing)
     for turn in permutations([each for each in roles if each and each not in shared]):
         order = tuple(axis for role in (*shared, *turn) for axis in role)
-        yield from _Loops(sizing, order).estimates(most_slots)
+        yield from _Loops(sizing, order, fillings).estimates(most_slots)
 
 
 class _Loops:
     """One order of the loops over the result's tiles, inside which those of the reduction run."""
 
-    def __init__(self, sizing: Sizing, order: tuple[int, ...]) -> None:
+    def __init__(
+        self, sizing: Sizing, order: tuple[int, ...], fillings: dict[Buffer | None, list[_Filling]]
+    ) -> None:
+        self._fillings = fillings
         self._sizing, self._order, self._flow = sizing, order, sizing.flow
         flow, counts = sizing.flow, sizing.counts
         self._tiles = math.prod(counts[each] for each in order)
@@ -103,7 +160,7 @@ class _Loops:
         return fills
 
     def estimates(self, most_slots: float) -> Iterator[Estimate]:
-        choices = []
+        choices = [_Choice({}, [(1.0, [0.0] * (self._units + self._buses), 0.0)], 0, 0, {})]
         for major in (None, *self._flow.majors):
             fills = self._fills[major or self._flow.result]
             counts = {
@@ -116,78 +173,70 @@ class _Loops:
             ]
             kept = {held for each in stages for held in self._fills[each] if held > 2}
             pairs = [(e, n) for e in sorted(counts) for n in (0, *sorted(kept)) if not 0 < n <= e]
-            choices.append([self._share(major, *each) for each in pairs if max(each) <= most_slots])
-        found = [self._estimate(each) for each in product(*choices) if self._may_fit(each)]
-        for key in (lambda each: each[:2], lambda each: each[1::-1]):
+            shares = [self._share(major, *each) for each in pairs if max(each) <= most_slots]
+            choices = list(filter(None, starmap(self._with, product(choices, shares))))
+        found, fitting = list(map(self._estimate, choices)), None
+        for key in (operator.itemgetter(0, 1), operator.itemgetter(1, 0)):
             for cycles, traffic, hidden, slots in sorted(found, key=key):
+                if slots is fitting:
+                    break
                 if self._sizing.allocated(slots):
-                    counts_in_order = tuple(slots.get(each, 1) for each in self._flow.buffers)
+                    fitting = slots
+                    counts_in_order = tuple([slots.get(each, 1) for each in self._flow.buffers])
                     schedule = Schedule(self._sizing.sizes, self._order, counts_in_order)
                     yield Estimate(self._sizing.tiling, schedule, cycles, traffic, hidden)
                     break
 
     def _share(self, major: Buffer | None, count: int, kept: int) -> _Share:
-        sizing, machine = self._sizing, self._coverers.machine
         slots, nbytes, busy = {}, dict[str, int](), [0.0] * (self._units + self._buses)
-        traffic, fraction, requests = 0.0, 1.0, dict[Buffer, int]()
-        for buffer in reversed(self._flow.buffers):
-            if buffer.major is not major or not buffer.tasks:
-                continue
+        traffic, fraction, sizes = 0.0, 1.0, self._sizing.nbytes
+        requests: dict[Buffer, int] = {}
+        for buffer, moved, tasks in self._fillings[major]:
             levels = self._fills[buffer]
             own = count if buffer is major else min(kept or min(count, 2), *levels.values())
-            fills = min(each for held, each in levels.items() if held <= own)
-            fills = min(fills, requests.get(buffer, fills))
+            fills = requests.get(buffer, levels[1])
+            for held, each in levels.items():
+                if held <= own and each < fills:
+                    fills = each
             if buffer is major:
                 fraction = fills / (self._tiles * self._steps)
-            if buffer.has_slots:
+            if buffer in sizes:
                 memory, slots[buffer] = buffer.place.memory, own
-                nbytes[memory] = nbytes.get(memory, 0) + own * sizing.nbytes[buffer]
-            for number, task in enumerate(buffer.tasks):
-                runs = fills * (self._steps if number in buffer.repeated else 1)
-                variant, cycles = sizing.works[task].cover.variant, sizing.works[task].cycles
-                busy[variant.unit] += cycles * runs / (self._tiles * fraction)
-                if (bus := machine.buses[variant.encoding]) is not None:
-                    busy[self._units + bus] += cycles * runs / (self._tiles * fraction)
-                for source in task.sources:
-                    requests[source] = max(requests.get(source, 0), runs)
-                    traffic += runs * self._moved(buffer) if source.is_on_host else 0
-        return _Share(slots, count == 1, fraction, busy, traffic, nbytes)
+                nbytes[memory] = nbytes.get(memory, 0) + own * sizes[buffer]
+            for sources, is_repeated, cycles, places in tasks:
+                runs = fills * self._steps if is_repeated else fills
+                for place in places:
+                    busy[place] += cycles * runs / (self._tiles * fraction)
+                for source in sources:
+                    if source.is_on_host:
+                        traffic += runs * moved
+                    elif runs > requests.get(source, 0):
+                        requests[source] = runs
+        total = sum(busy[: self._units])
+        alone = total - busy[self._core_unit] if count == 1 else 0
+        return _Share(slots, fraction, busy, total * fraction, alone, traffic, nbytes)
 
-    def _moved(self, buffer: Buffer) -> float:
-        """The bytes of a buffer's tiles, on average."""
-        sizing, counts = self._sizing, self._sizing.tiling.blocking.counts
-        nbytes = float(sizing.nbytes.get(buffer, 0))
-        for axis in buffer.axes:
-            nbytes *= counts[axis] / (sizing.counts[axis] * sizing.sizes[axis])
-        return nbytes * sizing.tiling.share_read(buffer, sizing.sizes)
+    def _with(self, choice: _Choice, share: _Share) -> _Choice | None:
+        """A choice with one more share, unless they cannot fit."""
+        nbytes = dict(choice.nbytes)
+        for memory, own in share.nbytes.items():
+            nbytes[memory] = nbytes.get(memory, 0) + own
+            if nbytes[memory] > self._sizing.rooms[memory]:
+                return None
+        phases, rest = [], 1 - share.fraction
+        for part, busy, serial in choice.phases:
+            both = list(map(operator.add, busy, share.busy))
+            phases.append((part * share.fraction, both, serial + share.alone))
+        if rest:
+            phases += [(part * rest, busy, serial) for part, busy, serial in choice.phases]
+        totals = choice.in_turn + share.in_turn, choice.traffic + share.traffic
+        return _Choice(choice.slots | share.slots, phases, *totals, nbytes)
 
-    def _may_fit(self, shares: Sequence[_Share]) -> bool:
-        used: dict[str, int] = {}
-        for share in shares:
-            for memory, nbytes in share.nbytes.items():
-                used[memory] = used.get(memory, 0) + nbytes
-        return all(nbytes <= self._sizing.rooms[name] for name, nbytes in used.items())
-
-    def _estimate(self, shares: Sequence[_Share]) -> tuple[float, float, float, dict[Buffer, int]]:
+    def _estimate(self, choice: _Choice) -> tuple[float, float, float, dict[Buffer, int]]:
         """The cycles, the traffic, the hidden cycles and the slots."""
-        core, slots = self._core_unit, dict[Buffer, int]()
-        # Each phase has its fraction of the tiles, each unit's work, and what cannot overlap.
-        phases = [(1.0, [0.0] * len(shares[0].busy), 0.0)]
-        traffic = in_turn = 0.0
-        for share in shares:
-            slots |= share.slots
-            total = sum(share.busy[: self._units])
-            traffic, in_turn = traffic + share.traffic, in_turn + total * share.fraction
-            alone = total - share.busy[core] if share.is_single else 0
-            with_it = [
-                (part * share.fraction, list(map(operator.add, busy, share.busy)), serial + alone)
-                for part, busy, serial in phases
-            ]
-            rest = 1 - share.fraction
-            phases = with_it + [
-                (part * rest, busy, serial) for part, busy, serial in phases if rest
-            ]
-        steady = sum(part * max(*busy, busy[core] + serial) for part, busy, serial in phases)
+        (slots, phases, in_turn, traffic, _), core, steady = choice, self._core_unit, 0.0
+        for part, busy, serial in phases:
+            steady += part * max(*busy, busy[core] + serial)
         cycles = min(steady * self._tiles + self._ends, in_turn * self._tiles)
         hidden = in_turn * self._tiles - cycles
         for task, load in self._tables:

@@ -4,6 +4,7 @@ Both keep their own order. Of the next load and the next other statement, the on
 first goes first. So a unit that both loads and stores is not held up by a store that must wait.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -32,8 +33,8 @@ class Statement(NamedTuple):
     @property
     def is_load(self) -> bool:
         """Whether it only fills a slot from the host."""
-        is_plain = self.task.target.tasks[0] is self.task and self.task.sums == "in turn"
-        return is_plain and len(self.slots) > 1 and bool(self.slots[0]) and not any(self.slots[1:])
+        slots = self.slots
+        return self.task.begins_target and len(slots) > 1 and bool(slots[0]) and not any(slots[1:])
 
 
 def interleaved(
@@ -45,18 +46,19 @@ def interleaved(
     """For each statement of a stream, how many of the other must go before it."""
     uses: tuple[dict[object, int], dict[object, int]] = {}, {}
     for statement in statements:
-        side, slots = statement.is_load, [each for each in statement.slots if each]
+        side, needed = statement.is_load, 0
         streams[side].append(statement)
-        needs[side].append(max((uses[not side].get(each, 0) for each in slots), default=0))
-        uses[side].update(dict.fromkeys(slots, len(streams[side])))
+        for slot in filter(None, statement.slots):
+            needed = max(needed, uses[not side].get(slot, 0))
+            uses[side][slot] = len(streams[side])
+        needs[side].append(needed)
     clock, done, order = _Clock(coverers), [0, 0], list[Statement]()
-    while len(order) < len(statements):
-        starts = [
-            (clock.start_of(streams[side][done[side]]), side)
-            for side in (0, 1)
-            if done[side] < len(streams[side]) and needs[side][done[side]] <= done[not side]
-        ]
-        start, first = min(starts)
+    for _ in statements:
+        start, first = math.inf, 0
+        for side in (False, True):
+            if done[side] < len(streams[side]) and needs[side][done[side]] <= done[not side]:
+                own = clock.start_of(streams[side][done[side]])
+                start, first = (own, side) if own < start else (start, first)
         order.append(streams[first][done[first]])
         clock.run(order[-1], start)
         done[first] += 1
@@ -80,8 +82,12 @@ class _Clock:
         target, *sources = statement.slots
         variant = statement.work.cover.variant
         start = max(self.free[variant.unit], self._used[target] if target else 0)
-        start = max(start, self._buses.get(self._coverers.machine.buses[variant.encoding], 0))
-        return max([start, *(self._written[each] for each in sources if each)])
+        if self._buses:
+            start = max(start, self._buses.get(self._coverers.machine.buses[variant.encoding], 0))
+        for slot in sources:
+            if slot and self._written[slot] > start:
+                start = self._written[slot]
+        return start
 
     def run(self, statement: Statement, start: float) -> None:
         cover, slots = statement.work.cover, statement.slots
@@ -94,4 +100,5 @@ class _Clock:
             self._buses[bus] = start + cycles
         self._written[slots[0]] = end = start + cycles + self._latencies[unit]
         for slot in slots:
-            self._used[slot] = max(self._used[slot], end)
+            if end > self._used[slot]:
+                self._used[slot] = end

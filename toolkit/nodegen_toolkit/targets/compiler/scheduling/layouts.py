@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from nodegen_runtime.forking import cached_property
 from nodegen_toolkit.targets.compiler.layers.layer import Tensor, axes_in, steps_of
@@ -44,9 +45,9 @@ class Whole(NamedTuple):
 
 
 class Layouts:
-    """The parts of each buffer in one style."""
+    """The parts of each buffer in one style. `known` keeps them for the blocking's other styles."""
 
-    def __init__(self, blocking: Blocking, style: Style) -> None:
+    def __init__(self, blocking: Blocking, style: Style, known: dict[object, Any]) -> None:
         self.blocking, self.style = blocking, style
         self.windows = dict(zip(blocking.flow.buffers, style.windows, strict=True))
         self.parts: dict[Buffer, tuple[Part, ...]] = {}
@@ -54,16 +55,23 @@ class Layouts:
         self.wholes: dict[Buffer, Whole] = {}
         for buffer in blocking.flow.buffers:
             order, host_order = style.orders[buffer.family]
+            windows = self.windows[buffer.original or buffer]
             if buffer.tensor is not None:
-                storage = blocking.storages.get(buffer)
-                is_kept = storage is not None and (host_order is None or not buffer.is_on_host)
-                kept = self._kept(buffer, buffer.tensor, storage) if storage and is_kept else None
-                self.wholes[buffer] = kept or self._relaid(buffer, buffer.tensor, host_order)
+                if (key := (buffer, host_order, windows)) not in known:
+                    known[key] = self._whole_of(buffer, buffer.tensor, host_order)
+                self.wholes[buffer] = known[key]
             else:
                 own = host_order or order if buffer.is_on_host else order
-                self.parts[buffer] = tuple(
-                    sorted(self._held(buffer), key=lambda e: rank_of(blocking, own, e))
-                )
+                if (key := (buffer, own, windows)) not in known:
+                    rank = partial(rank_of, blocking, own)
+                    known[key] = tuple(sorted(self._held(buffer), key=rank))
+                self.parts[buffer] = known[key]
+
+    def _whole_of(self, buffer: Buffer, tensor: Tensor, order: Order | None) -> Whole:
+        storage = self.blocking.storages.get(buffer)
+        is_kept = storage is not None and (order is None or not buffer.is_on_host)
+        kept = self._kept(buffer, tensor, storage) if storage and is_kept else None
+        return kept or self._relaid(buffer, tensor, order)
 
     @cached_property
     def relaid(self) -> list[Buffer]:
@@ -185,9 +193,8 @@ class Layouts:
 
 def with_variables(strides: dict[Part, int]) -> dict[Part, int]:
     """The strides of some parts, and those of each variable in a window as if it were a part."""
-    own = {
-        ((variable, 1),): factor * each
-        for part, each in strides.items()
-        for variable, factor in part
-    }
-    return strides | own
+    found = dict(strides)
+    for part, stride in strides.items():
+        if len(part) != 1 or part[0][1] != 1:
+            found.update({((variable, 1),): factor * stride for variable, factor in part})
+    return found

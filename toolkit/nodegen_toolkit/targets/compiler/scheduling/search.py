@@ -11,7 +11,7 @@ import operator
 from bisect import bisect_left
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple, TypeAlias
 
 from nodegen_toolkit.targets.compiler.errors import Unsupported
@@ -20,7 +20,7 @@ from nodegen_toolkit.targets.compiler.scheduling.parts import part_of
 from nodegen_toolkit.targets.compiler.scheduling.sizing import Sizing
 from nodegen_toolkit.targets.compiler.scheduling.statements import Statements
 from nodegen_toolkit.targets.compiler.scheduling.styles import Style, Styles
-from nodegen_toolkit.targets.compiler.scheduling.tiles import Options, Sizes, Tile, Tiling
+from nodegen_toolkit.targets.compiler.scheduling.tiles import Options, Sizes, Tiling
 from nodegen_toolkit.targets.stream import MOST_INSTRUCTIONS
 from nodegen_toolkit.targets.tiling import MOST_TILES, tile_sizes
 
@@ -42,6 +42,9 @@ may suit other blocks or main axes badly, which gives them a handicap."""
 _LEAST_STEP = 0.001
 _HOPELESS = 2
 """It is not even tried if its reduction alone takes this many times as long as that."""
+_OUTCLASSED = 0.05
+"""A choice is not estimated in full if part of its work costs this much more than a rival does."""
+_IMPOSSIBLE: _Score = math.inf, math.inf
 _TIMED, _TRIED, _TIMED_STATEMENTS = 4, 40, 20_000
 
 
@@ -174,6 +177,9 @@ def _timed(
             # Styles that differ only in what does not matter have the same estimate.
             if (key := (each.tiling.host_cycles, *each[1:])) not in tried:
                 tried.add(key)
+                if timed and _is_behind(each, min(cycles for cycles, _, _ in timed) * _SLACK):
+                    count += 1
+                    continue
                 try:
                     statements = Statements(each.tiling, each.schedule)
                 except Unsupported as problem:
@@ -186,6 +192,13 @@ def _timed(
     least = min((each[1].traffic for each in near), default=0)
     lean_ones = [each for each in near if each[1].traffic <= least * _SLACK]
     return min(lean_ones, key=lambda each: each[0])[1:] if near else None
+
+
+def _is_behind(estimate: Estimate, cycles: float) -> bool:
+    """Whether a schedule is sure to take more than some cycles, as `_cycles` counts them."""
+    tiling, sizes, extra = estimate.tiling, estimate.schedule.sizes, _cycles(estimate, 1) - 1
+    tiles = list(map(operator.truediv, tiling.blocking.counts, sizes))
+    return not Sizing(tiling, sizes).may_finish_in(cycles - extra, tiles)
 
 
 class _Search:
@@ -203,6 +216,9 @@ class _Search:
             self._sizes[axis] = [blocking.counts[axis]]
         self._tilings: dict[Style, Tiling] = {}
         self._scores: dict[tuple[Style, Sizes], _Score] = {}
+        self._outclassed: dict[tuple[Style, Sizes], _Score] = {}
+        """For each choice that was given up half way, the score that it could not beat."""
+        self._least_traffic = math.inf
         self.found: list[Estimate] = []
         self.nearest: tuple[float, str] = math.inf, ""
         """What stopped the choice that came nearest to being possible."""
@@ -219,7 +235,7 @@ class _Search:
         if is_small:
             self._first = tuple(each[0] for each in self._sizes)
         elif to_beat < math.inf and self._core_cycles() > _HOPELESS * to_beat:
-            return math.inf, math.inf
+            return _IMPOSSIBLE
         self.restyle()
         return self._score(self._style, self._first)
 
@@ -263,11 +279,8 @@ class _Search:
         return _cost(rival) + (-_LEAST_GAIN if is_alike else _HANDICAP)
 
     def _core_cycles(self) -> float:
-        sizing, core = (
-            Sizing(self._tiling(self._style), self._first),
-            self._options.blocking.flow.core,
-        )
-        work = core and sizing.tiling.work(core, Tile((0,) * len(self._first), self._first))
+        sizing = Sizing(self._tiling(self._style), self._first)
+        work = sizing.flow.core and sizing.tiling.work(sizing.flow.core, sizing.first)
         return work.cover.cycles * math.prod(sizing.counts) if work else 0
 
     def descend(self, starts_twice: bool = True) -> None:
@@ -283,7 +296,7 @@ class _Search:
 
     def safest(self) -> list[Estimate]:
         """The estimates of a search in which the host pads all, so that no tile has an edge."""
-        self.found, self._scores = [], {}
+        self.found, self._scores, self._outclassed = [], {}, {}
         self._styles.leave_pads_to_host()
         self._style = self._styles.first
         self.probe(None, is_small=True)
@@ -314,8 +327,8 @@ class _Search:
                 tiling, tuple(own[place] for own, place in zip(self._sizes, places, strict=True))
             )
 
-        def priority(axis: int) -> tuple[bool, bool, bool, int]:
-            is_reduced, before = axis in blocking.layer.reduced, sizing().fullness()
+        def priority(before: float, axis: int) -> tuple[bool, bool, bool, int]:
+            is_reduced = axis in blocking.layer.reduced
             places[axis] -= 1
             helps = sizing().fullness() < before
             places[axis] += 1
@@ -327,21 +340,19 @@ class _Search:
                 self._sizes[axis][places[axis]] * blocking.blocks[axis],
             )
 
-        while sizing().fullness(1 if like else 2) > 1 and any(places):
-            places[max((n for n, place in enumerate(places) if place), key=priority)] -= 1
+        while (fullness := sizing().fullness()) * (1 if like else 2) > 1 and any(places):
+            axes = (axis for axis, place in enumerate(places) if place)
+            places[max(axes, key=partial(priority, fullness))] -= 1
         return sizing().sizes
 
     def _best_style(self, style: Style, sizes: Sizes) -> Style:
-        def score(each: Style) -> _Score:
-            return self._score(each, sizes)
-
         while True:
             before = style
             for changed in self._styles.neighbours():
-                style = min([style, *changed(style)], key=score)
-            if style == before and score(style)[0] and not self._has_rival:
+                style, _ = self._best([style, *changed(style)], [sizes])
+            if style == before and self._score(style, sizes)[0] and not self._has_rival:
                 for changed in self._styles.wide_neighbours():
-                    style = min([style, *changed(style)], key=score)
+                    style, _ = self._best([style, *changed(style)], [sizes])
             if style == before:
                 return style
 
@@ -352,12 +363,11 @@ class _Search:
         while True:
             before = score(sizes)
             for axis in range(len(sizes)):
-                sizes = min(
-                    [sizes, *self._moved(sizes, axis, (1, -1, 2, -2, 4, -4, 99))], key=score
-                )
+                others = self._moved(sizes, axis, (1, -1, 2, -2, 4, -4, 99))
+                _, sizes = self._best([style], [sizes, *others])
             if not _gains(before, score(sizes)):
                 # In a full memory, one axis can grow only if another shrinks.
-                sizes = min([sizes, *self._traded(sizes)], key=score)
+                _, sizes = self._best([style], [sizes, *self._traded(sizes)])
             if not _gains(before, score(sizes)):
                 return sizes
 
@@ -378,12 +388,26 @@ class _Search:
                     steps = (-1, place - own.index(sizes[shrunk]))
                     yield from self._moved(larger, shrunk, steps) if larger != sizes else ()
 
-    def _score(self, style: Style, sizes: Sizes) -> _Score:
-        if (style, sizes) not in self._scores:
-            self._scores[style, sizes] = self._new_score(self._tiling(style), sizes)
-        return self._scores[style, sizes]
+    def _best(self, styles: Sequence[Style], sizes: Sequence[Sizes]) -> tuple[Style, Sizes]:
+        """The first of the pairs whose score is least."""
+        best, least = (styles[0], sizes[0]), _IMPOSSIBLE
+        for each in product(styles, sizes):
+            if (score := self._score(*each, rival=least)) < least:
+                best, least = each, score
+        return best
 
-    def _new_score(self, tiling: Tiling, sizes: Sizes) -> _Score:
+    def _score(self, style: Style, sizes: Sizes, rival: _Score = _IMPOSSIBLE) -> _Score:
+        """The score of a choice. One that is well behind a `rival` may count as impossible."""
+        key = style, sizes
+        score = self._scores.get(key)
+        if score is None and rival > self._outclassed.get(key, (0, 0)):
+            if score := self._new_score(self._tiling(style), sizes, rival):
+                self._scores[key] = score
+            else:
+                self._outclassed[key] = rival
+        return score or _IMPOSSIBLE
+
+    def _new_score(self, tiling: Tiling, sizes: Sizes, rival: _Score) -> _Score | None:
         sizing, tasks = Sizing(tiling, sizes), len(tiling.blocking.flow.tasks)
         if (fullness := sizing.fullness()) > 1:
             return self._failed(
@@ -391,9 +415,17 @@ class _Search:
             )
         if (count := math.prod(sizing.counts)) > MOST_TILES:
             return self._failed(tasks + 1, count, f"it needs more than {MOST_TILES:,} tiles")
+        if not rival[0]:
+            cost = rival[1] + _OUTCLASSED - _cost_of(1, self._least_traffic)
+            if not sizing.may_finish_in(math.exp(cost) - tiling.host_cycles, sizing.counts):
+                return None
+        # With as many problems as its rival has, it can only win by being less full.
+        most = max(rival[0] - (fullness >= rival[1]), 0) if rival[0] < tasks else math.inf
+        if len(missing := sizing.missing(most)) > most:
+            return None
         problems = [
             f"{task.matches[0].variant.name} cannot step through its operands in any layout"
-            for task in sizing.missing()
+            for task in missing
         ]
         for buffer in tiling.relaid:
             if not buffer.is_on_host:
@@ -411,6 +443,7 @@ class _Search:
             return self._failed(
                 0.5, fullness, "its buffers do not fit where the instructions reach"
             )
+        self._least_traffic = min(self._least_traffic, *(each.traffic for each in found))
         return 0, min(map(_cost, found))
 
     def _failed(self, distance: float, size: float, problem: str) -> _Score:

@@ -5,14 +5,14 @@ while another is in use, or enough to keep the tiles that an outer loop will nee
 """
 
 import math
-from collections import Counter
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from nodegen_runtime.forking import cached_property
 from nodegen_toolkit.targets.compiler.formulas.polynomials import rounded_up
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Task
 from nodegen_toolkit.targets.compiler.scheduling.tiles import Sizes, Tile, Tiling, Work
-from nodegen_toolkit.targets.compiler.selection.covers import Reach
 
 
 class Slots(NamedTuple):
@@ -23,7 +23,7 @@ class Slots(NamedTuple):
     number: int
 
 
-Allocation: TypeAlias = tuple[dict[Buffer, Slots], Counter[str]]
+Allocation: TypeAlias = tuple[dict[Buffer, Slots], dict[str, int]]
 
 
 class Sizing:
@@ -33,34 +33,59 @@ class Sizing:
         self.tiling, self.sizes, self.flow = tiling, sizes, tiling.blocking.flow
         self.rooms = tiling.options.rooms
         self.counts = [-(-n // size) for n, size in zip(tiling.blocking.counts, sizes, strict=True)]
-        self.nbytes = {e: tiling.nbytes(e, sizes) for e in self.flow.buffers if e.has_slots}
+        self.nbytes = tiling.nbytes(sizes)
+        self.first = Tile((0,) * len(sizes), sizes)
         self.works: dict[Task, Work] = {}
-        self._reaches: dict[Buffer, Reach] = {}
 
-    def fullness(self, slots: int = 1) -> float:
-        """The share of the fullest memory that so many slots for each buffer would take."""
-        used: Counter[str] = Counter()
+    def fullness(self) -> float:
+        """The share of the fullest memory that one slot for each buffer would take."""
+        used = dict.fromkeys(self.rooms, 0)
         for buffer, nbytes in self.nbytes.items():
-            used[buffer.place.memory] += nbytes * slots
-        return max((n / (self.rooms[name] or 0.5) for name, n in used.items()), default=0)
+            used[buffer.place.memory] += nbytes
+        return max([n / (self.rooms[name] or 0.5) for name, n in used.items()], default=0)
 
-    def missing(self) -> list[Task]:
-        """Find the work of each task on the first tile, and return those that have none."""
-        tiling, tile = self.tiling, Tile((0,) * len(self.sizes), self.sizes)
-        for task in self.flow.tasks:
-            work = tiling.work(task, tile)
+    def may_finish_in(self, cycles: float, tiles: Sequence[float]) -> bool:
+        """False if a task has no work, or if a unit needs more even with no tile filled twice.
+
+        Each axis counts as having so many `tiles`. The tasks that run most often are tried first,
+        since finding their work takes long.
+        """
+        runs = {
+            task: math.prod(map(tiles.__getitem__, axes))
+            for task, axes in self.flow.repeats.items()
+        }
+        busy: defaultdict[int, float] = defaultdict(float)
+        for task in sorted(runs, key=runs.__getitem__, reverse=True) if cycles > 0 else ():
+            work = self.tiling.work(task, self.first)
+            if work is None:
+                return False
+            busy[unit := work.cover.variant.unit] += work.cover.cycles * runs[task]
+            if busy[unit] > cycles:
+                return False
+        return cycles > 0
+
+    def missing(self, most: float = math.inf) -> list[Task]:
+        """Find the work of each task on the first tile, and return those that have none.
+
+        It stops once over `most` are missing. The core is the likeliest, and so goes first.
+        """
+        tiling, count = self.tiling, 0
+        for task in dict.fromkeys(filter(None, (self.flow.core, *self.flow.tasks))):
+            work = tiling.work(task, self.first)
             is_whole = work and tiling.options.coverers.cycles(work.cover) < math.inf
-            if work and is_whole and self._is_aligned(task, work, tile):
+            if work and is_whole and self._is_aligned(task, work):
                 self.works[task] = work
-                self._add_reaches(task, work)
+            elif (count := count + 1) > most:
+                break
+        self.works = {each: self.works[each] for each in self.flow.tasks if each in self.works}
         return [each for each in self.flow.tasks if each not in self.works]
 
-    def _is_aligned(self, task: Task, work: Work, first: Tile) -> bool:
+    def _is_aligned(self, task: Task, work: Work) -> bool:
         """Whether the first tiles of the whole tensors start where a command can."""
         for buffer, reach, shift in zip(task.buffers, work.cover.reaches, work.shifts, strict=True):
             if buffer.tensor is None or reach.step == 1:
                 continue
-            start = self.tiling.start_in_whole(buffer, first)
+            start = self.tiling.start_in_whole(buffer, self.first)
             steps = [
                 self.tiling.wholes[buffer].strides.get(((axis, 1),), 0) * size
                 for axis, size in enumerate(self.sizes)
@@ -70,11 +95,16 @@ class Sizing:
                 return False
         return True
 
-    def _add_reaches(self, task: Task, work: Work) -> None:
-        for buffer, reach, shift in zip(task.buffers, work.cover.reaches, work.shifts, strict=True):
-            low, high, step = self._reaches.get(buffer) or (0, reach.high - shift, 1)
-            own = max(low, reach.low - shift), min(high, reach.high - shift)
-            self._reaches[buffer] = Reach(*own, math.lcm(step, reach.step))
+    @cached_property
+    def _reaches(self) -> list[tuple[Buffer, tuple[int, int, int]]]:
+        """Each buffer with the `Reach` that its slots have in all work, the least far first."""
+        found: dict[Buffer, tuple[int, int, int]] = {}
+        for task, (cover, shifts, _, _) in self.works.items():
+            for buffer, reach, shift in zip(task.buffers, cover.reaches, shifts, strict=True):
+                low, high, step = found.get(buffer) or (0, reach.high - shift, 1)
+                low, high = max(low, reach.low - shift), min(high, reach.high - shift)
+                found[buffer] = low, high, math.lcm(step, reach.step)
+        return sorted([(each, found[each]) for each in self.nbytes], key=lambda each: each[1][1])
 
     def allocated(
         self, counts: Mapping[Buffer, int], first: int = 0, skipped: Mapping[str, int] = {}
@@ -84,19 +114,12 @@ class Sizing:
         The buffers that instructions reach least far go first, turned so that they start with the
         one at the place `first`. They start after the `skipped` bytes of each memory.
         """
-        slots, used = {}, Counter[str](skipped)
-        buffers = sorted(self.nbytes, key=lambda each: self._reaches[each].high)
-        for buffer in (*buffers[first:], *buffers[:first]):
-            (low, high, step), memory, count = (
-                self._reaches[buffer],
-                buffer.place.memory,
-                counts[buffer],
-            )
-            start, size = (
-                rounded_up(each, step) for each in (max(used[memory], low), self.nbytes[buffer])
-            )
+        slots, used = {}, dict.fromkeys(self.rooms, 0) | dict(skipped)
+        for buffer, (low, high, step) in (*self._reaches[first:], *self._reaches[:first]):
+            memory, count, nbytes = buffer.place.memory, counts[buffer], self.nbytes[buffer]
+            start, size = rounded_up(max(used[memory], low), step), rounded_up(nbytes, step)
             last = start + size * (count - 1)
-            slots[buffer], used[memory] = Slots(start, size, count), last + self.nbytes[buffer]
+            slots[buffer], used[memory] = Slots(start, size, count), last + nbytes
             if last > high or used[memory] > self.rooms[memory]:
                 return None
         for cover in (each.cover for each in self.works.values()):

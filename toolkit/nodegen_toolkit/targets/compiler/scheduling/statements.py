@@ -15,7 +15,7 @@ from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Task
 from nodegen_toolkit.targets.compiler.scheduling.estimates import Schedule
 from nodegen_toolkit.targets.compiler.scheduling.interleaving import Statement, interleaved
 from nodegen_toolkit.targets.compiler.scheduling.sizing import Allocation, Sizing, Slots
-from nodegen_toolkit.targets.compiler.scheduling.tiles import Tile, Tiling
+from nodegen_toolkit.targets.compiler.scheduling.tiles import Picker, Tile, Tiling, picker
 from nodegen_toolkit.targets.tiling import pieces
 
 Span: TypeAlias = tuple[str, int, int]
@@ -44,10 +44,12 @@ class Statements:
         self._turns |= {
             each: _first_slot(each, self.slots[each], taken)[1] for each in self._constants
         }
+        self._pieces = list(map(pieces, tiling.blocking.counts, schedule.sizes))
         self._listed: list[Statement] = []
+        self._checked: set[object] = set()
         whole = Tile((0,) * len(schedule.sizes), tiling.blocking.counts)
         for tile in self._tiles(whole, schedule.order):
-            self._fill(flow.result, None, tile)
+            self._fill(flow.result, 0, tile)
         self.statements, self.cycles = interleaved(self._constants_first(), tiling.options.coverers)
 
     def _allocation(self) -> Allocation:
@@ -90,29 +92,26 @@ class Statements:
                 break
         return spans
 
-    def _axes_of(self, buffer: Buffer) -> tuple[list[int], list[int], list[int]]:
+    def _axes_of(self, buffer: Buffer) -> tuple[Picker, Picker, list[int]]:
         """The axes by which a buffer's tiles differ: in place, in size, and in ending in pads."""
         blocking = self.tiling.blocking
         laid_out = sorted(set(map(axis_of, blocking.variables[buffer])))
         padded = [each for each in laid_out if each in blocking.padded & blocking.layer.reduced]
-        return sorted(buffer.varying), laid_out, padded
+        return picker(buffer.varying), picker(laid_out), padded
 
     def _tiles(self, outer: Tile, axes: Sequence[int]) -> Iterator[Tile]:
-        counts, sizes = self.tiling.blocking.counts, self.schedule.sizes
-        for own in product(*(pieces(counts[each], sizes[each]) for each in axes)):
-            starts, extents = list(outer.starts), list(outer.sizes)
+        starts, extents = list(outer.starts), list(outer.sizes)
+        for own in product(*map(self._pieces.__getitem__, axes)):
             for axis, (start, size) in zip(axes, own, strict=True):
                 starts[axis], extents[axis] = start, size
             yield Tile(tuple(starts), tuple(extents))
 
-    def _slot(self, buffer: Buffer, tile: Tile) -> int | None:
+    def _slot(self, buffer: Buffer, tile: Tile) -> int:
         """The first byte of a buffer's slot for a tile, which is filled unless it is there."""
-        if not buffer.has_slots:
-            return None
         (varying, laid_out, padded), held = self._axes[buffer], self._held[buffer]
         (starts, sizes), counts = tile, self.tiling.blocking.counts
-        ends = [starts[each] + sizes[each] == counts[each] for each in padded]
-        key = *(starts[each] for each in varying), *(sizes[each] for each in laid_out), *ends
+        ends = [starts[e] + sizes[e] == counts[e] for e in padded] if padded else ()
+        key = varying(starts), laid_out(sizes), *ends
         if key not in held:
             start, step, count = self.slots[buffer]
             if len(held) == count:
@@ -122,7 +121,7 @@ class Statements:
             self._fill(buffer, held[key], tile)
         return held[key]
 
-    def _fill(self, buffer: Buffer, slot: int | None, tile: Tile) -> None:
+    def _fill(self, buffer: Buffer, slot: int, tile: Tile) -> None:
         start, stop = buffer.repeated.start, buffer.repeated.stop
         for task in buffer.tasks[:start]:
             self._run(task, slot, tile)
@@ -133,22 +132,28 @@ class Statements:
         for task in buffer.tasks[stop:]:
             self._run(task, slot, tile)
 
-    def _run(self, task: Task, own: int | None, tile: Tile, is_first: bool = False) -> None:
+    def _run(self, task: Task, own: int, tile: Tile, is_first: bool = False) -> None:
         work = self.tiling.work(task, tile)
         if work is None:
             raise Unsupported(f"{task.matches[0].variant.name} cannot do a tile at an edge")
-        slots, starts = list[tuple[str, int] | None](), []
+        slots: list[tuple[str, int] | None] = []
+        starts, target = [], task.buffers[TARGET]
         for buffer in task.buffers:
-            slot = own if buffer is task.target else self._slot(buffer, tile)
-            starts.append(self.tiling.start_in_whole(buffer, tile) if buffer.tensor else slot or 0)
-            slots.append(None if buffer.is_on_host else (buffer.place.memory, starts[-1]))
+            if buffer in self._held:
+                start = own if buffer is target else self._slot(buffer, tile)
+            else:
+                start = self.tiling.start_in_whole(buffer, tile) if buffer.tensor else 0
+            starts.append(start)
+            slots.append(None if buffer.is_on_host else (buffer.place.memory, start))
         for each in (work, *work.pads):
             is_padding = each is not work
             if is_padding:
                 slots, starts = [slots[TARGET], None], [starts[TARGET], 0]
             addresses = tuple(map(operator.add, starts, each.shifts))
             statement = Statement(task, each, tile, tuple(slots), addresses, is_first, is_padding)
-            _check(statement)
+            if (key := (each.cover, statement.slots, addresses)) not in self._checked:
+                _check(statement)
+                self._checked.add(key)
             self._listed.append(statement)
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from nodegen_runtime.forking import cached_property
+from nodegen_toolkit.targets.compiler.analysis.variants import TARGET
 from nodegen_toolkit.targets.compiler.formulas.polynomials import Values
 from nodegen_toolkit.targets.compiler.scheduling.blocking import Blocking, axis_of
 from nodegen_toolkit.targets.compiler.scheduling.dataflow import Buffer, Task
@@ -21,6 +23,7 @@ from nodegen_toolkit.targets.compiler.selection.matching import Match
 
 Sizes: TypeAlias = tuple[int, ...]
 """A number of blocks for each axis."""
+Picker: TypeAlias = Callable[[Sizes], object]
 
 
 class Tile(NamedTuple):
@@ -51,7 +54,19 @@ class Work(NamedTuple):
 
     @property
     def cycles(self) -> float:
-        return self.cover.cycles + sum(each.cycles for each in self.pads)
+        return sum([each.cycles for each in self.pads], self.cover.cycles)
+
+
+class _Shape(NamedTuple):
+    """A buffer's tile has `itemsize` bytes for each block of some `axes` and each of the `others`.
+
+    Those parts come with the most elements that they have, if the pads are left out.
+    """
+
+    buffer: Buffer
+    itemsize: int
+    axes: list[int]
+    others: list[tuple[Part, int | None]]
 
 
 class _Option(NamedTuple):
@@ -74,6 +89,8 @@ class Options:
         self.rooms, self.byte_cycles = rooms, byte_cycles
         self.works: dict[object, dict[object, Work | None]] = {}
         """The work that was found for a task in some layouts, by the tile's sizes and edges."""
+        self.layouts: dict[object, Any] = {}
+        self.edges: dict[object, tuple[Edge, ...]] = {}
 
     @cached_property
     def of(self) -> dict[Task, list[_Option]]:
@@ -81,11 +98,11 @@ class Options:
         return {task: [self._option(task, e) for e in task.matches] for task in blocking.flow.tasks}
 
     @cached_property
-    def axes(self) -> dict[Task, list[int]]:
-        """The axes that the work of each task depends on."""
+    def sizes_of(self) -> dict[Task, Picker]:
+        """For each task, a function that picks the sizes that its work depends on."""
         blocking = self.blocking
         return {
-            task: sorted(
+            task: picker(
                 {axis_of(e) for each in task.buffers for e in blocking.variables[each]}
                 | (blocking.layer.reduced if task.reduces else set())
             )
@@ -133,22 +150,23 @@ class Tiling(Layouts):
     """A style, with the work for each task and size of a tile."""
 
     def __init__(self, options: Options, style: Style) -> None:
-        super().__init__(options.blocking, style)
-        self.options = options
+        super().__init__(options.blocking, style, options.layouts)
+        self.options, flow = options, options.blocking.flow
+        layouts = {each: self._layout_of(each) for each in flow.buffers}
         self._works = {
-            task: options.works.setdefault((task, *map(self._layout_of, task.buffers)), {})
-            for task in self.blocking.flow.tasks
+            task: options.works.setdefault((task, *map(layouts.get, task.buffers)), {})
+            for task in flow.tasks
         }
-        self._padded = {
-            task: [
-                e
-                for e in dict.fromkeys(each.original for each in task.buffers)
-                if e and self.wholes[e].windows
-            ]
-            for task in self.blocking.flow.tasks
-        }
-        self._moves = {
-            buffer: [(part[0][0], n) for part, n in own.strides.items() if _is_axis(part)]
+        padded = [buffer for buffer, own in self.wholes.items() if own.windows]
+        self._padded = {task: [e for e in padded if e in task.originals] for task in flow.tasks}
+        self._shapes = [self._shape_of(each) for each in self.parts if each.has_slots]
+
+    @cached_property
+    def _moves(self) -> dict[Buffer, list[int]]:
+        """For each tensor, the bytes from one block to the next along each axis."""
+        parts = [((axis, 1),) for axis in range(len(self.blocking.counts))]
+        return {
+            buffer: [own.strides.get(each, 0) for each in parts]
             for buffer, own in self.wholes.items()
         }
 
@@ -168,19 +186,29 @@ class Tiling(Layouts):
                 cycles += each.cycles(costs, buffer.place.dtype)
         return cycles + costs.launch_cycles * bool(self.relaid)
 
-    def nbytes(self, buffer: Buffer, sizes: Sizes) -> int:
-        """The most bytes that a tile of a buffer takes."""
-        original, size = buffer.original, buffer.place.dtype.itemsize
+    def nbytes(self, sizes: Sizes) -> dict[Buffer, int]:
+        """The most bytes that a tile takes, for each buffer that has slots."""
+        found = {}
+        for buffer, nbytes, axes, others in self._shapes:
+            for axis in axes:
+                nbytes *= sizes[axis]
+            for part, most in others:
+                extent = extent_of(self.blocking, part, sizes)
+                nbytes *= min(extent, most or extent)
+            found[buffer] = nbytes
+        return found
+
+    def _shape_of(self, buffer: Buffer) -> _Shape:
+        original, known = buffer.original, self.options.layouts
         is_cropped = original is not None and self.windows[original].padder == "work"
-        most = (
-            {e.part: e.size for e in self.wholes[original].windows}
-            if original and is_cropped
-            else {}
-        )
-        for part in self.parts[buffer]:
-            extent = extent_of(self.blocking, part, sizes)
-            size *= min(extent, most.get(part, extent))
-        return size
+        windows = self.wholes[original].windows if original and is_cropped else ()
+        if (key := (buffer, self.parts[buffer], *windows)) not in known:
+            parts, most = self.parts[buffer], {each.part: each.size for each in windows}
+            axes = [each[0][0] for each in parts if _is_axis(each) and each not in most]
+            others = [(e, most.get(e)) for e in parts if not _is_axis(e) or e in most]
+            known[key] = _Shape(buffer, buffer.place.dtype.itemsize, axes, others)
+        shape: _Shape = known[key]
+        return shape
 
     def share_read(self, buffer: Buffer, sizes: Sizes) -> float:
         """About how much of a buffer's `nbytes` is read from the host, and is no pad."""
@@ -195,11 +223,14 @@ class Tiling(Layouts):
 
     def start_in_whole(self, buffer: Buffer, tile: Tile) -> int:
         """The byte of a tensor at which a tile starts, which is negative if it starts in a pad."""
-        return self.wholes[buffer].start + sum(tile.starts[a] * n for a, n in self._moves[buffer])
+        return self.wholes[buffer].start + sum(map(operator.mul, tile.starts, self._moves[buffer]))
 
     def edges(self, buffer: Buffer, tile: Tile) -> tuple[Edge, ...]:
-        found = [self._edge(each, tile) for each in self.wholes[buffer].windows]
-        return tuple(each for each in found if (each.low, each.high) != (0, each.extent))
+        windows, known = self.wholes[buffer].windows, self.options.edges
+        if (edges := known.get(key := (tile, *windows))) is None:
+            found = [self._edge(each, tile) for each in windows]
+            edges = known[key] = tuple([e for e in found if (e.low, e.high) != (0, e.extent)])
+        return edges
 
     def _edge(self, window: Window, tile: Tile) -> Edge:
         first = window.offset + sum(factor * tile.starts[e] for e, factor in window.part if e >= 0)
@@ -208,15 +239,18 @@ class Tiling(Layouts):
 
     def work(self, task: Task, tile: Tile) -> Work | None:
         """The cheapest commands for a task, or None if no instruction can do it on this tile."""
-        edges = {each: self.edges(each, tile) for each in self._padded[task]}
-        key = *(tile.sizes[each] for each in self.options.axes[task]), *edges.values()
-        works = self._works[task]
+        padded, works = self._padded[task], self._works[task]
+        edges = {each: self.edges(each, tile) for each in padded} if padded else {}
+        key = self.options.sizes_of[task](tile.sizes), *edges.values()
         if key not in works:
             is_empty = any(e.low >= e.high or not e.part for each in edges.values() for e in each)
             works[key] = None if is_empty else self._work(task, tile.sizes, edges)
         return works[key]
 
     def _work(self, task: Task, sizes: Sizes, edges: dict[Buffer, tuple[Edge, ...]]) -> Work | None:
+        if not any(edges.values()):
+            strides = [self._strides(each, sizes, {}) for each in task.buffers]
+            return self._covered(task, self._loops(task, sizes, strides), [], (0,) * len(strides))
         for source in task.sources:
             if edges.get(source) and self.windows[source].padder == "fill":
                 is_load = task.buffers[1:] == (source,) and task.target.original is source
@@ -241,12 +275,25 @@ class Tiling(Layouts):
                 shift = -before if buffer.has_slots else 0
             shifts.append(shift)
             bounds += [(access, each) for each in pads]
+        loops = self._loops(task, sizes, strides, extents, [edge.part for _, edge in bounds])
+        return self._covered(task, loops, bounds, tuple(shifts))
+
+    def _loops(
+        self,
+        task: Task,
+        sizes: Sizes,
+        strides: Sequence[Mapping[Part, int]],
+        extents: Mapping[Part, int] = {},
+        windows: Sequence[Part] = (),
+    ) -> list[Loop]:
+        """The loops of a task, of which some have other `extents`, and some move `windows`."""
         loops = []
         for part in self._domain(task):
-            steps = tuple(_step(edge.part, part) for _, edge in bounds)
             extent = extents.get(part) or extent_of(self.blocking, part, sizes)
-            loops.append(Loop(extent, tuple(each.get(part, 0) for each in strides), steps))
-        return self._covered(task, loops, bounds, tuple(shifts))
+            if extent > 1:
+                steps = tuple([_step(each, part) for each in windows]) if windows else ()
+                loops.append(Loop(extent, tuple([each.get(part, 0) for each in strides]), steps))
+        return loops
 
     def _filled_work(self, task: Task, sizes: Sizes, edges: Sequence[Edge]) -> Work | None:
         """A load of the inside of a tile, and one for each box of pads around that."""
@@ -257,7 +304,7 @@ class Tiling(Layouts):
         widths = target.place.dtype.itemsize, source.place.dtype.itemsize
         alike = {part: stride // widths[0] * widths[1] for part, stride in near.items()}
 
-        def box(own: dict[Part, int], strides: dict[Part, int], *shifts: int) -> Work | None:
+        def box(own: dict[Part, int], strides: Mapping[Part, int], *shifts: int) -> Work | None:
             loops = [Loop(n, (near[part], strides.get(part, 0))) for part, n in own.items()]
             return self._covered(task, loops, [], shifts)
 
@@ -283,28 +330,30 @@ class Tiling(Layouts):
         bounds: Sequence[tuple[int, Edge]],
         shifts: tuple[int, ...],
     ) -> Work | None:
-        covers = []
+        covers, moved = [], [each.place.dtype.itemsize for each in task.buffers]
         for coverer, guards in self.options.of[task]:
-            size = task.target.place.dtype.itemsize if coverer.variant.copies else 1
-            own_loops = sorted(
-                e for e in (*loops, Loop(size, (1, 1), (0,) * len(bounds))) if e.extent > 1
-            )
+            own_loops = [each for each in loops if each.extent > 1]
+            if coverer.variant.copies and moved[TARGET] > 1:
+                own_loops.append(Loop(moved[TARGET], (1, 1), (0,) * len(bounds)))
             own_bounds = [Bound(e.low, e.high, e.high < e.extent, guards[n]) for n, e in bounds]
-            covers.append(coverer.cover(Nest(tuple(own_loops), tuple(own_bounds), task.sums)))
+            covers.append(
+                coverer.cover(Nest(tuple(sorted(own_loops)), tuple(own_bounds), task.sums))
+            )
         best = min(filter(None, covers), key=self.options.coverers.cycles, default=None)
         if best is None:
             return None
-        moved = [
-            e.place.dtype.itemsize * math.prod(loop.extent for loop in loops if loop.strides[n])
-            for n, e in enumerate(task.buffers)
-        ]
+        for extent, strides, _ in loops:
+            for access, stride in enumerate(strides):
+                moved[access] *= extent if stride else 1
         for access, edge in bounds:
             moved[access] = moved[access] * (edge.high - edge.low) // edge.extent
         return Work(best, shifts, tuple(moved))
 
-    def _strides(self, buffer: Buffer, sizes: Sizes, cropped: dict[Part, int]) -> dict[Part, int]:
+    def _strides(
+        self, buffer: Buffer, sizes: Sizes, cropped: dict[Part, int]
+    ) -> Mapping[Part, int]:
         if buffer in self.wholes:
-            return dict(self.wholes[buffer].strides)
+            return self.wholes[buffer].strides
         strides, stride = {}, buffer.place.dtype.itemsize
         for part in reversed(self.parts[buffer]):
             strides[part] = stride
@@ -320,6 +369,12 @@ class Tiling(Layouts):
             e for axis in self.blocking.layer.reduced if task.reduces for e in (axis, ~axis)
         )
         return [((each, 1),) for each in variables]
+
+
+def picker(axes: Iterable[int]) -> Picker:
+    """A function that gives the numbers of some axes as a key."""
+    places = sorted(axes)
+    return operator.itemgetter(*places) if places else lambda sizes: None
 
 
 def _is_axis(part: Part) -> bool:

@@ -14,9 +14,11 @@ a cover of its own.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import islice, product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -32,6 +34,8 @@ from nodegen_toolkit.targets.compiler.formulas.polynomials import (
 from nodegen_toolkit.targets.compiler.selection.completing import completed
 from nodegen_toolkit.targets.compiler.selection.covers import Cover, Loop, Nest, Rest, priced
 
+_Rests: TypeAlias = tuple[tuple[tuple[Loop, ...], tuple[int, ...]], ...]
+
 
 class _State(NamedTuple):
     """A choice for some of the hardware's loops, which have `taken` these parts of wanted ones.
@@ -42,11 +46,29 @@ class _State(NamedTuple):
 
     left: tuple[Loop, ...]
     taken: tuple[Loop, ...]
-    rests: tuple[tuple[tuple[Loop, ...], tuple[int, ...]], ...]
+    rests: _Rests
     scales: tuple[int, ...]
     turns: tuple[int, ...]
     values: Values
     unsolved: list[Equation]
+
+
+class _Level(NamedTuple):
+    """The hardware's loop with some `number`, and how it moves each access and then each bound.
+
+    Those moves are `known` numbers or `unknown`, each with its place in that list. `stepping` is
+    how many loops from this one on can move a bound.
+    """
+
+    number: int
+    known: list[tuple[int, int]]
+    unknown: list[tuple[int, Polynomial]]
+    stepping: int
+
+
+_Take: TypeAlias = tuple[int, list[int], int]
+"""Some turns in all: a chain of wanted loops that go on where the one before ends, and the turns
+of the last of them."""
 
 
 class Coverer:
@@ -61,10 +83,7 @@ class Coverer:
         self._covers: dict[Nest, Cover | None] = {}
         strides = zip(*(each.strides for each in variant.accesses), strict=True)
         self._strides = list(strides)
-        self._known_strides = [
-            [(access, each.number) for access, each in enumerate(own) if each.number is not None]
-            for own in self._strides
-        ]
+        self._levels = cache(self._new_levels)
         self._order = sorted(range(len(variant.loops)), key=self._rank)
 
     def _rank(self, number: int) -> tuple[int, ...]:
@@ -95,8 +114,9 @@ class Coverer:
                 continue
             ones = (1,) * len(guards), (1,) * len(self._order)
             start = _State(nest.loops, (), (), *ones, self._values, [])
-            for state in self._states(nest, guards, 0, start, fewest):
-                least = math.prod(loop.extent for loop in state.left) + len(state.rests)
+            levels = self._levels(guards)
+            for state in self._states(nest, levels, start, fewest) if levels else [start]:
+                least = math.prod([loop.extent for loop in state.left]) + len(state.rests)
                 if least >= fewest():
                     continue
                 cover = self._finished(nest, guards, state)
@@ -108,72 +128,72 @@ class Coverer:
                     return best
         return best
 
+    def _new_levels(self, guards: Sequence[int]) -> list[_Level]:
+        levels, stepping = list[_Level](), 0
+        for number in reversed(self._order):
+            steps = [self.variant.guards[each].steps[number] for each in guards]
+            moves = list(enumerate([*self._strides[number], *steps]))
+            known = [(place, e.number) for place, e in moves if e.number is not None]
+            unknown = [(place, e) for place, e in moves if e.number is None]
+            stepping += any(steps)
+            levels.insert(0, _Level(number, known, unknown, stepping))
+        return levels
+
     def _states(
-        self,
-        nest: Nest,
-        guards: Sequence[int],
-        depth: int,
-        state: _State,
-        fewest: Callable[[], float],
+        self, nest: Nest, levels: Sequence[_Level], state: _State, fewest: Callable[[], float]
     ) -> Iterator[_State]:
-        """The choices for the loops from a `depth` on that may leave under `fewest()` turns."""
-        if depth == len(self._order):
-            yield state
+        """The choices for some loops of the hardware that may leave under `fewest()` turns."""
+        level, loops = levels[0], state.left
+        if nest.bounds and sum([any(each.steps) for each in loops]) > level.stepping:
             return
-        number = self._order[depth]
+        number, inner_levels = level.number, levels[1:]
         loop, domains = self.variant.loops[number], self.variant.domains
-        left = math.prod(each.extent for each in state.left)
-        for chain, part in self._takes(nest, number, state.left):
-            inner = math.prod(state.left[each].extent for each in chain[:-1])
-            whole = state.left[chain[-1]].extent if chain else 1
-            if (
-                depth == len(self._order) - 1
-                and left // (inner * whole) * (whole // part) >= fewest()
-            ):
-                continue
+        for count, chain, part in self._takes(nest, level, loops):
+            if not inner_levels:
+                extents = [e.extent for n, e in enumerate(loops) if n not in chain]
+                if (
+                    math.prod(extents) * (loops[chain[-1]].extent // part if chain else 1)
+                    >= fewest()
+                ):
+                    continue
             per = loop.per.number
-            length = loop.extent if per else loop.extent - loop.per * Polynomial.of(inner * part)
-            equations = [(length, inner * part * (per or 0))]
+            length = loop.extent if per else loop.extent - loop.per * Polynomial.of(count)
+            equations = [(length, count * (per or 0))]
             if chain:
-                first, last = state.left[chain[0]], state.left[chain[-1]]
-                equations += zip(self._strides[number], first.strides, strict=True)
-                steps = [self.variant.guards[each].steps[number] for each in guards]
-                equations += zip(steps, last.steps, strict=True)
+                moves = loops[chain[0]].strides + loops[chain[-1]].steps
+                equations += [(each, moves[place]) for place, each in level.unknown]
             values = dict(state.values)
             unsolved = solve(equations + state.unsolved, values, domains)
             if unsolved is not None:
-                after = _after(state, chain, part) if chain else state
-                turns = (*state.turns[:number], inner * part, *state.turns[number + 1 :])
-                after = after._replace(turns=turns, values=values, unsolved=unsolved)
-                yield from self._states(nest, guards, depth + 1, after, fewest)
+                turns = (*state.turns[:number], count, *state.turns[number + 1 :])
+                left, taken, rests, scales = _after(state, chain, part) if chain else state[:4]
+                after = _State(left, taken, rests, scales, turns, values, unsolved)
+                if inner_levels:
+                    yield from self._states(nest, inner_levels, after, fewest)
+                else:
+                    yield after
 
-    def _takes(self, nest: Nest, number: int, loops: Sequence[Loop]) -> list[tuple[list[int], int]]:
-        """What a loop of the hardware may take, the most turns first.
-
-        That is a chain of wanted loops that go on where the one before ends, and some turns of the
-        last of them.
-        """
-        own = self.variant.loops[number]
+    def _takes(self, nest: Nest, level: _Level, loops: Sequence[Loop]) -> list[_Take]:
+        """What a loop of the hardware may take, the most turns first."""
+        own = self.variant.loops[level.number]
         fixed = own.extent.number and own.extent.number // (own.per.number or 1)
-        takes: list[tuple[int, list[int], int]] = [] if fixed not in (None, 1) else [(1, [], 1)]
+        takes: list[_Take] = [] if fixed not in (None, 1) else [(1, [], 1)]
+        may_sum, limit = nest.sums == "in turn" or own.is_reduced, own.limit
         for first, loop in enumerate(loops):
-            if any(
-                loop.strides[access] != stride for access, stride in self._known_strides[number]
-            ):
-                continue
-            if nest.sums != "in turn" and not loop.strides[TARGET] and not own.is_reduced:
+            strides = loop.strides
+            if not (may_sum or strides[TARGET]) or _differs(strides, level.known):
                 continue
             chain, inner = [first], 1
             while True:
                 last = loops[chain[-1]]
-                parts = _parts(last, inner, own.limit, bool(fixed))
-                takes += [(inner * part, chain, part) for part in parts]
+                if not _differs(strides + last.steps, level.known):
+                    for part in _parts(last, inner, limit, bool(fixed)):
+                        takes.append((inner * part, chain, part))
                 inner *= last.extent
-                following = _following(loops, chain)
-                if following is None or 2 * inner > own.limit:
+                if 2 * inner > limit or (following := _following(loops, chain)) is None:
                     break
                 chain = [*chain, following]
-        return [each[1:] for each in sorted(takes, key=lambda each: -each[0])]
+        return sorted(takes, key=operator.itemgetter(0), reverse=True)
 
     def _finished(self, nest: Nest, guards: Sequence[int], state: _State) -> Cover | None:
         moved = [each.strides for each in state.left] + [offsets for _, offsets in state.rests]
@@ -242,6 +262,13 @@ class Coverer:
         return True
 
 
+def _differs(moves: Sequence[int], known: Sequence[tuple[int, int]]) -> bool:
+    for place, move in known:  # noqa: SIM110, since `any` takes three times as long
+        if place < len(moves) and moves[place] != move:
+            return True
+    return False
+
+
 def _parts(loop: Loop, inner: int, limit: int, is_fixed: bool) -> list[int]:
     """How many turns of a wanted loop are worth trying, after `inner` turns of those inside it."""
     most = limit // inner
@@ -261,7 +288,7 @@ def _following(loops: Sequence[Loop], chain: Sequence[int]) -> int | None:
     last = loops[chain[-1]]
     if any(last.steps):
         return None
-    strides = tuple(stride * last.extent for stride in last.strides)
+    strides = tuple([stride * last.extent for stride in last.strides])
     for number, loop in enumerate(loops):
         if loop.strides == strides and number not in chain:
             # A bound can count the turns of the whole chain only if no other loop moves it.
@@ -275,23 +302,25 @@ def _following(loops: Sequence[Loop], chain: Sequence[int]) -> int | None:
     return None
 
 
-def _after(state: _State, chain: Sequence[int], part: int) -> _State:
-    last, inner = state.left[chain[-1]], [state.left[each] for each in chain[:-1]]
-    others = tuple(each for number, each in enumerate(state.left) if number not in chain)
+def _after(
+    state: _State, chain: Sequence[int], part: int
+) -> tuple[tuple[Loop, ...], tuple[Loop, ...], _Rests, tuple[int, ...]]:
+    """The `left`, `taken`, `rests` and `scales` once a loop of the hardware has taken a chain."""
+    *inner, last = map(state.left.__getitem__, chain)
+    others = tuple([each for number, each in enumerate(state.left) if number not in chain])
     whole, remainder = divmod(last.extent, part)
-    rests = state.rests
+    rests, scales = state.rests, state.scales
     if remainder:
         loops = (*state.taken, *inner, *others, last._replace(extent=remainder))
         rests += ((loops, tuple(stride * whole * part for stride in last.strides)),)
     if whole > 1:
         strides, steps = (tuple(each * part for each in own) for own in (last.strides, last.steps))
         others += (Loop(whole, strides, steps),)
-    turns = math.prod(each.extent for each in inner)
-    scales = tuple(
-        e * turns if step else e for e, step in zip(state.scales, last.steps, strict=True)
-    )
-    taken = (*state.taken, *inner, last._replace(extent=part))
-    return state._replace(left=others, taken=taken, rests=rests, scales=scales)
+    if inner and scales:
+        turns = math.prod(each.extent for each in inner)
+        scales = tuple(e * turns if step else e for e, step in zip(scales, last.steps, strict=True))
+    own = last if part == last.extent else last._replace(extent=part)
+    return others, (*state.taken, *inner, own), rests, scales
 
 
 def _repeats_within(loops: Sequence[tuple[int, int]], least: int) -> bool:
