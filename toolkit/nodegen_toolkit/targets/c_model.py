@@ -22,7 +22,7 @@ from nodegen_toolkit.targets.instruction_set import InstructionSet
 from nodegen_toolkit.targets.meanings import Meaning, inputs_in, requiring
 from nodegen_toolkit.targets.simulation import c_source
 from nodegen_toolkit.targets.simulation.c_writer import CheckingWriter
-from nodegen_toolkit.targets.simulation.segment import _MOST_WORK as MOST_WORK
+from nodegen_toolkit.targets.simulation.segment import MOST_WORK
 from nodegen_toolkit.targets.stream import chunks_of
 from nodegen_toolkit.targets.vectors import places_of
 

@@ -127,7 +127,8 @@ class _Counter(rt.Hook):
             timed.rows = _rows_of(self._isa, segment)
         else:
             timed.code, timed.owners, _, timed.purposes = layout.encoded(segment)
-            timed.rows = self._simulator_for(layout).run(timed.code).rows
+            simulator = self._simulator_for(layout)
+            timed.rows = simulator.run_placed(timed.code, (), needs_data=False).rows
         rows, owners = timed.rows, timed.owners[timed.rows["number"]]
         sources = [self._source_of(rt.origins(each.inst)) for each in segment]
         if timed.purposes:

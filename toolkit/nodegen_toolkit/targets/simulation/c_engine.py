@@ -12,6 +12,7 @@ from nodegen_runtime.tensor import Array
 from nodegen_toolkit.c_backend import loading, toolchain
 from nodegen_toolkit.targets.instruction_set import InstructionSet
 from nodegen_toolkit.targets.simulation import c_source, faults
+from nodegen_toolkit.targets.simulation.c_footprint import is_steered_by_data
 from nodegen_toolkit.targets.simulation.c_source import Call
 from nodegen_toolkit.targets.simulation.footprints import Use, footprints
 from nodegen_toolkit.targets.simulation.segment import Segment
@@ -60,7 +61,9 @@ class CEngine:
             lambda memory, *ends: shadows.note_write(shadows.names[memory], slice(*ends))
         )
         hook = 0 if shadows.writes is None else ctypes.cast(self._note_write, ctypes.c_void_p).value
-        self._state = np.array([0] * 6 + [hook, len(stream), *sizes, *addresses], np.int64)
+        skips_data = not (segment.needs_data or is_steered_by_data(segment.isa))
+        words = [hook, skips_data, len(stream), *sizes, *addresses]
+        self._state = np.array([0] * 6 + words, np.int64)
 
     def run(self, numbers: Array) -> None:
         """Run some instructions in turn. Raises StreamError at the first that fails."""

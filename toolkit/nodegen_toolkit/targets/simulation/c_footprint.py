@@ -7,10 +7,12 @@ address moves unevenly. The others are the axes of a box, which is touched as a 
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from nodegen_runtime.formulas.terms import TRUTH, Term, Terms
 from nodegen_runtime.primitives import REDUCTIONS
+from nodegen_toolkit.targets.instruction_set import InstructionSet
 from nodegen_toolkit.targets.meanings import Assignment, Meaning, loads_in, replaced, without_checks
 from nodegen_toolkit.targets.simulation.c_writer import MemoryWriter, Toucher
 
@@ -41,9 +43,21 @@ def can_check_beforehand(meaning: Meaning, assignment: Assignment) -> bool:
     """False if what an assignment writes may change which bytes it goes on to touch."""
     if assignment.target is None:
         return True
-    checks = [*_checks(meaning.terms, assignment), _Check(assignment.target, ())]
+    return meaning.memory_of(assignment.target) not in _steering(meaning, assignment)
+
+
+@cache
+def is_steered_by_data(isa: InstructionSet) -> bool:
+    """Whether the contents of a memory may change what some instruction touches or checks."""
+    return any(_steering(each, e) for each in isa.meanings.values() for e in each.assignments)
+
+
+def _steering(meaning: Meaning, assignment: Assignment) -> set[str]:
+    """The memories from which an assignment's addresses and checks are worked out."""
+    checks = list(_checks(meaning.terms, assignment))
+    checks += [_Check(assignment.target, ())] if assignment.target else []
     deciding = {part for each in checks for part in (each.term.arguments[0], *each.context)}
-    return meaning.memory_of(assignment.target) not in map(meaning.memory_of, loads_in(deciding))
+    return set(map(meaning.memory_of, loads_in(deciding)))
 
 
 def _checks(terms: Terms, assignment: Assignment) -> Iterator[_Check]:

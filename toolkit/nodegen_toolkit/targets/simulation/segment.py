@@ -20,18 +20,27 @@ from nodegen_toolkit.targets.simulation.registers import Inputs
 from nodegen_toolkit.targets.simulation.schedule import MOST_CYCLES
 from nodegen_toolkit.targets.stream import MOST_CODE_BYTES
 
-_MOST_WORK = 1 << 36
+MOST_WORK = 1 << 36
 """For one instruction, so that a wrong field cannot keep the simulator busy for hours."""
 
 
 class Segment:
-    """Decoded code, ready to run on `memories`. Raises StreamError if it is not valid."""
+    """Decoded code, ready to run on `memories`. Raises StreamError if it is not valid.
 
-    def __init__(self, isa: InstructionSet, code: bytes, memories: Mapping[str, Array]) -> None:
+    Unless it `needs_data`, a run only has to check and time it, and may leave wrong results.
+    """
+
+    def __init__(
+        self,
+        isa: InstructionSet,
+        code: bytes,
+        memories: Mapping[str, Array],
+        needs_data: bool = True,
+    ) -> None:
         if len(code) > MOST_CODE_BYTES:
             limit = f"the limit is {MOST_CODE_BYTES >> 20} MiB"
             raise StreamError(f"the code has {len(code):,} bytes, but {limit}")
-        self.isa, self.memories = isa, memories
+        self.isa, self.memories, self.needs_data = isa, memories, needs_data
         self.stream = stream = isa.stream(code)
         stream.require_valid()
         classes = list(isa.encodings)
@@ -74,7 +83,7 @@ class Segment:
             if not (holds := evaluation.value(condition)).all():
                 row = int(holds.argmin())
                 raise RowFault(row, f"it requires {text}{self._given(kind, condition, row)}")
-        if (is_long := evaluation.value(meaning.work) > _MOST_WORK).any():
+        if (is_long := evaluation.value(meaning.work) > MOST_WORK).any():
             raise RowFault(int(is_long.argmax()), "its loops are past the limit of 2**36 turns")
         cycles: Array = np.ceil(evaluation.value(meaning.cycles))
         if not (is_valid := (cycles >= 0) & (cycles <= MOST_CYCLES)).all():

@@ -81,16 +81,18 @@ class Simulator:
         vectors: str | PathLike[str] | None = None,
         *,
         steps: bool = False,
+        needs_data: bool = True,
     ) -> Timeline:
         """Like `run`, for code that was encoded from some instructions of a program.
 
         One that writes to the host's memory beside the buffers that it was given is at fault too.
+        Without `needs_data`, the memories may be left with wrong results.
         """
         if steps and vectors is None:
             raise rt.RunError("`steps` are a part of test vectors, so give `vectors` too")
         sizes = {name: len(memory) for name, memory in self.memories.items()}
         with np.errstate(all="ignore"):
-            segment = Segment(self._isa, code, self.memories)
+            segment = Segment(self._isa, code, self.memories, needs_data)
             queues, with_operands = segment.queues, list(segment.placed.values())
             ordering = Ordering(self._isa, segment.stream, queues)
             shadows = Shadows(self._isa, queues, with_operands, sizes, self._supplied)
