@@ -61,9 +61,10 @@ class FollowOnError(Exception):
 
 
 class Report:
-    """Collects the errors of a run, so that all are shown at once."""
+    """Collects the errors of a run, so that all are shown at once, with its `settings`."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Iterable[str] = ()) -> None:
+        self._settings = "".join(f" --set {each}" for each in settings)
         self.errors: dict[tuple[Location, str], SpecError] = {}
         self.warnings: list[tuple[Location, str]] = []
         self.abandoned = 0
@@ -92,6 +93,7 @@ class Report:
         if self.errors:
             errors = sorted(self.errors.values(), key=lambda e: (e.at.source.path, *e.at[1:]))
             count = f"{len(errors)} error{'s' if len(errors) > 1 else ''}"
+            count += self._settings and f" with{self._settings}"
             raise CommandError("\n".join([*map(str, errors), count]))
 
 

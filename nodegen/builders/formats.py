@@ -58,10 +58,10 @@ def _format(key: Text, entry: Table, space: Namespace, layouts: dict[str, _Layou
         raise SpecError(key.at, f"a format needs its length in `bits`: {rule}")
     layout = _layout(entry, space, layouts)
     fields = sorted(layout.fields.values(), key=lambda field: field.low)
-    for field in (*fields, *layout.gaps):
-        if field.high >= bits:
-            message = f"bit {field.high} is past the format's last, which is {bits - 1}"
-            raise SpecError(field.bits_at, message)
+    if outside := [each for each in (*fields, *layout.gaps) if each.high >= bits]:
+        ends = ", ".join(f"{each.name!r} ends at bit {each.high}" for each in outside)
+        message = f"the format {key.value!r} has the bits 0..{bits - 1}, but {ends}"
+        raise SpecError(outside[0].bits_at, message)
     _check_apart(fields)
     return FormatDef(
         name=names.identifier(key, "a format"),

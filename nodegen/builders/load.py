@@ -52,7 +52,8 @@ class _Loader:
 
     def load(self, places: Iterable[Path], package: str, settings: Iterable[str]) -> OpSetDef:
         self._loaded[package] = None
-        report = Report()
+        given = read_settings(settings)
+        report = Report(f"{name}={text.value}" for name, text in given.items())
         files = read_specs(find_specs(places), report)
         lists = [
             doc.texts("extends") for file in files for doc in file.documents if "extends" in doc
@@ -69,7 +70,7 @@ class _Loader:
         ancestors = {each for parent in parents for each in lineage(parent.extends)}
         extends = [parent for parent in dict.fromkeys(parents) if parent not in ancestors]
         with report.catching():
-            builder = OpSetBuilder(package, files, extends, report, read_settings(settings))
+            builder = OpSetBuilder(package, files, extends, report, given)
             self._loaded[package] = builder.build()
         report.raise_errors()
         opset = self._loaded[package]

@@ -39,7 +39,7 @@ CASES = [
     ("unit: alu", "unit: alu\n    transfer: true", "a transfer has an `out` operand, then"),
     ("bits: 32", "bits: 30", "a multiple of 8"),
     ("n: 10..15", "n: 9..15", "the fields 'dest' and 'n' overlap at bit 9"),
-    ("n: 10..15", "n: 25..32", "bit 32 is past the format's last, which is 31"),
+    ("n: 10..15", "n: 25..32", "has the bits 0..31, but 'n' ends at bit 32"),
     ("n: 10..15", "n: ten", "expected a bit such as 7"),
     ("n: 10..15", "n: [10, 15]", "write a range of bits as 10..15"),
     ("n: 10..15", "n: {bits: 10..15, scale: 0}", "a scale is 1 or more"),

@@ -72,7 +72,7 @@ CASES = [
     ("{alu: push}", "{alu: posh}", "no instruction of the unit dma has a field 'posh'"),
     ("units:", "units:\n  idle: Does nothing.", "the unit idle has no tokens, but either all"),
     ("queue: 2", "queue: 0", "a queue holds from 1"),
-    ("far: 8}", "far: 19}", "bit 32 is past the format's last, which is 31"),
+    ("far: 8}", "far: 19}", "has the bits 0..31, but 'far' ends at bit 32"),
     ("far: 8}", "far: 8, flat: 1}", "'flat' cannot be an instruction's field: a memory has"),
     ("far: 8}", "far: 8}, fields: {x: [0..3, 2]}", "two pieces of 'x' overlap at bit 2"),
     ("{bytes: 256}", "{bytes: 257}", "flat has 257 bytes, but the field 'far' reaches only the"),

@@ -18,7 +18,7 @@ from compiled_layers import (
     routines,
     shifted,
 )
-from described_devices import ROOT, SPECS
+from described_devices import ROOT, SPECS, isa_of
 from nodegen_toolkit import targets
 
 ENDINGS = {"lane": lambda g, y: y, "vta": shifted, "gemmini": requantized, "npu": requantized}
@@ -246,3 +246,14 @@ def test_a_node_on_the_host_has_its_reason(packs, device, build, dtype, reason):
     assert reason in found and not shares.device
     expected = rt.compile(function).run(feeds)["y"]
     np.testing.assert_array_equal(rt.compile(function, device).run(feeds)["y"], expected)
+
+
+@pytest.mark.parametrize("block", [8, 32])
+def test_vta_is_exact_with_another_block(make_pack, monkeypatch, block):
+    isa = isa_of(make_pack, f"block{block}", SPECS["vta"].read_text(), f"BLOCK={block}")
+    # Building the simulator's C would take longer than all else.
+    monkeypatch.setattr("nodegen_toolkit.targets.simulation.simulator.has_compiler", lambda: False)
+    layer = windows((20, 3, 3, 12), pads=[1] * 4, layout="NHWC")
+    case = graph(lambda g, x: shifted(g, layer(g, x)), numbers(1, 5, 5, 12))
+    [report] = targets.timeline(compiled(isa.opset.name, *case)).layers
+    assert report.multipliers == block * block
