@@ -1,8 +1,8 @@
 """The part of the model that describes a device: its state, its units, what instructions do."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from nodegen.diagnostics import Location
 from nodegen.encoding_model import FormatDef
@@ -37,7 +37,10 @@ class EntryType:
 
 @dataclass(frozen=True)
 class MemoryDef:
-    """A memory of a device. Its addresses count bytes, or entries if it has an `entry`."""
+    """A memory of a device. Its addresses count bytes, or entries if it has an `entry`.
+
+    `energies` has the picojoules for a byte that the spec states, by their keys.
+    """
 
     name: str
     at: Location
@@ -45,6 +48,7 @@ class MemoryDef:
     nbytes: int
     alignment: int
     entry: EntryType | None = None
+    energies: Mapping[str, float] = field(default_factory=dict, hash=False)
 
     @property
     def depth(self) -> int:
@@ -96,13 +100,26 @@ class UnitDef:
 class DeviceDef:
     """A backend that needs no Python class. Each segment `ends_with` that instruction, if any.
 
-    `costs` has those that the spec states, by their names in `targets.Costs`.
+    `costs` has those that the spec states, by their names in `targets.Costs`. `host_energies` has
+    those under `host`, by their keys.
     """
 
     name: str
     at: Location
     ends_with: str | None
     costs: Mapping[str, float]
+    host_energies: Mapping[str, float]
+    area: float | None
+
+    def energies(self, memories: Iterable[MemoryDef]) -> dict[str, object]:
+        """Those that are stated for the host and some memories, by their names in `Energies`."""
+        stated = {HOST: self.host_energies} | {each.name: each.energies for each in memories}
+        found: dict[str, object] = {
+            name: {memory: own[key] for memory, own in stated.items() if key in own}
+            for name, key in (("reads", "read_energy"), ("writes", "write_energy"))
+        }
+        found["host_cycle"] = self.host_energies.get("cycle_energy")
+        return {name: each for name, each in found.items() if each}
 
 
 @dataclass(frozen=True)

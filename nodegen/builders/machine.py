@@ -1,6 +1,7 @@
 """The parts of a device: its name, `memories`, `registers` and `units`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from nodegen.builders import names
 from nodegen.builders.params import integer_at
@@ -38,7 +39,10 @@ def add_machine(sections: Sections, space: Namespace) -> list[MemoryDef]:
     for key, entry, _ in sections.entries("memories", "memory"):
         space.broken.add(f"memory {key.value}")
         with sections.report.catching():
-            memories.append(_memory(key, entry, space))
+            memory, energies = _memory(key, entry, space), _energies(entry, space)
+            if energies:
+                require_device(key, "a memory with an energy", space)
+            memories.append(replace(memory, energies=energies))
             space.memories[key.value] = memories[-1]
             space.broken.remove(f"memory {key.value}")
     for key, entry, _ in sections.entries("registers", "register"):
@@ -55,12 +59,14 @@ def add_machine(sections: Sections, space: Namespace) -> list[MemoryDef]:
 
 
 def _add_device(sections: Sections, space: Namespace) -> None:
-    name, launch, host = map(sections.single, ("device", "launch", "host"))
+    name, launch, host, area = map(sections.single, ("device", "launch", "host", "area"))
     if not isinstance(name, Text):
         if launch is not None:
             raise SpecError(launch.at, "`launch` goes with the `device` that it starts")
         if host is not None:
             raise SpecError(host.at, "`host` goes with the `device` that it serves")
+        if area is not None:
+            raise SpecError(area.at, "`area` goes with the `device` that has it")
         return
     if space.device:
         note = (space.device.at, "it is here")
@@ -68,7 +74,7 @@ def _add_device(sections: Sections, space: Namespace) -> None:
     names.identifier(name, "a device", ["interpreter", *space.backends])
     last = launch.string("ends_with") if isinstance(launch, Table) else ""
     costs = {
-        cost: _cycles(table.text(key), space)
+        cost: _amount(table.text(key), "cycles", space)
         for cost, table, key in (
             ("step_cycles", host, "step_cycles"),
             ("byte_cycles", host, "byte_cycles"),
@@ -76,14 +82,26 @@ def _add_device(sections: Sections, space: Namespace) -> None:
         )
         if isinstance(table, Table) and key in table
     }
-    space.devices[name.value] = DeviceDef(name.value, name.at, last or None, costs)
+    space.devices[name.value] = DeviceDef(
+        name.value,
+        name.at,
+        last or None,
+        costs,
+        _energies(host, space) if isinstance(host, Table) else {},
+        _amount(area, "square millimetres", space) if isinstance(area, Text) else None,
+    )
 
 
-def _cycles(text: Text, space: Namespace) -> float:
-    cycles = constants.number(text, space.params)
-    if not 0 <= cycles <= _MOST_CYCLES:
-        raise SpecError(text.at, f"expected from 0 to 2**32 cycles, found {cycles}")
-    return cycles
+def _energies(entry: Table, space: Namespace) -> dict[str, float]:
+    keys = [key for key in entry if key.endswith("_energy")]
+    return {key: _amount(entry.text(key), "picojoules", space) for key in keys}
+
+
+def _amount(text: Text, what: str, space: Namespace) -> float:
+    amount = constants.number(text, space.params)
+    if not 0 <= amount <= _MOST_CYCLES:
+        raise SpecError(text.at, f"expected from 0 to 2**32 {what}, found {amount}")
+    return amount
 
 
 def own_backend(package: str, space: Namespace, inherited: Namespace) -> dict[str, PyRef]:
@@ -127,7 +145,7 @@ def _memory(key: Text, entry: Table, space: Namespace) -> MemoryDef:
 
 
 def _memory_of_entries(key: Text, entry: Table, space: Namespace) -> MemoryDef:
-    if entry.keys() - {"doc"} != {"entry", "depth"}:
+    if entry.keys() - {"doc", "read_energy", "write_energy"} != {"entry", "depth"}:
         raise SpecError(key.at, "a memory has `entry` and `depth`, or `bytes` and `alignment`")
     parsed = Parsed(entry.text("entry"))
     type, depth = entry_type(parsed, parsed.tree, space), integer_at(entry, "depth", space) or 0

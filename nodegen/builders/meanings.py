@@ -37,6 +37,7 @@ _UPDATES = {
 """The operator for each sign that may stand before the `=` of an assignment."""
 _MOST_LOOPS = 12
 _GREATEST_DISTANCE = 64
+_COSTS = {"cycles": "a count of cycles", "energy": "an energy"}
 _CYCLE_NAMES = ("steps", "written_bytes")
 
 
@@ -69,7 +70,7 @@ def with_meaning(
         raise SpecError(key.at, f"{instr.name} needs the `format` that has its fields")
     machine.require_known(entry.text("format"), "format", space.formats, space)
     format, unit = space.formats[entry.text("format").value], machine.unit_of(entry, space)
-    if unit is None and space.units and "does" in entry:
+    if unit is None and ("energy" in entry or (space.units and "does" in entry)):
         raise SpecError(key.at, f"{instr.name} needs the `unit` that runs it, and its `cycles`")
     fixed = {
         name.value: field_bits(field_named(name, format), value, space)
@@ -155,8 +156,7 @@ class _Formulas:
         for item in entry.tables("does"):
             loops = self._loops(item) if "for" in item else self._own_loops
             yield from (self._assignment(text, loops) for text in item.texts("does"))
-        if "cycles" in entry:
-            yield self._cycles(entry.text("cycles"))
+        yield from (self._cost(key, entry.text(key)) for key in _COSTS if key in entry)
         for target, text in entry.table("sets").text_entries():
             parsed = Parsed(target)
             register = self._resolver(parsed, self._scope).register(parsed.tree)
@@ -230,12 +230,12 @@ class _Formulas:
             value = resolver.operator(left.tree, _UPDATES[sign[1]](), [target, value])
         return self._reduced(text, "assign", loops.listed, target, value)
 
-    def _cycles(self, text: Text) -> Expr:
+    def _cost(self, key: str, text: Text) -> Expr:
         counts = primitive("steps", self._own_loops.listed), primitive("written_bytes")
         taken = {*self._scope.names, *self._scope.lets, *self._space.params, *self._space.registers}
         pairs = zip(_CYCLE_NAMES, counts, strict=True)
         scope = self._scope.within({name: count for name, count in pairs if name not in taken})
-        return self._reduced(text, "cycles", self._of_fields(text, scope, "a count of cycles"))
+        return self._reduced(text, key, self._of_fields(text, scope, _COSTS[key]))
 
     def _distance(self, rule: Table) -> Expr:
         if not rule.is_whole:

@@ -9,7 +9,7 @@ _INDENT = "    "
 
 
 def pseudocode(entry: Table, statements: Sequence[Expr]) -> tuple[str, ...]:
-    """The conditions, loops, cycles and registers of an entry, and then the names that they use."""
+    """The conditions, loops, costs and registers of an entry, and then the names that they use."""
     lines = [f"require {_line(text)}" for text in entry.texts("require")]
     for rule in entry.tables("distance"):
         along = ", ".join(map(_line, rule.texts("along"))) or ", ".join(entry.table("for"))
@@ -18,8 +18,7 @@ def pseudocode(entry: Table, statements: Sequence[Expr]) -> tuple[str, ...]:
     for item in entry.tables("does"):
         loops = (item if "for" in item else entry).table("for")
         lines += [line for text in item.texts("does") for line in _nest(loops, text)]
-    if "cycles" in entry:
-        lines.append(f"cycles = {_line(entry.text('cycles'))}")
+    lines += [f"{key} = {_line(entry.text(key))}" for key in ("cycles", "energy") if key in entry]
     sets = [f"{_line(name)} = {_line(text)}" for name, text in entry.table("sets").text_entries()]
     lines += ["set, all at once", *(_INDENT + each for each in sets)] if sets[1:] else sets
     parts = [part for statement in statements for part in statement.walk()]

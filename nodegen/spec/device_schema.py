@@ -5,6 +5,10 @@ from nodegen.spec.forms import BOOL, NUMBER, TEXT, Either, Form, ListOf, MapOf, 
 _Keys = dict[str, tuple[Form, str]]
 _NAMES = ListOf(TEXT)
 _DOC: _Keys = {"doc": (TEXT, "Describes the entry in the reference and in the C header.")}
+_BYTE_ENERGIES: _Keys = {
+    "read_energy": (NUMBER, "Gives the picojoules that an instruction takes to read one byte."),
+    "write_energy": (NUMBER, "Gives the picojoules that an instruction takes to write one byte."),
+}
 
 MEMORY = Record(
     {
@@ -19,6 +23,7 @@ MEMORY = Record(
             "Gives the type of each entry, such as int8[16]. The name of a format makes a table.",
         ),
         "depth": (NUMBER, "Gives the number of entries."),
+        **_BYTE_ENERGIES,
     }
 )
 REGISTER = Record(
@@ -171,6 +176,7 @@ MEANING_KEYS: _Keys = {
         ListOf(DISTANCE),
         "Lists values that the hardware cannot take again within a few steps of the loops.",
     ),
+    "energy": (TEXT, "Gives a formula for the picojoules that it takes, beside its memories'."),
     **_EXAMPLES,
 }
 """The keys of an instruction that is described by its fields."""
@@ -223,8 +229,11 @@ FILE_KEYS: _Keys = {
             {
                 "step_cycles": (NUMBER, "Gives the cycles for one element, or one term of a sum."),
                 "byte_cycles": (NUMBER, "Gives the cycles to read or write one byte."),
+                "cycle_energy": (NUMBER, "Gives the picojoules for each cycle of the host's work."),
+                **_BYTE_ENERGIES,
             }
         ),
-        "Says how long the host's work takes, in the device's cycles.",
+        "Says how long the host's work takes, in the device's cycles, and what its energy is.",
     ),
+    "area": (NUMBER, "Gives the device's area in square millimetres, as a formula over params."),
 }

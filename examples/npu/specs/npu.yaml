@@ -1,4 +1,5 @@
 # A made-up accelerator for int8 networks. Its units interlock, and its addresses count bytes.
+# Its cycles, its energies in picojoules and its area are made up too, and describe no real chip.
 device: npu
 
 params:
@@ -6,8 +7,17 @@ params:
   LANES: 32                     # the matrix unit has LANES by LANES multipliers
   BUS: 16                       # bytes a cycle
 
+area: 0.2 + 0.0006 * LANES * LANES + 0.004 * SRAM / 1024 + 0.012 * BUS      # square millimetres
+
+host: {read_energy: 20, write_energy: 22, cycle_energy: 10}
+
 memories:
-  sram: {bytes: SRAM, alignment: 16, doc: All that the matrix and vector units can reach.}
+  sram:
+    doc: All that the matrix and vector units can reach.
+    bytes: SRAM
+    alignment: 16
+    read_energy: 0.2 + SRAM / 524288
+    write_energy: 0.25 + SRAM / 524288
 
 units:
   dma: Moves bytes between the host's memory and the SRAM.
@@ -85,6 +95,7 @@ instr_bases:
   by_element:
     unit: vector
     cycles: 16 + steps / LANES
+    energy: 1.5 * steps
 
   scaling:
     base: by_element
@@ -127,6 +138,7 @@ instrs:
       row_steps: ceil(kernel_width * depth / LANES) * ceil(outputs / LANES)
     does: sram(int32, dest)[at] = (sram(int32, dest)[at] if accumulate else 0) + total
     cycles: 64 + rows * columns * kernel_height * row_steps
+    energy: 0.2 * LANES * LANES * rows * columns * kernel_height * row_steps    # idle lanes too
 
   AddBias:
     doc: Adds a number to the sums of each channel.

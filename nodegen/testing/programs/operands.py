@@ -62,4 +62,4 @@ def operand_meaning(
         writes += [Assignment((counter,), (), load, value)] if spec.writes else []
     if is_copy:
         reads, writes = [], [writes[0]._replace(value=reads[-1].value)]
-    return Meaning(terms, inputs, requires, [*reads, *writes], [], zero, zero, {}, [])
+    return Meaning(terms, inputs, requires, [*reads, *writes], [], zero, zero, {}, [], zero)

@@ -11,6 +11,7 @@ from nodegen_toolkit.targets.c_model import write_model
 from nodegen_toolkit.targets.costs import Costs
 from nodegen_toolkit.targets.cycles import timeline
 from nodegen_toolkit.targets.encodings import Encoding, HostAddress, OperandFields, Placed
+from nodegen_toolkit.targets.energies import Energies
 from nodegen_toolkit.targets.errors import EncodingError, StreamError
 from nodegen_toolkit.targets.instruction_set import Device, InstructionSet, Timing, Unit
 from nodegen_toolkit.targets.layer_reports import LayerReport
@@ -32,6 +33,7 @@ __all__ = [
     "Device",
     "Encoding",
     "EncodingError",
+    "Energies",
     "Format",
     "HostAddress",
     "InstructionSet",

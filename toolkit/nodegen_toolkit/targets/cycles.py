@@ -15,7 +15,7 @@ from nodegen_runtime.execution.frame import Frame, on_integers
 from nodegen_runtime.execution.hooks import following_calls
 from nodegen_runtime.forking import cached_property
 from nodegen_runtime.ir.function import ir_dims
-from nodegen_runtime.sizes.holders import resolved
+from nodegen_runtime.sizes.holders import dims_in, resolved
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.addresses import Addresses, addresses_of
 from nodegen_toolkit.targets.compiler.code.linking import Purpose
@@ -43,15 +43,18 @@ def timeline(
     In a pack with `device` the code is assembled and simulated. In any other pack instructions need
     no encodings, and the host's work is free.
 
-    What a program does may depend on its inputs, if it has branches, loops or sizes that vary. Such
-    a program is run with `feeds` and `bindings`, as `Program.run` would, and that run is counted.
-    By default its inputs are zeros, with the sizes of its last run.
+    What a program does may depend on its inputs, if it has branches, loops, predicates or sizes
+    that vary. Only such a program is run with `feeds` and `bindings`, as `Program.run` would, and
+    that run is counted. By default its inputs are zeros, with the sizes of its last run.
     """
     layouts = addresses_of(program)
     counter = _Counter(layouts)
     has_choices = bool(layouts[1:] or ir_dims(program.ir))
     is_counted = counter.costs is not None or any(each.segments for each in layouts[1:])
-    if feeds is not None or bindings is not None or (has_choices and is_counted):
+    if feeds is not None or bindings is not None:
+        has_predicates = any(inst.predicate is not None for inst in program.ir.body)
+        has_choices, is_counted = has_choices or has_predicates or _has_open_sizes(program), True
+    if has_choices and is_counted:
         with following_calls(counter):
             program.run(
                 _zeros(program) if feeds is bindings is None else feeds, bindings, hook=counter
@@ -60,6 +63,11 @@ def timeline(
         for inst in program.ir.body:
             counter.add(inst, {})
     return counter.timeline()
+
+
+def _has_open_sizes(program: rt.Program) -> bool:
+    """Whether other feeds may get other code."""
+    return bool(dims_in(program.inputs.values()))
 
 
 def _zeros(program: rt.Program) -> dict[str, Array]:
@@ -74,6 +82,7 @@ class _Counter(rt.Hook):
     def __init__(self, layouts: Sequence[Addresses]) -> None:
         self._isa = isa = layouts[0].isa
         self.costs = isa.device and (isa.device.costs or Costs())
+        self._host_energy = isa.device.energies.host_cycle if isa.device else 0
         self._layouts: dict[object, Addresses] = {each.ir: each for each in layouts}
         self._simulator_for = lru_cache(len(layouts))(lambda e: Simulator(isa, {HOST: e.image()}))
         self._timed: dict[rt.Instruction, _Timed] = {}
@@ -97,7 +106,9 @@ class _Counter(rt.Hook):
             self._launch(self._timed[inst])
         elif self.costs and not (inst._is_idle or inst.is_no_op or self._isa.runs(inst)):
             cycles = self.costs.of_instruction(on_integers(inst, sizes) if sizes else inst)
-            self._add_rows(_row(HOST_WORK, self._source_of(rt.origins(inst)), cycles))
+            row = _row(HOST_WORK, self._source_of(rt.origins(inst)), cycles)
+            row["energy"] = cycles * self._host_energy
+            self._add_rows(row)
             self._add_turn(inst, 1)
 
     def _launch(self, timed: _Timed) -> None:

@@ -14,6 +14,7 @@ from nodegen_runtime.ir.memory import uses_device_memory
 from nodegen_toolkit.targets.bit_fields import Format
 from nodegen_toolkit.targets.costs import Costs
 from nodegen_toolkit.targets.encodings import HOST, Encoding
+from nodegen_toolkit.targets.energies import Energies
 from nodegen_toolkit.targets.errors import EncodingError
 from nodegen_toolkit.targets.listings import code_of, listing_of
 from nodegen_toolkit.targets.meanings import Meaning
@@ -51,7 +52,7 @@ class Device(NamedTuple):
     `entry_bytes` has the size of an entry for each memory of entries. `formulas` has the unit and
     the generated function of each class that is described by its fields. Each segment `ends_with`
     an instruction of that class, if there is one. `name` is that of the backend. `costs` is None
-    if the spec states none.
+    if the spec states none, and so is its `area` in square millimetres.
     """
 
     name: str
@@ -62,6 +63,8 @@ class Device(NamedTuple):
     ends_with: type[rt.Instruction] | None = None
     pins: Sequence[Pin] = ()
     costs: Costs | None = None
+    energies: Energies = Energies()
+    area: float | None = None
 
 
 class InstructionSet:

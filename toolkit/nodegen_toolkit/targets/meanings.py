@@ -77,6 +77,7 @@ class Meaning(NamedTuple):
 
     `requires` has each condition with its text. `work` is about how often its busiest loop turns.
     `table_fields` says which terms are fields of tables. The assignments also check `distances`.
+    `energy` is the instruction's own, without that of its memories.
     """
 
     terms: Terms
@@ -88,6 +89,7 @@ class Meaning(NamedTuple):
     work: Term
     table_fields: Mapping[Term, TableField]
     distances: list[DistanceRule]
+    energy: Term
 
     def memory_of(self, load: Term) -> str:
         name: str = self.terms.names[load.detail]

@@ -112,7 +112,7 @@ class _MeaningTracer(WideTracer):
         self._settings: list[Setting] = []
         self._table_fields: dict[Term, TableField] = {}
         self._distances: list[DistanceRule] = []
-        self._cycles = self._terms.constant(0, FLOAT64)
+        self._cycles = self._energy = self._terms.constant(0, FLOAT64)
 
     def meaning(self) -> Meaning:
         def plain(term: Term) -> Term:
@@ -129,6 +129,7 @@ class _MeaningTracer(WideTracer):
             plain(work),
             self._table_fields,
             self._distances,
+            plain(self._energy),
         )
 
     # Fields and registers
@@ -375,6 +376,9 @@ class _MeaningTracer(WideTracer):
 
     def cycles(self, value: Any) -> None:
         self._cycles = self.cast(value, FLOAT64).term
+
+    def energy(self, value: Any) -> None:
+        self._energy = self.cast(value, FLOAT64).term
 
     def steps(self, loops: Sequence[Number]) -> Number:
         return Number(turns_of(self._terms, self._steps(loops)))

@@ -8,6 +8,7 @@
 | `turn` | The same for all rows of one run of a segment. The host's rows each have their own. |
 | `unit` | The place of its unit among the device's, or else HOST_WORK or LAUNCH. |
 | `start`, `end`, `done` | When it starts, frees its unit, and has finished after the latency. |
+| `energy` | The picojoules that it takes. |
 """
 
 from typing import NamedTuple
@@ -20,7 +21,8 @@ from nodegen_toolkit.targets.simulation.ordering import Queues
 
 HOST_WORK, LAUNCH = -1, -2
 TIMES = "start", "end", "done"
-ROW = np.dtype([(e, np.int64) for e in ("number", "source", "label", "turn", "unit", *TIMES)])
+_COUNTS = "number", "source", "label", "turn", "unit", *TIMES
+ROW = np.dtype([*((each, np.int64) for each in _COUNTS), ("energy", np.float64)])
 
 
 class Event(NamedTuple):

@@ -10,6 +10,7 @@ from nodegen_runtime.errors import FORMULA_ERRORS
 from nodegen_runtime.formulas.terms import Term
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.targets.encodings import Placed
+from nodegen_toolkit.targets.energies import energy_of
 from nodegen_toolkit.targets.errors import StreamError
 from nodegen_toolkit.targets.instruction_set import InstructionSet
 from nodegen_toolkit.targets.meanings import Meaning, inputs_in
@@ -52,6 +53,8 @@ class Segment:
         self.inputs = Inputs(stream, self.meanings)
         self.durations = np.zeros(len(stream), np.int64)
         """How long each instruction keeps its unit busy."""
+        self.energies = np.zeros(len(stream))
+        """The picojoules that each instruction takes."""
         self.placed: dict[int, Placed] = {}
         """Each instruction that has operands, by its number. Equal ones share an object."""
         faults = [self._check(kind) for kind in stream.batches]
@@ -68,6 +71,7 @@ class Segment:
         try:
             if kind in self.meanings:
                 self.durations[numbers] = self._cycles(kind, self.meanings[kind])
+                self.energies[numbers] = self._energy(kind)
             else:
                 self._place(numbers.tolist())
         except RowFault as fault:
@@ -89,6 +93,13 @@ class Segment:
         if not (is_valid := (cycles >= 0) & (cycles <= MOST_CYCLES)).all():
             raise RowFault(int(is_valid.argmin()), "its `cycles` are not from 0 to 2**40")
         return cycles
+
+    def _energy(self, kind: int) -> Array:
+        term = _energy_of(self.isa, kind)
+        energy: Array = self.inputs.evaluation(kind, _inputs_in(term)).value(term)
+        if not (is_valid := (energy >= 0) & np.isfinite(energy)).all():
+            raise RowFault(int(is_valid.argmin()), "its `energy` is negative, or no finite number")
+        return energy
 
     def _given(self, kind: int, condition: Term, row: int) -> str:
         """The values of the fields and registers in a condition, for a message."""
@@ -116,6 +127,12 @@ class Segment:
 
 
 _inputs_in = cache(inputs_in)
+
+
+@cache
+def _energy_of(isa: InstructionSet, kind: int) -> Term:
+    assert isa.device is not None
+    return energy_of(isa.meanings[list(isa.encodings)[kind]], isa.device.energies)
 
 
 @cache

@@ -115,6 +115,7 @@ class Simulator:
         else:
             starts = start_cycles(queues, ordering.order, waits, segment.durations)
         rows = timeline_rows(queues, starts, segment.durations, segment.stream.kinds)
+        rows["energy"] = segment.energies[rows["number"]]
         return Timeline([unit.name for unit in self._isa.units], rows, segment.instruction)
 
     def bind_alone(self, word: bytes) -> Callable[[], None]:

@@ -62,6 +62,11 @@ class Timeline:
         return busy_cycles(self.rows[self.rows["unit"] == HOST_WORK])
 
     @property
+    def energy(self) -> float:
+        """The picojoules in all, by the spec's own figures. It is 0 if that states none."""
+        return float(self.rows["energy"].sum())
+
+    @property
     def launches(self) -> int:
         """How often the host of a `device` starts it on a segment."""
         return int((self.rows["unit"] == LAUNCH).sum())
@@ -102,9 +107,9 @@ class Timeline:
     def table(self, limit: int | None = 25) -> str:
         """A table of the `limit` source nodes that take longest, and then one of the units.
 
-        With a `limit` of None, all nodes are listed.
+        With a `limit` of None, all nodes are listed. If the spec states energies, those follow.
         """
-        return "\n".join([*self._node_rows(limit), "", *self._unit_rows()])
+        return "\n".join([*self._node_rows(limit), "", *self._unit_rows(), *self._energy_rows()])
 
     def _node_rows(self, limit: int | None) -> list[str]:
         columns = [*self.units, *["host"] * bool(self.launches or self.host_cycles)]
@@ -135,18 +140,29 @@ class Timeline:
             ]
         return [*lines, *(f"{cycles:12,}{'':8}  {what}" for cycles, what in totals)]
 
+    def _energy_rows(self) -> list[str]:
+        lines = ["", f"{'pJ':>16}  modelled energy"]
+        for number, name in (*enumerate(self.units), (HOST_WORK, "on the host")):
+            if energy := self.rows["energy"][self.rows["unit"] == number].sum():
+                lines.append(f"{energy:16,.0f}  {name}")
+        return [*lines, f"{self.energy:16,.0f}  in all"] if self.energy else []
+
     def explain(self, limit: int | None = 3) -> str:
         """Say where the cycles go in the `limit` slowest layers of the derived compiler.
 
         Each has its tiles, its bytes against the least possible, the use of the multipliers, and
         what its main unit does and waits for. With a `limit` of None, all layers are explained.
         """
+        layers = sorted(self._by_layer(), key=lambda each: cycles_in(each[1]), reverse=True)
+        return "\n\n".join(
+            explanation(*each, self.rows, self.units, self._labels) for each in layers[:limit]
+        )
+
+    def _by_layer(self) -> list[tuple[LayerReport, Array]]:
+        """Each layer of the derived compiler, with its rows on the device."""
         on_device = [each[each["unit"] >= 0] for each in self._by_source()]
         layers = [e for e in on_device if len(e) and e["source"][0] in self._reports]
-        return "\n\n".join(
-            explanation(self._reports[own["source"][0]], own, self.rows, self.units, self._labels)
-            for own in sorted(layers, key=cycles_in, reverse=True)[:limit]
-        )
+        return [(self._reports[each["source"][0]], each) for each in layers]
 
     def write_chrome_trace(self, path: str | PathLike[str]) -> None:
         """Write JSON for chrome://tracing or Perfetto, where a cycle shows as a microsecond."""

@@ -39,7 +39,7 @@ def symbols_of(meaning: Meaning) -> dict[Term, str]:
     """The name of each field and register in a meaning's terms."""
     parts = [(*each.loops, each.value, each.target or each.value) for each in meaning.assignments]
     parts += [each[1:] for each in meaning.settings] + [each[:1] for each in meaning.requires]
-    inputs = inputs_in(meaning.cycles, *(term for each in parts for term in each))
+    inputs = inputs_in(meaning.cycles, meaning.energy, *(term for each in parts for term in each))
     return {t: symbol_of(meaning.inputs[t.detail]) for t in inputs if t.dtype != TRUTH}
 
 
