@@ -39,6 +39,7 @@ nav:
       - guides/backends.md
       - guides/accelerators.md
       - guides/device-compiler.md
+      - guides/sweeps.md
       - guides/comparing.md
       - guides/glow.md
       - guides/architecture.md

@@ -16,6 +16,7 @@ NAMES = [
     "quantized",
     "simulator",
     "device_layers",
+    "sweep",
 ]
 
 if __name__ == "__main__":

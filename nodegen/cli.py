@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from nodegen.commands import code_options, model_options, spec_options
+from nodegen.commands import code_options, model_options, spec_options, sweep_options
 from nodegen.diagnostics import CommandError
 
 
@@ -33,6 +33,7 @@ def make_parser() -> ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     spec_options.add_commands(commands)
     model_options.add_commands(commands)
+    sweep_options.add_commands(commands)
     code_options.add_commands(commands)
     _add_upgrade(commands)
     return parser

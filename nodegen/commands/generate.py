@@ -55,17 +55,14 @@ def build_files(job: Job, *, use_cache: bool) -> dict[Path, str]:
     """Everything that the specs generate, by path."""
     specs, out, reference, strict, settings = job
     package = out.resolve().name
-    if not (package.isidentifier() and package.isascii()) or keyword.iskeyword(package):
-        raise CommandError(f"error: the last part of --out names the package; {package!r} cannot")
-    if package in sys.stdlib_module_names or package in _IMPORTED_PACKAGES:
-        raise CommandError(f"error: a package named {package} would hide the real one")
+    check_package(package, "the last part of --out")
     here, beside = Path(), out.resolve().parent
     # Packs that this one extends may lie here or beside it without being installed.
     sys.path.extend(path for path in (str(here.resolve()), str(beside)) if path not in sys.path)
     remember_for = out if use_cache else None
     with Formatter(remember_for) as formatter:
         opset = load_opset(specs, package, use_cache=use_cache, settings=settings)
-        _check_and_warn(opset, [here, beside], remember_for, strict=strict)
+        check_and_warn(opset, [here, beside], remember_for, strict=strict)
         texts = formatter.format(render_package(opset, use_cache))
     files = {out / path: text for path, text in texts.items()}
     if reference:
@@ -73,7 +70,15 @@ def build_files(job: Job, *, use_cache: bool) -> dict[Path, str]:
     return files
 
 
-def _check_and_warn(
+def check_package(package: str, option: str) -> None:
+    """Raise CommandError for a name, from some `option`, that no package can have."""
+    if not (package.isidentifier() and package.isascii()) or keyword.iskeyword(package):
+        raise CommandError(f"error: {option} names the package; {package!r} cannot")
+    if package in sys.stdlib_module_names or package in _IMPORTED_PACKAGES:
+        raise CommandError(f"error: a package named {package} would hide the real one")
+
+
+def check_and_warn(
     opset: OpSetDef, first: Sequence[Path], remember_for: Path | None, *, strict: bool
 ) -> None:
     """Check the Python that the specs name, and print all warnings.

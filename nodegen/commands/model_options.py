@@ -365,7 +365,7 @@ def _command_on_model(commands: Any, name: str, help: str) -> ArgumentParser:
     return parser
 
 
-def _add_run_options(parser: ArgumentParser, needs_backend: bool = False) -> None:
+def _add_run_options(parser: ArgumentParser, needs_backend: bool | None = False) -> None:
     add = parser.add_argument
     add(
         "--input",
@@ -441,16 +441,18 @@ def _add_subject_options(parser: ArgumentParser) -> None:
     )
 
 
-def _add_pipeline_options(parser: ArgumentParser, needs_backend: bool = False) -> None:
+def _add_pipeline_options(parser: ArgumentParser, needs_backend: bool | None = False) -> None:
+    """If `needs_backend` is None, the command has no --backend."""
     _add_subject_options(parser)
     default = "" if needs_backend else " (the default)"
-    parser.add_argument(
-        "--backend",
-        required=needs_backend,
-        default="interpreter",
-        metavar="NAME",
-        help=f"the backend to compile for: interpreter{default}, c, or one from a --pack",
-    )
+    if needs_backend is not None:
+        parser.add_argument(
+            "--backend",
+            required=needs_backend,
+            default="interpreter",
+            metavar="NAME",
+            help=f"the backend to compile for: interpreter{default}, c, or one from a --pack",
+        )
     _add_names(parser, "--skip", "the stages, passes or rules to leave out")
 
 

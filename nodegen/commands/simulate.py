@@ -1,7 +1,8 @@
 """`nodegen simulate`: encodes a model for a device, checks the binary and reports its cycles."""
 
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from typing import NamedTuple
 
 import nodegen_runtime as rt
 from nodegen.commands.arrays import paths_of, read_arrays
@@ -25,20 +26,36 @@ from nodegen_toolkit.files.destinations import RecordedFolder
 from nodegen_toolkit.targets.binary import BINARY_FILES, BINARY_OWNER
 
 
+class Simulation(NamedTuple):
+    """A model with fixed sizes, the backend to compile it for, and the inputs to run it with."""
+
+    subject: Subject
+    backend: rt.Backend
+    feeds: Mapping[str, Array]
+
+
+def prepared(
+    args: Namespace, saves_outputs: bool = False, fresh: Container[str] = ()
+) -> Simulation:
+    """What the arguments name. The packs that are `fresh` have only just been generated."""
+    given = read_arrays(args.input)
+    subject = load_subject(args, dict(args.shape), given)
+    require_fresh(each for each in subject.opsets if each not in fresh)
+    backend = choose_backend(subject, args.backend, args.host)
+    inputs, _, accepted = _interface(subject)
+    if args.seed is None and (given or saves_outputs):
+        require_inputs(inputs, given)
+    feeds = feeds_for(inputs, given, args.seed)
+    check_feeds(feeds, (), accepted, inputs)
+    if isinstance(subject, rt.Function) and dims_of(subject):
+        subject = _with_fixed_sizes(subject, feeds)
+    return Simulation(subject, backend, feeds)
+
+
 def run(args: Namespace) -> int:
     _check_destinations(args)
     with reporting():
-        given = read_arrays(args.input)
-        subject = load_subject(args, dict(args.shape), given)
-        require_fresh(subject.opsets)
-        backend = choose_backend(subject, args.backend, args.host)
-        inputs, _, accepted = _interface(subject)
-        if args.seed is None and (given or args.out):
-            require_inputs(inputs, given)
-        feeds = feeds_for(inputs, given, args.seed)
-        check_feeds(feeds, (), accepted, inputs)
-        if isinstance(subject, rt.Function) and dims_of(subject):
-            subject = _with_fixed_sizes(subject, feeds)
+        subject, backend, feeds = prepared(args, saves_outputs=bool(args.out))
         if isinstance(subject, rt.Function) and isinstance(backend, targets.Accelerator):
             shares = targets.partition(subject, backend, args.optimize, skip=args.skip)
             print(shares, end="\n\n", flush=True)
@@ -51,7 +68,7 @@ def run(args: Namespace) -> int:
         else:
             _check_ir(program.run(feeds), binary.run(feeds), args.tolerance)
         with progress_bar(desc="simulating", total=len(binary.code), unit="B") as bar:
-            outputs = binary.run(feeds, vectors=args.vectors, progress=bar.update)
+            outputs = binary.run(feeds, vectors=args.vectors, steps=args.steps, progress=bar.update)
         timeline = targets.timeline(program, feeds)
         if args.binary:
             binary.save(args.binary)
@@ -100,6 +117,8 @@ def _with_fixed_sizes(function: rt.Function, feeds: Mapping[str, Array]) -> rt.F
 
 def _check_destinations(args: Namespace) -> None:
     """Refuse what cannot be written before the long work starts."""
+    if args.steps and not args.vectors:
+        raise CommandError("error: --steps adds to the test vectors, so it needs --vectors too")
     folders = [folder for folder in (args.binary, args.vectors) if folder]
     for folder in folders:
         if folder.exists() and not folder.is_dir():

@@ -36,7 +36,7 @@ def reporting() -> Iterator[None]:
 
 def import_packs(names: Sequence[str], backend: str) -> list[ModuleType]:
     """The packages of `--pack`. Either they or the standard ops have to offer the backend."""
-    packs = [_import_pack(name) for name in names]
+    packs = [import_pack(name) for name in names]
     opsets = [opset for pack in (nodegen_ops, *packs) for opset in pack.OPSET.lineage]
     known = dict.fromkeys([rt.Backend.name, *(name for each in opsets for name in each.backends)])
     if backend not in known:
@@ -47,9 +47,9 @@ def import_packs(names: Sequence[str], backend: str) -> list[ModuleType]:
     return packs
 
 
-def _import_pack(name: str) -> ModuleType:
-    """The generated package of a name. The current folder is searched first."""
-    sys.path.insert(0, str(Path.cwd()))
+def import_pack(name: str, *first: Path) -> ModuleType:
+    """The generated package of a name. It is looked for in `first`, then the current folder."""
+    sys.path[:0] = map(str, (*first, Path.cwd()))
     try:
         # A shell completes a package's folder with a slash.
         pack = import_module(name.rstrip("/"))
