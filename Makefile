@@ -60,6 +60,7 @@ test-simulator: $(VENV)/.has-dev
 test-compiler: $(VENV)/.has-dev
 	$(BIN)/python tests/random_machines.py 2000 --jobs 0
 	$(BIN)/python tests/random_machines.py 100 --networks --jobs 0
+	$(BIN)/python tests/random_machines.py 40 --bundles --jobs 0
 
 # The digits network as a bundle, on aarch64 and on a bare Cortex-M, under emulation.
 test-devices: $(VENV)/.has-dev
