@@ -40,6 +40,7 @@ nav:
       - guides/accelerators.md
       - guides/device-compiler.md
       - guides/sweeps.md
+      - guides/hardware.md
       - guides/comparing.md
       - guides/glow.md
       - guides/architecture.md
