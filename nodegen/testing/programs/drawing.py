@@ -90,7 +90,7 @@ def probed(isa: InstructionSet, program: Program, number: int, rng: Random) -> P
     start, image = program.instructions[: number + 1], program.image
     with suppress(Stuck), np.errstate(all="ignore"):
         rest = _draft(isa, program.instructions, image, rng, _MOST_TURNS, True).steps[number + 1 :]
-        draft = _draft(isa, start, image.copy(), rng, _MOST_TURNS, True)
+        draft = _probe(isa, start, image, rng)
         reads = [each for step in rest for each in step.accesses if not each.writes]
         elements = [
             (written.memory, places)
@@ -99,7 +99,9 @@ def probed(isa: InstructionSet, program: Program, number: int, rng: Random) -> P
             if read.memory == written.memory and read.memory in start[-1].kind.writes
             for places in written.places[np.isin(written.places, read.places).any(axis=1)]
         ]
-        for memory, places in rng.sample(elements, min(len(elements), _MOST_PROBES)):
+        # Loops have shrunk as far as they can, so their last turn is the likeliest to be wrong.
+        others = rng.sample(elements[:-1], min(len(elements[:-1]), _MOST_PROBES - 1))
+        for memory, places in [*elements[-1:], *others]:
             _show_places(draft, memory, places, rng, _LONGEST_CHAIN)
         return _finished(draft)
     return None
@@ -108,27 +110,47 @@ def probed(isa: InstructionSet, program: Program, number: int, rng: Random) -> P
 def overwritten(
     isa: InstructionSet, program: Program, number: int, rng: Random
 ) -> Iterator[tuple[Program, Program]]:
-    """Pairs of plain programs that show a place which one instruction of a program must not write.
+    """Pairs of plain programs that write a place and show it, and so should give the same.
 
-    The second of each pair has that instruction before the place is read. The places differ in one
-    bit of their address from one that it does write, as they would if a wire were missing.
+    Between those steps, the second also writes the last element that one instruction of a program
+    writes. The two addresses differ in one bit, so that they are the same if a wire is missing.
     """
-    own, image = program.instructions[number], program.image
     with np.errstate(all="ignore"):
-        step = _draft(isa, program.instructions, image, rng, _MOST_TURNS, True).steps[number]
+        step = _draft(isa, program.instructions, program.image, rng, _MOST_TURNS, True).steps[
+            number
+        ]
     for memory, _, _, places, _ in (e for e in step.accesses if e.writes and e.memory != HOST):
         for bit in reversed(range((isa.memories[memory].nbytes - 1).bit_length())):
-            draft = _draft(isa, [], image.copy(), rng, _MOST_TURNS, True)
+            draft, shown = _probe(isa, [], program.image, rng), places[-1] ^ 1 << bit
             with suppress(Stuck), np.errstate(all="ignore"):
-                near = places[-1] ^ 1 << bit
-                draft.add(own.kind, Aim(memory, near, writes=True))
-                count = len(draft.steps)
-                _show_places(draft, memory, near, rng, _LONGEST_CHAIN)
-                if without := _finished(draft):
-                    code = [*without.instructions[:count], own, *without.instructions[count:]]
-                    both = judged(isa, code, without.image)
-                    if both and np.array_equal(both.memories[HOST], without.memories[HOST]):
+                draft.add(step.kind, Aim(memory, shown, writes=True))
+                start = len(draft.steps)
+                draft.add(step.kind, Aim(memory, places[-1], writes=True))
+                stop = len(draft.steps)
+                _show_places(draft, memory, shown, rng, _LONGEST_CHAIN)
+                if both := _finished(draft):
+                    code = [*both.instructions[:start], *both.instructions[stop:]]
+                    without = judged(isa, code, both.image)
+                    if without and np.array_equal(both.memories[HOST], without.memories[HOST]):
                         yield without, both
+
+
+def _probe(isa: InstructionSet, start: Sequence[Instruction], image: Array, rng: Random) -> Draft:
+    """A plain draft that takes the simplest way between any memories, which hides the least."""
+    draft, memories = _draft(isa, start, image.copy(), rng, _MOST_TURNS, True), {
+        HOST,
+        *isa.memories,
+    }
+    draft.kinds = [
+        kind
+        for kind in draft.kinds
+        if not any(
+            len(other.terms) < len(kind.terms)
+            for other in draft.kinds
+            if (other.reads & memories, other.writes) == (kind.reads & memories, kind.writes)
+        )
+    ]
+    return draft
 
 
 def _draft(
@@ -184,7 +206,9 @@ def _towards_host(draft: Draft, kinds: list[Kind], rng: Random, links: int) -> K
     """One of some kinds, most likely one whose results soon reach the host."""
     distances = _distances(draft.isa)
     kinds = [kind for kind in kinds if distances.get(kind, links) < links]
-    return rng.choices(kinds, [8 ** -distances[each] for each in kinds])[0] if kinds else None
+    # Each further step may hide a wrong result, so plain programs all but never make a detour.
+    weights = [(1000 if draft.is_plain else 8) ** -distances[each] for each in kinds]
+    return rng.choices(kinds, weights)[0] if kinds else None
 
 
 def _reads_from(kind: Kind, step: Step) -> bool:
