@@ -218,6 +218,7 @@ class _Search:
         self._scores: dict[tuple[Style, Sizes], _Score] = {}
         self._outclassed: dict[tuple[Style, Sizes], _Score] = {}
         """For each choice that was given up half way, the score that it could not beat."""
+        self._estimates: dict[object, list[Estimate]] = {}
         self._least_traffic = math.inf
         self.found: list[Estimate] = []
         self.nearest: tuple[float, str] = math.inf, ""
@@ -437,7 +438,11 @@ class _Search:
         core = sizing.works[tiling.blocking.flow.core or tiling.blocking.flow.tasks[-1]].cover
         if (count := count * core.commands) > MOST_INSTRUCTIONS:
             return self._failed(0.7, count, f"it needs over {MOST_INSTRUCTIONS:,} instructions")
-        found = list(estimates(sizing, self._limits.slots))
+        # Many styles differ only in layouts that give the same commands.
+        key = sizes, tiling.style.windows, *sizing.works.values(), *sizing.nbytes.values()
+        if key not in self._estimates:
+            self._estimates[key] = list(estimates(sizing, self._limits.slots))
+        found = [Estimate(tiling, *each[1:]) for each in self._estimates[key]]
         self.found += found
         if not found:
             return self._failed(

@@ -57,6 +57,10 @@ class Work(NamedTuple):
         return sum([each.cycles for each in self.pads], self.cover.cycles)
 
 
+_Works: TypeAlias = dict[object, Work | None]
+"""The work that was found for a task in some layouts, by the tile's sizes and edges."""
+
+
 class _Shape(NamedTuple):
     """A buffer's tile has `itemsize` bytes for each block of some `axes` and each of the `others`.
 
@@ -87,8 +91,7 @@ class Options:
     ) -> None:
         self.blocking, self.coverers = blocking, coverers
         self.rooms, self.byte_cycles = rooms, byte_cycles
-        self.works: dict[object, dict[object, Work | None]] = {}
-        """The work that was found for a task in some layouts, by the tile's sizes and edges."""
+        self.works: dict[object, _Works] = {}
         self.layouts: dict[object, Any] = {}
         self.edges: dict[object, tuple[Edge, ...]] = {}
 
@@ -99,10 +102,14 @@ class Options:
 
     @cached_property
     def sizes_of(self) -> dict[Task, Picker]:
-        """For each task, a function that picks the sizes that its work depends on."""
+        return {task: picker(axes) for task, axes in self.axes.items()}
+
+    @cached_property
+    def axes(self) -> dict[Task, frozenset[int]]:
+        """The axes that the work of each task depends on."""
         blocking = self.blocking
         return {
-            task: picker(
+            task: frozenset(
                 {axis_of(e) for each in task.buffers for e in blocking.variables[each]}
                 | (blocking.layer.reduced if task.reduces else set())
             )
@@ -116,7 +123,7 @@ class Options:
             guards.append(
                 tuple(each for each in numbers if self._pads(task, match, access, each, values))
             )
-        return _Option(self.coverers.of(match.variant, values), guards)
+        return _Option(self.coverers.of(match.variant, values), tuple(guards))
 
     def _pads(self, task: Task, match: Match, access: int, number: int, values: Values) -> bool:
         """Whether a guard gives what the pads of an operand would. It may add to `values`."""
@@ -151,14 +158,8 @@ class Tiling(Layouts):
 
     def __init__(self, options: Options, style: Style) -> None:
         super().__init__(options.blocking, style, options.layouts)
-        self.options, flow = options, options.blocking.flow
-        layouts = {each: self._layout_of(each) for each in flow.buffers}
-        self._works = {
-            task: options.works.setdefault((task, *map(layouts.get, task.buffers)), {})
-            for task in flow.tasks
-        }
-        padded = [buffer for buffer, own in self.wholes.items() if own.windows]
-        self._padded = {task: [e for e in padded if e in task.originals] for task in flow.tasks}
+        self.options = options
+        self._works: dict[Task, tuple[list[Buffer], _Works]] = {}
         self._shapes = [self._shape_of(each) for each in self.parts if each.has_slots]
 
     @cached_property
@@ -169,6 +170,25 @@ class Tiling(Layouts):
             buffer: [own.strides.get(each, 0) for each in parts]
             for buffer, own in self.wholes.items()
         }
+
+    def _works_of(self, task: Task) -> tuple[list[Buffer], _Works]:
+        """The tensors whose pads a task may meet, and the work that is known for it.
+
+        Other styles and other layers share that, if they agree in all that it depends on.
+        """
+        padded = [e for e, own in self.wholes.items() if own.windows and e in task.originals]
+        options, layouts = self.options, tuple(map(self._layout_of, task.buffers))
+        if (key := (task, layouts, *padded)) not in options.works:
+            parties = [*padded, *task.buffers, *(each.original for each in task.buffers)]
+            form = (
+                *(task.sums, task.reduces, self.blocking.blocks, layouts, len(padded)),
+                *(options.axes[task], frozenset(self._domain(task)), *options.of[task]),
+                *((each.place, each.has_slots) for each in task.buffers),
+                *(each and parties.index(each) for each in parties),
+            )
+            options.works[key] = options.coverers.works.setdefault(form, {})
+        self._works[task] = padded, options.works[key]
+        return self._works[task]
 
     def _layout_of(self, buffer: Buffer) -> object:
         own = self.parts[buffer] if buffer in self.parts else self.wholes[buffer].strides.items()
@@ -239,7 +259,7 @@ class Tiling(Layouts):
 
     def work(self, task: Task, tile: Tile) -> Work | None:
         """The cheapest commands for a task, or None if no instruction can do it on this tile."""
-        padded, works = self._padded[task], self._works[task]
+        padded, works = self._works.get(task) or self._works_of(task)
         edges = {each: self.edges(each, tile) for each in padded} if padded else {}
         key = self.options.sizes_of[task](tile.sizes), *edges.values()
         if key not in works:

@@ -18,7 +18,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import islice, product
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -347,6 +347,8 @@ class Coverers:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self._coverers: dict[tuple[object, ...], Coverer] = {}
+        self.works: dict[object, Any] = {}
+        """Where the layers keep what they have made of the covers."""
         self._table_loads: dict[tuple[str, int], Cover | None] = {}
 
     def of(self, variant: Variant, values: Values) -> Coverer:
