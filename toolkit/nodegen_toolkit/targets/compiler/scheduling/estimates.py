@@ -33,6 +33,8 @@ class Estimate(NamedTuple):
     """The bytes that are read from the host."""
     hidden: float
     """The cycles of the work that overlaps other work."""
+    least: float
+    """The cycles of the busiest unit or bus, if each tile at an edge takes only its share."""
 
 
 class _Share(NamedTuple):
@@ -177,14 +179,18 @@ class _Loops:
             choices = list(filter(None, starmap(self._with, product(choices, shares))))
         found, fitting = list(map(self._estimate, choices)), None
         for key in (operator.itemgetter(0, 1), operator.itemgetter(1, 0)):
-            for cycles, traffic, hidden, slots in sorted(found, key=key):
+            for cycles, traffic, hidden, (slots, phases, *_) in sorted(found, key=key):
                 if slots is fitting:
                     break
                 if self._sizing.allocated(slots):
                     fitting = slots
                     counts_in_order = tuple([slots.get(each, 1) for each in self._flow.buffers])
                     schedule = Schedule(self._sizing.sizes, self._order, counts_in_order)
-                    yield Estimate(self._sizing.tiling, schedule, cycles, traffic, hidden)
+                    works = ([part * each for each in busy] for part, busy, _ in phases)
+                    least = (
+                        max(map(sum, zip(*works, strict=True))) * self._tiles * self._sizing.density
+                    )
+                    yield Estimate(self._sizing.tiling, schedule, cycles, traffic, hidden, least)
                     break
 
     def _share(self, major: Buffer | None, count: int, kept: int) -> _Share:
@@ -232,8 +238,8 @@ class _Loops:
         totals = choice.in_turn + share.in_turn, choice.traffic + share.traffic
         return _Choice(choice.slots | share.slots, phases, *totals, nbytes)
 
-    def _estimate(self, choice: _Choice) -> tuple[float, float, float, dict[Buffer, int]]:
-        """The cycles, the traffic, the hidden cycles and the slots."""
+    def _estimate(self, choice: _Choice) -> tuple[float, float, float, _Choice]:
+        """The cycles, the traffic, the hidden cycles and the choice itself."""
         (slots, phases, in_turn, traffic, _), core, steady = choice, self._core_unit, 0.0
         for part, busy, serial in phases:
             steady += part * max(*busy, busy[core] + serial)
@@ -243,4 +249,4 @@ class _Loops:
             # A table has addresses, so there is one for each combination of slots.
             places = math.lcm(*(slots.get(each, 1) for each in task.buffers))
             cycles += load * min(places, self._tiles * self._steps)
-        return cycles, traffic, hidden, slots
+        return cycles, traffic, hidden, choice

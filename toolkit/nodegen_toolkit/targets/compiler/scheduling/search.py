@@ -45,7 +45,7 @@ _HOPELESS = 2
 _OUTCLASSED = 0.05
 """A choice is not estimated in full if part of its work costs this much more than a rival does."""
 _IMPOSSIBLE: _Score = math.inf, math.inf
-_TIMED, _TRIED, _TIMED_STATEMENTS = 4, 40, 20_000
+_TIMED, _TRIED, _TIMED_STATEMENTS, _FEW_STATEMENTS = 4, 40, 20_000, 300
 
 
 class Limits(NamedTuple):
@@ -96,7 +96,10 @@ def resumed(options: Sequence[Options], limits: Limits, old: Outcome) -> Found:
     nearest = searches[scores.index(min(scores))]
     nearest.restyle()
     nearest.descend(starts_twice=False)
-    found = _timed([each for search in searches for each in search.found], [])
+    candidates = [each for search in searches for each in search.found]
+    # Surroundings that cost this much are seldom kept, so that a rough figure will do.
+    is_lost = all(_cycles(each, each.least) > _HOPELESS * old.cycles for each in candidates)
+    found = _timed(candidates, [], _FEW_STATEMENTS if is_lost else _TIMED_STATEMENTS)
     if found is None:
         raise Unsupported(nearest.nearest[1])
     return _with_outcome(found, options)
@@ -106,9 +109,14 @@ def searched(options: Sequence[Options], limits: Limits) -> Found:
     """Raises Unsupported, with the nearest cause, if no blocking has a schedule."""
     searches = [_Search(each, limits) for each in options]
     best: Estimate | None = None
+    coreless: set[object] = set()
     for is_small in (False, True):
         for search in searches if best is None else ():
+            # Routes that differ only around their core share its verdict.
+            if best and search.core_form in coreless:
+                continue
             distance, cost = search.probe(best, is_small)
+            coreless.update([search.core_form] if search.lacks_core else ())
             bound = search.cost_to_beat(best) if best else math.log(_HOPELESS**2 * limits.to_beat)
             if is_small or (not distance and cost < bound):
                 search.descend()
@@ -126,7 +134,7 @@ def searched(options: Sequence[Options], limits: Limits) -> Found:
 
 
 def _with_outcome(found: tuple[Estimate, Statements], options: Sequence[Options]) -> Found:
-    (tiling, schedule, cycles, traffic, hidden), own = found[0], found[0].tiling.options
+    (tiling, schedule, cycles, traffic, hidden, _), own = found[0], found[0].tiling.options
     parts = (
         own.blocking.blocks,
         _kind_of(own),
@@ -157,11 +165,12 @@ def _gains(before: _Score, after: _Score) -> bool:
 
 
 def _timed(
-    candidates: Sequence[Estimate], problems: list[str]
+    candidates: Sequence[Estimate], problems: list[str], budget: int = _TIMED_STATEMENTS
 ) -> tuple[Estimate, Statements] | None:
     """The best of the few whose estimates are best: by cost, by cycles, and by traffic.
 
-    `problems` gains the reason for each that turns out to be impossible.
+    `problems` gains the reason for each that turns out to be impossible. No more are timed
+    once they have had over `budget` statements.
     """
     timed: list[tuple[float, Estimate, Statements]] = []
     tried: set[object] = set()
@@ -172,12 +181,12 @@ def _timed(
         count = 0
         for each in ranking:
             spent = sum(len(statements.statements) for _, _, statements in timed)
-            if count == _TIMED or spent > _TIMED_STATEMENTS or len(tried) > _TRIED:
+            if count == _TIMED or spent > budget or len(tried) > _TRIED:
                 break
             # Styles that differ only in what does not matter have the same estimate.
-            if (key := (each.tiling.host_cycles, *each[1:])) not in tried:
+            if (key := (each.tiling.host_cycles, *each[1:-1])) not in tried:
                 tried.add(key)
-                if timed and _is_behind(each, min(cycles for cycles, _, _ in timed) * _SLACK):
+                if any(_cycles(each, each.least) > cycles * _SLACK for cycles, _, _ in timed):
                     count += 1
                     continue
                 try:
@@ -192,13 +201,6 @@ def _timed(
     least = min((each[1].traffic for each in near), default=0)
     lean_ones = [each for each in near if each[1].traffic <= least * _SLACK]
     return min(lean_ones, key=lambda each: each[0])[1:] if near else None
-
-
-def _is_behind(estimate: Estimate, cycles: float) -> bool:
-    """Whether a schedule is sure to take more than some cycles, as `_cycles` counts them."""
-    tiling, sizes, extra = estimate.tiling, estimate.schedule.sizes, _cycles(estimate, 1) - 1
-    tiles = list(map(operator.truediv, tiling.blocking.counts, sizes))
-    return not Sizing(tiling, sizes).may_finish_in(cycles - extra, tiles)
 
 
 class _Search:
@@ -220,6 +222,15 @@ class _Search:
         """For each choice that was given up half way, the score that it could not beat."""
         self._estimates: dict[object, list[Estimate]] = {}
         self._least_traffic = math.inf
+        core = blocking.flow.core
+        self.core_form = core and (
+            core.matches[0].variant,
+            core.sums,
+            blocking.blocks,
+            *blocking.roles,
+        )
+        self.lacks_core: bool | None = None
+        """Whether the core had no work in any of the choices that fit, once there has been one."""
         self.found: list[Estimate] = []
         self.nearest: tuple[float, str] = math.inf, ""
         """What stopped the choice that came nearest to being possible."""
@@ -323,15 +334,16 @@ class _Search:
         for axis, (own, elements) in enumerate(zip(self._sizes, like or (), strict=False)):
             places[axis] = min(bisect_left(own, elements / blocking.blocks[axis]), places[axis])
 
-        def sizing() -> Sizing:
-            return Sizing(
-                tiling, tuple(own[place] for own, place in zip(self._sizes, places, strict=True))
-            )
+        def sizes() -> Sizes:
+            return tuple(map(operator.getitem, self._sizes, places))
+
+        def fullness() -> float:
+            return tiling.fullness(tiling.nbytes(sizes()))
 
         def priority(before: float, axis: int) -> tuple[bool, bool, bool, int]:
             is_reduced = axis in blocking.layer.reduced
             places[axis] -= 1
-            helps = sizing().fullness() < before
+            helps = fullness() < before
             places[axis] += 1
             is_kept = is_reduced and (keeps_sums or axis not in mains)
             return (
@@ -341,10 +353,10 @@ class _Search:
                 self._sizes[axis][places[axis]] * blocking.blocks[axis],
             )
 
-        while (fullness := sizing().fullness()) * (1 if like else 2) > 1 and any(places):
+        while (before := fullness()) * (1 if like else 2) > 1 and any(places):
             axes = (axis for axis, place in enumerate(places) if place)
-            places[max(axes, key=partial(priority, fullness))] -= 1
-        return sizing().sizes
+            places[max(axes, key=partial(priority, before))] -= 1
+        return sizes()
 
     def _best_style(self, style: Style, sizes: Sizes) -> Style:
         while True:
@@ -410,7 +422,7 @@ class _Search:
 
     def _new_score(self, tiling: Tiling, sizes: Sizes, rival: _Score) -> _Score | None:
         sizing, tasks = Sizing(tiling, sizes), len(tiling.blocking.flow.tasks)
-        if (fullness := sizing.fullness()) > 1:
+        if (fullness := tiling.fullness(sizing.nbytes)) > 1:
             return self._failed(
                 tasks + 2, fullness, "the smallest tiles that it may have do not fit the memories"
             )
@@ -418,11 +430,13 @@ class _Search:
             return self._failed(tasks + 1, count, f"it needs more than {MOST_TILES:,} tiles")
         if not rival[0]:
             cost = rival[1] + _OUTCLASSED - _cost_of(1, self._least_traffic)
-            if not sizing.may_finish_in(math.exp(cost) - tiling.host_cycles, sizing.counts):
+            if not sizing.may_finish_in(math.exp(cost) - tiling.host_cycles):
                 return None
         # With as many problems as its rival has, it can only win by being less full.
         most = max(rival[0] - (fullness >= rival[1]), 0) if rival[0] < tasks else math.inf
-        if len(missing := sizing.missing(most)) > most:
+        missing = sizing.missing(most)
+        self.lacks_core = self.lacks_core is not False and sizing.flow.core in missing
+        if len(missing) > most:
             return None
         problems = [
             f"{task.matches[0].variant.name} cannot step through its operands in any layout"

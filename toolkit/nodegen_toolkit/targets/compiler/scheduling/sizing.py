@@ -6,7 +6,7 @@ while another is in use, or enough to keep the tiles that an outer loop will nee
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from nodegen_runtime.forking import cached_property
@@ -37,21 +37,19 @@ class Sizing:
         self.first = Tile((0,) * len(sizes), sizes)
         self.works: dict[Task, Work] = {}
 
-    def fullness(self) -> float:
-        """The share of the fullest memory that one slot for each buffer would take."""
-        used = dict.fromkeys(self.rooms, 0)
-        for buffer, nbytes in self.nbytes.items():
-            used[buffer.place.memory] += nbytes
-        return max([n / (self.rooms[name] or 0.5) for name, n in used.items()], default=0)
+    @property
+    def density(self) -> float:
+        """The share of all tiles that the layer would fill, if those at the edges were whole."""
+        whole = math.prod(self.counts) * math.prod(self.sizes)
+        return math.prod(self.tiling.blocking.counts) / whole
 
-    def may_finish_in(self, cycles: float, tiles: Sequence[float]) -> bool:
+    def may_finish_in(self, cycles: float) -> bool:
         """False if a task has no work, or if a unit needs more even with no tile filled twice.
 
-        Each axis counts as having so many `tiles`. The tasks that run most often are tried first,
-        since finding their work takes long.
+        The tasks that run most often are tried first, since finding their work takes long.
         """
         runs = {
-            task: math.prod(map(tiles.__getitem__, axes))
+            task: math.prod(map(self.counts.__getitem__, axes))
             for task, axes in self.flow.repeats.items()
         }
         busy: defaultdict[int, float] = defaultdict(float)

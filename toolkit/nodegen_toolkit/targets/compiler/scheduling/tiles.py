@@ -218,6 +218,13 @@ class Tiling(Layouts):
             found[buffer] = nbytes
         return found
 
+    def fullness(self, nbytes: Mapping[Buffer, int]) -> float:
+        """The share of the fullest memory that one slot for each of some buffers would take."""
+        used: dict[str, int] = {}
+        for buffer, own in nbytes.items():
+            used[buffer.place.memory] = used.get(buffer.place.memory, 0) + own
+        return max([n / (self.options.rooms[name] or 0.5) for name, n in used.items()], default=0)
+
     def _shape_of(self, buffer: Buffer) -> _Shape:
         original, known = buffer.original, self.options.layouts
         is_cropped = original is not None and self.windows[original].padder == "work"
