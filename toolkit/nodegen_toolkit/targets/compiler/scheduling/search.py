@@ -186,7 +186,7 @@ def _timed(
             # Styles that differ only in what does not matter have the same estimate.
             if (key := (each.tiling.host_cycles, *each[1:-1])) not in tried:
                 tried.add(key)
-                if any(_cycles(each, each.least) > cycles * _SLACK for cycles, _, _ in timed):
+                if any(_is_beaten(each, cycles, other.traffic) for cycles, other, _ in timed):
                     count += 1
                     continue
                 try:
@@ -201,6 +201,13 @@ def _timed(
     least = min((each[1].traffic for each in near), default=0)
     lean_ones = [each for each in near if each[1].traffic <= least * _SLACK]
     return min(lean_ones, key=lambda each: each[0])[1:] if near else None
+
+
+def _is_beaten(estimate: Estimate, cycles: float, traffic: float) -> bool:
+    """Whether a schedule cannot be taken, now that another is known to have these figures."""
+    return _cycles(estimate, estimate.least) > cycles * (
+        _SLACK if estimate.traffic < traffic else 1
+    )
 
 
 class _Search:

@@ -151,7 +151,7 @@ class Statements:
                 slots, starts = [slots[TARGET], None], [starts[TARGET], 0]
             addresses = tuple(map(operator.add, starts, each.shifts))
             statement = Statement(task, each, tile, tuple(slots), addresses, is_first, is_padding)
-            if (key := (each.cover, statement.slots, addresses)) not in self._checked:
+            if (key := (each.cover, task, addresses)) not in self._checked:
                 _check(statement)
                 self._checked.add(key)
             self._listed.append(statement)
