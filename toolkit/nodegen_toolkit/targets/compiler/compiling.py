@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
-from itertools import tee
-from typing import NamedTuple, get_args
+from itertools import islice, tee
+from typing import NamedTuple, TypeAlias, get_args
 
 import nodegen_runtime as rt
 from nodegen_runtime.errors import choices
@@ -39,6 +39,9 @@ from nodegen_toolkit.targets.encodings import HOST
 from nodegen_toolkit.targets.pins import Pin
 
 _MOST_REMEMBERED, _AS_GOOD = 4096, 1.05
+_Flows: TypeAlias = Iterator[tuple[int, list[Dataflow] | NoRoute]]
+"""Lists of dataflows to try one after another, and last why there are no others. Each comes with
+the count of the formulations so far."""
 
 
 class Surroundings(NamedTuple):
@@ -55,9 +58,13 @@ class Surroundings(NamedTuple):
 
 
 class Compiled(NamedTuple):
-    """A layer in one `form`, with its statements and its commands for some `surroundings`."""
+    """A layer in one `form`, with its statements and its commands for some `surroundings`.
+
+    It is the last of that many `formulations`, since the machine can do none before it.
+    """
 
     form: Form
+    formulations: int
     surroundings: Surroundings
     outcome: Outcome
     statements: Statements
@@ -90,7 +97,7 @@ class LayerCompiler:
         self._formula, self.pin = reader.formula, pin
         self._reader_for = cache(lambda form: reader.in_form(form, *array_side(self._machine)))
         self._layers: dict[object, Layer | None] = {}
-        self._flows: dict[object, Iterator[list[Dataflow] | NoRoute]] = {}
+        self._flows: dict[object, _Flows] = {}
 
     def compiled(
         self, surroundings: Surroundings, like: Compiled | None = None, is_quick: bool = False
@@ -105,7 +112,7 @@ class LayerCompiler:
         forms = list[Form](["plain"] if self.pin.tile else get_args(Form))
         if like is not None:
             with suppress(Unsupported):
-                found.append(self._in_form(like.form, surroundings, like.outcome, None))
+                found.append(self._in_form(like.form, surroundings, like, None))
             if is_quick or (found and _all_cycles(found[0]) <= _AS_GOOD * _all_cycles(like)):
                 forms = []
             elif found and found[0].tiling.host_cycles <= like.tiling.host_cycles:
@@ -121,7 +128,7 @@ class LayerCompiler:
         return min(found, key=_all_cycles)
 
     def _in_form(
-        self, form: Form, surroundings: Surroundings, old: Outcome | None, rival: Compiled | None
+        self, form: Form, surroundings: Surroundings, like: Compiled | None, rival: Compiled | None
     ) -> Compiled:
         layer, problems = self._layer(form, surroundings), list[Unsupported]()
         if layer is None:
@@ -130,14 +137,16 @@ class LayerCompiler:
             raise Unsupported(problem)
         limits = _limits(layer, self.pin)
         limits = limits._replace(to_beat=max(_all_cycles(rival), 1)) if rival else limits
-        for flows in self._flows_of(form, layer, surroundings):
+        for count, flows in self._flows_of(form, layer, surroundings, like and like.formulations):
             if isinstance(flows, NoRoute):
                 raise next(iter(problems), flows)
             if rival and _needs_fewer_passes(rival, flows):
                 raise Unsupported("another form of it is quicker")
             try:
-                outcome, statements = self._scheduled(flows, surroundings, limits, old)
-                return Compiled(form, surroundings, outcome, statements, emitted(statements))
+                outcome, statements = self._scheduled(
+                    flows, surroundings, limits, like and like.outcome
+                )
+                return Compiled(form, count, surroundings, outcome, statements, emitted(statements))
             except Unsupported as found:
                 problems.append(found)
         raise AssertionError("the flows end with the reason why there are no more")
@@ -156,19 +165,20 @@ class LayerCompiler:
         return self._layers[key]
 
     def _flows_of(
-        self, form: Form, layer: Layer, surroundings: Surroundings
-    ) -> Iterator[list[Dataflow] | NoRoute]:
-        """Lists of dataflows to try one after another, and last why there are no others."""
+        self, form: Form, layer: Layer, surroundings: Surroundings, most: int | None
+    ) -> _Flows:
+        """The dataflows of up to `most` formulations."""
         pairs = [*surroundings.storages.items(), (self._formula.result, surroundings.result)]
         memories = {value: own.memory for value, own in pairs if own and own.memory != HOST}
 
-        def flows() -> Iterator[list[Dataflow] | NoRoute]:
-            for formulation in formulations(layer):
+        def flows() -> _Flows:
+            for count, formulation in enumerate(islice(formulations(layer), most), 1):
                 router = Router(self._machine, formulation, self.pin.without or (), memories)
-                yield from ([Dataflow(router.layer, e) for e in own] for own in router.routes())
-            yield NoRoute(router)
+                for routes in router.routes():
+                    yield count, [Dataflow(router.layer, each) for each in routes]
+            yield count, NoRoute(router)
 
-        key = form, layer.axes, frozenset(memories.items())
+        key = form, layer.axes, frozenset(memories.items()), most
         self._flows[key], copy = tee(self._flows.get(key) or flows())
         return copy
 
