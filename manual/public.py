@@ -44,7 +44,7 @@ RUNTIME = PublicModule(
         "ArenaPlan": "size peak offset_of",
         "Backend": """name own_opsets takes_varying_sizes edit_pipeline should_apply should_lower
             transform order_nodes generate verify load""",
-        "Bindings": "allocate",
+        "Bindings": "allocate share",
         "Body": "function parameters results result_types inlined",
         "Buffer": f"name {_TYPED} uses memory",
         "ConstantNode": "payload",

@@ -231,7 +231,7 @@ DIALECT = _onnx.Dialect(
 
 
 def load(
-    path: _onnx.Path,
+    path: _onnx.Source,
     shapes: _onnx.Shapes | None = None,
     *,
     packs: _onnx.Packs = (),
@@ -239,6 +239,8 @@ def load(
     bindings: _onnx.Bindings | None = None,
 ) -> rt.Module:
     """Read a saved module, or a standard model as the function `main`.
+
+    In place of the path of its file, you may give the file's bytes or a `ModelProto`.
 
     `shapes` maps symbolic dimensions to sizes, or inputs to shapes. A size that is a `Dim` stays
     symbolic. `packs` are further generated packages whose ops the file may use.

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from nodegen_runtime.dlpack import as_array
 from nodegen_runtime.errors import GraphError, RunError
 from nodegen_runtime.execution.frame import aligned_zeros
 from nodegen_runtime.graph.module import Function
@@ -27,6 +28,7 @@ class Bindings(MutableMapping[str, Array]):
         self._arrays: dict[str, Array] = {}
         self._lent: WeakValueDictionary[str, Array] = WeakValueDictionary()
         """The view that was given out for each name, while a caller holds it or a part of it."""
+        self._shared: set[str] = set()
         self.update(arrays or {})
 
     def allocate(self, function: Function) -> None:
@@ -43,18 +45,35 @@ class Bindings(MutableMapping[str, Array]):
                     raise RunError(f"the state {name!r} is {written}; bind an array of some size")
                 self._arrays[name] = aligned_zeros(written)
 
+    def share(self, name: str, tensor: Any) -> None:
+        """Bind the very memory of an array or a DLPack tensor, which runs then read and update.
+
+        Raises RunError unless it is dense, in row-major order, aligned and writable.
+        """
+        try:
+            array = np.asarray(as_array(tensor), copy=False)
+            TensorType(array.dtype, array.shape)
+        except (GraphError, ValueError) as error:
+            raise RunError(f"binding {name!r}: {error}") from None
+        if not array.flags.carray or plain_bools(array) is not array:
+            raise RunError(f"binding {name!r}: only a contiguous, writable tensor can be shared")
+        self._arrays[name] = array
+        self._shared.add(name)
+        self._lent.pop(name, None)
+
     def __setitem__(self, name: str, data: Any) -> None:
         if name in self._lent and data is self._lent.get(name):
             # This is the end of `bindings[name] += ...`.
             return
         try:
-            given = _with_its_type(np.asarray(data))
+            given = _with_its_type(np.asarray(as_array(data)))
             wanted = TensorType(given.dtype, given.shape)
         except (GraphError, ValueError) as error:
             raise RunError(f"binding {name!r}: {error}") from None
         # New memory makes each program bind its steps again, so the old is used if nobody has it.
         held = self._arrays.get(name)
-        is_lent = self._lent.pop(name, None) is not None
+        is_lent = self._lent.pop(name, None) is not None or name in self._shared
+        self._shared.discard(name)
         if held is None or is_lent or (held.dtype, held.shape) != wanted:
             held = self._arrays[name] = aligned_zeros(wanted)
         held[...] = plain_bools(given)
@@ -76,6 +95,10 @@ class Bindings(MutableMapping[str, Array]):
 
     def __len__(self) -> int:
         return len(self._arrays)
+
+    def __repr__(self) -> str:
+        types = {name: TensorType(each.dtype, each.shape) for name, each in self._arrays.items()}
+        return f"Bindings({types})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, ("Bindings", self._arrays)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nodegen_runtime.dlpack import as_array
 from nodegen_runtime.errors import RunError, SizeError, choices
 from nodegen_runtime.execution.bindings import Bindings
 from nodegen_runtime.sizes.size import Dim, Size
@@ -28,23 +29,30 @@ def check_feeds(
     state: Container[str],
     accepted: Mapping[str, TensorType],
     inputs: Mapping[str, TensorType],
-) -> None:
+) -> Mapping[str, Array]:
+    """The feeds, with an array on the memory of each tensor of another library."""
     if not hasattr(feeds, "items"):
         raise RunError(f"feeds must map names to arrays, found {type(feeds).__name__}")
+    arrays = {}
     for name, array in feeds.items():
         if name not in accepted:
             raise RunError(f"no placeholder is named {name!r}; {choices(name, inputs)}")
         if name in state:
             raise RunError(f"{name!r} is both fed and bound")
-        _check("feed", name, accepted[name], array)
+        try:
+            arrays[name] = as_array(array)
+        except ValueError as error:
+            raise RunError(f"feed {name!r}: {error}") from None
+        _check("feed", name, accepted[name], arrays[name])
     if missing := [name for name in inputs if name not in feeds and name not in state]:
         listed = ", ".join(f"{name!r} ({inputs[name]})" for name in missing)
         raise RunError(f"missing a feed or binding for {listed}")
+    return arrays
 
 
 def _check(what: str, name: str, expected: TensorType, array: Any) -> None:
     if not isinstance(array, (np.ndarray, np.generic)):
-        found = f"a {type(array).__name__}, not a NumPy array"
+        found = f"a {type(array).__name__}, not a NumPy array or a DLPack tensor"
     elif array.dtype != expected.dtype or not _may_fit(expected.shape, array.shape):
         found = f"{array.dtype}{list(array.shape)}"
     else:

@@ -95,10 +95,10 @@ class Program:
     ) -> dict[str, Array]:
         """Run once, and return a new array for each output that `bindings` does not hold.
 
-        Each input must be in `feeds` or in `bindings`, as a NumPy array of exactly its type. Feeds
-        are never changed, and bindings are updated where they are. If a kernel fails, it raises
-        RunError. The program stays usable, though the bindings may hold a part of that run's
-        updates.
+        Each input must be in `feeds` or in `bindings`, as a NumPy array or a DLPack tensor of
+        exactly its type. Feeds are never changed, and bindings are updated where they are. If a
+        kernel fails, it raises RunError. The program stays usable, though the bindings may hold a
+        part of that run's updates.
 
         `hook` is called around each instruction. `debug` fills buffers with NaN when they are
         allocated and freed, and raises RunError at the first instruction that yields a NaN.
@@ -117,7 +117,7 @@ class Program:
         if hook is not None and not isinstance(hook, Hook):
             raise RunError(f"a hook is an instance of Hook, found {hook!r}")
         state = bound_state(bindings, self._types)
-        check_feeds(feeds, state, self._accepted, self.inputs)
+        feeds = check_feeds(feeds, state, self._accepted, self.inputs)
         latest = self._variants[0]
         if not latest.dims:
             return latest.run(feeds, state, {}, _hooks(latest, hook, debug))
@@ -192,6 +192,9 @@ class Program:
         feeds = dict(zip(body.parameters, arguments, strict=True))
         outputs = self._run(feeds, None, body.outer_sizes, callees_hook.get(), False)
         return [outputs[name] for name in body.results]
+
+    def __repr__(self) -> str:
+        return f"<program {self.ir.name!r} from {self.inputs} to {self.outputs}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._pickled is None:

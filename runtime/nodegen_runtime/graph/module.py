@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, SupportsIndex, TypeVar
 
 import numpy as np
 
+from nodegen_runtime.dlpack import as_array
 from nodegen_runtime.errors import GraphError, choices
 from nodegen_runtime.graph.node import Node, NodeSet, Value
 from nodegen_runtime.graph.ordering import in_order
@@ -116,7 +117,7 @@ class Module(Printable):
         """
         _check_name("constant", name, ())
         try:
-            array = np.array(data, order="C", copy=copy or None).view()
+            array = np.array(as_array(data), order="C", copy=copy or None).view()
             array.flags.writeable = False
             node = ConstantNode(self._constant_names.unique(name), array)
         except (GraphError, ValueError) as error:
@@ -189,6 +190,10 @@ class Module(Printable):
         """Raise GraphError unless every function is valid."""
         for function in self.functions.values():
             function.verify()
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.placeholders)} placeholders and {len(self.constants)} constants"
+        return f"<module of the functions {list(self.functions)}, with {counts}>"
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return reduced_instance(self, protocol)

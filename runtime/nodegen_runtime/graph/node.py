@@ -16,6 +16,7 @@ from nodegen_runtime.operation import NO_MEMBERS, Operation
 from nodegen_runtime.sizes.guards import keeps_guards
 from nodegen_runtime.sizes.holders import agree
 from nodegen_runtime.tensor import BOOL, DTypeSet, TensorType, Typed
+from nodegen_runtime.toolkit_calls import Arithmetic
 
 Values: TypeAlias = Sequence["Value"]
 Replacement: TypeAlias = "Value | Node | Sequence[Value | Values | None] | None"
@@ -52,8 +53,11 @@ class Owner(Protocol):
     def note_replacement(self, old: Value, new: Value) -> None: ...
 
 
-class Value(Typed):
-    """One result of a node: a tensor that other nodes can read."""
+class Value(Typed, Arithmetic):
+    """One result of a node: a tensor that other nodes can read.
+
+    `+`, `-`, `*`, `/`, `%`, `**`, `@`, `abs` and indexing add the standard ops to its function.
+    """
 
     __slots__ = ("index", "node", "uses")
 

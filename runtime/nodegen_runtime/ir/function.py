@@ -66,6 +66,9 @@ class IRFunction(Drawable):
         self._first: Instruction | None = None
         self._last: Instruction | None = None
 
+    def __repr__(self) -> str:
+        return f"<IR function {self.name!r} of {len(self.body)} instructions>"
+
     def __iter__(self) -> Iterator[Instruction]:
         inst = self._first
         while inst is not None:

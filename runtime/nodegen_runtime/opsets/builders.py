@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
 from nodegen_runtime import fields
-from nodegen_runtime.errors import GraphError
+from nodegen_runtime.errors import GraphError, choices
 from nodegen_runtime.graph.module import Function
 from nodegen_runtime.graph.node import Node, Value
 from nodegen_runtime.graph.storage import SaveNode
@@ -49,7 +49,7 @@ class BaseGraphBuilder:
         for name, method in vars(cls).items():
             # An op's method is defined beside its node class, where it needs a longer name.
             if getattr(method, "__name__", None) == f"build_{name}":
-                method.__name__ = name
+                method.__name__ = method.__qualname__ = name
 
     def __init__(self, function: Function) -> None:
         if not isinstance(function, Function):
@@ -58,6 +58,17 @@ class BaseGraphBuilder:
         """The function that gets the nodes."""
         self._predicate: Value | None = None
         function.attach(self.opset)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            methods = [each for each in dir(type(self)) if not each.startswith("_")]
+            raise AttributeError(
+                f"the GraphBuilder has no method {name!r}; {choices(name, methods)}"
+            )
+
+    def __repr__(self) -> str:
+        return f"<GraphBuilder of {self.opset.name} for {self.function!r}>"
 
     def placeholder(
         self, name: str, dtype: DTypeLike, shape: Iterable[int], *, trainable: bool = False
@@ -68,9 +79,12 @@ class BaseGraphBuilder:
         """
         return self.function.module.create_placeholder(name, dtype, shape, trainable=trainable)
 
-    def constant(self, name: str, data: Any) -> Value:
-        """Add a constant that holds a copy of `data`, which may be an array, a list or a number."""
-        return self.function.module.create_constant(name, data)
+    def constant(self, name: str, data: Any, *, copy: bool = True) -> Value:
+        """Add a constant with a copy of `data`: an array, a DLPack tensor, a list or a number.
+
+        With `copy=False` it may share the memory of `data`, which must then never change.
+        """
+        return self.function.module.create_constant(name, data, copy=copy)
 
     def scalar(self, number: float, dtype: DTypeLike) -> Value:
         """A value of rank 0 that holds `number`, which may also be a size that varies.
@@ -131,11 +145,16 @@ class BaseGraphBuilder:
         `inputs` has one entry for each input field: a value or a number, a list if the field is
         variadic, or None if it is absent. `members` must have every member.
         """
-        for entry in inputs:
-            if type(entry) is not Value:
-                inputs = self._as_values(cls, inputs)
-                break
-        node = cls(inputs, members, name)
+        try:
+            for entry in inputs:
+                if type(entry) is not Value:
+                    inputs = self._as_values(cls, inputs)
+                    break
+            node = cls(inputs, members, name)
+        except GraphError as error:
+            if cls.default_name.replace("_", "") != cls.kind.lower() and cls.opset is not None:
+                error.args = (f"{cls.default_name}() builds {error}",)
+            raise
         node.predicate = self._predicate
         return self.function.add(node)
 

@@ -3,7 +3,7 @@
 from nodegen_runtime import Bindings, ModelError
 
 try:
-    from nodegen_toolkit.onnx.api import Packs, Path, Shapes, Trainable, export, load, save
+    from nodegen_toolkit.onnx.api import Packs, Path, Shapes, Source, Trainable, export, load, save
     from nodegen_toolkit.onnx.backend import Backend
     from nodegen_toolkit.onnx.dialect import Dialect, Direct
     from nodegen_toolkit.onnx.prepared import PreparedModel
@@ -24,6 +24,7 @@ __all__ = [
     "Path",
     "PreparedModel",
     "Shapes",
+    "Source",
     "Trainable",
     "export",
     "load",

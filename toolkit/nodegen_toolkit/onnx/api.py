@@ -5,7 +5,9 @@ import pathlib
 from collections.abc import Iterable, Mapping
 from functools import partial
 from types import ModuleType
-from typing import TypeAlias
+from typing import TypeAlias, cast
+
+import onnx
 
 from nodegen_runtime import Bindings, Function, ModelError, Module
 from nodegen_runtime.tensor import Array
@@ -22,13 +24,15 @@ from nodegen_toolkit.onnx.writer import write_model
 
 Path: TypeAlias = str | os.PathLike[str]
 """The path of a model's file."""
+Source: TypeAlias = Path | bytes | onnx.ModelProto
+"""A model to read: the path of its file, the bytes of that file, or the parsed model."""
 Packs: TypeAlias = Iterable[ModuleType]
 """Generated packages, already imported, whose ops a model may use."""
 
 
 def load(
     dialect: Dialect,
-    path: Path,
+    path: Source,
     shapes: Shapes | None,
     packs: Packs,
     feeds: Mapping[str, Array] | None = None,
@@ -42,9 +46,12 @@ def load(
     `trainable` and `bindings`. `feeds` are arrays for a standard model's inputs. They give the
     inputs' shapes, and their values where those decide a shape.
     """
-    dialect, file = dialect.with_packs(packs), _as_path(path)
-    with files.naming(file):
-        model = files.read_model(file)
+    dialect = dialect.with_packs(packs)
+    # The import empties the model that it reads, so it must not be the caller's own.
+    content = path.SerializeToString() if isinstance(path, onnx.ModelProto) else path
+    file = None if isinstance(content, bytes) else _as_path(content)
+    with files.naming(file or "the model"):
+        model = files.read_model(file) if file else files.parsed(cast(bytes, content))
         reader, is_for_training = TensorReader(file), trainable is not False or bindings is not None
         if saved.is_saved_module(model):
             if shapes:

@@ -81,22 +81,28 @@ def naming(path: object) -> Iterator[None]:
 def read_model(path: Path) -> onnx.ModelProto:
     """The model in a binary or text file, without its external data."""
     format = format_of(path)
-    is_binary = format == "protobuf"
     with path.open("rb") as file:
-        content = read_limited(file, MAX_BINARY_BYTES if is_binary else MAX_TEXT_BYTES)
+        content = read_limited(file, MAX_BINARY_BYTES if format == "protobuf" else MAX_TEXT_BYTES)
+    try:
+        return parsed(content, format)
+    except ModelError:
+        check_suffix(path)
+        raise
+
+
+def parsed(content: bytes, format: str = "protobuf") -> onnx.ModelProto:
+    """The model that the bytes of a file hold."""
     try:
         model = onnx.load_model_from_string(
-            content if is_binary else content.decode("utf-8-sig"), format
+            content if format == "protobuf" else content.decode("utf-8-sig"), format
         )
     except MemoryError:
         raise
     except Exception as error:
         # Each format's parser has an error class of its own.
-        check_suffix(path)
         raise ModelError(f"not an ONNX model, or truncated or corrupt: {_detail(error)}") from None
     # A file that was cut between two fields still parses.
     if not model.HasField("graph") or not model.opset_import:
-        check_suffix(path)
         raise ModelError("not an ONNX model, or truncated: it lacks a graph or its opset imports")
     return model
 
