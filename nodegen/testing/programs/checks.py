@@ -18,9 +18,9 @@ from nodegen.testing.programs.drawing import Program, drawn, empty
 from nodegen.testing.programs.kinds import Kind, kinds_of
 from nodegen.testing.programs.outside import Command, Unusable, write_inputs
 from nodegen_runtime.tensor import Array
+from nodegen_toolkit.c_backend.toolchain import has_compiler
 from nodegen_toolkit.targets import InstructionSet, Simulator, StreamError
 from nodegen_toolkit.targets.encodings import HOST
-from nodegen_toolkit.targets.simulation.c_engine import has_compiler
 
 Device: TypeAlias = Callable[[bytes, Array], object]
 NO_PROGRAM = "no valid program was drawn for it"

@@ -123,6 +123,15 @@ def default_compiler() -> str:
     return os.environ.get("CC") or "cc"
 
 
+def has_compiler() -> bool:
+    """Whether there is a compiler that the C backend can use."""
+    try:
+        find_toolchain(default_compiler())
+    except CompileError:
+        return False
+    return True
+
+
 @cache
 def find_toolchain(compiler: str) -> Toolchain:
     """The toolchain with which a compiler command builds for this machine."""

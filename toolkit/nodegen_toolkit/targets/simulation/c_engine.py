@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-import nodegen_runtime as rt
 from nodegen_runtime.tensor import Array
 from nodegen_toolkit.c_backend import loading, toolchain
 from nodegen_toolkit.targets.instruction_set import InstructionSet
@@ -22,15 +21,6 @@ _AT_A_TIME = 1 << 14
 """Python gets to handle Ctrl-C after this many instructions."""
 _OUTSIDE = 1
 _NOTE_WRITE = ctypes.CFUNCTYPE(None, ctypes.c_long, ctypes.c_long, ctypes.c_long)
-
-
-def has_compiler() -> bool:
-    """Whether there is a compiler that the C backend can use."""
-    try:
-        toolchain.find_toolchain(toolchain.default_compiler())
-    except rt.CompileError:
-        return False
-    return True
 
 
 class CEngine:

@@ -10,10 +10,11 @@ import numpy as np
 import nodegen_runtime as rt
 from nodegen_runtime.errors import choices
 from nodegen_runtime.tensor import Array
+from nodegen_toolkit.c_backend.toolchain import has_compiler
 from nodegen_toolkit.targets.encodings import HOST, Placed
 from nodegen_toolkit.targets.instruction_set import InstructionSet
 from nodegen_toolkit.targets.simulation import operands
-from nodegen_toolkit.targets.simulation.c_engine import CEngine, has_compiler
+from nodegen_toolkit.targets.simulation.c_engine import CEngine
 from nodegen_toolkit.targets.simulation.numpy_engine import NumpyEngine
 from nodegen_toolkit.targets.simulation.ordering import Ordering
 from nodegen_toolkit.targets.simulation.rows import timeline_rows
