@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 C_PACK := toolkit/nodegen_toolkit/c_backend/specs --out generated/nodegen_c_ops
 DEVICE_PACK := toolkit/nodegen_toolkit/targets/specs --out generated/nodegen_device_ops
 
-.PHONY: generate demo docs test lint bench test-bundles test-compiler test-devices test-glow test-kernels test-models test-lowest test-rtl test-simulator
+.PHONY: generate demo docs test lint bench test-bundles test-compiler test-devices test-glow test-kernels test-models test-lowest test-opinfo test-rtl test-simulator
 
 generate: $(VENV)/.has-core
 	$(BIN)/nodegen generate
@@ -69,6 +69,10 @@ test-devices: $(VENV)/.has-dev
 # isa.sv, and the device of examples/rtl, under Verilator. A file's tests share what they build.
 test-rtl: $(VENV)/.has-dev
 	$(BIN)/pytest -q -n auto --dist loadfile -m rtl tests/rtl
+
+# Every sample of PyTorch's OpInfo database, exported and loaded, against PyTorch itself.
+test-opinfo: $(VENV)/.has-models
+	$(BIN)/python tests/torch_opinfo.py --jobs 0
 
 # These two download pretrained models, and install PyTorch to export some of them.
 test-models: $(VENV)/.has-models

@@ -22,6 +22,7 @@ nav:
   - Tutorials:
       - tutorials/first-graph.md
       - tutorials/adding-an-op.md
+      - tutorials/an-op-in-pytorch.md
       - tutorials/deploying-a-model.md
       - tutorials/building-an-accelerator.md
       - tutorials/a-quantized-model.md
@@ -30,6 +31,7 @@ nav:
       - guides/elements.md
       - guides/testing-ops.md
       - guides/onnx.md
+      - guides/pytorch.md
       - guides/sizes.md
       - guides/training.md
       - guides/quantization.md
@@ -54,6 +56,7 @@ nav:
           - reference/spec/rewrites.md
           - reference/spec/backends.md
           - reference/spec/devices.md
+          - reference/spec/aten.md
       - The standard ops: reference/ops.md
       - The Python API:
           - reference/api/index.md

@@ -70,6 +70,11 @@ class _Writer:
             parts += _section(name, each, PACKAGE_ONNX)
         prepared = _resolved(self._source["nodegen_toolkit.onnx.PreparedModel"])
         parts += _section("PreparedModel", prepared, PACKAGE_ONNX)
+        parts.append("## The module `torch`")
+        parts.append(
+            "It also has [a function for each op](../../guides/pytorch.md) of the package."
+        )
+        parts += _section("load", _resolved(self._source["nodegen_ops.torch.load"]), BUILDERS)
         return parts
 
     def _exported(self, module: PublicModule) -> dict[str, griffe.Object]:

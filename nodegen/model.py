@@ -495,6 +495,20 @@ class RuleDef:
         return any(e.form is Form.VARIABLE and e.name == variable for x in exprs for e in x.walk())
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AtenDef:
+    """The `meaning` of some `operators` of PyTorch, `when` a condition holds.
+
+    `parameters` has the sort of each argument that it names.
+    """
+
+    operators: tuple[str, ...]
+    function_name: str
+    parameters: Mapping[str, Sort]
+    when: Formula | None
+    meaning: Formula | PyRef
+
+
 @dataclass(frozen=True)
 class Namespace:
     """What an op set's formulas and entries can name: its own, over what it inherits."""
@@ -555,6 +569,7 @@ class OpSetDef:
     stages: tuple[StageDef, ...]
     memories: tuple[MemoryDef, ...]
     rules: tuple[RuleDef, ...]
+    aten: tuple[AtenDef, ...]
     values: tuple[tuple[str, PyRef], ...]
     functions: Mapping[str, PyRef]
     builder_methods: Mapping[str, PyRef]

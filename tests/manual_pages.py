@@ -15,6 +15,8 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 TUTORIALS = sorted((DOCS / "tutorials").glob("*.md"))
@@ -52,6 +54,12 @@ def blocks(page):
         if named := re.match(r"(?:#|//) file: (\S+)\n", code):
             code, file = code[named.end() :], named[1]
         yield Block(match[2], code, file, text.count("\n", 0, match.start(3)))
+
+
+def as_case(page):
+    """A page as a test's parameter. `make test-models` has those that need PyTorch."""
+    needs_torch = any("import torch" in block.code for block in blocks(page))
+    return pytest.param(page, marks=[pytest.mark.models] * needs_torch)
 
 
 def prose(page):

@@ -23,7 +23,7 @@ def is_exempt(importer, imported):
     is_toolkit_call = importer.startswith(
         ("nodegen_runtime.toolkit_calls", "nodegen_standard.training")
     ) and not imported.startswith("nodegen_runtime")
-    is_lazy_onnx = importer in GENERATED and imported == f"{importer}.onnx"
+    is_lazy = importer in GENERATED and imported in (f"{importer}.onnx", f"{importer}.torch")
     # A lowering's annotation names the builder, which is made of all the families.
     is_annotation = (
         importer.startswith(GENERATED)
@@ -31,7 +31,7 @@ def is_exempt(importer, imported):
         and imported.endswith(".builder")
     )
     names_its_ops = importer.startswith("nodegen_standard.") and imported == "nodegen_ops"
-    return is_toolkit_call or is_lazy_onnx or is_annotation or names_its_ops
+    return is_toolkit_call or is_lazy or is_annotation or names_its_ops
 
 
 def test_there_is_no_cycle_even_through_deferred_and_type_only_imports():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from manual_pages import ROOT, TUTORIALS, follow
+from manual_pages import ROOT, TUTORIALS, as_case, follow
 
 pytestmark = pytest.mark.first
 
@@ -99,7 +99,7 @@ def test_a_git_url_installs_the_same_files_as_a_wheel(site, tmp_path):
     assert files_in(installed(git_url, tmp_path)) == files_in(site)
 
 
-@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(map(as_case, TUTORIALS)), ids=lambda page: page.name)
 def test_an_install_runs_a_tutorial(site, page, tmp_path):
     follow(page, tmp_path, PYTHON, environment_of(site))
 

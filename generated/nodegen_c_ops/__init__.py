@@ -48,9 +48,10 @@ __all__ = [
 
 if TYPE_CHECKING:
     from . import onnx as onnx
+    from . import torch as torch
 else:
 
     def __getattr__(name):
-        if name == "onnx":
-            return import_module(f"{__name__}.onnx")
+        if name in ("onnx", "torch"):
+            return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from nodegen.builders import activations, cases, derived_gradients, elements, gradients, names
 from nodegen.builders.activations import can_apply, mentions_activation, with_activation
+from nodegen.builders.aten import build_aten
 from nodegen.builders.device_checks import check_device
 from nodegen.builders.formats import add_formats
 from nodegen.builders.inheritance import inherit
@@ -133,6 +134,7 @@ class OpSetBuilder:
             stages=tuple(stages),
             memories=tuple(memories),
             rules=tuple(rules),
+            aten=tuple(build_aten(self.sections, space)),
             values=tuple((family, names.reference(text)) for family, text in values),
             functions=functions,
             builder_methods=builder_methods,

@@ -64,6 +64,9 @@ def uses(opset: OpSetDef) -> Iterator[Use]:
     for case in opset.cases:
         if case.function:
             yield Use(case.function, "IRGen case", ["irgen", "builder", "node"])
+    for entry in opset.aten:
+        if isinstance(entry.meaning, PyRef):
+            yield Use(entry.meaning, "ATen function", ["g", "result", *entry.parameters])
     for rule in opset.rules:
         if isinstance(rule.replace, PyRef):
             positional = ["g"] if rule.match else ["g", "node"]

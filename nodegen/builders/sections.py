@@ -19,12 +19,12 @@ class Sections:
     def entries(self, part: str, what: str) -> Iterator[tuple[Text, Table, str]]:
         """The entries of one top-level key in all files, each name once, with their family."""
         return (
-            (key, table.table(key.value), family) for key, table, family in self._keys(part, what)
+            (key, table.table(key.value), family) for key, table, family in self.keys(part, what)
         )
 
     def texts(self, part: str, what: str) -> Iterator[tuple[Text, Text, str]]:
         return (
-            (key, table.text(key.value), family) for key, table, family in self._keys(part, what)
+            (key, table.text(key.value), family) for key, table, family in self.keys(part, what)
         )
 
     def single(self, part: str) -> Tree | None:
@@ -34,7 +34,7 @@ class Sections:
             self.claims.claim(f"`{part}`", document.key_at[part])
         return documents[0][part] if documents else None
 
-    def _keys(self, part: str, what: str) -> Iterator[tuple[Text, Table, str]]:
+    def keys(self, part: str, what: str) -> Iterator[tuple[Text, Table, str]]:
         for file in self.files:
             for document in file.documents:
                 for key, _ in document.table(part).entries():

@@ -21,7 +21,7 @@ _MOST_WARNINGS = 4
 
 def run(args: Namespace) -> int:
     with reporting(), progress_bar(desc="loading") as bar:
-        declared = read_declared(args.model)
+        declared = read_declared(args)
         shapes, bounds = _shapes_and_bounds(args, declared)
         function = require_graph(load_subject(args, shapes, {}), args.model, "bundled")
         _repeat_outputs(function, declared.outputs)

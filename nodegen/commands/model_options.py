@@ -351,7 +351,10 @@ def _command_on_model(commands: Any, name: str, help: str) -> ArgumentParser:
     parser: ArgumentParser = commands.add_parser(name, help=help)
     add = parser.add_argument
     add(
-        "model", type=Path, metavar="MODEL", help="an ONNX model, a saved module or a .nodegen text"
+        "model",
+        type=Path,
+        metavar="MODEL",
+        help="an ONNX model, a saved module, a .nodegen text, or a .pt2 file of PyTorch",
     )
     add(
         "--shape",

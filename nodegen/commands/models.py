@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+import nodegen_ops
 import nodegen_runtime as rt
 from nodegen.commands.subjects import (
     TEXT_SUFFIX,
@@ -38,11 +39,17 @@ def load_subject(args: Namespace, shapes: dict[str, Any], feeds: dict[str, Array
             raise CommandError("error: a text has its shapes already, so it takes no --shape")
         found = read_text(str(args.model), packs, args.backend)
         return found if isinstance(found, rt.IRFunction) else choose_function(found, args.function)
+    if _is_pt2(args.model):
+        from nodegen_toolkit import torch
+
+        # What the program changes from run to run becomes an input.
+        loaded = torch.load(nodegen_ops.OPSET, args.model, shapes, packs, bindings=rt.Bindings())
+        return choose_function(loaded, args.function)
     # These need the onnx extra, which a text does not.
-    import nodegen_ops.onnx
+    from nodegen_ops.onnx import DIALECT
     from nodegen_toolkit.onnx import load
 
-    dialect = nodegen_ops.onnx.DIALECT.with_packs(packs)
+    dialect = DIALECT.with_packs(packs)
     module = load(dialect, args.model, shapes, (), feeds)
     function = choose_function(module, args.function)
     for opset in dialect.opsets.values():
@@ -50,9 +57,16 @@ def load_subject(args: Namespace, shapes: dict[str, Any], feeds: dict[str, Array
     return function
 
 
-def read_declared(path: Path) -> Declared:
+def read_declared(args: Namespace) -> Declared:
+    path = args.model
     if _is_text(path):
         return Declared({}, [])
+    if _is_pt2(path):
+        from nodegen_toolkit.torch.inputs import declared_shapes
+        from nodegen_toolkit.torch.loading import as_program, opsets_of
+
+        opsets = opsets_of(nodegen_ops.OPSET, import_packs(args.pack, args.backend))
+        return Declared({**declared_shapes(as_program(path, opsets))}, [], has_usual_shapes=True)
     from nodegen_toolkit.onnx import files, inputs, saved
 
     with files.naming(path):
@@ -68,7 +82,7 @@ def read_declared(path: Path) -> Declared:
 
 def data_files(path: Path) -> list[Path]:
     """The files in which a model keeps its external data."""
-    if _is_text(path):
+    if _is_text(path) or _is_pt2(path):
         return []
     from nodegen_toolkit.onnx import files
 
@@ -84,6 +98,10 @@ def require_graph(subject: Subject, model: Path, done_to: str) -> rt.Function:
 
 def _is_text(path: Path) -> bool:
     return path.suffix.lower() == TEXT_SUFFIX
+
+
+def _is_pt2(path: Path) -> bool:
+    return path.suffix.lower() == ".pt2"
 
 
 def check_destinations(

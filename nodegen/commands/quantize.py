@@ -39,7 +39,7 @@ def run(args: Namespace) -> int:
         show = progress_on(bar)
         profile = args.profile and Profile.load(args.profile)
         samples = args.samples and read_arrays([args.samples])
-        declared = read_declared(args.model).shapes
+        declared = read_declared(args).shapes
         function, cause = _loaded(args, declared, samples)
         if args.save_profile:
             profile = calibrate(function, samples, equalize=args.equalize, progress=show)

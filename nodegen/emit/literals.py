@@ -143,7 +143,14 @@ class Literals:
             return f"{self.imports.use('Sequence')}[{item}]" if given else f"tuple[{item}, ...]"
         return f"{item} | None" if field.optional else item
 
-    def parameters(self, tensors: Sequence[Field], item: str, members: Sequence[MemberDef]) -> str:
+    def parameters(
+        self,
+        tensors: Sequence[Field],
+        item: str,
+        members: Sequence[MemberDef],
+        *,
+        takes_name: bool = True,
+    ) -> str:
         """A builder method's parameters. Where Python's order rules bite, the rest are keywords."""
         parts = []
         for index, field in enumerate(tensors):
@@ -158,6 +165,8 @@ class Literals:
             if member.default is not None:
                 parts[-1] += f" = {self.member_value(member, member.default)}"
                 has_default = True
+        if not takes_name:
+            return ", ".join(parts)
         if "*" not in parts:
             parts.append("*")
         return ", ".join([*parts, "name: str | None = None"])

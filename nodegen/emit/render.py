@@ -15,6 +15,7 @@ from nodegen.emit.families import families_of, rules_of
 from nodegen.emit.imports import Imports
 from nodegen.emit.instruction_set import device_instructions, module_context, render_documents
 from nodegen.emit.matchers import matcher, rule_entry
+from nodegen.emit.torch_ops import torch_context
 from nodegen.formula.expr import Form
 from nodegen.model import OpSetDef, PyRef
 from nodegen.spec.files import LISTING, MARK, SETTINGS, SPEC_FOLDER
@@ -102,6 +103,11 @@ def render_package(opset: OpSetDef, use_cache: bool) -> dict[str, str]:
     files["__init__.py"] = module("package.py.j2", "A generated op set.", **tables)
     doc = "Loads and saves ONNX files that use this op set."
     files["onnx.py"] = module("onnx.py.j2", doc, Imports(opset.name))
+    doc = "Loads PyTorch's programs, and has this op set's own ops as functions on its tensors."
+    files["torch.py"] = module("torch.py.j2", doc, Imports(opset.name), **torch_context(opset))
+    if opset.aten:
+        doc = "What operators of PyTorch mean in this op set."
+        files["aten.py"] = module("aten.py.j2", doc, Imports(opset.name))
     if device_instructions(opset) or opset.namespace.device:
         doc = "The device's instruction set: its units, its encodings and what they mean."
         files["isa.py"] = module("isa.py.j2", doc, Imports(opset.name), **module_context(opset))

@@ -393,6 +393,12 @@ STAGE = Record(
         "backend": (TEXT, "Names the only backend that has this entry."),
     }
 )
+ATEN = Record(
+    {
+        "let": (MapOf(TEXT), "Gives names to formulas, which `is` and the condition may use."),
+        "is": (TEXT, "Gives the results, as a formula or the dotted name of a function."),
+    }
+)
 NODE, INSTR = Record(_NODE), Record(_INSTR)
 FILE = Record(
     {
@@ -445,6 +451,10 @@ FILE = Record(
         "stages": (
             MapOf(STAGE),
             "Declares stages of your own, which rules can name as their `stage`.",
+        ),
+        "aten": (
+            MapOf(Either(TEXT, ATEN)),
+            "Says what operators of PyTorch mean, as formulas over their arguments.",
         ),
         "rewrites": (MapOf(REWRITE), "Declares rules of the optimizer."),
     }

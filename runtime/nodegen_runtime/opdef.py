@@ -1,5 +1,6 @@
 """What generated code takes from the runtime. It is private, and `INTERFACE_VERSION` guards it."""
 
+from nodegen_runtime.execution.bindings import Bindings as Bindings
 from nodegen_runtime.fields import Input as Input
 from nodegen_runtime.fields import Member as Member
 from nodegen_runtime.fields import Result as Result
@@ -57,6 +58,7 @@ from nodegen_runtime.opsets.instructions import ComputeInstruction as ComputeIns
 from nodegen_runtime.opsets.instructions import ElementInstruction as ElementInstruction
 from nodegen_runtime.opsets.irgen import IRGen as IRGen
 from nodegen_runtime.opsets.kernels import bind_kernel as bind_kernel
+from nodegen_runtime.opsets.opset import AtenEntry as AtenEntry
 from nodegen_runtime.opsets.opset import BackendKernel as BackendKernel
 from nodegen_runtime.opsets.opset import Case as Case
 from nodegen_runtime.opsets.opset import Family as Family

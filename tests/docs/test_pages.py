@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from manual_pages import DOCS, ROOT, TUTORIALS, follow, prose, steps
+from manual_pages import DOCS, ROOT, TUTORIALS, as_case, follow, prose, steps
 
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 WITH_CODE = [
@@ -20,7 +20,7 @@ def name_of(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", WITH_CODE, ids=name_of)
+@pytest.mark.parametrize("page", list(map(as_case, WITH_CODE)), ids=name_of)
 def test_the_code_of_a_page_runs(page, tmp_path):
     follow(page, tmp_path)
 

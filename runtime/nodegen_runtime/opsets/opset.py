@@ -100,6 +100,19 @@ class Family(NamedTuple):
     kernels: Sequence[BackendKernel] = ()
 
 
+class AtenEntry(NamedTuple):
+    """What some `operators` of PyTorch mean, as an entry of a spec's `aten` says.
+
+    `build` takes a builder, the type of the first result, and the arguments that are named in
+    `tensors` and in `others`. It gives the results, or None if it does not apply.
+    """
+
+    operators: Sequence[str]
+    tensors: Sequence[str]
+    others: Sequence[str]
+    build: Callable[..., Any]
+
+
 class OpSet:
     """All that one generated package defines. The package exports it as `OPSET`."""
 

@@ -1,0 +1,1 @@
+"""The entries of `specs/aten.yaml` that take more than a formula. None imports PyTorch."""
