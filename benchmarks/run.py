@@ -11,6 +11,7 @@ NAMES = [
     "models",
     "precisions",
     "training",
+    "pytorch",
     "bundles",
     "varying",
     "quantized",
