@@ -92,7 +92,10 @@ def _norm(g: GraphBuilder, value: Value, p: float, axes: Sequence[int] = (-1,)) 
         return g.where(is_zero, 0 if exponent > 0 else math.inf, raised)
 
     if math.isinf(p):
-        return (g.amax if p > 0 else g.amin)(g.abs(value), axes)
+        # A NaN becomes the norm, and must not spread to the gradients of the other elements.
+        extreme, is_nan = g.amax if p > 0 else g.amin, g.isnan(value)
+        of_numbers = extreme(g.abs(g.where(is_nan, 0, value)), axes)
+        return g.where(g.amax(is_nan, axes), math.nan, of_numbers)
     if p in (0, 1):
         return g.sum(g.abs(value) if p else g.convert_to(g.ne(value, 0), value.dtype), axes)
     return power(g.sum(g.mul(value, value) if p == 2 else power(g.abs(value), p), axes), 1 / p)

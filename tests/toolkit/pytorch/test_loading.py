@@ -13,6 +13,7 @@ import torch
 from torch import nn
 from torch.export import Dim, export
 from torch.nn import functional
+from torch.testing._internal.opinfo.core import SampleInput
 
 import nodegen_ops
 import nodegen_runtime as rt
@@ -20,7 +21,7 @@ from nodegen.cli import main
 from nodegen_ops import GraphBuilder
 from nodegen_toolkit.torch.entries import Entries
 from torch_models import MODELS, model_and_inputs
-from torch_opinfo import OPS, WHOLE, WRONG, check_op
+from torch_opinfo import OPS, WHOLE, WRONG, check_op, check_sample
 
 
 class Calling(nn.Module):
@@ -49,6 +50,12 @@ def test_a_share_of_opinfo_gives_no_wrong_value(name):
 @pytest.mark.parametrize("name", ["__getitem__", "index_put", "scatter_reduce.mean", "cummax"])
 def test_operators_with_functions_of_their_own_load_whole(name):
     assert check_op(name, most=12)[:2] == (WHOLE, "")
+
+
+@pytest.mark.parametrize("order", [torch.inf, -torch.inf])
+def test_a_nan_in_a_norm_does_not_reach_the_gradients_of_other_elements(order):
+    x = torch.tensor([[1, torch.nan, -3], [2, -5, 4]])
+    assert check_sample(OPS["linalg.vector_norm"], SampleInput(x, order, 1), "interpreter")
 
 
 def test_each_entry_fits_an_overload_of_each_of_its_operators():
