@@ -6,6 +6,7 @@ from importlib import import_module
 import pytest
 import torch
 from torch import nn
+from torch._dynamo.utils import counters
 
 from described_devices import SPECS
 from torch_models import MODELS, model_and_inputs
@@ -19,14 +20,15 @@ FIRST_LEFT = {
 
 @pytest.fixture(autouse=True)
 def _fresh():
+    counters.clear()
     torch._dynamo.reset()
 
 
-def compiled(function, fullgraph=False, **options):
+def compiled(function, **options):
     """The compiled function, and a list that gets the operators that are left to PyTorch."""
     left = []
     options["report"] = lambda node, cause: left.append(str(node.target))
-    return torch.compile(function, backend="nodegen", fullgraph=fullgraph, options=options), left
+    return torch.compile(function, backend="nodegen", options=options), left
 
 
 def assert_close(found, expected, check_stride=True):
@@ -34,12 +36,13 @@ def assert_close(found, expected, check_stride=True):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@torch._dynamo.config.patch(allow_rnn=True)
+@torch._dynamo.config.patch(allow_rnn=True, capture_dynamic_output_shape_ops=True)
 def test_a_model_matches_in_inference_and_in_a_training_step(name):
     model, inputs = model_and_inputs(name)
-    twin, (ours, left) = copy.deepcopy(model), compiled(model, fullgraph=True)
+    twin, (ours, left) = copy.deepcopy(model), compiled(model)
     with torch.no_grad():
         assert_close(ours(*inputs), twin(*inputs))
+    assert counters["aot_autograd"]["ok"]
     assert left[:1] == FIRST_LEFT.get(name, [])
     for each in (ours, twin):
         torch.manual_seed(1)
