@@ -26,7 +26,8 @@ from nodegen.cli import main
 
 for package in ("nodegen", "nodegen_runtime", "nodegen_toolkit"):
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-        if module.name != "nodegen.__main__":
+        # PyTorch is not installed for these tests.
+        if not module.name.startswith(("nodegen.__main__", "nodegen_toolkit.torch")):
             importlib.import_module(module.name)
 for line in sys.argv[1:]:
     assert main(line.split()) == 0, line

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -46,9 +47,10 @@ def interrupted(tmp_path_factory):
     (folder / "out").mkdir()
     (folder / "out/notes.txt").write_text("mine")
     command, pipe = [sys.executable, "-m", "nodegen", *COMMAND, "--jobs", "1"], subprocess.PIPE
-    with subprocess.Popen(
-        command, cwd=folder, stdout=pipe, stderr=pipe, text=True, start_new_session=True
-    ) as process:
+    # A shell's background job ignores the signal, and its children would too.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    options = {"text": True, "start_new_session": True, "preexec_fn": heed}
+    with subprocess.Popen(command, cwd=folder, stdout=pipe, stderr=pipe, **options) as process:
         process.stdout.readline()
         os.killpg(process.pid, signal.SIGINT)
         errors = process.communicate()[1]

@@ -59,9 +59,9 @@ int net_run_segment(struct net_device *device, const struct net_segment *segment
 @pytest.fixture(scope="module")
 def lane(make_pack):
     spec = (
-        f"{LANE}host: {{step_cycles: 1000}}\nirgen: {{Neg: {{lane: bundled_kernels.copy_through}}}}"
+        f"{LANE}host: {{step_cycles: 1000}}\nirgen: {{Neg: {{lane: share_kernels.copy_through}}}}"
     )
-    return make_pack("bundled", spec, BY_HAND)
+    return make_pack("share", spec, BY_HAND)
 
 
 def floats(*shape):

@@ -66,7 +66,7 @@ def two_layers():
 
 
 def test_a_packs_own_ops_reach_the_device(lane, make_pack):
-    package = make_pack("own", OWN_OPS)
+    package = make_pack("own_programs", OWN_OPS)
     builder = import_module(package).GraphBuilder
     signal, taps = floats(9, 3), floats(4, 3, 5)
     case = graph(lambda g, x: g.filter(x, g.constant("taps", taps)), signal, builder=builder)
