@@ -134,7 +134,7 @@ def test_watch_follows_edits_and_outlives_errors(project):
             ):
                 assert any(word in line for line in watcher.stdout)
                 edit(project / "specs/ops.yaml", old, new)
-            assert any(" written" in line for line in watcher.stdout)
+            assert "3 written" in next(line for line in watcher.stdout if "written" in line)
         finally:
             watcher.kill()
     assert "factor: float = 7.0" in (project / "my_ops/families/ops.py").read_text(encoding="utf-8")

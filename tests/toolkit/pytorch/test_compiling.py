@@ -31,8 +31,13 @@ def compiled(function, **options):
     return torch.compile(function, backend="nodegen", options=options), left
 
 
-def assert_close(found, expected, check_stride=True):
-    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, check_stride=check_stride)
+def assert_close(found, expected):
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, check_stride=True)
+
+
+def gradients_of(model):
+    """Without axes of one element, whose strides mean nothing."""
+    return [None if each.grad is None else each.grad.squeeze() for each in model.parameters()]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -47,9 +52,7 @@ def test_a_model_matches_in_inference_and_in_a_training_step(name):
     for each in (ours, twin):
         torch.manual_seed(1)
         each.train()(*inputs).square().mean().backward()
-    # The strides of an axis of one element may differ.
-    gradients = ([each.grad for each in one.parameters()] for one in (model, twin))
-    assert_close(*gradients, check_stride=False)
+    assert_close(gradients_of(model), gradients_of(twin))
     assert_close([*model.buffers()], [*twin.buffers()])
     assert name in FIRST_LEFT or all("rand" in each or "dropout" in each for each in left)
 
